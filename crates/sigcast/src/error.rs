@@ -1,0 +1,28 @@
+//! Errors of the caller or its machine. A packet that fails is a `flow::Rejection` instead.
+
+/// Why a key could not be used or a payload could not be signed.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The bytes are not the key that was asked for. The text says what they are instead.
+    #[error("{0}")]
+    Key(String),
+    /// An option is out of range. The text names it and gives the range.
+    #[error("{0}")]
+    Option(String),
+    /// A payload is longer than [`MAX_PAYLOAD`](crate::flow::MAX_PAYLOAD).
+    #[error("a payload is longer than the limit of 1 MiB")]
+    PayloadTooLong,
+    /// The size allowed for a signed packet leaves no useful room beside the signature.
+    #[error("a signed packet needs at least {0} bytes")]
+    NoRoom(usize),
+    /// Closed blocks have piled up because the caller does not take them from the signer.
+    #[error("too many closed blocks are waiting to be taken from the signer")]
+    Backlog,
+    /// The operating system gave no random bytes.
+    #[error("the operating system's random number generator failed")]
+    Randomness,
+    /// The signature scheme failed.
+    #[error("the key failed to sign")]
+    Signing,
+}

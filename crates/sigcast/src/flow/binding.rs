@@ -1,0 +1,55 @@
+//! What is hashed and what is signed. Between them they cover every bit of a packet.
+
+use arrayvec::ArrayVec;
+
+use super::wire::{BlockFields, LeafFields};
+use crate::hash::{self, Digest, Message, Prefix, Trailer};
+use crate::key::KeyId;
+use crate::tree::Context;
+
+const BLOCK_LABEL: &[u8] = b"sigcast/1/block\0";
+
+/// Ties a block's hashes to its key, tree parameters, time and salt.
+#[derive(Clone, Copy)]
+pub(super) struct Binding {
+    suite: Digest,
+    pub(super) context: Context,
+}
+
+impl Binding {
+    pub(super) fn new(key: &KeyId, block: &BlockFields) -> Self {
+        let degree = block.degree.children().unwrap_or(0).to_be_bytes();
+        let width = [block.node_width.bytes() as u8];
+        let suite = hash::labelled("sigcast/1/suite", &[key.as_bytes(), &degree, &width]);
+        let id = block.id.as_micros().to_be_bytes();
+        let context = hash::labelled("sigcast/1/context", &[&suite, &id, &block.salt]);
+        Self { suite, context: Context::new(context) }
+    }
+
+    pub(super) fn signed_message(&self, block: &BlockFields, root: &Digest) -> ArrayVec<u8, 112> {
+        let fields: [&[u8]; 7] = [
+            BLOCK_LABEL,
+            &self.suite,
+            &[block.ends_flow.into()],
+            &block.id.as_micros().to_be_bytes(),
+            &block.count.to_be_bytes(),
+            &block.salt,
+            root,
+        ];
+        fields.into_iter().flatten().copied().collect()
+    }
+}
+
+/// A packet's leaf. Its fields follow the payload, so that the payload is hashed where it lies;
+/// the last byte says whether piece marks are among them.
+#[inline]
+pub(super) fn leaf<'a>(prefix: Prefix, fields: &LeafFields, payload: &'a [u8]) -> Message<'a> {
+    let numbered = |trailer: Trailer| {
+        trailer.with(fields.sequence.to_be_bytes()).with((fields.index as u16).to_be_bytes())
+    };
+    let trailer = match fields.piece {
+        None => numbered(Trailer::default()).with([0]),
+        Some(piece) => numbered(Trailer::default().with(piece.marks())).with([1]),
+    };
+    Message { prefix, body: payload, trailer }
+}

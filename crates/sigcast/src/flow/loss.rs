@@ -1,0 +1,100 @@
+//! Counts the sequence numbers missing between those that came.
+//!
+//! A signer starts from zero each time it runs. Within one run, numbers and signing times rise
+//! together; a packet that fits no known run in that way starts a new one, and counts as no loss.
+
+use arrayvec::ArrayVec;
+use hashlink::LruCache;
+
+use super::Stream;
+use crate::Timestamp;
+use crate::key::KeyId;
+
+/// A stream that has been pushed out starts afresh, and only loss across that moment is missed.
+const MAX_STREAMS: usize = 16_384;
+/// Enough for stragglers from before a restart, and for a standby signer.
+const RUNS_PER_STREAM: usize = 4;
+
+pub(super) struct LossCounter {
+    /// By the first bytes of the key's and the stream's hashes; a collision only miscounts.
+    streams: LruCache<([u8; 8], [u8; 8]), ArrayVec<Run, RUNS_PER_STREAM>>,
+    missing: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Point {
+    sequence: u32,
+    signed_at: Timestamp,
+}
+
+struct Run {
+    first: Point,
+    last: Point,
+    missing: u32,
+}
+
+impl LossCounter {
+    pub(super) fn new() -> Self {
+        Self { streams: LruCache::new(MAX_STREAMS), missing: 0 }
+    }
+
+    pub(super) fn missing(&self) -> u64 {
+        self.missing
+    }
+
+    /// Notes an authentic payload, once.
+    #[inline]
+    pub(super) fn note(
+        &mut self,
+        key: &KeyId,
+        stream: &Stream,
+        sequence: u32,
+        signed_at: Timestamp,
+    ) {
+        let point = Point { sequence, signed_at };
+        let new_run = Run { first: point, last: point, missing: 0 };
+        let name = (key.as_bytes().as_chunks().0[0], stream.subject().as_chunks().0[0]);
+        let Some(runs) = self.streams.get_mut(&name) else {
+            self.streams.insert(name, [new_run].into_iter().collect());
+            return;
+        };
+        let fitting = runs.iter_mut().rev().filter_map(|run| Some((run.gap_to(point)?, run)));
+        let Some((gap, run)) = fitting.min_by_key(|(gap, _)| *gap) else {
+            if runs.is_full() {
+                runs.remove(0);
+            }
+            return runs.push(new_run);
+        };
+        if sequence > run.last.sequence {
+            run.last = point;
+        } else if sequence < run.first.sequence {
+            run.first = point;
+        } else {
+            run.missing -= 1;
+            self.missing -= 1;
+        }
+        run.missing += gap;
+        self.missing += u64::from(gap);
+    }
+}
+
+impl Run {
+    /// How many numbers would go missing if `point` joined this run; `None` if it cannot belong.
+    #[inline]
+    fn gap_to(&self, point: Point) -> Option<u32> {
+        if self.last.precedes(point) {
+            Some(point.sequence - self.last.sequence - 1)
+        } else if point.precedes(self.first) {
+            Some(self.first.sequence - point.sequence - 1)
+        } else {
+            (self.missing > 0 && self.first.precedes(point) && point.precedes(self.last))
+                .then_some(0)
+        }
+    }
+}
+
+impl Point {
+    fn precedes(self, later: Self) -> bool {
+        self.sequence < later.sequence && self.signed_at <= later.signed_at
+    }
+}

@@ -1,0 +1,147 @@
+//! The choices made at each end of a flow.
+
+use std::fmt;
+use std::time::Duration;
+
+/// How many children a tree node has. Two gives the shortest packets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Degree(u16);
+
+impl Degree {
+    /// A binary tree.
+    pub const BINARY: Self = Self(2);
+    /// One node over all leaves: each packet carries the hash of every other.
+    pub const STAR: Self = Self(0);
+
+    /// A tree of `children` to a node, or `None` for fewer than two.
+    pub fn new(children: u16) -> Option<Self> {
+        (children >= 2).then_some(Self(children))
+    }
+
+    /// The children to a node, or `None` for a star.
+    pub fn children(self) -> Option<u16> {
+        (self != Self::STAR).then_some(self.0)
+    }
+}
+
+impl fmt::Display for Degree {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.children() {
+            Some(children) => children.fmt(f),
+            None => f.write_str("star"),
+        }
+    }
+}
+
+/// How much of each tree node's hash is kept.
+///
+/// Narrow nodes fit larger blocks under an MTU. Outsiders still face 2^128 work, but the signer
+/// itself can make two payloads fit one position, with 2^80 work for 20 bytes and 2^64 for 16.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum NodeWidth {
+    /// The whole hash.
+    Bytes32,
+    /// 20 bytes.
+    Bytes20,
+    /// 16 bytes.
+    Bytes16,
+}
+
+impl NodeWidth {
+    /// The width in bytes.
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::Bytes32 => 32,
+            Self::Bytes20 => 20,
+            Self::Bytes16 => 16,
+        }
+    }
+}
+
+/// When a [`Signer`](super::Signer) closes a block, and what tree it builds.
+///
+/// | Mode | `block` | `delay` |
+/// |---|---|---|
+/// | Sign each packet | 1 | any |
+/// | Fixed count | N | `None` |
+/// | Fixed delay | the most | `Some(T)` |
+/// | Continuous | the most | `Some(Duration::ZERO)` |
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct SignerOptions {
+    pub(super) block: usize,
+    pub(super) delay: Option<Duration>,
+    pub(super) degree: Degree,
+    pub(super) node_width: NodeWidth,
+}
+
+impl SignerOptions {
+    /// Binary trees of 32-byte nodes over up to 256 packets, open for 1 ms at most.
+    pub fn new() -> Self {
+        Self {
+            block: 256,
+            delay: Some(Duration::from_millis(1)),
+            degree: Degree::BINARY,
+            node_width: NodeWidth::Bytes32,
+        }
+    }
+
+    /// The most packets in a block, from 1 to [`MAX_BLOCK`](super::MAX_BLOCK).
+    pub fn block(self, block: usize) -> Self {
+        Self { block, ..self }
+    }
+
+    /// A block that is not full closes once this long has passed since the last one closed. So
+    /// after a quiet spell a packet leaves at once. With `None` it waits until it is full.
+    pub fn delay(self, delay: Option<Duration>) -> Self {
+        Self { delay, ..self }
+    }
+
+    /// The degree of the tree.
+    pub fn degree(self, degree: Degree) -> Self {
+        Self { degree, ..self }
+    }
+
+    /// The width of the tree's nodes.
+    pub fn node_width(self, node_width: NodeWidth) -> Self {
+        Self { node_width, ..self }
+    }
+}
+
+impl Default for SignerOptions {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// What a [`Verifier`](super::Verifier) demands beside a valid signature.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct VerifierOptions {
+    pub(super) max_age: Option<Duration>,
+    pub(super) throttle: bool,
+}
+
+impl VerifierOptions {
+    /// For a live flow: packets are fresh for 10 s, and failing signature checks are throttled.
+    pub fn new() -> Self {
+        Self { max_age: Some(Duration::from_secs(10)), throttle: true }
+    }
+
+    /// For a file: a packet of any age is accepted, and every packet gets its full check.
+    pub fn recorded() -> Self {
+        Self { max_age: None, throttle: false }
+    }
+
+    /// Packets signed further than this before or after their arrival are stale.
+    pub fn max_age(self, max_age: Option<Duration>) -> Self {
+        Self { max_age, ..self }
+    }
+}
+
+impl Default for VerifierOptions {
+    fn default() -> Self {
+        Self::new()
+    }
+}

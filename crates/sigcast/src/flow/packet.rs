@@ -1,0 +1,112 @@
+//! One packet alone: what it claims, and whether that is true.
+
+use super::binding::{self, Binding};
+use super::wire::{Header, Piece};
+use super::{Degree, NodeWidth, Rejection, Stream};
+use crate::key::PublicKey;
+use crate::{Timestamp, tree};
+
+/// A well-formed packet. Its fields are only claims until [`Packet::verify`] passes.
+#[derive(Clone, Copy, Debug)]
+pub struct Packet<'a> {
+    header: Header,
+    datagram: &'a [u8],
+}
+
+/// What an authentic packet carries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Content<'a> {
+    /// A whole payload.
+    Payload(&'a [u8]),
+    /// Part of a payload, which only a [`Verifier`](super::Verifier) joins with the rest.
+    Piece(Piece, &'a [u8]),
+}
+
+impl<'a> Packet<'a> {
+    /// Reads a packet's header. This needs no key.
+    pub fn parse(datagram: &'a [u8]) -> Result<Self, Rejection> {
+        Ok(Self { header: Header::parse(datagram)?, datagram })
+    }
+
+    /// Checks that `key` signed this packet for `stream`, as a third party would: with no state,
+    /// and so with no protection against replay and no check of its age.
+    pub fn verify(&self, key: &PublicKey, stream: &Stream) -> Result<Content<'a>, Rejection> {
+        let Self { header, datagram } = *self;
+        let Header { block, leaf: fields, .. } = &header;
+        if block.key_hint != key.id().as_bytes()[0] {
+            return Err(Rejection::UnknownKey);
+        }
+        if fields.stream_hint != stream.hint() {
+            return Err(Rejection::WrongStream);
+        }
+        let binding = Binding::new(&key.id(), block);
+        let (context, payload) = (&binding.context, header.payload(datagram));
+        let leaf = binding::leaf(context.leaf_prefix(stream.subject()), fields, payload).digest();
+        let trail = tree::climb(block.shape(), context, fields.index, &leaf, header.path(datagram));
+        if !key.verify(&binding.signed_message(block, trail.root()), header.signature(datagram)) {
+            return Err(Rejection::BadSignature);
+        }
+        Ok(fields.piece.map_or(Content::Payload(payload), |piece| Content::Piece(piece, payload)))
+    }
+
+    /// When the block was closed, by the signer's clock. With the salt this names the block.
+    pub fn signed_at(&self) -> Timestamp {
+        self.header.block.id
+    }
+
+    /// The block's random salt.
+    pub fn salt(&self) -> &[u8] {
+        &self.header.block.salt
+    }
+
+    /// The first byte of the signing key's id.
+    pub fn key_hint(&self) -> u8 {
+        self.header.block.key_hint
+    }
+
+    /// The [`Stream::hint`] of the packet's stream.
+    pub fn stream_hint(&self) -> u8 {
+        self.header.leaf.stream_hint
+    }
+
+    /// The payload's number in its stream. The pieces of a payload share it.
+    pub fn sequence(&self) -> u32 {
+        self.header.leaf.sequence
+    }
+
+    /// The packet's position in its block, from zero.
+    pub fn index(&self) -> usize {
+        self.header.leaf.index as usize
+    }
+
+    /// How many packets the block has.
+    pub fn count(&self) -> usize {
+        self.header.block.count as usize
+    }
+
+    /// The degree of the block's tree.
+    pub fn degree(&self) -> Degree {
+        self.header.block.degree
+    }
+
+    /// The width of the tree's nodes.
+    pub fn node_width(&self) -> NodeWidth {
+        self.header.block.node_width
+    }
+
+    /// Whether the signer marked this block as its last.
+    pub fn ends_flow(&self) -> bool {
+        self.header.block.ends_flow
+    }
+
+    /// Which piece this is, if the payload travels in pieces.
+    pub fn piece(&self) -> Option<Piece> {
+        self.header.leaf.piece
+    }
+
+    /// The length of the payload or piece, which ends the datagram.
+    pub fn payload_len(&self) -> usize {
+        self.header.payload(self.datagram).len()
+    }
+}

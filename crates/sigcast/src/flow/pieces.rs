@@ -1,0 +1,117 @@
+//! Joins authentic pieces into their payload, which is delivered whole or not at all.
+
+use std::ops::Range;
+
+use hashlink::LinkedHashMap;
+
+use super::Stream;
+use super::wire::{MAX_PAYLOAD, Piece};
+use crate::key::KeyId;
+
+/// Past either bound the oldest unfinished payload is given up.
+const MAX_UNFINISHED: usize = 4096;
+const MAX_BYTES: usize = 8 << 20;
+/// Only buffers that a UDP datagram could fill are kept for reuse.
+const MAX_SPARE: usize = 16;
+const MAX_SPARE_BYTES: usize = 128 << 10;
+
+/// Everything that the pieces of one payload share.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct PayloadName {
+    key: KeyId,
+    stream: Stream,
+    sequence: u32,
+    payload_id: [u8; 8],
+    count: u16,
+}
+
+impl PayloadName {
+    pub(super) fn new(key: KeyId, stream: Stream, sequence: u32, piece: &Piece) -> Self {
+        Self { key, stream, sequence, payload_id: piece.payload_id, count: piece.count }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Reassembly {
+    unfinished: LinkedHashMap<PayloadName, Partial>,
+    bytes: usize,
+    given_up: u64,
+    spare: Vec<Partial>,
+    whole: Vec<u8>,
+}
+
+#[derive(Default)]
+struct Partial {
+    /// In order of arrival.
+    bytes: Vec<u8>,
+    /// In order of index.
+    pieces: Vec<(u16, Range<u32>)>,
+}
+
+impl Reassembly {
+    /// Payloads given up or still unfinished.
+    pub(super) fn incomplete(&self) -> u64 {
+        self.given_up + self.unfinished.len() as u64
+    }
+
+    pub(super) fn has_begun(&self, name: &PayloadName) -> bool {
+        self.unfinished.contains_key(name)
+    }
+
+    /// Returns the payload if this piece completes it.
+    pub(super) fn add(&mut self, name: PayloadName, index: u16, part: &[u8]) -> Option<&[u8]> {
+        let mut partial = match self.unfinished.remove(&name) {
+            Some(partial) => {
+                self.bytes -= partial.heap_bytes();
+                partial
+            }
+            None => self.spare.pop().unwrap_or_default(),
+        };
+        partial.add(index, part);
+        if partial.pieces.len() == usize::from(name.count) {
+            self.whole.clear();
+            for (_, range) in &partial.pieces {
+                self.whole
+                    .extend_from_slice(&partial.bytes[range.start as usize..range.end as usize]);
+            }
+            self.recycle(partial);
+            return Some(&self.whole);
+        }
+
+        self.bytes += partial.heap_bytes();
+        self.unfinished.insert(name, partial);
+        while (self.unfinished.len() > MAX_UNFINISHED || self.bytes > MAX_BYTES)
+            && let Some((_, oldest)) = self.unfinished.pop_front()
+        {
+            self.bytes -= oldest.heap_bytes();
+            self.given_up += 1;
+            self.recycle(oldest);
+        }
+        None
+    }
+
+    fn recycle(&mut self, mut partial: Partial) {
+        if self.spare.len() < MAX_SPARE && partial.heap_bytes() <= MAX_SPARE_BYTES {
+            partial.bytes.clear();
+            partial.pieces.clear();
+            self.spare.push(partial);
+        }
+    }
+}
+
+impl Partial {
+    /// Ignores what only a faulty signer sends: an index twice, or more than a payload can hold.
+    fn add(&mut self, index: u16, part: &[u8]) {
+        let (start, end) = (self.bytes.len(), self.bytes.len() + part.len());
+        if let Err(at) = self.pieces.binary_search_by_key(&index, |(index, _)| *index)
+            && end <= MAX_PAYLOAD
+        {
+            self.bytes.extend_from_slice(part);
+            self.pieces.insert(at, (index, start as u32..end as u32));
+        }
+    }
+
+    fn heap_bytes(&self) -> usize {
+        self.bytes.capacity() + self.pieces.capacity() * size_of::<(u16, Range<u32>)>()
+    }
+}

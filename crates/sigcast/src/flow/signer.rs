@@ -1,0 +1,272 @@
+//! Gathers payloads into blocks, and decides when each closes.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::time::Duration;
+
+use super::block::Buffers;
+use super::wire::{
+    BlockFields, LATEST_BLOCK_ID, MAX_BLOCK, MAX_PAYLOAD, MAX_PROOF, PIECE_MARKS_LEN, Piece,
+};
+use super::{Block, SignedBlock, SignerOptions, Stream};
+use crate::key::SecretKey;
+use crate::{Error, Timestamp, random};
+
+/// A block closes early once it holds this much for each packet that it may have, or
+/// `LEAST_BLOCK_BYTES` if that is more. Only payloads far longer than an MTU get there.
+const BLOCK_BYTES_PER_PACKET: usize = 2 << 10;
+const LEAST_BLOCK_BYTES: usize = 8 << 20;
+/// These two count in blocks of the largest size.
+const MAX_BACKLOG: usize = 8;
+const MAX_SPARE: usize = 4;
+/// Keeps the longest payload within the 65,535 pieces that the marks can count.
+const SMALLEST_PIECE: usize = 32;
+/// Block ids keep rising through a backward clock step up to this long, so that verifiers' replay
+/// floors stay behind them. After a longer one they follow the clock, or they would be stale.
+const LONGEST_HIDDEN_CLOCK_STEP: Duration = Duration::from_secs(5);
+
+/// The sending side of one stream. Any number of streams can share a [`Signer`] and its blocks.
+#[derive(Debug)]
+pub struct Outbound {
+    stream: Stream,
+    max_packet: usize,
+    next_sequence: u32,
+}
+
+impl Outbound {
+    /// No packet of the stream will be longer than `max_packet`: 1472 suits UDP over IPv4 with an
+    /// MTU of 1500, and 1452 over IPv6.
+    pub fn new(stream: Stream, max_packet: usize) -> Self {
+        Self { stream, max_packet, next_sequence: 0 }
+    }
+
+    /// Changes the limit for the payloads that follow.
+    pub fn set_max_packet(&mut self, max_packet: usize) {
+        self.max_packet = max_packet;
+    }
+}
+
+/// Turns payloads into signed packets.
+///
+/// [`push`](Self::push) what has arrived, [`poll`](Self::poll), and send what
+/// [`drain`](Self::drain) gives. Then wait for more, but no longer than
+/// [`time_to_close`](Self::time_to_close). A signer keeps nothing that must survive a restart.
+pub struct Signer {
+    key: SecretKey,
+    template: BlockFields,
+    delay: Option<Duration>,
+    /// The longest proof in a block of `i + 1` packets. It never falls as blocks grow.
+    proof_lens: Vec<u32>,
+    max_block_bytes: usize,
+    open: Option<Block>,
+    /// The longest proof that every packet of the open block has room for.
+    open_room: usize,
+    closed: VecDeque<Block>,
+    closed_bytes: usize,
+    spare: Vec<Buffers>,
+    spare_bytes: usize,
+    last_close: Option<Timestamp>,
+    last_id: Timestamp,
+    latest_clock: Timestamp,
+}
+
+impl Signer {
+    /// Fails if the block size is out of range.
+    pub fn new(key: &SecretKey, options: &SignerOptions) -> Result<Self, Error> {
+        if !(1..=MAX_BLOCK).contains(&options.block) {
+            return Err(Error::Option(format!("a block holds from 1 to {MAX_BLOCK} packets")));
+        }
+        let public = key.public_key();
+        let template = BlockFields {
+            id: Timestamp::default(),
+            salt: [0; 12],
+            count: 1,
+            signature_len: public.signature_len() as u16,
+            degree: options.degree,
+            node_width: options.node_width,
+            key_hint: public.id().as_bytes()[0],
+            ends_flow: false,
+        };
+        let proof_lens = (1..=options.block as u32)
+            .map(|count| BlockFields { count, ..template }.longest_proof() as u32)
+            .take_while(|&len| len as usize + PIECE_MARKS_LEN <= MAX_PROOF);
+        Ok(Self {
+            key: key.clone(),
+            template,
+            delay: options.delay,
+            proof_lens: proof_lens.collect(),
+            max_block_bytes: LEAST_BLOCK_BYTES.max(options.block * BLOCK_BYTES_PER_PACKET),
+            open: None,
+            open_room: 0,
+            closed: VecDeque::new(),
+            closed_bytes: 0,
+            spare: Vec::new(),
+            spare_bytes: 0,
+            last_close: None,
+            last_id: Timestamp::default(),
+            latest_clock: Timestamp::default(),
+        })
+    }
+
+    /// Copies a payload into the open block, first closing that if the payload does not fit it.
+    /// A payload too long even for a block of its own is split into pieces.
+    ///
+    /// On an error nothing has changed.
+    #[inline]
+    pub fn push(&mut self, to: &mut Outbound, payload: &[u8], now: Timestamp) -> Result<(), Error> {
+        if payload.len() > MAX_PAYLOAD {
+            return Err(Error::PayloadTooLong);
+        }
+        if self.closed_bytes > MAX_BACKLOG * self.max_block_bytes {
+            return Err(Error::Backlog);
+        }
+        if payload.len() + self.proof_len(1) <= to.max_packet {
+            self.add(to, None, payload, now);
+        } else {
+            let pieces = payload.chunks(self.piece_len(payload.len(), to.max_packet)?);
+            let (payload_id, count) = (random::array()?, pieces.len() as u16);
+            for (index, part) in (0..count).zip(pieces) {
+                self.add(to, Some(Piece { payload_id, index, count }), part, now);
+            }
+        }
+        to.next_sequence = to.next_sequence.wrapping_add(1);
+        Ok(())
+    }
+
+    /// How long the open block may still wait, or `None` if no wait is limited.
+    pub fn time_to_close(&self, now: Timestamp) -> Option<Duration> {
+        let open = self.open.as_ref()?;
+        if !self.has_room(open, self.open_room) {
+            return Some(Duration::ZERO);
+        }
+        let delay = self.delay?;
+        // A clock that went back must not hold the block.
+        let since_last = self.last_close.filter(|&last| last <= now);
+        Some(
+            since_last
+                .map_or(Duration::ZERO, |last| delay.saturating_sub(now.saturating_since(last))),
+        )
+    }
+
+    /// Closes the open block if it is full or has waited long enough.
+    pub fn poll(&mut self, now: Timestamp) {
+        if self.time_to_close(now) == Some(Duration::ZERO) {
+            self.flush(now);
+        }
+    }
+
+    /// Closes the open block, if there is one.
+    pub fn flush(&mut self, now: Timestamp) {
+        let Some(mut block) = self.open.take() else { return };
+        block.fields.id = self.next_id(now);
+        self.last_close = Some(now);
+        self.closed_bytes += block.bytes_used();
+        self.closed.push_back(block);
+    }
+
+    /// Closes the open block, if there is one, and marks it as the end of the flow.
+    pub fn finish(&mut self, now: Timestamp) {
+        if let Some(block) = &mut self.open {
+            block.fields.ends_flow = true;
+        }
+        self.flush(now);
+    }
+
+    /// Signs every closed block and hands its packets to `send`, in order.
+    pub fn drain(&mut self, mut send: impl FnMut(&[u8])) -> Result<(), Error> {
+        while let Some(block) = self.take_block() {
+            let signed = block.sign()?;
+            signed.packets().for_each(|packet| send(packet.bytes()));
+            self.recycle(signed);
+        }
+        Ok(())
+    }
+
+    /// The oldest closed block, for callers that sign on other threads or send in batches.
+    #[inline]
+    pub fn take_block(&mut self) -> Option<Block> {
+        let block = self.closed.pop_front()?;
+        self.closed_bytes -= block.bytes_used();
+        Some(block)
+    }
+
+    /// Takes back a block's memory, so that the next block needs no allocation.
+    pub fn recycle(&mut self, block: SignedBlock) {
+        let bytes = block.0.heap_bytes();
+        if self.spare_bytes + bytes <= MAX_SPARE * self.max_block_bytes {
+            self.spare_bytes += bytes;
+            self.spare.push(block.0);
+        }
+    }
+
+    /// The bytes that closed blocks hold. [`push`](Self::push) works up to 64 MiB at least.
+    pub fn backlog(&self) -> usize {
+        self.closed_bytes
+    }
+
+    /// How many payloads of this length fit a block; zero if they travel in pieces.
+    pub fn block_capacity(&self, payload_len: usize, max_packet: usize) -> usize {
+        let room = max_packet.saturating_sub(payload_len);
+        self.proof_lens.partition_point(|&len| len as usize <= room)
+    }
+
+    fn proof_len(&self, count: usize) -> usize {
+        self.proof_lens[count - 1] as usize
+    }
+
+    fn longest_proof(&self) -> usize {
+        self.proof_len(self.proof_lens.len())
+    }
+
+    /// Pieces are even, and short enough for a full block unless that takes half their room.
+    fn piece_len(&self, payload_len: usize, max_packet: usize) -> Result<usize, Error> {
+        let least = self.proof_len(1) + PIECE_MARKS_LEN + 2 * SMALLEST_PIECE;
+        if max_packet < least {
+            return Err(Error::NoRoom(least));
+        }
+        let room = max_packet - PIECE_MARKS_LEN;
+        let longest = room.saturating_sub(self.longest_proof()).max((room - self.proof_len(1)) / 2);
+        Ok(payload_len.div_ceil(payload_len.div_ceil(longest)))
+    }
+
+    #[inline]
+    fn has_room(&self, block: &Block, proof_room: usize) -> bool {
+        self.proof_lens.get(block.len()).is_some_and(|&len| len as usize <= proof_room)
+            && block.bytes_used() < self.max_block_bytes
+    }
+
+    #[inline]
+    fn add(&mut self, to: &Outbound, piece: Option<Piece>, payload: &[u8], now: Timestamp) {
+        let marks = if piece.is_some() { PIECE_MARKS_LEN } else { 0 };
+        let room = (to.max_packet - payload.len() - marks).min(self.longest_proof());
+        if self.open.as_ref().is_some_and(|open| !self.has_room(open, self.open_room.min(room))) {
+            self.flush(now);
+        }
+        let open = self.open.get_or_insert_with(|| {
+            let buffers = self.spare.pop().unwrap_or_default();
+            self.spare_bytes -= buffers.heap_bytes();
+            self.open_room = room;
+            Block::new(self.key.clone(), self.template, buffers)
+        });
+        self.open_room = self.open_room.min(room);
+        open.add(&to.stream, to.next_sequence, piece, payload, self.open_room + marks);
+    }
+
+    fn next_id(&mut self, now: Timestamp) -> Timestamp {
+        let id = if self.latest_clock.saturating_since(now) > LONGEST_HIDDEN_CLOCK_STEP {
+            self.latest_clock = now;
+            now
+        } else {
+            self.latest_clock = self.latest_clock.max(now);
+            now.max(self.last_id.saturating_add(Duration::from_micros(1)))
+        };
+        self.last_id = id.min(LATEST_BLOCK_ID);
+        self.last_id
+    }
+}
+
+impl fmt::Debug for Signer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Signer").field("key", &self.key).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,183 @@
+//! What becomes of a datagram, and the running count of that.
+
+use std::fmt;
+
+use super::Stream;
+use crate::Timestamp;
+use crate::key::KeyId;
+
+/// What a [`Verifier`](super::Verifier) made of one datagram.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Verdict<'a> {
+    /// An authentic payload, for the first time.
+    Delivered(Delivery<'a>),
+    /// An authentic piece of a payload that is not complete yet.
+    Piece,
+    /// A position in a block that has been accepted before. Nothing is delivered again.
+    Duplicate,
+    /// It could not be verified, and has changed nothing that would stop the genuine packet.
+    Rejected(Rejection),
+}
+
+/// An authentic payload and what is known about it.
+#[derive(Debug)]
+pub struct Delivery<'a> {
+    pub(super) payload: &'a [u8],
+    pub(super) key: &'a KeyId,
+    pub(super) stream: &'a Stream,
+    pub(super) sequence: u32,
+    pub(super) signed_at: Timestamp,
+}
+
+impl<'a> Delivery<'a> {
+    /// The bytes that the signer was given.
+    pub fn payload(&self) -> &'a [u8] {
+        self.payload
+    }
+
+    /// Which trusted key signed them.
+    pub fn key(&self) -> KeyId {
+        *self.key
+    }
+
+    /// The stream they were signed for.
+    pub fn stream(&self) -> Stream {
+        *self.stream
+    }
+
+    /// The payload's number in its stream. It starts again from zero when the signer does.
+    pub fn sequence(&self) -> u32 {
+        self.sequence
+    }
+
+    /// When the packet's block was closed, by the signer's clock.
+    pub fn signed_at(&self) -> Timestamp {
+        self.signed_at
+    }
+}
+
+/// Why a datagram was refused. All but `BadSignature` rest on claims that anyone can make.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Rejection {
+    /// It was altered or forged.
+    BadSignature,
+    /// It is no sigcast packet.
+    Unsigned,
+    /// It names no trusted key.
+    UnknownKey,
+    /// It names another stream.
+    WrongStream,
+    /// It is dated too far from its arrival, or before what the replay state still covers.
+    Stale,
+    /// It starts like a sigcast packet, but breaks the format.
+    Malformed,
+    /// What it needs to be verified never came.
+    Unverifiable,
+    /// It needed a signature check while failed checks had used up their budget.
+    Throttled,
+}
+
+impl Rejection {
+    /// Every reason.
+    pub const ALL: &'static [Self] = &[
+        Self::BadSignature,
+        Self::Unsigned,
+        Self::UnknownKey,
+        Self::WrongStream,
+        Self::Stale,
+        Self::Malformed,
+        Self::Unverifiable,
+        Self::Throttled,
+    ];
+
+    /// The reason's key in reports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::BadSignature => "bad_signature",
+            Self::Unsigned => "unsigned",
+            Self::UnknownKey => "unknown_key",
+            Self::WrongStream => "wrong_stream",
+            Self::Stale => "stale",
+            Self::Malformed => "malformed",
+            Self::Unverifiable => "unverifiable",
+            Self::Throttled => "throttled",
+        }
+    }
+}
+
+impl fmt::Display for Rejection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl std::error::Error for Rejection {}
+
+/// A verifier's totals. Each datagram is delivered, a piece, a duplicate or rejected.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    pub(super) delivered: u64,
+    pub(super) pieces: u64,
+    pub(super) duplicate: u64,
+    pub(super) rejected: [u64; Rejection::ALL.len()],
+    pub(super) missing: u64,
+    pub(super) incomplete: u64,
+    pub(super) signature_checks: u64,
+    pub(super) signed_span: Option<(Timestamp, Timestamp)>,
+    pub(super) ended: bool,
+}
+
+impl Counters {
+    /// Datagrams given to the verifier.
+    pub fn received(&self) -> u64 {
+        self.delivered + self.pieces + self.duplicate + self.rejected.iter().sum::<u64>()
+    }
+
+    /// Payloads delivered.
+    pub fn delivered(&self) -> u64 {
+        self.delivered
+    }
+
+    /// Authentic pieces, other than the one that completed each payload.
+    pub fn pieces(&self) -> u64 {
+        self.pieces
+    }
+
+    /// Datagrams that repeated an earlier one.
+    pub fn duplicate(&self) -> u64 {
+        self.duplicate
+    }
+
+    /// Datagrams refused for `reason`.
+    pub fn rejected(&self, reason: Rejection) -> u64 {
+        self.rejected[reason as usize]
+    }
+
+    /// Payloads missing between those that came, the incomplete ones included. The count falls
+    /// again when a late one arrives.
+    pub fn lost(&self) -> u64 {
+        self.missing + self.incomplete
+    }
+
+    /// Payloads of which some pieces have come, but not all.
+    pub fn incomplete(&self) -> u64 {
+        self.incomplete
+    }
+
+    /// Signatures checked, valid or not.
+    pub fn signature_checks(&self) -> u64 {
+        self.signature_checks
+    }
+
+    /// The earliest and latest signing times among authentic packets.
+    pub fn signed_span(&self) -> Option<(Timestamp, Timestamp)> {
+        self.signed_span
+    }
+
+    /// Whether the latest authentic block is marked as the end of its flow.
+    pub fn ended(&self) -> bool {
+        self.ended
+    }
+}

@@ -1,0 +1,140 @@
+//! Takes batches of datagrams through screening, hashing, authentication and admission.
+
+use std::fmt;
+
+use super::admission::{Admission, TrustedKey};
+use super::authenticator::{Authenticator, Refusal};
+use super::groundwork::{Candidate, Findings, Groundwork};
+use super::replay::ReplayWindow;
+use super::{Arrival, Counters, Rejection, Verdict, VerifierOptions, Workers};
+use crate::key::{KeyId, PublicKey};
+use crate::{Error, Timestamp};
+
+/// Datagrams taken through the stages together: few enough to stay in the processor's cache on
+/// one thread, and enough to be worth sharing among several.
+const GROUP: usize = 64;
+const SHARED_GROUP: usize = 1024;
+
+/// Delivers each authentic payload once, and nothing else.
+///
+/// Its memory is bounded whatever arrives. Batches of 16 datagrams or more are the fastest.
+pub struct Verifier {
+    keys: Vec<TrustedKey>,
+    authenticator: Authenticator,
+    admission: Admission,
+    screened: Vec<Result<(), Rejection>>,
+    candidates: Vec<Candidate>,
+    findings: Vec<Findings>,
+}
+
+impl Verifier {
+    /// Accepts packets signed by any of `keys`. Fails if there is none.
+    pub fn new(
+        keys: impl IntoIterator<Item = PublicKey>,
+        options: &VerifierOptions,
+    ) -> Result<Self, Error> {
+        let mut trusted = Vec::<TrustedKey>::new();
+        for key in keys {
+            if trusted.iter().all(|other| other.id != key.id()) {
+                trusted.push(TrustedKey { id: key.id(), key, replay: ReplayWindow::default() });
+            }
+        }
+        if trusted.is_empty() {
+            return Err(Error::Option("a verifier needs at least one key".into()));
+        }
+        Ok(Self {
+            keys: trusted,
+            authenticator: Authenticator::new(options),
+            admission: Admission::new(),
+            screened: Vec::new(),
+            candidates: Vec::new(),
+            findings: Vec::new(),
+        })
+    }
+
+    /// Calls `report` for each arrival, in order, with its position and its verdict.
+    pub fn verify(&mut self, arrivals: &[Arrival<'_>], report: impl FnMut(usize, Verdict<'_>)) {
+        self.verify_groups(None, arrivals, report);
+    }
+
+    /// Like [`verify`](Self::verify), with hashing and signature checks shared among `workers`.
+    pub fn verify_on(
+        &mut self,
+        workers: &dyn Workers,
+        arrivals: &[Arrival<'_>],
+        report: impl FnMut(usize, Verdict<'_>),
+    ) {
+        self.verify_groups(Some(workers), arrivals, report);
+    }
+
+    /// Refuses all that `key` signed at or before `floor`.
+    ///
+    /// This carries replay protection across a restart. Before acting on a [`Delivery`], store a
+    /// time no earlier than its `signed_at` durably, and pass that here when starting again.
+    ///
+    /// [`Delivery`]: super::Delivery
+    pub fn raise_floor(&mut self, key: KeyId, floor: Timestamp) {
+        if let Some(trusted) = self.keys.iter_mut().find(|trusted| trusted.id == key) {
+            trusted.replay.raise_floor(floor);
+        }
+    }
+
+    /// The totals so far.
+    pub fn counters(&self) -> Counters {
+        Counters {
+            signature_checks: self.authenticator.signature_checks(),
+            ..self.admission.counters()
+        }
+    }
+
+    fn verify_groups(
+        &mut self,
+        workers: Option<&dyn Workers>,
+        arrivals: &[Arrival<'_>],
+        mut report: impl FnMut(usize, Verdict<'_>),
+    ) {
+        let size = if workers.is_some() { SHARED_GROUP } else { GROUP };
+        for (number, group) in arrivals.chunks(size).enumerate() {
+            self.prepare(workers, group);
+            let mut prepared = self.candidates.iter().zip(&self.findings);
+            for (at, (arrival, screened)) in group.iter().zip(&self.screened).enumerate() {
+                let mut report = |verdict: Verdict<'_>| report(number * size + at, verdict);
+                let next = screened.and_then(|()| prepared.next().ok_or(Rejection::Malformed));
+                let outcome = next.map_err(Refusal::Rejected).and_then(|(candidate, findings)| {
+                    let proof = self
+                        .authenticator
+                        .authenticate(&self.keys, arrival, candidate, findings)?;
+                    Ok((proof, &candidate.header))
+                });
+                match outcome {
+                    Ok((proof, header)) => {
+                        let (signer, content) =
+                            (&mut self.keys[proof.key()], header.payload(arrival.datagram));
+                        report(self.admission.admit(signer, proof.stream(), header, content));
+                    }
+                    Err(Refusal::Repeat) => report(self.admission.repeat()),
+                    Err(Refusal::Rejected(reason)) => report(self.admission.reject(reason)),
+                }
+            }
+        }
+    }
+
+    fn prepare(&mut self, workers: Option<&dyn Workers>, arrivals: &[Arrival<'_>]) {
+        self.screened.clear();
+        self.candidates.clear();
+        for arrival in arrivals.iter().enumerate() {
+            let screened = self.authenticator.screen(&self.keys, arrival, workers.is_some());
+            self.screened.push(screened.map(|candidate| self.candidates.push(candidate)));
+        }
+        self.findings.clear();
+        self.findings.resize(self.candidates.len(), Findings::default());
+        Groundwork { arrivals, keys: &self.keys, workers }
+            .run(&self.candidates, &mut self.findings);
+    }
+}
+
+impl fmt::Debug for Verifier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Verifier").field("counters", &self.counters()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,286 @@
+//! The bytes of a packet's header, as `docs/wire-format.md` specifies them.
+
+use super::{Degree, NodeWidth, Rejection};
+use crate::Timestamp;
+use crate::tree::Shape;
+
+/// The most packets in a block.
+pub const MAX_BLOCK: usize = 1 << 16;
+/// The longest payload, in bytes, whether it travels whole or in pieces.
+pub const MAX_PAYLOAD: usize = 1 << 20;
+/// The longest header, signature and path together. Only very wide trees come near it.
+pub(super) const MAX_PROOF: usize = 1 << 16;
+/// The time in a block id has 56 bits.
+pub(super) const LATEST_BLOCK_ID: Timestamp = Timestamp::from_micros((1 << 56) - 1);
+pub(super) const PIECE_MARKS_LEN: usize = 12;
+
+pub(super) type Salt = [u8; 12];
+
+/// Begins no MPEG-TS, RTP or ASCII payload, so that those are told apart as unsigned.
+const VERSION_1: u8 = 0xd0;
+const END: u8 = 0x01;
+const PIECE: u8 = 0x02;
+const LONG_POSITION: u8 = 0x04;
+const SIGNATURE_LEN: u8 = 0x08;
+
+const FIXED_LEN: usize = 27;
+const USUAL_SIGNATURE_LEN: usize = 64;
+const LARGEST_SHORT_COUNT: u32 = 16;
+const STAR_CODE: u8 = 0;
+const LONG_DEGREE_CODE: u8 = 1;
+const LARGEST_SHORT_DEGREE: u16 = 63;
+
+/// Which part of a payload a packet carries, where the payload did not fit one packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Piece {
+    /// Random for each payload. Sequence numbers repeat after a restart, and without this the
+    /// pieces of two payloads could be joined into one that nobody signed.
+    pub(super) payload_id: [u8; 8],
+    pub(super) index: u16,
+    pub(super) count: u16,
+}
+
+impl Piece {
+    /// This piece's position, from zero.
+    pub fn index(&self) -> usize {
+        self.index.into()
+    }
+
+    /// How many pieces the payload has.
+    pub fn count(&self) -> usize {
+        self.count.into()
+    }
+
+    pub(super) fn marks(&self) -> [u8; PIECE_MARKS_LEN] {
+        let mut marks = [0; PIECE_MARKS_LEN];
+        let mut out = Writer(&mut marks);
+        out.put(self.payload_id);
+        out.put(self.index.to_be_bytes());
+        out.put(self.count.to_be_bytes());
+        marks
+    }
+}
+
+/// The fields that all packets of a block share. The signature covers them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct BlockFields {
+    pub(super) id: Timestamp,
+    pub(super) salt: Salt,
+    pub(super) count: u32,
+    pub(super) signature_len: u16,
+    pub(super) degree: Degree,
+    pub(super) node_width: NodeWidth,
+    pub(super) key_hint: u8,
+    pub(super) ends_flow: bool,
+}
+
+/// The fields of one packet. Its leaf covers them.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct LeafFields {
+    pub(super) index: u32,
+    pub(super) sequence: u32,
+    pub(super) piece: Option<Piece>,
+    pub(super) stream_hint: u8,
+}
+
+/// A parsed header, and where the parts behind it lie in its datagram.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Header {
+    pub(super) block: BlockFields,
+    pub(super) leaf: LeafFields,
+    signature_at: u32,
+    payload_at: u32,
+}
+
+impl BlockFields {
+    #[inline]
+    pub(super) fn shape(&self) -> Shape {
+        let degree = self.degree.children().map_or(u32::MAX, u32::from);
+        Shape::new(self.count, degree, self.node_width.bytes())
+    }
+
+    /// The header's length, piece marks aside.
+    #[inline]
+    pub(super) fn header_len(&self) -> usize {
+        FIXED_LEN
+            + if self.has_long_position() { 4 } else { 1 }
+            + if self.long_degree().is_some() { 2 } else { 0 }
+            + if self.has_signature_len() { 2 } else { 0 }
+    }
+
+    /// The most that a packet of this block carries beside its payload and piece marks.
+    pub(super) fn longest_proof(&self) -> usize {
+        self.header_len() + usize::from(self.signature_len) + self.shape().path_len(0)
+    }
+
+    /// Fills `header`, which is [`Self::header_len`] long, and longer by the marks of a piece.
+    #[inline]
+    pub(super) fn write_header(&self, leaf: &LeafFields, header: &mut [u8]) {
+        let flag = |set: bool, bit: u8| if set { bit } else { 0 };
+        let flags = flag(self.ends_flow, END)
+            | flag(leaf.piece.is_some(), PIECE)
+            | flag(self.has_long_position(), LONG_POSITION)
+            | flag(self.has_signature_len(), SIGNATURE_LEN);
+        let width_code = match self.node_width {
+            NodeWidth::Bytes32 => 0,
+            NodeWidth::Bytes20 => 1,
+            NodeWidth::Bytes16 => 2,
+        };
+        let degree_code = match self.degree.children() {
+            None => STAR_CODE,
+            Some(children @ ..=LARGEST_SHORT_DEGREE) => children as u8,
+            Some(_) => LONG_DEGREE_CODE,
+        };
+        let [_, id @ ..] = self.id.as_micros().to_be_bytes();
+
+        let mut out = Writer(header);
+        out.put([VERSION_1 | flags, width_code << 6 | degree_code]);
+        out.put(id);
+        out.put(self.salt);
+        out.put([self.key_hint, leaf.stream_hint]);
+        out.put(leaf.sequence.to_be_bytes());
+        if self.has_long_position() {
+            out.put((leaf.index << 16 | (self.count - 1)).to_be_bytes());
+        } else {
+            out.put([(leaf.index << 4 | (self.count - 1)) as u8]);
+        }
+        if let Some(children) = self.long_degree() {
+            out.put(children.to_be_bytes());
+        }
+        if self.has_signature_len() {
+            out.put(self.signature_len.to_be_bytes());
+        }
+        if let Some(piece) = leaf.piece {
+            out.put(piece.marks());
+        }
+    }
+
+    fn has_long_position(&self) -> bool {
+        self.count > LARGEST_SHORT_COUNT
+    }
+
+    fn has_signature_len(&self) -> bool {
+        usize::from(self.signature_len) != USUAL_SIGNATURE_LEN
+    }
+
+    fn long_degree(&self) -> Option<u16> {
+        self.degree.children().filter(|&children| children > LARGEST_SHORT_DEGREE)
+    }
+}
+
+impl Header {
+    #[inline]
+    pub(super) fn parse(datagram: &[u8]) -> Result<Self, Rejection> {
+        match datagram.first() {
+            Some(first) if first & 0xf0 == VERSION_1 => {
+                Self::parse_version_1(datagram).ok_or(Rejection::Malformed)
+            }
+            _ => Err(Rejection::Unsigned),
+        }
+    }
+
+    /// Refuses a long form wherever the short one would do, so that a header has one encoding.
+    #[inline]
+    fn parse_version_1(datagram: &[u8]) -> Option<Self> {
+        let mut input = Reader(datagram);
+        let [flags, tree] = input.take()?;
+        let mut id = [0; 8];
+        id[1..].copy_from_slice(&input.take::<7>()?);
+        let salt = input.take()?;
+        let [key_hint, stream_hint] = input.take()?;
+        let sequence = u32::from_be_bytes(input.take()?);
+        let (index, last_index) = if flags & LONG_POSITION == 0 {
+            let [position] = input.take()?;
+            (u32::from(position >> 4), u32::from(position & 0x0f))
+        } else {
+            let index = input.u16()?.into();
+            (index, input.u16().map(u32::from).filter(|&last| last >= LARGEST_SHORT_COUNT)?)
+        };
+        let node_width = *[NodeWidth::Bytes32, NodeWidth::Bytes20, NodeWidth::Bytes16]
+            .get(usize::from(tree >> 6))?;
+        let degree = match tree & 0x3f {
+            STAR_CODE => Degree::STAR,
+            LONG_DEGREE_CODE => Degree::new(input.u16().filter(|&d| d > LARGEST_SHORT_DEGREE)?)?,
+            children => Degree::new(children.into())?,
+        };
+        let signature_len = match flags & SIGNATURE_LEN {
+            0 => USUAL_SIGNATURE_LEN as u16,
+            _ => input.u16().filter(|&len| usize::from(len) != USUAL_SIGNATURE_LEN)?,
+        };
+        let piece = match flags & PIECE {
+            0 => None,
+            _ => {
+                Some(Piece { payload_id: input.take()?, index: input.u16()?, count: input.u16()? })
+            }
+        };
+        if index > last_index || piece.is_some_and(|p| p.count < 2 || p.index >= p.count) {
+            return None;
+        }
+
+        let block = BlockFields {
+            id: Timestamp::from_micros(u64::from_be_bytes(id)),
+            salt,
+            count: last_index + 1,
+            signature_len,
+            degree,
+            node_width,
+            key_hint,
+            ends_flow: flags & END != 0,
+        };
+        let signature_at = datagram.len() - input.0.len();
+        let payload_at = signature_at + usize::from(signature_len) + block.shape().path_len(index);
+        let payload_len = datagram.len().checked_sub(payload_at)?;
+        (payload_at <= MAX_PROOF && payload_len <= MAX_PAYLOAD).then_some(Self {
+            block,
+            leaf: LeafFields { index, sequence, piece, stream_hint },
+            signature_at: signature_at as u32,
+            payload_at: payload_at as u32,
+        })
+    }
+
+    #[inline]
+    pub(super) fn signature<'a>(&self, datagram: &'a [u8]) -> &'a [u8] {
+        &datagram[self.signature_at as usize..self.path_at()]
+    }
+
+    #[inline]
+    pub(super) fn path<'a>(&self, datagram: &'a [u8]) -> &'a [u8] {
+        &datagram[self.path_at()..self.payload_at as usize]
+    }
+
+    #[inline]
+    pub(super) fn payload<'a>(&self, datagram: &'a [u8]) -> &'a [u8] {
+        &datagram[self.payload_at as usize..]
+    }
+
+    fn path_at(&self) -> usize {
+        self.signature_at as usize + usize::from(self.block.signature_len)
+    }
+}
+
+struct Reader<'a>(&'a [u8]);
+
+impl Reader<'_> {
+    #[inline]
+    fn take<const N: usize>(&mut self) -> Option<[u8; N]> {
+        let field;
+        (field, self.0) = self.0.split_first_chunk()?;
+        Some(*field)
+    }
+
+    #[inline]
+    fn u16(&mut self) -> Option<u16> {
+        self.take().map(u16::from_be_bytes)
+    }
+}
+
+struct Writer<'a>(&'a mut [u8]);
+
+impl Writer<'_> {
+    #[inline]
+    fn put<const N: usize>(&mut self, field: [u8; N]) {
+        let place;
+        (place, self.0) = std::mem::take(&mut self.0).split_at_mut(N);
+        place.copy_from_slice(&field);
+    }
+}

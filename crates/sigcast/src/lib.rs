@@ -1,0 +1,22 @@
+//! A public-key signature on every packet of a flow.
+//!
+//! Packets are gathered into a block and hashed into a tree, and the root is signed once. Each
+//! packet carries that signature and its own path, so it verifies whatever else was lost, and
+//! proves its origin to anyone who holds the public key.
+//!
+//! The library opens no sockets, reads no clock and starts no threads: callers bring time and
+//! buffers. Start with [`flow`].
+#![deny(missing_docs)]
+
+mod error;
+pub mod flow;
+mod hash;
+pub mod key;
+mod random;
+mod scheme;
+mod time;
+mod tree;
+
+pub use error::Error;
+pub use hash::hash_kernel;
+pub use time::Timestamp;

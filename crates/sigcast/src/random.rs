@@ -1,0 +1,13 @@
+//! Randomness comes straight from the operating system, so no fork or restart can repeat it.
+
+use crate::Error;
+
+pub(crate) fn fill(bytes: &mut [u8]) -> Result<(), Error> {
+    getrandom::fill(bytes).map_err(|_| Error::Randomness)
+}
+
+pub(crate) fn array<const N: usize>() -> Result<[u8; N], Error> {
+    let mut bytes = [0; N];
+    fill(&mut bytes)?;
+    Ok(bytes)
+}

@@ -1,0 +1,78 @@
+//! Authentication trees of any degree (Wong and Lam, section 2), independent of what they carry.
+//!
+//! A user of the tree derives a [`Context`] under its own label, hashes its leaves from that, and
+//! signs the root. The signer builds a whole [`Tree`]; a verifier climbs one path with [`climb`],
+//! and may keep what it has proved in a [`ProvenTree`].
+
+mod build;
+mod proof;
+mod shape;
+
+pub(crate) use build::Tree;
+pub(crate) use proof::{ProvenTree, Trail, climb};
+pub(crate) use shape::Shape;
+
+use crate::hash::{CHUNK, Digest, Message, Prefix, Trailer};
+
+/// What a leaf belongs to, such as a stream. It fills the rest of the leaf's first chunk.
+pub(crate) type Subject = [u8; 31];
+
+const LEAF: u8 = 0;
+const NODE: u8 = 1;
+
+/// Ties every hash to one tree, so that nothing computed for another tree fits this one.
+#[derive(Clone, Copy)]
+pub(crate) struct Context {
+    digest: Digest,
+    nodes: Prefix,
+}
+
+impl Context {
+    pub(crate) fn new(digest: Digest) -> Self {
+        Self { digest, nodes: prefix(NODE, &digest, &[0; 31]) }
+    }
+
+    pub(crate) fn leaf_prefix(&self, subject: &Subject) -> Prefix {
+        prefix(LEAF, &self.digest, subject)
+    }
+
+    #[inline]
+    fn node<'a>(&self, level: u8, position: u32, children: &'a [u8]) -> Message<'a> {
+        let trailer = Trailer::default().with([level]).with((position as u16).to_be_bytes());
+        Message { prefix: self.nodes, body: children, trailer }
+    }
+}
+
+fn prefix(kind: u8, context: &Digest, subject: &Subject) -> Prefix {
+    let mut chunk = [0; CHUNK];
+    chunk[0] = kind;
+    chunk[1..33].copy_from_slice(context);
+    chunk[33..].copy_from_slice(subject);
+    Prefix::new(&chunk)
+}
+
+/// Evaluates `$body` with `$width` as a constant for each usual width. Nodes are then copied and
+/// compared inline, where a width known only at run time costs a library call for each.
+macro_rules! with_constant_width {
+    ($value:expr, |$width:ident| $body:expr) => {
+        match $value {
+            32 => {
+                let $width = 32;
+                $body
+            }
+            20 => {
+                let $width = 20;
+                $body
+            }
+            16 => {
+                let $width = 16;
+                $body
+            }
+            $width => $body,
+        }
+    };
+}
+use with_constant_width;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,10 @@
+//! Flows through the public API, with both ends joined in memory and time under the test's control.
+#![allow(clippy::unwrap_used)]
+
+mod blocks;
+mod flood;
+mod forgery;
+mod loss;
+mod pieces;
+mod replay;
+mod support;

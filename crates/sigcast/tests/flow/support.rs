@@ -1,0 +1,132 @@
+use std::time::Duration;
+
+pub use sigcast::Timestamp;
+pub use sigcast::flow::*;
+pub use sigcast::key::{Scheme, SecretKey};
+
+pub const START: Timestamp = Timestamp::from_micros(1_800_000_000_000_000);
+
+pub type Packets = Vec<Vec<u8>>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    Delivered(Vec<u8>),
+    Piece,
+    Duplicate,
+    Rejected(Rejection),
+}
+
+pub fn after(micros: u64) -> Timestamp {
+    START.saturating_add(Duration::from_micros(micros))
+}
+
+pub fn new_key() -> SecretKey {
+    SecretKey::generate(Scheme::Ed25519).unwrap()
+}
+
+pub fn stream() -> Stream {
+    Stream::named("test")
+}
+
+pub fn blocks_of(count: usize) -> SignerOptions {
+    SignerOptions::new().block(count)
+}
+
+/// Payloads that differ from each other.
+pub fn payloads(count: usize, len: usize) -> Packets {
+    (0..count as u64).map(|n| n.to_le_bytes().into_iter().cycle().take(len).collect()).collect()
+}
+
+pub fn drain(signer: &mut Signer) -> Packets {
+    let mut packets = Vec::new();
+    signer.drain(|packet| packets.push(packet.to_vec())).unwrap();
+    packets
+}
+
+/// One whole run of a signer.
+pub fn sign_on(
+    key: &SecretKey,
+    options: &SignerOptions,
+    mut outbound: Outbound,
+    payloads: &[Vec<u8>],
+    now: Timestamp,
+) -> Packets {
+    let mut signer = Signer::new(key, options).unwrap();
+    let mut packets = Vec::new();
+    for payload in payloads {
+        signer.push(&mut outbound, payload, now).unwrap();
+        packets.extend(drain(&mut signer));
+    }
+    signer.finish(now);
+    packets.extend(drain(&mut signer));
+    packets
+}
+
+pub fn sign(
+    key: &SecretKey,
+    options: &SignerOptions,
+    payloads: &[Vec<u8>],
+    now: Timestamp,
+) -> Packets {
+    sign_on(key, options, Outbound::new(stream(), 1472), payloads, now)
+}
+
+pub fn live(key: &SecretKey) -> Verifier {
+    Verifier::new([key.public_key().clone()], &VerifierOptions::new()).unwrap()
+}
+
+pub fn recorded(key: &SecretKey) -> Verifier {
+    Verifier::new([key.public_key().clone()], &VerifierOptions::recorded()).unwrap()
+}
+
+pub struct TwoThreads;
+
+impl Workers for TwoThreads {
+    fn join(&self, first: &mut (dyn FnMut() + Send), second: &mut (dyn FnMut() + Send)) {
+        std::thread::scope(|scope| {
+            scope.spawn(first);
+            second();
+        });
+    }
+}
+
+pub fn outcomes(verifier: &mut Verifier, arrivals: &[Arrival<'_>], threads: bool) -> Vec<Outcome> {
+    let mut outcomes = Vec::new();
+    let note = |at: usize, verdict: Verdict<'_>| {
+        assert_eq!(at, outcomes.len());
+        outcomes.push(match verdict {
+            Verdict::Delivered(delivery) => Outcome::Delivered(delivery.payload().to_vec()),
+            Verdict::Piece => Outcome::Piece,
+            Verdict::Duplicate => Outcome::Duplicate,
+            Verdict::Rejected(reason) => Outcome::Rejected(reason),
+            other => panic!("{other:?}"),
+        });
+    };
+    if threads {
+        verifier.verify_on(&TwoThreads, arrivals, note);
+    } else {
+        verifier.verify(arrivals, note);
+    }
+    assert_eq!(outcomes.len(), arrivals.len());
+    outcomes
+}
+
+pub fn arrivals(packets: &[Vec<u8>], now: Timestamp) -> Vec<Arrival<'_>> {
+    packets.iter().map(|packet| Arrival::new(packet, stream(), now)).collect()
+}
+
+pub fn feed(verifier: &mut Verifier, packets: &[Vec<u8>], now: Timestamp) -> Vec<Outcome> {
+    outcomes(verifier, &arrivals(packets, now), false)
+}
+
+pub fn delivered(outcomes: Vec<Outcome>) -> Packets {
+    let payload =
+        |outcome| if let Outcome::Delivered(payload) = outcome { Some(payload) } else { None };
+    outcomes.into_iter().filter_map(payload).collect()
+}
+
+/// The size of each block, in order.
+pub fn block_sizes(packets: &[Vec<u8>]) -> Vec<usize> {
+    let parsed = packets.iter().map(|packet| Packet::parse(packet).unwrap());
+    parsed.filter(|packet| packet.index() == 0).map(|packet| packet.count()).collect()
+}
