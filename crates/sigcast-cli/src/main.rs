@@ -1,1 +1,25 @@
-fn main() {}
+//! The `sigcast` program.
+
+mod commands;
+mod console;
+mod endpoint;
+mod files;
+mod keys;
+mod lab;
+mod relay;
+mod units;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    match commands::Arguments::parse().run() {
+        Ok(commands::Outcome::Clean) => ExitCode::SUCCESS,
+        Ok(commands::Outcome::Rejections) => ExitCode::from(1),
+        Err(error) => {
+            console::error(format!("{error:#}"));
+            ExitCode::from(2)
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! `sigcast bench`
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+
+use super::print;
+use crate::lab::bench::{self, Effort, Row};
+use crate::{console, units};
+
+#[derive(Args)]
+pub struct Bench {
+    /// The suite to run [default: all]
+    suite: Option<Suite>,
+    /// Print the rows as a JSON list
+    #[arg(long)]
+    json: bool,
+    /// Take few and short samples: a check that all runs, not a measurement
+    #[arg(long)]
+    quick: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Suite {
+    /// Signing and verifying flows: in the library, in a UDP relay and as a whole program
+    Flow,
+}
+
+impl Bench {
+    pub fn run(self) -> Result<()> {
+        if cfg!(debug_assertions) {
+            console::warning("this is a debug build; measure with `cargo run --release -- bench`");
+        }
+        console::info(format!(
+            "SHA-256 kernel: {}; ratios are medians of alternating runs",
+            sigcast::hash_kernel()
+        ));
+        let effort = if self.quick { Effort::Quick } else { Effort::Full };
+        let mut rows = Vec::new();
+        if !self.json {
+            print(format!(
+                "{:<58} {:>9} {:>9} {:>7}  target",
+                "work / baseline", "sigcast", "baseline", "ratio"
+            ))?;
+        }
+        let mut report = |row: Row| {
+            rows.push(row.to_json());
+            if !self.json {
+                print(table_line(&row))?;
+            }
+            Ok(())
+        };
+        for suite in Suite::value_variants()
+            .iter()
+            .filter(|&&suite| self.suite.is_none_or(|wanted| wanted == suite))
+        {
+            match suite {
+                Suite::Flow => bench::flow(effort, &mut report)?,
+            }
+        }
+        if self.json {
+            print(format!("{:#}", serde_json::Value::from(rows)))?;
+        }
+        Ok(())
+    }
+}
+
+fn table_line(row: &Row) -> String {
+    let show = |value: f64| match row.unit {
+        bench::Unit::Seconds => units::duration(std::time::Duration::from_secs_f64(value)),
+        bench::Unit::Bytes => format!("{:.1} MiB", value / f64::from(1 << 20)),
+    };
+    let (ours, baseline) = (show(row.measured.ours), show(row.measured.baseline));
+    format!("{:<58} {ours:>9} {baseline:>9} {:>7.2}  {}", row.name, row.ratio(), row.verdict())
+}

@@ -1,0 +1,237 @@
+//! `sigcast inspect`
+
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use serde_json::{Value, json};
+use sigcast::flow::Packet;
+use sigcast::key::{PublicKey, SecretKey};
+
+use super::print;
+use crate::endpoint::{Carries, Damage, Endpoint, Kind, Origin, is_capture};
+use crate::{console, files, units};
+
+#[derive(Args)]
+pub struct Inspect {
+    /// A key, a capture or signed lines, told by content; - is a capture on standard input
+    file: Endpoint,
+    /// One JSON object a line: for the key, or for each packet
+    #[arg(long)]
+    json: bool,
+}
+
+impl Inspect {
+    pub fn run(self) -> Result<()> {
+        match self.explain() {
+            // As under `| head`: the reader has all it wants.
+            Err(error)
+                if error
+                    .downcast_ref::<io::Error>()
+                    .is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) =>
+            {
+                Ok(())
+            }
+            other => other,
+        }
+    }
+
+    fn explain(&self) -> Result<()> {
+        let path = match &self.file {
+            Endpoint::Udp(url) => bail!("inspect reads files; record {url} into a capture first"),
+            Endpoint::Capture(path) if !files::is_standard(path) && path.is_file() => path,
+            other => return self.packets(other),
+        };
+        let mut start = zeroize::Zeroizing::new(Vec::with_capacity(4096));
+        let read = File::open(path).and_then(|file| file.take(2048).read_to_end(&mut start));
+        read.with_context(|| format!("cannot read {}", path.display()))?;
+        if is_capture(&start) {
+            self.packets(&self.file)
+        } else if starts_with_signed_line(path) {
+            self.packets(&Endpoint::Lines(path.clone()))
+        } else {
+            self.key(path)
+        }
+    }
+
+    fn key(&self, path: &Path) -> Result<()> {
+        let neither = || format!("{} is no key, capture or file of signed lines", path.display());
+        let file = files::read_small(path).with_context(neither)?;
+        let (kind, key) = match (SecretKey::parse(&file), PublicKey::parse(&file)) {
+            (Ok(secret), _) => ("secret", secret.public_key().clone()),
+            (_, Ok(public)) => ("public", public),
+            // Each parser names a key of the other kind; what is wrong with it, the other says.
+            (Err(as_secret), Err(as_public)) => {
+                let is_public = as_secret.to_string().starts_with("found a public key");
+                return Err(if is_public { as_public } else { as_secret }).with_context(neither);
+            }
+        };
+        let (scheme, id) = (key.scheme().name(), key.id().to_string());
+        match self.json {
+            true => {
+                print(json!({ "type": format!("{kind}_key"), "scheme": scheme, "key_id": id }))?
+            }
+            false => print(format!(
+                "{}: {scheme} {kind} key, id {id}",
+                console::printable(&path.to_string_lossy())
+            ))?,
+        }
+        Ok(())
+    }
+
+    fn packets(&self, file: &Endpoint) -> Result<()> {
+        let mut source = file.open_source(Carries::Packets)?;
+        let (mut out, mut overview) = (BufWriter::new(io::stdout().lock()), Overview::default());
+        while let Some(batch) = source.read(Duration::from_secs(1))? {
+            for origin in batch.iter() {
+                overview.note(&origin);
+                if self.json
+                    && let Some(object) = describe(&origin)
+                {
+                    writeln!(out, "{object}")?;
+                }
+            }
+            out.flush()?;
+        }
+        ensure!(overview.signed + overview.unsigned > 0, "{file} holds no datagram");
+        if !self.json {
+            overview.lines().iter().try_for_each(|line| writeln!(out, "{line}"))?;
+            out.flush()?;
+        }
+        source.cut_short().map_or(Ok(()), |why| bail!("{why}"))
+    }
+}
+
+fn starts_with_signed_line(path: &Path) -> bool {
+    let Ok(mut lines) = Endpoint::Lines(path.into()).open_source(Carries::Packets) else {
+        return false;
+    };
+    let first = lines.read(Duration::ZERO).ok().flatten();
+    first.is_some_and(|batch| batch.iter().any(|line| Packet::parse(line.body()).is_ok()))
+}
+
+fn describe(origin: &Origin<'_>) -> Option<Value> {
+    let (item, datagram) = (origin.item, origin.body());
+    let mut object = match item.kind {
+        Kind::Datagram => json!({ "frame": item.number, "length": datagram.len() }),
+        Kind::Damaged(Damage::Truncated) => {
+            return Some(json!({ "frame": item.number, "type": "truncated" }));
+        }
+        _ => return None,
+    };
+    if origin.has_addresses() {
+        object["time"] = item.time.map(units::date).into();
+        object["source"] = item.source.to_string().into();
+        object["destination"] = item.destination.to_string().into();
+    }
+    let fields = match Packet::parse(datagram) {
+        Err(reason) => json!({ "type": reason.name() }),
+        Ok(packet) => json!({
+            "type": "packet",
+            "signed_at": units::date(packet.signed_at()),
+            "block_id": packet.signed_at().as_micros(),
+            "salt": hex::encode(packet.salt()),
+            "key_hint": format!("{:02x}", packet.key_hint()),
+            "stream_hint": format!("{:02x}", packet.stream_hint()),
+            "sequence": packet.sequence(),
+            "index": packet.index(),
+            "count": packet.count(),
+            "degree": packet.degree().children().map_or(json!("star"), Value::from),
+            "node_bytes": packet.node_width().bytes(),
+            "end": packet.ends_flow(),
+            "piece": packet.piece().map(|piece| json!({ "index": piece.index(), "count": piece.count() })),
+            "payload_length": packet.payload_len(),
+        }),
+    };
+    object.as_object_mut()?.extend(fields.as_object()?.clone());
+    Some(object)
+}
+
+#[derive(Default)]
+struct Overview {
+    signed: u64,
+    unsigned: u64,
+    other_frames: u64,
+    damaged_frames: u64,
+    pieces: u64,
+    blocks: u64,
+    last_salt: Vec<u8>,
+    largest_block: usize,
+    payload_bytes: u64,
+    proof_bytes: u64,
+    span: Option<(sigcast::Timestamp, sigcast::Timestamp)>,
+    /// The first few combinations of key and tree.
+    suites: Vec<String>,
+    ended: bool,
+}
+
+impl Overview {
+    fn note(&mut self, origin: &Origin<'_>) {
+        match (origin.item.kind, Packet::parse(origin.body())) {
+            (Kind::Datagram, Ok(packet)) => self.note_packet(&packet, origin.body().len()),
+            (Kind::Datagram, Err(_)) => self.unsigned += 1,
+            (Kind::OtherFrame, _) => self.other_frames += 1,
+            (Kind::Damaged(_), _) => self.damaged_frames += 1,
+            _ => {}
+        }
+    }
+
+    fn note_packet(&mut self, packet: &Packet<'_>, len: usize) {
+        self.signed += 1;
+        self.pieces += u64::from(packet.piece().is_some());
+        self.payload_bytes += packet.payload_len() as u64;
+        self.proof_bytes += (len - packet.payload_len()) as u64;
+        if self.last_salt == packet.salt() {
+            return;
+        }
+        packet.salt().clone_into(&mut self.last_salt);
+        self.blocks += 1;
+        self.largest_block = self.largest_block.max(packet.count());
+        self.ended = packet.ends_flow();
+        let time = packet.signed_at();
+        self.span =
+            Some(self.span.map_or((time, time), |(first, last)| (first.min(time), last.max(time))));
+        let (hint, degree, width) =
+            (packet.key_hint(), packet.degree(), packet.node_width().bytes());
+        let suite =
+            format!("id starts with {hint:02x}; trees of degree {degree} with {width}-byte nodes");
+        if self.suites.len() < 8 && !self.suites.contains(&suite) {
+            self.suites.push(suite);
+        }
+    }
+
+    fn lines(&self) -> Vec<String> {
+        let mut rows =
+            vec![("datagrams", format!("{} signed, {} not signed", self.signed, self.unsigned))];
+        if self.other_frames + self.damaged_frames > 0 {
+            rows.push((
+                "other frames",
+                format!("{} not UDP, {} cut or damaged", self.other_frames, self.damaged_frames),
+            ));
+        }
+        if let Some((first, last)) = self.span {
+            rows.extend(self.suites.iter().map(|suite| ("key", suite.clone())));
+            rows.extend([
+                ("blocks", format!("{}, of up to {} packets", self.blocks, self.largest_block)),
+                (
+                    "payload",
+                    format!("{} bytes; {} packets are pieces", self.payload_bytes, self.pieces),
+                ),
+                (
+                    "overhead",
+                    format!("{:.1} bytes a packet", self.proof_bytes as f64 / self.signed as f64),
+                ),
+                ("signed", format!("from {} to {}", units::date(first), units::date(last))),
+                ("end of flow", if self.ended { "marked" } else { "not marked" }.into()),
+                (
+                    "verified",
+                    "no: these are the packets' own claims; `sigcast verify` checks them".into(),
+                ),
+            ]);
+        }
+        rows.into_iter().map(|(name, value)| format!("{name:<14}{value}")).collect()
+    }
+}

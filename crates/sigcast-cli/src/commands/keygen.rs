@@ -1,0 +1,63 @@
+//! `sigcast keygen`
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::{Args, ValueEnum};
+use sigcast::key::{Scheme, SecretKey};
+
+use crate::{console, files};
+
+#[derive(Args)]
+pub struct Keygen {
+    /// The files' name, without .key or .pub
+    name: PathBuf,
+    /// The signature scheme
+    #[arg(long, default_value = "ed25519")]
+    scheme: SchemeName,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum SchemeName {
+    Ed25519,
+}
+
+impl Keygen {
+    pub fn run(self) -> Result<()> {
+        ensure!(
+            !self.name.as_os_str().as_encoded_bytes().ends_with(b"/"),
+            "{} lacks a file name",
+            self.name.display()
+        );
+        let has_extension =
+            self.name.extension().is_some_and(|extension| extension == "key" || extension == "pub");
+        let name = if has_extension { self.name.with_extension("") } else { self.name };
+        let [secret_path, public_path] =
+            [".key", ".pub"].map(|suffix| files::with_suffix(&name, suffix));
+        for path in [&secret_path, &public_path] {
+            let is_free = path.symlink_metadata().is_err();
+            ensure!(
+                is_free,
+                "{} exists, and keygen never overwrites; choose another name",
+                path.display()
+            );
+        }
+
+        let key = SecretKey::generate(match self.scheme {
+            SchemeName::Ed25519 => Scheme::Ed25519,
+        })?;
+        let public = key.public_key();
+        files::create_durably(&secret_path, key.to_pem()?.expose().as_bytes(), 0o600)?;
+        // Half a pair is of no use, and would block the name.
+        files::create_durably(&public_path, public.to_pem()?.as_bytes(), 0o666)
+            .inspect_err(|_| drop(std::fs::remove_file(&secret_path)))?;
+        console::info(format!(
+            "made {} key {}: keep {} secret, and give {} to verifiers",
+            public.scheme().name(),
+            public.id(),
+            secret_path.display(),
+            public_path.display()
+        ));
+        Ok(())
+    }
+}

@@ -1,0 +1,214 @@
+//! A batch of input: its bytes, and one item for each datagram or other record in them.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::ops::Range;
+
+use sigcast::Timestamp;
+
+/// Stands in for the addresses of datagrams that have none, such as lines.
+const NO_SOURCE: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 50_000);
+const NO_DESTINATION: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 50_001);
+
+#[derive(Default)]
+pub struct Batch {
+    /// The input as it was read.
+    pub(super) bytes: Vec<u8>,
+    /// What was decoded, reassembled or copied from elsewhere.
+    pub(super) made: Vec<u8>,
+    pub(super) items: Vec<Item>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Item {
+    pub kind: Kind,
+    /// The frame or line number, from 1.
+    pub number: u64,
+    /// Which of a source's inputs it came from.
+    pub line: usize,
+    /// When it arrived, where the input says.
+    pub time: Option<Timestamp>,
+    pub source: SocketAddr,
+    pub destination: SocketAddr,
+    /// A datagram's payload; of anything else, the whole record.
+    pub(super) body: Span,
+    pub(super) wrapping: Option<Wrapping>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Datagram,
+    /// A capture's record that the frames after it depend on.
+    Header,
+    /// A capture's record that is no frame, such as statistics or host names.
+    Annotation,
+    /// A frame that holds no UDP.
+    OtherFrame,
+    /// An IP fragment of a datagram that a later frame completes.
+    Fragment,
+    /// A frame with UDP in it, but no whole datagram.
+    Damaged(Damage),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Damage {
+    /// The capture's snap length cut it.
+    Truncated,
+    /// Its lengths contradict each other.
+    Malformed,
+    /// It is an IP fragment whose datagram never became whole.
+    Orphan,
+}
+
+/// Bytes of a batch.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Span {
+    start: u32,
+    end: u32,
+    made: bool,
+}
+
+/// What surrounded a datagram in its capture, and will surround its replacement.
+#[derive(Clone, Copy)]
+pub(super) struct Wrapping {
+    pub(super) record: Record,
+    /// The record's header, then the frame up to the end of the UDP header.
+    pub(super) head: Span,
+    pub(super) options: Span,
+    /// Offsets in the frame.
+    pub(super) ip_at: u32,
+    pub(super) pppoe_length_at: Option<u32>,
+    /// The link ends each frame with a CRC-32.
+    pub(super) has_fcs: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Record {
+    pub(super) form: RecordForm,
+    pub(super) big_endian: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum RecordForm {
+    Pcap,
+    /// The pcap variant with 24-byte record headers.
+    ModifiedPcap,
+    /// A pcapng Enhanced Packet Block, or the older Packet Block of the same layout.
+    Enhanced,
+    Simple,
+}
+
+/// An item with the batch that holds its bytes.
+#[derive(Clone, Copy)]
+pub struct Origin<'a> {
+    pub item: &'a Item,
+    pub(super) batch: &'a Batch,
+}
+
+impl Batch {
+    pub fn len(&self) -> usize {
+        self.items.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.items.is_empty()
+    }
+
+    pub fn get(&self, at: usize) -> Option<Origin<'_>> {
+        self.items.get(at).map(|item| Origin { item, batch: self })
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Origin<'_>> {
+        self.items.iter().map(|item| Origin { item, batch: self })
+    }
+
+    /// The memory that copied items take.
+    pub fn held_bytes(&self) -> usize {
+        self.made.len() + self.items.len() * size_of::<Item>()
+    }
+
+    pub fn clear(&mut self) {
+        self.made.clear();
+        self.items.clear();
+    }
+
+    /// Copies an item from another batch, with `body` in place of its own.
+    pub fn push_copy(&mut self, origin: &Origin<'_>, body: &[u8]) {
+        let mut item = Item { body: Span::append(&mut self.made, body), ..*origin.item };
+        if let Some(wrapping) = &mut item.wrapping {
+            wrapping.head = Span::append(&mut self.made, origin.batch.slice(wrapping.head));
+            wrapping.options = Span::append(&mut self.made, origin.batch.slice(wrapping.options));
+        }
+        self.items.push(item);
+    }
+
+    pub(super) fn slice(&self, span: Span) -> &[u8] {
+        &(if span.made { &self.made } else { &self.bytes })[span.start as usize..span.end as usize]
+    }
+}
+
+impl Item {
+    pub(super) fn new(kind: Kind, number: u64, body: Span) -> Self {
+        Self {
+            kind,
+            number,
+            line: 0,
+            time: None,
+            source: NO_SOURCE,
+            destination: NO_DESTINATION,
+            body,
+            wrapping: None,
+        }
+    }
+}
+
+impl<'a> Origin<'a> {
+    pub fn body(&self) -> &'a [u8] {
+        self.batch.slice(self.item.body)
+    }
+
+    pub fn has_addresses(&self) -> bool {
+        self.item.wrapping.is_some() || self.item.source != NO_SOURCE
+    }
+}
+
+impl Span {
+    /// A range of the input as it was read.
+    pub(super) fn read(range: Range<usize>) -> Self {
+        Self { start: range.start as u32, end: range.end as u32, made: false }
+    }
+
+    pub(super) fn made(range: Range<usize>) -> Self {
+        Self { made: true, ..Self::read(range) }
+    }
+
+    pub(super) fn append(made: &mut Vec<u8>, bytes: &[u8]) -> Self {
+        made.extend_from_slice(bytes);
+        Self::made(made.len() - bytes.len()..made.len())
+    }
+
+    /// `range` counts from this span's start.
+    pub(super) fn part(self, range: Range<usize>) -> Self {
+        Self { start: self.start + range.start as u32, end: self.start + range.end as u32, ..self }
+    }
+
+    pub(super) fn len(self) -> usize {
+        (self.end - self.start) as usize
+    }
+}
+
+impl RecordForm {
+    pub(super) fn header_len(self) -> usize {
+        match self {
+            Self::Pcap => 16,
+            Self::ModifiedPcap => 24,
+            Self::Enhanced => 28,
+            Self::Simple => 12,
+        }
+    }
+}
+
+impl Record {
+    pub(super) fn encode(self, value: u32) -> [u8; 4] {
+        if self.big_endian { value.to_be_bytes() } else { value.to_le_bytes() }
+    }
+}

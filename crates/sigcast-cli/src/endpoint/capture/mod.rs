@@ -1,0 +1,16 @@
+//! pcap and pcapng. Records are rewritten in their own form, so all else in a file stays as it was.
+
+mod checksum;
+mod container;
+mod fragments;
+mod frame;
+mod reader;
+mod writer;
+
+pub use checksum::has_offloaded_checksum;
+pub use container::is_capture;
+pub(super) use reader::Reader;
+pub(super) use writer::Writer;
+
+/// Written into every header, because a signed frame is longer than the original.
+const SNAP_LENGTH: u32 = 262_144;

@@ -1,0 +1,185 @@
+//! Reads a file or pipe in bounded memory, and has a parser cut it into items.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, IsTerminal, Read};
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use flate2::read::MultiGzDecoder;
+use nix::poll::{PollFd, PollFlags, ppoll};
+
+use super::{Batch, Item, Pace, Source};
+use crate::files;
+
+/// Small enough to stay in the processor's cache. The buffer grows only for a longer record.
+const BUFFER: usize = 256 << 10;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+/// The most items that a parser adds at once.
+pub(super) const MAX_ITEMS: usize = 2048;
+
+pub(super) trait Parser: Send {
+    /// Whether gzip is recognised and undone. Payloads that are gzip themselves must stay so.
+    const UNZIPS: bool = false;
+
+    /// Adds items for the whole records at the front of `input`, and returns their length. It must
+    /// fail on a record past its limit, which is what bounds the buffer.
+    fn parse(&mut self, input: &[u8], out: &mut Parsed<'_>) -> Result<usize>;
+
+    /// Takes what is left at the end. Returns what is wrong with that, if anything.
+    fn finish(&mut self, rest: &[u8], out: &mut Parsed<'_>) -> Result<Option<String>>;
+}
+
+pub(super) struct Parsed<'a> {
+    pub(super) items: &'a mut Vec<Item>,
+    pub(super) made: &'a mut Vec<u8>,
+}
+
+pub(super) struct FileSource<P> {
+    name: String,
+    file: Arc<Shared>,
+    reader: Box<dyn Read + Send>,
+    size: Option<u64>,
+    parser: P,
+    batch: Batch,
+    /// `batch.bytes[parsed..filled]` is yet to be parsed.
+    parsed: usize,
+    filled: usize,
+    sniffed: bool,
+    ended: bool,
+    cut_short: Option<String>,
+}
+
+struct Shared {
+    file: File,
+    bytes_read: AtomicU64,
+}
+
+/// Never blocks, so that deadlines and signals are heard through the gzip decoder too.
+struct Eager(Arc<Shared>);
+
+impl<P: Parser> FileSource<P> {
+    pub(super) fn open(path: &Path, parser: P) -> Result<Self> {
+        let (name, file) = match files::is_standard(path) {
+            true => ("standard input".into(), files::standard_input()),
+            false => (path.display().to_string(), File::open(path)),
+        };
+        let file = file.with_context(|| format!("cannot read {name}"))?;
+        let metadata = file.metadata()?;
+        ensure!(!metadata.is_dir(), "cannot read {name}: it is a directory");
+        if P::UNZIPS && file.is_terminal() {
+            bail!("{name} is a terminal; pipe a capture in, or write lines:- to type messages");
+        }
+        let file = Arc::new(Shared { file, bytes_read: 0.into() });
+        Ok(Self {
+            name,
+            reader: Box::new(Eager(file.clone())),
+            file,
+            size: metadata.is_file().then_some(metadata.len()),
+            parser,
+            batch: Batch { bytes: vec![0; BUFFER], ..Batch::default() },
+            parsed: 0,
+            filled: 0,
+            sniffed: !P::UNZIPS,
+            ended: false,
+            cut_short: None,
+        })
+    }
+
+    fn next_batch(&mut self, mut wait: Duration) -> Result<()> {
+        loop {
+            if self.sniffed {
+                let Batch { bytes, made, items } = &mut self.batch;
+                bytes.copy_within(self.parsed..self.filled, 0);
+                self.filled -= self.parsed;
+                self.parsed =
+                    self.parser.parse(&bytes[..self.filled], &mut Parsed { items, made })?;
+                if !items.is_empty() {
+                    return Ok(());
+                }
+                if self.parsed > 0 {
+                    continue;
+                }
+            }
+            if self.filled == self.batch.bytes.len() {
+                self.batch.bytes.resize(2 * self.filled, 0);
+            }
+            match self.reader.read(&mut self.batch.bytes[self.filled..]) {
+                Ok(0) => return self.finish(None),
+                Ok(len) => self.filled += len,
+                Err(error) => match error.kind() {
+                    ErrorKind::WouldBlock
+                        if is_readable(&self.file.file, std::mem::take(&mut wait)) => {}
+                    ErrorKind::WouldBlock | ErrorKind::Interrupted => return Ok(()),
+                    ErrorKind::UnexpectedEof => {
+                        return self.finish(Some("its gzip stream is cut short"));
+                    }
+                    _ => return Err(error.into()),
+                },
+            }
+            self.sniff();
+        }
+    }
+
+    fn sniff(&mut self) {
+        if !self.sniffed && self.filled >= GZIP_MAGIC.len() {
+            self.sniffed = true;
+            if self.batch.bytes.starts_with(&GZIP_MAGIC) {
+                let start =
+                    io::Cursor::new(self.batch.bytes[..std::mem::take(&mut self.filled)].to_vec());
+                self.reader = Box::new(MultiGzDecoder::new(start.chain(Eager(self.file.clone()))));
+            }
+        }
+    }
+
+    fn finish(&mut self, cut: Option<&str>) -> Result<()> {
+        self.ended = true;
+        let Batch { bytes, made, items } = &mut self.batch;
+        let problem = self.parser.finish(&bytes[..self.filled], &mut Parsed { items, made })?;
+        self.cut_short = problem.as_deref().or(cut).map(|why| format!("{}: {why}", self.name));
+        Ok(())
+    }
+}
+
+impl<P: Parser> Source for FileSource<P> {
+    fn read(&mut self, wait: Duration) -> Result<Option<&Batch>> {
+        self.batch.clear();
+        if !self.ended {
+            self.next_batch(wait).with_context(|| self.name.clone())?;
+        }
+        Ok((!self.ended || !self.batch.is_empty()).then_some(&self.batch))
+    }
+
+    fn pace(&self) -> Pace {
+        if self.size.is_some() { Pace::Stored } else { Pace::Piped }
+    }
+
+    fn progress(&self) -> (u64, Option<u64>) {
+        (self.file.bytes_read.load(Ordering::Relaxed), self.size)
+    }
+
+    fn cut_short(&self) -> Option<&str> {
+        self.cut_short.as_deref()
+    }
+}
+
+impl Read for Eager {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if !is_readable(&self.0.file, Duration::ZERO) {
+            return Err(ErrorKind::WouldBlock.into());
+        }
+        let len = (&self.0.file).read(buffer)?;
+        self.0.bytes_read.fetch_add(len as u64, Ordering::Relaxed);
+        Ok(len)
+    }
+}
+
+/// Waits up to `wait`, or until a signal.
+pub(super) fn is_readable(fd: &impl AsFd, wait: Duration) -> bool {
+    let mut fds = [PollFd::new(fd.as_fd(), PollFlags::POLLIN)];
+    ppoll(&mut fds, Some(wait.into()), None).is_ok_and(|ready| ready > 0)
+}

@@ -1,0 +1,160 @@
+//! One message a line. A payload is a line's bytes as they are; a signed packet is in base64.
+
+use std::ops::Range;
+
+use anyhow::{Result, bail};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use sigcast::flow::MAX_PAYLOAD;
+
+use super::batch::Span;
+use super::input::{MAX_ITEMS, Parsed, Parser};
+use super::output::Output;
+use super::{Carries, Ending, Failures, Item, Kind, Origin, Sink};
+
+/// Holds the longest packet in base64, even saved as UTF-16.
+const MAX_SIGNED_LINE: usize = 3 * MAX_PAYLOAD;
+
+pub(super) struct Reader {
+    carries: Carries,
+    lines: u64,
+    /// How far the unfinished line has been searched, so that a slow pipe costs linear time.
+    searched: usize,
+    digits: Vec<u8>,
+}
+
+impl Reader {
+    pub(super) fn new(carries: Carries) -> Self {
+        Self { carries, lines: 0, searched: 0, digits: Vec::new() }
+    }
+
+    fn check_length(&self, len: usize) -> Result<()> {
+        let number = self.lines + 1;
+        match self.carries {
+            Carries::Payloads if len > MAX_PAYLOAD => {
+                bail!(
+                    "line {number} is longer than the limit of 1 MiB; raw:PATH takes data without lines"
+                )
+            }
+            Carries::Packets if len > MAX_SIGNED_LINE => {
+                bail!("line {number} is longer than the limit of 3 MiB, so it is no signed line")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn push(&mut self, input: &[u8], range: Range<usize>, out: &mut Parsed<'_>) -> Result<()> {
+        self.check_length(range.len())?;
+        self.lines += 1;
+        let mut body = Span::read(range.clone());
+        if self.carries == Carries::Packets {
+            // A line that is not base64 goes on as it is, to be counted as unsigned.
+            match self.decode(&input[range], out.made) {
+                Some(packet) if packet.len() == 0 => return Ok(()),
+                Some(packet) => body = packet,
+                None => {}
+            }
+        }
+        out.items.push(Item::new(Kind::Datagram, self.lines, body));
+        Ok(())
+    }
+
+    fn decode(&mut self, line: &[u8], made: &mut Vec<u8>) -> Option<Span> {
+        let start = made.len();
+        if STANDARD.decode_vec(line.trim_ascii(), made).is_err() {
+            made.truncate(start);
+            // What editors add: a byte-order mark, and the zero bytes of UTF-16.
+            self.digits.clear();
+            self.digits.extend(line.iter().filter(|&&byte| byte != 0));
+            let marks: [&[u8]; 3] = [b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff"];
+            let bare = marks.iter().find_map(|mark| self.digits.strip_prefix(*mark));
+            if STANDARD.decode_vec(bare.unwrap_or(&self.digits).trim_ascii(), made).is_err() {
+                made.truncate(start);
+                return None;
+            }
+        }
+        Some(Span::made(start..made.len()))
+    }
+}
+
+impl Parser for Reader {
+    fn parse(&mut self, input: &[u8], out: &mut Parsed<'_>) -> Result<usize> {
+        let (mut start, from) = (0, std::mem::take(&mut self.searched));
+        // Signed lines may also end in a bare CR. In a payload, a CR is data.
+        let other_end = if self.carries == Carries::Packets { b'\r' } else { b'\n' };
+        for end in memchr::memchr2_iter(b'\n', other_end, &input[from..]).map(|at| from + at) {
+            let ends_crlf = matches!(input[end + 1..], [] | [b'\n', ..] | [0] | [0, b'\n', ..]);
+            if input[end] == b'\r' && ends_crlf {
+                continue;
+            }
+            self.push(input, start..end, out)?;
+            start = end + 1;
+            if out.items.len() >= MAX_ITEMS {
+                return Ok(start);
+            }
+        }
+        self.check_length(input.len() - start)?;
+        // Whether a last CR ends a line depends on the two bytes after it.
+        self.searched = (input.len() - start).saturating_sub(2);
+        Ok(start)
+    }
+
+    fn finish(&mut self, rest: &[u8], out: &mut Parsed<'_>) -> Result<Option<String>> {
+        if !rest.is_empty() {
+            self.push(rest, 0..rest.len(), out)?;
+        }
+        Ok(None)
+    }
+}
+
+pub(super) struct Writer {
+    output: Output,
+    carries: Carries,
+    failures: Failures,
+}
+
+impl Writer {
+    pub(super) fn new(output: Output, carries: Carries) -> Self {
+        Self { output, carries, failures: Failures::default() }
+    }
+}
+
+impl Sink for Writer {
+    fn write(&mut self, _: &Origin<'_>, datagram: &[u8]) -> Result<()> {
+        let buffer = &mut self.output.buffer;
+        if self.carries == Carries::Packets {
+            let start = buffer.len();
+            buffer.resize(start + datagram.len().div_ceil(3) * 4, 0);
+            STANDARD.encode_slice(datagram, &mut buffer[start..])?;
+        } else {
+            let line = datagram.strip_suffix(b"\n").unwrap_or(datagram);
+            // It would read as several messages, none of which was signed.
+            if memchr::memchr(b'\n', line).is_some() {
+                self.failures.leave_out(
+                    self.output.name(),
+                    "a payload of several lines, which only raw:PATH or a capture can hold,",
+                );
+                return Ok(());
+            }
+            buffer.extend_from_slice(line);
+        }
+        buffer.push(b'\n');
+        self.output.wrote()
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.output.flush()
+    }
+
+    fn is_live(&self) -> bool {
+        self.output.is_live()
+    }
+
+    fn failures(&self) -> Failures {
+        self.failures
+    }
+
+    fn finish(self: Box<Self>, ending: Ending) -> Result<()> {
+        self.output.finish(ending)
+    }
+}

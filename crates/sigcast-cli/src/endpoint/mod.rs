@@ -1,0 +1,164 @@
+//! Where datagrams come from and go to. Every kind of endpoint moves batches.
+
+mod batch;
+mod capture;
+mod input;
+mod lines;
+mod output;
+mod raw;
+mod spelling;
+mod udp;
+
+use std::fmt::Display;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+
+use crate::console;
+pub use batch::{Batch, Damage, Item, Kind, Origin};
+pub use capture::{has_offloaded_checksum, is_capture};
+pub use spelling::Endpoint;
+pub use udp::{UdpSource, UdpUrl};
+
+/// Whether an endpoint carries payloads as they are, or signed packets.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Carries {
+    Payloads,
+    Packets,
+}
+
+/// How an input comes in time.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pace {
+    /// A regular file: all of it is there.
+    Stored,
+    /// A pipe or terminal, which may be a stored file or a live feed.
+    Piped,
+    /// A socket.
+    Live,
+}
+
+/// How an output ends.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ending {
+    Whole,
+    /// The input was not read to its end, so a file must not look complete.
+    Interrupted,
+}
+
+pub trait Source: Send {
+    /// Tells the user that the input is ready, once all else is.
+    fn announce(&self) {}
+
+    /// Waits up to `wait` for input. The batch is empty if none came, and `None` at the end.
+    fn read(&mut self, wait: Duration) -> Result<Option<&Batch>>;
+
+    fn pace(&self) -> Pace;
+
+    /// Bytes read, and their total where that is known.
+    fn progress(&self) -> (u64, Option<u64>) {
+        (0, None)
+    }
+
+    /// Datagrams that the kernel dropped because they were not read in time.
+    fn kernel_drops(&self) -> u64 {
+        0
+    }
+
+    /// Listens on `urls` from now on, keeping the sockets that stay. On an error nothing changes.
+    fn relisten(&mut self, _urls: &[&UdpUrl]) -> Result<()> {
+        bail!("only network inputs can change while running")
+    }
+
+    /// Where each socket is bound.
+    fn addresses(&self) -> Vec<SocketAddr> {
+        Vec::new()
+    }
+
+    /// Why the input ended before its end, if it did. What came before that stands.
+    fn cut_short(&self) -> Option<&str> {
+        None
+    }
+}
+
+pub trait Sink: Send {
+    /// Tells the user what was chosen for them, or ignored.
+    fn announce(&self) {}
+
+    /// The longest datagram that keeps an IP packet within `mtu`.
+    fn room(&self, _mtu: usize, _origin: &Origin<'_>) -> usize {
+        usize::MAX
+    }
+
+    /// Writes `datagram` in place of the one that `origin` carried.
+    fn write(&mut self, origin: &Origin<'_>, datagram: &[u8]) -> Result<()>;
+
+    /// Copies a capture's record unchanged, if this is a capture too.
+    fn copy(&mut self, _origin: &Origin<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Passes on what is buffered.
+    fn flush(&mut self) -> Result<()>;
+
+    /// Whether someone can see the output before it is finished.
+    fn is_live(&self) -> bool;
+
+    fn failures(&self) -> Failures;
+
+    fn finish(self: Box<Self>, ending: Ending) -> Result<()>;
+}
+
+/// Datagrams that an output was given and did not pass on.
+#[derive(Clone, Copy, Default)]
+pub struct Failures {
+    /// The network refused them, which is a kind of loss.
+    pub unsent: u64,
+    /// The endpoint has no way to carry them.
+    pub unfit: u64,
+}
+
+impl std::ops::Add for Failures {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { unsent: self.unsent + other.unsent, unfit: self.unfit + other.unfit }
+    }
+}
+
+impl Failures {
+    /// Counts an unfit datagram, and tells the user of the first.
+    fn leave_out(&mut self, output: impl Display, what: &str) {
+        if self.unfit == 0 {
+            console::warning(format!("{output}: {what} is left out"));
+        }
+        self.unfit += 1;
+    }
+}
+
+impl Endpoint {
+    pub fn open_source(&self, carries: Carries) -> Result<Box<dyn Source>> {
+        use input::FileSource;
+        Ok(match self {
+            Self::Udp(url) => Box::new(UdpSource::open(&[url])?),
+            Self::Capture(path) => Box::new(FileSource::open(path, capture::Reader::default())?),
+            Self::Lines(path) => Box::new(FileSource::open(path, lines::Reader::new(carries))?),
+            Self::Raw { .. } if carries == Carries::Packets => bail!(raw::NO_BOUNDARIES),
+            Self::Raw { path, size } => Box::new(FileSource::open(path, raw::Reader::new(*size))?),
+        })
+    }
+
+    /// A file fed from a socket grows in place, so that it can be followed. Any other appears only
+    /// when it is finished.
+    pub fn open_sink(&self, carries: Carries, input: Pace) -> Result<Box<dyn Sink>> {
+        let output = |path, binary| output::Output::create(path, binary, input == Pace::Live);
+        Ok(match self {
+            Self::Udp(url) => Box::new(udp::UdpSink::open(url)?),
+            Self::Capture(path) => Box::new(capture::Writer::new(output(path, true)?, path)),
+            Self::Lines(path) => Box::new(lines::Writer::new(output(path, false)?, carries)),
+            Self::Raw { .. } if carries == Carries::Packets => bail!(raw::NO_BOUNDARIES),
+            Self::Raw { path, .. } => Box::new(raw::Writer(output(path, true)?)),
+        })
+    }
+}

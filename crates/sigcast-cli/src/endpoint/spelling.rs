@@ -1,0 +1,101 @@
+//! How endpoints are written on the command line.
+
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::builder::{OsStringValueParser, TypedValueParser, ValueParser, ValueParserFactory};
+use sigcast::flow::MAX_PAYLOAD;
+
+use super::UdpUrl;
+
+/// Seven MPEG-TS packets.
+const DEFAULT_RAW_SIZE: usize = 1316;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Endpoint {
+    Udp(UdpUrl),
+    Capture(PathBuf),
+    Lines(PathBuf),
+    Raw { path: PathBuf, size: usize },
+}
+
+impl Endpoint {
+    pub fn parse(text: &OsStr) -> Result<Self> {
+        let bytes = text.as_bytes();
+        let path = |bytes: &[u8]| {
+            ensure!(
+                !bytes.is_empty(),
+                "the file name is missing; write - for standard input or output"
+            );
+            Ok(PathBuf::from(OsStr::from_bytes(bytes)))
+        };
+        if let Some(rest) = bytes.strip_prefix(b"lines:") {
+            return Ok(Self::Lines(path(rest)?));
+        }
+        if let Some(rest) = bytes.strip_prefix(b"raw:") {
+            let (name, size) = split_raw_size(rest)?;
+            return Ok(Self::Raw { path: path(name)?, size });
+        }
+        let lossy = text.to_string_lossy();
+        match lossy.split_once(':') {
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("udp") => {
+                Ok(Self::Udp(UdpUrl::parse(rest.trim_start_matches('/'))?))
+            }
+            Some((scheme, rest)) if rest.starts_with("//") && !scheme.contains('/') => {
+                bail!(
+                    "{scheme}:// is not supported; use udp://HOST:PORT, a capture, lines:PATH or raw:PATH"
+                )
+            }
+            _ if lossy.parse::<std::net::SocketAddr>().is_ok() => {
+                bail!("write udp://{lossy} for that address, or ./{lossy} for a file of that name")
+            }
+            _ => Ok(Self::Capture(path(bytes)?)),
+        }
+    }
+
+    pub fn url(&self) -> Option<&UdpUrl> {
+        if let Self::Udp(url) = self { Some(url) } else { None }
+    }
+
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Udp(_) => None,
+            Self::Capture(path) | Self::Lines(path) | Self::Raw { path, .. } => Some(path),
+        }
+    }
+}
+
+/// A `?` starts options only if a `=` follows, so that it can also be part of a file name.
+fn split_raw_size(spec: &[u8]) -> Result<(&[u8], usize)> {
+    let Some(at) = memchr::memrchr(b'?', spec).filter(|&at| spec[at..].contains(&b'=')) else {
+        return Ok((spec, DEFAULT_RAW_SIZE));
+    };
+    let option = String::from_utf8_lossy(&spec[at + 1..]);
+    let size =
+        option.strip_prefix("size=").context("raw: has one option, as in raw:PATH?size=1316")?;
+    let size = size.parse().ok().filter(|size| (1..=MAX_PAYLOAD).contains(size));
+    Ok((&spec[..at], size.with_context(|| format!("size must be from 1 to {MAX_PAYLOAD} bytes"))?))
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Udp(url) => url.fmt(f),
+            Self::Capture(path) => path.display().fmt(f),
+            Self::Lines(path) => write!(f, "lines:{}", path.display()),
+            Self::Raw { path, .. } => write!(f, "raw:{}", path.display()),
+        }
+    }
+}
+
+impl ValueParserFactory for Endpoint {
+    type Parser = ValueParser;
+
+    fn value_parser() -> ValueParser {
+        let parse = |text: OsString| Self::parse(&text).map_err(|error| format!("{error:#}"));
+        OsStringValueParser::new().try_map(parse).into()
+    }
+}

@@ -1,0 +1,271 @@
+//! UDP URLs, as ffmpeg and VLC spell them.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+const OPTIONS: &str = "localaddr, localport, iface, sources, block, ttl, dscp, buffer_size, reuse, broadcast, timeout and gso";
+/// ffmpeg's options for work that sigcast does not do, or does by itself.
+const IGNORED: [&str; 6] =
+    ["pkt_size", "fifo_size", "overrun_nonfatal", "connect", "bitrate", "burst_bits"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct UdpUrl {
+    pub address: SocketAddr,
+    pub(super) local_address: Option<IpAddr>,
+    pub(super) local_port: Option<u16>,
+    /// A name or an index.
+    pub(super) interface: Option<String>,
+    pub(super) sources: Vec<IpAddr>,
+    pub(super) blocked: Vec<IpAddr>,
+    pub(super) ttl: Option<u8>,
+    pub(super) dscp: Option<u8>,
+    pub(super) buffer_size: Option<usize>,
+    pub(super) reuse: Option<bool>,
+    pub(super) broadcast: bool,
+    /// An input ends after this long without a datagram.
+    pub(super) timeout: Option<Duration>,
+    pub(super) offload: bool,
+    /// The options given, to tell the user of those without effect.
+    given: Vec<String>,
+}
+
+impl UdpUrl {
+    pub fn new(address: SocketAddr) -> Self {
+        Self {
+            address,
+            local_address: None,
+            local_port: None,
+            interface: None,
+            sources: Vec::new(),
+            blocked: Vec::new(),
+            ttl: None,
+            dscp: None,
+            buffer_size: None,
+            reuse: None,
+            broadcast: false,
+            timeout: None,
+            offload: true,
+            given: Vec::new(),
+        }
+    }
+
+    /// Reads what follows `udp://`.
+    pub(in crate::endpoint) fn parse(text: &str) -> Result<Self> {
+        let (authority, query) = text.split_once('?').unwrap_or((text, ""));
+        let authority = authority.trim_end_matches('/');
+        let (source, authority) = authority.split_once('@').unwrap_or(("", authority));
+        let (host, port) = split_port(authority)?;
+        let (host, zone) =
+            host.split_once('%').map_or((host, None), |(host, zone)| (host, Some(zone)));
+
+        let mut url = Self::new(SocketAddr::new(resolve(host)?, 0));
+        // RFC 6874 escapes the percent sign as %25.
+        url.interface = zone
+            .map(|zone| zone.strip_prefix("25").filter(|z| !z.is_empty()).unwrap_or(zone).into());
+        if !source.is_empty() {
+            url.sources.push(resolve(split_port(source)?.0)?);
+        }
+        for option in query.split('&').filter(|option| !option.is_empty()) {
+            let (name, value) = option.split_once('=').unwrap_or((option, "1"));
+            url.set(name, value)?;
+        }
+        let port =
+            port.or(url.local_port).context("the port is missing, as in udp://127.0.0.1:5000")?;
+        url.address.set_port(port);
+        if host.is_empty()
+            && let Some(local) = url.local_address
+        {
+            url.address.set_ip(local);
+        }
+
+        let others = url.sources.iter().chain(&url.blocked).chain(&url.local_address);
+        if let Some(other) =
+            others.into_iter().find(|other| other.is_ipv4() != url.address.is_ipv4())
+        {
+            bail!("{other} and {} are of different IP versions", url.address.ip());
+        }
+        Ok(url)
+    }
+
+    /// Whether this input would receive what `output` sends.
+    pub fn hears(&self, output: &Self) -> bool {
+        let (own, target) = (self.address.ip(), output.address.ip());
+        let is_elsewhere = self.interface != output.interface
+            && self.interface.is_some()
+            && output.interface.is_some();
+        self.address.port() == output.address.port()
+            && (own == target || own.is_unspecified() && target.is_loopback())
+            && !(target.is_multicast() && is_elsewhere)
+    }
+
+    /// The options that have no effect on an input, or on an output.
+    pub(super) fn without_effect(&self, is_input: bool) -> impl Iterator<Item = &str> {
+        let other_way: &[&str] =
+            if is_input { &["ttl", "dscp", "broadcast"] } else { &["sources", "block", "timeout"] };
+        self.given
+            .iter()
+            .map(String::as_str)
+            .filter(|name| IGNORED.contains(name) || other_way.contains(name))
+    }
+
+    fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        let wrong = |expected: &str| anyhow!("{name}={value}: {name} takes {expected}");
+        let flag = || match value {
+            "1" | "true" => Ok(true),
+            "0" | "false" => Ok(false),
+            _ => Err(wrong("0 or 1")),
+        };
+        let list = || {
+            value
+                .split(',')
+                .map(|host| resolve(host.trim_matches(['[', ']'])))
+                .collect::<Result<Vec<_>>>()
+        };
+        match name {
+            "localaddr" => self.local_address = Some(resolve(value.trim_matches(['[', ']']))?),
+            "localport" => {
+                self.local_port = Some(number(value).ok_or_else(|| wrong("a port up to 65535"))?)
+            }
+            "iface" | "interface" => self.interface = Some(value.into()),
+            "sources" => self.sources.extend(list()?),
+            "block" => self.blocked.extend(list()?),
+            "ttl" => self.ttl = Some(number(value).ok_or_else(|| wrong("a number up to 255"))?),
+            "dscp" => {
+                self.dscp = Some(
+                    dscp(value)
+                        .ok_or_else(|| wrong("a number up to 63, or a name such as EF or AF41"))?,
+                )
+            }
+            "buffer_size" => {
+                let size = number::<u32>(value).filter(|size| (1..=1 << 30).contains(size));
+                self.buffer_size =
+                    Some(size.ok_or_else(|| wrong("bytes, up to 1073741824"))? as usize);
+            }
+            "reuse" | "reuse_socket" => self.reuse = Some(flag()?),
+            "broadcast" => self.broadcast = flag()?,
+            "timeout" => {
+                let micros: i64 = number(value).ok_or_else(|| wrong("microseconds"))?;
+                self.timeout = (micros > 0).then(|| Duration::from_micros(micros.unsigned_abs()));
+            }
+            "gso" => self.offload = flag()?,
+            _ if IGNORED.contains(&name) => {}
+            _ => bail!("unknown option {name}; the options are {OPTIONS}"),
+        }
+        self.given.push(name.into());
+        Ok(())
+    }
+}
+
+impl fmt::Display for UdpUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "udp://{}", self.address)
+    }
+}
+
+fn split_port(authority: &str) -> Result<(&str, Option<u16>)> {
+    let (host, rest) = match authority.strip_prefix('[') {
+        Some(bracketed) => {
+            bracketed.split_once(']').context("the ] after the IPv6 address is missing")?
+        }
+        None => {
+            ensure!(
+                authority.matches(':').count() < 2,
+                "an IPv6 address needs brackets, as in udp://[::1]:5000"
+            );
+            authority.split_at(authority.find(':').unwrap_or(authority.len()))
+        }
+    };
+    if rest.is_empty() {
+        return Ok((host, None));
+    }
+    let port = rest.strip_prefix(':').and_then(number);
+    Ok((
+        host,
+        Some(port.with_context(|| {
+            format!("{} is no port from 0 to 65535", rest.trim_start_matches(':'))
+        })?),
+    ))
+}
+
+/// A name with both kinds of address gives the IPv4 one, as it does for most senders.
+fn resolve(host: &str) -> Result<IpAddr> {
+    if host.is_empty() {
+        return Ok(Ipv4Addr::UNSPECIFIED.into());
+    }
+    if let Ok(address) = host.parse::<IpAddr>() {
+        return Ok(address.to_canonical());
+    }
+    // The resolver would read 239.1.1 as 239.1.0.1, and 010 as 8.
+    let is_name = host.contains(|c: char| c.is_ascii_alphabetic()) && !host.contains(':');
+    ensure!(is_name, "{host} is no IP address");
+    let found =
+        (host, 0).to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
+    Ok(found.with_context(|| format!("cannot resolve the host name {host}"))?.ip())
+}
+
+fn number<T: FromStr>(text: &str) -> Option<T> {
+    text.parse().ok()
+}
+
+fn dscp(text: &str) -> Option<u8> {
+    match text.to_ascii_lowercase().as_bytes() {
+        b"ef" => Some(46),
+        [b'c', b's', class @ b'0'..=b'7'] => Some(8 * (class - b'0')),
+        [b'a', b'f', class @ b'1'..=b'4', drop @ b'1'..=b'3'] => {
+            Some(8 * (class - b'0') + 2 * (drop - b'0'))
+        }
+        [b'0', b'x', ..] => u8::from_str_radix(&text[2..], 16).ok(),
+        _ => number(text),
+    }
+    .filter(|&dscp| dscp < 64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn urls_of_other_tools_are_understood() {
+        for (text, address) in [
+            ("239.1.2.3:5000", "239.1.2.3:5000"),
+            ("@239.1.2.3:5000/", "239.1.2.3:5000"),
+            ("@:1234", "0.0.0.0:1234"),
+            ("?localport=7&localaddr=127.0.0.1", "127.0.0.1:7"),
+            ("localhost:9?pkt_size=1316&overrun_nonfatal", "127.0.0.1:9"),
+            ("@[ff15::1]:5000", "[ff15::1]:5000"),
+        ] {
+            assert_eq!(UdpUrl::parse(text).unwrap().address.to_string(), address);
+        }
+        let url = UdpUrl::parse(
+            "[::2]@[ff32::1%25eth0]:5?sources=::3,[::4]&dscp=AF41&timeout=1500&ttl=3",
+        )
+        .unwrap();
+        assert_eq!(
+            url.sources.iter().map(IpAddr::to_string).collect::<Vec<_>>(),
+            ["::2", "::3", "::4"]
+        );
+        assert_eq!((url.interface.as_deref(), url.dscp), (Some("eth0"), Some(34)));
+        assert_eq!(url.timeout, Some(Duration::from_micros(1500)));
+        assert_eq!(url.without_effect(true).collect::<Vec<_>>(), ["dscp", "ttl"]);
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        for (text, cause) in [
+            ("239.1.2.3", "port is missing"),
+            ("239.1.2:5000", "no IP address"),
+            ("127.0.0.1:65536", "no port"),
+            ("ff15::1:5000", "brackets"),
+            ("127.0.0.1:5?tll=3", "unknown option tll"),
+            ("127.0.0.1:5?ttl=300", "up to 255"),
+            ("127.0.0.1:5?dscp=64", "up to 63"),
+            ("[::1]:5?localaddr=127.0.0.1", "different IP versions"),
+        ] {
+            assert!(UdpUrl::parse(text).unwrap_err().to_string().contains(cause), "{text}");
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! Files that appear whole or not at all, and never in place of an input.
+
+use std::ffi::OsString;
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use tempfile::NamedTempFile;
+use zeroize::Zeroizing;
+
+/// Keys, state and configuration are read whole, up to this size.
+const MAX_SMALL_FILE: usize = 4 << 20;
+
+pub fn is_standard(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+pub fn standard_input() -> io::Result<File> {
+    io::stdin().as_fd().try_clone_to_owned().map(File::from)
+}
+
+pub fn standard_output() -> io::Result<File> {
+    io::stdout().as_fd().try_clone_to_owned().map(File::from)
+}
+
+/// Opens standard output, a pipe or a device for writing. `None` for a regular or new file.
+pub fn open_if_stream(path: &Path) -> Result<Option<File>> {
+    // These lead to a regular file when redirected, which must not be replaced under the shell.
+    let is_descriptor = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"]
+        .iter()
+        .any(|name| path.starts_with(name));
+    let stream = if is_standard(path) {
+        standard_output()
+    } else if is_descriptor || fs::metadata(path).is_ok_and(|found| !found.is_file()) {
+        File::options().append(true).open(path)
+    } else {
+        return Ok(None);
+    };
+    stream.map(Some).with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = OsString::from(path);
+    name.push(suffix);
+    name.into()
+}
+
+/// The content may be a secret, so it is read into memory that never moves and is then wiped.
+pub fn read_small(path: &Path) -> Result<Zeroizing<Vec<u8>>> {
+    let read = || {
+        let file = File::open(path)?;
+        let metadata = file.metadata()?;
+        let expected = if metadata.is_file() { metadata.len() as usize } else { MAX_SMALL_FILE };
+        let mut content = Zeroizing::new(Vec::with_capacity(expected.min(MAX_SMALL_FILE) + 64));
+        file.take(MAX_SMALL_FILE as u64 + 1).read_to_end(&mut content)?;
+        ensure!(content.len() <= MAX_SMALL_FILE, "it is larger than the limit of 4 MiB");
+        Ok(content)
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// A file under a temporary name. Dropped without [`Draft::publish`], it leaves nothing behind.
+pub struct Draft {
+    temporary: NamedTempFile,
+    target: PathBuf,
+}
+
+impl Draft {
+    /// `mode` applies to a new file, less the umask; a replaced file keeps its own.
+    pub fn new(path: &Path, mode: u32) -> Result<Self> {
+        let create = || {
+            // Through a symbolic link to its file, as a plain write would go.
+            let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+            ensure!(!target.is_dir(), "it is a directory");
+            ensure!(directory_of(&target).is_dir(), "its directory does not exist");
+            let temporary = tempfile::Builder::new()
+                .prefix(".sigcast-")
+                .suffix(".partial")
+                .permissions(Permissions::from_mode(mode))
+                .tempfile_in(directory_of(&target))
+                .map_err(|error| io::Error::from(error.kind()))?;
+            Ok(Self { temporary, target })
+        };
+        create().with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    pub fn file(&self) -> &File {
+        self.temporary.as_file()
+    }
+
+    /// Gives the file its name, in place of any other.
+    pub fn publish(self) -> Result<()> {
+        let Self { temporary, target } = self;
+        let publish = || {
+            if let Ok(replaced) = fs::metadata(&target) {
+                temporary.as_file().set_permissions(replaced.permissions())?;
+            }
+            temporary.persist(&target).map_err(|failure| failure.error)
+        };
+        publish().map(drop).with_context(|| format!("cannot write {}", target.display()))
+    }
+
+    /// Keeps an unfinished file under a name that says so, and returns that name.
+    pub fn keep_as_partial(self) -> Result<PathBuf> {
+        let names = (0..).map(|n| if n == 0 { ".partial".into() } else { format!(".partial{n}") });
+        let mut paths = names.map(|suffix| with_suffix(&self.target, &suffix));
+        let path = paths.find(|path| fs::symlink_metadata(path).is_err()).unwrap_or_default();
+        self.temporary.persist_noclobber(&path).map_err(|failure| failure.error)?;
+        Ok(path)
+    }
+}
+
+/// Replaces a file so that after a crash at any instant it holds the old content or the new.
+pub fn replace_durably(path: &Path, content: &[u8]) -> Result<()> {
+    let draft = Draft::new(path, 0o666)?;
+    let directory = directory_of(&draft.target).to_owned();
+    let cannot = || format!("cannot write {}", path.display());
+    draft.file().write_all(content).and_then(|()| draft.file().sync_all()).with_context(cannot)?;
+    draft.publish()?;
+    File::open(directory).and_then(|directory| directory.sync_all()).with_context(cannot)
+}
+
+/// Creates a file whole and durably, and fails if the name is taken.
+pub fn create_durably(path: &Path, content: &[u8], mode: u32) -> Result<()> {
+    let Draft { mut temporary, .. } = Draft::new(path, mode)?;
+    let create = || {
+        temporary.write_all(content)?;
+        temporary.as_file().sync_all()?;
+        temporary.persist_noclobber(path).map_err(|failure| failure.error)?;
+        File::open(directory_of(path))?.sync_all()
+    };
+    create().with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn directory_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Refuses outputs that are an input or each other, under any name. `-` is standard input among
+/// the inputs and standard output among the outputs.
+pub fn ensure_distinct<'a>(
+    inputs: impl IntoIterator<Item = &'a Path>,
+    outputs: impl IntoIterator<Item = &'a Path>,
+) -> Result<()> {
+    let read: Vec<_> =
+        inputs.into_iter().filter_map(|path| identity(path, standard_input)).collect();
+    let mut written = Vec::new();
+    for path in outputs {
+        let name =
+            if is_standard(path) { "standard output".into() } else { path.display().to_string() };
+        let found = identity(path, standard_output);
+        let Some(identity) = found.or(is_standard(path).then_some(Identity::Standard)) else {
+            continue;
+        };
+        if read.contains(&identity) {
+            bail!("{name} is also an input and would be overwritten; name another output");
+        }
+        if written.contains(&identity) {
+            bail!("{name} is named for two outputs; give each its own");
+        }
+        written.push(identity);
+    }
+    Ok(())
+}
+
+#[derive(PartialEq)]
+enum Identity {
+    Existing { device: u64, inode: u64 },
+    New(PathBuf),
+    Standard,
+}
+
+/// `None` for pipes, terminals and devices, which hold nothing to overwrite.
+fn identity(path: &Path, standard: fn() -> io::Result<File>) -> Option<Identity> {
+    let metadata =
+        if is_standard(path) { standard().and_then(|f| f.metadata()) } else { fs::metadata(path) };
+    match metadata {
+        Ok(found) => {
+            found.is_file().then(|| Identity::Existing { device: found.dev(), inode: found.ino() })
+        }
+        Err(_) => {
+            Some(Identity::New(fs::canonicalize(directory_of(path)).ok()?.join(path.file_name()?)))
+        }
+    }
+}

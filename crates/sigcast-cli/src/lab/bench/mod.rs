@@ -1,0 +1,137 @@
+//! Benchmarks. Each row is a ratio to a baseline that ran alternately with it, since absolute
+//! times drift between machines and from minute to minute.
+
+mod baselines;
+mod library;
+mod network;
+mod program;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+pub use library::headline;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Effort {
+    Full,
+    Quick,
+}
+
+impl Effort {
+    fn pick(self, full: usize, quick: usize) -> usize {
+        if self == Self::Full { full } else { quick }
+    }
+}
+
+pub type Report<'a> = &'a mut dyn FnMut(Row) -> Result<()>;
+
+pub fn flow(effort: Effort, report: Report<'_>) -> Result<()> {
+    library::flow_rows(effort, report)?;
+    network::flow_rows(effort, report)?;
+    program::flow_rows(effort, report)
+}
+
+/// Medians over the rounds.
+#[derive(Clone, Copy)]
+pub struct Measured {
+    pub ours: f64,
+    pub baseline: f64,
+    /// The median of each round's own ratio, so that drift between rounds cancels.
+    pub ratio: f64,
+}
+
+impl Measured {
+    fn of(rounds: impl Iterator<Item = (f64, f64)> + Clone) -> Self {
+        Self {
+            ours: quantile(rounds.clone().map(|(ours, _)| ours), 0.5),
+            baseline: quantile(rounds.clone().map(|(_, baseline)| baseline), 0.5),
+            ratio: quantile(rounds.map(|(ours, baseline)| ours / baseline), 0.5),
+        }
+    }
+
+    /// Runs both in turn. Each returns its own measurement.
+    fn alternating(
+        rounds: usize,
+        mut ours: impl FnMut() -> Result<f64>,
+        mut baseline: impl FnMut() -> Result<f64>,
+    ) -> Result<Self> {
+        let pairs = (0..rounds).map(|_| Ok((ours()?, baseline()?))).collect::<Result<Vec<_>>>()?;
+        Ok(Self::of(pairs.into_iter()))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Unit {
+    Seconds,
+    Bytes,
+}
+
+#[derive(Clone, Copy)]
+enum Target {
+    None,
+    /// sigcast's figure over the baseline's.
+    AtMost(f64),
+    /// The baseline's time over sigcast's.
+    TimesAsFast(f64),
+}
+
+pub struct Row {
+    pub name: String,
+    pub measured: Measured,
+    pub unit: Unit,
+    target: Target,
+}
+
+impl Row {
+    fn time(name: impl Into<String>, measured: Measured, target: Target) -> Self {
+        Self { name: name.into(), measured, unit: Unit::Seconds, target }
+    }
+
+    /// In the sense of the row's target.
+    pub fn ratio(&self) -> f64 {
+        if let Target::TimesAsFast(_) = self.target {
+            1.0 / self.measured.ratio
+        } else {
+            self.measured.ratio
+        }
+    }
+
+    /// The target, and whether it is met.
+    fn outcome(&self) -> Option<(f64, bool)> {
+        match self.target {
+            Target::None => None,
+            Target::AtMost(most) => Some((most, self.ratio() <= most)),
+            Target::TimesAsFast(least) => Some((least, self.ratio() >= least)),
+        }
+    }
+
+    pub fn verdict(&self) -> String {
+        let Some((target, met)) = self.outcome() else { return String::new() };
+        let met = if met { "met" } else { "MISSED" };
+        match self.target {
+            Target::TimesAsFast(_) => format!("{target} times as fast: {met}"),
+            _ => format!("at most {target}: {met}"),
+        }
+    }
+
+    pub fn to_json(&self) -> Value {
+        let mut row = json!({
+            "name": self.name,
+            "ratio": self.ratio(),
+            "ratio_is": if let Target::TimesAsFast(_) = self.target { "speedup" } else { "cost" },
+            "sigcast": self.measured.ours,
+            "baseline": self.measured.baseline,
+            "unit": if self.unit == Unit::Seconds { "seconds" } else { "bytes" },
+        });
+        if let Some((target, met)) = self.outcome() {
+            (row["target"], row["met"]) = (target.into(), met.into());
+        }
+        row
+    }
+}
+
+fn quantile(values: impl Iterator<Item = f64>, share: f64) -> f64 {
+    let mut values: Vec<_> = values.collect();
+    values.sort_by(f64::total_cmp);
+    values.get((share * values.len() as f64) as usize).copied().unwrap_or(0.0)
+}

@@ -1,0 +1,69 @@
+//! Which stream a datagram belongs to. Signer and verifier each work it out for themselves.
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use anyhow::{Result, bail};
+use hashlink::LruCache;
+use sigcast::flow::Stream;
+
+use crate::endpoint::Endpoint;
+
+const REMEMBERED_DESTINATIONS: usize = 4096;
+
+pub(super) enum Naming {
+    Fixed {
+        name: String,
+        stream: Stream,
+    },
+    /// In a capture each flow is a stream, named after its destination.
+    ByDestination(LruCache<SocketAddr, Stream>),
+}
+
+impl Naming {
+    /// `signed_side` is where the signed flow travels: a signer's outputs, a verifier's inputs.
+    pub(super) fn new(given: Option<&str>, signed_side: &[Endpoint]) -> Result<Self> {
+        let named = |name: String| Self::Fixed { stream: Stream::named(&name), name };
+        Ok(match (given, signed_side) {
+            (Some(name), _) => named(name.into()),
+            (None, [Endpoint::Udp(url)]) if url.address.ip().is_multicast() => {
+                named(url.address.to_string())
+            }
+            (None, [Endpoint::Capture(_)]) => {
+                Self::ByDestination(LruCache::new(REMEMBERED_DESTINATIONS))
+            }
+            (None, [_]) => named(String::new()),
+            (None, _) => bail!(
+                "a stream on several endpoints needs a name; give the same --stream NAME at both ends"
+            ),
+        })
+    }
+
+    #[inline]
+    pub(super) fn stream_to(&mut self, destination: SocketAddr) -> Stream {
+        match self {
+            Self::Fixed { stream, .. } => *stream,
+            Self::ByDestination(known) => known.get(&destination).copied().unwrap_or_else(|| {
+                let stream = Stream::addressed_to(destination);
+                known.insert(destination, stream);
+                stream
+            }),
+        }
+    }
+
+    pub(super) fn is_by_destination(&self) -> bool {
+        matches!(self, Self::ByDestination(_))
+    }
+}
+
+impl fmt::Display for Naming {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed { name, .. } if name.is_empty() => f.write_str("the unnamed stream"),
+            Self::Fixed { name, .. } => write!(f, "the stream \"{name}\""),
+            Self::ByDestination(_) => {
+                f.write_str("a stream that is unnamed or named after its destination")
+            }
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! A relay's counters, as JSON and in words.
+
+use serde_json::{Map, Value, json};
+use sigcast::Timestamp;
+use sigcast::flow::Rejection;
+
+use crate::endpoint::{Damage, Failures, Kind, Pace};
+use crate::units::{count, date};
+
+#[derive(Clone, Default)]
+pub struct Report {
+    pub is_signer: bool,
+    pub received: u64,
+    pub delivered: u64,
+    pub duplicate: u64,
+    pub lost: u64,
+    pub incomplete: u64,
+    pub pieces: u64,
+    pub rejected: Vec<(&'static str, u64)>,
+    /// Datagrams that a signer could not read, and copied as they were.
+    pub skipped: u64,
+    /// Signed packets written.
+    pub packets: u64,
+    /// Made by a signer, or checked by a verifier.
+    pub signatures: u64,
+    pub signed_span: Option<(Timestamp, Timestamp)>,
+    pub ended: bool,
+    pub frames: Frames,
+    pub kernel_drops: u64,
+    pub failures: Failures,
+}
+
+/// A capture's frames that are not whole datagrams.
+#[derive(Clone, Copy, Default)]
+pub struct Frames {
+    pub other: u64,
+    pub fragments: u64,
+    damaged: [u64; 3],
+}
+
+impl Frames {
+    #[inline]
+    pub(super) fn count(&mut self, kind: Kind) {
+        match kind {
+            Kind::Datagram | Kind::Header | Kind::Annotation => {}
+            Kind::OtherFrame => self.other += 1,
+            Kind::Fragment => self.fragments += 1,
+            Kind::Damaged(damage) => self.damaged[damage as usize] += 1,
+        }
+    }
+
+    pub fn damaged(&self, damage: Damage) -> u64 {
+        self.damaged[damage as usize]
+    }
+
+    pub(super) fn why_no_datagram(&self, pace: Pace) -> String {
+        match (pace, self.damaged(Damage::Truncated), self.other + self.damaged.iter().sum::<u64>())
+        {
+            (Pace::Live, ..) => {
+                "no datagram arrived; check the address, the interface and the sender".into()
+            }
+            (_, 0, 0) => "the input holds no datagram".into(),
+            (_, 0, frames) => {
+                format!("the capture holds no UDP datagram in its {}", count(frames, "frame"))
+            }
+            (_, cut, _) => format!(
+                "the capture holds no whole datagram: its snap length cut {}; capture again with `-s 0`",
+                count(cut, "frame")
+            ),
+        }
+    }
+}
+
+impl Report {
+    pub fn rejected_in_all(&self) -> u64 {
+        self.rejected.iter().map(|(_, number)| number).sum()
+    }
+
+    pub fn to_json(&self) -> Value {
+        let mut rejected: Map<_, _> =
+            Rejection::ALL.iter().map(|reason| (reason.name().into(), json!(0))).collect();
+        rejected.extend(
+            self.rejected.iter().map(|(reason, number)| (reason.to_string(), json!(number))),
+        );
+        let mut report = json!({
+            "version": 1,
+            "received": self.received,
+            "delivered": self.delivered,
+            "duplicate": self.duplicate,
+            "pieces": self.pieces,
+            "rejected": rejected,
+            "lost": self.lost,
+            "incomplete": self.incomplete,
+            "kernel_drops": self.kernel_drops,
+            "unsent": self.failures.unsent,
+            "unfit": self.failures.unfit,
+            "other_frames": self.frames.other,
+            "fragments": self.frames.fragments,
+            "orphan_fragments": self.frames.damaged(Damage::Orphan),
+            "signatures": self.signatures,
+        });
+        if self.is_signer {
+            report["packets"] = self.packets.into();
+            report["skipped"] = self.skipped.into();
+        } else {
+            report["first_signed_at"] = self.signed_span.map(|(first, _)| date(first)).into();
+            report["last_signed_at"] = self.signed_span.map(|(_, last)| date(last)).into();
+            report["end_seen"] = self.ended.into();
+        }
+        report
+    }
+
+    /// The one line that the status shows too.
+    pub fn headline(&self) -> String {
+        if self.is_signer {
+            let (payloads, packets) =
+                (count(self.delivered, "payload"), count(self.packets, "packet"));
+            return format!(
+                "signed {payloads} as {packets}, with {}",
+                count(self.signatures, "signature")
+            );
+        }
+        let Self { received, delivered, duplicate, lost, .. } = self;
+        let rejected = self.rejected_in_all();
+        format!(
+            "received {received}, delivered {delivered}, duplicate {duplicate}, lost {lost}, rejected {rejected}"
+        )
+    }
+
+    pub fn summary(&self) -> Vec<String> {
+        let mut lines = vec![self.headline()];
+        let refusals = self.rejected.iter().filter(|(_, number)| *number > 0);
+        let refusals: Vec<_> =
+            refusals.map(|(reason, number)| format!("{reason} {number}")).collect();
+        if !refusals.is_empty() {
+            lines.push(format!("  rejected as: {}", refusals.join(", ")));
+        }
+        let fate = if self.is_signer { "copied unsigned" } else { "left out" };
+        let details = [
+            (self.pieces, "datagrams that were pieces of a longer payload".to_owned()),
+            (self.incomplete, "lost payloads of which some pieces came".to_owned()),
+            (self.frames.other, format!("frames that are not UDP, {fate}")),
+            (self.frames.fragments, "IP fragments joined to a later frame".to_owned()),
+            (
+                self.frames.damaged(Damage::Orphan),
+                format!("IP fragments whose datagram never became whole, {fate}"),
+            ),
+            (
+                self.frames.damaged(Damage::Truncated),
+                format!("frames truncated by the capture's snap length, {fate}"),
+            ),
+            (
+                self.frames.damaged(Damage::Malformed),
+                format!("frames whose IP and UDP lengths disagree, {fate}"),
+            ),
+            (
+                self.kernel_drops,
+                "dropped by the kernel before they were read (raise ?buffer_size=)".to_owned(),
+            ),
+            (self.failures.unsent, "datagrams that the network refused".to_owned()),
+            (self.failures.unfit, "payloads that the output cannot carry".to_owned()),
+        ];
+        lines.extend(
+            details
+                .iter()
+                .filter(|(number, _)| *number > 0)
+                .map(|(number, what)| format!("  {what}: {number}")),
+        );
+        if let Some((first, last)) = self.signed_span {
+            let end = if self.ended { "was seen" } else { "was not seen" };
+            lines.push(format!(
+                "  signed from {} to {}; the flow's signed end {end}",
+                date(first),
+                date(last)
+            ));
+        }
+        lines
+    }
+}
