@@ -26,6 +26,11 @@ use pool::Pool;
 
 /// The longest that the loop waits before it looks at signals and updates the status.
 const TICK: Duration = Duration::from_millis(100);
+/// Waking for each datagram costs more than signing it. While they trickle into a block that stays
+/// open anyway, they gather in the socket for this long.
+const NAP: Duration = Duration::from_micros(250);
+/// After a batch this large the socket's buffer might not outlast a nap.
+const FULL_BATCH: usize = 64;
 /// After a stop, what the kernel has already taken in is still passed on, for this long at most.
 const LAST_CALL: Duration = Duration::from_millis(250);
 
@@ -36,6 +41,11 @@ trait Stage: Send {
 
     /// How long the loop may wait for input.
     fn patience(&self) -> Option<Duration>;
+
+    /// How long all that arrives now would be held anyway.
+    fn holds_for(&self) -> Duration {
+        Duration::ZERO
+    }
 
     /// Passes on all that is held. `is_whole` says that the input came to its proper end.
     fn finish(&mut self, outputs: &mut Outputs, is_whole: bool) -> Result<()>;
@@ -124,11 +134,22 @@ impl Relay {
     fn pump(&mut self, supervisor: &mut dyn Supervisor) -> Result<Ending> {
         // The default of 50 µs would be added to every block's delay.
         let _ = nix::sys::prctl::set_timerslack(1000);
-        let mut last_watch = Instant::now();
+        let (mut last_watch, mut batch) = (Instant::now(), 0);
         while !supervisor.wants_stop() {
-            let wait = self.stage.patience().map_or(TICK, |patience| patience.min(TICK));
-            if self.step(wait)?.is_none() {
-                return Ok(Ending::Whole);
+            let nap = if (1..FULL_BATCH).contains(&batch) {
+                self.stage.holds_for().min(NAP)
+            } else {
+                Duration::ZERO
+            };
+            let wait = if nap.is_zero() {
+                self.stage.patience().map_or(TICK, |patience| patience.min(TICK))
+            } else {
+                std::thread::sleep(nap);
+                Duration::ZERO
+            };
+            match self.step(wait)? {
+                Some(size) => batch = size,
+                None => return Ok(Ending::Whole),
             }
             if last_watch.elapsed() >= TICK {
                 supervisor.watch(self);

@@ -177,6 +177,10 @@ impl Stage for SignStage {
         self.is_timed.then(|| self.signer.time_to_close(units::now())).flatten()
     }
 
+    fn holds_for(&self) -> Duration {
+        self.patience().filter(|_| self.pace == Pace::Live).unwrap_or_default()
+    }
+
     fn finish(&mut self, outputs: &mut Outputs, is_whole: bool) -> Result<()> {
         match is_whole {
             true => self.signer.finish(units::now()),

@@ -3,26 +3,27 @@
 use std::time::Duration;
 
 use super::admission::TrustedKey;
-use super::binding::Binding;
+use super::binding::{self, Binding};
 use super::budget::Budget;
 use super::cache::BlockCache;
-use super::groundwork::{Candidate, Findings};
+use super::groundwork::{Ahead, Candidate, Groundwork, Guess};
 use super::replay::Novelty;
 use super::wire::{BlockFields, Header};
-use super::{Arrival, Rejection, Stream, VerifierOptions};
-use crate::hash::Prefix;
-use crate::tree;
+use super::{Arrival, Rejection, Stream, VerifierOptions, Workers};
+use crate::time::micros;
+use crate::tree::{self, Lineage};
 
-/// How many blocks may interleave in a batch and still have their prefix hashed only once.
+/// How many blocks may interleave in a batch and still have their context hashed only once.
 const RECENT_BLOCKS: usize = 16;
 
 /// A passed check. Nothing is delivered without one, and only this module makes one.
-pub(super) struct Authentic {
+pub(super) struct Authentic<'a> {
     key: usize,
     stream: Stream,
+    header: &'a Header,
 }
 
-impl Authentic {
+impl Authentic<'_> {
     /// A position among the verifier's keys.
     pub(super) fn key(&self) -> usize {
         self.key
@@ -30,6 +31,10 @@ impl Authentic {
 
     pub(super) fn stream(&self) -> &Stream {
         &self.stream
+    }
+
+    pub(super) fn header(&self) -> &Header {
+        self.header
     }
 }
 
@@ -39,30 +44,31 @@ pub(super) enum Refusal {
     Repeat,
 }
 
-pub(super) struct Authenticator {
-    max_age: Option<Duration>,
-    budget: Option<Budget>,
-    cache: BlockCache,
-    /// Blocks lately seen, authentic or not. Only a function of their fields is kept here.
-    recent: [Option<Seen>; RECENT_BLOCKS],
-    signature_checks: u64,
+/// A batch after the checks that cost nothing, with its hashing done.
+#[derive(Default)]
+pub(super) struct Prepared {
+    /// For each arrival, its position among the candidates.
+    screened: Vec<Result<usize, Rejection>>,
+    candidates: Vec<Candidate>,
+    lineages: Vec<Lineage>,
+    guesses: Vec<Guess>,
+    /// Blocks of this batch, authentic or not: their latest candidate.
+    recent: [Option<usize>; RECENT_BLOCKS],
 }
 
-struct Seen {
-    fields: BlockFields,
-    key: usize,
-    binding: Binding,
-    stream: Stream,
-    prefix: Prefix,
+pub(super) struct Authenticator {
+    max_age_micros: u64,
+    budget: Option<Budget>,
+    cache: BlockCache,
+    signature_checks: u64,
 }
 
 impl Authenticator {
     pub(super) fn new(options: &VerifierOptions) -> Self {
         Self {
-            max_age: options.max_age,
+            max_age_micros: micros(options.max_age.unwrap_or(Duration::MAX)),
             budget: options.throttle.then(Budget::new),
             cache: BlockCache::default(),
-            recent: [const { None }; RECENT_BLOCKS],
             signature_checks: 0,
         }
     }
@@ -71,120 +77,170 @@ impl Authenticator {
         self.signature_checks
     }
 
-    /// Makes the checks that cost nothing, and guesses the packet's key and stream from its hints.
-    /// With `look_ahead`, the first packet of each new block is marked for an early check.
+    pub(super) fn prepare(
+        &mut self,
+        keys: &[TrustedKey],
+        arrivals: &[Arrival<'_>],
+        workers: Option<&dyn Workers>,
+        batch: &mut Prepared,
+    ) {
+        batch.screened.clear();
+        batch.candidates.clear();
+        batch.guesses.clear();
+        batch.recent = [None; RECENT_BLOCKS];
+        for arrival in arrivals {
+            let screened = self.screen(keys, arrival, workers.is_some(), batch);
+            batch.screened.push(screened);
+        }
+        let Prepared { candidates, lineages, guesses, .. } = batch;
+        lineages.resize(candidates.len(), Lineage::default());
+        Groundwork { arrivals, guesses, keys, workers }.run(candidates, lineages);
+    }
+
+    /// Judges arrival number `at` of the batch last prepared.
     #[inline]
-    pub(super) fn screen(
+    pub(super) fn authenticate<'a>(
         &mut self,
         keys: &[TrustedKey],
         (at, arrival): (usize, &Arrival<'_>),
-        look_ahead: bool,
-    ) -> Result<Candidate, Rejection> {
-        let header = Header::parse(arrival.datagram)?;
-        let block = &header.block;
-        let slot = slot(block);
-        let known_key =
-            self.recent[slot].as_ref().filter(|seen| seen.fields == *block).map(|s| s.key);
-        let mut key =
-            known_key.or_else(|| hinted(keys, block).next()).ok_or(Rejection::UnknownKey)?;
-        let stream =
-            arrival.streams(header.leaf.stream_hint).next().ok_or(Rejection::WrongStream)?;
-        let age = Duration::from_micros(arrival.time.as_micros().abs_diff(block.id.as_micros()));
-        if self.max_age.is_some_and(|max_age| age > max_age) {
-            return Err(Rejection::Stale);
-        }
-
-        let mut check_ahead = false;
-        let seen = match &mut self.recent[slot] {
-            Some(seen) if known_key.is_some() => seen,
-            _ => {
-                match self.cache.find(block, header.signature(arrival.datagram)) {
-                    Some(verified) => key = verified.key,
-                    None => {
-                        check_ahead = look_ahead && self.may_check(keys, arrival, &header).is_ok()
-                    }
-                }
-                let binding = Binding::new(&keys[key].id, block);
-                let prefix = binding.context.leaf_prefix(stream.subject());
-                self.recent[slot].insert(Seen { fields: *block, key, binding, stream, prefix })
-            }
+        batch: &'a Prepared,
+    ) -> Result<Authentic<'a>, Refusal> {
+        let at = batch.screened[at].map_err(Refusal::Rejected)?;
+        let candidate = &batch.candidates[at];
+        let case = Case {
+            arrival,
+            candidate,
+            guess: &batch.guesses[candidate.guess],
+            lineage: &batch.lineages[at],
         };
-        if seen.stream != stream {
-            (seen.stream, seen.prefix) =
-                (stream, seen.binding.context.leaf_prefix(stream.subject()));
-        }
-        Ok(Candidate { at, header, key, stream, prefix: seen.prefix, check_ahead })
-    }
-
-    #[inline]
-    pub(super) fn authenticate(
-        &mut self,
-        keys: &[TrustedKey],
-        arrival: &Arrival<'_>,
-        candidate: &Candidate,
-        findings: &Findings,
-    ) -> Result<Authentic, Refusal> {
         let (header, datagram) = (&candidate.header, arrival.datagram);
-        self.signature_checks += u64::from(findings.valid_alone.is_some());
+        self.signature_checks += u64::from(candidate.ahead != Ahead::No);
         let Some(block) = self.cache.find(&header.block, header.signature(datagram)) else {
-            return self.authenticate_new_block(keys, arrival, candidate, findings);
+            let (key, stream) = self.authenticate_new_block(keys, &case)?;
+            return Ok(Authentic { key, stream, header });
         };
-        let (shape, path) = (header.block.shape(), header.path(datagram));
-        for stream in arrival.streams(header.leaf.stream_hint) {
-            let leaf =
-                candidate.leaf_under((block.key, &block.binding), &stream, findings, datagram);
-            if block.tree.prove(shape, &block.binding.context, header.leaf.index, &leaf, path) {
-                return Ok(Authentic { key: block.key, stream });
-            }
+
+        let (shape, index, path) = (header.block.shape(), header.leaf.index, header.path(datagram));
+        let (key, binding) = (block.key, &block.binding);
+        let mut proves =
+            |lineage: &Lineage| block.tree.prove(shape, &binding.context, index, lineage, path);
+        if case.guess.key == key && proves(case.lineage) {
+            return Ok(Authentic { key, stream: case.guess.stream, header });
         }
-        if findings.valid_alone == Some(false) {
+        let mut others =
+            arrival.streams(header.leaf.stream_hint).filter(|stream| !case.guess.is(key, stream));
+        if let Some(stream) = others.find(|stream| proves(&case.lineage_under(binding, stream))) {
+            return Ok(Authentic { key, stream, header });
+        }
+        if candidate.ahead != Ahead::No {
             self.charge(arrival);
         }
         Err(Refusal::Rejected(Rejection::BadSignature))
     }
 
-    /// Hints are one byte, so several keys or streams may match, and each gets its try.
-    fn authenticate_new_block(
+    /// Guesses the packet's key and stream from its hints. With `look_ahead`, the first packet of
+    /// each new block is marked for an early signature check.
+    #[inline]
+    fn screen(
         &mut self,
         keys: &[TrustedKey],
         arrival: &Arrival<'_>,
-        candidate: &Candidate,
-        findings: &Findings,
-    ) -> Result<Authentic, Refusal> {
-        let (header, datagram) = (&candidate.header, arrival.datagram);
-        let (block, signature) = (&header.block, header.signature(datagram));
-        if findings.valid_alone.is_none() {
+        look_ahead: bool,
+        batch: &mut Prepared,
+    ) -> Result<usize, Rejection> {
+        let header = Header::parse(arrival.datagram)?;
+        let (block, Prepared { candidates, guesses, recent, screened, .. }) =
+            (&header.block, batch);
+        let recent = &mut recent[usize::from(block.salt[0]) % RECENT_BLOCKS];
+        let earlier =
+            recent.map(|at| &candidates[at]).filter(|earlier| earlier.header.block == *block);
+        let key = match earlier {
+            Some(earlier) => guesses[earlier.guess].key,
+            None => hinted(keys, block).next().ok_or(Rejection::UnknownKey)?,
+        };
+        let stream =
+            arrival.streams(header.leaf.stream_hint).next().ok_or(Rejection::WrongStream)?;
+        if arrival.time.as_micros().abs_diff(block.id.as_micros()) > self.max_age_micros {
+            return Err(Rejection::Stale);
+        }
+
+        let mut ahead = Ahead::No;
+        let guess_with = |guesses: &mut Vec<Guess>, key: usize, binding: Binding| {
+            guesses.push(Guess {
+                key,
+                binding,
+                stream,
+                prefix: binding.context.leaf_prefix(stream.subject()),
+            });
+            guesses.len() - 1
+        };
+        let guess = match earlier.map(|earlier| earlier.guess) {
+            Some(guess) if guesses[guess].stream == stream => guess,
+            Some(guess) => {
+                let binding = guesses[guess].binding;
+                guess_with(guesses, key, binding)
+            }
+            None => match self.cache.find(block, header.signature(arrival.datagram)) {
+                Some(verified) => guess_with(guesses, verified.key, verified.binding),
+                None => {
+                    if look_ahead && self.may_check(keys, arrival, &header).is_ok() {
+                        ahead = Ahead::Wanted;
+                    }
+                    guess_with(guesses, key, Binding::new(&keys[key].id, block))
+                }
+            },
+        };
+        let follows = earlier.map(|earlier| earlier.header.leaf.index);
+        *recent = Some(candidates.len());
+        candidates.push(Candidate { header, arrival: screened.len(), guess, follows, ahead });
+        Ok(candidates.len() - 1)
+    }
+
+    /// Hints are one byte, so several keys or streams may match, and each gets its try.
+    #[inline(never)]
+    fn authenticate_new_block(
+        &mut self,
+        keys: &[TrustedKey],
+        case: &Case<'_>,
+    ) -> Result<(usize, Stream), Refusal> {
+        let Case { arrival, candidate: Candidate { header, ahead, .. }, guess, .. } = *case;
+        let (block, index) = (&header.block, header.leaf.index);
+        let (signature, path) = (header.signature(arrival.datagram), header.path(arrival.datagram));
+        if *ahead == Ahead::No {
             self.may_check(keys, arrival, header)?;
         }
         let mut refusal = Refusal::Rejected(Rejection::BadSignature);
         for key in hinted(keys, block) {
             // A replay would pass its check, and so escape the budget.
             if self.budget.is_some()
-                && let Err(known) = unless_known(keys[key].replay.check(block, header.leaf.index))
+                && let Err(known) = unless_known(keys[key].replay.check(block, index))
             {
                 refusal = known;
                 continue;
             }
-            let binding = self.binding(keys, key, block);
+            let binding =
+                if key == guess.key { guess.binding } else { Binding::new(&keys[key].id, block) };
             for stream in arrival.streams(header.leaf.stream_hint) {
-                let leaf = candidate.leaf_under((key, &binding), &stream, findings, datagram);
-                let (index, path) = (header.leaf.index, header.path(datagram));
-                let trail = tree::climb(block.shape(), &binding.context, index, &leaf, path);
-                let checked = findings.valid_alone.filter(|_| candidate.is_under(key, &stream));
-                let valid = checked.unwrap_or_else(|| {
-                    self.signature_checks += 1;
-                    keys[key].key.verify(&binding.signed_message(block, trail.root()), signature)
-                });
+                let is_guess = guess.is(key, &stream);
+                let lineage =
+                    if is_guess { *case.lineage } else { case.lineage_under(&binding, &stream) };
+                let trail =
+                    tree::climb(block.shape(), &binding.context, index, lineage.leaf(), path);
+                let valid = match *ahead {
+                    Ahead::Done { valid } if is_guess => valid,
+                    _ => {
+                        self.signature_checks += 1;
+                        keys[key]
+                            .key
+                            .verify(&binding.signed_message(block, trail.root()), signature)
+                    }
+                };
                 if valid {
                     self.cache.insert(block, signature, key, &binding, &trail);
-                    if key != candidate.key {
-                        // The next guess for this block then comes from the cache.
-                        self.recent[slot(block)] = None;
-                    }
                     if let Some(budget) = &mut self.budget {
                         budget.reward(arrival.sender);
                     }
-                    return Ok(Authentic { key, stream });
+                    return Ok((key, stream));
                 }
             }
         }
@@ -214,12 +270,25 @@ impl Authenticator {
             budget.charge(arrival.sender);
         }
     }
+}
 
-    fn binding(&self, keys: &[TrustedKey], key: usize, block: &BlockFields) -> Binding {
-        match &self.recent[slot(block)] {
-            Some(seen) if seen.fields == *block && seen.key == key => seen.binding,
-            _ => Binding::new(&keys[key].id, block),
-        }
+/// One candidate, with all that was prepared for it.
+struct Case<'a> {
+    arrival: &'a Arrival<'a>,
+    candidate: &'a Candidate,
+    guess: &'a Guess,
+    /// Under the guess.
+    lineage: &'a Lineage,
+}
+
+impl Case<'_> {
+    #[cold]
+    fn lineage_under(&self, binding: &Binding, stream: &Stream) -> Lineage {
+        let (header, prefix) =
+            (&self.candidate.header, binding.context.leaf_prefix(stream.subject()));
+        Lineage::new(
+            &binding::leaf(prefix, &header.leaf, header.payload(self.arrival.datagram)).digest(),
+        )
     }
 }
 
@@ -230,10 +299,6 @@ fn hinted<'a>(
 ) -> impl Iterator<Item = usize> + use<'a> {
     let hint = block.key_hint;
     (0..keys.len()).filter(move |&key| keys[key].id.as_bytes()[0] == hint)
-}
-
-fn slot(block: &BlockFields) -> usize {
-    usize::from(block.salt[0]) % RECENT_BLOCKS
 }
 
 fn unless_known(novelty: Novelty) -> Result<(), Refusal> {

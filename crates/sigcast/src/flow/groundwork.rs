@@ -4,11 +4,12 @@ use super::admission::TrustedKey;
 use super::binding::{self, Binding};
 use super::wire::Header;
 use super::{Arrival, Packet, Stream};
-use crate::hash::{self, Digest, Prefix};
+use crate::hash::{self, Prefix};
+use crate::tree::{self, Branch, Lineage};
 
 /// In leaves. Handing less than about 25 µs of work to another thread gains nothing.
 const LEAST_SHARED_WORK: usize = 128;
-const LEAVES_PER_SIGNATURE: usize = 48;
+const LEAVES_PER_SIGNATURE: usize = 64;
 
 /// A thread pool lent by the caller, for [`Verifier::verify_on`](super::Verifier::verify_on).
 pub trait Workers: Sync {
@@ -16,83 +17,92 @@ pub trait Workers: Sync {
     fn join(&self, first: &mut (dyn FnMut() + Send), second: &mut (dyn FnMut() + Send));
 }
 
-/// A well-formed and fresh packet, under the key and stream that it most likely has.
-pub(super) struct Candidate {
-    /// Its position among the arrivals.
-    pub(super) at: usize,
-    pub(super) header: Header,
+/// The key and stream that a run of packets of one block most likely has.
+#[derive(Clone, Copy)]
+pub(super) struct Guess {
     /// A position among the verifier's keys.
     pub(super) key: usize,
+    pub(super) binding: Binding,
     pub(super) stream: Stream,
     pub(super) prefix: Prefix,
-    /// Whether to check its signature here too, ahead of its turn.
-    pub(super) check_ahead: bool,
 }
 
-/// What is known of a candidate, under its likely key and stream.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Findings {
-    leaf: Option<Digest>,
-    pub(super) valid_alone: Option<bool>,
+/// A well-formed and fresh packet.
+pub(super) struct Candidate {
+    pub(super) header: Header,
+    /// Positions among the arrivals and the guesses.
+    pub(super) arrival: usize,
+    pub(super) guess: usize,
+    /// The index of the packet before it, if that was of the same block.
+    pub(super) follows: Option<u32>,
+    pub(super) ahead: Ahead,
 }
 
-impl Candidate {
+/// A signature check made here, ahead of the packet's turn, under its guess.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Ahead {
+    No,
+    Wanted,
+    Done { valid: bool },
+}
+
+impl Guess {
     #[inline]
-    pub(super) fn is_under(&self, key: usize, stream: &Stream) -> bool {
+    pub(super) fn is(&self, key: usize, stream: &Stream) -> bool {
         self.key == key && self.stream == *stream
-    }
-
-    /// The packet's leaf under `key` and `stream`, hashed anew if the guess was another.
-    #[inline]
-    pub(super) fn leaf_under(
-        &self,
-        (key, binding): (usize, &Binding),
-        stream: &Stream,
-        findings: &Findings,
-        datagram: &[u8],
-    ) -> Digest {
-        findings.leaf.filter(|_| self.is_under(key, stream)).unwrap_or_else(|| {
-            let prefix = binding.context.leaf_prefix(stream.subject());
-            binding::leaf(prefix, &self.header.leaf, self.header.payload(datagram)).digest()
-        })
     }
 }
 
 pub(super) struct Groundwork<'a> {
     pub(super) arrivals: &'a [Arrival<'a>],
+    pub(super) guesses: &'a [Guess],
     pub(super) keys: &'a [TrustedKey],
     pub(super) workers: Option<&'a dyn Workers>,
 }
 
 impl Groundwork<'_> {
-    /// Fills in the findings of each candidate.
-    pub(super) fn run(&self, candidates: &[Candidate], findings: &mut [Findings]) {
-        let work = |c: &Candidate| 1 + usize::from(c.check_ahead) * LEAVES_PER_SIGNATURE;
+    /// Sets each candidate's lineage, as it is under the candidate's guess.
+    pub(super) fn run(&self, candidates: &mut [Candidate], lineages: &mut [Lineage]) {
+        let work = |c: &Candidate| if c.ahead == Ahead::Wanted { LEAVES_PER_SIGNATURE } else { 1 };
         if let Some(workers) = self.workers
             && candidates.iter().map(work).sum::<usize>() >= 2 * LEAST_SHARED_WORK
         {
             let half = candidates.len() / 2;
-            let (first, second) = findings.split_at_mut(half);
-            return workers.join(&mut || self.run(&candidates[..half], first), &mut || {
-                self.run(&candidates[half..], second)
+            let (candidates, lineages) =
+                (candidates.split_at_mut(half), lineages.split_at_mut(half));
+            return workers.join(&mut || self.run(candidates.0, lineages.0), &mut || {
+                self.run(candidates.1, lineages.1)
             });
         }
 
-        let datagram = |candidate: &Candidate| self.arrivals[candidate.at].datagram;
-        let leaves = candidates
-            .iter()
-            .map(|c| binding::leaf(c.prefix, &c.header.leaf, c.header.payload(datagram(c))));
-        let mut unfilled = candidates.iter().zip(findings);
-        hash::digest_all(leaves, |leaf| {
-            let Some((candidate, findings)) = unfilled.next() else { return };
-            let valid_alone = candidate.check_ahead.then(|| {
-                Packet::parse(datagram(candidate))
-                    .and_then(|packet| {
-                        packet.verify(&self.keys[candidate.key].key, &candidate.stream)
-                    })
-                    .is_ok()
-            });
-            *findings = Findings { leaf: Some(*leaf), valid_alone };
+        let datagram = |candidate: &Candidate| self.arrivals[candidate.arrival].datagram;
+        let leaves = candidates.iter().map(|c| {
+            binding::leaf(
+                self.guesses[c.guess].prefix,
+                &c.header.leaf,
+                c.header.payload(datagram(c)),
+            )
         });
+        let mut unset = lineages.iter_mut();
+        hash::digest_all(leaves, |leaf| {
+            unset.next().into_iter().for_each(|at| *at = Lineage::new(leaf))
+        });
+        tree::raise_lineages(lineages, |at| {
+            let candidate @ Candidate { header, guess, follows, .. } = &candidates[at];
+            let (context, path) =
+                (&self.guesses[*guess].binding.context, header.path(datagram(candidate)));
+            Some((
+                Branch { shape: header.block.shape(), context, index: header.leaf.index, path },
+                (*follows)?,
+            ))
+        });
+
+        for candidate in candidates.iter_mut().filter(|candidate| candidate.ahead == Ahead::Wanted)
+        {
+            let Guess { key, stream, .. } = &self.guesses[candidate.guess];
+            let alone = Packet::parse(datagram(candidate))
+                .and_then(|packet| packet.verify(&self.keys[*key].key, stream));
+            candidate.ahead = Ahead::Done { valid: alone.is_ok() };
+        }
     }
 }

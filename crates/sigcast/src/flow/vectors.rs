@@ -103,7 +103,7 @@ fn accepted() -> Vec<Value> {
         ("sibling of a promoted node", binary, STREAM, 1, 5, None),
         ("promoted between two steps", binary, STREAM, 9, 10, None),
         (
-            "16-byte nodes, largest short position",
+            "16-byte nodes, largest short place",
             fields(Degree::BINARY, Bytes16),
             STREAM,
             15,
@@ -111,7 +111,7 @@ fn accepted() -> Vec<Value> {
             None,
         ),
         (
-            "20-byte nodes, smallest long position",
+            "20-byte nodes, smallest long place",
             fields(Degree::BINARY, Bytes20),
             STREAM,
             8,
@@ -161,10 +161,13 @@ fn refused() -> Vec<Value> {
         ("reserved node width", flipped(&good, 1, 0xc0), Malformed),
         ("index equal to count", spliced(&good, 27..28, &[0x43]), Malformed),
         (
-            "needless long position",
-            flipped(&spliced(&good, 27..28, &[0, 1, 0, 3]), 0, 4),
+            "long place for a count of 16",
+            flipped(&spliced(&packet(binary, STREAM, 1, 16, None), 27..28, &[0, 1, 0, 15]), 0, 4),
             Malformed,
         ),
+        ("long degree of 63", flipped(&spliced(&good, 28..28, &[0, 63]), 1, 3), Malformed),
+        ("first byte kept for other records", flipped(&good, 0, 0x3f), Unsigned),
+        ("needless long place", flipped(&spliced(&good, 27..28, &[0, 1, 0, 3]), 0, 4), Malformed),
         ("needless long degree", flipped(&spliced(&good, 28..28, &[0, 2]), 1, 3), Malformed),
         ("needless signature length", flipped(&spliced(&good, 28..28, &[0, 64]), 0, 8), Malformed),
         ("piece index equal to piece count", spliced(&piece, 36..38, &[0, 3]), Malformed),

@@ -3,16 +3,15 @@
 use std::fmt;
 
 use super::admission::{Admission, TrustedKey};
-use super::authenticator::{Authenticator, Refusal};
-use super::groundwork::{Candidate, Findings, Groundwork};
+use super::authenticator::{Authenticator, Prepared, Refusal};
 use super::replay::ReplayWindow;
-use super::{Arrival, Counters, Rejection, Verdict, VerifierOptions, Workers};
+use super::{Arrival, Counters, Verdict, VerifierOptions, Workers};
 use crate::key::{KeyId, PublicKey};
 use crate::{Error, Timestamp};
 
 /// Datagrams taken through the stages together: few enough to stay in the processor's cache on
 /// one thread, and enough to be worth sharing among several.
-const GROUP: usize = 64;
+const GROUP: usize = 128;
 const SHARED_GROUP: usize = 1024;
 
 /// Delivers each authentic payload once, and nothing else.
@@ -22,9 +21,7 @@ pub struct Verifier {
     keys: Vec<TrustedKey>,
     authenticator: Authenticator,
     admission: Admission,
-    screened: Vec<Result<(), Rejection>>,
-    candidates: Vec<Candidate>,
-    findings: Vec<Findings>,
+    prepared: Prepared,
 }
 
 impl Verifier {
@@ -46,9 +43,7 @@ impl Verifier {
             keys: trusted,
             authenticator: Authenticator::new(options),
             admission: Admission::new(),
-            screened: Vec::new(),
-            candidates: Vec::new(),
-            findings: Vec::new(),
+            prepared: Prepared::default(),
         })
     }
 
@@ -95,41 +90,23 @@ impl Verifier {
     ) {
         let size = if workers.is_some() { SHARED_GROUP } else { GROUP };
         for (number, group) in arrivals.chunks(size).enumerate() {
-            self.prepare(workers, group);
-            let mut prepared = self.candidates.iter().zip(&self.findings);
-            for (at, (arrival, screened)) in group.iter().zip(&self.screened).enumerate() {
-                let mut report = |verdict: Verdict<'_>| report(number * size + at, verdict);
-                let next = screened.and_then(|()| prepared.next().ok_or(Rejection::Malformed));
-                let outcome = next.map_err(Refusal::Rejected).and_then(|(candidate, findings)| {
-                    let proof = self
-                        .authenticator
-                        .authenticate(&self.keys, arrival, candidate, findings)?;
-                    Ok((proof, &candidate.header))
-                });
-                match outcome {
-                    Ok((proof, header)) => {
-                        let (signer, content) =
-                            (&mut self.keys[proof.key()], header.payload(arrival.datagram));
-                        report(self.admission.admit(signer, proof.stream(), header, content));
-                    }
-                    Err(Refusal::Repeat) => report(self.admission.repeat()),
-                    Err(Refusal::Rejected(reason)) => report(self.admission.reject(reason)),
-                }
+            self.authenticator.prepare(&self.keys, group, workers, &mut self.prepared);
+            for (at, arrival) in group.iter().enumerate() {
+                let outcome =
+                    self.authenticator.authenticate(&self.keys, (at, arrival), &self.prepared);
+                let verdict = match &outcome {
+                    Ok(proof) => self.admission.admit(
+                        &mut self.keys[proof.key()],
+                        proof.stream(),
+                        proof.header(),
+                        proof.header().payload(arrival.datagram),
+                    ),
+                    Err(Refusal::Repeat) => self.admission.repeat(),
+                    Err(Refusal::Rejected(reason)) => self.admission.reject(*reason),
+                };
+                report(number * size + at, verdict);
             }
         }
-    }
-
-    fn prepare(&mut self, workers: Option<&dyn Workers>, arrivals: &[Arrival<'_>]) {
-        self.screened.clear();
-        self.candidates.clear();
-        for arrival in arrivals.iter().enumerate() {
-            let screened = self.authenticator.screen(&self.keys, arrival, workers.is_some());
-            self.screened.push(screened.map(|candidate| self.candidates.push(candidate)));
-        }
-        self.findings.clear();
-        self.findings.resize(self.candidates.len(), Findings::default());
-        Groundwork { arrivals, keys: &self.keys, workers }
-            .run(&self.candidates, &mut self.findings);
     }
 }
 

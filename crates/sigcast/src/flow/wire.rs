@@ -20,7 +20,7 @@ pub(super) type Salt = [u8; 12];
 const VERSION_1: u8 = 0xd0;
 const END: u8 = 0x01;
 const PIECE: u8 = 0x02;
-const LONG_POSITION: u8 = 0x04;
+const LONG_PLACE: u8 = 0x04;
 const SIGNATURE_LEN: u8 = 0x08;
 
 const FIXED_LEN: usize = 27;
@@ -103,7 +103,7 @@ impl BlockFields {
     #[inline]
     pub(super) fn header_len(&self) -> usize {
         FIXED_LEN
-            + if self.has_long_position() { 4 } else { 1 }
+            + if self.has_long_place() { 4 } else { 1 }
             + if self.long_degree().is_some() { 2 } else { 0 }
             + if self.has_signature_len() { 2 } else { 0 }
     }
@@ -119,7 +119,7 @@ impl BlockFields {
         let flag = |set: bool, bit: u8| if set { bit } else { 0 };
         let flags = flag(self.ends_flow, END)
             | flag(leaf.piece.is_some(), PIECE)
-            | flag(self.has_long_position(), LONG_POSITION)
+            | flag(self.has_long_place(), LONG_PLACE)
             | flag(self.has_signature_len(), SIGNATURE_LEN);
         let width_code = match self.node_width {
             NodeWidth::Bytes32 => 0,
@@ -139,7 +139,7 @@ impl BlockFields {
         out.put(self.salt);
         out.put([self.key_hint, leaf.stream_hint]);
         out.put(leaf.sequence.to_be_bytes());
-        if self.has_long_position() {
+        if self.has_long_place() {
             out.put((leaf.index << 16 | (self.count - 1)).to_be_bytes());
         } else {
             out.put([(leaf.index << 4 | (self.count - 1)) as u8]);
@@ -155,7 +155,7 @@ impl BlockFields {
         }
     }
 
-    fn has_long_position(&self) -> bool {
+    fn has_long_place(&self) -> bool {
         self.count > LARGEST_SHORT_COUNT
     }
 
@@ -189,9 +189,9 @@ impl Header {
         let salt = input.take()?;
         let [key_hint, stream_hint] = input.take()?;
         let sequence = u32::from_be_bytes(input.take()?);
-        let (index, last_index) = if flags & LONG_POSITION == 0 {
-            let [position] = input.take()?;
-            (u32::from(position >> 4), u32::from(position & 0x0f))
+        let (index, last_index) = if flags & LONG_PLACE == 0 {
+            let [place] = input.take()?;
+            (u32::from(place >> 4), u32::from(place & 0x0f))
         } else {
             let index = input.u16()?.into();
             (index, input.u16().map(u32::from).filter(|&last| last >= LARGEST_SHORT_COUNT)?)

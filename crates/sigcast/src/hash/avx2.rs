@@ -100,3 +100,15 @@ fn choose(x: __m256i, y: __m256i, z: __m256i) -> __m256i {
 fn majority(x: __m256i, y: __m256i, z: __m256i) -> __m256i {
     _mm256_xor_si256(_mm256_and_si256(_mm256_xor_si256(x, y), _mm256_xor_si256(y, z)), y)
 }
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn sub(x: __m256i, y: __m256i) -> __m256i {
+    _mm256_sub_epi32(x, y)
+}
+
+/// Without rotate instructions the rounds are bound by throughput, so any grouping will do.
+#[inline]
+fn settled(x: __m256i) -> __m256i {
+    x
+}

@@ -111,3 +111,20 @@ fn choose(x: __m512i, y: __m512i, z: __m512i) -> __m512i {
 fn majority(x: __m512i, y: __m512i, z: __m512i) -> __m512i {
     _mm512_ternarylogic_epi32::<0xe8>(x, y, z)
 }
+
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn sub(x: __m512i, y: __m512i) -> __m512i {
+    _mm512_sub_epi32(x, y)
+}
+
+/// Left alone, the compiler moves the round constant onto the critical path.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn settled(mut x: __m512i) -> __m512i {
+    // SAFETY: the assembly is a comment, and does nothing.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(zmm_reg) x, options(pure, nomem, nostack, preserves_flags))
+    };
+    x
+}

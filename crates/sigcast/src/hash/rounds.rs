@@ -13,7 +13,8 @@ pub(super) static ROUND_CONSTANTS: [u32; 64] = [
 
 /// Compresses one chunk in every lane: `$state` is `[V; 8]` and `$words` is `[V; 16]`.
 ///
-/// The calling module supplies `add`, `splat`, `choose`, `majority`, `xor3`, `rotate!` and `shift!`.
+/// The calling module supplies `add`, `sub`, `splat`, `choose`, `majority`, `xor3`, `rotate!`,
+/// `shift!`, and `settled`, which may keep the compiler from regrouping a sum.
 macro_rules! compress_chunk {
     ($state:ident, $words:ident) => {{
         let mut v = $state;
@@ -43,8 +44,11 @@ macro_rules! compress_chunk {
         let [a, b, c, d, e, f, g, h] = $v;
         let sum0 = xor3(rotate!(a, 2), rotate!(a, 13), rotate!(a, 22));
         let sum1 = xor3(rotate!(e, 6), rotate!(e, 11), rotate!(e, 25));
-        let t1 = add(add(add(h, add($w[t], splat($k[t]))), choose(e, f, g)), sum1);
-        $v = [add(t1, add(sum0, majority(a, b, c))), a, b, c, add(d, t1), e, f, g];
+        // Grouped so that `a` and `e` each depend on their last value through three instructions.
+        let early = settled(add(settled(add(add(d, h), splat($k[t]))), $w[t]));
+        let next_e = settled(add(settled(add(early, choose(e, f, g))), sum1));
+        let next_a = add(settled(add(settled(sub(next_e, d)), majority(a, b, c))), sum0);
+        $v = [next_a, a, b, c, next_e, e, f, g];
     })*};
 }
 

@@ -30,6 +30,7 @@ pub(super) fn compress<const LANES: usize>(
         for (quads, input) in words.iter_mut().zip(inputs) {
             // SAFETY: both types are 64 bytes in which every bit pattern is valid.
             *quads = unsafe { transmute::<Chunk, [__m128i; 4]>(input[at]) };
+            _mm_prefetch::<_MM_HINT_T0>(input.as_ptr().wrapping_add(at + 3).cast());
             for quad in quads {
                 *quad = _mm_shuffle_epi8(*quad, big_endian);
             }

@@ -16,7 +16,7 @@ use crate::{Error, random};
 
 /// A key earns its table with this many valid signatures, about what building it costs. One-off
 /// checks never pay for it, and nobody without the key can make a verifier build it.
-const VALID_BEFORE_TABLE: u32 = 16;
+const VALID_BEFORE_TABLE: u32 = 64;
 /// The DER header of the 32-byte seed inside PKCS#8 (RFC 8410, section 7).
 const SEED_HEADER: [u8; 2] = [0x04, 0x20];
 

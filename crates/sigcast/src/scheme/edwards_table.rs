@@ -2,16 +2,15 @@
 //!
 //! Lookups depend on the scalar. That is right for verifying, where every input is public.
 
+use arrayvec::ArrayVec;
 use curve25519_dalek::{EdwardsPoint, Scalar};
 
-/// Six bits a digit: 43 additions, from 215 KiB. Wider digits gain little once two tables compete
-/// with packets for the cache.
-const DIGIT_BITS: usize = 6;
-/// A reduced scalar has 253 bits; one more takes the last carry of the signed digits.
-const DIGITS: usize = 254_usize.div_ceil(DIGIT_BITS);
-const LARGEST_DIGIT: usize = 1 << (DIGIT_BITS - 1);
+/// A digit is a signed byte: 32 additions, from 640 KiB. A reduced scalar has 253 bits, so its
+/// last digit never carries.
+const DIGITS: usize = 32;
+const LARGEST_DIGIT: usize = 128;
 
-/// Row `i` holds the point times `d · 2^(i · DIGIT_BITS)`, for `d` from 1 to `LARGEST_DIGIT`.
+/// Row `i` holds the point times `d · 256^i`, for `d` from 1 to `LARGEST_DIGIT`.
 pub(super) struct Multiples(Vec<[EdwardsPoint; LARGEST_DIGIT]>);
 
 impl Multiples {
@@ -30,18 +29,17 @@ impl Multiples {
 
     /// Adds `scalar` times the point to `sum`.
     pub(super) fn add_product_vartime(&self, scalar: &Scalar, sum: &mut EdwardsPoint) {
-        let byte = |at: usize| usize::from(scalar.as_bytes().get(at).copied().unwrap_or(0));
+        // Looked up first and added after, so that the cache misses overlap.
+        let mut terms = ArrayVec::<(EdwardsPoint, bool), DIGITS>::new();
         let mut carry = 0;
-        for (place, row) in self.0.iter().enumerate() {
-            let bit = place * DIGIT_BITS;
-            let window = (byte(bit / 8) | byte(bit / 8 + 1) << 8) >> (bit % 8);
-            let digit = window % (2 * LARGEST_DIGIT) + carry;
+        for (row, &byte) in self.0.iter().zip(scalar.as_bytes()) {
+            let digit = usize::from(byte) + carry;
             carry = usize::from(digit > LARGEST_DIGIT);
-            match digit % (2 * LARGEST_DIGIT) {
-                0 => {}
-                1..=LARGEST_DIGIT => *sum += &row[digit - 1],
-                _ => *sum -= &row[2 * LARGEST_DIGIT - digit - 1],
-            }
+            let magnitude = digit.min(2 * LARGEST_DIGIT - digit);
+            terms.extend(magnitude.checked_sub(1).map(|at| (row[at], carry == 1)));
+        }
+        for (term, is_negative) in &terms {
+            *sum = if *is_negative { *sum - term } else { *sum + term };
         }
     }
 }

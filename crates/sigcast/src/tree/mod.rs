@@ -5,10 +5,12 @@
 //! and may keep what it has proved in a [`ProvenTree`].
 
 mod build;
+mod lineage;
 mod proof;
 mod shape;
 
 pub(crate) use build::Tree;
+pub(crate) use lineage::{Branch, Lineage, raise_lineages};
 pub(crate) use proof::{ProvenTree, Trail, climb};
 pub(crate) use shape::Shape;
 

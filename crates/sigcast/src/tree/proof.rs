@@ -3,7 +3,7 @@
 use arrayvec::ArrayVec;
 
 use super::shape::{MAX_STEPS, Step};
-use super::{Context, Shape, with_constant_width};
+use super::{Context, Lineage, Shape, with_constant_width};
 use crate::hash::Digest;
 
 /// Memory for this many nodes passes to the next tree; one huge tree does not pin more for good.
@@ -84,16 +84,16 @@ impl ProvenTree {
         shape: Shape,
         context: &Context,
         index: u32,
-        leaf: &Digest,
+        lineage: &Lineage,
         path: &[u8],
     ) -> bool {
         if shape.count() == 1 {
-            return *leaf == self.root;
+            return *lineage.leaf() == self.root;
         }
         with_constant_width!(shape.width(), |width| {
             let mut steps = shape.steps(index);
             let mut new_families = ArrayVec::<usize, MAX_STEPS>::new();
-            let (mut own, mut rest) = (*leaf, path);
+            let (mut own, mut rest) = (*lineage.leaf(), path);
             let joint = loop {
                 let Some(step) = steps.next() else { return false };
                 if self.proven[step.first] {
@@ -101,8 +101,10 @@ impl ProvenTree {
                 }
                 gather(&mut self.nodes, step, width, &own, &mut rest);
                 let children = &self.nodes[step.first * width..][..step.children * width];
-                own = context.node(step.parent_level, step.parent_position, children).digest();
                 new_families.push(step.first);
+                own = lineage.ancestor(new_families.len()).copied().unwrap_or_else(|| {
+                    context.node(step.parent_level, step.parent_position, children).digest()
+                });
             };
             let node = |number: usize| &self.nodes[number * width..][..width];
             let mut agrees = node(joint.first + joint.own) == &own[..width];
@@ -130,7 +132,7 @@ impl ProvenTree {
 
 /// Lays a family out in `nodes`: its own node, and siblings taken off the front of `path`.
 #[inline(always)]
-fn gather(nodes: &mut [u8], step: Step, width: usize, own: &Digest, path: &mut &[u8]) {
+pub(super) fn gather(nodes: &mut [u8], step: Step, width: usize, own: &Digest, path: &mut &[u8]) {
     nodes[(step.first + step.own) * width..][..width].copy_from_slice(&own[..width]);
     for sibling in step.siblings() {
         let carried;

@@ -126,7 +126,15 @@ fn proven_tree_agrees_with_climbing_under_mutation_and_reordering() {
                 _ => {}
             }
             let alone = root_from(shape, &context, index, &leaf, &path) == root;
-            assert_eq!(proven.prove(shape, &context, index, &leaf, &path), alone, "{shape:?}");
+            let (mut lineage, earlier) = ([Lineage::new(&leaf)], rng.u32(..count));
+            raise_lineages(&mut lineage, |_| {
+                Some((Branch { shape, context: &context, index, path: &path }, earlier))
+            });
+            assert_eq!(
+                proven.prove(shape, &context, index, &lineage[0], &path),
+                alone,
+                "{shape:?}"
+            );
         }
     }
 }

@@ -1,0 +1,23 @@
+import os
+
+import pytest
+
+from program import Service, sigcast
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.skipped and os.environ.get("SIGCAST_NO_SKIPS"):
+        report.outcome = "failed"
+        report.longrepr = f"a skip is a failure here: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def workdir(tmp_path, monkeypatch):
+    """Each test runs in a directory of its own, which holds the key pair `k`."""
+    monkeypatch.chdir(tmp_path)
+    sigcast("keygen k")
+    yield
+    Service.kill_all()
