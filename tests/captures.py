@@ -130,7 +130,8 @@ def tshark(path, fields, where="udp && !icmp && !icmpv6"):
         return [line.split("\t") for line in tool(command, stdin=file).decode().splitlines()]
 
 
-FLOW = "frame.time_epoch ip.src ip.dst ipv6.src ipv6.dst udp.srcport udp.dstport udp.length udp.payload"
+ADDRESSES = "ip.src ip.dst ipv6.src ipv6.dst udp.srcport udp.dstport"
+FLOW = f"frame.time_epoch {ADDRESSES} udp.length udp.payload"
 FAULTY = (
     "_ws.malformed || udp.checksum.status != 1 || ip.checksum.status == 0 || eth.fcs.status == 0"
 )

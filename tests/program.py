@@ -52,7 +52,7 @@ def refusal(arguments, *more, **options):
 def read_report(path):
     """The counters, after checking that they account for every datagram."""
     report = json.loads(Path(path).read_text())
-    parts = ("delivered", "duplicate", "pieces", "skipped", "waiting")
+    parts = ("delivered", "duplicate", "pieces", "skipped")
     counted = sum(report.get(part, 0) for part in parts) + sum(report["rejected"].values())
     assert report["received"] == counted, report
     report["rejected"] = {reason: n for reason, n in report["rejected"].items() if n}
@@ -115,6 +115,10 @@ class Service:
             int(port) for port in re.findall(r"listening on udp://\S+?:(\d+)\b(?![:\]])", self.log)
         ]
 
+    def wait_for_ports(self, count):
+        wait_until(lambda: len(self.ports) >= count)
+        return self.ports
+
     @property
     def port(self):
         return self.ports[0]
@@ -128,6 +132,7 @@ class Service:
         return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024
 
     def stop(self, status=0, how=signal.SIGINT):
+        self.peak = self.memory()
         self.process.send_signal(how)
         return self.wait(status)
 

@@ -275,3 +275,26 @@ def test_damaged_captures_never_crash_or_deliver_a_forgery():
         for payload in sorted(SENT, key=len, reverse=True):
             out = out.replace(payload, b"")
         assert out == b""
+
+
+def test_frames_before_damage_are_kept_and_counted():
+    c.write("in.pcap", SENT[:5])
+    sign("in.pcap signed.pcap")
+    Path("damaged").write_bytes(Path("signed.pcap").read_bytes() + b"\xff" * 64)
+    assert verify("damaged out.pcap", status=2)["delivered"] == 5
+    assert c.datagrams("out.pcap") == SENT[:5]
+
+
+def test_a_payload_that_looks_like_a_packet_does_not_spoil_its_train():
+    c.write("in.pcap", [b"x"])
+    sign("in.pcap probe.pcap")
+    sent = [c.datagrams("probe.pcap")[0].ljust(200, bytes([n])) for n in range(8)]
+    c.write("in.pcap", sent)
+    sign("in.pcap signed.pcap")
+    frame = c.frames_of([b"".join(c.datagrams("signed.pcap"))])[0]
+    unfinished = 0xFFFF - c.checksum(frame[26:34] + b"\0\x11" + frame[38:40])
+    Path("train.pcap").write_bytes(
+        c.pcap([frame[:40] + struct.pack(">H", unfinished) + frame[42:]])
+    )
+    verify("train.pcap out.pcap")
+    assert c.datagrams("out.pcap") == sent

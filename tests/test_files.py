@@ -67,7 +67,7 @@ def test_a_payload_of_several_lines_is_not_passed_off_as_several_messages():
     captures.write("in.pcap", [b"fine", b"hello\nroot logged in"])
     sign("in.pcap signed.pcap")
     assert verify("signed.pcap lines:out", status=2)["unfit"] == 1
-    assert Path("out").read_text() == "fine\n"
+    assert Path("out.partial").read_text() == "fine\n" and not Path("out").exists()
 
 
 @pytest.mark.parametrize("size", [1, 1316, 5000, 2**20])
@@ -208,3 +208,65 @@ def test_a_closed_pipe_is_an_error_and_no_crash():
     signer.process.stdout.close()
     wait_until(lambda: signer.process.poll() is not None)
     assert signer.process.returncode == 2 and "Broken pipe" in signer.log
+
+
+def test_no_secret_key_is_overwritten():
+    sigcast("keygen other")
+    assert "holds a secret key" in refusal("sign --key k.key lines:k.pub lines:other.key")
+
+
+def test_a_live_run_that_fails_to_start_keeps_an_older_file_and_replaces_the_report():
+    Path("older").write_text("precious")
+    Path("r.json").write_text("of an earlier run")
+    Path("state").write_text("junk")
+    refusal("verify --key k.pub --state state --report r.json udp://127.0.0.1:0 lines:older")
+    refusal("verify --key k.pub udp://127.0.0.1:0?timeout=1000 lines:older")
+    assert Path("older").read_text() == "precious"
+    assert json.loads(Path("r.json").read_text())["received"] == 0
+
+
+@pytest.mark.parametrize(
+    ("written", "status", "output"), [(b"one\n", 0, "out"), (b"one\ntw", 2, "out.partial")]
+)
+def test_a_stopped_pipe_is_not_signed_as_the_flows_end(written, status, output):
+    signer = Service(
+        "sign --key k.key lines:- lines:out", ready="signing", stdin=subprocess.PIPE, bufsize=0
+    )
+    signer.process.stdin.write(written)
+    signer.stop(status)
+    report = verify(f"lines:{output}")
+    assert (report["delivered"], report["end_seen"]) == (1, False)
+
+
+def test_a_second_signal_ends_a_run_whose_output_is_blocked():
+    Path("in").write_bytes(b"line\n" * 100_000)
+    signer = Service("sign --key k.key lines:in lines:-", ready="signing", stdout=subprocess.PIPE)
+    signer.process.stdout.read(1)
+    signer.process.terminate()
+    time.sleep(1.2)
+    signer.process.terminate()
+    assert signer.process.wait(10) == 2
+
+
+def test_state_is_not_spent_by_a_run_whose_output_is_discarded():
+    Path("in").write_text("x\n")
+    sign("lines:in lines:signed")
+    verifier = Service(
+        "verify --key k.pub --state state lines:- lines:out",
+        ready="",
+        stdin=subprocess.PIPE,
+        bufsize=0,
+    )
+    verifier.process.stdin.write(Path("signed").read_bytes())
+    time.sleep(0.5)
+    verifier.kill()
+    assert verify("--state state lines:signed lines:out")["delivered"] == 1
+    assert (
+        "--state file" in sigcast("verify --key k.pub --state state lines:signed", status=1).stderr
+    )
+
+
+def test_an_endless_junk_line_does_not_stop_the_lines_after_it():
+    signed = sigcast("sign --key k.key lines:- lines:-", input=b"one\n").stdout
+    report = verify("lines:-", input=b"A" * (9 << 20) + b"\n" + signed, status=1)
+    assert (report["delivered"], report["rejected"]) == (1, {"unsigned": 1})

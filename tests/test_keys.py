@@ -1,10 +1,15 @@
-"""Key files, against OpenSSL."""
+"""Key files, against OpenSSL and OpenSSH."""
 
+import contextlib
 import json
 import os
+import pty
+import termios
 from pathlib import Path
 
-from program import refusal, sigcast, tool
+import pytest
+
+from program import SIGCAST, refusal, sigcast, tool, wait_until
 
 
 def key_id(path):
@@ -43,3 +48,90 @@ def test_a_mismatch_prints_both_ids():
     signed = sigcast(f"sign --key {other}.key lines:- lines:-", input=b"hello\n").stdout
     message = sigcast("verify --key k.pub lines:-", input=signed, status=1).stderr
     assert f"starts with {key_id(f'{other}.pub')[:2]}" in message and key_id("k.pub") in message
+
+
+def signs_for(secret, public, options=""):
+    signed = sigcast(f"sign --key {secret} {options} lines:- lines:-", input=b"hello\n").stdout
+    return sigcast(f"verify --key {public} lines:- lines:-", input=signed).stdout == b"hello\n"
+
+
+def test_certificates_give_their_key():
+    tool("openssl req -x509 -newkey rsa:2048 -noenc -keyout ca.key -subj /CN=ca -out ca.pem")
+    tool(
+        "openssl req -x509 -key k.key -subj /CN=studio -CA ca.pem -CAkey ca.key -text -out leaf.pem"
+    )
+    tool("openssl x509 -in leaf.pem -outform DER -out leaf.der")
+    leaf, issuer, secret = (Path(name).read_text() for name in ("leaf.pem", "ca.pem", "k.key"))
+    Path("chain.pem").write_text(secret + leaf + issuer)
+    for public in ("leaf.pem", "leaf.der", "chain.pem"):
+        assert signs_for("chain.pem", public)
+    Path("bundle.pem").write_text(issuer + leaf)
+    assert "several keys" in refusal("verify --key bundle.pem lines:-")
+    assert "found an RSA key, but an Ed25519 key" in refusal("verify --key ca.pem lines:-")
+    assert "X.509 certificate), but an Ed25519 secret" in refusal(
+        "sign --key leaf.der lines:- lines:-"
+    )
+
+
+@pytest.mark.parametrize("passphrase", ["", "pass word"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_openssh_keys(passphrase, encoding):
+    tool(f"ssh-keygen -q -t ed25519 -N '{passphrase}' -C 'a comment' -f id")
+    Path("phrase").write_text(f"{passphrase or 'unused'}\n")
+    for name in ("id", "id.pub", "phrase"):
+        Path(name).write_text(Path(name).read_text(), encoding, newline="\r\n")
+    assert signs_for("id", "id.pub", "--passphrase-file phrase")
+
+
+def test_an_openssh_key_of_another_type_is_named():
+    tool("ssh-keygen -q -t ecdsa -N '' -f id")
+    assert "ecdsa-sha2-nistp256" in refusal("verify --key id.pub lines:-")
+    assert "ecdsa-sha2-nistp256" in refusal("sign --key id lines:- lines:-")
+
+
+@pytest.mark.parametrize("method", ["", "-scrypt", "-v2 des3 -v2prf hmacWithSHA1", "-outform DER"])
+def test_keys_that_openssl_encrypted(method):
+    Path("right").write_text("sésame")
+    Path("wrong").write_text("sesame")
+    tool(f"openssl pkcs8 -topk8 {method} -in k.key -passout file:right -out locked")
+    assert signs_for("locked", "k.pub", "--passphrase-file right")
+    assert "passphrase is wrong" in refusal(
+        "sign --key locked --passphrase-file wrong lines:- lines:-"
+    )
+    assert "--passphrase-file" in refusal(
+        "sign --key locked lines:- lines:-", start_new_session=True
+    )
+
+
+def test_keygen_sets_a_passphrase_that_openssl_reads():
+    Path("phrase").write_text("open sesame\n")
+    sigcast("keygen locked --passphrase-file phrase")
+    assert "ENCRYPTED" in Path("locked.key").read_text()
+    assert (
+        tool("openssl pkey -in locked.key -passin file:phrase -pubout")
+        == Path("locked.pub").read_bytes()
+    )
+
+
+def type_passphrases(arguments, answers):
+    """Runs on a terminal of its own, and returns the exit status and all that was shown."""
+    process, terminal = pty.fork()
+    if process == 0:
+        os.execv(SIGCAST, [SIGCAST, *arguments.split()])
+    shown = b""
+    with contextlib.suppress(OSError):
+        while chunk := os.read(terminal, 1000):
+            shown += chunk
+            if answers and chunk.endswith(b": "):
+                wait_until(lambda: not termios.tcgetattr(terminal)[3] & termios.ECHO)
+                os.write(terminal, answers.pop(0) + b"\n")
+    return os.waitstatus_to_exitcode(os.waitpid(process, 0)[1]), shown
+
+
+def test_a_passphrase_is_asked_for_and_not_shown():
+    Path("in").write_text("x\n")
+    assert type_passphrases("keygen typed --passphrase", [b"hunter2", b"hunter3"])[0] == 2
+    assert type_passphrases("keygen typed --passphrase", [b"hunter2", b"hunter2"])[0] == 0
+    status, shown = type_passphrases("sign --key typed.key lines:in lines:out", [b"hunter2"])
+    assert status == 0 and b"hunter2" not in shown
+    sigcast("verify --key typed.pub lines:out")

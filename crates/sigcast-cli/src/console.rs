@@ -2,31 +2,64 @@
 
 use std::fmt::Display;
 use std::io::{IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::{Value, json};
+
+use crate::units;
 
 /// The status line, which messages must clear and redraw.
 static STATUS: Mutex<Option<ProgressBar>> = Mutex::new(None);
 
+static IS_JSON: AtomicBool = AtomicBool::new(false);
+
+/// From now on each message is a JSON object on a line, with `time`, `level` and `message`.
+pub fn use_json() {
+    IS_JSON.store(true, Ordering::Relaxed);
+}
+
 pub fn info(message: impl Display) {
-    write_line("", &message);
+    write_line("info", &message, None);
 }
 
 pub fn notice(message: impl Display) {
-    write_line("note: ", &message);
+    write_line("note", &message, None);
 }
 
 pub fn warning(message: impl Display) {
-    write_line("warning: ", &message);
+    write_line("warning", &message, None);
 }
 
 pub fn error(message: impl Display) {
-    write_line("error: ", &message);
+    write_line("error", &message, None);
 }
 
-fn write_line(level: &str, message: &dyn Display) {
-    let line = format!("{level}{}\n", printable(&message.to_string()));
+/// For people the lines, and for machines the first line with the report.
+pub fn summary(lines: &[String], report: Value) {
+    match lines {
+        [headline, ..] if IS_JSON.load(Ordering::Relaxed) => {
+            write_line("info", headline, Some(report))
+        }
+        _ => lines.iter().for_each(info),
+    }
+}
+
+fn write_line(level: &str, message: &dyn Display, report: Option<Value>) {
+    let message = message.to_string();
+    let line = if IS_JSON.load(Ordering::Relaxed) {
+        let mut object =
+            json!({ "time": units::date(units::now()), "level": level, "message": message });
+        if let Some(report) = report {
+            object["report"] = report;
+        }
+        format!("{object}\n")
+    } else if level == "info" {
+        format!("{}\n", printable(&message))
+    } else {
+        format!("{level}: {}\n", printable(&message))
+    };
     // With standard error gone there is nobody left to tell.
     let write = || drop(std::io::stderr().write_all(line.as_bytes()));
     match &*STATUS.lock().unwrap_or_else(PoisonError::into_inner) {
@@ -48,12 +81,12 @@ pub struct Status(ProgressBar);
 impl Status {
     /// `None` unless standard error is a terminal.
     pub fn show(total_bytes: Option<u64>) -> Option<Self> {
-        if !std::io::stderr().is_terminal() {
+        if !std::io::stderr().is_terminal() || IS_JSON.load(Ordering::Relaxed) {
             return None;
         }
         let template = match total_bytes {
-            Some(_) => "[{bar:20}] {percent:>3}% {eta:>3}  {wide_msg}",
-            None => "{spinner} {elapsed_precise}  {wide_msg}",
+            Some(_) => "[{bar:12}] {percent:>3}% {wide_msg}",
+            None => "{spinner} {wide_msg}",
         };
         let style = ProgressStyle::with_template(template).ok()?.progress_chars("=> ");
         let bar =

@@ -28,18 +28,33 @@ pub fn standard_output() -> io::Result<File> {
 
 /// Opens standard output, a pipe or a device for writing. `None` for a regular or new file.
 pub fn open_if_stream(path: &Path) -> Result<Option<File>> {
+    let stream = match path {
+        _ if is_standard(path) => standard_output(),
+        _ if is_stream(path) => File::options().append(true).open(path),
+        _ => return Ok(None),
+    };
+    stream.map(Some).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Fails if a regular file could not be written there. Opening a pipe would be seen by its reader.
+pub fn ensure_writable(path: &Path) -> Result<()> {
+    if is_stream(path) { Ok(()) } else { Draft::new(path, 0o600).map(drop) }
+}
+
+fn is_stream(path: &Path) -> bool {
     // These lead to a regular file when redirected, which must not be replaced under the shell.
     let is_descriptor = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"]
         .iter()
         .any(|name| path.starts_with(name));
-    let stream = if is_standard(path) {
-        standard_output()
-    } else if is_descriptor || fs::metadata(path).is_ok_and(|found| !found.is_file()) {
-        File::options().append(true).open(path)
-    } else {
-        return Ok(None);
-    };
-    stream.map(Some).with_context(|| format!("cannot write {}", path.display()))
+    is_standard(path)
+        || is_descriptor
+        || fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir())
+}
+
+pub fn is_same_input(one: &Path, other: &Path) -> bool {
+    one == other
+        || identity(one, standard_input)
+            .is_some_and(|one| Some(one) == identity(other, standard_input))
 }
 
 pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
@@ -48,15 +63,19 @@ pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     name.into()
 }
 
-/// The content may be a secret, so it is read into memory that never moves and is then wiped.
 pub fn read_small(path: &Path) -> Result<Zeroizing<Vec<u8>>> {
+    read_up_to(path, MAX_SMALL_FILE)
+}
+
+/// The content may be a secret, so it is read into memory that never moves and is then wiped.
+pub fn read_up_to(path: &Path, limit: usize) -> Result<Zeroizing<Vec<u8>>> {
     let read = || {
         let file = File::open(path)?;
         let metadata = file.metadata()?;
-        let expected = if metadata.is_file() { metadata.len() as usize } else { MAX_SMALL_FILE };
-        let mut content = Zeroizing::new(Vec::with_capacity(expected.min(MAX_SMALL_FILE) + 64));
-        file.take(MAX_SMALL_FILE as u64 + 1).read_to_end(&mut content)?;
-        ensure!(content.len() <= MAX_SMALL_FILE, "it is larger than the limit of 4 MiB");
+        let expected = if metadata.is_file() { metadata.len() as usize } else { limit };
+        let mut content = Zeroizing::new(Vec::with_capacity(expected.min(limit) + 64));
+        file.take(limit as u64 + 1).read_to_end(&mut content)?;
+        ensure!(content.len() <= limit, "it is larger than the limit of {} MiB", limit >> 20);
         Ok(content)
     };
     read().with_context(|| format!("cannot read {}", path.display()))
@@ -161,9 +180,20 @@ pub fn ensure_distinct<'a>(
         if written.contains(&identity) {
             bail!("{name} is named for two outputs; give each its own");
         }
+        ensure!(
+            !holds_secret_key(path),
+            "{name} holds a secret key and would be overwritten; name another output"
+        );
         written.push(identity);
     }
     Ok(())
+}
+
+fn holds_secret_key(path: &Path) -> bool {
+    let is_small = fs::metadata(path).is_ok_and(|found| found.is_file() && found.len() < 1 << 16);
+    is_small
+        && read_small(path)
+            .is_ok_and(|content| memchr::memmem::find(&content, b"PRIVATE KEY-----").is_some())
 }
 
 #[derive(PartialEq)]

@@ -1,12 +1,16 @@
 //! The `sigcast` program.
 
 mod commands;
+mod config;
 mod console;
 mod endpoint;
 mod files;
 mod keys;
 mod lab;
+mod metrics;
 mod relay;
+mod settings;
+mod text;
 mod units;
 
 use std::process::ExitCode;

@@ -7,6 +7,12 @@ pub enum Error {
     /// The bytes are not the key that was asked for. The text says what they are instead.
     #[error("{0}")]
     Key(String),
+    /// The secret key is encrypted.
+    #[error("the key is under a passphrase")]
+    NeedsPassphrase,
+    /// The passphrase does not decrypt the secret key.
+    #[error("the passphrase is wrong")]
+    WrongPassphrase,
     /// An option is out of range. The text names it and gives the range.
     #[error("{0}")]
     Option(String),

@@ -8,6 +8,7 @@
 //! buffers. Start with [`flow`].
 #![deny(missing_docs)]
 
+mod bytes;
 mod error;
 pub mod flow;
 mod hash;

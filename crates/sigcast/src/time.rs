@@ -26,6 +26,12 @@ impl Timestamp {
     pub fn saturating_since(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0))
     }
+
+    /// Whether `other` is no further than `distance` before or after.
+    #[inline]
+    pub(crate) fn is_within(self, distance: Duration, other: Self) -> bool {
+        self.0.abs_diff(other.0) <= micros(distance)
+    }
 }
 
 impl From<SystemTime> for Timestamp {
@@ -35,6 +41,7 @@ impl From<SystemTime> for Timestamp {
     }
 }
 
-pub(crate) fn micros(duration: Duration) -> u64 {
+#[inline]
+fn micros(duration: Duration) -> u64 {
     duration.as_micros().try_into().unwrap_or(u64::MAX)
 }

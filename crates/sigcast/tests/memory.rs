@@ -28,7 +28,7 @@ fn a_running_flow_allocates_nothing_for_a_packet_even_under_junk() {
                     packet.clone_into(&mut junk);
                     junk[20] ^= 1;
                     let arrivals = [
-                        Arrival::new(&junk, stream, now).sender(2),
+                        Arrival::new(&junk, stream, now).sender(2, 0),
                         Arrival::new(packet, stream, now),
                     ];
                     verifier.verify(&arrivals, |_, _| {});

@@ -23,6 +23,10 @@ pub struct Bench {
 enum Suite {
     /// Signing and verifying flows: in the library, in a UDP relay and as a whole program
     Flow,
+    /// The detached mode
+    Detached,
+    /// A thousand streams against one
+    Streams,
 }
 
 impl Bench {
@@ -55,6 +59,8 @@ impl Bench {
         {
             match suite {
                 Suite::Flow => bench::flow(effort, &mut report)?,
+                Suite::Detached => bench::detached(effort, &mut report)?,
+                Suite::Streams => bench::streams(effort, &mut report)?,
             }
         }
         if self.json {
@@ -67,8 +73,10 @@ impl Bench {
 fn table_line(row: &Row) -> String {
     let show = |value: f64| match row.unit {
         bench::Unit::Seconds => units::duration(std::time::Duration::from_secs_f64(value)),
+        bench::Unit::Count => value.to_string(),
+        bench::Unit::Bytes if value < 1e6 => format!("{:.1} KiB", value / 1024.0),
         bench::Unit::Bytes => format!("{:.1} MiB", value / f64::from(1 << 20)),
     };
     let (ours, baseline) = (show(row.measured.ours), show(row.measured.baseline));
-    format!("{:<58} {ours:>9} {baseline:>9} {:>7.2}  {}", row.name, row.ratio(), row.verdict())
+    format!("{:<58} {ours:>9} {baseline:>9} {:>7.3}  {}", row.name, row.ratio(), row.verdict())
 }

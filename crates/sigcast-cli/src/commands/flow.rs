@@ -1,65 +1,151 @@
-//! What `sign` and `verify` share: flags, signals, the status line, the summary and the report.
+//! What `sign`, `verify` and `run` share: flags, signals, the status line, the summary and the report.
 
-use std::io::Write;
-use std::path::PathBuf;
+use std::io::{IsTerminal, Write};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use clap::Args;
-use signal_hook::consts::{SIGINT, SIGTERM};
+use clap::{Args, ValueEnum};
+use sd_notify::NotifyState;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
 
 use super::Outcome;
 use crate::console::{self, Status};
-use crate::files::{self, Draft};
+use crate::endpoint::{self, Ending, Endpoint, Output, Pace};
+use crate::metrics::Metrics;
 use crate::relay::{self, Job, Plan, Relay, Report, Signing, Supervisor};
-use crate::units;
+use crate::{files, settings, units};
 
 pub const ENDPOINTS: &str = "\
 Endpoints:
   udp://HOST:PORT      Unicast or multicast, IPv4 or IPv6, with options as ffmpeg spells them
+  rtp://HOST:PORT      The same, with RTCP on the next port and FEC two and four ports on
   PATH or -            A capture: pcap or pcapng, perhaps gzipped
   lines:PATH           One message a line; lines:- is standard input or output
   raw:PATH?size=1316   A byte stream cut into payloads, or payloads joined into one";
 
+/// A signal this long after the first is not that one sent twice, but someone who has lost patience.
+const INSISTING: Duration = Duration::from_secs(1);
+
+/// The flags of `sign` and `verify`.
 #[derive(Args)]
 pub struct Common {
     /// The stream's name, the same at both ends [default: a multicast or captured flow's destination]
     #[arg(long, value_name = "NAME")]
     pub stream: Option<String>,
-    /// Write the counters as JSON on exit
-    #[arg(long, value_name = "FILE")]
-    report: Option<PathBuf>,
+    /// Leave payloads untouched; signed manifests go to, or come from, ENDPOINT
+    #[arg(long, value_name = "ENDPOINT")]
+    pub detached: Vec<Endpoint>,
+    /// Restore the packets' original spacing, and replay a capture in real time
+    #[arg(long)]
+    pace: bool,
     /// Threads that hash and sign or verify; more than one helps with small blocks
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=256))]
-    threads: u16,
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = settings::parse_threads)]
+    threads: usize,
+    #[command(flatten)]
+    pub observers: Observers,
 }
 
-impl Common {
-    pub fn run(&self, mut plan: Plan) -> Result<Outcome> {
-        plan.threads = self.threads.into();
-        plan.files_written.extend(self.report.clone());
-        plan.check()?;
-        let report_file = self.report.as_deref().map(ReportFile::create).transpose()?;
-        let relay = Relay::open(&plan)?;
-        let stop = Arc::new(AtomicBool::new(false));
-        for signal in [SIGINT, SIGTERM] {
-            signal_hook::flag::register(signal, stop.clone())?;
-        }
-        if let Job::Sign(job) = &plan.job {
-            announce_signing(job, relay.is_timed())?;
-        }
-        relay.announce();
+#[derive(Args)]
+pub struct Observers {
+    /// Write the counters as JSON on exit
+    #[arg(long, value_name = "FILE")]
+    pub report: Option<PathBuf>,
+    /// Serve Prometheus metrics at /metrics; a port alone is on 127.0.0.1
+    #[arg(long, value_name = "[ADDR:]PORT", value_parser = settings::parse_listen_address)]
+    pub metrics: Option<SocketAddr>,
+    /// The form of messages on standard error
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    log: LogFormat,
+}
 
-        let status = Status::show(relay.progress().1);
-        let (report, outcome) = relay.run(&mut Terminal { stop, status });
-        if outcome.is_ok() || report.received > 0 {
-            report.summary().iter().for_each(console::info);
-        }
-        let written = report_file.map_or(Ok(()), |file| file.write(&report));
-        outcome.and(written)?;
-        Ok(if report.rejected_in_all() == 0 { Outcome::Clean } else { Outcome::Rejections })
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+/// Makes the plan at the start, and again on each SIGHUP.
+pub type Planner<'a> = &'a mut (dyn FnMut() -> Result<Plan> + Send);
+
+impl Common {
+    pub fn run(&self, planner: Planner<'_>) -> Result<Outcome> {
+        self.observers.start_log();
+        let mut planner = || {
+            let plan = planner()?;
+            let detached =
+                if plan.detached.is_empty() { self.detached.clone() } else { plan.detached };
+            Ok(Plan {
+                detached,
+                pace: self.pace,
+                threads: self.threads,
+                report: self.observers.report.clone(),
+                ..plan
+            })
+        };
+        serve(&planner()?, self.observers.metrics, &mut planner)
     }
+}
+
+impl Observers {
+    pub fn start_log(&self) {
+        if self.log == LogFormat::Json {
+            console::use_json();
+        }
+    }
+}
+
+pub fn serve(plan: &Plan, metrics: Option<SocketAddr>, planner: Planner<'_>) -> Result<Outcome> {
+    plan.check()?;
+    // Tried now, so that a wrong path does not cost a day's counters.
+    plan.report.as_deref().map_or(Ok(()), files::ensure_writable)?;
+    let (report, outcome) = match start(plan, metrics, planner) {
+        Ok((relay, mut terminal)) => relay.run(&mut terminal),
+        Err(error) => (Report::default(), Err(error)),
+    };
+    let _ = sd_notify::notify(&[NotifyState::Stopping]);
+    if outcome.is_ok() || report.received > 0 {
+        console::summary(&report.summary(), report.to_json());
+    }
+    outcome.and(plan.report.as_deref().map_or(Ok(()), |path| write_report(path, &report)))?;
+    Ok(if report.rejected_in_all() == 0 { Outcome::Clean } else { Outcome::Rejections })
+}
+
+fn start<'a>(
+    plan: &Plan,
+    metrics: Option<SocketAddr>,
+    planner: Planner<'a>,
+) -> Result<(Relay, Terminal<'a>)> {
+    endpoint::raise_socket_limit();
+    let relay = Relay::open(plan)?;
+    let metrics = metrics.map(|address| Metrics::serve(address, relay.report())).transpose()?;
+    let requests = listen_for_signals(relay.pace() == Pace::Live)?;
+    match &plan.job {
+        Job::Sign(job) => announce_signing(job, relay.is_timed())?,
+        Job::Verify(job) if job.monitor => {
+            console::warning("--monitor passes on what fails too; the output is not authenticated")
+        }
+        Job::Verify(_) => {}
+    }
+    relay.announce();
+    if let Some(metrics) = &metrics {
+        console::info(format!("metrics listening on http://{}/metrics", metrics.address));
+    }
+    let _ = sd_notify::notify(&[NotifyState::Ready]);
+
+    // A status line would be drawn over what is typed or printed.
+    let is_standard = |endpoint: &Endpoint| endpoint.path().is_some_and(files::is_standard);
+    let reads_terminal = plan.routes.iter().flat_map(|route| &route.from).any(is_standard)
+        && std::io::stdin().is_terminal();
+    let writes_terminal =
+        plan.outputs().into_iter().any(is_standard) && std::io::stdout().is_terminal();
+    let status =
+        (!reads_terminal && !writes_terminal).then(|| Status::show(relay.progress().1)).flatten();
+    Ok((relay, Terminal { requests, planner, status, metrics }))
 }
 
 fn announce_signing(job: &Signing, is_timed: bool) -> Result<()> {
@@ -70,10 +156,15 @@ fn announce_signing(job: &Signing, is_timed: bool) -> Result<()> {
         return Ok(());
     };
     let (wait, work) =
-        (if job.block == 1 { Default::default() } else { delay }, relay::block_work(job)?);
+        (if job.block == 1 { Duration::ZERO } else { delay }, relay::block_work(job)?);
     let [bound, waiting, working] = [wait.saturating_add(work), wait, work].map(units::duration);
+    let whose = if job.redundancy.is_some() {
+        "payloads pass at once, and their manifests'"
+    } else {
+        "the"
+    };
     console::info(format!(
-        "{key}; the delay bound is {bound} ({waiting} waiting, {working} hashing and signing)"
+        "{key}; {whose} delay bound is {bound} ({waiting} waiting, {working} hashing and signing)"
     ));
     if !wait.is_zero() && work > wait {
         console::warning(format!(
@@ -83,44 +174,71 @@ fn announce_signing(job: &Signing, is_timed: bool) -> Result<()> {
     Ok(())
 }
 
-struct Terminal {
-    stop: Arc<AtomicBool>,
-    status: Option<Status>,
+fn write_report(path: &Path, report: &Report) -> Result<()> {
+    let mut output = Output::create(path, false, false)?;
+    writeln!(output.buffer, "{:#}", report.to_json())?;
+    output.finish(Ending::Whole)
 }
 
-impl Supervisor for Terminal {
-    fn wants_stop(&self) -> bool {
-        self.stop.load(Ordering::Relaxed)
-    }
+#[derive(Default)]
+struct Requests {
+    stop: AtomicBool,
+    reload: AtomicBool,
+}
 
-    fn watch(&mut self, relay: &mut Relay) {
-        if let Some(status) = &self.status {
-            status.update(relay.progress().0, relay.report().headline());
+/// For a file, SIGHUP means that the terminal has gone.
+fn listen_for_signals(can_reload: bool) -> Result<Arc<Requests>> {
+    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP]).context("cannot handle signals")?;
+    let requests = Arc::new(Requests::default());
+    let (shared, mut first_stop) = (requests.clone(), None);
+    std::thread::spawn(move || {
+        for signal in &mut signals {
+            if signal == SIGHUP && can_reload {
+                shared.reload.store(true, Ordering::Relaxed);
+            } else if first_stop.get_or_insert_with(Instant::now).elapsed() < INSISTING {
+                shared.stop.store(true, Ordering::Relaxed);
+            } else {
+                console::error("stopped without finishing; an output may be blocked");
+                std::process::exit(2);
+            }
         }
-    }
+    });
+    Ok(requests)
 }
 
-/// Opened before the run, so that a wrong path does not cost a day's counters.
-enum ReportFile {
-    Regular(Draft),
-    Stream(std::fs::File),
+struct Terminal<'a> {
+    requests: Arc<Requests>,
+    planner: Planner<'a>,
+    status: Option<Status>,
+    metrics: Option<Metrics>,
 }
 
-impl ReportFile {
-    fn create(path: &std::path::Path) -> Result<Self> {
-        Ok(match files::open_if_stream(path)? {
-            Some(stream) => Self::Stream(stream),
-            None => Self::Regular(Draft::new(path, 0o666)?),
-        })
+impl Supervisor for Terminal<'_> {
+    fn wants_stop(&self) -> bool {
+        self.requests.stop.load(Ordering::Relaxed)
     }
 
-    fn write(self, report: &Report) -> Result<()> {
-        let mut file = match &self {
-            Self::Regular(draft) => draft.file(),
-            Self::Stream(stream) => stream,
-        };
-        file.write_all(format!("{:#}\n", report.to_json()).as_bytes())
-            .context("cannot write the report")?;
-        if let Self::Regular(draft) = self { draft.publish() } else { Ok(()) }
+    fn watch(&mut self, relay: &mut Relay) -> Result<()> {
+        if self.requests.reload.swap(false, Ordering::Relaxed) {
+            let _ = NotifyState::monotonic_usec_now()
+                .and_then(|now| sd_notify::notify(&[NotifyState::Reloading, now]));
+            match relay.reload((self.planner)())? {
+                Ok(()) => console::info("reloaded"),
+                Err(cause) => {
+                    console::error(format!("not reloaded, and going on as before: {cause:#}"))
+                }
+            }
+            let _ = sd_notify::notify(&[NotifyState::Ready]);
+        }
+        if self.status.is_some() || self.metrics.is_some() {
+            let report = relay.report();
+            self.status
+                .iter()
+                .for_each(|status| status.update(relay.progress().0, report.status()));
+            if let Some(metrics) = &self.metrics {
+                metrics.update(report);
+            }
+        }
+        Ok(())
     }
 }

@@ -8,7 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use serde_json::{Value, json};
-use sigcast::flow::Packet;
+use sigcast::Error;
+use sigcast::flow::{Evidence, Packet, Rejection, Shard};
 use sigcast::key::{PublicKey, SecretKey};
 
 use super::print;
@@ -17,7 +18,7 @@ use crate::{console, files, units};
 
 #[derive(Args)]
 pub struct Inspect {
-    /// A key, a capture or signed lines, told by content; - is a capture on standard input
+    /// A key, a capture, signed lines or evidence, told by content; - is a capture on standard input
     file: Endpoint,
     /// One JSON object a line: for the key, or for each packet
     #[arg(long)]
@@ -50,6 +51,8 @@ impl Inspect {
         read.with_context(|| format!("cannot read {}", path.display()))?;
         if is_capture(&start) {
             self.packets(&self.file)
+        } else if !matches!(Evidence::parse(&start), Err(Rejection::Unsigned)) {
+            self.evidence(path)
         } else if starts_with_signed_line(path) {
             self.packets(&Endpoint::Lines(path.clone()))
         } else {
@@ -57,16 +60,40 @@ impl Inspect {
         }
     }
 
+    fn evidence(&self, path: &Path) -> Result<()> {
+        let file = super::evidence::read(path)?;
+        let evidence = Evidence::parse(&file)
+            .with_context(|| format!("{} is damaged evidence", path.display()))?;
+        let claims = json!({
+            "type": "evidence",
+            "key_id": evidence.key().to_string(),
+            "stream": evidence.stream(),
+            "proof": if evidence.is_detached() { "manifest" } else { "inline" },
+            "verified": false,
+        });
+        Ok(if self.json { print(claims) } else { super::print_fields(&claims) }?)
+    }
+
     fn key(&self, path: &Path) -> Result<()> {
-        let neither = || format!("{} is no key, capture or file of signed lines", path.display());
+        let neither =
+            || format!("{} is no key, capture, evidence or file of signed lines", path.display());
         let file = files::read_small(path).with_context(neither)?;
         let (kind, key) = match (SecretKey::parse(&file), PublicKey::parse(&file)) {
             (Ok(secret), _) => ("secret", secret.public_key().clone()),
             (_, Ok(public)) => ("public", public),
-            // Each parser names a key of the other kind; what is wrong with it, the other says.
+            (Err(Error::NeedsPassphrase), _) => {
+                let text = "a secret key under a passphrase; its public key shows the id";
+                return Ok(if self.json {
+                    print(json!({ "type": "encrypted_secret_key" }))
+                } else {
+                    print(text)
+                }?);
+            }
+            // Each parser only names a key of the other kind; what is wrong with it, the other says.
             (Err(as_secret), Err(as_public)) => {
                 let is_public = as_secret.to_string().starts_with("found a public key");
-                return Err(if is_public { as_public } else { as_secret }).with_context(neither);
+                let cause = if is_public { as_public } else { as_secret }.to_string();
+                bail!("{}: {}", neither(), cause.split(", but ").next().unwrap_or_default());
             }
         };
         let (scheme, id) = (key.scheme().name(), key.id().to_string());
@@ -96,7 +123,10 @@ impl Inspect {
             }
             out.flush()?;
         }
-        ensure!(overview.signed + overview.unsigned > 0, "{file} holds no datagram");
+        ensure!(
+            overview.signed + overview.unsigned + overview.shards > 0,
+            "{file} holds no datagram"
+        );
         if !self.json {
             overview.lines().iter().try_for_each(|line| writeln!(out, "{line}"))?;
             out.flush()?;
@@ -110,7 +140,11 @@ fn starts_with_signed_line(path: &Path) -> bool {
         return false;
     };
     let first = lines.read(Duration::ZERO).ok().flatten();
-    first.is_some_and(|batch| batch.iter().any(|line| Packet::parse(line.body()).is_ok()))
+    first.is_some_and(|batch| {
+        batch
+            .iter()
+            .any(|line| Packet::parse(line.body()).is_ok() || Shard::parse(line.body()).is_ok())
+    })
 }
 
 fn describe(origin: &Origin<'_>) -> Option<Value> {
@@ -120,6 +154,12 @@ fn describe(origin: &Origin<'_>) -> Option<Value> {
         Kind::Damaged(Damage::Truncated) => {
             return Some(json!({ "frame": item.number, "type": "truncated" }));
         }
+        Kind::Damaged(Damage::Malformed) => {
+            return Some(json!({ "frame": item.number, "type": "malformed" }));
+        }
+        Kind::Damaged(Damage::Orphan) => {
+            return Some(json!({ "frame": item.number, "type": "orphan_fragment" }));
+        }
         _ => return None,
     };
     if origin.has_addresses() {
@@ -127,9 +167,18 @@ fn describe(origin: &Origin<'_>) -> Option<Value> {
         object["source"] = item.source.to_string().into();
         object["destination"] = item.destination.to_string().into();
     }
-    let fields = match Packet::parse(datagram) {
-        Err(reason) => json!({ "type": reason.name() }),
-        Ok(packet) => json!({
+    let fields = match (Packet::parse(datagram), Shard::parse(datagram)) {
+        (_, Ok(shard)) => json!({
+            "type": "manifest_shard",
+            "signed_at": units::date(shard.signed_at()),
+            "block_id": shard.signed_at().as_micros(),
+            "key_hint": format!("{:02x}", shard.key_hint()),
+            "index": shard.index(),
+            "count": shard.count(),
+            "needed": shard.needed(),
+        }),
+        (Err(reason), _) => json!({ "type": reason.name() }),
+        (Ok(packet), _) => json!({
             "type": "packet",
             "signed_at": units::date(packet.signed_at()),
             "block_id": packet.signed_at().as_micros(),
@@ -154,6 +203,7 @@ fn describe(origin: &Origin<'_>) -> Option<Value> {
 struct Overview {
     signed: u64,
     unsigned: u64,
+    shards: u64,
     other_frames: u64,
     damaged_frames: u64,
     pieces: u64,
@@ -172,6 +222,7 @@ impl Overview {
     fn note(&mut self, origin: &Origin<'_>) {
         match (origin.item.kind, Packet::parse(origin.body())) {
             (Kind::Datagram, Ok(packet)) => self.note_packet(&packet, origin.body().len()),
+            (Kind::Datagram, _) if Shard::parse(origin.body()).is_ok() => self.shards += 1,
             (Kind::Datagram, Err(_)) => self.unsigned += 1,
             (Kind::OtherFrame, _) => self.other_frames += 1,
             (Kind::Damaged(_), _) => self.damaged_frames += 1,
@@ -184,13 +235,13 @@ impl Overview {
         self.pieces += u64::from(packet.piece().is_some());
         self.payload_bytes += packet.payload_len() as u64;
         self.proof_bytes += (len - packet.payload_len()) as u64;
+        self.ended = packet.ends_flow() && packet.index() + 1 == packet.count();
         if self.last_salt == packet.salt() {
             return;
         }
         packet.salt().clone_into(&mut self.last_salt);
         self.blocks += 1;
         self.largest_block = self.largest_block.max(packet.count());
-        self.ended = packet.ends_flow();
         let time = packet.signed_at();
         self.span =
             Some(self.span.map_or((time, time), |(first, last)| (first.min(time), last.max(time))));
@@ -206,6 +257,9 @@ impl Overview {
     fn lines(&self) -> Vec<String> {
         let mut rows =
             vec![("datagrams", format!("{} signed, {} not signed", self.signed, self.unsigned))];
+        if self.shards > 0 {
+            rows.push(("manifests", format!("{} shards of a detached flow", self.shards)));
+        }
         if self.other_frames + self.damaged_frames > 0 {
             rows.push((
                 "other frames",
@@ -225,7 +279,7 @@ impl Overview {
                     format!("{:.1} bytes a packet", self.proof_bytes as f64 / self.signed as f64),
                 ),
                 ("signed", format!("from {} to {}", units::date(first), units::date(last))),
-                ("end of flow", if self.ended { "marked" } else { "not marked" }.into()),
+                ("end of flow", if self.ended { "present" } else { "not seen" }.into()),
                 (
                     "verified",
                     "no: these are the packets' own claims; `sigcast verify` checks them".into(),

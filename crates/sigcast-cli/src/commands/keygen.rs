@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use sigcast::key::{Scheme, SecretKey};
 
-use crate::{console, files};
+use crate::{console, files, keys};
 
 #[derive(Args)]
 pub struct Keygen {
@@ -15,6 +15,12 @@ pub struct Keygen {
     /// The signature scheme
     #[arg(long, default_value = "ed25519")]
     scheme: SchemeName,
+    /// Encrypt the secret key under a passphrase, asked for on the terminal
+    #[arg(long)]
+    passphrase: bool,
+    /// Encrypt the secret key under the first line of this file
+    #[arg(long, value_name = "FILE", conflicts_with = "passphrase")]
+    passphrase_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -25,7 +31,7 @@ enum SchemeName {
 impl Keygen {
     pub fn run(self) -> Result<()> {
         ensure!(
-            !self.name.as_os_str().as_encoded_bytes().ends_with(b"/"),
+            !matches!(self.name.as_os_str().as_encoded_bytes(), [] | [.., b'/' | b'.']),
             "{} lacks a file name",
             self.name.display()
         );
@@ -47,7 +53,12 @@ impl Keygen {
             SchemeName::Ed25519 => Scheme::Ed25519,
         })?;
         let public = key.public_key();
-        files::create_durably(&secret_path, key.to_pem()?.expose().as_bytes(), 0o600)?;
+        let secret = match &self.passphrase_file {
+            Some(file) => key.to_pem_with_passphrase(&keys::read_passphrase(file)?)?,
+            None if self.passphrase => key.to_pem_with_passphrase(&keys::ask_new_passphrase()?)?,
+            None => key.to_pem()?,
+        };
+        files::create_durably(&secret_path, secret.expose().as_bytes(), 0o600)?;
         // Half a pair is of no use, and would block the name.
         files::create_durably(&public_path, public.to_pem()?.as_bytes(), 0o666)
             .inspect_err(|_| drop(std::fs::remove_file(&secret_path)))?;

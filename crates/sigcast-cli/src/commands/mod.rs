@@ -2,9 +2,11 @@
 
 mod bench;
 mod demo;
+mod evidence;
 mod flow;
 mod inspect;
 mod keygen;
+mod run;
 mod sign;
 mod verify;
 
@@ -35,7 +37,12 @@ enum Command {
     Sign(sign::Sign),
     /// Verify every datagram from FROM, and pass the authentic payloads to TO
     Verify(verify::Verify),
-    /// Explain a key, a capture or a file of signed lines, without verifying it
+    /// Sign or verify many streams in one process, as a TOML file describes
+    Run(run::Run),
+    /// Prove one packet to a third party
+    #[command(subcommand)]
+    Evidence(evidence::Evidence),
+    /// Explain a key, a capture, signed lines or evidence, without verifying it
     Inspect(inspect::Inspect),
     /// Measure this machine against the baselines
     Bench(bench::Bench),
@@ -53,6 +60,8 @@ impl Arguments {
             Command::Keygen(keygen) => keygen.run().map(|()| Outcome::Clean),
             Command::Sign(sign) => sign.run(),
             Command::Verify(verify) => verify.run(),
+            Command::Run(run) => run.run(),
+            Command::Evidence(evidence) => evidence.run(),
             Command::Inspect(inspect) => inspect.run().map(|()| Outcome::Clean),
             Command::Bench(bench) => bench.run().map(|()| Outcome::Clean),
         }
@@ -63,4 +72,16 @@ impl Arguments {
 fn print(line: impl std::fmt::Display) -> std::io::Result<()> {
     use std::io::Write;
     writeln!(std::io::stdout(), "{line}")
+}
+
+/// A JSON object as a table for people.
+fn print_fields(object: &serde_json::Value) -> std::io::Result<()> {
+    object.as_object().into_iter().flatten().try_for_each(|(name, value)| {
+        let value = match value.as_str() {
+            Some("") => "(none)".into(),
+            Some(text) => crate::console::printable(text),
+            None => value.to_string(),
+        };
+        print(format!("{:<16}{value}", name.replace('_', " ")))
+    })
 }

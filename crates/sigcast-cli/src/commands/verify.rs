@@ -8,9 +8,9 @@ use clap::Args;
 use super::Outcome;
 use super::flow::{Common, ENDPOINTS};
 use crate::endpoint::Endpoint;
-use crate::keys;
-use crate::relay::{Job, Plan, Route, Verifying};
+use crate::relay::{self, Job, Plan, Route, Verifying};
 use crate::units::{Limit, parse_limit};
+use crate::{console, keys};
 
 #[derive(Args)]
 #[command(after_help = ENDPOINTS)]
@@ -22,31 +22,55 @@ pub struct Verify {
     from: Endpoint,
     /// Where the authentic payloads go; without it they are only counted
     to: Option<Endpoint>,
+    /// Another network input with the same stream; the first valid copy wins
+    #[arg(long, value_name = "ENDPOINT")]
+    also: Vec<Endpoint>,
     /// Packets dated further before or after their arrival are stale [default: 10s live, none for files]
     #[arg(long, value_name = "T", value_parser = parse_limit)]
     max_age: Option<Limit>,
+    /// Longest a payload waits for its manifest [default: 2s live, none for files]
+    #[arg(long, value_name = "T", value_parser = parse_limit)]
+    hold: Option<Limit>,
     /// Keep replay protection across a restart in this file
     #[arg(long, value_name = "FILE")]
     state: Option<PathBuf>,
+    /// Pass on what fails too, and count it
+    #[arg(long)]
+    monitor: bool,
+    /// List a verdict for each frame: JSON lines if FILE ends in .json or .jsonl, otherwise CSV
+    #[arg(long, value_name = "FILE")]
+    verdicts: Option<PathBuf>,
     #[command(flatten)]
     common: Common,
 }
 
 impl Verify {
     pub fn run(self) -> Result<Outcome> {
-        let keys = self.key.iter().map(|path| keys::read_public(path)).collect::<Result<_>>()?;
-        let job =
-            Verifying { max_age: self.max_age, state: self.state.clone(), ..Verifying::new(keys) };
-        let route = Route {
-            stream: self.common.stream.clone(),
-            from: vec![self.from],
-            to: Vec::from_iter(self.to),
-        };
-        let plan = Plan::new(Job::Verify(job), vec![route]);
-        self.common.run(Plan {
-            files_read: self.key,
-            files_written: Vec::from_iter(self.state),
-            ..plan
+        self.common.run(&mut || {
+            let keys = self
+                .key
+                .iter()
+                .map(|path| keys::read_public(path).map(Into::into))
+                .collect::<Result<_>>()?;
+            let Self { max_age, hold, monitor, .. } = self;
+            let (state, verdicts) = (self.state.clone(), self.verdicts.clone());
+            let job = Verifying { max_age, hold, monitor, state, verdicts, ..Verifying::new(keys) };
+            let from = [&self.from].into_iter().chain(&self.also).cloned().collect();
+            let route = Route {
+                stream: self.common.stream.clone(),
+                from,
+                to: Vec::from_iter(self.to.clone()),
+            };
+            let mut plan =
+                Plan { files_read: self.key.clone(), ..Plan::new(Job::Verify(job), vec![route]) };
+            if self.common.detached.is_empty() && relay::holds_manifests(&self.from) {
+                console::notice(format!(
+                    "{} holds manifests, and is verified as a detached flow",
+                    self.from
+                ));
+                plan.detached.push(self.from.clone());
+            }
+            Ok(plan)
         })
     }
 }

@@ -21,7 +21,7 @@ pub struct Batch {
 #[derive(Clone, Copy)]
 pub struct Item {
     pub kind: Kind,
-    /// The frame or line number, from 1.
+    /// The frame or line number, from 1; zero for a record that is no frame.
     pub number: u64,
     /// Which of a source's inputs it came from.
     pub line: usize,
@@ -37,8 +37,10 @@ pub struct Item {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Datagram,
-    /// A capture's record that the frames after it depend on.
-    Header,
+    /// The header of a capture, or of a section of one.
+    Section,
+    /// The description of an interface that later frames of the section name.
+    Interface,
     /// A capture's record that is no frame, such as statistics or host names.
     Annotation,
     /// A frame that holds no UDP.
@@ -104,7 +106,57 @@ pub struct Origin<'a> {
     pub(super) batch: &'a Batch,
 }
 
+/// One item, kept after its batch has gone.
+#[derive(Default)]
+pub struct Kept(Batch);
+
+impl Kept {
+    /// Takes `origin`'s item in place of what it held, with `body` in place of the item's own.
+    pub fn holding(mut self, origin: &Origin<'_>, body: &[u8]) -> Self {
+        self.0.clear();
+        self.0.items.reserve_exact(1);
+        self.0.push_copy(origin, body);
+        self
+    }
+
+    pub fn origin(&self) -> Option<Origin<'_>> {
+        self.0.get(0)
+    }
+
+    pub fn move_to_line(&mut self, new_line: impl Fn(usize) -> usize) {
+        self.0.move_to_line(new_line);
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.0.made.capacity() + size_of::<Item>()
+    }
+
+    /// Keeps the memory for another item, within bounds.
+    pub fn recycle_into(self, spare: &mut Vec<Self>) {
+        if spare.len() < 1024 && self.0.made.capacity() <= 4096 {
+            spare.push(self);
+        }
+    }
+}
+
 impl Batch {
+    /// One empty datagram to a port of its own, to stand as the origin of manifests.
+    pub fn of_one(time: Option<Timestamp>) -> Self {
+        let destination = SocketAddr::new(NO_DESTINATION.ip(), NO_DESTINATION.port() + 1);
+        Self {
+            items: vec![Item {
+                time,
+                destination,
+                ..Item::new(Kind::Datagram, 1, Span::default())
+            }],
+            ..Self::default()
+        }
+    }
+
+    pub fn move_to_line(&mut self, new_line: impl Fn(usize) -> usize) {
+        self.items.iter_mut().for_each(|item| item.line = new_line(item.line));
+    }
+
     pub fn len(&self) -> usize {
         self.items.len()
     }

@@ -30,6 +30,11 @@ pub(super) trait Parser: Send {
     /// fail on a record past its limit, which is what bounds the buffer.
     fn parse(&mut self, input: &[u8], out: &mut Parsed<'_>) -> Result<usize>;
 
+    /// Whether it has met damage that it cannot read past. The input then ends there.
+    fn is_stuck(&self) -> bool {
+        false
+    }
+
     /// Takes what is left at the end. Returns what is wrong with that, if anything.
     fn finish(&mut self, rest: &[u8], out: &mut Parsed<'_>) -> Result<Option<String>>;
 }
@@ -98,6 +103,9 @@ impl<P: Parser> FileSource<P> {
                 self.filled -= self.parsed;
                 self.parsed =
                     self.parser.parse(&bytes[..self.filled], &mut Parsed { items, made })?;
+                if self.parser.is_stuck() {
+                    return self.finish(None);
+                }
                 if !items.is_empty() {
                     return Ok(());
                 }
@@ -117,6 +125,9 @@ impl<P: Parser> FileSource<P> {
                     ErrorKind::WouldBlock | ErrorKind::Interrupted => return Ok(()),
                     ErrorKind::UnexpectedEof => {
                         return self.finish(Some("its gzip stream is cut short"));
+                    }
+                    ErrorKind::InvalidInput | ErrorKind::InvalidData if P::UNZIPS => {
+                        return self.finish(Some("its gzip stream is damaged"));
                     }
                     _ => return Err(error.into()),
                 },
@@ -160,6 +171,10 @@ impl<P: Parser> Source for FileSource<P> {
 
     fn progress(&self) -> (u64, Option<u64>) {
         (self.file.bytes_read.load(Ordering::Relaxed), self.size)
+    }
+
+    fn has_leftover(&self) -> bool {
+        !self.ended && self.filled > self.parsed
     }
 
     fn cut_short(&self) -> Option<&str> {

@@ -12,7 +12,7 @@ use super::input::{MAX_ITEMS, Parsed, Parser};
 use super::output::Output;
 use super::{Carries, Ending, Failures, Item, Kind, Origin, Sink};
 
-/// Holds the longest packet in base64, even saved as UTF-16.
+/// Holds the longest packet in base64, even saved as UTF-16. A longer line counts as unsigned.
 const MAX_SIGNED_LINE: usize = 3 * MAX_PAYLOAD;
 
 pub(super) struct Reader {
@@ -20,34 +20,33 @@ pub(super) struct Reader {
     lines: u64,
     /// How far the unfinished line has been searched, so that a slow pipe costs linear time.
     searched: usize,
+    /// The start of this line has been dropped.
+    is_overlong: bool,
     digits: Vec<u8>,
 }
 
 impl Reader {
     pub(super) fn new(carries: Carries) -> Self {
-        Self { carries, lines: 0, searched: 0, digits: Vec::new() }
+        Self { carries, lines: 0, searched: 0, is_overlong: false, digits: Vec::new() }
     }
 
     fn check_length(&self, len: usize) -> Result<()> {
-        let number = self.lines + 1;
-        match self.carries {
-            Carries::Payloads if len > MAX_PAYLOAD => {
-                bail!(
-                    "line {number} is longer than the limit of 1 MiB; raw:PATH takes data without lines"
-                )
-            }
-            Carries::Packets if len > MAX_SIGNED_LINE => {
-                bail!("line {number} is longer than the limit of 3 MiB, so it is no signed line")
-            }
-            _ => Ok(()),
+        if self.carries == Carries::Payloads && len > MAX_PAYLOAD {
+            let number = self.lines + 1;
+            bail!(
+                "line {number} is longer than the limit of 1 MiB; raw:PATH takes data without lines"
+            );
         }
+        Ok(())
     }
 
     fn push(&mut self, input: &[u8], range: Range<usize>, out: &mut Parsed<'_>) -> Result<()> {
         self.check_length(range.len())?;
         self.lines += 1;
         let mut body = Span::read(range.clone());
-        if self.carries == Carries::Packets {
+        if std::mem::take(&mut self.is_overlong) || range.len() > MAX_SIGNED_LINE {
+            body = Span::default();
+        } else if self.carries == Carries::Packets {
             // A line that is not base64 goes on as it is, to be counted as unsigned.
             match self.decode(&input[range], out.made) {
                 Some(packet) if packet.len() == 0 => return Ok(()),
@@ -94,6 +93,10 @@ impl Parser for Reader {
             }
         }
         self.check_length(input.len() - start)?;
+        if input.len() - start > MAX_SIGNED_LINE {
+            self.is_overlong = true;
+            start = input.len() - 1;
+        }
         // Whether a last CR ends a line depends on the two bytes after it.
         self.searched = (input.len() - start).saturating_sub(2);
         Ok(start)

@@ -6,6 +6,7 @@ mod input;
 mod lines;
 mod output;
 mod raw;
+mod replay;
 mod spelling;
 mod udp;
 
@@ -16,10 +17,12 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 
 use crate::console;
-pub use batch::{Batch, Damage, Item, Kind, Origin};
+pub use batch::{Batch, Damage, Item, Kept, Kind, Origin};
 pub use capture::{has_offloaded_checksum, is_capture};
+pub use output::Output;
+pub use replay::Replay;
 pub use spelling::Endpoint;
-pub use udp::{UdpSource, UdpUrl};
+pub use udp::{UdpSource, UdpUrl, raise_socket_limit};
 
 /// Whether an endpoint carries payloads as they are, or signed packets.
 #[derive(Clone, Copy, PartialEq)]
@@ -43,8 +46,17 @@ pub enum Pace {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Ending {
     Whole,
-    /// The input was not read to its end, so a file must not look complete.
+    /// Something is missing, so a file must not look complete.
     Interrupted,
+}
+
+#[derive(Clone, Copy)]
+pub struct SinkOptions {
+    pub carries: Carries,
+    /// Whether a file grows under its name, so that it can be followed, or appears when finished.
+    pub in_place: bool,
+    /// Whether to use segmentation offload where the URL does not say.
+    pub offload: bool,
 }
 
 pub trait Source: Send {
@@ -74,6 +86,11 @@ pub trait Source: Send {
     /// Where each socket is bound.
     fn addresses(&self) -> Vec<SocketAddr> {
         Vec::new()
+    }
+
+    /// Whether stopping now would drop input that has been read.
+    fn has_leftover(&self) -> bool {
+        false
     }
 
     /// Why the input ended before its end, if it did. What came before that stands.
@@ -149,12 +166,13 @@ impl Endpoint {
         })
     }
 
-    /// A file fed from a socket grows in place, so that it can be followed. Any other appears only
-    /// when it is finished.
-    pub fn open_sink(&self, carries: Carries, input: Pace) -> Result<Box<dyn Sink>> {
-        let output = |path, binary| output::Output::create(path, binary, input == Pace::Live);
+    pub fn open_sink(
+        &self,
+        SinkOptions { carries, in_place, offload }: SinkOptions,
+    ) -> Result<Box<dyn Sink>> {
+        let output = |path, binary| Output::create(path, binary, in_place);
         Ok(match self {
-            Self::Udp(url) => Box::new(udp::UdpSink::open(url)?),
+            Self::Udp(url) => Box::new(udp::UdpSink::open(url, offload)?),
             Self::Capture(path) => Box::new(capture::Writer::new(output(path, true)?, path)),
             Self::Lines(path) => Box::new(lines::Writer::new(output(path, false)?, carries)),
             Self::Raw { .. } if carries == Carries::Packets => bail!(raw::NO_BOUNDARIES),

@@ -14,7 +14,7 @@ use super::UdpUrl;
 /// Seven MPEG-TS packets.
 const DEFAULT_RAW_SIZE: usize = 1316;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Endpoint {
     Udp(UdpUrl),
     Capture(PathBuf),
@@ -41,12 +41,17 @@ impl Endpoint {
         }
         let lossy = text.to_string_lossy();
         match lossy.split_once(':') {
-            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("udp") => {
-                Ok(Self::Udp(UdpUrl::parse(rest.trim_start_matches('/'))?))
+            Some((scheme, rest))
+                if ["udp", "rtp"].iter().any(|known| scheme.eq_ignore_ascii_case(known)) =>
+            {
+                Ok(Self::Udp(UdpUrl::parse(
+                    rest.trim_start_matches('/'),
+                    scheme.eq_ignore_ascii_case("rtp"),
+                )?))
             }
             Some((scheme, rest)) if rest.starts_with("//") && !scheme.contains('/') => {
                 bail!(
-                    "{scheme}:// is not supported; use udp://HOST:PORT, a capture, lines:PATH or raw:PATH"
+                    "{scheme}:// is not supported; use udp://, rtp://, a capture, lines:PATH or raw:PATH"
                 )
             }
             _ if lossy.parse::<std::net::SocketAddr>().is_ok() => {
@@ -54,6 +59,25 @@ impl Endpoint {
             }
             _ => Ok(Self::Capture(path(bytes)?)),
         }
+    }
+
+    /// Where RTP's further port at this offset goes. A capture keeps flows apart, so it takes them all.
+    pub fn companion(&self, offset: u16) -> Option<Self> {
+        match self {
+            Self::Udp(url) => url.companion(offset).map(Self::Udp),
+            Self::Capture(_) => Some(self.clone()),
+            Self::Lines(_) | Self::Raw { .. } => None,
+        }
+    }
+
+    /// With a relative path counted from `directory`.
+    pub fn under(mut self, directory: &Path) -> Self {
+        if let Self::Capture(path) | Self::Lines(path) | Self::Raw { path, .. } = &mut self
+            && !crate::files::is_standard(path)
+        {
+            *path = directory.join(&path);
+        }
+        self
     }
 
     pub fn url(&self) -> Option<&UdpUrl> {

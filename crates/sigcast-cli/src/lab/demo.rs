@@ -46,11 +46,12 @@ pub struct Outcome {
 
 pub fn run(key: &SecretKey) -> Result<Outcome> {
     let (receiver, link) = (loopback::socket(QUIET)?, loopback::socket(QUIET)?);
-    let verifying = Verifying { explains: false, ..Verifying::new(vec![key.public_key().clone()]) };
+    let verifying =
+        Verifying { explains: false, ..Verifying::new(vec![key.public_key().clone().into()]) };
     let (verifier, verifier_address) =
         loopback::relay_to(Job::Verify(verifying), receiver.local_addr()?)?;
     let (signer, signer_address) =
-        loopback::relay_to(Job::Sign(Signing::new(key.clone())), link.local_addr()?)?;
+        loopback::relay_to(Job::Sign(Signing::new(key.clone(), false)), link.local_addr()?)?;
     let strays = strays(key)?;
     let link = Background::start(move |stop| meddle(&link, verifier_address, &strays, &stop));
     let receiver = Background::start(move |stop| Ok(receive(&receiver, &stop)));

@@ -1,26 +1,28 @@
 //! The loop that joins endpoints to a signer or a verifier.
 
-mod diagnosis;
+mod advice;
+mod lines;
 mod naming;
 mod outputs;
+mod pacer;
 mod plan;
 mod pool;
 mod report;
 mod sign;
-mod state;
-mod trains;
 mod verify;
 
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
+pub use advice::block_work;
 pub use plan::{Job, Plan, Route, Signing, Verifying};
-pub use report::Report;
-pub use sign::block_work;
+pub use report::{LineReport, Report};
+pub use verify::{datagrams_in, holds_manifests};
 
 use crate::endpoint::{Batch, Ending, Kind, Pace, Source};
+use lines::Lines;
 use outputs::Outputs;
 use pool::Pool;
 
@@ -47,8 +49,24 @@ trait Stage: Send {
         Duration::ZERO
     }
 
-    /// Passes on all that is held. `is_whole` says that the input came to its proper end.
-    fn finish(&mut self, outputs: &mut Outputs, is_whole: bool) -> Result<()>;
+    /// Passes on what it holds under the present routes.
+    fn flush(&mut self, outputs: &mut Outputs) -> Result<()>;
+
+    /// Takes new keys and routes, right after a flush.
+    fn reload(&mut self, plan: &Plan, lines: Lines) -> Result<()>;
+
+    /// Decides and passes on all that is held. `is_end` says that the flow has come to its end.
+    fn finish(&mut self, outputs: &mut Outputs, is_end: bool) -> Result<()>;
+
+    /// Stores what must last, once the outputs are written and before they appear.
+    fn commit(&mut self, _ending: Ending) -> Result<()> {
+        Ok(())
+    }
+
+    /// Why an input of the stage's own ended early, if one did.
+    fn cut_short(&self) -> Option<&str> {
+        None
+    }
 
     fn fill_in(&self, report: &mut Report);
 }
@@ -58,7 +76,9 @@ pub trait Supervisor: Send {
     fn wants_stop(&self) -> bool;
 
     /// Called about every [`TICK`].
-    fn watch(&mut self, _relay: &mut Relay) {}
+    fn watch(&mut self, _relay: &mut Relay) -> Result<()> {
+        Ok(())
+    }
 }
 
 pub struct Relay {
@@ -69,6 +89,19 @@ pub struct Relay {
     frames: report::Frames,
     datagrams: u64,
     allows_silence: bool,
+    fixed_settings: Vec<(&'static str, String)>,
+    reloads: u64,
+    failed_reloads: u64,
+}
+
+/// Why the loop has ended.
+#[derive(Clone, Copy, PartialEq)]
+enum Exit {
+    /// The input has, or a live flow was stopped.
+    End,
+    /// A pipe was stopped between two records. All that came is whole, but more might have come.
+    Paused,
+    Interrupted,
 }
 
 impl Relay {
@@ -76,18 +109,62 @@ impl Relay {
     pub fn open(plan: &Plan) -> Result<Self> {
         plan.check()?;
         let source = plan.open_source()?;
-        let outputs = Outputs::open(plan, source.pace())?;
-        let pool = Pool::new(plan.threads)?;
+        let (pace, pool) = (source.pace(), Pool::new(plan.threads)?);
         let stage: Box<dyn Stage> = match &plan.job {
-            Job::Sign(job) => {
-                Box::new(sign::SignStage::new(plan, job, source.pace(), &outputs, pool.clone())?)
+            Job::Sign(job) => Box::new(sign::SignStage::new(plan, job, pace, pool.clone())?),
+            Job::Verify(job) => Box::new(verify::VerifyStage::new(plan, job, pace, pool.clone())?),
+        };
+        Ok(Self {
+            outputs: Outputs::open(plan, pace)?,
+            source,
+            stage,
+            pool,
+            frames: report::Frames::default(),
+            datagrams: 0,
+            allows_silence: plan.allows_silence,
+            fixed_settings: plan.fixed_settings(),
+            reloads: 0,
+            failed_reloads: 0,
+        })
+    }
+
+    /// Switches to new keys and routes. Sockets that stay are kept open, so no packet is lost.
+    ///
+    /// The inner error says why the plan was refused, and the relay goes on as it was. The outer
+    /// one is a failure of the relay itself.
+    pub fn reload(&mut self, plan: Result<Plan>) -> Result<Result<()>> {
+        self.step(Duration::ZERO)?;
+        let prepared = plan.and_then(|plan| {
+            plan.check()?;
+            if let Some(((name, _), _)) =
+                plan.fixed_settings().iter().zip(&self.fixed_settings).find(|(new, old)| new != old)
+            {
+                bail!("changing {name} needs a restart");
             }
-            Job::Verify(job) => {
-                Box::new(verify::VerifyStage::new(plan, job, source.pace(), pool.clone())?)
+            let (lines, additions) =
+                (Lines::new(&plan)?, self.outputs.prepare(&plan, self.pace())?);
+            // The last step that can be refused.
+            self.source.relisten(
+                &plan.sockets().context("only network inputs can change while running")?,
+            )?;
+            Ok((plan, lines, additions))
+        });
+        let (plan, lines, additions) = match prepared {
+            Ok(prepared) => prepared,
+            Err(cause) => {
+                self.failed_reloads += 1;
+                return Ok(Err(cause));
             }
         };
-        let (frames, allows_silence) = (report::Frames::default(), plan.allows_silence);
-        Ok(Self { source, outputs, stage, pool, frames, datagrams: 0, allows_silence })
+        additions.announce();
+        self.stage.flush(&mut self.outputs)?;
+        self.stage.reload(&plan, lines)?;
+        // Only an output that is being closed can fail here, and the others need not suffer for it.
+        self.outputs
+            .switch_to(&plan, additions)
+            .unwrap_or_else(|cause| crate::console::warning(format!("{cause:#}")));
+        self.reloads += 1;
+        Ok(Ok(()))
     }
 
     /// Says what was chosen, and last of all `listening on`.
@@ -118,6 +195,8 @@ impl Relay {
             frames: self.frames,
             kernel_drops: self.source.kernel_drops(),
             failures: self.outputs.failures(),
+            reloads: self.reloads,
+            failed_reloads: self.failed_reloads,
             ..Report::default()
         };
         self.stage.fill_in(&mut report);
@@ -127,50 +206,55 @@ impl Relay {
     /// Runs until the input ends or the supervisor stops it. The report stands even on an error.
     pub fn run(mut self, supervisor: &mut dyn Supervisor) -> (Report, Result<()>) {
         let outcome =
-            self.pool.clone().run(|| self.pump(supervisor)).and_then(|ending| self.close(ending));
+            self.pool.clone().run(|| self.pump(supervisor)).and_then(|exit| self.close(exit));
         (self.report(), outcome)
     }
 
-    fn pump(&mut self, supervisor: &mut dyn Supervisor) -> Result<Ending> {
+    fn pump(&mut self, supervisor: &mut dyn Supervisor) -> Result<Exit> {
         // The default of 50 µs would be added to every block's delay.
         let _ = nix::sys::prctl::set_timerslack(1000);
         let (mut last_watch, mut batch) = (Instant::now(), 0);
         while !supervisor.wants_stop() {
-            let nap = if (1..FULL_BATCH).contains(&batch) {
+            let nap = if (1..FULL_BATCH).contains(&batch) && !self.outputs.is_paced() {
                 self.stage.holds_for().min(NAP)
             } else {
                 Duration::ZERO
             };
             let wait = if nap.is_zero() {
-                self.stage.patience().map_or(TICK, |patience| patience.min(TICK))
+                [self.stage.patience(), self.outputs.patience()]
+                    .into_iter()
+                    .flatten()
+                    .fold(TICK, Duration::min)
             } else {
                 std::thread::sleep(nap);
                 Duration::ZERO
             };
             match self.step(wait)? {
                 Some(size) => batch = size,
-                None => return Ok(Ending::Whole),
+                None if supervisor.wants_stop() => break,
+                None => return Ok(Exit::End),
             }
             if last_watch.elapsed() >= TICK {
-                supervisor.watch(self);
+                supervisor.watch(self)?;
                 last_watch = Instant::now();
             }
         }
-        if self.pace() == Pace::Stored {
-            return Ok(Ending::Interrupted);
-        }
         let stopped = Instant::now();
-        while self.step(Duration::ZERO)?.is_some_and(|items| items > 0) {
-            if stopped.elapsed() > LAST_CALL {
-                // A pipe that is never dry is a file in the middle of being read.
-                return Ok(if self.pace() == Pace::Live {
-                    Ending::Whole
-                } else {
-                    Ending::Interrupted
-                });
+        while self.pace() != Pace::Stored && stopped.elapsed() < LAST_CALL {
+            match (self.step(Duration::ZERO)?, self.pace()) {
+                (Some(1..), _) => {}
+                (Some(0), Pace::Live) => break,
+                // Ctrl-C ends the writer of a pipe too, so its end proves nothing now.
+                _ => {
+                    return Ok(if self.source.has_leftover() {
+                        Exit::Interrupted
+                    } else {
+                        Exit::Paused
+                    });
+                }
             }
         }
-        Ok(Ending::Whole)
+        Ok(if self.pace() == Pace::Live { Exit::End } else { Exit::Interrupted })
     }
 
     /// Moves one batch, and returns its size; `None` at the end of the input.
@@ -188,19 +272,27 @@ impl Relay {
         Ok(Some(batch.len()))
     }
 
-    fn close(&mut self, ending: Ending) -> Result<()> {
-        let cut_short = self.source.cut_short();
-        self.stage.finish(&mut self.outputs, ending == Ending::Whole && cut_short.is_none())?;
-        if self.datagrams == 0 && !self.allows_silence && ending == Ending::Whole {
+    fn close(&mut self, exit: Exit) -> Result<()> {
+        self.stage
+            .finish(&mut self.outputs, exit == Exit::End && self.source.cut_short().is_none())?;
+        self.outputs.drain()?;
+        let cut_short = self.source.cut_short().or(self.stage.cut_short()).map(String::from);
+        if self.datagrams == 0 && !self.allows_silence && exit != Exit::Interrupted {
             let cut = cut_short.map(|why| format!(" ({why})")).unwrap_or_default();
             bail!("{}{cut}", self.frames.why_no_datagram(self.pace()));
         }
+        let unfit = self.outputs.failures().unfit;
+        let ending = if exit == Exit::Interrupted || unfit > 0 {
+            Ending::Interrupted
+        } else {
+            Ending::Whole
+        };
+        self.stage.commit(ending)?;
         self.outputs.finish(ending)?;
         if let Some(why) = cut_short {
-            bail!("{why}; what came before the cut has been handled");
+            bail!("{why}; all before that has been handled");
         }
-        ensure!(ending == Ending::Whole, "stopped before the end of the input");
-        let unfit = self.outputs.failures().unfit;
+        ensure!(exit != Exit::Interrupted, "stopped before the end of the input");
         ensure!(unfit == 0, "the output could not carry {}", crate::units::count(unfit, "payload"));
         Ok(())
     }

@@ -51,8 +51,14 @@ impl Naming {
         }
     }
 
-    pub(super) fn is_by_destination(&self) -> bool {
-        matches!(self, Self::ByDestination(_))
+    #[inline]
+    pub(super) fn fixed(&self) -> Option<Stream> {
+        if let Self::Fixed { stream, .. } = self { Some(*stream) } else { None }
+    }
+
+    /// Empty unless it has one fixed name.
+    pub(super) fn name(&self) -> &str {
+        if let Self::Fixed { name, .. } = self { name } else { "" }
     }
 }
 

@@ -1,24 +1,28 @@
 //! What a relay is to do, whether flags or a file said so.
 
-use std::path::{Path, PathBuf};
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use sigcast::flow::{Degree, NodeWidth, SignerOptions};
-use sigcast::key::{PublicKey, SecretKey};
+use sigcast::flow::{Degree, NodeWidth, SignerOptions, Trust};
+use sigcast::key::SecretKey;
 
-use crate::endpoint::{Carries, Endpoint, Source, UdpSource, UdpUrl};
+use super::naming::Naming;
+use crate::endpoint::{Carries, Endpoint, Pace, Replay, Source, UdpSource, UdpUrl};
 use crate::files;
 use crate::units::Limit;
 
 pub struct Plan {
     pub job: Job,
     pub routes: Vec<Route>,
+    /// Where manifests go or come from. With none, proofs travel in the packets.
+    pub detached: Vec<Endpoint>,
+    pub pace: bool,
     pub threads: usize,
     /// Keys and the like, which no output may overwrite.
     pub files_read: Vec<PathBuf>,
-    /// Reports and the like, which may overwrite no input.
-    pub files_written: Vec<PathBuf>,
+    pub report: Option<PathBuf>,
     /// A service may be stopped before anything has come. For a command that is a failure.
     pub allows_silence: bool,
 }
@@ -42,85 +46,216 @@ pub struct Signing {
     pub degree: Degree,
     pub node_width: NodeWidth,
     pub mtu: usize,
+    /// In the detached mode, the loss that manifests must survive.
+    pub redundancy: Option<f64>,
 }
 
 pub struct Verifying {
-    pub keys: Vec<PublicKey>,
+    pub keys: Vec<Trust>,
     /// `None` takes the default for the kind of input.
     pub max_age: Option<Limit>,
+    pub hold: Option<Limit>,
     pub state: Option<PathBuf>,
+    pub verdicts: Option<PathBuf>,
+    pub monitor: bool,
     /// Whether the first refusal of each kind is explained.
     pub explains: bool,
 }
 
 impl Signing {
-    pub const DEFAULT_BLOCK: usize = 256;
-    pub const DEFAULT_DELAY: Duration = Duration::from_millis(1);
-    pub const DEFAULT_MTU: usize = 1500;
-
-    pub fn new(key: SecretKey) -> Self {
+    pub fn new(key: SecretKey, is_detached: bool) -> Self {
         Self {
             key,
-            block: Self::DEFAULT_BLOCK,
-            delay: Some(Self::DEFAULT_DELAY),
+            block: 256,
+            // Detached payloads do not wait for their block, so it can stay open until it is full.
+            delay: Some(Duration::from_millis(if is_detached { 100 } else { 1 })),
             degree: Degree::BINARY,
             node_width: NodeWidth::Bytes32,
-            mtu: Self::DEFAULT_MTU,
+            mtu: 1500,
+            redundancy: is_detached.then_some(0.1),
         }
     }
 
     pub fn options(&self) -> SignerOptions {
-        SignerOptions::new()
+        let inline = SignerOptions::new()
             .block(self.block)
             .delay(self.delay)
             .degree(self.degree)
-            .node_width(self.node_width)
+            .node_width(self.node_width);
+        self.redundancy.into_iter().fold(inline, SignerOptions::detached)
     }
 }
 
 impl Verifying {
-    pub fn new(keys: Vec<PublicKey>) -> Self {
-        Self { keys, max_age: None, state: None, explains: true }
+    pub fn new(keys: Vec<Trust>) -> Self {
+        Self {
+            keys,
+            max_age: None,
+            hold: None,
+            state: None,
+            verdicts: None,
+            monitor: false,
+            explains: true,
+        }
+    }
+
+    pub(super) fn max_age_for(&self, pace: Pace) -> Option<Duration> {
+        self.max_age
+            .map_or((pace == Pace::Live).then_some(Duration::from_secs(10)), |limit| limit.0)
+    }
+}
+
+impl Route {
+    /// The route itself, and one for each of RTP's further ports that all its endpoints have.
+    fn with_companions(self) -> Vec<Self> {
+        let shifted = |endpoints: &[Endpoint], offset| {
+            endpoints.iter().map(|e| e.companion(offset)).collect::<Option<Vec<_>>>()
+        };
+        let companion = |offset: u16| {
+            let (from, to) = (shifted(&self.from, offset)?, shifted(&self.to, offset)?);
+            let stream = self.stream.as_ref().map(|name| format!("{name}+{offset}"));
+            from.iter().all(|input| input.url().is_some()).then_some(Self { stream, from, to })
+        };
+        let mut routes: Vec<_> =
+            UdpUrl::COMPANION_OFFSETS.into_iter().filter_map(companion).collect();
+        routes.insert(0, self);
+        routes
     }
 }
 
 impl Plan {
     pub fn new(job: Job, routes: Vec<Route>) -> Self {
+        let routes = routes.into_iter().flat_map(Route::with_companions).collect();
         Self {
             job,
             routes,
+            detached: Vec::new(),
+            pace: false,
             threads: 1,
             files_read: Vec::new(),
-            files_written: Vec::new(),
+            report: None,
             allows_silence: false,
         }
     }
 
-    /// Refuses what would overwrite an input, or feed the relay its own output.
+    /// Refuses all that can be seen to be wrong without opening an endpoint.
     pub fn check(&self) -> Result<()> {
-        let read = self
-            .inputs()
-            .filter_map(Endpoint::path)
-            .chain(self.files_read.iter().map(PathBuf::as_path));
-        let written: Vec<&Path> = self.outputs().into_iter().filter_map(Endpoint::path).collect();
-        files::ensure_distinct(
-            read,
-            written.into_iter().chain(self.files_written.iter().map(PathBuf::as_path)),
-        )?;
-
-        let listening: Vec<_> = self.inputs().filter_map(Endpoint::url).collect();
-        for output in self.outputs().into_iter().filter_map(Endpoint::url) {
+        self.check_files()?;
+        self.check_network()?;
+        let mut names = HashSet::new();
+        for (naming, route) in self.namings()?.iter().zip(&self.routes) {
+            let is_companion = route.stream.is_none()
+                && route.from.iter().filter_map(Endpoint::url).any(UdpUrl::is_companion);
+            let is_distinct = naming.fixed().is_none_or(|stream| names.insert(stream));
             ensure!(
-                !listening.iter().any(|input| input.hears(output)),
-                "{output} is both an input and an output, so packets would go round for ever; change a port"
+                is_distinct || is_companion,
+                "two streams are both {naming}; give each a name of its own"
             );
+        }
+
+        let is_live = self.sockets().is_some();
+        ensure!(
+            is_live || self.inputs().count() == 1,
+            "several inputs must all be network endpoints; `mergecap` joins captures"
+        );
+        let has_times = is_live || matches!(self.inputs().next(), Some(Endpoint::Capture(_)));
+        ensure!(
+            !self.pace || has_times,
+            "--pace needs times, which only a capture or the network has"
+        );
+        ensure!(
+            !self.detached.iter().any(|e| matches!(e, Endpoint::Raw { .. })),
+            "raw: cannot hold manifests; use a capture or lines:PATH"
+        );
+        match &self.job {
+            Job::Sign(job) if job.redundancy.is_some() => {
+                let is_plain = job.node_width == NodeWidth::Bytes32 && job.degree == Degree::BINARY;
+                ensure!(
+                    is_plain,
+                    "manifests list whole digests, so --node-bytes and --degree do not go with --detached"
+                );
+                ensure!(job.mtu >= 560, "--detached needs an MTU of at least 560");
+                if let Some(shared) = self
+                    .routes
+                    .iter()
+                    .flat_map(|route| &route.to)
+                    .find(|to| self.detached.contains(to))
+                {
+                    bail!(
+                        "{shared} is named for both payloads and manifests; give --detached an endpoint of its own"
+                    );
+                }
+            }
+            Job::Verify(_) if is_live => {
+                ensure!(
+                    self.detached.iter().all(|e| e.url().is_some()),
+                    "a live flow needs its manifests from the network too"
+                );
+            }
+            Job::Verify(_) => ensure!(
+                self.detached.len() <= 1,
+                "a file has one source of manifests; `mergecap` joins captures"
+            ),
+            Job::Sign(_) => {}
         }
         Ok(())
     }
 
-    /// Every input. An item's `line` is a position in this order.
+    fn check_files(&self) -> Result<()> {
+        let (manifests_read, others_written) = match &self.job {
+            Job::Sign(_) => (&[][..], [None, None]),
+            Job::Verify(job) => {
+                (&self.detached[..], [job.state.as_deref(), job.verdicts.as_deref()])
+            }
+        };
+        let read = self.inputs().chain(manifests_read).filter_map(Endpoint::path);
+        let written = self.outputs().into_iter().filter_map(Endpoint::path);
+        files::ensure_distinct(
+            read.chain(self.files_read.iter().map(PathBuf::as_path)),
+            written.chain(others_written.into_iter().flatten()).chain(self.report.as_deref()),
+        )
+    }
+
+    fn check_network(&self) -> Result<()> {
+        let mut by_port = HashMap::<u16, Vec<&UdpUrl>>::new();
+        for input in self.sockets().unwrap_or_default() {
+            let others = by_port.entry(input.address.port()).or_default();
+            ensure!(
+                input.address.port() == 0 || !others.contains(&input),
+                "{input} is named as an input twice{}",
+                input.advice()
+            );
+            others.push(input);
+        }
+        for output in self.outputs().into_iter().filter_map(Endpoint::url) {
+            if let Some(input) = by_port
+                .get(&output.address.port())
+                .into_iter()
+                .flatten()
+                .find(|input| input.hears(output))
+            {
+                bail!(
+                    "{output} is both an input and an output, so packets would go round for ever; change a port{}",
+                    input.advice()
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Every input of a route. An item's `line` is a position in this order; a verifier's
+    /// manifest sockets come after.
     pub(super) fn inputs(&self) -> impl Iterator<Item = &Endpoint> {
         self.routes.iter().flat_map(|route| &route.from)
+    }
+
+    /// All that is listened on, or `None` if the input is a file.
+    pub fn sockets(&self) -> Option<Vec<&UdpUrl>> {
+        let mut urls: Vec<_> = self.inputs().map(Endpoint::url).collect::<Option<_>>()?;
+        if let Job::Verify(_) = self.job {
+            urls.extend(self.detached.iter().filter_map(Endpoint::url));
+        }
+        Some(urls)
     }
 
     /// The position of each input's route.
@@ -132,33 +267,66 @@ impl Plan {
             .collect()
     }
 
-    /// Every output, once.
-    pub(super) fn outputs(&self) -> Vec<&Endpoint> {
-        let mut distinct = Vec::new();
-        for output in self.routes.iter().flat_map(|route| &route.to) {
-            if !distinct.contains(&output) {
-                distinct.push(output);
-            }
-        }
-        distinct
+    /// Each route's outputs, and after them a signer's outputs for manifests.
+    pub(super) fn output_groups(&self) -> impl Iterator<Item = &[Endpoint]> {
+        let manifests = matches!(self.job, Job::Sign(_)).then_some(&self.detached[..]);
+        self.routes.iter().map(|route| &route.to[..]).chain(manifests)
     }
 
-    /// What the inputs carry, and what the outputs do.
-    pub(super) fn carries(&self) -> (Carries, Carries) {
-        match self.job {
-            Job::Sign(_) => (Carries::Payloads, Carries::Packets),
-            Job::Verify(_) => (Carries::Packets, Carries::Payloads),
-        }
+    /// Every output, once.
+    pub fn outputs(&self) -> Vec<&Endpoint> {
+        let mut seen = HashSet::new();
+        self.output_groups().flatten().filter(|output| seen.insert(*output)).collect()
+    }
+
+    /// How each route's stream is named.
+    pub(super) fn namings(&self) -> Result<Vec<Naming>> {
+        let is_signer = matches!(self.job, Job::Sign(_));
+        self.routes
+            .iter()
+            .map(|route| {
+                Naming::new(
+                    route.stream.as_deref(),
+                    if is_signer { &route.to } else { &route.from },
+                )
+            })
+            .collect()
+    }
+
+    pub(super) fn carried_to(&self, output: &Endpoint) -> Carries {
+        let is_signed = matches!(self.job, Job::Sign(_))
+            && (self.detached.is_empty() || self.detached.contains(output));
+        if is_signed { Carries::Packets } else { Carries::Payloads }
     }
 
     pub(super) fn open_source(&self) -> Result<Box<dyn Source>> {
-        let inputs: Vec<_> = self.inputs().collect();
-        if let [only] = inputs[..] {
-            return only.open_source(self.carries().0);
+        if let Some(urls) = self.sockets() {
+            return Ok(Box::new(UdpSource::open(&urls)?));
         }
-        match inputs.iter().map(|input| input.url()).collect::<Option<Vec<&UdpUrl>>>() {
-            Some(urls) => Ok(Box::new(UdpSource::open(&urls)?)),
-            None => bail!("several inputs must all be network endpoints"),
+        let is_signed = matches!(self.job, Job::Verify(_)) && self.detached.is_empty();
+        let file = self.routes[0].from[0].open_source(if is_signed {
+            Carries::Packets
+        } else {
+            Carries::Payloads
+        })?;
+        Ok(if self.pace { Box::new(Replay::new(file)) } else { file })
+    }
+
+    /// What a reload cannot change, by name.
+    pub(super) fn fixed_settings(&self) -> Vec<(&'static str, String)> {
+        let mut fixed = vec![
+            ("the choice of [sign] or [verify]", matches!(self.job, Job::Sign(_)).to_string()),
+            ("whether the flow is detached", self.detached.is_empty().to_string()),
+            ("threads", self.threads.to_string()),
+            ("pace", self.pace.to_string()),
+        ];
+        if let Job::Verify(Verifying { max_age, hold, state, .. }) = &self.job {
+            fixed.extend([
+                ("max_age", format!("{max_age:?}")),
+                ("hold", format!("{hold:?}")),
+                ("state", format!("{state:?}")),
+            ]);
         }
+        fixed
     }
 }

@@ -28,6 +28,23 @@ pub struct Report {
     pub frames: Frames,
     pub kernel_drops: u64,
     pub failures: Failures,
+    pub waiting: u64,
+    pub shards: u64,
+    pub manifests: u64,
+    pub forwarded_unverified: u64,
+    pub lines: Vec<LineReport>,
+    pub reloads: u64,
+    pub failed_reloads: u64,
+}
+
+/// One input of one stream.
+#[derive(Clone)]
+pub struct LineReport {
+    pub stream: String,
+    pub input: String,
+    pub received: u64,
+    pub first: u64,
+    pub lost: u64,
 }
 
 /// A capture's frames that are not whole datagrams.
@@ -42,7 +59,7 @@ impl Frames {
     #[inline]
     pub(super) fn count(&mut self, kind: Kind) {
         match kind {
-            Kind::Datagram | Kind::Header | Kind::Annotation => {}
+            Kind::Datagram | Kind::Section | Kind::Interface | Kind::Annotation => {}
             Kind::OtherFrame => self.other += 1,
             Kind::Fragment => self.fragments += 1,
             Kind::Damaged(damage) => self.damaged[damage as usize] += 1,
@@ -98,6 +115,9 @@ impl Report {
             "fragments": self.frames.fragments,
             "orphan_fragments": self.frames.damaged(Damage::Orphan),
             "signatures": self.signatures,
+            "manifests": self.manifests,
+            "manifest_shards": self.shards,
+            "inputs": self.lines.iter().map(LineReport::to_json).collect::<Value>(),
         });
         if self.is_signer {
             report["packets"] = self.packets.into();
@@ -105,13 +125,34 @@ impl Report {
         } else {
             report["first_signed_at"] = self.signed_span.map(|(first, _)| date(first)).into();
             report["last_signed_at"] = self.signed_span.map(|(_, last)| date(last)).into();
+            report["forwarded_unverified"] = self.forwarded_unverified.into();
             report["end_seen"] = self.ended.into();
         }
         report
     }
 
-    /// The one line that the status shows too.
+    /// Short enough for a line of 80 columns.
+    pub fn status(&self) -> String {
+        match self.is_signer {
+            true => format!("signed {}, signatures {}", self.delivered, self.signatures),
+            false => format!(
+                "delivered {}, lost {}, rejected {}",
+                self.delivered,
+                self.lost,
+                self.rejected_in_all()
+            ),
+        }
+    }
+
     pub fn headline(&self) -> String {
+        if self.is_signer && self.manifests > 0 {
+            let (payloads, manifests) =
+                (count(self.delivered, "payload"), count(self.manifests, "manifest"));
+            return format!(
+                "signed {payloads} in {manifests}, sent as {}",
+                count(self.shards, "shard")
+            );
+        }
         if self.is_signer {
             let (payloads, packets) =
                 (count(self.delivered, "payload"), count(self.packets, "packet"));
@@ -137,6 +178,8 @@ impl Report {
         }
         let fate = if self.is_signer { "copied unsigned" } else { "left out" };
         let details = [
+            (if self.is_signer { 0 } else { self.manifests }, "manifests verified".to_owned()),
+            (self.forwarded_unverified, "passed on unverified by --monitor".to_owned()),
             (self.pieces, "datagrams that were pieces of a longer payload".to_owned()),
             (self.incomplete, "lost payloads of which some pieces came".to_owned()),
             (self.frames.other, format!("frames that are not UDP, {fate}")),
@@ -166,8 +209,16 @@ impl Report {
                 .filter(|(number, _)| *number > 0)
                 .map(|(number, what)| format!("  {what}: {number}")),
         );
+        if !self.is_signer && (2..=16).contains(&self.lines.len()) {
+            lines.extend(self.lines.iter().map(
+                |LineReport { input, received, first, lost, .. }| {
+                    format!("  {input}: received {received}, first with {first}, lost {lost}")
+                },
+            ));
+        }
         if let Some((first, last)) = self.signed_span {
-            let end = if self.ended { "was seen" } else { "was not seen" };
+            let end =
+                if self.ended { "was seen" } else { "was not seen, so a tail may be missing" };
             lines.push(format!(
                 "  signed from {} to {}; the flow's signed end {end}",
                 date(first),
@@ -175,5 +226,12 @@ impl Report {
             ));
         }
         lines
+    }
+}
+
+impl LineReport {
+    fn to_json(&self) -> Value {
+        let Self { stream, input, received, first, lost } = self;
+        json!({ "stream": stream, "input": input, "received": received, "first": first, "lost": lost })
     }
 }

@@ -1,17 +1,18 @@
 //! Signs a relay's datagrams, and keeps all else in a capture in its place among them.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use hashlink::LruCache;
 use rayon::prelude::*;
-use sigcast::flow::{Block, NodeWidth, Outbound, SignedBlock, Signer, Stream};
+use sigcast::flow::{Block, Outbound, SignedBlock, Signer, Stream};
 use sigcast::{Error, Timestamp};
 
-use super::naming::Naming;
-use super::{Outputs, Plan, Pool, Report, Signing, Stage};
+use super::advice::Advice;
+use super::lines::Lines;
+use super::{Job, Outputs, Plan, Pool, Report, Signing, Stage};
 use crate::endpoint::{Batch, Damage, Kind, Origin, Pace};
-use crate::{console, units};
+use crate::units;
 
 /// A stream that is pushed out starts its sequence again, which a verifier takes for a restart.
 const MAX_STREAMS: usize = 65_536;
@@ -23,8 +24,8 @@ const SHARED_BACKLOG: usize = 2 << 20;
 pub(super) struct SignStage {
     signer: Signer,
     mtu: usize,
-    route_of_line: Vec<usize>,
-    namings: Vec<Naming>,
+    is_detached: bool,
+    lines: Lines,
     outbound: LruCache<Stream, Outbound>,
     waiting: Waiting,
     pool: Pool,
@@ -33,58 +34,29 @@ pub(super) struct SignStage {
     pace: Pace,
     is_timed: bool,
     advice: Advice,
+    /// Stands as the origin of manifests' shards.
+    manifest_origin: Batch,
     payloads: u64,
     packets: u64,
     signatures: u64,
 }
 
-/// Items whose block is not signed yet, and frames that must not overtake them.
-#[derive(Default)]
-struct Waiting {
-    items: Batch,
-    spare: Batch,
-    done: usize,
-    frame_bytes: usize,
-}
-
-/// Tells the user, once, what the MTU costs.
-struct Advice {
-    block: usize,
-    node_width: NodeWidth,
-    least_slack: usize,
-    told_of_blocks: bool,
-    told_of_pieces: bool,
-}
-
 impl SignStage {
-    pub(super) fn new(
-        plan: &Plan,
-        job: &Signing,
-        pace: Pace,
-        outputs: &Outputs,
-        pool: Pool,
-    ) -> Result<Self> {
-        let namings =
-            plan.routes.iter().map(|route| Naming::new(route.stream.as_deref(), &route.to));
+    pub(super) fn new(plan: &Plan, job: &Signing, pace: Pace, pool: Pool) -> Result<Self> {
         Ok(Self {
             signer: Signer::new(&job.key, &job.options())?,
             mtu: job.mtu,
-            route_of_line: plan.route_of_each_line(),
-            namings: namings.collect::<Result<_>>()?,
+            is_detached: job.redundancy.is_some(),
+            lines: Lines::new(plan)?,
             outbound: LruCache::new(MAX_STREAMS),
             waiting: Waiting::default(),
             pool,
             blocks: Vec::new(),
             signed: Vec::new(),
             pace,
-            is_timed: outputs.is_watched(pace),
-            advice: Advice {
-                block: job.block,
-                node_width: job.node_width,
-                least_slack: usize::MAX,
-                told_of_blocks: false,
-                told_of_pieces: false,
-            },
+            is_timed: false,
+            advice: Advice::new(job),
+            manifest_origin: Batch::of_one(None),
             payloads: 0,
             packets: 0,
             signatures: 0,
@@ -92,10 +64,16 @@ impl SignStage {
     }
 
     #[inline]
-    fn push(&mut self, origin: &Origin<'_>, outputs: &Outputs, now: Timestamp) -> Result<()> {
-        let (route, payload) = (self.route_of_line[origin.item.line], origin.body());
-        let room = outputs.room(route, self.mtu, origin);
-        let stream = self.namings[route].stream_to(origin.item.destination);
+    fn push(&mut self, origin: &Origin<'_>, outputs: &mut Outputs, now: Timestamp) -> Result<()> {
+        let (payload, manifests) = (origin.body(), self.lines.routes());
+        let (line, naming) = self.lines.get(origin.item.line).context("a datagram has no route")?;
+        line.received += 1;
+        let room = match self.manifest_origin.get(0).filter(|_| self.is_detached) {
+            // In a file, too, shards keep a size that a network could carry.
+            Some(shard) => outputs.room(manifests, self.mtu, &shard).min(self.mtu - 28),
+            None => outputs.room(line.route, self.mtu, origin),
+        };
+        let stream = naming.stream_to(origin.item.destination);
         let pushed = if let Some(outbound) = self.outbound.get_mut(&stream) {
             outbound.set_max_packet(room);
             self.signer.push(outbound, payload, now)
@@ -111,41 +89,76 @@ impl SignStage {
             }
             _ => error.into(),
         })?;
-        self.advice.consider(&self.signer, payload.len(), room);
         self.waiting.items.push_copy(origin, &[]);
         self.payloads += 1;
+        if self.is_detached {
+            return outputs.write(line.route, origin, payload);
+        }
+        self.advice.consider(&self.signer, payload.len(), room);
         Ok(())
     }
 
     /// Signs and writes all closed blocks.
     fn emit(&mut self, outputs: &mut Outputs) -> Result<()> {
         self.blocks.extend(std::iter::from_fn(|| self.signer.take_block()));
+        if self.is_detached && self.is_timed && !self.blocks.is_empty() {
+            // Payloads do not wait while their manifest is made.
+            outputs.flush()?;
+        }
         if self.pool.is_shared() && self.blocks.len() > 1 {
             self.signed.par_extend(self.blocks.par_drain(..).map(Block::sign));
         } else {
             self.signed.extend(self.blocks.drain(..).map(Block::sign));
         }
-        for block in self.signed.drain(..) {
+        let mut signed = std::mem::take(&mut self.signed);
+        for block in signed.drain(..) {
             let block = block?;
-            for packet in block.packets() {
-                self.waiting.copy_frames(&self.route_of_line, outputs)?;
-                let origin =
-                    self.waiting.front().ok_or_else(|| anyhow!("a signed packet has no origin"))?;
-                outputs.write(self.route_of_line[origin.item.line], &origin, packet.bytes())?;
-                self.waiting.done += usize::from(packet.completes_payload());
-                self.packets += 1;
-            }
+            if self.is_detached {
+                self.write_manifest(&block, outputs)
+            } else {
+                self.write_packets(&block, outputs)
+            }?;
+            self.packets += block.packets().len() as u64;
             self.signatures += 1;
             self.signer.recycle(block);
         }
-        self.waiting.copy_frames(&self.route_of_line, outputs)?;
+        self.signed = signed;
+        self.waiting.copy_frames(outputs)?;
         self.waiting.compact();
         Ok(())
+    }
+
+    fn write_packets(&mut self, block: &SignedBlock, outputs: &mut Outputs) -> Result<()> {
+        for packet in block.packets() {
+            self.waiting.copy_frames(outputs)?;
+            let origin = self.waiting.front().context("a signed packet has no origin")?;
+            outputs.write_paced(
+                self.lines.route_of(origin.item.line),
+                &origin,
+                packet.bytes(),
+                origin.item.time,
+            )?;
+            self.waiting.done += usize::from(packet.completes_payload());
+        }
+        Ok(())
+    }
+
+    /// In a capture, a manifest has the time of its last payload, so that the two files merge in order.
+    fn write_manifest(&mut self, block: &SignedBlock, outputs: &mut Outputs) -> Result<()> {
+        self.waiting.done += block.covers();
+        self.manifest_origin = Batch::of_one(
+            self.waiting.items.get(self.waiting.done - 1).and_then(|last| last.item.time),
+        );
+        let origin = self.manifest_origin.get(0).context("a manifest has no origin")?;
+        block
+            .packets()
+            .try_for_each(|shard| outputs.write(self.lines.routes(), &origin, shard.bytes()))
     }
 }
 
 impl Stage for SignStage {
     fn handle(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<()> {
+        self.is_timed = outputs.is_watched(self.pace);
         let gathers = if self.pool.is_shared() { SHARED_BACKLOG } else { 0 };
         let mut now = units::now();
         for origin in batch.iter() {
@@ -153,9 +166,8 @@ impl Stage for SignStage {
                 Kind::Datagram => self.push(&origin, outputs, now)?,
                 // Their datagram is signed whole.
                 Kind::Fragment => {}
-                Kind::Header | Kind::Annotation | Kind::OtherFrame | Kind::Damaged(_) => {
-                    self.waiting.hold_frame(&origin)
-                }
+                _ if self.is_detached => outputs.copy(0, &origin)?,
+                _ => self.waiting.hold_frame(&origin),
             }
             let is_congested = self.waiting.frame_bytes > MAX_HELD_FRAMES;
             if is_congested {
@@ -178,15 +190,28 @@ impl Stage for SignStage {
     }
 
     fn holds_for(&self) -> Duration {
-        self.patience().filter(|_| self.pace == Pace::Live).unwrap_or_default()
+        self.patience().filter(|_| self.pace == Pace::Live && !self.is_detached).unwrap_or_default()
     }
 
-    fn finish(&mut self, outputs: &mut Outputs, is_whole: bool) -> Result<()> {
-        match is_whole {
-            true => self.signer.finish(units::now()),
-            false => self.signer.flush(units::now()),
-        }
+    fn flush(&mut self, outputs: &mut Outputs) -> Result<()> {
+        self.signer.flush(units::now());
         self.emit(outputs)
+    }
+
+    fn reload(&mut self, plan: &Plan, lines: Lines) -> Result<()> {
+        if let Job::Sign(job) = &plan.job {
+            self.signer.reconfigure(&job.key, &job.options(), units::now())?;
+            self.mtu = job.mtu;
+            self.lines.switch_to(lines);
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, outputs: &mut Outputs, is_end: bool) -> Result<()> {
+        if is_end {
+            self.signer.finish(units::now());
+        }
+        self.flush(outputs)
     }
 
     fn fill_in(&self, report: &mut Report) {
@@ -195,9 +220,23 @@ impl Stage for SignStage {
             report.frames.damaged(Damage::Truncated) + report.frames.damaged(Damage::Malformed);
         report.received = self.payloads + report.skipped;
         report.delivered = self.payloads;
-        report.packets = self.packets;
         report.signatures = self.signatures;
+        report.lines = self.lines.report(|_| 0);
+        if self.is_detached {
+            (report.manifests, report.shards) = (self.signatures, self.packets);
+        } else {
+            report.packets = self.packets;
+        }
     }
+}
+
+/// Items whose block is not signed yet, and frames that must not overtake them.
+#[derive(Default)]
+struct Waiting {
+    items: Batch,
+    spare: Batch,
+    done: usize,
+    frame_bytes: usize,
 }
 
 impl Waiting {
@@ -211,11 +250,11 @@ impl Waiting {
         self.frame_bytes += self.items.held_bytes() - before;
     }
 
-    /// Copies the frames at the front, up to the next datagram.
+    /// Copies the frames at the front, up to the next datagram. A capture is a relay's only route.
     #[inline]
-    fn copy_frames(&mut self, route_of_line: &[usize], outputs: &mut Outputs) -> Result<()> {
+    fn copy_frames(&mut self, outputs: &mut Outputs) -> Result<()> {
         while let Some(origin) = self.front().filter(|origin| origin.item.kind != Kind::Datagram) {
-            outputs.copy(route_of_line[origin.item.line], &origin)?;
+            outputs.copy(0, &origin)?;
             self.done += 1;
         }
         Ok(())
@@ -233,56 +272,4 @@ impl Waiting {
             }
         }
     }
-}
-
-impl Advice {
-    #[inline]
-    fn consider(&mut self, signer: &Signer, len: usize, room: usize) {
-        let slack = room.saturating_sub(len);
-        if slack >= self.least_slack {
-            return;
-        }
-        self.least_slack = slack;
-        let detached = "--detached leaves payloads as they are and signs them in full blocks";
-        match signer.block_capacity(len, room) {
-            0 if !std::mem::replace(&mut self.told_of_pieces, true) => console::notice(format!(
-                "a payload of {len} bytes leaves no room for a signature under the MTU, and travels in pieces; {detached}"
-            )),
-            fits @ 1..
-                if fits < self.block && !std::mem::replace(&mut self.told_of_blocks, true) =>
-            {
-                let narrower = if self.node_width == NodeWidth::Bytes16 {
-                    ""
-                } else {
-                    "--node-bytes 16 fits more, and "
-                };
-                console::notice(format!(
-                    "with payloads of {len} bytes a block holds only {fits}, not {}, which costs more for each; \
-                     {narrower}{detached}",
-                    self.block
-                ));
-            }
-            _ => {}
-        }
-    }
-}
-
-/// Measures the time to hash and sign the costliest block. What it signs is thrown away.
-pub fn block_work(job: &Signing) -> Result<Duration> {
-    let mut signer = Signer::new(&job.key, &job.options())?;
-    let mut outbound = Outbound::new(Stream::named("sigcast calibration"), usize::MAX);
-    // The most packets that a block can have, at the longest length that leaves room for them.
-    let room = job.mtu.saturating_sub(28);
-    let count = signer.block_capacity(0, room).max(1);
-    let len = (0..room).take_while(|&len| signer.block_capacity(len, room) >= count).count();
-    let (payload, sample) = (vec![0; len], count.min(1024));
-    let mut time_block = || {
-        let started = Instant::now();
-        (0..sample).try_for_each(|_| signer.push(&mut outbound, &payload, Timestamp::default()))?;
-        signer.flush(Timestamp::default());
-        signer.drain(|_| {}).map(|()| started.elapsed())
-    };
-    let mut times = [time_block()?, time_block()?, time_block()?];
-    times.sort();
-    Ok(times[1].mul_f64(count as f64 / sample as f64))
 }

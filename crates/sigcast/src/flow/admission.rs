@@ -1,17 +1,21 @@
-//! What follows once a packet is known to be authentic: replay, loss, pieces and the totals.
+//! What follows once a payload is known to be authentic: replay, loss, pieces and the totals.
 
+use super::authenticator::Authentic;
+use super::keyring::Keyring;
 use super::loss::LossCounter;
 use super::pieces::{PayloadName, Reassembly};
-use super::replay::{Novelty, ReplayWindow};
-use super::wire::Header;
+use super::replay::Novelty;
 use super::{Counters, Delivery, Rejection, Stream, Verdict};
-use crate::key::{KeyId, PublicKey};
+use crate::Timestamp;
+use crate::key::KeyId;
 
-pub(super) struct TrustedKey {
-    pub(super) key: PublicKey,
-    pub(super) id: KeyId,
-    /// Each key has its own, so that one signer cannot raise the floor under another.
-    pub(super) replay: ReplayWindow,
+/// A payload's place in its flow.
+#[derive(Clone, Copy)]
+pub(super) struct Stamp {
+    pub(super) signed_at: Timestamp,
+    pub(super) sequence: u32,
+    /// It is the last of the block that ends the flow.
+    pub(super) is_last: bool,
 }
 
 pub(super) struct Admission {
@@ -37,6 +41,10 @@ impl Admission {
         }
     }
 
+    pub(super) fn lost_in(&self, keys: &Keyring, stream: &Stream) -> u64 {
+        keys.ids().map(|key| self.loss.missing_in(key, stream)).sum()
+    }
+
     pub(super) fn reject(&mut self, reason: Rejection) -> Verdict<'static> {
         self.counters.rejected[reason as usize] += 1;
         Verdict::Rejected(reason)
@@ -47,45 +55,72 @@ impl Admission {
         Verdict::Duplicate
     }
 
-    /// Only for a packet that `signer` has been verified to have signed for `stream`.
+    pub(super) fn note_shard(&mut self) -> Verdict<'static> {
+        self.counters.shards += 1;
+        Verdict::Shard
+    }
+
+    pub(super) fn note_manifest(&mut self) {
+        self.counters.manifests += 1;
+    }
+
+    /// Only for a whole payload that is authentic and new.
+    #[inline]
+    pub(super) fn deliver<'a>(
+        &mut self,
+        key: &'a KeyId,
+        stream: &'a Stream,
+        stamp: Stamp,
+        payload: &'a [u8],
+    ) -> Verdict<'a> {
+        let Stamp { sequence, signed_at, .. } = stamp;
+        self.note_time(stamp);
+        self.loss.note(key, stream, sequence, signed_at);
+        self.counters.delivered += 1;
+        Verdict::Delivered(Delivery { payload, key, stream, sequence, signed_at })
+    }
+
     #[inline]
     pub(super) fn admit<'a>(
         &'a mut self,
-        signer: &'a mut TrustedKey,
-        stream: &'a Stream,
-        header: &Header,
-        content: &'a [u8],
+        keys: &'a mut Keyring,
+        packet: &'a Authentic<'a>,
     ) -> Verdict<'a> {
-        match signer.replay.mark(&header.block, header.leaf.index) {
+        let (signer, header, stream) = (&mut keys[packet.key()], packet.header(), packet.stream());
+        let (sequence, signed_at) = (header.leaf.sequence, header.block.name.id);
+        // A cached block may outlive the trust in its key.
+        if let Err(reason) = signer.check(signed_at) {
+            return self.reject(reason);
+        }
+        match signer.replay.mark(&header.block.name, header.leaf.index) {
             Novelty::New => {}
             Novelty::Seen => return self.repeat(),
             Novelty::TooOld => return self.reject(Rejection::Stale),
         }
-        let (key, sequence, signed_at) = (&signer.id, header.leaf.sequence, header.block.id);
-        let (earliest, latest) = self.counters.signed_span.unwrap_or((signed_at, signed_at));
-        self.counters.signed_span = Some((earliest.min(signed_at), latest.max(signed_at)));
-        if signed_at >= latest {
-            self.counters.ended = header.block.ends_flow;
+        let is_last = header.block.ends_flow && header.leaf.index + 1 == header.block.count;
+        let (key, stamp) = (&signer.id, Stamp { sequence, signed_at, is_last });
+        let Some(piece) = header.leaf.piece else {
+            return self.deliver(key, stream, stamp, packet.content());
+        };
+        self.note_time(stamp);
+        let name = PayloadName::new(*key, *stream, sequence, &piece);
+        if !self.reassembly.has_begun(&name) {
+            self.loss.note(key, stream, sequence, signed_at);
         }
-
-        let payload = match header.leaf.piece {
-            None => {
-                self.loss.note(key, stream, sequence, signed_at);
-                content
-            }
-            Some(piece) => {
-                let name = PayloadName::new(*key, *stream, sequence, &piece);
-                if !self.reassembly.has_begun(&name) {
-                    self.loss.note(key, stream, sequence, signed_at);
-                }
-                let Some(payload) = self.reassembly.add(name, piece.index, content) else {
-                    self.counters.pieces += 1;
-                    return Verdict::Piece;
-                };
-                payload
-            }
+        let Some(payload) = self.reassembly.add(name, piece.index, packet.content()) else {
+            self.counters.pieces += 1;
+            return Verdict::Piece;
         };
         self.counters.delivered += 1;
         Verdict::Delivered(Delivery { payload, key, stream, sequence, signed_at })
+    }
+
+    #[inline]
+    fn note_time(&mut self, Stamp { signed_at, is_last, .. }: Stamp) {
+        let (earliest, latest) = self.counters.signed_span.unwrap_or((signed_at, signed_at));
+        self.counters.signed_span = Some((earliest.min(signed_at), latest.max(signed_at)));
+        if signed_at >= latest {
+            self.counters.ended = is_last || (self.counters.ended && signed_at == latest);
+        }
     }
 }

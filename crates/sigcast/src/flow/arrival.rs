@@ -1,16 +1,18 @@
 //! A datagram, with what the receiver knows about how it came.
 
 use super::Stream;
+use super::budget::Sender;
 use crate::Timestamp;
 
-/// One datagram for a [`Verifier`](super::Verifier).
+/// One datagram for a verifier.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Arrival<'a> {
     pub(super) datagram: &'a [u8],
     pub(super) time: Timestamp,
-    pub(super) sender: u64,
-    stream: Stream,
+    pub(super) sender: Sender,
+    pub(super) tag: u64,
+    pub(super) stream: Stream,
     or_unnamed: bool,
 }
 
@@ -18,7 +20,7 @@ impl<'a> Arrival<'a> {
     /// A datagram that came at `time`, and must have been signed for `stream`.
     #[inline]
     pub fn new(datagram: &'a [u8], stream: Stream, time: Timestamp) -> Self {
-        Self { datagram, time, sender: 0, stream, or_unnamed: false }
+        Self { datagram, time, sender: (0, 0), tag: 0, stream, or_unnamed: false }
     }
 
     /// Accepts the unnamed stream as well, as a recording needs that may hold either.
@@ -27,17 +29,30 @@ impl<'a> Arrival<'a> {
         Self { or_unnamed: true, ..self }
     }
 
-    /// Tells senders apart, by a hash of the source address for instance, so that junk from one
-    /// does not use up the signature checks of another. It plays no part in what is authentic.
+    /// Tells senders apart, so that junk from one does not use up the signature checks of another.
+    /// `host` is a keyed hash of the source address. It plays no part in what is authentic.
     #[inline]
-    pub fn sender(self, sender: u64) -> Self {
-        Self { sender, ..self }
+    pub fn sender(self, host: u64, port: u16) -> Self {
+        Self { sender: (host, port), ..self }
+    }
+
+    /// The number by which a [`DetachedVerifier`](super::DetachedVerifier) names this datagram.
+    #[inline]
+    pub fn tag(self, tag: u64) -> Self {
+        Self { tag, ..self }
+    }
+
+    #[inline]
+    pub(super) fn other_stream(&self) -> Option<Stream> {
+        self.or_unnamed.then(Stream::unnamed).filter(|other| *other != self.stream)
     }
 
     /// The accepted streams that a packet with this hint could belong to.
     #[inline]
     pub(super) fn streams(&self, hint: u8) -> impl Iterator<Item = Stream> {
-        let unnamed = self.or_unnamed.then(Stream::unnamed).filter(|other| *other != self.stream);
-        [self.stream].into_iter().chain(unnamed).filter(move |stream| stream.hint() == hint)
+        [self.stream]
+            .into_iter()
+            .chain(self.other_stream())
+            .filter(move |stream| stream.hint() == hint)
     }
 }

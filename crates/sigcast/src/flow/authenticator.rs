@@ -1,16 +1,13 @@
 //! Decides whether packets are authentic: one signature check a block, and one hash a node.
 
-use std::time::Duration;
-
-use super::admission::TrustedKey;
 use super::binding::{self, Binding};
-use super::budget::Budget;
+use super::budget::{Budget, Payment};
 use super::cache::BlockCache;
 use super::groundwork::{Ahead, Candidate, Groundwork, Guess};
+use super::keyring::Keyring;
 use super::replay::Novelty;
-use super::wire::{BlockFields, Header};
+use super::wire::Header;
 use super::{Arrival, Rejection, Stream, VerifierOptions, Workers};
-use crate::time::micros;
 use crate::tree::{self, Lineage};
 
 /// How many blocks may interleave in a batch and still have their context hashed only once.
@@ -21,9 +18,10 @@ pub(super) struct Authentic<'a> {
     key: usize,
     stream: Stream,
     header: &'a Header,
+    datagram: &'a [u8],
 }
 
-impl Authentic<'_> {
+impl<'a> Authentic<'a> {
     /// A position among the verifier's keys.
     pub(super) fn key(&self) -> usize {
         self.key
@@ -35,6 +33,11 @@ impl Authentic<'_> {
 
     pub(super) fn header(&self) -> &Header {
         self.header
+    }
+
+    /// The payload or piece.
+    pub(super) fn content(&self) -> &'a [u8] {
+        self.header.payload(self.datagram)
     }
 }
 
@@ -57,8 +60,8 @@ pub(super) struct Prepared {
 }
 
 pub(super) struct Authenticator {
-    max_age_micros: u64,
-    budget: Option<Budget>,
+    options: VerifierOptions,
+    budget: Budget,
     cache: BlockCache,
     signature_checks: u64,
 }
@@ -66,8 +69,8 @@ pub(super) struct Authenticator {
 impl Authenticator {
     pub(super) fn new(options: &VerifierOptions) -> Self {
         Self {
-            max_age_micros: micros(options.max_age.unwrap_or(Duration::MAX)),
-            budget: options.throttle.then(Budget::new),
+            options: options.clone(),
+            budget: Budget::new(options.throttle),
             cache: BlockCache::default(),
             signature_checks: 0,
         }
@@ -79,7 +82,7 @@ impl Authenticator {
 
     pub(super) fn prepare(
         &mut self,
-        keys: &[TrustedKey],
+        keys: &Keyring,
         arrivals: &[Arrival<'_>],
         workers: Option<&dyn Workers>,
         batch: &mut Prepared,
@@ -93,6 +96,8 @@ impl Authenticator {
             batch.screened.push(screened);
         }
         let Prepared { candidates, lineages, guesses, .. } = batch;
+        // Cleared, so that a task that the workers failed to run leaves nothing that could pass.
+        lineages.clear();
         lineages.resize(candidates.len(), Lineage::default());
         Groundwork { arrivals, guesses, keys, workers }.run(candidates, lineages);
     }
@@ -101,8 +106,8 @@ impl Authenticator {
     #[inline]
     pub(super) fn authenticate<'a>(
         &mut self,
-        keys: &[TrustedKey],
-        (at, arrival): (usize, &Arrival<'_>),
+        keys: &Keyring,
+        (at, arrival): (usize, &Arrival<'a>),
         batch: &'a Prepared,
     ) -> Result<Authentic<'a>, Refusal> {
         let at = batch.screened[at].map_err(Refusal::Rejected)?;
@@ -114,10 +119,10 @@ impl Authenticator {
             lineage: &batch.lineages[at],
         };
         let (header, datagram) = (&candidate.header, arrival.datagram);
-        self.signature_checks += u64::from(candidate.ahead != Ahead::No);
+        self.signature_checks += u64::from(matches!(candidate.ahead, Ahead::Done { .. }));
         let Some(block) = self.cache.find(&header.block, header.signature(datagram)) else {
             let (key, stream) = self.authenticate_new_block(keys, &case)?;
-            return Ok(Authentic { key, stream, header });
+            return Ok(Authentic { key, stream, header, datagram });
         };
 
         let (shape, index, path) = (header.block.shape(), header.leaf.index, header.path(datagram));
@@ -125,15 +130,12 @@ impl Authenticator {
         let mut proves =
             |lineage: &Lineage| block.tree.prove(shape, &binding.context, index, lineage, path);
         if case.guess.key == key && proves(case.lineage) {
-            return Ok(Authentic { key, stream: case.guess.stream, header });
+            return Ok(Authentic { key, stream: case.guess.stream, header, datagram });
         }
         let mut others =
             arrival.streams(header.leaf.stream_hint).filter(|stream| !case.guess.is(key, stream));
         if let Some(stream) = others.find(|stream| proves(&case.lineage_under(binding, stream))) {
-            return Ok(Authentic { key, stream, header });
-        }
-        if candidate.ahead != Ahead::No {
-            self.charge(arrival);
+            return Ok(Authentic { key, stream, header, datagram });
         }
         Err(Refusal::Rejected(Rejection::BadSignature))
     }
@@ -143,7 +145,7 @@ impl Authenticator {
     #[inline]
     fn screen(
         &mut self,
-        keys: &[TrustedKey],
+        keys: &Keyring,
         arrival: &Arrival<'_>,
         look_ahead: bool,
         batch: &mut Prepared,
@@ -151,16 +153,16 @@ impl Authenticator {
         let header = Header::parse(arrival.datagram)?;
         let (block, Prepared { candidates, guesses, recent, screened, .. }) =
             (&header.block, batch);
-        let recent = &mut recent[usize::from(block.salt[0]) % RECENT_BLOCKS];
+        let recent = &mut recent[usize::from(block.name.salt[0]) % RECENT_BLOCKS];
         let earlier =
             recent.map(|at| &candidates[at]).filter(|earlier| earlier.header.block == *block);
         let key = match earlier {
             Some(earlier) => guesses[earlier.guess].key,
-            None => hinted(keys, block).next().ok_or(Rejection::UnknownKey)?,
+            None => keys.first_hinted(block.key_hint, block.name.id)?,
         };
         let stream =
             arrival.streams(header.leaf.stream_hint).next().ok_or(Rejection::WrongStream)?;
-        if arrival.time.as_micros().abs_diff(block.id.as_micros()) > self.max_age_micros {
+        if !self.options.is_fresh(block.name.id, arrival.time) {
             return Err(Rejection::Stale);
         }
 
@@ -183,8 +185,8 @@ impl Authenticator {
             None => match self.cache.find(block, header.signature(arrival.datagram)) {
                 Some(verified) => guess_with(guesses, verified.key, verified.binding),
                 None => {
-                    if look_ahead && self.may_check(keys, arrival, &header).is_ok() {
-                        ahead = Ahead::Wanted;
+                    if look_ahead && let Ok(payment) = self.pay_for_check(keys, arrival, &header) {
+                        ahead = Ahead::Wanted(payment);
                     }
                     guess_with(guesses, key, Binding::new(&keys[key].id, block))
                 }
@@ -200,22 +202,25 @@ impl Authenticator {
     #[inline(never)]
     fn authenticate_new_block(
         &mut self,
-        keys: &[TrustedKey],
+        keys: &Keyring,
         case: &Case<'_>,
     ) -> Result<(usize, Stream), Refusal> {
         let Case { arrival, candidate: Candidate { header, ahead, .. }, guess, .. } = *case;
         let (block, index) = (&header.block, header.leaf.index);
         let (signature, path) = (header.signature(arrival.datagram), header.path(arrival.datagram));
-        if *ahead == Ahead::No {
-            self.may_check(keys, arrival, header)?;
-        }
+        let payment = match *ahead {
+            Ahead::No => self.pay_for_check(keys, arrival, header)?,
+            Ahead::Wanted(payment) | Ahead::Done { payment, .. } => payment,
+        };
         let mut refusal = Refusal::Rejected(Rejection::BadSignature);
-        for key in hinted(keys, block) {
+        for key in keys.hinted(block.key_hint, block.name.id) {
             // A replay would pass its check, and so escape the budget.
-            if self.budget.is_some()
-                && let Err(known) = unless_known(keys[key].replay.check(block, index))
+            if self.budget.is_limited()
+                && let Err(known) = unless_known(keys[key].replay.check(&block.name, index))
             {
-                refusal = known;
+                if !self.cache.has_name(block) {
+                    refusal = known;
+                }
                 continue;
             }
             let binding =
@@ -227,7 +232,7 @@ impl Authenticator {
                 let trail =
                     tree::climb(block.shape(), &binding.context, index, lineage.leaf(), path);
                 let valid = match *ahead {
-                    Ahead::Done { valid } if is_guess => valid,
+                    Ahead::Done { valid, .. } if is_guess => valid,
                     _ => {
                         self.signature_checks += 1;
                         keys[key]
@@ -237,38 +242,38 @@ impl Authenticator {
                 };
                 if valid {
                     self.cache.insert(block, signature, key, &binding, &trail);
-                    if let Some(budget) = &mut self.budget {
-                        budget.reward(arrival.sender);
-                    }
+                    self.budget.reward(arrival.sender, payment);
                     return Ok((key, stream));
                 }
             }
         }
-        self.charge(arrival);
+        self.budget.blame(arrival.sender, 0);
         Err(refusal)
     }
 
-    /// Whether a packet of an unknown block is worth a signature check.
-    fn may_check(
+    /// Decides whether a packet of an unknown block is worth a signature check, and pays for it.
+    fn pay_for_check(
         &mut self,
-        keys: &[TrustedKey],
+        keys: &Keyring,
         arrival: &Arrival<'_>,
         header: &Header,
-    ) -> Result<(), Refusal> {
+    ) -> Result<Payment, Refusal> {
+        let Header { block, leaf, .. } = header;
         // In a file every packet is checked, so that an altered copy is not taken for a duplicate.
-        let Some(budget) = &mut self.budget else { return Ok(()) };
-        hinted(keys, &header.block)
-            .map(|key| unless_known(keys[key].replay.check(&header.block, header.leaf.index)))
-            .reduce(Result::or)
-            .unwrap_or(Ok(()))?;
-        let allowed = budget.allows(arrival.sender, arrival.time);
-        allowed.then_some(()).ok_or(Refusal::Rejected(Rejection::Throttled))
-    }
-
-    fn charge(&mut self, arrival: &Arrival<'_>) {
-        if let Some(budget) = &mut self.budget {
-            budget.charge(arrival.sender);
+        if self.budget.is_limited() {
+            let novelties = keys
+                .hinted(block.key_hint, block.name.id)
+                .map(|key| keys[key].replay.check(&block.name, leaf.index));
+            match novelties.map(unless_known).reduce(Result::or) {
+                // The block is cached with other fields or another signature.
+                Some(Err(Refusal::Repeat)) if self.cache.has_name(block) => {
+                    return Err(Refusal::Rejected(Rejection::BadSignature));
+                }
+                Some(Err(known)) => return Err(known),
+                _ => {}
+            }
         }
+        self.budget.pay(arrival.sender, arrival.time).ok_or(Refusal::Rejected(Rejection::Throttled))
     }
 }
 
@@ -290,15 +295,6 @@ impl Case<'_> {
             &binding::leaf(prefix, &header.leaf, header.payload(self.arrival.datagram)).digest(),
         )
     }
-}
-
-/// The positions of the keys that could have signed a block.
-fn hinted<'a>(
-    keys: &'a [TrustedKey],
-    block: &BlockFields,
-) -> impl Iterator<Item = usize> + use<'a> {
-    let hint = block.key_hint;
-    (0..keys.len()).filter(move |&key| keys[key].id.as_bytes()[0] == hint)
 }
 
 fn unless_known(novelty: Novelty) -> Result<(), Refusal> {

@@ -21,8 +21,8 @@ impl Binding {
         let degree = block.degree.children().unwrap_or(0).to_be_bytes();
         let width = [block.node_width.bytes() as u8];
         let suite = hash::labelled("sigcast/1/suite", &[key.as_bytes(), &degree, &width]);
-        let id = block.id.as_micros().to_be_bytes();
-        let context = hash::labelled("sigcast/1/context", &[&suite, &id, &block.salt]);
+        let id = block.name.id.as_micros().to_be_bytes();
+        let context = hash::labelled("sigcast/1/context", &[&suite, &id, &block.name.salt]);
         Self { suite, context: Context::new(context) }
     }
 
@@ -31,9 +31,9 @@ impl Binding {
             BLOCK_LABEL,
             &self.suite,
             &[block.ends_flow.into()],
-            &block.id.as_micros().to_be_bytes(),
+            &block.name.id.as_micros().to_be_bytes(),
             &block.count.to_be_bytes(),
-            &block.salt,
+            &block.name.salt,
             root,
         ];
         fields.into_iter().flatten().copied().collect()

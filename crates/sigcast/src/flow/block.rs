@@ -1,10 +1,12 @@
 //! A block's life: filled by the signer, signed on any thread, then read as packets.
 
 use std::fmt;
+use std::ops::Range;
 
 use super::Stream;
 use super::binding::{self, Binding};
-use super::wire::{BlockFields, LeafFields, PIECE_MARKS_LEN, Piece, Salt};
+use super::detached::{Digests, Listing, Manifest, Sharder};
+use super::wire::{BlockFields, BlockName, LeafFields, PIECE_MARKS_LEN, Piece, Salt};
 use crate::hash::Prefix;
 use crate::key::SecretKey;
 use crate::tree::Tree;
@@ -15,6 +17,8 @@ use crate::{Error, random};
 pub struct Block {
     key: SecretKey,
     pub(super) fields: BlockFields,
+    /// For a manifest: the loss that it must survive, and the longest datagram.
+    pub(super) detached: Option<(f64, usize)>,
     buffers: Buffers,
 }
 
@@ -37,19 +41,22 @@ pub(super) struct Buffers {
     entries: Vec<Entry>,
     tree: Tree,
     signature: Vec<u8>,
+    /// Where in the arena each datagram lies, once the block is signed.
+    packets: Vec<(Range<usize>, Option<Piece>)>,
+    digests: Digests,
+    manifest: Vec<u8>,
+    sharder: Sharder,
 }
 
 struct Entry {
     stream: Stream,
     fields: LeafFields,
-    /// Known once the block is signed.
-    start: usize,
     payload_start: usize,
     end: usize,
 }
 
 impl Block {
-    /// Draws the salt, hashes the tree, signs its root and writes each packet's proof.
+    /// Draws the salt, hashes the payloads, signs once, and writes the packets or manifest shards.
     ///
     /// The salt is drawn only now, so whoever chose the payloads could not have known it.
     pub fn sign(self) -> Result<SignedBlock, Error> {
@@ -58,7 +65,7 @@ impl Block {
 
     pub(super) fn new(key: SecretKey, fields: BlockFields, mut buffers: Buffers) -> Self {
         buffers.entries.clear();
-        Self { key, fields: BlockFields { count: 0, ..fields }, buffers }
+        Self { key, fields: BlockFields { count: 0, ..fields }, detached: None, buffers }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -67,6 +74,11 @@ impl Block {
 
     pub(super) fn bytes_used(&self) -> usize {
         self.buffers.entries.last().map_or(0, |entry| entry.end)
+    }
+
+    /// Never zero, even if all payloads are empty.
+    pub(super) fn weight(&self) -> usize {
+        self.bytes_used() + self.len() * size_of::<Entry>()
     }
 
     /// `headroom` must cover the longest proof that this packet can get, with its piece marks.
@@ -88,14 +100,53 @@ impl Block {
         arena[payload_start..end].copy_from_slice(payload);
         let index = self.fields.count;
         let fields = LeafFields { index, sequence, piece, stream_hint: stream.hint() };
-        entries.push(Entry { stream: *stream, fields, start: payload_start, payload_start, end });
+        entries.push(Entry { stream: *stream, fields, payload_start, end });
         self.fields.count += 1;
     }
 
     pub(super) fn sign_with_salt(self, salt: Salt) -> Result<SignedBlock, Error> {
-        let Self { key, fields, mut buffers } = self;
-        let Buffers { arena, entries, tree, signature } = &mut buffers;
-        let block = BlockFields { salt, ..fields };
+        let Self { key, fields, detached, mut buffers } = self;
+        let block = BlockFields { name: BlockName { salt, ..fields.name }, ..fields };
+        buffers.packets.clear();
+        match detached {
+            None => buffers.write_proofs(&key, block)?,
+            Some(limits) => buffers.write_manifest(&key, block, limits)?,
+        }
+        Ok(SignedBlock(buffers))
+    }
+}
+
+impl Buffers {
+    pub(super) fn heap_bytes(&self) -> usize {
+        // The parity, and the coder's own copies, come to a few times the manifest.
+        self.arena.capacity()
+            + self.entries.capacity() * 3 * size_of::<Entry>()
+            + 8 * self.manifest.capacity()
+    }
+
+    fn write_manifest(
+        &mut self,
+        key: &SecretKey,
+        block: BlockFields,
+        limits: (f64, usize),
+    ) -> Result<(), Error> {
+        let Self { arena, entries, signature, packets, digests, manifest, sharder, .. } = self;
+        let digests = digests
+            .hash(entries.iter().map(|entry| &arena[entry.payload_start..entry.end]))
+            .in_streams(entries.iter().map(|entry| entry.stream));
+        let listings = entries.iter().zip(digests).map(|(Entry { fields, .. }, digest)| Listing {
+            stream_hint: fields.stream_hint,
+            sequence: fields.sequence,
+            digest,
+        });
+        Manifest::compose(key, (block.name, block.ends_flow), listings, signature, manifest)?;
+        sharder.cut(manifest, (block.name, block.key_hint), limits, arena, |range| {
+            packets.push((range, None))
+        })
+    }
+
+    fn write_proofs(&mut self, key: &SecretKey, block: BlockFields) -> Result<(), Error> {
+        let Self { arena, entries, tree, signature, packets, .. } = self;
         let (binding, shape) = (Binding::new(&key.public_key().id(), &block), block.shape());
 
         let mut latest: Option<(&Stream, Prefix)> = None;
@@ -114,22 +165,28 @@ impl Block {
             let marks = if entry.fields.piece.is_some() { PIECE_MARKS_LEN } else { 0 };
             let path_at = entry.payload_start - shape.path_len(entry.fields.index);
             let signature_at = path_at - signature.len();
-            entry.start = signature_at - block.header_len() - marks;
-            block.write_header(&entry.fields, &mut arena[entry.start..signature_at]);
+            let start = signature_at - block.header_len() - marks;
+            packets.push((start..entry.end, entry.fields.piece));
+            block.write_header(&entry.fields, &mut arena[start..signature_at]);
             arena[signature_at..path_at].copy_from_slice(signature);
             tree.write_path(shape, entry.fields.index, &mut arena[path_at..entry.payload_start]);
         }
-        Ok(SignedBlock(buffers))
+        Ok(())
     }
 }
 
 impl SignedBlock {
-    /// The block's packets, in the order their payloads were pushed.
+    /// The block's packets, in the order their payloads were pushed; or its manifest's shards.
     pub fn packets(&self) -> impl ExactSizeIterator<Item = SignedPacket<'_>> {
-        self.0.entries.iter().map(|entry| SignedPacket {
-            bytes: &self.0.arena[entry.start..entry.end],
-            piece: entry.fields.piece,
+        self.0.packets.iter().map(|(range, piece)| SignedPacket {
+            bytes: &self.0.arena[range.clone()],
+            piece: *piece,
         })
+    }
+
+    /// How many payloads and pieces the block covers. Inline, each has one packet.
+    pub fn covers(&self) -> usize {
+        self.0.entries.len()
     }
 }
 
@@ -142,12 +199,6 @@ impl<'a> SignedPacket<'a> {
     /// Whether this is the only or the last packet of its payload.
     pub fn completes_payload(&self) -> bool {
         self.piece.is_none_or(|piece| piece.index + 1 == piece.count)
-    }
-}
-
-impl Buffers {
-    pub(super) fn heap_bytes(&self) -> usize {
-        self.arena.capacity() + self.entries.capacity() * size_of::<Entry>()
     }
 }
 

@@ -1,65 +1,113 @@
-//! Bounds the signature checks that junk can cause. Only failed checks are charged.
+//! Bounds the signature checks that junk can cause. Each is paid for first, and refunded if it
+//! brings a new valid block.
 //!
 //! All senders share one token bucket. A sender also earns a credit with each new valid block, so
-//! a flood from elsewhere cannot stop its next one. Half of the bucket is kept for senders that
-//! have not failed lately, so that a new honest sender gets its first check in a flood too.
+//! a flood from elsewhere cannot stop its next one. The bottom of the bucket is kept for senders
+//! that have not failed lately, so that a new honest one gets its first check unless the flood
+//! comes from very many addresses.
 
 use hashlink::LruCache;
 
 use crate::Timestamp;
 
-/// 4,000 failures a second, about a twentieth of a core with Ed25519.
-const MICROS_PER_TOKEN: i64 = 250;
-const BUCKET_TOKENS: i64 = 8192;
+/// 4,000 failures a second, about a tenth of a core with Ed25519.
+const MICROS_PER_TOKEN: u64 = 250;
+const BUCKET_TOKENS: u64 = 8192;
 const MAX_CREDIT: u8 = 64;
 const MAX_SENDERS: usize = 4096;
 const REMEMBERED_FAILURES: usize = 256;
+/// Arrival times may be out of order by this much. More is taken for a step of the clock.
+const CLOCK_STEP_MICROS: u64 = 10_000_000;
 
-pub(super) struct Budget {
-    /// In microseconds of refill. Checks made ahead on other threads can run it into debt.
-    level: i64,
-    refilled_at: Timestamp,
-    credit: LruCache<u64, u8>,
-    failed: [Option<u64>; REMEMBERED_FAILURES],
+/// A hash of a host's address, and a port.
+pub(super) type Sender = (u64, u16);
+
+/// How a check was paid for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Payment {
+    Free,
+    Credit,
+    Token,
+}
+
+/// `None` inside checks everything.
+pub(super) struct Budget(Option<Box<Limits>>);
+
+struct Limits {
+    /// In microseconds of refill.
+    level: u64,
+    refilled_at: u64,
+    credit: LruCache<Sender, u8>,
+    /// For each host that has failed lately, the port that failed last.
+    failed: [Option<Sender>; REMEMBERED_FAILURES],
 }
 
 impl Budget {
-    pub(super) fn new() -> Self {
-        Self {
-            level: BUCKET_TOKENS * MICROS_PER_TOKEN,
-            refilled_at: Timestamp::default(),
-            credit: LruCache::new(MAX_SENDERS),
-            failed: [None; REMEMBERED_FAILURES],
+    pub(super) fn new(throttle: bool) -> Self {
+        Self(throttle.then(|| {
+            Box::new(Limits {
+                level: BUCKET_TOKENS * MICROS_PER_TOKEN,
+                refilled_at: 0,
+                credit: LruCache::new(MAX_SENDERS),
+                failed: [None; REMEMBERED_FAILURES],
+            })
+        }))
+    }
+
+    pub(super) fn is_limited(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Pays for one check, if the sender may have one.
+    pub(super) fn pay(&mut self, sender: Sender, now: Timestamp) -> Option<Payment> {
+        let Some(limits) = &mut self.0 else { return Some(Payment::Free) };
+        if let Some(credit @ 1..) = limits.credit.peek_mut(&sender) {
+            *credit -= 1;
+            return Some(Payment::Credit);
+        }
+        limits.refill(now.as_micros());
+        let reserved = match *limits.failure_slot(sender) {
+            Some(failed) if failed == sender => BUCKET_TOKENS / 2,
+            Some((host, _)) if host == sender.0 => BUCKET_TOKENS / 4,
+            _ => 0,
+        };
+        (limits.level / MICROS_PER_TOKEN > reserved).then(|| {
+            limits.level -= MICROS_PER_TOKEN;
+            Payment::Token
+        })
+    }
+
+    /// The check brought a new valid block.
+    pub(super) fn reward(&mut self, sender: Sender, payment: Payment) {
+        let Some(limits) = &mut self.0 else { return };
+        let credit = limits.credit.peek(&sender).copied().unwrap_or(0)
+            + 1
+            + u8::from(payment == Payment::Credit);
+        limits.credit.insert(sender, credit.min(MAX_CREDIT));
+        if payment == Payment::Token {
+            limits.level += MICROS_PER_TOKEN;
         }
     }
 
-    pub(super) fn allows(&mut self, sender: u64, now: Timestamp) -> bool {
-        let elapsed = now.as_micros().saturating_sub(self.refilled_at.as_micros());
-        self.level =
-            self.level.saturating_add_unsigned(elapsed).min(BUCKET_TOKENS * MICROS_PER_TOKEN);
-        self.refilled_at = now;
-        let reserved =
-            if *self.failure_slot(sender) == Some(sender) { BUCKET_TOKENS / 2 } else { 0 };
-        self.level / MICROS_PER_TOKEN > reserved
-            || self.credit.peek(&sender).is_some_and(|&c| c > 0)
+    /// The check failed, after work worth `surcharge` checks more than was paid.
+    pub(super) fn blame(&mut self, sender: Sender, surcharge: u64) {
+        if let Some(limits) = &mut self.0 {
+            limits.level = limits.level.saturating_sub(surcharge * MICROS_PER_TOKEN);
+            *limits.failure_slot(sender) = Some(sender);
+        }
     }
+}
 
-    pub(super) fn charge(&mut self, sender: u64) {
-        match self.credit.peek_mut(&sender) {
-            Some(credit @ 1..) => *credit -= 1,
-            _ => {
-                self.level -= MICROS_PER_TOKEN;
-                *self.failure_slot(sender) = Some(sender);
-            }
+impl Limits {
+    fn refill(&mut self, now: u64) {
+        let elapsed = now.saturating_sub(self.refilled_at);
+        self.level = self.level.saturating_add(elapsed).min(BUCKET_TOKENS * MICROS_PER_TOKEN);
+        if elapsed > 0 || self.refilled_at - now > CLOCK_STEP_MICROS {
+            self.refilled_at = now;
         }
     }
 
-    pub(super) fn reward(&mut self, sender: u64) {
-        let credit = self.credit.peek(&sender).map_or(1, |credit| MAX_CREDIT.min(credit + 1));
-        self.credit.insert(sender, credit);
-    }
-
-    fn failure_slot(&mut self, sender: u64) -> &mut Option<u64> {
-        &mut self.failed[sender as usize % REMEMBERED_FAILURES]
+    fn failure_slot(&mut self, (host, _): Sender) -> &mut Option<Sender> {
+        &mut self.failed[host as usize % REMEMBERED_FAILURES]
     }
 }

@@ -54,6 +54,11 @@ impl BlockCache {
             .find(|block| matches(block))
     }
 
+    pub(super) fn has_name(&self, fields: &BlockFields) -> bool {
+        self.tags.contains(&tag(fields))
+            && self.blocks.iter().any(|block| block.fields.name == fields.name)
+    }
+
     /// Only for a trail whose root `signature` has been verified to sign.
     pub(super) fn insert(
         &mut self,
@@ -94,5 +99,5 @@ impl VerifiedBlock {
 }
 
 fn tag(fields: &BlockFields) -> u32 {
-    u32::from_ne_bytes(fields.salt.as_chunks().0[0])
+    u32::from_ne_bytes(fields.name.salt.as_chunks().0[0])
 }

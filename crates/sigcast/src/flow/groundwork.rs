@@ -1,7 +1,8 @@
 //! The part of verifying a batch that needs no state, and so can use many lanes and threads.
 
-use super::admission::TrustedKey;
 use super::binding::{self, Binding};
+use super::budget::Payment;
+use super::keyring::Keyring;
 use super::wire::Header;
 use super::{Arrival, Packet, Stream};
 use crate::hash::{self, Prefix};
@@ -42,8 +43,8 @@ pub(super) struct Candidate {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Ahead {
     No,
-    Wanted,
-    Done { valid: bool },
+    Wanted(Payment),
+    Done { valid: bool, payment: Payment },
 }
 
 impl Guess {
@@ -56,14 +57,16 @@ impl Guess {
 pub(super) struct Groundwork<'a> {
     pub(super) arrivals: &'a [Arrival<'a>],
     pub(super) guesses: &'a [Guess],
-    pub(super) keys: &'a [TrustedKey],
+    pub(super) keys: &'a Keyring,
     pub(super) workers: Option<&'a dyn Workers>,
 }
 
 impl Groundwork<'_> {
     /// Sets each candidate's lineage, as it is under the candidate's guess.
     pub(super) fn run(&self, candidates: &mut [Candidate], lineages: &mut [Lineage]) {
-        let work = |c: &Candidate| if c.ahead == Ahead::Wanted { LEAVES_PER_SIGNATURE } else { 1 };
+        let work = |c: &Candidate| {
+            if matches!(c.ahead, Ahead::Wanted(_)) { LEAVES_PER_SIGNATURE } else { 1 }
+        };
         if let Some(workers) = self.workers
             && candidates.iter().map(work).sum::<usize>() >= 2 * LEAST_SHARED_WORK
         {
@@ -97,12 +100,12 @@ impl Groundwork<'_> {
             ))
         });
 
-        for candidate in candidates.iter_mut().filter(|candidate| candidate.ahead == Ahead::Wanted)
-        {
+        for candidate in candidates {
+            let Ahead::Wanted(payment) = candidate.ahead else { continue };
             let Guess { key, stream, .. } = &self.guesses[candidate.guess];
             let alone = Packet::parse(datagram(candidate))
                 .and_then(|packet| packet.verify(&self.keys[*key].key, stream));
-            candidate.ahead = Ahead::Done { valid: alone.is_ok() };
+            candidate.ahead = Ahead::Done { valid: alone.is_ok(), payment };
         }
     }
 }

@@ -16,8 +16,16 @@ const MAX_STREAMS: usize = 16_384;
 const RUNS_PER_STREAM: usize = 4;
 
 pub(super) struct LossCounter {
-    /// By the first bytes of the key's and the stream's hashes; a collision only miscounts.
-    streams: LruCache<([u8; 8], [u8; 8]), ArrayVec<Run, RUNS_PER_STREAM>>,
+    streams: LruCache<Name, Track>,
+    missing: u64,
+}
+
+/// The first bytes of the key's and the stream's hashes; a collision only miscounts.
+type Name = (u64, u64);
+
+struct Track {
+    runs: ArrayVec<Run, RUNS_PER_STREAM>,
+    /// In all its runs, forgotten ones too.
     missing: u64,
 }
 
@@ -42,6 +50,10 @@ impl LossCounter {
         self.missing
     }
 
+    pub(super) fn missing_in(&self, key: &KeyId, stream: &Stream) -> u64 {
+        self.streams.peek(&name(key, stream)).map_or(0, |track| track.missing)
+    }
+
     /// Notes an authentic payload, once.
     #[inline]
     pub(super) fn note(
@@ -53,9 +65,9 @@ impl LossCounter {
     ) {
         let point = Point { sequence, signed_at };
         let new_run = Run { first: point, last: point, missing: 0 };
-        let name = (key.as_bytes().as_chunks().0[0], stream.subject().as_chunks().0[0]);
-        let Some(runs) = self.streams.get_mut(&name) else {
-            self.streams.insert(name, [new_run].into_iter().collect());
+        let name = name(key, stream);
+        let Some(Track { runs, missing }) = self.streams.get_mut(&name) else {
+            self.streams.insert(name, Track { runs: [new_run].into_iter().collect(), missing: 0 });
             return;
         };
         let fitting = runs.iter_mut().rev().filter_map(|run| Some((run.gap_to(point)?, run)));
@@ -71,9 +83,11 @@ impl LossCounter {
             run.first = point;
         } else {
             run.missing -= 1;
+            *missing -= 1;
             self.missing -= 1;
         }
         run.missing += gap;
+        *missing += u64::from(gap);
         self.missing += u64::from(gap);
     }
 }
@@ -97,4 +111,9 @@ impl Point {
     fn precedes(self, later: Self) -> bool {
         self.sequence < later.sequence && self.signed_at <= later.signed_at
     }
+}
+
+fn name(key: &KeyId, stream: &Stream) -> Name {
+    let start = |hash: &[u8]| u64::from_ne_bytes(hash.as_chunks().0[0]);
+    (start(key.as_bytes()), start(stream.subject()))
 }

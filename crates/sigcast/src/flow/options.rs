@@ -3,6 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
+use crate::Timestamp;
+
 /// How many children a tree node has. Two gives the shortest packets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Degree(u16);
@@ -74,6 +76,7 @@ pub struct SignerOptions {
     pub(super) delay: Option<Duration>,
     pub(super) degree: Degree,
     pub(super) node_width: NodeWidth,
+    pub(super) detached: Option<f64>,
 }
 
 impl SignerOptions {
@@ -84,6 +87,7 @@ impl SignerOptions {
             delay: Some(Duration::from_millis(1)),
             degree: Degree::BINARY,
             node_width: NodeWidth::Bytes32,
+            detached: None,
         }
     }
 
@@ -107,6 +111,14 @@ impl SignerOptions {
     pub fn node_width(self, node_width: NodeWidth) -> Self {
         Self { node_width, ..self }
     }
+
+    /// Leaves payloads alone: the caller sends them as they are, and the signer's packets are the
+    /// shards of a manifest for each block. Degree and node width then play no part.
+    ///
+    /// Manifests get the parity to survive the random loss of this share of datagrams, from 0 to 0.5.
+    pub fn detached(self, loss: f64) -> Self {
+        Self { detached: Some(loss), ..self }
+    }
 }
 
 impl Default for SignerOptions {
@@ -115,28 +127,45 @@ impl Default for SignerOptions {
     }
 }
 
-/// What a [`Verifier`](super::Verifier) demands beside a valid signature.
+/// What a verifier demands beside a valid signature.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct VerifierOptions {
     pub(super) max_age: Option<Duration>,
+    pub(super) hold: Option<Duration>,
     pub(super) throttle: bool,
 }
 
 impl VerifierOptions {
-    /// For a live flow: packets are fresh for 10 s, and failing signature checks are throttled.
+    /// For a live flow: packets are fresh for 10 s, payloads wait 2 s for their manifest, and
+    /// failing signature checks are throttled.
     pub fn new() -> Self {
-        Self { max_age: Some(Duration::from_secs(10)), throttle: true }
+        Self {
+            max_age: Some(Duration::from_secs(10)),
+            hold: Some(Duration::from_secs(2)),
+            throttle: true,
+        }
     }
 
     /// For a file: a packet of any age is accepted, and every packet gets its full check.
     pub fn recorded() -> Self {
-        Self { max_age: None, throttle: false }
+        Self { max_age: None, hold: None, throttle: false }
     }
 
     /// Packets signed further than this before or after their arrival are stale.
     pub fn max_age(self, max_age: Option<Duration>) -> Self {
         Self { max_age, ..self }
+    }
+
+    /// How long a payload of a detached flow waits for its manifest. Even with `None`, it is given
+    /// up once 32,768 others or 16 MiB are waiting, or 65,536 have come after it.
+    pub fn hold(self, hold: Option<Duration>) -> Self {
+        Self { hold, ..self }
+    }
+
+    #[inline]
+    pub(super) fn is_fresh(&self, signed_at: Timestamp, now: Timestamp) -> bool {
+        self.max_age.is_none_or(|max_age| signed_at.is_within(max_age, now))
     }
 }
 

@@ -52,12 +52,12 @@ impl<'a> Packet<'a> {
 
     /// When the block was closed, by the signer's clock. With the salt this names the block.
     pub fn signed_at(&self) -> Timestamp {
-        self.header.block.id
+        self.header.block.name.id
     }
 
     /// The block's random salt.
     pub fn salt(&self) -> &[u8] {
-        &self.header.block.salt
+        &self.header.block.name.salt
     }
 
     /// The first byte of the signing key's id.

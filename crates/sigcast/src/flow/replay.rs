@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::wire::{BlockFields, Salt};
+use super::wire::BlockName;
 use crate::Timestamp;
 
 /// Each entry stands for at least one packet, so reordering across 65,536 is always covered. The
@@ -25,20 +25,26 @@ pub(super) struct ReplayWindow {
 }
 
 /// 64 consecutive positions of one block.
-#[derive(Clone, Copy, Default)]
 struct Entry {
     name: Name,
     seen: u64,
 }
 
-type Name = (Timestamp, Salt, u32);
+type Name = (BlockName, u32);
 
 impl ReplayWindow {
     pub(super) fn raise_floor(&mut self, floor: Timestamp) {
         self.floor = self.floor.max(Some(floor));
     }
 
-    pub(super) fn check(&self, block: &BlockFields, index: u32) -> Novelty {
+    /// Frees the entries, and refuses instead all that they covered.
+    pub(super) fn close(&mut self) {
+        if let Some(newest) = std::mem::take(&mut self.entries).back() {
+            self.raise_floor(newest.name.0.id);
+        }
+    }
+
+    pub(super) fn check(&self, block: &BlockName, index: u32) -> Novelty {
         match self.find(block, index) {
             None => Novelty::TooOld,
             Some(Ok(at)) if self.entries[at].seen & bit(index) != 0 => Novelty::Seen,
@@ -48,7 +54,7 @@ impl ReplayWindow {
 
     /// Records a packet, which must be authentic, and says what it was until now.
     #[inline]
-    pub(super) fn mark(&mut self, block: &BlockFields, index: u32) -> Novelty {
+    pub(super) fn mark(&mut self, block: &BlockName, index: u32) -> Novelty {
         match self.find(block, index) {
             None => return Novelty::TooOld,
             Some(Ok(at)) if self.entries[at].seen & bit(index) != 0 => return Novelty::Seen,
@@ -60,7 +66,7 @@ impl ReplayWindow {
 
     /// Where the packet's entry is or belongs; `None` at or below the floor.
     #[inline]
-    fn find(&self, block: &BlockFields, index: u32) -> Option<Result<usize, usize>> {
+    fn find(&self, block: &BlockName, index: u32) -> Option<Result<usize, usize>> {
         let name = name(block, index);
         (Some(block.id) > self.floor).then(|| match self.entries.back() {
             Some(last) if last.name == name => Ok(self.entries.len() - 1),
@@ -70,22 +76,19 @@ impl ReplayWindow {
     }
 
     fn insert(&mut self, at: usize, entry: Entry) {
-        if self.entries.capacity() == 0 {
-            // Touched now, so that the process has its final size from the start.
-            self.entries = vec![entry; CAPACITY + 1].into();
-            self.entries.clear();
-        }
+        // All at once, so that it never moves. Only the pages in use take memory.
+        self.entries.reserve_exact(CAPACITY + 1 - self.entries.len());
         self.entries.insert(at, entry);
         if self.entries.len() > CAPACITY
             && let Some(oldest) = self.entries.pop_front()
         {
-            self.raise_floor(oldest.name.0);
+            self.raise_floor(oldest.name.0.id);
         }
     }
 }
 
-fn name(block: &BlockFields, index: u32) -> Name {
-    (block.id, block.salt, index / u64::BITS)
+fn name(block: &BlockName, index: u32) -> Name {
+    (*block, index / u64::BITS)
 }
 
 fn bit(index: u32) -> u64 {

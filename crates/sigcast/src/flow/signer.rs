@@ -5,8 +5,10 @@ use std::fmt;
 use std::time::Duration;
 
 use super::block::Buffers;
+use super::detached::MIN_SHARD_PACKET;
 use super::wire::{
-    BlockFields, LATEST_BLOCK_ID, MAX_BLOCK, MAX_PAYLOAD, MAX_PROOF, PIECE_MARKS_LEN, Piece,
+    BlockFields, BlockName, LATEST_BLOCK_ID, MAX_BLOCK, MAX_PAYLOAD, MAX_PROOF, PIECE_MARKS_LEN,
+    Piece,
 };
 use super::{Block, SignedBlock, SignerOptions, Stream};
 use crate::key::SecretKey;
@@ -35,7 +37,7 @@ pub struct Outbound {
 
 impl Outbound {
     /// No packet of the stream will be longer than `max_packet`: 1472 suits UDP over IPv4 with an
-    /// MTU of 1500, and 1452 over IPv6.
+    /// MTU of 1500, and 1452 over IPv6. In the detached mode it limits the manifests' shards.
     pub fn new(stream: Stream, max_packet: usize) -> Self {
         Self { stream, max_packet, next_sequence: 0 }
     }
@@ -46,7 +48,7 @@ impl Outbound {
     }
 }
 
-/// Turns payloads into signed packets.
+/// Turns payloads into signed packets, or into manifests of them.
 ///
 /// [`push`](Self::push) what has arrived, [`poll`](Self::poll), and send what
 /// [`drain`](Self::drain) gives. Then wait for more, but no longer than
@@ -55,7 +57,10 @@ pub struct Signer {
     key: SecretKey,
     template: BlockFields,
     delay: Option<Duration>,
-    /// The longest proof in a block of `i + 1` packets. It never falls as blocks grow.
+    /// The loss that manifests must survive, in the detached mode.
+    detached: Option<f64>,
+    /// The longest proof in a block of `i + 1` packets. It never falls as blocks grow, and in the
+    /// detached mode it is zero.
     proof_lens: Vec<u32>,
     max_block_bytes: usize,
     open: Option<Block>,
@@ -71,15 +76,19 @@ pub struct Signer {
 }
 
 impl Signer {
-    /// Fails if the block size is out of range.
+    /// Fails if an option is out of range.
     pub fn new(key: &SecretKey, options: &SignerOptions) -> Result<Self, Error> {
         if !(1..=MAX_BLOCK).contains(&options.block) {
             return Err(Error::Option(format!("a block holds from 1 to {MAX_BLOCK} packets")));
         }
+        if options.detached.is_some_and(|loss| !(0.0..=0.5).contains(&loss)) {
+            return Err(Error::Option(
+                "manifests can be made to survive a loss from 0 to 0.5".into(),
+            ));
+        }
         let public = key.public_key();
         let template = BlockFields {
-            id: Timestamp::default(),
-            salt: [0; 12],
+            name: BlockName::default(),
             count: 1,
             signature_len: public.signature_len() as u16,
             degree: options.degree,
@@ -88,12 +97,16 @@ impl Signer {
             ends_flow: false,
         };
         let proof_lens = (1..=options.block as u32)
-            .map(|count| BlockFields { count, ..template }.longest_proof() as u32)
+            .map(|count| match options.detached {
+                None => BlockFields { count, ..template }.longest_proof() as u32,
+                Some(_) => 0,
+            })
             .take_while(|&len| len as usize + PIECE_MARKS_LEN <= MAX_PROOF);
         Ok(Self {
             key: key.clone(),
             template,
             delay: options.delay,
+            detached: options.detached,
             proof_lens: proof_lens.collect(),
             max_block_bytes: LEAST_BLOCK_BYTES.max(options.block * BLOCK_BYTES_PER_PACKET),
             open: None,
@@ -120,7 +133,10 @@ impl Signer {
         if self.closed_bytes > MAX_BACKLOG * self.max_block_bytes {
             return Err(Error::Backlog);
         }
-        if payload.len() + self.proof_len(1) <= to.max_packet {
+        if self.detached.is_some() && to.max_packet < MIN_SHARD_PACKET {
+            return Err(Error::NoRoom(MIN_SHARD_PACKET));
+        }
+        if self.detached.is_some() || payload.len() + self.proof_len(1) <= to.max_packet {
             self.add(to, None, payload, now);
         } else {
             let pieces = payload.chunks(self.piece_len(payload.len(), to.max_packet)?);
@@ -130,6 +146,21 @@ impl Signer {
             }
         }
         to.next_sequence = to.next_sequence.wrapping_add(1);
+        Ok(())
+    }
+
+    /// Closes the open block, and uses `key` and `options` from the next one on.
+    pub fn reconfigure(
+        &mut self,
+        key: &SecretKey,
+        options: &SignerOptions,
+        now: Timestamp,
+    ) -> Result<(), Error> {
+        let next = Self::new(key, options)?;
+        self.flush(now);
+        let Self { closed_bytes, last_close, last_id, latest_clock, .. } = *self;
+        let closed = std::mem::take(&mut self.closed);
+        *self = Self { closed, closed_bytes, last_close, last_id, latest_clock, ..next };
         Ok(())
     }
 
@@ -158,9 +189,9 @@ impl Signer {
     /// Closes the open block, if there is one.
     pub fn flush(&mut self, now: Timestamp) {
         let Some(mut block) = self.open.take() else { return };
-        block.fields.id = self.next_id(now);
+        block.fields.name.id = self.next_id(now);
         self.last_close = Some(now);
-        self.closed_bytes += block.bytes_used();
+        self.closed_bytes += block.weight();
         self.closed.push_back(block);
     }
 
@@ -186,7 +217,7 @@ impl Signer {
     #[inline]
     pub fn take_block(&mut self) -> Option<Block> {
         let block = self.closed.pop_front()?;
-        self.closed_bytes -= block.bytes_used();
+        self.closed_bytes -= block.weight();
         Some(block)
     }
 
@@ -238,7 +269,7 @@ impl Signer {
     #[inline]
     fn add(&mut self, to: &Outbound, piece: Option<Piece>, payload: &[u8], now: Timestamp) {
         let marks = if piece.is_some() { PIECE_MARKS_LEN } else { 0 };
-        let room = (to.max_packet - payload.len() - marks).min(self.longest_proof());
+        let room = to.max_packet.saturating_sub(payload.len() + marks).min(self.longest_proof());
         if self.open.as_ref().is_some_and(|open| !self.has_room(open, self.open_room.min(room))) {
             self.flush(now);
         }
@@ -249,6 +280,10 @@ impl Signer {
             Block::new(self.key.clone(), self.template, buffers)
         });
         self.open_room = self.open_room.min(room);
+        if let Some(loss) = self.detached {
+            let (_, max_packet) = open.detached.get_or_insert((loss, usize::MAX));
+            *max_packet = to.max_packet.min(*max_packet);
+        }
         open.add(&to.stream, to.next_sequence, piece, payload, self.open_room + marks);
     }
 

@@ -6,7 +6,7 @@ use super::Stream;
 use crate::Timestamp;
 use crate::key::KeyId;
 
-/// What a [`Verifier`](super::Verifier) made of one datagram.
+/// What a verifier made of one datagram.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Verdict<'a> {
@@ -14,8 +14,12 @@ pub enum Verdict<'a> {
     Delivered(Delivery<'a>),
     /// An authentic piece of a payload that is not complete yet.
     Piece,
-    /// A position in a block that has been accepted before. Nothing is delivered again.
+    /// A copy of what has been accepted before. Nothing is delivered again.
     Duplicate,
+    /// A payload of a detached flow that no manifest has listed yet. Another verdict will follow.
+    Waiting,
+    /// A datagram of a manifest stream, taken in or not needed.
+    Shard,
     /// It could not be verified, and has changed nothing that would stop the genuine packet.
     Rejected(Rejection),
 }
@@ -77,6 +81,8 @@ pub enum Rejection {
     Unverifiable,
     /// It needed a signature check while failed checks had used up their budget.
     Throttled,
+    /// It is dated outside the time for which its key is trusted.
+    OutsideValidity,
 }
 
 impl Rejection {
@@ -90,6 +96,7 @@ impl Rejection {
         Self::Malformed,
         Self::Unverifiable,
         Self::Throttled,
+        Self::OutsideValidity,
     ];
 
     /// The reason's key in reports.
@@ -103,6 +110,7 @@ impl Rejection {
             Self::Malformed => "malformed",
             Self::Unverifiable => "unverifiable",
             Self::Throttled => "throttled",
+            Self::OutsideValidity => "outside_validity",
         }
     }
 }
@@ -115,13 +123,17 @@ impl fmt::Display for Rejection {
 
 impl std::error::Error for Rejection {}
 
-/// A verifier's totals. Each datagram is delivered, a piece, a duplicate or rejected.
+/// A verifier's totals. Each datagram is delivered, a piece, a duplicate, rejected, waiting or a
+/// shard.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Counters {
     pub(super) delivered: u64,
     pub(super) pieces: u64,
     pub(super) duplicate: u64,
     pub(super) rejected: [u64; Rejection::ALL.len()],
+    pub(super) waiting: u64,
+    pub(super) shards: u64,
+    pub(super) manifests: u64,
     pub(super) missing: u64,
     pub(super) incomplete: u64,
     pub(super) signature_checks: u64,
@@ -130,9 +142,13 @@ pub struct Counters {
 }
 
 impl Counters {
-    /// Datagrams given to the verifier.
+    /// Datagrams given to the verifier, [`shards`](Self::shards) aside.
     pub fn received(&self) -> u64 {
-        self.delivered + self.pieces + self.duplicate + self.rejected.iter().sum::<u64>()
+        self.delivered
+            + self.pieces
+            + self.duplicate
+            + self.waiting
+            + self.rejected.iter().sum::<u64>()
     }
 
     /// Payloads delivered.
@@ -153,6 +169,21 @@ impl Counters {
     /// Datagrams refused for `reason`.
     pub fn rejected(&self, reason: Rejection) -> u64 {
         self.rejected[reason as usize]
+    }
+
+    /// Payloads that are waiting for their manifest.
+    pub fn waiting(&self) -> u64 {
+        self.waiting
+    }
+
+    /// Datagrams of the manifest stream that were not rejected.
+    pub fn shards(&self) -> u64 {
+        self.shards
+    }
+
+    /// Manifests verified.
+    pub fn manifests(&self) -> u64 {
+        self.manifests
     }
 
     /// Payloads missing between those that came, the incomplete ones included. The count falls
@@ -176,7 +207,8 @@ impl Counters {
         self.signed_span
     }
 
-    /// Whether the latest authentic block is marked as the end of its flow.
+    /// Whether the latest authentic block is marked as the end of its flow, and its last packet
+    /// has come. If not, a tail may be missing.
     pub fn ended(&self) -> bool {
         self.ended
     }

@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use super::admission::{Admission, TrustedKey};
+use super::admission::Admission;
 use super::authenticator::{Authenticator, Prepared, Refusal};
-use super::replay::ReplayWindow;
-use super::{Arrival, Counters, Verdict, VerifierOptions, Workers};
-use crate::key::{KeyId, PublicKey};
+use super::keyring::Keyring;
+use super::{Arrival, Counters, Stream, Trust, Verdict, VerifierOptions, Workers};
+use crate::key::KeyId;
 use crate::{Error, Timestamp};
 
 /// Datagrams taken through the stages together: few enough to stay in the processor's cache on
@@ -18,7 +18,7 @@ const SHARED_GROUP: usize = 1024;
 ///
 /// Its memory is bounded whatever arrives. Batches of 16 datagrams or more are the fastest.
 pub struct Verifier {
-    keys: Vec<TrustedKey>,
+    keys: Keyring,
     authenticator: Authenticator,
     admission: Admission,
     prepared: Prepared,
@@ -27,20 +27,11 @@ pub struct Verifier {
 impl Verifier {
     /// Accepts packets signed by any of `keys`. Fails if there is none.
     pub fn new(
-        keys: impl IntoIterator<Item = PublicKey>,
+        keys: impl IntoIterator<Item = impl Into<Trust>>,
         options: &VerifierOptions,
     ) -> Result<Self, Error> {
-        let mut trusted = Vec::<TrustedKey>::new();
-        for key in keys {
-            if trusted.iter().all(|other| other.id != key.id()) {
-                trusted.push(TrustedKey { id: key.id(), key, replay: ReplayWindow::default() });
-            }
-        }
-        if trusted.is_empty() {
-            return Err(Error::Option("a verifier needs at least one key".into()));
-        }
         Ok(Self {
-            keys: trusted,
+            keys: Keyring::new(keys)?,
             authenticator: Authenticator::new(options),
             admission: Admission::new(),
             prepared: Prepared::default(),
@@ -69,9 +60,21 @@ impl Verifier {
     ///
     /// [`Delivery`]: super::Delivery
     pub fn raise_floor(&mut self, key: KeyId, floor: Timestamp) {
-        if let Some(trusted) = self.keys.iter_mut().find(|trusted| trusted.id == key) {
-            trusted.replay.raise_floor(floor);
-        }
+        self.keys.raise_floor(key, floor);
+    }
+
+    /// Trusts `keys` from now on, and no others. Those that stay keep their state, so no packet is
+    /// lost or delivered twice. Fails, and changes nothing, if there is none.
+    pub fn set_keys(
+        &mut self,
+        keys: impl IntoIterator<Item = impl Into<Trust>>,
+    ) -> Result<(), Error> {
+        self.keys.replace(keys)
+    }
+
+    /// The payloads of one stream of which nothing came, between those that did.
+    pub fn lost_in(&self, stream: &Stream) -> u64 {
+        self.admission.lost_in(&self.keys, stream)
     }
 
     /// The totals so far.
@@ -95,12 +98,7 @@ impl Verifier {
                 let outcome =
                     self.authenticator.authenticate(&self.keys, (at, arrival), &self.prepared);
                 let verdict = match &outcome {
-                    Ok(proof) => self.admission.admit(
-                        &mut self.keys[proof.key()],
-                        proof.stream(),
-                        proof.header(),
-                        proof.header().payload(arrival.datagram),
-                    ),
+                    Ok(packet) => self.admission.admit(&mut self.keys, packet),
                     Err(Refusal::Repeat) => self.admission.repeat(),
                     Err(Refusal::Rejected(reason)) => self.admission.reject(*reason),
                 };

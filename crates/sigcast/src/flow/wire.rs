@@ -2,6 +2,7 @@
 
 use super::{Degree, NodeWidth, Rejection};
 use crate::Timestamp;
+use crate::bytes::{Reader, Writer, u56};
 use crate::tree::Shape;
 
 /// The most packets in a block.
@@ -61,11 +62,17 @@ impl Piece {
     }
 }
 
+/// Names a block or a manifest among all that a key signs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct BlockName {
+    pub(super) id: Timestamp,
+    pub(super) salt: Salt,
+}
+
 /// The fields that all packets of a block share. The signature covers them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct BlockFields {
-    pub(super) id: Timestamp,
-    pub(super) salt: Salt,
+    pub(super) name: BlockName,
     pub(super) count: u32,
     pub(super) signature_len: u16,
     pub(super) degree: Degree,
@@ -131,12 +138,11 @@ impl BlockFields {
             Some(children @ ..=LARGEST_SHORT_DEGREE) => children as u8,
             Some(_) => LONG_DEGREE_CODE,
         };
-        let [_, id @ ..] = self.id.as_micros().to_be_bytes();
 
         let mut out = Writer(header);
         out.put([VERSION_1 | flags, width_code << 6 | degree_code]);
-        out.put(id);
-        out.put(self.salt);
+        out.put(u56(self.name.id.as_micros()));
+        out.put(self.name.salt);
         out.put([self.key_hint, leaf.stream_hint]);
         out.put(leaf.sequence.to_be_bytes());
         if self.has_long_place() {
@@ -184,11 +190,9 @@ impl Header {
     fn parse_version_1(datagram: &[u8]) -> Option<Self> {
         let mut input = Reader(datagram);
         let [flags, tree] = input.take()?;
-        let mut id = [0; 8];
-        id[1..].copy_from_slice(&input.take::<7>()?);
-        let salt = input.take()?;
+        let name = BlockName { id: Timestamp::from_micros(input.u56()?), salt: input.take()? };
         let [key_hint, stream_hint] = input.take()?;
-        let sequence = u32::from_be_bytes(input.take()?);
+        let sequence = input.u32()?;
         let (index, last_index) = if flags & LONG_PLACE == 0 {
             let [place] = input.take()?;
             (u32::from(place >> 4), u32::from(place & 0x0f))
@@ -218,8 +222,7 @@ impl Header {
         }
 
         let block = BlockFields {
-            id: Timestamp::from_micros(u64::from_be_bytes(id)),
-            salt,
+            name,
             count: last_index + 1,
             signature_len,
             degree,
@@ -255,32 +258,5 @@ impl Header {
 
     fn path_at(&self) -> usize {
         self.signature_at as usize + usize::from(self.block.signature_len)
-    }
-}
-
-struct Reader<'a>(&'a [u8]);
-
-impl Reader<'_> {
-    #[inline]
-    fn take<const N: usize>(&mut self) -> Option<[u8; N]> {
-        let field;
-        (field, self.0) = self.0.split_first_chunk()?;
-        Some(*field)
-    }
-
-    #[inline]
-    fn u16(&mut self) -> Option<u16> {
-        self.take().map(u16::from_be_bytes)
-    }
-}
-
-struct Writer<'a>(&'a mut [u8]);
-
-impl Writer<'_> {
-    #[inline]
-    fn put<const N: usize>(&mut self, field: [u8; N]) {
-        let place;
-        (place, self.0) = std::mem::take(&mut self.0).split_at_mut(N);
-        place.copy_from_slice(&field);
     }
 }

@@ -52,6 +52,13 @@ pub(crate) fn labelled(label: &str, parts: &[&[u8]]) -> Digest {
 pub(crate) struct Prefix(State);
 
 impl Prefix {
+    /// `label`, filled up with zero bytes.
+    pub(crate) fn labelled(label: &str) -> Self {
+        let mut chunk = [0; CHUNK];
+        chunk[..label.len()].copy_from_slice(label.as_bytes());
+        Self::new(&chunk)
+    }
+
     pub(crate) fn new(chunk: &Chunk) -> Self {
         let mut state = INITIAL;
         compress256(&mut state, std::slice::from_ref(chunk));

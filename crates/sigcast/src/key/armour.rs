@@ -8,83 +8,130 @@ use super::der;
 use crate::Error;
 
 #[derive(Clone, Copy, PartialEq)]
+pub(super) enum Form {
+    Pkcs8,
+    EncryptedPkcs8,
+    OpenSshSecret,
+    Spki,
+    Certificate,
+    OpenSshPublic,
+}
+
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {
     Secret,
     Public,
 }
 
-impl Kind {
-    fn label(self) -> &'static str {
+/// The binary form of one key.
+pub(super) struct Section {
+    pub(super) form: Form,
+    pub(super) bytes: Zeroizing<Vec<u8>>,
+}
+
+impl Form {
+    fn kind(self) -> Kind {
         match self {
-            Self::Secret => "PRIVATE KEY",
-            Self::Public => "PUBLIC KEY",
+            Self::Pkcs8 | Self::EncryptedPkcs8 | Self::OpenSshSecret => Kind::Secret,
+            Self::Spki | Self::Certificate | Self::OpenSshPublic => Kind::Public,
         }
     }
 
     fn description(self) -> &'static str {
         match self {
-            Self::Secret => "a secret key (PKCS#8)",
-            Self::Public => "a public key (SPKI)",
+            Self::Pkcs8 => "a secret key (PKCS#8)",
+            Self::EncryptedPkcs8 => "a secret key (encrypted PKCS#8)",
+            Self::OpenSshSecret => "a secret key (OpenSSH)",
+            Self::Spki => "a public key (SPKI)",
+            Self::Certificate => "a public key (X.509 certificate)",
+            Self::OpenSshPublic => "a public key (OpenSSH)",
+        }
+    }
+
+    /// The form under a PEM label, or what else that label holds.
+    fn labelled(label: &str) -> Result<Self, &'static str> {
+        match label {
+            "PRIVATE KEY" => Ok(Self::Pkcs8),
+            "ENCRYPTED PRIVATE KEY" => Ok(Self::EncryptedPkcs8),
+            "OPENSSH PRIVATE KEY" => Ok(Self::OpenSshSecret),
+            "PUBLIC KEY" => Ok(Self::Spki),
+            "CERTIFICATE" => Ok(Self::Certificate),
+            "RSA PRIVATE KEY" | "RSA PUBLIC KEY" => Err("an RSA key (PKCS#1)"),
+            "EC PRIVATE KEY" | "EC PARAMETERS" => Err("an ECDSA key (SEC 1)"),
+            "CERTIFICATE REQUEST" => Err("a certificate request"),
+            _ if label.starts_with("PGP ") => Err("an OpenPGP block"),
+            _ => Err("a PEM section of another kind"),
         }
     }
 }
 
-/// The DER of the one key of kind `wanted` in `file`.
-pub(super) fn unwrap(file: &[u8], wanted: Kind) -> Result<Zeroizing<Vec<u8>>, Error> {
+/// All keys of the kind `wanted` in `file`, which is at least one.
+pub(super) fn unwrap(file: &[u8], wanted: Kind) -> Result<Vec<Section>, Error> {
     let mismatch = |found: &str| {
-        Err(Error::Key(format!("found {found}, but {} is needed", wanted.description())))
+        let needed = match wanted {
+            Kind::Secret => "an Ed25519 secret key (PKCS#8 or OpenSSH)",
+            Kind::Public => "an Ed25519 public key (SPKI, X.509 or OpenSSH)",
+        };
+        Err(Error::Key(format!("found {found}, but {needed} is needed")))
     };
-    for (kind, is_der) in
-        [(Kind::Secret, der::is_secret(file)), (Kind::Public, der::is_public(file))]
-    {
-        match is_der {
-            true if kind == wanted => return Ok(Zeroizing::new(file.to_vec())),
-            true => return mismatch(kind.description()),
-            false => {}
+    match der::form_of(file) {
+        Some(form) if form.kind() == wanted => {
+            return Ok(vec![Section { form, bytes: Zeroizing::new(file.to_vec()) }]);
         }
+        Some(form) => return mismatch(form.description()),
+        None => {}
     }
 
-    // PEM is ASCII, so dropping zero bytes and all beyond ASCII undoes UTF-16, byte-order marks
-    // and no-break spaces alike. The capacity is final, so that no unwiped copy is left behind.
+    // Keys are ASCII, so dropping zero bytes and all beyond ASCII undoes UTF-16 and byte-order
+    // marks alike. The capacity is final, so that no unwiped copy is left behind.
     let mut text = Zeroizing::new(String::with_capacity(file.len()));
     text.extend(file.iter().filter(|byte| (1..0x80).contains(*byte)).map(|&byte| char::from(byte)));
-    let sections = || text.split("-----BEGIN ").skip(1).filter_map(|rest| rest.split_once("-----"));
-
-    let mut matching = sections().filter(|(label, _)| *label == wanted.label());
-    match (matching.next(), matching.next()) {
-        (Some((_, rest)), None) => decode(rest),
-        (Some(_), Some(_)) => Err(Error::Key("found several keys; keep one key in a file".into())),
-        (None, _) => mismatch(match sections().next() {
-            Some((label, _)) => describe(label),
-            None if text.contains("ssh-") => "an OpenSSH public key",
-            None if text.trim().is_empty() => "an empty file",
-            None => "no key",
-        }),
+    let found = || pem_sections(&text).chain(openssh_lines(&text));
+    let sections = found().filter_map(|(form, digits)| {
+        let form = form.ok().filter(|form| form.kind() == wanted)?;
+        Some(decode(digits).map(|bytes| Section { form, bytes }))
+    });
+    let sections = sections.collect::<Result<Vec<_>, _>>()?;
+    match found().next() {
+        _ if !sections.is_empty() => Ok(sections),
+        Some((form, _)) => mismatch(form.map_or_else(|other| other, Form::description)),
+        None if text.contains("BEGIN SSH2") || text.contains("PuTTY-User-Key") => {
+            mismatch("an SSH key in PuTTY's form, which `puttygen -O` or `ssh-keygen -i` converts")
+        }
+        None if text.trim().is_empty() => mismatch("an empty file"),
+        None => mismatch("no key"),
     }
 }
 
-fn describe(label: &str) -> &'static str {
-    match label {
-        "PRIVATE KEY" => Kind::Secret.description(),
-        "PUBLIC KEY" => Kind::Public.description(),
-        "ENCRYPTED PRIVATE KEY" => "a secret key under a passphrase",
-        "OPENSSH PRIVATE KEY" => "an OpenSSH secret key",
-        "RSA PRIVATE KEY" | "RSA PUBLIC KEY" => "an RSA key (PKCS#1)",
-        "EC PRIVATE KEY" | "EC PARAMETERS" => "an ECDSA key (SEC 1)",
-        "CERTIFICATE" => "an X.509 certificate",
-        _ => "a PEM section of another kind",
-    }
+/// Each with its base64 digits, or `None` if it has no END line.
+type Found<'a> = (Result<Form, &'static str>, Option<&'a str>);
+
+fn pem_sections(text: &str) -> impl Iterator<Item = Found<'_>> {
+    let sections = text.split("-----BEGIN ").skip(1).filter_map(|rest| rest.split_once("-----"));
+    sections.map(|(label, rest)| {
+        (Form::labelled(label), rest.split_once("-----END ").map(|(digits, _)| digits))
+    })
+}
+
+/// A key type and then its base64, anywhere in a line that is not commented out.
+fn openssh_lines(text: &str) -> impl Iterator<Item = Found<'_>> {
+    text.split(['\n', '\r']).filter(|line| !line.trim_start().starts_with('#')).filter_map(|line| {
+        let is_type =
+            |word: &str| ["ssh-", "ecdsa-", "sk-"].iter().any(|start| word.starts_with(start));
+        let mut pairs = line.split_ascii_whitespace().zip(line.split_ascii_whitespace().skip(1));
+        let (_, digits) =
+            pairs.find(|(word, digits)| is_type(word) && digits.starts_with("AAAA"))?;
+        Some((Ok(Form::OpenSshPublic), Some(digits)))
+    })
 }
 
 /// Decodes in constant time, since the text may be a secret.
-fn decode(after_begin: &str) -> Result<Zeroizing<Vec<u8>>, Error> {
-    let Some((body, _)) = after_begin.split_once("-----END ") else {
-        return Err(Error::Key("the key is cut short: it has no END line".into()));
-    };
+fn decode(body: Option<&str>) -> Result<Zeroizing<Vec<u8>>, Error> {
+    let body = body.ok_or_else(|| Error::Key("the key is cut short: it has no END line".into()))?;
     let mut digits = Zeroizing::new(Vec::with_capacity(body.len()));
     digits.extend(body.bytes().filter(|byte| !byte.is_ascii_whitespace()));
     let len = Base64::decode_in_place(&mut digits)
-        .map_err(|_| Error::Key("the key is damaged (it is not valid base64)".into()))?
+        .map_err(|_| der::damaged("it is not valid base64"))?
         .len();
     digits.truncate(len);
     Ok(digits)

@@ -1,39 +1,74 @@
-//! PKCS#8 and SPKI: the envelopes that name a key's scheme.
+//! PKCS#8, SPKI and X.509: the envelopes that name a key's scheme.
 
 use pkcs8::der::asn1::{BitStringRef, OctetStringRef};
-use pkcs8::der::{Decode, EncodePem};
+use pkcs8::der::{Decode, Encode, EncodePem};
+use pkcs8::pkcs5::pbes2::{self, Kdf};
 use pkcs8::{
-    AlgorithmIdentifierRef, LineEnding, ObjectIdentifier, PrivateKeyInfoRef, SecretDocument,
-    SubjectPublicKeyInfoRef,
+    AlgorithmIdentifierRef, EncryptedPrivateKeyInfoRef, LineEnding, ObjectIdentifier,
+    PrivateKeyInfoRef, SecretDocument, SubjectPublicKeyInfoRef,
 };
+use x509_cert::Certificate;
 use zeroize::Zeroizing;
 
-use super::Scheme;
-use crate::Error;
+use super::armour::Form;
+use super::{Scheme, Stored};
+use crate::{Error, random};
 
 const ED25519: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.3.101.112");
+/// PBKDF2 and not scrypt, because OpenSSL refuses scrypt with enough memory to be the better one.
+const PBKDF2_ITERATIONS: u32 = 600_000;
+/// Past these a file is refused, where it would otherwise take minutes or all memory.
+const MAX_PBKDF2_ITERATIONS: u32 = 50_000_000;
+const MAX_SCRYPT_BLOCKS: u64 = 1 << 23;
 
-pub(super) struct StoredSecret<'a> {
-    pub(super) scheme: Scheme,
-    pub(super) secret: &'a [u8],
-    pub(super) public: Option<&'a [u8]>,
+/// What `file` holds, if it is DER.
+pub(super) fn form_of(file: &[u8]) -> Option<Form> {
+    [
+        (Form::Pkcs8, PrivateKeyInfoRef::from_der(file).is_ok()),
+        (Form::EncryptedPkcs8, EncryptedPrivateKeyInfoRef::from_der(file).is_ok()),
+        (Form::Spki, SubjectPublicKeyInfoRef::from_der(file).is_ok()),
+        (Form::Certificate, Certificate::from_der(file).is_ok()),
+    ]
+    .into_iter()
+    .find_map(|(form, fits)| fits.then_some(form))
 }
 
-pub(super) fn is_secret(der: &[u8]) -> bool {
-    PrivateKeyInfoRef::from_der(der).is_ok()
-}
-
-pub(super) fn is_public(der: &[u8]) -> bool {
-    SubjectPublicKeyInfoRef::from_der(der).is_ok()
-}
-
-pub(super) fn decode_secret(der: &[u8]) -> Result<StoredSecret<'_>, Error> {
+pub(super) fn decode_secret(der: &[u8]) -> Result<Stored, Error> {
     let info = PrivateKeyInfoRef::from_der(der).map_err(damaged)?;
-    Ok(StoredSecret {
+    Ok(Stored {
         scheme: scheme(&info.algorithm)?,
-        secret: info.private_key.as_bytes(),
-        public: info.public_key.map(|bits| bits.raw_bytes()),
+        secret: Zeroizing::new(info.private_key.as_bytes().to_vec()),
+        public: info.public_key.map(|bits| bits.raw_bytes().to_vec()),
     })
+}
+
+pub(super) fn decrypt_secret(der: &[u8], passphrase: Option<&[u8]>) -> Result<Stored, Error> {
+    let unreadable = || {
+        let advice = "`openssl pkcs8 -topk8 -v2 aes256` converts it";
+        Error::Key(format!(
+            "the key is damaged, or encrypted by a method other than PBES2; {advice}"
+        ))
+    };
+    let info = EncryptedPrivateKeyInfoRef::from_der(der).map_err(|_| unreadable())?;
+    let is_bounded = match &info.encryption_algorithm.pbes2().ok_or_else(unreadable)?.kdf {
+        Kdf::Pbkdf2(kdf) => kdf.iteration_count <= MAX_PBKDF2_ITERATIONS,
+        Kdf::Scrypt(kdf) => {
+            let blocks = u128::from(kdf.cost_parameter)
+                * u128::from(kdf.block_size)
+                * u128::from(kdf.parallelization);
+            blocks <= MAX_SCRYPT_BLOCKS.into()
+        }
+        _ => return Err(unreadable()),
+    };
+    if !is_bounded {
+        return Err(Error::Key(
+            "the passphrase takes more work than the limit: 50 million rounds, or 1 GiB".into(),
+        ));
+    }
+    let document = info
+        .decrypt(passphrase.ok_or(Error::NeedsPassphrase)?)
+        .map_err(|_| Error::WrongPassphrase)?;
+    decode_secret(document.as_bytes())
 }
 
 pub(super) fn decode_public(der: &[u8]) -> Result<(Scheme, Vec<u8>), Error> {
@@ -42,12 +77,42 @@ pub(super) fn decode_public(der: &[u8]) -> Result<(Scheme, Vec<u8>), Error> {
     Ok((scheme(&info.algorithm)?, key.to_vec()))
 }
 
-/// Version 1, without the public half: OpenSSL before 3.5 reads no other.
-pub(super) fn secret_pem(scheme: Scheme, secret: &[u8]) -> Result<Zeroizing<String>, Error> {
-    let secret = OctetStringRef::new(secret).map_err(damaged)?;
-    let info = PrivateKeyInfoRef::new(algorithm(scheme), secret);
-    let document = SecretDocument::try_from(info).map_err(damaged)?;
-    document.to_pem("PRIVATE KEY", LineEnding::LF).map_err(damaged)
+/// The key of the first certificate, if each after it is the issuer of the one before. Nothing else
+/// in them is looked at: the user trusts the file.
+pub(super) fn decode_chain<'a>(
+    chain: impl Iterator<Item = &'a [u8]>,
+) -> Result<(Scheme, Vec<u8>), Error> {
+    let chain = chain.map(Certificate::from_der).collect::<Result<Vec<_>, _>>().map_err(damaged)?;
+    let issues = |pair: &[Certificate]| {
+        let [issued, issuer] = [&pair[0], &pair[1]].map(Certificate::tbs_certificate);
+        issued.issuer() == issuer.subject() && issued.issuer() != issued.subject()
+    };
+    let first =
+        chain.first().filter(|_| chain.windows(2).all(issues)).ok_or_else(super::several_keys)?;
+    decode_public(&first.tbs_certificate().subject_public_key_info().to_der().map_err(damaged)?)
+}
+
+/// Version 1, without the public half: OpenSSL 3.0 reads no other.
+pub(super) fn secret_pem(
+    scheme: Scheme,
+    secret: &[u8],
+    passphrase: Option<&[u8]>,
+) -> Result<Zeroizing<String>, Error> {
+    let info =
+        PrivateKeyInfoRef::new(algorithm(scheme), OctetStringRef::new(secret).map_err(damaged)?);
+    let (label, document) = match passphrase {
+        None => ("PRIVATE KEY", SecretDocument::try_from(info)),
+        Some(passphrase) => {
+            let (salt, iv) = (random::array::<16>()?, random::array()?);
+            let method =
+                pbes2::Parameters::generate_pbkdf2_sha256_aes256cbc(PBKDF2_ITERATIONS, &salt, iv);
+            (
+                "ENCRYPTED PRIVATE KEY",
+                info.encrypt_with_params(method.map_err(damaged)?, passphrase),
+            )
+        }
+    };
+    document.map_err(damaged)?.to_pem(label, LineEnding::LF).map_err(damaged)
 }
 
 pub(super) fn public_pem(scheme: Scheme, public: &[u8]) -> Result<String, Error> {
@@ -64,19 +129,24 @@ fn algorithm(scheme: Scheme) -> AlgorithmIdentifierRef<'static> {
 
 fn scheme(algorithm: &AlgorithmIdentifierRef<'_>) -> Result<Scheme, Error> {
     if algorithm.oid == ED25519 {
-        return Ok(Scheme::Ed25519);
+        return algorithm
+            .parameters
+            .map_or(Ok(Scheme::Ed25519), |_| Err(damaged("Ed25519 takes no parameters")));
     }
     let oid = algorithm.oid.to_string();
-    let found = match oid.as_str() {
-        "1.2.840.113549.1.1.1" | "1.2.840.113549.1.1.10" => "an RSA key".into(),
-        "1.2.840.10045.2.1" => "an ECDSA key".into(),
-        "1.3.101.110" => "an X25519 key, which cannot sign".into(),
-        "1.3.101.113" => "an Ed448 key".into(),
-        _ => format!("a key of algorithm {oid}"),
-    };
-    Err(Error::Key(format!("found {found}, but an Ed25519 key is needed")))
+    Err(match oid.as_str() {
+        "1.2.840.113549.1.1.1" | "1.2.840.113549.1.1.10" => unsupported("an RSA key"),
+        "1.2.840.10045.2.1" => unsupported("an ECDSA key"),
+        "1.3.101.110" => unsupported("an X25519 key, which cannot sign"),
+        "1.3.101.113" => unsupported("an Ed448 key"),
+        _ => unsupported(&format!("a key of algorithm {oid}")),
+    })
 }
 
-fn damaged(cause: impl std::fmt::Display) -> Error {
+pub(super) fn unsupported(found: &str) -> Error {
+    Error::Key(format!("found {found}, but an Ed25519 key is needed"))
+}
+
+pub(super) fn damaged(cause: impl std::fmt::Display) -> Error {
     Error::Key(format!("the key is damaged ({cause})"))
 }

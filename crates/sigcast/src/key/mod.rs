@@ -1,4 +1,4 @@
-//! Keys, and the PKCS#8 and SPKI forms in which they are stored.
+//! Keys, and the forms in which they are stored.
 //!
 //! ```
 //! use sigcast::key::{PublicKey, Scheme, SecretKey};
@@ -11,6 +11,7 @@
 
 mod armour;
 mod der;
+mod openssh;
 
 use std::fmt;
 use std::sync::Arc;
@@ -19,7 +20,7 @@ use zeroize::Zeroizing;
 
 use crate::scheme::{Sign, Verify, ed25519};
 use crate::{Error, hash};
-use armour::Kind;
+use armour::{Form, Kind, Section};
 
 /// A signature scheme. The key fixes it; a packet never chooses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +44,10 @@ impl Scheme {
 pub struct KeyId([u8; 32]);
 
 impl KeyId {
+    pub(crate) fn from_bytes(bytes: [u8; 32]) -> Self {
+        Self(bytes)
+    }
+
     /// The whole hash. Each packet carries the first byte as a hint.
     pub fn as_bytes(&self) -> &[u8; 32] {
         &self.0
@@ -70,9 +75,18 @@ pub struct PublicKey {
 }
 
 impl PublicKey {
-    /// Reads the content of a key file: SPKI, as PEM or DER.
+    /// Reads the content of a key file: SPKI or an X.509 certificate, as PEM or DER, or an OpenSSH
+    /// public key. A certificate only supplies its key; its issuer and dates are not checked.
     pub fn parse(file: &[u8]) -> Result<Self, Error> {
-        let (scheme, encoded) = der::decode_public(&armour::unwrap(file, Kind::Public)?)?;
+        let sections = armour::unwrap(file, Kind::Public)?;
+        let (scheme, encoded) = match &sections[..] {
+            [Section { form: Form::Spki, bytes }] => der::decode_public(bytes)?,
+            [Section { form: Form::OpenSshPublic, bytes }] => openssh::decode_public(bytes)?,
+            chain if chain.iter().all(|section| section.form == Form::Certificate) => {
+                der::decode_chain(chain.iter().map(|section| &section.bytes[..]))?
+            }
+            _ => return Err(several_keys()),
+        };
         match scheme {
             Scheme::Ed25519 => Ok(Self::new(scheme, ed25519::Public::decode(&encoded)?)),
         }
@@ -130,27 +144,50 @@ impl SecretKey {
         }
     }
 
-    /// Reads the content of a key file: PKCS#8 version 1 or 2, as PEM or DER.
+    /// Reads the content of a key file: PKCS#8 version 1 or 2, as PEM or DER, or an OpenSSH key.
+    /// An encrypted one gives [`Error::NeedsPassphrase`].
     pub fn parse(file: &[u8]) -> Result<Self, Error> {
-        let document = armour::unwrap(file, Kind::Secret)?;
-        let stored = der::decode_secret(&document)?;
-        let key = match stored.scheme {
-            Scheme::Ed25519 => Self::from_ed25519(ed25519::Secret::decode(stored.secret)?)?,
-        };
-        if stored.public.is_some_and(|public| public != key.public.inner.encode()) {
-            return Err(Error::Key("the key's public half does not match its secret".into()));
-        }
-        Ok(key)
+        Self::open(file, None)
+    }
+
+    /// Like [`parse`](Self::parse), for a key that may be encrypted.
+    pub fn parse_with_passphrase(file: &[u8], passphrase: &[u8]) -> Result<Self, Error> {
+        Self::open(file, Some(passphrase))
     }
 
     /// The key as unencrypted PKCS#8 PEM.
     pub fn to_pem(&self) -> Result<SecretText, Error> {
-        der::secret_pem(self.public.scheme, &self.inner.encode()).map(SecretText)
+        der::secret_pem(self.public.scheme, &self.inner.encode(), None).map(SecretText)
+    }
+
+    /// The key as PKCS#8 PEM, encrypted with AES-256 under PBKDF2-HMAC-SHA256.
+    pub fn to_pem_with_passphrase(&self, passphrase: &[u8]) -> Result<SecretText, Error> {
+        der::secret_pem(self.public.scheme, &self.inner.encode(), Some(passphrase)).map(SecretText)
     }
 
     /// The key that verifies what this one signs.
     pub fn public_key(&self) -> &PublicKey {
         &self.public
+    }
+
+    fn open(file: &[u8], passphrase: Option<&[u8]>) -> Result<Self, Error> {
+        let stored = match &armour::unwrap(file, Kind::Secret)?[..] {
+            [Section { form: Form::Pkcs8, bytes }] => der::decode_secret(bytes)?,
+            [Section { form: Form::EncryptedPkcs8, bytes }] => {
+                der::decrypt_secret(bytes, passphrase)?
+            }
+            [Section { form: Form::OpenSshSecret, bytes }] => {
+                openssh::decode_secret(bytes, passphrase)?
+            }
+            _ => return Err(several_keys()),
+        };
+        let key = match stored.scheme {
+            Scheme::Ed25519 => Self::from_ed25519(ed25519::Secret::decode(&stored.secret)?)?,
+        };
+        if stored.public.is_some_and(|public| public != key.public.inner.encode()) {
+            return Err(Error::Key("the key's public half does not match its secret".into()));
+        }
+        Ok(key)
     }
 
     fn from_ed25519(secret: ed25519::Secret) -> Result<Self, Error> {
@@ -184,4 +221,15 @@ impl fmt::Debug for SecretText {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("SecretText(..)")
     }
+}
+
+/// A secret key out of its envelope, in PKCS#8's encoding for its scheme.
+struct Stored {
+    scheme: Scheme,
+    secret: Zeroizing<Vec<u8>>,
+    public: Option<Vec<u8>>,
+}
+
+fn several_keys() -> Error {
+    Error::Key("found several keys; keep one key in a file".into())
 }

@@ -17,10 +17,18 @@ use crate::{Error, random};
 /// A key earns its table with this many valid signatures, about what building it costs. One-off
 /// checks never pay for it, and nobody without the key can make a verifier build it.
 const VALID_BEFORE_TABLE: u32 = 64;
+/// Bounds the memory of a verifier that trusts many keys. The first keys to earn a table keep it.
+const MAX_TABLES: u32 = 16;
 /// The DER header of the 32-byte seed inside PKCS#8 (RFC 8410, section 7).
 const SEED_HEADER: [u8; 2] = [0x04, 0x20];
 
 static BASE: LazyLock<Multiples> = LazyLock::new(|| Multiples::new(&ED25519_BASEPOINT_POINT));
+
+static TABLES: AtomicU32 = AtomicU32::new(0);
+
+pub(crate) fn encode_seed(seed: &[u8; 32]) -> Zeroizing<Vec<u8>> {
+    Zeroizing::new([&SEED_HEADER[..], seed].concat())
+}
 
 pub(crate) struct Secret {
     pair: Ed25519KeyPair,
@@ -29,9 +37,9 @@ pub(crate) struct Secret {
 
 impl Secret {
     pub(crate) fn generate() -> Result<Self, Error> {
-        let mut encoded = Zeroizing::new([&SEED_HEADER[..], &[0; 32]].concat());
-        random::fill(&mut encoded[SEED_HEADER.len()..])?;
-        Self::decode(&encoded)
+        let mut seed = Zeroizing::new([0; 32]);
+        random::fill(&mut *seed)?;
+        Self::decode(&encode_seed(&seed))
     }
 
     pub(crate) fn decode(encoded: &[u8]) -> Result<Self, Error> {
@@ -91,7 +99,16 @@ impl Public {
     }
 
     fn build_table(&self) {
-        self.table.get_or_init(|| Multiples::new(&self.negated));
+        self.table.get_or_init(|| {
+            TABLES.fetch_add(1, Ordering::Relaxed);
+            Multiples::new(&self.negated)
+        });
+    }
+}
+
+impl Drop for Public {
+    fn drop(&mut self) {
+        TABLES.fetch_sub(self.table.get().is_some().into(), Ordering::Relaxed);
     }
 }
 
@@ -107,6 +124,7 @@ impl Verify for Public {
         if valid
             && self.table.get().is_none()
             && self.valid_so_far.fetch_add(1, Ordering::Relaxed) >= VALID_BEFORE_TABLE
+            && TABLES.load(Ordering::Relaxed) < MAX_TABLES
         {
             self.build_table();
         }

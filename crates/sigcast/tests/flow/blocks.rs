@@ -120,13 +120,14 @@ fn a_clock_stepped_back_does_not_hold_a_block() {
 }
 
 #[test]
-fn only_the_last_block_ends_the_flow() {
+fn only_the_last_packet_ends_the_flow() {
     let key = new_key();
     let packets = sign(&key, &blocks_of(4), &payloads(8, 10), START);
     let mut verifier = live(&key);
-    feed(&mut verifier, &packets[..4], START);
+    feed(&mut verifier, &packets[..6], START);
     assert!(!verifier.counters().ended());
     feed(&mut verifier, &packets[7..], START);
+    feed(&mut verifier, &packets[6..7], START);
     assert!(verifier.counters().ended());
 }
 

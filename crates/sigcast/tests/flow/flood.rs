@@ -36,23 +36,49 @@ fn checks_stay_bounded_and_a_cached_block_still_delivers() {
 fn a_flood_from_elsewhere_does_not_starve_new_blocks() {
     let key = new_key();
     let rng = &mut fastrand::Rng::with_seed(8);
-    for rotating_sources in [false, true] {
+    type Source = fn(u16) -> (u64, u16);
+    // Only against a flood from countless hosts must the honest sender have been heard before.
+    let floods: [(Source, u64); 4] =
+        [(|_| (2, 2), 200), (|_| (1, 2), 200), (|n| (2, n), 200), (|n| (u64::from(n) + 2, 2), 0)];
+    for ((source, honest_from), threads) in
+        floods.into_iter().flat_map(|flood| [(flood, false), (flood, true)])
+    {
         let mut verifier = live(&key);
-        for millisecond in 0..400 {
+        for millisecond in 0..300 {
             let now = after(1000 * millisecond);
             let honest = sign(&key, &blocks_of(4), &payloads(8, 100), now);
             let flood = junk(&honest[0], rng, 100);
-            let mut source = || if rotating_sources { rng.u64(2..) } else { 2 };
-            let mut batch: Vec<_> =
-                arrivals(&flood, now).into_iter().map(|a| a.sender(source())).collect();
-            // Against one source, the honest sender may even start when the flood is in full swing.
-            let sending = rotating_sources || millisecond >= 200;
-            if sending {
-                batch.extend(arrivals(&honest, now).into_iter().map(|arrival| arrival.sender(1)));
+            let sources = std::iter::repeat_with(|| source(rng.u16(..)));
+            let mut batch: Vec<_> = arrivals(&flood, now)
+                .into_iter()
+                .zip(sources)
+                .map(|(a, (host, port))| a.sender(host, port))
+                .collect();
+            let is_sending = millisecond >= honest_from;
+            if is_sending {
+                batch
+                    .extend(arrivals(&honest, now).into_iter().map(|arrival| arrival.sender(1, 1)));
             }
-            let delivered = delivered(outcomes(&mut verifier, &batch, false));
-            assert_eq!(delivered.len(), if sending { 8 } else { 0 });
+            let delivered = delivered(outcomes(&mut verifier, &batch, threads));
+            assert_eq!(delivered.len(), if is_sending { 8 } else { 0 });
         }
-        assert!(verifier.counters().rejected(Rejection::Throttled) > 25_000);
+        assert!(verifier.counters().rejected(Rejection::Throttled) > 20_000);
     }
+}
+
+#[test]
+fn one_credit_buys_one_check_on_any_number_of_threads() {
+    let key = new_key();
+    let packets = sign(&key, &blocks_of(1), &payloads(100, 8), START);
+    let flood = junk(&packets[0], &mut fastrand::Rng::with_seed(9), 250);
+    let mut verifier = live(&key);
+    for (port, packet) in (0..).zip(&packets) {
+        outcomes(&mut verifier, &[Arrival::new(packet, stream(), START).sender(7, port)], true);
+    }
+    for port in 0..100 {
+        let batch: Vec<_> =
+            arrivals(&flood, START).into_iter().map(|arrival| arrival.sender(7, port)).collect();
+        outcomes(&mut verifier, &batch, true);
+    }
+    assert!(verifier.counters().signature_checks() <= 8192 + 200);
 }

@@ -8,6 +8,10 @@ fn alone(key: &SecretKey, datagram: &[u8]) -> Result<(), Rejection> {
     Packet::parse(datagram)?.verify(key.public_key(), &stream()).map(drop)
 }
 
+fn live_at_any_age(key: &SecretKey) -> Verifier {
+    Verifier::new([key.public_key().clone()], &VerifierOptions::new().max_age(None)).unwrap()
+}
+
 #[test]
 fn every_flipped_bit_is_refused_and_the_genuine_packet_still_passes() {
     let key = new_key();
@@ -29,8 +33,8 @@ fn every_flipped_bit_is_refused_and_the_genuine_packet_still_passes() {
             })
             .collect();
         // With the block unknown, with its root cached, and with the packet's own leaf accepted.
-        for before in 0..=2 {
-            let mut verifier = recorded(&key);
+        for (before, is_live) in (0..=2).flat_map(|before| [(before, false), (before, true)]) {
+            let mut verifier = if is_live { live_at_any_age(&key) } else { recorded(&key) };
             feed(&mut verifier, &packets[..before], START);
             for (outcome, flip) in feed(&mut verifier, &flips, START).into_iter().zip(&flips) {
                 assert_eq!(outcome, Outcome::Rejected(alone(&key, flip).unwrap_err()));
@@ -57,6 +61,22 @@ fn no_other_count_or_index_is_accepted() {
             assert!(outcomes.iter().all(|outcome| matches!(outcome, Outcome::Rejected(_))));
         }
     }
+}
+
+#[test]
+fn a_node_cannot_be_presented_as_a_payload() {
+    let key = new_key();
+    let packets = sign(&key, &blocks_of(4), &payloads(4, 0), START);
+    let (header, path) = packets[0].split_at(28 + 64);
+    let children = [&packets[1][28 + 64..][..32], &path[..32]].concat();
+    // As the first of two leaves, with and without the node's own trailer.
+    let forgeries = [&[][..], &[1, 0, 0]].map(|trailer| {
+        [&header[..27], &[0x01], &header[28..], &path[32..], &children, trailer].concat()
+    });
+    assert_eq!(
+        feed(&mut live(&key), &forgeries, START),
+        vec![Outcome::Rejected(Rejection::BadSignature); 2]
+    );
 }
 
 #[test]
@@ -147,7 +167,7 @@ fn caching_and_stateless_verifiers_agree_under_loss_reordering_and_mutation() {
         let window = [1, 8, 1000][rng.usize(..3)];
         wire.chunks_mut(window).for_each(|chunk| rng.shuffle(chunk));
 
-        let mut verifier = recorded(&key);
+        let mut verifier = if rng.bool() { live_at_any_age(&key) } else { recorded(&key) };
         let (batch, threads) = ([1, 7, 1000][rng.usize(..3)], rng.bool());
         let cached = arrivals(&wire, START)
             .chunks(batch)
@@ -192,5 +212,5 @@ fn random_datagrams_that_pass_the_hints_are_refused() {
 
 #[test]
 fn a_verifier_without_keys_does_not_exist() {
-    assert!(Verifier::new([], &VerifierOptions::new()).is_err());
+    assert!(Verifier::new(Vec::<Trust>::new(), &VerifierOptions::new()).is_err());
 }

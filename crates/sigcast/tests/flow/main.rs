@@ -2,9 +2,12 @@
 #![allow(clippy::unwrap_used)]
 
 mod blocks;
+mod detached;
+mod evidence;
 mod flood;
 mod forgery;
 mod loss;
 mod pieces;
 mod replay;
+mod rotation;
 mod support;

@@ -90,17 +90,22 @@ impl Workers for TwoThreads {
     }
 }
 
+/// `None` for the verdicts that decide nothing.
+pub fn outcome(verdict: Verdict<'_>) -> Option<Outcome> {
+    match verdict {
+        Verdict::Delivered(delivery) => Some(Outcome::Delivered(delivery.payload().to_vec())),
+        Verdict::Piece => Some(Outcome::Piece),
+        Verdict::Duplicate => Some(Outcome::Duplicate),
+        Verdict::Rejected(reason) => Some(Outcome::Rejected(reason)),
+        _ => None,
+    }
+}
+
 pub fn outcomes(verifier: &mut Verifier, arrivals: &[Arrival<'_>], threads: bool) -> Vec<Outcome> {
     let mut outcomes = Vec::new();
     let note = |at: usize, verdict: Verdict<'_>| {
         assert_eq!(at, outcomes.len());
-        outcomes.push(match verdict {
-            Verdict::Delivered(delivery) => Outcome::Delivered(delivery.payload().to_vec()),
-            Verdict::Piece => Outcome::Piece,
-            Verdict::Duplicate => Outcome::Duplicate,
-            Verdict::Rejected(reason) => Outcome::Rejected(reason),
-            other => panic!("{other:?}"),
-        });
+        outcomes.push(outcome(verdict).unwrap());
     };
     if threads {
         verifier.verify_on(&TwoThreads, arrivals, note);

@@ -7,7 +7,7 @@ use pcap_parser::{InterfaceDescriptionBlock, OptionCode};
 use sigcast::Timestamp;
 
 use super::SNAP_LENGTH;
-use crate::endpoint::batch::{Record, RecordForm};
+use crate::endpoint::batch::{Kind, Record, RecordForm};
 
 const MAX_RECORD: usize = 16 << 20;
 const MAX_INTERFACES: usize = 1 << 16;
@@ -37,7 +37,7 @@ pub fn is_capture(start: &[u8]) -> bool {
 
 pub(super) enum Entry {
     /// A header, as the output needs it: with room for longer frames, and no section length.
-    Header(Vec<u8>),
+    Header(Kind, Vec<u8>),
     /// A record that holds no packet.
     Other {
         numbered: bool,
@@ -114,7 +114,7 @@ impl Container {
         });
         let mut output = bytes.to_vec();
         output[16..20].copy_from_slice(&record.encode(header.snaplen.max(SNAP_LENGTH)));
-        Ok(Some((Entry::Header(output), PCAP_HEADER_LEN)))
+        Ok(Some((Entry::Header(Kind::Section, output), PCAP_HEADER_LEN)))
     }
 
     #[inline]
@@ -154,7 +154,7 @@ impl Container {
                 self.interfaces.clear();
                 let mut output = block.to_vec();
                 output[16..24].fill(0xff);
-                Entry::Header(output)
+                Entry::Header(Kind::Section, output)
             }
             INTERFACE => self.interface(block, record)?,
             ENHANCED_PACKET | OLD_PACKET => self.enhanced_packet(block, kind, record)?,
@@ -198,7 +198,7 @@ impl Container {
         if snaplen != 0 {
             output[12..16].copy_from_slice(&record.encode(snaplen.max(SNAP_LENGTH)));
         }
-        Ok(Entry::Header(output))
+        Ok(Entry::Header(Kind::Interface, output))
     }
 
     /// Read by hand because the library allocates a list for each packet's options.

@@ -1,5 +1,7 @@
 //! Turns a capture's records into items: every frame becomes exactly one.
 
+use std::sync::{Mutex, PoisonError};
+
 use anyhow::{Result, bail};
 
 use super::container::{Container, Entry, Frame, is_capture, not_a_capture};
@@ -15,7 +17,7 @@ pub(in crate::endpoint) struct Reader {
     container: Container,
     defragmenter: Defragmenter,
     frames: u64,
-    unknown_links: Vec<u16>,
+    damage: Option<anyhow::Error>,
 }
 
 impl Parser for Reader {
@@ -28,12 +30,15 @@ impl Parser for Reader {
                 Ok(Some(found)) => found,
                 Ok(None) => break,
                 Err(cause) if !self.container.has_begun() => return Err(cause),
-                Err(cause) => bail!("the capture is damaged after frame {}: {cause}", self.frames),
+                Err(cause) => {
+                    self.damage = Some(cause);
+                    break;
+                }
             };
             let record = Span::read(at..at + len);
             match entry {
-                Entry::Header(bytes) => {
-                    out.items.push(Item::new(Kind::Header, 0, Span::append(out.made, &bytes)))
+                Entry::Header(kind, bytes) => {
+                    out.items.push(Item::new(kind, 0, Span::append(out.made, &bytes)))
                 }
                 Entry::Other { numbered: false } => {
                     out.items.push(Item::new(Kind::Annotation, 0, record))
@@ -49,6 +54,10 @@ impl Parser for Reader {
         Ok(at)
     }
 
+    fn is_stuck(&self) -> bool {
+        self.damage.is_some()
+    }
+
     fn finish(&mut self, rest: &[u8], out: &mut Parsed<'_>) -> Result<Option<String>> {
         if !self.container.has_begun() {
             match rest {
@@ -59,6 +68,12 @@ impl Parser for Reader {
         }
         self.defragmenter.give_up_all();
         self.release_orphans(out);
+        if let Some(cause) = &self.damage {
+            return Ok(Some(format!(
+                "the capture is damaged after frame {}: {cause}",
+                self.frames
+            )));
+        }
         Ok((!rest.is_empty())
             .then(|| format!("the capture is cut short after frame {}", self.frames)))
     }
@@ -143,13 +158,15 @@ impl Reader {
         }
     }
 
-    fn warn_of_link(&mut self, kind: u16) {
-        if self.unknown_links.len() < 16 && !self.unknown_links.contains(&kind) {
-            self.unknown_links.push(kind);
-            let name = pcap_parser::Linktype(kind.into());
+    /// A process may read one capture twice, and says this once.
+    fn warn_of_link(&self, kind: u16) {
+        static TOLD: Mutex<Vec<u16>> = Mutex::new(Vec::new());
+        let mut told = TOLD.lock().unwrap_or_else(PoisonError::into_inner);
+        if told.len() < 16 && !told.contains(&kind) {
+            told.push(kind);
+            let (name, frame) = (pcap_parser::Linktype(kind.into()), self.frames);
             console::warning(format!(
-                "link type {kind} ({name}) is not supported, so no datagram is read from frame {} and its like",
-                self.frames
+                "link type {kind} ({name}) is not supported, so no datagram is read from frame {frame} and its like"
             ));
         }
     }

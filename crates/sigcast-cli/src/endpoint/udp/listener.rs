@@ -31,7 +31,7 @@ impl Listener {
         // The first call passes the system's cap, but needs privilege.
         sys::set_option(&socket, libc::SOL_SOCKET, libc::SO_RCVBUFFORCE, &(size as i32))
             .or_else(|_| socket.set_recv_buffer_size(size))?;
-        if url.offload {
+        if url.offload.unwrap_or(true) {
             // A kernel without GRO delivers datagrams one by one, which works as well.
             let _ = sys::set_option(&socket, libc::SOL_UDP, libc::UDP_GRO, &1);
         }
@@ -57,7 +57,7 @@ impl Listener {
                     ErrorKind::InvalidInput => "; a link-local address needs ?iface=NAME",
                     _ => "",
                 };
-                anyhow::anyhow!("{error}{advice}")
+                anyhow::anyhow!("{error}{advice}{}", url.advice())
             })?;
         if group.is_multicast() {
             let join = |source| {

@@ -10,3 +10,9 @@ mod url;
 pub use receive::UdpSource;
 pub(super) use send::UdpSink;
 pub use url::UdpUrl;
+
+/// A thousand streams need more sockets than the usual soft limit allows.
+pub fn raise_socket_limit() {
+    use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
+    let _ = getrlimit(RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(RLIMIT_NOFILE, hard, hard));
+}

@@ -1,6 +1,7 @@
 //! Receives batches of datagrams from any number of sockets, and splits those that the kernel
 //! joined (GRO).
 
+use std::collections::HashMap;
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -55,7 +56,9 @@ impl UdpSource {
 
     /// Returns the listeners of before.
     fn listen(&mut self, urls: &[&UdpUrl]) -> Result<Vec<Arc<Listener>>> {
-        let listener = |url: &&UdpUrl| match self.listeners.iter().find(|kept| kept.url == **url) {
+        let mut open: HashMap<_, _> =
+            self.listeners.iter().map(|listener| (listener.url.clone(), listener)).collect();
+        let listener = |url: &&UdpUrl| match open.remove(*url) {
             Some(kept) => Ok(kept.clone()),
             None => Listener::open(url)
                 .map(Arc::new)

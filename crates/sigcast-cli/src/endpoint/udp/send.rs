@@ -34,11 +34,11 @@ pub(in crate::endpoint) struct UdpSink {
 }
 
 impl UdpSink {
-    pub(in crate::endpoint) fn open(url: &UdpUrl) -> Result<Self> {
-        Self::try_open(url).with_context(|| format!("cannot send to {url}"))
+    pub(in crate::endpoint) fn open(url: &UdpUrl, offload: bool) -> Result<Self> {
+        Self::try_open(url, offload).with_context(|| format!("cannot send to {url}"))
     }
 
-    fn try_open(url: &UdpUrl) -> Result<Self> {
+    fn try_open(url: &UdpUrl, offload: bool) -> Result<Self> {
         let target = url.address;
         ensure!(
             !target.ip().is_unspecified(),
@@ -83,8 +83,8 @@ impl UdpSink {
             .with_context(|| format!("cannot bind {local}"))?;
 
         // A kernel without GSO would ignore the segment size and send a train as one datagram.
-        let offload =
-            url.offload && sys::set_option(&socket, libc::SOL_UDP, libc::UDP_SEGMENT, &0).is_ok();
+        let offload = url.offload.unwrap_or(offload)
+            && sys::set_option(&socket, libc::SOL_UDP, libc::UDP_SEGMENT, &0).is_ok();
         Ok(Self {
             destination: scoped(target, interface.as_ref()).into(),
             socket,
@@ -233,7 +233,7 @@ mod tests {
     fn send_mix(prepare: impl Fn(&UdpSink)) -> bool {
         let receiver = UdpSocket::bind("127.0.0.1:0").unwrap();
         receiver.set_read_timeout(Some(Duration::from_secs(5))).unwrap();
-        let mut sink = UdpSink::open(&UdpUrl::new(receiver.local_addr().unwrap())).unwrap();
+        let mut sink = UdpSink::open(&UdpUrl::new(receiver.local_addr().unwrap()), true).unwrap();
         prepare(&sink);
         let lengths =
             [9, 0, 100, 100, 100, 40, 40, 100, 0, 0, 3000, 3000].into_iter().chain([1; 70]);

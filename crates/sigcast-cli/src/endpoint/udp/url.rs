@@ -9,10 +9,17 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 const OPTIONS: &str = "localaddr, localport, iface, sources, block, ttl, dscp, buffer_size, reuse, broadcast, timeout and gso";
 /// ffmpeg's options for work that sigcast does not do, or does by itself.
-const IGNORED: [&str; 6] =
-    ["pkt_size", "fifo_size", "overrun_nonfatal", "connect", "bitrate", "burst_bits"];
+const IGNORED: [&str; 7] = [
+    "pkt_size",
+    "fifo_size",
+    "overrun_nonfatal",
+    "connect",
+    "bitrate",
+    "burst_bits",
+    "write_to_source",
+];
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct UdpUrl {
     pub address: SocketAddr,
     pub(super) local_address: Option<IpAddr>,
@@ -28,12 +35,23 @@ pub struct UdpUrl {
     pub(super) broadcast: bool,
     /// An input ends after this long without a datagram.
     pub(super) timeout: Option<Duration>,
-    pub(super) offload: bool,
+    pub(super) offload: Option<bool>,
+    rtp: Rtp,
     /// The options given, to tell the user of those without effect.
     given: Vec<String>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Rtp {
+    No,
+    Media { rtcp: bool, rtcp_port: Option<u16>, local_rtcp_port: Option<u16>, fec: bool },
+    Companion,
+}
+
 impl UdpUrl {
+    /// RTCP rides on the next port, and SMPTE 2022-1's column and row FEC two and four ports on.
+    pub const COMPANION_OFFSETS: [u16; 3] = [1, 2, 4];
+
     pub fn new(address: SocketAddr) -> Self {
         Self {
             address,
@@ -48,13 +66,14 @@ impl UdpUrl {
             reuse: None,
             broadcast: false,
             timeout: None,
-            offload: true,
+            offload: None,
+            rtp: Rtp::No,
             given: Vec::new(),
         }
     }
 
-    /// Reads what follows `udp://`.
-    pub(in crate::endpoint) fn parse(text: &str) -> Result<Self> {
+    /// Reads what follows `udp://` or `rtp://`.
+    pub(in crate::endpoint) fn parse(text: &str, is_rtp: bool) -> Result<Self> {
         let (authority, query) = text.split_once('?').unwrap_or((text, ""));
         let authority = authority.trim_end_matches('/');
         let (source, authority) = authority.split_once('@').unwrap_or(("", authority));
@@ -63,6 +82,9 @@ impl UdpUrl {
             host.split_once('%').map_or((host, None), |(host, zone)| (host, Some(zone)));
 
         let mut url = Self::new(SocketAddr::new(resolve(host)?, 0));
+        if is_rtp {
+            url.rtp = Rtp::Media { rtcp: true, rtcp_port: None, local_rtcp_port: None, fec: true };
+        }
         // RFC 6874 escapes the percent sign as %25.
         url.interface = zone
             .map(|zone| zone.strip_prefix("25").filter(|z| !z.is_empty()).unwrap_or(zone).into());
@@ -75,6 +97,10 @@ impl UdpUrl {
         }
         let port =
             port.or(url.local_port).context("the port is missing, as in udp://127.0.0.1:5000")?;
+        ensure!(
+            !is_rtp || (1..=65_531).contains(&port),
+            "rtp:// uses the next four ports too, so its port is from 1 to 65531"
+        );
         url.address.set_port(port);
         if host.is_empty()
             && let Some(local) = url.local_address
@@ -89,6 +115,35 @@ impl UdpUrl {
             bail!("{other} and {} are of different IP versions", url.address.ip());
         }
         Ok(url)
+    }
+
+    /// The URL of RTP's further port at this offset, if it has that one.
+    pub(in crate::endpoint) fn companion(&self, offset: u16) -> Option<Self> {
+        let (port, local_port) = match self.rtp {
+            Rtp::Media { rtcp: true, rtcp_port, local_rtcp_port, .. } if offset == 1 => {
+                (rtcp_port, local_rtcp_port)
+            }
+            Rtp::Media { fec: true, .. } if offset > 1 => (None, None),
+            _ => return None,
+        };
+        let address =
+            SocketAddr::new(self.address.ip(), port.unwrap_or(self.address.port() + offset));
+        let local_port = local_port
+            .or(self.local_port.filter(|&port| port > 0).and_then(|port| port.checked_add(offset)));
+        Some(Self { address, local_port, rtp: Rtp::Companion, given: Vec::new(), ..self.clone() })
+    }
+
+    pub fn is_companion(&self) -> bool {
+        self.rtp == Rtp::Companion
+    }
+
+    /// What to add to a message about a clash on this port.
+    pub fn advice(&self) -> &'static str {
+        if self.is_companion() {
+            " (rtp:// uses ports +1, +2 and +4 too, unless ?rtcp=0 or ?fec=0)"
+        } else {
+            ""
+        }
     }
 
     /// Whether this input would receive what `output` sends.
@@ -125,11 +180,21 @@ impl UdpUrl {
                 .map(|host| resolve(host.trim_matches(['[', ']'])))
                 .collect::<Result<Vec<_>>>()
         };
+        let port = || number(value).ok_or_else(|| wrong("a port up to 65535"));
         match name {
-            "localaddr" => self.local_address = Some(resolve(value.trim_matches(['[', ']']))?),
-            "localport" => {
-                self.local_port = Some(number(value).ok_or_else(|| wrong("a port up to 65535"))?)
+            "rtcp" | "rtcpport" | "localrtcpport" | "fec" => {
+                let Rtp::Media { rtcp, rtcp_port, local_rtcp_port, fec } = &mut self.rtp else {
+                    bail!("{name} is an option of rtp://")
+                };
+                match name {
+                    "rtcp" => *rtcp = flag()?,
+                    "rtcpport" => *rtcp_port = Some(port()?),
+                    "localrtcpport" => *local_rtcp_port = Some(port()?),
+                    _ => *fec = value.starts_with("prompeg") || flag()?,
+                }
             }
+            "localaddr" => self.local_address = Some(resolve(value.trim_matches(['[', ']']))?),
+            "localport" | "localrtpport" => self.local_port = Some(port()?),
             "iface" | "interface" => self.interface = Some(value.into()),
             "sources" => self.sources.extend(list()?),
             "block" => self.blocked.extend(list()?),
@@ -151,7 +216,7 @@ impl UdpUrl {
                 let micros: i64 = number(value).ok_or_else(|| wrong("microseconds"))?;
                 self.timeout = (micros > 0).then(|| Duration::from_micros(micros.unsigned_abs()));
             }
-            "gso" => self.offload = flag()?,
+            "gso" => self.offload = Some(flag()?),
             _ if IGNORED.contains(&name) => {}
             _ => bail!("unknown option {name}; the options are {OPTIONS}"),
         }
@@ -238,10 +303,11 @@ mod tests {
             ("localhost:9?pkt_size=1316&overrun_nonfatal", "127.0.0.1:9"),
             ("@[ff15::1]:5000", "[ff15::1]:5000"),
         ] {
-            assert_eq!(UdpUrl::parse(text).unwrap().address.to_string(), address);
+            assert_eq!(UdpUrl::parse(text, false).unwrap().address.to_string(), address);
         }
         let url = UdpUrl::parse(
             "[::2]@[ff32::1%25eth0]:5?sources=::3,[::4]&dscp=AF41&timeout=1500&ttl=3",
+            false,
         )
         .unwrap();
         assert_eq!(
@@ -265,7 +331,7 @@ mod tests {
             ("127.0.0.1:5?dscp=64", "up to 63"),
             ("[::1]:5?localaddr=127.0.0.1", "different IP versions"),
         ] {
-            assert!(UdpUrl::parse(text).unwrap_err().to_string().contains(cause), "{text}");
+            assert!(UdpUrl::parse(text, false).unwrap_err().to_string().contains(cause), "{text}");
         }
     }
 }

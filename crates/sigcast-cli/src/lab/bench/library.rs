@@ -15,14 +15,15 @@ use crate::units;
 /// Payloads in one round.
 const ROUND: usize = 1024;
 /// Datagrams given to the verifier at once, as one batched socket call would.
-const BATCH: usize = 64;
+pub(super) const BATCH: usize = 64;
 /// Rounds before the measured ones, to fill caches and build the key's table.
 const WARM_UP: usize = 8;
 
 /// A signer and a live verifier that go on from round to round.
-struct Flow {
+pub(super) struct Flow {
     signer: Signer,
-    outbound: Outbound,
+    /// Payloads take the streams in turn.
+    streams: Vec<(Stream, Outbound)>,
     verifier: Verifier,
     loss: f64,
     rng: fastrand::Rng,
@@ -30,10 +31,19 @@ struct Flow {
 
 impl Flow {
     fn new(options: &SignerOptions, payloads: &[Vec<u8>]) -> Result<Self> {
+        Self::of_streams(1, options, payloads)
+    }
+
+    pub(super) fn of_streams(
+        count: usize,
+        options: &SignerOptions,
+        payloads: &[Vec<u8>],
+    ) -> Result<Self> {
+        let streams = (0..count).map(|number| Stream::named(&number.to_string()));
         let key = SecretKey::generate(Scheme::Ed25519)?;
         let mut flow = Self {
             signer: Signer::new(&key, options)?,
-            outbound: Outbound::new(Stream::unnamed(), 1472),
+            streams: streams.map(|stream| (stream, Outbound::new(stream, 1472))).collect(),
             verifier: Verifier::new([key.public_key().clone()], &VerifierOptions::new())?,
             loss: 0.0,
             rng: fastrand::Rng::with_seed(1),
@@ -44,22 +54,26 @@ impl Flow {
 
     fn sign_into(&mut self, payloads: &[Vec<u8>], mut send: impl FnMut(&[u8])) -> Result<()> {
         let now = units::now();
-        for payload in payloads {
-            self.signer.push(&mut self.outbound, payload, now)?;
+        for (payload, stream) in payloads.iter().zip((0..self.streams.len()).cycle()) {
+            self.signer.push(&mut self.streams[stream].1, payload, now)?;
             self.signer.drain(&mut send)?;
         }
         self.signer.flush(now);
         Ok(self.signer.drain(send)?)
     }
 
-    fn sign(&mut self, payloads: &[Vec<u8>]) -> Result<f64> {
+    pub(super) fn sign(&mut self, payloads: &[Vec<u8>]) -> Result<f64> {
         seconds_each(payloads.len(), || self.sign_into(payloads, |packet| _ = black_box(packet)))
     }
 
     /// The time for each payload that arrives. Every round's packets are new to the verifier.
-    fn verify(&mut self, payloads: &[Vec<u8>]) -> Result<f64> {
+    pub(super) fn verify(&mut self, payloads: &[Vec<u8>]) -> Result<f64> {
         let mut packets = Vec::new();
         self.sign_into(payloads, |packet| packets.push(packet.to_vec()))?;
+        let mut packets: Vec<_> = packets
+            .into_iter()
+            .zip(self.streams.iter().map(|(stream, _)| *stream).cycle())
+            .collect();
         let sent = packets.len();
         packets.retain(|_| self.rng.f64() >= self.loss);
         let expected = payloads.len() - (sent - packets.len());
@@ -69,7 +83,7 @@ impl Flow {
                 let now = units::now();
                 arrivals.clear();
                 arrivals.extend(
-                    batch.iter().map(|packet| Arrival::new(packet, Stream::unnamed(), now)),
+                    batch.iter().map(|(packet, stream)| Arrival::new(packet, *stream, now)),
                 );
                 self.verifier.verify(&arrivals, |_, verdict| {
                     delivered += usize::from(matches!(black_box(verdict), Verdict::Delivered(_)));
@@ -84,7 +98,7 @@ impl Flow {
     }
 }
 
-fn payloads(sizes: std::ops::RangeInclusive<usize>) -> Vec<Vec<u8>> {
+pub(super) fn payloads(sizes: std::ops::RangeInclusive<usize>) -> Vec<Vec<u8>> {
     let mut rng = fastrand::Rng::with_seed(2);
     (0..ROUND).map(|_| (0..rng.usize(sizes.clone())).map(|_| rng.u8(..)).collect()).collect()
 }
@@ -109,23 +123,22 @@ pub fn headline() -> Result<[Measured; 2]> {
 
 pub(super) fn flow_rows(effort: Effort, report: Report<'_>) -> Result<()> {
     let (rounds, defaults) = (effort.pick(101, 3), SignerOptions::new());
-    let mut pair = |work: &str, measured: [Measured; 2], targets: [Target; 2]| {
-        let mut rows = ["sign", "verify"].into_iter().zip(measured).zip(targets);
-        rows.try_for_each(|((verb, measured), target)| {
-            report(Row::time(format!("{verb} {work}"), measured, target))
-        })
-    };
-
     let full = payloads(1024..=1024);
     let measured = against_hmac(rounds, &defaults, &full)?;
-    pair("1024 B, 256 a block / HMAC", measured, [Target::AtMost(0.75), Target::AtMost(0.9)])?;
+    Row::pair(
+        report,
+        "1024 B, 256 a block / HMAC",
+        measured,
+        [Target::AtMost(0.75), Target::AtMost(0.9)],
+    )?;
 
     let (mut flow, few) = (Flow::new(&defaults, &full)?, &full[..32]);
     let measured = [
         Measured::alternating(rounds, || flow.sign(&full), || baselines::ed25519_sign(few))?,
         Measured::alternating(rounds, || flow.verify(&full), || baselines::ed25519_verify(few))?,
     ];
-    pair(
+    Row::pair(
+        report,
         "1024 B, 256 a block / Ed25519 on each",
         measured,
         [Target::TimesAsFast(20.0), Target::TimesAsFast(40.0)],
@@ -140,7 +153,8 @@ pub(super) fn flow_rows(effort: Effort, report: Report<'_>) -> Result<()> {
         Measured::alternating(rounds, || flow.sign(&video), || plain.sign(&video))?,
         Measured::alternating(rounds, || flow.verify(&video), || plain.verify())?,
     ];
-    pair(
+    Row::pair(
+        report,
         "1316 B, 16 a block, 16 B nodes / plain tree",
         measured,
         [Target::TimesAsFast(1.5), Target::TimesAsFast(1.2)],
@@ -154,7 +168,8 @@ pub(super) fn flow_rows(effort: Effort, report: Report<'_>) -> Result<()> {
         ("64 to 1100 B mixed, 256 a block", 64..=1100),
         ("64 to 1472 B mixed, defaults", 64..=1472),
     ] {
-        pair(
+        Row::pair(
+            report,
             &format!("{work} / HMAC"),
             against_hmac(rounds / 3, &defaults, &payloads(sizes))?,
             [Target::None; 2],

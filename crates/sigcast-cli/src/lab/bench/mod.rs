@@ -2,14 +2,18 @@
 //! times drift between machines and from minute to minute.
 
 mod baselines;
+mod detached;
 mod library;
 mod network;
 mod program;
+mod streams;
 
 use anyhow::Result;
 use serde_json::{Value, json};
 
+pub use detached::rows as detached;
 pub use library::headline;
+pub use streams::rows as streams;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Effort {
@@ -64,6 +68,7 @@ impl Measured {
 pub enum Unit {
     Seconds,
     Bytes,
+    Count,
 }
 
 #[derive(Clone, Copy)]
@@ -85,6 +90,19 @@ pub struct Row {
 impl Row {
     fn time(name: impl Into<String>, measured: Measured, target: Target) -> Self {
         Self { name: name.into(), measured, unit: Unit::Seconds, target }
+    }
+
+    /// Reports a row for signing and one for verifying.
+    fn pair(
+        report: Report<'_>,
+        work: &str,
+        measured: [Measured; 2],
+        targets: [Target; 2],
+    ) -> Result<()> {
+        let mut rows = ["sign", "verify"].into_iter().zip(measured).zip(targets);
+        rows.try_for_each(|((verb, measured), target)| {
+            report(Self::time(format!("{verb} {work}"), measured, target))
+        })
     }
 
     /// In the sense of the row's target.
@@ -121,7 +139,7 @@ impl Row {
             "ratio_is": if let Target::TimesAsFast(_) = self.target { "speedup" } else { "cost" },
             "sigcast": self.measured.ours,
             "baseline": self.measured.baseline,
-            "unit": if self.unit == Unit::Seconds { "seconds" } else { "bytes" },
+            "unit": match self.unit { Unit::Seconds => "seconds", Unit::Bytes => "bytes", Unit::Count => "count" },
         });
         if let Some((target, met)) = self.outcome() {
             (row["target"], row["met"]) = (target.into(), met.into());

@@ -16,20 +16,18 @@ const PAYLOAD_LEN: usize = 1024;
 const BURST: usize = 64;
 /// The spacing of the flow whose delay is measured: 10,000 packets a second.
 const SPACING: Duration = Duration::from_micros(100);
+const DEFAULT_DELAY: Duration = Duration::from_millis(1);
 const POLL: Duration = Duration::from_millis(20);
 
 pub(super) fn flow_rows(effort: Effort, report: Report<'_>) -> Result<()> {
     let key = SecretKey::generate(Scheme::Ed25519)?;
-    let signing = |delay| Job::Sign(Signing { delay: Some(delay), ..Signing::new(key.clone()) });
+    let signing =
+        |delay| Job::Sign(Signing { delay: Some(delay), ..Signing::new(key.clone(), false) });
 
     let bursts = effort.pick(300, 10);
     let measured = Measured::alternating(
         effort.pick(7, 1),
-        || {
-            cpu_for_each_packet(bursts, |to| {
-                loopback::relay_to(signing(Signing::DEFAULT_DELAY), to)
-            })
-        },
+        || cpu_for_each_packet(bursts, |to| loopback::relay_to(signing(DEFAULT_DELAY), to)),
         || cpu_for_each_packet(bursts, plain_relay),
     )?;
     report(Row::time(
@@ -39,11 +37,11 @@ pub(super) fn flow_rows(effort: Effort, report: Report<'_>) -> Result<()> {
     ))?;
 
     let (count, rounds) = (effort.pick(10_000, 300), effort.pick(3, 1));
-    for (mode, delay) in [("--delay 1ms", Signing::DEFAULT_DELAY), ("--delay 0", Duration::ZERO)] {
+    for (mode, delay) in [("--delay 1ms", DEFAULT_DELAY), ("--delay 0", Duration::ZERO)] {
         let round = |_| {
             let signed = delays(count, |to| {
                 let (verifier, middle) = loopback::relay_to(
-                    Job::Verify(Verifying::new(vec![key.public_key().clone()])),
+                    Job::Verify(Verifying::new(vec![key.public_key().clone().into()])),
                     to,
                 )?;
                 loopback::relay_to(signing(delay), middle)

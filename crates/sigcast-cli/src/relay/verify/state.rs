@@ -65,20 +65,28 @@ impl State {
         keys.iter().map(PublicKey::id).filter(|id| !self.in_use.contains_key(id)).filter_map(floor)
     }
 
-    /// Makes sure that the stored floor covers a payload, before it is delivered.
-    pub(super) fn cover(&mut self, key: KeyId, signed_at: Timestamp) -> Result<()> {
+    /// Makes sure that the stored floor covers a payload, before it is delivered. Output that
+    /// appears only when finished is covered by [`Self::settle`], so a failed run can be repeated.
+    pub(super) fn cover(
+        &mut self,
+        key: KeyId,
+        signed_at: Timestamp,
+        is_seen_at_once: bool,
+    ) -> Result<()> {
         if let Some(lease) = self.in_use.get_mut(&key).filter(|lease| signed_at <= lease.until) {
             lease.latest_delivered = lease.latest_delivered.max(signed_at);
             return Ok(());
         }
         let until = signed_at.saturating_add(LEASE);
         self.stored.insert(hex::encode(key.as_bytes()), until.as_micros());
-        self.save()?;
+        if is_seen_at_once {
+            self.save()?;
+        }
         self.in_use.insert(key, Lease { latest_delivered: signed_at, until });
         Ok(())
     }
 
-    /// Gives back the unused part of each lease, so that a clean restart refuses nothing new.
+    /// Gives back the unused part of each lease, so that a restart refuses no later block.
     pub(super) fn settle(&mut self) -> Result<()> {
         for (key, lease) in self.in_use.drain() {
             self.stored.insert(hex::encode(key.as_bytes()), lease.latest_delivered.as_micros());

@@ -1,18 +1,20 @@
-//! Makes the vectors of `docs/vectors/flow.json`, and holds the file and both verifiers to them.
-//! `SIGCAST_WRITE_VECTORS=1 cargo test vectors` rewrites the file.
+//! Makes the vectors of `docs/vectors/`, and holds the files and the verifiers to them.
+//! `SIGCAST_WRITE_VECTORS=1 cargo test vectors` rewrites the files.
 
 use curve25519_dalek::{EdwardsPoint, Scalar};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha512};
 
+mod detached;
+
 use super::binding::{self, Binding};
 use super::block::Buffers;
-use super::wire::{BlockFields, Header};
+use super::wire::{BlockFields, BlockName, Header};
 use super::*;
 use crate::key::SecretKey;
 use crate::{Timestamp, tree};
 
-const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/vectors/flow.json");
+const DIRECTORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/vectors");
 const SEED: [u8; 32] = [0x5a; 32];
 const STREAM: &str = "239.1.2.3:5000";
 const TIME: Timestamp = Timestamp::from_micros(1_800_000_000_123_456);
@@ -24,17 +26,8 @@ fn key() -> SecretKey {
 
 fn fields(degree: Degree, node_width: NodeWidth) -> BlockFields {
     let key_hint = key().public_key().id().as_bytes()[0];
-    let (salt, count, signature_len) = ([0; 12], 0, 64);
-    BlockFields {
-        id: TIME,
-        salt,
-        count,
-        signature_len,
-        degree,
-        node_width,
-        key_hint,
-        ends_flow: false,
-    }
+    let (name, count, signature_len) = (BlockName { id: TIME, salt: [0; 12] }, 0, 64);
+    BlockFields { name, count, signature_len, degree, node_width, key_hint, ends_flow: false }
 }
 
 fn payload(index: u32) -> Vec<u8> {
@@ -211,11 +204,15 @@ fn vectors_are_current() {
         "key_id": hex::encode(key().public_key().id().as_bytes()),
         "vectors": ([accepted(), refused()].concat()),
     });
-    let text = format!("{file:#}\n");
+    compare("flow.json", &file);
+}
+
+fn compare(name: &str, vectors: &Value) {
+    let (path, text) = (format!("{DIRECTORY}/{name}"), format!("{vectors:#}\n"));
     if std::env::var_os("SIGCAST_WRITE_VECTORS").is_some() {
-        std::fs::write(PATH, &text).unwrap();
+        std::fs::write(&path, &text).unwrap();
     }
-    assert!(std::fs::read_to_string(PATH).unwrap() == text, "the wire format has changed");
+    assert!(std::fs::read_to_string(path).unwrap() == text, "the format of {name} has changed");
 }
 
 #[test]
@@ -239,8 +236,8 @@ fn both_verifiers_give_each_vector_its_result() {
             results.push(match verdict {
                 Verdict::Delivered(_) => "payload",
                 Verdict::Piece => "piece",
-                Verdict::Duplicate => "duplicate",
                 Verdict::Rejected(reason) => reason.name(),
+                other => panic!("{other:?}"),
             });
         });
         assert_eq!(results, [text("result")], "{}", text("name"));

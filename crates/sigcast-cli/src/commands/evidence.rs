@@ -1,0 +1,271 @@
+//! `sigcast evidence`
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::{Args, Subcommand};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use sigcast::flow::{self, EvidenceCollector, Rejection, Statement, Stream};
+use sigcast::key::PublicKey;
+
+use super::{Outcome, print};
+use crate::endpoint::{Carries, Damage, Ending, Endpoint, Kind, Origin, Output, Source};
+use crate::{console, files, keys, relay, units};
+
+#[derive(Subcommand)]
+pub enum Evidence {
+    /// Write one packet of a capture, with all that a third party needs to check it
+    Export(Box<Export>),
+    /// Check an evidence file offline, with only the public key
+    Verify(Verify),
+}
+
+#[derive(Args)]
+pub struct Export {
+    /// The signer's public key
+    #[arg(long, value_name = "NAME.pub")]
+    key: PathBuf,
+    /// The signed capture, or lines:PATH
+    capture: Endpoint,
+    /// The frame's number, as Wireshark shows it; or the line's
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    frame: u64,
+    /// The evidence file to write
+    out: PathBuf,
+    /// The stream's name, if the signer was given one
+    #[arg(long, value_name = "NAME")]
+    stream: Option<String>,
+    /// The manifests of a detached flow, if they are in another file
+    #[arg(long, value_name = "ENDPOINT")]
+    detached: Option<Endpoint>,
+}
+
+#[derive(Args)]
+pub struct Verify {
+    /// The signer's public key
+    #[arg(long, value_name = "NAME.pub")]
+    key: PathBuf,
+    /// The evidence file
+    file: PathBuf,
+    /// Refuse evidence of any other stream
+    #[arg(long, value_name = "NAME")]
+    stream: Option<String>,
+    /// Write the payload to this file
+    #[arg(long, value_name = "FILE")]
+    payload: Option<PathBuf>,
+    /// Print what is proved as a JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl Evidence {
+    pub fn run(self) -> Result<Outcome> {
+        match self {
+            Self::Export(export) => export.run(),
+            Self::Verify(verify) => verify.run(),
+        }
+    }
+}
+
+impl Export {
+    fn run(&self) -> Result<Outcome> {
+        let inputs = || [&self.capture].into_iter().chain(&self.detached);
+        ensure!(
+            inputs().all(|input| input.url().is_none()),
+            "evidence comes from a file; record the flow into a capture first"
+        );
+        files::ensure_distinct(
+            inputs().filter_map(Endpoint::path).chain([&*self.key]),
+            [&*self.out],
+        )?;
+        let key = keys::read_public(&self.key)?;
+        let collectors = self.collect(&key)?;
+        let mut attempts = collectors.iter().map(EvidenceCollector::finish);
+        // A wrong guess at the stream's name says least about what is wrong.
+        let best = attempts
+            .by_ref()
+            .min_by_key(|attempt| (attempt.is_err(), *attempt == Err(Rejection::WrongStream)));
+        match best.unwrap_or(Err(Rejection::Unverifiable)) {
+            Ok(file) => {
+                write(&self.out, &file)?;
+                console::info(format!(
+                    "wrote the evidence for frame {} to {}",
+                    self.frame,
+                    self.out.display()
+                ));
+                Ok(Outcome::Clean)
+            }
+            Err(reason) => {
+                let advice = match reason {
+                    Rejection::UnknownKey => format!("it was not signed by key {}", key.id()),
+                    Rejection::WrongStream => "give the signer's name for the stream with --stream".into(),
+                    Rejection::Unverifiable => "it is unsigned, a piece of it is missing, or no manifest lists it (see --detached)".into(),
+                    _ => "it was altered or forged".into(),
+                };
+                console::error(format!("frame {} is {reason}: {advice}", self.frame));
+                Ok(Outcome::Rejections)
+            }
+        }
+    }
+
+    /// One collector for each name that the stream may have, after it has seen all that it needs.
+    fn collect(&self, key: &PublicKey) -> Result<Vec<EvidenceCollector>> {
+        let carries = if self.detached.is_some() { Carries::Payloads } else { Carries::Packets };
+        let mut collectors = Vec::new();
+        let search = |source: Box<dyn Source>,
+                      collectors: &mut Vec<EvidenceCollector>,
+                      finds_frame: bool| {
+            scan(source, |origin| {
+                if finds_frame && collectors.is_empty() && origin.item.number == self.frame {
+                    *collectors = self.collectors_for(origin, key)?;
+                }
+                if origin.item.kind == Kind::Datagram && !collectors.is_empty() {
+                    for datagram in relay::datagrams_in(
+                        origin,
+                        std::slice::from_ref(key),
+                        self.stream_of(origin),
+                    ) {
+                        collectors.iter_mut().for_each(|collector| collector.offer(datagram));
+                    }
+                }
+                Ok(collectors.iter().any(EvidenceCollector::is_complete))
+            })
+        };
+        let mut is_complete = search(self.capture.open_source(carries)?, &mut collectors, true)?;
+        ensure!(!collectors.is_empty(), "{} has no frame {}", self.capture, self.frame);
+        // What is needed may also lie before the frame, where a pipe cannot be read again.
+        let can_reread =
+            self.capture.path().is_some_and(|path| !files::is_standard(path) && path.is_file());
+        for other in self.detached.iter().chain(can_reread.then_some(&self.capture)) {
+            is_complete = is_complete
+                || search(other.open_source(Carries::Packets)?, &mut collectors, false)?;
+        }
+        Ok(collectors)
+    }
+
+    fn stream_of(&self, origin: &Origin<'_>) -> Stream {
+        self.stream
+            .as_deref()
+            .map_or_else(|| Stream::addressed_to(origin.item.destination), Stream::named)
+    }
+
+    fn collectors_for(
+        &self,
+        origin: &Origin<'_>,
+        key: &PublicKey,
+    ) -> Result<Vec<EvidenceCollector>> {
+        match origin.item.kind {
+            Kind::Datagram => {}
+            Kind::Fragment => bail!(
+                "frame {} is an IP fragment; give the frame that completes its datagram",
+                self.frame
+            ),
+            Kind::Damaged(Damage::Truncated) => {
+                bail!("frame {} was cut by the capture's snap length", self.frame)
+            }
+            _ => bail!("frame {} holds no whole UDP datagram", self.frame),
+        }
+        let mut datagrams =
+            relay::datagrams_in(origin, std::slice::from_ref(key), self.stream_of(origin));
+        let datagram = datagrams.next().unwrap_or_default();
+        if datagrams.next().is_some() {
+            console::notice(format!(
+                "frame {} holds several packets joined by offload; this is the first",
+                self.frame
+            ));
+        }
+        let names = self.stream.clone().map_or_else(
+            || vec![origin.item.destination.to_string(), String::new()],
+            |name| vec![name],
+        );
+        names.iter().map(|name| Ok(EvidenceCollector::new(key, name, datagram)?)).collect()
+    }
+}
+
+/// Visits items until `visit` has had enough, and returns whether it had.
+fn scan(
+    mut source: Box<dyn Source>,
+    mut visit: impl FnMut(&Origin<'_>) -> Result<bool>,
+) -> Result<bool> {
+    while let Some(batch) = source.read(Duration::from_secs(1))? {
+        for origin in batch.iter() {
+            if visit(&origin)? {
+                return Ok(true);
+            }
+        }
+    }
+    source.cut_short().iter().for_each(console::warning);
+    Ok(false)
+}
+
+impl Verify {
+    fn run(&self) -> Result<Outcome> {
+        let outputs = self.payload.as_deref().into_iter().chain([Path::new("-")]);
+        files::ensure_distinct([&*self.key, &self.file], outputs)?;
+        let (key, file, name) =
+            (keys::read_public(&self.key)?, read(&self.file)?, self.file.display());
+        let refuse = |why: String| {
+            console::error(format!("{name} proves nothing: {why}"));
+            Ok(Outcome::Rejections)
+        };
+        let evidence = match flow::Evidence::parse(&file) {
+            Ok(evidence) => evidence,
+            Err(Rejection::Unsigned) => {
+                bail!("{name} is no evidence file; `sigcast evidence export` writes one")
+            }
+            Err(_) => return refuse("it is cut, damaged or of a later version".into()),
+        };
+        let statement = match evidence.verify(&key) {
+            Ok(statement) => statement,
+            Err(_) if evidence.key() != key.id() => {
+                return refuse(format!(
+                    "it names key {}, but {} is key {}",
+                    evidence.key(),
+                    self.key.display(),
+                    key.id()
+                ));
+            }
+            Err(reason) => return refuse(format!("it was altered or forged ({reason})")),
+        };
+        if self.stream.as_ref().is_some_and(|wanted| wanted != evidence.stream()) {
+            return refuse(format!("it is of the stream \"{}\"", evidence.stream()));
+        }
+        self.payload.as_deref().map_or(Ok(()), |path| write(path, statement.payload()))?;
+        let proved = proved(&evidence, &statement);
+        if self.json {
+            print(proved)?;
+        } else {
+            super::print_fields(&proved)?;
+        }
+        Ok(Outcome::Clean)
+    }
+}
+
+fn proved(evidence: &flow::Evidence<'_>, statement: &Statement) -> Value {
+    json!({
+        "verdict": "authentic",
+        "key_id": evidence.key().to_string(),
+        "stream": evidence.stream(),
+        "sequence": statement.sequence(),
+        "signed_at": units::date(statement.signed_at()),
+        "node_bytes": statement.node_width().bytes(),
+        "payload_length": statement.payload().len(),
+        "payload_sha256": hex::encode(Sha256::digest(statement.payload())),
+    })
+}
+
+/// The longest payload, in its smallest pieces, takes about 6 MiB.
+pub(super) fn read(path: &Path) -> Result<zeroize::Zeroizing<Vec<u8>>> {
+    files::read_up_to(
+        if files::is_standard(path) { Path::new("/dev/stdin") } else { path },
+        16 << 20,
+    )
+}
+
+fn write(path: &Path, content: &[u8]) -> Result<()> {
+    let mut output = Output::create(path, true, false)?;
+    output.buffer.extend_from_slice(content);
+    output.finish(Ending::Whole).context("nothing was written")
+}

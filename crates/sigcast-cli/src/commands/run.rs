@@ -1,0 +1,51 @@
+//! `sigcast run`
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+
+use super::Outcome;
+use super::flow::{self, Observers};
+use crate::keys::SecretKeyReader;
+use crate::relay::Plan;
+use crate::{config, console, units};
+
+#[derive(Args)]
+pub struct Run {
+    /// The TOML file; SIGHUP reads it and its keys again
+    file: PathBuf,
+    /// Only check the file and its keys; open no endpoint
+    #[arg(long)]
+    check: bool,
+    #[command(flatten)]
+    observers: Observers,
+}
+
+impl Run {
+    pub fn run(self) -> Result<Outcome> {
+        self.observers.start_log();
+        let mut keys = SecretKeyReader::default();
+        let mut read = || -> Result<_> {
+            let config = config::read(&self.file, &mut keys)?;
+            let plan =
+                Plan { report: self.observers.report.clone().or(config.report), ..config.plan };
+            plan.check().with_context(|| self.file.display().to_string())?;
+            Ok((plan, self.observers.metrics.or(config.metrics)))
+        };
+        let (plan, metrics) = read()?;
+        if self.check {
+            console::info(format!(
+                "{} is valid: {}",
+                self.file.display(),
+                units::count(plan.routes.len() as u64, "stream")
+            ));
+            return Ok(Outcome::Clean);
+        }
+        flow::serve(&plan, metrics, &mut || {
+            let (plan, new_metrics) = read()?;
+            ensure!(new_metrics == metrics, "changing metrics needs a restart");
+            Ok(plan)
+        })
+    }
+}

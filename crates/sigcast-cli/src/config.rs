@@ -1,0 +1,289 @@
+//! The TOML file of `sigcast run`.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::Deserialize;
+use sigcast::Timestamp;
+use sigcast::flow::Trust;
+use toml::value::{Datetime, Offset};
+use toml::{Spanned, Value};
+
+use crate::endpoint::Endpoint;
+use crate::keys::{self, SecretKeyReader};
+use crate::relay::{Job, Plan, Route, Signing, Verifying};
+use crate::{files, settings, text, units};
+
+const MAX_STREAMS: usize = 10_000;
+
+pub struct Config {
+    pub plan: Plan,
+    pub metrics: Option<SocketAddr>,
+    pub report: Option<PathBuf>,
+}
+
+/// Values are read as the flags' parsers read them, so `2` and `"2"` are the same.
+type Setting = Option<Spanned<Value>>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    version: Setting,
+    threads: Setting,
+    metrics: Setting,
+    report: Option<PathBuf>,
+    #[serde(default)]
+    pace: bool,
+    detached: Setting,
+    sign: Option<SignTable>,
+    verify: Option<VerifyTable>,
+    #[serde(default)]
+    stream: Vec<StreamTable>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct SignTable {
+    key: PathBuf,
+    passphrase_file: Option<PathBuf>,
+    block: Setting,
+    delay: Setting,
+    degree: Setting,
+    node_bytes: Setting,
+    mtu: Setting,
+    redundancy: Setting,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct VerifyTable {
+    key: Vec<KeyTable>,
+    max_age: Setting,
+    hold: Setting,
+    state: Option<PathBuf>,
+    #[serde(default)]
+    monitor: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct KeyTable {
+    file: PathBuf,
+    not_before: Setting,
+    not_after: Setting,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StreamTable {
+    name: Option<String>,
+    from: Spanned<Value>,
+    to: Setting,
+}
+
+/// Reads the file and the keys that it names. Paths in it count from its own directory.
+pub fn read(path: &Path, secret_keys: &mut SecretKeyReader) -> Result<Config> {
+    let content = files::read_small(path)?;
+    let mut parse = || {
+        let text = text::decode(&content)?;
+        let directory = path.parent().unwrap_or(Path::new(""));
+        let mut reader = Reader { text: &text, directory, files_read: vec![path.into()] };
+        let file = reader.parse()?;
+        reader.config(file, secret_keys)
+    };
+    parse().with_context(|| path.display().to_string())
+}
+
+struct Reader<'a> {
+    text: &'a str,
+    directory: &'a Path,
+    files_read: Vec<PathBuf>,
+}
+
+impl Reader<'_> {
+    fn parse(&self) -> Result<File> {
+        toml::from_str(self.text).map_err(|error| match error.span() {
+            Some(span) => anyhow!("{}: {}", self.place(span.start), error.message()),
+            None => anyhow!("{}", error.message()),
+        })
+    }
+
+    fn config(&mut self, file: File, secret_keys: &mut SecretKeyReader) -> Result<Config> {
+        self.get(&file.version, |version| {
+            (version == "1").then_some(()).ok_or("this sigcast reads version 1".into())
+        })?;
+        ensure!(!file.stream.is_empty(), "there is no [[stream]]");
+        ensure!(
+            file.stream.len() <= MAX_STREAMS,
+            "there are more than the limit of {MAX_STREAMS} streams"
+        );
+        let detached = self.endpoints(file.detached.as_ref())?;
+        let route = |stream: &StreamTable| {
+            let (from, to) =
+                (self.endpoints(Some(&stream.from))?, self.endpoints(stream.to.as_ref())?);
+            let place = || self.place(stream.from.span().start);
+            ensure!(!from.is_empty(), "{}: a stream needs an input", place());
+            ensure!(
+                file.sign.is_none() || !to.is_empty(),
+                "{}: a signed stream needs `to`",
+                place()
+            );
+            Ok(Route { stream: stream.name.clone(), from, to })
+        };
+        let routes = file.stream.iter().map(route).collect::<Result<_>>()?;
+        let job = match (file.sign, file.verify) {
+            (Some(table), None) => {
+                Job::Sign(self.signing(table, !detached.is_empty(), secret_keys)?)
+            }
+            (None, Some(table)) => Job::Verify(self.verifying(table)?),
+            _ => bail!("there must be a [sign] table or a [verify] table, and not both"),
+        };
+        let plan = Plan {
+            detached,
+            pace: file.pace,
+            threads: self.get(&file.threads, settings::parse_threads)?.unwrap_or(1),
+            files_read: std::mem::take(&mut self.files_read),
+            allows_silence: true,
+            ..Plan::new(job, routes)
+        };
+        let metrics = self.get(&file.metrics, settings::parse_listen_address)?;
+        Ok(Config { plan, metrics, report: file.report.map(|report| self.directory.join(report)) })
+    }
+
+    fn signing(
+        &mut self,
+        table: SignTable,
+        is_detached: bool,
+        secret_keys: &mut SecretKeyReader,
+    ) -> Result<Signing> {
+        let (key, passphrase) =
+            (self.input(&table.key), table.passphrase_file.map(|file| self.input(&file)));
+        let defaults = Signing::new(secret_keys.read(&key, passphrase.as_deref())?, is_detached);
+        ensure!(is_detached || table.redundancy.is_none(), "redundancy needs detached");
+        Ok(Signing {
+            block: self.get(&table.block, settings::parse_block)?.unwrap_or(defaults.block),
+            delay: self
+                .get(&table.delay, units::parse_limit)?
+                .map_or(defaults.delay, |limit| limit.0),
+            degree: self.get(&table.degree, settings::parse_degree)?.unwrap_or(defaults.degree),
+            node_width: self
+                .get(&table.node_bytes, settings::parse_node_bytes)?
+                .unwrap_or(defaults.node_width),
+            mtu: self.get(&table.mtu, settings::parse_mtu)?.unwrap_or(defaults.mtu),
+            redundancy: self
+                .get(&table.redundancy, settings::parse_redundancy)?
+                .or(defaults.redundancy),
+            key: defaults.key,
+        })
+    }
+
+    fn verifying(&mut self, table: VerifyTable) -> Result<Verifying> {
+        ensure!(!table.key.is_empty(), "there is no [[verify.key]]");
+        let mut trusted = Vec::new();
+        for key in &table.key {
+            let from =
+                self.get(&key.not_before, |text| parse_date(text, "00:00:00"))?.unwrap_or_default();
+            let until = self.get(&key.not_after, |text| parse_date(text, "23:59:59.999999"))?;
+            let until = until.unwrap_or(Timestamp::from_micros(u64::MAX));
+            ensure!(from <= until, "{}: not_after is earlier than not_before", key.file.display());
+            trusted.push(
+                Trust::new(keys::read_public(&self.input(&key.file))?)
+                    .not_before(from)
+                    .not_after(until),
+            );
+        }
+        Ok(Verifying {
+            max_age: self.get(&table.max_age, units::parse_limit)?,
+            hold: self.get(&table.hold, units::parse_limit)?,
+            state: table.state.map(|state| self.directory.join(state)),
+            monitor: table.monitor,
+            ..Verifying::new(trusted)
+        })
+    }
+
+    fn input(&mut self, path: &Path) -> PathBuf {
+        self.files_read.push(self.directory.join(path));
+        self.directory.join(path)
+    }
+
+    fn get<T>(
+        &self,
+        setting: &Setting,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>> {
+        let read = |setting: &Spanned<Value>| {
+            let parsed = match setting.get_ref() {
+                Value::String(text) => parse(text),
+                Value::Integer(number) => parse(&number.to_string()),
+                _ => parse(&self.text[setting.span()]),
+            };
+            parsed.map_err(|why| anyhow!("{}: {why}", self.place(setting.span().start)))
+        };
+        setting.as_ref().map(read).transpose()
+    }
+
+    fn endpoints(&self, setting: Option<&Spanned<Value>>) -> Result<Vec<Endpoint>> {
+        let Some(setting) = setting else { return Ok(Vec::new()) };
+        let endpoint = |value: &Value| {
+            let text = value
+                .as_str()
+                .context("an endpoint is a string, and several are a list of strings")?;
+            Endpoint::parse(text.as_ref()).map(|endpoint| endpoint.under(self.directory))
+        };
+        let values = setting
+            .get_ref()
+            .as_array()
+            .map_or(std::slice::from_ref(setting.get_ref()), Vec::as_slice);
+        values
+            .iter()
+            .map(endpoint)
+            .collect::<Result<_>>()
+            .with_context(|| self.place(setting.span().start))
+    }
+
+    /// The number and the start of the line that holds `offset`.
+    fn place(&self, offset: usize) -> String {
+        let number =
+            memchr::memchr_iter(b'\n', &self.text.as_bytes()[..offset.min(self.text.len())])
+                .count();
+        let line: String =
+            self.text.lines().nth(number).unwrap_or_default().trim().chars().take(60).collect();
+        format!("line {} (`{line}`)", number + 1)
+    }
+}
+
+/// A day alone is in UTC, and means `time_of_day`.
+fn parse_date(text: &str, time_of_day: &str) -> Result<Timestamp, String> {
+    let wrong =
+        || "write a day as 2027-01-31, or a time with its zone as 2027-01-31T12:00:00Z".to_owned();
+    let (date, time, minutes) = match text.parse().map_err(|_| wrong())? {
+        Datetime { date: Some(date), time: None, .. } => (date, time_of_day.into(), 0),
+        Datetime { date: Some(date), time: Some(time), offset: Some(offset) } => {
+            let (second, nanosecond) = (time.second.unwrap_or(0), time.nanosecond.unwrap_or(0));
+            let time = format!("{:02}:{:02}:{second:02}.{nanosecond:09}", time.hour, time.minute);
+            (date, time, if let Offset::Custom { minutes } = offset { minutes } else { 0 })
+        }
+        _ => return Err(wrong()),
+    };
+    let local = humantime::parse_rfc3339(&format!("{date}T{time}Z")).map_err(|_| wrong())?;
+    let zone = Duration::from_secs(60 * u64::from(minutes.unsigned_abs()));
+    Ok(if minutes < 0 { local + zone } else { local - zone }.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn dates_need_a_zone_unless_they_are_whole_days() {
+        let date = |text| parse_date(text, "23:59:59.999999").map(units::date);
+        assert_eq!(date("2027-01-31").unwrap(), "2027-01-31T23:59:59.999999Z");
+        assert_eq!(date("2027-01-31 12:00:00+02:30").unwrap(), "2027-01-31T09:30:00.000000Z");
+        assert_eq!(date("2027-01-31T23:00:00.5-02:00").unwrap(), "2027-02-01T01:00:00.500000Z");
+        for ambiguous in ["2027-01-31T12:00:00", "01/02/2027", "12:00:00", "2027-02-30"] {
+            assert!(date(ambiguous).is_err(), "{ambiguous}");
+        }
+    }
+}

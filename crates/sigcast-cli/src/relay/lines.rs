@@ -1,0 +1,97 @@
+//! What each input of a relay has brought. The counts outlive a reload for inputs that stay.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use sigcast::flow::Stream;
+
+use super::naming::Naming;
+use super::{LineReport, Plan};
+use crate::endpoint::Endpoint;
+
+pub(super) struct Lines {
+    lines: Vec<Line>,
+    /// For each route.
+    namings: Vec<Naming>,
+}
+
+pub(super) struct Line {
+    endpoint: Endpoint,
+    pub(super) route: usize,
+    pub(super) received: u64,
+    /// Authentic datagrams that came here before they came on any other line.
+    pub(super) first: u64,
+    pub(super) duplicate: u64,
+}
+
+impl Lines {
+    pub(super) fn new(plan: &Plan) -> Result<Self> {
+        let line = |(endpoint, route): (&Endpoint, usize)| Line {
+            endpoint: endpoint.clone(),
+            route,
+            received: 0,
+            first: 0,
+            duplicate: 0,
+        };
+        Ok(Self {
+            lines: plan.inputs().zip(plan.route_of_each_line()).map(line).collect(),
+            namings: plan.namings()?,
+        })
+    }
+
+    /// Takes `next`'s place. Returns the new position of each old line that stays.
+    pub(super) fn switch_to(&mut self, mut next: Self) -> Vec<Option<usize>> {
+        let positions: HashMap<_, _> =
+            next.lines.iter().map(|line| line.endpoint.clone()).zip(0..).collect();
+        let moves: Vec<Option<usize>> =
+            self.lines.iter().map(|line| positions.get(&line.endpoint).copied()).collect();
+        for (old, at) in self.lines.drain(..).zip(&moves) {
+            if let Some(new) = at.map(|at| &mut next.lines[at]) {
+                *new = Line { route: new.route, ..old };
+            }
+        }
+        *self = next;
+        moves
+    }
+
+    /// `None` for a manifest socket, or a line that is gone.
+    #[inline]
+    pub(super) fn get(&mut self, line: usize) -> Option<(&mut Line, &mut Naming)> {
+        self.lines.get_mut(line).map(|line| {
+            let naming = &mut self.namings[line.route];
+            (line, naming)
+        })
+    }
+
+    #[inline]
+    pub(super) fn route_of(&self, line: usize) -> usize {
+        self.lines[line].route
+    }
+
+    pub(super) fn routes(&self) -> usize {
+        self.namings.len()
+    }
+
+    /// A line has lost what its stream lost, and what came only on the others. A datagram that the
+    /// network repeats on one line hides one lost there.
+    pub(super) fn report(&self, lost_in: impl Fn(&Stream) -> u64) -> Vec<LineReport> {
+        let of_route = |lines: &[Line]| {
+            let naming = &self.namings[lines[0].route];
+            let lost = naming.fixed().map_or(0, |stream| lost_in(&stream));
+            let sent = lost + lines.iter().map(|line| line.first).sum::<u64>();
+            let report = |line: &Line| LineReport {
+                stream: naming.name().into(),
+                input: line.endpoint.to_string(),
+                received: line.received,
+                first: line.first,
+                lost: if lines.len() == 1 {
+                    lost
+                } else {
+                    sent.saturating_sub(line.first + line.duplicate)
+                },
+            };
+            lines.iter().map(report).collect::<Vec<_>>()
+        };
+        self.lines.chunk_by(|one, next| one.route == next.route).flat_map(of_route).collect()
+    }
+}

@@ -1,0 +1,256 @@
+//! Acts on verdicts: writes what is authentic, and counts, lists and explains the rest.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use sigcast::Timestamp;
+use sigcast::flow::{Packet, Verdict};
+use sigcast::key::{KeyId, PublicKey};
+
+use super::diagnosis::{Case, Diagnosis};
+use super::sections::{SectionId, Sections};
+use super::state::State;
+use super::verdicts::Verdicts;
+use crate::endpoint::{Ending, Item, Kept, Origin, Pace};
+use crate::relay::lines::Lines;
+use crate::relay::pacer::Spread;
+use crate::relay::{Outputs, Plan, Verifying};
+
+pub(super) struct Dispatch {
+    pub(super) lines: Lines,
+    pub(super) keys: Vec<PublicKey>,
+    pub(super) forwarded_unverified: u64,
+    is_detached: bool,
+    monitor: bool,
+    state: Option<State>,
+    verdicts: Option<Verdicts>,
+    diagnosis: Diagnosis,
+    sections: Sections,
+    spread: Spread,
+    /// How each payload came that is waiting for its manifest, by tag.
+    waiting: HashMap<u64, (Kept, SectionId)>,
+    spare: Vec<Kept>,
+}
+
+/// A datagram as it came.
+#[derive(Clone, Copy)]
+pub(super) struct Seen<'a> {
+    pub(super) origin: Origin<'a>,
+    /// Part of the origin's body, if that is a train.
+    pub(super) datagram: &'a [u8],
+    pub(super) arrived: Timestamp,
+    pub(super) is_shard: bool,
+}
+
+/// The verdicts of one call to the verifier. After an error, nothing more is written.
+pub(super) struct Hearing<'a> {
+    dispatch: &'a mut Dispatch,
+    first_tag: u64,
+    seen: &'a [Seen<'a>],
+    outputs: &'a mut Outputs,
+    outcome: Result<()>,
+}
+
+impl Dispatch {
+    pub(super) fn new(plan: &Plan, job: &Verifying, pace: Pace) -> Result<Self> {
+        Ok(Self {
+            lines: Lines::new(plan)?,
+            keys: keys_of(job),
+            forwarded_unverified: 0,
+            is_detached: !plan.detached.is_empty(),
+            monitor: job.monitor,
+            state: job.state.as_deref().map(State::open).transpose()?,
+            verdicts: job
+                .verdicts
+                .as_deref()
+                .map(|path| Verdicts::create(path, pace == Pace::Live))
+                .transpose()?,
+            diagnosis: Diagnosis::new(job, pace),
+            sections: Sections::default(),
+            spread: Spread::default(),
+            waiting: HashMap::new(),
+            spare: Vec::new(),
+        })
+    }
+
+    pub(super) fn reload(&mut self, job: &Verifying, lines: Lines) {
+        let moves = self.lines.switch_to(lines);
+        for (kept, _) in self.waiting.values_mut() {
+            kept.move_to_line(|line| moves.get(line).copied().flatten().unwrap_or(usize::MAX));
+        }
+        (self.keys, self.monitor) = (keys_of(job), job.monitor);
+        self.diagnosis.begin_again();
+    }
+
+    pub(super) fn floors(&self) -> impl Iterator<Item = (KeyId, Timestamp)> {
+        self.state.iter().flat_map(|state| state.floors(&self.keys))
+    }
+
+    pub(super) fn hearing<'a>(
+        &'a mut self,
+        first_tag: u64,
+        seen: &'a [Seen<'a>],
+        outputs: &'a mut Outputs,
+    ) -> Hearing<'a> {
+        Hearing { dispatch: self, first_tag, seen, outputs, outcome: Ok(()) }
+    }
+
+    pub(super) fn holds_too_many_headers(&self) -> bool {
+        self.sections.is_full()
+    }
+
+    pub(super) fn header(&mut self, origin: &Origin<'_>, outputs: &mut Outputs) -> Result<()> {
+        self.sections.add(origin, !self.waiting.is_empty(), outputs)
+    }
+
+    /// A record of a capture that is no whole datagram.
+    pub(super) fn other_frame(&mut self, item: &Item) -> Result<()> {
+        self.verdicts.as_mut().map_or(Ok(()), |verdicts| verdicts.note_frame(item))
+    }
+
+    pub(super) fn flush(&mut self) -> Result<()> {
+        self.verdicts.as_mut().map_or(Ok(()), Verdicts::flush)
+    }
+
+    pub(super) fn commit(&mut self, ending: Ending) -> Result<()> {
+        self.state.as_mut().map_or(Ok(()), State::settle)?;
+        self.verdicts.take().map_or(Ok(()), |verdicts| verdicts.finish(ending))
+    }
+
+    /// A datagram's first verdict.
+    #[inline]
+    fn act_on_new(
+        &mut self,
+        tag: u64,
+        seen: &Seen<'_>,
+        verdict: &Verdict<'_>,
+        outputs: &mut Outputs,
+    ) -> Result<()> {
+        let section = self.sections.current();
+        if let Some((line, _)) = self.lines.get(seen.origin.item.line).filter(|_| !seen.is_shard) {
+            line.received += 1;
+        }
+        // What waits may be forged, but holding it back would put a monitored stream out of order.
+        if self.monitor
+            && !seen.is_shard
+            && matches!(verdict, Verdict::Rejected(_) | Verdict::Waiting)
+        {
+            let packet = Packet::parse(seen.datagram).ok().filter(|_| !self.is_detached);
+            let payload = packet.map_or(seen.datagram, |packet| {
+                &seen.datagram[seen.datagram.len() - packet.payload_len()..]
+            });
+            self.forwarded_unverified += 1;
+            self.write(&seen.origin, section, payload, None, outputs)?;
+        }
+        if let Verdict::Waiting = verdict {
+            self.waiting.insert(
+                tag,
+                (self.spare.pop().unwrap_or_default().holding(&seen.origin, &[]), section),
+            );
+            return Ok(());
+        }
+        self.conclude(seen, (section, true), verdict, outputs)
+    }
+
+    /// The verdict of a payload that has waited.
+    fn act_on_waiting(
+        &mut self,
+        tag: u64,
+        verdict: &Verdict<'_>,
+        outputs: &mut Outputs,
+    ) -> Result<()> {
+        let Some((kept, section)) = self.waiting.remove(&tag) else { return Ok(()) };
+        if let Some(origin) = kept.origin() {
+            let seen = Seen {
+                origin,
+                datagram: &[],
+                arrived: origin.item.time.unwrap_or_default(),
+                is_shard: false,
+            };
+            self.conclude(&seen, (section, !self.monitor), verdict, outputs)?;
+        }
+        kept.recycle_into(&mut self.spare);
+        Ok(())
+    }
+
+    #[inline]
+    fn conclude(
+        &mut self,
+        seen: &Seen<'_>,
+        (section, is_unwritten): (SectionId, bool),
+        verdict: &Verdict<'_>,
+        outputs: &mut Outputs,
+    ) -> Result<()> {
+        let item = seen.origin.item;
+        if let Some(verdicts) = &mut self.verdicts {
+            verdicts.note(&seen.origin, verdict)?;
+        }
+        let line = self.lines.get(item.line).filter(|_| !seen.is_shard);
+        match (verdict, line) {
+            (Verdict::Delivered(_) | Verdict::Piece, Some((line, _))) => line.first += 1,
+            (Verdict::Duplicate, Some((line, _))) => line.duplicate += 1,
+            (Verdict::Rejected(reason), line) => {
+                let naming = line.map(|(_, naming)| &*naming);
+                self.diagnosis.explain(*reason, &Case { seen, keys: &self.keys, naming });
+            }
+            _ => {}
+        }
+        let Verdict::Delivered(delivery) = verdict else { return Ok(()) };
+        if let Some(state) = &mut self.state {
+            state.cover(delivery.key(), delivery.signed_at(), outputs.any_live())?;
+        }
+        let original = match outputs.is_paced() && !self.is_detached {
+            true => Packet::parse(seen.datagram)
+                .ok()
+                .map(|p| self.spread.original_time(p.signed_at(), p.index(), p.count())),
+            false => item.time,
+        };
+        if is_unwritten {
+            self.write(&seen.origin, section, delivery.payload(), original, outputs)
+        } else {
+            Ok(())
+        }
+    }
+
+    #[inline]
+    fn write(
+        &mut self,
+        origin: &Origin<'_>,
+        section: SectionId,
+        payload: &[u8],
+        original: Option<Timestamp>,
+        outputs: &mut Outputs,
+    ) -> Result<()> {
+        let Some((line, _)) = self.lines.get(origin.item.line) else { return Ok(()) };
+        self.sections.enter(section, outputs)?;
+        match original {
+            Some(_) => outputs.write_paced(line.route, origin, payload, original),
+            None => outputs.write(line.route, origin, payload),
+        }
+    }
+}
+
+impl Hearing<'_> {
+    #[inline]
+    pub(super) fn act(&mut self, tag: u64, verdict: Verdict<'_>) {
+        if self.outcome.is_ok() {
+            let is_waiting =
+                !self.dispatch.waiting.is_empty() && self.dispatch.waiting.contains_key(&tag);
+            self.outcome =
+                match tag.checked_sub(self.first_tag).and_then(|at| self.seen.get(at as usize)) {
+                    Some(seen) if !is_waiting => {
+                        self.dispatch.act_on_new(tag, seen, &verdict, self.outputs)
+                    }
+                    _ => self.dispatch.act_on_waiting(tag, &verdict, self.outputs),
+                };
+        }
+    }
+
+    pub(super) fn end(self) -> Result<()> {
+        self.outcome
+    }
+}
+
+fn keys_of(job: &Verifying) -> Vec<PublicKey> {
+    job.keys.iter().map(|trust| trust.key().clone()).collect()
+}

@@ -1,0 +1,260 @@
+//! Verifies a relay's datagrams, with their proofs inline or in manifests.
+
+mod diagnosis;
+mod dispatch;
+mod engine;
+mod manifests;
+mod sections;
+mod state;
+mod trains;
+mod verdicts;
+
+use std::hash::{BuildHasher, RandomState};
+use std::net::IpAddr;
+use std::time::Duration;
+
+use anyhow::Result;
+use arrayvec::ArrayVec;
+use sigcast::Timestamp;
+use sigcast::flow::{Arrival, Rejection, Shard, Stream, VerifierOptions};
+
+pub use manifests::holds_manifests;
+pub use trains::datagrams_in;
+
+use super::lines::Lines;
+use super::{Job, Outputs, Plan, Pool, Report, Stage, Verifying};
+use crate::endpoint::{Batch, Damage, Ending, Kind, Origin, Pace};
+use crate::units;
+use dispatch::{Dispatch, Seen};
+use engine::Engine;
+use manifests::ManifestFile;
+
+/// Datagrams handed to the verifier at once.
+const GROUP: usize = 512;
+
+pub(super) struct VerifyStage {
+    engine: Engine,
+    dispatch: Dispatch,
+    manifest_file: Option<ManifestFile>,
+    /// In a capture, manifests are told from payloads by their content.
+    sorts_by_content: bool,
+    pace: Pace,
+    pool: Pool,
+    host_hash: RandomState,
+    last_host: Option<(IpAddr, u64)>,
+    /// The tag of the next datagram.
+    next_tag: u64,
+}
+
+/// Datagrams in both their forms: as the verifier takes them, and as they came.
+#[derive(Default)]
+struct Group<'a> {
+    arrivals: ArrayVec<Arrival<'a>, GROUP>,
+    seen: ArrayVec<Seen<'a>, GROUP>,
+    is_of_shards: bool,
+}
+
+impl VerifyStage {
+    pub(super) fn new(plan: &Plan, job: &Verifying, pace: Pace, pool: Pool) -> Result<Self> {
+        let mut options =
+            if pace == Pace::Live { VerifierOptions::new() } else { VerifierOptions::recorded() };
+        options = options.max_age(job.max_age_for(pace));
+        if let Some(limit) = job.hold {
+            options = options.hold(limit.0);
+        }
+        let is_detached = !plan.detached.is_empty();
+        let mut stage = Self {
+            engine: Engine::new(&job.keys, &options, is_detached)?,
+            manifest_file: ManifestFile::open(plan)?,
+            dispatch: Dispatch::new(plan, job, pace)?,
+            sorts_by_content: is_detached && pace != Pace::Live,
+            pace,
+            pool,
+            host_hash: RandomState::new(),
+            last_host: None,
+            next_tag: 0,
+        };
+        stage.load_floors();
+        Ok(stage)
+    }
+
+    fn load_floors(&mut self) {
+        self.dispatch.floors().for_each(|(key, floor)| self.engine.raise_floor(key, floor));
+    }
+
+    #[inline]
+    fn gather<'a>(
+        &mut self,
+        origin: Origin<'a>,
+        now: Timestamp,
+        group: &mut Group<'a>,
+        outputs: &mut Outputs,
+    ) -> Result<()> {
+        let item = origin.item;
+        let (arrived, host) = (item.time.unwrap_or(now), self.host(item.source.ip()));
+        let is_shard = self.sorts_by_content && Shard::parse(origin.body()).is_ok();
+        let named = self.dispatch.lines.get(item.line).filter(|_| !is_shard);
+        let named =
+            named.map(|(_, naming)| (naming.stream_to(item.destination), naming.fixed().is_none()));
+        if group.is_of_shards != named.is_none() {
+            self.judge(group, outputs)?;
+            group.is_of_shards = named.is_none();
+        }
+        let (stream, or_unnamed) = named.unwrap_or((Stream::unnamed(), false));
+        let train_keys = if self.engine.is_detached() { &[] } else { &self.dispatch.keys[..] };
+        for datagram in datagrams_in(&origin, train_keys, stream) {
+            let arrival = Arrival::new(datagram, stream, arrived)
+                .sender(host, item.source.port())
+                .tag(self.next_tag);
+            self.next_tag += 1;
+            group.arrivals.push(if or_unnamed { arrival.or_unnamed() } else { arrival });
+            group.seen.push(Seen { origin, datagram, arrived, is_shard: group.is_of_shards });
+            if group.arrivals.is_full() {
+                self.judge(group, outputs)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// An IPv6 host has a whole /64 to choose from.
+    #[inline]
+    fn host(&mut self, address: IpAddr) -> u64 {
+        let hash = match (self.last_host, address) {
+            (Some((last, hash)), _) if last == address => return hash,
+            (_, IpAddr::V4(address)) => self.host_hash.hash_one(address),
+            (_, IpAddr::V6(address)) => self.host_hash.hash_one(address.to_bits() >> 64),
+        };
+        self.last_host.insert((address, hash)).1
+    }
+
+    fn judge(&mut self, group: &mut Group<'_>, outputs: &mut Outputs) -> Result<()> {
+        let first_tag = self.next_tag - group.seen.len() as u64;
+        let mut hearing = self.dispatch.hearing(first_tag, &group.seen, outputs);
+        self.engine.judge(
+            &group.arrivals,
+            (first_tag, group.is_of_shards),
+            &self.pool,
+            |tag, verdict| hearing.act(tag, verdict),
+        );
+        let outcome = hearing.end();
+        group.arrivals.clear();
+        group.seen.clear();
+        outcome
+    }
+
+    /// Gives up waiting payloads: those that have waited too long at `now`, or with `None` all.
+    fn give_up(&mut self, now: Option<Timestamp>, outputs: &mut Outputs) -> Result<()> {
+        let mut hearing = self.dispatch.hearing(self.next_tag, &[], outputs);
+        self.engine.give_up(now, |tag, verdict| hearing.act(tag, verdict));
+        hearing.end()
+    }
+
+    /// Reads manifests from their own file, as far as these payloads can need, or with `None` all.
+    fn read_manifests(&mut self, payloads: Option<&Batch>, outputs: &mut Outputs) -> Result<()> {
+        let Some(mut file) = self.manifest_file.take() else { return Ok(()) };
+        let earliest =
+            payloads.and_then(|batch| batch.iter().filter_map(|origin| origin.item.time).min());
+        let mut feed = || {
+            while (payloads.is_none() || file.is_behind(self.engine.listed_ahead(), earliest))
+                && let Some(batch) = file.read(payloads.is_none())?
+            {
+                let (mut group, now) = (Group::default(), units::now());
+                for origin in batch.iter().filter(|origin| origin.item.kind == Kind::Datagram) {
+                    self.gather(origin, now, &mut group, outputs)?;
+                }
+                self.judge(&mut group, outputs)?;
+            }
+            Ok(())
+        };
+        let outcome = feed();
+        self.manifest_file = Some(file);
+        outcome
+    }
+}
+
+impl Stage for VerifyStage {
+    fn handle(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<()> {
+        self.read_manifests(Some(batch), outputs)?;
+        let (mut group, now) = (Group::default(), units::now());
+        for origin in batch.iter() {
+            match origin.item.kind {
+                Kind::Datagram => self.gather(origin, now, &mut group, outputs)?,
+                Kind::Section | Kind::Interface => {
+                    self.judge(&mut group, outputs)?;
+                    if self.dispatch.holds_too_many_headers() {
+                        self.give_up(None, outputs)?;
+                    }
+                    self.dispatch.header(&origin, outputs)?;
+                }
+                _ => self.dispatch.other_frame(origin.item)?,
+            }
+        }
+        self.judge(&mut group, outputs)?;
+        if self.pace == Pace::Live {
+            self.give_up(Some(now), outputs)?;
+            self.dispatch.flush()?;
+        }
+        Ok(())
+    }
+
+    fn patience(&self) -> Option<Duration> {
+        None
+    }
+
+    fn reload(&mut self, plan: &Plan, lines: Lines) -> Result<()> {
+        if let Job::Verify(job) = &plan.job {
+            self.engine.set_keys(&job.keys)?;
+            self.dispatch.reload(job, lines);
+            self.load_floors();
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self, _: &mut Outputs) -> Result<()> {
+        Ok(())
+    }
+
+    fn finish(&mut self, outputs: &mut Outputs, is_end: bool) -> Result<()> {
+        if is_end {
+            self.read_manifests(None, outputs)?;
+        }
+        self.give_up(None, outputs)
+    }
+
+    fn commit(&mut self, ending: Ending) -> Result<()> {
+        self.dispatch.commit(ending)
+    }
+
+    fn cut_short(&self) -> Option<&str> {
+        self.manifest_file.as_ref()?.cut_short()
+    }
+
+    fn fill_in(&self, report: &mut Report) {
+        let counters = self.engine.counters();
+        let [truncated, malformed] =
+            [Damage::Truncated, Damage::Malformed].map(|damage| report.frames.damaged(damage));
+        report.received = counters.received() + truncated + malformed;
+        report.delivered = counters.delivered();
+        report.duplicate = counters.duplicate();
+        report.lost = counters.lost();
+        report.incomplete = counters.incomplete();
+        report.pieces = counters.pieces();
+        report.waiting = counters.waiting();
+        report.shards = counters.shards();
+        report.manifests = counters.manifests();
+        report.signatures = counters.signature_checks();
+        report.signed_span = counters.signed_span();
+        report.ended = counters.ended();
+        report.forwarded_unverified = self.dispatch.forwarded_unverified;
+        let count = |reason| {
+            counters.rejected(reason) + if reason == Rejection::Malformed { malformed } else { 0 }
+        };
+        report.rejected =
+            Rejection::ALL.iter().map(|&reason| (reason.name(), count(reason))).collect();
+        report.rejected.push(("truncated", truncated));
+        report.lines = self.dispatch.lines.report(|stream| self.engine.lost_in(stream));
+        if let [only] = &mut report.lines[..] {
+            only.lost = report.lost;
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! Splits packets that a capture shows joined. A recording made on the sending host, or behind
+//! receive offload, holds a whole train of datagrams as one.
+
+use sigcast::flow::{Packet, Stream};
+use sigcast::key::PublicKey;
+
+use crate::endpoint::{Origin, has_offloaded_checksum};
+
+/// Where the key hint lies in a packet; the stream hint follows it.
+const HINTS: std::ops::Range<usize> = 21..23;
+/// Each costs a signature check, and only a payload made to look like a train needs a second.
+const MAX_STRIDES_TRIED: usize = 64;
+
+/// The datagram itself, or each packet if it is a train that one of `keys` signed.
+#[inline]
+pub fn datagrams_in<'a>(
+    origin: &Origin<'a>,
+    keys: &[PublicKey],
+    stream: Stream,
+) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    let body = origin.body();
+    let stride = has_offloaded_checksum(origin).then(|| stride(body, keys, stream)).flatten();
+    body.chunks(stride.unwrap_or(usize::MAX)).chain(body.is_empty().then_some(body))
+}
+
+/// The length of each packet but the last.
+fn stride(datagram: &[u8], keys: &[PublicKey], stream: Stream) -> Option<usize> {
+    let first = Packet::parse(datagram).ok()?;
+    let follows = |next: &[u8]| {
+        Packet::parse(next).is_ok_and(|next| {
+            next.signed_at().as_micros().abs_diff(first.signed_at().as_micros()) < 10_000_000
+        })
+    };
+    let is_signed = |head: Packet<'_>| {
+        keys.iter()
+            .any(|key| [stream, Stream::unnamed()].iter().any(|s| head.verify(key, s).is_ok()))
+    };
+    memchr::memmem::find_iter(&datagram[HINTS.end..], &datagram[HINTS])
+        .map(|at| at + HINTS.len())
+        .filter(|&stride| datagram[stride..].chunks(stride).all(follows))
+        .take(MAX_STRIDES_TRIED)
+        .find(|&stride| Packet::parse(&datagram[..stride]).is_ok_and(is_signed))
+}

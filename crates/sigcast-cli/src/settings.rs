@@ -1,0 +1,56 @@
+//! The values of flow options, spelled the same as flags and in a file.
+
+use sigcast::flow::{Degree, MAX_BLOCK, NodeWidth};
+
+pub fn parse_block(text: &str) -> Result<usize, String> {
+    let block = text.parse().ok().filter(|block| (1..=MAX_BLOCK).contains(block));
+    block.ok_or_else(|| format!("a block holds from 1 to {MAX_BLOCK} packets"))
+}
+
+pub fn parse_degree(text: &str) -> Result<Degree, String> {
+    let degree =
+        if text == "star" { Some(Degree::STAR) } else { text.parse().ok().and_then(Degree::new) };
+    degree.ok_or_else(|| "a degree is from 2 to 65535, or star".into())
+}
+
+pub fn parse_node_bytes(text: &str) -> Result<NodeWidth, String> {
+    let widths = [NodeWidth::Bytes32, NodeWidth::Bytes20, NodeWidth::Bytes16];
+    widths
+        .into_iter()
+        .find(|width| text.parse() == Ok(width.bytes()))
+        .ok_or_else(|| "nodes have 32, 20 or 16 bytes".into())
+}
+
+/// The least leaves room for a signature and a piece behind IPv6's headers.
+pub fn parse_mtu(text: &str) -> Result<usize, String> {
+    text.parse()
+        .ok()
+        .filter(|mtu| (220..=65_535).contains(mtu))
+        .ok_or_else(|| "an MTU is from 220 to 65535 bytes".into())
+}
+
+pub fn parse_threads(text: &str) -> Result<usize, String> {
+    text.parse()
+        .ok()
+        .filter(|threads| (1..=256).contains(threads))
+        .ok_or_else(|| "there are from 1 to 256 threads".into())
+}
+
+pub fn parse_redundancy(text: &str) -> Result<f64, String> {
+    let share = match text.trim().strip_suffix('%') {
+        Some(percent) => percent.trim().parse().map(|percent: f64| percent / 100.0),
+        None => text.trim().parse(),
+    };
+    let range = "the share of datagrams that may be lost is from 0 to 50%, written as 20% or 0.2";
+    share.ok().filter(|share| (0.0..=0.5).contains(share)).ok_or_else(|| range.into())
+}
+
+/// A port alone means loopback.
+pub fn parse_listen_address(text: &str) -> Result<std::net::SocketAddr, String> {
+    let port =
+        text.strip_prefix("localhost").unwrap_or(text).trim_start_matches(':').parse::<u16>();
+    let on_loopback = port.map(|port| (std::net::Ipv4Addr::LOCALHOST, port).into());
+    on_loopback
+        .or_else(|_| text.parse())
+        .map_err(|_| "write a port for 127.0.0.1, or ADDRESS:PORT".into())
+}

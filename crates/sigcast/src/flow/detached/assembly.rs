@@ -1,0 +1,88 @@
+//! Gathers shards until a manifest can be restored. Nothing here is authentic yet.
+
+use hashlink::LinkedHashMap;
+
+use super::coding;
+use super::shard::{Layout, Shard};
+use crate::hash::Digest;
+
+/// Past either bound the manifest that has been quiet longest is given up.
+const MAX_GATHERINGS: usize = 2048;
+const MAX_BYTES: usize = 8 << 20;
+
+#[derive(Default)]
+pub(in crate::flow) struct Assembly {
+    unfinished: LinkedHashMap<Digest, Gathering>,
+    bytes: usize,
+    /// The gathering last completed.
+    complete: Gathering,
+    manifest: Vec<u8>,
+}
+
+#[derive(Default)]
+struct Gathering {
+    layout: Option<Layout>,
+    indices: Vec<u16>,
+    shards: Vec<u8>,
+}
+
+impl Assembly {
+    /// Returns whether this shard has completed a manifest, which [`Self::restore`] then gives.
+    pub(in crate::flow) fn add(&mut self, shard: &Shard<'_>) -> bool {
+        let root = shard.root();
+        let mut gathering = match self.unfinished.remove(&root) {
+            Some(gathering) => {
+                self.bytes -= gathering.heap_bytes();
+                gathering
+            }
+            None => std::mem::take(&mut self.complete).emptied_for(shard.layout),
+        };
+        // The root covers the layout, so only a hash collision could make these differ.
+        if gathering.layout == Some(shard.layout)
+            && !gathering.indices.contains(&(shard.index as u16))
+        {
+            gathering.indices.push(shard.index as u16);
+            gathering.shards.extend_from_slice(shard.bytes);
+        }
+        if gathering.layout.is_some_and(|layout| gathering.indices.len() == layout.data) {
+            self.complete = gathering;
+            return true;
+        }
+
+        self.bytes += gathering.heap_bytes();
+        self.unfinished.insert(root, gathering);
+        while (self.unfinished.len() > MAX_GATHERINGS || self.bytes > MAX_BYTES)
+            && let Some((_, quietest)) = self.unfinished.pop_front()
+        {
+            self.bytes -= quietest.heap_bytes();
+        }
+        false
+    }
+
+    /// Whether restoring the manifest just completed is the costly kind.
+    pub(super) fn needs_decoding(&self) -> bool {
+        self.complete
+            .layout
+            .is_some_and(|layout| coding::needs_decoding(&layout, &self.complete.indices))
+    }
+
+    /// The bytes of the manifest just completed.
+    pub(in crate::flow) fn restore(&mut self) -> Option<&[u8]> {
+        let Gathering { layout, indices, shards } = &self.complete;
+        coding::restore(layout.as_ref()?, indices, shards, &mut self.manifest)?;
+        Some(&self.manifest)
+    }
+}
+
+impl Gathering {
+    fn emptied_for(mut self, layout: Layout) -> Self {
+        self.indices.clear();
+        self.shards.clear();
+        self.shards.shrink_to(16 << 10);
+        Self { layout: Some(layout), ..self }
+    }
+
+    fn heap_bytes(&self) -> usize {
+        self.shards.capacity() + 2 * self.indices.capacity()
+    }
+}

@@ -1,0 +1,63 @@
+//! The digest under which a manifest lists a payload.
+//!
+//! It has no salt or position, since the payload carries none, so it is never truncated. The
+//! payload is hashed first and the stream added after, so trying a second stream costs little.
+
+use std::sync::LazyLock;
+
+use crate::flow::Stream;
+use crate::hash::{self, Digest, Message, Prefix, Trailer};
+
+static PAYLOAD: LazyLock<Prefix> = LazyLock::new(|| Prefix::labelled("sigcast/1/payload"));
+static LISTED: LazyLock<Prefix> = LazyLock::new(|| Prefix::labelled("sigcast/1/listed"));
+
+/// Hashes in lanes, and keeps its memory.
+#[derive(Default)]
+pub(in crate::flow) struct Digests {
+    /// Each is a payload's hash, then a stream's id.
+    inputs: Vec<[u8; 63]>,
+    listed: Vec<Digest>,
+}
+
+impl Digests {
+    /// Hashes each payload, to be followed by [`Self::in_streams`].
+    pub(in crate::flow) fn hash<'a>(
+        &mut self,
+        payloads: impl Iterator<Item = &'a [u8]>,
+    ) -> &mut Self {
+        self.inputs.clear();
+        let prefix = *PAYLOAD;
+        hash::digest_all(
+            payloads.map(|body| Message { prefix, body, trailer: Trailer::default() }),
+            |digest| {
+                let mut input = [0; 63];
+                input[..32].copy_from_slice(digest);
+                self.inputs.push(input);
+            },
+        );
+        self
+    }
+
+    /// The digest of each payload last hashed, in its stream.
+    pub(in crate::flow) fn in_streams(
+        &mut self,
+        streams: impl Iterator<Item = Stream>,
+    ) -> &[Digest] {
+        for (input, stream) in self.inputs.iter_mut().zip(streams) {
+            input[32..].copy_from_slice(stream.subject());
+        }
+        self.listed.clear();
+        let prefix = *LISTED;
+        let messages =
+            self.inputs.iter().map(|body| Message { prefix, body, trailer: Trailer::default() });
+        hash::digest_all(messages, |digest| self.listed.push(*digest));
+        &self.listed
+    }
+
+    /// The digest of payload number `at` in another stream.
+    pub(super) fn in_stream(&self, at: usize, stream: &Stream) -> Digest {
+        let mut input = self.inputs[at];
+        input[32..].copy_from_slice(stream.subject());
+        Message { prefix: *LISTED, body: &input, trailer: Trailer::default() }.digest()
+    }
+}

@@ -1,0 +1,140 @@
+//! One datagram of the manifest stream.
+//!
+//! A shard carries a path in a tree over all shards of its manifest. That root is not signed. It
+//! only sorts shards, so that a corrupt or forged one cannot spoil the decoding of the real ones.
+
+use crate::Timestamp;
+use crate::bytes::{Reader, Writer, u56};
+use crate::flow::Rejection;
+use crate::flow::wire::BlockName;
+use crate::hash::{self, Digest, Message, Prefix, Trailer};
+use crate::tree::{self, Context, Shape};
+
+/// Four bytes, so that a capture of both streams can be sorted by content.
+const MAGIC: [u8; 4] = [0xe1, b'S', b'C', b'M'];
+pub(super) const HEADER_LEN: usize = SHARED_LEN + 2;
+const SHARED_LEN: usize = 32;
+const NODE_BYTES: usize = 16;
+/// Holds a full block of one-payload runs, and any signature.
+const MAX_MANIFEST: usize = 3 << 20;
+const MAX_DATA_SHARDS: usize = 1 << 14;
+
+/// What all shards of a manifest share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::flow) struct Layout {
+    pub(super) name: BlockName,
+    pub(super) key_hint: u8,
+    pub(super) manifest_len: usize,
+    /// The first so many shards are the manifest itself, and any so many restore it.
+    pub(super) data: usize,
+    pub(super) total: usize,
+}
+
+/// A well-formed datagram of a manifest stream. Its fields are only claims.
+#[derive(Clone, Copy, Debug)]
+pub struct Shard<'a> {
+    pub(super) layout: Layout,
+    pub(super) index: usize,
+    path: &'a [u8],
+    pub(super) bytes: &'a [u8],
+}
+
+impl Layout {
+    /// Enough for half of all datagrams lost. It bounds the work that junk can ask of a decoder.
+    pub(super) fn most_parity(data: usize) -> usize {
+        2 * data + 32
+    }
+
+    /// The code works on pairs of bytes.
+    pub(super) fn shard_len(&self) -> usize {
+        self.manifest_len.div_ceil(self.data).next_multiple_of(2)
+    }
+
+    pub(super) fn shape(&self) -> Shape {
+        Shape::new(self.total as u32, 2, NODE_BYTES)
+    }
+
+    pub(super) fn header(&self, index: usize) -> [u8; HEADER_LEN] {
+        let mut header = [0; HEADER_LEN];
+        let mut out = Writer(&mut header);
+        out.put(MAGIC);
+        out.put([self.key_hint]);
+        out.put(u56(self.name.id.as_micros()));
+        out.put(self.name.salt);
+        out.put((self.manifest_len as u32).to_be_bytes());
+        [self.data, self.total, index]
+            .into_iter()
+            .for_each(|field| out.put((field as u16).to_be_bytes()));
+        header
+    }
+
+    /// The tree's context, and the prefix of its leaves.
+    pub(super) fn context(&self) -> (Context, Prefix) {
+        let context =
+            Context::new(hash::labelled("sigcast/1/shards", &[&self.header(0)[..SHARED_LEN]]));
+        (context, context.leaf_prefix(&[0; 31]))
+    }
+}
+
+pub(super) fn leaf(prefix: Prefix, index: usize, bytes: &[u8]) -> Message<'_> {
+    Message { prefix, body: bytes, trailer: Trailer::default().with((index as u16).to_be_bytes()) }
+}
+
+impl<'a> Shard<'a> {
+    /// Reads a shard. This needs no key.
+    pub fn parse(datagram: &'a [u8]) -> Result<Self, Rejection> {
+        let fields = datagram.strip_prefix(&MAGIC).ok_or(Rejection::Unsigned)?;
+        Self::parse_fields(Reader(fields)).ok_or(Rejection::Malformed)
+    }
+
+    fn parse_fields(mut input: Reader<'a>) -> Option<Self> {
+        let [key_hint] = input.take()?;
+        let name = BlockName { id: Timestamp::from_micros(input.u56()?), salt: input.take()? };
+        let manifest_len = input.u32()? as usize;
+        let [data, total, index] = [input.u16()?, input.u16()?, input.u16()?].map(usize::from);
+        let is_sound = (1..=MAX_MANIFEST).contains(&manifest_len)
+            && (1..=MAX_DATA_SHARDS.min(manifest_len)).contains(&data)
+            && (data..=data + Layout::most_parity(data)).contains(&total)
+            && index < total;
+        let layout = is_sound.then_some(Layout { name, key_hint, manifest_len, data, total })?;
+        let path = input.slice(layout.shape().path_len(index as u32))?;
+        (input.0.len() == layout.shard_len()).then_some(Self {
+            layout,
+            index,
+            path,
+            bytes: input.0,
+        })
+    }
+
+    /// When the manifest was signed, by the signer's clock.
+    pub fn signed_at(&self) -> Timestamp {
+        self.layout.name.id
+    }
+
+    /// The first byte of the signing key's id.
+    pub fn key_hint(&self) -> u8 {
+        self.layout.key_hint
+    }
+
+    /// This shard's position, from zero.
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// How many shards the manifest has.
+    pub fn count(&self) -> usize {
+        self.layout.total
+    }
+
+    /// How many of them restore it.
+    pub fn needed(&self) -> usize {
+        self.layout.data
+    }
+
+    /// Equal for shards that belong together, and for no others.
+    pub(super) fn root(&self) -> Digest {
+        let (context, prefix) = self.layout.context();
+        let leaf = leaf(prefix, self.index, self.bytes).digest();
+        *tree::climb(self.layout.shape(), &context, self.index as u32, &leaf, self.path).root()
+    }
+}

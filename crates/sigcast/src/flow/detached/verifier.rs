@@ -1,0 +1,335 @@
+//! Matches bare payloads with the digests that verified manifests list.
+
+use std::fmt;
+
+use super::queue::DigestQueue;
+use super::waiting::{Guest, WaitingRoom};
+use super::{Assembly, Digests, Manifest, Shard};
+use crate::flow::admission::{Admission, Stamp};
+use crate::flow::budget::Budget;
+use crate::flow::keyring::Keyring;
+use crate::flow::replay::Novelty;
+use crate::flow::wire::MAX_PAYLOAD;
+use crate::flow::{Arrival, Counters, Rejection, Stream, Trust, Verdict, VerifierOptions};
+use crate::hash::Digest;
+use crate::key::KeyId;
+use crate::{Error, Timestamp};
+
+/// Two of the largest manifests. The oldest digest goes first, used or not.
+const MAX_LISTED: usize = 1 << 17;
+const GROUP: usize = 128;
+/// Decoding costs about as much as this many signature checks.
+const DECODING_COST: u64 = 16;
+
+/// Delivers each payload that a trusted manifest lists, as often as it is listed.
+///
+/// A payload that comes before its manifest waits, so verdicts can come late and out of order.
+/// Each names its datagram by the [`Arrival::tag`]. Payloads that waited are released in the
+/// manifest's order. Identical payloads are authentic in their number, not in their position.
+///
+/// ```
+/// use sigcast::flow::*;
+/// use sigcast::key::{Scheme, SecretKey};
+///
+/// let (key, stream) = (SecretKey::generate(Scheme::Ed25519)?, Stream::named("news"));
+/// let now = std::time::SystemTime::now().into();
+/// let mut signer = Signer::new(&key, &SignerOptions::new().detached(0.1))?;
+/// signer.push(&mut Outbound::new(stream, 1472), b"untouched", now)?;
+/// signer.flush(now);
+///
+/// let mut verifier = DetachedVerifier::new([key.public_key().clone()], &VerifierOptions::new())?;
+/// verifier.payloads(&[Arrival::new(b"untouched", stream, now).tag(7)], |_, _| {});
+/// let mut delivered = Vec::new();
+/// signer.drain(|shard| {
+///     verifier.shards(&[Arrival::new(shard, stream, now)], |tag, verdict| {
+///         if let Verdict::Delivered(delivery) = verdict {
+///             delivered.push((tag, delivery.payload().to_vec()));
+///         }
+///     })
+/// })?;
+/// assert_eq!(delivered, [(7, b"untouched".to_vec())]);
+/// # Ok::<(), sigcast::Error>(())
+/// ```
+pub struct DetachedVerifier {
+    keys: Keyring,
+    options: VerifierOptions,
+    budget: Budget,
+    assembly: Assembly,
+    listed: DigestQueue<Listed>,
+    listed_ahead: usize,
+    waiting: WaitingRoom,
+    admission: Admission,
+    digests: Digests,
+    group: Vec<Digest>,
+    arrivals: u64,
+    signature_checks: u64,
+}
+
+/// What a verified manifest says of one digest.
+#[derive(Clone, Copy)]
+struct Listed {
+    key: u32,
+    stamp: Stamp,
+}
+
+impl DetachedVerifier {
+    /// Accepts manifests signed by any of `keys`. Fails if there is none.
+    pub fn new(
+        keys: impl IntoIterator<Item = impl Into<Trust>>,
+        options: &VerifierOptions,
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            keys: Keyring::new(keys)?,
+            options: options.clone(),
+            budget: Budget::new(options.throttle),
+            assembly: Assembly::default(),
+            listed: DigestQueue::new(),
+            listed_ahead: 0,
+            waiting: WaitingRoom::new(),
+            admission: Admission::new(),
+            digests: Digests::default(),
+            group: Vec::new(),
+            arrivals: 0,
+            signature_checks: 0,
+        })
+    }
+
+    /// Takes datagrams of the payload stream. Each gets a verdict now; one that is
+    /// [`Verdict::Waiting`] gets another later, from any of these methods.
+    pub fn payloads(&mut self, arrivals: &[Arrival<'_>], mut report: impl FnMut(u64, Verdict<'_>)) {
+        let mut digests = std::mem::take(&mut self.group);
+        for group in arrivals.chunks(GROUP) {
+            let hashed = self.digests.hash(group.iter().map(|arrival| arrival.datagram));
+            hashed.in_streams(group.iter().map(|arrival| arrival.stream)).clone_into(&mut digests);
+            for (at, (arrival, digest)) in group.iter().zip(&digests).enumerate() {
+                self.expire(arrival.time, &mut report);
+                self.payload(arrival, (at, digest), &mut report);
+            }
+        }
+        self.group = digests;
+    }
+
+    /// Takes datagrams of the manifest stream, whose arrivals' streams play no part. Reports on
+    /// each, and on the payloads that it releases.
+    pub fn shards(&mut self, arrivals: &[Arrival<'_>], mut report: impl FnMut(u64, Verdict<'_>)) {
+        for arrival in arrivals {
+            self.expire(arrival.time, &mut report);
+            let verdict = match self.shard(arrival, &mut report) {
+                Ok(()) => self.admission.note_shard(),
+                Err(reason) => self.admission.reject(reason),
+            };
+            report(arrival.tag, verdict);
+        }
+    }
+
+    /// Gives up the payloads that have waited too long. Call it now and then while nothing arrives.
+    #[inline]
+    pub fn expire(&mut self, now: Timestamp, report: impl FnMut(u64, Verdict<'_>)) {
+        let hold = self.options.hold;
+        self.give_up(|guest| hold.is_some_and(|hold| !guest.arrived.is_within(hold, now)), report);
+    }
+
+    /// Gives up all payloads that are still waiting.
+    pub fn finish(&mut self, report: impl FnMut(u64, Verdict<'_>)) {
+        self.give_up(|_| true, report);
+    }
+
+    /// How many digests have been listed since the newest that a payload has used. A reader of two
+    /// files keeps the manifests ahead by this, and well under the 131,072 that are remembered.
+    pub fn listed_ahead(&self) -> usize {
+        self.listed_ahead
+    }
+
+    /// As [`Verifier::set_keys`](crate::flow::Verifier::set_keys).
+    pub fn set_keys(
+        &mut self,
+        keys: impl IntoIterator<Item = impl Into<Trust>>,
+    ) -> Result<(), Error> {
+        self.keys.replace(keys)
+    }
+
+    /// As [`Verifier::raise_floor`](crate::flow::Verifier::raise_floor).
+    pub fn raise_floor(&mut self, key: KeyId, floor: Timestamp) {
+        self.keys.raise_floor(key, floor);
+    }
+
+    /// As [`Verifier::lost_in`](crate::flow::Verifier::lost_in).
+    pub fn lost_in(&self, stream: &Stream) -> u64 {
+        self.admission.lost_in(&self.keys, stream)
+    }
+
+    /// The totals so far.
+    pub fn counters(&self) -> Counters {
+        Counters {
+            signature_checks: self.signature_checks,
+            waiting: self.waiting.occupied(),
+            ..self.admission.counters()
+        }
+    }
+
+    #[inline]
+    fn payload(
+        &mut self,
+        arrival: &Arrival<'_>,
+        (at, digest): (usize, &Digest),
+        report: &mut impl FnMut(u64, Verdict<'_>),
+    ) {
+        self.arrivals += 1;
+        if arrival.datagram.len() > MAX_PAYLOAD {
+            return report(arrival.tag, self.admission.reject(Rejection::Malformed));
+        }
+        let (mut stream, mut other_digest) = (arrival.stream, None);
+        let found = self.consume(digest, arrival.time).or_else(|| {
+            stream = arrival.other_stream()?;
+            let digest = *other_digest.insert(self.digests.in_stream(at, &stream));
+            self.consume(&digest, arrival.time)
+        });
+        if let Some(Listed { key, stamp }) = found {
+            let key = &self.keys[key as usize].id;
+            return report(
+                arrival.tag,
+                self.admission.deliver(key, &stream, stamp, arrival.datagram),
+            );
+        }
+        // Even a surplus copy waits: the next manifest may list the same payload again.
+        let digests = [Some(*digest), other_digest];
+        let is_surplus = digests.iter().flatten().any(|digest| self.listed.contains(digest));
+        let guest = Guest {
+            tag: arrival.tag,
+            arrived: arrival.time,
+            number: self.arrivals,
+            digests,
+            is_surplus,
+        };
+        self.waiting.seat(guest, [arrival.stream, stream], arrival.datagram);
+        report(arrival.tag, Verdict::Waiting);
+    }
+
+    /// Uses up the oldest listing of `digest` that is still fresh and trusted.
+    #[inline]
+    fn consume(&mut self, digest: &Digest, now: Timestamp) -> Option<Listed> {
+        loop {
+            let (listed, newer) = self.listed.take(digest)?;
+            self.listed_ahead = self.listed_ahead.min(newer);
+            let signer = &self.keys[listed.key as usize];
+            if self.options.is_fresh(listed.stamp.signed_at, now)
+                && signer.check(listed.stamp.signed_at).is_ok()
+            {
+                return Some(listed);
+            }
+        }
+    }
+
+    fn shard(
+        &mut self,
+        arrival: &Arrival<'_>,
+        report: &mut impl FnMut(u64, Verdict<'_>),
+    ) -> Result<(), Rejection> {
+        let shard = Shard::parse(arrival.datagram)?;
+        let (name, hint) = (shard.layout.name, shard.key_hint());
+        self.keys.first_hinted(hint, name.id)?;
+        if !self.options.is_fresh(name.id, arrival.time) {
+            return Err(Rejection::Stale);
+        }
+        let hinted = |novelty| {
+            let keys = &self.keys;
+            keys.hinted(hint, name.id)
+                .filter(move |&key| keys[key].replay.check(&name, 0) == novelty)
+        };
+        let was_accepted = hinted(Novelty::Seen).next().is_some();
+        if hinted(Novelty::New).next().is_none() {
+            return if was_accepted { Ok(()) } else { Err(Rejection::Stale) };
+        }
+        if !self.assembly.add(&shard) {
+            return Ok(());
+        }
+
+        let Some(payment) = self.budget.pay(arrival.sender, arrival.time) else {
+            return if was_accepted { Ok(()) } else { Err(Rejection::Throttled) };
+        };
+        let surcharge = if self.assembly.needs_decoding() { DECODING_COST } else { 0 };
+        let manifest = self
+            .assembly
+            .restore()
+            .and_then(Manifest::parse)
+            .filter(|manifest| manifest.name == name);
+        let signed = manifest.ok_or(Rejection::Malformed).and_then(|manifest| {
+            let mut tried = hinted(Novelty::New).inspect(|_| self.signature_checks += 1);
+            Ok((
+                tried
+                    .find(|&key| manifest.is_signed_by(&self.keys[key].key))
+                    .ok_or(Rejection::BadSignature)?,
+                manifest,
+            ))
+        });
+        let (key, manifest) = match signed {
+            Ok(signed) => signed,
+            Err(reason) => {
+                self.budget.blame(arrival.sender, surcharge);
+                // Two keys share the hint, and these are spare shards of the other's manifest.
+                return if was_accepted { Ok(()) } else { Err(reason) };
+            }
+        };
+        self.budget.reward(arrival.sender, payment);
+
+        // From here on the manifest is authentic, and can never add its digests again.
+        self.keys[key].replay.mark(&name, 0);
+        self.admission.note_manifest();
+        while self
+            .listed
+            .oldest()
+            .is_some_and(|oldest| !self.options.is_fresh(oldest.stamp.signed_at, arrival.time))
+        {
+            self.listed.pop_oldest();
+        }
+        for (at, listing) in (1..).zip(manifest.listings()) {
+            let stamp = Stamp {
+                sequence: listing.sequence,
+                signed_at: name.id,
+                is_last: manifest.ends_flow && at == manifest.count,
+            };
+            if self.listed.len() == MAX_LISTED {
+                self.listed.pop_oldest();
+            }
+            self.listed.push(listing.digest, Listed { key: key as u32, stamp });
+            self.listed_ahead += 1;
+            self.waiting.release(listing.digest, |tag, stream, payload| {
+                // A payload waits only while no listing of it is unused, so this takes the new one.
+                if let Some((listed, _)) = self.listed.take(listing.digest) {
+                    self.listed_ahead = 0;
+                    let key = &self.keys[listed.key as usize].id;
+                    report(tag, self.admission.deliver(key, stream, listed.stamp, payload));
+                }
+            });
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn give_up(
+        &mut self,
+        has_waited_enough: impl Fn(&Guest) -> bool,
+        mut report: impl FnMut(u64, Verdict<'_>),
+    ) {
+        while let Some(guest) = self.waiting.evict(self.arrivals, &has_waited_enough) {
+            let is_surplus = guest.is_surplus
+                || guest.digests.iter().flatten().any(|digest| self.listed.contains(digest));
+            report(
+                guest.tag,
+                if is_surplus {
+                    self.admission.repeat()
+                } else {
+                    self.admission.reject(Rejection::Unverifiable)
+                },
+            );
+        }
+    }
+}
+
+impl fmt::Debug for DetachedVerifier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DetachedVerifier")
+            .field("counters", &self.counters())
+            .finish_non_exhaustive()
+    }
+}

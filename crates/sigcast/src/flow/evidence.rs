@@ -1,0 +1,245 @@
+//! One payload with all that a third party needs to check it, given only the public key.
+
+use std::collections::BTreeMap;
+
+use super::detached::{Assembly, Digests, Manifest};
+use super::wire::{MAX_PAYLOAD, Piece};
+use super::{Content, NodeWidth, Packet, Rejection, Shard, Stream};
+use crate::bytes::Reader;
+use crate::key::{KeyId, PublicKey};
+use crate::{Error, Timestamp};
+
+const MAGIC: &[u8; 16] = b"sigcast evidence";
+const VERSION: u8 = 1;
+const INLINE: u8 = 1;
+const DETACHED: u8 = 2;
+
+/// A well-formed evidence file. It is only a claim until [`Evidence::verify`] passes.
+#[derive(Clone, Debug)]
+pub struct Evidence<'a> {
+    key: KeyId,
+    stream: &'a str,
+    is_detached: bool,
+    /// The packets of one payload in order; or a manifest, then the payload.
+    records: Vec<&'a [u8]>,
+}
+
+/// What verified evidence proves: that the key signed this payload for this stream.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Statement {
+    payload: Vec<u8>,
+    sequence: u32,
+    signed_at: Timestamp,
+    node_width: NodeWidth,
+}
+
+impl<'a> Evidence<'a> {
+    /// Reads an evidence file. This needs no key.
+    pub fn parse(file: &'a [u8]) -> Result<Self, Rejection> {
+        Self::parse_fields(Reader(file.strip_prefix(MAGIC).ok_or(Rejection::Unsigned)?))
+            .ok_or(Rejection::Malformed)
+    }
+
+    fn parse_fields(mut input: Reader<'a>) -> Option<Self> {
+        let [VERSION, kind @ (INLINE | DETACHED)] = input.take()? else { return None };
+        let key = KeyId::from_bytes(input.take()?);
+        let stream = input.u16().and_then(|len| str::from_utf8(input.slice(len.into())?).ok())?;
+        let count =
+            input.u16().filter(|&count| if kind == DETACHED { count == 2 } else { count > 0 })?;
+        let records = (0..count)
+            .map(|_| input.u32().and_then(|len| input.slice(len as usize)))
+            .collect::<Option<_>>()?;
+        input.0.is_empty().then_some(Self { key, stream, is_detached: kind == DETACHED, records })
+    }
+
+    /// The key that is claimed to have signed.
+    pub fn key(&self) -> KeyId {
+        self.key
+    }
+
+    /// The name of the stream.
+    pub fn stream(&self) -> &'a str {
+        self.stream
+    }
+
+    /// Whether the proof is a manifest, and not in the packet.
+    pub fn is_detached(&self) -> bool {
+        self.is_detached
+    }
+
+    /// Checks the evidence. It needs no clock and no state, and holds for good.
+    pub fn verify(&self, key: &PublicKey) -> Result<Statement, Rejection> {
+        if key.id() != self.key {
+            return Err(Rejection::UnknownKey);
+        }
+        let stream = Stream::named(self.stream);
+        match self.records[..] {
+            [manifest, payload] if self.is_detached => listed_in(manifest, payload, key, stream),
+            _ => joined(&self.records, key, &stream),
+        }
+    }
+}
+
+fn listed_in(
+    manifest: &[u8],
+    payload: &[u8],
+    key: &PublicKey,
+    stream: Stream,
+) -> Result<Statement, Rejection> {
+    let manifest = Manifest::parse(manifest).ok_or(Rejection::Malformed)?;
+    let digest = Digests::default().hash([payload].into_iter()).in_streams([stream].into_iter())[0];
+    let listing = manifest.listings().find(|listing| *listing.digest == digest);
+    let sequence =
+        listing.filter(|_| manifest.is_signed_by(key)).ok_or(Rejection::BadSignature)?.sequence;
+    Ok(Statement {
+        payload: payload.into(),
+        sequence,
+        signed_at: manifest.name.id,
+        node_width: NodeWidth::Bytes32,
+    })
+}
+
+fn joined(packets: &[&[u8]], key: &PublicKey, stream: &Stream) -> Result<Statement, Rejection> {
+    let first = Packet::parse(packets[0])?;
+    let (sequence, signed_at, node_width) =
+        (first.sequence(), first.signed_at(), first.node_width());
+    let mut statement = Statement { payload: Vec::new(), sequence, signed_at, node_width };
+    for (index, packet) in packets.iter().enumerate() {
+        let packet = Packet::parse(packet)?;
+        let part = match packet.verify(key, stream)? {
+            Content::Payload(whole) if packets.len() == 1 => whole,
+            Content::Piece(piece, part)
+                if is_kin(&first, &packet)
+                    && (piece.index(), piece.count()) == (index, packets.len()) =>
+            {
+                part
+            }
+            _ => return Err(Rejection::Malformed),
+        };
+        statement.payload.extend_from_slice(part);
+        statement.signed_at = statement.signed_at.max(packet.signed_at());
+        statement.node_width =
+            std::cmp::min_by_key(statement.node_width, packet.node_width(), |width| width.bytes());
+    }
+    (statement.payload.len() <= MAX_PAYLOAD).then_some(statement).ok_or(Rejection::Malformed)
+}
+
+/// Whether two packets claim to be pieces of one payload.
+fn is_kin(one: &Packet<'_>, other: &Packet<'_>) -> bool {
+    let payload = |packet: &Packet<'_>| {
+        packet.piece().map(|Piece { payload_id, count, .. }| (payload_id, count, packet.sequence()))
+    };
+    payload(one).is_some() && payload(one) == payload(other)
+}
+
+impl Statement {
+    /// The bytes that the signer was given.
+    pub fn payload(&self) -> &[u8] {
+        &self.payload
+    }
+
+    /// The payload's number in its stream. For one of several identical payloads in a manifest, it
+    /// is the first one's.
+    pub fn sequence(&self) -> u32 {
+        self.sequence
+    }
+
+    /// When it was signed, by the signer's own clock.
+    pub fn signed_at(&self) -> Timestamp {
+        self.signed_at
+    }
+
+    /// The narrowest hash that the proof rests on.
+    pub fn node_width(&self) -> NodeWidth {
+        self.node_width
+    }
+}
+
+/// Picks out of a recording what proves one datagram: its other pieces, or its manifest.
+pub struct EvidenceCollector {
+    key: PublicKey,
+    stream: String,
+    datagram: Vec<u8>,
+    pieces: BTreeMap<usize, Vec<u8>>,
+    assembly: Assembly,
+    manifest: Option<Vec<u8>>,
+}
+
+impl EvidenceCollector {
+    /// `datagram` is a signed packet, a piece, or a payload of a detached flow.
+    pub fn new(key: &PublicKey, stream: &str, datagram: &[u8]) -> Result<Self, Error> {
+        if u16::try_from(stream.len()).is_err() {
+            return Err(Error::Option(
+                "a stream's name in evidence has at most 65,535 bytes".into(),
+            ));
+        }
+        let (key, stream, assembly) = (key.clone(), stream.into(), Assembly::default());
+        let mut collector = Self {
+            key,
+            stream,
+            datagram: datagram.into(),
+            pieces: BTreeMap::new(),
+            assembly,
+            manifest: None,
+        };
+        collector.offer(datagram);
+        Ok(collector)
+    }
+
+    /// Looks at another datagram of the recording, and keeps it if it is needed.
+    pub fn offer(&mut self, datagram: &[u8]) {
+        if let (Ok(own), Ok(other)) = (Packet::parse(&self.datagram), Packet::parse(datagram)) {
+            if (datagram == self.datagram || is_kin(&own, &other) && !self.pieces.is_empty())
+                && other.verify(&self.key, &Stream::named(&self.stream)).is_ok()
+            {
+                self.pieces
+                    .entry(other.piece().map_or(0, |piece| piece.index()))
+                    .or_insert_with(|| datagram.into());
+            }
+        } else if self.manifest.is_none()
+            && Shard::parse(datagram).is_ok_and(|shard| self.assembly.add(&shard))
+        {
+            let lists_it = |manifest: &&[u8]| {
+                listed_in(manifest, &self.datagram, &self.key, Stream::named(&self.stream)).is_ok()
+            };
+            self.manifest = self.assembly.restore().filter(lists_it).map(Vec::from);
+        }
+    }
+
+    /// Whether nothing more needs to be offered.
+    pub fn is_complete(&self) -> bool {
+        let count = |own: Packet<'_>| own.piece().map_or(1, |piece| piece.count());
+        self.manifest.is_some()
+            || Packet::parse(&self.datagram).is_ok_and(|own| self.pieces.len() == count(own))
+    }
+
+    /// The evidence file, which verifies; or why the datagram cannot be proved.
+    pub fn finish(&self) -> Result<Vec<u8>, Rejection> {
+        if !self.is_complete() {
+            let own = Packet::parse(&self.datagram).ok();
+            let failure =
+                own.and_then(|own| own.verify(&self.key, &Stream::named(&self.stream)).err());
+            return Err(failure.unwrap_or(Rejection::Unverifiable));
+        }
+        let (kind, records): (u8, Vec<&Vec<u8>>) = match &self.manifest {
+            Some(manifest) => (DETACHED, vec![manifest, &self.datagram]),
+            None => (INLINE, self.pieces.values().collect()),
+        };
+        let mut file = [&MAGIC[..], &[VERSION, kind], self.key.id().as_bytes()].concat();
+        file.extend((self.stream.len() as u16).to_be_bytes());
+        file.extend(self.stream.as_bytes());
+        file.extend((records.len() as u16).to_be_bytes());
+        for record in records {
+            file.extend((record.len() as u32).to_be_bytes());
+            file.extend(record);
+        }
+        Evidence::parse(&file)?.verify(&self.key)?;
+        Ok(file)
+    }
+}
+
+impl std::fmt::Debug for EvidenceCollector {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("EvidenceCollector").field("stream", &self.stream).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,151 @@
+//! The keys that a verifier trusts, each with its dates and its replay state.
+
+use std::ops::RangeInclusive;
+
+use super::Rejection;
+use super::replay::ReplayWindow;
+use crate::key::{KeyId, PublicKey};
+use crate::{Error, Timestamp};
+
+/// A key to trust, perhaps only for what it signs between two dates.
+///
+/// The dates are held against the time that a packet claims. They bind a stolen key only where
+/// packets must also be fresh.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Trust {
+    key: PublicKey,
+    dates: RangeInclusive<Timestamp>,
+}
+
+impl Trust {
+    /// Trusts `key` at all times.
+    pub fn new(key: PublicKey) -> Self {
+        Self { key, dates: Timestamp::default()..=Timestamp::from_micros(u64::MAX) }
+    }
+
+    /// Refuses what was signed before `time`.
+    pub fn not_before(self, time: Timestamp) -> Self {
+        Self { dates: time..=*self.dates.end(), ..self }
+    }
+
+    /// Refuses what was signed after `time`.
+    pub fn not_after(self, time: Timestamp) -> Self {
+        Self { dates: *self.dates.start()..=time, ..self }
+    }
+
+    /// The key.
+    pub fn key(&self) -> &PublicKey {
+        &self.key
+    }
+}
+
+impl From<PublicKey> for Trust {
+    fn from(key: PublicKey) -> Self {
+        Self::new(key)
+    }
+}
+
+pub(super) struct TrustedKey {
+    pub(super) key: PublicKey,
+    pub(super) id: KeyId,
+    /// Empty once the key is no longer trusted.
+    dates: Vec<RangeInclusive<Timestamp>>,
+    /// Each key has its own, so that one signer cannot raise the floor under another.
+    pub(super) replay: ReplayWindow,
+}
+
+impl TrustedKey {
+    #[inline]
+    pub(super) fn check(&self, signed_at: Timestamp) -> Result<(), Rejection> {
+        match self.dates.iter().any(|dates| dates.contains(&signed_at)) {
+            true => Ok(()),
+            false if self.dates.is_empty() => Err(Rejection::UnknownKey),
+            false => Err(Rejection::OutsideValidity),
+        }
+    }
+}
+
+/// A key keeps its position for good, so caches can name it by that. One that is withdrawn keeps
+/// its replay floor, in case it comes back.
+#[derive(Default)]
+pub(super) struct Keyring(Vec<TrustedKey>);
+
+impl Keyring {
+    pub(super) fn new(keys: impl IntoIterator<Item = impl Into<Trust>>) -> Result<Self, Error> {
+        let mut ring = Self::default();
+        ring.replace(keys).map(|()| ring)
+    }
+
+    pub(super) fn replace(
+        &mut self,
+        keys: impl IntoIterator<Item = impl Into<Trust>>,
+    ) -> Result<(), Error> {
+        let keys: Vec<Trust> = keys.into_iter().map(Into::into).collect();
+        if keys.is_empty() {
+            return Err(Error::Option("a verifier needs at least one key".into()));
+        }
+        self.0.iter_mut().for_each(|trusted| trusted.dates.clear());
+        for Trust { key, dates } in keys {
+            match self.find(key.id()) {
+                Some(trusted) => trusted.dates.push(dates),
+                None => self.0.push(TrustedKey {
+                    id: key.id(),
+                    key,
+                    dates: vec![dates],
+                    replay: ReplayWindow::default(),
+                }),
+            }
+        }
+        self.0
+            .iter_mut()
+            .filter(|trusted| trusted.dates.is_empty())
+            .for_each(|withdrawn| withdrawn.replay.close());
+        Ok(())
+    }
+
+    pub(super) fn raise_floor(&mut self, key: KeyId, floor: Timestamp) {
+        if let Some(trusted) = self.find(key) {
+            trusted.replay.raise_floor(floor);
+        }
+    }
+
+    /// The positions of the keys that could have signed something with this hint and time.
+    pub(super) fn hinted(&self, hint: u8, signed_at: Timestamp) -> impl Iterator<Item = usize> {
+        self.with_hint(hint).filter(move |&key| self[key].check(signed_at).is_ok())
+    }
+
+    /// The first of [`Self::hinted`], or why there is none.
+    pub(super) fn first_hinted(&self, hint: u8, signed_at: Timestamp) -> Result<usize, Rejection> {
+        self.hinted(hint, signed_at).next().ok_or_else(|| {
+            let is_known = self.with_hint(hint).any(|key| !self[key].dates.is_empty());
+            if is_known { Rejection::OutsideValidity } else { Rejection::UnknownKey }
+        })
+    }
+
+    pub(super) fn ids(&self) -> impl Iterator<Item = &KeyId> {
+        self.0.iter().map(|trusted| &trusted.id)
+    }
+
+    fn with_hint(&self, hint: u8) -> impl Iterator<Item = usize> {
+        (0..self.0.len()).filter(move |&key| self[key].id.as_bytes()[0] == hint)
+    }
+
+    fn find(&mut self, id: KeyId) -> Option<&mut TrustedKey> {
+        self.0.iter_mut().find(|trusted| trusted.id == id)
+    }
+}
+
+impl std::ops::Index<usize> for Keyring {
+    type Output = TrustedKey;
+
+    fn index(&self, key: usize) -> &TrustedKey {
+        &self.0[key]
+    }
+}
+
+impl std::ops::IndexMut<usize> for Keyring {
+    fn index_mut(&mut self, key: usize) -> &mut TrustedKey {
+        &mut self.0[key]
+    }
+}

@@ -1,0 +1,175 @@
+"""The detached mode: untouched payloads, and manifests beside them."""
+
+import random
+import time
+from pathlib import Path
+
+import pytest
+
+import captures as c
+from program import Service, Tap, payloads, refusal, send, sigcast, sign, tool, verify
+
+
+def live_pair(sign_options="", verify_options=""):
+    player = Tap()
+    verifier = Service(
+        f"verify --key k.pub {verify_options} --detached udp://127.0.0.1:0?reuse=0 udp://127.0.0.1:0 {player.url}"
+    )
+    verifier.wait_for_ports(2)
+    payload_port, manifest_port = verifier.ports
+    route = f"--detached udp://127.0.0.1:{manifest_port} udp://127.0.0.1:0 udp://127.0.0.1:{payload_port}"
+    return Service(f"sign --key k.key {sign_options} {route}"), verifier, player
+
+
+def test_a_live_flow_with_full_payloads_repeats_and_junk():
+    sent = [payload for distinct in payloads(300, 1472) for payload in (distinct, b"heartbeat")]
+    signer, verifier, player = live_pair()
+    send([b"junk"], verifier.port)
+    send(sent, signer.port)
+    assert player.wait_for(600) == sent
+    send([sent[0]], verifier.port)
+    assert signer.stop()["manifests"] < 10
+    report = verifier.stop(status=1)
+    assert (report["delivered"], report["duplicate"], report["rejected"]) == (
+        600,
+        1,
+        {"unverifiable": 1},
+    )
+
+
+def test_payloads_pass_at_once_while_their_manifest_waits():
+    old_receiver, manifests = Tap(), Tap()
+    signer = Service(
+        f"sign --key k.key --delay 1h --detached {manifests.url} udp://127.0.0.1:0 {old_receiver.url}"
+    )
+    send([b"first"], signer.port)
+    shards = len(manifests.wait_for(5))
+    send(payloads(10, 1472), signer.port)
+    assert old_receiver.wait_for(11)[1:] == payloads(10, 1472)
+    assert len(manifests.received) == shards
+    signer.stop()
+    assert len(manifests.close()) > shards
+
+
+def test_a_payload_is_given_up_when_its_hold_runs_out():
+    signer, verifier, player = live_pair(verify_options="--hold 100ms")
+    send([b"early"], verifier.port)
+    time.sleep(0.5)
+    assert "first unverifiable" in verifier.log
+    send([b"early"], signer.port)
+    assert player.wait_for(1) == [b"early"]
+
+
+def test_monitoring_passes_all_on_in_order_and_once():
+    signer, verifier, player = live_pair(verify_options="--monitor")
+    send([b"junk"], verifier.port)
+    send([b"one", b"two"], signer.port)
+    signer.stop()
+    report = verifier.stop(status=1)
+    assert (player.close(), report["delivered"]) == ([b"junk", b"one", b"two"], 2)
+
+
+def test_two_captures_and_one_that_holds_both():
+    sent = payloads(3000, 1316)
+    c.write("in.pcap", sent)
+    assert sign("in.pcap out.pcap --detached m.pcap")["manifests"] == 12
+    assert c.datagrams("out.pcap") == sent
+    assert Path("m.pcap").stat().st_size < 0.06 * 3000 * 1316
+    assert c.tshark("m.pcap", "frame.number", f"{c.FAULTY} || ip.len > 1500") == []
+    tool("mergecap -F pcap -w both.pcap out.pcap m.pcap")
+    for source in (
+        "out.pcap --detached m.pcap",
+        "in.pcap --detached m.pcap",
+        "both.pcap --detached both.pcap",
+        "both.pcap",
+    ):
+        report = verify(f"{source} verified.pcap")
+        assert (report["received"], report["end_seen"]) == (3000, True)
+        assert c.records("verified.pcap") == c.records("out.pcap")
+    assert "--detached" in sigcast("verify --key k.pub out.pcap", status=1).stderr
+
+
+def test_every_public_capture():
+    for path in c.shared().glob("*.pcap*"):
+        count = sign(f"{path} out --detached m.pcap")["delivered"]
+        assert verify(f"{path} --detached m.pcap")["delivered"] == count
+        assert verify("out --detached m.pcap")["delivered"] == count
+
+
+def test_payloads_that_wait_across_sections_keep_their_own_interfaces():
+    sent = payloads(2, 100)
+    first = (
+        c.section(">")
+        + c.interface(link=101, order=">")
+        + c.enhanced(c.ipv4(c.udp(sent[0])), order=">")
+    )
+    second = (
+        c.section() + c.interface() + c.interface() + c.enhanced(c.frames_of(sent)[1], interface=1)
+    )
+    Path("in").write_bytes(first + second)
+    sign("in out --detached m.pcapng")
+    Path("both").write_bytes(first + second + Path("m.pcapng").read_bytes())
+    verify("both verified")
+    assert c.tshark("verified", c.FLOW) == c.tshark("in", c.FLOW)
+
+
+@pytest.mark.parametrize(("redundancy", "loss"), [("", 0.1), ("--redundancy 40%", 0.4)])
+def test_losing_datagrams_of_both_streams(redundancy, loss):
+    rng = random.Random(1)
+    c.write("in.pcap", payloads(30_000, 40))
+    sign(f"in.pcap out.pcap --detached m.pcap {redundancy}")
+    for name in ("out.pcap", "m.pcap"):
+        c.rewrite(name, lambda records: [record for record in records if rng.random() > loss])
+    report = verify("out.pcap --detached m.pcap")
+    assert report["delivered"] == len(c.datagrams("out.pcap"))
+    assert 0 <= 30_000 - report["delivered"] - report["lost"] < 20
+
+
+def test_a_long_file_and_an_extract_from_its_middle():
+    c.write("in.pcap", payloads(300_000, 4))
+    sign("in.pcap out.pcap --detached m.pcap")
+    assert verify("out.pcap --detached m.pcap")["delivered"] == 300_000
+    tool("editcap -r out.pcap extract.pcap 200001-260000")
+    report = verify("extract.pcap --detached m.pcap")
+    assert (report["delivered"], report["end_seen"]) == (60_000, False)
+
+
+def test_a_log_and_a_video_file_stay_as_they_are():
+    Path("log").write_bytes(b"one\ntwo\ntwo\n")
+    sign("lines:log lines:copy --detached lines:log.sig")
+    assert Path("copy").read_bytes() == Path("log").read_bytes()
+    Path("copy").write_bytes(b"one\nTWO\ntwo\n")
+    assert verify("lines:copy lines:out --detached lines:log.sig", status=1)["rejected"] == {
+        "unverifiable": 1
+    }
+    assert Path("out").read_bytes() == b"one\ntwo\n"
+    sign("raw:log?size=5 raw:/dev/null --detached m.pcap")
+    assert verify("raw:log?size=5 --detached m.pcap")["delivered"] == 3
+
+
+def test_another_key_or_stream_verifies_nothing():
+    c.write("in.pcap", payloads(5, 50))
+    sigcast("keygen other")
+    sigcast("sign --key other.key in.pcap out.pcap --detached foreign.pcap")
+    sign("in.pcap out.pcap --detached named.pcap --stream news")
+    for manifests in ("foreign.pcap", "named.pcap"):
+        report = verify(f"in.pcap --detached {manifests}", status=1)
+        assert (report["delivered"], report["rejected"]["unverifiable"]) == (0, 5)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("sign --key k.key in.pcap out --detached out", "both payloads and manifests"),
+        ("sign --key k.key in.pcap out --detached in.pcap", "also an input"),
+        ("sign --key k.key in.pcap out --detached m --node-bytes 16", "do not go with"),
+        ("sign --key k.key in.pcap out --detached m --redundancy 2", "from 0 to 50%"),
+        ("sign --key k.key in.pcap out --redundancy 10%", "--detached"),
+        ("verify --key k.pub in.pcap out --detached missing", "cannot read missing"),
+        ("verify --key k.pub udp://127.0.0.1:0 --detached in.pcap", "from the network too"),
+    ],
+)
+def test_mistakes_are_named(arguments, cause):
+    c.write("in.pcap", [b"x"])
+    assert cause in refusal(arguments)
+    assert not Path("out").exists()
