@@ -1,0 +1,177 @@
+"""Verify a manifest and restore it from shards, as docs/detached-format.md specifies.
+
+Freshness, replay and the matching of payloads to listings are left to the caller.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import reduce
+from operator import xor
+
+from .flow import Reader, check_signature, climb, key_id, read_path, require, sha, stream_id, uint
+
+MAX_SIZE = 3_145_728
+MAX_DATA = 16_384
+NODE_WIDTH = 16
+SLICE = 64
+MODULUS = 1 << 16 | 1 << 5 | 1 << 3 | 1 << 2 | 1
+BASIS = (
+    *(0x0001, 0xACCA, 0x3C0E, 0x163E, 0xC582, 0xED2E, 0x914C, 0x4012),
+    *(0x6C98, 0x10D8, 0x6A72, 0xB900, 0xFDB8, 0xFB34, 0xFF38, 0x991E),
+)
+
+
+@dataclass(frozen=True)
+class Listing:
+    stream_hint: int
+    sequence: int
+    digest: bytes
+
+
+@dataclass(frozen=True)
+class Manifest:
+    end: bool
+    key_hint: int
+    block_id: int
+    salt: bytes
+    listings: tuple[Listing, ...]
+    body: bytes
+    signature: bytes
+
+
+@dataclass(frozen=True)
+class Shard:
+    block_id: int
+    salt: bytes
+    size: int
+    data: int
+    total: int
+    index: int
+    content: bytes
+    root: bytes
+
+
+def digest(payload: bytes, stream: str) -> bytes:
+    inner = sha(b"sigcast/1/payload".ljust(64, b"\0"), payload)
+    return sha(b"sigcast/1/listed".ljust(64, b"\0"), inner, stream_id(stream))
+
+
+def parse_manifest(encoded: bytes) -> Manifest:
+    """Return a well-formed manifest's fields, without checking its signature."""
+    reader = Reader(encoded)
+    take, number = reader.take, reader.number
+    version, end, key_hint = number(1), number(1), number(1)
+    require(version == 1 and end <= 1, "malformed")
+    block_id, salt, count = number(7), take(12), number(2) + 1
+    listings: list[Listing] = []
+    continuation = None
+    while len(listings) < count:
+        hint, first, length = number(1), number(4), number(2) + 1
+        require(len(listings) + length <= count and (hint, first) != continuation, "malformed")
+        listings += (Listing(hint, (first + i) % 2**32, take(32)) for i in range(length))
+        continuation = (hint, (first + length) % 2**32)
+    body = encoded[: reader.tell()]
+    return Manifest(bool(end), key_hint, block_id, salt, tuple(listings), body, reader.read())
+
+
+def verify_manifest(encoded: bytes, public_key: bytes) -> Manifest:
+    """Return the manifest if the key has signed it, or raise Refused."""
+    manifest, key = parse_manifest(encoded), key_id(public_key)
+    require(manifest.key_hint == key[0], "unknown_key")
+    message = b"sigcast/1/manifest\0" + key + sha(b"sigcast/1/manifest-body\0", manifest.body)
+    check_signature(public_key, message, manifest.signature)
+    return manifest
+
+
+def parse_shard(datagram: bytes) -> Shard:
+    """Return a shard's fields and the root that its path gives, or raise Refused."""
+    reader = Reader(datagram)
+    take, number = reader.take, reader.number
+    require(take(4) == b"\xe1SCM", "malformed")
+    _key_hint, block_id, salt = number(1), number(7), take(12)
+    size, data, total, index = number(4), number(2), number(2), number(2)
+    require(1 <= data <= MAX_DATA and data <= size <= MAX_SIZE, "malformed")
+    require(data <= total <= 3 * data + 32 and index < total, "malformed")
+    path = read_path(reader, index, total, degree=2, width=NODE_WIDTH)
+    content = reader.read()
+    require(len(content) == (size + 2 * data - 1) // (2 * data) * 2, "malformed")
+    context = sha(b"sigcast/1/shards\0", datagram[:32])
+    leaf = sha(b"\x00", context, bytes(31), content, uint(index, 2))
+    root = climb(leaf, path, context, NODE_WIDTH)
+    return Shard(block_id, salt, size, data, total, index, content, root)
+
+
+def restore(shards: Iterable[Shard]) -> bytes:
+    """Return the manifest, not yet verified, from any `data` shards of one root."""
+    shards = list(shards)
+    require(len({shard.root for shard in shards}) <= 1, "mixed_shards")
+    contents = {shard.index: shard.content for shard in shards}
+    require(bool(shards) and len(contents) >= shards[0].data, "too_few_shards")
+    first = shards[0]
+    data, length = first.data, len(first.content)
+
+    k = 1 << (data - 1).bit_length()
+    points = {_element(i): [0] * (length // 2) for i in range(data, k)}
+    for index in sorted(contents)[:data]:
+        argument = index if index < data else k + index - data
+        points[_element(argument)] = _unpack(contents[index])
+    encoded = b"".join(
+        contents.get(i) or _pack(_interpolate(points, _element(i))) for i in range(data)
+    )[: first.size]
+
+    manifest = parse_manifest(encoded)
+    require((manifest.block_id, manifest.salt) == (first.block_id, first.salt), "malformed")
+    return encoded
+
+
+def _interpolate(points: dict[int, list[int]], at: int) -> list[int]:
+    """Evaluate one polynomial per position by Lagrange's formula. Sum and difference are XOR."""
+    terms = []
+    for x, values in points.items():
+        numerator = reduce(_multiply, (at ^ other for other in points if other != x), 1)
+        denominator = reduce(_multiply, (x ^ other for other in points if other != x), 1)
+        weight = _multiply(numerator, _invert(denominator))
+        terms.append([_multiply(weight, value) for value in values])
+    return [reduce(xor, position) for position in zip(*terms, strict=True)]
+
+
+def _multiply(a: int, b: int) -> int:
+    product = 0
+    for bit in reversed(range(16)):
+        product = product << 1 ^ (a if b >> bit & 1 else 0)
+        if product >> 16:
+            product ^= MODULUS
+    return product
+
+
+def _invert(a: int) -> int:
+    """Return a to the power of 2^16 - 2, which is 2 + 4 + ... + 2^15."""
+    inverse = 1
+    for _ in range(15):
+        a = _multiply(a, a)
+        inverse = _multiply(inverse, a)
+    return inverse
+
+
+def _element(number: int) -> int:
+    return reduce(xor, (term for bit, term in enumerate(BASIS) if number >> bit & 1), 0)
+
+
+_NUMBERS = {_element(number): number for number in range(1 << 16)}
+
+
+def _unpack(content: bytes) -> list[int]:
+    elements: list[int] = []
+    for start in range(0, len(content), SLICE):
+        part = content[start : start + SLICE]
+        half = len(part) // 2
+        elements += (_element(part[j] | part[half + j] << 8) for j in range(half))
+    return elements
+
+
+def _pack(elements: list[int]) -> bytes:
+    content = bytearray()
+    for start in range(0, len(elements), SLICE // 2):
+        numbers = [_NUMBERS[element] for element in elements[start : start + SLICE // 2]]
+        content += bytes(n & 0xFF for n in numbers) + bytes(n >> 8 for n in numbers)
+    return bytes(content)
