@@ -18,6 +18,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 SIGCAST = os.environ.get("SIGCAST", str(ROOT / "target/debug/sigcast"))
+ANY = "udp://127.0.0.1:0"
 SO_RCVBUFFORCE = 33
 
 

@@ -7,14 +7,12 @@ from pathlib import Path
 import pytest
 
 import captures as c
-from program import Service, Tap, payloads, refusal, send, sigcast, sign, tool, verify
+from program import ANY, Service, Tap, payloads, refusal, send, sigcast, sign, tool, verify
 
 
 def live_pair(sign_options="", verify_options=""):
     player = Tap()
-    verifier = Service(
-        f"verify --key k.pub {verify_options} --detached udp://127.0.0.1:0?reuse=0 udp://127.0.0.1:0 {player.url}"
-    )
+    verifier = Service(f"verify --key k.pub {verify_options} --detached {ANY} {ANY} {player.url}")
     verifier.wait_for_ports(2)
     payload_port, manifest_port = verifier.ports
     route = f"--detached udp://127.0.0.1:{manifest_port} udp://127.0.0.1:0 udp://127.0.0.1:{payload_port}"
@@ -40,7 +38,7 @@ def test_a_live_flow_with_full_payloads_repeats_and_junk():
 def test_payloads_pass_at_once_while_their_manifest_waits():
     old_receiver, manifests = Tap(), Tap()
     signer = Service(
-        f"sign --key k.key --delay 1h --detached {manifests.url} udp://127.0.0.1:0 {old_receiver.url}"
+        f"sign --key k.key --delay 1h --detached {manifests.url} {ANY} {old_receiver.url}"
     )
     send([b"first"], signer.port)
     shards = len(manifests.wait_for(5))

@@ -206,4 +206,4 @@ def test_a_terminal_gets_a_status_line_and_no_binary():
     assert "terminal" in refusal("sign --key k.key lines:in -", stdout=theirs)
     command = [SIGCAST, "verify", "--key", "k.pub", "udp://127.0.0.1:0?timeout=700000"]
     subprocess.run(command, stderr=theirs, env={**os.environ, "TERM": "xterm"}, timeout=20)
-    assert b"received 0, delivered 0" in os.read(ours, 1 << 16)
+    assert b"delivered 0, lost 0" in os.read(ours, 1 << 16)

@@ -18,6 +18,7 @@ import pytest
 import captures as c
 from namespaces import isolated
 from program import (
+    ANY,
     ROOT,
     Service,
     Tap,
@@ -226,9 +227,7 @@ def test_the_first_valid_copy_of_two_lines_wins_and_each_lines_loss_is_counted()
     packets = line_a.wait_for(300)
     assert line_b.wait_for(300) == packets
 
-    verifier = Service(
-        f"verify --key k.pub --stream feed udp://127.0.0.1:0 --also udp://127.0.0.1:0?reuse=0 {player.url}"
-    )
+    verifier = Service(f"verify --key k.pub --stream feed {ANY} --also {ANY} {player.url}")
     a, b = verifier.wait_for_ports(2)
     send([*packets[:100], c.flip(packets[100]), *packets[130:]], a)
     player.wait_for(270)
@@ -258,7 +257,7 @@ def test_pacing_undoes_the_bursts_of_blocks(paced):
         f"verify --key k.pub {'--pace' * (paced == 'verifier')} udp://127.0.0.1:0 {player.url}"
     )
     signer = Service(
-        f"sign --key k.key --delay 100ms {'--pace' * (paced == 'signer')} udp://127.0.0.1:0 {verifier.url}"
+        f"sign --key k.key --delay 100ms {'--pace' * (paced == 'signer')} {ANY} {verifier.url}"
     )
     verify(f"in.pcap --detached m.pcap --pace {signer.url}")
     assert player.wait_for(150) == payloads(150, 100)
@@ -289,7 +288,8 @@ def test_dscp_ttl_and_source_port_reach_the_wire():
         free.close()
         wire.setsockopt(socket.IPPROTO_IP, socket.IP_RECVTOS, 1)
         wire.setsockopt(socket.IPPROTO_IP, ip_recvttl, 1)
-        url = f"{local(wire.getsockname()[1])}?dscp=EF&ttl=7&localaddr=127.0.0.2&localport={free.port}"
+        options = f"dscp=EF&ttl=7&localaddr=127.0.0.2&localport={free.port}"
+        url = f"{local(wire.getsockname()[1])}?{options}"
         sigcast(f"sign --key k.key lines:- {url}", input=b"x\n")
         _, controls, _, source = wire.recvmsg(2000, 100)
     assert {kind: data[0] for _, kind, data in controls} == {

@@ -135,8 +135,12 @@ impl Collector for Metrics {
                 .encode_family(&[("reason", *reason)])?
                 .encode_counter::<[(&str, &str); 0], _, u64>(value, None)?;
         }
-        let labels =
-            |line: &LineReport| [("stream", label(&line.stream)), ("input", label(&line.input))];
+        let labels = |line: &LineReport| {
+            [
+                ("stream", console::printable(&line.stream)),
+                ("input", console::printable(&line.input)),
+            ]
+        };
         let mut received = out.encode_descriptor(
             "input_received",
             "Datagrams on one input",
@@ -158,11 +162,6 @@ impl Collector for Metrics {
             lost.encode_family(&labels(line))?.encode_gauge(&(line.lost as i64))
         })
     }
-}
-
-/// The library writes label values as they are.
-fn label(value: &str) -> String {
-    console::printable(value).replace('\\', "\\\\").replace('"', "\\\"")
 }
 
 impl fmt::Debug for Metrics {

@@ -12,7 +12,8 @@ use crate::Timestamp;
 
 /// 4,000 failures a second, about a tenth of a core with Ed25519.
 const MICROS_PER_TOKEN: u64 = 250;
-const BUCKET_TOKENS: u64 = 8192;
+/// One sender can spend half at once, which stalls the verifier for less than a socket buffer lasts.
+const BUCKET_TOKENS: u64 = 2048;
 const MAX_CREDIT: u8 = 64;
 const MAX_SENDERS: usize = 4096;
 const REMEMBERED_FAILURES: usize = 256;

@@ -5,22 +5,24 @@ use ssh_key::{Kdf, PrivateKey};
 use super::der::{damaged, unsupported};
 use super::{Scheme, Stored};
 use crate::Error;
+use crate::bytes::Reader;
 use crate::scheme::ed25519;
 
 /// `ssh-keygen` uses 16 to 24, and cautious users 100. This many take about a minute.
 const MAX_BCRYPT_ROUNDS: u32 = 10_000;
 
+const ED25519: &[u8] = b"ssh-ed25519";
+
 pub(super) fn decode_public(blob: &[u8]) -> Result<(Scheme, Vec<u8>), Error> {
+    check_type(Reader(blob))?;
     let key = ssh_key::PublicKey::from_bytes(blob).map_err(damaged)?;
-    let public = key.key_data().ed25519().ok_or_else(|| other_algorithm(&key.algorithm()))?;
+    let public = key.key_data().ed25519().ok_or_else(|| damaged("it has two types"))?;
     Ok((Scheme::Ed25519, public.0.to_vec()))
 }
 
 pub(super) fn decode_secret(blob: &[u8], passphrase: Option<&[u8]>) -> Result<Stored, Error> {
+    public_half(blob).map_or(Ok(()), check_type)?;
     let mut key = PrivateKey::from_bytes(blob).map_err(damaged)?;
-    if key.public_key().key_data().ed25519().is_none() {
-        return Err(other_algorithm(&key.algorithm()));
-    }
     if key.is_encrypted() {
         if matches!(key.kdf(), Kdf::Bcrypt { rounds, .. } if *rounds > MAX_BCRYPT_ROUNDS) {
             return Err(Error::Key(format!(
@@ -31,11 +33,31 @@ pub(super) fn decode_secret(blob: &[u8], passphrase: Option<&[u8]>) -> Result<St
             .decrypt(passphrase.ok_or(Error::NeedsPassphrase)?)
             .map_err(|_| Error::WrongPassphrase)?;
     }
-    let pair = key.key_data().ed25519().ok_or_else(|| other_algorithm(&key.algorithm()))?;
+    let pair = key.key_data().ed25519().ok_or_else(|| damaged("it has two types"))?;
     let secret = ed25519::encode_seed(pair.private.as_ref());
     Ok(Stored { scheme: Scheme::Ed25519, secret, public: Some(pair.public.0.to_vec()) })
 }
 
-fn other_algorithm(algorithm: &ssh_key::Algorithm) -> Error {
-    unsupported(&format!("an OpenSSH key of type {}", algorithm.as_str()))
+/// The library cannot name a type that it was built without.
+fn check_type(mut public: Reader<'_>) -> Result<(), Error> {
+    match string(&mut public)
+        .filter(|name| name.len() < 64 && name.iter().all(u8::is_ascii_graphic))
+    {
+        Some(ED25519) | None => Ok(()),
+        Some(other) => {
+            Err(unsupported(&format!("an OpenSSH key of type {}", other.escape_ascii())))
+        }
+    }
+}
+
+/// It follows the cipher, the key derivation with its options, and the number of keys.
+fn public_half(blob: &[u8]) -> Option<Reader<'_>> {
+    let mut input = Reader(blob.strip_prefix(b"openssh-key-v1\0")?);
+    (0..3).try_for_each(|_| string(&mut input).map(drop))?;
+    input.u32()?;
+    string(&mut input).map(Reader)
+}
+
+fn string<'a>(input: &mut Reader<'a>) -> Option<&'a [u8]> {
+    input.u32().and_then(|len| input.slice(len as usize))
 }

@@ -23,8 +23,8 @@ fn checks_stay_bounded_and_a_cached_block_still_delivers() {
         feed(&mut verifier, &packets[..1], START);
         outcomes(&mut verifier, &arrivals(&flood, START), threads);
         let counters = verifier.counters();
-        assert!(counters.signature_checks() < 5200, "{counters:?}");
-        assert!(counters.rejected(Rejection::Throttled) > 44_800);
+        assert!(counters.signature_checks() < 1200, "{counters:?}");
+        assert!(counters.rejected(Rejection::Throttled) > 48_800);
         assert_eq!(delivered(feed(&mut verifier, &packets[1..], START)), sent[1..]);
 
         let later = sign(&key, &blocks_of(64), &sent, after(500_000));
@@ -80,5 +80,5 @@ fn one_credit_buys_one_check_on_any_number_of_threads() {
             arrivals(&flood, START).into_iter().map(|arrival| arrival.sender(7, port)).collect();
         outcomes(&mut verifier, &batch, true);
     }
-    assert!(verifier.counters().signature_checks() <= 8192 + 200);
+    assert!(verifier.counters().signature_checks() <= 2048 + 200);
 }

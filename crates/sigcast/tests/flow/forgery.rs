@@ -36,7 +36,12 @@ fn every_flipped_bit_is_refused_and_the_genuine_packet_still_passes() {
         for (before, is_live) in (0..=2).flat_map(|before| [(before, false), (before, true)]) {
             let mut verifier = if is_live { live_at_any_age(&key) } else { recorded(&key) };
             feed(&mut verifier, &packets[..before], START);
-            for (outcome, flip) in feed(&mut verifier, &flips, START).into_iter().zip(&flips) {
+            // Spaced out, to stay within the budget for failed checks.
+            let spaced: Vec<_> = (0..)
+                .zip(&flips)
+                .map(|(n, flip)| Arrival::new(flip, stream(), after(250 * n)))
+                .collect();
+            for (outcome, flip) in outcomes(&mut verifier, &spaced, false).into_iter().zip(&flips) {
                 assert_eq!(outcome, Outcome::Rejected(alone(&key, flip).unwrap_err()));
             }
             feed(&mut verifier, &packets[before..], START);

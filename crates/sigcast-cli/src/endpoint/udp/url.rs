@@ -266,7 +266,8 @@ fn resolve(host: &str) -> Result<IpAddr> {
     }
     // The resolver would read 239.1.1 as 239.1.0.1, and 010 as 8.
     let is_name = host.contains(|c: char| c.is_ascii_alphabetic()) && !host.contains(':');
-    ensure!(is_name, "{host} is no IP address");
+    // A fuzzer must not send its inputs to a name server.
+    ensure!(is_name && !cfg!(fuzzing), "{host} is no IP address");
     let found =
         (host, 0).to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
     Ok(found.with_context(|| format!("cannot resolve the host name {host}"))?.ip())

@@ -1,0 +1,76 @@
+"""Fills fuzz/corpus with valid inputs, from the published vectors and a built program."""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def save(target: str, inputs: Iterable[bytes]) -> None:
+    directory = ROOT / "fuzz/corpus" / target
+    directory.mkdir(parents=True, exist_ok=True)
+    for number, content in enumerate(inputs):
+        (directory / f"seed-{number}").write_bytes(content)
+
+
+def framed(datagrams: Iterable[str]) -> bytes:
+    return b"".join(
+        (len(digits) // 2).to_bytes(2, "big") + bytes.fromhex(digits) for digits in datagrams
+    )
+
+
+def files_made_by(sigcast: str) -> dict[str, bytes]:
+    script = f"""
+        {sigcast} keygen k; seq 5 > log; head -c 3000 {sigcast} > long; echo x > phrase
+        {sigcast} keygen locked --passphrase-file phrase
+        {sigcast} sign --key k.key lines:log lines:log.sig
+        {sigcast} verify --key k.pub --state state lines:log.sig
+        for out in a.pcap b.pcapng c.pcap.gz; do {sigcast} sign --key k.key raw:long?size=2000 $out; done
+        ssh-keygen -q -t ed25519 -N '' -f ssh.key
+        openssl req -x509 -key k.key -subj /CN=a -outform DER -out der.key
+    """
+    with tempfile.TemporaryDirectory() as directory:
+        subprocess.run(["sh", "-ec", script], cwd=directory, check=True, capture_output=True)
+        return {path.name: path.read_bytes() for path in Path(directory).iterdir()}
+
+
+def main(sigcast: str) -> None:
+    packets = [
+        vector["packet"]
+        for vector in json.loads((ROOT / "docs/vectors/flow.json").read_text())["vectors"]
+    ]
+    save("packets", (framed(packets[at : at + 3]) for at in range(len(packets))))
+    detached = json.loads((ROOT / "docs/vectors/detached.json").read_text())
+    save(
+        "shards",
+        (
+            framed(m["payloads"][:3] + m["shards"][::step])
+            for m in detached["manifests"]
+            for step in (1, -1)
+        ),
+    )
+    save("evidence", (bytes.fromhex(vector["file"]) for vector in detached["evidence"]))
+
+    made = files_made_by(sigcast)
+    public = (path.read_bytes()[:8000] for path in ROOT.parent.glob("shared/captures/*.pcap*"))
+    save("capture", [*(content for name, content in made.items() if ".pcap" in name), *public])
+    save("keys", (content for name, content in made.items() if name.endswith((".key", ".pub"))))
+    save("lines", [made["log"], made["log.sig"], made["log.sig"].decode().encode("utf-16")])
+    save("state", [made["state"]])
+
+    manual = "".join(path.read_text() for path in ROOT.glob("docs/*.md"))
+    configs = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)
+    save("config", (text.replace("-2027.pub", ".pub").encode() for text in configs))
+    spellings = re.findall(
+        r"(?:udp://|rtp://|raw:|lines:)[^\s`\"]+|\b\d[\d.]*(?:us|ms|s|%)", manual
+    )
+    save("spelling", (text.encode() for text in spellings))
+
+
+if __name__ == "__main__":
+    main(str(Path(sys.argv[1]).resolve()))

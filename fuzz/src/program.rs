@@ -1,0 +1,93 @@
+//! The program's parsers, through the same relay that its commands run.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use crate::endpoint::Endpoint;
+use crate::relay::{Job, Plan, Relay, Report, Route, Signing, Supervisor, Verifying};
+use crate::{KEY, settings, units};
+
+static DIRECTORY: LazyLock<PathBuf> = LazyLock::new(|| {
+    let directory = tempfile::tempdir().unwrap().keep();
+    fs::write(directory.join("studio.key"), KEY.to_pem().unwrap().expose()).unwrap();
+    fs::write(directory.join("studio.pub"), KEY.public_key().to_pem().unwrap()).unwrap();
+    directory
+});
+
+struct Never;
+
+impl Supervisor for Never {
+    fn wants_stop(&self) -> bool {
+        false
+    }
+}
+
+fn file(name: &str, content: &[u8]) -> PathBuf {
+    fs::write(DIRECTORY.join(name), content).unwrap();
+    DIRECTORY.join(name)
+}
+
+fn verifying() -> Verifying {
+    Verifying { explains: false, ..Verifying::new(vec![KEY.public_key().clone().into()]) }
+}
+
+fn relay(job: Job, from: Endpoint, to: Endpoint) -> (Report, anyhow::Result<()>) {
+    let route = Route { stream: None, from: vec![from], to: vec![to] };
+    Relay::open(&Plan::new(job, vec![route])).unwrap().run(&mut Never)
+}
+
+/// Whatever is signed verifies, and the input itself is safe to verify.
+fn round_trip(form: fn(PathBuf) -> Endpoint, input: &[u8]) {
+    let (original, signed, out) =
+        (form(file("in", input)), form(file("signed", b"")), form(file("out", b"")));
+    let _ = relay(Job::Verify(verifying()), original.clone(), out.clone());
+    if let (report, Ok(())) =
+        relay(Job::Sign(Signing::new(KEY.clone(), false)), original, signed.clone())
+    {
+        let (verified, outcome) = relay(Job::Verify(verifying()), signed, out);
+        outcome.unwrap();
+        assert_eq!(verified.delivered, report.delivered);
+    }
+}
+
+pub fn capture(input: &[u8]) {
+    round_trip(Endpoint::Capture, input);
+}
+
+pub fn lines(input: &[u8]) {
+    round_trip(Endpoint::Lines, input);
+}
+
+/// Endpoints and the values of flags. Nothing is opened, and under fuzzing no name is resolved.
+pub fn spelling(input: &[u8]) {
+    if let Ok(endpoint) = Endpoint::parse(OsStr::from_bytes(input)) {
+        let _ = (endpoint.to_string(), endpoint.companion(1), endpoint.companion(4));
+    }
+    let text = String::from_utf8_lossy(input);
+    let _ = units::parse_duration(&text).map(units::duration);
+    let _ = (settings::parse_degree(&text), settings::parse_listen_address(&text));
+    assert!(settings::parse_redundancy(&text).ok().is_none_or(|loss| (0.0..=0.5).contains(&loss)));
+}
+
+/// As `run --check`. Inputs that could name a file outside the directory are left out.
+pub fn config(input: &[u8]) {
+    let text = crate::text::decode(input).unwrap_or_default().replace("p://", "");
+    if !text.contains(['/', '\\'])
+        && let Ok(config) = crate::config::read(&file("config", input), &mut Default::default())
+    {
+        let _ = config.plan.check();
+    }
+}
+
+/// State that is refused stays as it was.
+pub fn state(input: &[u8]) {
+    let job = Job::Verify(Verifying { state: Some(file("state", input)), ..verifying() });
+    let route =
+        Route { stream: None, from: vec![Endpoint::Lines(file("in", b""))], to: Vec::new() };
+    if Relay::open(&Plan::new(job, vec![route])).is_err() {
+        assert_eq!(fs::read(DIRECTORY.join("state")).unwrap(), input);
+    }
+}
