@@ -30,7 +30,9 @@ def files_made_by(sigcast: str) -> dict[str, bytes]:
         {sigcast} keygen locked --passphrase-file phrase
         {sigcast} sign --key k.key lines:log lines:log.sig
         {sigcast} verify --key k.pub --state state lines:log.sig
-        for out in a.pcap b.pcapng c.pcap.gz; do {sigcast} sign --key k.key raw:long?size=2000 $out; done
+        for out in a.pcap b.pcapng c.pcap.gz; do
+            {sigcast} sign --key k.key raw:long?size=2000 $out
+        done
         ssh-keygen -q -t ed25519 -N '' -f ssh.key
         openssl req -x509 -key k.key -subj /CN=a -outform DER -out der.key
     """

@@ -1,6 +1,7 @@
 """The detached mode: untouched payloads, and manifests beside them."""
 
 import random
+import subprocess
 import time
 from pathlib import Path
 
@@ -171,3 +172,31 @@ def test_mistakes_are_named(arguments, cause):
     c.write("in.pcap", [b"x"])
     assert cause in refusal(arguments)
     assert not Path("out").exists()
+
+
+def test_a_skewed_clock_or_early_copies_do_not_run_the_manifests_ahead():
+    c.write("in.pcap", payloads(250_000, 4))
+    sign("in.pcap out.pcap --detached m.pcap")
+    tool("editcap -F pcap -t -30 m.pcap skewed.pcap")
+    c.rewrite(
+        "out.pcap",
+        lambda r: [r[n + 30_000] if n % 3000 == 1 and n < 30_000 else r[n] for n in range(len(r))],
+    )
+    report = verify("out.pcap --detached skewed.pcap")
+    assert (report["delivered"], report["duplicate"]) == (249_990, 10)
+
+
+def test_a_payload_that_looks_like_a_shard_is_a_payload():
+    c.write("in.pcap", [b"x"])
+    sign("in.pcap out.pcap --detached m.pcap")
+    c.write("in.pcap", c.datagrams("m.pcap"))
+    assert verify("in.pcap --detached m.pcap", status=1)["rejected"] == {"unverifiable": 5}
+    sign("in.pcap out.pcap --detached m.pcap")
+    assert verify("in.pcap --detached m.pcap")["delivered"] == 5
+
+
+def test_manifests_from_a_slow_pipe_are_waited_for():
+    c.write("in.pcap", payloads(60_000, 4))
+    sign("in.pcap out.pcap --detached m.pcap")
+    with subprocess.Popen("sleep 0.5; cat m.pcap", shell=True, stdout=subprocess.PIPE) as slow:
+        assert verify("out.pcap --detached -", stdin=slow.stdout)["delivered"] == 60_000

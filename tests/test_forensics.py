@@ -125,3 +125,9 @@ def test_no_evidence_is_written_for_what_does_not_verify():
     assert "also an input" in refusal(f"{export} --frame 2 signed.pcap")
     assert not Path("proof").exists()
     assert "no evidence file" in refusal("evidence verify --key k.pub signed.pcap")
+
+
+def test_verdicts_are_written_even_if_every_frame_was_cut():
+    c.write("cut.pcap", payloads(3, 900), snap=200)
+    assert "snap length" in refusal("verify --key k.pub cut.pcap --verdicts v.csv")
+    assert verdicts("v.csv") == ["truncated"] * 3

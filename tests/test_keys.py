@@ -135,3 +135,12 @@ def test_a_passphrase_is_asked_for_and_not_shown():
     status, shown = type_passphrases("sign --key typed.key lines:in lines:out", [b"hunter2"])
     assert status == 0 and b"hunter2" not in shown
     sigcast("verify --key typed.pub lines:out")
+
+
+def test_impossible_or_endless_scrypt_costs_are_refused():
+    Path("phrase").write_text("x")
+    tool("openssl pkcs8 -topk8 -scrypt -in k.key -passout file:phrase -outform DER -out locked")
+    file, costs = Path("locked").read_bytes(), bytes.fromhex("02024000020108020101")
+    for changed, cause in [("02020101020108020101", "damaged"), ("0202400002017f02017f", "limit")]:
+        Path("locked").write_bytes(file.replace(costs, bytes.fromhex(changed)))
+        assert cause in refusal("sign --key locked --passphrase-file phrase lines:- lines:-")

@@ -338,9 +338,14 @@ def test_systemd_accepts_the_unit_and_finds_it_hardened():
     tool("systemd-analyze security --offline=true --threshold=20 ./sigcast@x.service")
 
 
+def unread_bytes(port):
+    rows = (line.split() for line in Path("/proc/net/udp").read_text().splitlines())
+    return sum(int(row[4][9:], 16) for row in rows if row[1].endswith(f":{port:04X}"))
+
+
 @pytest.mark.parametrize("size", [200, 1316])
 def test_a_flood_from_another_address_does_not_starve_a_stream(size):
-    """Ten forgeries for each honest packet, at up to 10,000 honest packets a second."""
+    """Ten forgeries for each honest packet, at 10,000 a second or as fast as they are read."""
     rng, count = random.Random(1), 20_000
     Path("in").write_bytes(b"".join(payloads(count, size)))
     sign(f"raw:in?size={size} signed.pcap --block 10 --stream s")
@@ -360,9 +365,36 @@ def test_a_flood_from_another_address_does_not_starve_a_stream(size):
             source.sendto(packet, target)
             if number % 10 == 0:
                 time.sleep(max(0, began + number / 10_000 - time.monotonic()))
+                wait_until(lambda: unread_bytes(target[1]) < 100_000)
             if number in (count // 2, count - 1):
                 peaks.append(verifier.memory())
     report = verifier.stop(status=1)
     assert report["delivered"] >= 0.99 * count
     assert report["rejected"]["throttled"] > 5 * count
     assert peaks[1] - peaks[0] < 4 << 20 and peaks[1] < 64 << 20
+
+
+@isolated
+def test_a_waiting_payload_does_not_follow_its_port_to_another_stream():
+    news, orders, manifests = Tap(), Tap(), Tap()
+    head = f'detached = "{local(7000)}"\n' + VERIFY.replace("]\n", ']\nhold = "1h"\n', 1)
+    Path("v.toml").write_text(head + streams([("news", local(6000), news.url)]))
+    verifier = Service("run v.toml")
+    signing = f"sign --key k.key --stream news --detached {manifests.url} lines:- {local(6000)}"
+    sigcast(signing, input=b"for news only\n")
+    reload(verifier, head + streams([("orders", local(6000), orders.url)]), "v.toml")
+    send(manifests.wait_for(5), 7000)
+    assert verifier.stop()["manifests"] == 1
+    assert orders.close() == []
+
+
+def test_a_reload_does_not_overwrite_a_recording():
+    Path("s.toml").write_text(SIGN + streams([("a", ANY, "lines:recording")]))
+    signer = Service("run s.toml")
+    send([b"kept"], signer.port)
+    wait_until(lambda: Path("recording").stat().st_size)
+    reload(
+        signer, SIGN + streams([("a", ANY, "lines:./recording")]), "s.toml", "overwrites nothing"
+    )
+    signer.stop()
+    assert verify("lines:recording --stream a")["delivered"] == 1

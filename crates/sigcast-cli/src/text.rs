@@ -6,10 +6,12 @@ use anyhow::{Result, anyhow};
 pub fn decode(file: &[u8]) -> Result<String> {
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         let (units, odd) = file.as_chunks();
-        let text = char::decode_utf16(units.iter().map(|&bytes| unit(bytes)))
-            .collect::<Result<String, _>>();
-        text.ok()
-            .filter(|_| odd.is_empty())
+        // Sized at once, since growing would leave copies of what may be a passphrase.
+        let mut text = String::with_capacity(3 * units.len());
+        let is_whole = char::decode_utf16(units.iter().map(|&bytes| unit(bytes)))
+            .all(|c| c.map(|c| text.push(c)).is_ok());
+        (is_whole && odd.is_empty())
+            .then_some(text)
             .ok_or_else(|| anyhow!("it is damaged UTF-16; save it as UTF-8"))
     };
     let text = match file {

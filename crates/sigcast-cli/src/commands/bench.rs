@@ -27,6 +27,8 @@ enum Suite {
     Detached,
     /// A thousand streams against one
     Streams,
+    /// A live verifier beside a flood of forgeries
+    Flood,
 }
 
 impl Bench {
@@ -61,6 +63,7 @@ impl Bench {
                 Suite::Flow => bench::flow(effort, &mut report)?,
                 Suite::Detached => bench::detached(effort, &mut report)?,
                 Suite::Streams => bench::streams(effort, &mut report)?,
+                Suite::Flood => bench::flood(effort, &mut report)?,
             }
         }
         if self.json {

@@ -39,12 +39,17 @@ impl Lines {
         })
     }
 
-    /// Takes `next`'s place. Returns the new position of each old line that stays.
+    /// Takes `next`'s place. Returns the new position of each old line that stays with its stream.
     pub(super) fn switch_to(&mut self, mut next: Self) -> Vec<Option<usize>> {
         let positions: HashMap<_, _> =
             next.lines.iter().map(|line| line.endpoint.clone()).zip(0..).collect();
-        let moves: Vec<Option<usize>> =
-            self.lines.iter().map(|line| positions.get(&line.endpoint).copied()).collect();
+        let stays = |line: &Line| {
+            let is_same_stream = |&at: &usize| {
+                next.namings[next.lines[at].route].fixed() == self.namings[line.route].fixed()
+            };
+            positions.get(&line.endpoint).copied().filter(is_same_stream)
+        };
+        let moves: Vec<Option<usize>> = self.lines.iter().map(stays).collect();
         for (old, at) in self.lines.drain(..).zip(&moves) {
             if let Some(new) = at.map(|at| &mut next.lines[at]) {
                 *new = Line { route: new.route, ..old };

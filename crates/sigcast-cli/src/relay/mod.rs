@@ -21,7 +21,7 @@ pub use plan::{Job, Plan, Route, Signing, Verifying};
 pub use report::{LineReport, Report};
 pub use verify::{datagrams_in, holds_manifests};
 
-use crate::endpoint::{Batch, Ending, Kind, Pace, Source};
+use crate::endpoint::{Batch, Damage, Ending, Kind, Pace, Source};
 use lines::Lines;
 use outputs::Outputs;
 use pool::Pool;
@@ -278,6 +278,10 @@ impl Relay {
         self.outputs.drain()?;
         let cut_short = self.source.cut_short().or(self.stage.cut_short()).map(String::from);
         if self.datagrams == 0 && !self.allows_silence && exit != Exit::Interrupted {
+            if self.frames.damaged(Damage::Truncated) > 0 {
+                // The verdicts say which frames.
+                self.stage.commit(Ending::Whole)?;
+            }
             let cut = cut_short.map(|why| format!(" ({why})")).unwrap_or_default();
             bail!("{}{cut}", self.frames.why_no_datagram(self.pace()));
         }

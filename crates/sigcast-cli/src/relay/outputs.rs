@@ -1,9 +1,9 @@
 //! A relay's sinks, and which of them each route writes to.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use sigcast::Timestamp;
 
 use super::pacer::Pacer;
@@ -42,9 +42,15 @@ impl Outputs {
     }
 
     pub(super) fn prepare(&self, plan: &Plan, input: Pace) -> Result<Additions> {
-        let open: std::collections::HashSet<_> =
-            self.sinks.iter().map(|open| &open.endpoint).collect();
+        let open: HashSet<_> = self.sinks.iter().map(|open| &open.endpoint).collect();
         let add = |endpoint: &Endpoint| {
+            let holds_data = |path: &std::path::Path| {
+                path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0)
+            };
+            ensure!(
+                self.routes.is_empty() || !endpoint.path().is_some_and(holds_data),
+                "{endpoint} is not empty, and a reload overwrites nothing"
+            );
             // In a recording, a train of bare payloads could not be taken apart again.
             let offload = plan.detached.is_empty() || matches!(plan.job, Job::Verify(_));
             let options = SinkOptions {

@@ -186,7 +186,14 @@ impl Plan {
                     );
                 }
             }
-            Job::Verify(_) if is_live => {
+            Job::Verify(job) if is_live => {
+                let doubles = job.monitor
+                    && !self.detached.is_empty()
+                    && self.routes.iter().any(|route| route.from.len() > 1);
+                ensure!(
+                    !doubles,
+                    "monitoring a detached flow passes on all that comes, so several inputs would double it"
+                );
                 ensure!(
                     self.detached.iter().all(|e| e.url().is_some()),
                     "a live flow needs its manifests from the network too"
@@ -228,6 +235,11 @@ impl Plan {
             others.push(input);
         }
         for output in self.outputs().into_iter().filter_map(Endpoint::url) {
+            ensure!(
+                !output.address.ip().is_unspecified(),
+                "{output}: an output needs a host, as in udp://127.0.0.1:5000"
+            );
+            ensure!(output.address.port() != 0, "{output}: an output needs a port other than 0");
             if let Some(input) = by_port
                 .get(&output.address.port())
                 .into_iter()

@@ -12,7 +12,7 @@ use super::advice::Advice;
 use super::lines::Lines;
 use super::{Job, Outputs, Plan, Pool, Report, Signing, Stage};
 use crate::endpoint::{Batch, Damage, Kind, Origin, Pace};
-use crate::units;
+use crate::{console, units};
 
 /// A stream that is pushed out starts its sequence again, which a verifier takes for a restart.
 const MAX_STREAMS: usize = 65_536;
@@ -208,8 +208,14 @@ impl Stage for SignStage {
     }
 
     fn finish(&mut self, outputs: &mut Outputs, is_end: bool) -> Result<()> {
-        if is_end {
-            self.signer.finish(units::now());
+        if is_end
+            && !self.signer.finish(units::now())
+            && self.pace == Pace::Piped
+            && self.payloads > 0
+        {
+            console::notice(
+                "the last block left before the input ended, so the flow's end is not marked; --delay none would mark it",
+            );
         }
         self.flush(outputs)
     }

@@ -8,6 +8,7 @@ use super::keyring::Keyring;
 use super::replay::Novelty;
 use super::wire::Header;
 use super::{Arrival, Rejection, Stream, VerifierOptions, Workers};
+use crate::hash::Prefix;
 use crate::tree::{self, Lineage};
 
 /// How many blocks may interleave in a batch and still have their context hashed only once.
@@ -55,6 +56,7 @@ pub(super) struct Prepared {
     candidates: Vec<Candidate>,
     lineages: Vec<Lineage>,
     guesses: Vec<Guess>,
+    prefixes: Vec<Prefix>,
     /// Blocks of this batch, authentic or not: their latest candidate.
     recent: [Option<usize>; RECENT_BLOCKS],
 }
@@ -95,11 +97,15 @@ impl Authenticator {
             let screened = self.screen(keys, arrival, workers.is_some(), batch);
             batch.screened.push(screened);
         }
-        let Prepared { candidates, lineages, guesses, .. } = batch;
+        let Prepared { candidates, lineages, guesses, prefixes, .. } = batch;
+        prefixes.clear();
+        let chunks =
+            guesses.iter().map(|guess| guess.binding.context.leaf_chunk(guess.stream.subject()));
+        Prefix::all(chunks, |prefix| prefixes.push(prefix));
         // Cleared, so that a task that the workers failed to run leaves nothing that could pass.
         lineages.clear();
         lineages.resize(candidates.len(), Lineage::default());
-        Groundwork { arrivals, guesses, keys, workers }.run(candidates, lineages);
+        Groundwork { arrivals, guesses, prefixes, keys, workers }.run(candidates, lineages);
     }
 
     /// Judges arrival number `at` of the batch last prepared.
@@ -168,12 +174,7 @@ impl Authenticator {
 
         let mut ahead = Ahead::No;
         let guess_with = |guesses: &mut Vec<Guess>, key: usize, binding: Binding| {
-            guesses.push(Guess {
-                key,
-                binding,
-                stream,
-                prefix: binding.context.leaf_prefix(stream.subject()),
-            });
+            guesses.push(Guess { key, binding, stream });
             guesses.len() - 1
         };
         let guess = match earlier.map(|earlier| earlier.guess) {

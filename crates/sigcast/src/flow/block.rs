@@ -39,6 +39,7 @@ pub(super) struct Buffers {
     /// Each payload lies behind room for its proof, so it is copied once and never moved.
     arena: Vec<u8>,
     entries: Vec<Entry>,
+    prefixes: Vec<Prefix>,
     tree: Tree,
     signature: Vec<u8>,
     /// Where in the arena each datagram lies, once the block is signed.
@@ -146,17 +147,20 @@ impl Buffers {
     }
 
     fn write_proofs(&mut self, key: &SecretKey, block: BlockFields) -> Result<(), Error> {
-        let Self { arena, entries, tree, signature, packets, .. } = self;
+        let Self { arena, entries, prefixes, tree, signature, packets, .. } = self;
         let (binding, shape) = (Binding::new(&key.public_key().id(), &block), block.shape());
 
-        let mut latest: Option<(&Stream, Prefix)> = None;
-        let leaves = entries.iter().map(|entry| {
-            let prefix = match latest {
-                Some((stream, prefix)) if *stream == entry.stream => prefix,
-                _ => binding.context.leaf_prefix(entry.stream.subject()),
-            };
-            latest = Some((&entry.stream, prefix));
-            binding::leaf(prefix, &entry.fields, &arena[entry.payload_start..entry.end])
+        // One prefix for each run of packets of the same stream.
+        let runs = || entries.chunk_by(|one, next| one.stream == next.stream);
+        prefixes.clear();
+        Prefix::all(
+            runs().map(|run| binding.context.leaf_chunk(run[0].stream.subject())),
+            |prefix| prefixes.push(prefix),
+        );
+        let leaves = runs().zip(&*prefixes).flat_map(|(run, prefix)| {
+            run.iter().map(|entry| {
+                binding::leaf(*prefix, &entry.fields, &arena[entry.payload_start..entry.end])
+            })
         });
         let root = tree.build(shape, &binding.context, leaves);
         key.sign(&binding.signed_message(&block, &root), signature)?;

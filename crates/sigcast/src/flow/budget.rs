@@ -11,9 +11,9 @@ use hashlink::LruCache;
 use crate::Timestamp;
 
 /// 4,000 failures a second, about a tenth of a core with Ed25519.
-const MICROS_PER_TOKEN: u64 = 250;
+const MICROS_PER_TOKEN: i64 = 250;
 /// One sender can spend half at once, which stalls the verifier for less than a socket buffer lasts.
-const BUCKET_TOKENS: u64 = 2048;
+const BUCKET_TOKENS: i64 = 2048;
 const MAX_CREDIT: u8 = 64;
 const MAX_SENDERS: usize = 4096;
 const REMEMBERED_FAILURES: usize = 256;
@@ -35,8 +35,8 @@ pub(super) enum Payment {
 pub(super) struct Budget(Option<Box<Limits>>);
 
 struct Limits {
-    /// In microseconds of refill.
-    level: u64,
+    /// In microseconds of refill. A surcharge can take it below zero.
+    level: i64,
     refilled_at: u64,
     credit: LruCache<Sender, u8>,
     /// For each host that has failed lately, the port that failed last.
@@ -70,7 +70,9 @@ impl Budget {
         let reserved = match *limits.failure_slot(sender) {
             Some(failed) if failed == sender => BUCKET_TOKENS / 2,
             Some((host, _)) if host == sender.0 => BUCKET_TOKENS / 4,
-            _ => 0,
+            // Two hosts that share a slot must not clear each other's name.
+            Some(_) => BUCKET_TOKENS / 8,
+            None => 0,
         };
         (limits.level / MICROS_PER_TOKEN > reserved).then(|| {
             limits.level -= MICROS_PER_TOKEN;
@@ -91,9 +93,9 @@ impl Budget {
     }
 
     /// The check failed, after work worth `surcharge` checks more than was paid.
-    pub(super) fn blame(&mut self, sender: Sender, surcharge: u64) {
+    pub(super) fn blame(&mut self, sender: Sender, surcharge: i64) {
         if let Some(limits) = &mut self.0 {
-            limits.level = limits.level.saturating_sub(surcharge * MICROS_PER_TOKEN);
+            limits.level -= surcharge * MICROS_PER_TOKEN;
             *limits.failure_slot(sender) = Some(sender);
         }
     }
@@ -102,7 +104,8 @@ impl Budget {
 impl Limits {
     fn refill(&mut self, now: u64) {
         let elapsed = now.saturating_sub(self.refilled_at);
-        self.level = self.level.saturating_add(elapsed).min(BUCKET_TOKENS * MICROS_PER_TOKEN);
+        self.level =
+            self.level.saturating_add_unsigned(elapsed).min(BUCKET_TOKENS * MICROS_PER_TOKEN);
         if elapsed > 0 || self.refilled_at - now > CLOCK_STEP_MICROS {
             self.refilled_at = now;
         }

@@ -25,7 +25,6 @@ pub(super) struct Guess {
     pub(super) key: usize,
     pub(super) binding: Binding,
     pub(super) stream: Stream,
-    pub(super) prefix: Prefix,
 }
 
 /// A well-formed and fresh packet.
@@ -57,6 +56,8 @@ impl Guess {
 pub(super) struct Groundwork<'a> {
     pub(super) arrivals: &'a [Arrival<'a>],
     pub(super) guesses: &'a [Guess],
+    /// The leaves' prefix under each guess.
+    pub(super) prefixes: &'a [Prefix],
     pub(super) keys: &'a Keyring,
     pub(super) workers: Option<&'a dyn Workers>,
 }
@@ -80,11 +81,7 @@ impl Groundwork<'_> {
 
         let datagram = |candidate: &Candidate| self.arrivals[candidate.arrival].datagram;
         let leaves = candidates.iter().map(|c| {
-            binding::leaf(
-                self.guesses[c.guess].prefix,
-                &c.header.leaf,
-                c.header.payload(datagram(c)),
-            )
+            binding::leaf(self.prefixes[c.guess], &c.header.leaf, c.header.payload(datagram(c)))
         });
         let mut unset = lineages.iter_mut();
         hash::digest_all(leaves, |leaf| {

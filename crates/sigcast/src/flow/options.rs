@@ -158,7 +158,7 @@ impl VerifierOptions {
     }
 
     /// How long a payload of a detached flow waits for its manifest. Even with `None`, it is given
-    /// up once 32,768 others or 16 MiB are waiting, or 65,536 have come after it.
+    /// up once 16,384 others or 12 MiB are waiting, or 65,536 have come after it.
     pub fn hold(self, hold: Option<Duration>) -> Self {
         Self { hold, ..self }
     }

@@ -195,12 +195,11 @@ impl Signer {
         self.closed.push_back(block);
     }
 
-    /// Closes the open block, if there is one, and marks it as the end of the flow.
-    pub fn finish(&mut self, now: Timestamp) {
-        if let Some(block) = &mut self.open {
-            block.fields.ends_flow = true;
-        }
+    /// Closes the open block and marks it as the end of the flow. Returns whether there was one.
+    pub fn finish(&mut self, now: Timestamp) -> bool {
+        let is_marked = self.open.as_mut().map(|block| block.fields.ends_flow = true).is_some();
         self.flush(now);
+        is_marked
     }
 
     /// Signs every closed block and hands its packets to `send`, in order.

@@ -52,6 +52,23 @@ pub(crate) fn labelled(label: &str, parts: &[&[u8]]) -> Digest {
 pub(crate) struct Prefix(State);
 
 impl Prefix {
+    /// Hashes many chunks side by side, and emits their prefixes in order.
+    pub(crate) fn all(mut chunks: impl Iterator<Item = Chunk>, mut emit: impl FnMut(Self)) {
+        loop {
+            let mut batch = ArrayVec::<Chunk, BATCH>::new();
+            batch.extend(chunks.by_ref().take(BATCH));
+            let mut states = ArrayVec::<State, BATCH>::new();
+            let mut inputs = ArrayVec::<&[Chunk], BATCH>::new();
+            states.extend(batch.iter().map(|_| INITIAL));
+            inputs.extend(batch.iter().map(std::slice::from_ref));
+            Kernel::chosen().compress_all(&mut states, &mut inputs);
+            states.iter().for_each(|state| emit(Self(*state)));
+            if !batch.is_full() {
+                return;
+            }
+        }
+    }
+
     /// `label`, filled up with zero bytes.
     pub(crate) fn labelled(label: &str) -> Self {
         let mut chunk = [0; CHUNK];
@@ -213,6 +230,15 @@ mod tests {
         // Past the harness's capture, so that a kernel this processor cannot run is not forgotten.
         let names: Vec<_> = Kernel::supported().map(Kernel::name).collect();
         writeln!(std::io::stderr(), "hash kernels tested on this processor: {names:?}").unwrap();
+    }
+
+    #[test]
+    fn prefixes_made_together_equal_those_made_alone() {
+        for count in [0, 1, 17, BATCH, BATCH + 5] {
+            let (chunks, mut together) = ((0..count).map(|n| [n as u8; CHUNK]), Vec::new());
+            Prefix::all(chunks.clone(), |prefix| together.push(prefix.0));
+            assert_eq!(together, chunks.map(|chunk| Prefix::new(&chunk).0).collect::<Vec<_>>());
+        }
     }
 
     #[test]

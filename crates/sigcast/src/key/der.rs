@@ -52,6 +52,13 @@ pub(super) fn decrypt_secret(der: &[u8], passphrase: Option<&[u8]>) -> Result<St
     let info = EncryptedPrivateKeyInfoRef::from_der(der).map_err(|_| unreadable())?;
     let is_bounded = match &info.encryption_algorithm.pbes2().ok_or_else(unreadable)?.kdf {
         Kdf::Pbkdf2(kdf) => kdf.iteration_count <= MAX_PBKDF2_ITERATIONS,
+        // The library panics on these.
+        Kdf::Scrypt(kdf) if !kdf.cost_parameter.is_power_of_two() || kdf.cost_parameter < 2 => {
+            return Err(unreadable());
+        }
+        Kdf::Scrypt(kdf) if kdf.block_size == 0 || kdf.parallelization == 0 => {
+            return Err(unreadable());
+        }
         Kdf::Scrypt(kdf) => {
             let blocks = u128::from(kdf.cost_parameter)
                 * u128::from(kdf.block_size)

@@ -14,7 +14,7 @@ pub(crate) use lineage::{Branch, Lineage, raise_lineages};
 pub(crate) use proof::{ProvenTree, Trail, climb};
 pub(crate) use shape::Shape;
 
-use crate::hash::{CHUNK, Digest, Message, Prefix, Trailer};
+use crate::hash::{CHUNK, Chunk, Digest, Message, Prefix, Trailer};
 
 /// What a leaf belongs to, such as a stream. It fills the rest of the leaf's first chunk.
 pub(crate) type Subject = [u8; 31];
@@ -31,11 +31,17 @@ pub(crate) struct Context {
 
 impl Context {
     pub(crate) fn new(digest: Digest) -> Self {
-        Self { digest, nodes: prefix(NODE, &digest, &[0; 31]) }
+        Self { digest, nodes: Prefix::new(&first_chunk(NODE, &digest, &[0; 31])) }
     }
 
     pub(crate) fn leaf_prefix(&self, subject: &Subject) -> Prefix {
-        prefix(LEAF, &self.digest, subject)
+        Prefix::new(&self.leaf_chunk(subject))
+    }
+
+    /// What [`Self::leaf_prefix`] hashes, for callers that need many at once.
+    #[inline]
+    pub(crate) fn leaf_chunk(&self, subject: &Subject) -> Chunk {
+        first_chunk(LEAF, &self.digest, subject)
     }
 
     #[inline]
@@ -45,12 +51,13 @@ impl Context {
     }
 }
 
-fn prefix(kind: u8, context: &Digest, subject: &Subject) -> Prefix {
+#[inline]
+fn first_chunk(kind: u8, context: &Digest, subject: &Subject) -> Chunk {
     let mut chunk = [0; CHUNK];
     chunk[0] = kind;
     chunk[1..33].copy_from_slice(context);
     chunk[33..].copy_from_slice(subject);
-    Prefix::new(&chunk)
+    chunk
 }
 
 /// Evaluates `$body` with `$width` as a constant for each usual width. Nodes are then copied and

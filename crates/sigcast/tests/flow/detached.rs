@@ -241,3 +241,20 @@ fn options_out_of_range_are_refused() {
     let mut signer = Signer::new(&key, &SignerOptions::new().detached(0.1)).unwrap();
     assert_eq!(signer.push(&mut Outbound::new(stream(), 511), b"", START), Err(Error::NoRoom(512)));
 }
+
+#[test]
+fn junk_from_elsewhere_pushes_out_only_junk() {
+    let (key, sent) = (new_key(), payloads(257, 1316));
+    let mut receiver = Receiver::new(&key);
+    receiver.payloads(&sent[..1], START).shards(&manifests(&key, 256, &sent[..1], START), START);
+    receiver.payloads(&sent[1..], START);
+    let junk = payloads(600, 65_000);
+    receiver.0.payloads(
+        &arrivals(&junk, START).into_iter().map(|a| a.sender(9, 9)).collect::<Vec<_>>(),
+        |_, _| {},
+    );
+    assert_eq!(
+        delivered(receiver.shards(&manifests(&key, 256, &sent[1..], after(1)), START).finish()),
+        sent
+    );
+}

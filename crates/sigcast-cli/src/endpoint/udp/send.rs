@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::UdpUrl;
@@ -40,11 +40,6 @@ impl UdpSink {
 
     fn try_open(url: &UdpUrl, offload: bool) -> Result<Self> {
         let target = url.address;
-        ensure!(
-            !target.ip().is_unspecified(),
-            "an output needs a host, as in udp://127.0.0.1:5000"
-        );
-        ensure!(target.port() != 0, "an output needs a port other than 0");
         let interface = Interface::chosen(url)?;
         let socket = Socket::new(Domain::for_address(target), Type::DGRAM, None)?;
         socket.set_reuse_address(url.reuse.unwrap_or(false))?;

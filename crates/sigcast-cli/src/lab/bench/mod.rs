@@ -3,6 +3,7 @@
 
 mod baselines;
 mod detached;
+mod flood;
 mod library;
 mod network;
 mod program;
@@ -12,6 +13,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 pub use detached::rows as detached;
+pub use flood::rows as flood;
 pub use library::headline;
 pub use streams::rows as streams;
 

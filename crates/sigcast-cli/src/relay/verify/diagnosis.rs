@@ -80,12 +80,12 @@ impl Diagnosis {
                 }
             }
             (Rejection::Unsigned, Ok(_)) if seen.is_shard => "it is a signed packet, not a manifest; leave out --detached".into(),
-            (Rejection::Unsigned, Ok(_)) => "it is a manifest of a detached flow; verify that with --detached".into(),
+            (Rejection::Unsigned, Ok(_)) => "it is a manifest of a detached flow; give --detached, with FROM again if that holds both streams".into(),
             (Rejection::Unsigned, _) if seen.is_shard => "it is no sigcast manifest".into(),
             (Rejection::Unsigned, _) => "it is no sigcast packet; if the flow is detached, name its manifests with --detached".into(),
             (Rejection::Malformed, _) => "it starts like sigcast's format, but is cut or damaged".into(),
             (Rejection::Throttled, _) => format!("so many signatures fail that not all from {} are checked", seen.origin.item.source),
-            (Rejection::Unverifiable, _) => format!("no manifest lists it for {stream}: it was altered, or its manifest is lost or late"),
+            (Rejection::Unverifiable, _) => format!("no manifest lists it for {stream}: it was altered, or its manifest is lost, late or too far from it in the file"),
             _ => "it was altered or forged".into(),
         }
     }

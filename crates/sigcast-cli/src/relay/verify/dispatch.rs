@@ -16,6 +16,9 @@ use crate::relay::lines::Lines;
 use crate::relay::pacer::Spread;
 use crate::relay::{Outputs, Plan, Verifying};
 
+/// The headers and comments of the frames whose payloads wait. Only a crafted capture gets near it.
+const MAX_WAITING_BYTES: usize = 16 << 20;
+
 pub(super) struct Dispatch {
     pub(super) lines: Lines,
     pub(super) keys: Vec<PublicKey>,
@@ -29,6 +32,7 @@ pub(super) struct Dispatch {
     spread: Spread,
     /// How each payload came that is waiting for its manifest, by tag.
     waiting: HashMap<u64, (Kept, SectionId)>,
+    waiting_bytes: usize,
     spare: Vec<Kept>,
 }
 
@@ -69,6 +73,7 @@ impl Dispatch {
             sections: Sections::default(),
             spread: Spread::default(),
             waiting: HashMap::new(),
+            waiting_bytes: 0,
             spare: Vec::new(),
         })
     }
@@ -96,7 +101,7 @@ impl Dispatch {
     }
 
     pub(super) fn holds_too_many_headers(&self) -> bool {
-        self.sections.is_full()
+        self.sections.is_full() || self.waiting_bytes > MAX_WAITING_BYTES
     }
 
     pub(super) fn header(&mut self, origin: &Origin<'_>, outputs: &mut Outputs) -> Result<()> {
@@ -143,10 +148,9 @@ impl Dispatch {
             self.write(&seen.origin, section, payload, None, outputs)?;
         }
         if let Verdict::Waiting = verdict {
-            self.waiting.insert(
-                tag,
-                (self.spare.pop().unwrap_or_default().holding(&seen.origin, &[]), section),
-            );
+            let kept = self.spare.pop().unwrap_or_default().holding(&seen.origin, &[]);
+            self.waiting_bytes += kept.heap_bytes();
+            self.waiting.insert(tag, (kept, section));
             return Ok(());
         }
         self.conclude(seen, (section, true), verdict, outputs)
@@ -169,6 +173,7 @@ impl Dispatch {
             };
             self.conclude(&seen, (section, !self.monitor), verdict, outputs)?;
         }
+        self.waiting_bytes -= kept.heap_bytes();
         kept.recycle_into(&mut self.spare);
         Ok(())
     }

@@ -10,8 +10,6 @@ use crate::endpoint::{Batch, Carries, Endpoint, Kind, Source};
 use crate::files;
 use crate::relay::Plan;
 
-/// Digests kept ready for payloads yet to be read; a quarter of what a verifier remembers.
-const LOOK_AHEAD: usize = 1 << 15;
 /// A stream has sent its first manifest within this many datagrams, unless its blocks are huge.
 const DATAGRAMS_SNIFFED: usize = 8192;
 
@@ -45,11 +43,8 @@ impl ManifestFile {
         }))
     }
 
-    /// Whether to read on before payloads from `earliest` on. The times let the manifests catch up
-    /// with an extract that starts in the middle.
-    pub(super) fn is_behind(&self, listed_ahead: usize, earliest: Option<Timestamp>) -> bool {
-        listed_ahead < LOOK_AHEAD
-            || self.reached.zip(earliest).is_some_and(|(reached, earliest)| reached < earliest)
+    pub(super) fn is_before(&self, time: Option<Timestamp>) -> bool {
+        self.reached.zip(time).is_some_and(|(reached, time)| reached <= time)
     }
 
     /// `None` at the end; unless `waits`, also when a pipe has nothing more for now.

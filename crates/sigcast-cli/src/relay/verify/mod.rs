@@ -31,12 +31,14 @@ use manifests::ManifestFile;
 
 /// Datagrams handed to the verifier at once.
 const GROUP: usize = 512;
+/// Digests read from a manifest file ahead of the payloads; a quarter of what a verifier remembers.
+const LOOK_AHEAD: usize = 1 << 15;
 
 pub(super) struct VerifyStage {
     engine: Engine,
     dispatch: Dispatch,
     manifest_file: Option<ManifestFile>,
-    /// In a capture, manifests are told from payloads by their content.
+    /// In a capture of both streams, manifests are told from payloads by their content.
     sorts_by_content: bool,
     pace: Pace,
     pool: Pool,
@@ -63,11 +65,12 @@ impl VerifyStage {
             options = options.hold(limit.0);
         }
         let is_detached = !plan.detached.is_empty();
+        let manifest_file = ManifestFile::open(plan)?;
         let mut stage = Self {
             engine: Engine::new(&job.keys, &options, is_detached)?,
-            manifest_file: ManifestFile::open(plan)?,
             dispatch: Dispatch::new(plan, job, pace)?,
-            sorts_by_content: is_detached && pace != Pace::Live,
+            sorts_by_content: is_detached && pace != Pace::Live && manifest_file.is_none(),
+            manifest_file,
             pace,
             pool,
             host_hash: RandomState::new(),
@@ -149,14 +152,17 @@ impl VerifyStage {
         hearing.end()
     }
 
-    /// Reads manifests from their own file, as far as these payloads can need, or with `None` all.
-    fn read_manifests(&mut self, payloads: Option<&Batch>, outputs: &mut Outputs) -> Result<()> {
+    /// Reads manifests from their own file for as long as `is_wanted`.
+    fn read_manifests(
+        &mut self,
+        waits: bool,
+        outputs: &mut Outputs,
+        is_wanted: impl Fn(&Engine, &ManifestFile) -> bool,
+    ) -> Result<()> {
         let Some(mut file) = self.manifest_file.take() else { return Ok(()) };
-        let earliest =
-            payloads.and_then(|batch| batch.iter().filter_map(|origin| origin.item.time).min());
         let mut feed = || {
-            while (payloads.is_none() || file.is_behind(self.engine.listed_ahead(), earliest))
-                && let Some(batch) = file.read(payloads.is_none())?
+            while is_wanted(&self.engine, &file)
+                && let Some(batch) = file.read(waits)?
             {
                 let (mut group, now) = (Group::default(), units::now());
                 for origin in batch.iter().filter(|origin| origin.item.kind == Kind::Datagram) {
@@ -174,22 +180,33 @@ impl VerifyStage {
 
 impl Stage for VerifyStage {
     fn handle(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<()> {
-        self.read_manifests(Some(batch), outputs)?;
+        // Two pipes may have one writer, who cannot go on until the payloads are read.
+        let waits = self.pace == Pace::Stored;
+        self.read_manifests(waits, outputs, |engine, _| engine.listed_ahead() < LOOK_AHEAD)?;
+        let delivered = self.manifest_file.as_ref().map(|_| self.engine.counters().delivered());
         let (mut group, now) = (Group::default(), units::now());
         for origin in batch.iter() {
             match origin.item.kind {
                 Kind::Datagram => self.gather(origin, now, &mut group, outputs)?,
                 Kind::Section | Kind::Interface => {
                     self.judge(&mut group, outputs)?;
-                    if self.dispatch.holds_too_many_headers() {
-                        self.give_up(None, outputs)?;
-                    }
                     self.dispatch.header(&origin, outputs)?;
                 }
                 _ => self.dispatch.other_frame(origin.item)?,
             }
         }
         self.judge(&mut group, outputs)?;
+        // Nothing matched: perhaps an extract from further on. The times say how far it is worth reading.
+        let latest =
+            delivered.and_then(|_| batch.iter().filter_map(|origin| origin.item.time).max());
+        self.read_manifests(waits, outputs, |engine, file| {
+            engine.counters().waiting() > 0
+                && Some(engine.counters().delivered()) == delivered
+                && file.is_before(latest)
+        })?;
+        if self.dispatch.holds_too_many_headers() {
+            self.give_up(None, outputs)?;
+        }
         if self.pace == Pace::Live {
             self.give_up(Some(now), outputs)?;
             self.dispatch.flush()?;
@@ -216,7 +233,7 @@ impl Stage for VerifyStage {
 
     fn finish(&mut self, outputs: &mut Outputs, is_end: bool) -> Result<()> {
         if is_end {
-            self.read_manifests(None, outputs)?;
+            self.read_manifests(true, outputs, |_, _| true)?;
         }
         self.give_up(None, outputs)
     }

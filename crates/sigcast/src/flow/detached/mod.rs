@@ -7,6 +7,7 @@ mod digests;
 mod manifest;
 mod queue;
 mod shard;
+mod used;
 mod verifier;
 mod waiting;
 

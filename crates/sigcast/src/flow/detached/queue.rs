@@ -45,11 +45,6 @@ impl<T: Copy> DigestQueue<T> {
         self.entries.front().map(|entry| &entry.value)
     }
 
-    /// Whether the digest is in the queue, taken or not.
-    pub(super) fn contains(&self, digest: &Digest) -> bool {
-        self.newest_of(digest).is_some()
-    }
-
     #[inline]
     pub(super) fn push(&mut self, digest: &Digest, value: T) {
         let Self { entries, oldest, newest, hasher } = self;
@@ -70,14 +65,14 @@ impl<T: Copy> DigestQueue<T> {
         entries.push_back(Entry { digest: *digest, value, next: number, first_untaken });
     }
 
-    /// The oldest value under `digest` that has not been taken, and how many were pushed after it.
+    /// The oldest value under `digest` that has not been taken.
     #[inline]
-    pub(super) fn take(&mut self, digest: &Digest) -> Option<(T, usize)> {
+    pub(super) fn take(&mut self, digest: &Digest) -> Option<T> {
         let newest = self.newest_of(digest)?;
         let first = self.at(self.entries[newest].first_untaken?);
         let Entry { value, next, .. } = self.entries[first];
         self.entries[newest].first_untaken = (first != newest).then_some(next);
-        Some((value, self.entries.len() - 1 - first))
+        Some(value)
     }
 
     #[inline]
@@ -133,11 +128,9 @@ mod tests {
                     plain.push_back((digest, value, false));
                 }
                 1 => {
-                    let untaken =
-                        plain.iter_mut().rev().enumerate().rfind(|(_, e)| e.0 == digest && !e.2);
-                    let expected = untaken.map(|(newer, entry)| {
+                    let expected = plain.iter_mut().find(|e| e.0 == digest && !e.2).map(|entry| {
                         entry.2 = true;
-                        (entry.1, newer)
+                        entry.1
                     });
                     assert_eq!(queue.take(&digest), expected);
                 }
@@ -146,7 +139,7 @@ mod tests {
                     plain.pop_front();
                 }
             }
-            assert_eq!(queue.contains(&digest), plain.iter().any(|entry| entry.0 == digest));
+            assert_eq!(queue.oldest(), plain.front().map(|entry| &entry.1));
         }
     }
 }

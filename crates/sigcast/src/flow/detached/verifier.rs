@@ -2,11 +2,14 @@
 
 use std::fmt;
 
+use hashlink::LruCache;
+
 use super::queue::DigestQueue;
+use super::used::UsedDigests;
 use super::waiting::{Guest, WaitingRoom};
 use super::{Assembly, Digests, Manifest, Shard};
 use crate::flow::admission::{Admission, Stamp};
-use crate::flow::budget::Budget;
+use crate::flow::budget::{Budget, Sender};
 use crate::flow::keyring::Keyring;
 use crate::flow::replay::Novelty;
 use crate::flow::wire::MAX_PAYLOAD;
@@ -15,11 +18,14 @@ use crate::hash::Digest;
 use crate::key::KeyId;
 use crate::{Error, Timestamp};
 
-/// Two of the largest manifests. The oldest digest goes first, used or not.
+/// Two of the largest manifests. The oldest listing goes first.
 const MAX_LISTED: usize = 1 << 17;
+const MAX_KNOWN_SENDERS: usize = 16_384;
+/// How far one payload moves the position in the manifests, so that a stray copy cannot move it far.
+const MAX_ADVANCE: u64 = 8;
 const GROUP: usize = 128;
 /// Decoding costs about as much as this many signature checks.
-const DECODING_COST: u64 = 16;
+const DECODING_COST: i64 = 16;
 
 /// Delivers each payload that a trusted manifest lists, as often as it is listed.
 ///
@@ -55,10 +61,12 @@ pub struct DetachedVerifier {
     options: VerifierOptions,
     budget: Budget,
     assembly: Assembly,
+    /// Listings for which no payload was waiting.
     listed: DigestQueue<Listed>,
-    listed_ahead: usize,
-    waiting: WaitingRoom,
-    admission: Admission,
+    /// For senders whose payloads have been delivered, then for all others, so that junk from
+    /// elsewhere pushes out only junk.
+    rooms: [WaitingRoom; 2],
+    ledger: Ledger,
     digests: Digests,
     group: Vec<Digest>,
     arrivals: u64,
@@ -70,6 +78,19 @@ pub struct DetachedVerifier {
 struct Listed {
     key: u32,
     stamp: Stamp,
+    /// Counts all listings.
+    number: u64,
+}
+
+/// What deliveries leave behind.
+struct Ledger {
+    admission: Admission,
+    used: UsedDigests,
+    known_senders: LruCache<Sender, ()>,
+    last_known: Option<Sender>,
+    listings: u64,
+    /// About the number of the listing that payloads have reached.
+    position: u64,
 }
 
 impl DetachedVerifier {
@@ -84,9 +105,15 @@ impl DetachedVerifier {
             budget: Budget::new(options.throttle),
             assembly: Assembly::default(),
             listed: DigestQueue::new(),
-            listed_ahead: 0,
-            waiting: WaitingRoom::new(),
-            admission: Admission::new(),
+            rooms: [WaitingRoom::new(), WaitingRoom::new()],
+            ledger: Ledger {
+                admission: Admission::new(),
+                used: UsedDigests::default(),
+                known_senders: LruCache::new(MAX_KNOWN_SENDERS),
+                last_known: None,
+                listings: 0,
+                position: 0,
+            },
             digests: Digests::default(),
             group: Vec::new(),
             arrivals: 0,
@@ -115,8 +142,8 @@ impl DetachedVerifier {
         for arrival in arrivals {
             self.expire(arrival.time, &mut report);
             let verdict = match self.shard(arrival, &mut report) {
-                Ok(()) => self.admission.note_shard(),
-                Err(reason) => self.admission.reject(reason),
+                Ok(()) => self.ledger.admission.note_shard(),
+                Err(reason) => self.ledger.admission.reject(reason),
             };
             report(arrival.tag, verdict);
         }
@@ -134,10 +161,10 @@ impl DetachedVerifier {
         self.give_up(|_| true, report);
     }
 
-    /// How many digests have been listed since the newest that a payload has used. A reader of two
+    /// About how many digests are listed beyond those that payloads have reached. A reader of two
     /// files keeps the manifests ahead by this, and well under the 131,072 that are remembered.
     pub fn listed_ahead(&self) -> usize {
-        self.listed_ahead
+        (self.ledger.listings - self.ledger.position) as usize
     }
 
     /// As [`Verifier::set_keys`](crate::flow::Verifier::set_keys).
@@ -155,15 +182,15 @@ impl DetachedVerifier {
 
     /// As [`Verifier::lost_in`](crate::flow::Verifier::lost_in).
     pub fn lost_in(&self, stream: &Stream) -> u64 {
-        self.admission.lost_in(&self.keys, stream)
+        self.ledger.admission.lost_in(&self.keys, stream)
     }
 
     /// The totals so far.
     pub fn counters(&self) -> Counters {
         Counters {
             signature_checks: self.signature_checks,
-            waiting: self.waiting.occupied(),
-            ..self.admission.counters()
+            waiting: self.rooms.iter().map(WaitingRoom::occupied).sum(),
+            ..self.ledger.admission.counters()
         }
     }
 
@@ -176,7 +203,7 @@ impl DetachedVerifier {
     ) {
         self.arrivals += 1;
         if arrival.datagram.len() > MAX_PAYLOAD {
-            return report(arrival.tag, self.admission.reject(Rejection::Malformed));
+            return report(arrival.tag, self.ledger.admission.reject(Rejection::Malformed));
         }
         let (mut stream, mut other_digest) = (arrival.stream, None);
         let found = self.consume(digest, arrival.time).or_else(|| {
@@ -184,24 +211,30 @@ impl DetachedVerifier {
             let digest = *other_digest.insert(self.digests.in_stream(at, &stream));
             self.consume(&digest, arrival.time)
         });
-        if let Some(Listed { key, stamp }) = found {
-            let key = &self.keys[key as usize].id;
+        if let Some(listed) = found {
+            let (digest, payload) = (other_digest.as_ref().unwrap_or(digest), arrival.datagram);
             return report(
                 arrival.tag,
-                self.admission.deliver(key, &stream, stamp, arrival.datagram),
+                self.ledger.deliver(
+                    &self.keys,
+                    (&listed, digest),
+                    arrival.sender,
+                    &stream,
+                    payload,
+                ),
             );
         }
         // Even a surplus copy waits: the next manifest may list the same payload again.
-        let digests = [Some(*digest), other_digest];
-        let is_surplus = digests.iter().flatten().any(|digest| self.listed.contains(digest));
+        let Arrival { tag, time, sender, .. } = *arrival;
         let guest = Guest {
-            tag: arrival.tag,
-            arrived: arrival.time,
+            tag,
+            arrived: time,
             number: self.arrivals,
-            digests,
-            is_surplus,
+            digests: [Some(*digest), other_digest],
+            sender,
         };
-        self.waiting.seat(guest, [arrival.stream, stream], arrival.datagram);
+        let room = &mut self.rooms[usize::from(!self.ledger.knows(sender))];
+        room.seat(guest, [arrival.stream, stream], arrival.datagram);
         report(arrival.tag, Verdict::Waiting);
     }
 
@@ -209,8 +242,7 @@ impl DetachedVerifier {
     #[inline]
     fn consume(&mut self, digest: &Digest, now: Timestamp) -> Option<Listed> {
         loop {
-            let (listed, newer) = self.listed.take(digest)?;
-            self.listed_ahead = self.listed_ahead.min(newer);
+            let listed = self.listed.take(digest)?;
             let signer = &self.keys[listed.key as usize];
             if self.options.is_fresh(listed.stamp.signed_at, now)
                 && signer.check(listed.stamp.signed_at).is_ok()
@@ -274,7 +306,7 @@ impl DetachedVerifier {
 
         // From here on the manifest is authentic, and can never add its digests again.
         self.keys[key].replay.mark(&name, 0);
-        self.admission.note_manifest();
+        self.ledger.admission.note_manifest();
         while self
             .listed
             .oldest()
@@ -283,25 +315,33 @@ impl DetachedVerifier {
             self.listed.pop_oldest();
         }
         for (at, listing) in (1..).zip(manifest.listings()) {
-            let stamp = Stamp {
-                sequence: listing.sequence,
-                signed_at: name.id,
-                is_last: manifest.ends_flow && at == manifest.count,
-            };
-            if self.listed.len() == MAX_LISTED {
-                self.listed.pop_oldest();
-            }
-            self.listed.push(listing.digest, Listed { key: key as u32, stamp });
-            self.listed_ahead += 1;
-            self.waiting.release(listing.digest, |tag, stream, payload| {
-                // A payload waits only while no listing of it is unused, so this takes the new one.
-                if let Some((listed, _)) = self.listed.take(listing.digest) {
-                    self.listed_ahead = 0;
-                    let key = &self.keys[listed.key as usize].id;
-                    report(tag, self.admission.deliver(key, stream, listed.stamp, payload));
-                }
+            let is_last = manifest.ends_flow && at == manifest.count;
+            let stamp = Stamp { sequence: listing.sequence, signed_at: name.id, is_last };
+            self.ledger.listings += 1;
+            let listed = Listed { key: key as u32, stamp, number: self.ledger.listings };
+            let is_used = self.rooms.iter_mut().any(|room| {
+                room.release(listing.digest, |guest, stream, payload| {
+                    report(
+                        guest.tag,
+                        self.ledger.deliver(
+                            &self.keys,
+                            (&listed, listing.digest),
+                            guest.sender,
+                            stream,
+                            payload,
+                        ),
+                    );
+                })
             });
+            if !is_used {
+                if self.listed.len() == MAX_LISTED {
+                    self.listed.pop_oldest();
+                }
+                self.listed.push(listing.digest, listed);
+            }
         }
+        self.ledger.position =
+            self.ledger.position.max(self.ledger.listings.saturating_sub(MAX_LISTED as u64));
         Ok(())
     }
 
@@ -311,18 +351,45 @@ impl DetachedVerifier {
         has_waited_enough: impl Fn(&Guest) -> bool,
         mut report: impl FnMut(u64, Verdict<'_>),
     ) {
-        while let Some(guest) = self.waiting.evict(self.arrivals, &has_waited_enough) {
-            let is_surplus = guest.is_surplus
-                || guest.digests.iter().flatten().any(|digest| self.listed.contains(digest));
-            report(
-                guest.tag,
-                if is_surplus {
-                    self.admission.repeat()
-                } else {
-                    self.admission.reject(Rejection::Unverifiable)
-                },
-            );
+        let Ledger { admission, used, .. } = &mut self.ledger;
+        for room in &mut self.rooms {
+            while let Some(guest) = room.evict(self.arrivals, &has_waited_enough) {
+                let is_surplus = guest.digests.iter().flatten().any(|digest| used.contains(digest));
+                report(
+                    guest.tag,
+                    if is_surplus {
+                        admission.repeat()
+                    } else {
+                        admission.reject(Rejection::Unverifiable)
+                    },
+                );
+            }
         }
+    }
+}
+
+impl Ledger {
+    /// Only for a payload that has just used up this listing of its digest.
+    #[inline]
+    fn deliver<'a>(
+        &mut self,
+        keys: &'a Keyring,
+        (listed, digest): (&Listed, &Digest),
+        sender: Sender,
+        stream: &'a Stream,
+        payload: &'a [u8],
+    ) -> Verdict<'a> {
+        self.used.push(digest);
+        self.position += listed.number.saturating_sub(self.position).min(MAX_ADVANCE);
+        if self.last_known.replace(sender) != Some(sender) {
+            self.known_senders.insert(sender, ());
+        }
+        self.admission.deliver(&keys[listed.key as usize].id, stream, listed.stamp, payload)
+    }
+
+    #[inline]
+    fn knows(&self, sender: Sender) -> bool {
+        self.last_known == Some(sender) || self.known_senders.peek(&sender).is_some()
     }
 }
 

@@ -5,11 +5,12 @@ use std::collections::VecDeque;
 use super::queue::DigestQueue;
 use crate::Timestamp;
 use crate::flow::Stream;
+use crate::flow::budget::Sender;
 use crate::hash::Digest;
 
 /// Past any of these the oldest payload is given up.
-const MAX_PAYLOADS: usize = 1 << 15;
-const MAX_BYTES: usize = 16 << 20;
+const MAX_PAYLOADS: usize = 1 << 14;
+const MAX_BYTES: usize = 12 << 20;
 const MAX_LATER_ARRIVALS: u64 = 1 << 16;
 const MAX_SPARE: usize = 1024;
 const MAX_SPARE_BYTES: usize = 2048;
@@ -31,8 +32,7 @@ pub(super) struct Guest {
     /// Counts all payloads, those that did not have to wait too.
     pub(super) number: u64,
     pub(super) digests: [Option<Digest>; 2],
-    /// All listings of its digest were used up when it came.
-    pub(super) is_surplus: bool,
+    pub(super) sender: Sender,
 }
 
 struct Seat {
@@ -68,14 +68,14 @@ impl WaitingRoom {
     pub(super) fn release(
         &mut self,
         digest: &Digest,
-        deliver: impl FnOnce(u64, &Stream, &[u8]),
+        deliver: impl FnOnce(&Guest, &Stream, &[u8]),
     ) -> bool {
         while self.occupied > 0
-            && let Some(((seat, stream), _)) = self.by_digest.take(digest)
+            && let Some((seat, stream)) = self.by_digest.take(digest)
         {
             let seat = &mut self.seats[(seat - self.first_seat) as usize];
             if let Some(payload) = seat.payload.take() {
-                deliver(seat.guest.tag, &stream, &payload);
+                deliver(&seat.guest, &stream, &payload);
                 self.vacate(payload);
                 return true;
             }
