@@ -2,10 +2,12 @@
 
 import gzip
 import ipaddress
+import json
 import os
 import random
 import struct
 import zlib
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -298,3 +300,12 @@ def test_a_payload_that_looks_like_a_packet_does_not_spoil_its_train():
     )
     verify("train.pcap out.pcap")
     assert c.datagrams("out.pcap") == sent
+
+
+def test_times_follow_each_interfaces_resolution_and_offset():
+    Path("in").write_bytes(sections())
+    objects = map(json.loads, sigcast("inspect --json in").stdout.splitlines())
+    micros = [round(datetime.fromisoformat(o["time"]).timestamp() * 10**6) for o in objects]
+    assert micros == [
+        int(time.replace(".", "")) // 1000 for (time,) in c.tshark("in", "frame.time_epoch")
+    ]

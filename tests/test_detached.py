@@ -161,7 +161,6 @@ def test_another_key_or_stream_verifies_nothing():
     [
         ("sign --key k.key in.pcap out --detached out", "both payloads and manifests"),
         ("sign --key k.key in.pcap out --detached in.pcap", "also an input"),
-        ("sign --key k.key in.pcap out --detached m --node-bytes 16", "do not go with"),
         ("sign --key k.key in.pcap out --detached m --redundancy 2", "from 0 to 50%"),
         ("sign --key k.key in.pcap out --redundancy 10%", "--detached"),
         ("verify --key k.pub in.pcap out --detached missing", "cannot read missing"),
@@ -200,3 +199,11 @@ def test_manifests_from_a_slow_pipe_are_waited_for():
     sign("in.pcap out.pcap --detached m.pcap")
     with subprocess.Popen("sleep 0.5; cat m.pcap", shell=True, stdout=subprocess.PIPE) as slow:
         assert verify("out.pcap --detached -", stdin=slow.stdout)["delivered"] == 60_000
+
+
+def test_digests_are_never_truncated():
+    c.write("in.pcap", payloads(100, 50))
+    sign("in.pcap out --detached whole.pcap")
+    narrow = sigcast("sign --key k.key in.pcap out --detached narrow.pcap --node-bytes 16")
+    assert "no effect" in narrow.stderr
+    assert Path("narrow.pcap").stat().st_size == Path("whole.pcap").stat().st_size

@@ -172,6 +172,7 @@ def test_memory_is_small_and_flat():
         ("sign --key k.key lines:in out --node-bytes 8", "32, 20 or 16"),
         ("sign --key k.key lines:in out --mtu 100", "MTU is from"),
         ("sign --key k.key lines:in out other", "--stream"),
+        ("sign --key k.key lines:in out out --stream a", "two outputs"),
         ("sign --key k.key 'lines:bad\nname' out", "bad\\nname"),
     ],
 )

@@ -188,6 +188,7 @@ ONE = streams([("a", local(5000), local(6000))])
     [
         (SIGN + "blok = 3\n" + ONE, "line 3 (`blok = 3`): unknown field `blok`"),
         (SIGN + "delay = 5\n" + ONE, "line 3 (`delay = 5`): the unit is missing"),
+        (SIGN + "block\u00a0= 3\n" + ONE, "typographic space"),
         (SIGN + VERIFY + ONE, "not both"),
         (SIGN, "no [[stream]]"),
         ("version = 2\n" + SIGN + ONE, "version 1"),
@@ -398,3 +399,9 @@ def test_a_reload_does_not_overwrite_a_recording():
     )
     signer.stop()
     assert verify("lines:recording --stream a")["delivered"] == 1
+
+
+@isolated
+def test_a_socket_buffer_smaller_than_asked_for_is_warned_of():
+    # In a user namespace nobody may pass the system's cap.
+    assert "net.core.rmem_max" in Service(f"verify --key k.pub {ANY}?buffer_size={2**30}").log

@@ -250,7 +250,14 @@ impl Reader<'_> {
                 .count();
         let line: String =
             self.text.lines().nth(number).unwrap_or_default().trim().chars().take(60).collect();
-        format!("line {} (`{line}`)", number + 1)
+        let is_lookalike =
+            |c: char| c.is_whitespace() && !c.is_ascii() || "“”‘’\u{200b}".contains(c);
+        let note = if line.contains(is_lookalike) {
+            ", which has a typographic space or quote"
+        } else {
+            ""
+        };
+        format!("line {} (`{line}`){note}", number + 1)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use sigcast::Error;
 use sigcast::key::{PublicKey, SecretKey};
 use zeroize::Zeroizing;
@@ -36,8 +36,13 @@ impl SecretKeyReader {
                         ));
                     }
                 };
+                let spaces = if passphrase.trim_ascii() == *passphrase {
+                    ""
+                } else {
+                    " (spaces around a passphrase are part of it)"
+                };
                 SecretKey::parse_with_passphrase(&file, &passphrase)
-                    .with_context(|| name.to_string())?
+                    .map_err(|cause| anyhow!("{name}: {cause}{spaces}"))?
             }
             other => other.map_err(|cause| {
                 anyhow!("{name}: {cause}; give the NAME.key that `sigcast keygen NAME` writes")

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 use sd_notify::NotifyState;
+use sigcast::flow::{Degree, NodeWidth};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -149,6 +150,13 @@ fn start<'a>(
 }
 
 fn announce_signing(job: &Signing, is_timed: bool) -> Result<()> {
+    if job.redundancy.is_some()
+        && (job.node_width, job.degree) != (NodeWidth::Bytes32, Degree::BINARY)
+    {
+        console::notice(
+            "manifests list whole digests, so --node-bytes and --degree have no effect",
+        );
+    }
     let key = job.key.public_key();
     let key = format!("signing with {} key {}", key.scheme().name(), key.id());
     let Some(delay) = job.delay.filter(|_| is_timed) else {

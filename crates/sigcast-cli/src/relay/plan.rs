@@ -153,6 +153,14 @@ impl Plan {
             );
         }
 
+        for group in self.output_groups() {
+            let mut seen = HashSet::new();
+            group
+                .iter()
+                .find(|output| !seen.insert(*output))
+                .map_or(Ok(()), |twice| bail!("{twice} is named for two outputs"))?;
+        }
+
         let is_live = self.sockets().is_some();
         ensure!(
             is_live || self.inputs().count() == 1,
@@ -169,11 +177,6 @@ impl Plan {
         );
         match &self.job {
             Job::Sign(job) if job.redundancy.is_some() => {
-                let is_plain = job.node_width == NodeWidth::Bytes32 && job.degree == Degree::BINARY;
-                ensure!(
-                    is_plain,
-                    "manifests list whole digests, so --node-bytes and --degree do not go with --detached"
-                );
                 ensure!(job.mtu >= 560, "--detached needs an MTU of at least 560");
                 if let Some(shared) = self
                     .routes

@@ -5,64 +5,13 @@ use base64ct::{Base64, Encoding};
 use zeroize::Zeroizing;
 
 use super::der;
+use super::form::{Form, Kind};
 use crate::Error;
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Form {
-    Pkcs8,
-    EncryptedPkcs8,
-    OpenSshSecret,
-    Spki,
-    Certificate,
-    OpenSshPublic,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Kind {
-    Secret,
-    Public,
-}
 
 /// The binary form of one key.
 pub(super) struct Section {
     pub(super) form: Form,
     pub(super) bytes: Zeroizing<Vec<u8>>,
-}
-
-impl Form {
-    fn kind(self) -> Kind {
-        match self {
-            Self::Pkcs8 | Self::EncryptedPkcs8 | Self::OpenSshSecret => Kind::Secret,
-            Self::Spki | Self::Certificate | Self::OpenSshPublic => Kind::Public,
-        }
-    }
-
-    fn description(self) -> &'static str {
-        match self {
-            Self::Pkcs8 => "a secret key (PKCS#8)",
-            Self::EncryptedPkcs8 => "a secret key (encrypted PKCS#8)",
-            Self::OpenSshSecret => "a secret key (OpenSSH)",
-            Self::Spki => "a public key (SPKI)",
-            Self::Certificate => "a public key (X.509 certificate)",
-            Self::OpenSshPublic => "a public key (OpenSSH)",
-        }
-    }
-
-    /// The form under a PEM label, or what else that label holds.
-    fn labelled(label: &str) -> Result<Self, &'static str> {
-        match label {
-            "PRIVATE KEY" => Ok(Self::Pkcs8),
-            "ENCRYPTED PRIVATE KEY" => Ok(Self::EncryptedPkcs8),
-            "OPENSSH PRIVATE KEY" => Ok(Self::OpenSshSecret),
-            "PUBLIC KEY" => Ok(Self::Spki),
-            "CERTIFICATE" => Ok(Self::Certificate),
-            "RSA PRIVATE KEY" | "RSA PUBLIC KEY" => Err("an RSA key (PKCS#1)"),
-            "EC PRIVATE KEY" | "EC PARAMETERS" => Err("an ECDSA key (SEC 1)"),
-            "CERTIFICATE REQUEST" => Err("a certificate request"),
-            _ if label.starts_with("PGP ") => Err("an OpenPGP block"),
-            _ => Err("a PEM section of another kind"),
-        }
-    }
 }
 
 /// All keys of the kind `wanted` in `file`, which is at least one.

@@ -10,7 +10,7 @@ use pkcs8::{
 use x509_cert::Certificate;
 use zeroize::Zeroizing;
 
-use super::armour::Form;
+use super::form::Form;
 use super::{Scheme, Stored};
 use crate::{Error, random};
 

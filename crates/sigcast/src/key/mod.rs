@@ -11,6 +11,7 @@
 
 mod armour;
 mod der;
+mod form;
 mod openssh;
 
 use std::fmt;
@@ -20,7 +21,8 @@ use zeroize::Zeroizing;
 
 use crate::scheme::{Sign, Verify, ed25519};
 use crate::{Error, hash};
-use armour::{Form, Kind, Section};
+use armour::Section;
+use form::{Form, Kind};
 
 /// A signature scheme. The key fixes it; a packet never chooses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use sigcast::flow::{Packet, Rejection, Shard};
 use sigcast::key::PublicKey;
 
-use super::dispatch::Seen;
+use super::seen::Seen;
 use crate::endpoint::Pace;
 use crate::relay::Verifying;
 use crate::relay::naming::Naming;

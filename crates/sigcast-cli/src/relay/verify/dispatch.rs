@@ -9,6 +9,7 @@ use sigcast::key::{KeyId, PublicKey};
 
 use super::diagnosis::{Case, Diagnosis};
 use super::sections::{SectionId, Sections};
+use super::seen::Seen;
 use super::state::State;
 use super::verdicts::Verdicts;
 use crate::endpoint::{Ending, Item, Kept, Origin, Pace};
@@ -34,16 +35,6 @@ pub(super) struct Dispatch {
     waiting: HashMap<u64, (Kept, SectionId)>,
     waiting_bytes: usize,
     spare: Vec<Kept>,
-}
-
-/// A datagram as it came.
-#[derive(Clone, Copy)]
-pub(super) struct Seen<'a> {
-    pub(super) origin: Origin<'a>,
-    /// Part of the origin's body, if that is a train.
-    pub(super) datagram: &'a [u8],
-    pub(super) arrived: Timestamp,
-    pub(super) is_shard: bool,
 }
 
 /// The verdicts of one call to the verifier. After an error, nothing more is written.

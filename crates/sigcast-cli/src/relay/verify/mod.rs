@@ -5,6 +5,7 @@ mod dispatch;
 mod engine;
 mod manifests;
 mod sections;
+mod seen;
 mod state;
 mod trains;
 mod verdicts;
@@ -25,9 +26,10 @@ use super::lines::Lines;
 use super::{Job, Outputs, Plan, Pool, Report, Stage, Verifying};
 use crate::endpoint::{Batch, Damage, Ending, Kind, Origin, Pace};
 use crate::units;
-use dispatch::{Dispatch, Seen};
+use dispatch::Dispatch;
 use engine::Engine;
 use manifests::ManifestFile;
+use seen::Seen;
 
 /// Datagrams handed to the verifier at once.
 const GROUP: usize = 512;
