@@ -15,6 +15,10 @@ const MAX_STREAMS: usize = 16_384;
 /// Enough for stragglers from before a restart, and for a standby signer.
 const RUNS_PER_STREAM: usize = 4;
 
+/// A new run's numbers pass the old run's last. The old one is taken to go on, as a standby signer's
+/// would, only if that saves assuming the loss of this many.
+const REVIVAL_COST: u32 = 4096;
+
 pub(super) struct LossCounter {
     streams: LruCache<Name, Track>,
     missing: u64,
@@ -70,8 +74,13 @@ impl LossCounter {
             self.streams.insert(name, Track { runs: [new_run].into_iter().collect(), missing: 0 });
             return;
         };
+        let restarted_at = runs.last().map_or(signed_at, |newest| newest.first.signed_at);
         let fitting = runs.iter_mut().rev().filter_map(|run| Some((run.gap_to(point)?, run)));
-        let Some((gap, run)) = fitting.min_by_key(|(gap, _)| *gap) else {
+        let unlikelihood = |(gap, run): &(u32, &mut Run)| {
+            let would_revive = run.last.signed_at < restarted_at && signed_at >= restarted_at;
+            gap.saturating_add(if would_revive { REVIVAL_COST } else { 0 })
+        };
+        let Some((gap, run)) = fitting.min_by_key(unlikelihood) else {
             if runs.is_full() {
                 runs.remove(0);
             }

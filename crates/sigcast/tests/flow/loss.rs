@@ -43,3 +43,29 @@ fn a_late_joiner_has_lost_nothing_and_a_late_packet_is_lost_no_more() {
     feed(&mut verifier, &packets[60..89], START);
     assert_eq!(verifier.counters().lost(), 1);
 }
+
+#[test]
+fn loss_is_counted_where_a_new_run_passes_the_old_runs_end() {
+    let key = new_key();
+    let old = sign(&key, &blocks_of(8), &payloads(50, 8), START);
+    let new = sign(&key, &blocks_of(8), &payloads(100, 8), after(500_000));
+    let mut verifier = live(&key);
+    feed(&mut verifier, &[&old[..], &new[..45], &new[52..]].concat(), START);
+    assert_eq!(verifier.counters().lost(), 7);
+}
+
+#[test]
+fn two_signers_of_one_stream_at_once_lose_nothing() {
+    let key = new_key();
+    let mut signers = [0, 1]
+        .map(|_| (Signer::new(&key, &blocks_of(100)).unwrap(), Outbound::new(stream(), 1472)));
+    let mut verifier = live(&key);
+    for round in 0..120 {
+        for (signer, outbound) in &mut signers[..if round < 60 { 1 } else { 2 }] {
+            (0..100).for_each(|_| signer.push(outbound, b"x", after(1000 * round)).unwrap());
+            signer.flush(after(1000 * round + 1));
+            feed(&mut verifier, &drain(signer), START);
+        }
+    }
+    assert_eq!((verifier.counters().delivered(), verifier.counters().lost()), (18_000, 0));
+}
