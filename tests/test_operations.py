@@ -405,3 +405,23 @@ def test_a_reload_does_not_overwrite_a_recording():
 def test_a_socket_buffer_smaller_than_asked_for_is_warned_of():
     # In a user namespace nobody may pass the system's cap.
     assert "net.core.rmem_max" in Service(f"verify --key k.pub {ANY}?buffer_size={2**30}").log
+
+
+@pytest.mark.parametrize("was_monitoring", [True, False])
+@isolated
+def test_a_waiting_payload_comes_out_once_when_monitoring_is_switched(was_monitoring):
+    player, manifests = Tap(), Tap()
+
+    def config(monitor):
+        settings = f']\nhold = "1h"\nmonitor = {str(monitor).lower()}\n'
+        route = streams([("news", local(6000), player.url)])
+        return f'detached = "{local(7000)}"\n' + VERIFY.replace("]\n", settings, 1) + route
+
+    Path("v.toml").write_text(config(was_monitoring))
+    verifier = Service("run v.toml")
+    signing = f"sign --key k.key --stream news --detached {manifests.url} lines:- {local(6000)}"
+    sigcast(signing, input=b"once\n")
+    reload(verifier, config(not was_monitoring), "v.toml")
+    send(manifests.wait_for(5), 7000)
+    assert verifier.stop()["delivered"] == 1
+    assert player.close() == [b"once"]

@@ -32,9 +32,17 @@ pub(super) struct Dispatch {
     sections: Sections,
     spread: Spread,
     /// How each payload came that is waiting for its manifest, by tag.
-    waiting: HashMap<u64, (Kept, SectionId)>,
+    waiting: HashMap<u64, (Kept, Passage)>,
     waiting_bytes: usize,
     spare: Vec<Kept>,
+}
+
+/// Where a payload goes in the output, and whether monitoring has already put it there. A reload
+/// may switch monitoring while the payload waits.
+#[derive(Clone, Copy)]
+struct Passage {
+    section: SectionId,
+    is_forwarded: bool,
 }
 
 /// The verdicts of one call to the verifier. After an error, nothing more is written.
@@ -127,10 +135,10 @@ impl Dispatch {
             line.received += 1;
         }
         // What waits may be forged, but holding it back would put a monitored stream out of order.
-        if self.monitor
+        let is_forwarded = self.monitor
             && !seen.is_shard
-            && matches!(verdict, Verdict::Rejected(_) | Verdict::Waiting)
-        {
+            && matches!(verdict, Verdict::Rejected(_) | Verdict::Waiting);
+        if is_forwarded {
             let packet = Packet::parse(seen.datagram).ok().filter(|_| !self.is_detached);
             let payload = packet.map_or(seen.datagram, |packet| {
                 &seen.datagram[seen.datagram.len() - packet.payload_len()..]
@@ -138,13 +146,14 @@ impl Dispatch {
             self.forwarded_unverified += 1;
             self.write(&seen.origin, section, payload, None, outputs)?;
         }
+        let passage = Passage { section, is_forwarded };
         if let Verdict::Waiting = verdict {
             let kept = self.spare.pop().unwrap_or_default().holding(&seen.origin, &[]);
             self.waiting_bytes += kept.heap_bytes();
-            self.waiting.insert(tag, (kept, section));
+            self.waiting.insert(tag, (kept, passage));
             return Ok(());
         }
-        self.conclude(seen, (section, true), verdict, outputs)
+        self.conclude(seen, passage, verdict, outputs)
     }
 
     /// The verdict of a payload that has waited.
@@ -154,7 +163,7 @@ impl Dispatch {
         verdict: &Verdict<'_>,
         outputs: &mut Outputs,
     ) -> Result<()> {
-        let Some((kept, section)) = self.waiting.remove(&tag) else { return Ok(()) };
+        let Some((kept, passage)) = self.waiting.remove(&tag) else { return Ok(()) };
         if let Some(origin) = kept.origin() {
             let seen = Seen {
                 origin,
@@ -162,7 +171,7 @@ impl Dispatch {
                 arrived: origin.item.time.unwrap_or_default(),
                 is_shard: false,
             };
-            self.conclude(&seen, (section, !self.monitor), verdict, outputs)?;
+            self.conclude(&seen, passage, verdict, outputs)?;
         }
         self.waiting_bytes -= kept.heap_bytes();
         kept.recycle_into(&mut self.spare);
@@ -173,7 +182,7 @@ impl Dispatch {
     fn conclude(
         &mut self,
         seen: &Seen<'_>,
-        (section, is_unwritten): (SectionId, bool),
+        passage: Passage,
         verdict: &Verdict<'_>,
         outputs: &mut Outputs,
     ) -> Result<()> {
@@ -201,11 +210,10 @@ impl Dispatch {
                 .map(|p| self.spread.original_time(p.signed_at(), p.index(), p.count())),
             false => item.time,
         };
-        if is_unwritten {
-            self.write(&seen.origin, section, delivery.payload(), original, outputs)
-        } else {
-            Ok(())
+        if passage.is_forwarded {
+            return Ok(());
         }
+        self.write(&seen.origin, passage.section, delivery.payload(), original, outputs)
     }
 
     #[inline]
