@@ -9,6 +9,10 @@ use super::naming::Naming;
 use super::{LineReport, Plan};
 use crate::endpoint::Endpoint;
 
+/// The line of an item that has no route: a manifest from a second file, or a waiting payload whose
+/// input a reload has removed.
+pub(super) const NO_LINE: usize = usize::MAX;
+
 pub(super) struct Lines {
     lines: Vec<Line>,
     /// For each route.

@@ -13,7 +13,7 @@ use super::seen::Seen;
 use super::state::State;
 use super::verdicts::Verdicts;
 use crate::endpoint::{Ending, Item, Kept, Origin, Pace};
-use crate::relay::lines::Lines;
+use crate::relay::lines::{Lines, NO_LINE};
 use crate::relay::pacer::Spread;
 use crate::relay::{Outputs, Plan, Verifying};
 
@@ -80,7 +80,7 @@ impl Dispatch {
     pub(super) fn reload(&mut self, job: &Verifying, lines: Lines) {
         let moves = self.lines.switch_to(lines);
         for (kept, _) in self.waiting.values_mut() {
-            kept.move_to_line(|line| moves.get(line).copied().flatten().unwrap_or(usize::MAX));
+            kept.move_to_line(|line| moves.get(line).copied().flatten().unwrap_or(NO_LINE));
         }
         (self.keys, self.monitor) = (keys_of(job), job.monitor);
         self.diagnosis.begin_again();

@@ -9,6 +9,7 @@ use sigcast::flow::{Packet, Shard};
 use crate::endpoint::{Batch, Carries, Endpoint, Kind, Source};
 use crate::files;
 use crate::relay::Plan;
+use crate::relay::lines::NO_LINE;
 
 /// A stream has sent its first manifest within this many datagrams, unless its blocks are huge.
 const DATAGRAMS_SNIFFED: usize = 8192;
@@ -56,7 +57,7 @@ impl ManifestFile {
         self.reached = batch.iter().filter_map(|origin| origin.item.time).last().or(self.reached);
         self.batch.clear();
         batch.iter().for_each(|origin| self.batch.push_copy(&origin, origin.body()));
-        self.batch.move_to_line(|_| usize::MAX);
+        self.batch.move_to_line(|_| NO_LINE);
         Ok(Some(&self.batch))
     }
 

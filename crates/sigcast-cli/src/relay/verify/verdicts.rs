@@ -12,6 +12,7 @@ use sigcast::flow::Verdict;
 use sigcast::key::KeyId;
 
 use crate::endpoint::{Damage, Ending, Item, Kind, Origin, Output};
+use crate::relay::lines::NO_LINE;
 use crate::units::date;
 
 /// Rows held back for an earlier frame that is still undecided. Past this, that one comes late.
@@ -61,7 +62,7 @@ impl Verdicts {
         };
         let item = origin.item;
         // The frames of a second file have numbers of their own.
-        if item.line == usize::MAX && !self.is_live {
+        if item.line == NO_LINE && !self.is_live {
             return Ok(());
         }
         let addresses = origin.has_addresses().then_some((item.source, item.destination));
