@@ -28,7 +28,12 @@ pub enum Error {
     /// The operating system gave no random bytes.
     #[error("the operating system's random number generator failed")]
     Randomness,
-    /// The signature scheme failed.
-    #[error("the key failed to sign")]
+    /// The signature scheme failed, or its result failed the check before release.
+    #[error(
+        "the key failed to sign; if this machine's memory or processor is faulty, stop using it"
+    )]
     Signing,
+    /// A [`RootSigner`](crate::key::RootSigner) failed. The text says how.
+    #[error("the key did not sign: {0}")]
+    Signer(String),
 }

@@ -8,11 +8,15 @@
 //! buffers. Start with [`flow`].
 #![deny(missing_docs)]
 
+mod bignum;
 mod bytes;
 mod error;
 pub mod flow;
 mod hash;
 pub mod key;
+#[cfg(feature = "lab")]
+#[doc(hidden)]
+pub mod lab;
 mod random;
 mod scheme;
 mod time;

@@ -1,5 +1,7 @@
 //! Randomness comes straight from the operating system, so no fork or restart can repeat it.
 
+use zeroize::Zeroizing;
+
 use crate::Error;
 
 pub(crate) fn fill(bytes: &mut [u8]) -> Result<(), Error> {
@@ -10,4 +12,9 @@ pub(crate) fn array<const N: usize>() -> Result<[u8; N], Error> {
     let mut bytes = [0; N];
     fill(&mut bytes)?;
     Ok(bytes)
+}
+
+pub(crate) fn seed() -> Result<Zeroizing<[u8; 32]>, Error> {
+    let mut seed = Zeroizing::new([0; 32]);
+    fill(&mut *seed).map(|()| seed)
 }

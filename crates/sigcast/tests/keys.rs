@@ -41,7 +41,7 @@ fn a_wrong_file_is_named() {
     let as_public = |file: &str| PublicKey::parse(file.as_bytes()).unwrap_err().to_string();
     assert_eq!(
         as_public(secret.expose()),
-        "found a secret key (PKCS#8), but an Ed25519 public key (SPKI, X.509 or OpenSSH) is needed"
+        "found a secret key (PKCS#8), but a public key is needed"
     );
     assert!(as_public("").contains("empty"));
     assert!(as_public(&public.repeat(2)).contains("several"));

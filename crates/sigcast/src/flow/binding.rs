@@ -9,6 +9,8 @@ use crate::tree::Context;
 
 const BLOCK_LABEL: &[u8] = b"sigcast/1/block\0";
 
+pub(super) type SignedMessage = ArrayVec<u8, 112>;
+
 /// Ties a block's hashes to its key, tree parameters, time and salt.
 #[derive(Clone, Copy)]
 pub(super) struct Binding {
@@ -26,7 +28,7 @@ impl Binding {
         Self { suite, context: Context::new(context) }
     }
 
-    pub(super) fn signed_message(&self, block: &BlockFields, root: &Digest) -> ArrayVec<u8, 112> {
+    pub(super) fn signed_message(&self, block: &BlockFields, root: &Digest) -> SignedMessage {
         let fields: [&[u8]; 7] = [
             BLOCK_LABEL,
             &self.suite,

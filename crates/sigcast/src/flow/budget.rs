@@ -10,7 +10,7 @@ use hashlink::LruCache;
 
 use crate::Timestamp;
 
-/// 4,000 failures a second, about a tenth of a core with Ed25519.
+/// 4,000 failures a second, about a tenth of a core with Ed25519 and a third with the slowest scheme.
 const MICROS_PER_TOKEN: i64 = 250;
 /// One sender can spend half at once, which stalls the verifier for less than a socket buffer lasts.
 const BUCKET_TOKENS: i64 = 2048;

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::Rejection;
+use super::options::Depth;
 use super::replay::ReplayWindow;
 use crate::key::{KeyId, PublicKey};
 use crate::{Error, Timestamp};
@@ -68,12 +69,17 @@ impl TrustedKey {
 
 /// A key keeps its position for good, so caches can name it by that. One that is withdrawn keeps
 /// its replay floor, in case it comes back.
-#[derive(Default)]
-pub(super) struct Keyring(Vec<TrustedKey>);
+pub(super) struct Keyring {
+    keys: Vec<TrustedKey>,
+    depth: Depth,
+}
 
 impl Keyring {
-    pub(super) fn new(keys: impl IntoIterator<Item = impl Into<Trust>>) -> Result<Self, Error> {
-        let mut ring = Self::default();
+    pub(super) fn new(
+        keys: impl IntoIterator<Item = impl Into<Trust>>,
+        depth: Depth,
+    ) -> Result<Self, Error> {
+        let mut ring = Self { keys: Vec::new(), depth };
         ring.replace(keys).map(|()| ring)
     }
 
@@ -81,15 +87,17 @@ impl Keyring {
         &mut self,
         keys: impl IntoIterator<Item = impl Into<Trust>>,
     ) -> Result<(), Error> {
-        let keys: Vec<Trust> = keys.into_iter().map(Into::into).collect();
+        let at_depth = |Trust { key, dates }| Ok(Trust { key: self.depth.apply(key)?, dates });
+        let keys =
+            keys.into_iter().map(Into::into).map(at_depth).collect::<Result<Vec<_>, Error>>()?;
         if keys.is_empty() {
             return Err(Error::Option("a verifier needs at least one key".into()));
         }
-        self.0.iter_mut().for_each(|trusted| trusted.dates.clear());
+        self.keys.iter_mut().for_each(|trusted| trusted.dates.clear());
         for Trust { key, dates } in keys {
             match self.find(key.id()) {
                 Some(trusted) => trusted.dates.push(dates),
-                None => self.0.push(TrustedKey {
+                None => self.keys.push(TrustedKey {
                     id: key.id(),
                     key,
                     dates: vec![dates],
@@ -97,7 +105,7 @@ impl Keyring {
                 }),
             }
         }
-        self.0
+        self.keys
             .iter_mut()
             .filter(|trusted| trusted.dates.is_empty())
             .for_each(|withdrawn| withdrawn.replay.close());
@@ -124,15 +132,15 @@ impl Keyring {
     }
 
     pub(super) fn ids(&self) -> impl Iterator<Item = &KeyId> {
-        self.0.iter().map(|trusted| &trusted.id)
+        self.keys.iter().map(|trusted| &trusted.id)
     }
 
     fn with_hint(&self, hint: u8) -> impl Iterator<Item = usize> {
-        (0..self.0.len()).filter(move |&key| self[key].id.as_bytes()[0] == hint)
+        (0..self.keys.len()).filter(move |&key| self[key].id.as_bytes()[0] == hint)
     }
 
     fn find(&mut self, id: KeyId) -> Option<&mut TrustedKey> {
-        self.0.iter_mut().find(|trusted| trusted.id == id)
+        self.keys.iter_mut().find(|trusted| trusted.id == id)
     }
 }
 
@@ -140,12 +148,12 @@ impl std::ops::Index<usize> for Keyring {
     type Output = TrustedKey;
 
     fn index(&self, key: usize) -> &TrustedKey {
-        &self.0[key]
+        &self.keys[key]
     }
 }
 
 impl std::ops::IndexMut<usize> for Keyring {
     fn index_mut(&mut self, key: usize) -> &mut TrustedKey {
-        &mut self.0[key]
+        &mut self.keys[key]
     }
 }

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::Timestamp;
+use crate::key::PublicKey;
+use crate::{Error, Timestamp};
 
 /// How many children a tree node has. Two gives the shortest packets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -134,6 +135,38 @@ pub struct VerifierOptions {
     pub(super) max_age: Option<Duration>,
     pub(super) hold: Option<Duration>,
     pub(super) throttle: bool,
+    pub(super) depth: Depth,
+}
+
+/// How much of a signature a verifier checks.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Depth {
+    level: usize,
+    least_strength: u32,
+}
+
+impl Default for Depth {
+    fn default() -> Self {
+        Self { level: usize::MAX, least_strength: 0 }
+    }
+}
+
+impl Depth {
+    /// The key as a verifier of this depth holds it.
+    pub(super) fn apply(self, key: PublicKey) -> Result<PublicKey, Error> {
+        let Self { level, least_strength } = self;
+        let strength = key.strength_at(level);
+        if level == 0 {
+            return Err(Error::Option("levels count from 1".into()));
+        }
+        if strength < least_strength {
+            return Err(Error::Option(format!(
+                "level {level} of key {} has a strength of {strength} bits, not {least_strength}",
+                key.id()
+            )));
+        }
+        Ok(key.weakened_to(level))
+    }
 }
 
 impl VerifierOptions {
@@ -144,12 +177,13 @@ impl VerifierOptions {
             max_age: Some(Duration::from_secs(10)),
             hold: Some(Duration::from_secs(2)),
             throttle: true,
+            depth: Depth::default(),
         }
     }
 
     /// For a file: a packet of any age is accepted, and every packet gets its full check.
     pub fn recorded() -> Self {
-        Self { max_age: None, hold: None, throttle: false }
+        Self { max_age: None, hold: None, throttle: false, ..Self::new() }
     }
 
     /// Packets signed further than this before or after their arrival are stale.
@@ -161,6 +195,15 @@ impl VerifierOptions {
     /// up once 16,384 others or 12 MiB are waiting, or 65,536 have come after it.
     pub fn hold(self, hold: Option<Duration>) -> Self {
         Self { hold, ..self }
+    }
+
+    /// Checks only the first `level` levels of eFFS signatures, which is faster and weaker.
+    ///
+    /// A key is refused if it then has less than `least_strength` bits: see
+    /// [`PublicKey::strength_at`](crate::key::PublicKey::strength_at). What such a verifier
+    /// delivers is no evidence, and its replay floors must not be given to a stronger one.
+    pub fn level(self, level: usize, least_strength: u32) -> Self {
+        Self { depth: Depth { level, least_strength }, ..self }
     }
 
     #[inline]

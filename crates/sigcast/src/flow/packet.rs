@@ -1,8 +1,8 @@
 //! One packet alone: what it claims, and whether that is true.
 
-use super::binding::{self, Binding};
+use super::binding::{self, Binding, SignedMessage};
 use super::wire::{Header, Piece};
-use super::{Degree, NodeWidth, Rejection, Stream};
+use super::{Checked, Content, Degree, NodeWidth, Provisional, Rejection, Stream};
 use crate::key::PublicKey;
 use crate::{Timestamp, tree};
 
@@ -11,16 +11,6 @@ use crate::{Timestamp, tree};
 pub struct Packet<'a> {
     header: Header,
     datagram: &'a [u8],
-}
-
-/// What an authentic packet carries.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Content<'a> {
-    /// A whole payload.
-    Payload(&'a [u8]),
-    /// Part of a payload, which only a [`Verifier`](super::Verifier) joins with the rest.
-    Piece(Piece, &'a [u8]),
 }
 
 impl<'a> Packet<'a> {
@@ -32,6 +22,28 @@ impl<'a> Packet<'a> {
     /// Checks that `key` signed this packet for `stream`, as a third party would: with no state,
     /// and so with no protection against replay and no check of its age.
     pub fn verify(&self, key: &PublicKey, stream: &Stream) -> Result<Content<'a>, Rejection> {
+        let (message, signature, content) = self.claim(key, stream)?;
+        key.verify(&message, signature).then_some(content).ok_or(Rejection::BadSignature)
+    }
+
+    /// Like [`verify`](Self::verify), but checks only the signature's first `level` levels, and one
+    /// at least. Only eFFS has more than one.
+    pub fn verify_to(
+        &self,
+        key: &PublicKey,
+        stream: &Stream,
+        level: usize,
+    ) -> Result<Checked<'a>, Rejection> {
+        let (message, signature, content) = self.claim(key, stream)?;
+        Provisional { key: key.clone(), message, signature, content, level: 0 }.raise(level.max(1))
+    }
+
+    /// The message that must have been signed, the signature, and what they would prove.
+    fn claim(
+        &self,
+        key: &PublicKey,
+        stream: &Stream,
+    ) -> Result<(SignedMessage, &'a [u8], Content<'a>), Rejection> {
         let Self { header, datagram } = *self;
         let Header { block, leaf: fields, .. } = &header;
         if block.key_hint != key.id().as_bytes()[0] {
@@ -44,10 +56,9 @@ impl<'a> Packet<'a> {
         let (context, payload) = (&binding.context, header.payload(datagram));
         let leaf = binding::leaf(context.leaf_prefix(stream.subject()), fields, payload).digest();
         let trail = tree::climb(block.shape(), context, fields.index, &leaf, header.path(datagram));
-        if !key.verify(&binding.signed_message(block, trail.root()), header.signature(datagram)) {
-            return Err(Rejection::BadSignature);
-        }
-        Ok(fields.piece.map_or(Content::Payload(payload), |piece| Content::Piece(piece, payload)))
+        let content =
+            fields.piece.map_or(Content::Payload(payload), |piece| Content::Piece(piece, payload));
+        Ok((binding.signed_message(block, trail.root()), header.signature(datagram), content))
     }
 
     /// When the block was closed, by the signer's clock. With the salt this names the block.

@@ -23,6 +23,8 @@ const MAX_BACKLOG: usize = 8;
 const MAX_SPARE: usize = 4;
 /// Keeps the longest payload within the 65,535 pieces that the marks can count.
 const SMALLEST_PIECE: usize = 32;
+/// Leaves the header its room in the longest proof.
+const MAX_INLINE_SIGNATURE: usize = MAX_PROOF - 64;
 /// Block ids keep rising through a backward clock step up to this long, so that verifiers' replay
 /// floors stay behind them. After a longer one they follow the clock, or they would be stale.
 const LONGEST_HIDDEN_CLOCK_STEP: Duration = Duration::from_secs(5);
@@ -87,6 +89,12 @@ impl Signer {
             ));
         }
         let public = key.public_key();
+        if options.detached.is_none() && public.signature_len() > MAX_INLINE_SIGNATURE {
+            return Err(Error::Option(format!(
+                "a signature of {} bytes is longer than a packet can carry; only the detached mode can",
+                public.signature_len()
+            )));
+        }
         let template = BlockFields {
             name: BlockName::default(),
             count: 1,
@@ -240,6 +248,14 @@ impl Signer {
         self.proof_lens.partition_point(|&len| len as usize <= room)
     }
 
+    /// The least limit that [`Outbound::new`] must be given for payloads of every length to pass.
+    pub fn least_packet(&self) -> usize {
+        match self.detached {
+            None => self.proof_len(1) + PIECE_MARKS_LEN + 2 * SMALLEST_PIECE,
+            Some(_) => MIN_SHARD_PACKET,
+        }
+    }
+
     fn proof_len(&self, count: usize) -> usize {
         self.proof_lens[count - 1] as usize
     }
@@ -250,9 +266,8 @@ impl Signer {
 
     /// Pieces are even, and short enough for a full block unless that takes half their room.
     fn piece_len(&self, payload_len: usize, max_packet: usize) -> Result<usize, Error> {
-        let least = self.proof_len(1) + PIECE_MARKS_LEN + 2 * SMALLEST_PIECE;
-        if max_packet < least {
-            return Err(Error::NoRoom(least));
+        if max_packet < self.least_packet() {
+            return Err(Error::NoRoom(self.least_packet()));
         }
         let room = max_packet - PIECE_MARKS_LEN;
         let longest = room.saturating_sub(self.longest_proof()).max((room - self.proof_len(1)) / 2);

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::Stream;
+use super::{Piece, Stream};
 use crate::Timestamp;
 use crate::key::KeyId;
 
@@ -212,4 +212,14 @@ impl Counters {
     pub fn ended(&self) -> bool {
         self.ended
     }
+}
+
+/// What an authentic packet carries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Content<'a> {
+    /// A whole payload.
+    Payload(&'a [u8]),
+    /// Part of a payload, which only a [`Verifier`](super::Verifier) joins with the rest.
+    Piece(Piece, &'a [u8]),
 }

@@ -31,7 +31,7 @@ impl Verifier {
         options: &VerifierOptions,
     ) -> Result<Self, Error> {
         Ok(Self {
-            keys: Keyring::new(keys)?,
+            keys: Keyring::new(keys, options.depth)?,
             authenticator: Authenticator::new(options),
             admission: Admission::new(),
             prepared: Prepared::default(),

@@ -11,12 +11,14 @@ mod lanes;
 mod rounds;
 #[cfg(target_arch = "x86_64")]
 mod sha_ext;
+mod xof;
 
 use arrayvec::ArrayVec;
 use sha2::block_api::compress256;
 use sha2::{Digest as _, Sha256};
 
 use kernel::Kernel;
+pub(crate) use xof::Xof;
 
 pub(crate) type Digest = [u8; 32];
 pub(crate) type Chunk = [u8; CHUNK];

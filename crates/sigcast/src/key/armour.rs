@@ -18,8 +18,8 @@ pub(super) struct Section {
 pub(super) fn unwrap(file: &[u8], wanted: Kind) -> Result<Vec<Section>, Error> {
     let mismatch = |found: &str| {
         let needed = match wanted {
-            Kind::Secret => "an Ed25519 secret key (PKCS#8 or OpenSSH)",
-            Kind::Public => "an Ed25519 public key (SPKI, X.509 or OpenSSH)",
+            Kind::Secret => "a secret key",
+            Kind::Public => "a public key",
         };
         Err(Error::Key(format!("found {found}, but {needed} is needed")))
     };
@@ -41,7 +41,8 @@ pub(super) fn unwrap(file: &[u8], wanted: Kind) -> Result<Vec<Section>, Error> {
         Some(decode(digits).map(|bytes| Section { form, bytes }))
     });
     let sections = sections.collect::<Result<Vec<_>, _>>()?;
-    match found().next() {
+    // `openssl ecparam -genkey` puts the curve before the key.
+    match found().min_by_key(|(form, _)| form.is_err()) {
         _ if !sections.is_empty() => Ok(sections),
         Some((form, _)) => mismatch(form.map_or_else(|other| other, Form::description)),
         None if text.contains("BEGIN SSH2") || text.contains("PuTTY-User-Key") => {
@@ -77,6 +78,10 @@ fn openssh_lines(text: &str) -> impl Iterator<Item = Found<'_>> {
 /// Decodes in constant time, since the text may be a secret.
 fn decode(body: Option<&str>) -> Result<Zeroizing<Vec<u8>>, Error> {
     let body = body.ok_or_else(|| Error::Key("the key is cut short: it has no END line".into()))?;
+    if body.contains("Proc-Type:") {
+        let advice = "`openssl pkcs8 -topk8 -v2 aes256` converts it";
+        return Err(Error::Key(format!("the key is encrypted in PEM's old way; {advice}")));
+    }
     let mut digits = Zeroizing::new(Vec::with_capacity(body.len()));
     digits.extend(body.bytes().filter(|byte| !byte.is_ascii_whitespace()));
     let len = Base64::decode_in_place(&mut digits)

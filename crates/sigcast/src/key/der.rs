@@ -1,25 +1,33 @@
 //! PKCS#8, SPKI and X.509: the envelopes that name a key's scheme.
 
-use pkcs8::der::asn1::{BitStringRef, OctetStringRef};
+use pkcs8::der::asn1::{AnyRef, BitStringRef, OctetStringRef};
 use pkcs8::der::{Decode, Encode, EncodePem};
 use pkcs8::pkcs5::pbes2::{self, Kdf};
 use pkcs8::{
-    AlgorithmIdentifierRef, EncryptedPrivateKeyInfoRef, LineEnding, ObjectIdentifier,
-    PrivateKeyInfoRef, SecretDocument, SubjectPublicKeyInfoRef,
+    EncryptedPrivateKeyInfoRef, LineEnding, PrivateKeyInfoRef, SecretDocument,
+    SubjectPublicKeyInfoRef,
 };
 use x509_cert::Certificate;
 use zeroize::Zeroizing;
 
+use super::Scheme;
+use super::algorithm::{identifier, scheme};
 use super::form::Form;
-use super::{Scheme, Stored};
+use crate::scheme::rsa;
 use crate::{Error, random};
 
-const ED25519: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.3.101.112");
 /// PBKDF2 and not scrypt, because OpenSSL refuses scrypt with enough memory to be the better one.
 const PBKDF2_ITERATIONS: u32 = 600_000;
 /// Past these a file is refused, where it would otherwise take minutes or all memory.
 const MAX_PBKDF2_ITERATIONS: u32 = 50_000_000;
 const MAX_SCRYPT_BLOCKS: u64 = 1 << 23;
+
+/// A secret key out of its envelope, in PKCS#8's encoding for its scheme.
+pub(super) struct Stored {
+    pub(super) scheme: Scheme,
+    pub(super) secret: Zeroizing<Vec<u8>>,
+    pub(super) public: Option<Vec<u8>>,
+}
 
 /// What `file` holds, if it is DER.
 pub(super) fn form_of(file: &[u8]) -> Option<Form> {
@@ -28,9 +36,17 @@ pub(super) fn form_of(file: &[u8]) -> Option<Form> {
         (Form::EncryptedPkcs8, EncryptedPrivateKeyInfoRef::from_der(file).is_ok()),
         (Form::Spki, SubjectPublicKeyInfoRef::from_der(file).is_ok()),
         (Form::Certificate, Certificate::from_der(file).is_ok()),
+        (Form::Pkcs1Secret, rsa::integers::<9>(file).is_some()),
+        (Form::Pkcs1Public, rsa::integers::<2>(file).is_some()),
+        (Form::Sec1, is_sec1(file)),
     ]
     .into_iter()
     .find_map(|(form, fits)| fits.then_some(form))
+}
+
+/// It starts with the version, 1, and the secret number.
+fn is_sec1(file: &[u8]) -> bool {
+    AnyRef::from_der(file).is_ok_and(|key| key.value().starts_with(&[0x02, 1, 1, 0x04]))
 }
 
 pub(super) fn decode_secret(der: &[u8]) -> Result<Stored, Error> {
@@ -94,8 +110,7 @@ pub(super) fn decode_chain<'a>(
         let [issued, issuer] = [&pair[0], &pair[1]].map(Certificate::tbs_certificate);
         issued.issuer() == issuer.subject() && issued.issuer() != issued.subject()
     };
-    let first =
-        chain.first().filter(|_| chain.windows(2).all(issues)).ok_or_else(super::several_keys)?;
+    let first = chain.first().filter(|_| chain.windows(2).all(issues)).ok_or_else(several_keys)?;
     decode_public(&first.tbs_certificate().subject_public_key_info().to_der().map_err(damaged)?)
 }
 
@@ -106,7 +121,7 @@ pub(super) fn secret_pem(
     passphrase: Option<&[u8]>,
 ) -> Result<Zeroizing<String>, Error> {
     let info =
-        PrivateKeyInfoRef::new(algorithm(scheme), OctetStringRef::new(secret).map_err(damaged)?);
+        PrivateKeyInfoRef::new(identifier(scheme), OctetStringRef::new(secret).map_err(damaged)?);
     let (label, document) = match passphrase {
         None => ("PRIVATE KEY", SecretDocument::try_from(info)),
         Some(passphrase) => {
@@ -124,34 +139,12 @@ pub(super) fn secret_pem(
 
 pub(super) fn public_pem(scheme: Scheme, public: &[u8]) -> Result<String, Error> {
     let subject_public_key = BitStringRef::from_bytes(public).map_err(damaged)?;
-    let info = SubjectPublicKeyInfoRef { algorithm: algorithm(scheme), subject_public_key };
+    let info = SubjectPublicKeyInfoRef { algorithm: identifier(scheme), subject_public_key };
     info.to_pem(LineEnding::LF).map_err(damaged)
 }
 
-fn algorithm(scheme: Scheme) -> AlgorithmIdentifierRef<'static> {
-    match scheme {
-        Scheme::Ed25519 => AlgorithmIdentifierRef { oid: ED25519, parameters: None },
-    }
-}
-
-fn scheme(algorithm: &AlgorithmIdentifierRef<'_>) -> Result<Scheme, Error> {
-    if algorithm.oid == ED25519 {
-        return algorithm
-            .parameters
-            .map_or(Ok(Scheme::Ed25519), |_| Err(damaged("Ed25519 takes no parameters")));
-    }
-    let oid = algorithm.oid.to_string();
-    Err(match oid.as_str() {
-        "1.2.840.113549.1.1.1" | "1.2.840.113549.1.1.10" => unsupported("an RSA key"),
-        "1.2.840.10045.2.1" => unsupported("an ECDSA key"),
-        "1.3.101.110" => unsupported("an X25519 key, which cannot sign"),
-        "1.3.101.113" => unsupported("an Ed448 key"),
-        _ => unsupported(&format!("a key of algorithm {oid}")),
-    })
-}
-
-pub(super) fn unsupported(found: &str) -> Error {
-    Error::Key(format!("found {found}, but an Ed25519 key is needed"))
+pub(super) fn several_keys() -> Error {
+    Error::Key("found several keys; keep one key in a file".into())
 }
 
 pub(super) fn damaged(cause: impl std::fmt::Display) -> Error {

@@ -5,6 +5,9 @@ pub(super) enum Form {
     Pkcs8,
     EncryptedPkcs8,
     OpenSshSecret,
+    Pkcs1Secret,
+    Sec1,
+    Pkcs1Public,
     Spki,
     Certificate,
     OpenSshPublic,
@@ -19,8 +22,14 @@ pub(super) enum Kind {
 impl Form {
     pub(super) fn kind(self) -> Kind {
         match self {
-            Self::Pkcs8 | Self::EncryptedPkcs8 | Self::OpenSshSecret => Kind::Secret,
-            Self::Spki | Self::Certificate | Self::OpenSshPublic => Kind::Public,
+            Self::Pkcs8
+            | Self::EncryptedPkcs8
+            | Self::OpenSshSecret
+            | Self::Pkcs1Secret
+            | Self::Sec1 => Kind::Secret,
+            Self::Spki | Self::Certificate | Self::OpenSshPublic | Self::Pkcs1Public => {
+                Kind::Public
+            }
         }
     }
 
@@ -29,6 +38,9 @@ impl Form {
             Self::Pkcs8 => "a secret key (PKCS#8)",
             Self::EncryptedPkcs8 => "a secret key (encrypted PKCS#8)",
             Self::OpenSshSecret => "a secret key (OpenSSH)",
+            Self::Pkcs1Secret => "a secret key (PKCS#1)",
+            Self::Sec1 => "a secret key (SEC 1)",
+            Self::Pkcs1Public => "a public key (PKCS#1)",
             Self::Spki => "a public key (SPKI)",
             Self::Certificate => "a public key (X.509 certificate)",
             Self::OpenSshPublic => "a public key (OpenSSH)",
@@ -43,8 +55,10 @@ impl Form {
             "OPENSSH PRIVATE KEY" => Ok(Self::OpenSshSecret),
             "PUBLIC KEY" => Ok(Self::Spki),
             "CERTIFICATE" => Ok(Self::Certificate),
-            "RSA PRIVATE KEY" | "RSA PUBLIC KEY" => Err("an RSA key (PKCS#1)"),
-            "EC PRIVATE KEY" | "EC PARAMETERS" => Err("an ECDSA key (SEC 1)"),
+            "RSA PRIVATE KEY" => Ok(Self::Pkcs1Secret),
+            "RSA PUBLIC KEY" => Ok(Self::Pkcs1Public),
+            "EC PRIVATE KEY" => Ok(Self::Sec1),
+            "DSA PRIVATE KEY" => Err("a DSA key"),
             "CERTIFICATE REQUEST" => Err("a certificate request"),
             _ if label.starts_with("PGP ") => Err("an OpenPGP block"),
             _ => Err("a PEM section of another kind"),

@@ -2,8 +2,9 @@
 
 use ssh_key::{Kdf, PrivateKey};
 
-use super::der::{damaged, unsupported};
-use super::{Scheme, Stored};
+use super::Scheme;
+use super::algorithm::unsupported;
+use super::der::{Stored, damaged};
 use crate::Error;
 use crate::bytes::Reader;
 use crate::scheme::ed25519;
@@ -44,6 +45,11 @@ fn check_type(mut public: Reader<'_>) -> Result<(), Error> {
         .filter(|name| name.len() < 64 && name.iter().all(u8::is_ascii_graphic))
     {
         Some(ED25519) | None => Ok(()),
+        Some(other @ (b"ssh-rsa" | b"ecdsa-sha2-nistp256")) => Err(Error::Key(format!(
+            "found an OpenSSH key of type {}, which is read only as PEM; `ssh-keygen -e -m PKCS8` \
+             converts the public key, and `ssh-keygen -p -m PKCS8` a copy of the secret one",
+            other.escape_ascii()
+        ))),
         Some(other) => {
             Err(unsupported(&format!("an OpenSSH key of type {}", other.escape_ascii())))
         }

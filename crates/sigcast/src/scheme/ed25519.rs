@@ -1,7 +1,7 @@
 //! Strict Ed25519 (RFC 8032): aws-lc signs, and dalek's curve arithmetic verifies.
 
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{LazyLock, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
 use curve25519_dalek::constants::ED25519_BASEPOINT_POINT;
@@ -11,7 +11,7 @@ use sha2::{Digest, Sha512};
 use zeroize::Zeroizing;
 
 use super::edwards_table::Multiples;
-use super::{Sign, Verify};
+use super::{Pair, Sign, Verify};
 use crate::{Error, random};
 
 /// A key earns its table with this many valid signatures, about what building it costs. One-off
@@ -30,30 +30,23 @@ pub(crate) fn encode_seed(seed: &[u8; 32]) -> Zeroizing<Vec<u8>> {
     Zeroizing::new([&SEED_HEADER[..], seed].concat())
 }
 
-pub(crate) struct Secret {
+struct Secret {
     pair: Ed25519KeyPair,
     encoded: Zeroizing<Vec<u8>>,
 }
 
-impl Secret {
-    pub(crate) fn generate() -> Result<Self, Error> {
-        let mut seed = Zeroizing::new([0; 32]);
-        random::fill(&mut *seed)?;
-        Self::decode(&encode_seed(&seed))
-    }
+pub(crate) fn generate() -> Result<Pair, Error> {
+    decode(&encode_seed(&*random::seed()?))
+}
 
-    pub(crate) fn decode(encoded: &[u8]) -> Result<Self, Error> {
-        let pair = encoded
-            .strip_prefix(&SEED_HEADER)
-            .filter(|seed| seed.len() == 32)
-            .and_then(|seed| Ed25519KeyPair::from_seed_unchecked(seed).ok())
-            .ok_or_else(|| Error::Key("the Ed25519 secret key is not a 32-byte seed".into()))?;
-        Ok(Self { pair, encoded: Zeroizing::new(encoded.to_vec()) })
-    }
-
-    pub(crate) fn public(&self) -> Result<Public, Error> {
-        Public::decode(self.pair.public_key().as_ref())
-    }
+pub(crate) fn decode(encoded: &[u8]) -> Result<Pair, Error> {
+    let pair = encoded
+        .strip_prefix(&SEED_HEADER)
+        .filter(|seed| seed.len() == 32)
+        .and_then(|seed| Ed25519KeyPair::from_seed_unchecked(seed).ok())
+        .ok_or_else(|| Error::Key("the Ed25519 secret key is not a 32-byte seed".into()))?;
+    let public = Public::decode(pair.public_key().as_ref())?;
+    Ok((Arc::new(Secret { pair, encoded: Zeroizing::new(encoded.to_vec()) }), Arc::new(public)))
 }
 
 impl Sign for Secret {
@@ -63,8 +56,8 @@ impl Sign for Secret {
         Ok(())
     }
 
-    fn encode(&self) -> Zeroizing<Vec<u8>> {
-        self.encoded.clone()
+    fn encode(&self) -> Option<Zeroizing<Vec<u8>>> {
+        Some(self.encoded.clone())
     }
 }
 
@@ -137,6 +130,10 @@ impl Verify for Public {
 
     fn encode(&self) -> &[u8] {
         self.encoded.as_bytes()
+    }
+
+    fn strength(&self, _: usize) -> u32 {
+        128
     }
 }
 

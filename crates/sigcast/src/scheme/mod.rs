@@ -1,17 +1,34 @@
-//! Signature schemes, one to a file, behind two traits.
+//! Signature schemes, each behind two traits.
 
 pub(crate) mod ed25519;
 mod edwards_table;
+pub(crate) mod effs;
+pub(crate) mod ml_dsa;
+pub(crate) mod p256;
+pub(crate) mod rsa;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use zeroize::Zeroizing;
 
 use crate::Error;
+
+/// Both halves of a key.
+pub(crate) type Pair = (Arc<dyn Sign>, Arc<dyn Verify>);
 
 /// The secret half of a key. Every message starts with a label that names its purpose.
 pub(crate) trait Sign: Send + Sync {
     /// Fills `signature`, which is [`Verify::signature_len`] long.
     fn sign(&self, message: &[u8], signature: &mut [u8]) -> Result<(), Error>;
 
-    /// What PKCS#8 keeps in its `privateKey` field.
-    fn encode(&self) -> zeroize::Zeroizing<Vec<u8>>;
+    /// What PKCS#8 keeps in its `privateKey` field, if the secret is at hand.
+    fn encode(&self) -> Option<Zeroizing<Vec<u8>>>;
+
+    /// The same key with another amount of precomputation.
+    fn with_window(&self, _window: usize) -> Result<Arc<dyn Sign>, Error> {
+        Err(Error::Option("only an eFFS key in a file has a window to choose".into()))
+    }
 }
 
 /// The public half of a key.
@@ -23,4 +40,33 @@ pub(crate) trait Verify: Send + Sync {
 
     /// The key's one encoding, as SPKI keeps it in `subjectPublicKey`.
     fn encode(&self) -> &[u8];
+
+    /// The work of a forgery in bits, when this many levels are checked.
+    fn strength(&self, level: usize) -> u32;
+
+    fn levels(&self) -> usize {
+        1
+    }
+
+    /// Checks some levels, counted from zero. It means nothing unless all before them have passed.
+    fn verify_levels(&self, message: &[u8], signature: &[u8], _levels: Range<usize>) -> bool {
+        self.verify(message, signature)
+    }
+
+    /// What is chosen beside the scheme, to be shown after its name.
+    fn parameters(&self) -> String {
+        String::new()
+    }
+
+    /// Where the standard allows a signature two forms, picks the one that verifies here.
+    fn normalise(&self, _signature: &mut [u8]) {}
+}
+
+/// From NIST SP 800-57, part 1, table 2.
+fn factoring_strength(bits: usize) -> u32 {
+    match bits {
+        ..3072 => 112,
+        3072..7680 => 128,
+        _ => 192,
+    }
 }

@@ -100,7 +100,7 @@ impl DetachedVerifier {
         options: &VerifierOptions,
     ) -> Result<Self, Error> {
         Ok(Self {
-            keys: Keyring::new(keys)?,
+            keys: Keyring::new(keys, options.depth)?,
             options: options.clone(),
             budget: Budget::new(options.throttle),
             assembly: Assembly::default(),

@@ -1,0 +1,61 @@
+//! The two secret primes of a modulus, and the Chinese remainder theorem.
+
+use super::number::{Limb, Number};
+use super::{Modulus, primes, sys};
+use crate::hash::Xof;
+
+pub(crate) struct Factors {
+    pub(crate) primes: [Modulus; 2],
+    pub(crate) product: Modulus,
+    /// Both in Montgomery form: 1/q under p, and q under the product.
+    inverse_of_q: Number,
+    q: Number,
+}
+
+impl Factors {
+    /// The first two primes that `from` gives, each 3 modulo 4, for a product of exactly `bits`.
+    pub(crate) fn search(from: &mut Xof, bits: usize) -> Self {
+        loop {
+            let pair = [(); 2].map(|()| primes::search(from, bits / 128));
+            if let Ok(factors) = Self::new(pair) {
+                return factors;
+            }
+        }
+    }
+
+    /// Takes two numbers of one length, and says what is wrong with them.
+    pub(crate) fn new([p, q]: [Number; 2]) -> Result<Self, &'static str> {
+        let short = "its primes are not half as long as its modulus";
+        let product = Modulus::new(sys::product(&p, &q)).ok_or(short)?;
+        let [p, q] = [Modulus::new(p).ok_or(short)?, Modulus::new(q).ok_or(short)?];
+        // Fermat's method splits primes that agree in their upper half.
+        if p.value()[p.len() - 2..] == q.value()[q.len() - 2..] {
+            return Err("its two primes are equal or close");
+        }
+        if !sys::is_prime(p.value(), None) || !sys::is_prime(q.value(), None) {
+            return Err("a factor of its modulus is not prime");
+        }
+        let mut exponent = p.value().clone();
+        exponent.subtract(&p.widen(&[2]));
+        let mut inverse_of_q = p.power(&p.reduce(q.value()), &exponent);
+        p.enter_montgomery(&mut inverse_of_q);
+        let mut wide_q = product.widen(q.value());
+        product.enter_montgomery(&mut wide_q);
+        Ok(Self { primes: [p, q], product, inverse_of_q, q: wide_q })
+    }
+
+    pub(crate) fn split(&self, number: &[Limb]) -> [Number; 2] {
+        self.primes.each_ref().map(|prime| prime.reduce(number))
+    }
+
+    /// The number with these two residues, by Garner's formula.
+    pub(crate) fn join(&self, [mut under_p, under_q]: [Number; 2]) -> Number {
+        let (p, n) = (&self.primes[0], &self.product);
+        p.subtract(&mut under_p, &p.reduce(&under_q));
+        p.multiply(&mut under_p, &self.inverse_of_q);
+        let mut joined = n.widen(&under_p);
+        n.multiply(&mut joined, &self.q);
+        n.add(&mut joined, &n.widen(&under_q));
+        joined
+    }
+}

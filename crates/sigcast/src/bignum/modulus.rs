@@ -1,0 +1,117 @@
+//! Arithmetic under one modulus. R is 2 to the power of its length in bits.
+
+use subtle::{Choice, ConstantTimeEq};
+
+use super::number::{Limb, Number, SURPLUS_LIMBS};
+use super::sys::Montgomery;
+use crate::hash::Xof;
+
+/// Operands are as long as the modulus, and below it.
+pub(crate) struct Modulus {
+    value: Number,
+    r_squared: Number,
+    montgomery: Montgomery,
+}
+
+impl Modulus {
+    /// `None` unless `value` is odd and has its top bit set.
+    pub(crate) fn new(value: Number) -> Option<Self> {
+        (value.first()? & value.last()? >> 63 == 1).then(|| {
+            let montgomery = Montgomery::new(&value);
+            Self { r_squared: montgomery.r_squared(), montgomery, value }
+        })
+    }
+
+    pub(crate) fn value(&self) -> &Number {
+        &self.value
+    }
+
+    /// The length in limbs.
+    pub(crate) fn len(&self) -> usize {
+        self.value.len()
+    }
+
+    /// `limbs` as an operand.
+    #[inline]
+    pub(crate) fn widen(&self, limbs: &[Limb]) -> Number {
+        Number::new(limbs, self.len())
+    }
+
+    /// Sets `product` to `product · factor / R`.
+    #[inline]
+    pub(crate) fn multiply(&self, product: &mut [Limb], factor: &[Limb]) {
+        self.montgomery.multiply(product, Some(factor));
+    }
+
+    /// Sets `number` to `number² / R`.
+    #[inline]
+    pub(crate) fn square(&self, number: &mut [Limb]) {
+        self.montgomery.multiply(number, None);
+    }
+
+    /// Multiplies by R.
+    pub(crate) fn enter_montgomery(&self, number: &mut [Limb]) {
+        self.multiply(number, &self.r_squared);
+    }
+
+    /// Divides by R.
+    pub(crate) fn leave_montgomery(&self, number: &mut [Limb]) {
+        self.multiply(number, &self.widen(&[1]));
+    }
+
+    /// The plain power: neither the base nor the result has a factor R.
+    pub(crate) fn power(&self, base: &[Limb], exponent: &[Limb]) -> Number {
+        self.montgomery.power(base, exponent)
+    }
+
+    pub(crate) fn is_one(&self, number: &[Limb]) -> bool {
+        number.ct_eq(&self.widen(&[1])).into()
+    }
+
+    pub(super) fn add(&self, sum: &mut Number, term: &[Limb]) {
+        let overflowed = sum.add(term);
+        self.reduce_once(sum, overflowed);
+    }
+
+    pub(super) fn subtract(&self, difference: &mut Number, term: &[Limb]) {
+        let is_negative = difference.subtract(term);
+        let mut raised = difference.clone();
+        raised.add(&self.value);
+        difference.replace_if(is_negative, &raised);
+    }
+
+    /// Of `number` and its negative, keeps the smaller.
+    pub(crate) fn fold(&self, number: &mut Number) {
+        let mut negative = self.value.clone();
+        negative.subtract(number);
+        let is_smaller = negative.clone().subtract(number);
+        number.replace_if(is_smaller, &negative);
+    }
+
+    /// The residue of a number of any length.
+    pub(crate) fn reduce(&self, number: &[Limb]) -> Number {
+        // A digit is below R, and so below twice the modulus.
+        let mut digits = number.chunks(self.len()).rev().map(|digit| {
+            let mut digit = self.widen(digit);
+            self.reduce_once(&mut digit, Choice::from(0));
+            digit
+        });
+        let mut residue = digits.next().unwrap_or_else(|| self.widen(&[]));
+        for digit in digits {
+            self.enter_montgomery(&mut residue);
+            self.add(&mut residue, &digit);
+        }
+        residue
+    }
+
+    /// The residue of the next bytes of `from`: 16 more than the modulus has, big-endian.
+    pub(crate) fn draw(&self, from: &mut Xof) -> Number {
+        self.reduce(&Number::draw(from, self.len() + SURPLUS_LIMBS))
+    }
+
+    fn reduce_once(&self, number: &mut Number, overflowed: Choice) {
+        let mut lowered = number.clone();
+        let was_below = lowered.subtract(&self.value);
+        number.replace_if(overflowed | !was_below, &lowered);
+    }
+}

@@ -1,0 +1,149 @@
+//! Public keys and their identifiers.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::armour::{self, Section};
+use super::form::{Form, Kind};
+use super::{Scheme, der, openssh};
+use crate::scheme::Verify;
+use crate::{Error, hash};
+
+/// A hash of a public key and its scheme. It displays as its first 16 hexadecimal digits.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct KeyId([u8; 32]);
+
+impl KeyId {
+    pub(crate) fn from_bytes(bytes: [u8; 32]) -> Self {
+        Self(bytes)
+    }
+
+    /// The whole hash. Each packet carries the first byte as a hint.
+    pub fn as_bytes(&self) -> &[u8; 32] {
+        &self.0
+    }
+}
+
+impl fmt::Display for KeyId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0[..8].iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+    }
+}
+
+impl fmt::Debug for KeyId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "KeyId({self})")
+    }
+}
+
+/// A key that verifies. Clones share their precomputed tables.
+#[derive(Clone)]
+pub struct PublicKey {
+    scheme: Scheme,
+    id: KeyId,
+    pub(super) inner: Arc<dyn Verify>,
+    /// The levels that [`Self::verify`] checks: all, in every key that a caller can hold.
+    checked_levels: usize,
+}
+
+impl PublicKey {
+    /// Reads the content of a key file: SPKI, PKCS#1 or an X.509 certificate, as PEM or DER, or an
+    /// OpenSSH Ed25519 key. A certificate only supplies its key; its issuer and dates are not checked.
+    pub fn parse(file: &[u8]) -> Result<Self, Error> {
+        let sections = armour::unwrap(file, Kind::Public)?;
+        let (scheme, encoded) = match &sections[..] {
+            [Section { form: Form::Spki, bytes }] => der::decode_public(bytes)?,
+            [Section { form: Form::Pkcs1Public, bytes }] => (Scheme::RsaPss, bytes.to_vec()),
+            [Section { form: Form::OpenSshPublic, bytes }] => openssh::decode_public(bytes)?,
+            chain if chain.iter().all(|section| section.form == Form::Certificate) => {
+                der::decode_chain(chain.iter().map(|section| &section.bytes[..]))?
+            }
+            _ => return Err(der::several_keys()),
+        };
+        Self::from_bytes(scheme, &encoded)
+    }
+
+    /// Reads a bare key, as SPKI holds it in `subjectPublicKey`: for P-256 a SEC 1 point, and for
+    /// RSA PKCS#1's `RSAPublicKey`.
+    pub fn from_bytes(scheme: Scheme, bytes: &[u8]) -> Result<Self, Error> {
+        Ok(Self::new(scheme, scheme.decode_public(bytes)?))
+    }
+
+    /// The bare key, as [`from_bytes`](Self::from_bytes) reads it.
+    pub fn as_bytes(&self) -> &[u8] {
+        self.inner.encode()
+    }
+
+    /// The key as SPKI PEM.
+    pub fn to_pem(&self) -> Result<String, Error> {
+        der::public_pem(self.scheme, self.as_bytes())
+    }
+
+    /// The key's identifier.
+    pub fn id(&self) -> KeyId {
+        self.id
+    }
+
+    /// The key's scheme.
+    pub fn scheme(&self) -> Scheme {
+        self.scheme
+    }
+
+    /// The scheme with its parameters, for people: `ed25519`, `rsa-3072` or `effs(128,1)-3072`.
+    pub fn description(&self) -> String {
+        format!("{}{}", self.scheme.name(), self.inner.parameters())
+    }
+
+    /// The length of each of the key's signatures, in bytes.
+    pub fn signature_len(&self) -> usize {
+        self.inner.signature_len()
+    }
+
+    /// In how many steps a signature can be checked: t for eFFS, and otherwise one.
+    pub fn levels(&self) -> usize {
+        self.inner.levels()
+    }
+
+    /// The estimated work of a forgery, in bits, against a check of all levels.
+    pub fn strength(&self) -> u32 {
+        self.strength_at(usize::MAX)
+    }
+
+    /// The same against a check of the first `level` levels.
+    pub fn strength_at(&self, level: usize) -> u32 {
+        if level == 0 { 0 } else { self.inner.strength(level.min(self.levels())) }
+    }
+
+    pub(super) fn new(scheme: Scheme, inner: Arc<dyn Verify>) -> Self {
+        let name = scheme.name().as_bytes();
+        let id = hash::labelled("sigcast/1/key", &[&[name.len() as u8], name, inner.encode()]);
+        Self { scheme, id: KeyId(id), checked_levels: inner.levels(), inner }
+    }
+
+    /// A key that checks the first `level` levels only. It must never reach a caller.
+    pub(crate) fn weakened_to(self, level: usize) -> Self {
+        Self { checked_levels: level.min(self.levels()), ..self }
+    }
+
+    #[must_use]
+    pub(crate) fn verify(&self, message: &[u8], signature: &[u8]) -> bool {
+        self.verify_levels(message, signature, 0..self.checked_levels)
+    }
+
+    #[must_use]
+    pub(crate) fn verify_levels(
+        &self,
+        message: &[u8],
+        signature: &[u8],
+        levels: Range<usize>,
+    ) -> bool {
+        self.inner.verify_levels(message, signature, levels)
+    }
+}
+
+impl fmt::Debug for PublicKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "PublicKey({} {})", self.description(), self.id)
+    }
+}

@@ -1,0 +1,136 @@
+//! Secret keys.
+
+use std::fmt;
+use std::sync::Arc;
+
+use zeroize::Zeroizing;
+
+use super::armour::{self, Section};
+use super::der::{self, Stored};
+use super::external::External;
+use super::form::{Form, Kind};
+use super::{KeySpec, PublicKey, RootSigner, Scheme, openssh};
+use crate::Error;
+use crate::scheme::{Pair, Sign};
+
+/// A key that signs. Clones share one copy of the secret, which the last to drop wipes.
+#[derive(Clone)]
+pub struct SecretKey {
+    public: PublicKey,
+    inner: Arc<dyn Sign>,
+}
+
+impl SecretKey {
+    /// Makes a new key from the operating system's randomness. RSA and eFFS take about a second.
+    pub fn generate(spec: impl Into<KeySpec>) -> Result<Self, Error> {
+        let spec = spec.into();
+        Ok(Self::new(spec.scheme, spec.generate()?))
+    }
+
+    /// A key whose secret is elsewhere, with `signer`. Each of its signatures is checked under
+    /// `public` before it is used.
+    pub fn external(public: PublicKey, signer: impl RootSigner + 'static) -> Self {
+        Self { inner: Arc::new(External { public: public.inner.clone(), signer }), public }
+    }
+
+    /// Reads the content of a key file: PKCS#8 version 1 or 2, PKCS#1 or SEC 1, as PEM or DER, or an
+    /// OpenSSH Ed25519 key. An encrypted one gives [`Error::NeedsPassphrase`].
+    pub fn parse(file: &[u8]) -> Result<Self, Error> {
+        Self::open(file, None)
+    }
+
+    /// Like [`parse`](Self::parse), for a key that may be encrypted.
+    pub fn parse_with_passphrase(file: &[u8], passphrase: &[u8]) -> Result<Self, Error> {
+        Self::open(file, Some(passphrase))
+    }
+
+    /// The same eFFS key with tables for `window` challenge bits at a time, from 1 to 16.
+    ///
+    /// A row then takes k/`window` products, and the tables hold k/`window` · 2^`window` numbers, up
+    /// to 256 MiB. The default is 8. Verifiers see no difference.
+    pub fn with_window(&self, window: usize) -> Result<Self, Error> {
+        Ok(Self { public: self.public.clone(), inner: self.inner.with_window(window)? })
+    }
+
+    /// The key as unencrypted PKCS#8 PEM. Fails for an [external](Self::external) key.
+    pub fn to_pem(&self) -> Result<SecretText, Error> {
+        self.store(None)
+    }
+
+    /// The key as PKCS#8 PEM, encrypted with AES-256 under PBKDF2-HMAC-SHA256.
+    pub fn to_pem_with_passphrase(&self, passphrase: &[u8]) -> Result<SecretText, Error> {
+        self.store(Some(passphrase))
+    }
+
+    /// The key that verifies what this one signs.
+    pub fn public_key(&self) -> &PublicKey {
+        &self.public
+    }
+
+    fn new(scheme: Scheme, (inner, public): Pair) -> Self {
+        Self { public: PublicKey::new(scheme, public), inner }
+    }
+
+    fn open(file: &[u8], passphrase: Option<&[u8]>) -> Result<Self, Error> {
+        let sections = armour::unwrap(file, Kind::Secret)?;
+        let [Section { form, bytes }] = &sections[..] else { return Err(der::several_keys()) };
+        let bare = |scheme| Stored { scheme, secret: bytes.clone(), public: None };
+        let Stored { scheme, secret, public } = match form {
+            Form::EncryptedPkcs8 => der::decrypt_secret(bytes, passphrase)?,
+            Form::OpenSshSecret => openssh::decode_secret(bytes, passphrase)?,
+            Form::Pkcs1Secret => bare(Scheme::RsaPss),
+            Form::Sec1 => bare(Scheme::P256),
+            _ => der::decode_secret(bytes)?,
+        };
+        let key = Self::new(scheme, scheme.decode_secret(&secret)?);
+        let is_other = |public: Vec<u8>| {
+            PublicKey::from_bytes(scheme, &public)
+                .map_or(true, |public| public.id() != key.public.id())
+        };
+        if public.is_some_and(is_other) || key.check().is_err() {
+            return Err(Error::Key("the key's public half does not match its secret".into()));
+        }
+        Ok(key)
+    }
+
+    /// Signs a fixed message that means nothing, and verifies the result.
+    pub fn check(&self) -> Result<(), Error> {
+        let (message, mut signature) = (b"sigcast/1/key-check\0", Vec::new());
+        self.sign(message, &mut signature)?;
+        self.public.verify(message, &signature).then_some(()).ok_or(Error::Signing)
+    }
+
+    fn store(&self, passphrase: Option<&[u8]>) -> Result<SecretText, Error> {
+        let secret = self.inner.encode();
+        let secret =
+            secret.ok_or_else(|| Error::Key("the key's secret is kept elsewhere".into()))?;
+        der::secret_pem(self.public.scheme(), &secret, passphrase).map(SecretText)
+    }
+
+    pub(crate) fn sign(&self, message: &[u8], signature: &mut Vec<u8>) -> Result<(), Error> {
+        signature.resize(self.public.signature_len(), 0);
+        self.inner.sign(message, signature)
+    }
+}
+
+impl fmt::Debug for SecretKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "SecretKey({} {})", self.public.description(), self.public.id())
+    }
+}
+
+/// Text that holds a secret. It is wiped on drop, and cannot be printed by accident.
+pub struct SecretText(Zeroizing<String>);
+
+impl SecretText {
+    /// The text itself.
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for SecretText {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("SecretText(..)")
+    }
+}

@@ -1,0 +1,22 @@
+//! What `sigcast bench` needs to time a scheme alone. None of it is part of the library's promise.
+
+use crate::Error;
+use crate::key::{PublicKey, SecretKey};
+pub use crate::scheme::effs::ablation::{Extensions, Ffs};
+
+/// As long as a block's, and under a label that no verifier accepts.
+pub const MESSAGE: [u8; 105] = {
+    let mut message = [0; 105];
+    message.split_at_mut(15).0.copy_from_slice(b"sigcast/1/bench");
+    message
+};
+
+/// Signs [`MESSAGE`].
+pub fn sign(key: &SecretKey, signature: &mut Vec<u8>) -> Result<(), Error> {
+    key.sign(&MESSAGE, signature)
+}
+
+/// Checks a signature of [`MESSAGE`].
+pub fn verify(key: &PublicKey, signature: &[u8]) -> bool {
+    key.verify(&MESSAGE, signature)
+}

@@ -1,0 +1,211 @@
+//! The signer, and the making of its key.
+
+use std::sync::Arc;
+
+use zeroize::{Zeroize, Zeroizing};
+
+use super::layout::{Parameters, Row};
+use super::table::Table;
+use super::{Public, refuse};
+use crate::bignum::{self, Factors, Modulus, Number};
+use crate::bytes::Reader;
+use crate::hash::Xof;
+use crate::scheme::{Pair, Sign, Verify};
+use crate::{Error, random};
+
+/// The paper's choice: 16 products under each prime for the default key, from 1.5 MiB.
+const DEFAULT_WINDOW: usize = 8;
+const MAX_WINDOW: usize = 16;
+const MAX_TABLE_BYTES: usize = 256 << 20;
+
+pub(super) struct Secret {
+    pub(super) public: Arc<Public>,
+    pub(super) factors: Arc<Factors>,
+    /// Products of the roots, under each prime.
+    pub(super) tables: [Table; 2],
+    /// Stands in for the whole key in the nonce.
+    nonce_key: Zeroizing<[u8; 32]>,
+}
+
+pub(crate) fn generate(parameters: Parameters) -> Result<Pair, Error> {
+    parameters.check().map_err(Error::Option)?;
+    Secret::derive(parameters, &*random::seed()?).map(Secret::into_pair)
+}
+
+/// From the public key followed by the two primes.
+pub(crate) fn decode(encoded: &[u8]) -> Result<Pair, Error> {
+    let mut input = Reader(encoded);
+    let public = Public::read(&mut input)?;
+    if input.0.len() != public.parameters.width() {
+        return Err(refuse("its primes are not half as long as its modulus"));
+    }
+    let (p, q) = input.0.split_at(input.0.len() / 2);
+    let factors = Factors::new([p, q].map(Number::from_bytes)).map_err(refuse)?;
+    if **factors.product.value() != **public.modulus.value() {
+        return Err(refuse("its primes do not belong to its modulus"));
+    }
+    let (usable, roots) = roots_of(public.primes.iter().copied(), &factors, public.parameters.k);
+    if usable != public.primes {
+        return Err(refuse("one of its values has no square root under its modulus"));
+    }
+    Ok(Secret::new(public.into(), factors.into(), roots, DEFAULT_WINDOW).into_pair())
+}
+
+/// The first `k` of `candidates` that are squares, and 1/√v for each, under each prime.
+fn roots_of(
+    candidates: impl Iterator<Item = u16>,
+    factors: &Factors,
+    k: usize,
+) -> (Vec<u16>, [Vec<Number>; 2]) {
+    // Under a prime that is 3 modulo 4, that is v to the power (p − 3)/4.
+    let root = |prime: &Modulus, value: u16| {
+        let mut checked = prime.widen(&[value.into()]);
+        let mut root = prime.power(&checked, &prime.value().shifted_right(2));
+        prime.enter_montgomery(&mut root);
+        (0..2).for_each(|_| prime.multiply(&mut checked, &root));
+        prime.is_one(&checked).then_some(root)
+    };
+    // Which candidates fail is public: the key shows it.
+    let [p, q] = &factors.primes;
+    let found = candidates.filter_map(|value| Some((value, root(p, value)?, root(q, value)?)));
+    let (mut values, mut roots) = (Vec::new(), [(); 2].map(|()| Vec::with_capacity(k)));
+    for (value, under_p, under_q) in found.take(k) {
+        values.push(value);
+        roots[0].push(under_p);
+        roots[1].push(under_q);
+    }
+    (values, roots)
+}
+
+impl Secret {
+    pub(super) fn derive(parameters: Parameters, seed: &[u8; 32]) -> Result<Self, Error> {
+        let factors =
+            Factors::search(&mut Xof::labelled("sigcast/1/effs-primes", &[seed]), parameters.bits);
+        let modulus = factors.product.value().clone();
+        let candidates = bignum::small_primes().iter().copied();
+        let candidates = candidates.filter(|&value| bignum::jacobi_vartime(value, &modulus));
+        let (primes, roots) = roots_of(candidates, &factors, parameters.k);
+        if primes.len() < parameters.k {
+            return Err(Error::Signing);
+        }
+        let public = Public::new(parameters, modulus, primes)?;
+        Ok(Self::new(public.into(), factors.into(), roots, DEFAULT_WINDOW))
+    }
+
+    fn new(
+        public: Arc<Public>,
+        factors: Arc<Factors>,
+        roots: [Vec<Number>; 2],
+        window: usize,
+    ) -> Self {
+        let tables = [0, 1].map(|half| Table::new(&factors.primes[half], &roots[half], window));
+        let mut secret = Self { public, factors, tables, nonce_key: Zeroizing::new([0; 32]) };
+        Xof::labelled("sigcast/1/effs-nonce-key", &[&secret.encoded()])
+            .read(&mut *secret.nonce_key);
+        secret
+    }
+
+    pub(super) fn rebuilt(&self, window: usize) -> Result<Self, Error> {
+        if !(1..=MAX_WINDOW).contains(&window) {
+            return Err(Error::Option(format!("a window is from 1 to {MAX_WINDOW} bits wide")));
+        }
+        let layout = self.public.parameters;
+        let bytes = Table::entry_count(layout.k, window) * layout.width();
+        if bytes > MAX_TABLE_BYTES {
+            return Err(Error::Option(format!(
+                "a window of {window} bits takes {} MiB with this key, and the limit is {}",
+                bytes.div_ceil(1 << 20),
+                MAX_TABLE_BYTES >> 20
+            )));
+        }
+        let roots = self.tables.each_ref().map(Table::factors);
+        Ok(Self::new(self.public.clone(), self.factors.clone(), roots, window))
+    }
+
+    fn into_pair(self) -> Pair {
+        let public = self.public.clone();
+        (Arc::new(self), public)
+    }
+
+    pub(super) fn encoded(&self) -> Zeroizing<Vec<u8>> {
+        let (public, width) = (self.public.encode(), self.public.parameters.width());
+        let mut encoded = Zeroizing::new(vec![0; public.len() + width]);
+        encoded[..public.len()].copy_from_slice(public);
+        let places = encoded[public.len()..].chunks_mut(width / 2);
+        places
+            .zip(&self.factors.primes)
+            .for_each(|(place, prime)| prime.value().write_bytes(place));
+        encoded
+    }
+
+    /// Writes a signature that is not checked yet. `times_roots` multiplies by the row's chosen roots.
+    ///
+    /// The nonces hang on the key and the message as well as on `fresh`, so a generator that is
+    /// stuck still gives two messages different ones.
+    pub(super) fn answer(
+        &self,
+        (fresh, message): (&[u8; 32], &[u8]),
+        signature: &mut [u8],
+        times_roots: impl Fn(&Number, Row<'_>) -> Number,
+    ) {
+        let (layout, n) = (self.public.parameters, &self.public.modulus);
+        // Each is taken for r·R, which makes the answer y·R.
+        let nonce = |row: usize| {
+            let parts = [&*self.nonce_key, fresh, &(row as u16).to_be_bytes()[..], message];
+            n.draw(&mut Xof::labelled("sigcast/1/effs-nonce", &parts))
+        };
+        let commitment = |nonce: &Number| {
+            let mut x = nonce.clone();
+            n.square(&mut x);
+            n.leave_montgomery(&mut x);
+            x
+        };
+        let nonces: Vec<Number> = (0..layout.t).map(nonce).collect();
+        for (row, nonce) in nonces.iter().enumerate().skip(1) {
+            commitment(nonce).write_bytes(&mut signature[layout.commitment(row)]);
+        }
+        let (front, others) = signature.split_at_mut(layout.commitments().start);
+        self.public.challenge(
+            (&commitment(&nonces[0]), others),
+            message,
+            &mut front[layout.challenge()],
+        );
+        for (row, nonce) in nonces.iter().enumerate() {
+            let mut y = times_roots(nonce, layout.row(signature, row));
+            n.fold(&mut y);
+            y.write_bytes(&mut signature[layout.answer(row)]);
+        }
+    }
+
+    /// Each half starts from the nonce, so that no bare product of roots is ever formed.
+    pub(super) fn times_roots(&self, nonce: &Number, row: Row<'_>) -> Number {
+        let mut halves = self.factors.split(nonce);
+        for ((half, table), prime) in halves.iter_mut().zip(&self.tables).zip(&self.factors.primes)
+        {
+            table.multiply(prime, half, row);
+        }
+        self.factors.join(halves)
+    }
+}
+
+impl Sign for Secret {
+    fn sign(&self, message: &[u8], signature: &mut [u8]) -> Result<(), Error> {
+        self.answer((&*random::seed()?, message), signature, |nonce, row| {
+            self.times_roots(nonce, row)
+        });
+        // An answer that is wrong under one prime only would give the other away.
+        if !self.public.verify(message, signature) {
+            signature.zeroize();
+            return Err(Error::Signing);
+        }
+        Ok(())
+    }
+
+    fn encode(&self) -> Option<Zeroizing<Vec<u8>>> {
+        Some(self.encoded())
+    }
+
+    fn with_window(&self, window: usize) -> Result<Arc<dyn Sign>, Error> {
+        Ok(Arc::new(self.rebuilt(window)?))
+    }
+}

@@ -1,0 +1,109 @@
+//! ML-DSA (FIPS 204) from aws-lc: the pure and hedged form, with an empty context.
+
+use std::sync::Arc;
+
+use aws_lc_rs::encoding::AsRawBytes;
+use aws_lc_rs::signature::{
+    self as lc, KeyPair, ParsedPublicKey, PqdsaKeyPair, PqdsaSigningAlgorithm,
+    PqdsaVerificationAlgorithm,
+};
+use pkcs8::der::Decode;
+use pkcs8::der::asn1::OctetStringRef;
+use subtle::ConstantTimeEq;
+use zeroize::Zeroizing;
+
+use super::{Pair, Sign, Verify};
+use crate::{Error, random};
+
+/// The DER header of the seed form of a secret key (RFC 9881, section 6).
+const SEED_HEADER: [u8; 2] = [0x80, 0x20];
+
+#[derive(Clone, Copy)]
+pub(crate) struct ParameterSet {
+    signing: &'static PqdsaSigningAlgorithm,
+    verifying: &'static PqdsaVerificationAlgorithm,
+    strength: u32,
+}
+
+pub(crate) static SET_44: ParameterSet =
+    ParameterSet { signing: &lc::ML_DSA_44_SIGNING, verifying: &lc::ML_DSA_44, strength: 128 };
+pub(crate) static SET_65: ParameterSet =
+    ParameterSet { signing: &lc::ML_DSA_65_SIGNING, verifying: &lc::ML_DSA_65, strength: 192 };
+pub(crate) static SET_87: ParameterSet =
+    ParameterSet { signing: &lc::ML_DSA_87_SIGNING, verifying: &lc::ML_DSA_87, strength: 256 };
+
+struct Secret {
+    pair: PqdsaKeyPair,
+    encoded: Zeroizing<Vec<u8>>,
+}
+
+pub(crate) fn generate(set: ParameterSet) -> Result<Pair, Error> {
+    decode(set, &Zeroizing::new([&SEED_HEADER[..], &*random::seed()?].concat()))
+}
+
+/// From the seed, the expanded key, or both.
+pub(crate) fn decode(set: ParameterSet, encoded: &[u8]) -> Result<Pair, Error> {
+    let from_seed = |seed: &[u8]| PqdsaKeyPair::from_seed(set.signing, seed).ok();
+    let from_both = || {
+        let [seed, expanded]: [&OctetStringRef; 2] =
+            Vec::from_der(encoded).ok()?.try_into().ok()?;
+        from_seed(seed.as_bytes()).filter(|pair| {
+            let derived = pair.private_key().as_raw_bytes();
+            derived.is_ok_and(|derived| derived.as_ref().ct_eq(expanded.as_bytes()).into())
+        })
+    };
+    let pair = match (encoded.strip_prefix(&SEED_HEADER), <&OctetStringRef>::from_der(encoded)) {
+        (Some(seed), _) => from_seed(seed),
+        (_, Ok(expanded)) => {
+            PqdsaKeyPair::from_raw_private_key(set.signing, expanded.as_bytes()).ok()
+        }
+        _ => from_both(),
+    };
+    let why = "the ML-DSA secret key is damaged, or its parts do not belong together";
+    let pair = pair.ok_or_else(|| Error::Key(why.into()))?;
+    let public = Public::decode(set, pair.public_key().as_ref())?;
+    Ok((Arc::new(Secret { pair, encoded: Zeroizing::new(encoded.to_vec()) }), Arc::new(public)))
+}
+
+impl Sign for Secret {
+    fn sign(&self, message: &[u8], signature: &mut [u8]) -> Result<(), Error> {
+        self.pair.sign(message, signature).map(drop).map_err(|_| Error::Signing)
+    }
+
+    fn encode(&self) -> Option<Zeroizing<Vec<u8>>> {
+        Some(self.encoded.clone())
+    }
+}
+
+pub(crate) struct Public {
+    key: ParsedPublicKey,
+    set: ParameterSet,
+}
+
+impl Public {
+    pub(crate) fn decode(set: ParameterSet, encoded: &[u8]) -> Result<Self, Error> {
+        let len = set.signing.public_key_len();
+        let key =
+            ParsedPublicKey::new(set.verifying, encoded).ok().filter(|_| encoded.len() == len);
+        key.map(|key| Self { key, set })
+            .ok_or_else(|| Error::Key(format!("the ML-DSA public key is not {len} bytes long")))
+    }
+}
+
+impl Verify for Public {
+    fn verify(&self, message: &[u8], signature: &[u8]) -> bool {
+        signature.len() == self.signature_len() && self.key.verify_sig(message, signature).is_ok()
+    }
+
+    fn signature_len(&self) -> usize {
+        self.set.signing.signature_len()
+    }
+
+    fn encode(&self) -> &[u8] {
+        self.key.as_ref()
+    }
+
+    fn strength(&self, _: usize) -> u32 {
+        self.set.strength
+    }
+}

@@ -1,0 +1,113 @@
+//! ECDSA on P-256 with SHA-256, from aws-lc. A signature is r and s, 32 bytes each.
+//!
+//! The standard accepts s and its negative alike. Only the smaller verifies here, so that nobody
+//! can alter a packet and leave it valid.
+
+use std::sync::Arc;
+
+use aws_lc_rs::encoding::{AsBigEndian, AsDer, EcPublicKeyUncompressedBin};
+use aws_lc_rs::rand::SystemRandom;
+use aws_lc_rs::signature::{
+    ECDSA_P256_SHA256_FIXED, ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair,
+    ParsedPublicKey,
+};
+use pkcs8::SubjectPublicKeyInfoRef;
+use pkcs8::der::Decode;
+use zeroize::Zeroizing;
+
+use super::{Pair, Sign, Verify};
+use crate::Error;
+use crate::bignum::{Limb, Number};
+
+/// The order of the group (FIPS 186-5), and half of it.
+const ORDER: [Limb; 4] = [0xf3b9cac2fc632551, 0xbce6faada7179e84, !0, 0xffffffff00000000];
+const HALF_ORDER: [Limb; 4] = [0x79dce5617e3192a8, 0xde737d56d38bcf42, !0 >> 1, 0x7fffffff80000000];
+
+struct Secret(EcdsaKeyPair);
+
+pub(crate) fn generate() -> Result<Pair, Error> {
+    pair(EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING).map_err(|_| Error::Randomness)?)
+}
+
+/// From SEC 1's `ECPrivateKey`.
+pub(crate) fn decode(encoded: &[u8]) -> Result<Pair, Error> {
+    let why = "the ECDSA secret key is damaged, or on a curve other than P-256";
+    let secret = EcdsaKeyPair::from_private_key_der(&ECDSA_P256_SHA256_FIXED_SIGNING, encoded);
+    pair(secret.map_err(|_| Error::Key(why.into()))?)
+}
+
+fn pair(secret: EcdsaKeyPair) -> Result<Pair, Error> {
+    let point: EcPublicKeyUncompressedBin<'_> =
+        secret.public_key().as_be_bytes().map_err(|_| Error::Signing)?;
+    Ok((Arc::new(Secret(secret)), Arc::new(Public::decode(point.as_ref())?)))
+}
+
+impl Sign for Secret {
+    fn sign(&self, message: &[u8], signature: &mut [u8]) -> Result<(), Error> {
+        let made = self.0.sign(&SystemRandom::new(), message).map_err(|_| Error::Signing)?;
+        signature.copy_from_slice(made.as_ref());
+        lower(signature);
+        Ok(())
+    }
+
+    fn encode(&self) -> Option<Zeroizing<Vec<u8>>> {
+        Some(Zeroizing::new(self.0.private_key().as_der().ok()?.as_ref().to_vec()))
+    }
+}
+
+pub(crate) struct Public(ParsedPublicKey);
+
+impl Public {
+    /// A compressed point is expanded, so that a key has one id.
+    pub(crate) fn decode(point: &[u8]) -> Result<Self, Error> {
+        let parse = |point: &[u8]| ParsedPublicKey::new(&ECDSA_P256_SHA256_FIXED, point).ok();
+        let expand = || {
+            let spki = parse(point)?.as_der().ok()?;
+            let spki = SubjectPublicKeyInfoRef::from_der(spki.as_ref()).ok()?;
+            parse(spki.subject_public_key.as_bytes().filter(|point| point.len() == 65)?)
+        };
+        let key = match (point.first(), point.len()) {
+            (Some(4), 65) => parse(point),
+            (Some(2 | 3), 33) => expand(),
+            _ => None,
+        };
+        key.map(Self).ok_or_else(|| Error::Key("the ECDSA public key is no point of P-256".into()))
+    }
+}
+
+impl Verify for Public {
+    fn verify(&self, message: &[u8], signature: &[u8]) -> bool {
+        signature.len() == 64
+            && !is_high(signature)
+            && self.0.verify_sig(message, signature).is_ok()
+    }
+
+    fn signature_len(&self) -> usize {
+        64
+    }
+
+    fn encode(&self) -> &[u8] {
+        self.0.as_ref()
+    }
+
+    fn strength(&self, _: usize) -> u32 {
+        128
+    }
+
+    fn normalise(&self, signature: &mut [u8]) {
+        lower(signature);
+    }
+}
+
+fn is_high(signature: &[u8]) -> bool {
+    Number::new(&HALF_ORDER, 4).subtract(&Number::from_bytes(&signature[32..])).into()
+}
+
+/// An s beyond the order stays as it is, and fails.
+fn lower(signature: &mut [u8]) {
+    let mut negative = Number::new(&ORDER, 4);
+    let is_beyond: bool = negative.subtract(&Number::from_bytes(&signature[32..])).into();
+    if is_high(signature) && !is_beyond {
+        negative.write_bytes(&mut signature[32..]);
+    }
+}
