@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import xor
 
-from .flow import Reader, check_signature, climb, key_id, read_path, require, sha, stream_id, uint
+from .flow import Reader, climb, read_path, require, sha, stream_id, uint
+from .schemes import PublicKey
 
 MAX_SIZE = 3_145_728
 MAX_DATA = 16_384
@@ -74,12 +75,12 @@ def parse_manifest(encoded: bytes) -> Manifest:
     return Manifest(bool(end), key_hint, block_id, salt, tuple(listings), body, reader.read())
 
 
-def verify_manifest(encoded: bytes, public_key: bytes) -> Manifest:
+def verify_manifest(encoded: bytes, key: PublicKey) -> Manifest:
     """Return the manifest if the key has signed it, or raise Refused."""
-    manifest, key = parse_manifest(encoded), key_id(public_key)
-    require(manifest.key_hint == key[0], "unknown_key")
-    message = b"sigcast/1/manifest\0" + key + sha(b"sigcast/1/manifest-body\0", manifest.body)
-    check_signature(public_key, message, manifest.signature)
+    manifest = parse_manifest(encoded)
+    require(manifest.key_hint == key.id[0], "unknown_key")
+    message = b"sigcast/1/manifest\0" + key.id + sha(b"sigcast/1/manifest-body\0", manifest.body)
+    require(key.verifies(message, manifest.signature), "bad_signature")
     return manifest
 
 

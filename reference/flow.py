@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 from io import BytesIO
 
-from nacl.exceptions import BadSignatureError
-from nacl.signing import VerifyKey
+from .schemes import PublicKey
 
 NODE_WIDTHS = (32, 20, 16)
 MAX_OVERHEAD = 65_536
@@ -54,17 +53,19 @@ class Reader(BytesIO):
         return int.from_bytes(self.take(size), "big")
 
 
-def key_id(public_key: bytes) -> bytes:
-    scheme = b"ed25519"
-    return sha(b"sigcast/1/key\0", uint(len(scheme), 1), scheme, public_key)
-
-
 def stream_id(stream: str) -> bytes:
     return sha(b"sigcast/1/stream\0", stream.encode())[:31]
 
 
-def verify(datagram: bytes, public_key: bytes, stream: str) -> Content:
+def verify(datagram: bytes, key: PublicKey, stream: str) -> Content:
     """Return what the packet carries, or raise Refused naming the first step that fails."""
+    message, signature, content = claim(datagram, key, stream)
+    require(key.verifies(message, signature), "bad_signature")
+    return content
+
+
+def claim(datagram: bytes, key: PublicKey, stream: str) -> tuple[bytes, bytes, Content]:
+    """Return the signed message, the signature and the content, without checking the signature."""
     require(len(datagram) > 0 and datagram[0] >> 4 == 0xD, "unsigned")
     reader = Reader(datagram)
     take, number = reader.take, reader.number
@@ -103,18 +104,17 @@ def verify(datagram: bytes, public_key: bytes, stream: str) -> Content:
     payload = reader.read()
     require(len(payload) <= MAX_PAYLOAD, "malformed")
 
-    key = key_id(public_key)
-    require(key_hint == key[0], "unknown_key")
+    require(key_hint == key.id[0], "unknown_key")
     require(stream_hint == stream_id(stream)[0], "wrong_stream")
 
-    suite = sha(b"sigcast/1/suite\0", key, uint(degree, 2), uint(width, 1))
+    suite = sha(b"sigcast/1/suite\0", key.id, uint(degree, 2), uint(width, 1))
     context = sha(b"sigcast/1/context\0", suite, block_id, salt)
     trailer = marks + uint(sequence, 4) + uint(index, 2) + uint(is_piece, 1)
     leaf = sha(b"\x00", context, stream_id(stream), payload, trailer)
     root = climb(leaf, path, context, width)
     block = uint(end, 1) + block_id + uint(count, 4) + salt
-    check_signature(public_key, b"sigcast/1/block\0" + suite + block + root, signature)
-    return Content(payload, sequence, piece)
+    message = b"sigcast/1/block\0" + suite + block + root
+    return message, signature, Content(payload, sequence, piece)
 
 
 def read_path(reader: Reader, index: int, count: int, degree: int, width: int) -> TreePath:
@@ -136,16 +136,6 @@ def climb(leaf: bytes, path: TreePath, context: bytes, width: int) -> bytes:
             children = left + node[:width] + right
             node = sha(b"\x01", context, bytes(31), children, uint(level, 1), uint(position, 2))
     return node
-
-
-def check_signature(public_key: bytes, message: bytes, signature: bytes) -> None:
-    # PyNaCl treats any other length as the caller's mistake, not as a bad signature.
-    require(len(signature) == 64, "bad_signature")
-    try:
-        # libsodium already applies the strict rules, so none is repeated here.
-        VerifyKey(public_key).verify(message, signature)
-    except BadSignatureError:
-        raise Refused("bad_signature") from None
 
 
 def require(condition: bool, reason: str) -> None:

@@ -1,6 +1,5 @@
 """Multicast, on networks that each test builds for itself."""
 
-import base64
 import itertools
 import subprocess
 import time
@@ -12,6 +11,7 @@ import captures
 from namespaces import Host, isolated
 from program import Service, Tap, need, payloads, send, tool, verify, wait_until
 from reference import flow
+from reference.schemes import PublicKey
 
 
 def is_subsequence(part, whole):
@@ -56,7 +56,7 @@ def test_video_crosses_a_lossy_network_with_a_late_joiner_and_a_restart():
     sent = original.close()
     assert signer.stop()["delivered"] > 300
 
-    public_key = base64.b64decode(Path("k.pub").read_text().splitlines()[1])[-32:]
+    public_key = PublicKey.from_pem(Path("k.pub").read_text())
     for wire, verifier, player in watching:
         arrived, report, played = wire.close(), verifier.stop(), player.close()
         assert max(map(len, arrived)) <= 1472

@@ -2,25 +2,40 @@
 
 import json
 import random
+from base64 import encodebytes
 from dataclasses import replace
+from hashlib import shake_256
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, mldsa, padding, rsa
+from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from reference import detached, evidence, flow
+from reference import detached, effs, evidence, flow
+from reference.schemes import P256_ORDER, PublicKey
 
 VECTORS = json.loads((Path(__file__).parents[1] / "docs/vectors/flow.json").read_bytes())
-PUBLIC_KEY = bytes.fromhex(VECTORS["public_key"])
+PUBLIC_KEY = PublicKey("ed25519", bytes.fromhex(VECTORS["public_key"]))
 DETACHED = json.loads((Path(__file__).parents[1] / "docs/vectors/detached.json").read_bytes())
+EFFS = [
+    {name: bytes.fromhex(value) for name, value in vector.items()}
+    for vector in json.loads((Path(__file__).parents[1] / "docs/vectors/effs.json").read_bytes())[
+        "vectors"
+    ]
+]
 
+each_effs = pytest.mark.parametrize("vector", EFFS)
 each_manifest = pytest.mark.parametrize(
     "vector", DETACHED["manifests"], ids=lambda vector: f"{len(vector['payloads'])} payloads"
 )
 
 
 def test_key_id() -> None:
-    assert flow.key_id(PUBLIC_KEY).hex() == VECTORS["key_id"]
+    assert PUBLIC_KEY.id.hex() == VECTORS["key_id"]
 
 
 @pytest.mark.parametrize("vector", VECTORS["vectors"], ids=lambda vector: vector["name"])
@@ -121,3 +136,169 @@ def test_evidence(vector: dict[str, Any]) -> None:
             evidence.verify(file, PUBLIC_KEY)
     else:
         assert evidence.verify(file, PUBLIC_KEY).hex() == vector["payload"]
+
+
+def test_claim_leaves_the_signature_unchecked() -> None:
+    vector = VECTORS["vectors"][1]
+    packet, stream = bytes.fromhex(vector["packet"]), vector["stream"]
+    message, signature, content = flow.claim(packet, PUBLIC_KEY, stream)
+    assert PUBLIC_KEY.verifies(message, signature)
+    forged = packet.replace(signature, bytes(64))
+    assert flow.claim(forged, PUBLIC_KEY, stream) == (message, bytes(64), content)
+
+
+def public_key_of(secret: Any) -> PublicKey:
+    pem = secret.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+    return PublicKey.from_pem(pem.decode())
+
+
+def assert_only_this_verifies(key: PublicKey, message: bytes, signature: bytes) -> None:
+    assert key.verifies(message, signature)
+    assert not key.verifies(message + b"!", signature)
+    for bad in (
+        b"",
+        signature[:-1],
+        signature + b"\0",
+        bytes(len(signature)),
+        altered(signature, 0),
+    ):
+        assert not key.verifies(message, bad)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "kind"),
+    [
+        ("ed25519", ed25519.Ed25519PrivateKey),
+        ("ml-dsa-44", mldsa.MLDSA44PrivateKey),
+        ("ml-dsa-65", mldsa.MLDSA65PrivateKey),
+        ("ml-dsa-87", mldsa.MLDSA87PrivateKey),
+    ],
+)
+def test_scheme_with_raw_keys(scheme: str, kind: Any) -> None:
+    secret = kind.generate()
+    key = public_key_of(secret)
+    assert key == PublicKey(scheme, secret.public_key().public_bytes_raw())
+    assert_only_this_verifies(key, b"root", secret.sign(b"root"))
+
+
+def test_p256_takes_only_the_low_s() -> None:
+    secret = ec.generate_private_key(ec.SECP256R1())
+    key = public_key_of(secret)
+    r, s = decode_dss_signature(secret.sign(b"root", ec.ECDSA(SHA256())))
+    low, high = sorted(flow.uint(r, 32) + flow.uint(each, 32) for each in (s, P256_ORDER - s))
+    assert_only_this_verifies(key, b"root", low)
+    assert not key.verifies(b"root", high)
+
+
+def test_rsa_takes_only_its_salt_length() -> None:
+    secret = rsa.generate_private_key(65537, 2048)
+    key = public_key_of(secret)
+    good, bad = (
+        secret.sign(b"root", padding.PSS(padding.MGF1(SHA256()), salt), SHA256())
+        for salt in (32, 20)
+    )
+    assert_only_this_verifies(key, b"root", good)
+    assert not key.verifies(b"root", bad)
+
+
+def test_other_keys_are_refused() -> None:
+    for secret in (rsa.generate_private_key(65537, 1024), ec.generate_private_key(ec.SECP384R1())):
+        with pytest.raises(ValueError):
+            public_key_of(secret)
+
+
+@each_effs
+def test_effs_key_in_pem(vector: dict[str, bytes]) -> None:
+    def long(tag: int, content: bytes) -> bytes:
+        return bytes([tag, 0x82]) + flow.uint(len(content), 2) + content
+
+    def pem(der: bytes) -> str:
+        return f"-----BEGIN PUBLIC KEY-----\n{encodebytes(der).decode()}-----END PUBLIC KEY-----\n"
+
+    algorithm = bytes.fromhex(
+        "302406222a864886f71401be40937a829d5582f5288c5081925a82843e8281fd7587b5bd3001"
+    )
+    spki = long(0x30, algorithm + long(0x03, b"\0" + vector["public_key"]))
+    key = PublicKey.from_pem(pem(spki))
+    assert key == PublicKey("effs", vector["public_key"])
+    assert_only_this_verifies(key, vector["message"], vector["signature"])
+    for bad in (b"", spki[:-1], spki + b"\0", altered(spki, 0)):
+        with pytest.raises(ValueError):
+            PublicKey.from_pem(pem(bad))
+
+
+@each_effs
+def test_bad_effs_key_is_refused(vector: dict[str, bytes]) -> None:
+    good = vector["public_key"]
+    key = effs.Key.parse(good)
+    head, last = good[:-2], key.v[-1]
+    non_residue = next(
+        p
+        for p in range(last + 1, 2**16)
+        if all(p % d for d in range(2, p)) and pow(key.n, p // 2, p) == p - 1
+    )
+    for bad, reason in (
+        (b"", "version"),
+        (altered(good, 0), "version"),
+        (altered(good, 2), "range"),
+        (good[:5] + bytes(2) + good[7:], "range"),
+        (good + b"\0", "length"),
+        (good[:7] + b"\x7f" + good[8:], "modulus"),
+        (altered(good, 6 + key.width), "modulus"),
+        (head + head[-2:], "values"),
+        (head + flow.uint(251**2, 2), "values"),
+        (head + flow.uint(non_residue, 2), "values"),
+    ):
+        with pytest.raises(ValueError, match=reason):
+            effs.Key.parse(bad)
+
+
+@each_effs
+def test_effs_level_checks_its_rows_and_all_else(vector: dict[str, bytes]) -> None:
+    key = effs.Key.parse(vector["public_key"])
+    message, signature = vector["message"], vector["signature"]
+    ends = range(key.challenge_size - 1, len(signature), key.width)
+    for level in range(1, key.t + 1):
+        assert effs.verify(key, message, signature, level)
+        assert not effs.verify(key, altered(message, 0), signature, level)
+        unchecked = ends[1 + level : 1 + key.t]
+        for end in ends:
+            assert effs.verify(key, message, altered(signature, end), level) == (end in unchecked)
+
+
+@each_effs
+def test_effs_answers_are_bounded_in_every_row(vector: dict[str, bytes]) -> None:
+    key = effs.Key.parse(vector["public_key"])
+    message, signature = vector["message"], vector["signature"]
+    for row in range(key.t):
+        start = key.challenge_size + row * key.width
+        end = start + key.width
+        for y in (0, key.n - int.from_bytes(signature[start:end], "big")):
+            bad = signature[:start] + flow.uint(y, key.width) + signature[end:]
+            assert not any(effs.verify(key, message, bad, level + 1) for level in range(key.t))
+    zeros = effs.challenge(key, [0] * key.t, message).ljust(len(signature), b"\0")
+    assert not effs.verify(key, message, zeros)
+
+
+@each_effs
+def test_signing_as_specified_gives_the_effs_vector(vector: dict[str, bytes]) -> None:
+    key = effs.Key.parse(vector["public_key"])
+    secret, message, n, width = vector["secret_key"], vector["message"], key.n, key.width
+    p, q = divmod(int.from_bytes(secret.removeprefix(key.encoded), "big"), 2 ** (key.bits // 2))
+    assert p * q == n
+    at_p, at_q = q * pow(q, -1, p), p * pow(p, -1, q)
+    roots = [(pow(v, (p - 3) // 4, p) * at_p + pow(v, (q - 3) // 4, q) * at_q) % n for v in key.v]
+
+    nonce_key = shake_256(b"sigcast/1/effs-nonce-key\0" + secret).digest(32)
+    prefix = b"sigcast/1/effs-nonce\0" + nonce_key + vector["fresh_bytes"]
+    streams = (shake_256(prefix + flow.uint(row, 2) + message) for row in range(key.t))
+    nonces = [int.from_bytes(stream.digest(width + 16), "big") % n for stream in streams]
+    commitments = [(u * pow(2, -key.bits, n)) ** 2 % n for u in nonces]
+    b = effs.challenge(key, commitments, message)
+    bits = "".join(f"{byte:08b}" for byte in b)
+    answers = []
+    for row, u in enumerate(nonces):
+        y = u * prod(s for j, s in enumerate(roots) if bits[row * key.k + j] == "1") % n
+        answers.append(min(y, n - y))
+    numbers = b"".join(flow.uint(number, width) for number in answers + commitments[1:])
+    assert b + numbers == vector["signature"]

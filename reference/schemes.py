@@ -1,0 +1,168 @@
+"""Public keys and signatures of every scheme in docs/wire-format.md."""
+
+import re
+from base64 import b64decode
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from hashlib import sha256
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric import ec, mldsa, padding, rsa
+from cryptography.hazmat.primitives.asymmetric.utils import encode_dss_signature
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import load_der_public_key
+from nacl.exceptions import BadSignatureError
+from nacl.signing import VerifyKey
+
+from . import effs
+
+P256_ORDER = 0xFFFFFFFF00000000FFFFFFFFFFFFFFFFBCE6FAADA7179E84F3B9CAC2FC632551
+EFFS_OID = "1.2.840.113556.1.8000.2554.36565.47784.1616.18778.33342.4226805.15556272.1"
+BIT_STRING, NULL, OID, SEQUENCE = 0x03, 0x05, 0x06, 0x30
+
+# Takes a message and a signature. It refuses by returning False or with its library's exception.
+Check = Callable[[bytes, bytes], bool]
+
+
+@dataclass(frozen=True)
+class PublicKey:
+    scheme: str
+    encoded: bytes
+
+    def __post_init__(self) -> None:
+        if self.scheme not in _LOADERS:
+            raise ValueError("unknown scheme")
+        _LOADERS[self.scheme](self.encoded)  # So that a bad key is not taken for a bad signature.
+
+    @classmethod
+    def from_pem(cls, text: str) -> "PublicKey":
+        """Read an SPKI public key, or raise ValueError."""
+        found = re.search("-----BEGIN PUBLIC KEY-----(.*?)-----END PUBLIC KEY-----", text, re.S)
+        if not found:
+            raise ValueError("no public key in PEM")
+        spki = b64decode("".join(found[1].split()), validate=True)
+        algorithm, rest = _split(_split(spki)[0])
+        encoded = _split(rest)[0][1:]
+        # DER has one encoding, so writing the key again checks every tag and length.
+        if algorithm not in _SCHEMES or spki != _spki(algorithm, encoded):
+            raise ValueError("not the SPKI of a known scheme")
+        return cls(_SCHEMES[algorithm], encoded)
+
+    @property
+    def id(self) -> bytes:
+        name = self.scheme.encode()
+        return sha256(b"sigcast/1/key\0" + bytes([len(name)]) + name + self.encoded).digest()
+
+    def verifies(self, message: bytes, signature: bytes) -> bool:
+        try:
+            return _LOADERS[self.scheme](self.encoded)(message, signature)
+        except (BadSignatureError, InvalidSignature):
+            return False
+
+
+def _ed25519(encoded: bytes) -> Check:
+    key = VerifyKey(encoded)
+    # PyNaCl treats any other length as the caller's mistake, not as a bad signature.
+    # libsodium already applies the strict rules, so none is repeated here.
+    return lambda message, signature: (
+        len(signature) == 64 and key.verify(message, signature) == message
+    )
+
+
+def _p256(encoded: bytes) -> Check:
+    if len(encoded) != 65 or encoded[0] != 4:
+        raise ValueError("not an uncompressed point")
+    key = ec.EllipticCurvePublicKey.from_encoded_point(ec.SECP256R1(), encoded)
+
+    def check(message: bytes, signature: bytes) -> bool:
+        r, s = int.from_bytes(signature[:32], "big"), int.from_bytes(signature[32:], "big")
+        if len(signature) != 64 or s > P256_ORDER // 2:
+            return False
+        key.verify(encode_dss_signature(r, s), message, ec.ECDSA(SHA256()))
+        return True
+
+    return check
+
+
+def _rsa(encoded: bytes) -> Check:
+    key = load_der_public_key(_spki(_RSA, encoded))
+    if not isinstance(key, rsa.RSAPublicKey) or not 2048 <= key.key_size <= 4096:
+        raise ValueError("not an RSA key of 2048 to 4096 bits")
+
+    def check(message: bytes, signature: bytes) -> bool:
+        if len(signature) != (key.key_size + 7) // 8:
+            return False
+        key.verify(signature, message, padding.PSS(padding.MGF1(SHA256()), 32), SHA256())
+        return True
+
+    return check
+
+
+def _ml_dsa(
+    kind: type[mldsa.MLDSA44PublicKey | mldsa.MLDSA65PublicKey | mldsa.MLDSA87PublicKey],
+    encoded: bytes,
+) -> Check:
+    key = kind.from_public_bytes(encoded)
+
+    def check(message: bytes, signature: bytes) -> bool:
+        key.verify(signature, message)
+        return True
+
+    return check
+
+
+def _effs(encoded: bytes) -> Check:
+    return partial(effs.verify, effs.Key.parse(encoded))
+
+
+def _der(tag: int, content: bytes) -> bytes:
+    size = len(content)
+    if size < 0x80:
+        return bytes([tag, size]) + content
+    length = size.to_bytes((size.bit_length() + 7) // 8, "big")
+    return bytes([tag, 0x80 | len(length)]) + length + content
+
+
+def _split(der: bytes) -> tuple[bytes, bytes]:
+    """Return the content of the first element, and what follows it."""
+    _tag, size = der[:2]
+    start = 2
+    if size >= 0x80:
+        start += size - 0x80
+        size = int.from_bytes(der[2:start], "big")
+    return der[start : start + size], der[start + size :]
+
+
+def _oid(dotted: str) -> bytes:
+    first, second, *others = map(int, dotted.split("."))
+    content = bytearray()
+    for arc in (40 * first + second, *others):
+        content += bytes(0x80 | arc >> at & 0x7F for at in range(7, arc.bit_length(), 7))[::-1]
+        content.append(arc & 0x7F)
+    return _der(OID, bytes(content))
+
+
+def _spki(algorithm: bytes, encoded: bytes) -> bytes:
+    return _der(SEQUENCE, _der(SEQUENCE, algorithm) + _der(BIT_STRING, b"\0" + encoded))
+
+
+_RSA = _oid("1.2.840.113549.1.1.1") + _der(NULL, b"")
+_SCHEMES = {
+    _oid("1.3.101.112"): "ed25519",
+    _oid("1.2.840.10045.2.1") + _oid("1.2.840.10045.3.1.7"): "p256",
+    _RSA: "rsa",
+    _oid("2.16.840.1.101.3.4.3.17"): "ml-dsa-44",
+    _oid("2.16.840.1.101.3.4.3.18"): "ml-dsa-65",
+    _oid("2.16.840.1.101.3.4.3.19"): "ml-dsa-87",
+    _oid(EFFS_OID): "effs",
+}
+_LOADERS: dict[str, Callable[[bytes], Check]] = {
+    "ed25519": _ed25519,
+    "p256": _p256,
+    "rsa": _rsa,
+    "ml-dsa-44": partial(_ml_dsa, mldsa.MLDSA44PublicKey),
+    "ml-dsa-65": partial(_ml_dsa, mldsa.MLDSA65PublicKey),
+    "ml-dsa-87": partial(_ml_dsa, mldsa.MLDSA87PublicKey),
+    "effs": _effs,
+}
