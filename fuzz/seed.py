@@ -33,6 +33,9 @@ def files_made_by(sigcast: str) -> dict[str, bytes]:
         for out in a.pcap b.pcapng c.pcap.gz; do
             {sigcast} sign --key k.key raw:long?size=2000 $out
         done
+        for scheme in p256 rsa ml-dsa effs; do {sigcast} keygen $scheme --scheme $scheme; done
+        for name in p256 rsa; do openssl pkey -in $name.key -outform DER -out $name-der.key; done
+        openssl rsa -in rsa.key -RSAPublicKey_out -outform DER -out rsa-der.pub
         ssh-keygen -q -t ed25519 -N '' -f ssh.key
         openssl req -x509 -key k.key -subj /CN=a -outform DER -out der.key
     """
@@ -69,7 +72,7 @@ def main(sigcast: str) -> None:
     configs = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)
     save("config", (text.replace("-2027.pub", ".pub").encode() for text in configs))
     spellings = re.findall(
-        r"(?:udp://|rtp://|raw:|lines:)[^\s`\"]+|\b\d[\d.]*(?:us|ms|s|%)", manual
+        r"(?:udp://|rtp://|raw:|lines:|pkcs11:)[^\s`\"]+|\b\d[\d.]*(?:us|ms|s|%)", manual
     )
     save("spelling", (text.encode() for text in spellings))
 

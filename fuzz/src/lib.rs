@@ -11,6 +11,8 @@ mod endpoint;
 mod files;
 #[path = "../../crates/sigcast-cli/src/keys.rs"]
 mod keys;
+#[path = "../../crates/sigcast-cli/src/pkcs11/mod.rs"]
+mod pkcs11;
 #[path = "../../crates/sigcast-cli/src/relay/mod.rs"]
 mod relay;
 #[path = "../../crates/sigcast-cli/src/settings.rs"]

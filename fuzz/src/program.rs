@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use crate::endpoint::Endpoint;
+use crate::pkcs11::Uri;
 use crate::relay::{Job, Plan, Relay, Report, Route, Signing, Supervisor, Verifying};
 use crate::{KEY, settings, units};
 
@@ -61,10 +62,14 @@ pub fn lines(input: &[u8]) {
     round_trip(Endpoint::Lines, input);
 }
 
-/// Endpoints and the values of flags. Nothing is opened, and under fuzzing no name is resolved.
+/// Endpoints, PKCS#11 URIs and the values of flags. Nothing is opened, and under fuzzing no name is resolved.
 pub fn spelling(input: &[u8]) {
     if let Ok(endpoint) = Endpoint::parse(OsStr::from_bytes(input)) {
         let _ = (endpoint.to_string(), endpoint.companion(1), endpoint.companion(4));
+    }
+    if let Ok(shown) = Uri::parse(input).map(|uri| uri.to_string()) {
+        let again = Uri::parse(shown.as_bytes()).unwrap();
+        assert!(again.pin().is_none() && again.to_string() == shown);
     }
     let text = String::from_utf8_lossy(input);
     let _ = units::parse_duration(&text).map(units::duration);
@@ -72,10 +77,10 @@ pub fn spelling(input: &[u8]) {
     assert!(settings::parse_redundancy(&text).ok().is_none_or(|loss| (0.0..=0.5).contains(&loss)));
 }
 
-/// As `run --check`. Inputs that could name a file outside the directory are left out.
+/// As `run --check`. Inputs that could name a file outside the directory, or a module, are left out.
 pub fn config(input: &[u8]) {
     let text = crate::text::decode(input).unwrap_or_default().replace("p://", "");
-    if !text.contains(['/', '\\'])
+    if !text.contains(['/', '\\']) && !text.to_lowercase().contains("pkcs11")
         && let Ok(config) = crate::config::read(&file("config", input), &mut Default::default())
     {
         let _ = config.plan.check();

@@ -13,7 +13,7 @@ use toml::{Spanned, Value};
 
 use crate::endpoint::Endpoint;
 use crate::keys::{self, SecretKeyReader};
-use crate::relay::{Job, Plan, Route, Signing, Verifying};
+use crate::relay::{Job, Plan, Route, Signing, Strength, Verifying};
 use crate::{files, settings, text, units};
 
 const MAX_STREAMS: usize = 10_000;
@@ -54,6 +54,7 @@ struct SignTable {
     node_bytes: Setting,
     mtu: Setting,
     redundancy: Setting,
+    window: Setting,
 }
 
 #[derive(Deserialize)]
@@ -62,6 +63,8 @@ struct VerifyTable {
     key: Vec<KeyTable>,
     max_age: Setting,
     hold: Setting,
+    level: Setting,
+    min_strength: Setting,
     state: Option<PathBuf>,
     #[serde(default)]
     monitor: bool,
@@ -160,7 +163,9 @@ impl Reader<'_> {
     ) -> Result<Signing> {
         let (key, passphrase) =
             (self.input(&table.key), table.passphrase_file.map(|file| self.input(&file)));
-        let defaults = Signing::new(secret_keys.read(&key, passphrase.as_deref())?, is_detached);
+        let window = self.get(&table.window, settings::parse_window)?;
+        let defaults =
+            Signing::new(secret_keys.read(&key, passphrase.as_deref(), window)?, is_detached);
         ensure!(is_detached || table.redundancy.is_none(), "redundancy needs detached");
         Ok(Signing {
             block: self.get(&table.block, settings::parse_block)?.unwrap_or(defaults.block),
@@ -199,11 +204,18 @@ impl Reader<'_> {
             hold: self.get(&table.hold, units::parse_limit)?,
             state: table.state.map(|state| self.directory.join(state)),
             monitor: table.monitor,
+            strength: Strength {
+                level: self.get(&table.level, settings::parse_level)?,
+                least: self.get(&table.min_strength, settings::parse_strength)?,
+            },
             ..Verifying::new(trusted)
         })
     }
 
     fn input(&mut self, path: &Path) -> PathBuf {
+        if keys::is_uri(path) {
+            return path.into();
+        }
         self.files_read.push(self.directory.join(path));
         self.directory.join(path)
     }
@@ -248,8 +260,9 @@ impl Reader<'_> {
         let number =
             memchr::memchr_iter(b'\n', &self.text.as_bytes()[..offset.min(self.text.len())])
                 .count();
-        let line: String =
-            self.text.lines().nth(number).unwrap_or_default().trim().chars().take(60).collect();
+        // What follows may be a PIN.
+        let line = self.text.lines().nth(number).and_then(|line| line.split("pin-").next());
+        let line: String = line.unwrap_or_default().trim().chars().take(60).collect();
         let is_lookalike =
             |c: char| c.is_whitespace() && !c.is_ascii() || "“”‘’\u{200b}".contains(c);
         let note = if line.contains(is_lookalike) {

@@ -3,7 +3,8 @@
 use std::fmt::Display;
 use std::io::{IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError, mpsc};
+use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
@@ -73,6 +74,30 @@ pub fn printable(text: &str) -> String {
     let escape =
         |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() };
     text.chars().map(escape).collect()
+}
+
+/// Runs `work`, and shows that it is going on if it takes long: on a terminal as a running clock,
+/// and elsewhere as a line now and then.
+pub fn while_waiting<T>(what: &str, work: impl FnOnce() -> T) -> T {
+    const TICK: Duration = Duration::from_millis(200);
+    const TICKS_A_LINE: u32 = 25;
+    let (working, ended) = mpsc::channel::<()>();
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            let (mut status, mut ticks) = (None, 0);
+            while ended.recv_timeout(TICK) == Err(mpsc::RecvTimeoutError::Timeout) {
+                ticks += 1;
+                let text = format!("{what}: {:.1} s so far", (TICK * ticks).as_secs_f64());
+                match status.get_or_insert_with(|| Status::show(None)) {
+                    Some(status) => status.update(ticks.into(), text),
+                    None if ticks % TICKS_A_LINE == 1 => info(text),
+                    None => {}
+                }
+            }
+        });
+        let _working = working;
+        work()
+    })
 }
 
 /// A live line of counters, with a progress bar where the input's size is known.

@@ -8,6 +8,7 @@ mod files;
 mod keys;
 mod lab;
 mod metrics;
+mod pkcs11;
 mod relay;
 mod settings;
 mod text;

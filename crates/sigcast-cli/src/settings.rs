@@ -54,3 +54,18 @@ pub fn parse_listen_address(text: &str) -> Result<std::net::SocketAddr, String> 
         .or_else(|_| text.parse())
         .map_err(|_| "write a port for 127.0.0.1, or ADDRESS:PORT".into())
 }
+
+pub fn parse_window(text: &str) -> Result<usize, String> {
+    let window = text.parse().ok().filter(|window| (1..=16).contains(window));
+    window.ok_or_else(|| "a window is from 1 to 16 bits wide".into())
+}
+
+pub fn parse_level(text: &str) -> Result<usize, String> {
+    let level = text.parse().ok().filter(|level| (1..=128).contains(level));
+    level.ok_or_else(|| "a level is from 1 to 128".into())
+}
+
+pub fn parse_strength(text: &str) -> Result<u32, String> {
+    let bits = text.parse().ok().filter(|bits| (1..=256).contains(bits));
+    bits.ok_or_else(|| "a strength is a number of bits, from 1 to 256".into())
+}

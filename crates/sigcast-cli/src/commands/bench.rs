@@ -1,9 +1,12 @@
 //! `sigcast bench`
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 
 use super::print;
+use crate::keys::SecretKeyReader;
 use crate::lab::bench::{self, Effort, Row};
 use crate::{console, units};
 
@@ -17,6 +20,12 @@ pub struct Bench {
     /// Take few and short samples: a check that all runs, not a measurement
     #[arg(long)]
     quick: bool,
+    /// Measure only what blocks gain for this key, such as one in a hardware module
+    #[arg(long, value_name = "NAME.key", conflicts_with = "suite")]
+    key: Option<PathBuf>,
+    /// The file whose first line is that key's passphrase or PIN
+    #[arg(long, value_name = "FILE", requires = "key")]
+    passphrase_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -29,6 +38,8 @@ enum Suite {
     Streams,
     /// A live verifier beside a flood of forgeries
     Flood,
+    /// The signature schemes, and each extension of eFFS
+    Schemes,
 }
 
 impl Bench {
@@ -41,10 +52,14 @@ impl Bench {
             sigcast::hash_kernel()
         ));
         let effort = if self.quick { Effort::Quick } else { Effort::Full };
+        let read = |key: &PathBuf| {
+            SecretKeyReader::default().read(key, self.passphrase_file.as_deref(), None)
+        };
+        let key = self.key.as_ref().map(read).transpose()?;
         let mut rows = Vec::new();
         if !self.json {
             print(format!(
-                "{:<58} {:>9} {:>9} {:>7}  target",
+                "{:<66} {:>9} {:>9} {:>7}  target",
                 "work / baseline", "sigcast", "baseline", "ratio"
             ))?;
         }
@@ -55,15 +70,19 @@ impl Bench {
             }
             Ok(())
         };
+        if let Some(key) = &key {
+            bench::key(key, effort, &mut report)?;
+        }
         for suite in Suite::value_variants()
             .iter()
-            .filter(|&&suite| self.suite.is_none_or(|wanted| wanted == suite))
+            .filter(|&&suite| key.is_none() && self.suite.is_none_or(|wanted| wanted == suite))
         {
             match suite {
                 Suite::Flow => bench::flow(effort, &mut report)?,
                 Suite::Detached => bench::detached(effort, &mut report)?,
                 Suite::Streams => bench::streams(effort, &mut report)?,
                 Suite::Flood => bench::flood(effort, &mut report)?,
+                Suite::Schemes => bench::schemes(effort, &mut report)?,
             }
         }
         if self.json {
@@ -77,9 +96,11 @@ fn table_line(row: &Row) -> String {
     let show = |value: f64| match row.unit {
         bench::Unit::Seconds => units::duration(std::time::Duration::from_secs_f64(value)),
         bench::Unit::Count => value.to_string(),
+        bench::Unit::PerSecond => format!("{value:.0}/s"),
+        bench::Unit::Bytes if value < 1e4 => format!("{value} B"),
         bench::Unit::Bytes if value < 1e6 => format!("{:.1} KiB", value / 1024.0),
         bench::Unit::Bytes => format!("{:.1} MiB", value / f64::from(1 << 20)),
     };
     let (ours, baseline) = (show(row.measured.ours), show(row.measured.baseline));
-    format!("{:<58} {ours:>9} {baseline:>9} {:>7.3}  {}", row.name, row.ratio(), row.verdict())
+    format!("{:<66} {ours:>9} {baseline:>9} {:>7.3}  {}", row.name, row.ratio(), row.verdict())
 }

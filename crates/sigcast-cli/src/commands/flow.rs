@@ -127,10 +127,14 @@ fn start<'a>(
     let requests = listen_for_signals(relay.pace() == Pace::Live)?;
     match &plan.job {
         Job::Sign(job) => announce_signing(job, relay.is_timed())?,
-        Job::Verify(job) if job.monitor => {
-            console::warning("--monitor passes on what fails too; the output is not authenticated")
+        Job::Verify(job) => {
+            job.strength.announce(&job.keys);
+            if job.monitor {
+                console::warning(
+                    "--monitor passes on what fails too; the output is not authenticated",
+                );
+            }
         }
-        Job::Verify(_) => {}
     }
     relay.announce();
     if let Some(metrics) = &metrics {
@@ -158,7 +162,7 @@ fn announce_signing(job: &Signing, is_timed: bool) -> Result<()> {
         );
     }
     let key = job.key.public_key();
-    let key = format!("signing with {} key {}", key.scheme().name(), key.id());
+    let key = format!("signing with {} key {}", key.description(), key.id());
     let Some(delay) = job.delay.filter(|_| is_timed) else {
         console::info(format!("{key}; a block closes when it is full"));
         return Ok(());

@@ -14,7 +14,7 @@ use sigcast::key::{PublicKey, SecretKey};
 
 use super::print;
 use crate::endpoint::{Carries, Damage, Endpoint, Kind, Origin, is_capture};
-use crate::{console, files, units};
+use crate::{console, files, keys, units};
 
 #[derive(Args)]
 pub struct Inspect {
@@ -43,6 +43,9 @@ impl Inspect {
     fn explain(&self) -> Result<()> {
         let path = match &self.file {
             Endpoint::Udp(url) => bail!("inspect reads files; record {url} into a capture first"),
+            Endpoint::Capture(path) if keys::is_uri(path) => {
+                bail!("inspect reads files; `sigcast pubkey URI` prints a module's key")
+            }
             Endpoint::Capture(path) if !files::is_standard(path) && path.is_file() => path,
             other => return self.packets(other),
         };
@@ -78,6 +81,13 @@ impl Inspect {
         let neither =
             || format!("{} is no key, capture, evidence or file of signed lines", path.display());
         let file = files::read_small(path).with_context(neither)?;
+        // The module is not loaded: that would run code which the file chose.
+        if let Some(uri) = keys::uri_in(&file).transpose()? {
+            return Ok(match self.json {
+                true => print(json!({ "type": "pkcs11_key", "uri": uri.to_string() })),
+                false => print(format!("a secret key in a hardware module, at {uri}")),
+            }?);
+        }
         let (kind, key) = match (SecretKey::parse(&file), PublicKey::parse(&file)) {
             (Ok(secret), _) => ("secret", secret.public_key().clone()),
             (_, Ok(public)) => ("public", public),
@@ -96,14 +106,16 @@ impl Inspect {
                 bail!("{}: {}", neither(), cause.split(", but ").next().unwrap_or_default());
             }
         };
-        let (scheme, id) = (key.scheme().name(), key.id().to_string());
+        let (id, signature, strength) = (key.id().to_string(), key.signature_len(), key.strength());
         match self.json {
-            true => {
-                print(json!({ "type": format!("{kind}_key"), "scheme": scheme, "key_id": id }))?
-            }
+            true => print(
+                json!({ "type": format!("{kind}_key"), "scheme": key.scheme().name(), "key_id": id,
+"description": key.description(), "signature_bytes": signature, "levels": key.levels(), "strength_bits": strength }),
+            )?,
             false => print(format!(
-                "{}: {scheme} {kind} key, id {id}",
-                console::printable(&path.to_string_lossy())
+                "{}: {} {kind} key, id {id}; signatures of {signature} bytes and {strength} bits of strength",
+                console::printable(&path.to_string_lossy()),
+                key.description()
             ))?,
         }
         Ok(())

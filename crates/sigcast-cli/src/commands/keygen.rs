@@ -1,11 +1,15 @@
 //! `sigcast keygen`
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueEnum};
-use sigcast::key::{Scheme, SecretKey};
+use sigcast::key::{KeySpec, PublicKey, Scheme, SecretKey};
+use zeroize::Zeroizing;
 
+use crate::keys::SecretKeyReader;
+use crate::pkcs11::{Token, Uri};
 use crate::{console, files, keys};
 
 #[derive(Args)]
@@ -13,19 +17,61 @@ pub struct Keygen {
     /// The files' name, without .key or .pub
     name: PathBuf,
     /// The signature scheme
-    #[arg(long, default_value = "ed25519")]
+    #[arg(long, default_value = "ed25519", ignore_case = true)]
     scheme: SchemeName,
+    /// The modulus: for rsa 2048, 3072 or 4096, and for effs 2048 to 8192 in steps of 256 [default: 3072]
+    #[arg(long, value_name = "N")]
+    bits: Option<usize>,
+    /// For effs, the bits of strength in each level [default: 128, shared among the levels]
+    #[arg(long, value_name = "K")]
+    effs_k: Option<usize>,
+    /// For effs, the number of levels; K times T is at least 128 [default: 1, or enough for K]
+    #[arg(long, value_name = "T")]
+    effs_t: Option<usize>,
+    /// Make the key inside a hardware module; NAME.key then holds this URI, less any PIN
+    #[arg(long, value_name = "URI", conflicts_with = "passphrase")]
+    pkcs11: Option<OsString>,
     /// Encrypt the secret key under a passphrase, asked for on the terminal
     #[arg(long)]
     passphrase: bool,
-    /// Encrypt the secret key under the first line of this file
+    /// Encrypt the secret key under the first line of this file; with --pkcs11, the PIN
     #[arg(long, value_name = "FILE", conflicts_with = "passphrase")]
     passphrase_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum SchemeName {
+    /// The choice for most flows
     Ed25519,
+    /// ECDSA, which every hardware module has
+    #[value(alias = "p-256", alias = "ecdsa")]
+    P256,
+    /// RSA-PSS
+    #[value(alias = "rsa-pss")]
+    Rsa,
+    /// Post-quantum: ML-DSA-44, also spelled ml-dsa-44. Over UDP it needs --detached
+    #[value(alias = "ml-dsa-44")]
+    MlDsa,
+    #[value(name = "ml-dsa-65")]
+    MlDsa65,
+    #[value(name = "ml-dsa-87")]
+    MlDsa87,
+    /// The fastest to verify, and no standard
+    Effs,
+}
+
+impl From<SchemeName> for Scheme {
+    fn from(name: SchemeName) -> Self {
+        match name {
+            SchemeName::Ed25519 => Self::Ed25519,
+            SchemeName::P256 => Self::P256,
+            SchemeName::Rsa => Self::RsaPss,
+            SchemeName::MlDsa => Self::MlDsa44,
+            SchemeName::MlDsa65 => Self::MlDsa65,
+            SchemeName::MlDsa87 => Self::MlDsa87,
+            SchemeName::Effs => Self::Effs,
+        }
+    }
 }
 
 impl Keygen {
@@ -37,7 +83,7 @@ impl Keygen {
         );
         let has_extension =
             self.name.extension().is_some_and(|extension| extension == "key" || extension == "pub");
-        let name = if has_extension { self.name.with_extension("") } else { self.name };
+        let name = if has_extension { self.name.with_extension("") } else { self.name.clone() };
         let [secret_path, public_path] =
             [".key", ".pub"].map(|suffix| files::with_suffix(&name, suffix));
         for path in [&secret_path, &public_path] {
@@ -49,26 +95,65 @@ impl Keygen {
             );
         }
 
-        let key = SecretKey::generate(match self.scheme {
-            SchemeName::Ed25519 => Scheme::Ed25519,
-        })?;
-        let public = key.public_key();
-        let secret = match &self.passphrase_file {
-            Some(file) => key.to_pem_with_passphrase(&keys::read_passphrase(file)?)?,
-            None if self.passphrase => key.to_pem_with_passphrase(&keys::ask_new_passphrase()?)?,
-            None => key.to_pem()?,
+        // Tried first, so that no key is made in a module for files that cannot be written.
+        files::ensure_writable(&secret_path)?;
+        let (public, secret) = match &self.pkcs11 {
+            Some(uri) => self.make_in_module(Uri::parse(uri.as_encoded_bytes())?)?,
+            None => self.make()?,
         };
-        files::create_durably(&secret_path, secret.expose().as_bytes(), 0o600)?;
+        files::create_durably(&secret_path, secret.as_bytes(), 0o600)?;
         // Half a pair is of no use, and would block the name.
         files::create_durably(&public_path, public.to_pem()?.as_bytes(), 0o666)
             .inspect_err(|_| drop(std::fs::remove_file(&secret_path)))?;
         console::info(format!(
             "made {} key {}: keep {} secret, and give {} to verifiers",
-            public.scheme().name(),
+            public.description(),
             public.id(),
             secret_path.display(),
             public_path.display()
         ));
         Ok(())
+    }
+
+    fn spec(&self) -> Result<KeySpec> {
+        let enough_for = |other: usize| 128usize.div_ceil(other.max(1));
+        let spec = match (self.scheme.into(), self.effs_k, self.effs_t) {
+            (scheme, None, None) => KeySpec::from(scheme),
+            (Scheme::Effs, k, t) => {
+                let k = k.unwrap_or(enough_for(t.unwrap_or(1)));
+                KeySpec::effs(k, t.unwrap_or(enough_for(k)))
+            }
+            _ => bail!("--effs-k and --effs-t need --scheme effs"),
+        };
+        let has_modulus = matches!(self.scheme, SchemeName::Rsa | SchemeName::Effs);
+        ensure!(
+            has_modulus || self.bits.is_none(),
+            "--bits needs --scheme rsa or effs; the others have one size each"
+        );
+        Ok(self.bits.map_or(spec, |bits| spec.bits(bits)))
+    }
+
+    /// The public key, and the content of the secret file.
+    fn make(&self) -> Result<(PublicKey, Zeroizing<String>)> {
+        let spec = self.spec()?;
+        let passphrase = match &self.passphrase_file {
+            Some(file) => Some(keys::read_passphrase(file)?),
+            None => self.passphrase.then(keys::ask_new_passphrase).transpose()?,
+        };
+        let key =
+            console::while_waiting("searching for primes and roots", || SecretKey::generate(spec))?;
+        let pem = passphrase
+            .map_or_else(|| key.to_pem(), |passphrase| key.to_pem_with_passphrase(&passphrase))?;
+        Ok((key.public_key().clone(), Zeroizing::new(pem.expose().into())))
+    }
+
+    fn make_in_module(&self, uri: Uri) -> Result<(PublicKey, Zeroizing<String>)> {
+        let (_, reference) = (self.spec()?, format!("{uri}\n"));
+        let token = Token::open(uri, true)?;
+        token.log_in(|uri| SecretKeyReader::default().pin(uri, self.passphrase_file.as_deref()))?;
+        console::while_waiting("the module is making the key", || {
+            token.generate(self.scheme.into(), self.bits.unwrap_or(3072))
+        })?;
+        Ok((token.into_secret_key()?.public_key().clone(), reference.into()))
     }
 }

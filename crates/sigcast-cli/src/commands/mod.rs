@@ -6,6 +6,7 @@ mod evidence;
 mod flow;
 mod inspect;
 mod keygen;
+mod pubkey;
 mod run;
 mod sign;
 mod verify;
@@ -33,6 +34,8 @@ enum Command {
     Demo,
     /// Make a key: NAME.key signs and NAME.pub verifies
     Keygen(keygen::Keygen),
+    /// Print the public key of a secret one, in a file or a hardware module
+    Pubkey(pubkey::Pubkey),
     /// Sign every datagram from FROM, and pass it to each TO
     Sign(sign::Sign),
     /// Verify every datagram from FROM, and pass the authentic payloads to TO
@@ -58,6 +61,7 @@ impl Arguments {
         match self.command {
             Command::Demo => demo::run().map(|()| Outcome::Clean),
             Command::Keygen(keygen) => keygen.run().map(|()| Outcome::Clean),
+            Command::Pubkey(pubkey) => pubkey.run().map(|()| Outcome::Clean),
             Command::Sign(sign) => sign.run(),
             Command::Verify(verify) => verify.run(),
             Command::Run(run) => run.run(),

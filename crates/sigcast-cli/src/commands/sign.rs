@@ -17,10 +17,10 @@ use crate::units::{Limit, parse_limit};
 #[derive(Args)]
 #[command(after_help = ENDPOINTS)]
 pub struct Sign {
-    /// The secret key
+    /// The secret key: a file, or a PKCS#11 URI
     #[arg(long, value_name = "NAME.key")]
     key: PathBuf,
-    /// The file whose first line is the key's passphrase [default: ask on the terminal]
+    /// The file whose first line is the key's passphrase or PIN [default: ask on the terminal]
     #[arg(long, value_name = "FILE")]
     passphrase_file: Option<PathBuf>,
     /// Where the payloads come from
@@ -46,6 +46,9 @@ pub struct Sign {
     /// The share of datagrams that may be lost while manifests still arrive [default: 10%]
     #[arg(long, value_name = "LOSS", requires = "detached", value_parser = settings::parse_redundancy)]
     redundancy: Option<f64>,
+    /// For an eFFS key: each bit more signs faster, and takes twice the memory [default: 8]
+    #[arg(long, value_name = "BITS", value_parser = settings::parse_window)]
+    window: Option<usize>,
     #[command(flatten)]
     common: Common,
 }
@@ -54,7 +57,7 @@ impl Sign {
     pub fn run(self) -> Result<Outcome> {
         let mut keys = SecretKeyReader::default();
         self.common.run(&mut || {
-            let key = keys.read(&self.key, self.passphrase_file.as_deref())?;
+            let key = keys.read(&self.key, self.passphrase_file.as_deref(), self.window)?;
             let defaults = Signing::new(key, !self.common.detached.is_empty());
             let job = Signing {
                 block: self.block.unwrap_or(defaults.block),

@@ -8,9 +8,9 @@ use clap::Args;
 use super::Outcome;
 use super::flow::{Common, ENDPOINTS};
 use crate::endpoint::Endpoint;
-use crate::relay::{self, Job, Plan, Route, Verifying};
+use crate::relay::{self, Job, Plan, Route, Strength, Verifying};
 use crate::units::{Limit, parse_limit};
-use crate::{console, keys};
+use crate::{console, keys, settings};
 
 #[derive(Args)]
 #[command(after_help = ENDPOINTS)]
@@ -34,6 +34,12 @@ pub struct Verify {
     /// Keep replay protection across a restart in this file
     #[arg(long, value_name = "FILE")]
     state: Option<PathBuf>,
+    /// Check only the first L levels of eFFS signatures: faster, and weaker [default: all]
+    #[arg(long, value_name = "L", value_parser = settings::parse_level)]
+    level: Option<usize>,
+    /// Refuse a key or level that is weaker; a level below 128 bits needs this
+    #[arg(long, value_name = "BITS", value_parser = settings::parse_strength)]
+    min_strength: Option<u32>,
     /// Pass on what fails too, and count it
     #[arg(long)]
     monitor: bool,
@@ -54,7 +60,16 @@ impl Verify {
                 .collect::<Result<_>>()?;
             let Self { max_age, hold, monitor, .. } = self;
             let (state, verdicts) = (self.state.clone(), self.verdicts.clone());
-            let job = Verifying { max_age, hold, monitor, state, verdicts, ..Verifying::new(keys) };
+            let strength = Strength { level: self.level, least: self.min_strength };
+            let job = Verifying {
+                strength,
+                max_age,
+                hold,
+                monitor,
+                state,
+                verdicts,
+                ..Verifying::new(keys)
+            };
             let from = [&self.from].into_iter().chain(&self.also).cloned().collect();
             let route = Route {
                 stream: self.common.stream.clone(),

@@ -64,7 +64,8 @@ impl Advice {
 /// Measures the time to hash and sign the costliest block. What it signs is thrown away.
 pub fn block_work(job: &Signing) -> Result<Duration> {
     let mut signer = Signer::new(&job.key, &job.options())?;
-    let mut outbound = Outbound::new(Stream::named("sigcast calibration"), job.mtu.max(1500));
+    let mut outbound =
+        Outbound::new(Stream::named("sigcast calibration"), job.mtu.max(signer.least_packet()));
     // The most packets that a block can have, at the longest length that leaves room for them.
     let room = job.mtu.saturating_sub(28);
     let count = signer.block_capacity(0, room).max(1);

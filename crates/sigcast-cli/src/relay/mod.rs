@@ -9,6 +9,7 @@ mod plan;
 mod pool;
 mod report;
 mod sign;
+mod strength;
 mod verify;
 
 use std::net::SocketAddr;
@@ -19,6 +20,7 @@ use anyhow::{Context, Result, bail, ensure};
 pub use advice::block_work;
 pub use plan::{Job, Plan, Route, Signing, Verifying};
 pub use report::{LineReport, Report};
+pub use strength::Strength;
 pub use verify::{datagrams_in, holds_manifests};
 
 use crate::endpoint::{Batch, Damage, Ending, Kind, Pace, Source};

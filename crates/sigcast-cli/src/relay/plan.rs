@@ -4,10 +4,11 @@ use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
-use sigcast::flow::{Degree, NodeWidth, SignerOptions, Trust};
+use anyhow::{Result, anyhow, bail, ensure};
+use sigcast::flow::{Degree, NodeWidth, Signer, SignerOptions, Trust};
 use sigcast::key::SecretKey;
 
+use super::Strength;
 use super::naming::Naming;
 use crate::endpoint::{Carries, Endpoint, Pace, Replay, Source, UdpSource, UdpUrl};
 use crate::files;
@@ -58,6 +59,7 @@ pub struct Verifying {
     pub state: Option<PathBuf>,
     pub verdicts: Option<PathBuf>,
     pub monitor: bool,
+    pub strength: Strength,
     /// Whether the first refusal of each kind is explained.
     pub explains: bool,
 }
@@ -84,6 +86,33 @@ impl Signing {
             .node_width(self.node_width);
         self.redundancy.into_iter().fold(inline, SignerOptions::detached)
     }
+
+    /// Refuses a signature that no datagram could carry.
+    fn check_room(&self, outputs: &[&Endpoint]) -> Result<()> {
+        let signer = Signer::new(&self.key, &self.options());
+        let least = signer
+            .map_err(|cause| anyhow!("{cause}; add --detached ENDPOINT at both ends"))?
+            .least_packet();
+        let headers = outputs.iter().filter_map(|output| match output {
+            Endpoint::Udp(url) if url.address.is_ipv6() => Some(48),
+            Endpoint::Udp(_) | Endpoint::Capture(_) => Some(28),
+            _ => None,
+        });
+        match headers.max() {
+            Some(headers) if self.redundancy.is_none() && least + headers > self.mtu => {
+                let key = self.key.public_key();
+                bail!(
+                    "a signature of {} bytes ({}) does not fit a datagram under an MTU of {}; add --detached ENDPOINT \
+                     at both ends, or give --mtu {} or more where the network carries that",
+                    key.signature_len(),
+                    key.description(),
+                    self.mtu,
+                    least + headers
+                )
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 impl Verifying {
@@ -95,6 +124,7 @@ impl Verifying {
             state: None,
             verdicts: None,
             monitor: false,
+            strength: Strength::default(),
             explains: true,
         }
     }
@@ -142,6 +172,10 @@ impl Plan {
     pub fn check(&self) -> Result<()> {
         self.check_files()?;
         self.check_network()?;
+        match &self.job {
+            Job::Sign(job) => job.check_room(&self.outputs())?,
+            Job::Verify(job) => job.strength.check(&job.keys)?,
+        }
         let mut names = HashSet::new();
         for (naming, route) in self.namings()?.iter().zip(&self.routes) {
             let is_companion = route.stream.is_none()
@@ -335,11 +369,12 @@ impl Plan {
             ("threads", self.threads.to_string()),
             ("pace", self.pace.to_string()),
         ];
-        if let Job::Verify(Verifying { max_age, hold, state, .. }) = &self.job {
+        if let Job::Verify(Verifying { max_age, hold, state, strength, .. }) = &self.job {
             fixed.extend([
                 ("max_age", format!("{max_age:?}")),
                 ("hold", format!("{hold:?}")),
                 ("state", format!("{state:?}")),
+                ("level or min_strength", format!("{strength:?}")),
             ]);
         }
         fixed

@@ -25,6 +25,8 @@ pub struct Report {
     pub signatures: u64,
     pub signed_span: Option<(Timestamp, Timestamp)>,
     pub ended: bool,
+    /// Of the weakest key, at the level that is checked.
+    pub strength: u32,
     pub frames: Frames,
     pub kernel_drops: u64,
     pub failures: Failures,
@@ -127,6 +129,7 @@ impl Report {
             report["last_signed_at"] = self.signed_span.map(|(_, last)| date(last)).into();
             report["forwarded_unverified"] = self.forwarded_unverified.into();
             report["end_seen"] = self.ended.into();
+            report["strength_bits"] = self.strength.into();
         }
         report
     }

@@ -85,7 +85,7 @@ impl SignStage {
         };
         pushed.map_err(|error| match error {
             Error::NoRoom(_) => {
-                anyhow!("--mtu {} is too small: {error} after the IP and UDP headers", self.mtu)
+                anyhow!("--mtu {} is too small: {error} after the IP and UDP headers; raise it, or use --detached", self.mtu)
             }
             _ => error.into(),
         })?;

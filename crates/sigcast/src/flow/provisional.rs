@@ -8,6 +8,7 @@ use crate::key::PublicKey;
 /// The outcome of [`Packet::verify_to`](super::Packet::verify_to).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
+#[expect(clippy::large_enum_variant, reason = "a box would cost each check an allocation")]
 pub enum Checked<'a> {
     /// All levels of the signature hold.
     Full(Content<'a>),

@@ -26,6 +26,28 @@ struct Flow {
 }
 
 impl Flow {
+    fn new(key: &SecretKey, effort: Effort) -> Result<Self> {
+        let mut flow = Self {
+            signer: Signer::new(key, &SignerOptions::new().block(BLOCK).detached(0.1))?,
+            outbound: Outbound::new(Stream::unnamed(), 1472),
+            verifier: DetachedVerifier::new([key.public_key().clone()], &VerifierOptions::new())?,
+            payloads: payloads(1316..=1316),
+            rng: fastrand::Rng::with_seed(1),
+        };
+        // Until the verifier's memory of digests is full, as it is in a flow that has run for a while.
+        (0..effort.pick(160, 1)).try_for_each(|_| flow.verify(0.0).map(drop))?;
+        Ok(flow)
+    }
+
+    fn against_hmac(&mut self, effort: Effort) -> Result<[Measured; 2]> {
+        let (rounds, same) = (effort.pick(101, 3), self.payloads.clone());
+        let hmac = || baselines::hmac(&same);
+        Ok([
+            Measured::alternating(rounds, || self.sign(), hmac)?,
+            Measured::alternating(rounds, || self.verify(0.0), hmac)?,
+        ])
+    }
+
     /// Makes every payload new, as they are in a real flow.
     fn renew(&mut self) {
         self.payloads.iter_mut().for_each(|payload| self.rng.fill(&mut payload[..8]));
@@ -94,24 +116,16 @@ impl Flow {
     }
 }
 
-pub fn rows(effort: Effort, report: Report<'_>) -> Result<()> {
-    let (key, rounds, same) =
-        (SecretKey::generate(Scheme::Ed25519)?, effort.pick(101, 3), payloads(1316..=1316));
-    let mut flow = Flow {
-        signer: Signer::new(&key, &SignerOptions::new().block(BLOCK).detached(0.1))?,
-        outbound: Outbound::new(Stream::unnamed(), 1472),
-        verifier: DetachedVerifier::new([key.public_key().clone()], &VerifierOptions::new())?,
-        payloads: same.clone(),
-        rng: fastrand::Rng::with_seed(1),
-    };
-    // Until the verifier's memory of digests is full, as it is in a flow that has run for a while.
-    (0..effort.pick(160, 1)).try_for_each(|_| flow.verify(0.0).map(drop))?;
+/// Signing and verifying 1316-byte payloads.
+pub(super) fn against_hmac(key: &SecretKey, effort: Effort) -> Result<[Measured; 2]> {
+    Flow::new(key, effort)?.against_hmac(effort)
+}
 
+pub fn rows(effort: Effort, report: Report<'_>) -> Result<()> {
+    let mut flow = Flow::new(&SecretKey::generate(Scheme::Ed25519)?, effort)?;
+    let (rounds, same, measured) =
+        (effort.pick(101, 3), flow.payloads.clone(), flow.against_hmac(effort)?);
     let hmac = || baselines::hmac(&same);
-    let measured = [
-        Measured::alternating(rounds, || flow.sign(), hmac)?,
-        Measured::alternating(rounds, || flow.verify(0.0), hmac)?,
-    ];
     Row::pair(
         report,
         "1316 B detached, 256 a block / HMAC",

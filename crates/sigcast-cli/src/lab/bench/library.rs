@@ -39,11 +39,19 @@ impl Flow {
         options: &SignerOptions,
         payloads: &[Vec<u8>],
     ) -> Result<Self> {
-        let streams = (0..count).map(|number| Stream::named(&number.to_string()));
-        let key = SecretKey::generate(Scheme::Ed25519)?;
+        Self::of(&SecretKey::generate(Scheme::Ed25519)?, (count, 1472), options, payloads)
+    }
+
+    pub(super) fn of(
+        key: &SecretKey,
+        (streams, max_packet): (usize, usize),
+        options: &SignerOptions,
+        payloads: &[Vec<u8>],
+    ) -> Result<Self> {
+        let streams = (0..streams).map(|number| Stream::named(&format!("sigcast bench {number}")));
         let mut flow = Self {
-            signer: Signer::new(&key, options)?,
-            streams: streams.map(|stream| (stream, Outbound::new(stream, 1472))).collect(),
+            signer: Signer::new(key, options)?,
+            streams: streams.map(|stream| (stream, Outbound::new(stream, max_packet))).collect(),
             verifier: Verifier::new([key.public_key().clone()], &VerifierOptions::new())?,
             loss: 0.0,
             rng: fastrand::Rng::with_seed(1),

@@ -7,6 +7,7 @@ mod flood;
 mod library;
 mod network;
 mod program;
+mod schemes;
 mod streams;
 
 use anyhow::Result;
@@ -15,6 +16,7 @@ use serde_json::{Value, json};
 pub use detached::rows as detached;
 pub use flood::rows as flood;
 pub use library::headline;
+pub use schemes::{key_rows as key, rows as schemes};
 pub use streams::rows as streams;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -71,6 +73,7 @@ pub enum Unit {
     Seconds,
     Bytes,
     Count,
+    PerSecond,
 }
 
 #[derive(Clone, Copy)]
@@ -80,6 +83,8 @@ enum Target {
     AtMost(f64),
     /// The baseline's time over sigcast's.
     TimesAsFast(f64),
+    /// The same, with nothing to reach.
+    Gain,
 }
 
 pub struct Row {
@@ -109,24 +114,26 @@ impl Row {
 
     /// In the sense of the row's target.
     pub fn ratio(&self) -> f64 {
-        if let Target::TimesAsFast(_) = self.target {
-            1.0 / self.measured.ratio
-        } else {
-            self.measured.ratio
-        }
+        if self.is_speedup() { 1.0 / self.measured.ratio } else { self.measured.ratio }
+    }
+
+    fn is_speedup(&self) -> bool {
+        matches!(self.target, Target::TimesAsFast(_) | Target::Gain)
     }
 
     /// The target, and whether it is met.
     fn outcome(&self) -> Option<(f64, bool)> {
         match self.target {
-            Target::None => None,
+            Target::None | Target::Gain => None,
             Target::AtMost(most) => Some((most, self.ratio() <= most)),
             Target::TimesAsFast(least) => Some((least, self.ratio() >= least)),
         }
     }
 
     pub fn verdict(&self) -> String {
-        let Some((target, met)) = self.outcome() else { return String::new() };
+        let Some((target, met)) = self.outcome() else {
+            return if self.is_speedup() { "(times as fast)".into() } else { String::new() };
+        };
         let met = if met { "met" } else { "MISSED" };
         match self.target {
             Target::TimesAsFast(_) => format!("{target} times as fast: {met}"),
@@ -138,10 +145,10 @@ impl Row {
         let mut row = json!({
             "name": self.name,
             "ratio": self.ratio(),
-            "ratio_is": if let Target::TimesAsFast(_) = self.target { "speedup" } else { "cost" },
+            "ratio_is": if self.is_speedup() || self.unit == Unit::PerSecond { "speedup" } else { "cost" },
             "sigcast": self.measured.ours,
             "baseline": self.measured.baseline,
-            "unit": match self.unit { Unit::Seconds => "seconds", Unit::Bytes => "bytes", Unit::Count => "count" },
+            "unit": match self.unit { Unit::Seconds => "seconds", Unit::Bytes => "bytes", Unit::Count => "count", Unit::PerSecond => "per_second" },
         });
         if let Some((target, met)) = self.outcome() {
             (row["target"], row["met"]) = (target.into(), met.into());

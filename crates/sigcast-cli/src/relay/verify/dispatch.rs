@@ -62,7 +62,11 @@ impl Dispatch {
             forwarded_unverified: 0,
             is_detached: !plan.detached.is_empty(),
             monitor: job.monitor,
-            state: job.state.as_deref().map(State::open).transpose()?,
+            state: job
+                .state
+                .as_deref()
+                .map(|path| State::open(path, job.strength.level))
+                .transpose()?,
             verdicts: job
                 .verdicts
                 .as_deref()

@@ -48,6 +48,8 @@ pub(super) struct VerifyStage {
     last_host: Option<(IpAddr, u64)>,
     /// The tag of the next datagram.
     next_tag: u64,
+    /// The least since the start.
+    strength: u32,
 }
 
 /// Datagrams in both their forms: as the verifier takes them, and as they came.
@@ -62,7 +64,7 @@ impl VerifyStage {
     pub(super) fn new(plan: &Plan, job: &Verifying, pace: Pace, pool: Pool) -> Result<Self> {
         let mut options =
             if pace == Pace::Live { VerifierOptions::new() } else { VerifierOptions::recorded() };
-        options = options.max_age(job.max_age_for(pace));
+        options = job.strength.apply(options.max_age(job.max_age_for(pace)));
         if let Some(limit) = job.hold {
             options = options.hold(limit.0);
         }
@@ -78,6 +80,7 @@ impl VerifyStage {
             host_hash: RandomState::new(),
             last_host: None,
             next_tag: 0,
+            strength: job.strength.bits(&job.keys),
         };
         stage.load_floors();
         Ok(stage)
@@ -223,6 +226,7 @@ impl Stage for VerifyStage {
     fn reload(&mut self, plan: &Plan, lines: Lines) -> Result<()> {
         if let Job::Verify(job) = &plan.job {
             self.engine.set_keys(&job.keys)?;
+            self.strength = self.strength.min(job.strength.bits(&job.keys));
             self.dispatch.reload(job, lines);
             self.load_floors();
         }
@@ -264,6 +268,7 @@ impl Stage for VerifyStage {
         report.signatures = counters.signature_checks();
         report.signed_span = counters.signed_span();
         report.ended = counters.ended();
+        report.strength = self.strength;
         report.forwarded_unverified = self.dispatch.forwarded_unverified;
         let count = |reason| {
             counters.rejected(reason) + if reason == Rejection::Malformed { malformed } else { 0 }

@@ -23,6 +23,8 @@ pub(super) struct State {
     /// By key id in hexadecimal. Keys that are not trusted today keep their entry.
     stored: BTreeMap<String, u64>,
     in_use: HashMap<KeyId, Lease>,
+    /// A forgery that passed a low level could raise a floor, so no other level may use them.
+    level: Option<usize>,
     _lock: File,
 }
 
@@ -32,7 +34,7 @@ struct Lease {
 }
 
 impl State {
-    pub(super) fn open(path: &Path) -> Result<Self> {
+    pub(super) fn open(path: &Path, level: Option<usize>) -> Result<Self> {
         // The state file itself is replaced, so the lock needs a file that stays.
         let lock_path =
             files::with_suffix(&path.canonicalize().unwrap_or_else(|_| path.into()), ".lock");
@@ -44,16 +46,21 @@ impl State {
             }
             other => other.with_context(|| format!("cannot lock {}", lock_path.display()))?,
         }
-        let stored = match path.symlink_metadata().is_ok() {
+        let (stored, stored_level) = match path.symlink_metadata().is_ok() {
             true => parse(&files::read_small(path)?).with_context(|| {
                 format!(
                     "{} is no usable state file; deleting it lets recent packets be replayed once",
                     path.display()
                 )
             })?,
-            false => BTreeMap::new(),
+            false => (BTreeMap::new(), level),
         };
-        let state = Self { path: path.into(), stored, in_use: HashMap::new(), _lock: lock };
+        ensure!(
+            stored_level == level,
+            "{} was kept by a verifier with another --level; give each level a state file of its own",
+            path.display()
+        );
+        let state = Self { path: path.into(), stored, in_use: HashMap::new(), level, _lock: lock };
         state.save()?;
         Ok(state)
     }
@@ -95,12 +102,15 @@ impl State {
     }
 
     fn save(&self) -> Result<()> {
-        let content = json!({ "version": VERSION, "floors": self.stored });
+        let mut content = json!({ "version": VERSION, "floors": self.stored });
+        if let Some(level) = self.level {
+            content["level"] = level.into();
+        }
         files::replace_durably(&self.path, format!("{content}\n").as_bytes())
     }
 }
 
-fn parse(content: &[u8]) -> Result<BTreeMap<String, u64>> {
+fn parse(content: &[u8]) -> Result<(BTreeMap<String, u64>, Option<usize>)> {
     let mut file: Value = serde_json::from_slice(content)?;
     ensure!(file["version"] == VERSION, "it is not of version {VERSION}");
     let floors: BTreeMap<String, u64> = serde_json::from_value(file["floors"].take())?;
@@ -108,5 +118,5 @@ fn parse(content: &[u8]) -> Result<BTreeMap<String, u64>> {
         id.len() == 64 && id.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'))
     };
     ensure!(floors.keys().all(is_id), "a key id is damaged");
-    Ok(floors)
+    Ok((floors, serde_json::from_value(file["level"].take())?))
 }

@@ -1,0 +1,26 @@
+//! `sigcast pubkey`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+
+use crate::keys::SecretKeyReader;
+
+#[derive(Args)]
+pub struct Pubkey {
+    /// The secret key: a file, or a PKCS#11 URI
+    #[arg(value_name = "NAME.key")]
+    key: PathBuf,
+    /// The file whose first line is the key's passphrase or PIN [default: ask on the terminal]
+    #[arg(long, value_name = "FILE")]
+    passphrase_file: Option<PathBuf>,
+}
+
+impl Pubkey {
+    pub fn run(self) -> Result<()> {
+        let key =
+            SecretKeyReader::default().read(&self.key, self.passphrase_file.as_deref(), None)?;
+        Ok(super::print(key.public_key().to_pem()?.trim_end())?)
+    }
+}

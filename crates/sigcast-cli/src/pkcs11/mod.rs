@@ -1,0 +1,8 @@
+//! Keys in a hardware module, named by a PKCS#11 URI.
+
+mod objects;
+mod token;
+mod uri;
+
+pub use token::Token;
+pub use uri::Uri;

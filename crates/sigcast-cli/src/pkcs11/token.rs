@@ -1,0 +1,160 @@
+//! Loads a module, finds the token that a URI names, and logs in.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::{Context, Result, anyhow, bail};
+use cryptoki::context::{CInitializeArgs, CInitializeFlags, Pkcs11};
+use cryptoki::error::{Error, RvError};
+use cryptoki::session::{Session, SessionState, UserType};
+use cryptoki::slot::Slot;
+use cryptoki::types::RawAuthPin;
+use zeroize::Zeroizing;
+
+use super::Uri;
+
+/// Offers every module that the system has registered.
+const DEFAULT_MODULE: &str = "p11-kit-proxy";
+
+/// A module is initialised once in a process, and stays loaded.
+static MODULES: Mutex<Vec<(PathBuf, Pkcs11)>> = Mutex::new(Vec::new());
+
+/// An open session, with the URI that says which of its objects are meant.
+pub struct Token {
+    pub(super) session: Session,
+    pub(super) uri: Uri,
+    needs_login: bool,
+    has_pin_pad: bool,
+}
+
+impl Token {
+    pub fn open(uri: Uri, writes: bool) -> Result<Self> {
+        let open = || {
+            let module = load(&uri)?;
+            let slot = find_slot(&module, &uri)?;
+            let info = module.get_token_info(slot).map_err(explain)?;
+            let session =
+                if writes { module.open_rw_session(slot) } else { module.open_ro_session(slot) };
+            anyhow::Ok((session.map_err(explain)?, info))
+        };
+        let (session, info) = open().with_context(|| uri.to_string())?;
+        let (needs_login, has_pin_pad) =
+            (info.login_required(), info.protected_authentication_path());
+        Ok(Self { session, uri, needs_login, has_pin_pad })
+    }
+
+    /// `pin` is not called while another session of this process is logged in, as on a reload.
+    pub fn log_in(&self, pin: impl FnOnce(&Uri) -> Result<Zeroizing<Vec<u8>>>) -> Result<()> {
+        let state = self.session.get_session_info().map_err(explain)?.session_state();
+        let outcome = match state {
+            SessionState::RoUser | SessionState::RwUser => Ok(()),
+            _ if !self.needs_login => Ok(()),
+            _ if self.has_pin_pad => self.session.login(UserType::User, None),
+            _ => {
+                let pin = RawAuthPin::new(Box::new(pin(&self.uri)?.to_vec()));
+                self.session.login_with_raw(UserType::User, &pin)
+            }
+        };
+        outcome.map_err(explain).with_context(|| self.uri.to_string())
+    }
+}
+
+fn load(uri: &Uri) -> Result<Pkcs11> {
+    let name = uri.get("module-name").map_or(DEFAULT_MODULE.into(), String::from_utf8_lossy);
+    let path = match uri.module_path() {
+        Some(path) => path.into(),
+        None => installed_module(&name).with_context(|| {
+            format!("the module {name} is not installed; end the URI with ?module-path=/PATH/TO/MODULE.so")
+        })?,
+    };
+    let path = path
+        .canonicalize()
+        .with_context(|| format!("cannot find the module {}", path.display()))?;
+    let mut modules = MODULES.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some((_, module)) = modules.iter().find(|(loaded, _)| *loaded == path) {
+        return Ok(module.clone());
+    }
+    let module = Pkcs11::new(&path)
+        .map_err(|cause| anyhow!("{} is no PKCS#11 module: {cause}", path.display()))?;
+    match module.initialize(CInitializeArgs::new(CInitializeFlags::OS_LOCKING_OK)) {
+        Ok(()) | Err(Error::Pkcs11(RvError::CryptokiAlreadyInitialized, _)) => {}
+        Err(cause) => {
+            bail!("{} did not start; check its configuration: {}", path.display(), explain(cause))
+        }
+    }
+    modules.push((path, module.clone()));
+    Ok(module)
+}
+
+fn installed_module(name: &str) -> Option<PathBuf> {
+    let multiarch = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
+    let directories = [&multiarch, "/usr/lib64", "/usr/lib"].map(Path::new);
+    let directories =
+        directories.iter().flat_map(|base| ["pkcs11", "", "softhsm"].map(|below| base.join(below)));
+    directories
+        .flat_map(|directory| ["", "lib"].map(|start| directory.join(format!("{start}{name}.so"))))
+        .find(|path| path.is_file())
+}
+
+fn find_slot(module: &Pkcs11, uri: &Uri) -> Result<Slot> {
+    let library = module.get_library_info().map_err(explain)?;
+    let version =
+        format!("{}.{}", library.library_version().major(), library.library_version().minor());
+    let (mut labels, mut matching) = (Vec::new(), Vec::new());
+    for slot in module.get_slots_with_initialized_token().map_err(explain)? {
+        let (token, reader) = (module.get_token_info(slot), module.get_slot_info(slot));
+        let (token, reader) = (token.map_err(explain)?, reader.map_err(explain)?);
+        let attributes = [
+            ("token", token.label()),
+            ("manufacturer", token.manufacturer_id()),
+            ("model", token.model()),
+            ("serial", token.serial_number()),
+            ("slot-id", &slot.id().to_string()),
+            ("slot-description", reader.slot_description()),
+            ("slot-manufacturer", reader.manufacturer_id()),
+            ("library-description", library.library_description()),
+            ("library-manufacturer", library.manufacturer_id()),
+            ("library-version", &version),
+        ];
+        if attributes
+            .iter()
+            .all(|(name, value)| uri.get(name).is_none_or(|wanted| wanted == value.as_bytes()))
+        {
+            matching.push(slot);
+        }
+        labels.push(format!("`{}`", token.label()));
+    }
+    match matching[..] {
+        [slot] => Ok(slot),
+        [] if labels.is_empty() => {
+            bail!("the module has no token; is it plugged in and initialised?")
+        }
+        [] => bail!("no token matches; the module has {}", labels.join(", ")),
+        _ => {
+            bail!("several tokens match; choose among {} with token= or serial=", labels.join(", "))
+        }
+    }
+}
+
+/// The library's own texts run to a paragraph each.
+pub(super) fn explain(error: Error) -> anyhow::Error {
+    let Error::Pkcs11(code, _) = error else { return anyhow!("{error}") };
+    let meaning = match code {
+        RvError::PinIncorrect | RvError::PinInvalid | RvError::PinLenRange => "the PIN is wrong",
+        RvError::PinLocked => "the PIN is locked",
+        RvError::MechanismInvalid | RvError::CurveNotSupported => "the module lacks this scheme",
+        RvError::KeyFunctionNotPermitted => "the key may not sign",
+        RvError::UserNotLoggedIn => {
+            "the module has logged the user out, or wants the PIN for each signature"
+        }
+        RvError::DeviceRemoved
+        | RvError::DeviceError
+        | RvError::TokenNotPresent
+        | RvError::SessionClosed
+        | RvError::SessionHandleInvalid
+        | RvError::ObjectHandleInvalid
+        | RvError::KeyHandleInvalid => "the module or its key has gone away",
+        _ => "the module refused",
+    };
+    anyhow!("{meaning} (PKCS#11 error {code:?})")
+}
