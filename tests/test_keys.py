@@ -39,7 +39,7 @@ def test_openssl_reads_our_keys_and_we_read_its():
 
 def test_a_key_of_another_kind_is_named():
     tool("openssl genpkey -algorithm x25519 -out x.key")
-    assert "found an X25519 key" in refusal("sign --key x.key lines:- lines:-")
+    assert "found an X25519 or X448 key" in refusal("sign --key x.key lines:- lines:-")
 
 
 def test_a_mismatch_prints_both_ids():
@@ -67,10 +67,8 @@ def test_certificates_give_their_key():
         assert signs_for("chain.pem", public)
     Path("bundle.pem").write_text(issuer + leaf)
     assert "several keys" in refusal("verify --key bundle.pem lines:-")
-    assert "found an RSA key, but an Ed25519 key" in refusal("verify --key ca.pem lines:-")
-    assert "X.509 certificate), but an Ed25519 secret" in refusal(
-        "sign --key leaf.der lines:- lines:-"
-    )
+    assert signs_for("ca.key", "ca.pem")
+    assert "X.509 certificate), but a secret key" in refusal("sign --key leaf.der lines:- lines:-")
 
 
 @pytest.mark.parametrize("passphrase", ["", "pass word"])
@@ -84,9 +82,9 @@ def test_openssh_keys(passphrase, encoding):
 
 
 def test_an_openssh_key_of_another_type_is_named():
-    tool("ssh-keygen -q -t ecdsa -N '' -f id")
-    assert "ecdsa-sha2-nistp256" in refusal("verify --key id.pub lines:-")
-    assert "ecdsa-sha2-nistp256" in refusal("sign --key id lines:- lines:-")
+    tool("ssh-keygen -q -t ecdsa -b 384 -N '' -f id")
+    assert "ecdsa-sha2-nistp384" in refusal("verify --key id.pub lines:-")
+    assert "ecdsa-sha2-nistp384" in refusal("sign --key id lines:- lines:-")
 
 
 @pytest.mark.parametrize("method", ["", "-scrypt", "-v2 des3 -v2prf hmacWithSHA1", "-outform DER"])

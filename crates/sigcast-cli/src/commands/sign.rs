@@ -46,7 +46,7 @@ pub struct Sign {
     /// The share of datagrams that may be lost while manifests still arrive [default: 10%]
     #[arg(long, value_name = "LOSS", requires = "detached", value_parser = settings::parse_redundancy)]
     redundancy: Option<f64>,
-    /// For an eFFS key: each bit more signs faster, and takes twice the memory [default: 8]
+    /// For an eFFS key: each bit more signs faster, and takes twice the memory [default: 10]
     #[arg(long, value_name = "BITS", value_parser = settings::parse_window)]
     window: Option<usize>,
     #[command(flatten)]

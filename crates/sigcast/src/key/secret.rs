@@ -47,7 +47,7 @@ impl SecretKey {
     /// The same eFFS key with tables for `window` challenge bits at a time, from 1 to 16.
     ///
     /// A row then takes k/`window` products, and the tables hold k/`window` · 2^`window` numbers, up
-    /// to 256 MiB. The default is 8. Verifiers see no difference.
+    /// to 256 MiB. The default is 10, or what fits 8 MiB. Verifiers see no difference.
     pub fn with_window(&self, window: usize) -> Result<Self, Error> {
         Ok(Self { public: self.public.clone(), inner: self.inner.with_window(window)? })
     }

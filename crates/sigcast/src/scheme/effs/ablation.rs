@@ -31,7 +31,7 @@ pub struct Ffs {
 }
 
 impl Ffs {
-    /// A new key with the paper's choice of extensions.
+    /// A new key with all extensions.
     pub fn generate(bits: usize, k: usize, t: usize) -> Result<Self, Error> {
         let parameters = Parameters { bits, k, t };
         parameters.check().map_err(Error::Option)?;

@@ -13,8 +13,9 @@ use crate::hash::Xof;
 use crate::scheme::{Pair, Sign, Verify};
 use crate::{Error, random};
 
-/// The paper's choice: 16 products under each prime for the default key, from 1.5 MiB.
-const DEFAULT_WINDOW: usize = 8;
+/// 13 products under each prime for the default key, from 4.6 MiB. Wider windows gain little.
+const DEFAULT_WINDOW: usize = 10;
+const DEFAULT_TABLE_BYTES: usize = 8 << 20;
 const MAX_WINDOW: usize = 16;
 const MAX_TABLE_BYTES: usize = 256 << 20;
 
@@ -48,7 +49,18 @@ pub(crate) fn decode(encoded: &[u8]) -> Result<Pair, Error> {
     if usable != public.primes {
         return Err(refuse("one of its values has no square root under its modulus"));
     }
-    Ok(Secret::new(public.into(), factors.into(), roots, DEFAULT_WINDOW).into_pair())
+    let window = default_window(public.parameters);
+    Ok(Secret::new(public.into(), factors.into(), roots, window).into_pair())
+}
+
+fn table_bytes(layout: Parameters, window: usize) -> usize {
+    Table::entry_count(layout.k, window) * layout.width()
+}
+
+fn default_window(layout: Parameters) -> usize {
+    (1..=DEFAULT_WINDOW)
+        .rfind(|&window| table_bytes(layout, window) <= DEFAULT_TABLE_BYTES)
+        .unwrap_or(1)
 }
 
 /// The first `k` of `candidates` that are squares, and 1/√v for each, under each prime.
@@ -89,7 +101,7 @@ impl Secret {
             return Err(Error::Signing);
         }
         let public = Public::new(parameters, modulus, primes)?;
-        Ok(Self::new(public.into(), factors.into(), roots, DEFAULT_WINDOW))
+        Ok(Self::new(public.into(), factors.into(), roots, default_window(parameters)))
     }
 
     fn new(
@@ -109,8 +121,7 @@ impl Secret {
         if !(1..=MAX_WINDOW).contains(&window) {
             return Err(Error::Option(format!("a window is from 1 to {MAX_WINDOW} bits wide")));
         }
-        let layout = self.public.parameters;
-        let bytes = Table::entry_count(layout.k, window) * layout.width();
+        let bytes = table_bytes(self.public.parameters, window);
         if bytes > MAX_TABLE_BYTES {
             return Err(Error::Option(format!(
                 "a window of {window} bits takes {} MiB with this key, and the limit is {}",

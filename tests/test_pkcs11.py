@@ -1,0 +1,119 @@
+"""Keys in a hardware module, against SoftHSM."""
+
+import json
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+
+import captures as c
+from program import ANY, Service, Tap, payloads, refusal, send, sigcast, tool, wait_until
+from reference import flow
+from reference.schemes import PublicKey
+
+PIN = "31;4&15"
+MODULE = "module-name=softhsm2"
+URI = f"pkcs11:token=My%20studio;object=cam?{MODULE}"
+
+
+@pytest.fixture(autouse=True)
+def token(workdir, monkeypatch):
+    Path("tokens").mkdir()
+    Path("softhsm.conf").write_text(f"directories.tokendir = {Path('tokens').resolve()}\n")
+    monkeypatch.setenv("SOFTHSM2_CONF", str(Path("softhsm.conf").resolve()))
+    tool(f"softhsm2-util --init-token --free --label 'My studio' --pin '{PIN}' --so-pin 271828")
+    Path("pin").write_text(f"{PIN}\r\n")
+
+
+def make(scheme="ed25519", name="cam"):
+    uri = URI.replace("cam", name)
+    sigcast(f"keygen {name} --scheme {scheme} --pkcs11 '{uri}&pin-value=31%3B4%2615'")
+    return PublicKey.from_pem(Path(f"{name}.pub").read_text())
+
+
+@pytest.mark.parametrize("scheme", ["ed25519", "p256", "rsa --bits 2048"])
+def test_a_key_made_in_the_module_signs_once_a_block(scheme):
+    public, sent = make(scheme), payloads(640, 100)
+    assert Path("cam.key").read_text() == f"{URI}\n"
+    assert json.loads(sigcast("inspect --json cam.key").stdout) == {
+        "type": "pkcs11_key",
+        "uri": URI,
+    }
+    c.write("in.pcap", sent)
+    for key in ("cam.key --passphrase-file pin --threads 2", f"'{URI}&pin-source=file:pin'"):
+        said = sigcast(f"sign --key {key} --stream s --block 32 in.pcap out.pcap").stderr
+        assert "with 20 signatures" in said
+        assert [flow.verify(packet, public, "s").data for packet in c.datagrams("out.pcap")] == sent
+    sigcast("verify --key cam.pub --stream s out.pcap")
+    assert "never overwrites" in refusal(f"keygen again --pkcs11 '{URI}' --passphrase-file pin")
+
+
+@pytest.mark.parametrize("scheme", ["p256", "rsa --bits 2048"])
+def test_an_imported_key_is_found_by_its_id(scheme):
+    sigcast(f"keygen mine --scheme {scheme}")
+    tool(f"softhsm2-util --import mine.key --token 'My studio' --label x --id a1b2 --pin '{PIN}'")
+    printed = sigcast(f"pubkey 'pkcs11:id=%A1%b2?{MODULE}' --passphrase-file pin").stdout
+    assert printed == Path("mine.pub").read_bytes()
+
+
+def test_each_mistake_is_named_and_no_pin_is_shown():
+    make()
+    make(name="other")
+    Path("wrong").write_text("wrong")
+    for key, reason in [
+        (f"{URI}&pin-value=sesame", "the PIN is wrong"),
+        (f"{URI}&pin-source=wrong", "the PIN is wrong"),
+        (f"{URI}&pin=sesame", "none of RFC 7512's"),
+        (f"pkcs11:token=absent;pin-value=sesame?{MODULE}", "the module has `My studio`"),
+        (f"pkcs11:object=absent?{MODULE}", "no such secret key"),
+        (f"pkcs11:?{MODULE}", "2 keys match"),
+        ("pkcs11:?module-path=absent.so&pin-value=sesame", "cannot find the module"),
+        ("pkcs11:?module-path=pin", "no PKCS#11 module"),
+        ("pkcs11:?module-name=absent", "module-path="),
+    ]:
+        said = refusal(f"sign --key '{key}' --passphrase-file pin lines:- lines:-")
+        assert reason in said and "sesame" not in said
+    for command in ("verify lines:- --key", "inspect"):
+        said = refusal(f"{command} '{URI}&pin-value=sesame'")
+        assert "sigcast pubkey" in said and "sesame" not in said
+    assert "--passphrase-file" in refusal("pubkey cam.key", start_new_session=True)
+    assert "Ed25519, P-256 or RSA" in refusal(
+        f"keygen e --scheme effs --pkcs11 '{URI.replace('cam', 'e')}' --passphrase-file pin"
+    )
+
+
+def test_a_module_that_goes_away_stops_the_signer_and_nothing_leaves_unsigned():
+    public, wire = make("p256"), Tap()
+    signer = Service(f"sign --key cam.key --passphrase-file pin --stream s {ANY} {wire.url}")
+    send([b"before"], signer.port)
+    wire.wait_for(1)
+    shutil.rmtree("tokens")
+    send([b"after"], signer.port)
+    assert signer.process.wait(20) == 2
+    assert "has gone away" in signer.log and "object=cam" in signer.log
+    assert [flow.verify(packet, public, "s").data for packet in wire.close()] == [b"before"]
+
+
+def test_a_reload_changes_to_another_key_of_the_token_without_the_pin():
+    keys, wire = [make(), make("p256", "next")], Tap()
+    Path("etc").mkdir()
+    config = f'[sign]\nkey = "{URI}"\npassphrase_file = "../pin"\n'
+    config += f'[[stream]]\nname = "s"\nfrom = "{ANY}"\nto = "{wire.url}"\n'
+    Path("etc/s.toml").write_text(config)
+    signer = Service("run etc/s.toml")
+    send([b"0"], signer.port)
+    wire.wait_for(1)
+    Path("pin").unlink()
+    Path("etc/s.toml").write_text(config.replace("=cam", "=next"))
+    signer.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: "reloaded" in signer.log)
+    send([b"1"], signer.port)
+    pairs = zip(wire.wait_for(2), keys, strict=True)
+    assert [flow.verify(packet, key, "s").data for packet, key in pairs] == [b"0", b"1"]
+
+
+def test_the_benchmark_takes_a_module_s_key():
+    make("p256")
+    [row] = json.loads(sigcast("bench --quick --json --key cam.key --passphrase-file pin").stdout)
+    assert "p256" in row["name"] and row["unit"] == "per_second"
