@@ -24,6 +24,15 @@ impl<'a> Reader<'a> {
         self.take().map(u32::from_be_bytes)
     }
 
+    pub(crate) fn u64(&mut self) -> Option<u64> {
+        self.take().map(u64::from_be_bytes)
+    }
+
+    /// Bytes behind their length, which has one byte.
+    pub(crate) fn short_string(&mut self) -> Option<&'a [u8]> {
+        self.take().and_then(|[len]| self.slice(len.into()))
+    }
+
     #[inline]
     pub(crate) fn u56(&mut self) -> Option<u64> {
         let [a, b, c, d, e, f, g] = self.take()?;

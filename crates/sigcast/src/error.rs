@@ -25,6 +25,12 @@ pub enum Error {
     /// Closed blocks have piled up because the caller does not take them from the signer.
     #[error("too many closed blocks are waiting to be taken from the signer")]
     Backlog,
+    /// Too many requests are waiting for the signer.
+    #[error("too many requests are waiting")]
+    Busy,
+    /// The time lies outside that for which the key may sign.
+    #[error("the key is not valid at this time")]
+    Expired,
     /// The operating system gave no random bytes.
     #[error("the operating system's random number generator failed")]
     Randomness,

@@ -5,7 +5,7 @@
 //! proves its origin to anyone who holds the public key.
 //!
 //! The library opens no sockets, reads no clock and starts no threads: callers bring time and
-//! buffers. Start with [`flow`].
+//! buffers. Start with [`flow`], or for a server that signs its replies with [`receipt`].
 #![deny(missing_docs)]
 
 mod bignum;
@@ -17,7 +17,11 @@ pub mod key;
 #[cfg(feature = "lab")]
 #[doc(hidden)]
 pub mod lab;
+#[cfg(test)]
+mod published;
 mod random;
+pub mod receipt;
+pub mod roughtime;
 mod scheme;
 mod time;
 mod tree;

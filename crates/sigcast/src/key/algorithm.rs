@@ -43,15 +43,13 @@ pub(super) fn identifier(scheme: Scheme) -> AlgorithmIdentifierRef<'static> {
 }
 
 pub(super) fn scheme(found: &AlgorithmIdentifierRef<'_>) -> Result<Scheme, Error> {
-    use Scheme::{Ed25519, Effs, MlDsa44, MlDsa65, MlDsa87, RsaPss};
-    let schemes = [Ed25519, Scheme::P256, RsaPss, MlDsa44, MlDsa65, MlDsa87, Effs];
-    if let Some(scheme) = schemes.into_iter().find(|&scheme| identifier(scheme) == *found) {
+    if let Some(scheme) = Scheme::ALL.into_iter().find(|&scheme| identifier(scheme) == *found) {
         return Ok(scheme);
     }
     let allows_ours = found.parameters.is_none_or(|given| PSS_PARAMETERS.contains(&given.value()));
     let oid = found.oid.to_string();
     let found = match (found.oid, oid.as_str()) {
-        (RSA_PSS, _) if allows_ours => return Ok(RsaPss),
+        (RSA_PSS, _) if allows_ours => return Ok(Scheme::RsaPss),
         (RSA_PSS, _) => {
             "an RSA key that is restricted to a hash other than SHA-256 or a salt of other than 32 bytes"
         }
@@ -59,7 +57,7 @@ pub(super) fn scheme(found: &AlgorithmIdentifierRef<'_>) -> Result<Scheme, Error
         (_, "1.2.840.10040.4.1") => "a DSA key",
         (_, "1.3.101.110" | "1.3.101.111") => "an X25519 or X448 key, which cannot sign",
         (_, "1.3.101.113") => "an Ed448 key",
-        (known, _) if schemes.iter().any(|&scheme| identifier(scheme).oid == known) => {
+        (known, _) if Scheme::ALL.iter().any(|&scheme| identifier(scheme).oid == known) => {
             "a key whose algorithm has the wrong parameters"
         }
         _ => &format!("a key of algorithm {oid}"),

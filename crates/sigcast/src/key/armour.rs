@@ -31,10 +31,7 @@ pub(super) fn unwrap(file: &[u8], wanted: Kind) -> Result<Vec<Section>, Error> {
         None => {}
     }
 
-    // Keys are ASCII, so dropping zero bytes and all beyond ASCII undoes UTF-16 and byte-order
-    // marks alike. The capacity is final, so that no unwiped copy is left behind.
-    let mut text = Zeroizing::new(String::with_capacity(file.len()));
-    text.extend(file.iter().filter(|byte| (1..0x80).contains(*byte)).map(|&byte| char::from(byte)));
+    let text = ascii(file);
     let found = || pem_sections(&text).chain(openssh_lines(&text));
     let sections = found().filter_map(|(form, digits)| {
         let form = form.ok().filter(|form| form.kind() == wanted)?;
@@ -51,6 +48,23 @@ pub(super) fn unwrap(file: &[u8], wanted: Kind) -> Result<Vec<Section>, Error> {
         None if text.trim().is_empty() => mismatch("an empty file"),
         None => mismatch("no key"),
     }
+}
+
+/// The content of the section under one of the project's own labels, if there is one.
+pub(crate) fn pem_section(file: &[u8], label: &str) -> Result<Option<Zeroizing<Vec<u8>>>, Error> {
+    let text = ascii(file);
+    let section = text.split_once(&format!("-----BEGIN {label}-----"));
+    section
+        .map(|(_, rest)| decode(rest.split_once("-----END ").map(|(digits, _)| digits)))
+        .transpose()
+}
+
+/// Keys are ASCII, so dropping zero bytes and all beyond ASCII undoes UTF-16 and byte-order marks
+/// alike. The capacity is final, so that no unwiped copy is left behind.
+fn ascii(file: &[u8]) -> Zeroizing<String> {
+    let mut text = Zeroizing::new(String::with_capacity(file.len()));
+    text.extend(file.iter().filter(|byte| (1..0x80).contains(*byte)).map(|&byte| char::from(byte)));
+    text
 }
 
 /// Each with its base64 digits, or `None` if it has no END line.

@@ -24,6 +24,7 @@ mod spec;
 #[cfg(test)]
 mod wycheproof;
 
+pub(crate) use armour::pem_section;
 pub use external::RootSigner;
 pub use public::{KeyId, PublicKey};
 pub use secret::{SecretKey, SecretText};

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::armour::{self, Section};
 use super::form::{Form, Kind};
 use super::{Scheme, der, openssh};
+use crate::bytes::Reader;
 use crate::scheme::Verify;
 use crate::{Error, hash};
 
@@ -119,6 +120,18 @@ impl PublicKey {
         let name = scheme.name().as_bytes();
         let id = hash::labelled("sigcast/1/key", &[&[name.len() as u8], name, inner.encode()]);
         Self { scheme, id: KeyId(id), checked_levels: inner.levels(), inner }
+    }
+
+    /// The scheme's name and the bare key, each behind its length, as other formats embed a key.
+    pub(crate) fn to_named_bytes(&self) -> Vec<u8> {
+        let (name, key) = (self.scheme.name().as_bytes(), self.as_bytes());
+        [&[name.len() as u8], name, &(key.len() as u16).to_be_bytes(), key].concat()
+    }
+
+    pub(crate) fn read_named_bytes<'a>(input: &mut Reader<'a>) -> Option<(Scheme, &'a [u8])> {
+        let name = input.short_string()?;
+        let scheme = Scheme::ALL.into_iter().find(|scheme| scheme.name().as_bytes() == name)?;
+        Some((scheme, input.u16().and_then(|len| input.slice(len.into()))?))
     }
 
     /// A key that checks the first `level` levels only. It must never reach a caller.

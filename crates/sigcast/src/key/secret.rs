@@ -127,6 +127,13 @@ impl SecretText {
     pub fn expose(&self) -> &str {
         &self.0
     }
+
+    /// The text with a PEM section after it.
+    pub(crate) fn with_section(self, label: &str, bytes: &[u8]) -> Result<Self, Error> {
+        let section = pkcs8::der::pem::encode_string(label, pkcs8::LineEnding::LF, bytes);
+        let section = Zeroizing::new(section.map_err(der::damaged)?);
+        Ok(Self(Zeroizing::new([self.expose(), &section].concat())))
+    }
 }
 
 impl fmt::Debug for SecretText {

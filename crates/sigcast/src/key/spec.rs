@@ -28,6 +28,16 @@ pub enum Scheme {
 }
 
 impl Scheme {
+    pub(super) const ALL: [Self; 7] = [
+        Self::Ed25519,
+        Self::P256,
+        Self::RsaPss,
+        Self::MlDsa44,
+        Self::MlDsa65,
+        Self::MlDsa87,
+        Self::Effs,
+    ];
+
     /// The scheme's name in lower case, as the command line spells it.
     pub fn name(self) -> &'static str {
         match self {

@@ -81,5 +81,8 @@ fn evidence() -> Vec<Value> {
 #[test]
 fn vectors_are_current() {
     let manifests = [manifest(1, 0.0), manifest(2, 0.1), manifest(20, 0.1), manifest(60, 0.2)];
-    compare("detached.json", &json!({ "manifests": manifests, "evidence": evidence() }));
+    crate::published::assert_is(
+        "detached.json",
+        &json!({ "manifests": manifests, "evidence": evidence() }),
+    );
 }

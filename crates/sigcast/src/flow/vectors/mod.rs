@@ -1,5 +1,4 @@
 //! Makes the vectors of `docs/vectors/`, and holds the files and the verifiers to them.
-//! `SIGCAST_WRITE_VECTORS=1 cargo test vectors` rewrites the files.
 
 use curve25519_dalek::{EdwardsPoint, Scalar};
 use serde_json::{Value, json};
@@ -14,7 +13,6 @@ use super::*;
 use crate::key::SecretKey;
 use crate::{Timestamp, tree};
 
-const DIRECTORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/vectors");
 const SEED: [u8; 32] = [0x5a; 32];
 const STREAM: &str = "239.1.2.3:5000";
 const TIME: Timestamp = Timestamp::from_micros(1_800_000_000_123_456);
@@ -204,15 +202,7 @@ fn vectors_are_current() {
         "key_id": hex::encode(key().public_key().id().as_bytes()),
         "vectors": ([accepted(), refused()].concat()),
     });
-    compare("flow.json", &file);
-}
-
-fn compare(name: &str, vectors: &Value) {
-    let (path, text) = (format!("{DIRECTORY}/{name}"), format!("{vectors:#}\n"));
-    if std::env::var_os("SIGCAST_WRITE_VECTORS").is_some() {
-        std::fs::write(&path, &text).unwrap();
-    }
-    assert!(std::fs::read_to_string(path).unwrap() == text, "the format of {name} has changed");
+    crate::published::assert_is("flow.json", &file);
 }
 
 #[test]

@@ -265,7 +265,6 @@ fn the_benchmark_s_baselines_really_sign() {
     }
 }
 
-/// `SIGCAST_WRITE_VECTORS=1 cargo test vectors` writes the file anew.
 #[test]
 fn published_vectors_are_what_the_code_makes() {
     let vector = |(bits, k, t)| {
@@ -281,10 +280,8 @@ fn published_vectors_are_what_the_code_makes() {
         })
     };
     let vectors = [(3072, 128, 1), (2048, 43, 3), (2048, 150, 2)].map(vector);
-    let made = format!("{:#}\n", serde_json::json!({ "version": 1, "vectors": vectors }));
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/vectors/effs.json");
-    if std::env::var_os("SIGCAST_WRITE_VECTORS").is_some() {
-        std::fs::write(path, &made).unwrap();
-    }
-    assert!(std::fs::read_to_string(path).unwrap() == made);
+    crate::published::assert_is(
+        "effs.json",
+        &serde_json::json!({ "version": 1, "vectors": vectors }),
+    );
 }

@@ -1,0 +1,154 @@
+//! A receipt: its bytes, as `docs/receipt-format.md` specifies them, and its check.
+
+use std::fmt;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use super::binding::{BatchFields, Binding, Leaf};
+use super::{Delegation, Kind, Refusal, Request};
+use crate::bytes::Reader;
+use crate::flow::Degree;
+use crate::key::{KeyId, PublicKey};
+use crate::{Timestamp, tree};
+
+const START: &str = "sigcast-receipt:";
+const VERSION: u8 = 1;
+
+/// What one batch's receipts hold in common.
+#[derive(Debug)]
+pub(super) struct Shared {
+    pub(super) fields: BatchFields,
+    pub(super) encoded: Vec<u8>,
+    pub(super) signature: Vec<u8>,
+}
+
+/// A well-formed receipt. Its fields are only claims until [`Receipt::verify`] passes.
+///
+/// It displays as its stored form, which is one line of ASCII.
+#[derive(Clone, Debug)]
+pub struct Receipt {
+    pub(super) batch: Arc<Shared>,
+    pub(super) leaf: Leaf,
+    pub(super) path: Vec<u8>,
+}
+
+impl Receipt {
+    /// Reads a receipt's line, with any white space around it or within. This needs no key.
+    pub fn parse(line: &[u8]) -> Result<Self, Refusal> {
+        let digits = line.trim_ascii().strip_prefix(START.as_bytes()).ok_or(Refusal::Unsigned)?;
+        let digits: Vec<u8> =
+            digits.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).collect();
+        let bytes = BASE64_STANDARD.decode(digits).ok();
+        bytes.and_then(|bytes| Self::decode(Reader(&bytes))).ok_or(Refusal::Malformed)
+    }
+
+    fn decode(mut input: Reader<'_>) -> Option<Self> {
+        let [VERSION, kind] = input.take()? else { return None };
+        let kind =
+            [Kind::Receipt, Kind::Document].into_iter().find(|&known| known as u8 == kind)?;
+        let (index, number, blinder) = (input.u16()?, input.u64()?, input.take()?);
+        let request = Request { kind, nonce: input.take()?, sha256: input.take()? };
+        let (issuer, time) =
+            (KeyId::from_bytes(input.take()?), Timestamp::from_micros(input.u64()?));
+        let degree = input.u16().and_then(|children| {
+            if children == 0 { Some(Degree::STAR) } else { Degree::new(children) }
+        })?;
+        let count = u32::from(input.u16().filter(|&last| index <= last)?) + 1;
+        let delegation = match input.u32().and_then(|len| input.slice(len as usize))? {
+            [] => None,
+            bytes => Some(Delegation::decode(bytes)?),
+        };
+        let fields = BatchFields { issuer, time, degree, count, delegation };
+        let path = input.slice(fields.shape().path_len(index.into()))?.to_vec();
+        let batch = Shared { encoded: fields.encode(), fields, signature: input.0.to_vec() };
+        Some(Self { batch: batch.into(), leaf: Leaf { index, number, request, blinder }, path })
+    }
+
+    /// Checks that `key`, or a replica that it delegated, answered this very request. That needs no
+    /// clock, and holds for good.
+    ///
+    /// Someone who was not the client takes the nonce from [`Receipt::nonce`].
+    pub fn verify(&self, key: &PublicKey, request: &Request) -> Result<(), Refusal> {
+        let (Shared { fields, encoded, signature }, own) = (&*self.batch, &self.leaf.request);
+        let require = |holds: bool, otherwise| holds.then_some(()).ok_or(otherwise);
+        require(fields.issuer == key.id(), Refusal::UnknownKey)?;
+        let delegate =
+            fields.delegation.as_ref().map(|delegation| delegation.verify(key)).transpose()?;
+        let binding = Binding::new(encoded);
+        let leaf = binding.leaf(&self.leaf.encode()).digest();
+        let trail = tree::climb(
+            fields.shape(),
+            &binding.context,
+            self.leaf.index.into(),
+            &leaf,
+            &self.path,
+        );
+        let signer = delegate.as_ref().unwrap_or(key);
+        require(
+            signer.verify(&binding.signed_message(trail.root()), signature),
+            Refusal::BadSignature,
+        )?;
+        let is_in_time =
+            self.delegation().is_none_or(|delegation| delegation.validity().contains(&fields.time));
+        require(is_in_time, Refusal::OutsideValidity)?;
+        require(own.kind == request.kind, Refusal::OtherKind)?;
+        require(own.sha256 == request.sha256, Refusal::OtherDocument)?;
+        require(own.nonce == request.nonce, Refusal::OtherNonce)
+    }
+
+    /// Whether it is a receipt or an issued document.
+    pub fn kind(&self) -> Kind {
+        self.leaf.request.kind
+    }
+
+    /// The document's hash.
+    pub fn sha256(&self) -> [u8; 32] {
+        self.leaf.request.sha256
+    }
+
+    /// The client's nonce.
+    pub fn nonce(&self) -> [u8; 32] {
+        self.leaf.request.nonce
+    }
+
+    /// The server's clock when it took the batch, which is after the request came.
+    pub fn time(&self) -> Timestamp {
+        self.batch.fields.time
+    }
+
+    /// Its number among all that its replica has issued, if that one numbers them.
+    pub fn number(&self) -> Option<u64> {
+        Some(self.leaf.number).filter(|&number| number > 0)
+    }
+
+    /// The long-term key.
+    pub fn key(&self) -> KeyId {
+        self.batch.fields.issuer
+    }
+
+    /// The replica that signed, unless the long-term key did.
+    pub fn delegation(&self) -> Option<&Delegation> {
+        self.batch.fields.delegation.as_ref()
+    }
+
+    /// How many requests shared the signature.
+    pub fn batch_len(&self) -> usize {
+        self.batch.fields.count as usize
+    }
+}
+
+impl fmt::Display for Receipt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts = [
+            &[VERSION][..],
+            &self.leaf.encode(),
+            &self.batch.encoded,
+            &self.path,
+            &self.batch.signature,
+        ];
+        f.write_str(START)?;
+        f.write_str(&BASE64_STANDARD.encode(parts.concat()))
+    }
+}
