@@ -64,6 +64,8 @@ def test_each_mistake_is_named_and_no_pin_is_shown():
     for key, reason in [
         (f"{URI}&pin-value=sesame", "the PIN is wrong"),
         (f"{URI}&pin-source=wrong", "the PIN is wrong"),
+        (f"{URI}?pin-value=sesame", "runs into the PIN"),
+        ("pkcs:token=a?pin-value=sesame", "starts with pkcs11:"),
         (f"{URI}&pin=sesame", "none of RFC 7512's"),
         (f"pkcs11:token=absent;pin-value=sesame?{MODULE}", "the module has `My studio`"),
         (f"pkcs11:object=absent?{MODULE}", "no such secret key"),
@@ -72,7 +74,8 @@ def test_each_mistake_is_named_and_no_pin_is_shown():
         ("pkcs11:?module-path=pin", "no PKCS#11 module"),
         ("pkcs11:?module-name=absent", "module-path="),
     ]:
-        said = refusal(f"sign --key '{key}' --passphrase-file pin lines:- lines:-")
+        flag = "" if "pin" in key else "--passphrase-file pin"
+        said = refusal(f"sign --key '{key}' {flag} lines:- lines:-")
         assert reason in said and "sesame" not in said
     for command in ("verify lines:- --key", "inspect"):
         said = refusal(f"{command} '{URI}&pin-value=sesame'")
@@ -91,6 +94,7 @@ def test_a_module_that_goes_away_stops_the_signer_and_nothing_leaves_unsigned():
     shutil.rmtree("tokens")
     send([b"after"], signer.port)
     assert signer.process.wait(20) == 2
+    assert "signed 1 payload as" in signer.log
     assert "has gone away" in signer.log and "object=cam" in signer.log
     assert [flow.verify(packet, public, "s").data for packet in wire.close()] == [b"before"]
 
@@ -117,3 +121,13 @@ def test_the_benchmark_takes_a_module_s_key():
     make("p256")
     [row] = json.loads(sigcast("bench --quick --json --key cam.key --passphrase-file pin").stdout)
     assert "p256" in row["name"] and row["unit"] == "per_second"
+
+
+def test_a_key_file_keeps_its_pin_file_from_any_directory_and_from_being_overwritten():
+    sigcast(f"keygen cam --pkcs11 '{URI}&pin-source=pin'")
+    Path("cam.key").write_text(f"# the studio\n\n{Path('cam.key').read_text()}# rotated yearly\n")
+    assert sigcast("pubkey ../cam.key", cwd="tokens").stdout == Path("cam.pub").read_bytes()
+    assert "pin" in refusal("sign --key cam.key lines:- lines:pin", input=b"x\n")
+    assert Path("pin").read_text().strip() == PIN
+    assert "sigcast pubkey" in refusal("verify --key cam.key lines:-")
+    assert "sesame" not in refusal(f"keygen '{URI}&pin-value=sesame'")

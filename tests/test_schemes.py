@@ -3,6 +3,7 @@
 import base64
 import itertools
 import json
+import signal
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,19 @@ from cryptography.hazmat.primitives import serialization as forms
 from cryptography.hazmat.primitives.asymmetric import mldsa
 
 import captures as c
-from program import ANY, Service, Tap, payloads, refusal, send, sigcast, sign, tool, verify
+from program import (
+    ANY,
+    Service,
+    Tap,
+    payloads,
+    refusal,
+    send,
+    sigcast,
+    sign,
+    tool,
+    verify,
+    wait_until,
+)
 from reference import effs, evidence, flow
 from reference.schemes import PublicKey
 
@@ -274,3 +287,36 @@ def test_a_file_sets_level_and_window_too():
     Path("v.toml").write_text("[verify]\nlevel = 1\nmin_strength = 64\n" + rest)
     assert "strength of 64 bits" in sigcast("run v.toml").stderr
     assert Path("out").read_text() == "x\n"
+
+
+def memory_of(process):
+    with open(f"/proc/{process.pid}/mem", "rb") as memory:
+        for line in Path(f"/proc/{process.pid}/maps").read_text().splitlines():
+            start, end = (int(address, 16) for address in line.split()[0].split("-"))
+            if line.split()[1].startswith("rw"):
+                memory.seek(start)
+                yield memory.read(end - start)
+
+
+def test_a_key_that_is_rotated_out_leaves_no_prime_in_memory_and_no_loss_when_it_returns():
+    sigcast("keygen e --scheme effs --bits 2048")
+    der = base64.b64decode("".join(Path("e.key").read_text().splitlines()[1:-1]))
+    parts = [
+        part
+        for prime in (der[-256:-128], der[-128:])
+        for part in (prime[40:72], prime[40:72][::-1])
+    ]
+    player = Tap()
+    verifier = Service(f"verify --key k.pub --key e.pub {ANY} {player.url}")
+    config = f'[sign]\nkey = "e.key"\n[[stream]]\nfrom = "{ANY}"\nto = "{verifier.url}"\n'
+    Path("s.toml").write_text(config)
+    signer = Service("run s.toml")
+    for turn, (holds_primes, following) in enumerate([(True, "k"), (False, "e"), (True, "k")], 1):
+        send(payloads(20, 10), signer.port)
+        player.wait_for(20 * turn)
+        found = any(part in region for region in memory_of(signer.process) for part in parts)
+        assert found == holds_primes
+        Path("s.toml").write_text(config.replace("e.key", f"{following}.key"))
+        signer.process.send_signal(signal.SIGHUP)
+        wait_until(lambda turn=turn: signer.log.count("reloaded; signing with") == turn)
+    assert verifier.stop()["lost"] == 0

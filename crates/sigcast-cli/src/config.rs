@@ -166,6 +166,7 @@ impl Reader<'_> {
         let window = self.get(&table.window, settings::parse_window)?;
         let defaults =
             Signing::new(secret_keys.read(&key, passphrase.as_deref(), window)?, is_detached);
+        self.files_read.extend(secret_keys.pin_file.clone());
         ensure!(is_detached || table.redundancy.is_none(), "redundancy needs detached");
         Ok(Signing {
             block: self.get(&table.block, settings::parse_block)?.unwrap_or(defaults.block),

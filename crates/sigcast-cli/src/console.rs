@@ -76,21 +76,24 @@ pub fn printable(text: &str) -> String {
     text.chars().map(escape).collect()
 }
 
-/// Runs `work`, and shows that it is going on if it takes long: on a terminal as a running clock,
+/// Runs `work`, and shows that it is going on once `patience` has passed: on a terminal as a running clock,
 /// and elsewhere as a line now and then.
-pub fn while_waiting<T>(what: &str, work: impl FnOnce() -> T) -> T {
+pub fn while_waiting<T>(what: &str, patience: Duration, work: impl FnOnce() -> T) -> T {
     const TICK: Duration = Duration::from_millis(200);
     const TICKS_A_LINE: u32 = 25;
     let (working, ended) = mpsc::channel::<()>();
     std::thread::scope(|scope| {
         scope.spawn(move || {
-            let (mut status, mut ticks) = (None, 0);
+            let (mut status, mut ticks) = (None, 0u32);
             while ended.recv_timeout(TICK) == Err(mpsc::RecvTimeoutError::Timeout) {
                 ticks += 1;
                 let text = format!("{what}: {:.1} s so far", (TICK * ticks).as_secs_f64());
+                let Some(shown) = ticks.checked_sub(patience.div_duration_f64(TICK) as u32) else {
+                    continue;
+                };
                 match status.get_or_insert_with(|| Status::show(None)) {
                     Some(status) => status.update(ticks.into(), text),
-                    None if ticks % TICKS_A_LINE == 1 => info(text),
+                    None if shown % TICKS_A_LINE == 0 => info(text),
                     None => {}
                 }
             }

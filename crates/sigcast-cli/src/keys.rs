@@ -1,9 +1,10 @@
 //! Key files and their passphrases, with errors that say what to do.
 
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use sigcast::Error;
 use sigcast::key::{PublicKey, SecretKey};
 use zeroize::Zeroizing;
@@ -18,6 +19,8 @@ pub type Passphrase = Zeroizing<Vec<u8>>;
 #[derive(Default)]
 pub struct SecretKeyReader {
     last: Option<(Zeroizing<Vec<u8>>, SecretKey)>,
+    /// The file that the last URI named for its PIN.
+    pub pin_file: Option<PathBuf>,
 }
 
 impl SecretKeyReader {
@@ -34,7 +37,16 @@ impl SecretKeyReader {
         };
         let key = match (uri_in(&content), &self.last) {
             (Some(uri), _) => {
-                let token = Token::open(uri?, false)?;
+                let uri = if is_uri(key) {
+                    uri?
+                } else {
+                    uri.with_context(|| key.display().to_string())?
+                };
+                if uri.pin().is_some() {
+                    warn_if_public(key);
+                }
+                self.pin_file = uri.pin_file().map(Into::into);
+                let token = Token::open(uri, false)?;
                 token.log_in(|uri| self.pin(uri, passphrase_file))?;
                 token.into_secret_key()?
             }
@@ -46,10 +58,18 @@ impl SecretKeyReader {
     }
 
     pub fn pin(&self, uri: &Uri, passphrase_file: Option<&Path>) -> Result<Passphrase> {
-        match uri.pin() {
-            Some(pin) => Ok(Zeroizing::new(pin.to_vec())),
-            None => self.passphrase(uri.pin_file().or(passphrase_file), &format!("PIN for {uri}")),
-        }
+        let pin = match uri.pin().filter(|_| passphrase_file.is_none()) {
+            Some(pin) => Zeroizing::new(pin.to_vec()),
+            None => {
+                self.passphrase(passphrase_file.or(uri.pin_file()), &format!("PIN for {uri}"))?
+            }
+        };
+        // A token allows few attempts.
+        ensure!(
+            pin.trim_ascii() == *pin || uri.pin().is_some(),
+            "the PIN has spaces around it, and was not tried; if they are part of it, give it as pin-value="
+        );
+        Ok(pin)
     }
 
     fn passphrase(&self, file: Option<&Path>, what: &str) -> Result<Passphrase> {
@@ -67,7 +87,9 @@ impl SecretKeyReader {
         passphrase_file: Option<&Path>,
     ) -> Result<SecretKey> {
         let name = path.display();
-        let key = match SecretKey::parse(file) {
+        let key = match console::while_waiting("reading the key", Duration::from_secs(2), || {
+            SecretKey::parse(file)
+        }) {
             Err(Error::NeedsPassphrase) => {
                 let passphrase =
                     self.passphrase(passphrase_file, &format!("Passphrase for {name}"))?;
@@ -79,16 +101,9 @@ impl SecretKeyReader {
                 SecretKey::parse_with_passphrase(file, &passphrase)
                     .map_err(|cause| anyhow!("{name}: {cause}{spaces}"))?
             }
-            other => other.map_err(|cause| {
-                anyhow!("{name}: {cause}; give the NAME.key that `sigcast keygen NAME` writes")
-            })?,
+            other => other.map_err(|cause| explain(path, &cause, "key"))?,
         };
-        if path
-            .metadata()
-            .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o004 != 0)
-        {
-            console::warning(format!("every user can read {name}; run `chmod 600 {name}`"));
-        }
+        warn_if_public(path);
         Ok(key)
     }
 }
@@ -100,9 +115,16 @@ pub fn is_uri(key: &Path) -> bool {
 
 /// The PKCS#11 URI that a file holds in place of a key.
 pub fn uri_in(file: &[u8]) -> Option<Result<Uri>> {
-    // Decoding copies, so a real key must not get that far.
-    let start: Vec<u8> = file.iter().copied().filter(u8::is_ascii_graphic).take(7).collect();
-    Uri::is_meant_by(&start).then(|| Uri::parse(Zeroizing::new(text::decode(file)?).as_bytes()))
+    let text =
+        text::decode(file).map(Zeroizing::new).ok().filter(|text| !text.contains("-----BEGIN"))?;
+    let mut uris = text
+        .lines()
+        .filter(|line| !line.trim_start().starts_with('#') && Uri::is_meant_by(line.as_bytes()));
+    let uri = uris.next()?;
+    Some(
+        uris.next()
+            .map_or_else(|| Uri::parse(uri.as_bytes()), |_| bail!("it holds several PKCS#11 URIs")),
+    )
 }
 
 pub fn read_public(path: &Path) -> Result<PublicKey> {
@@ -110,9 +132,31 @@ pub fn read_public(path: &Path) -> Result<PublicKey> {
         !is_uri(path),
         "a verifier reads its key from a file, which `sigcast pubkey URI` prints"
     );
-    PublicKey::parse(&files::read_small(path)?).map_err(|cause| {
-        anyhow!("{}: {cause}; give the NAME.pub that `sigcast keygen NAME` writes", path.display())
-    })
+    let file = files::read_small(path)?;
+    ensure!(
+        uri_in(&file).is_none(),
+        "{} names a secret key in a module; `sigcast pubkey` prints the public one",
+        path.display()
+    );
+    PublicKey::parse(&file).map_err(|cause| explain(path, &cause, "pub"))
+}
+
+/// Adds the usual cure, unless the cause names its own.
+fn explain(path: &Path, cause: &Error, extension: &str) -> anyhow::Error {
+    let cure = match path.extension() {
+        _ if cause.to_string().contains('`') => String::new(),
+        Some(found) if found == "p12" || found == "pfx" => {
+            "; `openssl pkcs12` converts a PKCS#12 file".into()
+        }
+        _ => format!("; give the NAME.{extension} that `sigcast keygen NAME` writes"),
+    };
+    anyhow!("{}: {cause}{cure}", path.display())
+}
+
+pub fn warn_if_public(path: &Path) {
+    if path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o004 != 0) {
+        console::warning(format!("every user can read {0}; run `chmod 600 {0}`", path.display()));
+    }
 }
 
 /// The file's first line. Bytes that are no text are taken as they are, as OpenSSL takes them.

@@ -88,7 +88,7 @@ impl Common {
                 ..plan
             })
         };
-        serve(&planner()?, self.observers.metrics, &mut planner)
+        serve(planner()?, self.observers.metrics, &mut planner)
     }
 }
 
@@ -100,11 +100,14 @@ impl Observers {
     }
 }
 
-pub fn serve(plan: &Plan, metrics: Option<SocketAddr>, planner: Planner<'_>) -> Result<Outcome> {
+pub fn serve(plan: Plan, metrics: Option<SocketAddr>, planner: Planner<'_>) -> Result<Outcome> {
     plan.check()?;
     // Tried now, so that a wrong path does not cost a day's counters.
     plan.report.as_deref().map_or(Ok(()), files::ensure_writable)?;
-    let (report, outcome) = match start(plan, metrics, planner) {
+    let (started, report_path) = (start(&plan, metrics, planner), plan.report.clone());
+    // It holds the first key, which a reload must be able to wipe.
+    drop(plan);
+    let (report, outcome) = match started {
         Ok((relay, mut terminal)) => relay.run(&mut terminal),
         Err(error) => (Report::default(), Err(error)),
     };
@@ -112,7 +115,7 @@ pub fn serve(plan: &Plan, metrics: Option<SocketAddr>, planner: Planner<'_>) -> 
     if outcome.is_ok() || report.received > 0 {
         console::summary(&report.summary(), report.to_json());
     }
-    outcome.and(plan.report.as_deref().map_or(Ok(()), |path| write_report(path, &report)))?;
+    outcome.and(report_path.as_deref().map_or(Ok(()), |path| write_report(path, &report)))?;
     Ok(if report.rejected_in_all() == 0 { Outcome::Clean } else { Outcome::Rejections })
 }
 
@@ -234,9 +237,24 @@ impl Supervisor for Terminal<'_> {
         if self.requests.reload.swap(false, Ordering::Relaxed) {
             let _ = NotifyState::monotonic_usec_now()
                 .and_then(|now| sd_notify::notify(&[NotifyState::Reloading, now]));
-            match relay.reload((self.planner)())? {
-                Ok(()) => console::info("reloaded"),
-                Err(cause) => {
+            let plan = (self.planner)();
+            let job = plan.as_ref().ok().map(|plan| plan.job.clone());
+            match (relay.reload(plan)?, job) {
+                (Ok(()), Some(Job::Sign(Signing { key, .. }))) => {
+                    let key = key.public_key();
+                    console::info(format!(
+                        "reloaded; signing with {} key {}",
+                        key.description(),
+                        key.id()
+                    ))
+                }
+                (Ok(()), job) => {
+                    if let Some(Job::Verify(job)) = job {
+                        job.strength.announce(&job.keys);
+                    }
+                    console::info("reloaded")
+                }
+                (Err(cause), _) => {
                     console::error(format!("not reloaded, and going on as before: {cause:#}"))
                 }
             }

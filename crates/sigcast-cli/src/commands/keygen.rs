@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueEnum};
@@ -11,6 +12,8 @@ use zeroize::Zeroizing;
 use crate::keys::SecretKeyReader;
 use crate::pkcs11::{Token, Uri};
 use crate::{console, files, keys};
+
+const PATIENCE: Duration = Duration::from_millis(200);
 
 #[derive(Args)]
 pub struct Keygen {
@@ -77,6 +80,10 @@ impl From<SchemeName> for Scheme {
 impl Keygen {
     pub fn run(self) -> Result<()> {
         ensure!(
+            !keys::is_uri(&self.name),
+            "a key in a module needs a name for its files too: keygen NAME --pkcs11 URI"
+        );
+        ensure!(
             !matches!(self.name.as_os_str().as_encoded_bytes(), [] | [.., b'/' | b'.']),
             "{} lacks a file name",
             self.name.display()
@@ -112,6 +119,12 @@ impl Keygen {
             secret_path.display(),
             public_path.display()
         ));
+        if public.signature_len() > 1000 {
+            console::notice(format!(
+                "its signatures have {} bytes, so over UDP sign with --detached",
+                public.signature_len()
+            ));
+        }
         Ok(())
     }
 
@@ -140,18 +153,20 @@ impl Keygen {
             Some(file) => Some(keys::read_passphrase(file)?),
             None => self.passphrase.then(keys::ask_new_passphrase).transpose()?,
         };
-        let key =
-            console::while_waiting("searching for primes and roots", || SecretKey::generate(spec))?;
+        let key = console::while_waiting("searching for primes and roots", PATIENCE, || {
+            SecretKey::generate(spec)
+        })?;
         let pem = passphrase
             .map_or_else(|| key.to_pem(), |passphrase| key.to_pem_with_passphrase(&passphrase))?;
         Ok((key.public_key().clone(), Zeroizing::new(pem.expose().into())))
     }
 
-    fn make_in_module(&self, uri: Uri) -> Result<(PublicKey, Zeroizing<String>)> {
+    fn make_in_module(&self, mut uri: Uri) -> Result<(PublicKey, Zeroizing<String>)> {
+        uri.anchor()?;
         let (_, reference) = (self.spec()?, format!("{uri}\n"));
         let token = Token::open(uri, true)?;
         token.log_in(|uri| SecretKeyReader::default().pin(uri, self.passphrase_file.as_deref()))?;
-        console::while_waiting("the module is making the key", || {
+        console::while_waiting("the module is making the key", PATIENCE, || {
             token.generate(self.scheme.into(), self.bits.unwrap_or(3072))
         })?;
         Ok((token.into_secret_key()?.public_key().clone(), reference.into()))

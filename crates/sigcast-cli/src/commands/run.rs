@@ -42,7 +42,7 @@ impl Run {
             ));
             return Ok(Outcome::Clean);
         }
-        flow::serve(&plan, metrics, &mut || {
+        flow::serve(plan, metrics, &mut || {
             let (plan, new_metrics) = read()?;
             ensure!(new_metrics == metrics, "changing metrics needs a restart");
             Ok(plan)

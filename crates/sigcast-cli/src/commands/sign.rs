@@ -73,8 +73,12 @@ impl Sign {
                 from: vec![self.from.clone()],
                 to: self.to.clone(),
             };
-            let files_read =
-                [&self.key].into_iter().chain(&self.passphrase_file).cloned().collect();
+            let files_read = [&self.key]
+                .into_iter()
+                .chain(&self.passphrase_file)
+                .chain(&keys.pin_file)
+                .cloned()
+                .collect();
             Ok(Plan { files_read, ..Plan::new(Job::Sign(job), vec![route]) })
         })
     }

@@ -26,7 +26,7 @@ impl Token {
         let open = || {
             let secret = self.one(ObjectClass::PRIVATE_KEY, &self.wanted())?;
             let secret =
-                secret.context("the token has no such secret key; check object= and id=")?;
+                secret.context("the token has no such secret key; check object=, and id=, whose bytes are written as in %01%ab")?;
             let public = self.public_half(secret)?;
             let (scheme, name) = (public.scheme(), name.clone());
             let key =

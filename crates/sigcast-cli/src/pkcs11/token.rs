@@ -87,6 +87,7 @@ fn load(uri: &Uri) -> Result<Pkcs11> {
 }
 
 fn installed_module(name: &str) -> Option<PathBuf> {
+    let name = name.strip_suffix(".so").unwrap_or(name);
     let multiarch = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
     let directories = [&multiarch, "/usr/lib64", "/usr/lib"].map(Path::new);
     let directories =

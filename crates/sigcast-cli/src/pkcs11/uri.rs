@@ -33,16 +33,22 @@ const IN_QUERY: &AsciiSet = &IN_PATH.remove(b'/');
 pub struct Uri(Vec<(&'static str, Zeroizing<Vec<u8>>)>);
 
 impl Uri {
-    /// Whether `text`, from a flag or a file, is meant as a URI.
+    /// Whether `text`, from a flag or a file, is meant as a URI. What holds a PIN is, however it starts.
     pub fn is_meant_by(text: &[u8]) -> bool {
         let start = text.trim_ascii_start().get(..SCHEME.len());
-        start.is_some_and(|start| start.eq_ignore_ascii_case(SCHEME.as_bytes()))
+        start.is_some_and(|start| start.eq_ignore_ascii_case(SCHEME.as_bytes())) || holds_pin(text)
     }
 
     /// Tools differ on which attributes go before the `?`, so any may stand anywhere.
     pub fn parse(text: &[u8]) -> Result<Self> {
-        ensure!(Self::is_meant_by(text), "a PKCS#11 URI starts with {SCHEME}");
-        let (text, mut uri) = (&text.trim_ascii()[SCHEME.len()..], Self(Vec::new()));
+        let parts = text.trim_ascii().split_at_checked(SCHEME.len());
+        let text = match parts.filter(|(start, _)| start.eq_ignore_ascii_case(SCHEME.as_bytes())) {
+            Some((_, text)) if !text.starts_with(b"/") => text,
+            _ => bail!(
+                "a PKCS#11 URI starts with {SCHEME} and then an attribute, as in {SCHEME}token=NAME"
+            ),
+        };
+        let mut uri = Self(Vec::new());
         ensure!(!text.iter().any(u8::is_ascii_control), "a PKCS#11 URI is one line");
         let mut halves = text.splitn(2, |&byte| byte == b'?');
         let path = halves.next().into_iter().flat_map(|path| path.split(|&byte| byte == b';'));
@@ -68,6 +74,10 @@ impl Uri {
             );
             let mut decoded = Zeroizing::new(Vec::with_capacity(value.len()));
             decoded.extend(percent_decode(&value[1..]));
+            ensure!(
+                name == PIN || !holds_pin(&decoded),
+                "{name} in the PKCS#11 URI runs into the PIN; attributes are joined by ; before the one ?, and by & after it"
+            );
             uri.0.push((name, decoded));
         }
         Ok(uri)
@@ -81,6 +91,19 @@ impl Uri {
         self.get("module-path").map(|path| OsStr::from_bytes(path).as_ref())
     }
 
+    /// Makes its paths hold from any directory.
+    pub fn anchor(&mut self) -> Result<()> {
+        let paths = [("module-path", self.module_path()), ("pin-source", self.pin_file())];
+        for (name, path) in paths.map(|(name, path)| (name, path.map(std::path::absolute))) {
+            if let (Some((_, value)), Some(path)) =
+                (self.0.iter_mut().find(|(given, _)| *given == name), path)
+            {
+                **value = path?.as_os_str().as_bytes().into();
+            }
+        }
+        Ok(())
+    }
+
     pub fn pin(&self) -> Option<&[u8]> {
         self.get(PIN)
     }
@@ -92,6 +115,10 @@ impl Uri {
             .find_map(|start| source.strip_prefix(*start))?;
         Some(OsStr::from_bytes(path).as_ref())
     }
+}
+
+fn holds_pin(text: &[u8]) -> bool {
+    text.windows(PIN.len()).any(|part| part.eq_ignore_ascii_case(PIN.as_bytes()))
 }
 
 /// Without the PIN.
@@ -138,6 +165,9 @@ mod tests {
             ("pkcs11:pin-value=secret%", "two hexadecimal digits"),
             ("pkcs11:pin-value=secret?pin-value=secret", "twice"),
             ("pkcs11:token=a\nsecret", "one line"),
+            ("pkcs11:object=a&pin-value=secret", "runs into the PIN"),
+            ("pkcs11:?module-path=a?PIN-VALUE=secret", "runs into the PIN"),
+            ("pkcs:token=a?pin-value=secret", "starts with pkcs11:"),
         ] {
             let said = Uri::parse(text.as_bytes()).err().unwrap().to_string();
             assert!(said.contains(cause) && !said.contains("secret"), "{said}");

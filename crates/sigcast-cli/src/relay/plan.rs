@@ -28,6 +28,7 @@ pub struct Plan {
     pub allows_silence: bool,
 }
 
+#[derive(Clone)]
 pub enum Job {
     Sign(Signing),
     Verify(Verifying),
@@ -40,6 +41,7 @@ pub struct Route {
     pub to: Vec<Endpoint>,
 }
 
+#[derive(Clone)]
 pub struct Signing {
     pub key: SecretKey,
     pub block: usize,
@@ -51,6 +53,7 @@ pub struct Signing {
     pub redundancy: Option<f64>,
 }
 
+#[derive(Clone)]
 pub struct Verifying {
     pub keys: Vec<Trust>,
     /// `None` takes the default for the kind of input.
@@ -103,7 +106,7 @@ impl Signing {
                 let key = self.key.public_key();
                 bail!(
                     "a signature of {} bytes ({}) does not fit a datagram under an MTU of {}; add --detached ENDPOINT \
-                     at both ends, or give --mtu {} or more where the network carries that",
+                     at both ends. Inline needs jumbo frames, well above --mtu {}",
                     key.signature_len(),
                     key.description(),
                     self.mtu,

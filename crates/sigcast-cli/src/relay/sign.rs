@@ -6,6 +6,7 @@ use anyhow::{Context, Result, anyhow};
 use hashlink::LruCache;
 use rayon::prelude::*;
 use sigcast::flow::{Block, Outbound, SignedBlock, Signer, Stream};
+use sigcast::key::KeyId;
 use sigcast::{Error, Timestamp};
 
 use super::advice::Advice;
@@ -23,6 +24,7 @@ const SHARED_BACKLOG: usize = 2 << 20;
 
 pub(super) struct SignStage {
     signer: Signer,
+    key: KeyId,
     mtu: usize,
     is_detached: bool,
     lines: Lines,
@@ -45,6 +47,7 @@ impl SignStage {
     pub(super) fn new(plan: &Plan, job: &Signing, pace: Pace, pool: Pool) -> Result<Self> {
         Ok(Self {
             signer: Signer::new(&job.key, &job.options())?,
+            key: job.key.public_key().id(),
             mtu: job.mtu,
             is_detached: job.redundancy.is_some(),
             lines: Lines::new(plan)?,
@@ -112,7 +115,7 @@ impl SignStage {
         }
         let mut signed = std::mem::take(&mut self.signed);
         for block in signed.drain(..) {
-            let block = block?;
+            let block = block.inspect_err(|_| self.forget_unsigned())?;
             if self.is_detached {
                 self.write_manifest(&block, outputs)
             } else {
@@ -126,6 +129,14 @@ impl SignStage {
         self.waiting.copy_frames(outputs)?;
         self.waiting.compact();
         Ok(())
+    }
+
+    /// Inline, what the key did not sign never leaves, and so is not counted.
+    fn forget_unsigned(&mut self) {
+        let left = self.waiting.items.iter().skip(self.waiting.done);
+        self.payloads -= left
+            .filter(|origin| !self.is_detached && origin.item.kind == Kind::Datagram)
+            .count() as u64;
     }
 
     fn write_packets(&mut self, block: &SignedBlock, outputs: &mut Outputs) -> Result<()> {
@@ -201,6 +212,10 @@ impl Stage for SignStage {
     fn reload(&mut self, plan: &Plan, lines: Lines) -> Result<()> {
         if let Job::Sign(job) = &plan.job {
             self.signer.reconfigure(&job.key, &job.options(), units::now())?;
+            // Loss is counted for each key, so one that comes back must not show a gap.
+            if std::mem::replace(&mut self.key, job.key.public_key().id()) != self.key {
+                self.outbound.clear();
+            }
             self.mtu = job.mtu;
             self.lines.switch_to(lines);
         }

@@ -38,14 +38,24 @@ impl Strength {
         keys.iter().map(|trust| self.of(trust.key())).min().unwrap_or(0)
     }
 
+    /// The level, unless it is all that these keys have.
+    pub(super) fn partial_level<'a>(
+        self,
+        mut keys: impl Iterator<Item = &'a PublicKey>,
+    ) -> Option<usize> {
+        self.level.filter(|&level| keys.any(|key| level < key.levels()))
+    }
+
     pub fn announce(self, keys: &[Trust]) {
         let keys = keys.iter().map(Trust::key);
         for key in keys.filter(|key| self.level.is_some() || key.scheme() == Scheme::Effs) {
             match self.of(key) {
-                bits if bits < FULL.min(key.strength()) => console::warning(format!(
-                    "{}: 2^{bits} hashes forge a packet, and what is delivered is no evidence",
-                    self.describe(key)
-                )),
+                bits if self.partial_level(std::iter::once(key)).is_some() => {
+                    console::warning(format!(
+                        "{}: 2^{bits} hashes forge a packet, and what is delivered is no evidence",
+                        self.describe(key)
+                    ))
+                }
                 _ => console::info(self.describe(key)),
             }
         }

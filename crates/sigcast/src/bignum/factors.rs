@@ -29,7 +29,9 @@ impl Factors {
         let product = Modulus::new(sys::product(&p, &q)).ok_or(short)?;
         let [p, q] = [Modulus::new(p).ok_or(short)?, Modulus::new(q).ok_or(short)?];
         // Fermat's method splits primes that agree in their upper half.
-        if p.value()[p.len() - 2..] == q.value()[q.len() - 2..] {
+        let mut distance = p.reduce(q.value());
+        p.fold(&mut distance);
+        if distance[p.len() - 2..] == [0; 2] {
             return Err("its two primes are equal or close");
         }
         if !sys::is_prime(p.value(), None) || !sys::is_prime(q.value(), None) {

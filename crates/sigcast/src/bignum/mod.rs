@@ -7,6 +7,7 @@ mod factors;
 mod modulus;
 mod number;
 mod primes;
+mod stack;
 mod sys;
 #[cfg(test)]
 mod tests;
@@ -15,3 +16,4 @@ pub(crate) use factors::Factors;
 pub(crate) use modulus::Modulus;
 pub(crate) use number::{Limb, MAX_BITS, Number};
 pub(crate) use primes::{check_modulus, jacobi_vartime, small_primes};
+pub(crate) use stack::wiping_stack;

@@ -83,6 +83,8 @@ fn moduli_without_a_secret_are_refused() {
     assert_eq!(check_modulus(&sys::product(p, p)), Err("its modulus is a square"));
     assert_eq!(check_modulus(&sys::product(p, &[7919])), Err("its modulus has a small factor"));
     assert!(Factors::new([p.clone(), p.clone()]).is_err());
+    let either_side = [[!0, !0, !0, !0 - 1], [1, 0, 0, !0]].map(|limbs| Number::new(&limbs, 4));
+    assert_eq!(Factors::new(either_side).err(), Some("its two primes are equal or close"));
     assert!(Modulus::new(Number::new(&[2, !0], 2)).is_none());
     assert!(Modulus::new(Number::new(&[1, 1], 2)).is_none());
 }

@@ -21,7 +21,8 @@ pub struct SecretKey {
 }
 
 impl SecretKey {
-    /// Makes a new key from the operating system's randomness. RSA and eFFS take about a second.
+    /// Makes a new key from the operating system's randomness. RSA and eFFS take about a second
+    /// at their default size, and the largest eFFS key minutes.
     pub fn generate(spec: impl Into<KeySpec>) -> Result<Self, Error> {
         let spec = spec.into();
         Ok(Self::new(spec.scheme, spec.generate()?))

@@ -65,7 +65,12 @@ impl Dispatch {
             state: job
                 .state
                 .as_deref()
-                .map(|path| State::open(path, job.strength.level))
+                .map(|path| {
+                    State::open(
+                        path,
+                        job.strength.partial_level(job.keys.iter().map(sigcast::flow::Trust::key)),
+                    )
+                })
                 .transpose()?,
             verdicts: job
                 .verdicts

@@ -7,7 +7,7 @@ use zeroize::{Zeroize, Zeroizing};
 use super::layout::{Parameters, Row};
 use super::table::Table;
 use super::{Public, refuse};
-use crate::bignum::{self, Factors, Modulus, Number};
+use crate::bignum::{self, Factors, Modulus, Number, wiping_stack};
 use crate::bytes::Reader;
 use crate::hash::Xof;
 use crate::scheme::{Pair, Sign, Verify};
@@ -16,6 +16,9 @@ use crate::{Error, random};
 /// 13 products under each prime for the default key, from 4.6 MiB. Wider windows gain little.
 const DEFAULT_WINDOW: usize = 10;
 const DEFAULT_TABLE_BYTES: usize = 8 << 20;
+/// How deep the stack grows while a key is made or read, and while it signs, with room to spare.
+const KEY_STACK: usize = 128 << 10;
+const SIGNING_STACK: usize = 32 << 10;
 const MAX_WINDOW: usize = 16;
 const MAX_TABLE_BYTES: usize = 256 << 20;
 
@@ -25,16 +28,22 @@ pub(super) struct Secret {
     /// Products of the roots, under each prime.
     pub(super) tables: [Table; 2],
     /// Stands in for the whole key in the nonce.
-    nonce_key: Zeroizing<[u8; 32]>,
+    nonce_key: Zeroizing<Vec<u8>>,
 }
 
 pub(crate) fn generate(parameters: Parameters) -> Result<Pair, Error> {
     parameters.check().map_err(Error::Option)?;
-    Secret::derive(parameters, &*random::seed()?).map(Secret::into_pair)
+    wiping_stack::<KEY_STACK, _>(|| {
+        Secret::derive(parameters, &*random::seed()?).map(Secret::into_pair)
+    })
+}
+
+pub(crate) fn decode(encoded: &[u8]) -> Result<Pair, Error> {
+    wiping_stack::<KEY_STACK, _>(|| read(encoded))
 }
 
 /// From the public key followed by the two primes.
-pub(crate) fn decode(encoded: &[u8]) -> Result<Pair, Error> {
+fn read(encoded: &[u8]) -> Result<Pair, Error> {
     let mut input = Reader(encoded);
     let public = Public::read(&mut input)?;
     if input.0.len() != public.parameters.width() {
@@ -44,6 +53,9 @@ pub(crate) fn decode(encoded: &[u8]) -> Result<Pair, Error> {
     let factors = Factors::new([p, q].map(Number::from_bytes)).map_err(refuse)?;
     if **factors.product.value() != **public.modulus.value() {
         return Err(refuse("its primes do not belong to its modulus"));
+    }
+    if factors.primes.iter().any(|prime| prime.value()[0] % 4 != 3) {
+        return Err(refuse("its primes are not 3 modulo 4"));
     }
     let (usable, roots) = roots_of(public.primes.iter().copied(), &factors, public.parameters.k);
     if usable != public.primes {
@@ -111,9 +123,8 @@ impl Secret {
         window: usize,
     ) -> Self {
         let tables = [0, 1].map(|half| Table::new(&factors.primes[half], &roots[half], window));
-        let mut secret = Self { public, factors, tables, nonce_key: Zeroizing::new([0; 32]) };
-        Xof::labelled("sigcast/1/effs-nonce-key", &[&secret.encoded()])
-            .read(&mut *secret.nonce_key);
+        let mut secret = Self { public, factors, tables, nonce_key: Zeroizing::new(vec![0; 32]) };
+        Xof::labelled("sigcast/1/effs-nonce-key", &[&secret.encoded()]).read(&mut secret.nonce_key);
         secret
     }
 
@@ -162,7 +173,7 @@ impl Secret {
         let (layout, n) = (self.public.parameters, &self.public.modulus);
         // Each is taken for r·R, which makes the answer y·R.
         let nonce = |row: usize| {
-            let parts = [&*self.nonce_key, fresh, &(row as u16).to_be_bytes()[..], message];
+            let parts = [&self.nonce_key[..], fresh, &(row as u16).to_be_bytes()[..], message];
             n.draw(&mut Xof::labelled("sigcast/1/effs-nonce", &parts))
         };
         let commitment = |nonce: &Number| {
@@ -201,8 +212,9 @@ impl Secret {
 
 impl Sign for Secret {
     fn sign(&self, message: &[u8], signature: &mut [u8]) -> Result<(), Error> {
-        self.answer((&*random::seed()?, message), signature, |nonce, row| {
-            self.times_roots(nonce, row)
+        let fresh = random::seed()?;
+        wiping_stack::<SIGNING_STACK, _>(|| {
+            self.answer((&fresh, message), signature, |nonce, row| self.times_roots(nonce, row))
         });
         // An answer that is wrong under one prime only would give the other away.
         if !self.public.verify(message, signature) {
@@ -217,6 +229,6 @@ impl Sign for Secret {
     }
 
     fn with_window(&self, window: usize) -> Result<Arc<dyn Sign>, Error> {
-        Ok(Arc::new(self.rebuilt(window)?))
+        wiping_stack::<KEY_STACK, _>(|| Ok(self.rebuilt(window)?.into_pair().0))
     }
 }

@@ -174,7 +174,9 @@ fn a_stuck_generator_repeats_no_commitment_and_none_is_a_square() {
         key.answer((&[0; 32], &[message]), &mut signature, |r, row| key.times_roots(r, row));
         for row in 0..4 {
             let x = commitment(&key.public, &signature, row);
-            assert_ne!(x.sqrt().pow(2), x);
+            // The nonce's own square is x·R².
+            let squares = [x.clone(), (&x << (2 * 2048)) % modulus(&key.public)];
+            assert!(squares.iter().all(|square| square.sqrt().pow(2) != *square));
             assert!(x.bits() > 2000 && seen.insert(x));
         }
     }
