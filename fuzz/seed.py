@@ -1,5 +1,6 @@
 """Fills fuzz/corpus with valid inputs, from the published vectors and a built program."""
 
+import base64
 import json
 import re
 import subprocess
@@ -36,6 +37,7 @@ def files_made_by(sigcast: str) -> dict[str, bytes]:
         for scheme in p256 rsa ml-dsa effs; do {sigcast} keygen $scheme --scheme $scheme; done
         for name in p256 rsa; do openssl pkey -in $name.key -outform DER -out $name-der.key; done
         openssl rsa -in rsa.key -RSAPublicKey_out -outform DER -out rsa-der.pub
+        {sigcast} receipt delegate --key k.key replica
         ssh-keygen -q -t ed25519 -N '' -f ssh.key
         openssl req -x509 -key k.key -subj /CN=a -outform DER -out der.key
     """
@@ -60,6 +62,11 @@ def main(sigcast: str) -> None:
         ),
     )
     save("evidence", (bytes.fromhex(vector["file"]) for vector in detached["evidence"]))
+
+    receipts = json.loads((ROOT / "docs/vectors/receipts.json").read_text())["vectors"]
+    save("receipts", (base64.b64decode(vector["receipt"].split(":")[1]) for vector in receipts))
+    exchanges = ROOT.parent.glob("shared/vectors/roughtime/roughenough/rfc*")
+    save("roughtime", (path.read_bytes() for path in exchanges))
 
     made = files_made_by(sigcast)
     public = (path.read_bytes()[:8000] for path in ROOT.parent.glob("shared/captures/*.pcap*"))

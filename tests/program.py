@@ -91,6 +91,7 @@ def wait_until(condition, seconds=20):
 class Service:
     """A long-running sigcast, ready once it says that it listens."""
 
+    reports = True
     running = []
     started = 0
 
@@ -98,7 +99,8 @@ class Service:
         Service.started += 1
         self.report = Path(f"service-{Service.started}.json").resolve()
         self.log_path = self.report.with_suffix(".log")
-        command = [SIGCAST, *shlex.split(arguments), "--report", str(self.report)]
+        command = [SIGCAST, *shlex.split(arguments)]
+        command += ["--report", str(self.report)] if self.reports else []
         options.setdefault("stdin", subprocess.DEVNULL)
         with open(self.log_path, "wb") as log:
             self.process = subprocess.Popen(command, stderr=log, **options)
@@ -139,7 +141,7 @@ class Service:
 
     def wait(self, status=0):
         assert self.process.wait(20) == status, self.log
-        return read_report(self.report)
+        return read_report(self.report) if self.reports else None
 
     def kill(self):
         self.process.kill()

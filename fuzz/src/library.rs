@@ -4,6 +4,11 @@ use sigcast::Timestamp;
 use sigcast::flow::*;
 use sigcast::key::{PublicKey, SecretKey};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use sigcast::receipt::{DelegatedKey, Receipt, Request};
+use sigcast::roughtime::{Dialect, OnlineKey, Query};
+use std::sync::LazyLock;
+
 use crate::KEY;
 
 /// Each behind its length in two bytes.
@@ -84,11 +89,38 @@ fn is_of_the_vectors(payload: &[u8]) -> bool {
 
 /// A key that is read can be written and read again.
 pub fn keys(input: &[u8]) {
+    if let Ok(Some(key)) = DelegatedKey::parse(input) {
+        assert!(DelegatedKey::parse(key.to_pem().unwrap().expose().as_bytes()).unwrap().is_some());
+    }
     if let Ok(key) = PublicKey::parse(input) {
         assert_eq!(PublicKey::parse(key.to_pem().unwrap().as_bytes()).unwrap().id(), key.id());
     }
     if let Ok(key) = SecretKey::parse(input) {
         let again = SecretKey::parse(key.to_pem().unwrap().expose().as_bytes()).unwrap();
         assert_eq!(again.public_key().id(), key.public_key().id());
+    }
+}
+
+/// As a line, and as the bytes within one. Only the vectors' own requests were ever signed.
+pub fn receipts(input: &[u8]) {
+    let wrapped = format!("sigcast-receipt:{}", BASE64_STANDARD.encode(input));
+    for receipt in [input, wrapped.as_bytes()].into_iter().flat_map(Receipt::parse) {
+        assert_eq!(Receipt::parse(receipt.to_string().as_bytes()).unwrap().to_string(), receipt.to_string());
+        let claimed = Request::receipt(receipt.sha256(), receipt.nonce());
+        if receipt.verify(KEY.public_key(), &claimed).is_ok() {
+            assert!([[1; 32], [9; 32]].contains(&receipt.sha256()));
+            assert_eq!(receipt.time().as_micros(), 1_800_000_000_000_000);
+        }
+    }
+}
+
+/// No reply outgrows its datagram, and nothing answers a query whose nonce it cannot know.
+pub fn roughtime(input: &[u8]) {
+    static SERVER: LazyLock<OnlineKey> = LazyLock::new(|| OnlineKey::generate(&KEY, Timestamp::default()..=Timestamp::default()).unwrap());
+    let _ = SERVER.read_packet(input);
+    let (requests, radius) = (Vec::from_iter(SERVER.read_datagram(input)), std::time::Duration::from_secs(3));
+    SERVER.respond(&requests, Timestamp::default(), radius, |_, reply| assert!(reply.len() <= input.len())).unwrap();
+    for dialect in [Dialect::Version1, Dialect::Draft19, Dialect::Draft11, Dialect::Google] {
+        assert!(Query::new(KEY.public_key(), dialect).unwrap().verify(input).is_err());
     }
 }

@@ -149,9 +149,29 @@ pub fn create_durably(path: &Path, content: &[u8], mode: u32) -> Result<()> {
         temporary.write_all(content)?;
         temporary.as_file().sync_all()?;
         temporary.persist_noclobber(path).map_err(|failure| failure.error)?;
-        File::open(directory_of(path))?.sync_all()
+        sync_directory_of(path)
     };
     create().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Makes a new file's name outlast a power cut.
+pub fn sync_directory_of(path: &Path) -> io::Result<()> {
+    File::open(directory_of(path))?.sync_all()
+}
+
+/// Keeps every other `user` from a file that is replaced, and so cannot hold a lock itself.
+pub fn lock_beside(path: &Path, user: &str) -> Result<File> {
+    let lock_path = with_suffix(&path.canonicalize().unwrap_or_else(|_| path.into()), ".lock");
+    let lock = File::options().append(true).create(true).open(&lock_path);
+    let lock = lock.with_context(|| format!("cannot write {}", lock_path.display()))?;
+    match lock.try_lock() {
+        Err(std::fs::TryLockError::WouldBlock) => {
+            anyhow::bail!("{} is in use by another {user}; give each its own", path.display())
+        }
+        other => {
+            other.map(|()| lock).with_context(|| format!("cannot lock {}", lock_path.display()))
+        }
+    }
 }
 
 fn directory_of(path: &Path) -> &Path {

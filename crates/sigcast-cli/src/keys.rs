@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use sigcast::Error;
-use sigcast::key::{PublicKey, SecretKey};
+use sigcast::key::{PublicKey, Scheme, SecretKey};
+use sigcast::receipt::DelegatedKey;
 use zeroize::Zeroizing;
 
 use crate::pkcs11::{Token, Uri};
@@ -87,6 +89,10 @@ impl SecretKeyReader {
         passphrase_file: Option<&Path>,
     ) -> Result<SecretKey> {
         let name = path.display();
+        ensure!(
+            !matches!(DelegatedKey::parse(file), Ok(Some(_))),
+            "{name} is a replica's key, which only `sigcast receipt serve` reads, and only from a regular file"
+        );
         let key = match console::while_waiting("reading the key", Duration::from_secs(2), || {
             SecretKey::parse(file)
         }) {
@@ -139,6 +145,34 @@ pub fn read_public(path: &Path) -> Result<PublicKey> {
         path.display()
     );
     PublicKey::parse(&file).map_err(|cause| explain(path, &cause, "pub"))
+}
+
+/// `None` for any other kind of key. A pipe is left unread, since it can be read only once.
+pub fn read_delegated(path: &Path) -> Result<Option<DelegatedKey>> {
+    if is_uri(path) || !path.is_file() {
+        return Ok(None);
+    }
+    let key = DelegatedKey::parse(&files::read_small(path)?)
+        .with_context(|| path.display().to_string())?;
+    Ok(key.inspect(|_| warn_if_public(path)))
+}
+
+/// Roughtime's keys are published bare, in base64 or hexadecimal. Here one may also be in a file.
+pub fn read_time_key(key: &Path) -> Result<PublicKey> {
+    let bare = |text: &[u8]| {
+        let text = text::decode(text).ok()?;
+        let bytes =
+            hex::decode(text.trim()).ok().or_else(|| BASE64_STANDARD.decode(text.trim()).ok());
+        bytes.filter(|bytes| bytes.len() == 32)
+    };
+    let bytes = match key.is_file() {
+        true => bare(&files::read_small(key)?),
+        false => bare(key.as_os_str().as_encoded_bytes()),
+    };
+    bytes.map_or_else(
+        || read_public(key),
+        |bytes| Ok(PublicKey::from_bytes(Scheme::Ed25519, &bytes)?),
+    )
 }
 
 /// Adds the usual cure, unless the cause names its own.

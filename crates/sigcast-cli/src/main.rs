@@ -1,5 +1,6 @@
 //! The `sigcast` program.
 
+mod client;
 mod commands;
 mod config;
 mod console;
@@ -10,8 +11,11 @@ mod lab;
 mod metrics;
 mod pkcs11;
 mod relay;
+mod service;
 mod settings;
+mod signals;
 mod text;
+mod tls;
 mod units;
 
 use std::process::ExitCode;

@@ -1,5 +1,7 @@
 //! The values of flow options, spelled the same as flags and in a file.
 
+use std::time::Duration;
+
 use sigcast::flow::{Degree, MAX_BLOCK, NodeWidth};
 
 pub fn parse_block(text: &str) -> Result<usize, String> {
@@ -68,4 +70,21 @@ pub fn parse_level(text: &str) -> Result<usize, String> {
 pub fn parse_strength(text: &str) -> Result<u32, String> {
     let bits = text.parse().ok().filter(|bits| (1..=256).contains(bits));
     bits.ok_or_else(|| "a strength is a number of bits, from 1 to 256".into())
+}
+
+/// A hash or a nonce.
+pub fn parse_hex(text: &str) -> Result<[u8; 32], String> {
+    let mut bytes = [0; 32];
+    hex::decode_to_slice(text.trim(), &mut bytes)
+        .map_err(|_| "32 bytes are needed, as 64 hexadecimal digits and nothing else")?;
+    Ok(bytes)
+}
+
+/// The bound keeps sums with the present time from overflowing.
+pub fn parse_timeout(text: &str) -> Result<Duration, String> {
+    let time = crate::units::parse_duration(text)?;
+    (0.001..=3.2e9)
+        .contains(&time.as_secs_f64())
+        .then_some(time)
+        .ok_or_else(|| "a time from 1ms to 100years is needed".into())
 }

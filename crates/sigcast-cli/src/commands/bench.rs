@@ -1,12 +1,13 @@
 //! `sigcast bench`
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 
 use super::print;
-use crate::keys::SecretKeyReader;
+use crate::keys::{self, SecretKeyReader};
 use crate::lab::bench::{self, Effort, Row};
 use crate::{console, units};
 
@@ -26,6 +27,12 @@ pub struct Bench {
     /// The file whose first line is that key's passphrase or PIN
     #[arg(long, value_name = "FILE", requires = "key")]
     passphrase_file: Option<PathBuf>,
+    /// For receipts: another Roughtime server to compare with, on this host's first core
+    #[arg(long, value_name = "127.0.0.1:PORT", requires = "peer_key")]
+    peer: Option<SocketAddr>,
+    /// That server's long-term key
+    #[arg(long, value_name = "KEY", requires = "peer")]
+    peer_key: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -40,6 +47,8 @@ enum Suite {
     Flood,
     /// The signature schemes, and each extension of eFFS
     Schemes,
+    /// The receipt and Roughtime server
+    Receipts,
 }
 
 impl Bench {
@@ -56,6 +65,7 @@ impl Bench {
             SecretKeyReader::default().read(key, self.passphrase_file.as_deref(), None)
         };
         let key = self.key.as_ref().map(read).transpose()?;
+        let peer = self.peer.zip(self.peer_key.as_deref().map(keys::read_time_key).transpose()?);
         let mut rows = Vec::new();
         if !self.json {
             print(format!(
@@ -83,6 +93,7 @@ impl Bench {
                 Suite::Streams => bench::streams(effort, &mut report)?,
                 Suite::Flood => bench::flood(effort, &mut report)?,
                 Suite::Schemes => bench::schemes(effort, &mut report)?,
+                Suite::Receipts => bench::receipts(effort, peer.clone(), &mut report)?,
             }
         }
         if self.json {

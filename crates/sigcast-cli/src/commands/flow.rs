@@ -5,20 +5,19 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{Args, ValueEnum};
 use sd_notify::NotifyState;
 use sigcast::flow::{Degree, NodeWidth};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
 
 use super::Outcome;
 use crate::console::{self, Status};
 use crate::endpoint::{self, Ending, Endpoint, Output, Pace};
 use crate::metrics::Metrics;
 use crate::relay::{self, Job, Plan, Relay, Report, Signing, Supervisor};
+use crate::signals::{self, Signal};
 use crate::{files, settings, units};
 
 pub const ENDPOINTS: &str = "\
@@ -28,9 +27,6 @@ Endpoints:
   PATH or -            A capture: pcap or pcapng, perhaps gzipped
   lines:PATH           One message a line; lines:- is standard input or output
   raw:PATH?size=1316   A byte stream cut into payloads, or payloads joined into one";
-
-/// A signal this long after the first is not that one sent twice, but someone who has lost patience.
-const INSISTING: Duration = Duration::from_secs(1);
 
 /// The flags of `sign` and `verify`.
 #[derive(Args)]
@@ -59,6 +55,12 @@ pub struct Observers {
     /// Serve Prometheus metrics at /metrics; a port alone is on 127.0.0.1
     #[arg(long, value_name = "[ADDR:]PORT", value_parser = settings::parse_listen_address)]
     pub metrics: Option<SocketAddr>,
+    #[command(flatten)]
+    pub logging: Logging,
+}
+
+#[derive(Args)]
+pub struct Logging {
     /// The form of messages on standard error
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     log: LogFormat,
@@ -75,7 +77,7 @@ pub type Planner<'a> = &'a mut (dyn FnMut() -> Result<Plan> + Send);
 
 impl Common {
     pub fn run(&self, planner: Planner<'_>) -> Result<Outcome> {
-        self.observers.start_log();
+        self.observers.logging.start();
         let mut planner = || {
             let plan = planner()?;
             let detached =
@@ -92,8 +94,8 @@ impl Common {
     }
 }
 
-impl Observers {
-    pub fn start_log(&self) {
+impl Logging {
+    pub fn start(&self) {
         if self.log == LogFormat::Json {
             console::use_json();
         }
@@ -201,23 +203,13 @@ struct Requests {
     reload: AtomicBool,
 }
 
-/// For a file, SIGHUP means that the terminal has gone.
 fn listen_for_signals(can_reload: bool) -> Result<Arc<Requests>> {
-    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP]).context("cannot handle signals")?;
     let requests = Arc::new(Requests::default());
-    let (shared, mut first_stop) = (requests.clone(), None);
-    std::thread::spawn(move || {
-        for signal in &mut signals {
-            if signal == SIGHUP && can_reload {
-                shared.reload.store(true, Ordering::Relaxed);
-            } else if first_stop.get_or_insert_with(Instant::now).elapsed() < INSISTING {
-                shared.stop.store(true, Ordering::Relaxed);
-            } else {
-                console::error("stopped without finishing; an output may be blocked");
-                std::process::exit(2);
-            }
-        }
-    });
+    let shared = requests.clone();
+    signals::listen(can_reload, move |signal| match signal {
+        Signal::Reload => shared.reload.store(true, Ordering::Relaxed),
+        Signal::Stop => shared.stop.store(true, Ordering::Relaxed),
+    })?;
     Ok(requests)
 }
 
@@ -228,6 +220,33 @@ struct Terminal<'a> {
     metrics: Option<Metrics>,
 }
 
+impl Terminal<'_> {
+    fn reload(&mut self, relay: &mut Relay) -> Result<()> {
+        let plan = (self.planner)();
+        let job = plan.as_ref().ok().map(|plan| plan.job.clone());
+        match (relay.reload(plan)?, job) {
+            (Err(cause), _) => {
+                console::error(format!("not reloaded, and going on as before: {cause:#}"))
+            }
+            (_, Some(Job::Sign(Signing { key, .. }))) => {
+                let key = key.public_key();
+                console::info(format!(
+                    "reloaded; signing with {} key {}",
+                    key.description(),
+                    key.id()
+                ));
+            }
+            (_, job) => {
+                if let Some(Job::Verify(job)) = job {
+                    job.strength.announce(&job.keys);
+                }
+                console::info("reloaded");
+            }
+        }
+        Ok(())
+    }
+}
+
 impl Supervisor for Terminal<'_> {
     fn wants_stop(&self) -> bool {
         self.requests.stop.load(Ordering::Relaxed)
@@ -235,30 +254,7 @@ impl Supervisor for Terminal<'_> {
 
     fn watch(&mut self, relay: &mut Relay) -> Result<()> {
         if self.requests.reload.swap(false, Ordering::Relaxed) {
-            let _ = NotifyState::monotonic_usec_now()
-                .and_then(|now| sd_notify::notify(&[NotifyState::Reloading, now]));
-            let plan = (self.planner)();
-            let job = plan.as_ref().ok().map(|plan| plan.job.clone());
-            match (relay.reload(plan)?, job) {
-                (Ok(()), Some(Job::Sign(Signing { key, .. }))) => {
-                    let key = key.public_key();
-                    console::info(format!(
-                        "reloaded; signing with {} key {}",
-                        key.description(),
-                        key.id()
-                    ))
-                }
-                (Ok(()), job) => {
-                    if let Some(Job::Verify(job)) = job {
-                        job.strength.announce(&job.keys);
-                    }
-                    console::info("reloaded")
-                }
-                (Err(cause), _) => {
-                    console::error(format!("not reloaded, and going on as before: {cause:#}"))
-                }
-            }
-            let _ = sd_notify::notify(&[NotifyState::Ready]);
+            signals::reloading(|| self.reload(relay))?;
         }
         if self.status.is_some() || self.metrics.is_some() {
             let report = relay.report();

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use sigcast::Error;
 use sigcast::flow::{Evidence, Packet, Rejection, Shard};
 use sigcast::key::{PublicKey, SecretKey};
+use sigcast::receipt::{DelegatedKey, Refusal};
 
 use super::print;
 use crate::endpoint::{Carries, Damage, Endpoint, Kind, Origin, is_capture};
@@ -18,7 +19,7 @@ use crate::{console, files, keys, units};
 
 #[derive(Args)]
 pub struct Inspect {
-    /// A key, a capture, signed lines or evidence, told by content; - is a capture on standard input
+    /// A key, a capture, signed lines, a receipt or evidence, told by content; - is a capture on standard input
     file: Endpoint,
     /// One JSON object a line: for the key, or for each packet
     #[arg(long)]
@@ -56,6 +57,8 @@ impl Inspect {
             self.packets(&self.file)
         } else if !matches!(Evidence::parse(&start), Err(Rejection::Unsigned)) {
             self.evidence(path)
+        } else if !matches!(super::receipt::read_proof(&start), Err(Refusal::Unsigned)) {
+            self.receipt(path)
         } else if starts_with_signed_line(path) {
             self.packets(&Endpoint::Lines(path.clone()))
         } else {
@@ -77,9 +80,28 @@ impl Inspect {
         Ok(if self.json { print(claims) } else { super::print_fields(&claims) }?)
     }
 
+    fn receipt(&self, path: &Path) -> Result<()> {
+        let hint = || {
+            format!(
+                "cannot read {} as one receipt; `sigcast receipt verify-log` lists a log",
+                path.display()
+            )
+        };
+        let file = files::read_small(path).with_context(hint)?;
+        let claims = super::receipt::describe(
+            &super::receipt::read_proof(&file).with_context(hint)?.0,
+            false,
+        );
+        Ok(if self.json { print(claims) } else { super::print_fields(&claims) }?)
+    }
+
     fn key(&self, path: &Path) -> Result<()> {
-        let neither =
-            || format!("{} is no key, capture, evidence or file of signed lines", path.display());
+        let neither = || {
+            format!(
+                "{} is no key, capture, receipt, evidence or file of signed lines",
+                path.display()
+            )
+        };
         let file = files::read_small(path).with_context(neither)?;
         // The module is not loaded: that would run code which the file chose.
         if let Some(uri) = keys::uri_in(&file).transpose()? {
@@ -87,6 +109,18 @@ impl Inspect {
                 true => print(json!({ "type": "pkcs11_key", "uri": uri.to_string() })),
                 false => print(format!("a secret key in a hardware module, at {uri}")),
             }?);
+        }
+        if let Some(key) = DelegatedKey::parse(&file).with_context(|| path.display().to_string())? {
+            let (delegation, validity) = (key.delegation(), key.delegation().validity());
+            let fields = json!({
+                "type": "delegated_key",
+                "key_id": key.long_term_key().id().to_string(),
+                "replica": delegation.name(),
+                "not_before": units::date(*validity.start()),
+                "not_after": units::date(*validity.end()),
+                "roughtime": key.roughtime().is_some(),
+            });
+            return Ok(if self.json { print(fields) } else { super::print_fields(&fields) }?);
         }
         let (kind, key) = match (SecretKey::parse(&file), PublicKey::parse(&file)) {
             (Ok(secret), _) => ("secret", secret.public_key().clone()),

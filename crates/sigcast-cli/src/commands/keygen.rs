@@ -1,7 +1,7 @@
 //! `sigcast keygen`
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -43,7 +43,7 @@ pub struct Keygen {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum SchemeName {
+pub enum SchemeName {
     /// The choice for most flows
     Ed25519,
     /// ECDSA, which every hardware module has
@@ -77,20 +77,25 @@ impl From<SchemeName> for Scheme {
     }
 }
 
+/// The name of a new key's files, less `.key` or `.pub`.
+pub fn stem(name: &Path) -> Result<PathBuf> {
+    ensure!(
+        !keys::is_uri(name),
+        "a key in a module needs a name for its files too: keygen NAME --pkcs11 URI"
+    );
+    ensure!(
+        !matches!(name.as_os_str().as_encoded_bytes(), [] | [.., b'/' | b'.']),
+        "{} lacks a file name",
+        name.display()
+    );
+    let has_extension =
+        name.extension().is_some_and(|extension| extension == "key" || extension == "pub");
+    Ok(if has_extension { name.with_extension("") } else { name.into() })
+}
+
 impl Keygen {
     pub fn run(self) -> Result<()> {
-        ensure!(
-            !keys::is_uri(&self.name),
-            "a key in a module needs a name for its files too: keygen NAME --pkcs11 URI"
-        );
-        ensure!(
-            !matches!(self.name.as_os_str().as_encoded_bytes(), [] | [.., b'/' | b'.']),
-            "{} lacks a file name",
-            self.name.display()
-        );
-        let has_extension =
-            self.name.extension().is_some_and(|extension| extension == "key" || extension == "pub");
-        let name = if has_extension { self.name.with_extension("") } else { self.name.clone() };
+        let name = stem(&self.name)?;
         let [secret_path, public_path] =
             [".key", ".pub"].map(|suffix| files::with_suffix(&name, suffix));
         for path in [&secret_path, &public_path] {

@@ -7,8 +7,10 @@ mod flow;
 mod inspect;
 mod keygen;
 mod pubkey;
+mod receipt;
 mod run;
 mod sign;
+mod time;
 mod verify;
 
 use anyhow::Result;
@@ -45,7 +47,12 @@ enum Command {
     /// Prove one packet to a third party
     #[command(subcommand)]
     Evidence(evidence::Evidence),
-    /// Explain a key, a capture, signed lines or evidence, without verifying it
+    /// Signed receipts and documents for many clients, from a batching server
+    #[command(subcommand)]
+    Receipt(receipt::Receipt),
+    /// Ask a Roughtime server for the time, and compare the local clock
+    Time(time::Time),
+    /// Explain a key, a capture, signed lines, a receipt or evidence, without verifying it
     Inspect(inspect::Inspect),
     /// Measure this machine against the baselines
     Bench(bench::Bench),
@@ -66,6 +73,8 @@ impl Arguments {
             Command::Verify(verify) => verify.run(),
             Command::Run(run) => run.run(),
             Command::Evidence(evidence) => evidence.run(),
+            Command::Receipt(receipt) => receipt.run(),
+            Command::Time(time) => time.run(),
             Command::Inspect(inspect) => inspect.run().map(|()| Outcome::Clean),
             Command::Bench(bench) => bench.run().map(|()| Outcome::Clean),
         }

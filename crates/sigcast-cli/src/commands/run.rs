@@ -24,7 +24,7 @@ pub struct Run {
 
 impl Run {
     pub fn run(self) -> Result<Outcome> {
-        self.observers.start_log();
+        self.observers.logging.start();
         let mut keys = SecretKeyReader::default();
         let mut read = || -> Result<_> {
             let config = config::read(&self.file, &mut keys)?;

@@ -22,7 +22,7 @@ pub use capture::{has_offloaded_checksum, is_capture};
 pub use output::Output;
 pub use replay::Replay;
 pub use spelling::Endpoint;
-pub use udp::{UdpSource, UdpUrl, raise_socket_limit};
+pub use udp::{Peer, Responder, UdpSource, UdpUrl, raise_socket_limit};
 
 /// Whether an endpoint carries payloads as they are, or signed packets.
 #[derive(Clone, Copy, PartialEq)]

@@ -3,11 +3,13 @@
 mod interface;
 mod listener;
 mod receive;
+mod responder;
 mod send;
 mod sys;
 mod url;
 
 pub use receive::UdpSource;
+pub use responder::{Peer, Responder};
 pub(super) use send::UdpSink;
 pub use url::UdpUrl;
 

@@ -32,6 +32,13 @@ pub(super) struct Train {
     pub(super) segment: usize,
 }
 
+/// One datagram for an address of its own, perhaps from a chosen local one.
+pub(super) struct Reply {
+    pub(super) bytes: Range<usize>,
+    pub(super) to: SockAddr,
+    pub(super) from: Option<IpAddr>,
+}
+
 /// Fills slots from the front without waiting, and reports each. Returns whether more may be waiting.
 pub(super) fn receive<const SLOT: usize>(
     socket: &Socket,
@@ -158,6 +165,46 @@ pub(super) fn send(
     // kernel only reads.
     checked(unsafe {
         libc::sendmmsg(socket.as_raw_fd(), headers.as_mut_ptr(), trains.len().min(CALL) as _, 0)
+    })
+}
+
+/// Sends replies from the front, and returns how many. An error concerns the first.
+pub(super) fn send_replies(socket: &Socket, buffer: &[u8], replies: &[Reply]) -> io::Result<usize> {
+    /// Either kind of packet info fits behind the header. IPv4's has its source address at byte 4.
+    #[repr(C)]
+    struct Source(cmsghdr, [u8; 24]);
+    // SAFETY: these are plain C structures, for which all zeros is a valid value.
+    let (mut headers, mut vectors, mut controls): ([mmsghdr; CALL], [iovec; CALL], [Source; CALL]) =
+        unsafe { zeroed() };
+    for ((header, reply), (vector, control)) in
+        headers.iter_mut().zip(replies).zip(vectors.iter_mut().zip(&mut controls))
+    {
+        let bytes = &buffer[reply.bytes.clone()];
+        *vector = iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
+        let header = &mut header.msg_hdr;
+        (header.msg_iov, header.msg_iovlen) = (vector, 1);
+        (header.msg_name, header.msg_namelen) =
+            (reply.to.as_ptr().cast_mut().cast(), reply.to.len());
+        let (level, kind, len) = match reply.from {
+            None => continue,
+            Some(IpAddr::V4(ip)) => {
+                control.1[4..8].copy_from_slice(&ip.octets());
+                (libc::IPPROTO_IP, libc::IP_PKTINFO, size_of::<libc::in_pktinfo>())
+            }
+            Some(IpAddr::V6(ip)) => {
+                control.1[..16].copy_from_slice(&ip.octets());
+                (libc::IPPROTO_IPV6, libc::IPV6_PKTINFO, size_of::<libc::in6_pktinfo>())
+            }
+        };
+        (control.0.cmsg_level, control.0.cmsg_type, control.0.cmsg_len) =
+            (level, kind, (size_of::<cmsghdr>() + len) as _);
+        (header.msg_controllen, header.msg_control) =
+            (control.0.cmsg_len as _, ptr::from_mut(control).cast());
+    }
+    // SAFETY: that many headers point at live buffers of the lengths that they state, which the
+    // kernel only reads.
+    checked(unsafe {
+        libc::sendmmsg(socket.as_raw_fd(), headers.as_mut_ptr(), replies.len().min(CALL) as _, 0)
     })
 }
 

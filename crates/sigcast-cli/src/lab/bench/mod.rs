@@ -7,6 +7,7 @@ mod flood;
 mod library;
 mod network;
 mod program;
+mod receipts;
 mod schemes;
 mod streams;
 
@@ -16,6 +17,7 @@ use serde_json::{Value, json};
 pub use detached::rows as detached;
 pub use flood::rows as flood;
 pub use library::headline;
+pub use receipts::rows as receipts;
 pub use schemes::{key_rows as key, rows as schemes};
 pub use streams::rows as streams;
 
@@ -81,6 +83,7 @@ enum Target {
     None,
     /// sigcast's figure over the baseline's.
     AtMost(f64),
+    AtLeast(f64),
     /// The baseline's time over sigcast's.
     TimesAsFast(f64),
     /// The same, with nothing to reach.
@@ -126,7 +129,9 @@ impl Row {
         match self.target {
             Target::None | Target::Gain => None,
             Target::AtMost(most) => Some((most, self.ratio() <= most)),
-            Target::TimesAsFast(least) => Some((least, self.ratio() >= least)),
+            Target::TimesAsFast(least) | Target::AtLeast(least) => {
+                Some((least, self.ratio() >= least))
+            }
         }
     }
 
@@ -137,6 +142,7 @@ impl Row {
         let met = if met { "met" } else { "MISSED" };
         match self.target {
             Target::TimesAsFast(_) => format!("{target} times as fast: {met}"),
+            Target::AtLeast(_) => format!("at least {target}: {met}"),
             _ => format!("at most {target}: {met}"),
         }
     }

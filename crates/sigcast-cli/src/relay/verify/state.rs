@@ -4,11 +4,11 @@
 //! payload delivered. The price is that after a crash up to [`LEASE`] of new packets is refused.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use sigcast::Timestamp;
 use sigcast::key::{KeyId, PublicKey};
@@ -35,17 +35,7 @@ struct Lease {
 
 impl State {
     pub(super) fn open(path: &Path, level: Option<usize>) -> Result<Self> {
-        // The state file itself is replaced, so the lock needs a file that stays.
-        let lock_path =
-            files::with_suffix(&path.canonicalize().unwrap_or_else(|_| path.into()), ".lock");
-        let lock = File::options().append(true).create(true).open(&lock_path);
-        let lock = lock.with_context(|| format!("cannot write {}", lock_path.display()))?;
-        match lock.try_lock() {
-            Err(TryLockError::WouldBlock) => {
-                bail!("{} is in use by another verifier; give each its own", path.display())
-            }
-            other => other.with_context(|| format!("cannot lock {}", lock_path.display()))?,
-        }
+        let lock = files::lock_beside(path, "verifier")?;
         let (stored, stored_level) = match path.symlink_metadata().is_ok() {
             true => parse(&files::read_small(path)?).with_context(|| {
                 format!(

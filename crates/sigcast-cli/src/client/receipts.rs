@@ -1,0 +1,155 @@
+//! Asks a server for a receipt, again where that may help, and verifies what it gives.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde_json::{Value, json};
+use sigcast::key::PublicKey;
+use sigcast::receipt::{Receipt, Refusal, Request};
+use ureq::http::{StatusCode, Uri, header};
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use zeroize::Zeroizing;
+
+use crate::tls;
+
+const MAX_REPLY: u64 = 1 << 20;
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+pub enum Failure {
+    /// The server answered, with something that proves nothing.
+    Unverified(Refusal, Option<Box<Receipt>>),
+    /// It did not, and other files would fare no better.
+    Server(anyhow::Error),
+}
+
+pub struct ReceiptClient {
+    agent: ureq::Agent,
+    url: Uri,
+    key: PublicKey,
+    pub authorization: Option<Zeroizing<String>>,
+    pub retries: u32,
+}
+
+/// Why one attempt failed, and the least wait before another, if one could succeed.
+struct Setback(anyhow::Error, Option<Duration>);
+
+impl ReceiptClient {
+    pub fn new(
+        server: &str,
+        key: PublicKey,
+        authority: Option<&Path>,
+        (timeout, connections): (Duration, usize),
+    ) -> Result<Self> {
+        let base = server.trim().trim_end_matches('/').trim_end_matches("/v1/receipts");
+        let scheme = if base.contains("://") { "" } else { "http://" };
+        let url = format!("{scheme}{base}/v1/receipts").parse::<Uri>().ok();
+        let url = url.filter(|url| {
+            matches!(url.scheme_str(), Some("http" | "https")) && url.query().is_none()
+        });
+        let url = url.context(
+            "--server is a URL such as https://receipts.example.org or http://127.0.0.1:8420",
+        )?;
+        ensure!(!base.contains('@'), "--server takes no password; give a token with --token-file");
+        let roots = match authority {
+            Some(path) => tls::certificates(path)?,
+            None if url.scheme_str() == Some("https") => {
+                rustls_native_certs::load_native_certs().certs
+            }
+            None => Vec::new(),
+        };
+        let roots =
+            RootCerts::from(roots.iter().map(|root| Certificate::from_der(root).to_owned()));
+        let provider = tokio_rustls::rustls::crypto::aws_lc_rs::default_provider();
+        let tls = TlsConfig::builder()
+            .root_certs(roots)
+            .unversioned_rustls_crypto_provider(provider.into());
+        let is_local = url
+            .host()
+            .is_some_and(|host| matches!(host, "localhost" | "[::1]") || host.starts_with("127."));
+        let config = ureq::Agent::config_builder()
+            .tls_config(tls.build())
+            .proxy(ureq::Proxy::try_from_env().filter(|_| !is_local))
+            .timeout_global(Some(timeout))
+            .http_status_as_error(false)
+            .max_redirects(0)
+            .max_idle_connections(connections)
+            .max_idle_connections_per_host(connections)
+            .user_agent(concat!("sigcast/", env!("CARGO_PKG_VERSION")));
+        Ok(Self { agent: config.build().into(), url, key, authorization: None, retries: 0 })
+    }
+
+    pub fn get(&self, sha256: [u8; 32]) -> Result<Receipt, Failure> {
+        let nonce = Request::nonce().map_err(|cause| Failure::Server(cause.into()))?;
+        let body =
+            json!({ "sha256": hex::encode(sha256), "nonce": hex::encode(nonce) }).to_string();
+        let (mut pause, mut retries) = (FIRST_PAUSE, 0);
+        let reply = loop {
+            match self.post(&body) {
+                Ok(reply) => break reply,
+                // Spread out, so that clients who were turned away together do not return together.
+                Err(Setback(_, Some(least))) if retries < self.retries => {
+                    std::thread::sleep(least + pause.mul_f64(fastrand::f64()))
+                }
+                Err(Setback(cause, _)) => {
+                    let tries = if retries > 0 {
+                        format!(", after {} attempts", retries + 1)
+                    } else {
+                        String::new()
+                    };
+                    return Err(Failure::Server(
+                        cause.context(format!("no receipt from {}{tries}", self.url)),
+                    ));
+                }
+            }
+            (pause, retries) = (LONGEST_PAUSE.min(2 * pause), retries + 1);
+        };
+        let receipt =
+            Receipt::parse(&reply).map_err(|refusal| Failure::Unverified(refusal, None))?;
+        match receipt.verify(&self.key, &Request::receipt(sha256, nonce)) {
+            Ok(()) => Ok(receipt),
+            Err(refusal) => Err(Failure::Unverified(refusal, Some(receipt.into()))),
+        }
+    }
+
+    fn post(&self, body: &str) -> Result<Vec<u8>, Setback> {
+        let broken = |cause: ureq::Error| {
+            let is_lasting = match &cause {
+                ureq::Error::Io(cause) => cause.kind() == std::io::ErrorKind::InvalidData,
+                ureq::Error::Timeout(_) | ureq::Error::ConnectionFailed => false,
+                _ => true,
+            };
+            let hint = if cause.to_string().contains("certificate") {
+                "; --ca FILE names whom to trust"
+            } else {
+                ""
+            };
+            Setback(anyhow!("{cause}{hint}"), (!is_lasting).then_some(Duration::ZERO))
+        };
+        let mut request = self.agent.post(&self.url).content_type("application/json");
+        if let Some(authorization) = &self.authorization {
+            request = request.header(header::AUTHORIZATION, &**authorization);
+        }
+        let mut response = request.send(body).map_err(broken)?;
+        let reply =
+            response.body_mut().with_config().limit(MAX_REPLY).read_to_vec().map_err(broken)?;
+        let status = response.status();
+        if status == StatusCode::OK {
+            return Ok(reply);
+        }
+        let problem = serde_json::from_slice::<Value>(&reply).unwrap_or_default();
+        let detail: String = problem["detail"]
+            .as_str()
+            .map_or_else(String::new, |detail| format!(": {detail:.200}"));
+        let hint = if status == StatusCode::UNAUTHORIZED { "; see --token-file" } else { "" };
+        let asked = response
+            .headers()
+            .get(header::RETRY_AFTER)
+            .and_then(|value| value.to_str().ok()?.parse().ok());
+        let may_pass = status.is_server_error()
+            || matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT);
+        let wait = may_pass.then(|| Duration::from_secs(asked.unwrap_or(0)).min(LONGEST_PAUSE));
+        Err(Setback(anyhow!("it answered {status}{detail}{hint}"), wait))
+    }
+}

@@ -1,0 +1,161 @@
+//! `sigcast receipt get`
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use clap::Args;
+use sigcast::key::PublicKey;
+use sigcast::receipt::Request;
+use zeroize::Zeroizing;
+
+use super::stored::{self, read_proof};
+use crate::client::{Failure, ReceiptClient};
+use crate::commands::{Outcome, print};
+use crate::console::{self, Status};
+use crate::service::Tokens;
+use crate::{files, keys, settings, units};
+
+#[derive(Args)]
+pub struct Get {
+    /// The service's long-term public key
+    #[arg(long, value_name = "NAME.pub")]
+    key: PathBuf,
+    /// The service, as http://HOST:PORT or https://HOST
+    #[arg(long, value_name = "URL")]
+    server: String,
+    /// The documents; only their hashes are sent. With - the receipt goes to standard output
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// The file whose first token is sent as the bearer token
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Trust these certificates for https, and not the system's
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
+    /// Files in progress at once
+    #[arg(long, value_name = "N", default_value_t = 32, value_parser = settings::parse_threads)]
+    jobs: usize,
+    /// Further attempts while the server is unreachable or busy
+    #[arg(long, value_name = "N", default_value_t = 8)]
+    retries: u32,
+    /// The longest that one attempt takes
+    #[arg(long, value_name = "T", default_value = "10s", value_parser = settings::parse_timeout)]
+    timeout: Duration,
+    /// Replace a FILE.receipt that exists. It may be the only proof of an earlier time
+    #[arg(long)]
+    force: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Fate {
+    Written,
+    Kept,
+    Refused,
+    Failed,
+}
+
+struct Work<'a> {
+    arguments: &'a Get,
+    key: PublicKey,
+    client: ReceiptClient,
+    has_given_up: AtomicBool,
+}
+
+impl Get {
+    pub fn run(mut self) -> Result<Outcome> {
+        let mut seen = HashSet::new();
+        self.files.retain(|file| seen.insert(file.clone()));
+        let key = keys::read_public(&self.key)?;
+        let mut client = ReceiptClient::new(
+            &self.server,
+            key.clone(),
+            self.ca.as_deref(),
+            (self.timeout, self.jobs),
+        )?;
+        client.retries = self.retries;
+        if let Some(path) = &self.token_file {
+            client.authorization =
+                Some(Zeroizing::new(["Bearer ", &Tokens::read_plain(path)?[0]].concat()));
+        }
+
+        let work = Work { arguments: &self, key, client, has_given_up: false.into() };
+        let (next, fates) = (AtomicUsize::new(0), [const { AtomicUsize::new(0) }; 4]);
+        let status = Status::show(Some(self.files.len() as u64));
+        let worker = || {
+            while let Some(file) = self
+                .files
+                .get(next.fetch_add(1, Relaxed))
+                .filter(|_| !work.has_given_up.load(Relaxed))
+            {
+                let fate = work.get(file).unwrap_or_else(|cause| {
+                    console::error(format!("{cause:#}"));
+                    Fate::Failed
+                });
+                fates[fate as usize].fetch_add(1, Relaxed);
+                let done: usize = fates.iter().map(|count| count.load(Relaxed)).sum();
+                status.iter().for_each(|status| {
+                    status.update(done as u64, format!("{done} of {} files", self.files.len()))
+                });
+            }
+        };
+        std::thread::scope(|scope| {
+            (0..self.jobs.min(self.files.len())).for_each(|_| _ = scope.spawn(worker))
+        });
+        drop(status);
+
+        let [written, kept, refused, _] = fates.map(AtomicUsize::into_inner);
+        let kept_note =
+            if kept > 0 { format!("; {kept} had a valid one already") } else { String::new() };
+        console::info(format!("got {}{kept_note}", units::count(written as u64, "receipt")));
+        let without = self.files.len() - written - kept;
+        ensure!(
+            without == 0 || refused > 0,
+            "no receipt for {}",
+            units::count(without as u64, "file")
+        );
+        Ok(if refused == 0 { Outcome::Clean } else { Outcome::Rejections })
+    }
+}
+
+impl Work<'_> {
+    fn get(&self, file: &Path) -> Result<Fate> {
+        let (sha256, path) = (stored::sha256_of(file)?, files::with_suffix(file, ".receipt"));
+        let is_piped = files::is_standard(file);
+        if !is_piped && !self.arguments.force && path.symlink_metadata().is_ok() {
+            let stored = files::read_small(&path)?;
+            let holds = read_proof(&stored).and_then(|(receipt, _)| {
+                receipt.verify(&self.key, &Request::receipt(sha256, receipt.nonce()))
+            });
+            return match holds {
+                Ok(()) => Ok(Fate::Kept),
+                Err(refusal) => {
+                    bail!("{} exists, and {refusal}; move it away, or give --force", path.display())
+                }
+            };
+        }
+        let line = match self.client.get(sha256) {
+            Ok(receipt) => format!("{receipt}\n"),
+            Err(Failure::Unverified(refusal, receipt)) => {
+                let why = stored::explain(refusal, receipt.as_deref(), &self.key);
+                console::error(format!(
+                    "the reply for {} is refused, and nothing is written: {why}",
+                    file.display()
+                ));
+                return Ok(Fate::Refused);
+            }
+            Err(Failure::Server(_)) if self.has_given_up.swap(true, Relaxed) => {
+                return Ok(Fate::Failed);
+            }
+            Err(Failure::Server(cause)) => return Err(cause),
+        };
+        match (is_piped, self.arguments.force) {
+            (true, _) => print(line.trim_end())?,
+            (_, true) => files::replace_durably(&path, line.as_bytes())?,
+            _ => files::create_durably(&path, line.as_bytes(), 0o666)?,
+        }
+        Ok(Fate::Written)
+    }
+}

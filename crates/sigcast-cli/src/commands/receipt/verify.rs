@@ -1,0 +1,244 @@
+//! `sigcast receipt verify`, `verify-document` and `verify-log`
+
+use std::collections::HashMap;
+use std::io::{BufRead, BufReader, BufWriter, Read, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use sigcast::key::PublicKey;
+use sigcast::receipt::{Receipt, Refusal, Request};
+
+use super::stored::{self, describe, read_proof};
+use crate::commands::{Outcome, print, print_fields};
+use crate::endpoint::{Ending, Output};
+use crate::service::Entry;
+use crate::{console, files, keys, settings, units};
+
+#[derive(Args)]
+struct Trust {
+    /// The service's long-term public key; repeat it for each that it has had
+    #[arg(long, value_name = "NAME.pub", required = true)]
+    key: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+struct Check {
+    #[command(flatten)]
+    trust: Trust,
+    /// Demand this nonce, in hexadecimal: the one that you sent
+    #[arg(long, value_name = "HEX", value_parser = settings::parse_hex)]
+    nonce: Option<[u8; 32]>,
+    /// Print what is proved as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Args)]
+pub struct Verify {
+    #[command(flatten)]
+    check: Check,
+    /// The document; - is standard input
+    file: PathBuf,
+    /// Its receipt [default: FILE.receipt]
+    receipt: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct VerifyDocument {
+    #[command(flatten)]
+    check: Check,
+    /// What POST /v1/documents gave; - is standard input
+    file: PathBuf,
+    /// Where the bare document goes, once it is verified; - is standard output
+    out: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct VerifyLog {
+    #[command(flatten)]
+    trust: Trust,
+    /// The file of `receipt serve --issue-log`; - is standard input
+    log: PathBuf,
+}
+
+struct Keys(Vec<PublicKey>);
+
+impl Keys {
+    fn read(trust: &Trust) -> Result<Self> {
+        trust.key.iter().map(|path| keys::read_public(path)).collect::<Result<_>>().map(Self)
+    }
+
+    /// The reason, with its explanation.
+    fn verify(&self, receipt: &Receipt, request: &Request) -> Result<(), (Refusal, String)> {
+        let key = self.0.iter().find(|key| key.id() == receipt.key()).unwrap_or(&self.0[0]);
+        receipt
+            .verify(key, request)
+            .map_err(|refusal| (refusal, stored::explain(refusal, Some(receipt), key)))
+    }
+}
+
+impl Check {
+    /// Says why not, or returns the receipt and the document behind it.
+    fn judge<'a>(
+        &self,
+        (file, name): (&'a [u8], &Path),
+        request: impl FnOnce(&[u8], [u8; 32]) -> Request,
+    ) -> Result<Option<(Receipt, &'a [u8])>> {
+        let keys = Keys::read(&self.trust)?;
+        let verified = read_proof(file).map_err(|refusal| (refusal, refusal.to_string())).and_then(
+            |(receipt, document)| {
+                keys.verify(&receipt, &request(document, self.nonce.unwrap_or(receipt.nonce())))?;
+                Ok((receipt, document))
+            },
+        );
+        if let Err((refusal, why)) = &verified {
+            console::error(format!("{} is refused: {why}", name.display()));
+            if self.json {
+                print(json!({ "verified": false, "reason": refusal.name() }))?;
+            }
+        }
+        Ok(verified.ok())
+    }
+
+    fn show(&self, receipt: &Receipt) -> Result<Outcome> {
+        let fields = describe(receipt, true);
+        if self.json { print(fields) } else { print_fields(&fields) }?;
+        Ok(Outcome::Clean)
+    }
+}
+
+fn read_whole(path: &Path) -> Result<Vec<u8>> {
+    let mut content = Vec::new();
+    let read = stored::open(path)?.take(Entry::MAX_LINE as u64 + 1).read_to_end(&mut content);
+    read.with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(
+        content.len() <= Entry::MAX_LINE,
+        "{} is larger than the limit of 4 MiB",
+        path.display()
+    );
+    Ok(content)
+}
+
+impl Verify {
+    pub fn run(self) -> Result<Outcome> {
+        ensure!(
+            !files::is_standard(&self.file)
+                || self.receipt.as_deref().is_some_and(|path| !files::is_standard(path)),
+            "a document on standard input needs its receipt's file named after it"
+        );
+        let path = self.receipt.unwrap_or_else(|| files::with_suffix(&self.file, ".receipt"));
+        let hint =
+            "give the document and then its receipt, or for an issued document use verify-document";
+        let (sha256, receipt) = (stored::sha256_of(&self.file)?, read_whole(&path).context(hint)?);
+        match self.check.judge((&receipt, &path), |_, nonce| Request::receipt(sha256, nonce))? {
+            Some((receipt, _)) => self.check.show(&receipt),
+            None => Ok(Outcome::Rejections),
+        }
+    }
+}
+
+impl VerifyDocument {
+    pub fn run(self) -> Result<Outcome> {
+        files::ensure_distinct(
+            self.check.trust.key.iter().chain([&self.file]).map(PathBuf::as_path),
+            self.out.as_deref(),
+        )?;
+        let file = read_whole(&self.file)?;
+        let request =
+            |document: &[u8], nonce| Request::document(Sha256::digest(document).into(), nonce);
+        let Some((receipt, document)) = self.check.judge((&file, &self.file), request)? else {
+            return Ok(Outcome::Rejections);
+        };
+        if let Some(path) = &self.out {
+            let mut output = Output::create(path, false, false)?;
+            output.buffer.extend_from_slice(document);
+            output.finish(Ending::Whole)?;
+            if files::is_standard(path) {
+                console::info(format!(
+                    "issued at {} under key {}",
+                    units::date(receipt.time()),
+                    receipt.key()
+                ));
+                return Ok(Outcome::Clean);
+            }
+        }
+        self.check.show(&receipt)
+    }
+}
+
+impl VerifyLog {
+    pub fn run(self) -> Result<Outcome> {
+        let (keys, mut log) = (Keys::read(&self.trust)?, BufReader::new(stored::open(&self.log)?));
+        let (mut out, mut line) = (BufWriter::new(std::io::stdout().lock()), Vec::new());
+        let (mut lines, mut verified, mut refused, mut numbering) = (0, 0, 0, Numbering::default());
+        while (&mut log).take(Entry::MAX_LINE as u64).read_until(b'\n', &mut line)? > 0 {
+            lines += 1;
+            ensure!(
+                line.len() < Entry::MAX_LINE,
+                "line {lines} of {} is longer than the limit of 4 MiB",
+                self.log.display()
+            );
+            let content = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
+            ensure!(
+                lines > 1 || !content.contains(&0),
+                "{} is UTF-16 or no text; a log is ASCII",
+                self.log.display()
+            );
+            if !content.is_empty() {
+                let mut fields = match verify_entry(content, &keys) {
+                    Ok(receipt) => {
+                        verified += 1;
+                        numbering.note(&receipt);
+                        describe(&receipt, true)
+                    }
+                    Err(refusal) => {
+                        refused += 1;
+                        json!({ "verified": false, "reason": refusal.name() })
+                    }
+                };
+                fields["line"] = lines.into();
+                writeln!(out, "{fields}")?;
+            }
+            line.clear();
+        }
+        out.flush()?;
+        ensure!(verified + refused > 0, "{} holds no entry", self.log.display());
+        let Numbering { skipped, fallen, .. } = numbering;
+        console::info(format!(
+            "verified {verified}, refused {refused}; numbers skipped {skipped}, repeated or out of order {fallen}"
+        ));
+        Ok(if refused + fallen == 0 { Outcome::Clean } else { Outcome::Rejections })
+    }
+}
+
+fn verify_entry(line: &[u8], keys: &Keys) -> Result<Receipt, Refusal> {
+    let Entry { receipt, document } = Entry::parse(line)?;
+    let request = match document {
+        Some(document) => Request::document(Sha256::digest(document).into(), receipt.nonce()),
+        None => Request::receipt(receipt.sha256(), receipt.nonce()),
+    };
+    keys.verify(&receipt, &request).map(|()| receipt).map_err(|(refusal, _)| refusal)
+}
+
+/// Only verified entries come here, so it holds no more names than the key has delegated.
+#[derive(Default)]
+struct Numbering {
+    latest: HashMap<String, u64>,
+    skipped: u64,
+    fallen: u64,
+}
+
+impl Numbering {
+    fn note(&mut self, receipt: &Receipt) {
+        let Some(number) = receipt.number() else { return };
+        let replica = receipt.delegation().map_or("", |delegation| delegation.name());
+        let latest = self.latest.entry(replica.into()).or_insert(number - 1);
+        self.skipped =
+            self.skipped.saturating_add(number.saturating_sub(*latest).saturating_sub(1));
+        self.fallen += u64::from(number <= *latest);
+        *latest = number.max(*latest);
+    }
+}

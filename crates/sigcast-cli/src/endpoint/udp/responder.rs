@@ -1,0 +1,91 @@
+//! A socket that answers each datagram to its sender, in batched system calls.
+
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, SocketAddr};
+
+use socket2::{Domain, Socket, Type};
+
+use super::sys::{self, Reply};
+
+/// A datagram that fills a slot may have been cut, and is longer than any request.
+const SLOT: usize = 2048;
+const SLOTS: usize = 32;
+/// About a thousand requests. More would only wait until their clients had given up.
+const BUFFER: usize = 2 << 20;
+
+/// A sender, and the local address that it wrote to, where the socket has several.
+#[derive(Clone, Copy)]
+pub struct Peer(SocketAddr, Option<IpAddr>);
+
+pub struct Responder {
+    socket: Socket,
+    slots: Vec<[u8; SLOT]>,
+    out: Vec<u8>,
+    replies: Vec<Reply>,
+}
+
+impl Responder {
+    pub fn bind(address: SocketAddr) -> io::Result<Self> {
+        let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
+        socket.set_nonblocking(true)?;
+        sys::set_option(&socket, libc::SOL_SOCKET, libc::SO_RCVBUFFORCE, &(BUFFER as i32))
+            .or_else(|_| socket.set_recv_buffer_size(BUFFER))?;
+        // A client takes a reply only from the address that it asked.
+        match address.ip() {
+            ip if !ip.is_unspecified() => {}
+            IpAddr::V4(_) => sys::set_option(&socket, libc::IPPROTO_IP, libc::IP_PKTINFO, &1)?,
+            IpAddr::V6(_) => {
+                sys::set_option(&socket, libc::IPPROTO_IPV6, libc::IPV6_RECVPKTINFO, &1)?
+            }
+        }
+        socket.bind(&address.into())?;
+        Ok(Self { socket, slots: vec![[0; SLOT]; SLOTS], out: Vec::new(), replies: Vec::new() })
+    }
+
+    pub fn duplicate(&self) -> io::Result<std::net::UdpSocket> {
+        self.socket.try_clone().map(Into::into)
+    }
+
+    /// Reports up to `most` datagrams without waiting. Returns whether more may be waiting.
+    pub fn receive(
+        &mut self,
+        mut most: usize,
+        mut report: impl FnMut(&[u8], Peer),
+    ) -> io::Result<bool> {
+        let mut received = arrayvec::ArrayVec::<_, SLOTS>::new();
+        while most > 0 {
+            let outcome = sys::receive(&self.socket, &mut self.slots[..most.min(SLOTS)], |one| {
+                received.push(one)
+            });
+            most -= received.len();
+            for (one, slot) in received.drain(..).zip(&self.slots) {
+                report(&slot[..one.len], Peer(one.source, one.destination));
+            }
+            match outcome {
+                Ok(true) => {}
+                Err(cause) if !matches!(cause.kind(), ErrorKind::WouldBlock) => return Err(cause),
+                _ => return Ok(false),
+            }
+        }
+        Ok(true)
+    }
+
+    pub fn queue(&mut self, Peer(to, from): Peer, reply: &[u8]) {
+        self.replies.push(Reply {
+            bytes: self.out.len()..self.out.len() + reply.len(),
+            to: to.into(),
+            from,
+        });
+        self.out.extend_from_slice(reply);
+    }
+
+    /// A reply that the network refuses is dropped, as the network itself might drop it.
+    pub fn flush(&mut self) {
+        let mut left = &self.replies[..];
+        while !left.is_empty() {
+            left = &left[sys::send_replies(&self.socket, &self.out, left).unwrap_or(1).max(1)..];
+        }
+        self.replies.clear();
+        self.out.clear();
+    }
+}

@@ -1,0 +1,117 @@
+//! Clients that each keep one request out. They are leaner than any library's, to outrun the server.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use sigcast::receipt::{Receipt, Request};
+
+use super::server::Server;
+
+const SAMPLES: usize = 32;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Path {
+    Health,
+    Receipts,
+}
+
+pub(super) struct Run {
+    pub(super) rate: f64,
+    pub(super) server_seconds_each: f64,
+}
+
+struct Client {
+    stream: TcpStream,
+    nonce: [u8; 32],
+    reply: Vec<u8>,
+}
+
+pub(super) struct HttpLoad<'a> {
+    server: &'a Server,
+    path: Path,
+    clients: Vec<Client>,
+    epoll: Epoll,
+    request: Vec<u8>,
+    sent: u64,
+}
+
+impl<'a> HttpLoad<'a> {
+    pub(super) fn connect(server: &'a Server, path: Path, connections: usize) -> Result<Self> {
+        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        let connect = |number: usize| {
+            let stream = TcpStream::connect(server.http)?;
+            stream.set_nodelay(true)?;
+            // Thousands of connections would otherwise linger, and use up the ports.
+            socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO))?;
+            epoll.add(&stream, EpollEvent::new(EpollFlags::EPOLLIN, number as u64))?;
+            Ok(Client { stream, nonce: [0; 32], reply: Vec::new() })
+        };
+        let clients = (0..connections).map(connect).collect::<Result<_>>()?;
+        let body = format!(r#"{{"sha256":"{0}","nonce":"{0}"}}"#, hex::encode([0; 32]));
+        let request = match path {
+            Path::Health => "GET /health HTTP/1.1\r\nhost: bench\r\n\r\n".into(),
+            Path::Receipts => format!(
+                "POST /v1/receipts HTTP/1.1\r\nhost: bench\r\ncontent-length: {}\r\n\r\n{body}",
+                body.len()
+            ),
+        };
+        Ok(Self { server, path, clients, epoll, request: request.into(), sent: 0 })
+    }
+
+    /// Asks for `time`, waits for what is still out, and then verifies a sample.
+    pub(super) fn run(mut self, time: Duration) -> Result<Run> {
+        let (cpu_before, started) = (self.server.cpu_seconds()?, Instant::now());
+        (0..self.clients.len()).try_for_each(|client| self.ask(client))?;
+        let (mut events, mut buffer) = ([EpollEvent::empty(); 256], vec![0; 32 << 10]);
+        let (mut answered, mut samples) = (0, Vec::new());
+        while answered < self.sent {
+            let ready = self.epoll.wait(&mut events, 10_000u16)?;
+            ensure!(ready > 0, "the server has stopped answering");
+            let goes_on = started.elapsed() < time;
+            for number in events[..ready].iter().map(|event| event.data() as usize) {
+                let client = &mut self.clients[number];
+                let len = client.stream.read(&mut buffer)?;
+                ensure!(len > 0, "the server closed a connection");
+                client.reply.extend_from_slice(&buffer[..len]);
+                let Some(body) = whole_body(&client.reply)? else { continue };
+                if self.path == Path::Receipts && samples.len() < SAMPLES && answered % 499 == 0 {
+                    samples.push((body.to_vec(), client.nonce));
+                }
+                answered += 1;
+                if goes_on {
+                    self.ask(number)?;
+                }
+            }
+        }
+        let rate = answered as f64 / started.elapsed().as_secs_f64();
+        let server_seconds_each = (self.server.cpu_seconds()? - cpu_before) / answered as f64;
+        for (receipt, nonce) in samples {
+            Receipt::parse(&receipt)?
+                .verify(&self.server.key, &Request::receipt([0; 32], nonce))?;
+        }
+        Ok(Run { rate, server_seconds_each })
+    }
+
+    fn ask(&mut self, client: usize) -> Result<()> {
+        let client = &mut self.clients[client];
+        self.sent += 1;
+        if self.path == Path::Receipts {
+            client.nonce[24..].copy_from_slice(&self.sent.to_be_bytes());
+            let end = self.request.len() - 2;
+            hex::encode_to_slice(&client.nonce[24..], &mut self.request[end - 16..end])?;
+        }
+        client.reply.clear();
+        Ok(client.stream.write_all(&self.request)?)
+    }
+}
+
+/// Every body of this server's is one line.
+fn whole_body(reply: &[u8]) -> Result<Option<&[u8]>> {
+    let Some(head) = memchr::memmem::find(reply, b"\r\n\r\n") else { return Ok(None) };
+    let status = reply.get(9..12).context("the reply is no HTTP")?;
+    ensure!(status == b"200", "the server answered {}", status.escape_ascii());
+    Ok(Some(&reply[head + 4..]).filter(|body| body.ends_with(b"\n")))
+}

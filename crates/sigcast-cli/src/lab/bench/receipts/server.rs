@@ -1,0 +1,101 @@
+//! Starts this program as a server on the first core, and keeps the caller on the last.
+
+use std::io::{BufRead, BufReader};
+use std::net::SocketAddr;
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Context, Result, bail};
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::time::ClockId;
+use nix::unistd::Pid;
+use sigcast::key::{PublicKey, Scheme, SecretKey};
+
+use crate::{endpoint, files};
+
+const THIS_THREAD: Pid = Pid::from_raw(0);
+
+pub(super) struct Rig {
+    all: CpuSet,
+    for_server: CpuSet,
+    for_load: CpuSet,
+}
+
+pub(super) struct Server {
+    process: Child,
+    pub(super) key: PublicKey,
+    pub(super) http: SocketAddr,
+    /// Only an Ed25519 server listens there.
+    pub(super) roughtime: SocketAddr,
+}
+
+impl Rig {
+    pub(super) fn new() -> Result<Self> {
+        endpoint::raise_socket_limit();
+        let all = sched_getaffinity(THIS_THREAD)?;
+        let cores: Vec<_> =
+            (0..CpuSet::count()).filter(|&core| all.is_set(core) == Ok(true)).collect();
+        let (mut for_server, mut for_load) = (CpuSet::new(), CpuSet::new());
+        for_server.set(cores[0])?;
+        for_load.set(cores[cores.len() - 1])?;
+        Ok(Self { all, for_server, for_load })
+    }
+
+    pub(super) fn start(&self, scheme: Scheme, batching: &str) -> Result<Server> {
+        let (key, directory) = (SecretKey::generate(scheme)?, tempfile::tempdir()?);
+        let path = directory.path().join("bench.key");
+        files::create_durably(&path, key.to_pem()?.expose().as_bytes(), 0o600)?;
+        let mut command = Command::new(std::env::current_exe()?);
+        command
+            .args(["receipt", "serve", "--http", "127.0.0.1:0", "--batching", batching, "--key"])
+            .arg(path);
+        let tells_time = scheme == Scheme::Ed25519;
+        command.args(["--roughtime", "127.0.0.1:0"].iter().filter(|_| tells_time));
+        sched_setaffinity(THIS_THREAD, &self.for_server)?;
+        let process = command.stdin(Stdio::null()).stderr(Stdio::piped()).spawn();
+        sched_setaffinity(THIS_THREAD, &self.for_load)?;
+
+        let nowhere = SocketAddr::from(([127, 0, 0, 1], 0));
+        let mut server = Server {
+            process: process?,
+            key: key.public_key().clone(),
+            http: nowhere,
+            roughtime: nowhere,
+        };
+        let mut said = String::new();
+        for line in
+            BufReader::new(server.process.stderr.take().context("the server has no log")?).lines()
+        {
+            said = line?;
+            match said.rsplit_once("://") {
+                Some((start, address)) if start.ends_with("http") => {
+                    server.http = address.parse()?
+                }
+                Some((_, address)) => server.roughtime = address.parse()?,
+                None => {}
+            }
+            if server.http != nowhere && (server.roughtime != nowhere || !tells_time) {
+                return Ok(server);
+            }
+        }
+        bail!("the server did not start: {said}")
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        let _ = sched_setaffinity(THIS_THREAD, &self.all);
+    }
+}
+
+impl Server {
+    pub(super) fn cpu_seconds(&self) -> Result<f64> {
+        let clock = ClockId::pid_cpu_clock_id(Pid::from_raw(self.process.id() as i32))?;
+        Ok(std::time::Duration::from(clock.now()?).as_secs_f64())
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.process.kill().and_then(|()| self.process.wait());
+    }
+}
