@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from unicodedata import category
 
 from .flow import Reader, Refused, climb, read_path, require, sha
-from .schemes import _LOADERS, PublicKey
+from .schemes import LOADERS, PublicKey
 
 RECEIPT = 1
 DOCUMENT = 2
@@ -97,7 +97,7 @@ def _parse_delegation(encoded: bytes) -> _Delegation:
         name, scheme = take(number(1)).decode(), take(number(1)).decode()
     except UnicodeDecodeError:
         raise Refused("malformed") from None
-    require(bool(name) and "Cc" not in map(category, name) and scheme in _LOADERS, "malformed")
+    require(bool(name) and "Cc" not in map(category, name) and scheme in LOADERS, "malformed")
     public_key = take(number(2))
     body = encoded[: reader.tell()]
     return _Delegation(not_before, not_after, name, scheme, public_key, body, reader.read())

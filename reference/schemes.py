@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, mldsa, padding, rsa
 from cryptography.hazmat.primitives.asymmetric.utils import encode_dss_signature
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import load_der_public_key
+from nacl.bindings import crypto_core_ed25519_add
 from nacl.exceptions import BadSignatureError
 from nacl.signing import VerifyKey
 
@@ -31,9 +32,9 @@ class PublicKey:
     encoded: bytes
 
     def __post_init__(self) -> None:
-        if self.scheme not in _LOADERS:
+        if self.scheme not in LOADERS:
             raise ValueError("unknown scheme")
-        _LOADERS[self.scheme](self.encoded)  # So that a bad key is not taken for a bad signature.
+        LOADERS[self.scheme](self.encoded)  # So that a bad key is not taken for a bad signature.
 
     @classmethod
     def from_pem(cls, text: str) -> "PublicKey":
@@ -56,13 +57,25 @@ class PublicKey:
 
     def verifies(self, message: bytes, signature: bytes) -> bool:
         try:
-            return _LOADERS[self.scheme](self.encoded)(message, signature)
+            return LOADERS[self.scheme](self.encoded)(message, signature)
         except (BadSignatureError, InvalidSignature):
             return False
 
 
 def _ed25519(encoded: bytes) -> Check:
     key = VerifyKey(encoded)
+    try:
+        # Adding takes only curve points, and three doublings take one of small order to neutral.
+        point = encoded
+        for _ in range(3):
+            point = crypto_core_ed25519_add(point, point)
+    except RuntimeError:
+        raise ValueError("not a curve point") from None
+    if (
+        point == (1).to_bytes(32, "little")
+        or int.from_bytes(encoded, "little") % 2**255 >= 2**255 - 19
+    ):
+        raise ValueError("of small order, or not canonical")
     # PyNaCl treats any other length as the caller's mistake, not as a bad signature.
     # libsodium already applies the strict rules, so none is repeated here.
     return lambda message, signature: (
@@ -89,6 +102,8 @@ def _rsa(encoded: bytes) -> Check:
     key = load_der_public_key(_spki(_RSA, encoded))
     if not isinstance(key, rsa.RSAPublicKey) or not 2048 <= key.key_size <= 4096:
         raise ValueError("not an RSA key of 2048 to 4096 bits")
+    if key.public_numbers().e > 2**33:
+        raise ValueError("the exponent is too long")
 
     def check(message: bytes, signature: bytes) -> bool:
         if len(signature) != (key.key_size + 7) // 8:
@@ -157,7 +172,7 @@ _SCHEMES = {
     _oid("2.16.840.1.101.3.4.3.19"): "ml-dsa-87",
     _oid(EFFS_OID): "effs",
 }
-_LOADERS: dict[str, Callable[[bytes], Check]] = {
+LOADERS: dict[str, Callable[[bytes], Check]] = {
     "ed25519": _ed25519,
     "p256": _p256,
     "rsa": _rsa,

@@ -9,6 +9,7 @@ import pytest
 
 import captures as c
 from program import ANY, Service, Tap, payloads, refusal, send, sigcast, tool, wait_until
+from receipts import Server, burst
 from reference import flow
 from reference.schemes import PublicKey
 
@@ -131,3 +132,16 @@ def test_a_key_file_keeps_its_pin_file_from_any_directory_and_from_being_overwri
     assert Path("pin").read_text().strip() == PIN
     assert "sigcast pubkey" in refusal("verify --key cam.key lines:-")
     assert "sesame" not in refusal(f"keygen '{URI}&pin-value=sesame'")
+
+
+def test_a_module_s_key_issues_receipts_delegates_and_tells_the_time():
+    key = make()
+    sigcast("receipt delegate --key cam.key --passphrase-file pin replica")
+    for secret in ("replica.key", "cam.key --passphrase-file pin"):
+        server = Server("--roughtime 0", key=secret)
+        assert {request.check(body, key).count for request, _, body, _ in burst(server, 20)} == {20}
+        sigcast(f"time --key cam.pub 127.0.0.1:{server.port}")
+    shutil.rmtree("tokens")
+    assert server.receipt()[0] == 503
+    server.wait(status=2)
+    assert "has gone away" in server.log

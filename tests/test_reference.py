@@ -302,3 +302,9 @@ def test_signing_as_specified_gives_the_effs_vector(vector: dict[str, bytes]) ->
         answers.append(min(y, n - y))
     numbers = b"".join(flow.uint(number, width) for number in answers + commitments[1:])
     assert b + numbers == vector["signature"]
+
+
+@pytest.mark.parametrize("y", [0, 1, 2, 2**255 - 16])
+def test_ed25519_keys_that_are_weak_off_the_curve_or_not_canonical_do_not_load(y: int) -> None:
+    with pytest.raises(ValueError, match="curve point|small order"):
+        PublicKey("ed25519", y.to_bytes(32, "little"))

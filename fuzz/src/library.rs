@@ -1,13 +1,13 @@
 //! The library's parsers.
 
+use std::sync::LazyLock;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
 use sigcast::Timestamp;
 use sigcast::flow::*;
 use sigcast::key::{PublicKey, SecretKey};
-
-use base64::prelude::{BASE64_STANDARD, Engine};
 use sigcast::receipt::{DelegatedKey, Receipt, Request};
 use sigcast::roughtime::{Dialect, OnlineKey, Query};
-use std::sync::LazyLock;
 
 use crate::KEY;
 

@@ -20,9 +20,9 @@ use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 use super::Service;
 
 const MAX_CONNECTIONS: usize = 16_384;
-/// A seat takes up to about 16 KiB, and with TLS three times that.
+/// A seat takes up to about 16 KiB, and in a TLS handshake five times that.
 const SEATS: usize = 4096;
-const TLS_SEATS: usize = 1280;
+const TLS_SEATS: usize = 768;
 const LONGEST_TURN: Duration = Duration::from_secs(10);
 /// What a client is still given when others wait for its room, and when the server stops.
 const CROWDED_TURN: Duration = Duration::from_millis(250);
@@ -39,7 +39,13 @@ pub(super) enum Turn {
 }
 
 /// Connections by the age of their turn, each with the signal that dismisses it.
-type Turns = LinkedHashMap<u64, (Instant, Arc<Notify>)>;
+type Turns = LinkedHashMap<u64, (Instant, Arc<Dismissal>)>;
+
+#[derive(Default)]
+struct Dismissal {
+    stands: AtomicBool,
+    is_given: Notify,
+}
 
 pub(super) struct Seats {
     /// For each kind of turn.
@@ -56,7 +62,9 @@ pub(super) struct Seats {
 pub(super) struct Visitor {
     pub(super) service: Arc<Service>,
     id: u64,
-    dismissed: Arc<Notify>,
+    /// The kind of its latest turn.
+    turn: AtomicUsize,
+    dismissed: Arc<Dismissal>,
 }
 
 pub(super) fn listen(address: SocketAddr) -> Result<TcpListener> {
@@ -90,14 +98,19 @@ pub(super) async fn accept<F: Future<Output = Option<TcpStream>> + Send>(
         };
         let id = NEXT_ID.fetch_add(1, Relaxed) as u64;
         let (visitor, serve) = (
-            Arc::new(Visitor { service: service.clone(), id, dismissed: Arc::default() }),
+            Arc::new(Visitor {
+                service: service.clone(),
+                id,
+                turn: 0.into(),
+                dismissed: Arc::default(),
+            }),
             serve.clone(),
         );
         tokio::spawn(async move {
             let _place = place;
             tokio::select! {
                 biased;
-                () = visitor.dismissed.notified() => {}
+                () = visitor.dismissed.takes_effect() => {}
                 _ = visitor.visit(stream, serve) => {}
             }
         });
@@ -124,7 +137,9 @@ impl Visitor {
         stream.shutdown().await?;
         loop {
             stream.readable().await?;
-            match stream.try_read(&mut [0; 16 << 10]) {
+            // Not within the match, where the buffer would become part of every connection's state.
+            let read = stream.try_read(&mut [0; 16 << 10]);
+            match read {
                 Ok(1..) => tokio::task::coop::consume_budget().await,
                 Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {}
                 _ => return Ok(()),
@@ -135,13 +150,30 @@ impl Visitor {
     /// It is the client's turn, from now.
     pub(super) fn begin(&self, turn: Turn) {
         self.pause();
+        self.turn.store(turn as usize, Relaxed);
         self.service.seats.turns()[turn as usize]
             .insert(self.id, (Instant::now(), self.dismissed.clone()));
     }
 
     /// It is the server's turn.
     pub(super) fn pause(&self) {
-        self.service.seats.turns().iter_mut().for_each(|turns| _ = turns.remove(&self.id));
+        self.dismissed.stands.store(false, Relaxed);
+        self.service.seats.turns()[self.turn.load(Relaxed)].remove(&self.id);
+    }
+}
+
+impl Dismissal {
+    /// The delay may have been the busy server's own, so the connection first runs a few more times.
+    async fn takes_effect(&self) {
+        loop {
+            self.is_given.notified().await;
+            for _ in 0..4 {
+                tokio::task::yield_now().await;
+            }
+            if self.stands.load(Relaxed) {
+                return;
+            }
+        }
     }
 }
 
@@ -201,7 +233,8 @@ impl Seats {
                 while let Some((_, (began, dismissed))) = turns.front()
                     && began.elapsed() > if wanted > 0 { CROWDED_TURN } else { limit }
                 {
-                    dismissed.notify_one();
+                    dismissed.stands.store(true, Relaxed);
+                    dismissed.is_given.notify_one();
                     turns.pop_front();
                     wanted = wanted.saturating_sub(1);
                 }

@@ -9,6 +9,7 @@ mod kernel;
 mod lanes;
 #[cfg(target_arch = "x86_64")]
 mod rounds;
+pub(crate) mod sha512;
 #[cfg(target_arch = "x86_64")]
 mod sha_ext;
 mod xof;

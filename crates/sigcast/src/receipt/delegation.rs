@@ -80,7 +80,10 @@ impl Delegation {
         if !long_term.verify(&signed_message(&long_term.id(), body), signature) {
             return Err(Refusal::BadSignature);
         }
-        PublicKey::from_bytes(self.0.scheme, &self.0.key).map_err(|_| Refusal::Malformed)
+        PublicKey::from_bytes(self.0.scheme, &self.0.key)
+            .ok()
+            .filter(|key| key.as_bytes() == self.0.key)
+            .ok_or(Refusal::Malformed)
     }
 
     pub(super) fn as_bytes(&self) -> &[u8] {

@@ -148,7 +148,11 @@ impl fmt::Display for Receipt {
             &self.path,
             &self.batch.signature,
         ];
-        f.write_str(START)?;
-        f.write_str(&BASE64_STANDARD.encode(parts.concat()))
+        let mut line = String::with_capacity(
+            START.len() + parts.iter().map(|part| part.len() * 4 / 3 + 4).sum::<usize>(),
+        );
+        line.push_str(START);
+        BASE64_STANDARD.encode_string(parts.concat(), &mut line);
+        f.write_str(&line)
     }
 }

@@ -2,22 +2,23 @@
 
 use super::Dialect;
 use super::message::{Message, NONC, SRV, TYPE, VER};
-use super::tree::{self, Hash, MAX_PACKET};
+use super::tree;
+use crate::hash::sha512;
 
 /// Over UDP a request is padded to this, so that no reply is longer.
 pub(super) const PADDED_LEN: usize = 1024;
 
 /// A valid request, which waits for its batch.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Request {
     pub(super) dialect: Dialect,
     pub(super) nonce: [u8; 64],
-    pub(super) leaf: Hash,
+    pub(super) leaf: sha512::Message,
 }
 
 impl Request {
-    /// The longest packet that is answered.
-    pub const MAX_LEN: usize = MAX_PACKET;
+    /// The longest packet that is answered. No client pads beyond an MTU.
+    pub const MAX_LEN: usize = 2047;
 
     /// Chooses the version first, since each has rules of its own.
     pub(super) fn parse(packet: &[u8], server: &[u8; 32]) -> Option<Self> {
@@ -46,7 +47,7 @@ impl Request {
     pub(super) fn new(dialect: Dialect, packet: &[u8], message: Message<'_>) -> Option<Self> {
         let given = message
             .get(NONC)
-            .filter(|nonce| nonce.len() == dialect.width() && packet.len() <= MAX_PACKET)?;
+            .filter(|nonce| nonce.len() == dialect.width() && packet.len() <= Self::MAX_LEN)?;
         let mut nonce = [0; 64];
         nonce[..given.len()].copy_from_slice(given);
         Some(Self {

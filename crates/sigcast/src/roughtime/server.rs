@@ -125,8 +125,10 @@ impl OnlineKey {
         (now, radius): (Timestamp, Duration),
         send: &mut impl FnMut(usize, &[u8]),
     ) -> Result<(), Error> {
-        let tree =
-            Tree::new(batch.iter().map(|(_, request)| request.leaf).collect(), dialect.width());
+        let tree = Tree::new(
+            &Vec::from_iter(batch.iter().map(|(_, request)| &request.leaf)),
+            dialect.width(),
+        );
         let (unit, is_recent) = (dialect.unit(), dialect.is_recent());
         let version = dialect.version().map(u32::to_le_bytes);
         let version = version.as_ref().map(|version| &version[..]);

@@ -1,48 +1,35 @@
 //! Roughtime's own tree. It is SHA-512, and full, since a client is not told its size.
 
-use arrayvec::ArrayVec;
-use aws_lc_rs::digest::{SHA512, digest};
-
-/// The longest request that is answered. No client pads beyond an MTU.
-pub(super) const MAX_PACKET: usize = 2047;
+use crate::hash::sha512::{self, Message};
 
 const LEAF: u8 = 0;
 const NODE: u8 = 1;
 const SERVER: u8 = 0xff;
 
 /// A dialect uses the first 32 bytes, or all.
-pub(super) type Hash = [u8; 64];
+pub(super) type Hash = sha512::Digest;
 
-fn hash(kind: u8, parts: [&[u8]; 2]) -> Hash {
-    let mut input = ArrayVec::<u8, { MAX_PACKET + 1 }>::new();
-    input.push(kind);
-    parts
-        .iter()
-        .for_each(|part| input.try_extend_from_slice(part).expect("callers bound the length"));
-    let mut hash = [0; 64];
-    hash.copy_from_slice(digest(&SHA512, &input).as_ref());
-    hash
+pub(super) fn leaf(covered: &[u8]) -> Message {
+    Message::of(&[&[LEAF], covered])
 }
 
-/// `covered` is no longer than [`MAX_PACKET`].
-pub(super) fn leaf(covered: &[u8]) -> Hash {
-    hash(LEAF, [covered, &[]])
+fn node([left, right]: [&[u8]; 2]) -> Message {
+    Message::of(&[&[NODE], left, right])
 }
 
 /// The value of a request's SRV tag.
 pub(super) fn server_id(long_term_key: &[u8]) -> [u8; 32] {
-    hash(SERVER, [long_term_key, &[]]).as_chunks().0[0]
+    Message::of(&[&[SERVER], long_term_key]).digest().as_chunks().0[0]
 }
 
 /// The root that a path leads to; `None` if the index has bits beyond it.
-pub(super) fn climb(leaf: Hash, mut index: u32, path: &[u8], width: usize) -> Option<Hash> {
-    let step = |node: Hash, sibling: &[u8]| {
-        let pair =
-            if index & 1 == 0 { [&node[..width], sibling] } else { [sibling, &node[..width]] };
+pub(super) fn climb(leaf: &Message, mut index: u32, path: &[u8], width: usize) -> Option<Hash> {
+    let step = |own: Hash, sibling: &[u8]| {
+        let pair = if index & 1 == 0 { [&own[..width], sibling] } else { [sibling, &own[..width]] };
         index >>= 1;
-        hash(NODE, pair)
+        node(pair).digest()
     };
-    let root = path.chunks(width).fold(leaf, step);
+    let root = path.chunks(width).fold(leaf.digest(), step);
     (index == 0 && path.len().is_multiple_of(width) && path.len() <= 32 * width).then_some(root)
 }
 
@@ -54,14 +41,12 @@ pub(super) struct Tree {
 
 impl Tree {
     /// There is at least one leaf.
-    pub(super) fn new(leaves: Vec<Hash>, width: usize) -> Self {
-        let (mut levels, mut level) = (Vec::new(), leaves);
+    pub(super) fn new(leaves: &[&Message], width: usize) -> Self {
+        let (mut levels, mut level) = (Vec::new(), sha512::digest_all(leaves));
         while level.len() > 1 {
             level.resize(level.len().next_multiple_of(2), [0; 64]);
-            let parents = level
-                .chunks(2)
-                .map(|pair| hash(NODE, [&pair[0][..width], &pair[1][..width]]))
-                .collect();
+            let parents = level.chunks(2).map(|pair| node([&pair[0][..width], &pair[1][..width]]));
+            let parents = sha512::digest_all(&Vec::from_iter(parents));
             levels.push(std::mem::replace(&mut level, parents));
         }
         levels.push(level);
