@@ -101,19 +101,19 @@ def test_other_clients_accept_their_place_in_a_batch_of_eleven(version, command,
     assert len(field(replies[0], b"PATH")) == 4 * (32 if version else 64)
 
 
-@pytest.mark.parametrize(("dialect", "skew"), [("1", 0), ("1", 3600), ("draft-19", 500)])
-def test_our_client_accepts_roughenough_and_shows_the_offset(dialect, skew):
+@pytest.mark.parametrize("skew", [0, 3600, -500])
+def test_our_client_accepts_roughenough_and_shows_the_offset(skew):
     need("roughenough_server")
     port = free_port()
     command = f"roughenough_server -q -i 127.0.0.1 -p {port} -j 1 --insecure-zero-seed"
     Service.running.append(subprocess.Popen([*command.split(), f"--fixed-offset={skew}"]))
     wait_until(lambda: f":{port:04X} " in Path("/proc/net/udp").read_text())
     reading = json.loads(
-        ask(f"127.0.0.1:{port}", f"--json --dialect {dialect}", key=ROUGHENOUGH_KEY).stdout
+        ask(f"127.0.0.1:{port}", "--json", key=ROUGHENOUGH_KEY).stdout
     )
     assert reading["offset_least_seconds"] < skew < reading["offset_most_seconds"] < skew + 30
     shown = ask(f"127.0.0.1:{port}", key=ROUGHENOUGH_KEY).stdout.decode()
-    assert ("is behind" if skew else "agrees") in shown
+    assert {0: "agrees", 3600: "is behind", -500: "is ahead"}[skew] in shown
     assert "another key" in ask(f"127.0.0.1:{port}", "--timeout 300ms", status=2).stderr
 
 

@@ -124,7 +124,8 @@ impl Visitor {
         serve: impl Fn(Arc<Self>, TcpStream) -> F,
     ) -> io::Result<()> {
         self.begin(Turn::Lobby);
-        stream.readable().await?;
+        // A new socket may be taken for readable before anything has come.
+        stream.peek(&mut [0]).await?;
         self.pause();
         let seat = self.service.seats.take().await;
         self.begin(Turn::Seated);
