@@ -1,5 +1,6 @@
 """Receipts and issued documents, as their users get and check them."""
 
+import base64
 import contextlib
 import hashlib
 import http.server
@@ -13,6 +14,7 @@ import time
 from pathlib import Path
 
 import pytest
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from program import ROOT, SIGCAST, need, refusal, sigcast, tool, wait_until
 from receipts import TOKEN, Request, Server, burst, free_port, public, secret_file
@@ -68,7 +70,7 @@ def test_an_earlier_receipt_is_never_lost_by_accident():
     Path("f").write_text("first")
     get(server.http, "f")
     first = Path("f.receipt").read_text()
-    assert "had a valid one" in get(server.http, "f")
+    assert "got 0 receipts; 1 had a valid one" in get(server.http, "f ./f f.receipt")
     Path("f").write_text("second")
     assert "--force" in get(server.http, "f", status=2)
     assert Path("f.receipt").read_text() == first
@@ -188,7 +190,6 @@ def test_numbers_never_repeat_and_the_log_holds_all_that_was_answered():
     assert [entry["type"] for entry in listed("log")][2:5] == ["receipt", "document", "document"]
 
     os.rename("log", "old")
-    server.reload()
     assert server.receipt()[1].number == listed("log")[0]["number"] == after_crash + 1
     old = Path("old").read_text()
     Path("old").write_text(old.replace(" YSB0aWNrZXQK", " YSB0aWNrZXQL"))
@@ -196,13 +197,21 @@ def test_numbers_never_repeat_and_the_log_holds_all_that_was_answered():
     Path("old").write_text(old + old)
     listed("old", 1)
 
+    server.stop()
+    Path("log").write_text(Path("log").read_text().strip())
+    os.rename("numbers", "elsewhere")
+    assert "would give again" in refusal(f"receipt serve --key k.key --http 0 {options}")
+    assert len(listed("log")) == 1 and Path("log").read_text().endswith("\n")
+
 
 def test_unusable_state_or_a_file_of_another_kind_stops_the_start():
     Path("numbers").write_text("")
     Path("notes").write_text("my notes")
+    Path("image").write_bytes(bytes(512) + b"data")
     for options, reason in [
         ("--numbers numbers", "no usable file of numbers"),
         ("--issue-log notes", "holds something else"),
+        ("--issue-log image", "holds something else"),
         ("--issue-log /dev/null", "no regular file"),
         ("--issue-log k.key", "k.key"),
         ("--batching none --degree 3", "--batching tree"),
@@ -273,6 +282,7 @@ def test_the_client_tries_again_and_writes_only_what_verifies():
         with mock(lambda _, reply=reply: (200, reply)) as url:
             assert reason in get(url, "f", status=1)
     assert "after 3 attempts" in get(f"127.0.0.1:{free_port()}", "--retries 2 f", status=2)
+    assert "--server is a URL" in get(f"{server.http}x", "absent", status=2)
     assert not Path("f.receipt").exists()
 
     failures = [503, 502, 429]
@@ -304,6 +314,8 @@ def test_a_replica_signs_only_within_its_delegation_and_is_renewed_in_place():
 
     assert "--renew" in refusal("receipt delegate --key k.key west")
     assert "never replaced" in refusal("receipt delegate --key k.key k --renew")
+    sigcast("keygen other")
+    assert "not of this one" in refusal("receipt delegate --key other.key west --renew")
     assert "cannot delegate" in refusal("receipt delegate --key west.key east")
     assert "replica's key" in refusal("sign --key west.key lines:- lines:-")
     sigcast("receipt delegate --key k.key west.key --renew")
@@ -311,3 +323,23 @@ def test_a_replica_signs_only_within_its_delegation_and_is_renewed_in_place():
     server.reload()
     assert server.receipt()[1].replica == "west" and server.ask("GET", "/health")[0] == 200
     sigcast(ask_time)
+
+
+@pytest.mark.parametrize("hours", [-1, 1])
+def test_a_genuine_receipt_that_is_not_dated_now_is_refused(hours):
+    secret = load_pem_private_key(Path("k.key").read_bytes(), None)
+
+    def misdated(body):
+        nonce, digest = (bytes.fromhex(json.loads(body)[name]) for name in ("nonce", "sha256"))
+        own = b"\x01" + bytes(42) + nonce + digest
+        shared = public().id + int((time.time() + 3600 * hours) * 1e6).to_bytes(8, "big") + bytes(8)
+        context = hashlib.sha256(b"sigcast/1/receipt-context\0" + shared).digest()
+        root = hashlib.sha256(b"\0" + context + bytes(31) + own).digest()
+        signature = secret.sign(b"sigcast/1/receipts\0" + context + root)
+        return 200, b"sigcast-receipt:" + base64.b64encode(b"\x01" + own + shared + signature)
+
+    Path("f").write_text("x")
+    with mock(misdated) as url:
+        assert "which is not now" in get(url, "f", status=1)
+        assert not Path("f.receipt").exists()
+        get(url, "--max-skew 2h f")

@@ -108,9 +108,7 @@ def test_our_client_accepts_roughenough_and_shows_the_offset(skew):
     command = f"roughenough_server -q -i 127.0.0.1 -p {port} -j 1 --insecure-zero-seed"
     Service.running.append(subprocess.Popen([*command.split(), f"--fixed-offset={skew}"]))
     wait_until(lambda: f":{port:04X} " in Path("/proc/net/udp").read_text())
-    reading = json.loads(
-        ask(f"127.0.0.1:{port}", "--json", key=ROUGHENOUGH_KEY).stdout
-    )
+    reading = json.loads(ask(f"127.0.0.1:{port}", "--json", key=ROUGHENOUGH_KEY).stdout)
     assert reading["offset_least_seconds"] < skew < reading["offset_most_seconds"] < skew + 30
     shown = ask(f"127.0.0.1:{port}", key=ROUGHENOUGH_KEY).stdout.decode()
     assert {0: "agrees", 3600: "is behind", -500: "is ahead"}[skew] in shown

@@ -167,7 +167,10 @@ pub fn read_time_key(key: &Path) -> Result<PublicKey> {
     };
     let bytes = match key.is_file() {
         true => bare(&files::read_small(key)?),
-        false => bare(key.as_os_str().as_encoded_bytes()),
+        false if key.exists() || is_uri(key) => None,
+        false => Some(bare(key.as_os_str().as_encoded_bytes()).with_context(|| {
+            format!("{} is neither a file nor 32 bytes in base64 or hexadecimal", key.display())
+        })?),
     };
     bytes.map_or_else(
         || read_public(key),

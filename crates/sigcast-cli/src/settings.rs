@@ -52,9 +52,9 @@ pub fn parse_listen_address(text: &str) -> Result<std::net::SocketAddr, String> 
     let port =
         text.strip_prefix("localhost").unwrap_or(text).trim_start_matches(':').parse::<u16>();
     let on_loopback = port.map(|port| (std::net::Ipv4Addr::LOCALHOST, port).into());
-    on_loopback
-        .or_else(|_| text.parse())
-        .map_err(|_| "write a port for 127.0.0.1, or ADDRESS:PORT".into())
+    on_loopback.or_else(|_| text.parse()).map_err(|_| {
+        "write a port for 127.0.0.1, or ADDRESS:PORT, with an IPv6 address in [brackets]".into()
+    })
 }
 
 pub fn parse_window(text: &str) -> Result<usize, String> {

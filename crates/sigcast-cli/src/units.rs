@@ -26,7 +26,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let text = text.trim();
     match text.parse::<f64>() {
         Ok(0.0) => Ok(Duration::ZERO),
-        Ok(1e-9..) => Err(format!("the unit is missing: write {text}us, {text}ms or {text}s")),
+        Ok(1e-9..) => Err(format!("the unit is missing: write {text}ms, {text}s or {text}h")),
         _ => humantime::parse_duration(&text.replace('\u{3bc}', "u"))
             .map_err(|_| "write a time such as 250us, 1.5ms, 10s or 2h".into()),
     }

@@ -1,17 +1,20 @@
 //! Asks a server for a receipt, again where that may help, and verifies what it gives.
 
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::{Value, json};
+use sigcast::Timestamp;
 use sigcast::key::PublicKey;
 use sigcast::receipt::{Receipt, Refusal, Request};
 use ureq::http::{StatusCode, Uri, header};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use zeroize::Zeroizing;
 
-use crate::tls;
+use crate::{tls, units};
 
 const MAX_REPLY: u64 = 1 << 20;
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -20,6 +23,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 pub enum Failure {
     /// The server answered, with something that proves nothing.
     Unverified(Refusal, Option<Box<Receipt>>),
+    /// The receipt is genuine, but its time is not the present.
+    Misdated(Timestamp),
     /// It did not, and other files would fare no better.
     Server(anyhow::Error),
 }
@@ -30,6 +35,10 @@ pub struct ReceiptClient {
     key: PublicKey,
     pub authorization: Option<Zeroizing<String>>,
     pub retries: u32,
+    /// How far a receipt's time may be from the local clock.
+    pub max_skew: Option<Duration>,
+    /// Once it is set, nothing is tried again.
+    pub gives_up: Arc<AtomicBool>,
 }
 
 /// Why one attempt failed, and the least wait before another, if one could succeed.
@@ -46,12 +55,18 @@ impl ReceiptClient {
         let scheme = if base.contains("://") { "" } else { "http://" };
         let url = format!("{scheme}{base}/v1/receipts").parse::<Uri>().ok();
         let url = url.filter(|url| {
-            matches!(url.scheme_str(), Some("http" | "https")) && url.query().is_none()
+            matches!(url.scheme_str(), Some("http" | "https"))
+                && url.query().is_none()
+                && has_usable_port(url)
         });
         let url = url.context(
             "--server is a URL such as https://receipts.example.org or http://127.0.0.1:8420",
         )?;
         ensure!(!base.contains('@'), "--server takes no password; give a token with --token-file");
+        ensure!(
+            authority.is_none() || url.scheme_str() == Some("https"),
+            "--ca needs an https:// server"
+        );
         let roots = match authority {
             Some(path) => tls::certificates(path)?,
             None if url.scheme_str() == Some("https") => {
@@ -77,19 +92,29 @@ impl ReceiptClient {
             .max_idle_connections(connections)
             .max_idle_connections_per_host(connections)
             .user_agent(concat!("sigcast/", env!("CARGO_PKG_VERSION")));
-        Ok(Self { agent: config.build().into(), url, key, authorization: None, retries: 0 })
+        Ok(Self {
+            agent: config.build().into(),
+            url,
+            key,
+            authorization: None,
+            retries: 0,
+            max_skew: None,
+            gives_up: Arc::default(),
+        })
     }
 
     pub fn get(&self, sha256: [u8; 32]) -> Result<Receipt, Failure> {
         let nonce = Request::nonce().map_err(|cause| Failure::Server(cause.into()))?;
         let body =
             json!({ "sha256": hex::encode(sha256), "nonce": hex::encode(nonce) }).to_string();
-        let (mut pause, mut retries) = (FIRST_PAUSE, 0);
+        let (asked, mut pause, mut retries) = (units::now(), FIRST_PAUSE, 0);
         let reply = loop {
             match self.post(&body) {
                 Ok(reply) => break reply,
                 // Spread out, so that clients who were turned away together do not return together.
-                Err(Setback(_, Some(least))) if retries < self.retries => {
+                Err(Setback(_, Some(least)))
+                    if retries < self.retries && !self.gives_up.load(Ordering::Relaxed) =>
+                {
                     std::thread::sleep(least + pause.mul_f64(fastrand::f64()))
                 }
                 Err(Setback(cause, _)) => {
@@ -108,6 +133,15 @@ impl ReceiptClient {
         let receipt =
             Receipt::parse(&reply).map_err(|refusal| Failure::Unverified(refusal, None))?;
         match receipt.verify(&self.key, &Request::receipt(sha256, nonce)) {
+            // A replica's key that has expired still signs for its own days, fresh nonce and all.
+            Ok(())
+                if self.max_skew.is_some_and(|skew| {
+                    !(asked.saturating_sub(skew)..=units::now().saturating_add(skew))
+                        .contains(&receipt.time())
+                }) =>
+            {
+                Err(Failure::Misdated(receipt.time()))
+            }
             Ok(()) => Ok(receipt),
             Err(refusal) => Err(Failure::Unverified(refusal, Some(receipt.into()))),
         }
@@ -120,11 +154,19 @@ impl ReceiptClient {
                 ureq::Error::Timeout(_) | ureq::Error::ConnectionFailed => false,
                 _ => true,
             };
-            let hint = if cause.to_string().contains("certificate") {
-                "; --ca FILE names whom to trust"
-            } else {
-                ""
-            };
+            let hints = [
+                (
+                    "CaUsedAsEndEntity",
+                    "; make the server's certificate with `-addext basicConstraints=CA:FALSE`",
+                ),
+                ("certificate", "; --ca FILE names whom to trust"),
+                ("corrupt message", "; the server may speak http://"),
+                ("http parse", "; the server may speak https://"),
+            ];
+            let hint = hints
+                .iter()
+                .find(|(sign, _)| cause.to_string().contains(sign))
+                .map_or("", |(_, hint)| hint);
             Setback(anyhow!("{cause}{hint}"), (!is_lasting).then_some(Duration::ZERO))
         };
         let mut request = self.agent.post(&self.url).content_type("application/json");
@@ -152,4 +194,10 @@ impl ReceiptClient {
         let wait = may_pass.then(|| Duration::from_secs(asked.unwrap_or(0)).min(LONGEST_PAUSE));
         Err(Setback(anyhow!("it answered {status}{detail}{hint}"), wait))
     }
+}
+
+/// The parser takes a port that is no number for none, and so for the scheme's own.
+fn has_usable_port(url: &Uri) -> bool {
+    url.port_u16().is_some()
+        || url.authority().is_some_and(|authority| authority.as_str() == authority.host())
 }

@@ -57,8 +57,9 @@ impl TimeClient {
         for &address in self.addresses.iter().cycle().take(ATTEMPTS as usize) {
             let query = Query::new(&self.key, self.dialect)?;
             let (sent, started, mut refusal) = (units::now(), Instant::now(), None);
-            let mut check =
-                |reply: &[u8]| query.verify(reply).inspect_err(|&why| refusal = Some(why)).ok();
+            let mut check = |reply: &[u8]| {
+                query.verify(reply).and_then(plausible).inspect_err(|&why| refusal = Some(why)).ok()
+            };
             let exchange = Exchange {
                 address,
                 packet: query.packet(),
@@ -81,6 +82,12 @@ impl TimeClient {
         }
         Ok(Err(failure))
     }
+}
+
+/// The drafts' delegations, in seconds, also pass for Google's, in microseconds, of a day in 1970.
+fn plausible(time: SignedTime) -> Result<SignedTime, BadReply> {
+    const YEAR_2001: u64 = 1_000_000_000_000_000;
+    (time.midpoint().as_micros() >= YEAR_2001).then_some(time).ok_or(BadReply::OutsideValidity)
 }
 
 struct Exchange<'a> {

@@ -37,11 +37,18 @@ pub(super) struct Desk {
 impl Desk {
     pub(super) fn open(service: &Service) -> Result<Self> {
         let (options, credentials) = (&service.options, service.credentials());
+        let numbers = options.numbers.as_deref().map(Numbers::open).transpose()?;
+        let ledger = options.log.as_deref().map(Ledger::open).transpose()?;
+        if let Some((numbers, logged)) =
+            numbers.as_ref().zip(ledger.as_ref().and_then(Ledger::last_number_found))
+        {
+            numbers.ensure_past(logged)?;
+        }
         Ok(Self {
             issuer: issuer(&credentials, options.batching),
             credentials,
-            numbers: options.numbers.as_deref().map(Numbers::open).transpose()?,
-            ledger: options.log.as_deref().map(Ledger::open).transpose()?,
+            numbers,
+            ledger,
             was_brief: false,
             told_of_expiry: false,
         })
@@ -96,11 +103,6 @@ impl Desk {
         (self.issuer, self.credentials) =
             (issuer(&credentials, service.options.batching), credentials);
         self.told_of_expiry = false;
-        if let Some((ledger, path)) = self.ledger.as_mut().zip(service.options.log.as_deref())
-            && let Err(cause) = ledger.follow(path)
-        {
-            console::error(format!("the log goes on in its old file: {cause:#}"));
-        }
     }
 
     /// Outside the delegation there are no receipts, and no failure: a reload can bring a new key.

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -37,7 +37,11 @@ impl Entry {
     }
 }
 
-pub(super) struct Ledger(File);
+pub(super) struct Ledger {
+    file: File,
+    path: PathBuf,
+    last_number_found: Option<u64>,
+}
 
 impl Ledger {
     pub(super) fn open(path: &Path) -> Result<Self> {
@@ -50,21 +54,27 @@ impl Ledger {
             );
             file.try_lock()
                 .map_err(|_| anyhow!("another server is writing it; give each its own"))?;
-            drop_torn_line(&file, path)?;
+            let last_number_found = mend_end(&file, path)?;
             files::sync_directory_of(path)?;
-            Ok(Self(file))
+            Ok(Self { file, path: path.into(), last_number_found })
         };
         open().with_context(|| format!("cannot keep the log in {}", path.display()))
     }
 
+    /// The number of the last entry that the file held when it was opened.
+    pub(super) fn last_number_found(&self) -> Option<u64> {
+        self.last_number_found
+    }
+
     /// Starts a new file, if the one that is open has been moved away.
-    pub(super) fn follow(&mut self, path: &Path) -> Result<()> {
-        let open = self.0.metadata()?;
-        if !path
+    fn follow(&mut self) -> Result<()> {
+        let open = self.file.metadata()?;
+        if !self
+            .path
             .metadata()
             .is_ok_and(|named| (named.dev(), named.ino()) == (open.dev(), open.ino()))
         {
-            *self = Self::open(path)?;
+            *self = Self::open(&self.path)?;
         }
         Ok(())
     }
@@ -74,42 +84,48 @@ impl Ledger {
         &mut self,
         entries: impl Iterator<Item = (&'a Receipt, &'a [u8])>,
     ) -> Result<()> {
+        self.follow()?;
         let write = || {
-            let mut out = BufWriter::with_capacity(64 << 10, &self.0);
+            let mut out = BufWriter::with_capacity(64 << 10, &self.file);
             for (receipt, document) in entries {
                 match document {
                     [] => writeln!(out, "{receipt}")?,
                     _ => writeln!(out, "{receipt} {}", BASE64_STANDARD.encode(document))?,
                 }
             }
-            out.flush().and_then(|()| self.0.sync_data())
+            out.flush().and_then(|()| self.file.sync_data())?;
+            ensure!(self.file.metadata()?.nlink() > 0, "it was deleted just now");
+            Ok(())
         };
         write().context("cannot write the log")
     }
 }
 
-/// A line without its end was never synced, and so never answered. Another kind of file is left alone.
-fn drop_torn_line(file: &File, path: &Path) -> Result<()> {
+/// Leaves the file ending in a whole line, and returns that line's number, if it has one.
+///
+/// Half a line was never synced, and so never answered. Another kind of file is left alone.
+fn mend_end(mut file: &File, path: &Path) -> Result<Option<u64>> {
     const START: &[u8] = b"sigcast-receipt:";
     let len = file.metadata()?.len();
-    let mut tail = vec![0; len.min(Entry::MAX_LINE as u64) as usize];
+    let mut tail = vec![0; len.min(2 * Entry::MAX_LINE as u64) as usize];
     let start = &mut [0; START.len()][..tail.len().min(START.len())];
     file.read_exact_at(start, 0)?;
-    ensure!(
-        START.starts_with(start) || start.iter().all(|&byte| byte == 0),
-        "it holds something else"
-    );
+    ensure!(START.starts_with(start), "it holds something else");
     let tail_at = len - tail.len() as u64;
     file.read_exact_at(&mut tail, tail_at)?;
-    let whole = memchr::memrchr(b'\n', &tail).map(|at| tail_at + at as u64 + 1);
-    let whole =
-        whole.or((tail_at == 0).then_some(0)).context("its last line is longer than any entry")?;
-    if whole < len {
+    let mut lines = tail.rsplit(|&byte| byte == b'\n');
+    let (unended, last) = (lines.next().unwrap_or_default(), lines.next().unwrap_or_default());
+    ensure!(unended.len() < Entry::MAX_LINE, "its last line is longer than any entry");
+    // A cut can leave what still parses, so whatever does is kept, and `verify-log` judges it.
+    let kept = Entry::parse(unended);
+    if kept.is_ok() {
+        file.write_all(b"\n")?;
+    } else if !unended.is_empty() {
         console::notice(format!(
             "{} ended in half a line, which was never answered and is dropped",
             path.display()
         ));
-        file.set_len(whole)?;
+        file.set_len(len - unended.len() as u64)?;
     }
-    Ok(())
+    Ok(kept.or_else(|_| Entry::parse(last)).ok().and_then(|entry| entry.receipt.number()))
 }

@@ -68,7 +68,7 @@ impl Service {
         }))
     }
 
-    /// Takes effect from the next batch, which also opens the log anew.
+    /// Takes effect from the next batch.
     pub fn reload(&self, credentials: Credentials) -> Result<()> {
         self.options.roughtime.map_or(Ok(()), |_| credentials.key.ensure_tells_time())?;
         *self.credentials.lock().unwrap_or_else(PoisonError::into_inner) = credentials.into();
@@ -109,7 +109,10 @@ impl Service {
         on_ready();
 
         let sweeper = self.clone();
-        let sweeper = tokio::spawn(async move { sweeper.seats.sweep_until_empty().await });
+        let sweeper =
+            tokio::spawn(
+                async move { sweeper.seats.sweep_until_empty(http::moves_documents).await },
+            );
         let outcome = tokio::select! {
             () = self.stop.notified() => Ok(()),
             Some(cause) = failure.recv() => Err(cause),

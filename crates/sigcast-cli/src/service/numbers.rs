@@ -44,6 +44,15 @@ impl Numbers {
         numbers.settle().map(|()| numbers)
     }
 
+    pub(super) fn ensure_past(&self, logged: u64) -> Result<()> {
+        ensure!(
+            self.next.get() > logged,
+            "the log holds number {logged}, which {} would give again; restore that file, or raise `next` in it",
+            self.path.display()
+        );
+        Ok(())
+    }
+
     /// The first of `count` new numbers.
     pub(super) fn take(&mut self, count: usize) -> Result<NonZeroU64> {
         let after = self.next.checked_add(count as u64).context("the numbers have run out")?;

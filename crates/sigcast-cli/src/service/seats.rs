@@ -25,8 +25,7 @@ const SEATS: usize = 4096;
 const TLS_SEATS: usize = 768;
 const LONGEST_TURN: Duration = Duration::from_secs(10);
 /// What a client is still given when others wait for its room, and when the server stops.
-const CROWDED_TURN: Duration = Duration::from_millis(250);
-const CLOSING_TURN: Duration = Duration::from_secs(1);
+const SHORT_TURN: Duration = Duration::from_secs(1);
 const SWEEP: Duration = Duration::from_millis(50);
 
 /// Whose turn a connection is in, if the client's.
@@ -222,17 +221,17 @@ impl Seats {
     }
 
     /// Ends the turns that have lasted too long. Returns once it is closing and all have left.
-    pub(super) async fn sweep_until_empty(&self) {
+    pub(super) async fn sweep_until_empty(&self, moves_documents: fn() -> bool) {
         while !self.is_closing() || self.connections() > 0 {
             tokio::time::sleep(SWEEP).await;
             let wanted_places =
                 if self.places.available_permits() == 0 { self.all_places / 8 } else { 0 };
             let wanted = [wanted_places, wanted_places.max(self.wanting_seats.load(Relaxed)), 0];
-            let usual = if self.is_closing() { CLOSING_TURN } else { LONGEST_TURN };
-            let limits = [usual, usual, LONGEST_TURN];
+            let usual = if self.is_closing() { SHORT_TURN } else { LONGEST_TURN };
+            let limits = [usual, usual, if moves_documents() { LONGEST_TURN } else { usual }];
             for ((turns, mut wanted), limit) in self.turns().iter_mut().zip(wanted).zip(limits) {
                 while let Some((_, (began, dismissed))) = turns.front()
-                    && began.elapsed() > if wanted > 0 { CROWDED_TURN } else { limit }
+                    && began.elapsed() > if wanted > 0 { SHORT_TURN } else { limit }
                 {
                     dismissed.stands.store(true, Relaxed);
                     dismissed.is_given.notify_one();

@@ -93,8 +93,8 @@ impl OnlineKey {
 
     /// Calls `send` with each request's position and its reply, which is under 1024 bytes.
     ///
-    /// It signs once for each dialect and each 512 requests. `radius` is how wrong `now` may be,
-    /// from one second to an hour. Outside its validity it gives [`Error::Expired`].
+    /// It signs once for each dialect and each 512 requests. `radius`, from one second to an hour,
+    /// is how wrong `now` may be once it is rounded to a second. Outside its validity it gives [`Error::Expired`].
     pub fn respond(
         &self,
         requests: &[Request],
@@ -167,6 +167,14 @@ impl OnlineKey {
             send(*position, &reply);
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+impl OnlineKey {
+    /// As a thief would use it.
+    pub(super) fn at_all_times(self) -> Self {
+        Self { validity: Timestamp::default()..=Timestamp::from_micros(u64::MAX), ..self }
     }
 }
 

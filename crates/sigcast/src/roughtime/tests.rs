@@ -85,6 +85,10 @@ fn a_key_answers_to_both_ends_of_its_validity_and_no_further() {
         for now in [10.4, 99.6] {
             assert!(query.verify(&replies(&server, &[query.packet()], at(now))[0]).is_ok());
         }
+        for now in [9.4, 100.6] {
+            let reply = &replies(&server.clone().at_all_times(), &[query.packet()], at(now))[0];
+            assert_eq!(query.verify(reply), Err(BadReply::OutsideValidity));
+        }
         let request = [server.read_datagram(query.packet()).unwrap()];
         for now in [10.3, 99.7] {
             assert_eq!(

@@ -44,8 +44,9 @@ impl Delegate {
             stem.file_name().and_then(|name| name.to_str()).context("a replica's name is UTF-8")?;
         let exists = path.symlink_metadata().is_ok();
         ensure!(!exists || self.renew, "{} exists; --renew replaces it", path.display());
+        let old = keys::read_delegated(&path)?;
         ensure!(
-            !exists || keys::read_delegated(&path)?.is_some(),
+            !exists || old.is_some(),
             "{} is no delegated key, and is never replaced",
             path.display()
         );
@@ -58,6 +59,15 @@ impl Delegate {
 
         let long_term =
             SecretKeyReader::default().read(&self.key, self.passphrase_file.as_deref(), None)?;
+        if let Some(old) = old
+            .map(|old| old.long_term_key().id())
+            .filter(|&old| old != long_term.public_key().id())
+        {
+            bail!(
+                "{} is a replica of key {old}, not of this one; to change keys, delete it first",
+                path.display()
+            );
+        }
         let scheme = match (self.scheme, long_term.public_key().scheme()) {
             (Some(chosen), _) => chosen.into(),
             (_, post_quantum @ (Scheme::MlDsa44 | Scheme::MlDsa65 | Scheme::MlDsa87)) => {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -16,7 +16,7 @@ use crate::client::{Failure, ReceiptClient};
 use crate::commands::{Outcome, print};
 use crate::console::{self, Status};
 use crate::service::Tokens;
-use crate::{files, keys, settings, units};
+use crate::{files, keys, settings, signals, units};
 
 #[derive(Args)]
 pub struct Get {
@@ -44,6 +44,9 @@ pub struct Get {
     /// The longest that one attempt takes
     #[arg(long, value_name = "T", default_value = "10s", value_parser = settings::parse_timeout)]
     timeout: Duration,
+    /// Refuse a receipt that is dated further from this host's clock
+    #[arg(long, value_name = "T", default_value = "60s", value_parser = units::parse_limit)]
+    max_skew: units::Limit,
     /// Replace a FILE.receipt that exists. It may be the only proof of an earlier time
     #[arg(long)]
     force: bool,
@@ -61,13 +64,18 @@ struct Work<'a> {
     arguments: &'a Get,
     key: PublicKey,
     client: ReceiptClient,
-    has_given_up: AtomicBool,
 }
 
 impl Get {
     pub fn run(mut self) -> Result<Outcome> {
         let mut seen = HashSet::new();
-        self.files.retain(|file| seen.insert(file.clone()));
+        let whole = |file: &Path| std::path::absolute(file).unwrap_or_else(|_| file.into());
+        self.files.retain(|file| seen.insert(whole(file)));
+        // A second `get *` finds the receipts of the first among its files.
+        self.files.retain(|file| {
+            file.extension().is_none_or(|end| end != "receipt")
+                || !seen.contains(&whole(&file.with_extension("")))
+        });
         let key = keys::read_public(&self.key)?;
         let mut client = ReceiptClient::new(
             &self.server,
@@ -75,20 +83,22 @@ impl Get {
             self.ca.as_deref(),
             (self.timeout, self.jobs),
         )?;
-        client.retries = self.retries;
+        (client.retries, client.max_skew) = (self.retries, self.max_skew.0);
+        let gives_up = client.gives_up.clone();
+        signals::listen(false, move |_| gives_up.store(true, Relaxed))?;
         if let Some(path) = &self.token_file {
             client.authorization =
                 Some(Zeroizing::new(["Bearer ", &Tokens::read_plain(path)?[0]].concat()));
         }
 
-        let work = Work { arguments: &self, key, client, has_given_up: false.into() };
+        let work = Work { arguments: &self, key, client };
         let (next, fates) = (AtomicUsize::new(0), [const { AtomicUsize::new(0) }; 4]);
         let status = Status::show(Some(self.files.len() as u64));
         let worker = || {
             while let Some(file) = self
                 .files
                 .get(next.fetch_add(1, Relaxed))
-                .filter(|_| !work.has_given_up.load(Relaxed))
+                .filter(|_| !work.client.gives_up.load(Relaxed))
             {
                 let fate = work.get(file).unwrap_or_else(|cause| {
                     console::error(format!("{cause:#}"));
@@ -146,7 +156,15 @@ impl Work<'_> {
                 ));
                 return Ok(Fate::Refused);
             }
-            Err(Failure::Server(_)) if self.has_given_up.swap(true, Relaxed) => {
+            Err(Failure::Misdated(time)) => {
+                console::error(format!(
+                    "the reply for {} is dated {}, which is not now, and nothing is written; if this host's clock is wrong, raise --max-skew",
+                    file.display(),
+                    units::date(time)
+                ));
+                return Ok(Fate::Refused);
+            }
+            Err(Failure::Server(_)) if self.client.gives_up.swap(true, Relaxed) => {
                 return Ok(Fate::Failed);
             }
             Err(Failure::Server(cause)) => return Err(cause),

@@ -60,11 +60,11 @@ pub struct Serve {
     /// The most requests that wait for the signer; more get 503
     #[arg(long, value_name = "N", default_value_t = 2048, value_parser = clap::value_parser!(u16).range(1..=4096))]
     queue: u16,
-    /// Roughtime: how wrong this host's clock may be, from 1s to 1h
-    #[arg(long, value_name = "T", default_value = "3s", value_parser = units::parse_duration)]
+    /// Roughtime: how wrong the time told may be, rounding included, from 1s to 1h
+    #[arg(long, value_name = "T", default_value = "3s", requires = "roughtime", value_parser = units::parse_duration)]
     radius: Duration,
     /// Roughtime: how often a long-term key delegates to a new online key
-    #[arg(long, value_name = "T", default_value = "1h", value_parser = settings::parse_timeout)]
+    #[arg(long, value_name = "T", default_value = "1h", requires = "roughtime", value_parser = settings::parse_timeout)]
     rotate: Duration,
     #[command(flatten)]
     logging: Logging,

@@ -95,7 +95,12 @@ impl Check {
             },
         );
         if let Err((refusal, why)) = &verified {
-            console::error(format!("{} is refused: {why}", name.display()));
+            let hint = if *refusal == Refusal::Unsigned {
+                "; a document is named before its receipt"
+            } else {
+                ""
+            };
+            console::error(format!("{} is refused: {why}{hint}", name.display()));
             if self.json {
                 print(json!({ "verified": false, "reason": refusal.name() }))?;
             }
@@ -146,6 +151,10 @@ impl VerifyDocument {
             self.check.trust.key.iter().chain([&self.file]).map(PathBuf::as_path),
             self.out.as_deref(),
         )?;
+        ensure!(
+            !self.check.json || !self.out.as_deref().is_some_and(files::is_standard),
+            "--json and the document cannot share standard output"
+        );
         let file = read_whole(&self.file)?;
         let request =
             |document: &[u8], nonce| Request::document(Sha256::digest(document).into(), nonce);
@@ -179,6 +188,11 @@ impl VerifyLog {
             ensure!(
                 line.len() < Entry::MAX_LINE,
                 "line {lines} of {} is longer than the limit of 4 MiB",
+                self.log.display()
+            );
+            ensure!(
+                lines > 1 || line.trim_ascii().iter().all(|&byte| byte != b'\r'),
+                "the lines of {} end in CR alone; a log's end in LF",
                 self.log.display()
             );
             let content = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();

@@ -11,7 +11,12 @@ use super::reply::Problem;
 const MAX_DOCUMENT: usize = 1 << 20;
 
 /// Bytes of documents that are coming in, waiting or going out.
-static DOCUMENT_MEMORY: Semaphore = Semaphore::const_new(32 << 20);
+static DOCUMENT_MEMORY: Semaphore = Semaphore::const_new(ALL_DOCUMENTS);
+const ALL_DOCUMENTS: usize = 32 << 20;
+
+pub(in crate::service) fn moves_documents() -> bool {
+    DOCUMENT_MEMORY.available_permits() < ALL_DOCUMENTS
+}
 
 /// Holds its share of the memory until the last of it is sent and logged.
 struct Document {

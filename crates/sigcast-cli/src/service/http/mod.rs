@@ -14,6 +14,8 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
+pub(super) use body::moves_documents;
+
 use super::seats::{Turn, Visitor};
 
 /// The library's least, and the limit on a request's headers.
@@ -28,6 +30,7 @@ pub(super) async fn serve(visitor: Arc<Visitor>, mut stream: TcpStream) -> Optio
     // Boxed, so that plain connections do not carry its size.
     Box::pin(async move {
         let mut stream = tls.accept(stream).await.ok()?;
+        visitor.begin(Turn::Seated);
         stream.get_mut().1.set_buffer_limit(Some(BUFFER));
         converse(&visitor, &mut stream).await;
         Some(stream.into_inner().0)
