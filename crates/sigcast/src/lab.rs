@@ -1,6 +1,7 @@
 //! What `sigcast bench` needs to time a scheme alone. None of it is part of the library's promise.
 
 use crate::Error;
+pub use crate::key::forward::lab::ISum;
 use crate::key::{PublicKey, SecretKey};
 pub use crate::scheme::effs::ablation::{Extensions, Ffs};
 

@@ -22,10 +22,13 @@ mod published;
 mod random;
 pub mod receipt;
 pub mod roughtime;
+mod schedule;
 mod scheme;
 mod time;
 mod tree;
+mod workers;
 
 pub use error::Error;
 pub use hash::hash_kernel;
 pub use time::Timestamp;
+use workers::Workers;

@@ -46,6 +46,26 @@ impl Factors {
         Ok(Self { primes: [p, q], product, inverse_of_q, q: wide_q })
     }
 
+    /// The inverses of a small odd number under (p − 1)(q − 1), p − 1 and q − 1, if it has them.
+    pub(crate) fn inverses_of(&self, exponent: Limb) -> Option<[Number; 3]> {
+        let [below_p, below_q] = self.primes.each_ref().map(|prime| {
+            let mut below = prime.value().clone();
+            below[0] ^= 1;
+            below
+        });
+        let inverse = |modulus: &Number| {
+            sys::inverse_under_even(&Number::new(&[exponent], modulus.len()), modulus)
+        };
+        Some([inverse(&sys::product(&below_p, &below_q))?, inverse(&below_p)?, inverse(&below_q)?])
+    }
+
+    /// 1/q under p.
+    pub(crate) fn inverse_of_q(&self) -> Number {
+        let mut inverse = self.inverse_of_q.clone();
+        self.primes[0].leave_montgomery(&mut inverse);
+        inverse
+    }
+
     pub(crate) fn split(&self, number: &[Limb]) -> [Number; 2] {
         self.primes.each_ref().map(|prime| prime.reduce(number))
     }

@@ -16,4 +16,4 @@ pub(crate) use factors::Factors;
 pub(crate) use modulus::Modulus;
 pub(crate) use number::{Limb, MAX_BITS, Number};
 pub(crate) use primes::{check_modulus, jacobi_vartime, small_primes};
-pub(crate) use stack::wiping_stack;
+pub(crate) use stack::{KEY_STACK, wiping_stack};

@@ -2,6 +2,9 @@
 
 use std::hint::black_box;
 
+/// How deep the stack grows while a key is made or read, with room to spare.
+pub(crate) const KEY_STACK: usize = 128 << 10;
+
 /// Runs `work`, then overwrites `BYTES` of the stack that it used. What it returns must hold its
 /// secrets on the heap.
 pub(crate) fn wiping_stack<const BYTES: usize, T>(work: impl FnOnce() -> T) -> T {

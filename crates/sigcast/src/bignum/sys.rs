@@ -172,6 +172,18 @@ pub(super) fn is_prime(candidate: &[Limb], rounds: Option<c_int>) -> bool {
     is_prime == 1
 }
 
+/// Under an even modulus, and only there, the library's inversion takes constant time.
+pub(super) fn inverse_under_even(number: &[Limb], modulus: &[Limb]) -> Option<Number> {
+    let mut exists = false;
+    // SAFETY: only `result` and the scratch are written.
+    let inverse = Scratch::result(modulus.len(), |result, scratch| unsafe {
+        exists = !lc::BN_mod_inverse(result, &lend(number), &lend(modulus), scratch).is_null();
+        lc::ERR_clear_error();
+        1
+    });
+    exists.then_some(inverse)
+}
+
 pub(super) fn is_square_vartime(number: &[Limb]) -> bool {
     let mut is_square = false;
     // SAFETY: only `result` and the scratch are written.

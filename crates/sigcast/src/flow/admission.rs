@@ -3,6 +3,7 @@
 use super::authenticator::Authentic;
 use super::keyring::Keyring;
 use super::loss::LossCounter;
+use super::notices::Audit;
 use super::pieces::{PayloadName, Reassembly};
 use super::replay::Novelty;
 use super::{Counters, Delivery, Rejection, Stream, Verdict};
@@ -22,6 +23,7 @@ pub(super) struct Admission {
     loss: LossCounter,
     reassembly: Reassembly,
     counters: Counters,
+    pub(super) audit: Audit,
 }
 
 impl Admission {
@@ -30,6 +32,7 @@ impl Admission {
             loss: LossCounter::new(),
             reassembly: Reassembly::default(),
             counters: Counters::default(),
+            audit: Audit::default(),
         }
     }
 
@@ -37,6 +40,7 @@ impl Admission {
         Counters {
             missing: self.loss.missing(),
             incomplete: self.reassembly.incomplete(),
+            seals: self.audit.counters(),
             ..self.counters.clone()
         }
     }
@@ -76,6 +80,7 @@ impl Admission {
         let Stamp { sequence, signed_at, .. } = stamp;
         self.note_time(stamp);
         self.loss.note(key, stream, sequence, signed_at);
+        self.audit.note_payload(key, signed_at);
         self.counters.delivered += 1;
         Verdict::Delivered(Delivery { payload, key, stream, sequence, signed_at })
     }
@@ -111,6 +116,7 @@ impl Admission {
             self.counters.pieces += 1;
             return Verdict::Piece;
         };
+        self.audit.note_payload(key, signed_at);
         self.counters.delivered += 1;
         Verdict::Delivered(Delivery { payload, key, stream, sequence, signed_at })
     }

@@ -36,10 +36,16 @@ impl<'a> Arrival<'a> {
         Self { sender: (host, port), ..self }
     }
 
-    /// The number by which a [`DetachedVerifier`](super::DetachedVerifier) names this datagram.
+    /// The number by which a verifier names this datagram, where its verdict can come late.
     #[inline]
     pub fn tag(self, tag: u64) -> Self {
         Self { tag, ..self }
+    }
+
+    /// The same arrival of other bytes.
+    pub(super) fn of<'b>(&self, datagram: &'b [u8]) -> Arrival<'b> {
+        let Self { time, sender, tag, stream, or_unnamed, .. } = *self;
+        Arrival { datagram, time, sender, tag, stream, or_unnamed }
     }
 
     #[inline]

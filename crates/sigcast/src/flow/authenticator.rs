@@ -5,10 +5,13 @@ use super::budget::{Budget, Payment};
 use super::cache::BlockCache;
 use super::groundwork::{Ahead, Candidate, Groundwork, Guess};
 use super::keyring::Keyring;
+use super::notices::block_digest;
 use super::replay::Novelty;
 use super::wire::Header;
 use super::{Arrival, Rejection, Stream, VerifierOptions, Workers};
-use crate::hash::Prefix;
+use crate::Timestamp;
+use crate::hash::{Digest, Prefix};
+use crate::key::KeyId;
 use crate::tree::{self, Lineage};
 
 /// How many blocks may interleave in a batch and still have their context hashed only once.
@@ -66,6 +69,8 @@ pub(super) struct Authenticator {
     budget: Budget,
     cache: BlockCache,
     signature_checks: u64,
+    /// The block last proved under a key that seals, until it is taken.
+    pub(super) to_audit: Option<(KeyId, (Timestamp, Digest))>,
 }
 
 impl Authenticator {
@@ -75,6 +80,7 @@ impl Authenticator {
             budget: Budget::new(options.throttle),
             cache: BlockCache::default(),
             signature_checks: 0,
+            to_audit: None,
         }
     }
 
@@ -236,12 +242,24 @@ impl Authenticator {
                     Ahead::Done { valid, .. } if is_guess => valid,
                     _ => {
                         self.signature_checks += 1;
-                        keys[key]
-                            .key
-                            .verify(&binding.signed_message(block, trail.root()), signature)
+                        keys[key].key.verify_at(
+                            block.name.id,
+                            &binding.signed_message(block, trail.root()),
+                            signature,
+                        )
                     }
                 };
                 if valid {
+                    let entry = |_| {
+                        (
+                            keys[key].id,
+                            (
+                                block.name.id,
+                                block_digest(&binding.signed_message(block, trail.root())),
+                            ),
+                        )
+                    };
+                    self.to_audit = keys[key].key.sealer().map(entry);
                     self.cache.insert(block, signature, key, &binding, &trail);
                     self.budget.reward(arrival.sender, payment);
                     return Ok((key, stream));

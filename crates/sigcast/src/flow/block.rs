@@ -4,8 +4,9 @@ use std::fmt;
 use std::ops::Range;
 
 use super::Stream;
-use super::binding::{self, Binding};
-use super::detached::{Digests, Listing, Manifest, Sharder};
+use super::binding::{self, Binding, SignedMessage};
+use super::detached::{Cargo, Digests, Listing, Manifest, Sharder};
+use super::notices::{Signed, block_digest};
 use super::wire::{BlockFields, BlockName, LeafFields, PIECE_MARKS_LEN, Piece, Salt};
 use crate::hash::Prefix;
 use crate::key::SecretKey;
@@ -47,6 +48,8 @@ pub(super) struct Buffers {
     digests: Digests,
     manifest: Vec<u8>,
     sharder: Sharder,
+    /// Under a forward-secure key.
+    pub(super) for_herald: Option<Signed>,
 }
 
 struct Entry {
@@ -107,12 +110,15 @@ impl Block {
 
     pub(super) fn sign_with_salt(self, salt: Salt) -> Result<SignedBlock, Error> {
         let Self { key, fields, detached, mut buffers } = self;
-        let block = BlockFields { name: BlockName { salt, ..fields.name }, ..fields };
+        let dated = key.at(fields.name.id)?;
+        let block = BlockFields { name: BlockName { id: dated.time, salt }, ..fields };
         buffers.packets.clear();
-        match detached {
-            None => buffers.write_proofs(&key, block)?,
-            Some(limits) => buffers.write_manifest(&key, block, limits)?,
-        }
+        let message = match detached {
+            None => buffers.write_proofs(&dated.key, block)?,
+            Some(limits) => buffers.write_manifest(&dated.key, block, limits)?,
+        };
+        buffers.for_herald =
+            dated.proof.map(|proof| Signed { entry: (dated.time, block_digest(&message)), proof });
         Ok(SignedBlock(buffers))
     }
 }
@@ -130,7 +136,7 @@ impl Buffers {
         key: &SecretKey,
         block: BlockFields,
         limits: (f64, usize),
-    ) -> Result<(), Error> {
+    ) -> Result<SignedMessage, Error> {
         let Self { arena, entries, signature, packets, digests, manifest, sharder, .. } = self;
         let digests = digests
             .hash(entries.iter().map(|entry| &arena[entry.payload_start..entry.end]))
@@ -140,13 +146,23 @@ impl Buffers {
             sequence: fields.sequence,
             digest,
         });
-        Manifest::compose(key, (block.name, block.ends_flow), listings, signature, manifest)?;
-        sharder.cut(manifest, (block.name, block.key_hint), limits, arena, |range| {
-            packets.push((range, None))
-        })
+        let message =
+            Manifest::compose(key, (block.name, block.ends_flow), listings, signature, manifest)?;
+        sharder.cut(
+            manifest,
+            (Cargo::Manifest, block.name, block.key_hint),
+            limits,
+            arena,
+            |range| packets.push((range, None)),
+        )?;
+        Ok(message.into_iter().collect())
     }
 
-    fn write_proofs(&mut self, key: &SecretKey, block: BlockFields) -> Result<(), Error> {
+    fn write_proofs(
+        &mut self,
+        key: &SecretKey,
+        block: BlockFields,
+    ) -> Result<SignedMessage, Error> {
         let Self { arena, entries, prefixes, tree, signature, packets, .. } = self;
         let (binding, shape) = (Binding::new(&key.public_key().id(), &block), block.shape());
 
@@ -163,7 +179,8 @@ impl Buffers {
             })
         });
         let root = tree.build(shape, &binding.context, leaves);
-        key.sign(&binding.signed_message(&block, &root), signature)?;
+        let message = binding.signed_message(&block, &root);
+        key.sign_to_len(&message, block.signature_len.into(), signature)?;
 
         for entry in entries {
             let marks = if entry.fields.piece.is_some() { PIECE_MARKS_LEN } else { 0 };
@@ -175,7 +192,7 @@ impl Buffers {
             arena[signature_at..path_at].copy_from_slice(signature);
             tree.write_path(shape, entry.fields.index, &mut arena[path_at..entry.payload_start]);
         }
-        Ok(())
+        Ok(message)
     }
 }
 

@@ -92,6 +92,16 @@ impl Budget {
         }
     }
 
+    /// No check was needed after all.
+    pub(super) fn refund(&mut self, sender: Sender, payment: Payment) {
+        let Some(limits) = &mut self.0 else { return };
+        match (payment, limits.credit.peek_mut(&sender)) {
+            (Payment::Credit, Some(credit)) => *credit += 1,
+            (Payment::Token, _) => limits.level += MICROS_PER_TOKEN,
+            _ => {}
+        }
+    }
+
     /// The check failed, after work worth `surcharge` checks more than was paid.
     pub(super) fn blame(&mut self, sender: Sender, surcharge: i64) {
         if let Some(limits) = &mut self.0 {

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::detached::{Assembly, Digests, Manifest};
+use super::attachments::{Attachments, Block};
+use super::detached::{Assembly, Cargo, Digests, Manifest};
+use super::notices::block_digest;
 use super::wire::{MAX_PAYLOAD, Piece};
 use super::{Content, NodeWidth, Packet, Rejection, Shard, Stream};
 use crate::bytes::Reader;
@@ -13,6 +15,8 @@ const MAGIC: &[u8; 16] = b"sigcast evidence";
 const VERSION: u8 = 1;
 const INLINE: u8 = 1;
 const DETACHED: u8 = 2;
+/// Added to either where attachments follow the records.
+const ATTACHED: u8 = 0x10;
 
 /// A well-formed evidence file. It is only a claim until [`Evidence::verify`] passes.
 #[derive(Clone, Debug)]
@@ -22,6 +26,7 @@ pub struct Evidence<'a> {
     is_detached: bool,
     /// The packets of one payload in order; or a manifest, then the payload.
     records: Vec<&'a [u8]>,
+    attachments: Attachments,
 }
 
 /// What verified evidence proves: that the key signed this payload for this stream.
@@ -31,6 +36,7 @@ pub struct Statement {
     sequence: u32,
     signed_at: Timestamp,
     node_width: NodeWidth,
+    seals: Vec<Vec<u8>>,
 }
 
 impl<'a> Evidence<'a> {
@@ -41,7 +47,8 @@ impl<'a> Evidence<'a> {
     }
 
     fn parse_fields(mut input: Reader<'a>) -> Option<Self> {
-        let [VERSION, kind @ (INLINE | DETACHED)] = input.take()? else { return None };
+        let [VERSION, flags] = input.take()? else { return None };
+        let kind @ (INLINE | DETACHED) = flags & !ATTACHED else { return None };
         let key = KeyId::from_bytes(input.take()?);
         let stream = input.u16().and_then(|len| str::from_utf8(input.slice(len.into())?).ok())?;
         let count =
@@ -49,7 +56,18 @@ impl<'a> Evidence<'a> {
         let records = (0..count)
             .map(|_| input.u32().and_then(|len| input.slice(len as usize)))
             .collect::<Option<_>>()?;
-        input.0.is_empty().then_some(Self { key, stream, is_detached: kind == DETACHED, records })
+        let attachments = if flags & ATTACHED == 0 {
+            Attachments::default()
+        } else {
+            Attachments::read(&mut input)?
+        };
+        input.0.is_empty().then_some(Self {
+            key,
+            stream,
+            is_detached: kind == DETACHED,
+            records,
+            attachments,
+        })
     }
 
     /// The key that is claimed to have signed.
@@ -72,12 +90,40 @@ impl<'a> Evidence<'a> {
         if key.id() != self.key {
             return Err(Rejection::UnknownKey);
         }
-        let stream = Stream::named(self.stream);
-        match self.records[..] {
-            [manifest, payload] if self.is_detached => listed_in(manifest, payload, key, stream),
-            _ => joined(&self.records, key, &stream),
-        }
+        let (key, stream) = (&self.attachments.teach(key)?, Stream::named(self.stream));
+        let (statement, blocks) = match self.records[..] {
+            [manifest, payload] if self.is_detached => (
+                listed_in(manifest, payload, key, stream)?,
+                blocks_of(Some(manifest), [], key, &stream),
+            ),
+            _ => (
+                joined(&self.records, key, &stream)?,
+                blocks_of(None, self.records.iter().copied(), key, &stream),
+            ),
+        };
+        let is_sealed = self.attachments.seal(key, &blocks)?;
+        Ok(Statement {
+            seals: if is_sealed { self.attachments.seals.clone() } else { Vec::new() },
+            ..statement
+        })
     }
+}
+
+fn blocks_of<'a>(
+    manifest: Option<&[u8]>,
+    packets: impl IntoIterator<Item = &'a [u8]>,
+    key: &PublicKey,
+    stream: &Stream,
+) -> Vec<Block> {
+    let of_manifest = |manifest: Manifest<'_>| {
+        (manifest.name.id, block_digest(&manifest.signed_message(&key.id())))
+    };
+    let packets = packets.into_iter().flat_map(|packet| Packet::parse(packet)?.block(key, stream));
+    let mut blocks = Vec::from_iter(
+        manifest.and_then(Manifest::parse).map(of_manifest).into_iter().chain(packets),
+    );
+    blocks.dedup();
+    blocks
 }
 
 fn listed_in(
@@ -96,6 +142,7 @@ fn listed_in(
         sequence,
         signed_at: manifest.name.id,
         node_width: NodeWidth::Bytes32,
+        seals: Vec::new(),
     })
 }
 
@@ -103,7 +150,8 @@ fn joined(packets: &[&[u8]], key: &PublicKey, stream: &Stream) -> Result<Stateme
     let first = Packet::parse(packets[0])?;
     let (sequence, signed_at, node_width) =
         (first.sequence(), first.signed_at(), first.node_width());
-    let mut statement = Statement { payload: Vec::new(), sequence, signed_at, node_width };
+    let mut statement =
+        Statement { payload: Vec::new(), sequence, signed_at, node_width, seals: Vec::new() };
     for (index, packet) in packets.iter().enumerate() {
         let packet = Packet::parse(packet)?;
         let part = match packet.verify(key, stream)? {
@@ -149,13 +197,20 @@ impl Statement {
         self.signed_at
     }
 
+    /// The seals that list it, if it is sealed under a forward-secure key. There is one, unless its pieces
+    /// span two. A receipt for a seal shows that the payload was signed by that time.
+    pub fn seals(&self) -> impl Iterator<Item = &[u8]> {
+        self.seals.iter().map(Vec::as_slice)
+    }
+
     /// The narrowest hash that the proof rests on.
     pub fn node_width(&self) -> NodeWidth {
         self.node_width
     }
 }
 
-/// Picks out of a recording what proves one datagram: its other pieces, or its manifest.
+/// Picks out of a recording what proves one datagram: its other pieces or its manifest, and under a
+/// forward-secure key its announcement and its seal. Those may need the recording offered twice.
 pub struct EvidenceCollector {
     key: PublicKey,
     stream: String,
@@ -163,6 +218,9 @@ pub struct EvidenceCollector {
     pieces: BTreeMap<usize, Vec<u8>>,
     assembly: Assembly,
     manifest: Option<Vec<u8>>,
+    attachments: Attachments,
+    /// Of the manifest or the pieces so far.
+    blocks: Vec<Block>,
 }
 
 impl EvidenceCollector {
@@ -173,7 +231,7 @@ impl EvidenceCollector {
                 "a stream's name in evidence has at most 65,535 bytes".into(),
             ));
         }
-        let (key, stream, assembly) = (key.clone(), stream.into(), Assembly::default());
+        let (key, stream, assembly) = (key.unannounced(), stream.into(), Assembly::default());
         let mut collector = Self {
             key,
             stream,
@@ -181,6 +239,8 @@ impl EvidenceCollector {
             pieces: BTreeMap::new(),
             assembly,
             manifest: None,
+            attachments: Attachments::default(),
+            blocks: Vec::new(),
         };
         collector.offer(datagram);
         Ok(collector)
@@ -188,6 +248,31 @@ impl EvidenceCollector {
 
     /// Looks at another datagram of the recording, and keeps it if it is needed.
     pub fn offer(&mut self, datagram: &[u8]) {
+        if let Ok(shard) = Shard::parse(datagram)
+            && shard.cargo() != Cargo::Manifest
+        {
+            let time = Packet::parse(&self.datagram).ok().map(|own| own.signed_at());
+            if self.attachments.offer((&mut self.assembly, &shard), &self.key, (time, &self.blocks))
+            {
+                self.offer(&self.datagram.clone());
+            }
+            return;
+        }
+        let before = (self.pieces.len(), self.manifest.is_some());
+        self.gather(datagram);
+        if self.key.schedule().is_some() && before != (self.pieces.len(), self.manifest.is_some()) {
+            let stream = Stream::named(&self.stream);
+            let (manifest, packet) = if self.manifest.is_some() {
+                (self.manifest.as_deref(), None)
+            } else {
+                (None, Some(datagram))
+            };
+            self.blocks.extend(blocks_of(manifest, packet, &self.key, &stream));
+            self.blocks.dedup();
+        }
+    }
+
+    fn gather(&mut self, datagram: &[u8]) {
         if let (Ok(own), Ok(other)) = (Packet::parse(&self.datagram), Packet::parse(datagram)) {
             if (datagram == self.datagram || is_kin(&own, &other) && !self.pieces.is_empty())
                 && other.verify(&self.key, &Stream::named(&self.stream)).is_ok()
@@ -208,6 +293,11 @@ impl EvidenceCollector {
 
     /// Whether nothing more needs to be offered.
     pub fn is_complete(&self) -> bool {
+        self.has_proof()
+            && (self.key.sealer().is_none() || self.attachments.lists_all(&self.blocks))
+    }
+
+    fn has_proof(&self) -> bool {
         let count = |own: Packet<'_>| own.piece().map_or(1, |piece| piece.count());
         self.manifest.is_some()
             || Packet::parse(&self.datagram).is_ok_and(|own| self.pieces.len() == count(own))
@@ -215,7 +305,7 @@ impl EvidenceCollector {
 
     /// The evidence file, which verifies; or why the datagram cannot be proved.
     pub fn finish(&self) -> Result<Vec<u8>, Rejection> {
-        if !self.is_complete() {
+        if !self.has_proof() {
             let own = Packet::parse(&self.datagram).ok();
             let failure =
                 own.and_then(|own| own.verify(&self.key, &Stream::named(&self.stream)).err());
@@ -225,6 +315,8 @@ impl EvidenceCollector {
             Some(manifest) => (DETACHED, vec![manifest, &self.datagram]),
             None => (INLINE, self.pieces.values().collect()),
         };
+        let attachments = self.attachments.clone().trimmed_to(&self.key, &self.blocks);
+        let kind = if attachments.is_empty() { kind } else { kind | ATTACHED };
         let mut file = [&MAGIC[..], &[VERSION, kind], self.key.id().as_bytes()].concat();
         file.extend((self.stream.len() as u16).to_be_bytes());
         file.extend(self.stream.as_bytes());
@@ -232,6 +324,9 @@ impl EvidenceCollector {
         for record in records {
             file.extend((record.len() as u32).to_be_bytes());
             file.extend(record);
+        }
+        if !attachments.is_empty() {
+            attachments.write(&mut file);
         }
         Evidence::parse(&file)?.verify(&self.key)?;
         Ok(file)

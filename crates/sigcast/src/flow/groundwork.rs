@@ -4,19 +4,13 @@ use super::binding::{self, Binding};
 use super::budget::Payment;
 use super::keyring::Keyring;
 use super::wire::Header;
-use super::{Arrival, Packet, Stream};
+use super::{Arrival, Packet, Stream, Workers};
 use crate::hash::{self, Prefix};
 use crate::tree::{self, Branch, Lineage};
 
 /// In leaves. Handing less than about 25 µs of work to another thread gains nothing.
 const LEAST_SHARED_WORK: usize = 128;
 const LEAVES_PER_SIGNATURE: usize = 64;
-
-/// A thread pool lent by the caller, for [`Verifier::verify_on`](super::Verifier::verify_on).
-pub trait Workers: Sync {
-    /// Runs both tasks, perhaps at once, and returns when both are done, as `rayon::join` does.
-    fn join(&self, first: &mut (dyn FnMut() + Send), second: &mut (dyn FnMut() + Send));
-}
 
 /// The key and stream that a run of packets of one block most likely has.
 #[derive(Clone, Copy)]

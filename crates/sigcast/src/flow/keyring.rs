@@ -2,9 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use super::Rejection;
-use super::options::Depth;
+use super::options::Condition;
 use super::replay::ReplayWindow;
+use super::{Rejection, VerifierOptions};
 use crate::key::{KeyId, PublicKey};
 use crate::{Error, Timestamp};
 
@@ -52,11 +52,18 @@ pub(super) struct TrustedKey {
     pub(super) id: KeyId,
     /// Empty once the key is no longer trusted.
     dates: Vec<RangeInclusive<Timestamp>>,
+    condition: Option<Condition>,
     /// Each key has its own, so that one signer cannot raise the floor under another.
     pub(super) replay: ReplayWindow,
 }
 
 impl TrustedKey {
+    /// Whether a forward-secure key's packet came while its period's key was safe.
+    #[inline]
+    pub(super) fn is_timely(&self, signed_at: Timestamp, arrived: Timestamp) -> bool {
+        self.condition.is_none_or(|condition| condition.holds(signed_at, arrived))
+    }
+
     #[inline]
     pub(super) fn check(&self, signed_at: Timestamp) -> Result<(), Rejection> {
         match self.dates.iter().any(|dates| dates.contains(&signed_at)) {
@@ -71,15 +78,15 @@ impl TrustedKey {
 /// its replay floor, in case it comes back.
 pub(super) struct Keyring {
     keys: Vec<TrustedKey>,
-    depth: Depth,
+    options: VerifierOptions,
 }
 
 impl Keyring {
     pub(super) fn new(
         keys: impl IntoIterator<Item = impl Into<Trust>>,
-        depth: Depth,
+        options: &VerifierOptions,
     ) -> Result<Self, Error> {
-        let mut ring = Self { keys: Vec::new(), depth };
+        let mut ring = Self { keys: Vec::new(), options: options.clone() };
         ring.replace(keys).map(|()| ring)
     }
 
@@ -87,20 +94,23 @@ impl Keyring {
         &mut self,
         keys: impl IntoIterator<Item = impl Into<Trust>>,
     ) -> Result<(), Error> {
-        let at_depth = |Trust { key, dates }| Ok(Trust { key: self.depth.apply(key)?, dates });
+        let at_depth = |Trust { key, dates }| {
+            Ok((self.options.condition(key.schedule())?, self.options.depth.apply(key)?, dates))
+        };
         let keys =
             keys.into_iter().map(Into::into).map(at_depth).collect::<Result<Vec<_>, Error>>()?;
         if keys.is_empty() {
             return Err(Error::Option("a verifier needs at least one key".into()));
         }
         self.keys.iter_mut().for_each(|trusted| trusted.dates.clear());
-        for Trust { key, dates } in keys {
+        for (condition, key, dates) in keys {
             match self.find(key.id()) {
                 Some(trusted) => trusted.dates.push(dates),
                 None => self.keys.push(TrustedKey {
                     id: key.id(),
-                    key,
+                    key: key.unannounced(),
                     dates: vec![dates],
+                    condition,
                     replay: ReplayWindow::default(),
                 }),
             }
@@ -129,6 +139,10 @@ impl Keyring {
             let is_known = self.with_hint(hint).any(|key| !self[key].dates.is_empty());
             if is_known { Rejection::OutsideValidity } else { Rejection::UnknownKey }
         })
+    }
+
+    pub(super) fn has_forward_key(&self) -> bool {
+        self.keys.iter().any(|trusted| trusted.key.schedule().is_some())
     }
 
     pub(super) fn ids(&self) -> impl Iterator<Item = &KeyId> {

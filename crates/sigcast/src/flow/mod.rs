@@ -33,6 +33,7 @@
 
 mod admission;
 mod arrival;
+mod attachments;
 mod authenticator;
 mod binding;
 mod block;
@@ -43,6 +44,7 @@ mod evidence;
 mod groundwork;
 mod keyring;
 mod loss;
+mod notices;
 mod options;
 mod packet;
 mod pieces;
@@ -56,12 +58,13 @@ mod verdict;
 mod verifier;
 mod wire;
 
+pub use crate::workers::Workers;
 pub use arrival::Arrival;
 pub use block::{Block, SignedBlock, SignedPacket};
-pub use detached::{DetachedVerifier, Shard};
+pub use detached::{Cargo, DetachedVerifier, Shard};
 pub use evidence::{Evidence, EvidenceCollector, Statement};
-pub use groundwork::Workers;
 pub use keyring::Trust;
+pub use notices::{Finding, SealCounters, Standing};
 pub use options::{Degree, NodeWidth, SignerOptions, VerifierOptions};
 pub use packet::Packet;
 pub use provisional::{Checked, Provisional};

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::key::PublicKey;
+use super::notices::ANNOUNCED_AHEAD;
+use crate::key::{PublicKey, Schedule};
 use crate::{Error, Timestamp};
 
 /// How many children a tree node has. Two gives the shortest packets.
@@ -78,6 +79,7 @@ pub struct SignerOptions {
     pub(super) degree: Degree,
     pub(super) node_width: NodeWidth,
     pub(super) detached: Option<f64>,
+    pub(super) announces: bool,
 }
 
 impl SignerOptions {
@@ -89,6 +91,7 @@ impl SignerOptions {
             degree: Degree::BINARY,
             node_width: NodeWidth::Bytes32,
             detached: None,
+            announces: true,
         }
     }
 
@@ -111,6 +114,12 @@ impl SignerOptions {
     /// The width of the tree's nodes.
     pub fn node_width(self, node_width: NodeWidth) -> Self {
         Self { node_width, ..self }
+    }
+
+    /// Whether a forward-secure key's periods are announced in datagrams of their own, which is the
+    /// default, or each packet carries its period's key and path. A manifest always carries them.
+    pub fn announces(self, announces: bool) -> Self {
+        Self { announces, ..self }
     }
 
     /// Leaves payloads alone: the caller sends them as they are, and the signer's packets are the
@@ -136,6 +145,25 @@ pub struct VerifierOptions {
     pub(super) hold: Option<Duration>,
     pub(super) throttle: bool,
     pub(super) depth: Depth,
+    max_skew: Duration,
+}
+
+/// ForwardDiffSig's security condition, corrected to count from a period's end.
+#[derive(Clone, Copy)]
+pub(super) struct Condition {
+    schedule: Schedule,
+    delay: Duration,
+    skew: Duration,
+}
+
+impl Condition {
+    pub(super) fn holds(&self, signed_at: Timestamp, arrived: Timestamp) -> bool {
+        let Self { schedule, delay, skew } = *self;
+        schedule.period_at(signed_at).is_some_and(|period| {
+            let last = schedule.start_of(period + 1).saturating_add(delay).saturating_add(skew);
+            (schedule.start_of(period).saturating_sub(skew)..=last).contains(&arrived)
+        })
+    }
 }
 
 /// How much of a signature a verifier checks.
@@ -178,6 +206,7 @@ impl VerifierOptions {
             hold: Some(Duration::from_secs(2)),
             throttle: true,
             depth: Depth::default(),
+            max_skew: Duration::from_secs(10),
         }
     }
 
@@ -191,7 +220,16 @@ impl VerifierOptions {
         Self { max_age, ..self }
     }
 
-    /// How long a payload of a detached flow waits for its manifest. Even with `None`, it is given
+    /// How far this clock may be from a forward-secure signer's. The default is 10 s.
+    ///
+    /// Where packets must be fresh, they must also meet the paper's security condition: they
+    /// arrive within their period, widened by this at both ends and by the maximum age at its end.
+    /// A key is refused if that window outlasts its [safe time](crate::key::Schedule::safe_time).
+    pub fn max_skew(self, max_skew: Duration) -> Self {
+        Self { max_skew, ..self }
+    }
+
+    /// How long a payload waits for its manifest or announcement. Even with `None`, it is given
     /// up once 16,384 others or 12 MiB are waiting, or 65,536 have come after it.
     pub fn hold(self, hold: Option<Duration>) -> Self {
         Self { hold, ..self }
@@ -204,6 +242,22 @@ impl VerifierOptions {
     /// delivers is no evidence, and its replay floors must not be given to a stronger one.
     pub fn level(self, level: usize, least_strength: u32) -> Self {
         Self { depth: Depth { level, least_strength }, ..self }
+    }
+
+    /// When packets of a key with this schedule may arrive, if that is limited.
+    pub(super) fn condition(&self, schedule: Option<Schedule>) -> Result<Option<Condition>, Error> {
+        let Some((schedule, delay)) = schedule.zip(self.max_age) else { return Ok(None) };
+        let window = [ANNOUNCED_AHEAD, delay, self.max_skew, self.max_skew]
+            .into_iter()
+            .fold(schedule.period(), Duration::saturating_add);
+        if window >= schedule.safe_time() {
+            return Err(Error::Option(format!(
+                "a period, a second's announcing, the maximum age and twice the clock skew come to {window:?}, but the key's signer trusts \
+                 each period's key for only {:?}",
+                schedule.safe_time()
+            )));
+        }
+        Ok(Some(Condition { schedule, delay, skew: self.max_skew }))
     }
 
     #[inline]

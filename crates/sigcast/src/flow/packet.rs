@@ -20,10 +20,16 @@ impl<'a> Packet<'a> {
     }
 
     /// Checks that `key` signed this packet for `stream`, as a third party would: with no state,
-    /// and so with no protection against replay and no check of its age.
+    /// and so with no protection against replay and no check of its age. A packet whose
+    /// forward-secure key is announced apart is [`Rejection::Unverifiable`] here; evidence proves it.
     pub fn verify(&self, key: &PublicKey, stream: &Stream) -> Result<Content<'a>, Rejection> {
         let (message, signature, content) = self.claim(key, stream)?;
-        key.verify(&message, signature).then_some(content).ok_or(Rejection::BadSignature)
+        if key.awaits_announcement(self.signed_at(), signature.len()) {
+            return Err(Rejection::Unverifiable);
+        }
+        key.verify_at(self.signed_at(), &message, signature)
+            .then_some(content)
+            .ok_or(Rejection::BadSignature)
     }
 
     /// Like [`verify`](Self::verify), but checks only the signature's first `level` levels, and one
@@ -34,8 +40,20 @@ impl<'a> Packet<'a> {
         stream: &Stream,
         level: usize,
     ) -> Result<Checked<'a>, Rejection> {
+        if level >= key.levels() || key.levels() == 1 {
+            return self.verify(key, stream).map(Checked::Full);
+        }
         let (message, signature, content) = self.claim(key, stream)?;
         Provisional { key: key.clone(), message, signature, content, level: 0 }.raise(level.max(1))
+    }
+
+    /// Its block, as a seal would list it.
+    pub(super) fn block(
+        &self,
+        key: &PublicKey,
+        stream: &Stream,
+    ) -> Result<(Timestamp, [u8; 32]), Rejection> {
+        Ok((self.signed_at(), super::notices::block_digest(&self.claim(key, stream)?.0)))
     }
 
     /// The message that must have been signed, the signature, and what they would prove.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::block::Buffers;
 use super::detached::MIN_SHARD_PACKET;
+use super::notices::Herald;
 use super::wire::{
     BlockFields, BlockName, LATEST_BLOCK_ID, MAX_BLOCK, MAX_PAYLOAD, MAX_PROOF, PIECE_MARKS_LEN,
     Piece,
@@ -25,6 +26,8 @@ const MAX_SPARE: usize = 4;
 const SMALLEST_PIECE: usize = 32;
 /// Leaves the header its room in the longest proof.
 const MAX_INLINE_SIGNATURE: usize = MAX_PROOF - 64;
+/// Fits an MTU of 1500 under IPv6 too.
+const MAX_NOTICE: usize = 1452;
 /// Block ids keep rising through a backward clock step up to this long, so that verifiers' replay
 /// floors stay behind them. After a longer one they follow the clock, or they would be stale.
 const LONGEST_HIDDEN_CLOCK_STEP: Duration = Duration::from_secs(5);
@@ -75,6 +78,9 @@ pub struct Signer {
     last_close: Option<Timestamp>,
     last_id: Timestamp,
     latest_clock: Timestamp,
+    herald: Option<Box<Herald>>,
+    /// The shortest limit of any stream, which notices keep to.
+    max_notice: usize,
 }
 
 impl Signer {
@@ -89,16 +95,22 @@ impl Signer {
             ));
         }
         let public = key.public_key();
-        if options.detached.is_none() && public.signature_len() > MAX_INLINE_SIGNATURE {
+        let announced_len =
+            public.announced_len().filter(|_| options.announces && options.detached.is_none());
+        let signature_len = announced_len.unwrap_or(public.signature_len());
+        let herald = Herald::new(key)?.map(|mut herald| {
+            (herald.announces, herald.seal_loss) = (announced_len.is_some(), options.detached);
+            Box::new(herald)
+        });
+        if options.detached.is_none() && signature_len > MAX_INLINE_SIGNATURE {
             return Err(Error::Option(format!(
-                "a signature of {} bytes is longer than a packet can carry; only the detached mode can",
-                public.signature_len()
+                "a signature of {signature_len} bytes is longer than a packet can carry; only the detached mode can"
             )));
         }
         let template = BlockFields {
             name: BlockName::default(),
             count: 1,
-            signature_len: public.signature_len() as u16,
+            signature_len: signature_len as u16,
             degree: options.degree,
             node_width: options.node_width,
             key_hint: public.id().as_bytes()[0],
@@ -126,6 +138,8 @@ impl Signer {
             last_close: None,
             last_id: Timestamp::default(),
             latest_clock: Timestamp::default(),
+            herald,
+            max_notice: MAX_NOTICE,
         })
     }
 
@@ -141,9 +155,10 @@ impl Signer {
         if self.closed_bytes > MAX_BACKLOG * self.max_block_bytes {
             return Err(Error::Backlog);
         }
-        if self.detached.is_some() && to.max_packet < MIN_SHARD_PACKET {
-            return Err(Error::NoRoom(MIN_SHARD_PACKET));
+        if (self.detached.is_some() || self.herald.is_some()) && to.max_packet < MIN_SHARD_PACKET {
+            return Err(Error::NoRoom(self.least_packet()));
         }
+        self.max_notice = self.max_notice.min(to.max_packet);
         if self.detached.is_some() || payload.len() + self.proof_len(1) <= to.max_packet {
             self.add(to, None, payload, now);
         } else {
@@ -158,13 +173,21 @@ impl Signer {
     }
 
     /// Closes the open block, and uses `key` and `options` from the next one on.
+    ///
+    /// Before leaving a forward-secure key, send its blocks and [its last notices](Self::last_notices).
     pub fn reconfigure(
         &mut self,
         key: &SecretKey,
         options: &SignerOptions,
         now: Timestamp,
     ) -> Result<(), Error> {
-        let next = Self::new(key, options)?;
+        let mut next = Self::new(key, options)?;
+        if let Some((new, mut old)) =
+            next.herald.as_mut().zip(self.herald.take_if(|_| self.key.is(key)))
+        {
+            (old.announces, old.seal_loss) = (new.announces, new.seal_loss);
+            *new = old;
+        }
         self.flush(now);
         let Self { closed_bytes, last_close, last_id, latest_clock, .. } = *self;
         let closed = std::mem::take(&mut self.closed);
@@ -214,10 +237,48 @@ impl Signer {
     pub fn drain(&mut self, mut send: impl FnMut(&[u8])) -> Result<(), Error> {
         while let Some(block) = self.take_block() {
             let signed = block.sign()?;
+            self.notices_before(&signed, &mut send)?;
             signed.packets().for_each(|packet| send(packet.bytes()));
             self.recycle(signed);
         }
         Ok(())
+    }
+
+    /// Under a forward-secure key, gives the announcements and seals that go before `block` to every
+    /// receiver. [`drain`](Self::drain) does this itself; others call it for each block, in order.
+    pub fn notices_before(
+        &mut self,
+        block: &SignedBlock,
+        mut send: impl FnMut(&[u8]),
+    ) -> Result<(), Error> {
+        let Some((herald, signed)) = self.herald.as_mut().zip(block.0.for_herald.as_ref()) else {
+            return Ok(());
+        };
+        herald.before((signed, block.covers()), &mut (self.max_notice, &mut send))
+    }
+
+    /// How long until [`due_notices`](Self::due_notices) has one.
+    pub fn time_to_notice(&self, now: Timestamp) -> Option<Duration> {
+        Some(self.herald.as_ref()?.due()?.saturating_since(now))
+    }
+
+    /// Gives the notices that time has brought. A period is sealed here as soon as it has ended, so
+    /// advance the key only a little after that.
+    pub fn due_notices(
+        &mut self,
+        now: Timestamp,
+        mut send: impl FnMut(&[u8]),
+    ) -> Result<(), Error> {
+        self.herald
+            .as_mut()
+            .map_or(Ok(()), |herald| herald.poll(now, &mut (self.max_notice, &mut send)))
+    }
+
+    /// Seals all that has been sent. Call it after the last block.
+    pub fn last_notices(&mut self, mut send: impl FnMut(&[u8])) -> Result<(), Error> {
+        self.herald
+            .as_mut()
+            .map_or(Ok(()), |herald| herald.finish(&mut (self.max_notice, &mut send)))
     }
 
     /// The oldest closed block, for callers that sign on other threads or send in batches.
@@ -251,7 +312,8 @@ impl Signer {
     /// The least limit that [`Outbound::new`] must be given for payloads of every length to pass.
     pub fn least_packet(&self) -> usize {
         match self.detached {
-            None => self.proof_len(1) + PIECE_MARKS_LEN + 2 * SMALLEST_PIECE,
+            None => (self.proof_len(1) + PIECE_MARKS_LEN + 2 * SMALLEST_PIECE)
+                .max(self.herald.as_ref().map_or(0, |_| MIN_SHARD_PACKET)),
             Some(_) => MIN_SHARD_PACKET,
         }
     }

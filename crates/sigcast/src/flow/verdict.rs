@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Piece, Stream};
+use super::{Piece, SealCounters, Stream};
 use crate::Timestamp;
 use crate::key::KeyId;
 
@@ -16,9 +16,9 @@ pub enum Verdict<'a> {
     Piece,
     /// A copy of what has been accepted before. Nothing is delivered again.
     Duplicate,
-    /// A payload of a detached flow that no manifest has listed yet. Another verdict will follow.
+    /// It lacks its manifest, or its period's announcement, so far. Another verdict will follow.
     Waiting,
-    /// A datagram of a manifest stream, taken in or not needed.
+    /// A datagram of a manifest, an announcement or a seal, taken in or not needed.
     Shard,
     /// It could not be verified, and has changed nothing that would stop the genuine packet.
     Rejected(Rejection),
@@ -139,6 +139,7 @@ pub struct Counters {
     pub(super) signature_checks: u64,
     pub(super) signed_span: Option<(Timestamp, Timestamp)>,
     pub(super) ended: bool,
+    pub(super) seals: SealCounters,
 }
 
 impl Counters {
@@ -171,7 +172,7 @@ impl Counters {
         self.rejected[reason as usize]
     }
 
-    /// Payloads that are waiting for their manifest.
+    /// Payloads that are waiting for their manifest or announcement.
     pub fn waiting(&self) -> u64 {
         self.waiting
     }
@@ -179,6 +180,11 @@ impl Counters {
     /// Datagrams of the manifest stream that were not rejected.
     pub fn shards(&self) -> u64 {
         self.shards
+    }
+
+    /// What the seals of forward-secure keys have shown.
+    pub fn seals(&self) -> SealCounters {
+        self.seals
     }
 
     /// Manifests verified.

@@ -5,7 +5,12 @@ use std::fmt;
 use super::admission::Admission;
 use super::authenticator::{Authenticator, Prepared, Refusal};
 use super::keyring::Keyring;
-use super::{Arrival, Counters, Stream, Trust, Verdict, VerifierOptions, Workers};
+use super::notices::{Lounge, NoticeReader};
+use super::wire::Header;
+use super::{
+    Arrival, Cargo, Counters, Finding, Rejection, Shard, Stream, Trust, Verdict, VerifierOptions,
+    Workers,
+};
 use crate::key::KeyId;
 use crate::{Error, Timestamp};
 
@@ -13,6 +18,7 @@ use crate::{Error, Timestamp};
 /// one thread, and enough to be worth sharing among several.
 const GROUP: usize = 128;
 const SHARED_GROUP: usize = 1024;
+const BLOCK_HEAD_LEN: usize = 22;
 
 /// Delivers each authentic payload once, and nothing else.
 ///
@@ -22,6 +28,9 @@ pub struct Verifier {
     authenticator: Authenticator,
     admission: Admission,
     prepared: Prepared,
+    options: VerifierOptions,
+    notices: NoticeReader,
+    lounge: Lounge,
 }
 
 impl Verifier {
@@ -31,16 +40,19 @@ impl Verifier {
         options: &VerifierOptions,
     ) -> Result<Self, Error> {
         Ok(Self {
-            keys: Keyring::new(keys, options.depth)?,
+            keys: Keyring::new(keys, options)?,
             authenticator: Authenticator::new(options),
             admission: Admission::new(),
             prepared: Prepared::default(),
+            options: options.clone(),
+            notices: NoticeReader::new(options),
+            lounge: Lounge::default(),
         })
     }
 
     /// Calls `report` for each arrival, in order, with its position and its verdict.
-    pub fn verify(&mut self, arrivals: &[Arrival<'_>], report: impl FnMut(usize, Verdict<'_>)) {
-        self.verify_groups(None, arrivals, report);
+    pub fn verify(&mut self, arrivals: &[Arrival<'_>], mut report: impl FnMut(usize, Verdict<'_>)) {
+        self.dispatch(None, (arrivals, false), |at, verdict| report(at as usize, verdict));
     }
 
     /// Like [`verify`](Self::verify), with hashing and signature checks shared among `workers`.
@@ -48,9 +60,40 @@ impl Verifier {
         &mut self,
         workers: &dyn Workers,
         arrivals: &[Arrival<'_>],
-        report: impl FnMut(usize, Verdict<'_>),
+        mut report: impl FnMut(usize, Verdict<'_>),
     ) {
-        self.verify_groups(Some(workers), arrivals, report);
+        self.dispatch(Some(workers), (arrivals, false), |at, verdict| report(at as usize, verdict));
+    }
+
+    /// Like [`verify`](Self::verify), but reports by [`Arrival::tag`], and lets a packet of a
+    /// forward-secure key wait for its period's announcement where `verify` would refuse it.
+    ///
+    /// One that is [`Verdict::Waiting`] gets another verdict later, from here or from
+    /// [`expire`](Self::expire). At most 16,384 or 12 MiB wait.
+    pub fn verify_or_hold(
+        &mut self,
+        workers: Option<&dyn Workers>,
+        arrivals: &[Arrival<'_>],
+        report: impl FnMut(u64, Verdict<'_>),
+    ) {
+        self.dispatch(workers, (arrivals, true), report);
+    }
+
+    /// Gives up the packets that have waited longer than [`VerifierOptions::hold`] at `now`; with `None`, all.
+    pub fn expire(&mut self, now: Option<Timestamp>, report: impl FnMut(u64, Verdict<'_>)) {
+        let hold = self.options.hold;
+        self.give_up(
+            |arrival| {
+                now.is_none_or(|now| hold.is_some_and(|hold| !arrival.time.is_within(hold, now)))
+            },
+            report,
+        );
+    }
+
+    /// What seals have shown since the last call, up to the latest 65,536 findings. At the flow's
+    /// end, `is_end` adds the blocks that no seal came for.
+    pub fn take_findings(&mut self, is_end: bool) -> impl Iterator<Item = Finding> {
+        self.admission.audit.take_findings(is_end)
     }
 
     /// Refuses all that `key` signed at or before `floor`.
@@ -81,7 +124,85 @@ impl Verifier {
     pub fn counters(&self) -> Counters {
         Counters {
             signature_checks: self.authenticator.signature_checks(),
+            waiting: self.lounge.len() as u64,
             ..self.admission.counters()
+        }
+    }
+
+    /// Sorts out the notices of forward-secure keys, and packets that lack one. Where those `may_wait`,
+    /// verdicts are reported by tag, and otherwise by position.
+    fn dispatch(
+        &mut self,
+        workers: Option<&dyn Workers>,
+        (arrivals, may_wait): (&[Arrival<'_>], bool),
+        mut report: impl FnMut(u64, Verdict<'_>),
+    ) {
+        let name = |at: usize| if may_wait { arrivals[at].tag } else { at as u64 };
+        let (mut start, has_forward_key) = (0, self.keys.has_forward_key());
+        while start < arrivals.len() {
+            let rest = &arrivals[start..];
+            let ordinary = if has_forward_key { self.count_ordinary(rest) } else { rest.len() };
+            self.verify_groups(workers, &rest[..ordinary], |at, verdict| {
+                report(name(start + at), verdict)
+            });
+            start += ordinary + 1;
+            let Some(arrival) = rest.get(ordinary) else { return };
+            let verdict = match notice_in(arrival).map(|shard| {
+                self.notices.read((&self.keys, &mut self.admission.audit), &shard?, arrival)
+            }) {
+                Some(Ok(brought_key)) => {
+                    if brought_key && may_wait {
+                        self.release(workers, &mut report);
+                    }
+                    self.admission.note_shard()
+                }
+                Some(Err(reason)) => self.admission.reject(reason),
+                None if may_wait => {
+                    self.give_up(|_| false, &mut report);
+                    self.lounge.hold(arrival);
+                    Verdict::Waiting
+                }
+                None => self.admission.reject(Rejection::Unverifiable),
+            };
+            report(name(start - 1), verdict);
+        }
+    }
+
+    /// How many from the front need only the usual checks.
+    fn count_ordinary(&self, arrivals: &[Arrival<'_>]) -> usize {
+        let mut last_cleared: &[u8] = &[];
+        let mut count = 0;
+        for arrival in arrivals {
+            // Packets that begin alike are of one time, salt and key.
+            let head = arrival.datagram.get(..BLOCK_HEAD_LEN).filter(|head| *head == last_cleared);
+            if head.is_none()
+                && (notice_in(arrival).is_some() || must_wait(&self.keys, &self.options, arrival))
+            {
+                break;
+            }
+            (last_cleared, count) =
+                (arrival.datagram.get(..BLOCK_HEAD_LEN).unwrap_or_default(), count + 1);
+        }
+        count
+    }
+
+    fn release(
+        &mut self,
+        workers: Option<&dyn Workers>,
+        report: &mut impl FnMut(u64, Verdict<'_>),
+    ) {
+        let released = self.lounge.release(|arrival| must_wait(&self.keys, &self.options, arrival));
+        let arrivals = Vec::from_iter(released.iter().map(|held| held.arrival()));
+        self.verify_groups(workers, &arrivals, |at, verdict| report(arrivals[at].tag, verdict));
+    }
+
+    fn give_up(
+        &mut self,
+        has_waited_enough: impl Fn(&Arrival<'_>) -> bool,
+        mut report: impl FnMut(u64, Verdict<'_>),
+    ) {
+        while let Some(held) = self.lounge.evict(&has_waited_enough) {
+            report(held.arrival().tag, self.admission.reject(Rejection::Unverifiable));
         }
     }
 
@@ -97,7 +218,16 @@ impl Verifier {
             for (at, arrival) in group.iter().enumerate() {
                 let outcome =
                     self.authenticator.authenticate(&self.keys, (at, arrival), &self.prepared);
+                if let Some((key, block)) = self.authenticator.to_audit.take() {
+                    self.admission.audit.note_block(key, block);
+                }
                 let verdict = match &outcome {
+                    Ok(packet)
+                        if !self.keys[packet.key()]
+                            .is_timely(packet.header().block.name.id, arrival.time) =>
+                    {
+                        self.admission.reject(Rejection::Stale)
+                    }
                     Ok(packet) => self.admission.admit(&mut self.keys, packet),
                     Err(Refusal::Repeat) => self.admission.repeat(),
                     Err(Refusal::Rejected(reason)) => self.admission.reject(*reason),
@@ -106,6 +236,29 @@ impl Verifier {
             }
         }
     }
+}
+
+/// A shard of an announcement or a seal, or why one is malformed.
+fn notice_in<'a>(arrival: &Arrival<'a>) -> Option<Result<Shard<'a>, Rejection>> {
+    match Shard::parse(arrival.datagram) {
+        Err(Rejection::Unsigned) => None,
+        Ok(shard) if shard.cargo() == Cargo::Manifest => None,
+        notice => Some(notice),
+    }
+}
+
+/// Whether this could be a fresh packet under a period's key that is not announced yet.
+fn must_wait(keys: &Keyring, options: &VerifierOptions, arrival: &Arrival<'_>) -> bool {
+    Header::parse(arrival.datagram).is_ok_and(|Header { block, .. }| {
+        let awaits = |key: usize| {
+            keys[key].key.awaits_announcement(block.name.id, block.signature_len.into())
+        };
+        // Where another key shares the hint and could check it now, it is not kept waiting.
+        let mut hinted = keys.hinted(block.key_hint, block.name.id).peekable();
+        options.is_fresh(block.name.id, arrival.time)
+            && hinted.peek().is_some()
+            && hinted.all(awaits)
+    })
 }
 
 impl fmt::Debug for Verifier {

@@ -17,6 +17,8 @@ const ML_DSA_87: Oid = Oid::new_unwrap("2.16.840.1.101.3.4.3.19");
 /// Below 1.2.840.113556.1.8000.2554 anyone may name an arc by a random UUID.
 const EFFS: Oid =
     Oid::new_unwrap("1.2.840.113556.1.8000.2554.36565.47784.1616.18778.33342.4226805.15556272.1");
+const FORWARD: Oid =
+    Oid::new_unwrap("1.2.840.113556.1.8000.2554.36565.47784.1616.18778.33342.4226805.15556272.2");
 
 /// PSS with SHA-256, MGF1-SHA-256 and a 32-byte salt, with and without NULL after each hash (RFC 4055).
 const PSS_PARAMETERS: [&[u8]; 2] = [
@@ -38,6 +40,7 @@ pub(super) fn identifier(scheme: Scheme) -> AlgorithmIdentifierRef<'static> {
         Scheme::MlDsa65 => (ML_DSA_65, None),
         Scheme::MlDsa87 => (ML_DSA_87, None),
         Scheme::Effs => (EFFS, None),
+        Scheme::Forward => (FORWARD, None),
     };
     AlgorithmIdentifierRef { oid, parameters }
 }

@@ -58,6 +58,7 @@ impl Form {
             "RSA PRIVATE KEY" => Ok(Self::Pkcs1Secret),
             "RSA PUBLIC KEY" => Ok(Self::Pkcs1Public),
             "EC PRIVATE KEY" => Ok(Self::Sec1),
+            "SIGCAST FORWARD KEY" => Err("a forward-secure secret key, which signs flows only"),
             "DSA PRIVATE KEY" => Err("a DSA key"),
             "CERTIFICATE REQUEST" => Err("a certificate request"),
             _ if label.starts_with("PGP ") => Err("an OpenPGP block"),

@@ -17,6 +17,7 @@ mod armour;
 mod der;
 mod external;
 mod form;
+pub(crate) mod forward;
 mod openssh;
 mod public;
 mod secret;
@@ -24,8 +25,10 @@ mod spec;
 #[cfg(test)]
 mod wycheproof;
 
+pub use crate::schedule::Schedule;
 pub(crate) use armour::pem_section;
 pub use external::RootSigner;
+pub use forward::{ForwardKey, ForwardOptions};
 pub use public::{KeyId, PublicKey};
 pub use secret::{SecretKey, SecretText};
 pub use spec::{KeySpec, Scheme};

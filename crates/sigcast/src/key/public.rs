@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use super::armour::{self, Section};
 use super::form::{Form, Kind};
-use super::{Scheme, der, openssh};
+use super::{Schedule, Scheme, der, forward, openssh};
 use crate::bytes::Reader;
 use crate::scheme::Verify;
-use crate::{Error, hash};
+use crate::{Error, Timestamp, hash};
 
 /// A hash of a public key and its scheme. It displays as its first 16 hexadecimal digits.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -46,6 +46,8 @@ pub struct PublicKey {
     pub(super) inner: Arc<dyn Verify>,
     /// The levels that [`Self::verify`] checks: all, in every key that a caller can hold.
     checked_levels: usize,
+    /// The same as `inner`, for a forward-secure key.
+    pub(super) forward: Option<Arc<forward::Public>>,
 }
 
 impl PublicKey {
@@ -68,7 +70,10 @@ impl PublicKey {
     /// Reads a bare key, as SPKI holds it in `subjectPublicKey`: for P-256 a SEC 1 point, and for
     /// RSA PKCS#1's `RSAPublicKey`.
     pub fn from_bytes(scheme: Scheme, bytes: &[u8]) -> Result<Self, Error> {
-        Ok(Self::new(scheme, scheme.decode_public(bytes)?))
+        match scheme {
+            Scheme::Forward => forward::Public::decode(bytes).map(Self::of_forward),
+            _ => Ok(Self::new(scheme, scheme.decode_public(bytes)?)),
+        }
     }
 
     /// The bare key, as [`from_bytes`](Self::from_bytes) reads it.
@@ -106,6 +111,11 @@ impl PublicKey {
         self.inner.levels()
     }
 
+    /// The periods of a forward-secure key.
+    pub fn schedule(&self) -> Option<Schedule> {
+        self.forward.as_ref().map(|forward| forward.schedule)
+    }
+
     /// The estimated work of a forgery, in bits, against a check of all levels.
     pub fn strength(&self) -> u32 {
         self.strength_at(usize::MAX)
@@ -119,18 +129,19 @@ impl PublicKey {
     pub(super) fn new(scheme: Scheme, inner: Arc<dyn Verify>) -> Self {
         let name = scheme.name().as_bytes();
         let id = hash::labelled("sigcast/1/key", &[&[name.len() as u8], name, inner.encode()]);
-        Self { scheme, id: KeyId(id), checked_levels: inner.levels(), inner }
+        Self { scheme, id: KeyId(id), checked_levels: inner.levels(), inner, forward: None }
     }
 
-    /// The scheme's name and the bare key, each behind its length, as other formats embed a key.
+    /// The scheme's name and the bare key, each behind its length, as other formats embed a key that is
+    /// not forward-secure.
     pub(crate) fn to_named_bytes(&self) -> Vec<u8> {
         let (name, key) = (self.scheme.name().as_bytes(), self.as_bytes());
         [&[name.len() as u8], name, &(key.len() as u16).to_be_bytes(), key].concat()
     }
 
     pub(crate) fn read_named_bytes<'a>(input: &mut Reader<'a>) -> Option<(Scheme, &'a [u8])> {
-        let name = input.short_string()?;
-        let scheme = Scheme::ALL.into_iter().find(|scheme| scheme.name().as_bytes() == name)?;
+        let scheme =
+            Scheme::named(input.short_string()?).filter(|&scheme| scheme != Scheme::Forward)?;
         Some((scheme, input.u16().and_then(|len| input.slice(len.into()))?))
     }
 
@@ -142,6 +153,48 @@ impl PublicKey {
     #[must_use]
     pub(crate) fn verify(&self, message: &[u8], signature: &[u8]) -> bool {
         self.verify_levels(message, signature, 0..self.checked_levels)
+    }
+
+    /// For what bears a time, which a forward-secure key needs.
+    #[must_use]
+    pub(crate) fn verify_at(&self, time: Timestamp, message: &[u8], signature: &[u8]) -> bool {
+        match &self.forward {
+            Some(forward) => forward.verify_dated((&self.id, time), message, signature),
+            None => self.verify(message, signature),
+        }
+    }
+
+    pub(super) fn of_forward(public: forward::Public) -> Self {
+        let public = Arc::new(public);
+        Self { forward: Some(public.clone()), ..Self::new(Scheme::Forward, public) }
+    }
+
+    /// The forward-secure key that seals this one's containers.
+    pub(crate) fn sealer(&self) -> Option<&Self> {
+        self.forward.as_ref()?.sealer()
+    }
+
+    /// The length of a forward-secure signature whose period's key is announced apart.
+    pub(crate) fn announced_len(&self) -> Option<usize> {
+        self.forward.as_ref().map(|forward| forward.first.signature_len())
+    }
+
+    /// A copy that can [learn](Self::learn) without any other doing so.
+    pub(crate) fn unannounced(&self) -> Self {
+        self.forward
+            .as_ref()
+            .map_or_else(|| self.clone(), |forward| Self::of_forward(forward.unannounced()))
+    }
+
+    /// Takes in the proof of the period that begins at `start`. Returns whether it is new, if it holds.
+    pub(crate) fn learn(&self, start: Timestamp, proof: &[u8]) -> Option<bool> {
+        self.forward.as_ref()?.learn(start, proof)
+    }
+
+    /// Whether a signature of this length and time cannot be checked before an announcement comes.
+    pub(crate) fn awaits_announcement(&self, time: Timestamp, signature_len: usize) -> bool {
+        self.announced_len() == Some(signature_len)
+            && self.forward.as_ref().is_some_and(|forward| forward.lacks(time))
     }
 
     #[must_use]

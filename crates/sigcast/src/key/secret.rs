@@ -1,5 +1,6 @@
 //! Secret keys.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
@@ -9,15 +10,27 @@ use super::armour::{self, Section};
 use super::der::{self, Stored};
 use super::external::External;
 use super::form::{Form, Kind};
+use super::forward::Usable;
 use super::{KeySpec, PublicKey, RootSigner, Scheme, openssh};
-use crate::Error;
 use crate::scheme::{Pair, Sign};
+use crate::{Error, Timestamp};
 
 /// A key that signs. Clones share one copy of the secret, which the last to drop wipes.
 #[derive(Clone)]
 pub struct SecretKey {
     public: PublicKey,
     inner: Arc<dyn Sign>,
+    /// The same as `inner`, for a forward-secure key.
+    forward: Option<Arc<Usable>>,
+}
+
+/// A key for one time.
+pub(crate) struct Dated<'a> {
+    /// The date that its signature must bear, which is never earlier than the one asked for.
+    pub(crate) time: Timestamp,
+    pub(crate) key: Cow<'a, SecretKey>,
+    /// For a forward-secure key, its period's.
+    pub(crate) proof: Option<Arc<[u8]>>,
 }
 
 impl SecretKey {
@@ -31,7 +44,11 @@ impl SecretKey {
     /// A key whose secret is elsewhere, with `signer`. Each of its signatures is checked under
     /// `public` before it is used.
     pub fn external(public: PublicKey, signer: impl RootSigner + 'static) -> Self {
-        Self { inner: Arc::new(External { public: public.inner.clone(), signer }), public }
+        Self {
+            inner: Arc::new(External { public: public.inner.clone(), signer }),
+            public,
+            forward: None,
+        }
     }
 
     /// Reads the content of a key file: PKCS#8 version 1 or 2, PKCS#1 or SEC 1, as PEM or DER, or an
@@ -50,7 +67,11 @@ impl SecretKey {
     /// A row then takes k/`window` products, and the tables hold k/`window` · 2^`window` numbers, up
     /// to 256 MiB. The default is 10, or what fits 8 MiB. Verifiers see no difference.
     pub fn with_window(&self, window: usize) -> Result<Self, Error> {
-        Ok(Self { public: self.public.clone(), inner: self.inner.with_window(window)? })
+        Ok(Self {
+            public: self.public.clone(),
+            inner: self.inner.with_window(window)?,
+            forward: None,
+        })
     }
 
     /// The key as unencrypted PKCS#8 PEM. Fails for an [external](Self::external) key.
@@ -68,8 +89,12 @@ impl SecretKey {
         &self.public
     }
 
+    pub(super) fn derive(spec: KeySpec, seed: &[u8; 32]) -> Result<Self, Error> {
+        Ok(Self::new(spec.scheme, spec.derive(seed)?))
+    }
+
     fn new(scheme: Scheme, (inner, public): Pair) -> Self {
-        Self { public: PublicKey::new(scheme, public), inner }
+        Self { public: PublicKey::new(scheme, public), inner, forward: None }
     }
 
     fn open(file: &[u8], passphrase: Option<&[u8]>) -> Result<Self, Error> {
@@ -108,9 +133,44 @@ impl SecretKey {
         der::secret_pem(self.public.scheme(), &secret, passphrase).map(SecretText)
     }
 
-    pub(crate) fn sign(&self, message: &[u8], signature: &mut Vec<u8>) -> Result<(), Error> {
-        signature.resize(self.public.signature_len(), 0);
+    pub(super) fn of_forward(public: PublicKey, usable: Arc<Usable>) -> Self {
+        Self { public, inner: usable.clone(), forward: Some(usable) }
+    }
+
+    /// The key for what is dated `time`.
+    pub(crate) fn at(&self, time: Timestamp) -> Result<Dated<'_>, Error> {
+        let Some(usable) = &self.forward else {
+            return Ok(Dated { time, key: Cow::Borrowed(self), proof: None });
+        };
+        let (time, inner, proof) = usable.at(time)?;
+        Ok(Dated {
+            time,
+            key: Cow::Owned(Self { public: self.public.clone(), inner, forward: None }),
+            proof: Some(proof),
+        })
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.inner, &other.inner)
+    }
+
+    pub(crate) fn sealer(&self) -> Option<&Self> {
+        self.forward.as_ref()?.sealer.as_ref()
+    }
+
+    /// `len` is the signature's whole length or, for a forward-secure key, its announced one.
+    pub(crate) fn sign_to_len(
+        &self,
+        message: &[u8],
+        len: usize,
+        signature: &mut Vec<u8>,
+    ) -> Result<(), Error> {
+        signature.resize(len, 0);
         self.inner.sign(message, signature)
+    }
+
+    pub(crate) fn sign(&self, message: &[u8], signature: &mut Vec<u8>) -> Result<(), Error> {
+        self.sign_to_len(message, self.public.signature_len(), signature)
     }
 }
 
@@ -129,11 +189,14 @@ impl SecretText {
         &self.0
     }
 
+    pub(crate) fn of_section(label: &str, bytes: &[u8]) -> Result<Self, Error> {
+        let section = pkcs8::der::pem::encode_string(label, pkcs8::LineEnding::LF, bytes);
+        section.map(|section| Self(section.into())).map_err(der::damaged)
+    }
+
     /// The text with a PEM section after it.
     pub(crate) fn with_section(self, label: &str, bytes: &[u8]) -> Result<Self, Error> {
-        let section = pkcs8::der::pem::encode_string(label, pkcs8::LineEnding::LF, bytes);
-        let section = Zeroizing::new(section.map_err(der::damaged)?);
-        Ok(Self(Zeroizing::new([self.expose(), &section].concat())))
+        Ok(Self([self.expose(), Self::of_section(label, bytes)?.expose()].concat().into()))
     }
 }
 

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::Error;
+use crate::bytes::Reader;
 use crate::scheme::{Pair, Verify, ed25519, effs, ml_dsa, p256, rsa};
+use crate::{Error, random};
 
 const DEFAULT_BITS: usize = 3072;
 
@@ -25,10 +26,12 @@ pub enum Scheme {
     MlDsa87,
     /// Wong and Lam's extended Feige-Fiat-Shamir. It verifies fastest, and is no standard.
     Effs,
+    /// A tree of keys of one of the other schemes, one for each period: see [`ForwardKey`](super::ForwardKey).
+    Forward,
 }
 
 impl Scheme {
-    pub(super) const ALL: [Self; 7] = [
+    pub(super) const ALL: [Self; 8] = [
         Self::Ed25519,
         Self::P256,
         Self::RsaPss,
@@ -36,6 +39,7 @@ impl Scheme {
         Self::MlDsa65,
         Self::MlDsa87,
         Self::Effs,
+        Self::Forward,
     ];
 
     /// The scheme's name in lower case, as the command line spells it.
@@ -48,7 +52,12 @@ impl Scheme {
             Self::MlDsa65 => "ml-dsa-65",
             Self::MlDsa87 => "ml-dsa-87",
             Self::Effs => "effs",
+            Self::Forward => "forward",
         }
+    }
+
+    pub(super) fn named(name: &[u8]) -> Option<Self> {
+        Self::ALL.into_iter().find(|scheme| scheme.name().as_bytes() == name)
     }
 
     pub(super) fn decode_public(self, encoded: &[u8]) -> Result<Arc<dyn Verify>, Error> {
@@ -60,6 +69,9 @@ impl Scheme {
             Self::MlDsa65 => Arc::new(ml_dsa::Public::decode(ml_dsa::SET_65, encoded)?),
             Self::MlDsa87 => Arc::new(ml_dsa::Public::decode(ml_dsa::SET_87, encoded)?),
             Self::Effs => Arc::new(effs::Public::decode(encoded)?),
+            Self::Forward => {
+                return Err(Error::Key("a forward-secure key cannot stand here".into()));
+            }
         })
     }
 
@@ -72,6 +84,7 @@ impl Scheme {
             Self::MlDsa65 => ml_dsa::decode(ml_dsa::SET_65, encoded),
             Self::MlDsa87 => ml_dsa::decode(ml_dsa::SET_87, encoded),
             Self::Effs => effs::decode(encoded),
+            Self::Forward => Err(Error::Key("a forward-secure key is not stored as PKCS#8".into())),
         }
     }
 }
@@ -101,21 +114,52 @@ impl KeySpec {
     }
 
     pub(super) fn generate(self) -> Result<Pair, Error> {
+        match (self.scheme, self.bits) {
+            // The library's own way is the approved one, and faster.
+            (Scheme::RsaPss, bits) => rsa::generate(bits.unwrap_or(DEFAULT_BITS)),
+            (Scheme::P256, None) => p256::generate(),
+            _ => self.derive(&*random::seed()?),
+        }
+    }
+
+    /// As `docs/forward-format.md` specifies, so that no upgrade of a library changes the key.
+    pub(super) fn derive(self, seed: &[u8; 32]) -> Result<Pair, Error> {
         let Self { scheme, k, t, .. } = self;
         let bits = self.bits.unwrap_or(DEFAULT_BITS);
         match scheme {
-            Scheme::RsaPss => rsa::generate(bits),
-            Scheme::Effs => effs::generate(effs::Parameters { bits, k, t }),
+            Scheme::RsaPss => rsa::derive(bits, seed),
+            Scheme::Effs => effs::derive(effs::Parameters { bits, k, t }, seed),
+            Scheme::Forward => Err(Error::Option(
+                "a forward-secure key is made by `ForwardKey`, of another scheme".into(),
+            )),
             _ if self.bits.is_some() => Err(Error::Option(format!(
                 "{} has one size; only rsa and effs take a number of bits",
                 scheme.name()
             ))),
-            Scheme::Ed25519 => ed25519::generate(),
-            Scheme::P256 => p256::generate(),
-            Scheme::MlDsa44 => ml_dsa::generate(ml_dsa::SET_44),
-            Scheme::MlDsa65 => ml_dsa::generate(ml_dsa::SET_65),
-            Scheme::MlDsa87 => ml_dsa::generate(ml_dsa::SET_87),
+            Scheme::Ed25519 => ed25519::decode(&ed25519::encode_seed(seed)),
+            Scheme::P256 => p256::derive(seed),
+            Scheme::MlDsa44 => ml_dsa::derive(ml_dsa::SET_44, seed),
+            Scheme::MlDsa65 => ml_dsa::derive(ml_dsa::SET_65, seed),
+            Scheme::MlDsa87 => ml_dsa::derive(ml_dsa::SET_87, seed),
         }
+    }
+
+    /// With every default written out. Only for a spec that has made a key.
+    pub(super) fn encode(self) -> Vec<u8> {
+        let has_modulus = matches!(self.scheme, Scheme::RsaPss | Scheme::Effs);
+        let numbers =
+            [if has_modulus { self.bits.unwrap_or(DEFAULT_BITS) } else { 0 }, self.k, self.t];
+        [
+            numbers.map(|number| (number as u16).to_be_bytes()).as_flattened(),
+            self.scheme.name().as_bytes(),
+        ]
+        .concat()
+    }
+
+    pub(super) fn decode(encoded: &[u8]) -> Option<Self> {
+        let mut input = Reader(encoded);
+        let [bits, k, t] = [input.u16()?, input.u16()?, input.u16()?].map(usize::from);
+        Some(Self { scheme: Scheme::named(input.0)?, bits: (bits > 0).then_some(bits), k, t })
     }
 }
 

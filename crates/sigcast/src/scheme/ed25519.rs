@@ -12,7 +12,7 @@ use zeroize::Zeroizing;
 
 use super::edwards_table::Multiples;
 use super::{Pair, Sign, Verify};
-use crate::{Error, random};
+use crate::Error;
 
 /// A key earns its table with this many valid signatures, about what building it costs. One-off
 /// checks never pay for it, and nobody without the key can make a verifier build it.
@@ -33,10 +33,6 @@ pub(crate) fn encode_seed(seed: &[u8; 32]) -> Zeroizing<Vec<u8>> {
 struct Secret {
     pair: Ed25519KeyPair,
     encoded: Zeroizing<Vec<u8>>,
-}
-
-pub(crate) fn generate() -> Result<Pair, Error> {
-    decode(&encode_seed(&*random::seed()?))
 }
 
 pub(crate) fn decode(encoded: &[u8]) -> Result<Pair, Error> {

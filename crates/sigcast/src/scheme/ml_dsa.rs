@@ -13,7 +13,7 @@ use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
 
 use super::{Pair, Sign, Verify};
-use crate::{Error, random};
+use crate::Error;
 
 /// The DER header of the seed form of a secret key (RFC 9881, section 6).
 const SEED_HEADER: [u8; 2] = [0x80, 0x20];
@@ -37,8 +37,8 @@ struct Secret {
     encoded: Zeroizing<Vec<u8>>,
 }
 
-pub(crate) fn generate(set: ParameterSet) -> Result<Pair, Error> {
-    decode(set, &Zeroizing::new([&SEED_HEADER[..], &*random::seed()?].concat()))
+pub(crate) fn derive(set: ParameterSet, seed: &[u8; 32]) -> Result<Pair, Error> {
+    decode(set, &Zeroizing::new([&SEED_HEADER[..], seed].concat()))
 }
 
 /// From the seed, the expanded key, or both.

@@ -13,11 +13,13 @@ use aws_lc_rs::signature::{
 };
 use pkcs8::SubjectPublicKeyInfoRef;
 use pkcs8::der::Decode;
+use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
 
 use super::{Pair, Sign, Verify};
 use crate::Error;
 use crate::bignum::{Limb, Number};
+use crate::hash::Xof;
 
 /// The order of the group (FIPS 186-5), and half of it.
 const ORDER: [Limb; 4] = [0xf3b9cac2fc632551, 0xbce6faada7179e84, !0, 0xffffffff00000000];
@@ -27,6 +29,21 @@ struct Secret(EcdsaKeyPair);
 
 pub(crate) fn generate() -> Result<Pair, Error> {
     pair(EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING).map_err(|_| Error::Randomness)?)
+}
+
+/// The secret is the first 32 bytes of the seed's stream that are a number from 1 to the order less one.
+pub(crate) fn derive(seed: &[u8; 32]) -> Result<Pair, Error> {
+    let (mut stream, mut encoded) =
+        (Xof::labelled("sigcast/1/p256-key", &[seed]), Zeroizing::new([0; 39]));
+    // SEC 1's structure with only its version and the secret.
+    encoded[..7].copy_from_slice(&[0x30, 37, 0x02, 1, 1, 0x04, 32]);
+    loop {
+        stream.read(&mut encoded[7..]);
+        let mut secret = Number::from_bytes(&encoded[7..]);
+        if bool::from(!secret.ct_eq(&[0; 4]) & secret.subtract(&ORDER)) {
+            return decode(&*encoded);
+        }
+    }
 }
 
 /// From SEC 1's `ECPrivateKey`.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::rand::SystemRandom;
-use aws_lc_rs::rsa::{KeyPair, KeySize};
+use aws_lc_rs::rsa::{KeyPair, KeyPairComponents, KeySize, PublicKeyComponents};
 use aws_lc_rs::signature::{
     KeyPair as _, ParsedPublicKey, RSA_PSS_2048_8192_SHA256, RSA_PSS_SHA256,
 };
@@ -16,20 +16,57 @@ use zeroize::Zeroizing;
 
 use super::{Pair, Sign, Verify, factoring_strength};
 use crate::Error;
-use crate::bignum::{self, Number};
+use crate::bignum::{self, Factors, KEY_STACK, Number, wiping_stack};
+use crate::hash::Xof;
 
 const BITS: RangeInclusive<usize> = 2048..=4096;
 
 struct Secret(KeyPair);
 
+fn size(bits: usize) -> Result<KeySize, Error> {
+    match bits {
+        2048 => Ok(KeySize::Rsa2048),
+        3072 => Ok(KeySize::Rsa3072),
+        4096 => Ok(KeySize::Rsa4096),
+        _ => Err(Error::Option("a new RSA key has 2048, 3072 or 4096 bits".into())),
+    }
+}
+
 pub(crate) fn generate(bits: usize) -> Result<Pair, Error> {
-    let size = match bits {
-        2048 => KeySize::Rsa2048,
-        3072 => KeySize::Rsa3072,
-        4096 => KeySize::Rsa4096,
-        _ => return Err(Error::Option("a new RSA key has 2048, 3072 or 4096 bits".into())),
-    };
-    pair(KeyPair::generate(size).map_err(|_| Error::Randomness)?)
+    pair(KeyPair::generate(size(bits)?).map_err(|_| Error::Randomness)?)
+}
+
+/// From the first two primes of the seed's stream under which 65537 has an inverse.
+pub(crate) fn derive(bits: usize, seed: &[u8; 32]) -> Result<Pair, Error> {
+    size(bits)?;
+    wiping_stack::<KEY_STACK, _>(|| {
+        let mut stream = Xof::labelled("sigcast/1/rsa-primes", &[seed]);
+        let (factors, [d, under_p, under_q]) = loop {
+            let factors = Factors::search(&mut stream, bits);
+            if let Some(inverses) = factors.inverses_of(65_537) {
+                break (factors, inverses);
+            }
+        };
+        let bytes = |number: &Number| {
+            let mut bytes = Zeroizing::new(vec![0; 8 * number.len()]);
+            number.write_bytes(&mut bytes);
+            bytes
+        };
+        let ([p, q], n) = (
+            factors.primes.each_ref().map(|prime| bytes(prime.value())),
+            bytes(factors.product.value()),
+        );
+        let parts = KeyPairComponents {
+            public_key: PublicKeyComponents { n: &n[..], e: &[1, 0, 1] },
+            d: bytes(&d),
+            p,
+            q,
+            dP: bytes(&under_p),
+            dQ: bytes(&under_q),
+            qInv: bytes(&factors.inverse_of_q()),
+        };
+        pair(KeyPair::from_components(&parts).map_err(|_| Error::Signing)?)
+    })
 }
 
 /// From PKCS#1's `RSAPrivateKey`.

@@ -6,6 +6,7 @@ mod detached;
 mod evidence;
 mod flood;
 mod forgery;
+mod forward;
 mod levels;
 mod loss;
 mod pieces;

@@ -13,6 +13,7 @@ pub enum Outcome {
     Delivered(Vec<u8>),
     Piece,
     Duplicate,
+    Notice,
     Rejected(Rejection),
 }
 
@@ -105,7 +106,11 @@ pub fn outcomes(verifier: &mut Verifier, arrivals: &[Arrival<'_>], threads: bool
     let mut outcomes = Vec::new();
     let note = |at: usize, verdict: Verdict<'_>| {
         assert_eq!(at, outcomes.len());
-        outcomes.push(outcome(verdict).unwrap());
+        outcomes.push(if let Verdict::Shard = verdict {
+            Outcome::Notice
+        } else {
+            outcome(verdict).unwrap()
+        });
     };
     if threads {
         verifier.verify_on(&TwoThreads, arrivals, note);

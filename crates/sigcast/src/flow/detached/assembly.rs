@@ -60,7 +60,7 @@ impl Assembly {
     }
 
     /// Whether restoring the manifest just completed is the costly kind.
-    pub(super) fn needs_decoding(&self) -> bool {
+    pub(in crate::flow) fn needs_decoding(&self) -> bool {
         self.complete
             .layout
             .is_some_and(|layout| coding::needs_decoding(&layout, &self.complete.indices))

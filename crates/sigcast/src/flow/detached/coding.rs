@@ -10,7 +10,7 @@ use reed_solomon_simd::rate::{
     EncoderWork, LowRateDecoder, LowRateEncoder, RateDecoder, RateEncoder,
 };
 
-use super::shard::{self, HEADER_LEN, Layout};
+use super::shard::{self, Cargo, HEADER_LEN, Layout};
 use crate::Error;
 use crate::flow::wire::BlockName;
 use crate::tree::Tree;
@@ -19,6 +19,8 @@ use crate::tree::Tree;
 pub(in crate::flow) const MIN_SHARD_PACKET: usize = 512;
 /// Larger shards would only make the parity coarser.
 const MAX_SHARD_PACKET: usize = 9000;
+/// Decoding costs about as much as this many signature checks.
+pub(in crate::flow) const DECODING_COST: i64 = 16;
 /// The share of manifests that may be lost, at the rate of datagram loss that is planned for.
 const TOLERATED_FAILURES: f64 = 2e-5;
 
@@ -35,14 +37,15 @@ impl Sharder {
     pub(in crate::flow) fn cut(
         &mut self,
         manifest: &[u8],
-        (name, key_hint): (BlockName, u8),
+        (cargo, name, key_hint): (Cargo, BlockName, u8),
         (loss, max_packet): (f64, usize),
         out: &mut Vec<u8>,
         mut report: impl FnMut(Range<usize>),
     ) -> Result<(), Error> {
         let room = max_packet.min(MAX_SHARD_PACKET) - HEADER_LEN;
         // More shards lengthen the paths, which may take yet more shards.
-        let mut layout = Layout { name, key_hint, manifest_len: manifest.len(), data: 1, total: 1 };
+        let mut layout =
+            Layout { cargo, name, key_hint, manifest_len: manifest.len(), data: 1, total: 1 };
         loop {
             layout.total = layout.data + parity_for(layout.data, loss);
             let data = manifest.len().div_ceil((room - layout.shape().path_len(0)) & !1);

@@ -28,14 +28,14 @@ pub(in crate::flow) struct Manifest<'a> {
 }
 
 impl<'a> Manifest<'a> {
-    /// Writes and signs a manifest of at least one listing and at most 65,536.
+    /// Writes and signs a manifest of at least one listing and at most 65,536. Returns what was signed.
     pub(in crate::flow) fn compose(
         key: &SecretKey,
         (name, ends_flow): (BlockName, bool),
         listings: impl ExactSizeIterator<Item = Listing<'a>>,
         signature: &mut Vec<u8>,
         out: &mut Vec<u8>,
-    ) -> Result<(), Error> {
+    ) -> Result<[u8; 83], Error> {
         let id = key.public_key().id();
         out.clear();
         out.extend([VERSION, ends_flow.into(), id.as_bytes()[0]]);
@@ -57,9 +57,10 @@ impl<'a> Manifest<'a> {
             expected = Some((stream_hint, sequence.wrapping_add(1)));
             out.extend_from_slice(digest);
         }
-        key.sign(&signed_message(&id, out), signature)?;
+        let message = signed_message(&id, out);
+        key.sign(&message, signature)?;
         out.extend_from_slice(signature);
-        Ok(())
+        Ok(message)
     }
 
     pub(in crate::flow) fn parse(bytes: &'a [u8]) -> Option<Self> {
@@ -84,10 +85,15 @@ impl<'a> Manifest<'a> {
         Some(Self { name, key_hint, ends_flow: end == 1, count, runs, body, signature })
     }
 
+    pub(in crate::flow) fn signed_message(&self, key: &KeyId) -> [u8; 83] {
+        signed_message(key, self.body)
+    }
+
     #[must_use]
     pub(in crate::flow) fn is_signed_by(&self, key: &PublicKey) -> bool {
         self.key_hint == key.id().as_bytes()[0]
-            && key.verify(&signed_message(&key.id(), self.body), self.signature)
+            && self.signature.len() == key.signature_len()
+            && key.verify_at(self.name.id, &signed_message(&key.id(), self.body), self.signature)
     }
 
     pub(in crate::flow) fn listings(&self) -> impl Iterator<Item = Listing<'a>> {

@@ -12,8 +12,8 @@ mod verifier;
 mod waiting;
 
 pub(super) use assembly::Assembly;
-pub(super) use coding::{MIN_SHARD_PACKET, Sharder};
+pub(super) use coding::{DECODING_COST, MIN_SHARD_PACKET, Sharder};
 pub(super) use digests::Digests;
 pub(super) use manifest::{Listing, Manifest};
-pub use shard::Shard;
+pub use shard::{Cargo, Shard};
 pub use verifier::DetachedVerifier;

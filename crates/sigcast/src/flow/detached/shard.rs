@@ -10,8 +10,8 @@ use crate::flow::wire::BlockName;
 use crate::hash::{self, Digest, Message, Prefix, Trailer};
 use crate::tree::{self, Context, Shape};
 
-/// Four bytes, so that a capture of both streams can be sorted by content.
-const MAGIC: [u8; 4] = [0xe1, b'S', b'C', b'M'];
+/// With the cargo four bytes, so that a capture of both streams can be sorted by content.
+const MAGIC: [u8; 3] = [0xe1, b'S', b'C'];
 pub(super) const HEADER_LEN: usize = SHARED_LEN + 2;
 const SHARED_LEN: usize = 32;
 const NODE_BYTES: usize = 16;
@@ -19,9 +19,23 @@ const NODE_BYTES: usize = 16;
 const MAX_MANIFEST: usize = 3 << 20;
 const MAX_DATA_SHARDS: usize = 1 << 14;
 
+/// What shards carry. The last two come from forward-secure keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[repr(u8)]
+pub enum Cargo {
+    /// The digests of a detached flow's payloads.
+    Manifest = b'M',
+    /// One period's key, with its proof.
+    Announcement = b'A',
+    /// The digests of blocks, under the sealing key.
+    Seal = b'S',
+}
+
 /// What all shards of a manifest share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::flow) struct Layout {
+    pub(super) cargo: Cargo,
     pub(super) name: BlockName,
     pub(super) key_hint: u8,
     pub(super) manifest_len: usize,
@@ -58,7 +72,7 @@ impl Layout {
         let mut header = [0; HEADER_LEN];
         let mut out = Writer(&mut header);
         out.put(MAGIC);
-        out.put([self.key_hint]);
+        out.put([self.cargo as u8, self.key_hint]);
         out.put(u56(self.name.id.as_micros()));
         out.put(self.name.salt);
         out.put((self.manifest_len as u32).to_be_bytes());
@@ -84,10 +98,14 @@ impl<'a> Shard<'a> {
     /// Reads a shard. This needs no key.
     pub fn parse(datagram: &'a [u8]) -> Result<Self, Rejection> {
         let fields = datagram.strip_prefix(&MAGIC).ok_or(Rejection::Unsigned)?;
-        Self::parse_fields(Reader(fields)).ok_or(Rejection::Malformed)
+        let mut known = [Cargo::Manifest, Cargo::Announcement, Cargo::Seal].into_iter();
+        let cargo = known
+            .find(|&cargo| fields.first() == Some(&(cargo as u8)))
+            .ok_or(Rejection::Unsigned)?;
+        Self::parse_fields(cargo, Reader(&fields[1..])).ok_or(Rejection::Malformed)
     }
 
-    fn parse_fields(mut input: Reader<'a>) -> Option<Self> {
+    fn parse_fields(cargo: Cargo, mut input: Reader<'a>) -> Option<Self> {
         let [key_hint] = input.take()?;
         let name = BlockName { id: Timestamp::from_micros(input.u56()?), salt: input.take()? };
         let manifest_len = input.u32()? as usize;
@@ -96,7 +114,8 @@ impl<'a> Shard<'a> {
             && (1..=MAX_DATA_SHARDS.min(manifest_len)).contains(&data)
             && (data..=data + Layout::most_parity(data)).contains(&total)
             && index < total;
-        let layout = is_sound.then_some(Layout { name, key_hint, manifest_len, data, total })?;
+        let layout =
+            is_sound.then_some(Layout { cargo, name, key_hint, manifest_len, data, total })?;
         let path = input.slice(layout.shape().path_len(index as u32))?;
         (input.0.len() == layout.shard_len()).then_some(Self {
             layout,
@@ -104,6 +123,15 @@ impl<'a> Shard<'a> {
             path,
             bytes: input.0,
         })
+    }
+
+    /// What it is a part of.
+    pub fn cargo(&self) -> Cargo {
+        self.layout.cargo
+    }
+
+    pub(in crate::flow) fn is_unsalted(&self) -> bool {
+        self.layout.name.salt == [0; 12]
     }
 
     /// When the manifest was signed, by the signer's clock.

@@ -7,10 +7,11 @@ use hashlink::LruCache;
 use super::queue::DigestQueue;
 use super::used::UsedDigests;
 use super::waiting::{Guest, WaitingRoom};
-use super::{Assembly, Digests, Manifest, Shard};
+use super::{Assembly, Cargo, DECODING_COST, Digests, Manifest, Shard};
 use crate::flow::admission::{Admission, Stamp};
 use crate::flow::budget::{Budget, Sender};
 use crate::flow::keyring::Keyring;
+use crate::flow::notices::{Finding, NoticeReader, block_digest};
 use crate::flow::replay::Novelty;
 use crate::flow::wire::MAX_PAYLOAD;
 use crate::flow::{Arrival, Counters, Rejection, Stream, Trust, Verdict, VerifierOptions};
@@ -24,8 +25,6 @@ const MAX_KNOWN_SENDERS: usize = 16_384;
 /// How far one payload moves the position in the manifests, so that a stray copy cannot move it far.
 const MAX_ADVANCE: u64 = 8;
 const GROUP: usize = 128;
-/// Decoding costs about as much as this many signature checks.
-const DECODING_COST: i64 = 16;
 
 /// Delivers each payload that a trusted manifest lists, as often as it is listed.
 ///
@@ -61,6 +60,7 @@ pub struct DetachedVerifier {
     options: VerifierOptions,
     budget: Budget,
     assembly: Assembly,
+    notices: NoticeReader,
     /// Listings for which no payload was waiting.
     listed: DigestQueue<Listed>,
     /// For senders whose payloads have been delivered, then for all others, so that junk from
@@ -100,10 +100,11 @@ impl DetachedVerifier {
         options: &VerifierOptions,
     ) -> Result<Self, Error> {
         Ok(Self {
-            keys: Keyring::new(keys, options.depth)?,
+            keys: Keyring::new(keys, options)?,
             options: options.clone(),
             budget: Budget::new(options.throttle),
             assembly: Assembly::default(),
+            notices: NoticeReader::new(options),
             listed: DigestQueue::new(),
             rooms: [WaitingRoom::new(), WaitingRoom::new()],
             ledger: Ledger {
@@ -159,6 +160,11 @@ impl DetachedVerifier {
     /// Gives up all payloads that are still waiting.
     pub fn finish(&mut self, report: impl FnMut(u64, Verdict<'_>)) {
         self.give_up(|_| true, report);
+    }
+
+    /// As [`Verifier::take_findings`](crate::flow::Verifier::take_findings).
+    pub fn take_findings(&mut self, is_end: bool) -> impl Iterator<Item = Finding> {
+        self.ledger.admission.audit.take_findings(is_end)
     }
 
     /// About how many digests are listed beyond those that payloads have reached. A reader of two
@@ -246,6 +252,7 @@ impl DetachedVerifier {
             let signer = &self.keys[listed.key as usize];
             if self.options.is_fresh(listed.stamp.signed_at, now)
                 && signer.check(listed.stamp.signed_at).is_ok()
+                && signer.is_timely(listed.stamp.signed_at, now)
             {
                 return Some(listed);
             }
@@ -258,6 +265,12 @@ impl DetachedVerifier {
         report: &mut impl FnMut(u64, Verdict<'_>),
     ) -> Result<(), Rejection> {
         let shard = Shard::parse(arrival.datagram)?;
+        if shard.cargo() != Cargo::Manifest {
+            return self
+                .notices
+                .read((&self.keys, &mut self.ledger.admission.audit), &shard, arrival)
+                .map(drop);
+        }
         let (name, hint) = (shard.layout.name, shard.key_hint());
         self.keys.first_hinted(hint, name.id)?;
         if !self.options.is_fresh(name.id, arrival.time) {
@@ -304,9 +317,20 @@ impl DetachedVerifier {
         };
         self.budget.reward(arrival.sender, payment);
 
+        if !self.keys[key].is_timely(name.id, arrival.time) {
+            return Err(Rejection::Stale);
+        }
+
         // From here on the manifest is authentic, and can never add its digests again.
         self.keys[key].replay.mark(&name, 0);
         self.ledger.admission.note_manifest();
+        if self.keys[key].key.sealer().is_some() {
+            let id = self.keys[key].id;
+            self.ledger
+                .admission
+                .audit
+                .note_block(id, (name.id, block_digest(&manifest.signed_message(&id))));
+        }
         while self
             .listed
             .oldest()

@@ -14,7 +14,7 @@ mod tests;
 
 pub(crate) use layout::Parameters;
 pub(crate) use public::Public;
-pub(crate) use secret::{decode, generate};
+pub(crate) use secret::{decode, derive};
 
 use crate::Error;
 

@@ -7,7 +7,7 @@ use zeroize::{Zeroize, Zeroizing};
 use super::layout::{Parameters, Row};
 use super::table::Table;
 use super::{Public, refuse};
-use crate::bignum::{self, Factors, Modulus, Number, wiping_stack};
+use crate::bignum::{self, Factors, KEY_STACK, Modulus, Number, wiping_stack};
 use crate::bytes::Reader;
 use crate::hash::Xof;
 use crate::scheme::{Pair, Sign, Verify};
@@ -16,8 +16,7 @@ use crate::{Error, random};
 /// 13 products under each prime for the default key, from 4.6 MiB. Wider windows gain little.
 const DEFAULT_WINDOW: usize = 10;
 const DEFAULT_TABLE_BYTES: usize = 8 << 20;
-/// How deep the stack grows while a key is made or read, and while it signs, with room to spare.
-const KEY_STACK: usize = 128 << 10;
+/// How deep the stack grows while it signs, with room to spare.
 const SIGNING_STACK: usize = 32 << 10;
 const MAX_WINDOW: usize = 16;
 const MAX_TABLE_BYTES: usize = 256 << 20;
@@ -31,11 +30,9 @@ pub(super) struct Secret {
     nonce_key: Zeroizing<Vec<u8>>,
 }
 
-pub(crate) fn generate(parameters: Parameters) -> Result<Pair, Error> {
+pub(crate) fn derive(parameters: Parameters, seed: &[u8; 32]) -> Result<Pair, Error> {
     parameters.check().map_err(Error::Option)?;
-    wiping_stack::<KEY_STACK, _>(|| {
-        Secret::derive(parameters, &*random::seed()?).map(Secret::into_pair)
-    })
+    wiping_stack::<KEY_STACK, _>(|| Secret::derive(parameters, seed).map(Secret::into_pair))
 }
 
 pub(crate) fn decode(encoded: &[u8]) -> Result<Pair, Error> {

@@ -1,0 +1,57 @@
+//! Packets that wait for their period's key to be announced. Nothing here is authentic yet.
+
+use std::collections::VecDeque;
+
+use crate::flow::Arrival;
+
+const MAX_PACKETS: usize = 1 << 14;
+const MAX_BYTES: usize = 12 << 20;
+
+pub(in crate::flow) struct Held {
+    datagram: Vec<u8>,
+    arrival: Arrival<'static>,
+}
+
+impl Held {
+    pub(in crate::flow) fn arrival(&self) -> Arrival<'_> {
+        self.arrival.of(&self.datagram)
+    }
+}
+
+#[derive(Default)]
+pub(in crate::flow) struct Lounge {
+    held: VecDeque<Held>,
+    bytes: usize,
+}
+
+impl Lounge {
+    pub(in crate::flow) fn len(&self) -> usize {
+        self.held.len()
+    }
+
+    pub(in crate::flow) fn hold(&mut self, arrival: &Arrival<'_>) {
+        self.bytes += arrival.datagram.len();
+        self.held.push_back(Held { datagram: arrival.datagram.into(), arrival: arrival.of(&[]) });
+    }
+
+    /// The oldest, if there are too many or it `has_waited_enough`.
+    pub(in crate::flow) fn evict(
+        &mut self,
+        has_waited_enough: impl Fn(&Arrival<'_>) -> bool,
+    ) -> Option<Held> {
+        let is_over = self.held.len() > MAX_PACKETS || self.bytes > MAX_BYTES;
+        self.held.front().filter(|oldest| is_over || has_waited_enough(&oldest.arrival))?;
+        self.held.pop_front().inspect(|held| self.bytes -= held.datagram.len())
+    }
+
+    /// Those that need not wait any longer, in order.
+    pub(in crate::flow) fn release(
+        &mut self,
+        must_wait: impl Fn(&Arrival<'_>) -> bool,
+    ) -> VecDeque<Held> {
+        let released;
+        (self.held, released) = self.held.drain(..).partition(|held| must_wait(&held.arrival()));
+        self.bytes = self.held.iter().map(|held| held.datagram.len()).sum();
+        released
+    }
+}

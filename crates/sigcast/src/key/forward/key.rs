@@ -1,0 +1,324 @@
+//! A key that evolves.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use zeroize::Zeroizing;
+
+use super::layers::Layers;
+use super::nodes::{Labour, TreeId};
+use super::signing::{PeriodKey, Usable};
+use super::{Public, Schedule, stored};
+use crate::bignum::wiping_stack;
+use crate::key::{KeySpec, PublicKey, Scheme, SecretKey, SecretText, pem_section};
+use crate::schedule::MAX_PERIODS;
+use crate::{Error, Timestamp, Workers, random};
+
+const LABEL: &str = "SIGCAST FORWARD KEY";
+const SEALER_LABEL: &str = "SIGCAST SEALING KEY";
+/// How deep the stack grows while seeds are handled, with room to spare.
+const STACK: usize = 64 << 10;
+
+/// The kind of [`ForwardKey`] to make.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ForwardOptions {
+    spec: KeySpec,
+    period: Duration,
+    lifetime: Option<Duration>,
+    safe_time: Duration,
+    sealer: Option<KeySpec>,
+}
+
+impl ForwardOptions {
+    /// A key of `spec` for every five seconds, each taken to be safe for ten years, with no planned end and
+    /// with ML-DSA-44 seals.
+    pub fn new(spec: impl Into<KeySpec>) -> Self {
+        Self {
+            spec: spec.into(),
+            period: Duration::from_secs(5),
+            lifetime: None,
+            safe_time: Duration::from_secs(3653 * 86_400),
+            sealer: Some(Scheme::MlDsa44.into()),
+        }
+    }
+
+    /// How long each key is used, from 10 ms to a year. A thief can forge that far back.
+    pub fn period(self, period: Duration) -> Self {
+        Self { period, ..self }
+    }
+
+    /// When the key ends. One of up to 2^20 periods has shorter signatures than one with no end.
+    pub fn lifetime(self, lifetime: Option<Duration>) -> Self {
+        Self { lifetime, ..self }
+    }
+
+    /// See [`Schedule::safe_time`].
+    pub fn safe_time(self, safe_time: Duration) -> Self {
+        Self { safe_time, ..self }
+    }
+
+    /// The scheme of the second tier: a forward-secure key on the same schedule, which certifies
+    /// the first and seals what it signs in each period. With `None` nothing is sealed.
+    pub fn sealer(self, sealer: Option<KeySpec>) -> Self {
+        Self { sealer, ..self }
+    }
+
+    /// How many keys [`ForwardKey::generate`] makes, nearly all of its work.
+    pub fn work(&self) -> Result<u64, Error> {
+        let (upper, lower) = self.schedule(Timestamp::default())?.depths();
+        Ok(((1 << lower) + if upper > 0 { 1 << upper } else { 0 })
+            << usize::from(self.sealer.is_some()))
+    }
+
+    fn schedule(&self, start: Timestamp) -> Result<Schedule, Error> {
+        let periods =
+            |lifetime: Duration| lifetime.as_micros().div_ceil(self.period.as_micros().max(1));
+        let periods = self
+            .lifetime
+            .map_or(MAX_PERIODS, |lifetime| periods(lifetime).try_into().unwrap_or(u64::MAX));
+        Schedule::new(start, (self.period, self.safe_time), periods)
+    }
+}
+
+/// A secret that forgets: once it has [advanced](Self::advance), it can sign for no earlier period.
+///
+/// Call `advance` at the start of each period, also when idle, and replace the stored key at once:
+/// any copy that remains can sign for the periods that it still holds.
+///
+/// ```
+/// use std::time::{Duration, SystemTime};
+/// use sigcast::flow::{Signer, SignerOptions};
+/// use sigcast::key::{ForwardKey, ForwardOptions, Scheme};
+///
+/// let now = SystemTime::now().into();
+/// let options = ForwardOptions::new(Scheme::Ed25519).lifetime(Some(Duration::from_secs(600)));
+/// let mut key = ForwardKey::generate(&options, now, None, &|_| {})?;
+/// // The signer follows the key from period to period.
+/// let signer = Signer::new(key.signing_key(), &SignerOptions::new())?;
+///
+/// key.advance(now.saturating_add(Duration::from_secs(61)))?;
+/// assert_eq!(key.period(), 12);
+/// let stored = key.to_pem()?;
+/// # Ok::<(), sigcast::Error>(())
+/// ```
+pub struct ForwardKey {
+    public: Public,
+    signing: SecretKey,
+    usable: Arc<Usable>,
+    pub(super) state: State,
+    /// The keys of the present period and the next, as far as there are any.
+    keys: Vec<Arc<PeriodKey>>,
+    sealer: Option<Box<Self>>,
+}
+
+/// What is stored.
+pub(super) struct State {
+    pub(super) period: u64,
+    /// The present period's leaf seed and its proof. Both are empty once the key has ended.
+    pub(super) seed: Zeroizing<Vec<u8>>,
+    pub(super) proof: Vec<u8>,
+    /// It stands at the period after the present one.
+    pub(super) ahead: Layers,
+}
+
+impl ForwardKey {
+    /// Makes a key whose first period begins at `start`. `progress` is told how many keys are made so far.
+    pub fn generate(
+        options: &ForwardOptions,
+        start: Timestamp,
+        workers: Option<&dyn Workers>,
+        progress: &(dyn Fn(u64) + Sync),
+    ) -> Result<Self, Error> {
+        let (schedule, made) = (options.schedule(start)?, AtomicU64::new(0));
+        let on_key = || progress(made.fetch_add(1, Ordering::Relaxed) + 1);
+        let labour = Labour { workers, on_key: Some(&on_key) };
+        let tier = |spec, sealer| {
+            Self::derive(
+                (spec, schedule),
+                (TreeId(random::array()?), &*random::seed()?),
+                sealer,
+                labour,
+            )
+        };
+        wiping_stack::<STACK, _>(|| {
+            tier(options.spec, options.sealer.map(|spec| tier(spec, None)).transpose()?)
+        })
+    }
+
+    pub(super) fn derive(
+        (spec, schedule): (KeySpec, Schedule),
+        (id, seed): (TreeId, &[u8; 32]),
+        sealer: Option<Self>,
+        labour: Labour<'_>,
+    ) -> Result<Self, Error> {
+        let ahead = Layers::new((id, spec, seed), schedule.depths(), labour)?;
+        let mut public =
+            Public::new(schedule, (id, ahead.root()), ahead.periods.key()?.public_key().clone());
+        if let Some(sealer) = &sealer {
+            let mut certificate = Vec::new();
+            sealer
+                .signing
+                .at(schedule.start_of(0))?
+                .key
+                .sign(&public.certified_message(), &mut certificate)?;
+            public = public
+                .sealed_by(sealer.public_key().clone(), &certificate)
+                .ok_or(Error::Signing)?;
+        }
+        let mut key = Self::new(
+            public,
+            sealer,
+            State { period: 0, seed: Zeroizing::default(), proof: Vec::new(), ahead },
+        );
+        key.enter(0).map(|()| key)
+    }
+
+    /// Reads the content of its file. That of any other key gives `None`.
+    pub fn parse(file: &[u8]) -> Result<Option<Self>, Error> {
+        let sealer = Self::read(pem_section(file, SEALER_LABEL)?, None)?;
+        Self::read(pem_section(file, LABEL)?, sealer)
+    }
+
+    fn read(
+        section: Option<Zeroizing<Vec<u8>>>,
+        sealer: Option<Self>,
+    ) -> Result<Option<Self>, Error> {
+        let Some(section) = section else { return Ok(None) };
+        wiping_stack::<STACK, _>(|| {
+            let (public, state) = stored::decode(&section)?;
+            let found = sealer.as_ref().map(|sealer| (sealer.public_key().id(), sealer.period()));
+            if found != public.sealer().map(|sealer| (sealer.id(), state.period)) {
+                return Err(Error::Key(
+                    "the forward-secure key is cut short, or has another's sealing key".into(),
+                ));
+            }
+            let mut key = Self::new(public, sealer, state);
+            if let Ok(seed) = <&[u8; 32]>::try_from(&key.state.seed[..]) {
+                let present = key.state.ahead.periods.plan.key(seed)?;
+                key.keys.push(key.proven(key.state.period, present, key.state.proof.clone())?);
+                key.add_next_key()?;
+            }
+            Ok(Some(key))
+        })
+    }
+
+    /// The key as it is now. It holds the present period and those after it.
+    pub fn to_pem(&self) -> Result<SecretText, Error> {
+        let encode =
+            |key: &Self| wiping_stack::<STACK, _>(|| stored::encode(&key.public, &key.state));
+        self.sealer
+            .iter()
+            .try_fold(SecretText::of_section(LABEL, &encode(self))?, |text, sealer| {
+                text.with_section(SEALER_LABEL, &encode(sealer))
+            })
+    }
+
+    /// The one key that verifies all periods.
+    pub fn public_key(&self) -> &PublicKey {
+        self.signing.public_key()
+    }
+
+    /// For a [`Signer`](crate::flow::Signer). It signs for the present period and the next, and for
+    /// none once this key is dropped.
+    pub fn signing_key(&self) -> &SecretKey {
+        &self.signing
+    }
+
+    /// Its periods.
+    pub fn schedule(&self) -> Schedule {
+        self.public.schedule
+    }
+
+    /// The earliest period that it can sign for. Once it has ended, the number of periods.
+    pub fn period(&self) -> u64 {
+        self.state.period
+    }
+
+    /// Gives up all periods that ended by `now`, for good, and returns whether there were any.
+    ///
+    /// A wrong `now` in the future destroys keys that are still needed, so check a long jump first.
+    /// After an error the key signs nothing, and must not be stored.
+    pub fn advance(&mut self, now: Timestamp) -> Result<bool, Error> {
+        let schedule = self.schedule();
+        if now < schedule.start_of(self.period() + 1) || self.period() == schedule.periods() {
+            return Ok(false);
+        }
+        let period = schedule.period_at(now).unwrap_or(schedule.periods());
+        wiping_stack::<STACK, _>(|| self.enter(period))
+            .inspect_err(|_| self.usable.replace(Vec::new()))?;
+        self.sealer.as_mut().map_or(Ok(true), |sealer| sealer.advance(now))
+    }
+
+    fn new(public: Public, sealer: Option<Self>, state: State) -> Self {
+        let usable = Arc::new(Usable::new(
+            public.schedule,
+            sealer.as_ref().map(|sealer| sealer.signing.clone()),
+        ));
+        let signing =
+            SecretKey::of_forward(PublicKey::of_forward(public.unannounced()), usable.clone());
+        Self { public, signing, usable, state, keys: Vec::new(), sealer: sealer.map(Box::new) }
+    }
+
+    fn enter(&mut self, period: u64) -> Result<(), Error> {
+        let periods = self.schedule().periods();
+        self.keys.retain(|key| key.period >= period);
+        self.usable.replace(self.keys.clone());
+        (self.state.period, self.state.seed, self.state.proof) =
+            (period, Zeroizing::default(), Vec::new());
+        if period < periods {
+            if self.keys.is_empty() {
+                self.state.ahead.advance(period, Labour::default())?;
+                self.keys.push(self.key_ahead()?);
+            }
+            let seeds = &self.state.ahead.periods.seeds;
+            (self.state.seed, self.state.proof) =
+                (seeds.of(seeds.leaf).to_vec().into(), self.keys[0].proof.to_vec());
+        }
+        match period + 1 < periods {
+            true => self.state.ahead.advance(period + 1, Labour::default())?,
+            false => self.state.ahead.end(),
+        }
+        self.add_next_key()
+    }
+
+    fn add_next_key(&mut self) -> Result<(), Error> {
+        if self.state.period + 1 < self.schedule().periods() {
+            self.keys.push(self.key_ahead()?);
+        }
+        self.usable.replace(self.keys.clone());
+        Ok(())
+    }
+
+    fn key_ahead(&self) -> Result<Arc<PeriodKey>, Error> {
+        let (ahead, key) = (&self.state.ahead, self.state.ahead.periods.key()?);
+        let proof = [&ahead.periods.proof(&key), ahead.endorsement()].concat();
+        self.proven(ahead.period(), key, proof)
+    }
+
+    /// No key is used that a verifier would refuse.
+    fn proven(&self, period: u64, key: SecretKey, proof: Vec<u8>) -> Result<Arc<PeriodKey>, Error> {
+        let holds = self
+            .public
+            .prove(period, &proof)
+            .is_some_and(|proven| proven.id() == key.public_key().id());
+        let key = PeriodKey { owner: self.public_key().id(), period, key, proof: proof.into() };
+        holds
+            .then(|| key.into())
+            .ok_or_else(|| Error::Key("the key's seeds do not match its tree".into()))
+    }
+}
+
+impl Drop for ForwardKey {
+    fn drop(&mut self) {
+        self.usable.replace(Vec::new());
+    }
+}
+
+impl fmt::Debug for ForwardKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ForwardKey({} at period {})", self.public_key().id(), self.period())
+    }
+}

@@ -1,0 +1,41 @@
+//! Plain ISum, for the benchmark to compare with.
+
+use super::nodes::{Labour, Plan, TreeId};
+use super::sapling::Sapling;
+use super::seeds::Seeds;
+use crate::key::Scheme;
+use crate::{Error, random};
+
+/// The sum composition without caches: it keeps only the seeds to its right, so on turning into a
+/// subtree it must build all of that again to learn its paths.
+pub struct ISum {
+    plan: Plan,
+    seeds: Seeds,
+}
+
+impl ISum {
+    /// A throwaway Ed25519 key of 2^`depth` periods, at `period`.
+    pub fn at(depth: u32, period: u64) -> Result<Self, Error> {
+        let mut seeds = Seeds::new(&*random::seed()?, depth);
+        seeds.advance(period);
+        Ok(Self {
+            plan: Plan { id: TreeId(random::array()?), spec: Scheme::Ed25519.into(), depth },
+            seeds,
+        })
+    }
+
+    /// Moves on by one period.
+    pub fn update(&mut self) -> Result<(), Error> {
+        let next = self.seeds.leaf + 1;
+        let depth = next.trailing_zeros();
+        let subtree = self
+            .seeds
+            .stored
+            .get(depth as usize)
+            .filter(|_| depth < self.plan.depth)
+            .ok_or(Error::Expired)?;
+        Sapling::new(Plan { depth, ..self.plan }).into_tree(subtree, Labour::default())?.key()?;
+        self.seeds.advance(next);
+        Ok(())
+    }
+}

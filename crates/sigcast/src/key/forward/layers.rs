@@ -1,0 +1,103 @@
+//! All of a key's periods: one tree, or for a key with no planned end the product of two.
+//!
+//! In the product (Malkin, Micciancio and Miner), each leaf of an upper tree vouches for one
+//! epoch's tree of periods, and is erased at once.
+
+use super::nodes::{Labour, Plan, TreeId};
+use super::optisum::OptiSum;
+use super::sapling::Sapling;
+use super::seeds::{self, Seed};
+use crate::Error;
+use crate::hash::Digest;
+use crate::key::KeySpec;
+
+pub(super) struct Layers {
+    pub(super) periods: OptiSum,
+    pub(super) epochs: Option<Epochs>,
+}
+
+pub(super) struct Epochs {
+    /// It stands at the epoch after the present one.
+    pub(super) tree: OptiSum,
+    /// The present epoch's proof in that tree, and its signature on the tree of periods.
+    pub(super) endorsement: Vec<u8>,
+    pub(super) next: Sapling,
+}
+
+pub(super) fn endorsed_message(periods: &TreeId, root: &Digest) -> Vec<u8> {
+    [&b"sigcast/1/forward-epoch\0"[..], &periods.0, root].concat()
+}
+
+impl Layers {
+    /// At period zero.
+    pub(super) fn new(
+        (id, spec, seed): (TreeId, KeySpec, &[u8; 32]),
+        (upper, lower): (u32, u32),
+        labour: Labour<'_>,
+    ) -> Result<Self, Error> {
+        let tree = |depth| Sapling::new(Plan { id, spec, depth }).into_tree(seed, labour);
+        if upper == 0 {
+            return Ok(Self { periods: tree(lower)?, epochs: None });
+        }
+        let next = Sapling::new(Plan { id: id.of_epoch(0), spec, depth: lower });
+        let mut epochs = Epochs { tree: tree(upper)?, endorsement: Vec::new(), next };
+        Ok(Self { periods: epochs.enter(0, labour)?, epochs: Some(epochs) })
+    }
+
+    pub(super) fn root(&self) -> Digest {
+        self.epochs.as_ref().map_or(&self.periods, |epochs| &epochs.tree).root()
+    }
+
+    pub(super) fn period(&self) -> u64 {
+        let epoch = self.epochs.as_ref().map_or(0, |epochs| epochs.tree.seeds.leaf - 1);
+        epoch * self.periods.leaves() + self.periods.seeds.leaf
+    }
+
+    /// Moves on to `period`, which is not behind and is one of the key's.
+    pub(super) fn advance(&mut self, period: u64, labour: Labour<'_>) -> Result<(), Error> {
+        let (epoch, leaf) = (period / self.periods.leaves(), period % self.periods.leaves());
+        if let Some(epochs) = &mut self.epochs {
+            if epoch >= epochs.tree.seeds.leaf {
+                self.periods = epochs.enter(epoch, labour)?;
+            }
+            if epoch + 1 < epochs.tree.leaves() {
+                epochs.next.grow(&epochs.next_seed(), leaf + 1, labour)?;
+            }
+        }
+        self.periods.advance(leaf, labour)
+    }
+
+    /// Erases every seed.
+    pub(super) fn end(&mut self) {
+        let trees =
+            self.epochs.iter_mut().map(|epochs| &mut epochs.tree).chain([&mut self.periods]);
+        trees.for_each(|tree| tree.seeds.advance(tree.leaves()));
+    }
+
+    /// What follows a period's own proof.
+    pub(super) fn endorsement(&self) -> &[u8] {
+        self.epochs.as_ref().map_or(&[], |epochs| &epochs.endorsement)
+    }
+}
+
+impl Epochs {
+    fn next_seed(&self) -> Seed {
+        seeds::child(&self.tree.seeds.of(self.tree.seeds.leaf), 1)
+    }
+
+    /// The tree of `epoch`, at its first period.
+    fn enter(&mut self, epoch: u64, labour: Labour<'_>) -> Result<OptiSum, Error> {
+        let (id, plan) = (self.tree.plan.id, self.next.plan);
+        let sapling_for = |epoch| Sapling::new(Plan { id: id.of_epoch(epoch), ..plan });
+        let prepared = std::mem::replace(&mut self.next, sapling_for(epoch + 1));
+        let sapling = if epoch == self.tree.seeds.leaf { prepared } else { sapling_for(epoch) };
+        self.tree.advance(epoch, labour)?;
+        let periods = sapling.into_tree(&self.next_seed(), labour)?;
+
+        let (key, mut signature) = (self.tree.key()?, Vec::new());
+        key.sign(&endorsed_message(&periods.plan.id, &periods.root()), &mut signature)?;
+        self.endorsement = [self.tree.proof(&key), signature].concat();
+        self.tree.advance(epoch + 1, labour)?;
+        Ok(periods)
+    }
+}

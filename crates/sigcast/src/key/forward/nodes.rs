@@ -1,0 +1,168 @@
+//! The public side of a tree: its hashes, and the parts of it that a signer caches.
+
+use std::ops::Range;
+
+use super::seeds::{self, Seed};
+use crate::hash::{self, Digest};
+use crate::key::{KeySpec, SecretKey};
+use crate::{Error, Workers};
+
+/// Keeps one tree's hashes from fitting any other.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct TreeId(pub(super) Digest);
+
+impl TreeId {
+    pub(super) fn leaf(&self, position: u64, public_key: &[u8]) -> Digest {
+        hash::labelled(
+            "sigcast/1/forward-leaf",
+            &[&self.0, &(position as u32).to_be_bytes(), public_key],
+        )
+    }
+
+    pub(super) fn node(&self, level: u32, position: u64, [left, right]: [&Digest; 2]) -> Digest {
+        let parts = [&self.0[..], &[level as u8], &(position as u32).to_be_bytes(), left, right];
+        hash::labelled("sigcast/1/forward-node", &parts)
+    }
+
+    /// The sides come from the position alone, so a key proves nothing for another period.
+    pub(super) fn climb(&self, position: u64, public_key: &[u8], path: &[Digest]) -> Digest {
+        let step = |own: Digest, (level, sibling): (u32, &Digest)| {
+            let pair = if position >> level & 1 == 0 { [&own, sibling] } else { [sibling, &own] };
+            self.node(level + 1, position >> (level + 1), pair)
+        };
+        (0..).zip(path).fold(self.leaf(position, public_key), step)
+    }
+
+    /// The tree of periods in one epoch of this tree.
+    pub(super) fn of_epoch(&self, epoch: u64) -> Self {
+        Self(hash::labelled(
+            "sigcast/1/forward-epoch-tree",
+            &[&self.0, &(epoch as u32).to_be_bytes()],
+        ))
+    }
+}
+
+/// Threads to make keys on, and who is told of each.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Labour<'a> {
+    pub(super) workers: Option<&'a dyn Workers>,
+    pub(super) on_key: Option<&'a (dyn Fn() + Sync)>,
+}
+
+/// All that is fixed about a tree.
+#[derive(Clone, Copy)]
+pub(super) struct Plan {
+    pub(super) id: TreeId,
+    pub(super) spec: KeySpec,
+    pub(super) depth: u32,
+}
+
+impl Plan {
+    /// The height of the subtrees at the bottom. Half the depth makes the caches smallest.
+    pub(super) fn split(&self) -> u32 {
+        self.depth.div_ceil(2)
+    }
+
+    pub(super) fn top(&self) -> Nodes {
+        Nodes::new(self.split(), self.depth - self.split(), 0)
+    }
+
+    pub(super) fn subtree(&self, number: u64) -> Nodes {
+        Nodes::new(0, self.split(), number)
+    }
+
+    /// A leaf's other child is left for the tree of an epoch.
+    pub(super) fn key(&self, leaf_seed: &[u8; 32]) -> Result<SecretKey, Error> {
+        SecretKey::derive(self.spec, &seeds::child(leaf_seed, 0))
+    }
+
+    /// Adds to `subtree` until it has `count` leaves.
+    pub(super) fn fill(
+        &self,
+        (subtree, count): (&mut Nodes, u64),
+        seed_of: &(dyn Fn(u64) -> Seed + Sync),
+        labour: Labour<'_>,
+    ) -> Result<(), Error> {
+        let first = subtree.number << subtree.height;
+        let leaves = self.leaves(first + subtree.filled..first + count, seed_of, labour)?;
+        leaves.into_iter().for_each(|leaf| subtree.push(&self.id, leaf));
+        Ok(())
+    }
+
+    fn leaves(
+        &self,
+        range: Range<u64>,
+        seed_of: &(dyn Fn(u64) -> Seed + Sync),
+        labour: Labour<'_>,
+    ) -> Result<Vec<Digest>, Error> {
+        if let Some(workers) = labour.workers.filter(|_| range.end > range.start + 1) {
+            let (middle, mut halves) =
+                (range.start.midpoint(range.end), (Err(Error::Signing), Err(Error::Signing)));
+            workers.join(
+                &mut || halves.0 = self.leaves(range.start..middle, seed_of, labour),
+                &mut || halves.1 = self.leaves(middle..range.end, seed_of, labour),
+            );
+            return Ok([halves.0?, halves.1?].concat());
+        }
+        let leaf = |position| {
+            let key = self.key(&seed_of(position))?;
+            labour.on_key.iter().for_each(|tell| tell());
+            Ok(self.id.leaf(position, key.public_key().as_bytes()))
+        };
+        range.map(leaf).collect()
+    }
+}
+
+/// A full binary part of a tree, filled from the left. Each node is hashed as soon as it can be.
+#[derive(Clone)]
+pub(super) struct Nodes {
+    /// The level of its lowest nodes in the whole tree.
+    base: u32,
+    height: u32,
+    /// Its root's position on its level.
+    pub(super) number: u64,
+    pub(super) filled: u64,
+    /// Node n has the children 2n and 2n + 1.
+    heap: Vec<Digest>,
+}
+
+impl Nodes {
+    fn new(base: u32, height: u32, number: u64) -> Self {
+        Self { base, height, number, filled: 0, heap: vec![[0; 32]; 2 << height] }
+    }
+
+    pub(super) fn capacity(&self) -> u64 {
+        1 << self.height
+    }
+
+    /// Empties it for another subtree, with no allocation.
+    pub(super) fn reuse_for(&mut self, number: u64) {
+        (self.number, self.filled) = (number, 0);
+    }
+
+    pub(super) fn push(&mut self, id: &TreeId, digest: Digest) {
+        let (mut node, mut level) = ((self.capacity() + self.filled) as usize, self.base);
+        let mut position = self.number << self.height | self.filled;
+        (self.heap[node], self.filled) = (digest, self.filled + 1);
+        while node > 1 && node % 2 == 1 {
+            (node, level, position) = (node / 2, level + 1, position / 2);
+            self.heap[node] =
+                id.node(level, position, [&self.heap[2 * node], &self.heap[2 * node + 1]]);
+        }
+    }
+
+    /// Only once it is full.
+    pub(super) fn root(&self) -> Digest {
+        self.heap[1]
+    }
+
+    pub(super) fn lowest(&self) -> &[Digest] {
+        &self.heap[self.capacity() as usize..][..self.filled as usize]
+    }
+
+    /// The siblings above one of its lowest nodes, upwards.
+    pub(super) fn path(&self, index: u64) -> impl Iterator<Item = &Digest> {
+        (0..self.height)
+            .map(move |level| &self.heap[((self.capacity() + index) >> level ^ 1) as usize])
+    }
+}

@@ -1,0 +1,132 @@
+//! The bytes of a forward-secure secret key. All positions follow from its period, and are not stored.
+
+use zeroize::Zeroizing;
+
+use super::key::State;
+use super::layers::{Epochs, Layers};
+use super::nodes::{Nodes, Plan};
+use super::optisum::OptiSum;
+use super::sapling::Sapling;
+use super::seeds::Seeds;
+use super::{Public, Schedule};
+use crate::bytes::Reader;
+use crate::key::KeySpec;
+use crate::scheme::Verify;
+use crate::{Error, hash};
+
+const VERSION: u8 = 1;
+const CHECK_LABEL: &str = "sigcast/1/forward-file";
+
+pub(super) fn encode(public: &Public, state: &State) -> Zeroizing<Vec<u8>> {
+    let (ahead, spec) = (&state.ahead, state.ahead.periods.plan.spec.encode());
+    let period = state.period.to_be_bytes();
+    let mut fields = vec![public.encode(), &spec, &period, &state.seed, &state.proof];
+    fields.extend(tree_fields(&ahead.periods));
+    if let Some(Epochs { tree, endorsement, next }) = &ahead.epochs {
+        fields.extend(tree_fields(tree));
+        fields.push(endorsement);
+        fields.extend(
+            [&next.top, &next.first, &next.growing].map(|nodes| nodes.lowest().as_flattened()),
+        );
+    }
+    // The capacity is final, so that no unwiped copy is left behind.
+    let mut bytes = Zeroizing::new(Vec::with_capacity(
+        33 + fields.iter().map(|field| 4 + field.len()).sum::<usize>(),
+    ));
+    bytes.push(VERSION);
+    for field in fields {
+        bytes.extend((field.len() as u32).to_be_bytes());
+        bytes.extend_from_slice(field);
+    }
+    let check = hash::labelled(CHECK_LABEL, &[&bytes]);
+    bytes.extend(check);
+    bytes
+}
+
+fn tree_fields(tree: &OptiSum) -> [&[u8]; 4] {
+    [&tree.seeds.stored[..], tree.top.lowest(), tree.current.lowest(), tree.next.lowest()]
+        .map(<[_]>::as_flattened)
+}
+
+pub(super) fn decode(bytes: &[u8]) -> Result<(Public, State), Error> {
+    let refuse = |why: &str| Error::Key(format!("the forward-secure key {why}"));
+    let content = bytes
+        .split_last_chunk::<32>()
+        .filter(|(content, check)| hash::labelled(CHECK_LABEL, &[content]) == **check);
+    let (content, _) = content.ok_or_else(|| refuse("is damaged or cut short"))?;
+    let mut fields = Fields(Reader(
+        content.strip_prefix(&[VERSION]).ok_or_else(|| refuse("is of a later version"))?,
+    ));
+    let public = Public::decode(fields.next().unwrap_or_default())?;
+    let state = fields.state(&public).filter(|_| fields.0.0.is_empty());
+    Ok((public, state.ok_or_else(|| refuse("has parts that do not belong together"))?))
+}
+
+struct Fields<'a>(Reader<'a>);
+
+impl<'a> Fields<'a> {
+    fn next(&mut self) -> Option<&'a [u8]> {
+        self.0.u32().and_then(|len| self.0.slice(len as usize))
+    }
+
+    fn state(&mut self, public: &Public) -> Option<State> {
+        let (schedule, spec): (Schedule, _) = (public.schedule, KeySpec::decode(self.next()?)?);
+        let period = Some(u64::from_be_bytes(self.next()?.try_into().ok()?))
+            .filter(|&period| period <= schedule.periods())?;
+        let seed = self
+            .next()
+            .filter(|seed| seed.len() == if period < schedule.periods() { 32 } else { 0 })?;
+        let proof = self.next()?.to_vec();
+
+        // The trees stand one period ahead. At the last period they stay, without their seeds.
+        let ((upper, lower), has_ended) = (schedule.depths(), period + 1 >= schedule.periods());
+        let (epoch, leaf) = ((period + 1) >> lower, (period + 1) % (1 << lower));
+        let plan = |id, depth| Plan { id, spec, depth };
+        let periods = self.tree(
+            plan(if upper == 0 { public.id } else { public.id.of_epoch(epoch) }, lower),
+            leaf,
+            has_ended,
+        )?;
+        let mut epochs = || {
+            let (tree, endorsement) =
+                (self.tree(plan(public.id, upper), epoch + 1, has_ended)?, self.next()?.to_vec());
+            let plan = plan(public.id.of_epoch(epoch + 1), lower);
+            let (top, first) =
+                (self.nodes(&plan, plan.top())?, self.nodes(&plan, plan.subtree(0))?);
+            let growing = self.nodes(&plan, plan.subtree(top.filled))?;
+            let is_whole = (top.filled == 0 || first.filled == first.capacity())
+                && growing.filled < growing.capacity();
+            is_whole.then_some(Epochs {
+                tree,
+                endorsement,
+                next: Sapling { plan, top, first, growing },
+            })
+        };
+        let epochs = if upper == 0 { None } else { Some(epochs()?) };
+        Some(State { period, seed: seed.to_vec().into(), proof, ahead: Layers { periods, epochs } })
+    }
+
+    fn tree(&mut self, plan: Plan, leaf: u64, has_ended: bool) -> Option<OptiSum> {
+        let (stored, []) = self.next()?.as_chunks() else { return None };
+        let seeds = Seeds {
+            leaf: if has_ended { 1 << plan.depth } else { leaf },
+            stored: stored.to_vec().into(),
+        };
+        let (top, subtree) = (self.nodes(&plan, plan.top())?, leaf >> plan.split());
+        let (current, next) = (
+            self.nodes(&plan, plan.subtree(subtree))?,
+            self.nodes(&plan, plan.subtree(subtree + 1))?,
+        );
+        let is_whole = stored.len() == plan.depth as usize + 1
+            && [&top, &current].iter().all(|nodes| nodes.filled == nodes.capacity());
+        is_whole.then_some(OptiSum { plan, seeds, top, current, next })
+    }
+
+    fn nodes(&mut self, plan: &Plan, mut nodes: Nodes) -> Option<Nodes> {
+        let (lowest, []) = self.next()?.as_chunks() else { return None };
+        lowest.get(nodes.capacity() as usize).is_none().then(|| {
+            lowest.iter().for_each(|digest| nodes.push(&plan.id, *digest));
+            nodes
+        })
+    }
+}

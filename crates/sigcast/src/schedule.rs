@@ -1,0 +1,97 @@
+//! Which period holds when.
+
+use std::time::Duration;
+
+use crate::bytes::Reader;
+use crate::{Error, Timestamp};
+
+/// With five-second periods this is 680 years.
+pub(crate) const MAX_PERIODS: u64 = 1 << 32;
+/// Beyond this depth, making one tree would take too long, and a key has two layers.
+const DEEPEST_TREE: u32 = 20;
+const SHORTEST_PERIOD: u64 = 10_000;
+/// A year, which keeps every time within 63 bits for as long as the clock can count.
+const LONGEST_PERIOD: u64 = 366 * 86_400 * 1_000_000;
+
+/// The periods of a forward-secure key. The public key pins it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Schedule {
+    start: Timestamp,
+    /// Both in microseconds.
+    period: u64,
+    safe_time: u64,
+    periods: u64,
+}
+
+impl Schedule {
+    pub(crate) fn new(
+        start: Timestamp,
+        (period, safe_time): (Duration, Duration),
+        periods: u64,
+    ) -> Result<Self, Error> {
+        let micros = |time: Duration| u64::try_from(time.as_micros()).unwrap_or(u64::MAX);
+        let schedule =
+            Self { start, period: micros(period), safe_time: micros(safe_time), periods };
+        schedule.check().map(|()| schedule).map_err(|why| Error::Option(why.into()))
+    }
+
+    fn check(self) -> Result<(), &'static str> {
+        if !(SHORTEST_PERIOD..=LONGEST_PERIOD).contains(&self.period) {
+            Err("a period is from 10 ms to a year")
+        } else if !(2..=MAX_PERIODS).contains(&self.periods) {
+            Err("a key's lifetime is from 2 to 2^32 periods")
+        } else if self.safe_time <= self.period {
+            Err("a period's key must be safe for longer than the period")
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The length of each period.
+    pub fn period(&self) -> Duration {
+        Duration::from_micros(self.period)
+    }
+
+    /// How many there are. They count from zero.
+    pub fn periods(&self) -> u64 {
+        self.periods
+    }
+
+    /// How long the signer trusts a period's key to withstand cryptanalysis, once it is public.
+    pub fn safe_time(&self) -> Duration {
+        Duration::from_micros(self.safe_time)
+    }
+
+    /// The period in which `time` lies, if the key lives then.
+    pub fn period_at(&self, time: Timestamp) -> Option<u64> {
+        let period = time.as_micros().checked_sub(self.start.as_micros())? / self.period;
+        (period < self.periods).then_some(period)
+    }
+
+    /// When `period` begins. The key ends at the start of number [`periods`](Self::periods).
+    pub fn start_of(&self, period: u64) -> Timestamp {
+        Timestamp::from_micros(
+            self.start.as_micros().saturating_add(period.saturating_mul(self.period)),
+        )
+    }
+
+    /// The depth of the tree of epochs, which is zero for a key of one layer, and of each tree of periods.
+    pub(crate) fn depths(self) -> (u32, u32) {
+        match self.periods.next_power_of_two().ilog2() {
+            depth @ ..=DEEPEST_TREE => (0, depth),
+            depth => (depth / 2, depth - depth / 2),
+        }
+    }
+
+    pub(crate) fn encode(self) -> Vec<u8> {
+        [self.start.as_micros(), self.period, self.safe_time, self.periods]
+            .map(u64::to_be_bytes)
+            .concat()
+    }
+
+    pub(crate) fn read(input: &mut Reader<'_>) -> Option<Self> {
+        let start = Timestamp::from_micros(input.u64()?);
+        Some(Self { start, period: input.u64()?, safe_time: input.u64()?, periods: input.u64()? })
+            .filter(|read| read.check().is_ok())
+    }
+}
