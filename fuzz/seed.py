@@ -38,6 +38,7 @@ def files_made_by(sigcast: str) -> dict[str, bytes]:
         for name in p256 rsa; do openssl pkey -in $name.key -outform DER -out $name-der.key; done
         openssl rsa -in rsa.key -RSAPublicKey_out -outform DER -out rsa-der.pub
         {sigcast} receipt delegate --key k.key replica
+        {sigcast} keygen forward --forward --lifetime 1m --seal-scheme ed25519
         ssh-keygen -q -t ed25519 -N '' -f ssh.key
         openssl req -x509 -key k.key -subj /CN=a -outform DER -out der.key
     """

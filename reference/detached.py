@@ -9,7 +9,7 @@ from functools import reduce
 from operator import xor
 
 from .flow import Reader, climb, read_path, require, sha, stream_id, uint
-from .schemes import PublicKey
+from .schemes import Key
 
 MAX_SIZE = 3_145_728
 MAX_DATA = 16_384
@@ -75,20 +75,24 @@ def parse_manifest(encoded: bytes) -> Manifest:
     return Manifest(bool(end), key_hint, block_id, salt, tuple(listings), body, reader.read())
 
 
-def verify_manifest(encoded: bytes, key: PublicKey) -> Manifest:
+def verify_manifest(encoded: bytes, key: Key) -> Manifest:
     """Return the manifest if the key has signed it, or raise Refused."""
     manifest = parse_manifest(encoded)
     require(manifest.key_hint == key.id[0], "unknown_key")
-    message = b"sigcast/1/manifest\0" + key.id + sha(b"sigcast/1/manifest-body\0", manifest.body)
-    require(key.verifies(message, manifest.signature), "bad_signature")
+    message = signed_message(manifest, key)
+    require(key.verifies_at(manifest.block_id, message, manifest.signature), "bad_signature")
     return manifest
 
 
-def parse_shard(datagram: bytes) -> Shard:
+def signed_message(manifest: Manifest, key: Key) -> bytes:
+    return b"sigcast/1/manifest\0" + key.id + sha(b"sigcast/1/manifest-body\0", manifest.body)
+
+
+def parse_shard(datagram: bytes, letter: bytes = b"M") -> Shard:
     """Return a shard's fields and the root that its path gives, or raise Refused."""
     reader = Reader(datagram)
     take, number = reader.take, reader.number
-    require(take(4) == b"\xe1SCM", "malformed")
+    require(take(4) == b"\xe1SC" + letter, "malformed")
     _key_hint, block_id, salt = number(1), number(7), take(12)
     size, data, total, index = number(4), number(2), number(2), number(2)
     require(1 <= data <= MAX_DATA and data <= size <= MAX_SIZE, "malformed")
@@ -105,6 +109,15 @@ def parse_shard(datagram: bytes) -> Shard:
 def restore(shards: Iterable[Shard]) -> bytes:
     """Return the manifest, not yet verified, from any `data` shards of one root."""
     shards = list(shards)
+    encoded, first = decode(shards), shards[0]
+    manifest = parse_manifest(encoded)
+    require((manifest.block_id, manifest.salt) == (first.block_id, first.salt), "malformed")
+    return encoded
+
+
+def decode(shards: Iterable[Shard]) -> bytes:
+    """Return whatever the shards carry."""
+    shards = list(shards)
     require(len({shard.root for shard in shards}) <= 1, "mixed_shards")
     contents = {shard.index: shard.content for shard in shards}
     require(bool(shards) and len(contents) >= shards[0].data, "too_few_shards")
@@ -116,13 +129,9 @@ def restore(shards: Iterable[Shard]) -> bytes:
     for index in sorted(contents)[:data]:
         argument = index if index < data else k + index - data
         points[_element(argument)] = _unpack(contents[index])
-    encoded = b"".join(
+    return b"".join(
         contents.get(i) or _pack(_interpolate(points, _element(i))) for i in range(data)
     )[: first.size]
-
-    manifest = parse_manifest(encoded)
-    require((manifest.block_id, manifest.salt) == (first.block_id, first.salt), "malformed")
-    return encoded
 
 
 def _interpolate(points: dict[int, list[int]], at: int) -> list[int]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 from io import BytesIO
 
-from .schemes import PublicKey
+from .schemes import Key
 
 NODE_WIDTHS = (32, 20, 16)
 MAX_OVERHEAD = 65_536
@@ -57,14 +57,18 @@ def stream_id(stream: str) -> bytes:
     return sha(b"sigcast/1/stream\0", stream.encode())[:31]
 
 
-def verify(datagram: bytes, key: PublicKey, stream: str) -> Content:
+def verify(datagram: bytes, key: Key, stream: str) -> Content:
     """Return what the packet carries, or raise Refused naming the first step that fails."""
     message, signature, content = claim(datagram, key, stream)
-    require(key.verifies(message, signature), "bad_signature")
+    require(key.verifies_at(signed_at(datagram), message, signature), "bad_signature")
     return content
 
 
-def claim(datagram: bytes, key: PublicKey, stream: str) -> tuple[bytes, bytes, Content]:
+def signed_at(datagram: bytes) -> int:
+    return int.from_bytes(datagram[2:9], "big")
+
+
+def claim(datagram: bytes, key: Key, stream: str) -> tuple[bytes, bytes, Content]:
     """Return the signed message, the signature and the content, without checking the signature."""
     require(len(datagram) > 0 and datagram[0] >> 4 == 0xD, "unsigned")
     reader = Reader(datagram)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from hashlib import sha256
+from typing import Protocol
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric import ec, mldsa, padding, rsa
@@ -19,7 +20,7 @@ from nacl.signing import VerifyKey
 from . import effs
 
 P256_ORDER = 0xFFFFFFFF00000000FFFFFFFFFFFFFFFFBCE6FAADA7179E84F3B9CAC2FC632551
-EFFS_OID = "1.2.840.113556.1.8000.2554.36565.47784.1616.18778.33342.4226805.15556272.1"
+OWN_ARC = "1.2.840.113556.1.8000.2554.36565.47784.1616.18778.33342.4226805.15556272"
 BIT_STRING, NULL, OID, SEQUENCE = 0x03, 0x05, 0x06, 0x30
 
 # Takes a message and a signature. It refuses by returning False or with its library's exception.
@@ -39,27 +40,57 @@ class PublicKey:
     @classmethod
     def from_pem(cls, text: str) -> "PublicKey":
         """Read an SPKI public key, or raise ValueError."""
-        found = re.search("-----BEGIN PUBLIC KEY-----(.*?)-----END PUBLIC KEY-----", text, re.S)
-        if not found:
-            raise ValueError("no public key in PEM")
-        spki = b64decode("".join(found[1].split()), validate=True)
-        algorithm, rest = _split(_split(spki)[0])
-        encoded = _split(rest)[0][1:]
-        # DER has one encoding, so writing the key again checks every tag and length.
-        if algorithm not in _SCHEMES or spki != _spki(algorithm, encoded):
-            raise ValueError("not the SPKI of a known scheme")
-        return cls(_SCHEMES[algorithm], encoded)
+        return cls(*read_spki(text))
 
     @property
     def id(self) -> bytes:
-        name = self.scheme.encode()
-        return sha256(b"sigcast/1/key\0" + bytes([len(name)]) + name + self.encoded).digest()
+        return key_id(self.scheme, self.encoded)
+
+    @property
+    def signature_size(self) -> int:
+        if self.scheme == "rsa":
+            return len(_split(_split(self.encoded)[0])[0].lstrip(b"\0"))
+        if self.scheme == "effs":
+            key = effs.Key.parse(self.encoded)
+            return key.challenge_size + (2 * key.t - 1) * key.width
+        return {"ml-dsa-44": 2420, "ml-dsa-65": 3309, "ml-dsa-87": 4627}.get(self.scheme, 64)
+
+    def verifies_at(self, _time: int, message: bytes, signature: bytes) -> bool:
+        """Only a forward-secure key depends on the time."""
+        return self.verifies(message, signature)
 
     def verifies(self, message: bytes, signature: bytes) -> bool:
         try:
             return LOADERS[self.scheme](self.encoded)(message, signature)
         except (BadSignatureError, InvalidSignature):
             return False
+
+
+class Key(Protocol):
+    """What signs blocks and manifests."""
+
+    @property
+    def id(self) -> bytes: ...
+
+    def verifies_at(self, time: int, message: bytes, signature: bytes, /) -> bool: ...
+
+
+def read_spki(text: str) -> tuple[str, bytes]:
+    """Return the scheme and the public key, or raise ValueError."""
+    found = re.search("-----BEGIN PUBLIC KEY-----(.*?)-----END PUBLIC KEY-----", text, re.S)
+    if not found:
+        raise ValueError("no public key in PEM")
+    spki = b64decode("".join(found[1].split()), validate=True)
+    algorithm, rest = _split(_split(spki)[0])
+    encoded = _split(rest)[0][1:]
+    # DER has one encoding, so writing the key again checks every tag and length.
+    if algorithm not in _SCHEMES or spki != _spki(algorithm, encoded):
+        raise ValueError("not the SPKI of a known scheme")
+    return _SCHEMES[algorithm], encoded
+
+
+def key_id(scheme: str, encoded: bytes) -> bytes:
+    return sha256(b"sigcast/1/key\0" + bytes([len(scheme)]) + scheme.encode() + encoded).digest()
 
 
 def _ed25519(encoded: bytes) -> Check:
@@ -170,7 +201,8 @@ _SCHEMES = {
     _oid("2.16.840.1.101.3.4.3.17"): "ml-dsa-44",
     _oid("2.16.840.1.101.3.4.3.18"): "ml-dsa-65",
     _oid("2.16.840.1.101.3.4.3.19"): "ml-dsa-87",
-    _oid(EFFS_OID): "effs",
+    _oid(f"{OWN_ARC}.1"): "effs",
+    _oid(f"{OWN_ARC}.2"): "forward",
 }
 LOADERS: dict[str, Callable[[bytes], Check]] = {
     "ed25519": _ed25519,

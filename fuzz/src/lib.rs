@@ -7,6 +7,8 @@ mod config;
 mod console;
 #[path = "../../crates/sigcast-cli/src/endpoint/mod.rs"]
 mod endpoint;
+#[path = "../../crates/sigcast-cli/src/evolver/mod.rs"]
+mod evolver;
 #[path = "../../crates/sigcast-cli/src/files.rs"]
 mod files;
 #[path = "../../crates/sigcast-cli/src/keys.rs"]
@@ -15,6 +17,8 @@ mod keys;
 mod pkcs11;
 #[path = "../../crates/sigcast-cli/src/relay/mod.rs"]
 mod relay;
+#[path = "../../crates/sigcast-cli/src/revocation.rs"]
+mod revocation;
 #[path = "../../crates/sigcast-cli/src/settings.rs"]
 mod settings;
 #[path = "../../crates/sigcast-cli/src/text.rs"]

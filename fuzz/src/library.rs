@@ -89,6 +89,13 @@ fn is_of_the_vectors(payload: &[u8]) -> bool {
 
 /// A key that is read can be written and read again.
 pub fn keys(input: &[u8]) {
+    if let Ok(Some(key)) = sigcast::key::ForwardKey::parse(input) {
+        assert!(
+            sigcast::key::ForwardKey::parse(key.to_pem().unwrap().expose().as_bytes())
+                .unwrap()
+                .is_some()
+        );
+    }
     if let Ok(Some(key)) = DelegatedKey::parse(input) {
         assert!(DelegatedKey::parse(key.to_pem().unwrap().expose().as_bytes()).unwrap().is_some());
     }
@@ -105,7 +112,10 @@ pub fn keys(input: &[u8]) {
 pub fn receipts(input: &[u8]) {
     let wrapped = format!("sigcast-receipt:{}", BASE64_STANDARD.encode(input));
     for receipt in [input, wrapped.as_bytes()].into_iter().flat_map(Receipt::parse) {
-        assert_eq!(Receipt::parse(receipt.to_string().as_bytes()).unwrap().to_string(), receipt.to_string());
+        assert_eq!(
+            Receipt::parse(receipt.to_string().as_bytes()).unwrap().to_string(),
+            receipt.to_string()
+        );
         let claimed = Request::receipt(receipt.sha256(), receipt.nonce());
         if receipt.verify(KEY.public_key(), &claimed).is_ok() {
             assert!([[1; 32], [9; 32]].contains(&receipt.sha256()));
@@ -116,10 +126,17 @@ pub fn receipts(input: &[u8]) {
 
 /// No reply outgrows its datagram, and nothing answers a query whose nonce it cannot know.
 pub fn roughtime(input: &[u8]) {
-    static SERVER: LazyLock<OnlineKey> = LazyLock::new(|| OnlineKey::generate(&KEY, Timestamp::default()..=Timestamp::default()).unwrap());
+    static SERVER: LazyLock<OnlineKey> = LazyLock::new(|| {
+        OnlineKey::generate(&KEY, Timestamp::default()..=Timestamp::default()).unwrap()
+    });
     let _ = SERVER.read_packet(input);
-    let (requests, radius) = (Vec::from_iter(SERVER.read_datagram(input)), std::time::Duration::from_secs(3));
-    SERVER.respond(&requests, Timestamp::default(), radius, |_, reply| assert!(reply.len() <= input.len())).unwrap();
+    let (requests, radius) =
+        (Vec::from_iter(SERVER.read_datagram(input)), std::time::Duration::from_secs(3));
+    SERVER
+        .respond(&requests, Timestamp::default(), radius, |_, reply| {
+            assert!(reply.len() <= input.len())
+        })
+        .unwrap();
     for dialect in [Dialect::Version1, Dialect::Draft19, Dialect::Draft11, Dialect::Google] {
         assert!(Query::new(KEY.public_key(), dialect).unwrap().verify(input).is_err());
     }

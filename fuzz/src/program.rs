@@ -80,7 +80,8 @@ pub fn spelling(input: &[u8]) {
 /// As `run --check`. Inputs that could name a file outside the directory, or a module, are left out.
 pub fn config(input: &[u8]) {
     let text = crate::text::decode(input).unwrap_or_default().replace("p://", "");
-    if !text.contains(['/', '\\']) && !text.to_lowercase().contains("pkcs11")
+    if !text.contains(['/', '\\'])
+        && !text.to_lowercase().contains("pkcs11")
         && let Ok(config) = crate::config::read(&file("config", input), &mut Default::default())
     {
         let _ = config.plan.check();

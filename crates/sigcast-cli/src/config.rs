@@ -14,6 +14,7 @@ use toml::{Spanned, Value};
 use crate::endpoint::Endpoint;
 use crate::keys::{self, SecretKeyReader};
 use crate::relay::{Job, Plan, Route, Signing, Strength, Verifying};
+use crate::revocation::Revocations;
 use crate::{files, settings, text, units};
 
 const MAX_STREAMS: usize = 10_000;
@@ -55,6 +56,8 @@ struct SignTable {
     mtu: Setting,
     redundancy: Setting,
     window: Setting,
+    period_key: Setting,
+    max_jump: Setting,
 }
 
 #[derive(Deserialize)]
@@ -65,6 +68,10 @@ struct VerifyTable {
     hold: Setting,
     level: Setting,
     min_strength: Setting,
+    max_skew: Setting,
+    #[serde(default)]
+    revocations: Vec<PathBuf>,
+    seals: Option<PathBuf>,
     state: Option<PathBuf>,
     #[serde(default)]
     monitor: bool,
@@ -164,8 +171,10 @@ impl Reader<'_> {
         let (key, passphrase) =
             (self.input(&table.key), table.passphrase_file.map(|file| self.input(&file)));
         let window = self.get(&table.window, settings::parse_window)?;
-        let defaults =
-            Signing::new(secret_keys.read(&key, passphrase.as_deref(), window)?, is_detached);
+        let max_jump = self.get(&table.max_jump, settings::parse_timeout)?;
+        let (key, evolver) =
+            secret_keys.read_for_flow(&key, passphrase.as_deref(), (window, max_jump))?;
+        let defaults = Signing::new(key, is_detached);
         self.files_read.extend(secret_keys.pin_file.clone());
         ensure!(is_detached || table.redundancy.is_none(), "redundancy needs detached");
         Ok(Signing {
@@ -181,12 +190,18 @@ impl Reader<'_> {
             redundancy: self
                 .get(&table.redundancy, settings::parse_redundancy)?
                 .or(defaults.redundancy),
+            announces: self.get(&table.period_key, settings::parse_period_key)?.unwrap_or(true),
             key: defaults.key,
+            evolver,
         })
     }
 
     fn verifying(&mut self, table: VerifyTable) -> Result<Verifying> {
         ensure!(!table.key.is_empty(), "there is no [[verify.key]]");
+        let revoked = Revocations::read(&Vec::from_iter(
+            table.revocations.iter().map(|path| self.directory.join(path)),
+        ))?;
+        self.files_read.extend(revoked.files.clone());
         let mut trusted = Vec::new();
         for key in &table.key {
             let from =
@@ -194,17 +209,17 @@ impl Reader<'_> {
             let until = self.get(&key.not_after, |text| parse_date(text, "23:59:59.999999"))?;
             let until = until.unwrap_or(Timestamp::from_micros(u64::MAX));
             ensure!(from <= until, "{}: not_after is earlier than not_before", key.file.display());
-            trusted.push(
-                Trust::new(keys::read_public(&self.input(&key.file))?)
-                    .not_before(from)
-                    .not_after(until),
-            );
+            let key = keys::read_public(&self.input(&key.file))?;
+            let until = until.min(revoked.last_good(&key));
+            trusted.push(Trust::new(key).not_before(from).not_after(until));
         }
         Ok(Verifying {
             max_age: self.get(&table.max_age, units::parse_limit)?,
             hold: self.get(&table.hold, units::parse_limit)?,
             state: table.state.map(|state| self.directory.join(state)),
             monitor: table.monitor,
+            max_skew: self.get(&table.max_skew, units::parse_duration)?,
+            seals: table.seals.map(|seals| self.directory.join(seals)),
             strength: Strength {
                 level: self.get(&table.level, settings::parse_level)?,
                 least: self.get(&table.min_strength, settings::parse_strength)?,
@@ -276,7 +291,7 @@ impl Reader<'_> {
 }
 
 /// A day alone is in UTC, and means `time_of_day`.
-fn parse_date(text: &str, time_of_day: &str) -> Result<Timestamp, String> {
+pub fn parse_date(text: &str, time_of_day: &str) -> Result<Timestamp, String> {
     let wrong =
         || "write a day as 2027-01-31, or a time with its zone as 2027-01-31T12:00:00Z".to_owned();
     let (date, time, minutes) = match text.parse().map_err(|_| wrong())? {

@@ -2,17 +2,19 @@
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use sigcast::Error;
-use sigcast::key::{PublicKey, Scheme, SecretKey};
+use sigcast::key::{ForwardKey, PublicKey, Scheme, SecretKey};
 use sigcast::receipt::DelegatedKey;
 use zeroize::Zeroizing;
 
+use crate::evolver::{self, Evolver};
 use crate::pkcs11::{Token, Uri};
-use crate::{console, files, text};
+use crate::{console, files, text, units};
 
 pub type Passphrase = Zeroizing<Vec<u8>>;
 
@@ -23,6 +25,10 @@ pub struct SecretKeyReader {
     last: Option<(Zeroizing<Vec<u8>>, SecretKey)>,
     /// The file that the last URI named for its PIN.
     pub pin_file: Option<PathBuf>,
+    /// A forward-secure key is then checked, but neither locked nor changed.
+    pub only_checks: bool,
+    /// The one that is running, which a reload goes on with.
+    evolving: Option<(PathBuf, Weak<Evolver>)>,
 }
 
 impl SecretKeyReader {
@@ -57,6 +63,42 @@ impl SecretKeyReader {
         };
         let (_, key) = self.last.insert((content, key));
         Ok(window.map_or_else(|| Ok(key.clone()), |window| key.with_window(window))?)
+    }
+
+    /// Like [`Self::read`], but a forward-secure key will do too, and comes with what evolves it.
+    pub fn read_for_flow(
+        &mut self,
+        key: &Path,
+        passphrase_file: Option<&Path>,
+        (window, max_jump): (Option<usize>, Option<Duration>),
+    ) -> Result<(SecretKey, Option<Arc<Evolver>>)> {
+        let (whole_path, max_jump) =
+            (key.canonicalize().unwrap_or_default(), max_jump.unwrap_or(evolver::DEFAULT_MAX_JUMP));
+        let running = self
+            .evolving
+            .iter()
+            .find(|(path, _)| *path == whole_path)
+            .and_then(|(_, evolver)| evolver.upgrade());
+        if let Some(evolver) = running {
+            return Ok((evolver.key.clone(), Some(evolver)));
+        }
+        let Some(forward) = read_forward(key)? else {
+            return Ok((self.read(key, passphrase_file, window)?, None));
+        };
+        ensure!(
+            window.is_none() && passphrase_file.is_none(),
+            "a forward-secure key takes no window and no passphrase"
+        );
+        warn_if_public(key);
+        if self.only_checks {
+            evolver::check_time(&forward, units::now(), max_jump)
+                .with_context(|| key.display().to_string())?;
+            return Ok((forward.signing_key().clone(), None));
+        }
+        drop(forward);
+        let evolver = Arc::new(Evolver::start(key, max_jump)?);
+        (self.last, self.evolving) = (None, Some((whole_path, Arc::downgrade(&evolver))));
+        Ok((evolver.key.clone(), Some(evolver)))
     }
 
     pub fn pin(&self, uri: &Uri, passphrase_file: Option<&Path>) -> Result<Passphrase> {
@@ -155,6 +197,14 @@ pub fn read_delegated(path: &Path) -> Result<Option<DelegatedKey>> {
     let key = DelegatedKey::parse(&files::read_small(path)?)
         .with_context(|| path.display().to_string())?;
     Ok(key.inspect(|_| warn_if_public(path)))
+}
+
+/// `None` for any other kind of key, as with [`read_delegated`].
+pub fn read_forward(path: &Path) -> Result<Option<ForwardKey>> {
+    if is_uri(path) || !path.is_file() {
+        return Ok(None);
+    }
+    ForwardKey::parse(&files::read_small(path)?).with_context(|| path.display().to_string())
 }
 
 /// Roughtime's keys are published bare, in base64 or hexadecimal. Here one may also be in a file.

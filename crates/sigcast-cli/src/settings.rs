@@ -88,3 +88,12 @@ pub fn parse_timeout(text: &str) -> Result<Duration, String> {
         .then_some(time)
         .ok_or_else(|| "a time from 1ms to 100years is needed".into())
 }
+
+/// Whether a forward-secure key's periods are announced.
+pub fn parse_period_key(text: &str) -> Result<bool, String> {
+    match text {
+        "announced" => Ok(true),
+        "inline" => Ok(false),
+        _ => Err("a period's key is announced, or inline in each packet".into()),
+    }
+}

@@ -1,5 +1,7 @@
 //! Times and counts, as people write and read them.
 
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use sigcast::Timestamp;
@@ -7,8 +9,28 @@ use sigcast::Timestamp;
 /// The last second that RFC 3339 can express.
 const END_OF_9999: Duration = Duration::from_secs(253_402_300_799);
 
+/// What a time server has shown: microseconds to add to the host's clock, and how far two such clocks can differ.
+static CORRECTION: AtomicI64 = AtomicI64::new(0);
+static SKEW: OnceLock<Duration> = OnceLock::new();
+
 pub fn now() -> Timestamp {
-    SystemTime::now().into()
+    Timestamp::from_micros(
+        Timestamp::from(SystemTime::now())
+            .as_micros()
+            .saturating_add_signed(CORRECTION.load(Ordering::Relaxed)),
+    )
+}
+
+pub fn correct_clock(seconds: f64) {
+    CORRECTION.fetch_add((seconds * 1e6) as i64, Ordering::Relaxed);
+}
+
+pub fn set_clock_skew(skew: Duration) {
+    SKEW.get_or_init(|| skew);
+}
+
+pub fn clock_skew() -> Option<Duration> {
+    SKEW.get().copied()
 }
 
 /// A duration that can be switched off.

@@ -49,6 +49,8 @@ enum Suite {
     Schemes,
     /// The receipt and Roughtime server
     Receipts,
+    /// Forward-secure keys
+    Forward,
 }
 
 impl Bench {
@@ -92,6 +94,7 @@ impl Bench {
                 Suite::Detached => bench::detached(effort, &mut report)?,
                 Suite::Streams => bench::streams(effort, &mut report)?,
                 Suite::Flood => bench::flood(effort, &mut report)?,
+                Suite::Forward => bench::forward(effort, &mut report)?,
                 Suite::Schemes => bench::schemes(effort, &mut report)?,
                 Suite::Receipts => bench::receipts(effort, peer.clone(), &mut report)?,
             }

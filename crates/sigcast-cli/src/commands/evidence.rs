@@ -9,9 +9,11 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use sigcast::flow::{self, EvidenceCollector, Rejection, Statement, Stream};
 use sigcast::key::PublicKey;
+use sigcast::receipt::Request;
 
 use super::{Outcome, print};
 use crate::endpoint::{Carries, Damage, Ending, Endpoint, Kind, Origin, Output, Source};
+use crate::revocation::Revocations;
 use crate::{console, files, keys, relay, units};
 
 #[derive(Subcommand)]
@@ -40,6 +42,9 @@ pub struct Export {
     /// The manifests of a detached flow, if they are in another file
     #[arg(long, value_name = "ENDPOINT")]
     detached: Option<Endpoint>,
+    /// Also write the packet's seal alone, to get a receipt for it
+    #[arg(long, value_name = "FILE")]
+    seal: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -55,6 +60,15 @@ pub struct Verify {
     /// Write the payload to this file
     #[arg(long, value_name = "FILE")]
     payload: Option<PathBuf>,
+    /// A file from `sigcast revoke`, or a directory of them
+    #[arg(long, value_name = "PATH")]
+    revocation: Vec<PathBuf>,
+    /// A receipt for the packet's seal, which shows that it was signed by then
+    #[arg(long, value_name = "FILE", requires = "receipt_key")]
+    receipt: Option<PathBuf>,
+    /// The key of the server that gave that receipt
+    #[arg(long, value_name = "NAME.pub", requires = "receipt")]
+    receipt_key: Option<PathBuf>,
     /// Print what is proved as a JSON object
     #[arg(long)]
     json: bool,
@@ -78,7 +92,7 @@ impl Export {
         );
         files::ensure_distinct(
             inputs().filter_map(Endpoint::path).chain([&*self.key]),
-            [&*self.out],
+            [&*self.out].into_iter().chain(self.seal.as_deref()),
         )?;
         let key = keys::read_public(&self.key)?;
         let collectors = self.collect(&key)?;
@@ -89,6 +103,12 @@ impl Export {
             .min_by_key(|attempt| (attempt.is_err(), *attempt == Err(Rejection::WrongStream)));
         match best.unwrap_or(Err(Rejection::Unverifiable)) {
             Ok(file) => {
+                let statement = flow::Evidence::parse(&file)?.verify(&key)?;
+                match (&self.seal, statement.seals().last()) {
+                    (Some(path), Some(seal)) => write(path, seal)?,
+                    (Some(_), None) => bail!("the capture holds no seal for frame {}", self.frame),
+                    (None, _) => {}
+                }
                 write(&self.out, &file)?;
                 console::info(format!(
                     "wrote the evidence for frame {} to {}",
@@ -101,7 +121,7 @@ impl Export {
                 let advice = match reason {
                     Rejection::UnknownKey => format!("it was not signed by key {}", key.id()),
                     Rejection::WrongStream => "give the signer's name for the stream with --stream".into(),
-                    Rejection::Unverifiable => "it is unsigned, a piece of it is missing, or no manifest lists it (see --detached)".into(),
+                    Rejection::Unverifiable => "it is unsigned, a piece of it or its announcement is missing, or no manifest lists it (see --detached)".into(),
                     _ => "it was altered or forged".into(),
                 };
                 console::error(format!("frame {} is {reason}: {advice}", self.frame));
@@ -138,7 +158,11 @@ impl Export {
         // What is needed may also lie before the frame, where a pipe cannot be read again.
         let can_reread =
             self.capture.path().is_some_and(|path| !files::is_standard(path) && path.is_file());
-        for other in self.detached.iter().chain(can_reread.then_some(&self.capture)) {
+        // A seal can be matched only once its block's announcement and pieces are known.
+        let passes = if key.schedule().is_some() { 2 } else { 1 };
+        let others = self.detached.iter().chain(can_reread.then_some(&self.capture));
+        let is_file = |other: &&Endpoint| other.path().is_some_and(Path::is_file);
+        for other in others.clone().chain(others.filter(is_file).take(passes - 1)) {
             is_complete = is_complete
                 || search(other.open_source(Carries::Packets)?, &mut collectors, false)?;
         }
@@ -203,7 +227,15 @@ fn scan(
 impl Verify {
     fn run(&self) -> Result<Outcome> {
         let outputs = self.payload.as_deref().into_iter().chain([Path::new("-")]);
-        files::ensure_distinct([&*self.key, &self.file], outputs)?;
+        files::ensure_distinct(
+            [&self.key, &self.file]
+                .into_iter()
+                .chain(&self.receipt)
+                .chain(&self.receipt_key)
+                .chain(&self.revocation)
+                .map(PathBuf::as_path),
+            outputs,
+        )?;
         let (key, file, name) =
             (keys::read_public(&self.key)?, read(&self.file)?, self.file.display());
         let refuse = |why: String| {
@@ -232,8 +264,33 @@ impl Verify {
         if self.stream.as_ref().is_some_and(|wanted| wanted != evidence.stream()) {
             return refuse(format!("it is of the stream \"{}\"", evidence.stream()));
         }
+        if statement.signed_at() > Revocations::read(&self.revocation)?.last_good(&key) {
+            return refuse("it is dated in a period that is revoked".into());
+        }
+        let mut proved = proved(&evidence, &statement);
+        if let Some(schedule) = key.schedule() {
+            proved["period"] = schedule.period_at(statement.signed_at()).into();
+            proved["sealed"] = statement.seals().next().is_some().into();
+        }
+        if let Some((path, server)) = self.receipt.as_deref().zip(self.receipt_key.as_deref()) {
+            let Some(seal) = statement.seals().last() else {
+                return refuse("it has no seal for a receipt to date".into());
+            };
+            let (stored, server) = (files::read_small(path)?, keys::read_public(server)?);
+            let dated = super::receipt::read_proof(&stored).and_then(|(receipt, _)| {
+                receipt
+                    .verify(
+                        &server,
+                        &Request::receipt(Sha256::digest(seal).into(), receipt.nonce()),
+                    )
+                    .map(|()| receipt.time())
+            });
+            match dated {
+                Ok(time) => proved["timestamped_at"] = units::date(time).into(),
+                Err(why) => return refuse(format!("its receipt is refused: {why}")),
+            }
+        }
         self.payload.as_deref().map_or(Ok(()), |path| write(path, statement.payload()))?;
-        let proved = proved(&evidence, &statement);
         if self.json {
             print(proved)?;
         } else {

@@ -13,6 +13,7 @@ use sd_notify::NotifyState;
 use sigcast::flow::{Degree, NodeWidth};
 
 use super::Outcome;
+use super::clock::Clock;
 use crate::console::{self, Status};
 use crate::endpoint::{self, Ending, Endpoint, Output, Pace};
 use crate::metrics::Metrics;
@@ -57,6 +58,8 @@ pub struct Observers {
     pub metrics: Option<SocketAddr>,
     #[command(flatten)]
     pub logging: Logging,
+    #[command(flatten)]
+    pub clock: Clock,
 }
 
 #[derive(Args)]
@@ -78,6 +81,7 @@ pub type Planner<'a> = &'a mut (dyn FnMut() -> Result<Plan> + Send);
 impl Common {
     pub fn run(&self, planner: Planner<'_>) -> Result<Outcome> {
         self.observers.logging.start();
+        self.observers.clock.start()?;
         let mut planner = || {
             let plan = planner()?;
             let detached =
@@ -118,7 +122,11 @@ pub fn serve(plan: Plan, metrics: Option<SocketAddr>, planner: Planner<'_>) -> R
         console::summary(&report.summary(), report.to_json());
     }
     outcome.and(report_path.as_deref().map_or(Ok(()), |path| write_report(path, &report)))?;
-    Ok(if report.rejected_in_all() == 0 { Outcome::Clean } else { Outcome::Rejections })
+    Ok(if report.rejected_in_all() + report.spliced() == 0 {
+        Outcome::Clean
+    } else {
+        Outcome::Rejections
+    })
 }
 
 fn start<'a>(

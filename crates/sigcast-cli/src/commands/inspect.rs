@@ -9,8 +9,8 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use serde_json::{Value, json};
 use sigcast::Error;
-use sigcast::flow::{Evidence, Packet, Rejection, Shard};
-use sigcast::key::{PublicKey, SecretKey};
+use sigcast::flow::{Cargo, Evidence, Packet, Rejection, Shard};
+use sigcast::key::{ForwardKey, PublicKey, Schedule, SecretKey};
 use sigcast::receipt::{DelegatedKey, Refusal};
 
 use super::print;
@@ -122,6 +122,17 @@ impl Inspect {
             });
             return Ok(if self.json { print(fields) } else { super::print_fields(&fields) }?);
         }
+        let forward = ForwardKey::parse(&file).with_context(|| path.display().to_string())?;
+        let public = forward
+            .as_ref()
+            .map(|key| key.public_key().clone())
+            .or_else(|| PublicKey::parse(&file).ok());
+        if let Some((key, schedule)) =
+            public.and_then(|key| key.schedule().map(|schedule| (key, schedule)))
+        {
+            let fields = describe_forward(&key, schedule, forward.map(|secret| secret.period()));
+            return Ok(if self.json { print(fields) } else { super::print_fields(&fields) }?);
+        }
         let (kind, key) = match (SecretKey::parse(&file), PublicKey::parse(&file)) {
             (Ok(secret), _) => ("secret", secret.public_key().clone()),
             (_, Ok(public)) => ("public", public),
@@ -170,7 +181,7 @@ impl Inspect {
             out.flush()?;
         }
         ensure!(
-            overview.signed + overview.unsigned + overview.shards > 0,
+            overview.signed + overview.unsigned + overview.shards + overview.notices > 0,
             "{file} holds no datagram"
         );
         if !self.json {
@@ -179,6 +190,30 @@ impl Inspect {
         }
         source.cut_short().map_or(Ok(()), |why| bail!("{why}"))
     }
+}
+
+/// `stored` is the earliest period that a secret key still holds.
+fn describe_forward(key: &PublicKey, schedule: Schedule, stored: Option<u64>) -> Value {
+    let (now, end) = (units::now(), schedule.start_of(schedule.periods()));
+    let mut fields = json!({
+        "type": if stored.is_some() { "secret_key" } else { "public_key" },
+        "scheme": key.scheme().name(),
+        "key_id": key.id().to_string(),
+        "description": key.description(),
+        "strength_bits": key.strength(),
+        "start": units::date(schedule.start_of(0)),
+        "end": units::date(end),
+        "period_seconds": schedule.period().as_secs_f64(),
+        "safe_seconds": schedule.safe_time().as_secs_f64(),
+        "periods": schedule.periods(),
+        "period": schedule.period_at(now),
+        "seconds_left": end.saturating_since(now).as_secs(),
+        "time_left": units::duration(end.saturating_since(now)),
+    });
+    if let Some(stored) = stored {
+        fields["stored_period"] = stored.into();
+    }
+    fields
 }
 
 fn starts_with_signed_line(path: &Path) -> bool {
@@ -215,7 +250,7 @@ fn describe(origin: &Origin<'_>) -> Option<Value> {
     }
     let fields = match (Packet::parse(datagram), Shard::parse(datagram)) {
         (_, Ok(shard)) => json!({
-            "type": "manifest_shard",
+            "type": format!("{}_shard", shard.cargo().name()),
             "signed_at": units::date(shard.signed_at()),
             "block_id": shard.signed_at().as_micros(),
             "key_hint": format!("{:02x}", shard.key_hint()),
@@ -250,6 +285,7 @@ struct Overview {
     signed: u64,
     unsigned: u64,
     shards: u64,
+    notices: u64,
     other_frames: u64,
     damaged_frames: u64,
     pieces: u64,
@@ -268,8 +304,13 @@ impl Overview {
     fn note(&mut self, origin: &Origin<'_>) {
         match (origin.item.kind, Packet::parse(origin.body())) {
             (Kind::Datagram, Ok(packet)) => self.note_packet(&packet, origin.body().len()),
-            (Kind::Datagram, _) if Shard::parse(origin.body()).is_ok() => self.shards += 1,
-            (Kind::Datagram, Err(_)) => self.unsigned += 1,
+            (Kind::Datagram, Err(_)) => {
+                match Shard::parse(origin.body()).map(|shard| shard.cargo()) {
+                    Ok(Cargo::Manifest) => self.shards += 1,
+                    Ok(_) => self.notices += 1,
+                    Err(_) => self.unsigned += 1,
+                }
+            }
             (Kind::OtherFrame, _) => self.other_frames += 1,
             (Kind::Damaged(_), _) => self.damaged_frames += 1,
             _ => {}
@@ -305,6 +346,15 @@ impl Overview {
             vec![("datagrams", format!("{} signed, {} not signed", self.signed, self.unsigned))];
         if self.shards > 0 {
             rows.push(("manifests", format!("{} shards of a detached flow", self.shards)));
+        }
+        if self.notices > 0 {
+            rows.push((
+                "notices",
+                format!(
+                    "{} shards of a forward-secure key's announcements and seals",
+                    self.notices
+                ),
+            ));
         }
         if self.other_frames + self.damaged_frames > 0 {
             rows.push((

@@ -2,16 +2,18 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueEnum};
-use sigcast::key::{KeySpec, PublicKey, Scheme, SecretKey};
+use sigcast::key::{ForwardKey, ForwardOptions, KeySpec, PublicKey, Scheme, SecretKey};
 use zeroize::Zeroizing;
 
+use crate::console::Status;
 use crate::keys::SecretKeyReader;
 use crate::pkcs11::{Token, Uri};
-use crate::{console, files, keys};
+use crate::relay::Pool;
+use crate::{console, files, keys, settings, units};
 
 const PATIENCE: Duration = Duration::from_millis(200);
 
@@ -31,6 +33,24 @@ pub struct Keygen {
     /// For effs, the number of levels; K times T is at least 128 [default: 1, or enough for K]
     #[arg(long, value_name = "T")]
     effs_t: Option<usize>,
+    /// Make a forward-secure key: one that forgets each period's secret when the period ends
+    #[arg(long, conflicts_with_all = ["pkcs11", "passphrase", "passphrase_file"])]
+    forward: bool,
+    /// How long each period's key is used [default: 5s]
+    #[arg(long, value_name = "T", requires = "forward", value_parser = settings::parse_timeout)]
+    period: Option<Duration>,
+    /// When the key ends [default: never]
+    #[arg(long, value_name = "T", requires = "forward", value_parser = settings::parse_timeout)]
+    lifetime: Option<Duration>,
+    /// How long you trust a period's key to withstand cryptanalysis [default: 10years]
+    #[arg(long, value_name = "T", requires = "forward", value_parser = settings::parse_timeout)]
+    safe_time: Option<Duration>,
+    /// The scheme that seals each period's packets [default: ml-dsa]
+    #[arg(long, value_name = "SCHEME", requires = "forward", ignore_case = true)]
+    seal_scheme: Option<SchemeName>,
+    /// Seal nothing
+    #[arg(long, requires = "forward", conflicts_with = "seal_scheme")]
+    no_seals: bool,
     /// Make the key inside a hardware module; NAME.key then holds this URI, less any PIN
     #[arg(long, value_name = "URI", conflicts_with = "passphrase")]
     pkcs11: Option<OsString>,
@@ -111,6 +131,7 @@ impl Keygen {
         files::ensure_writable(&secret_path)?;
         let (public, secret) = match &self.pkcs11 {
             Some(uri) => self.make_in_module(Uri::parse(uri.as_encoded_bytes())?)?,
+            None if self.forward => self.make_forward()?,
             None => self.make()?,
         };
         files::create_durably(&secret_path, secret.as_bytes(), 0o600)?;
@@ -124,7 +145,7 @@ impl Keygen {
             secret_path.display(),
             public_path.display()
         ));
-        if public.signature_len() > 1000 {
+        if public.signature_len() > 1000 && !self.forward {
             console::notice(format!(
                 "its signatures have {} bytes, so over UDP sign with --detached",
                 public.signature_len()
@@ -164,6 +185,52 @@ impl Keygen {
         let pem = passphrase
             .map_or_else(|| key.to_pem(), |passphrase| key.to_pem_with_passphrase(&passphrase))?;
         Ok((key.public_key().clone(), Zeroizing::new(pem.expose().into())))
+    }
+
+    fn make_forward(&self) -> Result<(PublicKey, Zeroizing<String>)> {
+        let (spec, period) = (self.spec()?, self.period.unwrap_or(Duration::from_secs(5)));
+        let sealer = (!self.no_seals)
+            .then(|| Scheme::from(self.seal_scheme.unwrap_or(SchemeName::MlDsa)).into());
+        let mut options =
+            ForwardOptions::new(spec).period(period).lifetime(self.lifetime).sealer(sealer);
+        options = self.safe_time.into_iter().fold(options, ForwardOptions::safe_time);
+        let (work, cores) =
+            (options.work()?, std::thread::available_parallelism().map_or(1, usize::from));
+        let pool = Pool::new(cores.max(2))?;
+
+        let started = Instant::now();
+        let schemes = [Some(self.scheme), self.seal_scheme];
+        if schemes.iter().any(|scheme| matches!(scheme, Some(SchemeName::Rsa | SchemeName::Effs))) {
+            [spec]
+                .into_iter()
+                .chain(sealer)
+                .try_for_each(|spec| SecretKey::generate(spec).map(drop))?;
+            let each = started.elapsed() / (1 + u32::from(sealer.is_some()));
+            let all = each.mul_f64(work as f64 / cores as f64);
+            console::notice(format!(
+                "making {work} keys takes about {}; a shorter --lifetime or a longer --period takes less",
+                units::duration(all)
+            ));
+            if 3 * started.elapsed() > period {
+                console::warning(format!(
+                    "each update takes about {}, too long for this period",
+                    units::duration(3 * started.elapsed())
+                ));
+            }
+        }
+        let status = Status::show(Some(work));
+        let progress = |made: u64| match &status {
+            Some(status) if made.is_multiple_of(work.div_ceil(200)) => {
+                status.update(made, format!("{made} of {work} keys"))
+            }
+            None if made.is_multiple_of(work.div_ceil(10)) && started.elapsed().as_secs() > 0 => {
+                console::info(format!("made {made} of {work} keys"))
+            }
+            _ => {}
+        };
+        let key =
+            pool.run(|| ForwardKey::generate(&options, units::now(), Some(&pool), &progress))?;
+        Ok((key.public_key().clone(), Zeroizing::new(key.to_pem()?.expose().into())))
     }
 
     fn make_in_module(&self, mut uri: Uri) -> Result<(PublicKey, Zeroizing<String>)> {

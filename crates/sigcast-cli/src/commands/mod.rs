@@ -1,6 +1,7 @@
 //! One file a subcommand: arguments in, calls out.
 
 mod bench;
+mod clock;
 mod demo;
 mod evidence;
 mod flow;
@@ -8,6 +9,7 @@ mod inspect;
 mod keygen;
 mod pubkey;
 mod receipt;
+mod revoke;
 mod run;
 mod sign;
 mod time;
@@ -38,10 +40,12 @@ enum Command {
     Keygen(keygen::Keygen),
     /// Print the public key of a secret one, in a file or a hardware module
     Pubkey(pubkey::Pubkey),
+    /// Declare a forward-secure key compromised from some period on
+    Revoke(revoke::Revoke),
     /// Sign every datagram from FROM, and pass it to each TO
-    Sign(sign::Sign),
+    Sign(Box<sign::Sign>),
     /// Verify every datagram from FROM, and pass the authentic payloads to TO
-    Verify(verify::Verify),
+    Verify(Box<verify::Verify>),
     /// Sign or verify many streams in one process, as a TOML file describes
     Run(run::Run),
     /// Prove one packet to a third party
@@ -69,6 +73,7 @@ impl Arguments {
             Command::Demo => demo::run().map(|()| Outcome::Clean),
             Command::Keygen(keygen) => keygen.run().map(|()| Outcome::Clean),
             Command::Pubkey(pubkey) => pubkey.run().map(|()| Outcome::Clean),
+            Command::Revoke(revoke) => revoke.run().map(|()| Outcome::Clean),
             Command::Sign(sign) => sign.run(),
             Command::Verify(verify) => verify.run(),
             Command::Run(run) => run.run(),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 
-use crate::keys::SecretKeyReader;
+use crate::keys::{self, SecretKeyReader};
 
 #[derive(Args)]
 pub struct Pubkey {
@@ -19,6 +19,9 @@ pub struct Pubkey {
 
 impl Pubkey {
     pub fn run(self) -> Result<()> {
+        if let Some(key) = keys::read_forward(&self.key)? {
+            return Ok(super::print(key.public_key().to_pem()?.trim_end())?);
+        }
         let key =
             SecretKeyReader::default().read(&self.key, self.passphrase_file.as_deref(), None)?;
         Ok(super::print(key.public_key().to_pem()?.trim_end())?)

@@ -25,7 +25,11 @@ pub struct Run {
 impl Run {
     pub fn run(self) -> Result<Outcome> {
         self.observers.logging.start();
+        if !self.check {
+            self.observers.clock.start()?;
+        }
         let mut keys = SecretKeyReader::default();
+        keys.only_checks = self.check;
         let mut read = || -> Result<_> {
             let config = config::read(&self.file, &mut keys)?;
             let plan =

@@ -1,6 +1,7 @@
 //! `sigcast sign`
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
@@ -49,6 +50,12 @@ pub struct Sign {
     /// For an eFFS key: each bit more signs faster, and takes twice the memory [default: 10]
     #[arg(long, value_name = "BITS", value_parser = settings::parse_window)]
     window: Option<usize>,
+    /// For a forward-secure key: announced, or inline in each packet [default: announced]
+    #[arg(long, value_name = "HOW", value_parser = settings::parse_period_key)]
+    period_key: Option<bool>,
+    /// For a forward-secure key: the most downtime that it catches up with [default: 7d]
+    #[arg(long, value_name = "T", value_parser = settings::parse_timeout)]
+    max_jump: Option<Duration>,
     #[command(flatten)]
     common: Common,
 }
@@ -57,7 +64,11 @@ impl Sign {
     pub fn run(self) -> Result<Outcome> {
         let mut keys = SecretKeyReader::default();
         self.common.run(&mut || {
-            let key = keys.read(&self.key, self.passphrase_file.as_deref(), self.window)?;
+            let (key, evolver) = keys.read_for_flow(
+                &self.key,
+                self.passphrase_file.as_deref(),
+                (self.window, self.max_jump),
+            )?;
             let defaults = Signing::new(key, !self.common.detached.is_empty());
             let job = Signing {
                 block: self.block.unwrap_or(defaults.block),
@@ -66,7 +77,9 @@ impl Sign {
                 node_width: self.node_bytes.unwrap_or(defaults.node_width),
                 mtu: self.mtu.unwrap_or(defaults.mtu),
                 redundancy: self.redundancy.or(defaults.redundancy),
+                announces: self.period_key.unwrap_or(true),
                 key: defaults.key,
+                evolver,
             };
             let route = Route {
                 stream: self.common.stream.clone(),

@@ -116,7 +116,7 @@ impl Time {
     }
 }
 
-fn resolve(server: &str) -> Result<Vec<SocketAddr>> {
+pub fn resolve(server: &str) -> Result<Vec<SocketAddr>> {
     let name = ["udp://", "tcp://", ""]
         .iter()
         .find_map(|start| server.trim().strip_prefix(start))

@@ -1,15 +1,18 @@
 //! `sigcast verify`
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
+use sigcast::flow::Trust;
 
 use super::Outcome;
 use super::flow::{Common, ENDPOINTS};
 use crate::endpoint::Endpoint;
 use crate::relay::{self, Job, Plan, Route, Strength, Verifying};
-use crate::units::{Limit, parse_limit};
+use crate::revocation::Revocations;
+use crate::units::{self, Limit, parse_limit};
 use crate::{console, keys, settings};
 
 #[derive(Args)]
@@ -28,7 +31,7 @@ pub struct Verify {
     /// Packets dated further before or after their arrival are stale [default: 10s live, none for files]
     #[arg(long, value_name = "T", value_parser = parse_limit)]
     max_age: Option<Limit>,
-    /// Longest a payload waits for its manifest [default: 2s live, none for files]
+    /// Longest a payload waits for its manifest or announcement [default: 2s live, none for files]
     #[arg(long, value_name = "T", value_parser = parse_limit)]
     hold: Option<Limit>,
     /// Keep replay protection across a restart in this file
@@ -40,6 +43,15 @@ pub struct Verify {
     /// Refuse a key or level that is weaker; a level below 128 bits needs this
     #[arg(long, value_name = "BITS", value_parser = settings::parse_strength)]
     min_strength: Option<u32>,
+    /// For forward-secure keys: how far the signer's clock may be from this one [default: 10s, or from --time-server]
+    #[arg(long, value_name = "T", value_parser = units::parse_duration)]
+    max_skew: Option<Duration>,
+    /// A file from `sigcast revoke`, or a directory of them; SIGHUP reads it again
+    #[arg(long, value_name = "PATH")]
+    revocation: Vec<PathBuf>,
+    /// List each block and seal of a forward-secure key, and its standing, as JSON lines
+    #[arg(long, value_name = "FILE")]
+    seals: Option<PathBuf>,
     /// Pass on what fails too, and count it
     #[arg(long)]
     monitor: bool,
@@ -53,16 +65,22 @@ pub struct Verify {
 impl Verify {
     pub fn run(self) -> Result<Outcome> {
         self.common.run(&mut || {
+            let revoked = Revocations::read(&self.revocation)?;
+            let trust = |key: sigcast::key::PublicKey| {
+                Trust::new(key.clone()).not_after(revoked.last_good(&key))
+            };
             let keys = self
                 .key
                 .iter()
-                .map(|path| keys::read_public(path).map(Into::into))
+                .map(|path| keys::read_public(path).map(trust))
                 .collect::<Result<_>>()?;
             let Self { max_age, hold, monitor, .. } = self;
             let (state, verdicts) = (self.state.clone(), self.verdicts.clone());
             let strength = Strength { level: self.level, least: self.min_strength };
             let job = Verifying {
                 strength,
+                max_skew: self.max_skew,
+                seals: self.seals.clone(),
                 max_age,
                 hold,
                 monitor,
@@ -76,8 +94,10 @@ impl Verify {
                 from,
                 to: Vec::from_iter(self.to.clone()),
             };
-            let mut plan =
-                Plan { files_read: self.key.clone(), ..Plan::new(Job::Verify(job), vec![route]) };
+            let mut plan = Plan {
+                files_read: [&self.key[..], &revoked.files].concat(),
+                ..Plan::new(Job::Verify(job), vec![route])
+            };
             if self.common.detached.is_empty() && relay::holds_manifests(&self.from) {
                 console::notice(format!(
                     "{} holds manifests, and is verified as a detached flow",

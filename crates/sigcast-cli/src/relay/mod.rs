@@ -3,6 +3,7 @@
 mod advice;
 mod lines;
 mod naming;
+mod notices;
 mod outputs;
 mod pacer;
 mod plan;
@@ -26,7 +27,7 @@ pub use verify::{datagrams_in, holds_manifests};
 use crate::endpoint::{Batch, Damage, Ending, Kind, Pace, Source};
 use lines::Lines;
 use outputs::Outputs;
-use pool::Pool;
+pub use pool::Pool;
 
 /// The longest that the loop waits before it looks at signals and updates the status.
 const TICK: Duration = Duration::from_millis(100);

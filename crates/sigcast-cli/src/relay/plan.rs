@@ -2,17 +2,19 @@
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use sigcast::flow::{Degree, NodeWidth, Signer, SignerOptions, Trust};
+use sigcast::flow::{Degree, NodeWidth, Signer, SignerOptions, Trust, Verifier, VerifierOptions};
 use sigcast::key::SecretKey;
 
 use super::Strength;
 use super::naming::Naming;
 use crate::endpoint::{Carries, Endpoint, Pace, Replay, Source, UdpSource, UdpUrl};
+use crate::evolver::Evolver;
 use crate::files;
-use crate::units::Limit;
+use crate::units::{self, Limit};
 
 pub struct Plan {
     pub job: Job,
@@ -44,6 +46,9 @@ pub struct Route {
 #[derive(Clone)]
 pub struct Signing {
     pub key: SecretKey,
+    /// For a forward-secure key.
+    pub evolver: Option<Arc<Evolver>>,
+    pub announces: bool,
     pub block: usize,
     pub delay: Option<Duration>,
     pub degree: Degree,
@@ -61,6 +66,8 @@ pub struct Verifying {
     pub hold: Option<Limit>,
     pub state: Option<PathBuf>,
     pub verdicts: Option<PathBuf>,
+    pub seals: Option<PathBuf>,
+    pub max_skew: Option<Duration>,
     pub monitor: bool,
     pub strength: Strength,
     /// Whether the first refusal of each kind is explained.
@@ -71,6 +78,8 @@ impl Signing {
     pub fn new(key: SecretKey, is_detached: bool) -> Self {
         Self {
             key,
+            evolver: None,
+            announces: true,
             block: 256,
             // Detached payloads do not wait for their block, so it can stay open until it is full.
             delay: Some(Duration::from_millis(if is_detached { 100 } else { 1 })),
@@ -86,7 +95,8 @@ impl Signing {
             .block(self.block)
             .delay(self.delay)
             .degree(self.degree)
-            .node_width(self.node_width);
+            .node_width(self.node_width)
+            .announces(self.announces);
         self.redundancy.into_iter().fold(inline, SignerOptions::detached)
     }
 
@@ -104,6 +114,11 @@ impl Signing {
         match headers.max() {
             Some(headers) if self.redundancy.is_none() && least + headers > self.mtu => {
                 let key = self.key.public_key();
+                ensure!(
+                    key.schedule().is_none() || least + headers > 1500,
+                    "with this forward-secure key, --mtu must be at least {}",
+                    least + headers
+                );
                 bail!(
                     "a signature of {} bytes ({}) does not fit a datagram under an MTU of {}; add --detached ENDPOINT \
                      at both ends. Inline needs jumbo frames, well above --mtu {}",
@@ -126,10 +141,20 @@ impl Verifying {
             hold: None,
             state: None,
             verdicts: None,
+            seals: None,
+            max_skew: None,
             monitor: false,
             strength: Strength::default(),
             explains: true,
         }
+    }
+
+    pub(super) fn options(&self, pace: Pace) -> VerifierOptions {
+        let usual =
+            if pace == Pace::Live { VerifierOptions::new() } else { VerifierOptions::recorded() };
+        let options = self.strength.apply(usual.max_age(self.max_age_for(pace)));
+        let options = self.hold.into_iter().fold(options, |options, limit| options.hold(limit.0));
+        self.max_skew.or(units::clock_skew()).into_iter().fold(options, VerifierOptions::max_skew)
     }
 
     pub(super) fn max_age_for(&self, pace: Pace) -> Option<Duration> {
@@ -177,7 +202,12 @@ impl Plan {
         self.check_network()?;
         match &self.job {
             Job::Sign(job) => job.check_room(&self.outputs())?,
-            Job::Verify(job) => job.strength.check(&job.keys)?,
+            Job::Verify(job) => {
+                job.strength.check(&job.keys)?;
+                let pace = if self.sockets().is_some() { Pace::Live } else { Pace::Stored };
+                Verifier::new(job.keys.clone(), &job.options(pace))
+                    .map_err(|cause| anyhow!("{cause}; lower --max-age or --max-skew"))?;
+            }
         }
         let mut names = HashSet::new();
         for (naming, route) in self.namings()?.iter().zip(&self.routes) {
@@ -250,10 +280,11 @@ impl Plan {
 
     fn check_files(&self) -> Result<()> {
         let (manifests_read, others_written) = match &self.job {
-            Job::Sign(_) => (&[][..], [None, None]),
-            Job::Verify(job) => {
-                (&self.detached[..], [job.state.as_deref(), job.verdicts.as_deref()])
-            }
+            Job::Sign(_) => (&[][..], [None; 3]),
+            Job::Verify(job) => (
+                &self.detached[..],
+                [job.state.as_deref(), job.verdicts.as_deref(), job.seals.as_deref()],
+            ),
         };
         let read = self.inputs().chain(manifests_read).filter_map(Endpoint::path);
         let written = self.outputs().into_iter().filter_map(Endpoint::path);
@@ -372,10 +403,14 @@ impl Plan {
             ("threads", self.threads.to_string()),
             ("pace", self.pace.to_string()),
         ];
-        if let Job::Verify(Verifying { max_age, hold, state, strength, .. }) = &self.job {
+        if let Job::Verify(Verifying { max_age, hold, state, strength, max_skew, seals, .. }) =
+            &self.job
+        {
             fixed.extend([
                 ("max_age", format!("{max_age:?}")),
                 ("hold", format!("{hold:?}")),
+                ("max_skew", format!("{max_skew:?}")),
+                ("seals", format!("{seals:?}")),
                 ("state", format!("{state:?}")),
                 ("level or min_strength", format!("{strength:?}")),
             ]);

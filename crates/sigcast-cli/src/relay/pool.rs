@@ -7,20 +7,20 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use sigcast::flow::Workers;
 
 #[derive(Clone)]
-pub(super) struct Pool(Option<Arc<ThreadPool>>);
+pub struct Pool(Option<Arc<ThreadPool>>);
 
 impl Pool {
-    pub(super) fn new(threads: usize) -> Result<Self> {
+    pub fn new(threads: usize) -> Result<Self> {
         let pool = (threads > 1).then(|| ThreadPoolBuilder::new().num_threads(threads).build());
         Ok(Self(pool.transpose()?.map(Arc::new)))
     }
 
-    pub(super) fn is_shared(&self) -> bool {
+    pub fn is_shared(&self) -> bool {
         self.0.is_some()
     }
 
     /// Runs the relay's loop as one of the threads, so that it takes its share of the work.
-    pub(super) fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+    pub fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         match &self.0 {
             Some(pool) => pool.install(work),
             None => work(),

@@ -2,10 +2,18 @@
 
 use serde_json::{Map, Value, json};
 use sigcast::Timestamp;
-use sigcast::flow::Rejection;
+use sigcast::flow::{Rejection, SealCounters, Standing};
 
 use crate::endpoint::{Damage, Failures, Kind, Pace};
 use crate::units::{count, date};
+
+const STANDINGS: [Standing; 5] = [
+    Standing::Sealed,
+    Standing::Unsealed,
+    Standing::Dropped,
+    Standing::Reordered,
+    Standing::Spliced,
+];
 
 #[derive(Clone, Default)]
 pub struct Report {
@@ -27,6 +35,8 @@ pub struct Report {
     pub ended: bool,
     /// Of the weakest key, at the level that is checked.
     pub strength: u32,
+    /// Where a forward-secure key is trusted.
+    pub seals: Option<SealCounters>,
     pub frames: Frames,
     pub kernel_drops: u64,
     pub failures: Failures,
@@ -95,6 +105,12 @@ impl Report {
         self.rejected.iter().map(|(_, number)| number).sum()
     }
 
+    /// Blocks and seals that a seal contradicts.
+    pub fn spliced(&self) -> u64 {
+        self.seals
+            .map_or(0, |seals| seals.blocks(Standing::Spliced) + seals.seals(Standing::Spliced))
+    }
+
     pub fn to_json(&self) -> Value {
         let mut rejected: Map<_, _> =
             Rejection::ALL.iter().map(|reason| (reason.name().into(), json!(0))).collect();
@@ -130,6 +146,17 @@ impl Report {
             report["forwarded_unverified"] = self.forwarded_unverified.into();
             report["end_seen"] = self.ended.into();
             report["strength_bits"] = self.strength.into();
+        }
+        if let Some(seals) = self.seals {
+            let by_standing = |count: &dyn Fn(Standing) -> u64| {
+                Map::from_iter(
+                    STANDINGS.map(|standing| (standing.name().into(), count(standing).into())),
+                )
+            };
+            (report["sealed"], report["unsealed"]) =
+                (seals.sealed_payloads().into(), seals.unsealed_payloads().into());
+            report["blocks"] = by_standing(&|standing| seals.blocks(standing)).into();
+            report["seals"] = by_standing(&|standing| seals.seals(standing)).into();
         }
         report
     }
@@ -217,6 +244,23 @@ impl Report {
                 |LineReport { input, received, first, lost, .. }| {
                     format!("  {input}: received {received}, first with {first}, lost {lost}")
                 },
+            ));
+        }
+        if let Some(seals) =
+            self.seals.filter(|seals| seals.sealed_payloads() + seals.unsealed_payloads() > 0)
+        {
+            let faults = STANDINGS[2..].iter().flat_map(|&standing| {
+                let counts = [(seals.blocks(standing), "block"), (seals.seals(standing), "seal")]
+                    .into_iter();
+                counts.filter(|(number, _)| *number > 0).map(move |(number, noun)| {
+                    format!("; {} {}", count(number, noun), standing.name())
+                })
+            });
+            lines.push(format!(
+                "  sealed {}, unsealed {}{}",
+                seals.sealed_payloads(),
+                seals.unsealed_payloads(),
+                faults.collect::<String>()
             ));
         }
         if let Some((first, last)) = self.signed_span {

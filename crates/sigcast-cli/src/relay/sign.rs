@@ -1,5 +1,6 @@
 //! Signs a relay's datagrams, and keeps all else in a capture in its place among them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -11,8 +12,10 @@ use sigcast::{Error, Timestamp};
 
 use super::advice::Advice;
 use super::lines::Lines;
+use super::notices::Notices;
 use super::{Job, Outputs, Plan, Pool, Report, Signing, Stage};
 use crate::endpoint::{Batch, Damage, Kind, Origin, Pace};
+use crate::evolver::Evolver;
 use crate::{console, units};
 
 /// A stream that is pushed out starts its sequence again, which a verifier takes for a restart.
@@ -25,6 +28,8 @@ const SHARED_BACKLOG: usize = 2 << 20;
 pub(super) struct SignStage {
     signer: Signer,
     key: KeyId,
+    evolver: Option<Arc<Evolver>>,
+    notices: Notices,
     mtu: usize,
     is_detached: bool,
     lines: Lines,
@@ -48,6 +53,8 @@ impl SignStage {
         Ok(Self {
             signer: Signer::new(&job.key, &job.options())?,
             key: job.key.public_key().id(),
+            evolver: job.evolver.clone(),
+            notices: Notices::default(),
             mtu: job.mtu,
             is_detached: job.redundancy.is_some(),
             lines: Lines::new(plan)?,
@@ -94,6 +101,9 @@ impl SignStage {
         })?;
         self.waiting.items.push_copy(origin, &[]);
         self.payloads += 1;
+        if self.evolver.is_some() {
+            self.notices.note_route(if self.is_detached { manifests } else { line.route });
+        }
         if self.is_detached {
             return outputs.write(line.route, origin, payload);
         }
@@ -108,6 +118,7 @@ impl SignStage {
             // Payloads do not wait while their manifest is made.
             outputs.flush()?;
         }
+        self.ensure_key()?;
         if self.pool.is_shared() && self.blocks.len() > 1 {
             self.signed.par_extend(self.blocks.par_drain(..).map(Block::sign));
         } else {
@@ -131,6 +142,16 @@ impl SignStage {
         Ok(())
     }
 
+    fn time_to_close(&self) -> Option<Duration> {
+        self.is_timed.then(|| self.signer.time_to_close(units::now())).flatten()
+    }
+
+    fn ensure_key(&mut self) -> Result<()> {
+        let usable =
+            self.evolver.as_ref().map_or(Ok(()), |evolver| evolver.ensure_usable(units::now()));
+        usable.inspect_err(|_| self.forget_unsigned())
+    }
+
     /// Inline, what the key did not sign never leaves, and so is not counted.
     fn forget_unsigned(&mut self) {
         let left = self.waiting.items.iter().skip(self.waiting.done);
@@ -140,6 +161,11 @@ impl SignStage {
     }
 
     fn write_packets(&mut self, block: &SignedBlock, outputs: &mut Outputs) -> Result<()> {
+        if self.evolver.is_some() {
+            self.waiting.copy_frames(outputs)?;
+            self.notices.imitate(self.waiting.front().as_ref());
+            self.notices.send(outputs, |send| self.signer.notices_before(block, send))?;
+        }
         for packet in block.packets() {
             self.waiting.copy_frames(outputs)?;
             let origin = self.waiting.front().context("a signed packet has no origin")?;
@@ -161,6 +187,10 @@ impl SignStage {
             self.waiting.items.get(self.waiting.done - 1).and_then(|last| last.item.time),
         );
         let origin = self.manifest_origin.get(0).context("a manifest has no origin")?;
+        if self.evolver.is_some() {
+            self.notices.imitate(Some(&origin));
+            self.notices.send(outputs, |send| self.signer.notices_before(block, send))?;
+        }
         block
             .packets()
             .try_for_each(|shard| outputs.write(self.lines.routes(), &origin, shard.bytes()))
@@ -178,6 +208,12 @@ impl Stage for SignStage {
                 // Their datagram is signed whole.
                 Kind::Fragment => {}
                 _ if self.is_detached => outputs.copy(0, &origin)?,
+                // What has been sent is sealed while there is still a frame for the seal to imitate.
+                Kind::Section if self.evolver.is_some() => {
+                    self.flush(outputs)?;
+                    self.notices.imitate(None);
+                    self.waiting.hold_frame(&origin);
+                }
                 _ => self.waiting.hold_frame(&origin),
             }
             let is_congested = self.waiting.frame_bytes > MAX_HELD_FRAMES;
@@ -193,20 +229,31 @@ impl Stage for SignStage {
         if self.is_timed && (self.pace == Pace::Live || batch.is_empty()) {
             self.signer.poll(now);
         }
-        if self.is_timed { self.emit(outputs) } else { Ok(()) }
+        if self.is_timed {
+            self.emit(outputs)?;
+        }
+        if self.evolver.is_some() && self.pace != Pace::Stored {
+            self.ensure_key()?;
+            self.notices.send(outputs, |send| self.signer.due_notices(units::now(), send))?;
+        }
+        Ok(())
     }
 
     fn patience(&self) -> Option<Duration> {
-        self.is_timed.then(|| self.signer.time_to_close(units::now())).flatten()
+        let notice = self.evolver.as_ref().and_then(|_| self.signer.time_to_notice(units::now()));
+        self.time_to_close().into_iter().chain(notice).min()
     }
 
     fn holds_for(&self) -> Duration {
-        self.patience().filter(|_| self.pace == Pace::Live && !self.is_detached).unwrap_or_default()
+        self.time_to_close()
+            .filter(|_| self.pace == Pace::Live && !self.is_detached)
+            .unwrap_or_default()
     }
 
     fn flush(&mut self, outputs: &mut Outputs) -> Result<()> {
         self.signer.flush(units::now());
-        self.emit(outputs)
+        self.emit(outputs)?;
+        self.notices.send(outputs, |send| self.signer.last_notices(send))
     }
 
     fn reload(&mut self, plan: &Plan, lines: Lines) -> Result<()> {
@@ -216,8 +263,10 @@ impl Stage for SignStage {
             if std::mem::replace(&mut self.key, job.key.public_key().id()) != self.key {
                 self.outbound.clear();
             }
-            self.mtu = job.mtu;
+            (self.mtu, self.evolver) = (job.mtu, job.evolver.clone());
             self.lines.switch_to(lines);
+            let routes = self.lines.routes();
+            self.notices.use_routes(if self.is_detached { routes..routes + 1 } else { 0..routes });
         }
         Ok(())
     }

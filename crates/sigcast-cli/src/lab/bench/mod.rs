@@ -4,6 +4,7 @@
 mod baselines;
 mod detached;
 mod flood;
+mod forward;
 mod library;
 mod network;
 mod program;
@@ -16,6 +17,7 @@ use serde_json::{Value, json};
 
 pub use detached::rows as detached;
 pub use flood::rows as flood;
+pub use forward::rows as forward;
 pub use library::headline;
 pub use receipts::rows as receipts;
 pub use schemes::{key_rows as key, rows as schemes};

@@ -16,6 +16,7 @@ pub(super) struct Diagnosis {
     is_wanted: bool,
     max_age: Option<Duration>,
     has_state: bool,
+    is_detached: bool,
 }
 
 /// A refused datagram and what was expected of it.
@@ -26,12 +27,13 @@ pub(super) struct Case<'a> {
 }
 
 impl Diagnosis {
-    pub(super) fn new(job: &Verifying, pace: Pace) -> Self {
+    pub(super) fn new(job: &Verifying, pace: Pace, is_detached: bool) -> Self {
         Self {
             told: Vec::new(),
             is_wanted: job.explains,
             max_age: job.max_age_for(pace),
             has_state: job.state.is_some(),
+            is_detached,
         }
     }
 
@@ -64,7 +66,7 @@ impl Diagnosis {
                 format!("it names a key whose id starts with {hint:02x}, but the trusted keys are {}; check --key", ids.join(", "))
             }
             (Rejection::OutsideValidity, Ok((_, signed_at))) => {
-                format!("it is dated {}, when its key is not trusted; check not_before and not_after", units::date(signed_at))
+                format!("it is dated {}, when its key is not trusted; check revocations, not_before and not_after", units::date(signed_at))
             }
             (Rejection::WrongStream, _) => format!("it was not signed for {stream}; give the signer's name with --stream"),
             (Rejection::Stale, Ok((_, signed_at))) => {
@@ -73,6 +75,8 @@ impl Diagnosis {
                     let (skew, side) = (units::duration(early.max(late)), if early > late { "after" } else { "before" });
                     let arrived = units::date(seen.arrived);
                     format!("it is dated {skew} {side} its arrival at {arrived}: clock skew past --max-age, or a replay")
+                } else if self.max_age.is_some() && keys.iter().any(|key| key.schedule().is_some()) && early > Duration::ZERO {
+ format!("it came {} before its time, and too early for its period: clock skew past --max-skew", units::duration(early))
                 } else if self.has_state {
                     "it is no newer than what was delivered before, by the --state file or the replay window".into()
                 } else {
@@ -85,6 +89,7 @@ impl Diagnosis {
             (Rejection::Unsigned, _) => "it is no sigcast packet; if the flow is detached, name its manifests with --detached".into(),
             (Rejection::Malformed, _) => "it starts like sigcast's format, but is cut or damaged".into(),
             (Rejection::Throttled, _) => format!("so many signatures fail that not all from {} are checked", seen.origin.item.source),
+            (Rejection::Unverifiable, _) if !self.is_detached => "its period's key was not announced in time; a signer can put it in each packet with --period-key inline".into(),
             (Rejection::Unverifiable, _) => format!("no manifest lists it for {stream}: it was altered, or its manifest is lost, late or too far from it in the file"),
             _ => "it was altered or forged".into(),
         }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use sigcast::Timestamp;
-use sigcast::flow::{Packet, Verdict};
+use sigcast::flow::{Packet, Shard, Verdict};
 use sigcast::key::{KeyId, PublicKey};
 
 use super::diagnosis::{Case, Diagnosis};
@@ -77,7 +77,7 @@ impl Dispatch {
                 .as_deref()
                 .map(|path| Verdicts::create(path, pace == Pace::Live))
                 .transpose()?,
-            diagnosis: Diagnosis::new(job, pace),
+            diagnosis: Diagnosis::new(job, pace, !plan.detached.is_empty()),
             sections: Sections::default(),
             spread: Spread::default(),
             waiting: HashMap::new(),
@@ -140,13 +140,15 @@ impl Dispatch {
         outputs: &mut Outputs,
     ) -> Result<()> {
         let section = self.sections.current();
-        if let Some((line, _)) = self.lines.get(seen.origin.item.line).filter(|_| !seen.is_shard) {
+        let is_shard = seen.is_shard || matches!(verdict, Verdict::Shard);
+        if let Some((line, _)) = self.lines.get(seen.origin.item.line).filter(|_| !is_shard) {
             line.received += 1;
         }
         // What waits may be forged, but holding it back would put a monitored stream out of order.
         let is_forwarded = self.monitor
             && !seen.is_shard
-            && matches!(verdict, Verdict::Rejected(_) | Verdict::Waiting);
+            && matches!(verdict, Verdict::Rejected(_) | Verdict::Waiting)
+            && Shard::parse(seen.datagram).is_err();
         if is_forwarded {
             let packet = Packet::parse(seen.datagram).ok().filter(|_| !self.is_detached);
             let payload = packet.map_or(seen.datagram, |packet| {
@@ -197,7 +199,7 @@ impl Dispatch {
     ) -> Result<()> {
         let item = seen.origin.item;
         if let Some(verdicts) = &mut self.verdicts {
-            verdicts.note(&seen.origin, verdict)?;
+            verdicts.note(&seen.origin, seen.datagram, verdict)?;
         }
         let line = self.lines.get(item.line).filter(|_| !seen.is_shard);
         match (verdict, line) {

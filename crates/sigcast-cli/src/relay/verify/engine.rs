@@ -3,7 +3,7 @@
 use anyhow::Result;
 use sigcast::Timestamp;
 use sigcast::flow::{
-    Arrival, Counters, DetachedVerifier, Stream, Trust, Verdict, Verifier, VerifierOptions,
+    Arrival, Counters, DetachedVerifier, Finding, Stream, Trust, Verdict, Verifier, VerifierOptions,
 };
 use sigcast::key::KeyId;
 
@@ -39,23 +39,17 @@ impl Engine {
         matches!(self, Self::Detached(_))
     }
 
-    /// Reports by tag. The arrivals' tags count up from `first_tag`.
+    /// Reports by tag.
     pub(super) fn judge(
         &mut self,
         arrivals: &[Arrival<'_>],
-        (first_tag, are_shards): (u64, bool),
+        are_shards: bool,
         pool: &Pool,
-        mut report: impl FnMut(u64, Verdict<'_>),
+        report: impl FnMut(u64, Verdict<'_>),
     ) {
         match self {
             Self::Inline(verifier) => {
-                let report =
-                    |at: usize, verdict: Verdict<'_>| report(first_tag + at as u64, verdict);
-                if pool.is_shared() {
-                    verifier.verify_on(pool, arrivals, report)
-                } else {
-                    verifier.verify(arrivals, report)
-                }
+                verifier.verify_or_hold(pool.is_shared().then_some(pool), arrivals, report)
             }
             Self::Detached(verifier) if are_shards => verifier.shards(arrivals, report),
             Self::Detached(verifier) => verifier.payloads(arrivals, report),
@@ -66,8 +60,12 @@ impl Engine {
         match (self, now) {
             (Self::Detached(verifier), Some(now)) => verifier.expire(now, report),
             (Self::Detached(verifier), None) => verifier.finish(report),
-            (Self::Inline(_), _) => {}
+            (Self::Inline(verifier), now) => verifier.expire(now, report),
         }
+    }
+
+    pub(super) fn take_findings(&mut self, is_end: bool) -> Vec<Finding> {
+        either!(self, verifier => verifier.take_findings(is_end).collect())
     }
 
     pub(super) fn listed_ahead(&self) -> usize {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use sigcast::Timestamp;
-use sigcast::flow::{Packet, Shard};
+use sigcast::flow::{Cargo, Packet, Shard};
 
 use crate::endpoint::{Batch, Carries, Endpoint, Kind, Source};
 use crate::files;
@@ -81,7 +81,9 @@ pub fn holds_manifests(endpoint: &Endpoint) -> bool {
     {
         for origin in batch.iter().filter(|origin| origin.item.kind == Kind::Datagram) {
             datagrams += 1;
-            shards += usize::from(Shard::parse(origin.body()).is_ok());
+            shards += usize::from(
+                Shard::parse(origin.body()).is_ok_and(|shard| shard.cargo() == Cargo::Manifest),
+            );
             // Some random payloads parse as packets, but few claim to be of this century.
             let is_recent =
                 |packet: Packet<'_>| THIS_CENTURY.contains(&packet.signed_at().as_micros());

@@ -4,6 +4,7 @@ mod diagnosis;
 mod dispatch;
 mod engine;
 mod manifests;
+mod seals;
 mod sections;
 mod seen;
 mod state;
@@ -17,7 +18,7 @@ use std::time::Duration;
 use anyhow::Result;
 use arrayvec::ArrayVec;
 use sigcast::Timestamp;
-use sigcast::flow::{Arrival, Rejection, Shard, Stream, VerifierOptions};
+use sigcast::flow::{Arrival, Rejection, Shard, Stream};
 
 pub use manifests::holds_manifests;
 pub use trains::datagrams_in;
@@ -29,6 +30,7 @@ use crate::units;
 use dispatch::Dispatch;
 use engine::Engine;
 use manifests::ManifestFile;
+use seals::SealList;
 use seen::Seen;
 
 /// Datagrams handed to the verifier at once.
@@ -50,6 +52,8 @@ pub(super) struct VerifyStage {
     next_tag: u64,
     /// The least since the start.
     strength: u32,
+    seals: SealList,
+    has_forward_key: bool,
 }
 
 /// Datagrams in both their forms: as the verifier takes them, and as they came.
@@ -62,12 +66,7 @@ struct Group<'a> {
 
 impl VerifyStage {
     pub(super) fn new(plan: &Plan, job: &Verifying, pace: Pace, pool: Pool) -> Result<Self> {
-        let mut options =
-            if pace == Pace::Live { VerifierOptions::new() } else { VerifierOptions::recorded() };
-        options = job.strength.apply(options.max_age(job.max_age_for(pace)));
-        if let Some(limit) = job.hold {
-            options = options.hold(limit.0);
-        }
+        let options = job.options(pace);
         let is_detached = !plan.detached.is_empty();
         let manifest_file = ManifestFile::open(plan)?;
         let mut stage = Self {
@@ -80,6 +79,8 @@ impl VerifyStage {
             host_hash: RandomState::new(),
             last_host: None,
             next_tag: 0,
+            seals: SealList::create(job.seals.as_deref(), pace == Pace::Live)?,
+            has_forward_key: has_forward_key(job),
             strength: job.strength.bits(&job.keys),
         };
         stage.load_floors();
@@ -138,16 +139,13 @@ impl VerifyStage {
     fn judge(&mut self, group: &mut Group<'_>, outputs: &mut Outputs) -> Result<()> {
         let first_tag = self.next_tag - group.seen.len() as u64;
         let mut hearing = self.dispatch.hearing(first_tag, &group.seen, outputs);
-        self.engine.judge(
-            &group.arrivals,
-            (first_tag, group.is_of_shards),
-            &self.pool,
-            |tag, verdict| hearing.act(tag, verdict),
-        );
+        self.engine.judge(&group.arrivals, group.is_of_shards, &self.pool, |tag, verdict| {
+            hearing.act(tag, verdict)
+        });
         let outcome = hearing.end();
         group.arrivals.clear();
         group.seen.clear();
-        outcome
+        outcome.and_then(|()| self.seals.note(self.engine.take_findings(false)))
     }
 
     /// Gives up waiting payloads: those that have waited too long at `now`, or with `None` all.
@@ -226,6 +224,7 @@ impl Stage for VerifyStage {
     fn reload(&mut self, plan: &Plan, lines: Lines) -> Result<()> {
         if let Job::Verify(job) = &plan.job {
             self.engine.set_keys(&job.keys)?;
+            self.has_forward_key |= has_forward_key(job);
             self.strength = self.strength.min(job.strength.bits(&job.keys));
             self.dispatch.reload(job, lines);
             self.load_floors();
@@ -241,10 +240,12 @@ impl Stage for VerifyStage {
         if is_end {
             self.read_manifests(true, outputs, |_, _| true)?;
         }
-        self.give_up(None, outputs)
+        self.give_up(None, outputs)?;
+        self.seals.note(self.engine.take_findings(true))
     }
 
     fn commit(&mut self, ending: Ending) -> Result<()> {
+        self.seals.finish(ending)?;
         self.dispatch.commit(ending)
     }
 
@@ -269,6 +270,7 @@ impl Stage for VerifyStage {
         report.signed_span = counters.signed_span();
         report.ended = counters.ended();
         report.strength = self.strength;
+        report.seals = self.has_forward_key.then(|| counters.seals());
         report.forwarded_unverified = self.dispatch.forwarded_unverified;
         let count = |reason| {
             counters.rejected(reason) + if reason == Rejection::Malformed { malformed } else { 0 }
@@ -281,4 +283,8 @@ impl Stage for VerifyStage {
             only.lost = report.lost;
         }
     }
+}
+
+fn has_forward_key(job: &Verifying) -> bool {
+    job.keys.iter().any(|trust| trust.key().schedule().is_some())
 }

@@ -1,7 +1,7 @@
 //! Splits packets that a capture shows joined. A recording made on the sending host, or behind
 //! receive offload, holds a whole train of datagrams as one.
 
-use sigcast::flow::{Packet, Stream};
+use sigcast::flow::{Packet, Rejection, Stream};
 use sigcast::key::PublicKey;
 
 use crate::endpoint::{Origin, has_offloaded_checksum};
@@ -31,9 +31,12 @@ fn stride(datagram: &[u8], keys: &[PublicKey], stream: Stream) -> Option<usize> 
             next.signed_at().as_micros().abs_diff(first.signed_at().as_micros()) < 10_000_000
         })
     };
+    let unnamed = Stream::unnamed();
     let is_signed = |head: Packet<'_>| {
-        keys.iter()
-            .any(|key| [stream, Stream::unnamed()].iter().any(|s| head.verify(key, s).is_ok()))
+        // Without its announcement a packet cannot be checked here, and its parts are checked later.
+        let holds =
+            |key, stream| matches!(head.verify(key, stream), Ok(_) | Err(Rejection::Unverifiable));
+        keys.iter().any(|key| holds(key, &stream) || holds(key, &unnamed))
     };
     memchr::memmem::find_iter(&datagram[HINTS.end..], &datagram[HINTS])
         .map(|at| at + HINTS.len())

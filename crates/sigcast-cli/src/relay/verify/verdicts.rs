@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::{Map, Value};
 use sigcast::Timestamp;
-use sigcast::flow::Verdict;
+use sigcast::flow::{Cargo, Shard, Verdict};
 use sigcast::key::KeyId;
 
 use crate::endpoint::{Damage, Ending, Item, Kind, Origin, Output};
@@ -50,7 +50,12 @@ impl Verdicts {
         Ok(Self { output, is_json, held: BTreeMap::new(), rows: 0, next_frame: 1, is_live })
     }
 
-    pub(super) fn note(&mut self, origin: &Origin<'_>, verdict: &Verdict<'_>) -> Result<()> {
+    pub(super) fn note(
+        &mut self,
+        origin: &Origin<'_>,
+        datagram: &[u8],
+        verdict: &Verdict<'_>,
+    ) -> Result<()> {
         let (verdict, signed) = match verdict {
             Verdict::Delivered(delivery) => {
                 ("delivered", Some((delivery.key(), delivery.sequence(), delivery.signed_at())))
@@ -58,7 +63,9 @@ impl Verdicts {
             Verdict::Piece => ("piece", None),
             Verdict::Duplicate => ("duplicate", None),
             Verdict::Rejected(reason) => (reason.name(), None),
-            _ => ("manifest", None),
+            _ => {
+                (Shard::parse(datagram).map_or(Cargo::Manifest, |shard| shard.cargo()).name(), None)
+            }
         };
         let item = origin.item;
         // The frames of a second file have numbers of their own.

@@ -32,6 +32,17 @@ pub enum Cargo {
     Seal = b'S',
 }
 
+impl Cargo {
+    /// In lower case, as reports spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Manifest => "manifest",
+            Self::Announcement => "announcement",
+            Self::Seal => "seal",
+        }
+    }
+}
+
 /// What all shards of a manifest share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::flow) struct Layout {

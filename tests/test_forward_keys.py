@@ -1,0 +1,181 @@
+"""A forward-secure key's file, as its signer evolves it."""
+
+import os
+import random
+import resource
+import shutil
+import signal
+import time
+from hashlib import sha256
+from pathlib import Path
+
+import pytest
+
+from evolving import clock, keygen, secret_bytes, stored_period
+from program import ANY, Service, Tap, refusal, send, sigcast, sign, verify, wait_until
+from reference.flow import Reader
+
+FAST = "--period 20ms --lifetime 2m --no-seals"
+
+
+def signer(options="", **more):
+    tap = Tap()
+    return Service(f"sign --key k.key {options} {ANY} {tap.url}", **more), tap
+
+
+def sign_line(options="", to="s", **more):
+    return sign(f"{options} lines:- lines:{to}", input=b"line\n", **more)
+
+
+def test_an_idle_signer_evolves_and_shuts_out_a_second():
+    keygen(FAST)
+    first, _ = signer()
+    start = stored_period()
+    wait_until(lambda: stored_period() > start + 5)
+    os.symlink("k.key", "alias.key")
+    for name in ("k.key", "alias.key"):
+        assert "another" in refusal(f"sign --key {name} lines:- lines:s", input=b"line\n")
+    first.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: "reloaded" in first.log)
+    assert os.stat("k.key").st_mode & 0o777 == 0o600
+
+
+def test_a_kill_at_any_instant_leaves_one_usable_key():
+    keygen("--period 10ms --lifetime 2m --no-seals")
+    rng, periods, tap = random.Random(1), [], Tap()
+    for _ in range(25):
+        victim = Service(f"sign --key k.key {ANY} {tap.url}")
+        time.sleep(rng.random() / 50)
+        victim.kill()
+        periods.append(stored_period())
+    assert periods == sorted(set(periods))
+    Path("k.key.new").write_text("half a key")
+    sign_line()
+    assert verify("lines:s")["delivered"] == 1
+    assert {str(path) for path in Path().glob("k.key*")} == {"k.key", "k.key.lock"}
+
+
+def test_a_stolen_file_holds_nothing_that_leads_to_an_earlier_period():
+    keygen("--period 1h --lifetime 64h")
+    shutil.copy("k.key", "original.key")
+    sign_line(env=clock("+37.5h"))
+    assert stored_period() == 37
+
+    def leaves(seed, height):
+        children = (
+            sha256(b"sigcast/1/forward-seed\0" + bytes([n]) + seed).digest() for n in (0, 1)
+        )
+        return [seed] if height == 0 else [x for c in children for x in leaves(c, height - 1)]
+
+    for original, stolen in zip(secret_bytes("original.key"), secret_bytes(), strict=True):
+        reader = Reader(original[1:])
+        fields = [reader.take(reader.number(4)) for _ in range(6)]
+        seeds = [fields[5][at : at + 32] for at in range(0, 7 * 32, 32)]
+        subtrees = [(fields[3], 0), (seeds[6], 0), *((seeds[h], h) for h in range(1, 6))]
+        periods = [leaf for seed, height in subtrees for leaf in leaves(seed, height)]
+        nodes = {n for seed, h in subtrees for depth in range(h + 1) for n in leaves(seed, depth)}
+        held = [node for node in nodes if node in stolen]
+        reached = {leaf for node in held for height in range(7) for leaf in leaves(node, height)}
+        assert [leaf in reached for leaf in periods] == [n >= 37 for n in range(64)]
+
+    assert "clock has gone back" in refusal("sign --key k.key lines:- lines:t", input=b"old\n")
+
+
+@pytest.mark.parametrize(
+    ("offset", "cause"),
+    [("-1d", "clock has gone back"), ("+8d", "--max-jump"), ("+10y", "expired")],
+)
+def test_a_wrong_clock_destroys_nothing(offset, cause):
+    keygen()
+    before = Path("k.key").read_bytes()
+    assert cause in refusal("sign --key k.key lines:- lines:s", input=b"x\n", env=clock(offset))
+    running, _ = signer(env=clock("+0"))
+    clock(offset)
+    running.wait(2)
+    assert ("--max-jump" if cause == "expired" else cause) in running.log
+    assert Path("k.key").read_bytes() == before
+
+
+def test_downtime_is_caught_up_with_and_the_end_is_foretold():
+    keygen()
+    done = sigcast(
+        "sign --key k.key --max-jump 30d lines:- lines:s", input=b"x\n", env=clock("+29d")
+    )
+    assert "ends in" in done.stderr and stored_period() == 29 * 24
+    assert verify("lines:s")["sealed"] == 1
+
+
+def test_a_running_signer_follows_a_step_forward():
+    key = keygen()
+    running, tap = signer("--period-key inline", env=clock("+0"))
+    clock("+100.5h")
+    send([b"later"], running.port)
+    assert key.period_at(int.from_bytes(tap.wait_for(1)[0][2:9], "big")) == 100
+    assert stored_period() == 100
+
+
+def test_a_key_that_ends_is_erased_and_stops_its_signer():
+    keygen("--period 100ms --lifetime 1500ms")
+    running, _ = signer()
+    running.wait(2)
+    assert "its end" in running.log and stored_period() == 15
+    assert "expired" in refusal("sign --key k.key lines:- lines:s", input=b"x\n")
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda text: text[: len(text) // 3],
+        lambda text: text[: text.index("-----BEGIN SIGCAST SEALING")],
+        lambda text: text[text.index("-----BEGIN SIGCAST SEALING") :],
+        lambda text: text[:500] + ("A" if text[500] != "A" else "B") + text[501:],
+        lambda text: "",
+    ],
+)
+def test_a_damaged_file_is_refused_and_left_alone(damage):
+    keygen()
+    damaged = damage(Path("k.key").read_text())
+    Path("k.key").write_text(damaged)
+    assert "k.key" in refusal("sign --key k.key lines:- lines:s", input=b"x\n", env=clock("+3h"))
+    assert Path("k.key").read_text() == damaged
+
+
+def test_a_file_that_cannot_be_written_stops_the_signer():
+    keygen("--period 50ms --lifetime 1m")
+    running, _ = signer(restore_signals=False)
+    resource.prlimit(running.process.pid, resource.RLIMIT_FSIZE, (4096, 4096))
+    running.wait(2)
+    assert "could not be erased" in running.log and not Path("k.key.new").exists()
+    assert sign_line()["delivered"] == 1
+
+
+def test_a_file_that_is_swapped_or_linked_is_not_overwritten():
+    keygen(FAST)
+    os.link("k.key", "copy")
+    assert "hard links" in refusal("sign --key k.key lines:- lines:s", input=b"x\n")
+    os.remove("copy")
+    running, _ = signer()
+    running.process.send_signal(signal.SIGSTOP)
+    time.sleep(0.1)
+    # The signer may have stopped between its check and its rename.
+    Path("k.key.new").unlink(missing_ok=True)
+    Path("k.key").write_text("someone else's")
+    running.process.send_signal(signal.SIGCONT)
+    running.wait(2)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("keygen x --period 5s", "--forward"),
+        ("keygen x --forward --period 1ms", "10 ms"),
+        ("keygen x --forward --lifetime 1s", "2 to 2^32"),
+        ("keygen x --forward --safe-time 1s", "safe"),
+        ("receipt serve --key k.key --http 127.0.0.1:0", "flows"),
+        ("sign --key k.key --mtu 300 lines:- {url}", "mtu"),
+        ("revoke --key k.pub --period 720", "last period, 719"),
+    ],
+)
+def test_what_cannot_work_is_refused_with_its_cause(arguments, cause):
+    keygen()
+    assert cause in refusal(arguments.format(url=Tap().url))
