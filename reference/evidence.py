@@ -51,6 +51,8 @@ def examine(file: bytes, key: Key) -> tuple[bytes, bool]:
         blocks = [(manifest.block_id, detached.signed_message(manifest, key))]
     signed = [forward.verify_seal(seal, key) for seal in seals]
     require(all(any(map(seal.lists, blocks)) for seal in signed), "bad_signature")
+    links = zip(seals, signed[1:], strict=False)
+    require(all(seal.previous == flow.sha(before) for before, seal in links), "bad_signature")
     return payload, all(any(seal.lists(block) for seal in signed) for block in blocks)
 
 

@@ -279,3 +279,20 @@ def test_a_service_file_takes_the_same_options():
     assert player.wait_for(1) == [b"one"]
     signer.stop()
     assert verifier.stop()["sealed"] == 1 and "sealed" in Path("seals.jsonl").read_text()
+
+
+def test_threads_and_short_periods_leave_every_block_sealed():
+    keygen("--period 30ms --lifetime 2m")
+    sign("--threads 2 --block 1 lines:- lines:s", input=b"x\n" * 20_000)
+    report = verify("lines:s")
+    assert (report["sealed"], report["lost"], faults(report)) == (20_000, 0, {})
+
+
+def test_one_flow_cut_from_a_capture_has_its_announcements_and_seals():
+    keygen()
+    frames = [c.ethernet(c.ipv4(c.udp(p, 5000 + n % 3))) for n, p in enumerate(payloads(900, 50))]
+    Path("in.pcap").write_bytes(c.pcap(frames))
+    sign("in.pcap out.pcap")
+    assert verify("out.pcap")["sealed"] == 900
+    c.rewrite("out.pcap", lambda found: [r for r in found if r[52:54] == (5001).to_bytes(2, "big")])
+    assert verify("out.pcap")["sealed"] == 300

@@ -1,16 +1,19 @@
 """A forward-secure key's file, as its signer evolves it."""
 
+import json
 import os
 import random
 import resource
 import shutil
 import signal
 import time
+from datetime import datetime, timedelta
 from hashlib import sha256
 from pathlib import Path
 
 import pytest
 
+import captures as c
 from evolving import clock, keygen, secret_bytes, stored_period
 from program import ANY, Service, Tap, refusal, send, sigcast, sign, verify, wait_until
 from reference.flow import Reader
@@ -116,8 +119,13 @@ def test_a_running_signer_follows_a_step_forward():
 
 def test_a_key_that_ends_is_erased_and_stops_its_signer():
     keygen("--period 100ms --lifetime 1500ms")
-    running, _ = signer()
+    running, tap = signer()
+    while running.process.poll() is None:
+        send([b"x"], running.port)
+        time.sleep(0.01)
     running.wait(2)
+    c.write("sent.pcap", tap.close())
+    assert verify("sent.pcap")["unsealed"] == 0
     assert "its end" in running.log and stored_period() == 15
     assert "expired" in refusal("sign --key k.key lines:- lines:s", input=b"x\n")
 
@@ -179,3 +187,42 @@ def test_a_file_that_is_swapped_or_linked_is_not_overwritten():
 def test_what_cannot_work_is_refused_with_its_cause(arguments, cause):
     keygen()
     assert cause in refusal(arguments.format(url=Tap().url))
+
+
+def test_no_output_is_written_over_the_key():
+    keygen("--lifetime 60d --seal-scheme ed25519")
+    sign_line()
+    assert os.path.getsize("k.key") > 1 << 16
+    assert "holds a secret key" in refusal("verify --key k.pub lines:s --seals k.key")
+
+
+def test_a_link_rotates_the_key_and_a_replaced_file_is_not_called_reloaded():
+    keygen()
+    sigcast("keygen next --forward --period 1h --lifetime 1d")
+    os.rename("k.key", "first.key")
+    os.symlink("first.key", "k.key")
+    running, _ = signer()
+    os.remove("k.key")
+    os.symlink("next.key", "k.key")
+    running.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: "reloaded; signing" in running.log)
+    os.replace("first.key", "next.key")
+    running.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: "was replaced while in use" in running.log)
+
+
+def test_a_step_back_within_the_period_stops_the_signer():
+    keygen()
+    running, _ = signer(env=clock("+30m"))
+    clock("+20m")
+    running.wait(2)
+    assert "gone back by" in running.log
+
+
+def test_revoking_by_time_covers_what_the_file_still_held():
+    keygen("--period 10s --lifetime 1h")
+    for offset, key, period in [("+10", "k.pub", 0), ("+15", "k.pub", 1), ("+35", "k.key", 0)]:
+        start = json.loads(sigcast("inspect --json k.pub").stdout)["start"]
+        stolen = datetime.fromisoformat(start) + timedelta(seconds=float(offset) + 0.1)
+        sigcast(f"revoke --key {key} --time {stolen.isoformat()} r{offset}")
+        assert json.loads(Path(f"r{offset}").read_text())["compromised_from_period"] == period

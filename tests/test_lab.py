@@ -27,7 +27,7 @@ def test_bench_gives_rows_with_ratios_and_honest_verdicts():
     for row in rows:
         assert row["ratio"] >= 0
         if "target" in row:
-            is_speedup = row["ratio_is"] == "speedup"
+            is_gain = row["ratio_is"] != "cost"
             assert row["met"] == (
-                row["ratio"] >= row["target"] if is_speedup else row["ratio"] <= row["target"]
+                row["ratio"] >= row["target"] if is_gain else row["ratio"] <= row["target"]
             )

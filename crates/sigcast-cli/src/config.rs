@@ -2,13 +2,11 @@
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use sigcast::Timestamp;
 use sigcast::flow::Trust;
-use toml::value::{Datetime, Offset};
 use toml::{Spanned, Value};
 
 use crate::endpoint::Endpoint;
@@ -204,15 +202,18 @@ impl Reader<'_> {
         self.files_read.extend(revoked.files.clone());
         let mut trusted = Vec::new();
         for key in &table.key {
-            let from =
-                self.get(&key.not_before, |text| parse_date(text, "00:00:00"))?.unwrap_or_default();
-            let until = self.get(&key.not_after, |text| parse_date(text, "23:59:59.999999"))?;
+            let from = self
+                .get(&key.not_before, |text| settings::parse_date(text, "00:00:00"))?
+                .unwrap_or_default();
+            let until =
+                self.get(&key.not_after, |text| settings::parse_date(text, "23:59:59.999999"))?;
             let until = until.unwrap_or(Timestamp::from_micros(u64::MAX));
             ensure!(from <= until, "{}: not_after is earlier than not_before", key.file.display());
             let key = keys::read_public(&self.input(&key.file))?;
             let until = until.min(revoked.last_good(&key));
             trusted.push(Trust::new(key).not_before(from).not_after(until));
         }
+        revoked.announce(&trusted);
         Ok(Verifying {
             max_age: self.get(&table.max_age, units::parse_limit)?,
             hold: self.get(&table.hold, units::parse_limit)?,
@@ -287,39 +288,5 @@ impl Reader<'_> {
             ""
         };
         format!("line {} (`{line}`){note}", number + 1)
-    }
-}
-
-/// A day alone is in UTC, and means `time_of_day`.
-pub fn parse_date(text: &str, time_of_day: &str) -> Result<Timestamp, String> {
-    let wrong =
-        || "write a day as 2027-01-31, or a time with its zone as 2027-01-31T12:00:00Z".to_owned();
-    let (date, time, minutes) = match text.parse().map_err(|_| wrong())? {
-        Datetime { date: Some(date), time: None, .. } => (date, time_of_day.into(), 0),
-        Datetime { date: Some(date), time: Some(time), offset: Some(offset) } => {
-            let (second, nanosecond) = (time.second.unwrap_or(0), time.nanosecond.unwrap_or(0));
-            let time = format!("{:02}:{:02}:{second:02}.{nanosecond:09}", time.hour, time.minute);
-            (date, time, if let Offset::Custom { minutes } = offset { minutes } else { 0 })
-        }
-        _ => return Err(wrong()),
-    };
-    let local = humantime::parse_rfc3339(&format!("{date}T{time}Z")).map_err(|_| wrong())?;
-    let zone = Duration::from_secs(60 * u64::from(minutes.unsigned_abs()));
-    Ok(if minutes < 0 { local + zone } else { local - zone }.into())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn dates_need_a_zone_unless_they_are_whole_days() {
-        let date = |text| parse_date(text, "23:59:59.999999").map(units::date);
-        assert_eq!(date("2027-01-31").unwrap(), "2027-01-31T23:59:59.999999Z");
-        assert_eq!(date("2027-01-31 12:00:00+02:30").unwrap(), "2027-01-31T09:30:00.000000Z");
-        assert_eq!(date("2027-01-31T23:00:00.5-02:00").unwrap(), "2027-02-01T01:00:00.500000Z");
-        for ambiguous in ["2027-01-31T12:00:00", "01/02/2027", "12:00:00", "2027-02-30"] {
-            assert!(date(ambiguous).is_err(), "{ambiguous}");
-        }
     }
 }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
@@ -133,5 +133,33 @@ impl Drop for Status {
     fn drop(&mut self) {
         *STATUS.lock().unwrap_or_else(PoisonError::into_inner) = None;
         self.0.finish_and_clear();
+    }
+}
+
+/// Work of a known size: a bar on a terminal, and elsewhere a line for each tenth once it takes a while.
+pub struct Progress {
+    status: Option<Status>,
+    total: u64,
+    things: &'static str,
+    started: Instant,
+}
+
+impl Progress {
+    pub fn start(total: u64, things: &'static str) -> Self {
+        Self { status: Status::show(Some(total)), total, things, started: Instant::now() }
+    }
+
+    pub fn reach(&self, done: u64) {
+        let Self { total, things, .. } = self;
+        let text = || format!("made {done} of {total} {things}");
+        match &self.status {
+            Some(status) if done.is_multiple_of(total.div_ceil(200)) => status.update(done, text()),
+            None if done.is_multiple_of(total.div_ceil(10))
+                && self.started.elapsed().as_secs() > 0 =>
+            {
+                info(text())
+            }
+            _ => {}
+        }
     }
 }

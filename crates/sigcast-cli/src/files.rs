@@ -210,10 +210,20 @@ pub fn ensure_distinct<'a>(
 }
 
 fn holds_secret_key(path: &Path) -> bool {
-    let is_small = fs::metadata(path).is_ok_and(|found| found.is_file() && found.len() < 1 << 16);
-    is_small
-        && read_small(path)
-            .is_ok_and(|content| memchr::memmem::find(&content, b"PRIVATE KEY-----").is_some())
+    start_holds(
+        path,
+        &["PRIVATE KEY-----", "BEGIN SIGCAST FORWARD KEY", "BEGIN SIGCAST COMMAND KEY"],
+    )
+}
+
+/// Whether a regular file has one of `labels` near its start. Some keys are too large to search whole.
+pub fn start_holds(path: &Path, labels: &[&str]) -> bool {
+    let mut start = Zeroizing::new(Vec::with_capacity(1 << 16));
+    let is_read = path.is_file()
+        && File::open(path).and_then(|file| file.take(1 << 16).read_to_end(&mut start)).is_ok();
+    // Without its zeros, UTF-16 reads as ASCII.
+    start.retain(|&byte| byte != 0);
+    is_read && labels.iter().any(|label| memchr::memmem::find(&start, label.as_bytes()).is_some())
 }
 
 #[derive(PartialEq)]

@@ -80,6 +80,13 @@ impl SecretKeyReader {
             .find(|(path, _)| *path == whole_path)
             .and_then(|(_, evolver)| evolver.upgrade());
         if let Some(evolver) = running {
+            let is_same = read_forward(key)?
+                .is_some_and(|found| found.public_key().id() == evolver.key.public_key().id());
+            ensure!(
+                is_same,
+                "{} was replaced while in use, so signing will stop; give a new key its own file, and switch with a symbolic link",
+                key.display()
+            );
             return Ok((evolver.key.clone(), Some(evolver)));
         }
         let Some(forward) = read_forward(key)? else {
@@ -274,4 +281,55 @@ fn ask(prompt: &str) -> Result<Passphrase> {
     let typed = rpassword::prompt_password(prompt)
         .map_err(|_| anyhow!("a passphrase or PIN is needed, and there is no terminal to ask on; give --passphrase-file FILE"))?;
     Ok(Zeroizing::new(typed.into_bytes()))
+}
+
+/// The name of a new key's files, less `.key` or `.pub`.
+pub fn stem(name: &Path) -> Result<PathBuf> {
+    ensure!(
+        !is_uri(name),
+        "a key in a module needs a name for its files too: keygen NAME --pkcs11 URI"
+    );
+    ensure!(
+        !matches!(name.as_os_str().as_encoded_bytes(), [] | [.., b'/' | b'.']),
+        "{} lacks a file name",
+        name.display()
+    );
+    let has_extension =
+        name.extension().is_some_and(|extension| extension == "key" || extension == "pub");
+    Ok(if has_extension { name.with_extension("") } else { name.into() })
+}
+
+/// The two files of a key that is about to be made.
+pub struct NewPair {
+    secret: PathBuf,
+    public: PathBuf,
+}
+
+impl NewPair {
+    /// Fails now if they could not be written later.
+    pub fn named(name: &Path) -> Result<Self> {
+        let name = stem(name)?;
+        let [secret, public] = [".key", ".pub"].map(|suffix| files::with_suffix(&name, suffix));
+        for path in [&secret, &public] {
+            ensure!(
+                path.symlink_metadata().is_err(),
+                "{} exists, and keygen never overwrites; choose another name",
+                path.display()
+            );
+        }
+        files::ensure_writable(&secret).map(|()| Self { secret, public })
+    }
+
+    pub fn write(self, what: &str, secret: &str, public: &str) -> Result<()> {
+        files::create_durably(&self.secret, secret.as_bytes(), 0o600)?;
+        // Half a pair is of no use, and would block the name.
+        files::create_durably(&self.public, public.as_bytes(), 0o666)
+            .inspect_err(|_| drop(std::fs::remove_file(&self.secret)))?;
+        console::info(format!(
+            "made {what}: keep {} secret, and give {} to verifiers",
+            self.secret.display(),
+            self.public.display()
+        ));
+        Ok(())
+    }
 }

@@ -1,6 +1,7 @@
 //! The `sigcast` program.
 
 mod client;
+mod command_keys;
 mod commands;
 mod config;
 mod console;

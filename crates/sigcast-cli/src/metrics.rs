@@ -96,6 +96,7 @@ fn respond(path: &str, registry: &Registry) -> Response<Full<Bytes>> {
 impl Collector for Metrics {
     fn encode(&self, mut out: DescriptorEncoder) -> fmt::Result {
         let report = self.latest.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let commands = report.commands.unwrap_or_default();
         for (name, help, value) in [
             (
                 "received",
@@ -113,6 +114,7 @@ impl Collector for Metrics {
             ),
             ("unsent", "Datagrams that the network refused to send", report.failures.unsent),
             ("unfit", "Payloads that an output cannot carry", report.failures.unfit),
+            ("signed_slowly", "Commands that found no mask ready", commands.slow),
             ("reloads", "Reloads that took effect", report.reloads),
             ("failed_reloads", "Reloads that were refused", report.failed_reloads),
         ] {
@@ -123,6 +125,7 @@ impl Collector for Metrics {
             ("lost", "Payloads missing; it falls when a late one comes", report.lost),
             ("incomplete", "Payloads of which only some pieces came", report.incomplete),
             ("waiting", "Payloads waiting for their manifest", report.waiting),
+            ("masks_ready", "Commands that could be signed the fast way", commands.masks_ready),
         ] {
             out.encode_descriptor(name, help, None, MetricType::Gauge)?
                 .encode_gauge(&(value as i64))?;

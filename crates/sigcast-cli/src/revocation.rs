@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use sigcast::Timestamp;
-use sigcast::key::PublicKey;
+use sigcast::flow::Trust;
+use sigcast::key::{KeyId, PublicKey};
 
-use crate::{files, settings, text};
+use crate::{console, files, settings, text};
 
 const VERSION: u32 = 1;
 
@@ -28,6 +29,10 @@ impl Revocation {
             key_id: hex::encode(key.id().as_bytes()),
             compromised_from_period: period,
         }
+    }
+
+    fn is_for(&self, key: &KeyId) -> bool {
+        settings::parse_hex(&self.key_id) == Ok(*key.as_bytes())
     }
 
     pub fn read(path: &Path) -> Result<Self> {
@@ -51,7 +56,7 @@ pub struct Revocations {
 }
 
 impl Revocations {
-    /// Each path is a file, or a directory of them in which hidden files are passed over.
+    /// Each path is a file, or a directory of them in which hidden files and directories are passed over.
     pub fn read(paths: &[PathBuf]) -> Result<Self> {
         let mut files = Vec::new();
         for path in paths {
@@ -65,7 +70,8 @@ impl Revocations {
                 files.extend(
                     Some(entry?)
                         .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
-                        .map(|entry| entry.path()),
+                        .map(|entry| entry.path())
+                        .filter(|path| !path.is_dir()),
                 );
             }
         }
@@ -75,12 +81,25 @@ impl Revocations {
         })
     }
 
+    /// Says which are in force, and which are for no key among `trusted`.
+    pub fn announce(&self, trusted: &[Trust]) {
+        for (one, file) in self.all.iter().zip(&self.files) {
+            match trusted.iter().map(|trust| trust.key().id()).find(|id| one.is_for(id)) {
+                Some(id) => console::info(format!(
+                    "key {id} is revoked from period {}",
+                    one.compromised_from_period
+                )),
+                None => console::notice(format!(
+                    "{} is for a key that is not trusted here",
+                    file.display()
+                )),
+            }
+        }
+    }
+
     /// The last instant for which `key` is still good.
     pub fn last_good(&self, key: &PublicKey) -> Timestamp {
-        let own = self
-            .all
-            .iter()
-            .filter(|one| settings::parse_hex(&one.key_id) == Ok(*key.id().as_bytes()));
+        let own = self.all.iter().filter(|one| one.is_for(&key.id()));
         let start = own
             .map(|one| one.compromised_from_period)
             .min()

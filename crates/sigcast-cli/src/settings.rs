@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
+use sigcast::Timestamp;
 use sigcast::flow::{Degree, MAX_BLOCK, NodeWidth};
+use toml::value::{Datetime, Offset};
 
 pub fn parse_block(text: &str) -> Result<usize, String> {
     let block = text.parse().ok().filter(|block| (1..=MAX_BLOCK).contains(block));
@@ -95,5 +97,39 @@ pub fn parse_period_key(text: &str) -> Result<bool, String> {
         "announced" => Ok(true),
         "inline" => Ok(false),
         _ => Err("a period's key is announced, or inline in each packet".into()),
+    }
+}
+
+/// A day alone is in UTC, and means `time_of_day`.
+pub fn parse_date(text: &str, time_of_day: &str) -> Result<Timestamp, String> {
+    let wrong =
+        || "write a day as 2027-01-31, or a time with its zone as 2027-01-31T12:00:00Z".to_owned();
+    let (date, time, minutes) = match text.parse().map_err(|_| wrong())? {
+        Datetime { date: Some(date), time: None, .. } => (date, time_of_day.into(), 0),
+        Datetime { date: Some(date), time: Some(time), offset: Some(offset) } => {
+            let (second, nanosecond) = (time.second.unwrap_or(0), time.nanosecond.unwrap_or(0));
+            let time = format!("{:02}:{:02}:{second:02}.{nanosecond:09}", time.hour, time.minute);
+            (date, time, if let Offset::Custom { minutes } = offset { minutes } else { 0 })
+        }
+        _ => return Err(wrong()),
+    };
+    let local = humantime::parse_rfc3339(&format!("{date}T{time}Z")).map_err(|_| wrong())?;
+    let zone = Duration::from_secs(60 * u64::from(minutes.unsigned_abs()));
+    Ok(if minutes < 0 { local + zone } else { local - zone }.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn dates_need_a_zone_unless_they_are_whole_days() {
+        let date = |text| parse_date(text, "23:59:59.999999").map(crate::units::date);
+        assert_eq!(date("2027-01-31").unwrap(), "2027-01-31T23:59:59.999999Z");
+        assert_eq!(date("2027-01-31 12:00:00+02:30").unwrap(), "2027-01-31T09:30:00.000000Z");
+        assert_eq!(date("2027-01-31T23:00:00.5-02:00").unwrap(), "2027-02-01T01:00:00.500000Z");
+        for ambiguous in ["2027-01-31T12:00:00", "01/02/2027", "12:00:00", "2027-02-30"] {
+            assert!(date(ambiguous).is_err(), "{ambiguous}");
+        }
     }
 }

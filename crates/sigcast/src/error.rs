@@ -16,6 +16,12 @@ pub enum Error {
     /// An option is out of range. The text names it and gives the range.
     #[error("{0}")]
     Option(String),
+    /// A command schema is wrong. The text says where and how.
+    #[error("{0}")]
+    Schema(String),
+    /// A command does not fit its schema. The text names the field and what that allows.
+    #[error("{0}")]
+    Command(String),
     /// A payload is longer than [`MAX_PAYLOAD`](crate::flow::MAX_PAYLOAD).
     #[error("a payload is longer than the limit of 1 MiB")]
     PayloadTooLong,

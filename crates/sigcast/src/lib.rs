@@ -5,13 +5,16 @@
 //! proves its origin to anyone who holds the public key.
 //!
 //! The library opens no sockets, reads no clock and starts no threads: callers bring time and
-//! buffers. Start with [`flow`], or for a server that signs its replies with [`receipt`].
+//! buffers. Start with [`flow`]; for messages that cannot wait, with [`command`]; or for a server that
+//! signs its replies, with [`receipt`].
 #![deny(missing_docs)]
 
 mod bignum;
 mod bytes;
+pub mod command;
 mod error;
 pub mod flow;
+mod fork;
 mod hash;
 pub mod key;
 #[cfg(feature = "lab")]

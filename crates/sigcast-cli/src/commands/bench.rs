@@ -51,6 +51,8 @@ enum Suite {
     Receipts,
     /// Forward-secure keys
     Forward,
+    /// Rapid Authentication of commands
+    Command,
 }
 
 impl Bench {
@@ -95,6 +97,7 @@ impl Bench {
                 Suite::Streams => bench::streams(effort, &mut report)?,
                 Suite::Flood => bench::flood(effort, &mut report)?,
                 Suite::Forward => bench::forward(effort, &mut report)?,
+                Suite::Command => bench::command(effort, &mut report)?,
                 Suite::Schemes => bench::schemes(effort, &mut report)?,
                 Suite::Receipts => bench::receipts(effort, peer.clone(), &mut report)?,
             }

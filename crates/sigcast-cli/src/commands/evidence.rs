@@ -194,6 +194,13 @@ impl Export {
         let mut datagrams =
             relay::datagrams_in(origin, std::slice::from_ref(key), self.stream_of(origin));
         let datagram = datagrams.next().unwrap_or_default();
+        if let Ok(shard) = flow::Shard::parse(datagram) {
+            bail!(
+                "frame {} is a part of a signer's {}; give a payload's frame",
+                self.frame,
+                shard.cargo().name()
+            );
+        }
         if datagrams.next().is_some() {
             console::notice(format!(
                 "frame {} holds several packets joined by offload; this is the first",

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use sd_notify::NotifyState;
 use sigcast::flow::{Degree, NodeWidth};
@@ -80,21 +80,21 @@ pub type Planner<'a> = &'a mut (dyn FnMut() -> Result<Plan> + Send);
 
 impl Common {
     pub fn run(&self, planner: Planner<'_>) -> Result<Outcome> {
-        self.observers.logging.start();
-        self.observers.clock.start()?;
-        let mut planner = || {
+        self.observers.run(&mut || {
             let plan = planner()?;
             let detached =
                 if plan.detached.is_empty() { self.detached.clone() } else { plan.detached };
-            Ok(Plan {
-                detached,
-                pace: self.pace,
-                threads: self.threads,
-                report: self.observers.report.clone(),
-                ..plan
-            })
-        };
-        serve(planner()?, self.observers.metrics, &mut planner)
+            Ok(Plan { detached, pace: self.pace, threads: self.threads, ..plan })
+        })
+    }
+}
+
+impl Observers {
+    pub fn run(&self, planner: Planner<'_>) -> Result<Outcome> {
+        self.logging.start();
+        self.clock.start()?;
+        let mut planner = || Ok(Plan { report: self.report.clone(), ..planner()? });
+        serve(planner()?, self.metrics, &mut planner)
     }
 }
 
@@ -122,6 +122,11 @@ pub fn serve(plan: Plan, metrics: Option<SocketAddr>, planner: Planner<'_>) -> R
         console::summary(&report.summary(), report.to_json());
     }
     outcome.and(report_path.as_deref().map_or(Ok(()), |path| write_report(path, &report)))?;
+    ensure!(
+        report.commands.is_none() || report.skipped == 0,
+        "{} not signed",
+        units::count(report.skipped, "command")
+    );
     Ok(if report.rejected_in_all() + report.spliced() == 0 {
         Outcome::Clean
     } else {
@@ -148,6 +153,10 @@ fn start<'a>(
                 );
             }
         }
+        Job::SignCommands(job) => {
+            console::info(format!("signing commands with key {}", job.key.public_key().id()))
+        }
+        Job::VerifyCommands(_) => {}
     }
     relay.announce();
     if let Some(metrics) = &metrics {

@@ -9,13 +9,14 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use serde_json::{Value, json};
 use sigcast::Error;
+use sigcast::command::{self, Header};
 use sigcast::flow::{Cargo, Evidence, Packet, Rejection, Shard};
 use sigcast::key::{ForwardKey, PublicKey, Schedule, SecretKey};
 use sigcast::receipt::{DelegatedKey, Refusal};
 
 use super::print;
 use crate::endpoint::{Carries, Damage, Endpoint, Kind, Origin, is_capture};
-use crate::{console, files, keys, units};
+use crate::{command_keys, console, files, keys, units};
 
 #[derive(Args)]
 pub struct Inspect {
@@ -59,6 +60,8 @@ impl Inspect {
             self.evidence(path)
         } else if !matches!(super::receipt::read_proof(&start), Err(Refusal::Unsigned)) {
             self.receipt(path)
+        } else if let Some((key, is_secret)) = command_keys::find_public(path)? {
+            self.command_key(&key, is_secret)
         } else if starts_with_signed_line(path) {
             self.packets(&Endpoint::Lines(path.clone()))
         } else {
@@ -93,6 +96,30 @@ impl Inspect {
             false,
         );
         Ok(if self.json { print(claims) } else { super::print_fields(&claims) }?)
+    }
+
+    fn command_key(&self, key: &command::PublicKey, is_secret: bool) -> Result<()> {
+        let mut about = json!({
+            "type": if is_secret { "secret_key" } else { "public_key" },
+            "scheme": "command",
+            "key_id": key.id().to_string(),
+            "bits": key.bits(),
+            "strength_bits": key.strength(),
+            "table_entries": key.schema().table_entries(),
+        });
+        if self.json {
+            about["fields"] = key
+                .schema()
+                .fields()
+                .map(|(name, takes)| json!({ "name": name, "takes": takes }))
+                .collect();
+            return Ok(print(about)?);
+        }
+        super::print_fields(&about)?;
+        Ok(key
+            .schema()
+            .fields()
+            .try_for_each(|(name, takes)| print(format!("{:<16}{name}: {takes}", "field")))?)
     }
 
     fn key(&self, path: &Path) -> Result<()> {
@@ -181,7 +208,12 @@ impl Inspect {
             out.flush()?;
         }
         ensure!(
-            overview.signed + overview.unsigned + overview.shards + overview.notices > 0,
+            overview.signed
+                + overview.unsigned
+                + overview.shards
+                + overview.notices
+                + overview.commands
+                > 0,
             "{file} holds no datagram"
         );
         if !self.json {
@@ -208,7 +240,7 @@ fn describe_forward(key: &PublicKey, schedule: Schedule, stored: Option<u64>) ->
         "periods": schedule.periods(),
         "period": schedule.period_at(now),
         "seconds_left": end.saturating_since(now).as_secs(),
-        "time_left": units::duration(end.saturating_since(now)),
+        "time_left": if now < end { units::duration(end.saturating_since(now)) } else { "none: it has expired".into() },
     });
     if let Some(stored) = stored {
         fields["stored_period"] = stored.into();
@@ -222,9 +254,9 @@ fn starts_with_signed_line(path: &Path) -> bool {
     };
     let first = lines.read(Duration::ZERO).ok().flatten();
     first.is_some_and(|batch| {
-        batch
-            .iter()
-            .any(|line| Packet::parse(line.body()).is_ok() || Shard::parse(line.body()).is_ok())
+        batch.iter().map(|line| line.body()).any(|line| {
+            Packet::parse(line).is_ok() || Shard::parse(line).is_ok() || Header::parse(line).is_ok()
+        })
     })
 }
 
@@ -258,7 +290,18 @@ fn describe(origin: &Origin<'_>) -> Option<Value> {
             "count": shard.count(),
             "needed": shard.needed(),
         }),
-        (Err(reason), _) => json!({ "type": reason.name() }),
+        (Err(reason), _) => {
+            Header::parse(datagram).map_or(json!({ "type": reason.name() }), |command| {
+                json!({
+                    "type": "command",
+                    "signed_at": units::date(command.serial().signed_at()),
+                    "serial": command.serial().number(),
+                    "mask": hex::encode(command.mask()),
+                    "key_hint": hex::encode(command.key_hint()),
+                    "stream_hint": format!("{:02x}", command.stream_hint()),
+                })
+            })
+        }
         (Ok(packet), _) => json!({
             "type": "packet",
             "signed_at": units::date(packet.signed_at()),
@@ -286,6 +329,7 @@ struct Overview {
     unsigned: u64,
     shards: u64,
     notices: u64,
+    commands: u64,
     other_frames: u64,
     damaged_frames: u64,
     pieces: u64,
@@ -308,6 +352,7 @@ impl Overview {
                 match Shard::parse(origin.body()).map(|shard| shard.cargo()) {
                     Ok(Cargo::Manifest) => self.shards += 1,
                     Ok(_) => self.notices += 1,
+                    Err(_) if Header::parse(origin.body()).is_ok() => self.commands += 1,
                     Err(_) => self.unsigned += 1,
                 }
             }
@@ -342,10 +387,18 @@ impl Overview {
     }
 
     fn lines(&self) -> Vec<String> {
-        let mut rows =
-            vec![("datagrams", format!("{} signed, {} not signed", self.signed, self.unsigned))];
+        let mut rows = vec![(
+            "datagrams",
+            format!("{} signed, {} not signed", self.signed + self.commands, self.unsigned),
+        )];
         if self.shards > 0 {
             rows.push(("manifests", format!("{} shards of a detached flow", self.shards)));
+        }
+        if self.commands > 0 {
+            rows.push((
+                "commands",
+                format!("{}; `sigcast command verify` checks and prints them", self.commands),
+            ));
         }
         if self.notices > 0 {
             rows.push((

@@ -1,7 +1,7 @@
 //! `sigcast keygen`
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
@@ -9,11 +9,11 @@ use clap::{Args, ValueEnum};
 use sigcast::key::{ForwardKey, ForwardOptions, KeySpec, PublicKey, Scheme, SecretKey};
 use zeroize::Zeroizing;
 
-use crate::console::Status;
-use crate::keys::SecretKeyReader;
+use crate::console::Progress;
+use crate::keys::{NewPair, SecretKeyReader};
 use crate::pkcs11::{Token, Uri};
 use crate::relay::Pool;
-use crate::{console, files, keys, settings, units};
+use crate::{console, keys, settings, units};
 
 const PATIENCE: Duration = Duration::from_millis(200);
 
@@ -97,54 +97,19 @@ impl From<SchemeName> for Scheme {
     }
 }
 
-/// The name of a new key's files, less `.key` or `.pub`.
-pub fn stem(name: &Path) -> Result<PathBuf> {
-    ensure!(
-        !keys::is_uri(name),
-        "a key in a module needs a name for its files too: keygen NAME --pkcs11 URI"
-    );
-    ensure!(
-        !matches!(name.as_os_str().as_encoded_bytes(), [] | [.., b'/' | b'.']),
-        "{} lacks a file name",
-        name.display()
-    );
-    let has_extension =
-        name.extension().is_some_and(|extension| extension == "key" || extension == "pub");
-    Ok(if has_extension { name.with_extension("") } else { name.into() })
-}
-
 impl Keygen {
     pub fn run(self) -> Result<()> {
-        let name = stem(&self.name)?;
-        let [secret_path, public_path] =
-            [".key", ".pub"].map(|suffix| files::with_suffix(&name, suffix));
-        for path in [&secret_path, &public_path] {
-            let is_free = path.symlink_metadata().is_err();
-            ensure!(
-                is_free,
-                "{} exists, and keygen never overwrites; choose another name",
-                path.display()
-            );
-        }
-
-        // Tried first, so that no key is made in a module for files that cannot be written.
-        files::ensure_writable(&secret_path)?;
+        let pair = NewPair::named(&self.name)?;
         let (public, secret) = match &self.pkcs11 {
             Some(uri) => self.make_in_module(Uri::parse(uri.as_encoded_bytes())?)?,
             None if self.forward => self.make_forward()?,
             None => self.make()?,
         };
-        files::create_durably(&secret_path, secret.as_bytes(), 0o600)?;
-        // Half a pair is of no use, and would block the name.
-        files::create_durably(&public_path, public.to_pem()?.as_bytes(), 0o666)
-            .inspect_err(|_| drop(std::fs::remove_file(&secret_path)))?;
-        console::info(format!(
-            "made {} key {}: keep {} secret, and give {} to verifiers",
-            public.description(),
-            public.id(),
-            secret_path.display(),
-            public_path.display()
-        ));
+        pair.write(
+            &format!("{} key {}", public.description(), public.id()),
+            &secret,
+            &public.to_pem()?,
+        )?;
         if public.signature_len() > 1000 && !self.forward {
             console::notice(format!(
                 "its signatures have {} bytes, so over UDP sign with --detached",
@@ -196,7 +161,7 @@ impl Keygen {
         options = self.safe_time.into_iter().fold(options, ForwardOptions::safe_time);
         let (work, cores) =
             (options.work()?, std::thread::available_parallelism().map_or(1, usize::from));
-        let pool = Pool::new(cores.max(2))?;
+        let pool = Pool::of_all_cores()?;
 
         let started = Instant::now();
         let schemes = [Some(self.scheme), self.seal_scheme];
@@ -218,18 +183,10 @@ impl Keygen {
                 ));
             }
         }
-        let status = Status::show(Some(work));
-        let progress = |made: u64| match &status {
-            Some(status) if made.is_multiple_of(work.div_ceil(200)) => {
-                status.update(made, format!("{made} of {work} keys"))
-            }
-            None if made.is_multiple_of(work.div_ceil(10)) && started.elapsed().as_secs() > 0 => {
-                console::info(format!("made {made} of {work} keys"))
-            }
-            _ => {}
-        };
-        let key =
-            pool.run(|| ForwardKey::generate(&options, units::now(), Some(&pool), &progress))?;
+        let progress = Progress::start(work, "keys");
+        let key = pool.run(|| {
+            ForwardKey::generate(&options, units::now(), Some(&pool), &|made| progress.reach(made))
+        })?;
         Ok((key.public_key().clone(), Zeroizing::new(key.to_pem()?.expose().into())))
     }
 

@@ -2,6 +2,7 @@
 
 mod bench;
 mod clock;
+mod command;
 mod demo;
 mod evidence;
 mod flow;
@@ -54,6 +55,9 @@ enum Command {
     /// Signed receipts and documents for many clients, from a batching server
     #[command(subcommand)]
     Receipt(receipt::Receipt),
+    /// Structured commands, each signed and verified in microseconds
+    #[command(subcommand, name = "command")]
+    Rapid(command::Command),
     /// Ask a Roughtime server for the time, and compare the local clock
     Time(time::Time),
     /// Explain a key, a capture, signed lines, a receipt or evidence, without verifying it
@@ -79,6 +83,7 @@ impl Arguments {
             Command::Run(run) => run.run(),
             Command::Evidence(evidence) => evidence.run(),
             Command::Receipt(receipt) => receipt.run(),
+            Command::Rapid(command) => command.run(),
             Command::Time(time) => time.run(),
             Command::Inspect(inspect) => inspect.run().map(|()| Outcome::Clean),
             Command::Bench(bench) => bench.run().map(|()| Outcome::Clean),

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 
+use crate::command_keys;
 use crate::keys::{self, SecretKeyReader};
 
 #[derive(Args)]
@@ -19,6 +20,9 @@ pub struct Pubkey {
 
 impl Pubkey {
     pub fn run(self) -> Result<()> {
+        if let Some((key, _)) = command_keys::find_public(&self.key)? {
+            return Ok(super::print(key.to_pem().trim_end())?);
+        }
         if let Some(key) = keys::read_forward(&self.key)? {
             return Ok(super::print(key.public_key().to_pem()?.trim_end())?);
         }

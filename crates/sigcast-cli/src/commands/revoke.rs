@@ -1,13 +1,17 @@
 //! `sigcast revoke`
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args};
 use sigcast::Timestamp;
 
 use crate::revocation::Revocation;
-use crate::{config, console, files, keys, units};
+use crate::{console, files, keys, settings, units};
+
+/// A running signer's file still holds a period for a moment after its end.
+const ERASED_WITHIN: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("from").required(true))]
@@ -26,17 +30,23 @@ pub struct Revoke {
 }
 
 fn parse_time(text: &str) -> Result<Timestamp, String> {
-    if text == "now" { Ok(units::now()) } else { config::parse_date(text, "00:00:00") }
+    if text == "now" { Ok(units::now()) } else { settings::parse_date(text, "00:00:00") }
 }
 
 impl Revoke {
     pub fn run(self) -> Result<()> {
-        let key = match keys::read_forward(&self.key)? {
-            Some(secret) => secret.public_key().clone(),
-            None => keys::read_public(&self.key)?,
+        let (key, stored) = match keys::read_forward(&self.key)? {
+            Some(secret) => (secret.public_key().clone(), secret.period()),
+            None => (keys::read_public(&self.key)?, u64::MAX),
         };
         let schedule = key.schedule().context("only a forward-secure key has periods; stop trusting any other, or give it a not_after")?;
-        let at_time = |time: Timestamp| schedule.period_at(time.max(schedule.start_of(0)));
+        let at_time = |time: Timestamp| {
+            Some(
+                schedule
+                    .period_at(time.saturating_sub(ERASED_WITHIN).max(schedule.start_of(0)))?
+                    .min(stored),
+            )
+        };
         let period = self
             .period
             .or(self.time.and_then(at_time))

@@ -69,11 +69,12 @@ impl Verify {
             let trust = |key: sigcast::key::PublicKey| {
                 Trust::new(key.clone()).not_after(revoked.last_good(&key))
             };
-            let keys = self
+            let keys: Vec<_> = self
                 .key
                 .iter()
                 .map(|path| keys::read_public(path).map(trust))
                 .collect::<Result<_>>()?;
+            revoked.announce(&keys);
             let Self { max_age, hold, monitor, .. } = self;
             let (state, verdicts) = (self.state.clone(), self.verdicts.clone());
             let strength = Strength { level: self.level, least: self.min_strength };

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use encoding_rs_io::DecodeReaderBytes;
 use flate2::read::MultiGzDecoder;
 use nix::poll::{PollFd, PollFlags, ppoll};
 
@@ -25,6 +26,11 @@ pub(super) const MAX_ITEMS: usize = 2048;
 pub(super) trait Parser: Send {
     /// Whether gzip is recognised and undone. Payloads that are gzip themselves must stay so.
     const UNZIPS: bool = false;
+
+    /// Whether UTF-16 is recognised by its byte-order mark, and undone.
+    fn is_text(&self) -> bool {
+        false
+    }
 
     /// Adds items for the whole records at the front of `input`, and returns their length. It must
     /// fail on a record past its limit, which is what bounds the buffer.
@@ -85,11 +91,11 @@ impl<P: Parser> FileSource<P> {
             reader: Box::new(Eager(file.clone())),
             file,
             size: metadata.is_file().then_some(metadata.len()),
+            sniffed: !P::UNZIPS && !parser.is_text(),
             parser,
             batch: Batch { bytes: vec![0; BUFFER], ..Batch::default() },
             parsed: 0,
             filled: 0,
-            sniffed: !P::UNZIPS,
             ended: false,
             cut_short: None,
         })
@@ -139,10 +145,17 @@ impl<P: Parser> FileSource<P> {
     fn sniff(&mut self) {
         if !self.sniffed && self.filled >= GZIP_MAGIC.len() {
             self.sniffed = true;
-            if self.batch.bytes.starts_with(&GZIP_MAGIC) {
-                let start =
-                    io::Cursor::new(self.batch.bytes[..std::mem::take(&mut self.filled)].to_vec());
-                self.reader = Box::new(MultiGzDecoder::new(start.chain(Eager(self.file.clone()))));
+            let mark = [self.batch.bytes[0], self.batch.bytes[1]];
+            let mut again = || {
+                io::Cursor::new(self.batch.bytes[..std::mem::take(&mut self.filled)].to_vec())
+                    .chain(Eager(self.file.clone()))
+            };
+            match mark {
+                GZIP_MAGIC if P::UNZIPS => self.reader = Box::new(MultiGzDecoder::new(again())),
+                [0xff, 0xfe] | [0xfe, 0xff] if self.parser.is_text() => {
+                    self.reader = Box::new(DecodeReaderBytes::new(again()))
+                }
+                _ => {}
             }
         }
     }

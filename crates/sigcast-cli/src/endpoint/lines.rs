@@ -10,7 +10,7 @@ use sigcast::flow::MAX_PAYLOAD;
 use super::batch::Span;
 use super::input::{MAX_ITEMS, Parsed, Parser};
 use super::output::Output;
-use super::{Carries, Ending, Failures, Item, Kind, Origin, Sink};
+use super::{Carries, Damage, Ending, Failures, Item, Kind, Origin, Sink};
 
 /// Holds the longest packet in base64, even saved as UTF-16. A longer line counts as unsigned.
 const MAX_SIGNED_LINE: usize = 3 * MAX_PAYLOAD;
@@ -44,8 +44,16 @@ impl Reader {
         self.check_length(range.len())?;
         self.lines += 1;
         let mut body = Span::read(range.clone());
+        let mut kind = Kind::Datagram;
         if std::mem::take(&mut self.is_overlong) || range.len() > MAX_SIGNED_LINE {
             body = Span::default();
+            kind =
+                if self.carries == Carries::Text { Kind::Damaged(Damage::Malformed) } else { kind };
+        } else if self.carries == Carries::Text {
+            let line = &input[range];
+            if line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii().is_empty() {
+                return Ok(());
+            }
         } else if self.carries == Carries::Packets {
             // A line that is not base64 goes on as it is, to be counted as unsigned.
             match self.decode(&input[range], out.made) {
@@ -54,7 +62,7 @@ impl Reader {
                 None => {}
             }
         }
-        out.items.push(Item::new(Kind::Datagram, self.lines, body));
+        out.items.push(Item::new(kind, self.lines, body));
         Ok(())
     }
 
@@ -77,10 +85,14 @@ impl Reader {
 }
 
 impl Parser for Reader {
+    fn is_text(&self) -> bool {
+        self.carries == Carries::Text
+    }
+
     fn parse(&mut self, input: &[u8], out: &mut Parsed<'_>) -> Result<usize> {
         let (mut start, from) = (0, std::mem::take(&mut self.searched));
-        // Signed lines may also end in a bare CR. In a payload, a CR is data.
-        let other_end = if self.carries == Carries::Packets { b'\r' } else { b'\n' };
+        // Signed lines and text may also end in a bare CR. In a payload, a CR is data.
+        let other_end = if self.carries == Carries::Payloads { b'\n' } else { b'\r' };
         for end in memchr::memchr2_iter(b'\n', other_end, &input[from..]).map(|at| from + at) {
             let ends_crlf = matches!(input[end + 1..], [] | [b'\n', ..] | [0] | [0, b'\n', ..]);
             if input[end] == b'\r' && ends_crlf {

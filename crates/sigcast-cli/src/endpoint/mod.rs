@@ -29,6 +29,8 @@ pub use udp::{Peer, Responder, UdpSource, UdpUrl, raise_socket_limit};
 pub enum Carries {
     Payloads,
     Packets,
+    /// Payloads that are lines of text as editors save them, where a blank one means nothing.
+    Text,
 }
 
 /// How an input comes in time.

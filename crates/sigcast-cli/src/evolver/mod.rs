@@ -15,10 +15,12 @@ use crate::{console, units};
 use store::Store;
 
 pub const DEFAULT_MAX_JUMP: Duration = Duration::from_secs(7 * 86_400);
-/// A period is given up this long after its end, or a quarter of a period, so that it can be sealed.
+/// A period is given up this long after its end, or a quarter of a period, so that its last block keeps its time.
 const GRACE: Duration = Duration::from_millis(200);
 /// How soon a step of the clock is noticed.
 const TICK: Duration = Duration::from_millis(100);
+/// Block times never go back, so after a longer step they would be stale.
+const LONGEST_STEP_BACK: Duration = Duration::from_secs(5);
 const EARLIEST_WARNING: Duration = Duration::from_secs(7 * 86_400);
 
 /// Stops its thread on drop, and the key then signs nothing.
@@ -40,6 +42,7 @@ struct Evolution {
     store: Store,
     max_jump: Duration,
     has_warned: bool,
+    latest: Timestamp,
 }
 
 impl Evolver {
@@ -47,7 +50,8 @@ impl Evolver {
     pub fn start(path: &Path, max_jump: Duration) -> Result<Self> {
         let (store, key) = Store::open(path)?;
         check_time(&key, units::now(), max_jump).with_context(|| path.display().to_string())?;
-        let mut evolution = Evolution { key, store, max_jump, has_warned: false };
+        let mut evolution =
+            Evolution { key, store, max_jump, has_warned: false, latest: Timestamp::default() };
         let usable_until = console::while_waiting("catching up", Duration::from_secs(2), || {
             evolution.step(Duration::ZERO)
         })?;
@@ -108,6 +112,13 @@ impl Evolution {
     fn step(&mut self, grace: Duration) -> Result<Timestamp> {
         let (now, schedule, name) = (units::now(), self.key.schedule(), self.store.name());
         check_jump(&self.key, now, self.max_jump).context(name.clone())?;
+        self.latest = self.latest.max(now);
+        let step_back = self.latest.saturating_since(now);
+        ensure!(
+            step_back <= LONGEST_STEP_BACK,
+            "the clock has gone back by {}, so signing with {name} stops",
+            units::duration(step_back)
+        );
         let end = schedule.start_of(schedule.periods());
         if self
             .key

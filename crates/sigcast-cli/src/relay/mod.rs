@@ -1,6 +1,7 @@
 //! The loop that joins endpoints to a signer or a verifier.
 
 mod advice;
+mod command;
 mod lines;
 mod naming;
 mod notices;
@@ -19,6 +20,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 
 pub use advice::block_work;
+pub use command::{CommandSigning, CommandVerifying};
 pub use plan::{Job, Plan, Route, Signing, Verifying};
 pub use report::{LineReport, Report};
 pub use strength::Strength;
@@ -45,7 +47,9 @@ trait Stage: Send {
     fn handle(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<()>;
 
     /// How long the loop may wait for input.
-    fn patience(&self) -> Option<Duration>;
+    fn patience(&self) -> Option<Duration> {
+        None
+    }
 
     /// How long all that arrives now would be held anyway.
     fn holds_for(&self) -> Duration {
@@ -53,13 +57,17 @@ trait Stage: Send {
     }
 
     /// Passes on what it holds under the present routes.
-    fn flush(&mut self, outputs: &mut Outputs) -> Result<()>;
+    fn flush(&mut self, _outputs: &mut Outputs) -> Result<()> {
+        Ok(())
+    }
 
     /// Takes new keys and routes, right after a flush.
     fn reload(&mut self, plan: &Plan, lines: Lines) -> Result<()>;
 
     /// Decides and passes on all that is held. `is_end` says that the flow has come to its end.
-    fn finish(&mut self, outputs: &mut Outputs, is_end: bool) -> Result<()>;
+    fn finish(&mut self, _outputs: &mut Outputs, _is_end: bool) -> Result<()> {
+        Ok(())
+    }
 
     /// Stores what must last, once the outputs are written and before they appear.
     fn commit(&mut self, _ending: Ending) -> Result<()> {
@@ -116,6 +124,8 @@ impl Relay {
         let stage: Box<dyn Stage> = match &plan.job {
             Job::Sign(job) => Box::new(sign::SignStage::new(plan, job, pace, pool.clone())?),
             Job::Verify(job) => Box::new(verify::VerifyStage::new(plan, job, pace, pool.clone())?),
+            Job::SignCommands(job) => Box::new(command::SignStage::new(plan, job, pace)?),
+            Job::VerifyCommands(job) => Box::new(command::VerifyStage::new(plan, job)?),
         };
         Ok(Self {
             outputs: Outputs::open(plan, pace)?,

@@ -1,17 +1,23 @@
 //! Takes a forward-secure signer's announcements and seals to every output that carries its flow.
 
+use std::net::SocketAddr;
+
 use anyhow::Result;
+use hashlink::LinkedHashMap;
 use sigcast::Error;
 
 use super::Outputs;
 use crate::endpoint::{Kept, Origin};
 
+/// The flows of a capture that have been idle longest get no more notices.
+const MAX_FLOWS: usize = 256;
+
 #[derive(Default)]
 pub(super) struct Notices {
     /// For each group of outputs, whether anything has gone there.
     is_in_use: Vec<bool>,
-    /// In a capture a notice is a frame like this one, so that it stays with its flow.
-    pattern: Option<Kept>,
+    /// In a capture each flow gets its own copy, in a frame like its latest, so that it can be cut out.
+    patterns: LinkedHashMap<Option<SocketAddr>, Kept>,
 }
 
 impl Notices {
@@ -26,9 +32,25 @@ impl Notices {
         routes.for_each(|route| self.note_route(route));
     }
 
-    pub(super) fn imitate(&mut self, origin: Option<&Origin<'_>>) {
-        self.pattern =
-            origin.map(|origin| self.pattern.take().unwrap_or_default().holding(origin, &[]));
+    /// Takes the datagrams of a block. Unless the output `has_flows`, the first stands for all.
+    pub(super) fn imitate<'a>(
+        &mut self,
+        origins: impl Iterator<Item = Origin<'a>>,
+        has_flows: bool,
+    ) {
+        let mut last = None;
+        for origin in origins.take(if has_flows { usize::MAX } else { 1 }) {
+            let flow = has_flows.then_some(origin.item.destination);
+            if last.replace(flow) != Some(flow) {
+                let kept = self.patterns.remove(&flow).unwrap_or_default();
+                self.patterns.insert(flow, kept.holding(&origin, &[]));
+            }
+            while self.patterns.len() > MAX_FLOWS && self.patterns.pop_front().is_some() {}
+        }
+    }
+
+    pub(super) fn forget_flows(&mut self) {
+        self.patterns.clear();
     }
 
     /// Writes what `produce` gives.
@@ -37,11 +59,13 @@ impl Notices {
         outputs: &mut Outputs,
         produce: impl FnOnce(&mut dyn FnMut(&[u8])) -> Result<(), Error>,
     ) -> Result<()> {
-        let (pattern, mut written) = (self.pattern.as_ref().and_then(Kept::origin), Ok(()));
+        let mut written = Ok(());
         produce(&mut |datagram| {
-            let mut routes = (0..self.is_in_use.len()).filter(|&route| self.is_in_use[route]);
-            if let (Some(origin), Ok(())) = (&pattern, &written) {
-                written = routes.try_for_each(|route| outputs.write(route, origin, datagram));
+            for origin in self.patterns.values().filter_map(Kept::origin) {
+                let mut routes = (0..self.is_in_use.len()).filter(|&route| self.is_in_use[route]);
+                if written.is_ok() {
+                    written = routes.try_for_each(|route| outputs.write(route, &origin, datagram));
+                }
             }
         })?;
         written

@@ -35,7 +35,7 @@ pub(super) struct Additions(Vec<Open>);
 impl Outputs {
     pub(super) fn open(plan: &Plan, input: Pace) -> Result<Self> {
         // A verifier reading a capture is paced by its input alone.
-        let is_paced = plan.pace && (input == Pace::Live || matches!(plan.job, Job::Sign(_)));
+        let is_paced = plan.pace && (input == Pace::Live || plan.job.is_signer());
         let mut outputs = Self { pacer: is_paced.then(Pacer::default), ..Self::default() };
         let additions = outputs.prepare(plan, input)?;
         outputs.switch_to(plan, additions).map(|()| outputs)

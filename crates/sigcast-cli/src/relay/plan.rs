@@ -9,8 +9,8 @@ use anyhow::{Result, anyhow, bail, ensure};
 use sigcast::flow::{Degree, NodeWidth, Signer, SignerOptions, Trust, Verifier, VerifierOptions};
 use sigcast::key::SecretKey;
 
-use super::Strength;
 use super::naming::Naming;
+use super::{CommandSigning, CommandVerifying, Strength};
 use crate::endpoint::{Carries, Endpoint, Pace, Replay, Source, UdpSource, UdpUrl};
 use crate::evolver::Evolver;
 use crate::files;
@@ -34,6 +34,14 @@ pub struct Plan {
 pub enum Job {
     Sign(Signing),
     Verify(Verifying),
+    SignCommands(CommandSigning),
+    VerifyCommands(CommandVerifying),
+}
+
+impl Job {
+    pub(super) fn is_signer(&self) -> bool {
+        matches!(self, Self::Sign(_) | Self::SignCommands(_))
+    }
 }
 
 /// One stream's way through the relay.
@@ -183,7 +191,12 @@ impl Route {
 
 impl Plan {
     pub fn new(job: Job, routes: Vec<Route>) -> Self {
-        let routes = routes.into_iter().flat_map(Route::with_companions).collect();
+        let is_flow = matches!(job, Job::Sign(_) | Job::Verify(_));
+        let routes = if is_flow {
+            routes.into_iter().flat_map(Route::with_companions).collect()
+        } else {
+            routes
+        };
         Self {
             job,
             routes,
@@ -208,6 +221,7 @@ impl Plan {
                 Verifier::new(job.keys.clone(), &job.options(pace))
                     .map_err(|cause| anyhow!("{cause}; lower --max-age or --max-skew"))?;
             }
+            Job::SignCommands(_) | Job::VerifyCommands(_) => {}
         }
         let mut names = HashSet::new();
         for (naming, route) in self.namings()?.iter().zip(&self.routes) {
@@ -273,14 +287,15 @@ impl Plan {
                 self.detached.len() <= 1,
                 "a file has one source of manifests; `mergecap` joins captures"
             ),
-            Job::Sign(_) => {}
+            _ => {}
         }
         Ok(())
     }
 
     fn check_files(&self) -> Result<()> {
         let (manifests_read, others_written) = match &self.job {
-            Job::Sign(_) => (&[][..], [None; 3]),
+            Job::Sign(_) | Job::SignCommands(_) => (&[][..], [None; 3]),
+            Job::VerifyCommands(job) => (&[][..], [job.state.as_deref(), None, None]),
             Job::Verify(job) => (
                 &self.detached[..],
                 [job.state.as_deref(), job.verdicts.as_deref(), job.seals.as_deref()],
@@ -352,7 +367,7 @@ impl Plan {
 
     /// Each route's outputs, and after them a signer's outputs for manifests.
     pub(super) fn output_groups(&self) -> impl Iterator<Item = &[Endpoint]> {
-        let manifests = matches!(self.job, Job::Sign(_)).then_some(&self.detached[..]);
+        let manifests = self.job.is_signer().then_some(&self.detached[..]);
         self.routes.iter().map(|route| &route.to[..]).chain(manifests)
     }
 
@@ -364,7 +379,7 @@ impl Plan {
 
     /// How each route's stream is named.
     pub(super) fn namings(&self) -> Result<Vec<Naming>> {
-        let is_signer = matches!(self.job, Job::Sign(_));
+        let is_signer = self.job.is_signer();
         self.routes
             .iter()
             .map(|route| {
@@ -377,8 +392,8 @@ impl Plan {
     }
 
     pub(super) fn carried_to(&self, output: &Endpoint) -> Carries {
-        let is_signed = matches!(self.job, Job::Sign(_))
-            && (self.detached.is_empty() || self.detached.contains(output));
+        let is_signed =
+            self.job.is_signer() && (self.detached.is_empty() || self.detached.contains(output));
         if is_signed { Carries::Packets } else { Carries::Payloads }
     }
 
@@ -386,11 +401,10 @@ impl Plan {
         if let Some(urls) = self.sockets() {
             return Ok(Box::new(UdpSource::open(&urls)?));
         }
-        let is_signed = matches!(self.job, Job::Verify(_)) && self.detached.is_empty();
-        let file = self.routes[0].from[0].open_source(if is_signed {
-            Carries::Packets
-        } else {
-            Carries::Payloads
+        let file = self.routes[0].from[0].open_source(match self.job {
+            Job::SignCommands(_) => Carries::Text,
+            _ if !self.job.is_signer() && self.detached.is_empty() => Carries::Packets,
+            _ => Carries::Payloads,
         })?;
         Ok(if self.pace { Box::new(Replay::new(file)) } else { file })
     }
@@ -398,7 +412,7 @@ impl Plan {
     /// What a reload cannot change, by name.
     pub(super) fn fixed_settings(&self) -> Vec<(&'static str, String)> {
         let mut fixed = vec![
-            ("the choice of [sign] or [verify]", matches!(self.job, Job::Sign(_)).to_string()),
+            ("the choice of [sign] or [verify]", self.job.is_signer().to_string()),
             ("whether the flow is detached", self.detached.is_empty().to_string()),
             ("threads", self.threads.to_string()),
             ("pace", self.pace.to_string()),

@@ -15,6 +15,10 @@ impl Pool {
         Ok(Self(pool.transpose()?.map(Arc::new)))
     }
 
+    pub fn of_all_cores() -> Result<Self> {
+        Self::new(std::thread::available_parallelism().map_or(1, usize::from).max(2))
+    }
+
     pub fn is_shared(&self) -> bool {
         self.0.is_some()
     }

@@ -37,6 +37,8 @@ pub struct Report {
     pub strength: u32,
     /// Where a forward-secure key is trusted.
     pub seals: Option<SealCounters>,
+    /// In a relay of commands.
+    pub commands: Option<CommandCounts>,
     pub frames: Frames,
     pub kernel_drops: u64,
     pub failures: Failures,
@@ -47,6 +49,13 @@ pub struct Report {
     pub lines: Vec<LineReport>,
     pub reloads: u64,
     pub failed_reloads: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct CommandCounts {
+    /// Signed while the pool of masks was dry.
+    pub slow: u64,
+    pub masks_ready: u64,
 }
 
 /// One input of one stream.
@@ -140,6 +149,9 @@ impl Report {
         if self.is_signer {
             report["packets"] = self.packets.into();
             report["skipped"] = self.skipped.into();
+            if let Some(commands) = self.commands {
+                report["signed_slowly"] = commands.slow.into();
+            }
         } else {
             report["first_signed_at"] = self.signed_span.map(|(first, _)| date(first)).into();
             report["last_signed_at"] = self.signed_span.map(|(_, last)| date(last)).into();
@@ -175,6 +187,22 @@ impl Report {
     }
 
     pub fn headline(&self) -> String {
+        let Self { received, delivered, duplicate, lost, skipped, .. } = self;
+        let rejected = self.rejected_in_all();
+        match self.commands {
+            Some(CommandCounts { slow, .. }) if self.is_signer => {
+                return format!(
+                    "signed {}, {slow} of them with no mask ready; refused {skipped}",
+                    count(*delivered, "command")
+                );
+            }
+            Some(_) => {
+                return format!(
+                    "received {received}, delivered {delivered}, duplicate {duplicate}, rejected {rejected}"
+                );
+            }
+            None => {}
+        }
         if self.is_signer && self.manifests > 0 {
             let (payloads, manifests) =
                 (count(self.delivered, "payload"), count(self.manifests, "manifest"));
@@ -191,8 +219,6 @@ impl Report {
                 count(self.signatures, "signature")
             );
         }
-        let Self { received, delivered, duplicate, lost, .. } = self;
-        let rejected = self.rejected_in_all();
         format!(
             "received {received}, delivered {delivered}, duplicate {duplicate}, lost {lost}, rejected {rejected}"
         )
@@ -263,7 +289,7 @@ impl Report {
                 faults.collect::<String>()
             ));
         }
-        if let Some((first, last)) = self.signed_span {
+        if let Some((first, last)) = self.signed_span.filter(|_| self.commands.is_none()) {
             let end =
                 if self.ended { "was seen" } else { "was not seen, so a tail may be missing" };
             lines.push(format!(

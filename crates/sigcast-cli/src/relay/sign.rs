@@ -14,7 +14,7 @@ use super::advice::Advice;
 use super::lines::Lines;
 use super::notices::Notices;
 use super::{Job, Outputs, Plan, Pool, Report, Signing, Stage};
-use crate::endpoint::{Batch, Damage, Kind, Origin, Pace};
+use crate::endpoint::{Batch, Damage, Endpoint, Kind, Origin, Pace};
 use crate::evolver::Evolver;
 use crate::{console, units};
 
@@ -32,6 +32,8 @@ pub(super) struct SignStage {
     notices: Notices,
     mtu: usize,
     is_detached: bool,
+    /// A capture that is signed into a capture keeps its flows apart.
+    has_flows: bool,
     lines: Lines,
     outbound: LruCache<Stream, Outbound>,
     waiting: Waiting,
@@ -57,6 +59,10 @@ impl SignStage {
             notices: Notices::default(),
             mtu: job.mtu,
             is_detached: job.redundancy.is_some(),
+            has_flows: plan
+                .inputs()
+                .chain(plan.outputs())
+                .all(|endpoint| matches!(endpoint, Endpoint::Capture(_))),
             lines: Lines::new(plan)?,
             outbound: LruCache::new(MAX_STREAMS),
             waiting: Waiting::default(),
@@ -113,12 +119,12 @@ impl SignStage {
 
     /// Signs and writes all closed blocks.
     fn emit(&mut self, outputs: &mut Outputs) -> Result<()> {
-        self.blocks.extend(std::iter::from_fn(|| self.signer.take_block()));
-        if self.is_detached && self.is_timed && !self.blocks.is_empty() {
+        if self.is_detached && self.is_timed && self.signer.backlog() > 0 {
             // Payloads do not wait while their manifest is made.
             outputs.flush()?;
         }
-        self.ensure_key()?;
+        self.ensure_key(outputs)?;
+        self.blocks.extend(std::iter::from_fn(|| self.signer.take_block()));
         if self.pool.is_shared() && self.blocks.len() > 1 {
             self.signed.par_extend(self.blocks.par_drain(..).map(Block::sign));
         } else {
@@ -146,10 +152,17 @@ impl SignStage {
         self.is_timed.then(|| self.signer.time_to_close(units::now())).flatten()
     }
 
-    fn ensure_key(&mut self) -> Result<()> {
+    /// When the key fails or ends, what has been sent is still sealed.
+    fn ensure_key(&mut self, outputs: &mut Outputs) -> Result<()> {
         let usable =
             self.evolver.as_ref().map_or(Ok(()), |evolver| evolver.ensure_usable(units::now()));
-        usable.inspect_err(|_| self.forget_unsigned())
+        usable.inspect_err(|_| {
+            self.forget_unsigned();
+            let _ = self
+                .notices
+                .send(outputs, |send| self.signer.last_notices(send))
+                .and_then(|()| outputs.flush());
+        })
     }
 
     /// Inline, what the key did not sign never leaves, and so is not counted.
@@ -163,7 +176,13 @@ impl SignStage {
     fn write_packets(&mut self, block: &SignedBlock, outputs: &mut Outputs) -> Result<()> {
         if self.evolver.is_some() {
             self.waiting.copy_frames(outputs)?;
-            self.notices.imitate(self.waiting.front().as_ref());
+            let flows = self
+                .waiting
+                .items
+                .iter()
+                .skip(self.waiting.done)
+                .filter(|origin| origin.item.kind == Kind::Datagram);
+            self.notices.imitate(flows.take(block.covers()), self.has_flows);
             self.notices.send(outputs, |send| self.signer.notices_before(block, send))?;
         }
         for packet in block.packets() {
@@ -188,7 +207,7 @@ impl SignStage {
         );
         let origin = self.manifest_origin.get(0).context("a manifest has no origin")?;
         if self.evolver.is_some() {
-            self.notices.imitate(Some(&origin));
+            self.notices.imitate([origin].into_iter(), false);
             self.notices.send(outputs, |send| self.signer.notices_before(block, send))?;
         }
         block
@@ -211,7 +230,7 @@ impl Stage for SignStage {
                 // What has been sent is sealed while there is still a frame for the seal to imitate.
                 Kind::Section if self.evolver.is_some() => {
                     self.flush(outputs)?;
-                    self.notices.imitate(None);
+                    self.notices.forget_flows();
                     self.waiting.hold_frame(&origin);
                 }
                 _ => self.waiting.hold_frame(&origin),
@@ -233,7 +252,7 @@ impl Stage for SignStage {
             self.emit(outputs)?;
         }
         if self.evolver.is_some() && self.pace != Pace::Stored {
-            self.ensure_key()?;
+            self.ensure_key(outputs)?;
             self.notices.send(outputs, |send| self.signer.due_notices(units::now(), send))?;
         }
         Ok(())

@@ -15,8 +15,16 @@ pub(crate) struct Factors {
 impl Factors {
     /// The first two primes that `from` gives, each 3 modulo 4, for a product of exactly `bits`.
     pub(crate) fn search(from: &mut Xof, bits: usize) -> Self {
+        Self::search_among(from, bits, |_| true)
+    }
+
+    pub(crate) fn search_among(
+        from: &mut Xof,
+        bits: usize,
+        is_wanted: fn(&[Limb]) -> bool,
+    ) -> Self {
         loop {
-            let pair = [(); 2].map(|()| primes::search(from, bits / 128));
+            let pair = [(); 2].map(|()| primes::search(from, bits / 128, is_wanted));
             if let Ok(factors) = Self::new(pair) {
                 return factors;
             }

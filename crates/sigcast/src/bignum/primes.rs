@@ -27,13 +27,13 @@ pub(crate) fn small_primes() -> &'static [u16] {
 }
 
 /// Draws numbers of `len` limbs, sets their two highest and two lowest bits, and returns the first
-/// prime. Each is drawn afresh, so those that fail tell nothing of the one that passes.
-pub(super) fn search(from: &mut Xof, len: usize) -> Number {
+/// prime that `is_wanted`. Each is drawn afresh, so those that fail tell nothing of the one that passes.
+pub(super) fn search(from: &mut Xof, len: usize, is_wanted: fn(&[Limb]) -> bool) -> Number {
     loop {
         let mut candidate = Number::draw(from, len);
         candidate[0] |= 3;
         candidate[len - 1] |= 3 << 62;
-        if sys::is_prime(&candidate, None) {
+        if is_wanted(&candidate) && sys::is_prime(&candidate, None) {
             return candidate;
         }
     }

@@ -112,11 +112,17 @@ impl Admission {
         if !self.reassembly.has_begun(&name) {
             self.loss.note(key, stream, sequence, signed_at);
         }
-        let Some(payload) = self.reassembly.add(name, piece.index, packet.content()) else {
+        let whole = self.reassembly.add(name, (piece.index, signed_at), packet.content());
+        // A payload is as late as its latest piece, or a later period's key could add to an earlier one's.
+        let Some((payload, times @ &[.., signed_at])) = whole else {
             self.counters.pieces += 1;
             return Verdict::Piece;
         };
-        self.audit.note_payload(key, signed_at);
+        if let Err(reason) = times.iter().try_for_each(|&time| signer.check(time)) {
+            self.counters.rejected[reason as usize] += 1;
+            return Verdict::Rejected(reason);
+        }
+        self.audit.note_joined(key, times);
         self.counters.delivered += 1;
         Verdict::Delivered(Delivery { payload, key, stream, sequence, signed_at })
     }

@@ -59,12 +59,20 @@ impl Attachments {
             .ok_or(Rejection::BadSignature)
     }
 
-    /// Whether every one of `blocks` is sealed. Each seal must hold, and list one of them.
+    /// Whether every one of `blocks` is sealed. Each seal must hold, list one of them, and follow
+    /// the one before, so that a receipt for the last dates all.
     pub(super) fn seal(&self, key: &PublicKey, blocks: &[Block]) -> Result<bool, Rejection> {
         let holds = |seal: &Vec<u8>| {
             Seal::parse(seal).is_some_and(|seal| lists_any(&seal, blocks) && seal.is_signed_by(key))
         };
-        self.seals.iter().all(holds).then(|| self.lists_all(blocks)).ok_or(Rejection::BadSignature)
+        (self.seals.iter().all(holds) && self.is_chain())
+            .then(|| self.lists_all(blocks))
+            .ok_or(Rejection::BadSignature)
+    }
+
+    fn is_chain(&self) -> bool {
+        let seals = || self.seals.iter().filter_map(|seal| Seal::parse(seal));
+        seals().zip(seals().skip(1)).all(|(before, seal)| seal.follows(&before))
     }
 
     pub(super) fn lists_all(&self, blocks: &[Block]) -> bool {
@@ -102,10 +110,14 @@ impl Attachments {
         false
     }
 
-    /// Without the keys of periods that none of `blocks` lies in.
+    /// Without the keys of periods that none of `blocks` lies in, and without seals that form no chain.
     pub(super) fn trimmed_to(mut self, key: &PublicKey, blocks: &[Block]) -> Self {
         let period = |time| key.schedule().and_then(|schedule| schedule.period_at(time));
         self.proofs.retain(|start, _| blocks.iter().any(|(id, _)| period(*id) == period(*start)));
+        self.seals.sort_by_key(|seal| Seal::parse(seal).and_then(|seal| seal.entries().next()));
+        if !self.is_chain() {
+            self.seals.clear();
+        }
         self
     }
 }

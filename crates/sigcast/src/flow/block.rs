@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::time::Duration;
 
 use super::Stream;
 use super::binding::{self, Binding, SignedMessage};
@@ -9,14 +10,16 @@ use super::detached::{Cargo, Digests, Listing, Manifest, Sharder};
 use super::notices::{Signed, block_digest};
 use super::wire::{BlockFields, BlockName, LeafFields, PIECE_MARKS_LEN, Piece, Salt};
 use crate::hash::Prefix;
-use crate::key::SecretKey;
+use crate::key::{Dated, SecretKey};
 use crate::tree::Tree;
-use crate::{Error, random};
+use crate::{Error, Timestamp, random};
 
 /// A closed block that is not signed yet. Blocks are independent, so threads can share the work.
 #[must_use]
 pub struct Block {
     key: SecretKey,
+    /// Under a forward-secure key, its period's keys for packets and for seals.
+    period: Option<Result<(Dated, Option<SecretKey>), Error>>,
     pub(super) fields: BlockFields,
     /// For a manifest: the loss that it must survive, and the longest datagram.
     pub(super) detached: Option<(f64, usize)>,
@@ -69,7 +72,32 @@ impl Block {
 
     pub(super) fn new(key: SecretKey, fields: BlockFields, mut buffers: Buffers) -> Self {
         buffers.entries.clear();
-        Self { key, fields: BlockFields { count: 0, ..fields }, detached: None, buffers }
+        Self {
+            key,
+            period: None,
+            fields: BlockFields { count: 0, ..fields },
+            detached: None,
+            buffers,
+        }
+    }
+
+    /// Under a forward-secure key, fixes its time to be after `last`, and takes that period's keys. This is done in
+    /// order, so that blocks that are signed side by side while the key moves on still have rising times.
+    pub(super) fn date_after(&mut self, last: &mut Timestamp) {
+        if self.key.public_key().schedule().is_none() {
+            return;
+        }
+        let dated =
+            self.key.at(self.fields.name.id.max(last.saturating_add(Duration::from_micros(1))));
+        self.period = Some(dated.map(|dated| {
+            *last = dated.time;
+            let sealer = self
+                .key
+                .sealer()
+                .and_then(|sealer| sealer.at(dated.time).ok())
+                .filter(|sealer| sealer.time == dated.time);
+            (dated, sealer.map(|sealer| sealer.key))
+        }));
     }
 
     pub(super) fn len(&self) -> usize {
@@ -109,16 +137,21 @@ impl Block {
     }
 
     pub(super) fn sign_with_salt(self, salt: Salt) -> Result<SignedBlock, Error> {
-        let Self { key, fields, detached, mut buffers } = self;
-        let dated = key.at(fields.name.id)?;
-        let block = BlockFields { name: BlockName { id: dated.time, salt }, ..fields };
+        let Self { key, period, fields, detached, mut buffers } = self;
+        let period = period.transpose()?;
+        let (key, id) =
+            period.as_ref().map_or((&key, fields.name.id), |(dated, _)| (&dated.key, dated.time));
+        let block = BlockFields { name: BlockName { id, salt }, ..fields };
         buffers.packets.clear();
         let message = match detached {
-            None => buffers.write_proofs(&dated.key, block)?,
-            Some(limits) => buffers.write_manifest(&dated.key, block, limits)?,
+            None => buffers.write_proofs(key, block)?,
+            Some(limits) => buffers.write_manifest(key, block, limits)?,
         };
-        buffers.for_herald =
-            dated.proof.map(|proof| Signed { entry: (dated.time, block_digest(&message)), proof });
+        buffers.for_herald = period.map(|(dated, sealer)| Signed {
+            entry: (id, block_digest(&message)),
+            proof: dated.proof,
+            sealer,
+        });
         Ok(SignedBlock(buffers))
     }
 }

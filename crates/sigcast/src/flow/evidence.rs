@@ -198,7 +198,7 @@ impl Statement {
     }
 
     /// The seals that list it, if it is sealed under a forward-secure key. There is one, unless its pieces
-    /// span two. A receipt for a seal shows that the payload was signed by that time.
+    /// span two. A receipt for the last shows that the payload was signed by that time.
     pub fn seals(&self) -> impl Iterator<Item = &[u8]> {
         self.seals.iter().map(Vec::as_slice)
     }

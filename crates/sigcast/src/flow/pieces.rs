@@ -6,6 +6,7 @@ use hashlink::LinkedHashMap;
 
 use super::Stream;
 use super::wire::{MAX_PAYLOAD, Piece};
+use crate::Timestamp;
 use crate::key::KeyId;
 
 /// Past either bound the oldest unfinished payload is given up.
@@ -38,14 +39,18 @@ pub(super) struct Reassembly {
     given_up: u64,
     spare: Vec<Partial>,
     whole: Vec<u8>,
+    times: Vec<Timestamp>,
 }
+
+/// A piece's index, its place among the bytes, and its block's time.
+type Part = (u16, Range<u32>, Timestamp);
 
 #[derive(Default)]
 struct Partial {
     /// In order of arrival.
     bytes: Vec<u8>,
     /// In order of index.
-    pieces: Vec<(u16, Range<u32>)>,
+    pieces: Vec<Part>,
 }
 
 impl Reassembly {
@@ -58,8 +63,13 @@ impl Reassembly {
         self.unfinished.contains_key(name)
     }
 
-    /// Returns the payload if this piece completes it.
-    pub(super) fn add(&mut self, name: PayloadName, index: u16, part: &[u8]) -> Option<&[u8]> {
+    /// If this piece completes the payload, returns that and the times of its blocks, in rising order.
+    pub(super) fn add(
+        &mut self,
+        name: PayloadName,
+        place: (u16, Timestamp),
+        part: &[u8],
+    ) -> Option<(&[u8], &[Timestamp])> {
         let mut partial = match self.unfinished.remove(&name) {
             Some(partial) => {
                 self.bytes -= partial.heap_bytes();
@@ -67,15 +77,19 @@ impl Reassembly {
             }
             None => self.spare.pop().unwrap_or_default(),
         };
-        partial.add(index, part);
+        partial.add(place, part);
         if partial.pieces.len() == usize::from(name.count) {
             self.whole.clear();
-            for (_, range) in &partial.pieces {
+            for (_, range, _) in &partial.pieces {
                 self.whole
                     .extend_from_slice(&partial.bytes[range.start as usize..range.end as usize]);
             }
+            self.times.clear();
+            self.times.extend(partial.pieces.iter().map(|(.., time)| *time));
+            self.times.sort_unstable();
+            self.times.dedup();
             self.recycle(partial);
-            return Some(&self.whole);
+            return Some((&self.whole, &self.times));
         }
 
         self.bytes += partial.heap_bytes();
@@ -101,17 +115,17 @@ impl Reassembly {
 
 impl Partial {
     /// Ignores what only a faulty signer sends: an index twice, or more than a payload can hold.
-    fn add(&mut self, index: u16, part: &[u8]) {
+    fn add(&mut self, (index, time): (u16, Timestamp), part: &[u8]) {
         let (start, end) = (self.bytes.len(), self.bytes.len() + part.len());
-        if let Err(at) = self.pieces.binary_search_by_key(&index, |(index, _)| *index)
+        if let Err(at) = self.pieces.binary_search_by_key(&index, |(index, ..)| *index)
             && end <= MAX_PAYLOAD
         {
             self.bytes.extend_from_slice(part);
-            self.pieces.insert(at, (index, start as u32..end as u32));
+            self.pieces.insert(at, (index, start as u32..end as u32, time));
         }
     }
 
     fn heap_bytes(&self) -> usize {
-        self.bytes.capacity() + self.pieces.capacity() * size_of::<(u16, Range<u32>)>()
+        self.bytes.capacity() + self.pieces.capacity() * size_of::<Part>()
     }
 }

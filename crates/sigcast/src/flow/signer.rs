@@ -78,6 +78,8 @@ pub struct Signer {
     last_close: Option<Timestamp>,
     last_id: Timestamp,
     latest_clock: Timestamp,
+    /// The time of the last block that a forward-secure key was given.
+    last_dated: Timestamp,
     herald: Option<Box<Herald>>,
     /// The shortest limit of any stream, which notices keep to.
     max_notice: usize,
@@ -138,6 +140,7 @@ impl Signer {
             last_close: None,
             last_id: Timestamp::default(),
             latest_clock: Timestamp::default(),
+            last_dated: Timestamp::default(),
             herald,
             max_notice: MAX_NOTICE,
         })
@@ -189,9 +192,10 @@ impl Signer {
             *new = old;
         }
         self.flush(now);
-        let Self { closed_bytes, last_close, last_id, latest_clock, .. } = *self;
+        let Self { closed_bytes, last_close, last_id, latest_clock, last_dated, .. } = *self;
         let closed = std::mem::take(&mut self.closed);
-        *self = Self { closed, closed_bytes, last_close, last_id, latest_clock, ..next };
+        *self =
+            Self { closed, closed_bytes, last_close, last_id, latest_clock, last_dated, ..next };
         Ok(())
     }
 
@@ -262,8 +266,8 @@ impl Signer {
         Some(self.herald.as_ref()?.due()?.saturating_since(now))
     }
 
-    /// Gives the notices that time has brought. A period is sealed here as soon as it has ended, so
-    /// advance the key only a little after that.
+    /// Gives the notices that time has brought. A period is sealed here once it has ended, and
+    /// its sealing key stays in memory until then.
     pub fn due_notices(
         &mut self,
         now: Timestamp,
@@ -282,15 +286,19 @@ impl Signer {
     }
 
     /// The oldest closed block, for callers that sign on other threads or send in batches.
+    ///
+    /// Under a forward-secure key it holds its period's secret until it is signed, so sign it at once.
     #[inline]
     pub fn take_block(&mut self) -> Option<Block> {
-        let block = self.closed.pop_front()?;
+        let mut block = self.closed.pop_front()?;
         self.closed_bytes -= block.weight();
+        block.date_after(&mut self.last_dated);
         Some(block)
     }
 
     /// Takes back a block's memory, so that the next block needs no allocation.
-    pub fn recycle(&mut self, block: SignedBlock) {
+    pub fn recycle(&mut self, mut block: SignedBlock) {
+        block.0.for_herald = None;
         let bytes = block.0.heap_bytes();
         if self.spare_bytes + bytes <= MAX_SPARE * self.max_block_bytes {
             self.spare_bytes += bytes;

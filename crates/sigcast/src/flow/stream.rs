@@ -35,7 +35,7 @@ impl Stream {
         self.0[0]
     }
 
-    pub(super) fn subject(&self) -> &Subject {
+    pub(crate) fn subject(&self) -> &Subject {
         &self.0
     }
 }

@@ -58,7 +58,11 @@ impl Form {
             "RSA PRIVATE KEY" => Ok(Self::Pkcs1Secret),
             "RSA PUBLIC KEY" => Ok(Self::Pkcs1Public),
             "EC PRIVATE KEY" => Ok(Self::Sec1),
-            "SIGCAST FORWARD KEY" => Err("a forward-secure secret key, which signs flows only"),
+            "SIGCAST FORWARD KEY" => Err(
+                "a forward-secure secret key, which signs flows only and must be a regular file",
+            ),
+            "SIGCAST COMMAND KEY" => Err("a secret key for `sigcast command sign`"),
+            "SIGCAST COMMAND PUBLIC KEY" => Err("a public key for `sigcast command verify`"),
             "DSA PRIVATE KEY" => Err("a DSA key"),
             "CERTIFICATE REQUEST" => Err("a certificate request"),
             _ if label.starts_with("PGP ") => Err("an OpenPGP block"),

@@ -30,5 +30,6 @@ pub(crate) use armour::pem_section;
 pub use external::RootSigner;
 pub use forward::{ForwardKey, ForwardOptions};
 pub use public::{KeyId, PublicKey};
+pub(crate) use secret::Dated;
 pub use secret::{SecretKey, SecretText};
 pub use spec::{KeySpec, Scheme};

@@ -16,6 +16,13 @@ use crate::{Error, Timestamp, hash};
 pub struct KeyId([u8; 32]);
 
 impl KeyId {
+    pub(crate) fn of(scheme: &str, public_key: &[u8]) -> Self {
+        Self(hash::labelled(
+            "sigcast/1/key",
+            &[&[scheme.len() as u8], scheme.as_bytes(), public_key],
+        ))
+    }
+
     pub(crate) fn from_bytes(bytes: [u8; 32]) -> Self {
         Self(bytes)
     }
@@ -127,9 +134,13 @@ impl PublicKey {
     }
 
     pub(super) fn new(scheme: Scheme, inner: Arc<dyn Verify>) -> Self {
-        let name = scheme.name().as_bytes();
-        let id = hash::labelled("sigcast/1/key", &[&[name.len() as u8], name, inner.encode()]);
-        Self { scheme, id: KeyId(id), checked_levels: inner.levels(), inner, forward: None }
+        Self {
+            scheme,
+            id: KeyId::of(scheme.name(), inner.encode()),
+            checked_levels: inner.levels(),
+            inner,
+            forward: None,
+        }
     }
 
     /// The scheme's name and the bare key, each behind its length, as other formats embed a key that is

@@ -1,6 +1,5 @@
 //! Secret keys.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
@@ -24,13 +23,13 @@ pub struct SecretKey {
     forward: Option<Arc<Usable>>,
 }
 
-/// A key for one time.
-pub(crate) struct Dated<'a> {
+/// A forward-secure key's key for one time. It is kept from being wiped for as long as this is held.
+#[derive(Clone)]
+pub(crate) struct Dated {
     /// The date that its signature must bear, which is never earlier than the one asked for.
     pub(crate) time: Timestamp,
-    pub(crate) key: Cow<'a, SecretKey>,
-    /// For a forward-secure key, its period's.
-    pub(crate) proof: Option<Arc<[u8]>>,
+    pub(crate) key: SecretKey,
+    pub(crate) proof: Arc<[u8]>,
 }
 
 impl SecretKey {
@@ -137,17 +136,10 @@ impl SecretKey {
         Self { public, inner: usable.clone(), forward: Some(usable) }
     }
 
-    /// The key for what is dated `time`.
-    pub(crate) fn at(&self, time: Timestamp) -> Result<Dated<'_>, Error> {
-        let Some(usable) = &self.forward else {
-            return Ok(Dated { time, key: Cow::Borrowed(self), proof: None });
-        };
-        let (time, inner, proof) = usable.at(time)?;
-        Ok(Dated {
-            time,
-            key: Cow::Owned(Self { public: self.public.clone(), inner, forward: None }),
-            proof: Some(proof),
-        })
+    /// The key for what is dated `time`. Only a forward-secure key has any.
+    pub(crate) fn at(&self, time: Timestamp) -> Result<Dated, Error> {
+        let (time, inner, proof) = self.forward.as_ref().ok_or(Error::Expired)?.at(time)?;
+        Ok(Dated { time, key: Self { public: self.public.clone(), inner, forward: None }, proof })
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {

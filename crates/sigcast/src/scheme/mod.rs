@@ -63,7 +63,7 @@ pub(crate) trait Verify: Send + Sync {
 }
 
 /// From NIST SP 800-57, part 1, table 2.
-fn factoring_strength(bits: usize) -> u32 {
+pub(crate) fn factoring_strength(bits: usize) -> u32 {
     match bits {
         ..3072 => 112,
         3072..7680 => 128,

@@ -279,3 +279,97 @@ fn dropped_reordered_and_spliced_blocks_and_seals_are_found() {
         assert!(blocks[2] + seals[2] > 0);
     }
 }
+
+#[test]
+fn a_payload_in_pieces_is_as_late_as_its_latest_and_sealed_only_if_all_are() {
+    let mut key = key(3600);
+    let (mut signer, mut outbound) =
+        (Signer::new(key.signing_key(), &blocks_of(2)).unwrap(), Outbound::new(stream(), 1472));
+    signer.push(&mut outbound, &[7; 3000], START).unwrap();
+    let mut wire = drain(&mut signer);
+    key.advance(after(6 * SECOND)).unwrap();
+    signer.flush(after(6 * SECOND));
+    wire.extend(drain(&mut signer));
+    let unsealed = wire.len();
+    signer.last_notices(|datagram| wire.push(datagram.to_vec())).unwrap();
+    let (pieces, notices): (Vec<_>, Vec<_>) =
+        wire.iter().partition(|datagram| cargo(datagram).is_none());
+
+    let judge = |revokes: bool| {
+        let (mut verifier, mut times) =
+            (verifier(&key, &VerifierOptions::recorded()).unwrap(), Vec::new());
+        for (n, datagram) in notices.iter().chain(pieces.iter().rev()).enumerate() {
+            if revokes && n == notices.len() + 1 {
+                verifier
+                    .set_keys([Trust::new(key.public_key().clone()).not_after(after(SECOND))])
+                    .unwrap();
+            }
+            verifier.verify(&[Arrival::new(datagram, stream(), START)], |_, verdict| {
+                if let Verdict::Delivered(delivery) = verdict {
+                    times.push(delivery.signed_at());
+                }
+            });
+        }
+        times
+    };
+    assert_eq!((pieces.len(), judge(false), judge(true)), (3, vec![after(6 * SECOND)], vec![]));
+    let sealed = |wire: &[Vec<u8>]| {
+        audit(&key, &Vec::from_iter(wire.iter().map(|one| (START, one.clone()))))
+            .0
+            .seals()
+            .sealed_payloads()
+    };
+    assert_eq!((sealed(&wire), sealed(&wire[..unsealed])), (1, 0));
+
+    // Only the later seal can stand last, where a receipt dates it.
+    let mut collector = EvidenceCollector::new(key.public_key(), "test", pieces[0]).unwrap();
+    wire.iter().chain(&wire).for_each(|datagram| collector.offer(datagram));
+    let file = collector.finish().unwrap();
+    let statement = Evidence::parse(&file).unwrap().verify(key.public_key()).unwrap();
+    let [first, second] = &Vec::from_iter(statement.seals().map(|seal| 4 + seal.len()))[..] else {
+        panic!()
+    };
+    let (mut swapped, start) = (file.clone(), file.len() - first - second);
+    swapped[start..].rotate_left(*first);
+    assert_eq!(
+        Evidence::parse(&swapped).unwrap().verify(key.public_key()),
+        Err(Rejection::BadSignature)
+    );
+}
+
+#[test]
+fn blocks_that_are_overtaken_by_the_key_keep_their_order_and_their_seals() {
+    let (mut key, mut wire) = (key(3600), Vec::new());
+    let (mut signer, mut outbound) =
+        (Signer::new(key.signing_key(), &blocks_of(1)).unwrap(), Outbound::new(stream(), 1472));
+    for (period, count) in [(2, 5), (4, 1500), (9, 5)] {
+        payloads(count, 8)
+            .iter()
+            .for_each(|payload| signer.push(&mut outbound, payload, START).unwrap());
+        signer.flush(START);
+        key.advance(after(period * 5 * SECOND)).unwrap();
+        signer.drain(|datagram| wire.push((START, datagram.to_vec()))).unwrap();
+    }
+    key.advance(after(1000 * SECOND)).unwrap();
+    signer.last_notices(|datagram| wire.push((START, datagram.to_vec()))).unwrap();
+    let (counters, _) = audit(&key, &wire);
+    assert_eq!((counters.seals().blocks(Standing::Sealed), counters.lost()), (1510, 0));
+}
+
+#[test]
+fn a_repeat_of_a_seal_is_no_splice_even_after_a_thousand_others() {
+    let (key, mut wire) = (key(3600), Vec::new());
+    let (mut signer, mut outbound) =
+        (Signer::new(key.signing_key(), &blocks_of(1)).unwrap(), Outbound::new(stream(), 1472));
+    for n in 0..1100 {
+        for time in [after(100 * n), after(100 * n + 1)] {
+            signer.push(&mut outbound, b"x", time).unwrap();
+            signer.flush(time);
+        }
+        signer.drain(|datagram| wire.push((START, datagram.to_vec()))).unwrap();
+        signer.last_notices(|datagram| wire.push((START, datagram.to_vec()))).unwrap();
+    }
+    wire.extend_from_within(..100);
+    let seals = audit(&key, &wire).0.seals();
+    assert_eq!((seals.seals(Standing::Sealed), seals.seals(Standing::Spliced)), (1100, 0));
+}

@@ -8,7 +8,8 @@ use clap::Args;
 use sigcast::key::Scheme;
 use sigcast::receipt::DelegatedKey;
 
-use crate::commands::keygen::{SchemeName, stem};
+use crate::commands::keygen::SchemeName;
+use crate::keys::stem;
 use crate::keys::{self, SecretKeyReader};
 use crate::{console, files, settings, units};
 

@@ -2,6 +2,7 @@
 //! times drift between machines and from minute to minute.
 
 mod baselines;
+mod command;
 mod detached;
 mod flood;
 mod forward;
@@ -15,6 +16,7 @@ mod streams;
 use anyhow::Result;
 use serde_json::{Value, json};
 
+pub use command::rows as command;
 pub use detached::rows as detached;
 pub use flood::rows as flood;
 pub use forward::rows as forward;
@@ -153,7 +155,7 @@ impl Row {
         let mut row = json!({
             "name": self.name,
             "ratio": self.ratio(),
-            "ratio_is": if self.is_speedup() || self.unit == Unit::PerSecond { "speedup" } else { "cost" },
+            "ratio_is": if self.is_speedup() || self.unit == Unit::PerSecond { "speedup" } else if matches!(self.target, Target::AtLeast(_)) { "share" } else { "cost" },
             "sigcast": self.measured.ours,
             "baseline": self.measured.baseline,
             "unit": match self.unit { Unit::Seconds => "seconds", Unit::Bytes => "bytes", Unit::Count => "count", Unit::PerSecond => "per_second" },

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use sigcast::flow::{Packet, Rejection, Shard};
+use sigcast::command::Header;
+use sigcast::flow::{Cargo, Packet, Rejection, Shard};
 use sigcast::key::PublicKey;
 
 use super::seen::Seen;
@@ -83,8 +84,10 @@ impl Diagnosis {
                     "it is older than the replay window reaches, so it may be a replay; verify files in signing order".into()
                 }
             }
+            (Rejection::Unsigned, _) if Shard::parse(seen.datagram).is_ok_and(|shard| shard.cargo() != Cargo::Manifest) => "it is of a forward-secure key, and none is trusted; check --key".into(),
             (Rejection::Unsigned, Ok(_)) if seen.is_shard => "it is a signed packet, not a manifest; leave out --detached".into(),
             (Rejection::Unsigned, Ok(_)) => "it is a manifest of a detached flow; give --detached, with FROM again if that holds both streams".into(),
+            (Rejection::Unsigned, _) if Header::parse(seen.datagram).is_ok() => "it is a command; `sigcast command verify` checks those".into(),
             (Rejection::Unsigned, _) if seen.is_shard => "it is no sigcast manifest".into(),
             (Rejection::Unsigned, _) => "it is no sigcast packet; if the flow is detached, name its manifests with --detached".into(),
             (Rejection::Malformed, _) => "it starts like sigcast's format, but is cut or damaged".into(),

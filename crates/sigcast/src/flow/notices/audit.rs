@@ -116,8 +116,10 @@ struct Block {
 #[derive(Default)]
 struct Book {
     blocks: BTreeMap<Entry, Block>,
-    /// From each seal's first block to its last.
-    spans: BTreeMap<Timestamp, Timestamp>,
+    /// From each seal's first block to its last, with its hash.
+    spans: BTreeMap<Timestamp, (Timestamp, Digest)>,
+    /// The blocks of each payload that lies in several, until all are sealed.
+    joined: VecDeque<Box<[Timestamp]>>,
     /// By run and number: a seal's hash, and the one that it follows.
     links: LinkedHashMap<([u8; 16], u32), (Digest, Digest)>,
     highest: LinkedHashMap<[u8; 16], u32>,
@@ -174,13 +176,28 @@ impl Audit {
         }
     }
 
+    /// For a payload whose pieces are in the blocks of these times.
+    pub(in crate::flow) fn note_joined(&mut self, key: &KeyId, times: &[Timestamp]) {
+        if let [only] = times {
+            return self.note_payload(key, *only);
+        }
+        if let Some((_, book)) = self.books.iter_mut().find(|(own, _)| own == key) {
+            self.tally.counters.payloads += 1;
+            match are_listed(&book.blocks, times) {
+                true => self.tally.counters.sealed_payloads += 1,
+                false => book.joined.push_back(times.into()),
+            }
+            while book.joined.len() > MAX_BLOCKS && book.joined.pop_front().is_some() {}
+        }
+    }
+
     /// For a block whose signature has just passed.
     pub(in crate::flow) fn note_block(&mut self, key: KeyId, entry: Entry) {
         let (book, tally) = self.open(key);
         book.arrivals += 1;
         book.first_block.get_or_insert(entry.0);
         let is_spanned =
-            book.spans.range(..=entry.0).next_back().is_some_and(|(_, last)| entry.0 <= *last);
+            book.spans.range(..=entry.0).next_back().is_some_and(|(_, (last, _))| entry.0 <= *last);
         match book.blocks.get_mut(&entry) {
             Some(block) if block.standing == Standing::Dropped => {
                 tally.change((key, entry.0), block, Standing::Reordered)
@@ -198,10 +215,12 @@ impl Audit {
     }
 
     pub(super) fn knows(&self, key: KeyId, seal: &Seal<'_>) -> bool {
+        let (hash, last) =
+            (seal.hash(), seal.entries().map(|(id, _)| id).max().unwrap_or_default());
+        // A span outlasts its link.
         let known = |book: &Book| {
-            book.links
-                .get(&(seal.link.run, seal.link.number))
-                .is_some_and(|(hash, _)| *hash == seal.hash())
+            book.links.get(&(seal.link.run, seal.link.number)).is_some_and(|link| link.0 == hash)
+                || book.spans.range(..=last).next_back().is_some_and(|(_, span)| span.1 == hash)
         };
         self.books.iter().any(|(own, book)| *own == key && known(book))
     }
@@ -212,7 +231,8 @@ impl Audit {
         let ids = seal.entries().map(|(id, _)| id);
         let Some((first, last)) = ids.clone().min().zip(ids.max()) else { return };
         // One signer's seals never overlap, even in different runs.
-        let overlaps = book.spans.range(..=last).next_back().is_some_and(|(_, end)| *end > first);
+        let overlaps =
+            book.spans.range(..=last).next_back().is_some_and(|(_, (end, _))| *end > first);
         let standing = book.chain(seal, &mut tally.counters, (joins_late, overlaps));
         tally.tell(Finding { key, signed_at: first, standing, seal: Some(seal.hash()) });
 
@@ -243,7 +263,10 @@ impl Audit {
         {
             tally.change((key, *id), block, Standing::Spliced);
         }
-        book.spans.extend((start <= last).then_some((start, last)));
+        book.spans.extend((start <= last).then(|| (start, (last, seal.hash()))));
+        let waiting = book.joined.len();
+        book.joined.retain(|times| !are_listed(&book.blocks, times));
+        tally.counters.sealed_payloads += (waiting - book.joined.len()) as u64;
         book.trim(key, tally);
     }
 
@@ -358,6 +381,16 @@ impl Tally {
         }
         self.findings.push_back(finding);
     }
+}
+
+fn are_listed(blocks: &BTreeMap<Entry, Block>, times: &[Timestamp]) -> bool {
+    times.iter().all(|&time| {
+        let mut came = blocks
+            .range(dated(time, time))
+            .filter(|(_, block)| block.standing != Standing::Dropped)
+            .peekable();
+        came.peek().is_some() && came.all(|(_, block)| is_listed(block.standing))
+    })
 }
 
 fn is_listed(standing: Standing) -> bool {

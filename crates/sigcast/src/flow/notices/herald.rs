@@ -20,11 +20,11 @@ const ANNOUNCED_AFTER: Duration = Duration::from_millis(500);
 const SEAL_LOSS: f64 = 0.2;
 
 /// What the herald needs of a signed block.
-#[derive(Clone)]
 pub(in crate::flow) struct Signed {
     pub(in crate::flow) entry: Entry,
     /// Its period's proof, which may outlive the key.
     pub(in crate::flow) proof: Arc<[u8]>,
+    pub(in crate::flow) sealer: Option<SecretKey>,
 }
 
 /// The longest datagram, and where each goes.
@@ -35,11 +35,14 @@ pub(in crate::flow) struct Herald {
     schedule: Schedule,
     pub(in crate::flow) announces: bool,
     pub(in crate::flow) seal_loss: Option<f64>,
-    latest: Option<Signed>,
+    /// The latest block, and its period's proof.
+    latest: Option<(Entry, Arc<[u8]>)>,
     announced_at: Timestamp,
     packets_since: usize,
     link: Link,
     unsealed: Vec<Entry>,
+    /// Their period's, kept until they are sealed however late that is. It cannot sign packets.
+    sealer: Option<SecretKey>,
     sharder: Sharder,
     shards: Vec<u8>,
 }
@@ -58,6 +61,7 @@ impl Herald {
             packets_since: 0,
             link: Link { run: random::array()?, number: 0, previous: [0; 32] },
             unsealed: Vec::new(),
+            sealer: None,
             sharder: Sharder::default(),
             shards: Vec::new(),
         }))
@@ -71,12 +75,13 @@ impl Herald {
         let is_new_period = self
             .latest
             .as_ref()
-            .is_none_or(|latest| self.period_of(latest.entry) != self.period_of(block.entry));
+            .is_none_or(|latest| self.period_of(latest.0) != self.period_of(block.entry));
         if is_new_period || self.unsealed.len() == seal::MAX_BLOCKS {
             self.seal(out)?;
         }
-        self.latest = Some(block.clone());
-        self.unsealed.extend(self.key.sealer().map(|_| block.entry));
+        self.latest = Some((block.entry, block.proof.clone()));
+        self.sealer = self.sealer.take().or_else(|| block.sealer.clone());
+        self.unsealed.extend(self.sealer.as_ref().map(|_| block.entry));
         if is_new_period
             || self.packets_since >= PACKETS_AN_ANNOUNCEMENT
             || block.entry.0.saturating_since(self.announced_at) >= ANNOUNCED_EVERY
@@ -109,7 +114,7 @@ impl Herald {
     }
 
     fn announcement_due(&self) -> Option<Timestamp> {
-        let last_block = self.latest.as_ref().filter(|_| self.announces)?.entry.0;
+        let ((last_block, _), _) = self.latest.as_ref().filter(|_| self.announces)?;
         Some(self.announced_at.saturating_add(ANNOUNCED_EVERY))
             .filter(|&due| due <= last_block.saturating_add(ANNOUNCED_AFTER))
     }
@@ -119,7 +124,7 @@ impl Herald {
     }
 
     fn announce(&mut self, now: Timestamp, out: &mut Out<'_>) -> Result<(), Error> {
-        let Some(Signed { entry, proof }) = self.latest.clone().filter(|_| self.announces) else {
+        let Some((entry, proof)) = self.latest.clone().filter(|_| self.announces) else {
             return Ok(());
         };
         (self.announced_at, self.packets_since) = (now, 0);
@@ -131,24 +136,20 @@ impl Herald {
             .at(next)
             .ok()
             .filter(|dated| is_near && dated.time == next)
-            .and_then(|dated| dated.proof);
+            .map(|dated| dated.proof);
         for (id, proof) in [(start, proof)].into_iter().chain(ahead.map(|proof| (next, proof))) {
             self.send((Cargo::Announcement, BlockName { id, salt: [0; 12] }, 0.0), &proof, out)?;
         }
         Ok(())
     }
 
-    /// Blocks whose period has been given up meanwhile stay unsealed.
     fn seal(&mut self, out: &mut Out<'_>) -> Result<(), Error> {
         let entries = std::mem::take(&mut self.unsealed);
-        let (Some(&first), Some(sealer)) = (entries.first(), self.key.sealer()) else {
-            return Ok(());
-        };
-        let Some(sealer) = sealer.at(first.0).ok().filter(|dated| dated.time == first.0) else {
+        let (Some(&first), Some(sealer)) = (entries.first(), self.sealer.take()) else {
             return Ok(());
         };
         let seal = Seal::compose(
-            (self.key.public_key(), &sealer.key),
+            (self.key.public_key(), &sealer),
             (self.link, self.period_of(first)),
             &entries,
         )?;

@@ -1,6 +1,8 @@
 //! The verifier's side: from shards to announcements and seals that hold.
 
-use super::{Audit, Seal};
+use std::time::Duration;
+
+use super::{ANNOUNCED_AHEAD, Audit, Seal};
 use crate::flow::budget::Budget;
 use crate::flow::detached::{Assembly, Cargo, DECODING_COST};
 use crate::flow::keyring::Keyring;
@@ -32,9 +34,17 @@ impl NoticeReader {
         let (time, hint, cargo) = (shard.signed_at(), shard.key_hint(), shard.cargo());
         keys.first_hinted(hint, time)?;
         let candidates = || keys.hinted(hint, time).map(|key| &keys[key]);
-        // An announcement comes before its period, and proves the same whenever it comes.
-        if cargo == Cargo::Seal
-            && !candidates().any(|trusted| trusted.is_timely(time, arrival.time))
+        // An announcement may come before its period. Old ones could otherwise push out the present one.
+        let arrivals = [
+            arrival.time,
+            arrival.time.saturating_add(if cargo == Cargo::Seal {
+                Duration::ZERO
+            } else {
+                ANNOUNCED_AHEAD
+            }),
+        ];
+        if !candidates()
+            .any(|trusted| arrivals.iter().any(|&arrived| trusted.is_timely(time, arrived)))
         {
             return Err(Rejection::Stale);
         }

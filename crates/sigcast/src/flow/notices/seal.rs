@@ -103,6 +103,10 @@ impl<'a> Seal<'a> {
         })
     }
 
+    pub(in crate::flow) fn follows(&self, before: &Seal<'_>) -> bool {
+        self.link.previous == before.hash()
+    }
+
     /// Plain SHA-256, as a receipt has it.
     pub(super) fn hash(&self) -> Digest {
         Sha256::digest(self.bytes).into()

@@ -1,0 +1,53 @@
+//! `sigcast command sign`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+
+use crate::command_keys;
+use crate::commands::Outcome;
+use crate::commands::flow::{ENDPOINTS, Observers};
+use crate::endpoint::Endpoint;
+use crate::relay::{CommandSigning, Job, Plan, Route};
+
+#[derive(Args)]
+#[command(after_help = ENDPOINTS)]
+pub struct Sign {
+    /// The secret key, from `sigcast command keygen`
+    #[arg(long, value_name = "NAME.key")]
+    key: PathBuf,
+    /// JSON objects: one a line from lines:PATH or lines:-, or one a datagram
+    from: Endpoint,
+    /// Where signed commands go
+    #[arg(required = true)]
+    to: Vec<Endpoint>,
+    /// How many one-time masks to keep ready: the longest burst that is signed the fast way
+    #[arg(long, value_name = "N", default_value_t = 4096, value_parser = clap::value_parser!(u32).range(..=65_536))]
+    masks: u32,
+    /// The stream's name, the same at both ends [default: a multicast group's address]
+    #[arg(long, value_name = "NAME")]
+    stream: Option<String>,
+    #[command(flatten)]
+    observers: Observers,
+}
+
+impl Sign {
+    pub fn run(self) -> Result<Outcome> {
+        self.observers.run(&mut || {
+            let job = CommandSigning {
+                key: command_keys::read_secret(&self.key)?,
+                masks: self.masks as usize,
+            };
+            let route = Route {
+                stream: self.stream.clone(),
+                from: vec![self.from.clone()],
+                to: self.to.clone(),
+            };
+            Ok(Plan {
+                files_read: vec![self.key.clone()],
+                ..Plan::new(Job::SignCommands(job), vec![route])
+            })
+        })
+    }
+}

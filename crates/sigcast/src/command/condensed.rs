@@ -1,0 +1,95 @@
+//! Condensed RSA, with the exponent 3: the product of signatures is a signature of the product of their hashes.
+//!
+//! On its own that lets anyone combine what they have seen. The layers above allow each signature
+//! exactly one mask, and one entry of each table.
+
+use subtle::ConstantTimeEq;
+
+use crate::Error;
+use crate::bignum::{self, Factors, Limb, Modulus, Number};
+use crate::hash::Xof;
+use crate::key::KeyId;
+
+pub(super) struct Public {
+    pub(super) modulus: Modulus,
+    /// It covers the modulus, the table id and the schema.
+    pub(super) id: KeyId,
+}
+
+pub(super) struct Secret {
+    pub(super) factors: Factors,
+    /// The inverses of 3 under p − 1 and q − 1.
+    exponents: [Number; 2],
+}
+
+impl Public {
+    /// The full-domain hash. The parts have fixed lengths, and the first tells masks from entries.
+    pub(super) fn hash(&self, parts: [&[u8]; 3]) -> Number {
+        let [first, second, third] = parts;
+        self.modulus.draw(&mut Xof::labelled(
+            "sigcast/1/command-factor",
+            &[self.id.as_bytes(), first, second, third],
+        ))
+    }
+
+    /// The signature in `bytes`, if it is in range. Zero and n would otherwise sign everything.
+    pub(super) fn signature(&self, bytes: &[u8]) -> Option<Number> {
+        let signature = Number::from_bytes(bytes);
+        let is_below = signature.iter().rev().lt(self.modulus.value().iter().rev());
+        (is_below && signature.iter().any(|&limb| limb != 0)).then_some(signature)
+    }
+
+    /// What [`Self::signs`] compares with: `hash` divided by R², as two Montgomery products leave a cube.
+    pub(super) fn scale(&self, hash: &mut [Limb]) {
+        self.modulus.leave_montgomery(hash);
+        self.modulus.leave_montgomery(hash);
+    }
+
+    #[must_use]
+    pub(super) fn signs(&self, signature: &[Limb], scaled_product: &[Limb]) -> bool {
+        let mut cube = self.modulus.widen(signature);
+        self.modulus.square(&mut cube);
+        self.modulus.multiply(&mut cube, signature);
+        cube.iter()
+            .zip(scaled_product)
+            .fold(0, |difference, (one, other)| difference | one ^ other)
+            .ct_eq(&0)
+            .into()
+    }
+}
+
+impl Secret {
+    pub(super) fn derive(seed: &[u8; 32], bits: usize) -> Option<Self> {
+        // 2^64 is 1 modulo 3, so a number has the residue of the sum of its limbs.
+        let has_cube_roots =
+            |prime: &[Limb]| prime.iter().map(|limb| limb % 3).sum::<Limb>() % 3 == 2;
+        Self::new(Factors::search_among(
+            &mut Xof::labelled("sigcast/1/command-primes", &[seed]),
+            bits,
+            has_cube_roots,
+        ))
+    }
+
+    pub(super) fn new(factors: Factors) -> Option<Self> {
+        let [_, under_p, under_q] = factors.inverses_of(3)?;
+        Some(Self { factors, exponents: [under_p, under_q] })
+    }
+
+    /// The cube root. It is checked, since one that is wrong under one prime would give away the other.
+    pub(super) fn sign(&self, public: &Public, hash: &[Limb]) -> Result<Number, Error> {
+        let (halves, mut scaled) = (self.factors.split(hash), public.modulus.widen(hash));
+        let root = self.factors.join(
+            [0, 1]
+                .map(|half| self.factors.primes[half].power(&halves[half], &self.exponents[half])),
+        );
+        public.scale(&mut scaled);
+        public.signs(&root, &scaled).then_some(root).ok_or(Error::Signing)
+    }
+}
+
+/// Says why nobody should trust this modulus, where that is plain to see.
+pub(super) fn modulus(bytes: &[u8]) -> Result<Modulus, &'static str> {
+    let modulus =
+        Modulus::new(Number::from_bytes(bytes)).ok_or("its modulus is even or too short")?;
+    bignum::check_modulus(modulus.value()).map(|()| modulus)
+}

@@ -1,0 +1,54 @@
+//! Rapid Authentication: structured commands, each with a signature of its own, in microseconds.
+//!
+//! The key holds an RSA signature of every value that its [`Schema`] allows. A command's signature is
+//! the product of a few of those and of a one-time mask, which a [`Refiller`] makes beforehand.
+//! While masks are ready, neither signing nor verifying allocates.
+//!
+//! ```
+//! use std::time::{Duration, SystemTime};
+//! use sigcast::command::{Freshness, Schema, SecretKey, Signer, Value, Verdict, Verifier};
+//! use sigcast::flow::Stream;
+//!
+//! let schema = Schema::parse("[[field]]\nname = 'action'\nvalues = ['open', 'close']")?;
+//! let key = SecretKey::generate(schema, 2048, None, &|_| {})?;
+//! let (stream, now) = (Stream::named("substation"), SystemTime::now().into());
+//!
+//! let mut signer = Signer::new(&key, stream, 16)?;
+//! // A real signer does this on a second thread.
+//! let refiller = signer.refiller();
+//! while refiller.refill(now)? {}
+//! let datagram = signer.sign(&[("action", Value::Text("open"))], now)?;
+//!
+//! let freshness = Freshness::Clock(Duration::from_secs(1));
+//! let mut verifier = Verifier::new([key.public_key().clone()], freshness)?;
+//! let Verdict::Delivered(command) = verifier.verify(datagram, &stream, now) else { panic!() };
+//! assert!(command.values().eq([("action", Value::Text("open"))]));
+//! assert!(matches!(verifier.verify(datagram, &stream, now), Verdict::Duplicate));
+//! # Ok::<(), sigcast::Error>(())
+//! ```
+
+mod body;
+mod condensed;
+mod field;
+mod key;
+mod layout;
+mod masks;
+mod products;
+mod schema;
+mod schema_text;
+mod seen;
+mod signer;
+#[cfg(test)]
+mod tests;
+mod trust;
+mod verifier;
+mod wire;
+
+pub use field::Value;
+pub use key::{PublicKey, SecretKey};
+pub use masks::Refiller;
+pub use schema::Schema;
+pub use signer::Signer;
+pub use trust::Trust;
+pub use verifier::{Command, Freshness, Verdict, Verifier};
+pub use wire::{Header, Serial};

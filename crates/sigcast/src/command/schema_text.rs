@@ -1,0 +1,102 @@
+//! A schema as people write it.
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::field::{Field, Kind, Literal, Value};
+
+/// Fits a datagram beside the default signature.
+const MAX_CONTENT: u16 = 1024;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    version: Option<u32>,
+    #[serde(default)]
+    field: Vec<Spanned<Entry>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Entry {
+    name: String,
+    r#type: Option<Type>,
+    values: Option<Vec<toml::Value>>,
+    range: Option<Vec<i64>>,
+    constant: Option<toml::Value>,
+    max_bytes: Option<u64>,
+    #[serde(default)]
+    optional: bool,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Type {
+    Ipv4,
+    Ipv6,
+    #[serde(alias = "bool")]
+    Boolean,
+    Text,
+    Bytes,
+}
+
+pub(super) fn fields(toml: &str) -> Result<Vec<Field>, String> {
+    let at_line = |offset: usize, fault: &str| {
+        format!(
+            "line {}: {fault}",
+            1 + toml.bytes().take(offset).filter(|&byte| byte == b'\n').count()
+        )
+    };
+    let file: File = toml::from_str(toml)
+        .map_err(|error| at_line(error.span().map_or(0, |span| span.start), error.message()))?;
+    if file.version.is_some_and(|version| version != 1) {
+        return Err("it is of a version other than 1".into());
+    }
+    let field = |entry: &Spanned<Entry>| {
+        let (start, entry) = (entry.span().start, entry.get_ref());
+        let kind = entry.kind().map_err(|fault| {
+            at_line(start, &format!("the field {} {fault}", Value::Text(&entry.name)))
+        })?;
+        Ok(Field { name: entry.name.clone(), kind, is_optional: entry.optional })
+    };
+    file.field.iter().map(field).collect()
+}
+
+impl Entry {
+    fn kind(&self) -> Result<Kind, &'static str> {
+        let kind =
+            match (self.r#type, self.values.as_deref(), self.range.as_deref(), &self.constant) {
+                (Some(Type::Ipv4), None, None, None) => Kind::Ipv4,
+                (Some(Type::Ipv6), None, None, None) => Kind::Ipv6,
+                (Some(Type::Boolean), None, None, None) => one_of(&[false.into(), true.into()])?,
+                (Some(free), None, None, None) => {
+                    let max_bytes = self.max_bytes.unwrap_or(MAX_CONTENT.into());
+                    return match (1..=MAX_CONTENT.into()).contains(&max_bytes) {
+                        true => Ok(Kind::FreeForm {
+                            is_text: matches!(free, Type::Text),
+                            max_bytes: max_bytes as u16,
+                        }),
+                        false => Err("needs max_bytes from 1 to 1024"),
+                    };
+                }
+                (None, Some(values), None, None) => one_of(values)?,
+                (None, None, Some(&[least, most]), None) => Kind::Range { least, most },
+                (None, None, Some(_), None) => return Err("needs a range of [least, most]"),
+                (None, None, None, Some(constant)) => one_of(std::slice::from_ref(constant))?,
+                _ => return Err("needs exactly one of type, values, range and constant"),
+            };
+        self.max_bytes.map_or(Ok(kind), |_| Err("has max_bytes, which is for text and bytes"))
+    }
+}
+
+fn one_of(values: &[toml::Value]) -> Result<Kind, &'static str> {
+    let literal = |value: &toml::Value| match value {
+        toml::Value::Boolean(truth) => Ok(Literal::Boolean(*truth)),
+        toml::Value::Integer(number) => Ok(Literal::Integer(*number)),
+        toml::Value::String(text) => Ok(Literal::Text(text.clone())),
+        _ => Err("has a value that is no string, integer or boolean"),
+    };
+    let mut literals = values.iter().map(literal).collect::<Result<Vec<_>, _>>()?;
+    literals.sort();
+    Ok(Kind::OneOf(literals))
+}

@@ -1,0 +1,111 @@
+//! The online phase.
+
+use std::fmt;
+
+use super::body;
+use super::field::Value;
+use super::key::{PublicKey, SecretKey};
+use super::layout::WINDOW_BITS;
+use super::masks::{MAX_MASKS, Mask, Refiller};
+use super::products::Products;
+use super::wire::{Datagram, HEADER_LEN, Header};
+use crate::bignum::{KEY_STACK, wiping_stack};
+use crate::flow::Stream;
+use crate::{Error, Timestamp};
+
+/// How deep the stack grows while a ready mask is used, with room to spare.
+const STACK: usize = 24 << 10;
+
+/// Signs the commands of one stream.
+pub struct Signer {
+    key: PublicKey,
+    stream_hint: u8,
+    pub(super) masks: Refiller,
+    pub(super) signatures: Products,
+    hashes: Products,
+    datagram: Datagram,
+    slow: u64,
+}
+
+impl Signer {
+    /// Keeps up to `masks` ready, and at most 65,536. The pool starts empty.
+    pub fn new(key: &SecretKey, stream: Stream, masks: usize) -> Result<Self, Error> {
+        if masks > MAX_MASKS {
+            return Err(Error::Option(format!("a pool has at most {MAX_MASKS} masks")));
+        }
+        Ok(Self {
+            key: key.public_key().clone(),
+            stream_hint: stream.hint(),
+            masks: Refiller::new(key, stream, masks),
+            signatures: Products::new(key.public_key(), key.entries.clone()),
+            hashes: Products::of_hashes(key.public_key()),
+            datagram: Datagram::new(),
+            slow: 0,
+        })
+    }
+
+    /// What fills this signer's pool.
+    pub fn refiller(&mut self) -> Refiller {
+        self.masks.disown_inherited();
+        self.masks.clone()
+    }
+
+    /// Returns one datagram, of at most 1452 bytes. The fields may come in any order, and a constant
+    /// or an optional one may be left out.
+    ///
+    /// With no mask ready it makes one, in the time of an RSA signature. [`Error::Command`] spends none.
+    pub fn sign(&mut self, values: &[(&str, Value<'_>)], now: Timestamp) -> Result<&[u8], Error> {
+        self.datagram.clear();
+        self.datagram.extend(std::iter::repeat_n(0, HEADER_LEN + self.key.bits() / 8));
+        body::write(self.key.schema(), values, &mut self.datagram).map_err(Error::Command)?;
+
+        let millis = now.as_micros() / 1000;
+        let window = millis >> WINDOW_BITS;
+        let fast = wiping_stack::<STACK, _>(|| {
+            self.masks.take(window, now).map(|mask| self.finish(mask, millis))
+        });
+        fast.unwrap_or_else(|number| {
+            self.slow += 1;
+            wiping_stack::<KEY_STACK, _>(|| self.finish(self.masks.make(window, number)?, millis))
+        })?;
+        Ok(&self.datagram)
+    }
+
+    /// How many commands found the pool dry.
+    pub fn signed_slowly(&self) -> u64 {
+        self.slow
+    }
+
+    /// Checks before it writes, since a product that lacks its mask would give away table entries.
+    fn finish(&mut self, mut mask: Mask, millis: u64) -> Result<(), Error> {
+        let header = Header {
+            key_hint: self.key.hint(),
+            stream_hint: self.stream_hint,
+            millis,
+            number: mask.number,
+            mask: *mask.value,
+        };
+        let (head, body) = self.datagram.split_at_mut(HEADER_LEN + self.key.bits() / 8);
+        for (products, product) in
+            [(&mut self.signatures, &mut mask.root), (&mut self.hashes, &mut mask.hash)]
+        {
+            // Read once for each side, so that one fault cannot make both choose a wrong entry.
+            let codes = body::read(self.key.schema(), body).ok_or(Error::Signing)?;
+            products.multiply(product, &header, (body, &codes));
+        }
+        if !self.key.rsa().signs(&mask.root, &mask.hash) {
+            return Err(Error::Signing);
+        }
+        self.signatures.remember();
+        self.hashes.remember();
+        header.write(head);
+        mask.root.write_bytes(&mut head[HEADER_LEN..]);
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Signer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "command::Signer({})", self.key.id())
+    }
+}

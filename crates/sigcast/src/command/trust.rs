@@ -1,0 +1,106 @@
+//! What a key may command, and when.
+
+use std::ops::RangeInclusive;
+
+use super::field::{Code, Value};
+use super::key::PublicKey;
+use super::wire::MAX_COMMAND;
+use crate::{Error, Timestamp};
+
+/// A key, and the limits within which it is obeyed.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Trust {
+    pub(super) key: PublicKey,
+    pub(super) dates: RangeInclusive<Timestamp>,
+    /// By field. All must hold.
+    limits: Vec<(usize, Vec<Allowed>)>,
+}
+
+#[derive(Clone, Debug)]
+enum Allowed {
+    Absent,
+    Numbers(RangeInclusive<u128>),
+    Content(Vec<u8>),
+}
+
+impl Trust {
+    /// For any command at any time.
+    pub fn new(key: PublicKey) -> Self {
+        Self {
+            key,
+            dates: Timestamp::default()..=Timestamp::from_micros(u64::MAX),
+            limits: Vec::new(),
+        }
+    }
+
+    /// The key that is trusted.
+    pub fn key(&self) -> &PublicKey {
+        &self.key
+    }
+
+    /// Only for commands that are dated within `dates`.
+    pub fn during(self, dates: RangeInclusive<Timestamp>) -> Self {
+        Self { dates, ..self }
+    }
+
+    /// Only for commands whose `field` lies in one of `allowed`. An optional field may then be left out
+    /// only if [`Value::Absent`] is among them. Only integers and addresses have spans of several values.
+    pub fn limit<'a>(
+        mut self,
+        field: &str,
+        allowed: impl IntoIterator<Item = RangeInclusive<Value<'a>>>,
+    ) -> Result<Self, Error> {
+        let at = self.key.schema().position(field).map_err(Error::Option)?;
+        let field = &self.key.schema().fields[at];
+        let span = |span: RangeInclusive<Value<'a>>| {
+            let ((first, last), spare) = (span.into_inner(), &mut [[0; MAX_COMMAND]; 2]);
+            let [for_first, for_last] = spare;
+            let code =
+                |value, spare| field.code(value, spare).ok_or_else(|| field.complaint_about(value));
+            let is_ordered = matches!(
+                (first, last),
+                (Value::Integer(_), Value::Integer(_)) | (Value::Address(_), Value::Address(_))
+            );
+            match (code(first, for_first)?, code(last, for_last)?) {
+                (Code::Number(least), Code::Number(most))
+                    if least == most || (is_ordered && least < most) =>
+                {
+                    Ok(Allowed::Numbers(least..=most))
+                }
+                (Code::Absent, Code::Absent) => Ok(Allowed::Absent),
+                (Code::Content(one), Code::Content(other)) if one == other => {
+                    Ok(Allowed::Content(one.into()))
+                }
+                _ => Err(format!(
+                    "{first} to {last} is no span of the field {}",
+                    Value::Text(&field.name)
+                )),
+            }
+        };
+        let allowed =
+            allowed.into_iter().map(span).collect::<Result<_, String>>().map_err(Error::Option)?;
+        self.limits.push((at, allowed));
+        Ok(self)
+    }
+
+    /// The first field whose value is beyond the limits.
+    pub(super) fn objection(&self, codes: &[Code<'_>]) -> Option<usize> {
+        let allows = |allowed: &Allowed, code| match (allowed, code) {
+            (Allowed::Absent, Code::Absent) => true,
+            (Allowed::Numbers(span), Code::Number(number)) => span.contains(&number),
+            (Allowed::Content(listed), Code::Content(content)) => listed == content,
+            _ => false,
+        };
+        self.limits
+            .iter()
+            .find(|(field, all)| !all.iter().any(|one| allows(one, codes[*field])))
+            .map(|(field, _)| *field)
+    }
+}
+
+impl From<PublicKey> for Trust {
+    fn from(key: PublicKey) -> Self {
+        Self::new(key)
+    }
+}

@@ -1,0 +1,62 @@
+//! Memory that the child of a fork finds zeroed, and that core dumps leave out.
+//!
+//! Only Linux offers that, so callers also compare process ids.
+#![allow(unsafe_code)]
+
+use std::ops::{Deref, DerefMut};
+
+use memmap2::MmapMut;
+
+/// Zeroed words, whose pages take memory only once they are written.
+pub(crate) struct WipedOnFork {
+    map: MmapMut,
+    words: usize,
+}
+
+impl WipedOnFork {
+    pub(crate) fn new(words: usize) -> Self {
+        #[allow(unused_mut)]
+        let mut map = MmapMut::map_anon(8 * words.max(1)).expect("out of memory");
+        #[cfg(target_os = "linux")]
+        for advice in [libc::MADV_WIPEONFORK, libc::MADV_DONTDUMP] {
+            // SAFETY: the range is this private mapping, and zeros are valid words. An old kernel refuses.
+            unsafe { libc::madvise(map.as_mut_ptr().cast(), map.len(), advice) };
+        }
+        Self { map, words }
+    }
+}
+
+impl Deref for WipedOnFork {
+    type Target = [u64];
+
+    fn deref(&self) -> &[u64] {
+        // SAFETY: the mapping starts on a page, is initialised, and has room for that many.
+        unsafe { std::slice::from_raw_parts(self.map.as_ptr().cast(), self.words) }
+    }
+}
+
+impl DerefMut for WipedOnFork {
+    fn deref_mut(&mut self) -> &mut [u64] {
+        // SAFETY: as above, and it is borrowed exclusively.
+        unsafe { std::slice::from_raw_parts_mut(self.map.as_mut_ptr().cast(), self.words) }
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_child_finds_zeros() {
+        let (mut words, mut status) = (WipedOnFork::new(3), -1);
+        words.fill(7);
+        // SAFETY: the child only reads memory and ends.
+        unsafe {
+            match libc::fork() {
+                0 => libc::_exit(words[2] as i32),
+                child => libc::waitpid(child, &mut status, 0),
+            };
+        }
+        assert_eq!((status, words[2]), (0, 7));
+    }
+}

@@ -1,0 +1,322 @@
+"""`sigcast command`, as a control centre and its devices use it."""
+
+import base64
+import json
+import os
+import random
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+import captures as c
+from evolving import clock
+from program import ANY, ROOT, Service, Tap, read_report, refusal, send, sigcast, wait_until
+from reference import command, flow
+
+SCHEMA = """
+field = [
+  { name = "site", constant = "north" },
+  { name = "target", type = "ipv4" },
+  { name = "action", values = ["open", "close", "raise", "lower"] },
+  { name = "level", range = [0, 63], optional = true },
+  { name = "phase", range = [-100, 100], optional = true },
+  { name = "urgent", type = "boolean", optional = true },
+  { name = "watts", range = [-70000, 70000], optional = true },
+  { name = "peer", type = "ipv6", optional = true },
+  { name = "note", type = "text", optional = true },
+  { name = "blob", type = "bytes", max_bytes = 8, optional = true },
+]
+"""
+OPEN = {"site": "north", "target": "10.1.2.3", "action": "open"}
+
+
+@pytest.fixture(scope="session")
+def made(tmp_path_factory):
+    """The keys `c`, of SCHEMA, and `grid`, of the paper's example."""
+    place = tmp_path_factory.mktemp("keys")
+    (place / "c.toml").write_text(SCHEMA)
+    sigcast("command keygen c --schema c.toml --bits 2048", cwd=place)
+    done = sigcast(f"command keygen grid --schema {ROOT}/examples/grid.toml", cwd=place)
+    assert done.stderr.startswith("the tables have 7168 entries, and take 2.6 MiB")
+    return place
+
+
+@pytest.fixture(autouse=True)
+def keys(workdir, made):
+    shutil.copytree(made, ".", dirs_exist_ok=True)
+
+
+def lines(objects):
+    return "".join(json.dumps(each) + "\n" for each in objects).encode()
+
+
+def sign(objects, options="", key="c", **more):
+    text = objects if isinstance(objects, bytes) else lines(objects)
+    done = sigcast(f"command sign --key {key}.key {options} lines:- lines:-", input=text, **more)
+    return [base64.b64decode(line) for line in done.stdout.splitlines()]
+
+
+def verify(datagrams, options="--key c.pub", **more):
+    text = b"".join(base64.b64encode(datagram) + b"\n" for datagram in datagrams)
+    done = sigcast(f"command verify {options} --report r.json lines:-", input=text, **more)
+    return [json.loads(line) for line in done.stdout.splitlines()], read_report("r.json")
+
+
+def device(options="--key c.pub --state state", **more):
+    tap = Tap()
+    return Service(f"command verify {options} {ANY} {tap.url}", **more), tap
+
+
+def levels(count):
+    return [OPEN | {"level": n % 64} for n in range(count)]
+
+
+def test_every_kind_of_field_comes_back_and_the_reference_agrees():
+    rng, key = random.Random(1), command.Key.from_pem(Path("c.pub").read_text())
+    choices = {
+        "level": [0, 63],
+        "phase": [-100, 0, 100],
+        "urgent": [True, False],
+        "watts": [-70000, 0, 70000],
+        "peer": ["::", "fd00::1", "ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff"],
+        "note": ["", 'é"\n\x1b[2J', "x" * 1024],
+        "blob": ["", "00ff"],
+    }
+    sent = [
+        OPEN | {name: rng.choice(values) for name, values in choices.items() if rng.random() < 0.6}
+        for _ in range(150)
+    ]
+    datagrams = sign(sent)
+    assert verify(datagrams)[0] == sent == [command.verify(each, key, "") for each in datagrams]
+    altered = [c.flip(datagrams[0], at) for at in range(len(datagrams[0]))]
+    assert verify(altered, status=1)[0] == []
+    for each in altered[:300]:
+        with pytest.raises(flow.Refused):
+            command.verify(each, key, "")
+
+
+def test_the_vectors_verify_in_both():
+    vectors = json.loads((ROOT / "docs/vectors/commands.json").read_text())
+    Path("v.pub").write_text(vectors["public_key"])
+    key, stream = command.Key.from_pem(vectors["public_key"]), vectors["stream"]
+    datagrams = [bytes.fromhex(each["datagram"]) for each in vectors["commands"]]
+    expected = [each["values"] for each in vectors["commands"]]
+    assert [command.verify(each, key, stream) for each in datagrams] == expected
+    assert verify(datagrams, f"--key v.pub --stream {stream}")[0] == expected
+
+
+def test_the_paper_s_example_through_a_capture():
+    sent = [{"destination": "10.1.2.3", "command": "open_breaker", "parameter": 7}] * 3
+    sigcast("command sign --key grid.key lines:- out.pcap", input=lines(sent))
+    assert {len(datagram) for datagram in c.datagrams("out.pcap")} == {428}
+    printed = sigcast("command verify --key c.pub --key grid.pub out.pcap").stdout.splitlines()
+    assert [json.loads(line) for line in printed] == [{"source": "10.0.0.1"} | sent[0]] * 3
+    assert "sigcast command verify" in sigcast("verify --key k.pub out.pcap", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '\ufeff{ "action" : "open",\t"level":5.0,"target":"10.1.2.3", "note": null }\r\n\r\n  \n',
+        '\r\r{"target":"10.1.2.3","level":5,"\\u0061ction":"open"}\r',
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_the_way_a_file_is_saved_changes_nothing(text, encoding):
+    assert verify(sign((text * 2).encode(encoding)))[0] == [OPEN | {"level": 5}] * 2
+
+
+def test_bad_lines_are_named_and_the_others_are_signed():
+    good = json.dumps(OPEN)
+    bad = [
+        (good.replace("open", "opne"), '"action" cannot be "opne"; it takes one of "close"'),
+        (good[:-1] + ', "level": 64}', "an integer from 0 to 63"),
+        (good[:-1] + ', "level": 1.5}', '"level" cannot be 1.5; it takes an integer'),
+        (good[:-1] + ', "level": "1"}', '"level" cannot be "1"'),
+        (good[:-1] + ', "action": "close"}', '"action" is there twice'),
+        (good[:-1] + ', "colour": 1}', 'no field "colour"'),
+        ('{"action": "open"}', '"target" is missing'),
+        (good[:-1], "not one JSON object"),
+        (good + good, "trailing"),
+        ("[" * 5000, "not one JSON object"),
+        ('{"level":' + "[" * 5000, "recursion"),
+        (" x" * 2_000_000, "64 KiB"),
+    ]
+    Path("in").write_text("".join(f"{line}\n{good}\n" for line, _ in bad))
+    told = refusal("command sign --key c.key --report r.json lines:in lines:out").splitlines()
+    for number, (_, words) in enumerate(bad):
+        assert any(f"line {2 * number + 1} is" in line and words in line for line in told), words
+    assert read_report("r.json")["skipped"] == len(bad)
+    assert sigcast("command verify --key c.pub lines:out").stdout.count(b"\n") == len(bad)
+    assert "no datagram" in refusal("command sign --key c.key lines:- lines:-", input=b"\n \n")
+
+
+def test_a_burst_past_the_pool_is_signed_slowly_and_whole():
+    verifier, player = device()
+    signer = Service(
+        f"command sign --key c.key --masks 50 lines:- {verifier.url}",
+        ready="the pool is full",
+        stdin=subprocess.PIPE,
+    )
+    signer.process.stdin.write(lines(levels(1)))
+    signer.process.stdin.flush()
+    player.wait_for(1)
+    signer.process.stdin.write(lines(levels(400)))
+    signer.process.stdin.close()
+    assert 0 < signer.wait()["signed_slowly"] <= 351
+    assert [json.loads(each) for each in player.wait_for(401)[1:]] == levels(400)
+
+
+def test_no_mask_repeats_across_kills_standbys_and_a_restored_key():
+    link, before = Tap(), Path("c.key").read_bytes()
+    for round_ in range(1, 4):
+        Path("c.key").write_bytes(before)
+        pair = [Service(f"command sign --key c.key --masks 20 {ANY} {link.url}") for _ in range(2)]
+        for signer in pair:
+            send([json.dumps(OPEN).encode()] * 30, signer.port)
+        link.wait_for(60 * round_)
+        for signer in pair:
+            signer.kill()
+    c.write("all.pcap", link.close())
+    shown = [json.loads(line) for line in sigcast("inspect --json all.pcap").stdout.splitlines()]
+    assert len({each["mask"] for each in shown}) == len(verify(link.received)[0]) == 180
+
+
+@pytest.mark.parametrize("clock_option", ["", "--no-clock"])
+@pytest.mark.parametrize("ending", ["stop", "kill", "power cut"])
+def test_no_command_is_delivered_twice_across_a_restart(ending, clock_option):
+    options, old = f"--key c.pub --state state {clock_option}", sign(levels(20))
+    first, player = device(options)
+    send(old + old, first.port)
+    player.wait_for(20)
+    first.stop() if ending == "stop" else first.kill()
+    if ending == "power cut":
+        # What was not synced is lost, and the machine has a new boot id.
+        state = json.loads(Path("state").read_text()) | {"run": "another boot"}
+        Path("state").write_text(json.dumps(state))
+        Path("state.mark").write_text(json.dumps(state | {"commands": {}}))
+    later = clock("+11" if ending == "power cut" else "+0")
+    second, replayed = device(f"{options} --max-age 1m", env=later)
+    send(old + sign([OPEN], env=later), second.port)
+    assert [json.loads(each) for each in replayed.wait_for(1)] == [OPEN]
+    assert second.stop(status=1)["rejected"] == {"stale": 20} and len(player.close()) == 20
+
+
+def test_the_lease_stays_ahead_of_an_idle_verifier_s_clock():
+    verifier, _ = device()
+    first = Path("state").read_text()
+    wait_until(lambda: Path("state").read_text() != first)
+    [(lease, _)] = json.loads(Path("state").read_text())["commands"].values()
+    assert time.time() < lease / 1e6 <= time.time() + 10
+    assert "another verifier" in refusal(f"command verify --key c.pub --state state {ANY}")
+    verifier.kill()
+
+
+def test_a_state_that_is_damaged_or_cannot_be_written_stops_the_verifier():
+    assert "--no-state" in refusal(f"command verify --key c.pub {ANY}")
+    Path("state").write_text('{"version":1,')
+    assert "no usable state" in refusal(f"command verify --key c.pub --state state {ANY}")
+    os.mkdir("disk")
+    verifier, player = device("--key c.pub --no-clock --state disk/state")
+    shutil.rmtree("disk")
+    send(sign([OPEN]), verifier.port)
+    verifier.wait(2)
+    assert player.close() == []
+
+
+def test_skew_is_named_and_no_clock_goes_by_serials():
+    old, new = sign([OPEN], env=clock("-1h")), sign(levels(1), env=clock("-30m"))
+    clocked, _ = device("--key c.pub --no-state")
+    send(old, clocked.port)
+    assert clocked.stop(status=1)["rejected"] == {"stale": 1} and "clock skew" in clocked.log
+    blind, player = device("--key c.pub --no-state --no-clock")
+    send(new + old, blind.port)
+    assert blind.stop(status=1)["rejected"] == {"stale": 1} and len(player.close()) == 1
+
+
+def test_a_stream_s_commands_are_not_another_s():
+    datagrams = sign([OPEN], "--stream east")
+    assert verify(datagrams, "--key c.pub --stream west", status=1)[0] == []
+    assert verify(datagrams, "--key c.pub --stream east")[0] == [OPEN]
+
+
+TRUST = """
+[[key]]
+file = "c.pub"
+may_omit = ["level"]
+[key.allow]
+target = ["10.1.0.0/16", "10.9.0.1"]
+action = ["open", "close"]
+level = { from = 0, to = 31 }
+"""
+
+
+def test_a_key_is_limited_to_its_values():
+    Path("trust.toml").write_text(TRUST)
+    allowed = [OPEN, OPEN | {"target": "10.1.255.255", "level": 31}, OPEN | {"target": "10.9.0.1"}]
+    beyond = [OPEN | {"target": "10.2.0.0"}, OPEN | {"action": "raise"}, OPEN | {"level": 32}]
+    delivered, report = verify(sign(allowed + beyond), "--trust trust.toml", status=1)
+    assert (delivered, report["rejected"]) == (allowed, {"forbidden": 3})
+    Path("trust.toml").write_text(TRUST.replace('may_omit = ["level"]', ""))
+    assert verify(sign(allowed), "--trust trust.toml", status=1)[0] == allowed[1:2]
+    assert "lift the limits" in refusal("command verify --trust trust.toml --key c.pub lines:-")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("action =", "acton =", 'no field "acton"'),
+        ('"close"', '"shut"', 'cannot be "shut"'),
+        ("10.1.0.0/16", "10.1.0.1/16", "no network"),
+        ("10.1.0.0/16", "10.1.0.0/33", "no network"),
+        ("to = 31", "to = 64", "0 to 63"),
+        ("[key.allow]", "[key.alow]", "line 5"),
+        ("[key.allow]", "[allow]", "line 5"),
+    ],
+)
+def test_a_mistake_in_the_limits_is_refused(old, new, cause):
+    Path("trust.toml").write_text(TRUST.replace(old, new))
+    assert cause in refusal("command verify --trust trust.toml lines:-")
+
+
+def test_a_new_schema_is_rolled_out_with_overlap():
+    Path("trust.toml").write_text('[[key]]\nfile = "c.pub"\n')
+    verifier, player = device("--trust trust.toml --state state")
+    os.symlink("c.key", "current.key")
+    signer = Service(f"command sign --key current.key --masks 4 {ANY} {verifier.url}")
+    send([json.dumps(OPEN).encode()], signer.port)
+    player.wait_for(1)
+    Path("trust.toml").write_text('[[key]]\nfile = "c.pub"\n[[key]]\nfile = "grid.pub"\n')
+    os.remove("current.key")
+    os.symlink("grid.key", "current.key")
+    for service in (verifier, signer):
+        service.process.send_signal(signal.SIGHUP)
+        wait_until(lambda service=service: "reloaded" in service.log)
+    send([b'{"destination":"10.0.0.2","command":"stop_load","parameter":0}'], signer.port)
+    send(sign([OPEN]), verifier.port)
+    player.wait_for(3)
+    assert (signer.stop()["delivered"], verifier.stop()["delivered"]) == (2, 3)
+
+
+def test_keys_are_explained_and_guarded():
+    about = json.loads(sigcast("inspect --json grid.key").stdout)
+    assert (about["bits"], about["fields"][1]["takes"]) == (3072, "an IPv4 address")
+    assert sigcast("pubkey c.key").stdout == Path("c.pub").read_bytes()
+    assert os.stat("c.key").st_mode & 0o777 == 0o600
+    Path("cut.key").write_text(Path("c.key").read_text().replace("\nA", "\nB", 9))
+    Path("big.toml").write_text("".join(f'[[field]]\nname="{n}"\ntype="ipv6"\n' for n in range(40)))
+    for arguments, cause in [
+        ("command sign --key cut.key lines:- lines:-", "damaged"),
+        ("command sign --key k.key lines:- lines:-", "no secret key for commands"),
+        ("command verify --key c.key lines:-", "no public key for commands"),
+        ("command verify --key c.pub lines:- lines:grid.key", "holds a secret key"),
+        ("verify --key c.pub lines:-", "sigcast command verify"),
+        ("command keygen c --schema c.toml", "exists"),
+        ("command keygen x --schema c.toml --bits 1024", "2048"),
+        ("command keygen x --schema big.toml", "limit is 131072"),
+    ]:
+        assert cause in refusal(arguments)
