@@ -109,6 +109,34 @@ impl Modulus {
         self.reduce(&Number::draw(from, self.len() + SURPLUS_LIMBS))
     }
 
+    /// The same number as [`Self::draw`] gives, divided by 2^128. That takes no full product.
+    pub(crate) fn draw_shifted(&self, from: &mut Xof) -> Number {
+        // Each of Newton's steps doubles the correct bits of the lowest limb's inverse.
+        let lowest = self.value[0];
+        let inverse = (0..5).fold(lowest, |inverse, _| {
+            inverse.wrapping_mul(2u64.wrapping_sub(lowest.wrapping_mul(inverse)))
+        });
+        let (mut wide, mut overflow) = (Number::draw(from, self.len() + SURPLUS_LIMBS), 0);
+        for at in 0..SURPLUS_LIMBS {
+            let (times, mut carry) = (u128::from(wide[at].wrapping_mul(inverse).wrapping_neg()), 0);
+            let (within, above) = wide[at..].split_at_mut(self.len());
+            for (limb, term) in within
+                .iter_mut()
+                .zip(self.value.iter().copied())
+                .chain(above.iter_mut().map(|limb| (limb, 0)))
+            {
+                let sum = u128::from(*limb) + times * u128::from(term) + carry;
+                (*limb, carry) = (sum as Limb, sum >> 64);
+            }
+            overflow |= carry as u8;
+        }
+        // It is below R plus the modulus, and so below three times that.
+        let mut shifted = self.widen(&wide[SURPLUS_LIMBS..]);
+        self.reduce_once(&mut shifted, overflow.into());
+        self.reduce_once(&mut shifted, Choice::from(0));
+        shifted
+    }
+
     fn reduce_once(&self, number: &mut Number, overflowed: Choice) {
         let mut lowered = number.clone();
         let was_below = lowered.subtract(&self.value);

@@ -88,3 +88,18 @@ fn moduli_without_a_secret_are_refused() {
     assert!(Modulus::new(Number::new(&[2, !0], 2)).is_none());
     assert!(Modulus::new(Number::new(&[1, 1], 2)).is_none());
 }
+
+#[test]
+fn a_shifted_draw_is_the_plain_one_divided_by_two_limbs() {
+    let stream = |n: u32| crate::hash::Xof::labelled("test", &[&n.to_be_bytes()]);
+    for (n, top) in (0..600).zip([1 << 63, u64::MAX, 0xc123 << 48].into_iter().cycle()) {
+        let mut value = Number::draw(&mut stream(!n), 32);
+        (value[0], value[31]) = (value[0] | 1, top);
+        let modulus = Modulus::new(value).unwrap();
+        let mut shifted = modulus.draw_shifted(&mut stream(n));
+        assert!(shifted.iter().rev().lt(modulus.value().iter().rev()));
+        modulus.enter_montgomery(&mut shifted);
+        modulus.multiply(&mut shifted, &modulus.widen(&[0, 0, 1]));
+        assert_eq!(*shifted, *modulus.draw(&mut stream(n)));
+    }
+}

@@ -23,13 +23,9 @@ pub(super) struct Secret {
 }
 
 impl Public {
-    /// The full-domain hash. The parts have fixed lengths, and the first tells masks from entries.
-    pub(super) fn hash(&self, parts: [&[u8]; 3]) -> Number {
-        let [first, second, third] = parts;
-        self.modulus.draw(&mut Xof::labelled(
-            "sigcast/1/command-factor",
-            &[self.id.as_bytes(), first, second, third],
-        ))
+    /// What the full-domain hash is drawn from. The parts have fixed lengths, and the first tells masks from entries.
+    pub(super) fn hash_stream(&self, [first, second, third]: [&[u8]; 3]) -> Xof {
+        Xof::labelled("sigcast/1/command-factor", &[self.id.as_bytes(), first, second, third])
     }
 
     /// The signature in `bytes`, if it is in range. Zero and n would otherwise sign everything.
@@ -37,24 +33,6 @@ impl Public {
         let signature = Number::from_bytes(bytes);
         let is_below = signature.iter().rev().lt(self.modulus.value().iter().rev());
         (is_below && signature.iter().any(|&limb| limb != 0)).then_some(signature)
-    }
-
-    /// What [`Self::signs`] compares with: `hash` divided by R², as two Montgomery products leave a cube.
-    pub(super) fn scale(&self, hash: &mut [Limb]) {
-        self.modulus.leave_montgomery(hash);
-        self.modulus.leave_montgomery(hash);
-    }
-
-    #[must_use]
-    pub(super) fn signs(&self, signature: &[Limb], scaled_product: &[Limb]) -> bool {
-        let mut cube = self.modulus.widen(signature);
-        self.modulus.square(&mut cube);
-        self.modulus.multiply(&mut cube, signature);
-        cube.iter()
-            .zip(scaled_product)
-            .fold(0, |difference, (one, other)| difference | one ^ other)
-            .ct_eq(&0)
-            .into()
     }
 }
 
@@ -75,6 +53,12 @@ impl Secret {
         Some(Self { factors, exponents: [under_p, under_q] })
     }
 
+    /// The prime under which a product is checked before it leaves, in a quarter of the time that the modulus takes.
+    /// Each factor has been checked in full, and no fault in arithmetic under the modulus is a multiple of one prime.
+    pub(super) fn checking_prime(&self) -> &Modulus {
+        &self.factors.primes[0]
+    }
+
     /// The cube root. It is checked, since one that is wrong under one prime would give away the other.
     pub(super) fn sign(&self, public: &Public, hash: &[Limb]) -> Result<Number, Error> {
         let (halves, mut scaled) = (self.factors.split(hash), public.modulus.widen(hash));
@@ -82,9 +66,27 @@ impl Secret {
             [0, 1]
                 .map(|half| self.factors.primes[half].power(&halves[half], &self.exponents[half])),
         );
-        public.scale(&mut scaled);
-        public.signs(&root, &scaled).then_some(root).ok_or(Error::Signing)
+        scale(&public.modulus, &mut scaled);
+        is_cube_root(&public.modulus, &root, &scaled).then_some(root).ok_or(Error::Signing)
     }
+}
+
+/// Divides by R², as two Montgomery products do to a cube.
+pub(super) fn scale(modulus: &Modulus, hash: &mut [Limb]) {
+    modulus.leave_montgomery(hash);
+    modulus.leave_montgomery(hash);
+}
+
+#[must_use]
+pub(super) fn is_cube_root(modulus: &Modulus, root: &[Limb], scaled: &[Limb]) -> bool {
+    let mut cube = modulus.widen(root);
+    modulus.square(&mut cube);
+    modulus.multiply(&mut cube, root);
+    cube.iter()
+        .zip(scaled)
+        .fold(0, |difference, (one, other)| difference | one ^ other)
+        .ct_eq(&0)
+        .into()
 }
 
 /// Says why nobody should trust this modulus, where that is plain to see.

@@ -12,6 +12,7 @@ use super::schema::Schema;
 use crate::bignum::{Factors, KEY_STACK, Limb, Number, wiping_stack};
 use crate::bytes::{Reader, u56};
 use crate::flow::Stream;
+use crate::hash::Xof;
 use crate::key::{KeyId, SecretText, pem_section};
 use crate::{Error, Workers, hash, random};
 
@@ -31,7 +32,7 @@ pub struct PublicKey(Arc<(Public, Schema, Vec<u8>)>);
 #[derive(Clone)]
 pub struct SecretKey {
     public: PublicKey,
-    secret: Arc<Secret>,
+    pub(super) secret: Arc<Secret>,
     pub(super) entries: Arc<Entries>,
 }
 
@@ -80,19 +81,23 @@ impl PublicKey {
 
     pub(super) fn entry_hash(&self, entry: usize) -> Number {
         let (table, position) = self.schema().layout.place_of(entry);
-        self.rsa().hash([&[1], &table.to_be_bytes(), &position.to_be_bytes()])
+        self.rsa().modulus.draw(&mut self.rsa().hash_stream([
+            &[1],
+            &table.to_be_bytes(),
+            &position.to_be_bytes(),
+        ]))
     }
 
-    pub(super) fn mask_hash(
+    pub(super) fn mask_hash_stream(
         &self,
         stream: &Stream,
         (window, number): (u64, u64),
         mask: &[u8; 16],
-    ) -> Number {
+    ) -> Xof {
         let mut dated = [0; 30];
         dated[..14].copy_from_slice([window, number].map(u56).as_flattened());
         dated[14..].copy_from_slice(mask);
-        self.rsa().hash([&[0], stream.subject(), &dated])
+        self.rsa().hash_stream([&[0], stream.subject(), &dated])
     }
 
     fn decode(encoded: &[u8]) -> Result<Self, Error> {

@@ -23,6 +23,7 @@ pub(super) struct Mask {
     /// Never zero, which a wiped slot has.
     pub(super) number: u64,
     pub(super) value: Zeroizing<[u8; 16]>,
+    /// Under the checking prime, and so half as long as the root.
     pub(super) hash: Number,
     pub(super) root: Number,
 }
@@ -90,7 +91,7 @@ impl Refiller {
     }
 
     pub(super) fn new(key: &SecretKey, stream: Stream, capacity: usize) -> Self {
-        let slot_len = SLOT_HEAD + 2 * key.public_key().rsa().modulus.len();
+        let slot_len = SLOT_HEAD + 3 * key.secret.checking_prime().len();
         let queues = [0, 1].map(|window| Queue {
             window,
             slots: WipedOnFork::new(capacity * slot_len),
@@ -125,8 +126,18 @@ impl Refiller {
     /// Its value comes straight from the operating system, so no copy of the key or of the process repeats it.
     pub(super) fn make(&self, window: u64, number: u64) -> Result<Mask, Error> {
         let value = Zeroizing::new(random::array()?);
-        let hash = self.0.key.public_key().mask_hash(&self.0.stream, (window, number), &value);
-        Ok(Mask { number, value, root: self.0.key.root(&hash)?, hash })
+        let (key, public) = (&self.0.key, self.0.key.public_key());
+        let hash = public.rsa().modulus.draw(&mut public.mask_hash_stream(
+            &self.0.stream,
+            (window, number),
+            &value,
+        ));
+        Ok(Mask {
+            number,
+            value,
+            root: key.root(&hash)?,
+            hash: key.secret.checking_prime().reduce(&hash),
+        })
     }
 
     /// `None` in the child of a fork, where a thread that is gone may hold the lock.
@@ -181,7 +192,7 @@ impl Queue {
     fn pop(&mut self) -> Option<Mask> {
         self.len = self.len.checked_sub(1)?;
         let slot = self.slot(0);
-        let (hash, root) = slot[SLOT_HEAD..].split_at((slot.len() - SLOT_HEAD) / 2);
+        let (hash, root) = slot[SLOT_HEAD..].split_at((slot.len() - SLOT_HEAD) / 3);
         let mut mask = Mask {
             number: slot[0],
             value: Zeroizing::default(),

@@ -6,10 +6,11 @@ use hashbrown::HashMap;
 use zeroize::Zeroizing;
 
 use super::body::Codes;
+use super::condensed::{self, Secret};
 use super::field::Code;
 use super::key::PublicKey;
 use super::wire::Header;
-use crate::bignum::Limb;
+use crate::bignum::{Limb, Modulus};
 use crate::hash;
 
 /// Products of a wide field's bytes that are kept, such as one for each address.
@@ -22,6 +23,8 @@ type Name = (usize, Option<u128>);
 
 pub(super) struct Products {
     key: PublicKey,
+    /// With it the products are under its checking prime, and not under the modulus.
+    secret: Option<Arc<Secret>>,
     entries: Arc<Entries>,
     /// A slot for each of `RECURRING`, and then one for each wide field of the command in hand.
     products: Entries,
@@ -33,35 +36,43 @@ pub(super) struct Products {
 }
 
 impl Products {
-    pub(super) fn new(key: &PublicKey, entries: Arc<Entries>) -> Self {
+    pub(super) fn new(
+        key: &PublicKey,
+        secret: Option<&Arc<Secret>>,
+        entries: Arc<Entries>,
+    ) -> Self {
         let wide = key.schema().layout.wide.len();
         let kept = if wide == 0 { 0 } else { RECURRING };
         Self {
-            products: vec![0; (kept + wide) * key.rsa().modulus.len()].into(),
+            products: vec![0; (kept + wide) * modulus_of(key, secret).len()].into(),
             // At most half full, it never has to grow.
             slots: HashMap::with_capacity(2 * kept + 2),
             names: Vec::with_capacity(kept),
             next_slot: 0,
             pending: Vec::with_capacity(wide),
             key: key.clone(),
+            secret: secret.cloned(),
             entries,
         }
     }
 
-    /// Of the entries' hashes. A product from these is [scaled](super::condensed::Public::scale), since
-    /// the first table's entries are.
-    pub(super) fn of_hashes(key: &PublicKey) -> Self {
-        let (rsa, layout) = (key.rsa(), &key.schema().layout);
-        let mut entries = Vec::with_capacity(layout.entries() * rsa.modulus.len());
+    /// Of the entries' hashes. The first table's are [scaled](condensed::scale), and so each product is. Without a
+    /// secret they also make up for a mask's hash that was [drawn shifted](Modulus::draw_shifted).
+    pub(super) fn of_hashes(key: &PublicKey, secret: Option<&Arc<Secret>>) -> Self {
+        let (modulus, layout) = (modulus_of(key, secret), &key.schema().layout);
+        let mut first = modulus.widen(if secret.is_some() { &[1] } else { &[0, 0, 1] });
+        modulus.enter_montgomery(&mut first);
+        condensed::scale(modulus, &mut first);
+        let mut entries = Zeroizing::new(Vec::with_capacity(layout.entries() * modulus.len()));
         for entry in 0..layout.entries() {
-            let mut hash = key.entry_hash(entry);
-            rsa.modulus.enter_montgomery(&mut hash);
+            let mut hash = modulus.reduce(&key.entry_hash(entry));
+            modulus.enter_montgomery(&mut hash);
             if layout.place_of(entry).0 == 0 {
-                rsa.scale(&mut hash);
+                modulus.multiply(&mut hash, &first);
             }
             entries.extend_from_slice(&hash);
         }
-        Self::new(key, Arc::new(entries.into()))
+        Self::new(key, secret, entries.into())
     }
 
     /// `codes` are those of `body`. All that chooses an entry is public.
@@ -71,10 +82,15 @@ impl Products {
         header: &Header,
         (body, codes): (&[u8], &Codes<'_>),
     ) {
-        let (modulus, layout) = (&self.key.rsa().modulus, &self.key.schema().layout);
+        let (modulus, layout) =
+            (modulus_of(&self.key, self.secret.as_ref()), &self.key.schema().layout);
         let place = |at: usize| at * modulus.len()..(at + 1) * modulus.len();
         let times =
             |product: &mut [Limb], entry| modulus.multiply(product, &self.entries[place(entry)]);
+        // A word of each cache line is read first, so that they are all fetched at once.
+        let lines =
+            layout.small_entries(header.millis, codes).flat_map(|entry| place(entry).step_by(8));
+        std::hint::black_box(lines.fold(0, |any, word| any | self.entries[word]));
         layout.small_entries(header.millis, codes).for_each(|entry| times(product, entry));
 
         self.pending.clear();
@@ -110,7 +126,7 @@ impl Products {
 
     /// Keeps the last command's new products. Call it once that has verified, so that neither junk nor a fault stays.
     pub(super) fn remember(&mut self) {
-        let len = self.key.rsa().modulus.len();
+        let len = modulus_of(&self.key, self.secret.as_ref()).len();
         for (from, name) in (RECURRING..).zip(self.pending.drain(..)) {
             let slot = self.next_slot;
             match self.names.get_mut(slot) {
@@ -122,4 +138,8 @@ impl Products {
             self.next_slot = (slot + 1) % RECURRING;
         }
     }
+}
+
+fn modulus_of<'a>(key: &'a PublicKey, secret: Option<&'a Arc<Secret>>) -> &'a Modulus {
+    secret.map_or(&key.rsa().modulus, |secret| secret.checking_prime())
 }

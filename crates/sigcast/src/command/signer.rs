@@ -1,8 +1,10 @@
 //! The online phase.
 
 use std::fmt;
+use std::sync::Arc;
 
 use super::body;
+use super::condensed::{Secret, is_cube_root};
 use super::field::Value;
 use super::key::{PublicKey, SecretKey};
 use super::layout::WINDOW_BITS;
@@ -19,6 +21,7 @@ const STACK: usize = 24 << 10;
 /// Signs the commands of one stream.
 pub struct Signer {
     key: PublicKey,
+    secret: Arc<Secret>,
     stream_hint: u8,
     pub(super) masks: Refiller,
     pub(super) signatures: Products,
@@ -35,10 +38,13 @@ impl Signer {
         }
         Ok(Self {
             key: key.public_key().clone(),
+            secret: key.secret.clone(),
             stream_hint: stream.hint(),
             masks: Refiller::new(key, stream, masks),
-            signatures: Products::new(key.public_key(), key.entries.clone()),
-            hashes: Products::of_hashes(key.public_key()),
+            signatures: Products::new(key.public_key(), None, key.entries.clone()),
+            hashes: wiping_stack::<KEY_STACK, _>(|| {
+                Products::of_hashes(key.public_key(), Some(&key.secret))
+            }),
             datagram: Datagram::new(),
             slow: 0,
         })
@@ -93,7 +99,8 @@ impl Signer {
             let codes = body::read(self.key.schema(), body).ok_or(Error::Signing)?;
             products.multiply(product, &header, (body, &codes));
         }
-        if !self.key.rsa().signs(&mask.root, &mask.hash) {
+        let prime = self.secret.checking_prime();
+        if !is_cube_root(prime, &prime.reduce(&mask.root), &mask.hash) {
             return Err(Error::Signing);
         }
         self.signatures.remember();

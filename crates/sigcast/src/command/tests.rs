@@ -126,7 +126,7 @@ fn a_skipped_mask_or_a_faulty_entry_releases_nothing() {
 
     let mut entries = (*KEY.entries).clone();
     entries[2049 * 32] ^= 1;
-    signer.signatures = Products::new(KEY.public_key(), Arc::new(entries));
+    signer.signatures = Products::new(KEY.public_key(), None, Arc::new(entries));
     assert_eq!(sign(&mut signer, "open", 1), Err(Error::Signing));
     assert!(sign(&mut signer, "close", 1).is_ok());
 }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::body;
+use super::condensed::is_cube_root;
 use super::field::Value;
 use super::key::PublicKey;
 use super::products::Products;
@@ -118,7 +119,7 @@ impl Verifier {
                 Some(trusted) => trusted.grants.push(grant),
                 None => self.keys.push(Trusted {
                     key: grant.key.clone(),
-                    hashes: Products::of_hashes(&grant.key),
+                    hashes: Products::of_hashes(&grant.key, None),
                     grants: vec![grant],
                     seen: Seen::new(),
                 }),
@@ -187,9 +188,14 @@ impl Trusted {
 
         // The signature comes first, since it is cheap, and so all other reasons are facts about a real command.
         let signature = key.rsa().signature(signature).ok_or(Rejection::BadSignature)?;
-        let mut product = key.mask_hash(stream, (header.window(), header.number), &header.mask);
+        let modulus = &key.rsa().modulus;
+        let mut product = modulus.draw_shifted(&mut key.mask_hash_stream(
+            stream,
+            (header.window(), header.number),
+            &header.mask,
+        ));
         self.hashes.multiply(&mut product, header, (body, &codes));
-        if !key.rsa().signs(&signature, &product) {
+        if !is_cube_root(modulus, &signature, &product) {
             return Err(Rejection::BadSignature);
         }
 

@@ -230,6 +230,11 @@ impl Verifier {
                     }
                     Ok(packet) => self.admission.admit(&mut self.keys, packet),
                     Err(Refusal::Repeat) => self.admission.repeat(),
+                    Err(Refusal::Rejected(Rejection::Unverifiable))
+                        if is_untimely(&self.keys, arrival) =>
+                    {
+                        self.admission.reject(Rejection::Stale)
+                    }
                     Err(Refusal::Rejected(reason)) => self.admission.reject(*reason),
                 };
                 report(number * size + at, verdict);
@@ -247,11 +252,20 @@ fn notice_in<'a>(arrival: &Arrival<'a>) -> Option<Result<Shard<'a>, Rejection>> 
     }
 }
 
+/// Whether it claims a period whose announcement would be refused now.
+fn is_untimely(keys: &Keyring, arrival: &Arrival<'_>) -> bool {
+    Header::parse(arrival.datagram).is_ok_and(|Header { block, .. }| {
+        keys.hinted(block.key_hint, block.name.id)
+            .all(|key| !keys[key].is_timely(block.name.id, arrival.time))
+    })
+}
+
 /// Whether this could be a fresh packet under a period's key that is not announced yet.
 fn must_wait(keys: &Keyring, options: &VerifierOptions, arrival: &Arrival<'_>) -> bool {
     Header::parse(arrival.datagram).is_ok_and(|Header { block, .. }| {
         let awaits = |key: usize| {
             keys[key].key.awaits_announcement(block.name.id, block.signature_len.into())
+                && keys[key].is_timely(block.name.id, arrival.time)
         };
         // Where another key shares the hint and could check it now, it is not kept waiting.
         let mut hinted = keys.hinted(block.key_hint, block.name.id).peekable();
