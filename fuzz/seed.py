@@ -69,6 +69,11 @@ def main(sigcast: str) -> None:
     exchanges = ROOT.parent.glob("shared/vectors/roughtime/roughenough/rfc*")
     save("roughtime", (path.read_bytes() for path in exchanges))
 
+    commands = json.loads((ROOT / "docs/vectors/commands.json").read_text())
+    datagrams = (bytes.fromhex(each["datagram"]) for each in commands["commands"])
+    schema = (ROOT / "examples/grid.toml").read_bytes()
+    save("commands", [*datagrams, commands["public_key"].encode(), schema])
+
     made = files_made_by(sigcast)
     public = (path.read_bytes()[:8000] for path in ROOT.parent.glob("shared/captures/*.pcap*"))
     save("capture", [*(content for name, content in made.items() if ".pcap" in name), *public])

@@ -136,6 +136,9 @@ def test_bad_lines_are_named_and_the_others_are_signed():
         (good.replace("open", "opne"), '"action" cannot be "opne"; it takes one of "close"'),
         (good[:-1] + ', "level": 64}', "an integer from 0 to 63"),
         (good[:-1] + ', "level": 1.5}', '"level" cannot be 1.5; it takes an integer'),
+        (good[:-1] + ', "level": 0.99999999999999999999}', "cannot be 0.9999"),
+        (good[:-1] + ', "level": 1e-400}', "cannot be 1e-400"),
+        (good.replace('"north"', "null"), '"site" is missing'),
         (good[:-1] + ', "level": "1"}', '"level" cannot be "1"'),
         (good[:-1] + ', "action": "close"}', '"action" is there twice'),
         (good[:-1] + ', "colour": 1}', 'no field "colour"'),
@@ -143,7 +146,7 @@ def test_bad_lines_are_named_and_the_others_are_signed():
         (good[:-1], "not one JSON object"),
         (good + good, "trailing"),
         ("[" * 5000, "not one JSON object"),
-        ('{"level":' + "[" * 5000, "recursion"),
+        ('{"level":' + "[" * 5000, "not one JSON object"),
         (" x" * 2_000_000, "64 KiB"),
     ]
     Path("in").write_text("".join(f"{line}\n{good}\n" for line, _ in bad))
@@ -214,6 +217,26 @@ def test_the_lease_stays_ahead_of_an_idle_verifier_s_clock():
     assert time.time() < lease / 1e6 <= time.time() + 10
     assert "another verifier" in refusal(f"command verify --key c.pub --state state {ANY}")
     verifier.kill()
+
+
+def test_an_idle_verifier_gives_back_its_lease_and_a_state_far_ahead_is_named():
+    device()[0].stop(status=2)
+    assert json.loads(Path("state").read_text())["commands"] == {}
+    verify(sign([OPEN], env=clock("+1h")), "--key c.pub --state state")
+    verifier, _ = device()
+    verifier.kill()
+    assert "refuses all commands" in verifier.log
+
+
+def test_a_reload_can_remove_the_last_key():
+    Path("trust.toml").write_text('[[key]]\nfile = "c.pub"\n')
+    verifier, _ = device("--trust trust.toml --no-state")
+    Path("trust.toml").write_text("")
+    verifier.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: "reloaded" in verifier.log)
+    send(sign([OPEN]), verifier.port)
+    assert verifier.stop(status=1)["rejected"] == {"unknown_key": 1}
+    assert "at least one key" in refusal("command verify --trust trust.toml lines:-")
 
 
 def test_a_state_that_is_damaged_or_cannot_be_written_stops_the_verifier():

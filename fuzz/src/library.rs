@@ -1,6 +1,6 @@
 //! The library's parsers.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use sigcast::Timestamp;
@@ -139,5 +139,22 @@ pub fn roughtime(input: &[u8]) {
         .unwrap();
     for dialect in [Dialect::Version1, Dialect::Draft19, Dialect::Draft11, Dialect::Google] {
         assert!(Query::new(KEY.public_key(), dialect).unwrap().verify(input).is_err());
+    }
+}
+
+/// As a schema, a key and a datagram. Only the vectors' own datagrams were ever signed.
+pub fn commands(input: &[u8]) {
+    use sigcast::command::{Freshness, PublicKey, Schema, SecretKey, Verdict, Verifier};
+    const VECTORS: &str = include_str!("../../docs/vectors/commands.json");
+    static VERIFIER: LazyLock<Mutex<Verifier>> = LazyLock::new(|| {
+        let vectors: serde_json::Value = serde_json::from_str(VECTORS).unwrap();
+        let key = PublicKey::parse(vectors["public_key"].as_str().unwrap().as_bytes());
+        Verifier::new(key.unwrap(), Freshness::Any).unwrap().into()
+    });
+    let _ = Schema::parse(&String::from_utf8_lossy(input));
+    let _ = (PublicKey::parse(input), SecretKey::parse(input));
+    let (mut verifier, stream) = (VERIFIER.lock().unwrap(), Stream::named("east"));
+    if !matches!(verifier.verify(input, &stream, Timestamp::default()), Verdict::Rejected(_)) {
+        assert!(VECTORS.contains(&format!("\"{}\"", hex::encode(input))));
     }
 }

@@ -19,6 +19,7 @@ const MAX_SECRET: usize = 200 << 20;
 #[serde(deny_unknown_fields)]
 struct TrustFile {
     version: Option<u32>,
+    #[serde(default)]
     key: Vec<KeyTable>,
 }
 

@@ -223,11 +223,9 @@ fn freshness_goes_by_the_clock_or_by_serials_and_a_floor_outlives_its_key() {
         ["delivered", "stale", "delivered"]
     );
 
-    blind
-        .set_keys([generate("field = [{ name = 'x', constant = 1 }]").public_key().clone()])
-        .unwrap();
+    blind.set_keys([generate("field = [{ name = 'x', constant = 1 }]").public_key().clone()]);
     assert_eq!(outcome(&mut blind, &new, never), "unknown_key");
-    blind.set_keys([KEY.public_key().clone()]).unwrap();
+    blind.set_keys([KEY.public_key().clone()]);
     assert_eq!(outcome(&mut blind, &new, never), "stale");
     let mut restarted = verifier(Freshness::Any);
     restarted.raise_floor(KEY.public_key().id(), Header::parse(&recent).unwrap().serial());

@@ -295,7 +295,7 @@ fn describe(origin: &Origin<'_>) -> Option<Value> {
                 json!({
                     "type": "command",
                     "signed_at": units::date(command.serial().signed_at()),
-                    "serial": command.serial().number(),
+                    "number": command.serial().number(),
                     "mask": hex::encode(command.mask()),
                     "key_hint": hex::encode(command.key_hint()),
                     "stream_hint": format!("{:02x}", command.stream_hint()),

@@ -291,10 +291,9 @@ impl Relay {
         self.outputs.drain()?;
         let cut_short = self.source.cut_short().or(self.stage.cut_short()).map(String::from);
         if self.datagrams == 0 && !self.allows_silence && exit != Exit::Interrupted {
-            if self.frames.damaged(Damage::Truncated) > 0 {
-                // The verdicts say which frames.
-                self.stage.commit(Ending::Whole)?;
-            }
+            // The verdicts say which frames were cut.
+            let has_verdicts = self.frames.damaged(Damage::Truncated) > 0;
+            self.stage.commit(if has_verdicts { Ending::Whole } else { Ending::Interrupted })?;
             let cut = cut_short.map(|why| format!(" ({why})")).unwrap_or_default();
             bail!("{}{cut}", self.frames.why_no_datagram(self.pace()));
         }

@@ -27,8 +27,13 @@ pub(super) fn write(
     };
     let mut spare = [0; MAX_COMMAND];
     for (field, value) in schema.fields.iter().zip(values) {
+        // A constant may be left out, but is never absent.
+        let is_denied = value == Some(Value::Absent) && !field.is_optional;
         let value = value.unwrap_or(Value::Absent);
-        let code = field.code(value, &mut spare).ok_or_else(|| field.complaint_about(value))?;
+        let code = field
+            .code(value, &mut spare)
+            .filter(|_| !is_denied)
+            .ok_or_else(|| field.complaint_about(value))?;
         if field.is_optional {
             put(&[u8::from(code != Code::Absent)])?;
         }

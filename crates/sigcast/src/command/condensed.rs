@@ -54,7 +54,8 @@ impl Secret {
     }
 
     /// The prime under which a product is checked before it leaves, in a quarter of the time that the modulus takes.
-    /// Each factor has been checked in full, and no fault in arithmetic under the modulus is a multiple of one prime.
+    /// Each factor was checked in full when made, a stored one has a checksum, and no fault in arithmetic
+    /// under the modulus is a multiple of one prime.
     pub(super) fn checking_prime(&self) -> &Modulus {
         &self.factors.primes[0]
     }

@@ -14,7 +14,7 @@ use crate::fork::WipedOnFork;
 use crate::{Error, Timestamp, random};
 
 pub(super) const MAX_MASKS: usize = 1 << 16;
-/// The next window's masks are made in the last quarter of this one, which is time enough for the largest pool.
+/// The next window's masks are made in the last quarter of this one: four minutes, for 4,096 masks by default.
 const LEAD_MILLIS: u64 = 1 << (WINDOW_BITS - 2);
 /// A slot has the number and the public value, and then the hash and the root.
 const SLOT_HEAD: usize = 3;

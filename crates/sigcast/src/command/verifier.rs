@@ -101,20 +101,17 @@ impl Verifier {
         freshness: Freshness,
     ) -> Result<Self, Error> {
         let mut verifier = Self { keys: Vec::new(), floors: Vec::new(), freshness };
-        verifier.set_keys(keys).map(|()| verifier)
-    }
-
-    /// Trusts these from now on. What has been delivered is not delivered again.
-    pub fn set_keys(
-        &mut self,
-        keys: impl IntoIterator<Item = impl Into<Trust>>,
-    ) -> Result<(), Error> {
-        let grants = Vec::from_iter(keys.into_iter().map(Into::<Trust>::into));
-        if grants.is_empty() {
+        verifier.set_keys(keys);
+        if verifier.keys.is_empty() {
             return Err(Error::Option("a verifier needs at least one key".into()));
         }
+        Ok(verifier)
+    }
+
+    /// Trusts these from now on, which may be none. What has been delivered is not delivered again.
+    pub fn set_keys(&mut self, keys: impl IntoIterator<Item = impl Into<Trust>>) {
         self.keys.iter_mut().for_each(|trusted| trusted.grants.clear());
-        for grant in grants {
+        for grant in keys.into_iter().map(Into::<Trust>::into) {
             match self.keys.iter_mut().find(|trusted| trusted.key.id() == grant.key.id()) {
                 Some(trusted) => trusted.grants.push(grant),
                 None => self.keys.push(Trusted {
@@ -133,7 +130,6 @@ impl Verifier {
         std::mem::take(&mut self.floors)
             .into_iter()
             .for_each(|(key, floor)| self.raise_floor(key, floor));
-        Ok(())
     }
 
     /// Refuses all of this key's commands up to `floor`, as after a restart.

@@ -83,7 +83,6 @@ impl Verify {
                 );
                 keys.push(Trust::new(key));
             }
-            ensure!(!keys.is_empty(), "no key is trusted");
             let from = [&self.from].into_iter().chain(&self.also).cloned().collect();
             let route = Route { stream: self.stream.clone(), from, to: vec![self.to.clone()] };
             let job = CommandVerifying { keys, freshness, state: self.state.clone() };

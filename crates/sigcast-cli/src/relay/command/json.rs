@@ -3,18 +3,23 @@
 use std::fmt;
 
 use anyhow::{Result, anyhow, bail};
-use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde::de::{Deserialize, Deserializer, Error, MapAccess, Visitor};
 use serde::ser::Serializer;
 use serde_json::Value as Json;
+use serde_json::value::RawValue;
 use sigcast::command::{Command, Value};
 
 /// Far more than a command's fields, escapes and spacing come to.
 const MAX_TEXT: usize = 64 << 10;
-/// Up to here a number with a fraction of zero is exactly an integer.
-const EXACT: f64 = (1u64 << 53) as f64;
 
 /// An object's members as they were written, so that a repeated one is seen.
-pub(super) struct Members(Vec<(String, Json)>);
+pub(super) struct Members(Vec<(String, Member)>);
+
+enum Member {
+    Text(String),
+    /// As it was written, so that no number is rounded to an integer.
+    Other(Box<RawValue>),
+}
 
 impl Members {
     pub(super) fn parse(text: &[u8]) -> Result<Self> {
@@ -35,23 +40,28 @@ impl Members {
         })
     }
 
-    pub(super) fn values(&self) -> Result<Vec<(&str, Value<'_>)>, (&str, &Json)> {
-        fn value(json: &Json) -> Option<Value<'_>> {
-            let whole = || {
-                json.as_f64()
-                    .filter(|number| number.fract() == 0.0 && number.abs() < EXACT)
-                    .map(|number| number as i64)
+    /// The error has the name and the text of a member that no field could take.
+    pub(super) fn values(&self) -> Result<Vec<(&str, Value<'_>)>, (&str, &str)> {
+        fn value(member: &Member) -> Result<Value<'_>, &str> {
+            let written = match member {
+                Member::Text(text) => return Ok(Value::Text(text)),
+                Member::Other(raw) => raw.get(),
             };
-            match json {
-                Json::Null => Some(Value::Absent),
-                Json::Bool(truth) => Some(Value::Boolean(*truth)),
-                Json::String(text) => Some(Value::Text(text)),
-                _ => json.as_i64().or_else(whole).map(Value::Integer),
+            match written.split_once('.').unwrap_or((written, "")) {
+                ("null", _) => Some(Value::Absent),
+                (word @ ("true" | "false"), _) => Some(Value::Boolean(word == "true")),
+                (whole, fraction) if fraction.bytes().all(|digit| digit == b'0') => {
+                    whole.parse().ok().map(Value::Integer)
+                }
+                _ => None,
             }
+            .ok_or(written)
         }
         self.0
             .iter()
-            .map(|(name, json)| value(json).map(|value| (&**name, value)).ok_or((&**name, json)))
+            .map(|(name, member)| {
+                value(member).map(|value| (&**name, value)).map_err(|written| (&**name, written))
+            })
             .collect()
     }
 }
@@ -70,8 +80,13 @@ impl<'de> Visitor<'de> for Members {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some(member) = map.next_entry()? {
-            self.0.push(member);
+        while let Some((name, raw)) = map.next_entry::<_, Box<RawValue>>()? {
+            let member = if raw.get().starts_with('"') {
+                Member::Text(serde_json::from_str(raw.get()).map_err(A::Error::custom)?)
+            } else {
+                Member::Other(raw)
+            };
+            self.0.push((name, member));
         }
         Ok(self)
     }

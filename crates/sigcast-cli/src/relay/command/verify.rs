@@ -19,6 +19,8 @@ use crate::{console, units};
 const FORBIDDEN: &str = "forbidden";
 /// Each kind of refusal is explained this often at most, so that junk cannot fill a log.
 const EXPLAINED_EVERY: Duration = Duration::from_secs(1);
+/// Further than a lease and ordinary skew explain.
+const FAR_AHEAD: Duration = Duration::from_secs(60);
 
 pub(in crate::relay) struct VerifyStage {
     job: CommandVerifying,
@@ -57,7 +59,15 @@ impl VerifyStage {
         for key in self.job.keys.iter().map(|trust| trust.key()) {
             self.strength = self.strength.min(key.strength());
             let floor = self.state.as_mut().and_then(|state| state.follow(key.id()));
-            floor.into_iter().for_each(|floor| self.verifier.raise_floor(key.id(), floor));
+            let Some(floor) = floor else { continue };
+            self.verifier.raise_floor(key.id(), floor);
+            if floor.signed_at().saturating_since(units::now()) > FAR_AHEAD {
+                console::warning(format!(
+                    "--state refuses all commands of key {} up to {}; if a clock was wrong, replace the key",
+                    key.id(),
+                    units::date(floor.signed_at())
+                ));
+            }
         }
         self.state.as_mut().filter(|_| is_live).map_or(Ok(()), State::keep_ahead)
     }
@@ -149,7 +159,7 @@ impl Stage for VerifyStage {
 
     fn reload(&mut self, plan: &Plan, lines: Lines) -> Result<()> {
         if let Job::VerifyCommands(job) = &plan.job {
-            self.verifier.set_keys(job.keys.clone())?;
+            self.verifier.set_keys(job.keys.clone());
             self.lines.switch_to(lines);
             self.job = job.clone();
         }
