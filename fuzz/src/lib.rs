@@ -1,6 +1,8 @@
 //! What each fuzz target does with its input. Beside "no panic", each holds a property.
 #![allow(dead_code, unused_imports, reason = "only part of the program's code is used here")]
 
+#[path = "../../crates/sigcast-cli/src/command_keys.rs"]
+mod command_keys;
 #[path = "../../crates/sigcast-cli/src/config.rs"]
 mod config;
 #[path = "../../crates/sigcast-cli/src/console.rs"]
@@ -11,6 +13,8 @@ mod endpoint;
 mod evolver;
 #[path = "../../crates/sigcast-cli/src/files.rs"]
 mod files;
+#[path = "../../crates/sigcast-cli/src/group/mod.rs"]
+mod group;
 #[path = "../../crates/sigcast-cli/src/keys.rs"]
 mod keys;
 #[path = "../../crates/sigcast-cli/src/pkcs11/mod.rs"]

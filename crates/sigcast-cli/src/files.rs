@@ -134,7 +134,12 @@ impl Draft {
 
 /// Replaces a file so that after a crash at any instant it holds the old content or the new.
 pub fn replace_durably(path: &Path, content: &[u8]) -> Result<()> {
-    let draft = Draft::new(path, 0o666)?;
+    replace_with_mode(path, content, 0o666)
+}
+
+/// The same, with a `mode` for the draft, which matters for a secret.
+pub fn replace_with_mode(path: &Path, content: &[u8], mode: u32) -> Result<()> {
+    let draft = Draft::new(path, mode)?;
     let directory = directory_of(&draft.target).to_owned();
     let cannot = || format!("cannot write {}", path.display());
     draft.file().write_all(content).and_then(|()| draft.file().sync_all()).with_context(cannot)?;
@@ -212,7 +217,14 @@ pub fn ensure_distinct<'a>(
 fn holds_secret_key(path: &Path) -> bool {
     start_holds(
         path,
-        &["PRIVATE KEY-----", "BEGIN SIGCAST FORWARD KEY", "BEGIN SIGCAST COMMAND KEY"],
+        &[
+            "PRIVATE KEY-----",
+            "BEGIN SIGCAST FORWARD KEY",
+            "BEGIN SIGCAST COMMAND KEY",
+            "GROUP ISSUER KEY-----",
+            "GROUP MEMBER KEY-----",
+            "GROUP TRUSTEE KEY-----",
+        ],
     )
 }
 

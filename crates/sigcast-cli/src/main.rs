@@ -8,6 +8,7 @@ mod console;
 mod endpoint;
 mod evolver;
 mod files;
+mod group;
 mod keys;
 mod lab;
 mod metrics;
@@ -19,6 +20,7 @@ mod settings;
 mod signals;
 mod text;
 mod tls;
+mod tunnel;
 mod units;
 
 use std::process::ExitCode;

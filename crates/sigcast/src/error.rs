@@ -22,6 +22,15 @@ pub enum Error {
     /// A command does not fit its schema. The text names the field and what that allows.
     #[error("{0}")]
     Command(String),
+    /// An IP packet can carry no group's trailer. The text says why.
+    #[error("{0}")]
+    Packet(&'static str),
+    /// An update of a group leaves this member out.
+    #[error("the member has been revoked")]
+    Revoked,
+    /// The share that names this trustee fails its proof.
+    #[error("the share of trustee {0} is wrong, or was made for another packet or case")]
+    BadShare(u8),
     /// A payload is longer than [`MAX_PAYLOAD`](crate::flow::MAX_PAYLOAD).
     #[error("a payload is longer than the limit of 1 MiB")]
     PayloadTooLong,

@@ -6,15 +6,73 @@
 use std::ops::{Deref, DerefMut};
 
 use memmap2::MmapMut;
+use zeroize::Zeroize;
+
+/// A queue of one-time secrets, each of which leaves by being wiped. None starts with a zero word.
+pub(crate) struct Ring {
+    slots: WipedOnFork,
+    slot_len: usize,
+    first: usize,
+    len: usize,
+}
+
+impl Ring {
+    pub(crate) fn new(capacity: usize, slot_len: usize) -> Self {
+        Self { slots: WipedOnFork::new(capacity * slot_len), slot_len, first: 0, len: 0 }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.len * self.slot_len == self.slots.len()
+    }
+
+    /// Does nothing when it is full.
+    pub(crate) fn push(&mut self, fill: impl FnOnce(&mut [u64])) {
+        if !self.is_full() {
+            fill(self.slot(self.len));
+            self.len += 1;
+        }
+    }
+
+    pub(crate) fn pop<T>(&mut self, read: impl FnOnce(&[u64]) -> T) -> Option<T> {
+        self.len = self.len.checked_sub(1)?;
+        let slot = self.slot(0);
+        // A child that has its parent's process id, in another namespace, still finds the slots wiped.
+        let taken = (slot[0] != 0).then(|| read(slot));
+        slot.zeroize();
+        self.first = (self.first + self.slot_len) % self.slots.len();
+        taken
+    }
+
+    pub(crate) fn clear(&mut self) {
+        while self.len > 0 {
+            self.pop(|_| ());
+        }
+    }
+
+    fn slot(&mut self, position: usize) -> &mut [u64] {
+        let start = (self.first + position * self.slot_len) % self.slots.len();
+        &mut self.slots[start..start + self.slot_len]
+    }
+}
+
+impl Drop for Ring {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}
 
 /// Zeroed words, whose pages take memory only once they are written.
-pub(crate) struct WipedOnFork {
+struct WipedOnFork {
     map: MmapMut,
     words: usize,
 }
 
 impl WipedOnFork {
-    pub(crate) fn new(words: usize) -> Self {
+    fn new(words: usize) -> Self {
         #[allow(unused_mut)]
         let mut map = MmapMut::map_anon(8 * words.max(1)).expect("out of memory");
         #[cfg(target_os = "linux")]

@@ -1,6 +1,7 @@
 //! What `sigcast bench` needs to time a scheme alone. None of it is part of the library's promise.
 
 use crate::Error;
+use crate::curve::{G1, G2, Gt};
 pub use crate::key::forward::lab::ISum;
 use crate::key::{PublicKey, SecretKey};
 pub use crate::scheme::effs::ablation::{Extensions, Ffs};
@@ -20,4 +21,10 @@ pub fn sign(key: &SecretKey, signature: &mut Vec<u8>) -> Result<(), Error> {
 /// Checks a signature of [`MESSAGE`].
 pub fn verify(key: &PublicKey, signature: &[u8]) -> bool {
     key.verify(&MESSAGE, signature)
+}
+
+/// A pairing of two fixed points, as the measure of group signatures.
+pub fn pairing() -> impl Fn() -> bool {
+    let (left, right) = (G1::hash("sigcast/1/bench", &[]), G2::generator());
+    move || Gt::pairing(std::hint::black_box(left), right) == Gt::default()
 }

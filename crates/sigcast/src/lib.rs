@@ -5,16 +5,18 @@
 //! proves its origin to anyone who holds the public key.
 //!
 //! The library opens no sockets, reads no clock and starts no threads: callers bring time and
-//! buffers. Start with [`flow`]; for messages that cannot wait, with [`command`]; or for a server that
-//! signs its replies, with [`receipt`].
+//! buffers. Start with [`flow`]; for messages that cannot wait, with [`command`]; for a server that
+//! signs its replies, with [`receipt`]; or for senders who stay anonymous, with [`group`].
 #![deny(missing_docs)]
 
 mod bignum;
 mod bytes;
 pub mod command;
+mod curve;
 mod error;
 pub mod flow;
 mod fork;
+pub mod group;
 mod hash;
 pub mod key;
 #[cfg(feature = "lab")]

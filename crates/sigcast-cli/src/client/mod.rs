@@ -1,5 +1,6 @@
-//! The clients of the receipt and Roughtime server.
+//! The program as a client: of the receipt and Roughtime server, and of any web server.
 
+pub mod http;
 mod receipts;
 mod time;
 

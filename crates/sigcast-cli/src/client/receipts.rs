@@ -11,10 +11,10 @@ use sigcast::Timestamp;
 use sigcast::key::PublicKey;
 use sigcast::receipt::{Receipt, Refusal, Request};
 use ureq::http::{StatusCode, Uri, header};
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use zeroize::Zeroizing;
 
-use crate::{tls, units};
+use super::http;
+use crate::units;
 
 const MAX_REPLY: u64 = 1 << 20;
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -53,47 +53,14 @@ impl ReceiptClient {
     ) -> Result<Self> {
         let base = server.trim().trim_end_matches('/').trim_end_matches("/v1/receipts");
         let scheme = if base.contains("://") { "" } else { "http://" };
-        let url = format!("{scheme}{base}/v1/receipts").parse::<Uri>().ok();
-        let url = url.filter(|url| {
-            matches!(url.scheme_str(), Some("http" | "https"))
-                && url.query().is_none()
-                && has_usable_port(url)
-        });
+        let url = http::parse_url(&format!("{scheme}{base}/v1/receipts"))
+            .filter(|url| url.query().is_none());
         let url = url.context(
             "--server is a URL such as https://receipts.example.org or http://127.0.0.1:8420",
         )?;
         ensure!(!base.contains('@'), "--server takes no password; give a token with --token-file");
-        ensure!(
-            authority.is_none() || url.scheme_str() == Some("https"),
-            "--ca needs an https:// server"
-        );
-        let roots = match authority {
-            Some(path) => tls::certificates(path)?,
-            None if url.scheme_str() == Some("https") => {
-                rustls_native_certs::load_native_certs().certs
-            }
-            None => Vec::new(),
-        };
-        let roots =
-            RootCerts::from(roots.iter().map(|root| Certificate::from_der(root).to_owned()));
-        let provider = tokio_rustls::rustls::crypto::aws_lc_rs::default_provider();
-        let tls = TlsConfig::builder()
-            .root_certs(roots)
-            .unversioned_rustls_crypto_provider(provider.into());
-        let is_local = url
-            .host()
-            .is_some_and(|host| matches!(host, "localhost" | "[::1]") || host.starts_with("127."));
-        let config = ureq::Agent::config_builder()
-            .tls_config(tls.build())
-            .proxy(ureq::Proxy::try_from_env().filter(|_| !is_local))
-            .timeout_global(Some(timeout))
-            .http_status_as_error(false)
-            .max_redirects(0)
-            .max_idle_connections(connections)
-            .max_idle_connections_per_host(connections)
-            .user_agent(concat!("sigcast/", env!("CARGO_PKG_VERSION")));
         Ok(Self {
-            agent: config.build().into(),
+            agent: http::agent(&url, authority, (timeout, connections))?,
             url,
             key,
             authorization: None,
@@ -194,10 +161,4 @@ impl ReceiptClient {
         let wait = may_pass.then(|| Duration::from_secs(asked.unwrap_or(0)).min(LONGEST_PAUSE));
         Err(Setback(anyhow!("it answered {status}{detail}{hint}"), wait))
     }
-}
-
-/// The parser takes a port that is no number for none, and so for the scheme's own.
-fn has_usable_port(url: &Uri) -> bool {
-    url.port_u16().is_some()
-        || url.authority().is_some_and(|authority| authority.as_str() == authority.host())
 }

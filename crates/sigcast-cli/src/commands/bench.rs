@@ -53,6 +53,8 @@ enum Suite {
     Forward,
     /// Rapid Authentication of commands
     Command,
+    /// Group signatures
+    Group,
 }
 
 impl Bench {
@@ -98,6 +100,7 @@ impl Bench {
                 Suite::Flood => bench::flood(effort, &mut report)?,
                 Suite::Forward => bench::forward(effort, &mut report)?,
                 Suite::Command => bench::command(effort, &mut report)?,
+                Suite::Group => bench::group(effort, &mut report)?,
                 Suite::Schemes => bench::schemes(effort, &mut report)?,
                 Suite::Receipts => bench::receipts(effort, peer.clone(), &mut report)?,
             }

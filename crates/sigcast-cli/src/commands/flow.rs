@@ -156,7 +156,10 @@ fn start<'a>(
         Job::SignCommands(job) => {
             console::info(format!("signing commands with key {}", job.key.public_key().id()))
         }
-        Job::VerifyCommands(_) => {}
+        Job::SignForGroup(job) => {
+            console::info(format!("signing for {}", crate::group::describe(job.member.group())))
+        }
+        Job::VerifyCommands(_) | Job::VerifyForGroup(_) => {}
     }
     relay.announce();
     if let Some(metrics) = &metrics {
@@ -208,7 +211,7 @@ fn announce_signing(job: &Signing, is_timed: bool) -> Result<()> {
     Ok(())
 }
 
-fn write_report(path: &Path, report: &Report) -> Result<()> {
+pub fn write_report(path: &Path, report: &Report) -> Result<()> {
     let mut output = Output::create(path, false, false)?;
     writeln!(output.buffer, "{:#}", report.to_json())?;
     output.finish(Ending::Whole)

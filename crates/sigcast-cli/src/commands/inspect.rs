@@ -54,7 +54,9 @@ impl Inspect {
         let mut start = zeroize::Zeroizing::new(Vec::with_capacity(4096));
         let read = File::open(path).and_then(|file| file.take(2048).read_to_end(&mut start));
         read.with_context(|| format!("cannot read {}", path.display()))?;
-        if is_capture(&start) {
+        if super::group::explain(path, is_capture(&start), self.json)? {
+            Ok(())
+        } else if is_capture(&start) {
             self.packets(&self.file)
         } else if !matches!(Evidence::parse(&start), Err(Rejection::Unsigned)) {
             self.evidence(path)

@@ -6,6 +6,7 @@ mod command;
 mod demo;
 mod evidence;
 mod flow;
+mod group;
 mod inspect;
 mod keygen;
 mod pubkey;
@@ -58,6 +59,9 @@ enum Command {
     /// Structured commands, each signed and verified in microseconds
     #[command(subcommand, name = "command")]
     Rapid(command::Command),
+    /// IP packets that are anonymous to all, yet attributable by trustees
+    #[command(subcommand)]
+    Group(group::Group),
     /// Ask a Roughtime server for the time, and compare the local clock
     Time(time::Time),
     /// Explain a key, a capture, signed lines, a receipt or evidence, without verifying it
@@ -84,6 +88,7 @@ impl Arguments {
             Command::Evidence(evidence) => evidence.run(),
             Command::Receipt(receipt) => receipt.run(),
             Command::Rapid(command) => command.run(),
+            Command::Group(group) => group.run(),
             Command::Time(time) => time.run(),
             Command::Inspect(inspect) => inspect.run().map(|()| Outcome::Clean),
             Command::Bench(bench) => bench.run().map(|()| Outcome::Clean),

@@ -73,7 +73,7 @@ pub(super) struct Span {
 #[derive(Clone, Copy)]
 pub(super) struct Wrapping {
     pub(super) record: Record,
-    /// The record's header, then the frame up to the end of the UDP header.
+    /// The record's header, then the frame up to the datagram.
     pub(super) head: Span,
     pub(super) options: Span,
     /// Offsets in the frame.

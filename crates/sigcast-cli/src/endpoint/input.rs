@@ -207,7 +207,7 @@ impl Read for Eager {
 }
 
 /// Waits up to `wait`, or until a signal.
-pub(super) fn is_readable(fd: &impl AsFd, wait: Duration) -> bool {
+pub fn is_readable(fd: &impl AsFd, wait: Duration) -> bool {
     let mut fds = [PollFd::new(fd.as_fd(), PollFlags::POLLIN)];
     ppoll(&mut fds, Some(wait.into()), None).is_ok_and(|ready| ready > 0)
 }

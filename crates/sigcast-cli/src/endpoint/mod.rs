@@ -19,6 +19,7 @@ use anyhow::{Result, bail};
 use crate::console;
 pub use batch::{Batch, Damage, Item, Kept, Kind, Origin};
 pub use capture::{has_offloaded_checksum, is_capture};
+pub use input::is_readable;
 pub use output::Output;
 pub use replay::Replay;
 pub use spelling::Endpoint;
@@ -31,6 +32,14 @@ pub enum Carries {
     Packets,
     /// Payloads that are lines of text as editors save them, where a blank one means nothing.
     Text,
+    /// Whole IP packets, which only a capture has.
+    Ip,
+}
+
+impl Carries {
+    fn layer(self) -> capture::Layer {
+        if self == Self::Ip { capture::Layer::Ip } else { capture::Layer::Udp }
+    }
 }
 
 /// How an input comes in time.
@@ -157,11 +166,23 @@ impl Failures {
 }
 
 impl Endpoint {
+    fn ensure_carries(&self, carries: Carries) -> Result<()> {
+        if carries == Carries::Ip && !matches!(self, Self::Capture(_)) {
+            bail!(
+                "{self} holds no IP packets; name a capture, or use `sigcast group tunnel` for live traffic"
+            );
+        }
+        Ok(())
+    }
+
     pub fn open_source(&self, carries: Carries) -> Result<Box<dyn Source>> {
         use input::FileSource;
+        self.ensure_carries(carries)?;
         Ok(match self {
             Self::Udp(url) => Box::new(UdpSource::open(&[url])?),
-            Self::Capture(path) => Box::new(FileSource::open(path, capture::Reader::default())?),
+            Self::Capture(path) => {
+                Box::new(FileSource::open(path, capture::Reader::new(carries.layer()))?)
+            }
             Self::Lines(path) => Box::new(FileSource::open(path, lines::Reader::new(carries))?),
             Self::Raw { .. } if carries == Carries::Packets => bail!(raw::NO_BOUNDARIES),
             Self::Raw { path, size } => Box::new(FileSource::open(path, raw::Reader::new(*size))?),
@@ -172,10 +193,13 @@ impl Endpoint {
         &self,
         SinkOptions { carries, in_place, offload }: SinkOptions,
     ) -> Result<Box<dyn Sink>> {
+        self.ensure_carries(carries)?;
         let output = |path, binary| Output::create(path, binary, in_place);
         Ok(match self {
             Self::Udp(url) => Box::new(udp::UdpSink::open(url, offload)?),
-            Self::Capture(path) => Box::new(capture::Writer::new(output(path, true)?, path)),
+            Self::Capture(path) => {
+                Box::new(capture::Writer::new(output(path, true)?, path, carries.layer()))
+            }
             Self::Lines(path) => Box::new(lines::Writer::new(output(path, false)?, carries)),
             Self::Raw { .. } if carries == Carries::Packets => bail!(raw::NO_BOUNDARIES),
             Self::Raw { path, .. } => Box::new(raw::Writer(output(path, true)?)),

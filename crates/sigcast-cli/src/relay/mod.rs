@@ -2,6 +2,7 @@
 
 mod advice;
 mod command;
+mod group;
 mod lines;
 mod naming;
 mod notices;
@@ -21,8 +22,9 @@ use anyhow::{Context, Result, bail, ensure};
 
 pub use advice::block_work;
 pub use command::{CommandSigning, CommandVerifying};
+pub use group::{GroupSigning, GroupVerifying};
 pub use plan::{Job, Plan, Route, Signing, Verifying};
-pub use report::{LineReport, Report};
+pub use report::{GroupCounts, LineReport, Report, TunnelCounts};
 pub use strength::Strength;
 pub use verify::{datagrams_in, holds_manifests};
 
@@ -62,7 +64,9 @@ trait Stage: Send {
     }
 
     /// Takes new keys and routes, right after a flush.
-    fn reload(&mut self, plan: &Plan, lines: Lines) -> Result<()>;
+    fn reload(&mut self, _plan: &Plan, _lines: Lines) -> Result<()> {
+        Ok(())
+    }
 
     /// Decides and passes on all that is held. `is_end` says that the flow has come to its end.
     fn finish(&mut self, _outputs: &mut Outputs, _is_end: bool) -> Result<()> {
@@ -126,6 +130,8 @@ impl Relay {
             Job::Verify(job) => Box::new(verify::VerifyStage::new(plan, job, pace, pool.clone())?),
             Job::SignCommands(job) => Box::new(command::SignStage::new(plan, job, pace)?),
             Job::VerifyCommands(job) => Box::new(command::VerifyStage::new(plan, job)?),
+            Job::SignForGroup(job) => Box::new(group::SignStage::new(job)?),
+            Job::VerifyForGroup(job) => Box::new(group::VerifyStage::new(job, pool.clone())?),
         };
         Ok(Self {
             outputs: Outputs::open(plan, pace)?,
@@ -295,7 +301,7 @@ impl Relay {
             let has_verdicts = self.frames.damaged(Damage::Truncated) > 0;
             self.stage.commit(if has_verdicts { Ending::Whole } else { Ending::Interrupted })?;
             let cut = cut_short.map(|why| format!(" ({why})")).unwrap_or_default();
-            bail!("{}{cut}", self.frames.why_no_datagram(self.pace()));
+            bail!("{}{cut}", self.report().why_no_datagram(self.pace()));
         }
         let unfit = self.outputs.failures().unfit;
         let ending = if exit == Exit::Interrupted || unfit > 0 {

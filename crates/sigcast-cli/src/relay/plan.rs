@@ -10,7 +10,7 @@ use sigcast::flow::{Degree, NodeWidth, Signer, SignerOptions, Trust, Verifier, V
 use sigcast::key::SecretKey;
 
 use super::naming::Naming;
-use super::{CommandSigning, CommandVerifying, Strength};
+use super::{CommandSigning, CommandVerifying, GroupSigning, GroupVerifying, Strength};
 use crate::endpoint::{Carries, Endpoint, Pace, Replay, Source, UdpSource, UdpUrl};
 use crate::evolver::Evolver;
 use crate::files;
@@ -36,11 +36,17 @@ pub enum Job {
     Verify(Verifying),
     SignCommands(CommandSigning),
     VerifyCommands(CommandVerifying),
+    SignForGroup(GroupSigning),
+    VerifyForGroup(GroupVerifying),
 }
 
 impl Job {
     pub(super) fn is_signer(&self) -> bool {
-        matches!(self, Self::Sign(_) | Self::SignCommands(_))
+        matches!(self, Self::Sign(_) | Self::SignCommands(_) | Self::SignForGroup(_))
+    }
+
+    fn is_for_group(&self) -> bool {
+        matches!(self, Self::SignForGroup(_) | Self::VerifyForGroup(_))
     }
 }
 
@@ -221,7 +227,7 @@ impl Plan {
                 Verifier::new(job.keys.clone(), &job.options(pace))
                     .map_err(|cause| anyhow!("{cause}; lower --max-age or --max-skew"))?;
             }
-            Job::SignCommands(_) | Job::VerifyCommands(_) => {}
+            _ => {}
         }
         let mut names = HashSet::new();
         for (naming, route) in self.namings()?.iter().zip(&self.routes) {
@@ -294,7 +300,9 @@ impl Plan {
 
     fn check_files(&self) -> Result<()> {
         let (manifests_read, others_written) = match &self.job {
-            Job::Sign(_) | Job::SignCommands(_) => (&[][..], [None; 3]),
+            Job::Sign(_) | Job::SignCommands(_) | Job::SignForGroup(_) | Job::VerifyForGroup(_) => {
+                (&[][..], [None; 3])
+            }
             Job::VerifyCommands(job) => (&[][..], [job.state.as_deref(), None, None]),
             Job::Verify(job) => (
                 &self.detached[..],
@@ -394,15 +402,20 @@ impl Plan {
     pub(super) fn carried_to(&self, output: &Endpoint) -> Carries {
         let is_signed =
             self.job.is_signer() && (self.detached.is_empty() || self.detached.contains(output));
-        if is_signed { Carries::Packets } else { Carries::Payloads }
+        match is_signed {
+            _ if self.job.is_for_group() => Carries::Ip,
+            true => Carries::Packets,
+            false => Carries::Payloads,
+        }
     }
 
     pub(super) fn open_source(&self) -> Result<Box<dyn Source>> {
-        if let Some(urls) = self.sockets() {
+        if let Some(urls) = self.sockets().filter(|_| !self.job.is_for_group()) {
             return Ok(Box::new(UdpSource::open(&urls)?));
         }
         let file = self.routes[0].from[0].open_source(match self.job {
             Job::SignCommands(_) => Carries::Text,
+            _ if self.job.is_for_group() => Carries::Ip,
             _ if !self.job.is_signer() && self.detached.is_empty() => Carries::Packets,
             _ => Carries::Payloads,
         })?;

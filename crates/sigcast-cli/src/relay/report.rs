@@ -39,6 +39,8 @@ pub struct Report {
     pub seals: Option<SealCounters>,
     /// In a relay of commands.
     pub commands: Option<CommandCounts>,
+    /// Where packets have a group's trailer.
+    pub group: Option<GroupCounts>,
     pub frames: Frames,
     pub kernel_drops: u64,
     pub failures: Failures,
@@ -56,6 +58,24 @@ pub struct CommandCounts {
     /// Signed while the pool of masks was dry.
     pub slow: u64,
     pub masks_ready: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct GroupCounts {
+    /// Signatures that found no token ready.
+    pub slow: u64,
+    pub tunnel: Option<TunnelCounts>,
+}
+
+/// The way out of a tunnel. The rest of its report is of the way in.
+#[derive(Clone, Copy, Default, serde::Serialize)]
+pub struct TunnelCounts {
+    pub packets: u64,
+    pub signatures: u64,
+    /// They could not be signed, or there was no peer yet.
+    pub dropped: u64,
+    pub early_acks: u64,
+    pub resets: u64,
 }
 
 /// One input of one stream.
@@ -90,26 +110,32 @@ impl Frames {
     pub fn damaged(&self, damage: Damage) -> u64 {
         self.damaged[damage as usize]
     }
+}
 
+impl Report {
     pub(super) fn why_no_datagram(&self, pace: Pace) -> String {
-        match (pace, self.damaged(Damage::Truncated), self.other + self.damaged.iter().sum::<u64>())
-        {
+        let frames = self.frames.other + self.frames.damaged.iter().sum::<u64>();
+        match (pace, self.frames.damaged(Damage::Truncated), frames) {
             (Pace::Live, ..) => {
                 "no datagram arrived; check the address, the interface and the sender".into()
             }
             (_, 0, 0) => "the input holds no datagram".into(),
-            (_, 0, frames) => {
-                format!("the capture holds no UDP datagram in its {}", count(frames, "frame"))
-            }
+            (_, 0, frames) => format!(
+                "the capture holds no {} datagram in its {}",
+                self.protocol(),
+                count(frames, "frame")
+            ),
             (_, cut, _) => format!(
                 "the capture holds no whole datagram: its snap length cut {}; capture again with `-s 0`",
                 count(cut, "frame")
             ),
         }
     }
-}
 
-impl Report {
+    fn protocol(&self) -> &'static str {
+        if self.group.is_some() { "IP" } else { "UDP" }
+    }
+
     pub fn rejected_in_all(&self) -> u64 {
         self.rejected.iter().map(|(_, number)| number).sum()
     }
@@ -159,6 +185,10 @@ impl Report {
             report["end_seen"] = self.ended.into();
             report["strength_bits"] = self.strength.into();
         }
+        if let Some(group) = self.group.filter(|group| self.is_signer || group.tunnel.is_some()) {
+            report["signed_slowly"] = group.slow.into();
+            group.tunnel.iter().for_each(|sent| report["sent"] = json!(sent));
+        }
         if let Some(seals) = self.seals {
             let by_standing = |count: &dyn Fn(Standing) -> u64| {
                 Map::from_iter(
@@ -196,12 +226,19 @@ impl Report {
                     count(*delivered, "command")
                 );
             }
-            Some(_) => {
+            _ if !self.is_signer && (self.commands.is_some() || self.group.is_some()) => {
                 return format!(
                     "received {received}, delivered {delivered}, duplicate {duplicate}, rejected {rejected}"
                 );
             }
-            None => {}
+            _ => {}
+        }
+        if self.is_signer && self.group.is_some() {
+            return format!(
+                "signed {} with {}; {skipped} copied unsigned",
+                count(*delivered, "packet"),
+                count(self.signatures, "signature")
+            );
         }
         if self.is_signer && self.manifests > 0 {
             let (payloads, manifests) =
@@ -238,7 +275,7 @@ impl Report {
             (self.forwarded_unverified, "passed on unverified by --monitor".to_owned()),
             (self.pieces, "datagrams that were pieces of a longer payload".to_owned()),
             (self.incomplete, "lost payloads of which some pieces came".to_owned()),
-            (self.frames.other, format!("frames that are not UDP, {fate}")),
+            (self.frames.other, format!("frames that are not {}, {fate}", self.protocol())),
             (self.frames.fragments, "IP fragments joined to a later frame".to_owned()),
             (
                 self.frames.damaged(Damage::Orphan),
@@ -289,7 +326,17 @@ impl Report {
                 faults.collect::<String>()
             ));
         }
-        if let Some((first, last)) = self.signed_span.filter(|_| self.commands.is_none()) {
+        if let Some(GroupCounts { slow, tunnel: Some(sent) }) = self.group {
+            lines.push(format!(
+                "  sent {} with {}, {slow} of those with no token ready; dropped {}",
+                count(sent.packets, "packet"),
+                count(sent.signatures, "signature"),
+                sent.dropped
+            ));
+        }
+        if let Some((first, last)) = self.signed_span.filter(|_| self.group.is_some()) {
+            lines.push(format!("  dated from {} to {}", date(first), date(last)));
+        } else if let Some((first, last)) = self.signed_span.filter(|_| self.commands.is_none()) {
             let end =
                 if self.ended { "was seen" } else { "was not seen, so a tail may be missing" };
             lines.push(format!(

@@ -4,13 +4,13 @@
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use zeroize::{Zeroize, Zeroizing};
+use zeroize::Zeroizing;
 
 use super::key::SecretKey;
 use super::layout::WINDOW_BITS;
 use crate::bignum::{KEY_STACK, Limb, Number, wiping_stack};
 use crate::flow::Stream;
-use crate::fork::WipedOnFork;
+use crate::fork::Ring;
 use crate::{Error, Timestamp, random};
 
 pub(super) const MAX_MASKS: usize = 1 << 16;
@@ -48,10 +48,7 @@ struct Shelves {
 
 struct Queue {
     window: u64,
-    slots: WipedOnFork,
-    slot_len: usize,
-    first: usize,
-    len: usize,
+    masks: Ring,
 }
 
 impl Refiller {
@@ -65,8 +62,10 @@ impl Refiller {
             let (present, soon) = (millis >> WINDOW_BITS, (millis + LEAD_MILLIS) >> WINDOW_BITS);
             // This wipes the masks of the window that has ended.
             shelves.queue(present + 1);
-            let emptiest =
-                [present, soon].map(|window| (shelves.queue(window).len, window)).into_iter().min();
+            let emptiest = [present, soon]
+                .map(|window| (shelves.queue(window).masks.len(), window))
+                .into_iter()
+                .min();
             emptiest
                 .filter(|(len, _)| *len < self.0.capacity)
                 .map(|(_, window)| (window, shelves.next_number(now)))
@@ -85,20 +84,18 @@ impl Refiller {
     pub fn ready(&self, now: Timestamp) -> usize {
         let window = (now.as_micros() / 1000) >> WINDOW_BITS;
         let of_window = |shelves: MutexGuard<'_, Shelves>| {
-            shelves.queues.iter().find(|queue| queue.window == window).map(|queue| queue.len)
+            shelves
+                .queues
+                .iter()
+                .find(|queue| queue.window == window)
+                .map(|queue| queue.masks.len())
         };
         self.shelves().and_then(of_window).unwrap_or(0)
     }
 
     pub(super) fn new(key: &SecretKey, stream: Stream, capacity: usize) -> Self {
         let slot_len = SLOT_HEAD + 3 * key.secret.checking_prime().len();
-        let queues = [0, 1].map(|window| Queue {
-            window,
-            slots: WipedOnFork::new(capacity * slot_len),
-            slot_len,
-            first: 0,
-            len: 0,
-        });
+        let queues = [0, 1].map(|window| Queue { window, masks: Ring::new(capacity, slot_len) });
         let shelves = Mutex::new(Shelves { queues, last_number: 0 });
         Self(Arc::new(Pool {
             key: key.clone(),
@@ -156,9 +153,7 @@ impl Shelves {
     fn queue(&mut self, window: u64) -> &mut Queue {
         let queue = &mut self.queues[window as usize % 2];
         if queue.window != window {
-            while queue.len > 0 {
-                queue.pop();
-            }
+            queue.masks.clear();
             queue.window = window;
         }
         queue
@@ -173,49 +168,35 @@ impl Shelves {
 impl Queue {
     /// A mask that is too late, or one too many, is dropped.
     fn push(&mut self, window: u64, mask: &Mask) {
-        if window != self.window || self.len * self.slot_len == self.slots.len() {
+        if window != self.window {
             return;
         }
-        let (head, numbers) = self.slot(self.len).split_at_mut(SLOT_HEAD);
-        let (halves, (hash, root)) =
-            (mask.value.as_chunks().0, numbers.split_at_mut(mask.hash.len()));
-        head.copy_from_slice(&[
-            mask.number,
-            Limb::from_ne_bytes(halves[0]),
-            Limb::from_ne_bytes(halves[1]),
-        ]);
-        hash.copy_from_slice(&mask.hash);
-        root.copy_from_slice(&mask.root);
-        self.len += 1;
+        self.masks.push(|slot| {
+            let (head, numbers) = slot.split_at_mut(SLOT_HEAD);
+            let (halves, (hash, root)) =
+                (mask.value.as_chunks().0, numbers.split_at_mut(mask.hash.len()));
+            head.copy_from_slice(&[
+                mask.number,
+                Limb::from_ne_bytes(halves[0]),
+                Limb::from_ne_bytes(halves[1]),
+            ]);
+            hash.copy_from_slice(&mask.hash);
+            root.copy_from_slice(&mask.root);
+        });
     }
 
     fn pop(&mut self) -> Option<Mask> {
-        self.len = self.len.checked_sub(1)?;
-        let slot = self.slot(0);
-        let (hash, root) = slot[SLOT_HEAD..].split_at((slot.len() - SLOT_HEAD) / 3);
-        let mut mask = Mask {
-            number: slot[0],
-            value: Zeroizing::default(),
-            hash: Number::new(hash, hash.len()),
-            root: Number::new(root, root.len()),
-        };
-        mask.value.copy_from_slice([slot[1], slot[2]].map(Limb::to_ne_bytes).as_flattened());
-        slot.iter_mut().for_each(Zeroize::zeroize);
-        self.first = (self.first + self.slot_len) % self.slots.len();
-        // A child that has its parent's process id, in another namespace, still finds the slots wiped.
-        (mask.number != 0).then_some(mask)
-    }
-
-    fn slot(&mut self, position: usize) -> &mut [Limb] {
-        let start = (self.first + position * self.slot_len) % self.slots.len();
-        &mut self.slots[start..start + self.slot_len]
-    }
-}
-
-impl Drop for Queue {
-    fn drop(&mut self) {
-        (0..self.len)
-            .for_each(|position| self.slot(position).iter_mut().for_each(Zeroize::zeroize));
+        self.masks.pop(|slot| {
+            let (hash, root) = slot[SLOT_HEAD..].split_at((slot.len() - SLOT_HEAD) / 3);
+            let mut mask = Mask {
+                number: slot[0],
+                value: Zeroizing::default(),
+                hash: Number::new(hash, hash.len()),
+                root: Number::new(root, root.len()),
+            };
+            mask.value.copy_from_slice([slot[1], slot[2]].map(Limb::to_ne_bytes).as_flattened());
+            mask
+        })
     }
 }
 

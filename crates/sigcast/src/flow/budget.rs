@@ -21,18 +21,18 @@ const REMEMBERED_FAILURES: usize = 256;
 const CLOCK_STEP_MICROS: u64 = 10_000_000;
 
 /// A hash of a host's address, and a port.
-pub(super) type Sender = (u64, u16);
+pub(crate) type Sender = (u64, u16);
 
 /// How a check was paid for.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Payment {
+pub(crate) enum Payment {
     Free,
     Credit,
     Token,
 }
 
 /// `None` inside checks everything.
-pub(super) struct Budget(Option<Box<Limits>>);
+pub(crate) struct Budget(Option<Box<Limits>>);
 
 struct Limits {
     /// In microseconds of refill. A surcharge can take it below zero.
@@ -44,7 +44,7 @@ struct Limits {
 }
 
 impl Budget {
-    pub(super) fn new(throttle: bool) -> Self {
+    pub(crate) fn new(throttle: bool) -> Self {
         Self(throttle.then(|| {
             Box::new(Limits {
                 level: BUCKET_TOKENS * MICROS_PER_TOKEN,
@@ -55,12 +55,12 @@ impl Budget {
         }))
     }
 
-    pub(super) fn is_limited(&self) -> bool {
+    pub(crate) fn is_limited(&self) -> bool {
         self.0.is_some()
     }
 
     /// Pays for one check, if the sender may have one.
-    pub(super) fn pay(&mut self, sender: Sender, now: Timestamp) -> Option<Payment> {
+    pub(crate) fn pay(&mut self, sender: Sender, now: Timestamp) -> Option<Payment> {
         let Some(limits) = &mut self.0 else { return Some(Payment::Free) };
         if let Some(credit @ 1..) = limits.credit.peek_mut(&sender) {
             *credit -= 1;
@@ -81,7 +81,7 @@ impl Budget {
     }
 
     /// The check brought a new valid block.
-    pub(super) fn reward(&mut self, sender: Sender, payment: Payment) {
+    pub(crate) fn reward(&mut self, sender: Sender, payment: Payment) {
         let Some(limits) = &mut self.0 else { return };
         let credit = limits.credit.peek(&sender).copied().unwrap_or(0)
             + 1
@@ -93,7 +93,7 @@ impl Budget {
     }
 
     /// No check was needed after all.
-    pub(super) fn refund(&mut self, sender: Sender, payment: Payment) {
+    pub(crate) fn refund(&mut self, sender: Sender, payment: Payment) {
         let Some(limits) = &mut self.0 else { return };
         match (payment, limits.credit.peek_mut(&sender)) {
             (Payment::Credit, Some(credit)) => *credit += 1,
@@ -103,7 +103,7 @@ impl Budget {
     }
 
     /// The check failed, after work worth `surcharge` checks more than was paid.
-    pub(super) fn blame(&mut self, sender: Sender, surcharge: i64) {
+    pub(crate) fn blame(&mut self, sender: Sender, surcharge: i64) {
         if let Some(limits) = &mut self.0 {
             limits.level -= surcharge * MICROS_PER_TOKEN;
             *limits.failure_slot(sender) = Some(sender);

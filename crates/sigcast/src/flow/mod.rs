@@ -37,7 +37,7 @@ mod attachments;
 mod authenticator;
 mod binding;
 mod block;
-mod budget;
+pub(crate) mod budget;
 mod cache;
 mod detached;
 mod evidence;

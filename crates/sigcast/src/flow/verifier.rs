@@ -230,7 +230,7 @@ impl Verifier {
                     }
                     Ok(packet) => self.admission.admit(&mut self.keys, packet),
                     Err(Refusal::Repeat) => self.admission.repeat(),
-                    Err(Refusal::Rejected(Rejection::Unverifiable))
+                    Err(Refusal::Rejected(Rejection::BadSignature))
                         if is_untimely(&self.keys, arrival) =>
                     {
                         self.admission.reject(Rejection::Stale)
@@ -252,11 +252,13 @@ fn notice_in<'a>(arrival: &Arrival<'a>) -> Option<Result<Shard<'a>, Rejection>> 
     }
 }
 
-/// Whether it claims a period whose announcement would be refused now.
+/// Whether it lacks its period's announcement, which would be refused now.
 fn is_untimely(keys: &Keyring, arrival: &Arrival<'_>) -> bool {
     Header::parse(arrival.datagram).is_ok_and(|Header { block, .. }| {
-        keys.hinted(block.key_hint, block.name.id)
-            .all(|key| !keys[key].is_timely(block.name.id, arrival.time))
+        keys.hinted(block.key_hint, block.name.id).all(|key| {
+            keys[key].key.awaits_announcement(block.name.id, block.signature_len.into())
+                && !keys[key].is_timely(block.name.id, arrival.time)
+        })
     })
 }
 

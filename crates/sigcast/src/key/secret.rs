@@ -88,7 +88,7 @@ impl SecretKey {
         &self.public
     }
 
-    pub(super) fn derive(spec: KeySpec, seed: &[u8; 32]) -> Result<Self, Error> {
+    pub(crate) fn derive(spec: KeySpec, seed: &[u8; 32]) -> Result<Self, Error> {
         Ok(Self::new(spec.scheme, spec.derive(seed)?))
     }
 

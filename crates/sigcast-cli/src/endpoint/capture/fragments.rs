@@ -36,8 +36,8 @@ pub(super) struct Defragmenter {
     orphans: Vec<Held>,
 }
 
-/// The same datagram may be captured on two interfaces.
-type Name = (u32, IpAddr, IpAddr, u32);
+/// The same datagram may be captured on two interfaces. IPv4 has ids for each protocol.
+type Name = (u32, IpAddr, IpAddr, u32, Option<u8>);
 
 struct Unfinished {
     data: IpDefragBuf,
@@ -61,7 +61,13 @@ impl Defragmenter {
             self.give_up_oldest();
         }
 
-        let name = (interface, fragment.source, fragment.destination, fragment.id);
+        let name = (
+            interface,
+            fragment.source,
+            fragment.destination,
+            fragment.id,
+            fragment.source.is_ipv4().then_some(fragment.protocol.0),
+        );
         let datagram = self.unfinished.entry(name).or_insert_with(|| Unfinished {
             data: IpDefragBuf::new(fragment.protocol, Vec::new(), Vec::new()),
             held: Vec::new(),

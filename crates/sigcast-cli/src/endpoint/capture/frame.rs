@@ -1,5 +1,6 @@
-//! Finds the UDP datagram in a frame. IP's lengths are trusted over the frame's, which may be
-//! padded, and checksums are not checked, since offloading leaves wrong ones in most captures.
+//! Finds the UDP datagram, or the whole IP packet, in a frame. IP's lengths are trusted
+//! over the frame's, which may be padded, and checksums are not checked, since offloading leaves
+//! wrong ones in most captures.
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::ops::Range;
@@ -12,6 +13,15 @@ use crate::endpoint::Damage;
 
 pub(super) const UDP_HEADER_LEN: usize = 8;
 pub(super) const IPV6_HEADER_LEN: usize = 40;
+
+/// What counts as a datagram.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(in crate::endpoint) enum Layer {
+    #[default]
+    Udp,
+    /// Any IP packet, with its header.
+    Ip,
+}
 
 /// Offsets count from the frame's start.
 pub(super) enum Content {
@@ -53,7 +63,7 @@ pub(super) struct Fragment {
 
 /// `is_cut` says that the capture kept less of the frame than there was.
 #[inline]
-pub(super) fn dissect(link_type: u16, frame: &[u8], is_cut: bool) -> Content {
+pub(super) fn dissect(layer: Layer, link_type: u16, frame: &[u8], is_cut: bool) -> Content {
     let network = match link_type {
         // BSD loopback, in either byte order, and raw IP under its several numbers.
         0 | 108 => Some(plain(4)),
@@ -66,7 +76,7 @@ pub(super) fn dissect(link_type: u16, frame: &[u8], is_cut: bool) -> Content {
         104 => after_ether_type(frame, 2, 4),
         _ => return Content::UnknownLink,
     };
-    network.and_then(|network| dissect_ip(network, frame, is_cut)).unwrap_or(Content::Other)
+    network.and_then(|network| dissect_ip(layer, network, frame, is_cut)).unwrap_or(Content::Other)
 }
 
 fn plain(ip_at: usize) -> Network {
@@ -106,6 +116,7 @@ fn after_ppp(frame: &[u8], protocol_at: usize) -> Option<Network> {
 
 /// An IP packet, while its chain of headers is followed.
 struct Packet<'a> {
+    layer: Layer,
     frame: &'a [u8],
     is_cut: bool,
     network: Network,
@@ -116,14 +127,24 @@ struct Packet<'a> {
 }
 
 #[inline]
-fn dissect_ip(network: Network, frame: &[u8], is_cut: bool) -> Option<Content> {
+fn dissect_ip(layer: Layer, network: Network, frame: &[u8], is_cut: bool) -> Option<Content> {
     let (at, bytes) = (network.ip_at, frame.get(network.ip_at..)?);
-    let packet =
-        |source, destination, end| Packet { frame, is_cut, network, source, destination, end };
+    let packet = |source, destination, end| Packet {
+        layer,
+        frame,
+        is_cut,
+        network,
+        source,
+        destination,
+        end,
+    };
+    let is_wanted = |protocol: IpNumber| layer == Layer::Ip || protocol == IpNumber::UDP;
     // A cut inside the IP header may have hidden a datagram, unless the protocol is still there.
     let unreadable = |protocol_at: usize| {
-        let may_be_udp = bytes.get(protocol_at).is_none_or(|&protocol| protocol == IpNumber::UDP.0);
-        (is_cut && may_be_udp).then_some(Content::Damaged(Damage::Truncated))
+        let may_be_wanted =
+            bytes.get(protocol_at).is_none_or(|&protocol| is_wanted(protocol.into()));
+        let damage = if is_cut { Damage::Truncated } else { Damage::Malformed };
+        (may_be_wanted && (is_cut || layer == Layer::Ip)).then_some(Content::Damaged(damage))
     };
     match bytes.first().map(|first| first >> 4) {
         Some(4) => {
@@ -141,8 +162,8 @@ fn dissect_ip(network: Network, frame: &[u8], is_cut: bool) -> Option<Content> {
                 header.fragments_offset(),
                 header.more_fragments(),
             );
-            (header.protocol() == IpNumber::UDP).then(|| {
-                packet.fragment(position, (at + 9, IpNumber::UDP), headers_end..headers_end)
+            is_wanted(header.protocol()).then(|| {
+                packet.fragment(position, (at + 9, header.protocol()), headers_end..headers_end)
             })
         }
         Some(6) => {
@@ -158,12 +179,22 @@ fn dissect_ip(network: Network, frame: &[u8], is_cut: bool) -> Option<Content> {
 
 impl Packet<'_> {
     #[inline]
-    fn follow(mut self, mut protocol_at: usize, mut at: usize) -> Option<Content> {
+    fn follow(mut self, protocol_at: usize, at: usize) -> Option<Content> {
+        match (self.layer, self.find(protocol_at, at)) {
+            (Layer::Ip, None) => Some(self.whole().unwrap_or_else(Content::Damaged)),
+            (_, found) => found,
+        }
+    }
+
+    #[inline]
+    fn find(&mut self, mut protocol_at: usize, mut at: usize) -> Option<Content> {
         loop {
             let protocol = IpNumber(*self.frame.get(protocol_at)?);
             let length_field = self.frame.get(at + 1).map(|&len| usize::from(len));
             let len = match protocol {
-                IpNumber::UDP => return Some(self.datagram(at).unwrap_or_else(Content::Damaged)),
+                IpNumber::UDP if self.layer == Layer::Udp => {
+                    return Some(self.datagram(at).unwrap_or_else(Content::Damaged));
+                }
                 IpNumber::AUTHENTICATION_HEADER => length_field.map(|len| 4 * (len + 2)),
                 _ if self.source.is_ipv4() => return None,
                 IpNumber::IPV6_HEADER_HOP_BY_HOP
@@ -186,8 +217,9 @@ impl Packet<'_> {
                         header.more_fragments(),
                     );
                     let inner = header.next_header();
-                    return matches!(inner, IpNumber::UDP | IpNumber::IPV6_DESTINATION_OPTIONS)
-                        .then(|| self.fragment(position, (protocol_at, inner), at..at + 8));
+                    return (self.layer == Layer::Ip
+                        || matches!(inner, IpNumber::UDP | IpNumber::IPV6_DESTINATION_OPTIONS))
+                    .then(|| self.fragment(position, (protocol_at, inner), at..at + 8));
                 }
             }
             (protocol_at, at) = (at, at + header.len());
@@ -207,6 +239,15 @@ impl Packet<'_> {
             source: SocketAddr::new(self.source, header.source_port()),
             destination: SocketAddr::new(self.destination, header.destination_port()),
             payload: at + UDP_HEADER_LEN..at + len,
+        }))
+    }
+
+    fn whole(&self) -> Result<Content, Damage> {
+        Ok(Content::Datagram(Datagram {
+            network: self.network,
+            source: SocketAddr::new(self.source, 0),
+            destination: SocketAddr::new(self.destination, 0),
+            payload: self.rest(self.network.ip_at)?,
         }))
     }
 

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 
 use super::container::{Container, Entry, Frame, is_capture, not_a_capture};
 use super::fragments::{Defragmenter, Held};
-use super::frame::{Content, Datagram, dissect};
+use super::frame::{Content, Datagram, Layer, dissect};
 use crate::console;
 use crate::endpoint::batch::{Span, Wrapping};
 use crate::endpoint::input::{MAX_ITEMS, Parsed, Parser};
@@ -14,6 +14,7 @@ use crate::endpoint::{Damage, Item, Kind};
 
 #[derive(Default)]
 pub(in crate::endpoint) struct Reader {
+    layer: Layer,
     container: Container,
     defragmenter: Defragmenter,
     frames: u64,
@@ -80,11 +81,16 @@ impl Parser for Reader {
 }
 
 impl Reader {
+    pub(in crate::endpoint) fn new(layer: Layer) -> Self {
+        Self { layer, ..Self::default() }
+    }
+
     #[inline]
     fn frame(&mut self, frame: &Frame, bytes: &[u8], record: Span, out: &mut Parsed<'_>) {
         self.frames += 1;
         let data = &bytes[frame.data.clone()];
-        let kind = match dissect(frame.link.kind, data, data.len() < frame.original_len) {
+        let kind = match dissect(self.layer, frame.link.kind, data, data.len() < frame.original_len)
+        {
             Content::Datagram(datagram) => {
                 return out.items.push(self.datagram(
                     frame,
@@ -98,10 +104,10 @@ impl Reader {
                 let completed = self.defragmenter.add(frame.link.interface, data, &fragment, held);
                 self.release_orphans(out);
                 let Some(completed) = completed else { return };
-                let content = dissect(frame.link.kind, &completed.frame, false);
-                let is_udp = matches!(content, Content::Datagram(_));
+                let content = dissect(self.layer, frame.link.kind, &completed.frame, false);
+                let is_whole = matches!(content, Content::Datagram(_));
                 for held in completed.earlier {
-                    push_held(if is_udp { Kind::Fragment } else { Kind::OtherFrame }, held, out);
+                    push_held(if is_whole { Kind::Fragment } else { Kind::OtherFrame }, held, out);
                 }
                 match content {
                     Content::Datagram(datagram) => {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::frame::{IPV6_HEADER_LEN, UDP_HEADER_LEN};
+use super::frame::{IPV6_HEADER_LEN, Layer, UDP_HEADER_LEN};
 use super::{SNAP_LENGTH, checksum};
 use crate::endpoint::batch::{Record, RecordForm, Span, Wrapping};
 use crate::endpoint::output::Output;
@@ -19,6 +19,7 @@ const PACKET_HASH: u16 = 3;
 
 pub(in crate::endpoint) struct Writer {
     output: Output,
+    layer: Layer,
     /// The form of new frames. A capture's own frames keep theirs.
     own_form: RecordForm,
     has_header: bool,
@@ -26,12 +27,13 @@ pub(in crate::endpoint) struct Writer {
 }
 
 impl Writer {
-    pub(in crate::endpoint) fn new(output: Output, path: &Path) -> Self {
+    pub(in crate::endpoint) fn new(output: Output, path: &Path, layer: Layer) -> Self {
         let name = path.to_string_lossy().to_lowercase();
         let is_pcapng = name.trim_end_matches(".gz").ends_with(".pcapng");
         Self {
             output: if name.ends_with(".gz") { output.gzipped() } else { output },
             own_form: if is_pcapng { RecordForm::Enhanced } else { RecordForm::Pcap },
+            layer,
             has_header: false,
             failures: Failures::default(),
         }
@@ -49,7 +51,7 @@ impl Writer {
     }
 
     /// Appends a record header and frame headers for `item`, their lengths still unset.
-    fn new_head(&mut self, item: &Item) -> Wrapping {
+    fn new_head(&mut self, item: &Item, datagram: &[u8]) -> Wrapping {
         let micros = item.time.unwrap_or_else(units::now).as_micros();
         let out = &mut self.output.buffer;
         let words: &[u32] = match self.own_form {
@@ -58,26 +60,11 @@ impl Writer {
         };
         out.extend(words.iter().flat_map(|word| word.to_le_bytes()));
         out.extend([0; 12]);
-        match (item.source.ip(), item.destination.ip()) {
-            (IpAddr::V4(source), IpAddr::V4(destination)) => {
-                out.extend([0x08, 0x00, 0x45, 0, 0, 0, 0, 0, 0x40, 0, 64, 17, 0, 0]);
-                out.extend(source.octets().into_iter().chain(destination.octets()));
-            }
-            addresses => {
-                out.extend([0x86, 0xdd, 0x60, 0, 0, 0, 0, 0, 17, 64]);
-                for address in <[IpAddr; 2]>::from(addresses) {
-                    out.extend(match address {
-                        IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
-                        IpAddr::V6(address) => address.octets(),
-                    });
-                }
-            }
+        match (self.layer, datagram.first()) {
+            (Layer::Udp, _) => put_udp_headers(out, item),
+            (Layer::Ip, Some(0x60..=0x6f)) => out.extend([0x86, 0xdd]),
+            (Layer::Ip, _) => out.extend([0x08, 0x00]),
         }
-        out.extend(
-            [item.source.port(), item.destination.port(), 0, 0]
-                .map(u16::to_be_bytes)
-                .as_flattened(),
-        );
         Wrapping {
             record: Record { form: self.own_form, big_endian: false },
             head: Span::default(),
@@ -98,7 +85,9 @@ impl Sink for Writer {
     fn write(&mut self, origin: &Origin<'_>, datagram: &[u8]) -> Result<()> {
         let item = origin.item;
         let uncounted = if item.destination.is_ipv6() { IPV6_HEADER_LEN } else { 0 };
-        if datagram.len() > self.room(usize::from(u16::MAX) + uncounted, origin) {
+        if self.layer == Layer::Udp
+            && datagram.len() > self.room(usize::from(u16::MAX) + uncounted, origin)
+        {
             self.failures.leave_out(self.output.name(), "a payload too long for a UDP datagram");
             return Ok(());
         }
@@ -107,11 +96,17 @@ impl Sink for Writer {
             self.ensure_header();
         }
         let start = self.output.buffer.len();
-        let wrapping = item.wrapping.unwrap_or_else(|| self.new_head(item));
+        let wrapping = item.wrapping.unwrap_or_else(|| self.new_head(item, datagram));
         let out = &mut self.output.buffer;
         out.extend_from_slice(origin.batch.slice(wrapping.head));
         let frame_at = start + wrapping.record.form.header_len();
-        seal_headers(&mut out[frame_at..], &wrapping, item, datagram);
+        if let Some(at) = wrapping.pppoe_length_at.map(|at| frame_at + at as usize) {
+            let len = (out.len() + datagram.len() - at - 2) as u16;
+            out[at..at + 2].copy_from_slice(&len.to_be_bytes());
+        }
+        if self.layer == Layer::Udp {
+            seal_headers(&mut out[frame_at..], &wrapping, item, datagram);
+        }
         out.extend_from_slice(datagram);
         if wrapping.has_fcs {
             let mut crc = flate2::Crc::new();
@@ -146,6 +141,28 @@ impl Sink for Writer {
     }
 }
 
+/// From the EtherType on.
+fn put_udp_headers(out: &mut Vec<u8>, item: &Item) {
+    match (item.source.ip(), item.destination.ip()) {
+        (IpAddr::V4(source), IpAddr::V4(destination)) => {
+            out.extend([0x08, 0x00, 0x45, 0, 0, 0, 0, 0, 0x40, 0, 64, 17, 0, 0]);
+            out.extend(source.octets().into_iter().chain(destination.octets()));
+        }
+        addresses => {
+            out.extend([0x86, 0xdd, 0x60, 0, 0, 0, 0, 0, 17, 64]);
+            for address in <[IpAddr; 2]>::from(addresses) {
+                out.extend(match address {
+                    IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
+                    IpAddr::V6(address) => address.octets(),
+                });
+            }
+        }
+    }
+    out.extend(
+        [item.source.port(), item.destination.port(), 0, 0].map(u16::to_be_bytes).as_flattened(),
+    );
+}
+
 fn ip_and_udp_headers(item: &Item) -> usize {
     match item.wrapping {
         Some(wrapping) => {
@@ -162,14 +179,8 @@ fn ip_and_udp_headers(item: &Item) -> usize {
 #[inline]
 fn seal_headers(headers: &mut [u8], wrapping: &Wrapping, item: &Item, payload: &[u8]) {
     let (frame_len, ip_at) = (headers.len() + payload.len(), wrapping.ip_at as usize);
-    let mut put_length =
-        |at: usize, len: usize| headers[at..at + 2].copy_from_slice(&(len as u16).to_be_bytes());
-    if let Some(at) = wrapping.pppoe_length_at.map(|at| at as usize) {
-        put_length(at, frame_len - at - 2);
-    }
-    let (udp_at, udp_len) =
-        (frame_len - payload.len() - UDP_HEADER_LEN, UDP_HEADER_LEN + payload.len());
-    put_length(udp_at + 4, udp_len);
+    let (udp_at, udp_len) = (headers.len() - UDP_HEADER_LEN, UDP_HEADER_LEN + payload.len());
+    headers[udp_at + 4..][..2].copy_from_slice(&(udp_len as u16).to_be_bytes());
 
     let (ip, udp) = headers[ip_at..].split_at_mut(udp_at - ip_at);
     if ip[0] >> 4 == 4 {

@@ -14,8 +14,18 @@ const SLOTS: usize = 32;
 const BUFFER: usize = 2 << 20;
 
 /// A sender, and the local address that it wrote to, where the socket has several.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Peer(SocketAddr, Option<IpAddr>);
+
+impl Peer {
+    pub fn at(address: SocketAddr) -> Self {
+        Self(address, None)
+    }
+
+    pub fn address(self) -> SocketAddr {
+        self.0
+    }
+}
 
 pub struct Responder {
     socket: Socket,
@@ -39,7 +49,30 @@ impl Responder {
             }
         }
         socket.bind(&address.into())?;
-        Ok(Self { socket, slots: vec![[0; SLOT]; SLOTS], out: Vec::new(), replies: Vec::new() })
+        Ok(Self::on(socket))
+    }
+
+    fn on(socket: Socket) -> Self {
+        Self { socket, slots: vec![[0; SLOT]; SLOTS], out: Vec::new(), replies: Vec::new() }
+    }
+
+    /// Makes room for bursts of so many bytes each way, and returns a second handle for another thread.
+    pub fn for_bursts(&self, bytes: usize) -> io::Result<Self> {
+        for (forced, plain) in
+            [(libc::SO_RCVBUFFORCE, libc::SO_RCVBUF), (libc::SO_SNDBUFFORCE, libc::SO_SNDBUF)]
+        {
+            let set = |name| sys::set_option(&self.socket, libc::SOL_SOCKET, name, &(bytes as i32));
+            set(forced).or_else(|_| set(plain))?;
+        }
+        self.socket.try_clone().map(Self::on)
+    }
+
+    pub fn socket(&self) -> &Socket {
+        &self.socket
+    }
+
+    pub fn kernel_drops(&self) -> u64 {
+        sys::drops(&self.socket).map_or(0, u64::from)
     }
 
     pub fn duplicate(&self) -> io::Result<std::net::UdpSocket> {

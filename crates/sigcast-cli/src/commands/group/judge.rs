@@ -1,0 +1,98 @@
+//! `sigcast group judge`
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use serde_json::json;
+use sigcast::group::{Exhibit, Ruling, Share};
+
+use super::Unproved;
+use super::case::{CaseFile, RULINGS};
+use crate::commands::print;
+use crate::{console, files, group, keys, units};
+
+#[derive(Args)]
+pub struct Judge {
+    /// The group's public key
+    #[arg(long, value_name = "group.pub")]
+    key: PathBuf,
+    /// What `group open --ruling` wrote
+    ruling: PathBuf,
+    /// Accept only a member whose request this key has signed
+    #[arg(long, value_name = "NAME.pub")]
+    identity: Option<PathBuf>,
+    /// One JSON object for each frame, with its packet
+    #[arg(long)]
+    json: bool,
+}
+
+impl Judge {
+    pub fn run(self) -> Result<()> {
+        let (group, identity) = (
+            group::read_group(&self.key)?,
+            self.identity.as_deref().map(keys::read_public).transpose()?,
+        );
+        let file = files::read_up_to(&self.ruling, group::MAX_FILE)?;
+        let file = CaseFile::parse(&file, RULINGS)
+            .with_context(|| format!("{} is no ruling", self.ruling.display()))?;
+        let mut findings = Vec::new();
+        for (frame, ruling) in file.records(Ruling::from_bytes) {
+            let false_because =
+                |cause: &str| Unproved(format!("the ruling on frame {frame} is false: {cause}"));
+            let ruling = ruling
+                .filter(|ruling| ruling.case() == file.case)
+                .ok_or_else(|| false_because("it is damaged, or of another case"))?;
+            let exhibit =
+                ruling.judge(&group).map_err(|cause| false_because(&cause.to_string()))?;
+            let signer = ruling.request().identity()?.id();
+            if identity.as_ref().is_some_and(|expected| expected.id() != signer) {
+                bail!(false_because(&format!(
+                    "its member has the identity key {signer}, which is not that of --identity"
+                )));
+            }
+            findings.push((frame, exhibit, ruling));
+        }
+        print_findings(&findings, findings.len() > 1, self.json)?;
+        console::info(format!("the ruling holds, in the case {:?}", file.case));
+        Ok(())
+    }
+}
+
+/// The names, with their frames if there are `several`, and then which frames share a machine.
+pub fn print_findings(
+    findings: &[(u64, Exhibit, Ruling)],
+    several: bool,
+    as_json: bool,
+) -> Result<()> {
+    let mut frames_of = BTreeMap::<_, Vec<_>>::new();
+    for (frame, exhibit, ruling) in findings {
+        let (name, identity) =
+            (ruling.request().name(), ruling.request().identity()?.id().to_string());
+        match (as_json, several) {
+            (true, _) => print(json!({
+                "frame": frame,
+                "member": name,
+                "identity": identity,
+                "case": ruling.case(),
+                "trustees": Vec::from_iter(ruling.shares().iter().map(Share::trustee)),
+                "epoch": exhibit.epoch(),
+                "signed_at": units::date(exhibit.signed_at()),
+                "signed_packet": hex::encode(ruling.packet()),
+            })),
+            (_, true) => print(format!("{frame}\t{name}")),
+            _ => print(name),
+        }?;
+        frames_of.entry((name, identity)).or_default().push(frame.to_string());
+    }
+    for ((name, identity), frames) in frames_of {
+        let subject = if frames.len() > 1 {
+            format!("frames {} share a machine:", frames.join(", "))
+        } else {
+            format!("frame {} is from", frames[0])
+        };
+        console::info(format!("{subject} {name}, with the identity key {identity}"));
+    }
+    Ok(())
+}

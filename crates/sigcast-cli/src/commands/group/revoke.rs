@@ -1,0 +1,82 @@
+//! `sigcast group revoke`
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use sigcast::group::Revocation;
+
+use crate::console::Progress;
+use crate::group::{self, Registry};
+use crate::relay::Pool;
+use crate::{console, units};
+
+#[derive(Args)]
+pub struct Revoke {
+    /// The group's directory
+    #[arg(value_name = "DIR")]
+    directory: PathBuf,
+    /// Their names
+    #[arg(value_name = "MEMBER", required = true)]
+    members: Vec<String>,
+    /// Let the old epoch last this much longer, for all to update; the revoked can sign as long
+    #[arg(long, value_name = "T", value_parser = units::parse_duration)]
+    grace: Option<Duration>,
+    /// Publish the paper's short update in place of new credentials; anyone can then sign for the old epoch
+    #[arg(long, conflicts_with = "grace")]
+    public: bool,
+}
+
+impl Revoke {
+    pub fn run(self) -> Result<()> {
+        let mut registry = Registry::open(&self.directory)?;
+        let present = registry.publish()?;
+        for name in &self.members {
+            let (_, revoked_from) = registry.member(name)?.with_context(|| {
+                format!("no member is named {name}; `sigcast group members` lists them")
+            })?;
+            revoked_from
+                .inspect(|epoch| console::notice(format!("{name} is revoked since epoch {epoch}")));
+        }
+        let active = registry
+            .members()?
+            .into_iter()
+            .filter(|(_, revoked_from)| revoked_from.is_none())
+            .map(|(request, _)| request);
+        let (revoked, remaining): (Vec<_>, Vec<_>) =
+            active.partition(|request| self.members.iter().any(|name| name == request.name()));
+        let how = match &revoked[..] {
+            [] => return Ok(()),
+            [one] if self.public => Revocation::Public(one),
+            _ => Revocation::Reissue(self.grace.unwrap_or_default()),
+        };
+        ensure!(!self.public || revoked.len() == 1, "a public update revokes one member at a time");
+
+        let (issuer, pool) = (registry.issuer()?, Pool::of_all_cores()?);
+        let (progress, done) =
+            (Progress::start(remaining.len() as u64, "credentials"), AtomicU64::new(0));
+        let advance = |more| progress.reach(done.fetch_add(more, Ordering::Relaxed) + more);
+        let (update, credentials) = pool.run(|| {
+            issuer.revoke(&present, how, &remaining, units::now(), (Some(&pool), &advance))
+        })?;
+        drop(progress);
+        registry.begin_epoch(&update, &revoked, remaining.iter().zip(&credentials))?;
+        // Packets are dated in whole seconds, so none that is signed after this command ends is of the old epoch.
+        std::thread::sleep(
+            update.group().epoch_start().saturating_since(units::now()).min(Duration::from_secs(1)),
+        );
+        if self.public {
+            console::warning(
+                "anyone can now sign for the old epoch, so its packets count only if they were recorded before",
+            );
+        }
+        console::info(format!(
+            "{} has begun; publish {}, from which members and verifiers `sigcast group update`",
+            group::describe(update.group()),
+            self.directory.join("group.update").display()
+        ));
+        Ok(())
+    }
+}

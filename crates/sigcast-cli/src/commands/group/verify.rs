@@ -1,0 +1,61 @@
+//! `sigcast group verify`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use sigcast::group::VerifierOptions;
+
+use crate::commands::Outcome;
+use crate::commands::flow::Observers;
+use crate::endpoint::Endpoint;
+use crate::group::{self, Watched};
+use crate::relay::{GroupVerifying, Job, Plan, Route};
+use crate::settings;
+use crate::units::{Limit, parse_limit};
+
+#[derive(Args)]
+pub struct Verify {
+    /// A group's public key; repeat it for each
+    #[arg(long, value_name = "group.pub", required = true)]
+    key: Vec<PathBuf>,
+    /// A signed capture; - is standard input
+    from: Endpoint,
+    /// Where the authentic packets go, without their trailers
+    to: Option<Endpoint>,
+    /// Refuse packets dated further than this from their capture, or captured after their epoch [default: none]
+    #[arg(long, value_name = "T", value_parser = parse_limit)]
+    max_age: Option<Limit>,
+    /// Write each packet with a trailer that verifies and opens alone
+    #[arg(long, requires = "to")]
+    as_evidence: bool,
+    /// Threads that check signatures [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = settings::parse_threads)]
+    threads: Option<usize>,
+    #[command(flatten)]
+    observers: Observers,
+}
+
+impl Verify {
+    pub fn run(self) -> Result<Outcome> {
+        self.observers.run(&mut || {
+            let files = Watched::new(&self.key);
+            let (files_read, groups) = (
+                files.paths().to_vec(),
+                self.key.iter().map(|path| group::read_group(path)).collect::<Result<_>>()?,
+            );
+            let options =
+                VerifierOptions::recorded().max_age(self.max_age.and_then(|limit| limit.0));
+            let job = GroupVerifying { groups, files, options, keeps_trailers: self.as_evidence };
+            let route = Route {
+                stream: None,
+                from: vec![self.from.clone()],
+                to: self.to.iter().cloned().collect(),
+            };
+            let threads = self
+                .threads
+                .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+            Ok(Plan { files_read, threads, ..Plan::new(Job::VerifyForGroup(job), vec![route]) })
+        })
+    }
+}

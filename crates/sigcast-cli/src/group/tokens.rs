@@ -1,0 +1,41 @@
+//! The thread that makes tokens while the processor is idle.
+
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use sigcast::group::Refiller;
+
+use crate::{console, units};
+
+/// How soon a used token is replaced.
+const REST: Duration = Duration::from_millis(10);
+const NICENESS: i32 = 19;
+
+/// The thread ends when this is dropped.
+pub struct Refilling {
+    _running: mpsc::Sender<()>,
+}
+
+impl Refilling {
+    /// A failure ends it in silence: the signer meets the same one, and reports it.
+    pub fn start(refiller: Refiller, mut announces: bool) -> Self {
+        let (running, stopped) = mpsc::channel();
+        std::thread::spawn(move || {
+            // On Linux this is for one thread.
+            let _ = rustix::process::nice(NICENESS);
+            let mut wait = Duration::ZERO;
+            while stopped.recv_timeout(wait) == Err(RecvTimeoutError::Timeout)
+                && let Ok(has_made_one) = refiller.refill()
+            {
+                wait = if has_made_one { Duration::ZERO } else { REST };
+                if !has_made_one && std::mem::take(&mut announces) {
+                    console::info(format!(
+                        "the pool is full, with {} ready",
+                        units::count(refiller.ready() as u64, "token")
+                    ));
+                }
+            }
+        });
+        Self { _running: running }
+    }
+}

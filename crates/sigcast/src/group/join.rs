@@ -1,0 +1,197 @@
+//! What passes between a machine and the issuer when it joins. The member's secret y is no part of it.
+
+use std::fmt;
+
+use super::public::Group;
+use super::{VERSION, from_pem, to_pem, versioned};
+use crate::bytes::Reader;
+use crate::curve::{G1, G2, Scalar};
+use crate::key::{KeyId, PublicKey, Scheme, SecretKey};
+use crate::{Error, random};
+
+const REQUEST: (&str, &str) = ("SIGCAST GROUP REQUEST", "a request to join a group");
+const REPLY: (&str, &str) = ("SIGCAST GROUP REPLY", "an issuer's reply to a request");
+const MAX_NAME: usize = 64;
+
+/// A machine's signed wish to join under a name. It is what a [`Ruling`](super::Ruling) later points to.
+#[derive(Clone)]
+pub struct Request {
+    bytes: Vec<u8>,
+    group: [u8; 32],
+    name: String,
+    identity: (Scheme, Vec<u8>),
+    /// y·h1 and y·g2.
+    pub(super) y1: [u8; 48],
+    pub(super) y2: [u8; 96],
+    /// Where the proof starts, which the signature follows.
+    proof_at: usize,
+}
+
+/// The issuer's half of a member's key in one epoch. It signs nothing without the other.
+#[derive(Clone)]
+pub struct Credential {
+    pub(super) x: Scalar,
+    pub(super) a: [u8; 48],
+}
+
+impl Request {
+    /// Reads what [`Self::to_pem`] wrote, and does not verify it.
+    pub fn parse(file: &[u8]) -> Result<Self, Error> {
+        from_pem(file, REQUEST, Self::decode)
+    }
+
+    /// As a file.
+    pub fn to_pem(&self) -> String {
+        to_pem(REQUEST.0, &self.bytes)
+    }
+
+    /// The name that it asks for, which has no control characters.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The key that signed it. An issuer can make up a member of any name, but not one with this key.
+    pub fn identity(&self) -> Result<PublicKey, Error> {
+        PublicKey::from_bytes(self.identity.0, &self.identity.1)
+    }
+
+    /// It is the same for all requests with one secret. Admit only one of them.
+    pub fn member_id(&self) -> KeyId {
+        KeyId::of("group-member", &self.y1)
+    }
+
+    pub(super) fn new(
+        group: &Group,
+        name: &str,
+        y: Scalar,
+        identity: &SecretKey,
+    ) -> Result<Self, Error> {
+        if !is_name(name) {
+            return Err(Error::Option(format!(
+                "a member's name has 1 to {MAX_NAME} bytes, no control characters, and no space at either end"
+            )));
+        }
+        if identity.public_key().scheme() == Scheme::Forward {
+            return Err(Error::Key("a forward-secure key cannot be an identity".into()));
+        }
+        let (h1, g2, [blind]) = (group.charter().h1, G2::generator(), Scalar::random()?);
+        let mut bytes = [
+            &[VERSION][..],
+            group.id().as_bytes(),
+            &random::array::<32>()?,
+            &[name.len() as u8],
+            name.as_bytes(),
+            &identity.public_key().to_named_bytes(),
+            &(h1 * y).encode(),
+            &(g2 * y).encode(),
+        ]
+        .concat();
+        let c = challenge(&bytes, h1 * blind, g2 * blind);
+        bytes.extend([c.encode(), (blind + c * y).encode()].as_flattened());
+        let mut signature = Vec::new();
+        identity.sign(&signed_message(&bytes), &mut signature)?;
+        Self::decode(&[bytes, signature].concat()).ok_or(Error::Signing)
+    }
+
+    pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
+        let mut input = Reader(bytes.strip_prefix(&[VERSION])?);
+        let (group, _nonce) = (input.take()?, input.slice(32)?);
+        let name = str::from_utf8(input.short_string()?).ok().filter(|name| is_name(name))?.into();
+        let (scheme, key) = PublicKey::read_named_bytes(&mut input)
+            .filter(|(scheme, _)| *scheme != Scheme::Forward)?;
+        let (y1, y2, proof_at) = (input.take()?, input.take()?, bytes.len() - input.0.len());
+        input.slice(64)?;
+        Some(Self {
+            bytes: bytes.into(),
+            group,
+            name,
+            identity: (scheme, key.into()),
+            y1,
+            y2,
+            proof_at,
+        })
+    }
+
+    pub(super) fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// Checks the signature, and the proof that both points have one known logarithm.
+    pub(super) fn verify(&self, group: &Group) -> Result<(), Error> {
+        if self.group != *group.id().as_bytes() {
+            return Err(Error::Key(format!(
+                "the request is for group {}, and not for {}",
+                KeyId::from_bytes(self.group),
+                group.id()
+            )));
+        }
+        let (signed, signature) = self.bytes.split_at(self.proof_at + 64);
+        let is_proved = || {
+            let mut proof = Reader(&signed[self.proof_at..]);
+            let (c, response) = (Scalar::decode(&proof.take()?)?, Scalar::decode(&proof.take()?)?);
+            let first = group.charter().h1 * response - G1::decode(&self.y1)? * c;
+            let second = G2::generator() * response + G2::decode(&self.y2)? * -c;
+            Some(challenge(&signed[..self.proof_at], first, second).encode() == c.encode())
+        };
+        (self.identity()?.verify(&signed_message(signed), signature) && is_proved() == Some(true))
+            .then_some(())
+            .ok_or_else(|| Error::Key("the request was altered or forged".into()))
+    }
+}
+
+impl Credential {
+    /// What [`Exhibit::open`](super::Exhibit::open) gives for this member's packets of this epoch.
+    pub fn id(&self) -> [u8; 48] {
+        self.a
+    }
+
+    /// The file for [`Member::finish`](super::Member::finish). `group` is as it was at the admission.
+    pub fn reply(&self, group: &Group) -> String {
+        group.to_pem() + &to_pem(REPLY.0, &self.to_bytes())
+    }
+
+    /// For a registry.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        [&[VERSION][..], &self.x.encode(), &self.a].concat()
+    }
+
+    /// Reads what [`Self::to_bytes`] wrote.
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        versioned(bytes, |input| {
+            Some(Self { x: Scalar::decode(&input.take()?)?, a: input.take()? })
+        })
+    }
+
+    pub(super) fn in_reply(file: &[u8]) -> Result<Self, Error> {
+        from_pem(file, REPLY, Self::from_bytes)
+    }
+}
+
+/// What shows as nothing, or turns text around, could make one name look like another.
+fn is_name(name: &str) -> bool {
+    let is_hidden = |each: char| {
+        each.is_control()
+            || matches!(each, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}')
+    };
+    (1..=MAX_NAME).contains(&name.len()) && name.trim() == name && !name.contains(is_hidden)
+}
+
+fn challenge(statement: &[u8], first: G1, second: G2) -> Scalar {
+    Scalar::hash("sigcast/1/group-join-proof", &[&first.encode(), &second.encode(), statement])
+}
+
+fn signed_message(bytes: &[u8]) -> Vec<u8> {
+    [b"sigcast/1/group-join\0", bytes].concat()
+}
+
+impl fmt::Debug for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Request({:?})", self.name)
+    }
+}
+
+impl fmt::Debug for Credential {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Credential(..)")
+    }
+}

@@ -1,0 +1,214 @@
+//! One flow's packets while they wait for a check, and the choice of the check that settles most of them.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::epoch::EpochKey;
+use super::seen::Mark;
+use super::trailer::{Claim, Form, Grove, MAX_COUNT, Stamp, Trailer};
+use crate::flow::Rejection;
+use crate::hash::Digest;
+use crate::tree::Tree;
+
+#[derive(Default)]
+pub(super) struct Pending {
+    held: VecDeque<Held>,
+    /// Of the flow's window packets in the order of arrival, from 255 before the first that is held.
+    leaves: VecDeque<Digest>,
+    /// How many have left the front of `leaves`.
+    forgotten: usize,
+}
+
+pub(super) struct Held {
+    pub(super) tag: u64,
+    pub(super) bytes: Vec<u8>,
+    pub(super) key: Arc<EpochKey>,
+    pub(super) stamp: Stamp,
+    pub(super) claim: Claim,
+    pub(super) mark: Mark,
+    /// Its part of a check, in 256ths.
+    pub(super) weight: usize,
+    pub(super) state: State,
+    /// For a window's packet, the number of its leaf.
+    position: Option<usize>,
+    /// How many of the leaves before its own are known to be what it covers.
+    reach: usize,
+}
+
+pub(super) enum State {
+    Waiting,
+    /// For the check of this claim: its own, or that of a later packet which covers it.
+    Checking(Digest),
+    /// By its own signature, or as the packet of this index in another's window.
+    Valid(Option<(Arc<Cover>, u8)>),
+    Refused(Rejection),
+}
+
+/// A window whose signature has verified.
+pub(super) struct Cover {
+    stamp: Stamp,
+    signature: Vec<u8>,
+    leaf: Digest,
+    earlier: u8,
+    grove: Grove,
+    tree: Tree,
+}
+
+impl Pending {
+    pub(super) fn push(
+        &mut self,
+        (tag, bytes): (u64, &[u8]),
+        trailer: &Trailer<'_>,
+        key: Arc<EpochKey>,
+        claim: Claim,
+        is_known: bool,
+    ) -> &Held {
+        let (mut position, mut reach) = (None, 0);
+        // A second copy would break the windows that follow it.
+        if let Form::Window { earlier, root } = trailer.form
+            && !self.leaves.iter().rev().take(MAX_COUNT).any(|leaf| *leaf == claim.leaf)
+        {
+            let end = self.forgotten + self.leaves.len();
+            if self.tree_before(end, earlier, trailer).is_some_and(|(.., own)| own == root) {
+                reach = earlier.into();
+            }
+            position = Some(end);
+            self.leaves.push_back(claim.leaf);
+        }
+        let twin = self.held.back().filter(|last| last.claim.id == claim.id);
+        let state = match twin.map(|twin| &twin.state) {
+            _ if is_known => State::Valid(None),
+            Some(&State::Checking(id)) if id == claim.id => State::Checking(id),
+            _ => State::Waiting,
+        };
+        let weight = if is_known || twin.is_some() { 1 } else { MAX_COUNT / (reach + 1) };
+        let (stamp, mark) = (trailer.stamp, Mark::of(trailer, &claim.leaf));
+        self.held.push_back(Held {
+            tag,
+            bytes: bytes.into(),
+            key,
+            stamp,
+            claim,
+            mark,
+            weight,
+            state,
+            position,
+            reach,
+        });
+        &self.held[self.held.len() - 1]
+    }
+
+    /// The packet whose signature is to be checked next. All that it would settle then wait for that.
+    pub(super) fn choose(&mut self) -> Option<&Held> {
+        let is_waiting = |held: &Held| matches!(held.state, State::Waiting);
+        let first = self.held.iter().position(is_waiting)?;
+        let candidates = first..self.held.len().min(first + MAX_COUNT);
+        let chosen = candidates
+            .rev()
+            .find(|&at| {
+                is_waiting(&self.held[at]) && self.held[at].index_of(&self.held[first]).is_some()
+            })
+            .unwrap_or(first);
+        for at in first..self.held.len() {
+            let (held, covering) = (&self.held[at], &self.held[chosen]);
+            if is_waiting(held)
+                && (held.claim.id == covering.claim.id || covering.index_of(held).is_some())
+            {
+                self.held[at].state = State::Checking(covering.claim.id);
+            }
+        }
+        Some(&self.held[chosen])
+    }
+
+    pub(super) fn settle(&mut self, id: &Digest, outcome: Result<(), Rejection>) {
+        let covering = self.held.iter().position(|held| held.claim.id == *id && held.reach > 0);
+        let cover = covering
+            .filter(|_| outcome.is_ok())
+            .and_then(|at| Some((at, self.cover(&self.held[at])?)));
+        for at in 0..self.held.len() {
+            let held = &self.held[at];
+            self.held[at].state = match held.state {
+                State::Waiting | State::Checking(_) if held.claim.id == *id => {
+                    outcome.map_or_else(State::Refused, |()| State::Valid(None))
+                }
+                // If the later packet has failed, this one may still be authentic.
+                State::Checking(awaited) if awaited == *id => cover
+                    .as_ref()
+                    .and_then(|(covering, cover)| {
+                        Some((cover.clone(), self.held[*covering].index_of(held)?))
+                    })
+                    .map_or(State::Waiting, |place| State::Valid(Some(place))),
+                _ => continue,
+            };
+        }
+    }
+
+    /// The first packet, once it is decided.
+    pub(super) fn pop(&mut self) -> Option<Held> {
+        let (State::Valid(_) | State::Refused(_)) = self.held.front()?.state else { return None };
+        let first = self.held.pop_front()?;
+        let needed = first.position.map_or(0, |own| (own + 1).saturating_sub(MAX_COUNT - 1));
+        self.leaves.drain(..needed.saturating_sub(self.forgotten));
+        self.forgotten = self.forgotten.max(needed);
+        Some(first)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.held.is_empty()
+    }
+
+    /// Gives back the memory of a burst, and returns whether anything is worth keeping.
+    pub(super) fn rest(&mut self) -> bool {
+        self.held = VecDeque::new();
+        self.leaves.shrink_to(MAX_COUNT);
+        !self.leaves.is_empty()
+    }
+
+    /// The tree that `trailer`'s window would have over the `count` leaves before number `end`.
+    fn tree_before(
+        &self,
+        end: usize,
+        count: u8,
+        trailer: &Trailer<'_>,
+    ) -> Option<(Grove, Tree, Digest)> {
+        let start = end.checked_sub(self.forgotten + usize::from(count)).filter(|_| count > 0)?;
+        let (grove, mut tree) =
+            (Grove::new(trailer.stamp, &trailer.t1(), count.into()), Tree::default());
+        let root = grove.build(&mut tree, self.leaves.range(start..start + usize::from(count)));
+        Some((grove, tree, root))
+    }
+
+    fn cover(&self, covering: &Held) -> Option<Arc<Cover>> {
+        let (trailer, earlier) = (Trailer::parse(&covering.bytes).ok()?, covering.reach as u8);
+        let (grove, tree, _) = self.tree_before(covering.position?, earlier, &trailer)?;
+        let (stamp, signature) = (trailer.stamp, trailer.signature.into());
+        Some(Arc::new(Cover { stamp, signature, leaf: covering.claim.leaf, earlier, grove, tree }))
+    }
+}
+
+impl Held {
+    /// Where this packet's window has `earlier`. A member of one group or epoch vouches for no other's.
+    fn index_of(&self, earlier: &Self) -> Option<u8> {
+        let distance =
+            self.position?.checked_sub(earlier.position?).filter(|&distance| distance > 0)?;
+        let is_alike = self.key.digest == earlier.key.digest
+            && self.stamp.is_behind_nat == earlier.stamp.is_behind_nat;
+        self.reach.checked_sub(distance).filter(|_| is_alike).map(|index| index as u8)
+    }
+}
+
+impl Cover {
+    /// Writes the window's packet of this index with a trailer that proves it alone.
+    pub(super) fn write(&self, index: u8, own: &Trailer<'_>, out: &mut Vec<u8>) {
+        let form = Form::Covered {
+            earlier: self.earlier,
+            index,
+            path: &self.grove.path(&self.tree, index),
+            t1: own.t1(),
+            seconds: own.stamp.seconds,
+            covering: self.leaf,
+        };
+        Trailer { packet: own.packet, stamp: self.stamp, form, signature: &self.signature }
+            .write(out);
+    }
+}

@@ -1,0 +1,112 @@
+//! The proof of an opening, which anyone can check with the group's public key.
+
+use super::exhibit::{Exhibit, Share};
+use super::join::{Credential, Request};
+use super::public::Group;
+use super::{VERSION, versioned};
+use crate::Error;
+use crate::bytes::Reader;
+use crate::curve::{G1, G2, Gt};
+
+/// That one packet came from the machine that made one [`Request`].
+#[derive(Clone, Debug)]
+pub struct Ruling {
+    case: String,
+    packet: Vec<u8>,
+    request: Request,
+    credential: Credential,
+    shares: Vec<Share>,
+}
+
+impl Ruling {
+    /// The request and the credential are the registry's, for what [`Exhibit::open`] gave. Nothing is checked.
+    pub fn new(
+        exhibit: &Exhibit,
+        case: &str,
+        shares: &[Share],
+        request: Request,
+        credential: Credential,
+    ) -> Self {
+        Self {
+            case: case.into(),
+            packet: exhibit.packet.clone(),
+            request,
+            credential,
+            shares: shares.into(),
+        }
+    }
+
+    /// Checks the packet, the shares and the request, and that they belong together. Returns the verified packet.
+    pub fn judge(&self, group: &Group) -> Result<Exhibit, Error> {
+        let exhibit = Exhibit::new(group, &self.packet)
+            .map_err(|reason| Error::Key(format!("the packet is refused as {reason}")))?;
+        let opened = exhibit.open(&self.case, &self.shares)?;
+        self.request.verify(group)?;
+        let key = group
+            .audited_key(exhibit.epoch())
+            .ok_or_else(|| Error::Key("the issuer's public update is false".into()))?;
+        let is_member_s = || {
+            let (g2, a, y2) =
+                (G2::generator(), G1::decode(&opened)?, G2::decode(&self.request.y2)?);
+            Some(
+                Gt::pairing(a, key.w + g2 * self.credential.x)
+                    == Gt::pairing(key.g1, g2) * Gt::pairing(key.h1, y2),
+            )
+        };
+        if opened != self.credential.a || is_member_s() != Some(true) {
+            return Err(Error::Key(format!("the packet is not from {}", self.request.name())));
+        }
+        Ok(exhibit)
+    }
+
+    /// What the trustees gave their shares for.
+    pub fn case(&self) -> &str {
+        &self.case
+    }
+
+    /// The IP packet, with its trailer.
+    pub fn packet(&self) -> &[u8] {
+        &self.packet
+    }
+
+    /// Of the member whom it names.
+    pub fn request(&self) -> &Request {
+        &self.request
+    }
+
+    /// The trustees' parts in it.
+    pub fn shares(&self) -> &[Share] {
+        &self.shares
+    }
+
+    /// To store or send.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let head = [
+            self.case.as_bytes().into(),
+            self.packet.clone(),
+            self.request.as_bytes().into(),
+            self.credential.to_bytes(),
+        ];
+        let parts = head.into_iter().chain(self.shares.iter().map(Share::to_bytes));
+        let framed =
+            parts.flat_map(|part| (part.len() as u32).to_be_bytes().into_iter().chain(part));
+        [VERSION].into_iter().chain(framed).collect()
+    }
+
+    /// Reads what [`Self::to_bytes`] wrote, and does not check it.
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        fn part<'a>(input: &mut Reader<'a>) -> Option<&'a [u8]> {
+            input.u32().and_then(|len| input.slice(len as usize))
+        }
+        versioned(bytes, |input| {
+            let (case, packet) = (str::from_utf8(part(input)?).ok()?.into(), part(input)?.into());
+            let (request, credential) =
+                (Request::decode(part(input)?)?, Credential::from_bytes(part(input)?)?);
+            let mut shares = Vec::new();
+            while !input.0.is_empty() && shares.len() < u8::MAX.into() {
+                shares.push(Share::from_bytes(part(input)?)?);
+            }
+            Some(Self { case, packet, request, credential, shares })
+        })
+    }
+}

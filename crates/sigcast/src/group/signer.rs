@@ -1,0 +1,294 @@
+//! Gathers each flow's packets, and gives them their trailers.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::time::Duration;
+
+use hashlink::{LinkedHashMap, LruCache};
+
+use super::ip::{self, Flow};
+use super::member::Member;
+use super::public::Group;
+use super::tokens::{MAX_TOKENS, Refiller};
+use super::trailer::{self, Form, Grove, MAX_COUNT, Stamp, Trailer};
+use super::window::Window;
+use crate::tree::Tree;
+use crate::{Error, Timestamp};
+
+/// Past this many signatures' worth of packets, a queue only adds delay.
+const MAX_SIGNATURES: usize = 256;
+const MAX_BYTES: usize = 16 << 20;
+const REMEMBERED_FLOWS: usize = 1024;
+
+/// What one signature covers. It is never more than one visible flow, since it links its packets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// A tree of up to this many packets, from 1 to 256. It spares both ends.
+    Block(usize),
+    /// Each packet has a signature, which also covers those before it: this many in all, from 1 to 256.
+    /// It spares the verifier.
+    Window(usize),
+    /// The same, for the packets that are in flight. See [`Signer::observe`].
+    Adaptive,
+}
+
+/// The choices of a [`Signer`].
+#[derive(Clone, Debug)]
+pub struct SignerOptions {
+    mode: Mode,
+    delay: Duration,
+    is_behind_nat: bool,
+    tokens: usize,
+}
+
+/// Signs IP packets for a group.
+pub struct Signer {
+    group: Group,
+    options: SignerOptions,
+    tokens: Refiller,
+    /// In the order of their turns.
+    open: LinkedHashMap<Flow, Open>,
+    waiting: Waiting,
+    signed_at: LruCache<Flow, Timestamp>,
+    windows: LruCache<Flow, Window>,
+    tree: Tree,
+    scratch: Vec<u8>,
+    signatures: u64,
+    slow: u64,
+}
+
+struct Open {
+    packets: VecDeque<(u64, Vec<u8>)>,
+    /// The flow's last signature.
+    since: Option<Timestamp>,
+}
+
+#[derive(Default)]
+struct Waiting {
+    signatures: usize,
+    bytes: usize,
+}
+
+impl SignerOptions {
+    /// With no delay, no NAT and no pool of tokens.
+    pub fn new(mode: Mode) -> Self {
+        Self { mode, delay: Duration::ZERO, is_behind_nat: false, tokens: 0 }
+    }
+
+    /// A flow's block is due this long after its last, so a packet leaves at once after a quiet spell.
+    pub fn delay(self, delay: Duration) -> Self {
+        Self { delay, ..self }
+    }
+
+    /// Leaves unsigned what a NAT changes on the way out, the source's address and port among it.
+    pub fn behind_nat(self, is_behind_nat: bool) -> Self {
+        Self { is_behind_nat, ..self }
+    }
+
+    /// Keeps up to this many tokens ready, and at most 262,144. The pool starts empty.
+    pub fn tokens(self, tokens: usize) -> Self {
+        Self { tokens, ..self }
+    }
+}
+
+impl Signer {
+    /// Builds the member's tables, which takes some tens of milliseconds.
+    pub fn new(member: &Member, options: &SignerOptions) -> Result<Self, Error> {
+        if matches!(options.mode, Mode::Block(count) | Mode::Window(count) if !(1..=MAX_COUNT).contains(&count))
+        {
+            return Err(Error::Option(format!("a block or a window has 1 to {MAX_COUNT} packets")));
+        }
+        if options.tokens > MAX_TOKENS {
+            return Err(Error::Option(format!("a pool has at most {MAX_TOKENS} tokens")));
+        }
+        Ok(Self {
+            group: member.group().clone(),
+            options: options.clone(),
+            tokens: Refiller::new(member, options.tokens)?,
+            open: LinkedHashMap::new(),
+            waiting: Waiting::default(),
+            signed_at: LruCache::new(REMEMBERED_FLOWS),
+            windows: LruCache::new(REMEMBERED_FLOWS),
+            tree: Tree::default(),
+            scratch: Vec::new(),
+            signatures: 0,
+            slow: 0,
+        })
+    }
+
+    /// What fills this signer's pool.
+    pub fn refiller(&mut self) -> Refiller {
+        self.tokens.disown_inherited();
+        self.tokens.clone()
+    }
+
+    /// Takes a whole IP packet, which comes back with its `tag`. Each flow keeps its order.
+    ///
+    /// It gives [`Error::Packet`] for one that can carry no trailer, and [`Error::Backlog`] while it [is full](Self::is_full).
+    pub fn push(&mut self, packet: &[u8], tag: u64) -> Result<(), Error> {
+        if self.is_full() {
+            return Err(Error::Backlog);
+        }
+        if ip::stated_len(packet) != Some(packet.len()) {
+            return Err(Error::Packet("it is no IP packet of the length that it states"));
+        }
+        if !trailer::has_room(packet, self.group.suite()) {
+            return Err(Error::Packet("it is too long for IP to hold a trailer too"));
+        }
+        packet.clone_into(&mut self.scratch);
+        let flow = ip::make_steady(&mut self.scratch, false).map_err(Error::Packet)?.flow;
+        let (since, block) = (self.signed_at.peek(&flow).copied(), self.block());
+        if !self.open.contains_key(&flow) {
+            self.open.insert(flow, Open { packets: VecDeque::new(), since });
+        }
+        let packets = &mut self.open[&flow].packets;
+        self.waiting.signatures += usize::from(packets.len().is_multiple_of(block));
+        self.waiting.bytes += packet.len();
+        packets.push_back((tag, packet.into()));
+        Ok(())
+    }
+
+    /// Takes note of a packet in the other direction, whose acknowledgement tells [`Mode::Adaptive`] what is in flight.
+    pub fn observe(&mut self, packet: &[u8]) {
+        if self.options.mode != Mode::Adaptive {
+            return;
+        }
+        packet.clone_into(&mut self.scratch);
+        if let Ok(outline) = ip::make_steady(&mut self.scratch, false)
+            && let Some(up_to) = outline.segment.and_then(|segment| segment.acknowledged)
+            && let Some(window) = self.windows.peek_mut(&outline.flow.reversed())
+        {
+            window.acknowledge(up_to);
+        }
+    }
+
+    /// Whether it takes no more until some are signed.
+    pub fn is_full(&self) -> bool {
+        self.waiting.signatures >= MAX_SIGNATURES || self.waiting.bytes >= MAX_BYTES
+    }
+
+    /// How long until a signature is due, if any packet waits.
+    pub fn patience(&self, now: Timestamp) -> Option<Duration> {
+        self.open.values().map(|open| self.wait(open, now)).min()
+    }
+
+    /// Makes one signature if one is due, and returns whether it did. With no token ready it makes one first.
+    pub fn sign_due(
+        &mut self,
+        now: Timestamp,
+        emit: impl FnMut(u64, &[u8]),
+    ) -> Result<bool, Error> {
+        let due = self
+            .open
+            .iter()
+            .find(|(_, open)| self.wait(open, now).is_zero())
+            .map(|(flow, _)| *flow);
+        due.map_or(Ok(false), |flow| self.sign(flow, now, emit).map(|()| true))
+    }
+
+    /// Signs all that waits.
+    pub fn flush(&mut self, now: Timestamp, mut emit: impl FnMut(u64, &[u8])) -> Result<(), Error> {
+        while let Some((&flow, _)) = self.open.front() {
+            self.sign(flow, now, &mut emit)?;
+        }
+        Ok(())
+    }
+
+    /// How many it has made.
+    pub fn signatures(&self) -> u64 {
+        self.signatures
+    }
+
+    /// How many of those found no token ready.
+    pub fn signed_slowly(&self) -> u64 {
+        self.slow
+    }
+
+    fn block(&self) -> usize {
+        if let Mode::Block(count) = self.options.mode { count } else { 1 }
+    }
+
+    fn wait(&self, open: &Open, now: Timestamp) -> Duration {
+        // A clock that was set back must not hold a block.
+        let since = open.since.filter(|&since| since <= now && open.packets.len() < self.block());
+        since.map_or(Duration::ZERO, |since| {
+            self.options.delay.saturating_sub(now.saturating_since(since))
+        })
+    }
+
+    fn sign(
+        &mut self,
+        flow: Flow,
+        now: Timestamp,
+        mut emit: impl FnMut(u64, &[u8]),
+    ) -> Result<(), Error> {
+        let (token, was_ready) = self.tokens.take()?;
+        let packets = self.take_turn(flow, now);
+        let stamp = Stamp {
+            group: self.group.hint(),
+            epoch: self.group.epoch(),
+            seconds: now.as_micros() / 1_000_000,
+            is_behind_nat: self.options.is_behind_nat,
+        };
+        let (t1, mode, out) = (token.t1(), self.options.mode, &mut self.scratch);
+        let leaves = packets.iter().map(|(_, packet)| trailer::leaf(packet, (stamp, t1), out));
+        let leaves = leaves.collect::<Result<Vec<_>, _>>().map_err(Error::Packet)?;
+        (self.signatures, self.slow) = (self.signatures + 1, self.slow + u64::from(!was_ready));
+
+        if let Mode::Block(_) = mode {
+            let (grove, last) = (Grove::new(stamp, &t1, leaves.len()), (leaves.len() - 1) as u8);
+            let root = grove.build(&mut self.tree, leaves.iter().map(|(leaf, _)| leaf));
+            let signature =
+                &self.tokens.sign(token, &trailer::block_message(stamp, last, &root))?;
+            for (index, (tag, packet)) in (0..=last).zip(&packets) {
+                let form = Form::Block { last, index, path: &grove.path(&self.tree, index) };
+                Trailer { packet, stamp, form, signature }.write(out);
+                emit(*tag, out);
+            }
+            return Ok(());
+        }
+
+        let ((tag, packet), (leaf, outline)) = (&packets[0], &leaves[0]);
+        let mut window = self.windows.remove(&flow).unwrap_or_default();
+        match mode {
+            Mode::Window(count) => window.fix(count - 1),
+            _ => window.adapt(outline.segment, now),
+        }
+        let (earlier, root) = match window.leaves().len() {
+            0 => (0, [0; 32]),
+            count => {
+                (count as u8, Grove::new(stamp, &t1, count).build(&mut self.tree, window.leaves()))
+            }
+        };
+        let signature =
+            &self.tokens.sign(token, &trailer::window_message(stamp, earlier, &root, leaf))?;
+        window.push(*leaf, outline.segment, now);
+        self.windows.insert(flow, window);
+        Trailer { packet, stamp, form: Form::Window { earlier, root }, signature }.write(out);
+        emit(*tag, out);
+        Ok(())
+    }
+
+    /// Takes one signature's packets from an open flow, which then goes to the back.
+    fn take_turn(&mut self, flow: Flow, now: Timestamp) -> Vec<(u64, Vec<u8>)> {
+        let (block, open) = (self.block(), &mut self.open[&flow]);
+        let packets = Vec::from_iter(open.packets.drain(..block.min(open.packets.len())));
+        open.since = Some(now);
+        if open.packets.is_empty() {
+            self.open.remove(&flow);
+        } else {
+            self.open.to_back(&flow);
+        }
+        self.waiting.signatures -= 1;
+        self.waiting.bytes -= packets.iter().map(|(_, packet)| packet.len()).sum::<usize>();
+        self.signed_at.insert(flow, now);
+        packets
+    }
+}
+
+impl fmt::Debug for Signer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "group::Signer({:?})", self.group)
+    }
+}

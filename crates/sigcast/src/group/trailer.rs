@@ -1,0 +1,316 @@
+//! The trailer on a packet, and the hashes that lead from the packet to what is signed.
+
+use std::sync::Arc;
+
+use super::VERSION;
+use super::charter::Suite;
+use super::epoch::EpochKey;
+use super::ip::{self, Flaw, Outline};
+use super::public::Group;
+use crate::Timestamp;
+use crate::bytes::Reader;
+use crate::flow::Rejection;
+use crate::hash::{self, Digest, Message};
+use crate::tree::{self, Context, Shape, Tree};
+
+/// The most packets under one signature.
+pub(super) const MAX_COUNT: usize = 256;
+const FOOTER_LEN: usize = 25;
+const MAGIC: [u8; 4] = [b'S', b'C', b'G', VERSION];
+const NAT: u8 = 4;
+const INCREMENTAL: u8 = 8;
+
+/// What a packet's trailer claims. None of it is verified.
+#[derive(Clone, Copy, Debug)]
+pub struct Trailer<'a> {
+    /// Without the trailer, though its header still counts that.
+    pub(super) packet: &'a [u8],
+    pub(super) stamp: Stamp,
+    pub(super) form: Form<'a>,
+    pub(super) signature: &'a [u8],
+}
+
+/// What a signature says about all that it covers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Stamp {
+    pub(super) group: [u8; 8],
+    pub(super) epoch: u16,
+    pub(super) seconds: u64,
+    pub(super) is_behind_nat: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Form<'a> {
+    /// A leaf of a tree whose root is signed. Its leaves are numbered up to `last`.
+    Block { last: u8, index: u8, path: &'a [u8] },
+    /// Signed itself, beside the root of a tree of `earlier` packets.
+    Window { earlier: u8, root: Digest },
+    /// One of those earlier packets, with its own T1 and time, and the later packet's leaf and signature.
+    Covered { earlier: u8, index: u8, path: &'a [u8], t1: [u8; 48], seconds: u64, covering: Digest },
+}
+
+/// What has to be true for a packet to be authentic.
+pub(super) struct Claim {
+    pub(super) outline: Outline,
+    pub(super) leaf: Digest,
+    pub(super) message: Digest,
+    /// Of the message and the signature.
+    pub(super) id: Digest,
+}
+
+/// The tree under one signature.
+pub(super) struct Grove {
+    shape: Shape,
+    context: Context,
+}
+
+impl<'a> Trailer<'a> {
+    /// Reads the end of a whole IP packet.
+    pub fn parse(packet: &'a [u8]) -> Result<Self, Rejection> {
+        let rest = packet.strip_suffix(&MAGIC).ok_or(Rejection::Unsigned)?;
+        Self::read(rest)
+            .filter(|_| ip::stated_len(packet) == Some(packet.len()))
+            .ok_or(Rejection::Malformed)
+    }
+
+    /// The start of its group's id.
+    pub fn group_hint(&self) -> [u8; 8] {
+        self.stamp.group
+    }
+
+    /// The epoch of its signature.
+    pub fn epoch(&self) -> u16 {
+        self.stamp.epoch
+    }
+
+    /// By its sender's clock, in whole seconds.
+    pub fn signed_at(&self) -> Timestamp {
+        Timestamp::from_micros(self.own().0.seconds.saturating_mul(1_000_000))
+    }
+
+    /// Whether the fields that a NAT changes are left unsigned.
+    pub fn is_behind_nat(&self) -> bool {
+        self.stamp.is_behind_nat
+    }
+
+    /// `block`, `window` or `covered`.
+    pub fn form(&self) -> &'static str {
+        ["block", "window", "covered"][usize::from(self.form.footer()[2])]
+    }
+
+    /// How many packets its signature covers.
+    pub fn covers(&self) -> usize {
+        usize::from(self.form.footer()[0]) + 1
+    }
+
+    /// The signature, which starts with T1.
+    pub fn signature(&self) -> &'a [u8] {
+        self.signature
+    }
+
+    /// The packet as its sender gave it, except that its header still counts the trailer.
+    pub fn packet(&self) -> &'a [u8] {
+        self.packet
+    }
+
+    fn read(mut rest: &'a [u8]) -> Option<Self> {
+        let mut last = |len: usize| rest.split_off(rest.len().checked_sub(len)?..);
+        let mut footer = Reader(last(FOOTER_LEN - MAGIC.len())?);
+        let (group, epoch, seconds, [count, index, flags]) =
+            (footer.take()?, footer.u16()?, footer.u64()?, footer.take()?);
+        let suite = if flags & INCREMENTAL == 0 { Suite::Compact } else { Suite::Incremental };
+        let signature = last(suite.signature_len())?;
+        let form = match flags & !(NAT | INCREMENTAL) {
+            0 if index <= count => Form::Block {
+                last: count,
+                index,
+                path: last(shape(usize::from(count) + 1).path_len(index.into()))?,
+            },
+            1 if index == 0 => Form::Window { earlier: count, root: *last(32)?.first_chunk()? },
+            2 if index < count => {
+                let mut own = Reader(last(48 + 8 + 32)?);
+                let path = last(shape(count.into()).path_len(index.into()))?;
+                Form::Covered {
+                    earlier: count,
+                    index,
+                    path,
+                    t1: own.take()?,
+                    seconds: own.u64()?,
+                    covering: own.take()?,
+                }
+            }
+            _ => return None,
+        };
+        Some(Self {
+            packet: rest,
+            stamp: Stamp { group, epoch, seconds, is_behind_nat: flags & NAT != 0 },
+            form,
+            signature,
+        })
+    }
+
+    /// Replaces the content of `out` with the packet and this trailer, which have room in one IP packet.
+    pub(super) fn write(&self, out: &mut Vec<u8>) {
+        out.clear();
+        out.extend_from_slice(self.packet);
+        match &self.form {
+            Form::Block { path, .. } => out.extend_from_slice(path),
+            Form::Window { root, .. } => out.extend(root),
+            Form::Covered { path, t1, seconds, covering, .. } => {
+                out.extend([*path, t1, &seconds.to_be_bytes(), covering].concat())
+            }
+        }
+        let (stamp, [count, index, form]) = (self.stamp.encode(), self.form.footer());
+        let suite =
+            if self.signature.len() == Suite::Compact.signature_len() { 0 } else { INCREMENTAL };
+        for part in
+            [self.signature, &stamp[..18], &[count, index, form | stamp[18] | suite], &MAGIC]
+        {
+            out.extend_from_slice(part);
+        }
+        ip::set_len(out);
+    }
+
+    /// The key to check it with, unless its epoch had ended by its own time or by the second `arrived`.
+    pub(super) fn key_in(&self, group: &Group, arrived: u64) -> Result<Arc<EpochKey>, Rejection> {
+        let end = group
+            .end_of(self.stamp.epoch)
+            .filter(|_| group.hint() == self.stamp.group)
+            .ok_or(Rejection::UnknownKey)?;
+        if self.stamp.seconds.max(self.own().0.seconds).max(arrived) >= end {
+            return Err(Rejection::OutsideValidity);
+        }
+        group.key(self.stamp.epoch).ok_or(Rejection::UnknownKey)
+    }
+
+    pub(super) fn t1(&self) -> [u8; 48] {
+        self.signature.as_chunks().0[0]
+    }
+
+    /// The stamp and the T1 in this packet's leaf.
+    pub(super) fn own(&self) -> (Stamp, [u8; 48]) {
+        match self.form {
+            Form::Covered { t1, seconds, .. } => (Stamp { seconds, ..self.stamp }, t1),
+            _ => (self.stamp, self.t1()),
+        }
+    }
+
+    pub(super) fn claim(&self, scratch: &mut Vec<u8>) -> Result<Claim, Rejection> {
+        let (leaf, outline) =
+            leaf(self.packet, self.own(), scratch).map_err(|_| Rejection::Malformed)?;
+        let climb = |count: usize, index: u8, path| {
+            Grove::new(self.stamp, &self.t1(), count).climb(index, &leaf, path)
+        };
+        let message = match self.form {
+            Form::Block { last, index, path } => {
+                block_message(self.stamp, last, &climb(usize::from(last) + 1, index, path))
+            }
+            Form::Window { earlier, root } => window_message(self.stamp, earlier, &root, &leaf),
+            Form::Covered { earlier, index, path, covering, .. } => {
+                window_message(self.stamp, earlier, &climb(earlier.into(), index, path), &covering)
+            }
+        };
+        Ok(Claim {
+            outline,
+            leaf,
+            message,
+            id: hash::labelled("sigcast/1/group-claim", &[&message, self.signature]),
+        })
+    }
+}
+
+impl Form<'_> {
+    /// The count less one, the index and the form's number.
+    fn footer(&self) -> [u8; 3] {
+        match *self {
+            Self::Block { last, index, .. } => [last, index, 0],
+            Self::Window { earlier, .. } => [earlier, 0, 1],
+            Self::Covered { earlier, index, .. } => [earlier, index, 2],
+        }
+    }
+}
+
+impl Stamp {
+    fn encode(&self) -> [u8; 19] {
+        let mut bytes = [0; 19];
+        let mut out = crate::bytes::Writer(&mut bytes);
+        out.put(self.group);
+        out.put(self.epoch.to_be_bytes());
+        out.put(self.seconds.to_be_bytes());
+        out.put([if self.is_behind_nat { NAT } else { 0 }]);
+        bytes
+    }
+}
+
+impl Grove {
+    /// T1 is new for each signature, and so salts its tree.
+    pub(super) fn new(stamp: Stamp, t1: &[u8; 48], count: usize) -> Self {
+        let digest = hash::labelled(
+            "sigcast/1/group-tree",
+            &[&stamp.encode(), t1, &(count as u16).to_be_bytes()],
+        );
+        Self { shape: shape(count), context: Context::new(digest) }
+    }
+
+    /// Takes as many leaves as it was made for, and returns the root.
+    pub(super) fn build<'a>(
+        &self,
+        tree: &mut Tree,
+        leaves: impl Iterator<Item = &'a Digest>,
+    ) -> Digest {
+        let prefix = self.context.leaf_prefix(&[0; 31]);
+        let messages = (0..=u8::MAX).zip(leaves).map(|(index, body)| Message {
+            prefix,
+            body,
+            trailer: hash::Trailer::default().with([index]),
+        });
+        tree.build(self.shape, &self.context, messages)
+    }
+
+    pub(super) fn path(&self, tree: &Tree, index: u8) -> Vec<u8> {
+        let mut path = vec![0; self.shape.path_len(index.into())];
+        tree.write_path(self.shape, index.into(), &mut path);
+        path
+    }
+
+    fn climb(&self, index: u8, body: &Digest, path: &[u8]) -> Digest {
+        let (prefix, trailer) =
+            (self.context.leaf_prefix(&[0; 31]), hash::Trailer::default().with([index]));
+        *tree::climb(
+            self.shape,
+            &self.context,
+            index.into(),
+            &Message { prefix, body, trailer }.digest(),
+            path,
+        )
+        .root()
+    }
+}
+
+/// Room for the longest trailer, which is a covered packet's, so that any packet can become evidence.
+pub(super) fn has_room(packet: &[u8], suite: Suite) -> bool {
+    packet.len() + 8 * 32 + 48 + 8 + 32 + suite.signature_len() + FOOTER_LEN <= ip::longest(packet)
+}
+
+/// T1 makes the leaves of two equal packets differ.
+pub(super) fn leaf(
+    packet: &[u8],
+    (stamp, t1): (Stamp, [u8; 48]),
+    scratch: &mut Vec<u8>,
+) -> Result<(Digest, Outline), Flaw> {
+    packet.clone_into(scratch);
+    let outline = ip::make_steady(scratch, stamp.is_behind_nat)?;
+    Ok((hash::labelled("sigcast/1/group-leaf", &[&stamp.encode(), &t1, scratch]), outline))
+}
+
+pub(super) fn block_message(stamp: Stamp, last: u8, root: &Digest) -> Digest {
+    hash::labelled("sigcast/1/group-block", &[&stamp.encode(), &[last], root])
+}
+
+pub(super) fn window_message(stamp: Stamp, earlier: u8, root: &Digest, leaf: &Digest) -> Digest {
+    hash::labelled("sigcast/1/group-window", &[&stamp.encode(), &[earlier], root, leaf])
+}
+
+fn shape(count: usize) -> Shape {
+    Shape::new(count as u32, 2, 32)
+}

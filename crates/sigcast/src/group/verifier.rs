@@ -1,0 +1,416 @@
+//! Holds packets until their signatures are checked, which the caller can do on any threads.
+
+use std::collections::{HashMap, VecDeque};
+use std::fmt;
+use std::hash::{BuildHasher, RandomState};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hashlink::{LinkedHashMap, LruCache};
+
+use super::epoch::EpochKey;
+use super::ip::{self, Flow};
+use super::pending::{Cover, Held, Pending, State};
+use super::public::Group;
+use super::seen::{Mark, Seen};
+use super::signature;
+use super::trailer::{self, Form, MAX_COUNT, Trailer};
+use crate::flow::Rejection;
+use crate::flow::budget::{Budget, Payment, Sender};
+use crate::hash::Digest;
+use crate::key::KeyId;
+use crate::{Error, Timestamp};
+
+/// What may wait: for one sender, and for all. Past half a second of checks, a queue only adds delay.
+const SENDER_LIMIT: Load = Load { packets: 4096, bytes: 8 << 20, weight: 256 * MAX_COUNT };
+const LIMIT: Load = Load { packets: 16_384, bytes: 32 << 20, weight: usize::MAX };
+/// A failed check costs the budget of 80 in a flow, which leaves them a tenth of a core.
+const SURCHARGE: i64 = 79;
+const REMEMBERED: usize = 1024;
+
+type Line = (Sender, Flow);
+
+/// The choices of a [`Verifier`].
+#[derive(Clone, Debug)]
+pub struct VerifierOptions {
+    max_age: Option<Duration>,
+    throttles: bool,
+    not_before: Timestamp,
+}
+
+/// Verifies the IP packets of any number of groups.
+///
+/// [`push`](Self::push) packets, [`run`](Check::run) each [`next_check`](Self::next_check) and hand it
+/// to [`complete`](Self::complete), and [`pop`](Self::pop) the verdicts. Each flow keeps its order.
+/// The more packets wait, the more of them one check settles.
+pub struct Verifier {
+    groups: Vec<Group>,
+    max_age: Option<Duration>,
+    /// In the order of their turns.
+    busy: LinkedHashMap<Line, Pending>,
+    /// Flows with nothing held, but with leaves that a window may yet cover.
+    resting: LruCache<Line, Pending>,
+    loads: HashMap<Sender, Load>,
+    load: Load,
+    verdicts: VecDeque<(u64, Verdict)>,
+    valid: LruCache<Digest, ()>,
+    seen: Seen,
+    budget: Budget,
+    hasher: RandomState,
+    scratch: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Load {
+    packets: usize,
+    bytes: usize,
+    weight: usize,
+}
+
+/// One signature to check, which takes about two milliseconds. Its packets wait until it is completed.
+#[must_use]
+pub struct Check {
+    ticket: Ticket,
+    key: Arc<EpochKey>,
+    message: Digest,
+    signature: Vec<u8>,
+}
+
+/// The outcome of a [`Check`].
+#[must_use]
+pub struct Checked(Ticket, bool);
+
+struct Ticket {
+    line: Line,
+    claim: Digest,
+    payment: Payment,
+}
+
+/// What a verifier made of one packet.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Verdict {
+    /// Some member sent it, and it is here for the first time.
+    Delivered(Delivery),
+    /// A copy of one that has been delivered.
+    Duplicate,
+    /// It could not be verified.
+    Rejected(Rejection),
+}
+
+/// An authentic packet.
+pub struct Delivery {
+    signed: Vec<u8>,
+    packet: Vec<u8>,
+    cover: Option<(Arc<Cover>, u8)>,
+    group: KeyId,
+    epoch: u16,
+    signed_at: Timestamp,
+}
+
+impl VerifierOptions {
+    /// Refuses what is dated over ten seconds from its arrival, or arrives after its epoch, and limits failed checks.
+    pub fn live() -> Self {
+        Self {
+            max_age: Some(Duration::from_secs(10)),
+            throttles: true,
+            not_before: Timestamp::default(),
+        }
+    }
+
+    /// Takes each packet as of the time that it states, which a revoked member can set back.
+    pub fn recorded() -> Self {
+        Self { max_age: None, throttles: false, ..Self::live() }
+    }
+
+    /// With `None`, the time of arrival counts for nothing.
+    pub fn max_age(self, max_age: Option<Duration>) -> Self {
+        Self { max_age, ..self }
+    }
+
+    /// Refuses what is dated in an earlier second, which a verifier before a restart may have delivered.
+    pub fn not_before(self, not_before: Timestamp) -> Self {
+        Self { not_before, ..self }
+    }
+}
+
+impl Verifier {
+    /// Builds each group's tables, which takes some tens of milliseconds.
+    pub fn new(
+        groups: impl IntoIterator<Item = Group>,
+        options: &VerifierOptions,
+    ) -> Result<Self, Error> {
+        let mut verifier = Self {
+            groups: Vec::new(),
+            max_age: options.max_age,
+            busy: LinkedHashMap::new(),
+            resting: LruCache::new(REMEMBERED),
+            loads: HashMap::new(),
+            load: Load::default(),
+            verdicts: VecDeque::new(),
+            valid: LruCache::new(REMEMBERED),
+            seen: Seen::default(),
+            budget: Budget::new(options.throttles),
+            hasher: RandomState::new(),
+            scratch: Vec::new(),
+        };
+        verifier.seen.forget_before(seconds(options.not_before));
+        verifier.set_groups(groups).map(|()| verifier)
+    }
+
+    /// Trusts these for the packets that come from now on. An older copy of a trusted group changes nothing.
+    pub fn set_groups(&mut self, groups: impl IntoIterator<Item = Group>) -> Result<(), Error> {
+        let mut trusted = LinkedHashMap::<_, Group>::new();
+        for group in groups {
+            let known = trusted
+                .get(&group.hint())
+                .or(self.groups.iter().find(|known| known.id() == group.id()));
+            let latest = known.map_or(Ok(&group), |known| known.later(&group))?.clone();
+            latest.charter().tables();
+            trusted.insert(latest.hint(), latest);
+        }
+        self.groups = trusted.into_iter().map(|(_, group)| group).collect();
+        Ok(())
+    }
+
+    /// Takes a whole IP packet, whose verdict will come with its `tag`. `sender` is where it was
+    /// received from, so that junk from elsewhere cannot crowd it out.
+    pub fn push(
+        &mut self,
+        packet: &[u8],
+        tag: u64,
+        sender: Option<SocketAddr>,
+        arrived: Timestamp,
+    ) {
+        if let Err(reason) = self.hold(packet, tag, self.name(sender), arrived) {
+            self.verdicts.push_back((tag, Verdict::Rejected(reason)));
+        }
+    }
+
+    /// Whether a packet from `sender` would be refused as [`Rejection::Throttled`], until checks complete.
+    pub fn is_full(&self, sender: Option<SocketAddr>) -> bool {
+        self.has_no_room(self.name(sender))
+    }
+
+    /// The next signature to check, with the flows taking turns.
+    pub fn next_check(&mut self, now: Timestamp) -> Option<Check> {
+        let mut idle = 0;
+        while idle < self.busy.len() {
+            let line = *self.busy.front()?.0;
+            let Some(held) = self.busy.to_back(&line)?.choose() else {
+                idle += 1;
+                continue;
+            };
+            let claim = held.claim.id;
+            let outcome = if self.valid.contains_key(&claim) {
+                Ok(())
+            } else if let Some(payment) = self.budget.pay(line.0, now) {
+                let signature = Trailer::parse(&held.bytes)
+                    .map_or(Vec::new(), |trailer| trailer.signature.into());
+                return Some(Check {
+                    ticket: Ticket { line, claim, payment },
+                    key: held.key.clone(),
+                    message: held.claim.message,
+                    signature,
+                });
+            } else {
+                Err(Rejection::Throttled)
+            };
+            self.settle(line, &claim, outcome);
+            idle = 0;
+        }
+        None
+    }
+
+    /// Takes back a check of this verifier's.
+    pub fn complete(&mut self, Checked(Ticket { line, claim, payment }, is_valid): Checked) {
+        if is_valid {
+            self.budget.reward(line.0, payment);
+            self.valid.insert(claim, ());
+        } else {
+            self.budget.blame(line.0, SURCHARGE);
+        }
+        self.settle(line, &claim, is_valid.then_some(()).ok_or(Rejection::BadSignature));
+    }
+
+    /// The next verdict and its packet's tag. Take them all after each step, since they are not bounded.
+    pub fn pop(&mut self) -> Option<(u64, Verdict)> {
+        self.verdicts.pop_front()
+    }
+
+    fn hold(
+        &mut self,
+        packet: &[u8],
+        tag: u64,
+        sender: Sender,
+        arrived: Timestamp,
+    ) -> Result<(), Rejection> {
+        let trailer = Trailer::parse(packet)?;
+        let group = self
+            .groups
+            .iter()
+            .find(|group| group.hint() == trailer.stamp.group)
+            .ok_or(Rejection::UnknownKey)?;
+        let key = trailer.key_in(group, self.max_age.map_or(0, |_| seconds(arrived)))?;
+        if let Some(max_age) = self.max_age {
+            let fresh =
+                seconds(arrived.saturating_sub(max_age))..=seconds(arrived.saturating_add(max_age));
+            if ![trailer.stamp, trailer.own().0].iter().all(|stamp| fresh.contains(&stamp.seconds))
+            {
+                return Err(Rejection::Stale);
+            }
+        }
+        if self.has_no_room(sender) {
+            return Err(Rejection::Throttled);
+        }
+        let claim = trailer.claim(&mut self.scratch)?;
+        if matches!(trailer.form, Form::Window { .. })
+            && !trailer::has_room(trailer.packet, group.suite())
+        {
+            return Err(Rejection::Malformed);
+        }
+        if self.seen.has_forgotten(Mark::of(&trailer, &claim.leaf)) {
+            return Err(Rejection::Stale);
+        }
+        let (line, is_known) = ((sender, claim.outline.flow), self.valid.contains_key(&claim.id));
+        if !self.busy.contains_key(&line) {
+            self.busy.insert(line, self.resting.remove(&line).unwrap_or_default());
+        }
+        let held = self.busy[&line].push((tag, packet), &trailer, key, claim, is_known);
+        for load in [&mut self.load, self.loads.entry(sender).or_default()] {
+            load.change(held, usize::wrapping_add);
+        }
+        self.release(line);
+        Ok(())
+    }
+
+    fn settle(&mut self, line: Line, claim: &Digest, outcome: Result<(), Rejection>) {
+        if let Some(pending) = self.busy.get_mut(&line) {
+            pending.settle(claim, outcome);
+            self.release(line);
+        }
+    }
+
+    fn release(&mut self, line: Line) {
+        while let Some(held) = self.busy[&line].pop() {
+            let own = self.loads.entry(line.0).or_default();
+            for load in [&mut self.load, own] {
+                load.change(&held, usize::wrapping_sub);
+            }
+            if own.packets == 0 {
+                self.loads.remove(&line.0);
+            }
+            let judged = (held.tag, self.judge(held));
+            self.verdicts.push_back(judged);
+        }
+        if self.busy[&line].is_empty()
+            && let Some(mut pending) = self.busy.remove(&line)
+            && pending.rest()
+        {
+            self.resting.insert(line, pending);
+        }
+    }
+
+    fn judge(&mut self, held: Held) -> Verdict {
+        let (cover, trailer) = match (held.state, Trailer::parse(&held.bytes)) {
+            (State::Valid(_), _) if self.seen.has_forgotten(held.mark) => {
+                return Verdict::Rejected(Rejection::Stale);
+            }
+            (State::Valid(cover), Ok(trailer)) => (cover, trailer),
+            (State::Refused(reason), _) => return Verdict::Rejected(reason),
+            _ => return Verdict::Rejected(Rejection::Unverifiable),
+        };
+        if !self.seen.insert(held.mark) {
+            return Verdict::Duplicate;
+        }
+        let (mut packet, signed_at) = (trailer.packet.to_vec(), trailer.signed_at());
+        ip::set_len(&mut packet);
+        Verdict::Delivered(Delivery {
+            signed: held.bytes,
+            packet,
+            cover,
+            group: held.key.charter.id,
+            epoch: held.key.number,
+            signed_at,
+        })
+    }
+
+    fn name(&self, sender: Option<SocketAddr>) -> Sender {
+        sender.map_or((0, 0), |sender| (self.hasher.hash_one(sender.ip()), sender.port()))
+    }
+
+    fn has_no_room(&self, sender: Sender) -> bool {
+        self.load.reaches(LIMIT)
+            || self.loads.get(&sender).is_some_and(|load| load.reaches(SENDER_LIMIT))
+    }
+}
+
+impl Load {
+    fn change(&mut self, held: &Held, by: fn(usize, usize) -> usize) {
+        *self = Self {
+            packets: by(self.packets, 1),
+            bytes: by(self.bytes, held.bytes.len()),
+            weight: by(self.weight, held.weight),
+        };
+    }
+
+    fn reaches(self, limit: Self) -> bool {
+        self.packets >= limit.packets || self.bytes >= limit.bytes || self.weight >= limit.weight
+    }
+}
+
+impl Check {
+    /// Does the work.
+    pub fn run(self) -> Checked {
+        Checked(self.ticket, signature::verify(&self.key, &self.message, &self.signature))
+    }
+}
+
+impl Delivery {
+    /// The IP packet without its trailer.
+    pub fn packet(&self) -> &[u8] {
+        &self.packet
+    }
+
+    /// The packet with a trailer that verifies and opens alone. One that a window has covered gets that
+    /// window's signature, since its own was never checked.
+    pub fn evidence(&self) -> Vec<u8> {
+        let mut evidence = self.signed.clone();
+        if let (Some((cover, index)), Ok(own)) = (&self.cover, Trailer::parse(&self.signed)) {
+            cover.write(*index, &own, &mut evidence);
+        }
+        evidence
+    }
+
+    /// The id of its sender's group.
+    pub fn group(&self) -> KeyId {
+        self.group
+    }
+
+    /// The epoch of its signature.
+    pub fn epoch(&self) -> u16 {
+        self.epoch
+    }
+
+    /// By its sender's clock, in whole seconds.
+    pub fn signed_at(&self) -> Timestamp {
+        self.signed_at
+    }
+}
+
+fn seconds(time: Timestamp) -> u64 {
+    time.as_micros() / 1_000_000
+}
+
+impl fmt::Debug for Verifier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(&self.groups).finish()
+    }
+}
+
+impl fmt::Debug for Delivery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Delivery({} bytes from {})", self.packet.len(), self.group)
+    }
+}

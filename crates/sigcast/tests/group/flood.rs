@@ -1,0 +1,31 @@
+use std::time::Duration;
+
+use crate::support::*;
+
+#[test]
+fn a_flood_is_bounded_in_checks_and_in_what_waits_and_spares_other_senders() {
+    let honest = WORLD.sign(Mode::Block(1), &flow(1, 20));
+    let [friend, flooder] = [1, 2].map(|host| Some(([10, 0, 0, host], 9).into()));
+    let mut verifier = Verifier::new([WORLD.group().clone()], &VerifierOptions::live()).unwrap();
+    let (mut checks, mut delivered) = (0, 0);
+    for (round, packet) in (0..).zip(&honest) {
+        let now = NOW.saturating_add(Duration::from_millis(10 * round));
+        for n in 0..1000u16 {
+            let mut junk = packet.clone();
+            junk[20..22].copy_from_slice(&(n + 2).to_be_bytes());
+            verifier.push(&junk, 0, flooder, now);
+        }
+        assert!(std::iter::from_fn(|| verifier.pop()).count() >= 1000 - 256);
+        verifier.push(packet, 1, friend, now);
+        let (verdicts, taken) = settle(&mut verifier, now);
+        (checks, delivered) = (checks + taken, delivered + deliveries(&verdicts).len());
+    }
+    assert!(delivered == 20 && checks < 20 + 30, "{delivered} delivered in {checks} checks");
+}
+
+#[test]
+fn a_signer_s_queue_is_bounded() {
+    let mut signer = Signer::new(&WORLD.members[0], &SignerOptions::new(Mode::Window(8))).unwrap();
+    let outcomes = Vec::from_iter(flow(1, 257).iter().map(|packet| signer.push(packet, 0)));
+    assert!(outcomes[..256].iter().all(Result::is_ok) && outcomes[256] == Err(Error::Backlog));
+}

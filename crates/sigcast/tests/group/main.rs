@@ -1,0 +1,10 @@
+//! Group signatures through the public API.
+#![allow(clippy::unwrap_used)]
+
+mod fields;
+mod flood;
+mod forgery;
+mod membership;
+mod modes;
+mod opening;
+mod support;
