@@ -74,6 +74,11 @@ def main(sigcast: str) -> None:
     schema = (ROOT / "examples/grid.toml").read_bytes()
     save("commands", [*datagrams, commands["public_key"].encode(), schema])
 
+    group = json.loads((ROOT / "docs/vectors/group.json").read_text())
+    rulings = map(base64.b64decode, group["ruling"]["frames"].values())
+    files = (content.encode() for content in group["files"].values())
+    save("groups", [*map(bytes.fromhex, group["packets"].values()), *rulings, *files])
+
     made = files_made_by(sigcast)
     public = (path.read_bytes()[:8000] for path in ROOT.parent.glob("shared/captures/*.pcap*"))
     save("capture", [*(content for name, content in made.items() if ".pcap" in name), *public])

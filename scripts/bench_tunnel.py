@@ -22,9 +22,9 @@ from pathlib import Path
 UNSHARE = "unshare --user --map-root-user --net --mount --pid --fork --kill-child --mount-proc"
 TUNSETIFF, IFF_TUN_NO_PI = 0x400454CA, 0x1001
 HOSTS = {"a": 1, "b": 2}
-WINDOW = 128 << 10
 NO_TOKENS = "--tokens 0"
 KERNEL, UNSIGNED, BLOCKS = "kernel alone", "unsigned tunnel", "blocks"
+DRY_BLOCKS = "blocks, no tokens"
 EACH, ADAPTIVE = "each packet", "tokens, asynchronous adaptive windows"
 MODES = {
     KERNEL: None,
@@ -35,7 +35,8 @@ MODES = {
     "tokens, windows of 64": "--window 64 --workers 0",
     ADAPTIVE: "--window adaptive",
     "the same, with early ACKs": "--window adaptive --early-ack",
-    BLOCKS: NO_TOKENS,
+    BLOCKS: "--tokens 2048",
+    DRY_BLOCKS: NO_TOKENS,
 }
 
 
@@ -104,7 +105,7 @@ def network(round_trip_ms: int) -> Iterator[None]:
         yield
 
 
-def measure(sigcast: str, mode: str, round_trip_ms: int, load: str, window: int) -> list[float]:
+def measure(sigcast: str, mode: str, round_trip_ms: int, load: str) -> list[float]:
     """Megabits a second at the receiver, and a ping's mean round trip in milliseconds."""
     options = MODES[mode]
     prefix = "10.9.0" if options else "10.0.0"
@@ -119,8 +120,7 @@ def measure(sigcast: str, mode: str, round_trip_ms: int, load: str, window: int)
                 )
                 running.enter_context(started(tunnel, "listening on", Path(f"{host}.log")))
             device = "tun" if options else f"wan{host}"
-            limit = f"window {window}" if window else ""
-            run(f"ip -n {host} route add {prefix}.{3 - number} dev {device} mtu 1280 {limit}")
+            run(f"ip -n {host} route add {prefix}.{3 - number} dev {device} mtu 1280")
         for host in HOSTS if options and mode != UNSIGNED else ():
             wait_for(Path(f"{host}.log"), "the pool is full")
         pings = run(f"ip netns exec a ping -c 20 -i 0.03 -q {prefix}.2")
@@ -139,19 +139,19 @@ def verdict(work: str, ratio: float, least: float = 0, most: float = float("inf"
 def saturate(sigcast: str, seconds: int) -> None:
     print(f"iperf3 for {seconds} s, with no delay, no limit on the window and no tokens saved up")
     rates = {}
-    for mode in (KERNEL, UNSIGNED, EACH, BLOCKS):
-        rates[mode] = measure(sigcast, mode, 0, f"--time {seconds}", 0)[0]
+    for mode in (KERNEL, UNSIGNED, EACH, DRY_BLOCKS):
+        rates[mode] = measure(sigcast, mode, 0, f"--time {seconds}")[0]
         print(f"{mode:<40}{rates[mode]:>9.1f} Mbit/s", flush=True)
-    verdict("blocks / each packet", rates[BLOCKS] / rates[EACH], least=10)
-    verdict("blocks / unsigned tunnel", rates[BLOCKS] / rates[UNSIGNED], least=0.2)
+    verdict("blocks / each packet", rates[DRY_BLOCKS] / rates[EACH], least=10)
+    verdict("blocks / unsigned tunnel", rates[DRY_BLOCKS] / rates[UNSIGNED], least=0.2)
 
 
 def sweep(sigcast: str, modes: list[str], round_trips: list[int], size: str) -> None:
     print(f"Mbit/s for {size} in a window of 128 KiB, by round trip; then what a ping gains")
     print(" " * 40 + "".join(f"{each:>6} ms" for each in round_trips))
-    rows = {}
+    rows, load = {}, f"--bytes {size} --window 128K"
     for mode in modes:
-        rows[mode] = [measure(sigcast, mode, ms, f"--bytes {size}", WINDOW) for ms in round_trips]
+        rows[mode] = [measure(sigcast, mode, ms, load) for ms in round_trips]
         rates = "".join(f"{rate:>9.1f}" for rate, _ in rows[mode])
         print(f"{mode:<40}{rates}{rows[mode][0][1] - rows[KERNEL][0][1]:>+9.2f} ms", flush=True)
     for mode in (BLOCKS, ADAPTIVE):
@@ -177,11 +177,12 @@ def main() -> None:
             run(f"{sigcast} group enroll group {host}")
         if is_quick:
             MODES[ADAPTIVE] = "--window adaptive --tokens 200"
+            MODES[BLOCKS] = "--tokens 20"
         saturate(sigcast, 1 if is_quick else 20)
         if arguments.extent == "all":
             sweep(sigcast, list(MODES), [0, 20, 40, 80], "8M")
         else:
-            sweep(sigcast, [KERNEL, UNSIGNED, ADAPTIVE, BLOCKS], [80], "256K" if is_quick else "8M")
+            sweep(sigcast, [KERNEL, UNSIGNED, ADAPTIVE, BLOCKS], [80], "1M" if is_quick else "8M")
 
 
 if __name__ == "__main__":

@@ -140,7 +140,9 @@ class Service:
         return self.wait(status)
 
     def wait(self, status=0):
-        assert self.process.wait(20) == status, self.log
+        assert self.process.wait(20) in (status if isinstance(status, tuple) else (status,)), (
+            self.log
+        )
         return read_report(self.report) if self.reports else None
 
     def kill(self):

@@ -20,9 +20,26 @@ def test_bench_gives_rows_with_ratios_and_honest_verdicts():
     need("openssl")
     rows = json.loads(sigcast("bench --quick --json").stdout)
     assert len({row["name"] for row in rows}) == len(rows)
-    assert {0.75, 0.9, 20, 40, 1.5, 1.2, 1, 0.2, 1.25, 0.7, 50, 1.1, 4, 1.05, 0.62} <= {
-        row.get("target") for row in rows
-    }
+    assert {
+        0.75,
+        0.9,
+        20,
+        40,
+        1.5,
+        1.2,
+        1,
+        0.2,
+        1.25,
+        0.7,
+        50,
+        1.1,
+        4,
+        1.05,
+        0.62,
+        0.5,
+        3.5,
+        0.02,
+    } <= {row.get("target") for row in rows}
     assert all(any(f"table {n}:" in row["name"] for row in rows) for n in range(3, 10))
     for row in rows:
         assert row["ratio"] >= 0

@@ -33,7 +33,7 @@ mod units;
 mod library;
 mod program;
 
-pub use library::{commands, evidence, keys, packets, receipts, roughtime, shards};
+pub use library::{commands, evidence, groups, keys, packets, receipts, roughtime, shards};
 pub use program::{capture, config, lines, spelling, state};
 
 /// The key of the published vectors, which seed the corpus.

@@ -158,3 +158,29 @@ pub fn commands(input: &[u8]) {
         assert!(VECTORS.contains(&format!("\"{}\"", hex::encode(input))));
     }
 }
+
+/// As each of a group's files, a tunnel's datagram and a packet. The verifier and a trustee agree.
+pub fn groups(input: &[u8]) {
+    use sigcast::group::{
+        Exhibit, Group, Issuer, Member, Request, Ruling, Share, Trustee, Update, Verdict, Verifier,
+        VerifierOptions,
+    };
+    static GROUP: LazyLock<Group> = LazyLock::new(|| {
+        let vectors: serde_json::Value =
+            serde_json::from_str(include_str!("../../docs/vectors/group.json")).unwrap();
+        Group::parse(vectors["files"]["g/group.update"].as_str().unwrap().as_bytes()).unwrap()
+    });
+    let _ = (Update::parse(input), Member::parse(input), Request::parse(input));
+    let _ = (Issuer::parse(input), Trustee::parse(input), Share::from_bytes(input));
+    if let Some(ruling) = Ruling::from_bytes(input).filter(|ruling| ruling.judge(&GROUP).is_ok()) {
+        assert_eq!(ruling.request().name(), "alice");
+    }
+    crate::group::pieces::Joiner::new().add(([127, 0, 0, 1], 1).into(), input);
+    let mut verifier = Verifier::new([GROUP.clone()], &VerifierOptions::recorded()).unwrap();
+    verifier.push(input, 0, None, Timestamp::default());
+    if let Some(check) = verifier.next_check(Timestamp::default()) {
+        verifier.complete(check.run());
+    }
+    let is_delivered = matches!(verifier.pop().unwrap().1, Verdict::Delivered(_));
+    assert!(is_delivered == Exhibit::new(&GROUP, input).is_ok() || input.len() > 64_000);
+}

@@ -1,7 +1,8 @@
-//! What the commands of `sigcast group` keep on disk, and the threads that they share.
+//! What the commands of `sigcast group` keep on disk, and what else they share.
 
 mod keys;
 mod log;
+pub mod pieces;
 mod registry;
 mod tally;
 mod tokens;

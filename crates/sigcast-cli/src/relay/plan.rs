@@ -415,6 +415,7 @@ impl Plan {
         }
         let file = self.routes[0].from[0].open_source(match self.job {
             Job::SignCommands(_) => Carries::Text,
+            Job::VerifyForGroup(GroupVerifying { is_wrapped: true, .. }) => Carries::Packets,
             _ if self.job.is_for_group() => Carries::Ip,
             _ if !self.job.is_signer() && self.detached.is_empty() => Carries::Packets,
             _ => Carries::Payloads,

@@ -64,6 +64,7 @@ pub struct CommandCounts {
 pub struct GroupCounts {
     /// Signatures that found no token ready.
     pub slow: u64,
+    pub is_wrapped: bool,
     pub tunnel: Option<TunnelCounts>,
 }
 
@@ -133,7 +134,7 @@ impl Report {
     }
 
     fn protocol(&self) -> &'static str {
-        if self.group.is_some() { "IP" } else { "UDP" }
+        if self.group.is_some_and(|group| !group.is_wrapped) { "IP" } else { "UDP" }
     }
 
     pub fn rejected_in_all(&self) -> u64 {
@@ -326,7 +327,7 @@ impl Report {
                 faults.collect::<String>()
             ));
         }
-        if let Some(GroupCounts { slow, tunnel: Some(sent) }) = self.group {
+        if let Some(GroupCounts { slow, tunnel: Some(sent), .. }) = self.group {
             lines.push(format!(
                 "  sent {} with {}, {slow} of those with no token ready; dropped {}",
                 count(sent.packets, "packet"),

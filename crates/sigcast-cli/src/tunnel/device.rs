@@ -10,8 +10,7 @@ use tun_rs::{DeviceBuilder, SyncDevice};
 const QUEUE: u32 = 2000;
 
 pub fn open(name: Option<&str>, addresses: &[(IpAddr, u8)], mtu: u16) -> Result<SyncDevice> {
-    let builder =
-        DeviceBuilder::new().name(name.unwrap_or("sigcast%d")).mtu(mtu).tx_queue_len(QUEUE);
+    let builder = DeviceBuilder::new().name(name.unwrap_or("sigcast%d")).mtu(mtu);
     let device = builder.build_sync().map_err(|cause| match cause.kind() {
         ErrorKind::PermissionDenied => anyhow!(
             "a TUN device needs CAP_NET_ADMIN and access to /dev/net/tun ({cause}); run as root, or after `setcap cap_net_admin+ep` on this program"
@@ -26,6 +25,8 @@ pub fn open(name: Option<&str>, addresses: &[(IpAddr, u8)], mtu: u16) -> Result<
         }
         .with_context(|| format!("cannot give the device --address {address}/{prefix}"))?;
     }
+    // A user namespace may make a device, but not set this.
+    let _ = device.set_tx_queue_len(QUEUE);
     device.set_nonblocking(true)?;
     Ok(device)
 }

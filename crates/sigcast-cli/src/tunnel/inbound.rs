@@ -8,10 +8,10 @@ use anyhow::{Context, Result};
 use sigcast::group::{Group, Trailer, Verdict, Verifier};
 
 use super::early_ack::Ends;
-use super::pieces::{Joined, Joiner};
 use super::shared::{Letter, Shared, TICK, lock};
 use crate::endpoint::{self, Batch, Ending, Peer, Responder, Sink};
 use crate::group::Tally;
+use crate::group::pieces::{Joined, Joiner};
 use crate::relay::Report;
 use crate::{console, units};
 
@@ -118,7 +118,6 @@ impl<'a> Inbound<'a> {
         let state = lock(&self.state);
         (report.pieces, report.incomplete, report.failures.unsent) =
             (state.pieces, state.joiner.incomplete(), state.unwritten);
-        report.lost = report.incomplete;
         report.take_in(&state.tally);
     }
 

@@ -4,7 +4,6 @@ mod device;
 mod early_ack;
 mod inbound;
 mod outbound;
-mod pieces;
 mod shared;
 
 use std::net::{IpAddr, SocketAddr};
@@ -115,7 +114,7 @@ impl Running<'_> {
 
     pub fn report(&self) -> Report {
         let (sent, slow) = *lock(&self.shared.sent);
-        let group = Some(GroupCounts { slow, tunnel: Some(sent) });
+        let group = Some(GroupCounts { slow, is_wrapped: true, tunnel: Some(sent) });
         let mut report =
             Report { group, kernel_drops: self.socket.kernel_drops(), ..Report::default() };
         self.inbound.fill_in(&mut report);

@@ -8,10 +8,9 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use sigcast::Error;
 use sigcast::group::Signer;
 
-use super::pieces;
 use super::shared::{Letter, Shared, TICK, lock};
 use crate::endpoint::{Peer, Responder};
-use crate::group::Refilling;
+use crate::group::{Refilling, pieces};
 use crate::relay::TunnelCounts;
 use crate::{console, units};
 

@@ -10,6 +10,9 @@ use crate::flow::Rejection;
 use crate::hash::Digest;
 use crate::tree::Tree;
 
+/// This bounds the leaves of packets that were passed over.
+const LEAVES_FOR_EACH_HELD: usize = 8;
+
 #[derive(Default)]
 pub(super) struct Pending {
     held: VecDeque<Held>,
@@ -64,9 +67,8 @@ impl Pending {
         is_known: bool,
     ) -> &Held {
         let (mut position, mut reach) = (None, 0);
-        // A second copy would break the windows that follow it.
         if let Form::Window { earlier, root } = trailer.form
-            && !self.leaves.iter().rev().take(MAX_COUNT).any(|leaf| *leaf == claim.leaf)
+            && !self.has_seen(&claim.leaf)
         {
             let end = self.forgotten + self.leaves.len();
             if self.tree_before(end, earlier, trailer).is_some_and(|(.., own)| own == root) {
@@ -96,6 +98,16 @@ impl Pending {
             reach,
         });
         &self.held[self.held.len() - 1]
+    }
+
+    /// Keeps only the leaf of a packet for which there is no room. Without it each of the next 255
+    /// would need a check of its own, and the queue would stay full.
+    pub(super) fn pass_over(&mut self, leaf: Digest) {
+        if self.leaves.len() < MAX_COUNT + LEAVES_FOR_EACH_HELD * self.held.len()
+            && !self.has_seen(&leaf)
+        {
+            self.leaves.push_back(leaf);
+        }
     }
 
     /// The packet whose signature is to be checked next. All that it would settle then wait for that.
@@ -160,8 +172,14 @@ impl Pending {
     /// Gives back the memory of a burst, and returns whether anything is worth keeping.
     pub(super) fn rest(&mut self) -> bool {
         self.held = VecDeque::new();
+        self.forgotten += self.leaves.drain(..self.leaves.len().saturating_sub(MAX_COUNT)).len();
         self.leaves.shrink_to(MAX_COUNT);
         !self.leaves.is_empty()
+    }
+
+    /// A second copy would break the windows that follow it.
+    fn has_seen(&self, leaf: &Digest) -> bool {
+        self.leaves.iter().rev().take(MAX_COUNT).any(|seen| seen == leaf)
     }
 
     /// The tree that `trailer`'s window would have over the `count` leaves before number `end`.

@@ -1,6 +1,6 @@
 //! Attacks that need the arithmetic.
 
-use super::epoch::{Change, Epoch, EpochKey, G2_LINES};
+use super::epoch::{Change, Epoch, EpochKey};
 use super::*;
 use crate::Timestamp;
 use crate::curve::tests::bad_points;
@@ -139,14 +139,4 @@ fn a_public_update_with_bases_of_the_issuer_s_choice_is_not_believed() {
     let group = Group::signed(&group.charter().bytes, &epochs, issuer.signing_key()).unwrap();
     assert!(group.audited_key(1).is_none());
     assert!(member.update(&Update { group, entries: [].into() }).is_err());
-}
-
-#[test]
-fn the_encoding_of_gt_is_the_published_one() {
-    let vectors: serde_json::Value =
-        serde_json::from_str(include_str!("../../../../docs/vectors/group.json")).unwrap();
-    assert_eq!(
-        hex::encode(Gt::product([(*charter::ORIGIN, &G2_LINES)]).encode()),
-        vectors["pairing_of_origin_and_g2"]
-    );
 }

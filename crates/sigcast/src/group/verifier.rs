@@ -261,19 +261,22 @@ impl Verifier {
                 return Err(Rejection::Stale);
             }
         }
+        let claim = trailer.claim(&mut self.scratch)?;
+        let (line, is_windowed) =
+            ((sender, claim.outline.flow), matches!(trailer.form, Form::Window { .. }));
         if self.has_no_room(sender) {
+            if let Some(pending) = self.busy.get_mut(&line).filter(|_| is_windowed) {
+                pending.pass_over(claim.leaf);
+            }
             return Err(Rejection::Throttled);
         }
-        let claim = trailer.claim(&mut self.scratch)?;
-        if matches!(trailer.form, Form::Window { .. })
-            && !trailer::has_room(trailer.packet, group.suite())
-        {
+        if is_windowed && !trailer::has_room(trailer.packet, group.suite()) {
             return Err(Rejection::Malformed);
         }
         if self.seen.has_forgotten(Mark::of(&trailer, &claim.leaf)) {
             return Err(Rejection::Stale);
         }
-        let (line, is_known) = ((sender, claim.outline.flow), self.valid.contains_key(&claim.id));
+        let is_known = self.valid.contains_key(&claim.id);
         if !self.busy.contains_key(&line) {
             self.busy.insert(line, self.resting.remove(&line).unwrap_or_default());
         }

@@ -17,6 +17,7 @@ pub(super) struct Window {
     sent: VecDeque<Sent>,
     /// The end of the TCP data so far.
     next_sequence: Option<u32>,
+    restarted_at: Timestamp,
 }
 
 struct Sent {
@@ -34,12 +35,15 @@ impl Window {
     /// Keeps the packets in flight, which is TCP's congestion window as far as it is used.
     pub(super) fn adapt(&mut self, next: Option<Segment>, now: Timestamp) {
         let data = next.filter(|segment| segment.data_len > 0);
-        // After a loss the verifier lacks a leaf, and could use no window that holds it.
-        if data
-            .zip(self.next_sequence)
-            .is_some_and(|(data, expected)| is_before(data.sequence, expected))
+        // After a loss the verifier lacks a leaf, and could use no window that holds it. A run of
+        // retransmissions answers one such event.
+        if now.saturating_since(self.restarted_at) > FLIGHT
+            && data
+                .zip(self.next_sequence)
+                .is_some_and(|(data, expected)| is_before(data.sequence, expected))
         {
             self.sent.clear();
+            self.restarted_at = now;
         }
         while self.sent.front().is_some_and(|oldest| {
             oldest.data_end.is_none() && now.saturating_since(oldest.time) > FLIGHT

@@ -29,3 +29,25 @@ fn a_signer_s_queue_is_bounded() {
     let outcomes = Vec::from_iter(flow(1, 257).iter().map(|packet| signer.push(packet, 0)));
     assert!(outcomes[..256].iter().all(Result::is_ok) && outcomes[256] == Err(Error::Backlog));
 }
+
+#[test]
+fn a_full_queue_breaks_no_later_window() {
+    let (mut signer, mut signed) = (
+        Signer::new(&WORLD.members[0], &SignerOptions::new(Mode::Window(256))).unwrap(),
+        Vec::new(),
+    );
+    for packet in flow(1, 300) {
+        signer
+            .push(&packet, 0)
+            .and_then(|()| signer.flush(NOW, |_, packet| signed.push(packet.to_vec())))
+            .unwrap();
+    }
+    let mut verifier = verifier(WORLD.group());
+    let junk = (0..=u8::MAX).map(|port| [&signed[0][..20], &[9, port], &signed[0][22..]].concat());
+    let crowded = Vec::from_iter(
+        signed[..260].iter().cloned().chain(junk).chain(signed[260..270].iter().cloned()),
+    );
+    assert!(names(&verify_at(&mut verifier, &crowded, NOW).0).ends_with(&["throttled"; 10]));
+    let (verdicts, checks) = verify_at(&mut verifier, &signed[270..], NOW);
+    assert_eq!((deliveries(&verdicts).len(), checks), (30, 1));
+}

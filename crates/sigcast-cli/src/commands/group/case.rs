@@ -160,6 +160,7 @@ fn exhibit(group: &Group, origin: &Origin<'_>) -> Result<Exhibit> {
             && Trailer::parse(origin.body()).is_ok_and(|trailer| trailer.form() == "window");
         let cause = match may_be_covered {
             true => "a later packet may cover it, which `sigcast group verify --as-evidence` finds",
+            _ if group::pieces::is_carried_by(origin.body()) => "it seems to be a tunnel's datagram, which `sigcast group verify --tunnel --as-evidence` unwraps",
             false => Tally::cause(reason),
         };
         Unproved(format!("it is refused as {reason}: {cause}")).into()

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 use sigcast::group::VerifierOptions;
 
@@ -26,6 +26,9 @@ pub struct Verify {
     /// Refuse packets dated further than this from their capture, or captured after their epoch [default: none]
     #[arg(long, value_name = "T", value_parser = parse_limit)]
     max_age: Option<Limit>,
+    /// The capture is of a tunnel's UDP datagrams: verify the packets that they carry
+    #[arg(long)]
+    tunnel: bool,
     /// Write each packet with a trailer that verifies and opens alone
     #[arg(long, requires = "to")]
     as_evidence: bool,
@@ -38,6 +41,11 @@ pub struct Verify {
 
 impl Verify {
     pub fn run(self) -> Result<Outcome> {
+        ensure!(
+            !self.tunnel || matches!(self.from, Endpoint::Capture(_)),
+            "--tunnel reads a capture, and {} is none",
+            self.from
+        );
         self.observers.run(&mut || {
             let files = Watched::new(&self.key);
             let (files_read, groups) = (
@@ -46,7 +54,13 @@ impl Verify {
             );
             let options =
                 VerifierOptions::recorded().max_age(self.max_age.and_then(|limit| limit.0));
-            let job = GroupVerifying { groups, files, options, keeps_trailers: self.as_evidence };
+            let job = GroupVerifying {
+                groups,
+                files,
+                options,
+                keeps_trailers: self.as_evidence,
+                is_wrapped: self.tunnel,
+            };
             let route = Route {
                 stream: None,
                 from: vec![self.from.clone()],

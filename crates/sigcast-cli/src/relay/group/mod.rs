@@ -8,7 +8,7 @@ use sigcast::group::{Group, Member, Mode, VerifierOptions};
 pub(super) use sign::SignStage;
 pub(super) use verify::VerifyStage;
 
-use super::{GroupCounts, Report};
+use super::Report;
 use crate::group::{Tally, Watched};
 
 #[derive(Clone)]
@@ -25,6 +25,8 @@ pub struct GroupVerifying {
     pub files: Watched,
     pub options: VerifierOptions,
     pub keeps_trailers: bool,
+    /// The capture is of a tunnel's UDP datagrams.
+    pub is_wrapped: bool,
 }
 
 impl Report {
@@ -33,8 +35,8 @@ impl Report {
         (self.delivered, self.duplicate, self.signatures) =
             (tally.delivered, tally.duplicate, tally.checks);
         self.received = self.delivered + self.duplicate + self.pieces + self.rejected_in_all();
+        self.lost = self.incomplete;
         // BLS12-381, by the usual estimate.
         (self.signed_span, self.strength) = (tally.signed_span, 120);
-        self.group.get_or_insert_with(GroupCounts::default);
     }
 }

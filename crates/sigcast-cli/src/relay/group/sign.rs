@@ -107,7 +107,7 @@ impl Stage for SignStage {
             (true, self.signed + self.skipped, self.skipped);
         (report.delivered, report.packets, report.signatures) =
             (self.signed, self.signed, signatures);
-        report.group = Some(GroupCounts { slow, tunnel: None });
+        report.group = Some(GroupCounts { slow, ..GroupCounts::default() });
     }
 }
 

@@ -2,12 +2,14 @@
 
 use anyhow::Result;
 use rayon::prelude::*;
-use sigcast::group::{Check, Verdict, Verifier};
+use sigcast::flow::Rejection;
+use sigcast::group::{Check, Delivery, Verdict, Verifier};
 
 use super::GroupVerifying;
-use crate::endpoint::{Batch, Damage, Kind};
+use crate::endpoint::{Batch, Damage, Kind, Origin};
+use crate::group::pieces::{self, Joined, Joiner};
 use crate::group::{self, Tally};
-use crate::relay::{Outputs, Pool, Report, Stage};
+use crate::relay::{GroupCounts, Outputs, Pool, Report, Stage};
 use crate::{console, units};
 
 pub(in crate::relay) struct VerifyStage {
@@ -15,7 +17,10 @@ pub(in crate::relay) struct VerifyStage {
     verifier: Verifier,
     pool: Pool,
     tally: Tally,
+    joiner: Joiner,
+    pieces: u64,
     has_warned: bool,
+    has_hinted: bool,
 }
 
 impl VerifyStage {
@@ -23,7 +28,16 @@ impl VerifyStage {
         let (verifier, mut tally) =
             (Verifier::new(job.groups.clone(), &job.options)?, Tally::default());
         tally.rejected.insert("truncated", 0);
-        Ok(Self { job: job.clone(), verifier, pool, tally, has_warned: false })
+        Ok(Self {
+            job: job.clone(),
+            verifier,
+            pool,
+            tally,
+            joiner: Joiner::new(),
+            pieces: 0,
+            has_warned: false,
+            has_hinted: false,
+        })
     }
 
     fn take_new_keys(&mut self) -> Result<()> {
@@ -38,6 +52,44 @@ impl VerifyStage {
         self.job.groups = groups;
         console::info("reloaded");
         Ok(())
+    }
+
+    /// Gives a verdict only where the verifier will give none.
+    fn take(&mut self, at: u64, origin: &Origin<'_>) -> Option<Verdict> {
+        let packet =
+            match self.job.is_wrapped.then(|| self.joiner.add(origin.item.source, origin.body())) {
+                None => origin.body(),
+                Some(Joined::Whole(packet)) => packet,
+                Some(Joined::Malformed) => return Some(Verdict::Rejected(Rejection::Unsigned)),
+                Some(Joined::Piece) => {
+                    self.pieces += 1;
+                    return None;
+                }
+            };
+        self.verifier.push(packet, at, None, origin.item.time.unwrap_or_else(units::now));
+        None
+    }
+
+    fn pass_on(
+        &mut self,
+        origin: &Origin<'_>,
+        delivery: &Delivery,
+        outputs: &mut Outputs,
+    ) -> Result<()> {
+        let is_forgeable =
+            self.job.groups.iter().any(|group| {
+                group.id() == delivery.group() && group.is_forgeable(delivery.epoch())
+            });
+        if is_forgeable && !std::mem::replace(&mut self.has_warned, true) {
+            console::warning(format!("frame {}: {}", origin.item.number, group::FORGEABLE));
+        }
+        // What a tunnel carried gets a frame of its own.
+        let new_frame = self.job.is_wrapped.then(|| Batch::of_one(origin.item.time));
+        let origin = new_frame.as_ref().and_then(|batch| batch.get(0)).unwrap_or(*origin);
+        match self.job.keeps_trailers {
+            true => outputs.write(0, &origin, &delivery.evidence()),
+            false => outputs.write(0, &origin, delivery.packet()),
+        }
     }
 
     fn check_waiting(&mut self, verdicts: &mut [Option<Verdict>]) {
@@ -74,18 +126,15 @@ impl Stage for VerifyStage {
             if self.verifier.is_full(None) {
                 self.check_waiting(&mut verdicts);
             }
-            self.verifier.push(
-                origin.body(),
-                at,
-                None,
-                origin.item.time.unwrap_or_else(units::now),
-            );
+            verdicts[at as usize] = self.take(at, &origin);
         }
         self.check_waiting(&mut verdicts);
         for (origin, verdict) in batch.iter().zip(verdicts) {
             let frame = format!("frame {}", origin.item.number);
             match origin.item.kind {
-                Kind::Section | Kind::Interface => outputs.copy(0, &origin)?,
+                Kind::Section | Kind::Interface if !self.job.is_wrapped => {
+                    outputs.copy(0, &origin)?
+                }
                 Kind::Damaged(Damage::Truncated) => {
                     self.tally.reject("truncated", &frame, "the capture's snap length cut it")
                 }
@@ -94,25 +143,26 @@ impl Stage for VerifyStage {
                 }
                 _ => {}
             }
-            let Some(delivery) = verdict.and_then(|verdict| self.tally.count(verdict, &frame))
-            else {
-                continue;
-            };
-            let is_forgeable = self.job.groups.iter().any(|group| {
-                group.id() == delivery.group() && group.is_forgeable(delivery.epoch())
-            });
-            if is_forgeable && !std::mem::replace(&mut self.has_warned, true) {
-                console::warning(format!("{frame}: {}", group::FORGEABLE));
+            let may_be_wrapped = !self.has_hinted
+                && !self.job.is_wrapped
+                && matches!(verdict, Some(Verdict::Rejected(_)));
+            if may_be_wrapped && pieces::is_carried_by(origin.body()) {
+                console::notice(format!(
+                    "{frame} seems to be a tunnel's datagram; --tunnel verifies what those carry"
+                ));
+                self.has_hinted = true;
             }
-            match self.job.keeps_trailers {
-                true => outputs.write(0, &origin, &delivery.evidence())?,
-                false => outputs.write(0, &origin, delivery.packet())?,
+            if let Some(delivery) = verdict.and_then(|verdict| self.tally.count(verdict, &frame)) {
+                self.pass_on(&origin, &delivery, outputs)?;
             }
         }
         Ok(())
     }
 
     fn fill_in(&self, report: &mut Report) {
+        (report.pieces, report.incomplete) = (self.pieces, self.joiner.incomplete());
+        report.group =
+            Some(GroupCounts { is_wrapped: self.job.is_wrapped, ..GroupCounts::default() });
         report.take_in(&self.tally);
     }
 }

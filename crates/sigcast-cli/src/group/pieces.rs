@@ -1,11 +1,11 @@
-//! A signed packet in one or more UDP datagrams. Pieces are not authenticated: only their whole is.
+//! A tunnel's packet in one or more UDP datagrams. Pieces are not authenticated: only their whole is.
 
 use std::net::SocketAddr;
 
 use hashlink::LruCache;
 
 /// The version, the piece's index, the number of pieces, and a random id.
-pub const HEADER_LEN: usize = 7;
+const HEADER_LEN: usize = 7;
 const VERSION: u8 = 0xe3;
 /// The largest MTU with the longest trailer, in the smallest pieces.
 const MAX_PACKET: usize = 11 << 10;
@@ -21,6 +21,13 @@ pub fn split(packet: &[u8], room: usize, datagram: &mut Vec<u8>, mut emit: impl 
         datagram.extend_from_slice(piece);
         emit(datagram);
     }
+}
+
+/// Whether an IP packet seems to carry a tunnel's datagram.
+pub fn is_carried_by(packet: &[u8]) -> bool {
+    let transport =
+        etherparse::SlicedPacket::from_ip(packet).ok().and_then(|sliced| sliced.transport);
+    matches!(transport, Some(etherparse::TransportSlice::Udp(udp)) if udp.payload().starts_with(&[VERSION]))
 }
 
 pub enum Joined<'a> {

@@ -1,0 +1,201 @@
+"""`sigcast group sign` and `verify` on captures, against tshark and the reference verifier."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import captures as c
+import groups as g
+from program import ROOT, Service, read_report, refusal, sigcast, wait_until
+from reference import flow, group
+
+VECTORS = ROOT / "docs/vectors/group.json"
+
+
+@pytest.mark.parametrize(
+    ("mode", "checks"),
+    [
+        ("", [30]),
+        ("--block 4", [12]),
+        ("--window 3", [12]),
+        ("--window adaptive --nat", range(6, 31)),
+    ],
+)
+def test_every_ip_packet_comes_back_as_it_was(mode, checks):
+    g.create("alice")
+    arp = b"\x02" * 12 + b"\x08\x06" + bytes(28)
+    frames = [c.ethernet(packet, b"\x81\0\0\x07") for packet in g.packets() * 5]
+    Path("in.pcap").write_bytes(c.pcap([arp, *frames]))
+    sigcast(f"group sign --key alice.key {mode} in.pcap signed.pcap")
+    assert c.records("signed.pcap")[1][0][16:] == arp
+    report = g.verify("signed.pcap out.pcap")
+    assert (report["delivered"], report["other_frames"]) == (30, 1)
+    assert report["signatures"] in checks
+    assert c.records("out.pcap")[1] == c.records("in.pcap")[1][1:]
+    assert g.verify("in.pcap", status=1)["rejected"] == {"unsigned": 30}
+
+
+def test_tshark_finds_the_signed_packets_well_formed():
+    g.create("alice")
+    signed = g.sign("alice", g.packets()[:3])
+    shown = c.tshark("signed.pcap", "ip.len ip.checksum.status", "ip")
+    assert shown == [[str(len(packet)), "1"] for packet in signed]
+
+
+@pytest.mark.parametrize("version", [4, 6])
+def test_a_packet_verifies_after_it_was_fragmented(version):
+    g.create("alice")
+    plain = (c.ipv4 if version == 4 else c.ipv6)(g.tcp(bytes(1400)), protocol=6)
+    data = g.sign("alice", [plain])[0][20 if version == 4 else 40 :]
+    if version == 4:
+        parts = [
+            c.ipv4(data[:1000], protocol=6, fragment=0x2000),
+            c.ipv4(data[1000:], protocol=6, fragment=125),
+        ]
+    else:
+        heads = [b"\x06\0\0\x01\0\0\0\x09", b"\x06\0\x03\xe8\0\0\0\x09"]
+        parts = [
+            c.ipv6(head + part, protocol=44)
+            for head, part in zip(heads, [data[:1000], data[1000:]], strict=True)
+        ]
+    g.write("signed.pcap", reversed(parts))
+    assert g.verify("signed.pcap out.pcap")["delivered"] == 1 and g.read("out.pcap") == [plain]
+    assert g.sender(2) == "alice"
+    assert "is a fragment" in refusal(f"group open g signed.pcap --frame 1 {g.TRUSTEES}")
+
+
+def test_every_public_capture_that_is_signed_verifies():
+    g.create("alice")
+    delivered = 0
+    for path in sorted(c.shared().glob("*.pcap*")):
+        if path.stat().st_size < 400_000:
+            arguments = "group sign --key alice.key --block 256 --report s.json"
+            if sigcast(arguments, path, "signed", status=(0, 2)).returncode == 0:
+                signed = read_report("s.json")
+                report = g.verify("signed", status=1 if signed["skipped"] else 0)
+                assert report["delivered"] == signed["delivered"], path.name
+                delivered += report["delivered"]
+    assert delivered > 500
+
+
+def test_what_cannot_be_signed_is_copied_and_named():
+    g.create("alice")
+    routed = c.ipv6(b"\x11\0\0\0\0\0\0\0" + c.udp(b"x"), protocol=43)
+    g.write("in.pcap", [routed, g.packets()[0]])
+    told = sigcast("group sign --key alice.key --report s.json in.pcap signed.pcap").stderr
+    assert "frame 1 and its like are copied unsigned: it has a routing header" in told
+    assert read_report("s.json")["skipped"] == 1 and g.read("signed.pcap")[0] == routed
+    for arguments, cause in [
+        ("sign --key alice.key lines:- out.pcap", "holds no IP packets"),
+        ("sign --key alice.key in.pcap udp://127.0.0.1:9", "group tunnel"),
+        ("sign --key alice.key in.pcap g/issuer.key", "holds a secret key"),
+        ("sign --key g/group.pub in.pcap out.pcap", "not a group member's key"),
+        ("sign --key alice.key --window 300 in.pcap out.pcap", "1 to 256"),
+        ("verify --key alice.key signed.pcap", "not a group's public key"),
+        ("verify --key g/group.pub signed.pcap g/group.pub", "also an input"),
+    ]:
+        assert cause in refusal(f"group {arguments}")
+
+
+def test_two_groups_replays_forgeries_and_age():
+    g.create("alice")
+    sigcast("group create other --incremental")
+    sigcast("group enroll other olga")
+    ours, theirs = g.sign("alice", g.packets()[:1]), g.sign("olga", g.packets()[:1])
+    g.write("signed.pcap", ours + theirs + ours + [c.flip(ours[0], 29), c.flip(theirs[0], 29)])
+    assert g.verify(status=1)["rejected"] == {"unknown_key": 2, "bad_signature": 1}
+    report = g.verify(key="g/group.pub --key other", status=1)
+    assert (report["delivered"], report["duplicate"]) == (2, 1)
+    assert g.verify("--max-age 1m signed.pcap", status=1)["rejected"]["stale"] == 3
+    shown = [json.loads(line) for line in sigcast("inspect --json signed.pcap").stdout.splitlines()]
+    assert len({each["group"] for each in shown}) == len({each["t1"] for each in shown}) == 2
+    assert b"epoch 0: 3 packets with block trailers" in sigcast("inspect signed.pcap").stdout
+
+
+def test_garbage_under_a_window_becomes_evidence_that_opens():
+    g.create("alice")
+    signed = g.sign("alice", g.packets()[:1] * 4, options="--window 4")
+    g.write("signed.pcap", [c.flip(packet, -30) for packet in signed[:3]] + signed[3:])
+    told = sigcast(f"group open g signed.pcap --frame 2 {g.TRUSTEES}", status=1).stderr
+    assert "--as-evidence" in told and not os.path.exists("g/openings.log")
+    assert g.verify("--as-evidence signed.pcap evidence.pcap")["delivered"] == 4
+    assert g.sender(2, "evidence.pcap") == "alice"
+
+
+def test_a_live_pipe_passes_each_packet_at_once_and_follows_a_new_epoch():
+    g.create("alice", "bob")
+    signer = Service(
+        "group sign --key alice.key - -",
+        "signing for",
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    )
+    with open("out.pcap", "wb") as out:
+        verifier = Service(
+            "group verify --key g/group.pub - -", "", stdin=signer.process.stdout, stdout=out
+        )
+    capture = c.pcap([c.ethernet(g.packets()[0])])
+    for count, chunk in enumerate([capture, capture[24:]], 1):
+        signer.process.stdin.write(chunk)
+        signer.process.stdin.flush()
+        wait_until(lambda count=count: len(g.read("out.pcap")) == count)
+        if count == 1:
+            sigcast("group revoke g bob")
+            sigcast("group update --key alice.key g")
+            wait_until(lambda: "reloaded" in signer.log and "reloaded" in verifier.log)
+    signer.process.stdin.close()
+    assert signer.wait()["delivered"] == verifier.wait()["delivered"] == 2
+
+
+def write_vectors():
+    g.create("alice", "bob")
+    sigcast("group create other --incremental")
+    sigcast("group enroll other olga")
+    plain = g.packets()
+    signed = {
+        "alone": g.sign("alice", plain[:1])[0],
+        "block, behind a NAT": g.sign("alice", [plain[1]] * 5, options="--block 5 --nat")[2],
+        "window": g.sign("alice", [plain[4]] * 4, options="--window 4")[3],
+    }
+    g.verify("--as-evidence signed.pcap evidence.pcap")
+    signed["covered"] = g.read("evidence.pcap")[1]
+    g.sender(2, "evidence.pcap", f"{g.TRUSTEES} --case example --ruling ruling.json")
+    sigcast("group revoke g bob --public")
+    sigcast("group update --key alice.key g")
+    signed["after a public update"] = g.sign("alice", plain[2:3], options="--nat")[0]
+    signed["incremental"] = g.sign("olga", plain[3:4])[0]
+    files = ["g/group.update", "g/issuer.key", "g/trustee-2.key", "alice.key", "other/group.pub"]
+    origin = group.hash_to_point("group-origin", b"")
+    vectors = {
+        "version": 1,
+        "pairing_of_G_and_g2": group.pairing((origin, group.curve.G2)).hex(),
+        "files": {name: Path(name).read_text() for name in files},
+        "packets": {name: packet.hex() for name, packet in signed.items()},
+        "ruling": json.loads(Path("ruling.json").read_text()),
+    }
+    VECTORS.write_text(json.dumps(vectors, indent=2) + "\n")
+
+
+def test_the_vectors_verify_in_both_and_their_keys_still_work():
+    if os.environ.get("SIGCAST_WRITE_VECTORS"):
+        write_vectors()
+    vectors = json.loads(VECTORS.read_text())
+    for name, content in {**vectors["files"], "ruling": json.dumps(vectors["ruling"])}.items():
+        Path(Path(name).name).write_text(content)
+        sigcast(f"inspect {Path(name).name}")
+    origin = group.hash_to_point("group-origin", b"")
+    assert group.pairing((origin, group.curve.G2)).hex() == vectors["pairing_of_G_and_g2"]
+    signed = {name: bytes.fromhex(digits) for name, digits in vectors["packets"].items()}
+    signed["new"] = g.sign("alice", g.packets()[4:5], options="--nat")[0]
+    for name, packet in signed.items():
+        key = Path("group.pub" if name == "incremental" else "group.update").read_text()
+        assert packet.startswith(group.verify(packet, group.Group.from_pem(key)))
+    with pytest.raises(flow.Refused, match="bad_signature"):
+        group.verify(c.flip(signed["new"], 30), group.Group.from_pem(key))
+    g.write("signed.pcap", signed.values())
+    assert g.verify(key="group.update --key group.pub")["delivered"] == len(signed)
+    assert sigcast("group judge --key group.update ruling").stdout == b"alice\n"
+    sigcast("group share --key trustee-2.key --group group.update --case x signed.pcap --frame 1 -")
