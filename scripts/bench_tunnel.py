@@ -71,7 +71,8 @@ def carry(ends: list[int], delay: float) -> None:
     while True:
         wait = max(on_the_way[0][0] - time.monotonic(), 0) if on_the_way else None
         for end in select.select(ends, [], [], wait)[0]:
-            with contextlib.suppress(BlockingIOError):
+            # A device also fails once its namespace has been deleted.
+            with contextlib.suppress(OSError):
                 for _ in range(64):
                     packet = os.read(end, 2048)
                     on_the_way.append((time.monotonic() + delay, sum(ends) - end, packet))

@@ -161,7 +161,7 @@ def test_a_revoked_member_is_shut_out_while_its_old_packets_open(method):
     for source in ["g/group.update", "old.update"]:
         sigcast(f"group update --key copy.pub --key bob.key {source}")
         assert g.verify(key="copy.pub", status=1)["rejected"] == {"outside_validity": 1}
-    assert g.sender("1,3") == "1\talice\n3\tbob"
+    assert g.sender("1-3") == "1\talice\n2\talice\n3\tbob"
     assert ("anyone" in sigcast("group verify --key g signed.pcap", status=1).stderr) == bool(
         method
     )
@@ -179,8 +179,8 @@ def test_updates_are_polled_from_a_url_and_a_foreign_one_changes_nothing():
         assert "404" in refusal(f"group update --key alice.key {url}/none")
         assert "it is of group" in refusal(f"group update --key alice.key {url}/other/group.update")
         alice, bob = (
-            Updater(f"group update --key {name}.key --every 100ms {url}/g/group.update", "looking")
-            for name in ("alice", "bob")
+            Updater(f"group update {keys} --every 100ms {url}/g/group.update", "looking")
+            for keys in ("--key bob.key --key alice.key", "--key bob.key")
         )
         sigcast("group revoke g bob --grace 1h")
         wait_until(lambda: "epoch 1" in alice.log)

@@ -26,10 +26,10 @@ def tunnel(host, member, number, options):
         return Service(f"group tunnel --key {member}.key --tokens 500 {addresses} {options}")
 
 
-def answers(host, address="10.9.0.2", seconds=15):
-    """Whether a ping of the full MTU comes back."""
-    size = 1280 - (48 if ":" in address else 28)
-    command = f"ip netns exec {host.name} ping -M do -s {size} -c 2 -i 0.1 -w {seconds} {address}"
+def answers(host, address="10.9.0.2", seconds=15, length=1280):
+    """Whether a ping in an IP packet of that length comes back."""
+    size = length - (48 if ":" in address else 28)
+    command = f"ip netns exec {host.name} ping -s {size} -c 2 -i 0.1 -w {seconds} {address}"
     return subprocess.run(command.split(), capture_output=True).returncode == 0
 
 
@@ -78,6 +78,7 @@ class Middle:
             self.socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         self.socket.bind((host.address, PORT))
         self.server, self.seen, self.change = (server.address, PORT), [], lambda each: [each]
+        self.answers = []
         threading.Thread(target=self.relay, daemon=True).start()
 
     def relay(self):
@@ -89,6 +90,7 @@ class Middle:
                 for each in self.change(datagram):
                     self.socket.sendto(each, self.server)
             else:
+                self.answers.append(datagram)
                 self.socket.sendto(datagram, client)
 
 
@@ -152,6 +154,17 @@ def test_a_middle_host_verifies_its_own_capture_with_only_the_group_s_key():
     }
     g.verify("--tunnel --as-evidence wire.pcap evidence.pcap")
     assert g.sender(50, "evidence.pcap") == "alice"
+
+
+@isolated
+def test_fragments_cross_and_a_tunnel_s_own_packets_do_not_come_back_in():
+    hosts, middle, (_, far) = through_a_middle()
+    for address in ("10.9.0.2", "fd09::2"):
+        assert answers(hosts[0], address, length=1400) and answers(hosts[0], address, length=60_000)
+    assert answers(hosts[0], length=100)
+    middle.socket.sendto(middle.answers[-1], middle.server)
+    wait_until(lambda: "reflected" in far.log)
+    assert far.stop(status=1)["rejected"] == {"reflected": 1}
 
 
 @isolated

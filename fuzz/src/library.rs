@@ -182,5 +182,8 @@ pub fn groups(input: &[u8]) {
         verifier.complete(check.run());
     }
     let is_delivered = matches!(verifier.pop().unwrap().1, Verdict::Delivered(_));
-    assert!(is_delivered == Exhibit::new(&GROUP, input).is_ok() || input.len() > 64_000);
+    assert!(
+        is_delivered == Exhibit::new(&GROUP, input).is_ok_and(|exhibit| !exhibit.is_late())
+            || input.len() > 64_000
+    );
 }

@@ -29,7 +29,9 @@ pub enum Error {
     #[error("the member has been revoked")]
     Revoked,
     /// The share that names this trustee fails its proof.
-    #[error("the share of trustee {0} is wrong, or was made for another packet or case")]
+    #[error(
+        "the share in the name of trustee {0} is wrong, or was made for another packet or case"
+    )]
     BadShare(u8),
     /// A payload is longer than [`MAX_PAYLOAD`](crate::flow::MAX_PAYLOAD).
     #[error("a payload is longer than the limit of 1 MiB")]

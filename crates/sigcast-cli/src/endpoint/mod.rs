@@ -18,7 +18,7 @@ use anyhow::{Result, bail};
 
 use crate::console;
 pub use batch::{Batch, Damage, Item, Kept, Kind, Origin};
-pub use capture::{has_offloaded_checksum, is_capture};
+pub use capture::{Reassembler, has_offloaded_checksum, is_capture};
 pub use input::is_readable;
 pub use output::Output;
 pub use replay::Replay;

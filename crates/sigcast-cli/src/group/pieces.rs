@@ -7,10 +7,11 @@ use hashlink::LruCache;
 /// The version, the piece's index, the number of pieces, and a random id.
 const HEADER_LEN: usize = 7;
 const VERSION: u8 = 0xe3;
-/// The largest MTU with the longest trailer, in the smallest pieces.
-const MAX_PACKET: usize = 11 << 10;
-const MAX_PIECES: u8 = 32;
+/// The longest IP packet, and what cutting it evenly adds.
+const MAX_PACKET: usize = 65 << 10;
+const MAX_PIECES: u8 = 128;
 const MAX_UNFINISHED: usize = 512;
+const MAX_BYTES: usize = 4 << 20;
 
 /// Cuts it evenly, into datagrams of at most `room` bytes.
 pub fn split(packet: &[u8], room: usize, datagram: &mut Vec<u8>, mut emit: impl FnMut(&[u8])) {
@@ -38,6 +39,7 @@ pub enum Joined<'a> {
 
 pub struct Joiner {
     unfinished: LruCache<(SocketAddr, [u8; 5]), Vec<Vec<u8>>>,
+    bytes: usize,
     whole: Vec<u8>,
     /// Packets that were given up for want of a piece.
     given_up: u64,
@@ -45,7 +47,7 @@ pub struct Joiner {
 
 impl Joiner {
     pub fn new() -> Self {
-        Self { unfinished: LruCache::new(MAX_UNFINISHED), whole: Vec::new(), given_up: 0 }
+        Self { unfinished: LruCache::new_unbounded(), bytes: 0, whole: Vec::new(), given_up: 0 }
     }
 
     pub fn add<'a>(&'a mut self, sender: SocketAddr, datagram: &'a [u8]) -> Joined<'a> {
@@ -63,14 +65,21 @@ impl Joiner {
         }
         let mut pieces =
             self.unfinished.remove(&name).unwrap_or_else(|| vec![Vec::new(); count.into()]);
-        pieces[usize::from(index)] = piece.into();
+        self.bytes += piece.len();
+        self.bytes -= std::mem::replace(&mut pieces[usize::from(index)], piece.into()).len();
         if pieces.iter().any(Vec::is_empty) {
-            self.given_up += u64::from(self.unfinished.len() == MAX_UNFINISHED);
             self.unfinished.insert(name, pieces);
+            while (self.unfinished.len() > MAX_UNFINISHED || self.bytes > MAX_BYTES)
+                && let Some((_, oldest)) = self.unfinished.remove_lru()
+            {
+                self.bytes -= oldest.iter().map(Vec::len).sum::<usize>();
+                self.given_up += 1;
+            }
             return Joined::Piece;
         }
         self.whole.clear();
         pieces.iter().for_each(|piece| self.whole.extend_from_slice(piece));
+        self.bytes -= self.whole.len();
         Joined::Whole(&self.whole)
     }
 
@@ -87,8 +96,8 @@ mod tests {
     fn any_packet_is_joined_from_its_pieces_in_any_order() {
         let (mut rng, mut joiner, sender) =
             (fastrand::Rng::with_seed(1), Joiner::new(), ([127, 0, 0, 1], 1).into());
-        for _ in 0..2000 {
-            let packet = Vec::from_iter((0..rng.usize(1..=9000 + 1505)).map(|_| rng.u8(..)));
+        for longest in [2000; 500].into_iter().chain([65_575; 100]) {
+            let packet = Vec::from_iter((0..rng.usize(1..=longest)).map(|_| rng.u8(..)));
             let (room, mut datagrams) = (rng.usize(576 - 48..2000), Vec::new());
             split(&packet, room, &mut Vec::new(), |datagram| datagrams.push(datagram.to_vec()));
             assert!(datagrams.iter().all(|datagram| datagram.len() <= room));
@@ -101,6 +110,6 @@ mod tests {
             );
             assert!(matches!(joiner.add(sender, &last), Joined::Whole(whole) if whole == packet));
         }
-        assert_eq!(joiner.incomplete(), 0);
+        assert_eq!((joiner.incomplete(), joiner.bytes), (0, 0));
     }
 }

@@ -57,7 +57,7 @@ impl EarlyAcks {
                     timestamps: None,
                 },
             );
-        } else if tcp.rst() || tcp.fin() {
+        } else if tcp.rst() {
             self.connections.remove(&ends);
         } else if let Some(connection) = self.connections.get_mut(&ends).filter(|_| tcp.ack()) {
             connection.note(&tcp);
@@ -133,7 +133,7 @@ impl Connection {
 
     fn note(&mut self, tcp: &TcpSlice<'_>) {
         let (end, acknowledged) = (
-            tcp.sequence_number().wrapping_add(tcp.payload().len() as u32),
+            tcp.sequence_number().wrapping_add(tcp.payload().len() as u32 + u32::from(tcp.fin())),
             tcp.acknowledgment_number(),
         );
         if is_before(self.next_sent, end) {

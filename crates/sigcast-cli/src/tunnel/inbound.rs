@@ -45,6 +45,8 @@ struct State {
     tally: Tally,
     pieces: u64,
     unwritten: u64,
+    /// Nothing may follow a torn record of evidence.
+    has_failed: bool,
 }
 
 impl<'a> Inbound<'a> {
@@ -64,6 +66,7 @@ impl<'a> Inbound<'a> {
             tally,
             pieces: 0,
             unwritten: 0,
+            has_failed: false,
         };
         Self { shared, settings, state: state.into(), has_work: Condvar::new() }
     }
@@ -138,6 +141,9 @@ impl<'a> Inbound<'a> {
             state.unwritten += u64::from(self.shared.device.send(packet).is_err());
             return self.answer_to(peer);
         };
+        if lock(&self.shared.own).contains(packet) {
+            return state.tally.reject("reflected", from(peer), "this tunnel has sent it itself");
+        }
         let acks = self
             .shared
             .early_acks
@@ -171,7 +177,9 @@ impl<'a> Inbound<'a> {
 
     fn deliver(&self, state: &mut State) -> Result<()> {
         let mut deliveries = Vec::new();
-        while let Some((tag, verdict)) = state.verifier.as_mut().and_then(Verifier::pop) {
+        while !state.has_failed
+            && let Some((tag, verdict)) = state.verifier.as_mut().and_then(Verifier::pop)
+        {
             let Some((peer, promise)) = state.awaited.remove(&tag) else { continue };
             if let (Verdict::Rejected(_), Some(ends)) = (&verdict, promise) {
                 self.reset(ends);
@@ -181,11 +189,13 @@ impl<'a> Inbound<'a> {
         }
         // What is delivered is in the evidence first.
         if let Some(evidence) = state.evidence.as_mut().filter(|_| !deliveries.is_empty()) {
-            let arrival = Batch::of_one(Some(units::now()));
-            for (origin, (_, delivery)) in arrival.get(0).iter().cycle().zip(&deliveries) {
-                evidence.write(origin, &delivery.evidence())?;
-            }
-            evidence.flush()?;
+            let (arrival, mut packets) = (Batch::of_one(Some(units::now())), deliveries.iter());
+            let origin = arrival.get(0).context("a frame has no origin")?;
+            let written =
+                packets.try_for_each(|(_, delivery)| evidence.write(&origin, &delivery.evidence()));
+            state.has_failed = true;
+            written.and_then(|()| evidence.flush())?;
+            state.has_failed = false;
         }
         for (peer, delivery) in deliveries {
             let packet = delivery.packet();

@@ -4,6 +4,7 @@ mod device;
 mod early_ack;
 mod inbound;
 mod outbound;
+mod own;
 mod shared;
 
 use std::net::{IpAddr, SocketAddr};
@@ -60,6 +61,7 @@ impl Tunnel {
             device,
             peer: Mutex::new(self.peer.map(Peer::at)),
             early_acks: self.acks_early.then(|| EarlyAcks::new().into()),
+            own: Mutex::default(),
             sent: Mutex::default(),
             letters: Mutex::default(),
             bell: EventFd::from_flags(EfdFlags::EFD_NONBLOCK)?,

@@ -9,7 +9,7 @@ use sigcast::Error;
 use sigcast::group::Signer;
 
 use super::shared::{Letter, Shared, TICK, lock};
-use crate::endpoint::{Peer, Responder};
+use crate::endpoint::{Peer, Reassembler, Responder};
 use crate::group::{Refilling, pieces};
 use crate::relay::TunnelCounts;
 use crate::{console, units};
@@ -21,6 +21,7 @@ pub struct Outbound<'a> {
     shared: &'a Shared,
     /// `None` sends packets as they are.
     signing: Option<(Signer, Refilling)>,
+    fragments: Reassembler,
     wire: Wire,
     has_warned: bool,
     /// Signatures, and slow ones, under keys that have been replaced.
@@ -48,6 +49,7 @@ impl<'a> Outbound<'a> {
         Self {
             shared,
             signing: signer.map(with_refilling),
+            fragments: Reassembler::default(),
             wire,
             has_warned: false,
             earlier: (0, 0),
@@ -81,14 +83,19 @@ impl<'a> Outbound<'a> {
                     }
                     len => {
                         let packet = &packet[..len.context("cannot read the TUN device")?];
-                        self.shared.early_acks.iter().for_each(|acks| lock(acks).sent(packet));
-                        self.take(packet)?;
+                        let Some(packet) = self.fragments.whole(packet, units::now()) else {
+                            continue;
+                        };
+                        self.shared.early_acks.iter().for_each(|acks| lock(acks).sent(&packet));
+                        self.take(&packet)?;
                     }
                 }
             }
             wait = TICK;
             if let Some((signer, _)) = &mut self.signing {
-                signer.sign_due(units::now(), |_, signed| self.wire.send(signed))?;
+                signer.sign_due(units::now(), |_, signed| {
+                    self.wire.send_signed(self.shared, signed)
+                })?;
                 wait = signer.patience(units::now()).map_or(TICK, |patience| patience.min(TICK));
             }
             self.publish();
@@ -136,7 +143,7 @@ impl<'a> Outbound<'a> {
 
     fn flush(&mut self) -> Result<()> {
         let Some((signer, _)) = &mut self.signing else { return Ok(()) };
-        Ok(signer.flush(units::now(), |_, signed| self.wire.send(signed))?)
+        Ok(signer.flush(units::now(), |_, signed| self.wire.send_signed(self.shared, signed))?)
     }
 
     fn signatures(&self) -> (u64, u64) {
@@ -162,6 +169,11 @@ impl<'a> Outbound<'a> {
 }
 
 impl Wire {
+    fn send_signed(&mut self, shared: &Shared, signed: &[u8]) {
+        lock(&shared.own).insert(signed);
+        self.send(signed);
+    }
+
     fn send(&mut self, packet: &[u8]) {
         let Some(peer) = self.peer else {
             self.dropped += 1;

@@ -9,6 +9,7 @@ use sigcast::group::Signer;
 use tun_rs::SyncDevice;
 
 use super::early_ack::EarlyAcks;
+use super::own::Own;
 use crate::endpoint::Peer;
 use crate::relay::TunnelCounts;
 
@@ -20,6 +21,7 @@ pub struct Shared {
     pub device: SyncDevice,
     pub peer: Mutex<Option<Peer>>,
     pub early_acks: Option<Mutex<EarlyAcks>>,
+    pub own: Mutex<Own>,
     /// With the signatures that found no token ready.
     pub sent: Mutex<(TunnelCounts, u64)>,
     pub letters: Mutex<Vec<Letter>>,

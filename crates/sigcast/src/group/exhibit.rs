@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::charter::ORIGIN;
 use super::public::Group;
-use super::trailer::Trailer;
+use super::trailer::{Form, Trailer};
 use super::{VERSION, signature, versioned};
 use crate::bytes::Reader;
 use crate::curve::{G1, Scalar};
@@ -19,6 +19,8 @@ pub struct Exhibit {
     pub(super) packet: Vec<u8>,
     epoch: u16,
     signed_at: Timestamp,
+    is_late: bool,
+    is_covered: bool,
     points: [G1; 3],
     /// The same wherever on its way the packet was captured.
     digest: Digest,
@@ -33,10 +35,11 @@ pub struct Share {
 }
 
 impl Exhibit {
-    /// Verifies an IP packet with its trailer, as of the time that it states.
+    /// Verifies an IP packet with its trailer, whatever its date: a verifier that lacked an update
+    /// may have delivered it after its epoch.
     pub fn new(group: &Group, packet: &[u8]) -> Result<Self, Rejection> {
         let trailer = Trailer::parse(packet)?;
-        let key = trailer.key_in(group, 0)?;
+        let key = trailer.key_in(group)?;
         let claim = trailer.claim(&mut Vec::new())?;
         if !signature::verify(&key, &claim.message, trailer.signature) {
             return Err(Rejection::BadSignature);
@@ -49,6 +52,8 @@ impl Exhibit {
             packet: packet.into(),
             epoch: key.number,
             signed_at: trailer.signed_at(),
+            is_late: trailer.is_late(group, 0),
+            is_covered: matches!(trailer.form, Form::Covered { .. }),
             points: [point(0)?, point(1)?, point(2)?],
             digest: hash::labelled(
                 "sigcast/1/group-exhibit",
@@ -70,6 +75,16 @@ impl Exhibit {
     /// By its sender's clock, in whole seconds.
     pub fn signed_at(&self) -> Timestamp {
         self.signed_at
+    }
+
+    /// Whether it is dated after its epoch had ended.
+    pub fn is_late(&self) -> bool {
+        self.is_late
+    }
+
+    /// Whether it has the signature of a later packet's window. It then opens to the member who vouched for it.
+    pub fn is_covered(&self) -> bool {
+        self.is_covered
     }
 
     /// It covers the signature and all that it signs, and names the packet in a log.

@@ -31,11 +31,19 @@ pub(super) struct Segment {
     pub(super) sequence: u32,
     pub(super) data_len: u32,
     pub(super) acknowledged: Option<u32>,
+    pub(super) is_syn: bool,
 }
 
 pub(super) struct Outline {
     pub(super) flow: Flow,
     pub(super) segment: Option<Segment>,
+}
+
+impl Outline {
+    /// Behind a NAT, a new connection on the same ports may be seen as another flow.
+    pub(super) fn begins_anew(&self) -> bool {
+        self.segment.is_some_and(|segment| segment.is_syn)
+    }
 }
 
 impl Flow {
@@ -206,6 +214,7 @@ fn segment(transport: &[u8]) -> Option<Segment> {
     Some(Segment {
         sequence: u32::from_be_bytes(sequence),
         data_len: transport.len().checked_sub(tcp_header_len(transport)?)? as u32,
+        is_syn: flags & 2 != 0,
         acknowledged: (flags & 0x10 != 0).then_some(u32::from_be_bytes(acknowledged)),
     })
 }

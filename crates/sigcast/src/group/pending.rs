@@ -84,7 +84,7 @@ impl Pending {
             _ => State::Waiting,
         };
         let weight = if is_known || twin.is_some() { 1 } else { MAX_COUNT / (reach + 1) };
-        let (stamp, mark) = (trailer.stamp, Mark::of(trailer, &claim.leaf));
+        let (stamp, mark) = (trailer.stamp, Mark::of(trailer, &claim));
         self.held.push_back(Held {
             tag,
             bytes: bytes.into(),

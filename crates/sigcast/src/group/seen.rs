@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::trailer::{Form, MAX_COUNT, Trailer};
-use crate::hash::{self, Digest};
+use super::trailer::{Claim, Form, MAX_COUNT, Trailer};
+use crate::hash::Digest;
 
 /// About 25 MiB.
 const MAX_ENTRIES: usize = 1 << 18;
@@ -24,19 +24,32 @@ pub(super) struct Seen {
 }
 
 impl Mark {
-    /// A window's packet may be delivered with its own T1 unchecked, so its leaf stands for it.
-    pub(super) fn of(trailer: &Trailer<'_>, leaf: &Digest) -> Self {
-        let (name, index) = match trailer.form {
-            Form::Block { index, .. } => {
-                (hash::labelled("sigcast/1/group-seen", &[&trailer.t1()]), index.into())
-            }
-            _ => (*leaf, 0),
-        };
-        Self { second: trailer.own().0.seconds, name: name.as_chunks().0[0], index }
+    /// A window's packet may be delivered with its own signature unchecked, so its leaf stands for it.
+    pub(super) fn of(trailer: &Trailer<'_>, claim: &Claim) -> Self {
+        match trailer.form {
+            Form::Block { .. } => Self::of_signature(trailer, claim),
+            _ => Self::new(trailer.own().0.seconds, &claim.leaf, 0),
+        }
+    }
+
+    /// A copy that has this too is unaltered, and needs no check to be called a duplicate.
+    pub(super) fn of_signature(trailer: &Trailer<'_>, claim: &Claim) -> Self {
+        let index = if let Form::Block { index, .. } = trailer.form { index } else { 0 };
+        Self::new(trailer.stamp.seconds, &claim.id, index)
+    }
+
+    fn new(second: u64, digest: &Digest, index: u8) -> Self {
+        Self { second, name: digest.as_chunks().0[0], index: index.into() }
     }
 }
 
 impl Seen {
+    pub(super) fn contains(&self, Mark { second, name, index }: Mark) -> bool {
+        self.entries
+            .get(&(second, name))
+            .is_some_and(|bits| bits[index / 64] >> (index % 64) & 1 == 1)
+    }
+
     pub(super) fn has_forgotten(&self, mark: Mark) -> bool {
         mark.second < self.floor
     }

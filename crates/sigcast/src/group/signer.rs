@@ -59,7 +59,8 @@ pub struct Signer {
 }
 
 struct Open {
-    packets: VecDeque<(u64, Vec<u8>)>,
+    /// None is empty, and only the last takes more packets.
+    blocks: VecDeque<Vec<(u64, Vec<u8>)>>,
     /// The flow's last signature.
     since: Option<Timestamp>,
 }
@@ -137,15 +138,21 @@ impl Signer {
             return Err(Error::Packet("it is too long for IP to hold a trailer too"));
         }
         packet.clone_into(&mut self.scratch);
-        let flow = ip::make_steady(&mut self.scratch, false).map_err(Error::Packet)?.flow;
+        let outline = ip::make_steady(&mut self.scratch, false).map_err(Error::Packet)?;
+        let flow = outline.flow;
         let (since, block) = (self.signed_at.peek(&flow).copied(), self.block());
         if !self.open.contains_key(&flow) {
-            self.open.insert(flow, Open { packets: VecDeque::new(), since });
+            self.open.insert(flow, Open { blocks: VecDeque::new(), since });
         }
-        let packets = &mut self.open[&flow].packets;
-        self.waiting.signatures += usize::from(packets.len().is_multiple_of(block));
+        let blocks = &mut self.open[&flow].blocks;
+        match blocks.back_mut().filter(|last| last.len() < block && !outline.begins_anew()) {
+            Some(last) => last.push((tag, packet.into())),
+            None => {
+                blocks.push_back(vec![(tag, packet.into())]);
+                self.waiting.signatures += 1;
+            }
+        }
         self.waiting.bytes += packet.len();
-        packets.push_back((tag, packet.into()));
         Ok(())
     }
 
@@ -210,8 +217,9 @@ impl Signer {
     }
 
     fn wait(&self, open: &Open, now: Timestamp) -> Duration {
+        let can_grow = open.blocks.len() == 1 && open.blocks[0].len() < self.block();
         // A clock that was set back must not hold a block.
-        let since = open.since.filter(|&since| since <= now && open.packets.len() < self.block());
+        let since = open.since.filter(|&since| since <= now && can_grow);
         since.map_or(Duration::ZERO, |since| {
             self.options.delay.saturating_sub(now.saturating_since(since))
         })
@@ -250,7 +258,11 @@ impl Signer {
         }
 
         let ((tag, packet), (leaf, outline)) = (&packets[0], &leaves[0]);
-        let mut window = self.windows.remove(&flow).unwrap_or_default();
+        let mut window = self
+            .windows
+            .remove(&flow)
+            .filter(|window| !outline.begins_anew() && !window.has_lapsed(now))
+            .unwrap_or_default();
         match mode {
             Mode::Window(count) => window.fix(count - 1),
             _ => window.adapt(outline.segment, now),
@@ -272,10 +284,10 @@ impl Signer {
 
     /// Takes one signature's packets from an open flow, which then goes to the back.
     fn take_turn(&mut self, flow: Flow, now: Timestamp) -> Vec<(u64, Vec<u8>)> {
-        let (block, open) = (self.block(), &mut self.open[&flow]);
-        let packets = Vec::from_iter(open.packets.drain(..block.min(open.packets.len())));
+        let open = &mut self.open[&flow];
+        let packets = open.blocks.pop_front().unwrap_or_default();
         open.since = Some(now);
-        if open.packets.is_empty() {
+        if open.blocks.is_empty() {
             self.open.remove(&flow);
         } else {
             self.open.to_back(&flow);

@@ -171,16 +171,17 @@ impl<'a> Trailer<'a> {
         ip::set_len(out);
     }
 
-    /// The key to check it with, unless its epoch had ended by its own time or by the second `arrived`.
-    pub(super) fn key_in(&self, group: &Group, arrived: u64) -> Result<Arc<EpochKey>, Rejection> {
-        let end = group
-            .end_of(self.stamp.epoch)
-            .filter(|_| group.hint() == self.stamp.group)
-            .ok_or(Rejection::UnknownKey)?;
-        if self.stamp.seconds.max(self.own().0.seconds).max(arrived) >= end {
-            return Err(Rejection::OutsideValidity);
-        }
-        group.key(self.stamp.epoch).ok_or(Rejection::UnknownKey)
+    pub(super) fn key_in(&self, group: &Group) -> Result<Arc<EpochKey>, Rejection> {
+        (group.hint() == self.stamp.group)
+            .then(|| group.key(self.stamp.epoch))
+            .flatten()
+            .ok_or(Rejection::UnknownKey)
+    }
+
+    /// Whether its epoch had ended by its own time, or by the second `arrived`.
+    pub(super) fn is_late(&self, group: &Group, arrived: u64) -> bool {
+        Some(self.stamp.seconds.max(self.own().0.seconds).max(arrived))
+            >= group.end_of(self.stamp.epoch)
     }
 
     pub(super) fn t1(&self) -> [u8; 48] {

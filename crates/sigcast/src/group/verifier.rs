@@ -85,6 +85,8 @@ struct Ticket {
     line: Line,
     claim: Digest,
     payment: Payment,
+    /// A replay earns its sender nothing.
+    is_new: bool,
 }
 
 /// What a verifier made of one packet.
@@ -209,7 +211,7 @@ impl Verifier {
                 let signature = Trailer::parse(&held.bytes)
                     .map_or(Vec::new(), |trailer| trailer.signature.into());
                 return Some(Check {
-                    ticket: Ticket { line, claim, payment },
+                    ticket: Ticket { line, claim, payment, is_new: !self.seen.contains(held.mark) },
                     key: held.key.clone(),
                     message: held.claim.message,
                     signature,
@@ -224,10 +226,15 @@ impl Verifier {
     }
 
     /// Takes back a check of this verifier's.
-    pub fn complete(&mut self, Checked(Ticket { line, claim, payment }, is_valid): Checked) {
+    pub fn complete(
+        &mut self,
+        Checked(Ticket { line, claim, payment, is_new }, is_valid): Checked,
+    ) {
         if is_valid {
-            self.budget.reward(line.0, payment);
             self.valid.insert(claim, ());
+        }
+        if is_valid && is_new {
+            self.budget.reward(line.0, payment);
         } else {
             self.budget.blame(line.0, SURCHARGE);
         }
@@ -252,7 +259,10 @@ impl Verifier {
             .iter()
             .find(|group| group.hint() == trailer.stamp.group)
             .ok_or(Rejection::UnknownKey)?;
-        let key = trailer.key_in(group, self.max_age.map_or(0, |_| seconds(arrived)))?;
+        let key = trailer.key_in(group)?;
+        if trailer.is_late(group, self.max_age.map_or(0, |_| seconds(arrived))) {
+            return Err(Rejection::OutsideValidity);
+        }
         if let Some(max_age) = self.max_age {
             let fresh =
                 seconds(arrived.saturating_sub(max_age))..=seconds(arrived.saturating_add(max_age));
@@ -264,6 +274,11 @@ impl Verifier {
         let claim = trailer.claim(&mut self.scratch)?;
         let (line, is_windowed) =
             ((sender, claim.outline.flow), matches!(trailer.form, Form::Window { .. }));
+        let (mark, exact) = (Mark::of(&trailer, &claim), Mark::of_signature(&trailer, &claim));
+        if self.seen.contains(mark) && self.seen.contains(exact) {
+            self.verdicts.push_back((tag, Verdict::Duplicate));
+            return Ok(());
+        }
         if self.has_no_room(sender) {
             if let Some(pending) = self.busy.get_mut(&line).filter(|_| is_windowed) {
                 pending.pass_over(claim.leaf);
@@ -273,7 +288,7 @@ impl Verifier {
         if is_windowed && !trailer::has_room(trailer.packet, group.suite()) {
             return Err(Rejection::Malformed);
         }
-        if self.seen.has_forgotten(Mark::of(&trailer, &claim.leaf)) {
+        if self.seen.has_forgotten(mark) {
             return Err(Rejection::Stale);
         }
         let is_known = self.valid.contains_key(&claim.id);
@@ -327,6 +342,7 @@ impl Verifier {
         if !self.seen.insert(held.mark) {
             return Verdict::Duplicate;
         }
+        self.seen.insert(Mark::of_signature(&trailer, &held.claim));
         let (mut packet, signed_at) = (trailer.packet.to_vec(), trailer.signed_at());
         ip::set_len(&mut packet);
         Verdict::Delivered(Delivery {

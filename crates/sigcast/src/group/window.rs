@@ -11,6 +11,8 @@ use crate::hash::Digest;
 /// How long a packet that will get no acknowledgement counts as in flight. Only those that can wait
 /// together at a verifier are worth covering.
 const FLIGHT: Duration = Duration::from_millis(50);
+/// After a longer pause the same ports may be in another use, which a window would link to the last.
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Window {
@@ -27,6 +29,10 @@ struct Sent {
 }
 
 impl Window {
+    pub(super) fn has_lapsed(&self, now: Timestamp) -> bool {
+        self.sent.back().is_some_and(|last| !last.time.is_within(LONGEST_PAUSE, now))
+    }
+
     /// Keeps the last `most` packets.
     pub(super) fn fix(&mut self, most: usize) {
         self.sent.drain(..self.sent.len().saturating_sub(most));
@@ -68,10 +74,7 @@ impl Window {
     pub(super) fn push(&mut self, leaf: Digest, segment: Option<Segment>, time: Timestamp) {
         let data = segment.filter(|segment| segment.data_len > 0);
         let data_end = data.map(|data| data.sequence.wrapping_add(data.data_len));
-        // A number far back is a new connection on the same ports.
-        if data_end.is_some_and(|end| {
-            self.next_sequence.is_none_or(|next| next.wrapping_sub(end) > 1 << 26)
-        }) {
+        if data_end.is_some_and(|end| self.next_sequence.is_none_or(|next| is_before(next, end))) {
             self.next_sequence = data_end;
         }
         self.sent.push_back(Sent { leaf, time, data_end });

@@ -51,3 +51,17 @@ fn a_full_queue_breaks_no_later_window() {
     let (verdicts, checks) = verify_at(&mut verifier, &signed[270..], NOW);
     assert_eq!((deliveries(&verdicts).len(), checks), (30, 1));
 }
+
+#[test]
+fn replays_cost_no_check_however_many_signatures_they_have() {
+    let mut verifier = verifier(WORLD.group());
+    let modes = [Mode::Window(2), Mode::Block(1), Mode::Block(1), Mode::Block(1), Mode::Block(1)];
+    let rounds = modes.map(|mode| WORLD.sign(mode, &flow(1, 256)));
+    for is_replay in [false, true] {
+        for round in &rounds {
+            let (verdicts, checks) = verify_at(&mut verifier, round, NOW);
+            assert_eq!(names(&verdicts), [if is_replay { "duplicate" } else { "delivered" }; 256]);
+            assert_eq!(checks == 0, is_replay);
+        }
+    }
+}

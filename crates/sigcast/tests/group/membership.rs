@@ -52,6 +52,8 @@ fn a_revoked_member_is_shut_out_and_its_old_packets_still_open() {
             ["delivered", "outside_validity", "delivered"]
         );
         assert_eq!(WORLD.open(group, &packets[0]), WORLD.credentials[0].id());
+        assert_eq!(WORLD.open(group, &packets[1]), WORLD.credentials[0].id());
+        assert!(Exhibit::new(group, &packets[1]).unwrap().is_late());
         assert_eq!(WORLD.open(group, &packets[2]), credentials[0].id());
         assert_eq!(group.is_forgeable(0), matches!(how, Revocation::Public(_)));
 

@@ -163,3 +163,21 @@ fn a_block_leaves_at_once_after_a_quiet_spell_and_then_when_due_or_full() {
     let steps = [step(0, 1), step(1, 2), step(5, 0), step(6, 4), step(2, 0)];
     assert_eq!(steps, [(1, None), (0, Some(4)), (2, None), (3, Some(5)), (1, None)]);
 }
+
+#[test]
+fn nothing_links_a_new_connection_or_a_flow_after_a_pause() {
+    let segment =
+        |flags| ipv4(6, &[], &[[0, 1, 0, 2], [0; 4], [0; 4], [0x50, flags, 9, 9], [0; 4]].concat());
+    let twice = [2, 0x10, 0x11, 2, 0x10].map(segment);
+    assert_eq!(covers(&WORLD.sign(Mode::Block(8), &twice)), [3, 3, 3, 2, 2]);
+    for mode in [Mode::Window(8), Mode::Adaptive] {
+        assert_eq!(covers(&WORLD.sign(mode, &twice)), [1, 2, 3, 1, 2]);
+    }
+    let (mut signer, mut signed) =
+        (Signer::new(&WORLD.members[0], &SignerOptions::new(Mode::Window(8))).unwrap(), Vec::new());
+    for second in [0, 1, 3] {
+        signer.push(&twice[1], 0).unwrap();
+        signer.flush(later(second), |_, packet| signed.push(packet.to_vec())).unwrap();
+    }
+    assert_eq!(covers(&signed), [1, 2, 1]);
+}

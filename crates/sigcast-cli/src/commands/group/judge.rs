@@ -79,12 +79,26 @@ pub fn print_findings(
                 "trustees": Vec::from_iter(ruling.shares().iter().map(Share::trustee)),
                 "epoch": exhibit.epoch(),
                 "signed_at": units::date(exhibit.signed_at()),
+                "late": exhibit.is_late(),
+                "covered": exhibit.is_covered(),
                 "signed_packet": hex::encode(ruling.packet()),
             })),
             (_, true) => print(format!("{frame}\t{name}")),
             _ => print(name),
         }?;
         frames_of.entry((name, identity)).or_default().push(frame.to_string());
+    }
+    let notes = [
+        (Exhibit::is_late as fn(&Exhibit) -> bool, "is dated after its epoch had ended"),
+        (
+            Exhibit::is_covered,
+            "has a later packet's signature, and names the member who vouched for it",
+        ),
+    ];
+    for (applies, note) in notes {
+        if let Some((frame, ..)) = findings.iter().find(|(_, exhibit, _)| applies(exhibit)) {
+            console::notice(format!("frame {frame} {note}; --json shows this for each"));
+        }
     }
     for ((name, identity), frames) in frames_of {
         let subject = if frames.len() > 1 {

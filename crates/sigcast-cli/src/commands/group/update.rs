@@ -41,7 +41,7 @@ enum Source {
 }
 
 impl Update {
-    pub fn run(self) -> Result<()> {
+    pub fn run(mut self) -> Result<()> {
         self.logging.start();
         let mut source = self.source()?;
         let Some(every) = self.every else { return self.look(&mut source, true) };
@@ -55,11 +55,11 @@ impl Update {
         let mut last_failure = None;
         loop {
             let failure = match self.look(&mut source, false) {
-                Err(revoked) if revoked.is::<Unproved>() => return Err(revoked),
+                Err(revoked) if self.key.is_empty() => return Err(revoked),
                 outcome => outcome.err().map(|cause| format!("{cause:#}")),
             };
             if let Some(cause) = failure.as_ref().filter(|_| failure != last_failure) {
-                console::warning(format!("{cause}; trying again"));
+                console::warning(format!("{cause}; going on"));
             }
             last_failure = failure;
             if stopped.recv_timeout(every) != Err(RecvTimeoutError::Timeout) {
@@ -82,7 +82,7 @@ impl Update {
         Ok(Source::Web(http::agent(&url, self.ca.as_deref(), (TIMEOUT, 1))?, url, None))
     }
 
-    fn look(&self, source: &mut Source, says_all: bool) -> Result<()> {
+    fn look(&mut self, source: &mut Source, says_all: bool) -> Result<()> {
         let (agent, url, applied) = match source {
             Source::File(path) => {
                 return self.apply(&files::read_up_to(path, group::MAX_FILE)?, says_all);
@@ -108,17 +108,22 @@ impl Update {
         Ok(())
     }
 
-    /// One key that fails does not hold the others back.
-    fn apply(&self, content: &[u8], says_all: bool) -> Result<()> {
+    /// One key that fails does not hold the others back. One that is revoked is not tried again.
+    fn apply(&mut self, content: &[u8], says_all: bool) -> Result<()> {
+        let mut revoked = Vec::new();
         let outcomes = self.key.iter().map(|path| {
-            let (before, after) = self.advance(path, content)?;
+            let (before, after) = self.advance(path, content).inspect_err(|cause| {
+                revoked.extend(cause.is::<Unproved>().then(|| path.clone()))
+            })?;
             if says_all || before != after.epoch() {
                 let verb = if before == after.epoch() { "stays at" } else { "is now at" };
                 console::info(format!("{} {verb} {}", path.display(), group::describe(&after)));
             }
             Ok(())
         });
-        outcomes.fold(Ok(()), Result::and)
+        let outcome = outcomes.fold(Ok(()), Result::and);
+        self.key.retain(|path| !revoked.contains(path));
+        outcome
     }
 
     /// Returns the epoch that it had, and the group that it has.

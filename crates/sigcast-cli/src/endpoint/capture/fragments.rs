@@ -1,12 +1,14 @@
 //! Reassembles IP fragments into one frame, in bounded memory.
 
+use std::borrow::Cow;
 use std::net::IpAddr;
 
 use etherparse::defrag::IpDefragBuf;
 use hashlink::LinkedHashMap;
 use sigcast::Timestamp;
 
-use super::frame::{Fragment, IPV6_HEADER_LEN};
+use super::checksum;
+use super::frame::{Content, Fragment, IPV6_HEADER_LEN, Layer, dissect};
 
 /// Past any of these an unfinished datagram is given up. The time is Linux's: after it an IP id
 /// may have come round again.
@@ -34,6 +36,34 @@ pub(super) struct Defragmenter {
     unfinished: LinkedHashMap<Name, Unfinished>,
     bytes: usize,
     orphans: Vec<Held>,
+}
+
+/// The same for bare IP packets, whose fragments are not kept.
+#[derive(Default)]
+pub struct Reassembler(Defragmenter);
+
+impl Reassembler {
+    /// `None` for a fragment that completes no packet.
+    pub fn whole<'a>(&mut self, packet: &'a [u8], now: Timestamp) -> Option<Cow<'a, [u8]>> {
+        const RAW_IP: u16 = 101;
+        let Content::Fragment(fragment) = dissect(Layer::Ip, RAW_IP, packet, false) else {
+            return Some(packet.into());
+        };
+        let completed = self.0.add(
+            0,
+            packet,
+            &fragment,
+            Held { number: 0, time: Some(now), record: Vec::new() },
+        );
+        self.0.orphans.clear();
+        let mut whole = completed?.frame;
+        if fragment.source.is_ipv4() {
+            whole[10..12].fill(0);
+            let field = checksum::field(checksum::sum(&whole[..fragment.headers_end]));
+            whole[10..12].copy_from_slice(&field);
+        }
+        Some(whole.into())
+    }
 }
 
 /// The same datagram may be captured on two interfaces. IPv4 has ids for each protocol.

@@ -9,6 +9,7 @@ mod writer;
 
 pub use checksum::has_offloaded_checksum;
 pub use container::is_capture;
+pub use fragments::Reassembler;
 pub(super) use frame::Layer;
 pub(super) use reader::Reader;
 pub(super) use writer::Writer;

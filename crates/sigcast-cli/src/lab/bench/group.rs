@@ -48,7 +48,8 @@ pub fn rows(effort: Effort, report: Report<'_>) -> Result<()> {
         Signer::new(&compact.member, &SignerOptions::new(Mode::Block(1)).tokens(count))?;
     let mut cycle = || {
         let refiller = signer.refiller();
-        let making = seconds_each(count, || Ok(ensure!(refiller.refill()?, "the pool is full")))?;
+        let making =
+            seconds_each(count, || refiller.refill()?.then_some(()).context("the pool is full"))?;
         let using = seconds_each(count, || {
             Ok(signer
                 .push(&compact.packet, 0)
@@ -162,10 +163,11 @@ impl Fixture {
             }
             let delivered = std::iter::from_fn(|| verifier.pop())
                 .filter(|(_, verdict)| matches!(verdict, Verdict::Delivered(_)));
-            Ok(ensure!(
+            ensure!(
                 delivered.count() == if are_authentic { packets.len() } else { 0 },
                 "a verdict is wrong"
-            ))
+            );
+            Ok(())
         })?;
         Ok(seconds / packets.len() as f64)
     }
