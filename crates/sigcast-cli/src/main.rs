@@ -13,6 +13,7 @@ mod keys;
 mod lab;
 mod metrics;
 mod pkcs11;
+mod quantity;
 mod relay;
 mod revocation;
 mod service;

@@ -49,6 +49,10 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     match text.parse::<f64>() {
         Ok(0.0) => Ok(Duration::ZERO),
         Ok(1e-9..) => Err(format!("the unit is missing: write {text}ms, {text}s or {text}h")),
+        _ if text.ends_with('M') => Err("M could be minutes or months: write min or months".into()),
+        _ if text.contains(',') => {
+            Err("a comma could mark decimals or thousands: write 1.5ms or 1500ms".into())
+        }
         _ => humantime::parse_duration(&text.replace('\u{3bc}', "u"))
             .map_err(|_| "write a time such as 250us, 1.5ms, 10s or 2h".into()),
     }
@@ -100,7 +104,7 @@ mod tests {
         }
         assert_eq!(parse_limit("none"), Ok(Limit(None)));
         assert!(parse_duration("5").unwrap_err().contains("5ms"));
-        for text in ["", "-1s", "fast", "1,5ms", "99999999999999999999999s"] {
+        for text in ["", "-1s", "fast", "1,5ms", "5M", "99999999999999999999999s"] {
             assert!(parse_duration(text).is_err(), "{text}");
         }
     }

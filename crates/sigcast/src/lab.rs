@@ -1,9 +1,14 @@
-//! What `sigcast bench` needs to time a scheme alone. None of it is part of the library's promise.
+//! What `sigcast bench` and `plan` need beside the API. None of it is part of the library's promise.
+
+use std::sync::Arc;
+
+use zeroize::Zeroizing;
 
 use crate::Error;
 use crate::curve::{G1, G2, Gt};
 pub use crate::key::forward::lab::ISum;
 use crate::key::{PublicKey, SecretKey};
+use crate::scheme::Sign;
 pub use crate::scheme::effs::ablation::{Extensions, Ffs};
 
 /// As long as a block's, and under a label that no verifier accepts.
@@ -27,4 +32,20 @@ pub fn verify(key: &PublicKey, signature: &[u8]) -> bool {
 pub fn pairing() -> impl Fn() -> bool {
     let (left, right) = (G1::hash("sigcast/1/bench", &[]), G2::generator());
     move || Gt::pairing(std::hint::black_box(left), right) == Gt::default()
+}
+
+/// A key whose signatures are as long as `key`'s, and all zeros: to size a flow without the cost of signing it.
+pub fn blank(key: &SecretKey) -> SecretKey {
+    struct Zeros;
+    impl Sign for Zeros {
+        fn sign(&self, _: &[u8], signature: &mut [u8]) -> Result<(), Error> {
+            signature.fill(0);
+            Ok(())
+        }
+
+        fn encode(&self) -> Option<Zeroizing<Vec<u8>>> {
+            None
+        }
+    }
+    key.with_signer(Arc::new(Zeros))
 }

@@ -6,18 +6,21 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 
+use super::answer::Answer;
 use super::print;
 use crate::keys::{self, SecretKeyReader};
 use crate::lab::bench::{self, Effort, Row};
+use crate::lab::page::{Chart, Page};
 use crate::{console, units};
+
+const HEADINGS: [&str; 5] = ["work / baseline", "sigcast", "baseline", "ratio", "target"];
 
 #[derive(Args)]
 pub struct Bench {
     /// The suite to run [default: all]
     suite: Option<Suite>,
-    /// Print the rows as a JSON list
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    answer: Answer,
     /// Take few and short samples: a check that all runs, not a measurement
     #[arg(long)]
     quick: bool,
@@ -55,10 +58,13 @@ enum Suite {
     Command,
     /// Group signatures
     Group,
+    /// The papers' sweeps over blocks, degrees, sizes and periods, and documents under Poisson load
+    Papers,
 }
 
 impl Bench {
     pub fn run(self) -> Result<()> {
+        self.answer.check(self.key.as_deref())?;
         if cfg!(debug_assertions) {
             console::warning("this is a debug build; measure with `cargo run --release -- bench`");
         }
@@ -72,47 +78,66 @@ impl Bench {
         };
         let key = self.key.as_ref().map(read).transpose()?;
         let peer = self.peer.zip(self.peer_key.as_deref().map(keys::read_time_key).transpose()?);
-        let mut rows = Vec::new();
-        if !self.json {
-            print(format!(
-                "{:<66} {:>9} {:>9} {:>7}  target",
-                "work / baseline", "sigcast", "baseline", "ratio"
-            ))?;
+        if !self.answer.json {
+            print(line(&HEADINGS.map(String::from)))?;
         }
-        let mut report = |row: Row| {
-            rows.push(row.to_json());
-            if !self.json {
-                print(table_line(&row))?;
-            }
-            Ok(())
-        };
-        if let Some(key) = &key {
-            bench::key(key, effort, &mut report)?;
-        }
-        for suite in Suite::value_variants()
+        let mut suites = Vec::new();
+        let chosen = Suite::value_variants()
             .iter()
-            .filter(|&&suite| key.is_none() && self.suite.is_none_or(|wanted| wanted == suite))
-        {
-            match suite {
-                Suite::Flow => bench::flow(effort, &mut report)?,
-                Suite::Detached => bench::detached(effort, &mut report)?,
-                Suite::Streams => bench::streams(effort, &mut report)?,
-                Suite::Flood => bench::flood(effort, &mut report)?,
-                Suite::Forward => bench::forward(effort, &mut report)?,
-                Suite::Command => bench::command(effort, &mut report)?,
-                Suite::Group => bench::group(effort, &mut report)?,
-                Suite::Schemes => bench::schemes(effort, &mut report)?,
-                Suite::Receipts => bench::receipts(effort, peer.clone(), &mut report)?,
-            }
+            .filter(|&&suite| self.suite.is_none_or(|wanted| wanted == suite));
+        for suite in chosen.take(if key.is_some() { 1 } else { usize::MAX }) {
+            let mut rows = Vec::new();
+            let report = &mut |row: Row| {
+                if !self.answer.json {
+                    print(line(&cells(&row)))?;
+                }
+                rows.push(row);
+                Ok(())
+            };
+            match (&key, suite) {
+                (Some(key), _) => bench::key(key, effort, report),
+                (_, Suite::Flow) => bench::flow(effort, report),
+                (_, Suite::Detached) => bench::detached(effort, report),
+                (_, Suite::Streams) => bench::streams(effort, report),
+                (_, Suite::Flood) => bench::flood(effort, report),
+                (_, Suite::Forward) => bench::forward(effort, report),
+                (_, Suite::Command) => bench::command(effort, report),
+                (_, Suite::Group) => bench::group(effort, report),
+                (_, Suite::Papers) => bench::papers(effort, report),
+                (_, Suite::Schemes) => bench::schemes(effort, report),
+                (_, Suite::Receipts) => bench::receipts(effort, peer.clone(), report),
+            }?;
+            let name =
+                suite.to_possible_value().map_or(String::new(), |value| value.get_name().into());
+            suites.push((key.as_ref().map_or(name, |key| key.public_key().description()), rows));
         }
-        if self.json {
-            print(format!("{:#}", serde_json::Value::from(rows)))?;
+        if self.answer.json {
+            let rows = suites.iter().flat_map(|(_, rows)| rows.iter().map(Row::to_json));
+            print(format!("{:#}", serde_json::Value::from_iter(rows)))?;
         }
-        Ok(())
+        self.answer.write_page(|| Ok(page(&suites)))
     }
 }
 
-fn table_line(row: &Row) -> String {
+fn page(suites: &[(String, Vec<Row>)]) -> Page {
+    let chart = |(name, rows): &(String, Vec<Row>)| Chart::Ratios {
+        title: format!("{name}: ratios to the baseline, with missed targets in orange"),
+        bars: rows.iter().map(|row| (row.name.clone(), row.ratio(), row.misses_target())).collect(),
+    };
+    let rows = suites.iter().flat_map(|(_, rows)| rows.iter().map(cells));
+    let table = [HEADINGS.map(String::from)].into_iter().chain(rows).map(Vec::from).collect();
+    Page {
+        title: format!("sigcast bench, with the SHA-256 kernel {}", sigcast::hash_kernel()),
+        charts: suites.iter().map(chart).collect(),
+        table,
+    }
+}
+
+fn line([name, ours, baseline, ratio, verdict]: &[String; 5]) -> String {
+    format!("{name:<66} {ours:>9} {baseline:>9} {ratio:>7}  {verdict}")
+}
+
+fn cells(row: &Row) -> [String; 5] {
     let show = |value: f64| match row.unit {
         bench::Unit::Seconds => units::duration(std::time::Duration::from_secs_f64(value)),
         bench::Unit::Count => value.to_string(),
@@ -122,5 +147,5 @@ fn table_line(row: &Row) -> String {
         bench::Unit::Bytes => format!("{:.1} MiB", value / f64::from(1 << 20)),
     };
     let (ours, baseline) = (show(row.measured.ours), show(row.measured.baseline));
-    format!("{:<66} {ours:>9} {baseline:>9} {:>7.3}  {}", row.name, row.ratio(), row.verdict())
+    [row.name.clone(), ours, baseline, format!("{:.3}", row.ratio()), row.verdict()]
 }

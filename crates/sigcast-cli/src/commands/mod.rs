@@ -1,5 +1,6 @@
 //! One file a subcommand: arguments in, calls out.
 
+mod answer;
 mod bench;
 mod clock;
 mod command;
@@ -9,13 +10,16 @@ mod flow;
 mod group;
 mod inspect;
 mod keygen;
+mod plan;
 mod pubkey;
 mod receipt;
 mod revoke;
 mod run;
 mod sign;
+mod simulate;
 mod time;
 mod verify;
+mod workload;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
@@ -66,6 +70,12 @@ enum Command {
     Time(time::Time),
     /// Explain a key, a capture, signed lines, a receipt or evidence, without verifying it
     Inspect(inspect::Inspect),
+    /// Choose parameters from a model, with this machine's costs
+    #[command(subcommand)]
+    Plan(plan::Plan),
+    /// Run the real signers and verifiers in seeded virtual time
+    #[command(subcommand)]
+    Simulate(simulate::Simulate),
     /// Measure this machine against the baselines
     Bench(bench::Bench),
 }
@@ -91,6 +101,8 @@ impl Arguments {
             Command::Group(group) => group.run(),
             Command::Time(time) => time.run(),
             Command::Inspect(inspect) => inspect.run().map(|()| Outcome::Clean),
+            Command::Plan(plan) => plan.run().map(|()| Outcome::Clean),
+            Command::Simulate(simulate) => simulate.run().map(|()| Outcome::Clean),
             Command::Bench(bench) => bench.run().map(|()| Outcome::Clean),
         }
     }

@@ -1,5 +1,11 @@
-//! The program measured and shown against itself, on 127.0.0.1 only.
+//! The program measured, modelled and shown against itself, on 127.0.0.1 only.
 
 pub mod bench;
+pub mod costs;
 pub mod demo;
 mod loopback;
+pub mod page;
+pub mod plan;
+pub mod sender;
+pub mod simulate;
+pub mod traffic;

@@ -88,6 +88,11 @@ impl SecretKey {
         &self.public
     }
 
+    #[cfg(feature = "lab")]
+    pub(crate) fn with_signer(&self, inner: Arc<dyn Sign>) -> Self {
+        Self { public: self.public.clone(), inner, forward: None }
+    }
+
     pub(crate) fn derive(spec: KeySpec, seed: &[u8; 32]) -> Result<Self, Error> {
         Ok(Self::new(spec.scheme, spec.derive(seed)?))
     }

@@ -9,6 +9,7 @@ mod forward;
 mod group;
 mod library;
 mod network;
+mod papers;
 mod program;
 mod receipts;
 mod schemes;
@@ -23,6 +24,7 @@ pub use flood::rows as flood;
 pub use forward::rows as forward;
 pub use group::rows as group;
 pub use library::headline;
+pub use papers::rows as papers;
 pub use receipts::rows as receipts;
 pub use schemes::{key_rows as key, rows as schemes};
 pub use streams::rows as streams;
@@ -139,6 +141,10 @@ impl Row {
                 Some((least, self.ratio() >= least))
             }
         }
+    }
+
+    pub fn misses_target(&self) -> bool {
+        self.outcome().is_some_and(|(_, met)| !met)
     }
 
     pub fn verdict(&self) -> String {

@@ -1,6 +1,7 @@
 //! The receipt and Roughtime server as a program: on one core, with load from another.
 
 mod http_load;
+mod poisson;
 mod server;
 mod time_load;
 
@@ -12,6 +13,7 @@ use sigcast::key::{PublicKey, Scheme};
 
 use super::{Effort, Measured, Report, Row, Target, Unit};
 use http_load::{HttpLoad, Path};
+pub(super) use poisson::rows as poisson_rows;
 use server::{Rig, Server};
 use time_load::TimeLoad;
 

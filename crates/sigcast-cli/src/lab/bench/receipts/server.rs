@@ -12,6 +12,8 @@ use sigcast::key::{PublicKey, Scheme, SecretKey};
 
 use crate::{endpoint, files};
 
+/// For documents. The server is on loopback, and its key is thrown away.
+pub(super) const TOKEN: &str = "only-for-the-benchmark";
 const THIS_THREAD: Pid = Pid::from_raw(0);
 
 pub(super) struct Rig {
@@ -48,6 +50,9 @@ impl Rig {
         command
             .args(["receipt", "serve", "--http", "127.0.0.1:0", "--batching", batching, "--key"])
             .arg(path);
+        let tokens = directory.path().join("tokens");
+        files::create_durably(&tokens, TOKEN.as_bytes(), 0o600)?;
+        command.arg("--document-token-file").arg(tokens);
         let tells_time = scheme == Scheme::Ed25519;
         command.args(["--roughtime", "127.0.0.1:0"].iter().filter(|_| tells_time));
         sched_setaffinity(THIS_THREAD, &self.for_server)?;

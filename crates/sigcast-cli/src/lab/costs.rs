@@ -1,0 +1,199 @@
+//! What a flow's work costs: a time for each signature, and one for each payload.
+
+use std::hint::black_box;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+use sigcast::Timestamp;
+use sigcast::flow::{
+    Arrival, DetachedVerifier, Outbound, Signer, SignerOptions, Stream, Verdict, Verifier,
+    VerifierOptions,
+};
+use sigcast::key::{Scheme, SecretKey};
+use sigcast::receipt::{Issuer, Request};
+
+use super::traffic::Traffic;
+
+/// A verifier builds its tables, and the caches fill, in the first rounds.
+const WARM_UP: usize = 4;
+const ROUNDS: usize = 15;
+const BLOCK: usize = 256;
+const ROUND_BYTES: usize = 1 << 20;
+
+/// In seconds, on one core.
+#[derive(Clone, Copy, Serialize)]
+pub struct Costs {
+    pub sign_seconds: f64,
+    pub verify_seconds: f64,
+    pub signer_payload_seconds: f64,
+    pub receiver_payload_seconds: f64,
+    /// At each end, for each datagram that it reads or writes.
+    pub io_seconds: f64,
+}
+
+/// Costs that the user knows better.
+#[derive(Clone, Copy, Default)]
+pub struct Given {
+    pub sign: Option<f64>,
+    pub verify: Option<f64>,
+    pub hash: Option<f64>,
+    pub io: f64,
+}
+
+/// Either kind, behind one call.
+pub enum AnyVerifier {
+    Inline(Box<Verifier>),
+    Detached(Box<DetachedVerifier>),
+}
+
+impl Costs {
+    /// Measures what is not given.
+    pub fn of(key: &SecretKey, traffic: &Traffic, is_detached: bool, given: Given) -> Result<Self> {
+        let [sign, verify] = match (given.sign, given.verify) {
+            (Some(sign), Some(verify)) => [sign, verify],
+            _ => signature_seconds(key)?,
+        };
+        let [at_signer, at_receiver] = given
+            .hash
+            .map_or_else(|| payload_seconds(traffic, is_detached), |hash| Ok([hash; 2]))?;
+        Ok(Self {
+            sign_seconds: given.sign.unwrap_or(sign),
+            verify_seconds: given.verify.unwrap_or(verify),
+            signer_payload_seconds: at_signer,
+            receiver_payload_seconds: at_receiver,
+            io_seconds: given.io,
+        })
+    }
+}
+
+/// To sign and to verify a block of one empty payload.
+pub fn signature_seconds(key: &SecretKey) -> Result<[f64; 2]> {
+    measure(key, (1, false), &mut [const { Vec::new() }; 8])
+}
+
+fn payload_seconds(traffic: &Traffic, is_detached: bool) -> Result<[f64; 2]> {
+    let (key, blocks) = (
+        SecretKey::generate(Scheme::Ed25519)?,
+        (ROUND_BYTES / BLOCK / traffic.mean_len().ceil() as usize).clamp(1, 4),
+    );
+    let mut payloads =
+        Vec::from_iter(traffic.payloads(1).take(blocks * BLOCK).map(|(_, len)| vec![0x5a; len]));
+    let (all, signature) =
+        (measure(&key, (BLOCK, is_detached), &mut payloads)?, signature_seconds(&key)?);
+    Ok([0, 1].map(|end| (all[end] - signature[end] / BLOCK as f64).max(all[end] / 10.0)))
+}
+
+/// The median times to sign and to verify, for each payload.
+fn measure(
+    key: &SecretKey,
+    (block, is_detached): (usize, bool),
+    payloads: &mut [Vec<u8>],
+) -> Result<[f64; 2]> {
+    let options = SignerOptions::new().block(block);
+    let mut signer = Signer::new(key, &if is_detached { options.detached(0.1) } else { options })?;
+    let mut outbound = Outbound::new(Stream::unnamed(), if is_detached { 1472 } else { 1 << 20 });
+    let (mut verifier, mut times) = (
+        AnyVerifier::new(key, is_detached, &VerifierOptions::recorded())?,
+        [Vec::new(), Vec::new()],
+    );
+    for round in 0..WARM_UP + ROUNDS {
+        let now = Timestamp::from_micros(1000 * round as u64);
+        let mut sign = |payloads: &[Vec<u8>], send: &mut dyn FnMut(&[u8])| {
+            for payload in payloads {
+                signer.push(&mut outbound, payload, now)?;
+                signer.drain(&mut *send)?;
+            }
+            signer.flush(now);
+            signer.drain(send)
+        };
+        for (number, payload) in (round << 16..).zip(&mut *payloads) {
+            payload.iter_mut().zip(number.to_le_bytes()).for_each(|(byte, new)| *byte = new);
+        }
+        let (started, mut sent) = (Instant::now(), Vec::new());
+        sign(payloads, &mut |packet| _ = black_box(packet))?;
+        times[0].push(started.elapsed());
+        sign(payloads, &mut |packet| sent.push(packet.to_vec()))?;
+
+        let (started, mut delivered) = (Instant::now(), 0);
+        for (datagrams, is_signed) in
+            [(&payloads[..usize::from(is_detached) * payloads.len()], false), (&sent, true)]
+        {
+            for batch in datagrams.chunks(64) {
+                let arrivals = Vec::from_iter(
+                    batch.iter().map(|datagram| Arrival::new(datagram, Stream::unnamed(), now)),
+                );
+                verifier.take(&arrivals, is_signed, |verdict| {
+                    delivered += usize::from(matches!(verdict, Verdict::Delivered(_)))
+                });
+            }
+        }
+        times[1].push(started.elapsed());
+        ensure!(delivered > 0, "nothing verified while costs were measured");
+    }
+    Ok(times.map(|mut times| {
+        times[WARM_UP..].select_nth_unstable(ROUNDS / 2).1.as_secs_f64() / payloads.len() as f64
+    }))
+}
+
+impl AnyVerifier {
+    pub fn new(key: &SecretKey, is_detached: bool, options: &VerifierOptions) -> Result<Self> {
+        let keys = [key.public_key().clone()];
+        Ok(match is_detached {
+            true => Self::Detached(DetachedVerifier::new(keys, options)?.into()),
+            false => Self::Inline(Verifier::new(keys, options)?.into()),
+        })
+    }
+
+    /// `is_signed` tells what a signer has made from a detached flow's own payloads.
+    pub fn take(
+        &mut self,
+        arrivals: &[Arrival<'_>],
+        is_signed: bool,
+        mut report: impl FnMut(Verdict<'_>),
+    ) {
+        match self {
+            Self::Inline(verifier) => {
+                verifier.verify_or_hold(None, arrivals, |_, verdict| report(verdict))
+            }
+            Self::Detached(verifier) if is_signed => {
+                verifier.shards(arrivals, |_, verdict| report(verdict))
+            }
+            Self::Detached(verifier) => verifier.payloads(arrivals, |_, verdict| report(verdict)),
+        }
+    }
+
+    /// Gives up what has waited too long at `now`; with `None`, all that waits.
+    pub fn expire(&mut self, now: Option<Timestamp>) {
+        match (self, now) {
+            (Self::Inline(verifier), _) => verifier.expire(now, |_, _| {}),
+            (Self::Detached(verifier), Some(now)) => verifier.expire(now, |_, _| {}),
+            (Self::Detached(verifier), None) => verifier.finish(|_, _| {}),
+        }
+    }
+
+    pub fn counters(&self) -> sigcast::flow::Counters {
+        match self {
+            Self::Inline(verifier) => verifier.counters(),
+            Self::Detached(verifier) => verifier.counters(),
+        }
+    }
+}
+
+/// What each request of a full batch adds to a server's work, with a document of `len` bytes.
+pub fn request_seconds(len: usize) -> Result<f64> {
+    let issuer = Issuer::new(&sigcast::lab::blank(&SecretKey::generate(Scheme::Ed25519)?));
+    let (document, count) = (vec![0x5a; len], (ROUND_BYTES / len.max(1)).clamp(1, BLOCK));
+    let round = |_| {
+        let started = Instant::now();
+        let requests = Vec::from_iter(
+            (0..count)
+                .map(|_| Request::document(Sha256::digest(black_box(&document)).into(), [0; 32])),
+        );
+        black_box(issuer.sign(&requests, None, Timestamp::default())?);
+        Ok(started.elapsed())
+    };
+    let mut times = (0..ROUNDS).map(round).collect::<Result<Vec<_>>>()?;
+    Ok(times.select_nth_unstable(ROUNDS / 2).1.as_secs_f64() / count as f64)
+}

@@ -1,0 +1,5 @@
+//! The models that `sigcast plan` answers from.
+
+pub mod flow;
+pub mod forward;
+pub mod receipts;

@@ -1,0 +1,9 @@
+//! The real signers and verifiers, in seeded virtual time.
+
+pub mod flow;
+mod link;
+pub mod receipts;
+mod receiver;
+
+pub use link::Faults;
+pub use receiver::Receiver;

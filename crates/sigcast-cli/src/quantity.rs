@@ -1,0 +1,249 @@
+//! Rates, sizes and shares as people write them. What could mean two things is refused.
+
+use std::ops::RangeInclusive;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Rate {
+    Bits(f64),
+    Packets(f64),
+}
+
+const MAX_PAYLOAD: f64 = 65_507.0;
+
+/// Bits, bytes or packets a second.
+pub fn parse_rate(text: &str) -> Result<Rate, String> {
+    let (number, unit) = split(text)?;
+    let advice = || {
+        format!("write {number}Mb/s for bits, {number}MB/s for bytes or {number}pps for packets")
+    };
+    let Some(amount) = per_second(&unit) else {
+        return Err(format!("it does not say what comes each second: {}", advice()));
+    };
+    let (factor, thing) = prefixed(amount);
+    let is_one_case = |is_case: fn(char) -> bool| {
+        amount.len() == 2 && unit.chars().filter(char::is_ascii_alphabetic).all(is_case)
+    };
+    let rate = match (thing, &*thing.to_lowercase()) {
+        // Only "mbps" is an idiom.
+        ("b", _) if is_one_case(char::is_lowercase) && amount != "kb" && !unit.ends_with("ps") => {
+            None
+        }
+        ("B", _) if is_one_case(char::is_uppercase) => None,
+        ("b", _) | (_, "bit" | "bits") => Some(Rate::Bits(number * factor)),
+        ("B", _) | (_, "byte" | "bytes") => Some(Rate::Bits(8.0 * number * factor)),
+        (_, "" | "p" | "pkt" | "pkts" | "packets" | "req" | "requests") => {
+            Some(Rate::Packets(number * factor))
+        }
+        _ => return Err(format!("{unit} is no unit of rate: {}", advice())),
+    };
+    match rate.ok_or_else(|| format!("{unit} could be bits or bytes: {}", advice()))? {
+        rate @ (Rate::Bits(0.001..=1e13) | Rate::Packets(0.001..=1e9)) => Ok(rate),
+        _ => Err("a rate is above zero, and at most 10Tb/s or 1000Mpps".into()),
+    }
+}
+
+/// Requests a second, where a number alone can mean nothing else.
+pub fn parse_frequency(text: &str) -> Result<f64, String> {
+    let unit = split(text)?.1;
+    let text = if matches!(&*unit, "" | "k" | "K" | "M") {
+        format!("{text}/s")
+    } else {
+        text.replace("rps", "/s")
+    };
+    match parse_rate(&text) {
+        Ok(Rate::Packets(frequency)) => Ok(frequency),
+        _ => Err("write the requests in a second, from 0.001 to 1000M: 200, 200/s or 50k".into()),
+    }
+}
+
+pub fn parse_bytes(text: &str) -> Result<f64, String> {
+    let (number, unit) = split(text)?;
+    let (factor, thing) = prefixed(&unit);
+    let bytes = (number * factor).round();
+    match thing {
+        "" if factor != 1.0 => Err(format!(
+            "it could be decimal or binary: write {number}{unit}B or {number}{}iB",
+            unit.to_uppercase()
+        )),
+        "b" => {
+            Err(format!("b is bits, and a size is in bytes: write {number}{}", unit.to_uppercase()))
+        }
+        "" | "B" | "byte" | "bytes" if bytes <= 1e18 => Ok(bytes),
+        _ => Err("write a size such as 1316, 1316B, 1200MB or 4KiB".into()),
+    }
+}
+
+/// One length, or a range from which lengths are drawn evenly.
+pub fn parse_lengths(text: &str) -> Result<RangeInclusive<usize>, String> {
+    let (least, most) =
+        text.split_once("..").or(text.split_once(['-', '–'])).unwrap_or((text, text));
+    match (parse_bytes(least)?, parse_bytes(most)?) {
+        (least @ 1.0.., most @ ..=MAX_PAYLOAD) if least <= most => {
+            Ok(least as usize..=most as usize)
+        }
+        _ => Err("a payload has 1 to 65507 bytes: write 1316, or a range such as 64-1518".into()),
+    }
+}
+
+pub fn parse_share(text: &str) -> Result<f64, String> {
+    match parse_ratio(text)? {
+        ..=1.0 => parse_ratio(text),
+        _ => Err("it is at most 100%".into()),
+    }
+}
+
+/// A share that may pass the whole.
+pub fn parse_ratio(text: &str) -> Result<f64, String> {
+    match split(text)? {
+        (number, unit) if unit == "%" => Ok(number / 100.0),
+        (number @ ..1.0, unit) if unit.is_empty() => Ok(number),
+        (number, unit) if unit.is_empty() => {
+            Err(format!("it could be {number}% or {}%: write one of those", 100.0 * number))
+        }
+        _ => Err("write a share such as 5% or 0.05".into()),
+    }
+}
+
+pub fn parse_count(text: &str) -> Result<u64, String> {
+    let (number, unit) = split(text)?;
+    match prefixed(&unit) {
+        (factor, "")
+            if (1.0..=1e9).contains(&(number * factor)) && (number * factor).fract() < 1e-6 =>
+        {
+            Ok((number * factor) as u64)
+        }
+        _ => Err("write a whole number from 1 to 1000M, such as 5000, 100k or 1M".into()),
+    }
+}
+
+/// Three significant digits, or all before the point.
+pub fn number(value: f64) -> String {
+    let decimals = if value == 0.0 {
+        0
+    } else {
+        (2 - value.abs().log10().floor() as i32).clamp(0, 12) as usize
+    };
+    let text = format!("{value:.decimals$}");
+    if decimals == 0 { text } else { text.trim_end_matches('0').trim_end_matches('.').into() }
+}
+
+pub fn percent(share: f64) -> String {
+    // Or 99.99% would read as all.
+    if (0.995..1.0).contains(&share) {
+        format!("{}%", (1e6 * share).floor() / 1e4)
+    } else {
+        format!("{}%", number(100.0 * share))
+    }
+}
+
+pub fn bit_rate(bits: f64) -> String {
+    let (factor, prefix) = [(1e9, "G"), (1e6, "M"), (1e3, "k")]
+        .into_iter()
+        .find(|(factor, _)| bits >= *factor)
+        .unwrap_or((1.0, ""));
+    format!("{} {prefix}b/s", number(bits / factor))
+}
+
+/// The number, and its unit without spaces.
+fn split(text: &str) -> Result<(f64, String), String> {
+    if text.contains(',') {
+        return Err("a comma could mark decimals or thousands: write 1.5 or 1500".into());
+    }
+    let text = text.trim().replace('_', "");
+    let mut starts = (1..=text.len().min(40))
+        .rev()
+        .filter_map(|end| Some((text.get(..end)?.parse::<f64>().ok()?, end)));
+    match starts.next() {
+        Some((number, end)) if number.is_finite() && number >= 0.0 => {
+            Ok((number, text[end..].split_whitespace().collect()))
+        }
+        _ => Err("it must start with a number that is not negative".into()),
+    }
+}
+
+fn per_second(unit: &str) -> Option<&str> {
+    ["/s", "/S", "/sec", "/second", "ps", "PS"].into_iter().find_map(|end| unit.strip_suffix(end))
+}
+
+/// No quantity here comes in thousandths, so m is M.
+fn prefixed(unit: &str) -> (f64, &str) {
+    let Some(power) = unit.chars().next().and_then(|first| "kmgt".find(first.to_ascii_lowercase()))
+    else {
+        return (1.0, unit);
+    };
+    let (base, rest) =
+        unit[1..].strip_prefix('i').map_or((1000f64, &unit[1..]), |rest| (1024.0, rest));
+    (base.powi(power as i32 + 1), rest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quantities_are_read_as_people_write_them() {
+        for text in [
+            "20Mb/s",
+            "20 Mbps",
+            "20mbps",
+            " 20 Mbit/s ",
+            "2.5MB/s",
+            "2.5 MBps",
+            "0.02Gb/s",
+            "2e7 b/s",
+            "20_000kb/s",
+            "20\u{a0}Mb/s",
+        ] {
+            assert_eq!(parse_rate(text), Ok(Rate::Bits(2e7)), "{text}");
+        }
+        for text in ["5000pps", "5 kpps", "5000/s", "5k/s", "5000 packets/sec"] {
+            assert_eq!(parse_rate(text), Ok(Rate::Packets(5e3)), "{text}");
+        }
+        assert_eq!(
+            ["200", "0.2k", "200/s", "200 rps"].map(parse_frequency),
+            [const { Ok(200.0) }; 4]
+        );
+        assert_eq!(
+            ["1200MB", "1.2 GB", "4KiB", "20"].map(parse_bytes),
+            [Ok(1.2e9), Ok(1.2e9), Ok(4096.0), Ok(20.0)]
+        );
+        assert_eq!(["64-1518", "64B..1518B"].map(parse_lengths), [Ok(64..=1518), Ok(64..=1518)]);
+        assert_eq!(["5%", "5 %", "0.05"].map(parse_share), [const { Ok(0.05) }; 3]);
+        assert_eq!(["1M", "1e6", "1000k"].map(parse_count), [const { Ok(1_000_000) }; 3]);
+    }
+
+    #[test]
+    fn what_is_ambiguous_is_refused_with_the_reason() {
+        for (text, reason) in [
+            ("20", "each second"),
+            ("20M", "each second"),
+            ("20Mb", "each second"),
+            ("20mb/s", "bits or bytes"),
+            ("20MBPS", "bits or bytes"),
+            ("1,500kb/s", "comma"),
+            ("0b/s", "above zero"),
+            ("nanb/s", "number"),
+            ("20 µ/s", "no unit"),
+        ] {
+            assert!(parse_rate(text).unwrap_err().contains(reason), "{text}");
+        }
+        assert!(
+            parse_bytes("1M").unwrap_err().contains("binary")
+                && parse_bytes("12Mb").unwrap_err().contains("bits")
+        );
+        assert!(
+            parse_share("1").unwrap_err().contains("1% or 100%") && parse_share("101%").is_err()
+        );
+        assert!(
+            parse_frequency("20Mb/s").is_err()
+                && parse_lengths("9-3").is_err()
+                && parse_count("1.5").is_err()
+        );
+    }
+
+    #[test]
+    fn numbers_are_shown_without_false_roundness() {
+        assert_eq!([243.9, 0.01234, 2.0, 13_775.2].map(number), ["244", "0.0123", "2", "13775"]);
+        assert_eq!([0.99999, 1.0, 0.125].map(percent), ["99.999%", "100%", "12.5%"]);
+    }
+}
