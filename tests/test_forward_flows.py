@@ -31,6 +31,8 @@ from receipts import Server, free_port
 from reference import detached, evidence, flow, forward
 from reference.forward import ForwardKey
 
+pytestmark = pytest.mark.load
+
 SHORT = "--period 200ms --lifetime 2m"
 
 

@@ -18,6 +18,8 @@ from evolving import clock, keygen, secret_bytes, stored_period
 from program import ANY, Service, Tap, refusal, send, sigcast, sign, verify, wait_until
 from reference.flow import Reader
 
+pytestmark = pytest.mark.load
+
 FAST = "--period 20ms --lifetime 2m --no-seals"
 
 

@@ -69,16 +69,13 @@ def test_a_packet_verifies_after_it_was_fragmented(version):
 
 def test_every_public_capture_that_is_signed_verifies():
     g.create("alice")
-    delivered = 0
-    for path in sorted(c.shared().glob("*.pcap*")):
-        if path.stat().st_size < 400_000:
-            arguments = "group sign --key alice.key --block 256 --report s.json"
-            if sigcast(arguments, path, "signed", status=(0, 2)).returncode == 0:
-                signed = read_report("s.json")
-                report = g.verify("signed", status=1 if signed["skipped"] else 0)
-                assert report["delivered"] == signed["delivered"], path.name
-                delivered += report["delivered"]
-    assert delivered > 500
+    paths = sorted(c.shared().glob("*.pcap*"))
+    for path in paths:
+        sigcast("group sign --key alice.key --block 256 --report s.json", path, "signed")
+        signed = read_report("s.json")
+        report = g.verify("signed", status=1 if signed["skipped"] else 0)
+        assert report["delivered"] == signed["delivered"] > 0, path.name
+    assert paths
 
 
 def test_what_cannot_be_signed_is_copied_and_named():

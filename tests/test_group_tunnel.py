@@ -17,6 +17,8 @@ import groups as g
 from namespaces import Host, isolated
 from program import ROOT, SIGCAST, Service, need, sigcast, tool, wait_until
 
+pytestmark = pytest.mark.load
+
 PORT = 7000
 
 

@@ -12,6 +12,8 @@ import pytest
 import captures
 from program import SIGCAST, Service, Tap, payloads, refusal, send, sigcast, verify, wait_until
 
+pytestmark = pytest.mark.load
+
 
 def signed_now(sent, options=""):
     """The packets of one run of a live signer."""

@@ -13,6 +13,8 @@ from program import Service, Tap, need, payloads, send, tool, verify, wait_until
 from reference import flow
 from reference.schemes import PublicKey
 
+pytestmark = pytest.mark.load
+
 
 def is_subsequence(part, whole):
     rest = iter(whole)

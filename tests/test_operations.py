@@ -33,6 +33,8 @@ from program import (
 )
 from test_live import signed_now
 
+pytestmark = pytest.mark.load
+
 SIGN = '[sign]\nkey = "k.key"\n'
 VERIFY = '[verify]\n[[verify.key]]\nfile = "k.pub"\n'
 

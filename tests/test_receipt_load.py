@@ -27,6 +27,8 @@ from receipts import (
     secret_file,
 )
 
+pytestmark = pytest.mark.load
+
 HEX = "00" * 32
 MIB = 1 << 20
 

@@ -1,6 +1,6 @@
 //! How `plan`, `simulate` and `bench` give their results.
 
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -46,14 +46,20 @@ impl Answer {
         self.write_page(|| {
             Ok(Page { title: title.into(), charts: charts()?, table: table.clone() })
         })?;
-        if self.json {
-            result["version"] = 1.into();
-            return Ok(print(format!("{result:#}"))?);
-        }
         let width = table.iter().map(|row| row[0].len() + 2).max().unwrap_or(0);
-        Ok(table.iter().try_for_each(|row| {
-            print(format!("{:<width$}{}", row[0], console::printable(&row[1])).trim_end())
-        })?)
+        let lines = table.iter().map(|row| {
+            format!("{:<width$}{}", row[0], console::printable(&row[1])).trim_end().to_owned()
+        });
+        result["version"] = 1.into();
+        match print(if self.json {
+            format!("{result:#}")
+        } else {
+            Vec::from_iter(lines).join("\n")
+        }) {
+            // As under `| head`: the reader has all it wants.
+            Err(cause) if cause.kind() == ErrorKind::BrokenPipe => Ok(()),
+            other => Ok(other?),
+        }
     }
 
     pub fn write_page(&self, page: impl FnOnce() -> Result<Page>) -> Result<()> {

@@ -1,7 +1,7 @@
 //! What a flow's work costs: a time for each signature, and one for each payload.
 
 use std::hint::black_box;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
@@ -17,8 +17,10 @@ use sigcast::receipt::{Issuer, Request};
 use super::traffic::Traffic;
 
 /// A verifier builds its tables, and the caches fill, in the first rounds.
-const WARM_UP: usize = 4;
+const WARM_UP: usize = 10;
 const ROUNDS: usize = 15;
+/// A shared host slows down in spells, so the rounds go on for this long, and a quick one counts.
+const LEAST_TIME: Duration = Duration::from_millis(150);
 const BLOCK: usize = 256;
 const ROUND_BYTES: usize = 1 << 20;
 
@@ -49,6 +51,15 @@ pub enum AnyVerifier {
 }
 
 impl Costs {
+    /// Payloads a second that one core signs and verifies in blocks of this size, with none lost.
+    pub fn rates(self, block: f64) -> [f64; 2] {
+        [
+            self.signer_payload_seconds + self.sign_seconds / block,
+            self.receiver_payload_seconds + self.verify_seconds / block,
+        ]
+        .map(f64::recip)
+    }
+
     /// Measures what is not given.
     pub fn of(key: &SecretKey, traffic: &Traffic, is_detached: bool, given: Given) -> Result<Self> {
         let [sign, verify] = match (given.sign, given.verify) {
@@ -85,7 +96,7 @@ fn payload_seconds(traffic: &Traffic, is_detached: bool) -> Result<[f64; 2]> {
     Ok([0, 1].map(|end| (all[end] - signature[end] / BLOCK as f64).max(all[end] / 10.0)))
 }
 
-/// The median times to sign and to verify, for each payload.
+/// The times to sign and to verify, for each payload.
 fn measure(
     key: &SecretKey,
     (block, is_detached): (usize, bool),
@@ -98,7 +109,9 @@ fn measure(
         AnyVerifier::new(key, is_detached, &VerifierOptions::recorded())?,
         [Vec::new(), Vec::new()],
     );
-    for round in 0..WARM_UP + ROUNDS {
+    let began = Instant::now();
+    for round in (0..).take_while(|&round| round < WARM_UP + ROUNDS || began.elapsed() < LEAST_TIME)
+    {
         let now = Timestamp::from_micros(1000 * round as u64);
         let mut sign = |payloads: &[Vec<u8>], send: &mut dyn FnMut(&[u8])| {
             for payload in payloads {
@@ -108,7 +121,7 @@ fn measure(
             signer.flush(now);
             signer.drain(send)
         };
-        for (number, payload) in (round << 16..).zip(&mut *payloads) {
+        for (number, payload) in (round.wrapping_mul(1031)..).zip(&mut *payloads) {
             payload.iter_mut().zip(number.to_le_bytes()).for_each(|(byte, new)| *byte = new);
         }
         let (started, mut sent) = (Instant::now(), Vec::new());
@@ -132,9 +145,7 @@ fn measure(
         times[1].push(started.elapsed());
         ensure!(delivered > 0, "nothing verified while costs were measured");
     }
-    Ok(times.map(|mut times| {
-        times[WARM_UP..].select_nth_unstable(ROUNDS / 2).1.as_secs_f64() / payloads.len() as f64
-    }))
+    Ok(times.map(|mut times| lower_quartile(&mut times[WARM_UP..]) / payloads.len() as f64))
 }
 
 impl AnyVerifier {
@@ -195,5 +206,9 @@ pub fn request_seconds(len: usize) -> Result<f64> {
         Ok(started.elapsed())
     };
     let mut times = (0..ROUNDS).map(round).collect::<Result<Vec<_>>>()?;
-    Ok(times.select_nth_unstable(ROUNDS / 2).1.as_secs_f64() / count as f64)
+    Ok(lower_quartile(&mut times) / count as f64)
+}
+
+fn lower_quartile(times: &mut [Duration]) -> f64 {
+    times.select_nth_unstable(times.len() / 4).1.as_secs_f64()
 }

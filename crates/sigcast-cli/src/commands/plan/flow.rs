@@ -79,7 +79,14 @@ impl Flow {
             (schemes[candidate.way.scheme], &keys[candidate.way.scheme]),
         );
         let result = match &shortfall {
-            None => plan,
+            None => {
+                let mut result = json!({ "feasible": true });
+                plan.as_object()
+                    .into_iter()
+                    .flatten()
+                    .for_each(|(key, value)| result[key] = value.clone());
+                result
+            }
             Some((constraint, reason)) => {
                 json!({ "feasible": false, "constraint": constraint, "reason": reason, "nearest": plan })
             }
@@ -144,11 +151,13 @@ impl Flow {
         candidate: &Candidate,
         (scheme, key): (SchemeName, &SecretKey),
     ) -> Value {
-        let (settings, sample, [signs, verifies]) =
-            (candidate.settings, candidate.sample, candidate.peak_rates());
+        let (settings, sample, [signs, verifies]) = (
+            candidate.settings,
+            candidate.sample,
+            candidate.way.costs.rates(candidate.sample.mean_block()),
+        );
         let is_detached = settings.redundancy.is_some();
         let mut plan = json!({
-            "feasible": true,
             "scheme": key.public_key().description(),
             "mode": if is_detached { "detached" } else { "inline" },
             "block": settings.block,

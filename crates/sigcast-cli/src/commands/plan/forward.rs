@@ -193,10 +193,14 @@ impl Forward {
     }
 
     fn commands(&self, periods: Periods) -> Value {
-        let period = Duration::from_millis((1e3 * periods.interval).ceil() as u64);
+        let millis = (1e3 * periods.interval).ceil() as u64;
+        let period = Duration::from_millis(millis);
         let lifetime = match self.span() {
             Span::Endless => String::new(),
-            _ => format!(" --lifetime {}", time_flag(period.mul_f64(periods.count() as f64))),
+            _ => format!(
+                " --lifetime {}",
+                time_flag(Duration::from_millis(millis.saturating_mul(periods.count())))
+            ),
         };
         let (seals, signing) = if self.transfer.is_some() {
             (" --no-seals", " --block 1 --period-key inline")

@@ -58,11 +58,10 @@ impl Receipts {
         };
         let outcome = scenario.run(&issuer, key.public_key())?;
         let served = requests - outcome.refused;
-        let result = json!({
+        let mut result = json!({
             "mean_response_seconds": outcome.mean,
             "standard_error_seconds": outcome.standard_error,
             "exact_mean_response_seconds": exact.map(|exact| exact.seconds),
-            "meets_response": self.workload.response.map(|goal| outcome.mean <= goal),
             "response": percentiles(&outcome.responses),
             "mean_batch": served as f64 / outcome.batches as f64,
             "idle_share": outcome.idle_share,
@@ -73,6 +72,9 @@ impl Receipts {
             "receipt_bytes": outcome.receipt_bytes as f64 / outcome.issued as f64,
             "costs": { "sign_seconds": server.sign, "hash_seconds": server.hash, "node_seconds": server.node },
         });
+        if let Some(goal) = self.workload.response {
+            result["meets_response"] = (outcome.mean <= goal).into();
+        }
         self.answer.give(&format!("A simulation of {}", self.workload.describe()), result, || {
             let series = [("simulated".into(), distribution(&outcome.responses, requests))];
             Ok(vec![Chart::lines(

@@ -92,6 +92,8 @@ enum Target {
     /// sigcast's figure over the baseline's.
     AtMost(f64),
     AtLeast(f64),
+    /// How far that may be from one.
+    Within(f64),
     /// The baseline's time over sigcast's.
     TimesAsFast(f64),
     /// The same, with nothing to reach.
@@ -137,6 +139,7 @@ impl Row {
         match self.target {
             Target::None | Target::Gain => None,
             Target::AtMost(most) => Some((most, self.ratio() <= most)),
+            Target::Within(most) => Some((most, (self.ratio() - 1.0).abs() <= most)),
             Target::TimesAsFast(least) | Target::AtLeast(least) => {
                 Some((least, self.ratio() >= least))
             }
@@ -154,6 +157,7 @@ impl Row {
         let met = if met { "met" } else { "MISSED" };
         match self.target {
             Target::TimesAsFast(_) => format!("{target} times as fast: {met}"),
+            Target::Within(_) => format!("within {target} of 1: {met}"),
             Target::AtLeast(_) => format!("at least {target}: {met}"),
             _ => format!("at most {target}: {met}"),
         }
@@ -163,7 +167,7 @@ impl Row {
         let mut row = json!({
             "name": self.name,
             "ratio": self.ratio(),
-            "ratio_is": if self.is_speedup() || self.unit == Unit::PerSecond { "speedup" } else if matches!(self.target, Target::AtLeast(_)) { "share" } else { "cost" },
+            "ratio_is": if matches!(self.target, Target::Within(_)) { "agreement" } else if self.is_speedup() || self.unit == Unit::PerSecond { "speedup" } else if matches!(self.target, Target::AtLeast(_)) { "share" } else { "cost" },
             "sigcast": self.measured.ours,
             "baseline": self.measured.baseline,
             "unit": match self.unit { Unit::Seconds => "seconds", Unit::Bytes => "bytes", Unit::Count => "count", Unit::PerSecond => "per_second" },

@@ -8,7 +8,10 @@ use sigcast::flow::{Degree, SignerOptions};
 use sigcast::key::{ForwardKey, ForwardOptions, Scheme, SecretKey};
 
 use super::library::{Flow, payloads};
-use super::{Effort, Measured, Report, Row, Target, Unit, receipts};
+use super::{Effort, Measured, Report, Row, Target, Unit, quantile, receipts};
+use crate::lab::costs::{Costs, Given};
+use crate::lab::traffic::{Pattern, Traffic};
+use crate::quantity::Rate;
 
 /// Room for any path, so that the MTU shrinks no block.
 const UNLIMITED: usize = 1 << 20;
@@ -73,7 +76,39 @@ pub fn rows(effort: Effort, report: Report<'_>) -> Result<()> {
             Target::None,
         ))?;
     }
+    planner_rows(&key, effort, report)?;
     receipts::poisson_rows(effort, report)
+}
+
+/// The planner's rates against the library's own, in full blocks.
+fn planner_rows(key: &SecretKey, effort: Effort, report: Report<'_>) -> Result<()> {
+    for (len, block) in [(1024, 256), (1316, 4), (64, 256)].into_iter().take(effort.pick(3, 1)) {
+        let (all, traffic) =
+            (payloads(len..=len), Traffic::drawn(Pattern::Constant, len..=len, Rate::Packets(1.0)));
+        let (mut flow, mut rounds) =
+            (Flow::of(key, (1, 1472), &SignerOptions::new(), &all)?, Vec::new());
+        for _ in 0..effort.pick(7, 1) {
+            let planned =
+                Costs::of(key, &traffic, false, Given::default())?.rates(f64::from(block));
+            let times = (0..9)
+                .map(|_| Ok([flow.sign(&all)?, flow.verify(&all)?]))
+                .collect::<Result<Vec<_>>>()?;
+            rounds.push((
+                planned,
+                [0, 1].map(|end| quantile(times.iter().map(|pair| pair[end]), 0.5).recip()),
+            ));
+        }
+        for (end, verb) in ["sign", "verify"].into_iter().enumerate() {
+            let measured =
+                Measured::of(rounds.iter().map(|(planned, found)| (planned[end], found[end])));
+            let name = format!("the planner's rate to {verb} {len} B, {block} a block / measured");
+            report(Row {
+                unit: Unit::PerSecond,
+                ..Row::time(name, measured, Target::Within(0.25))
+            })?;
+        }
+    }
+    Ok(())
 }
 
 fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<f64> {

@@ -277,15 +277,3 @@ impl Needs {
         Ok(reason)
     }
 }
-
-impl Candidate {
-    /// Payloads a second that one core signs and verifies in blocks as large as these, with none lost.
-    pub fn peak_rates(&self) -> [f64; 2] {
-        let (costs, block) = (self.way.costs, self.sample.mean_block());
-        [
-            costs.signer_payload_seconds + costs.sign_seconds / block,
-            costs.receiver_payload_seconds + costs.verify_seconds / block,
-        ]
-        .map(f64::recip)
-    }
-}
