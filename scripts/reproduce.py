@@ -286,7 +286,11 @@ def commands_section(lab: Lab) -> str:
     rows = [
         ["Sign and verify", "226 µs", *both("sign and verify / RSA")],
         ["The same with RSA", "3,792 µs", *both("sign and verify / RSA", "baseline")],
-        ["With ECDSA, or here Ed25519", "1,576 µs", *both("sign and verify / Ed25519", "baseline")],
+        [
+            "With ECDSA from tokens, or here Ed25519",
+            "1,576 µs",
+            *both("sign and verify / Ed25519", "baseline"),
+        ],
         [
             "Storage",
             "Signer 1,562 KB with 10,000 masks; verifier 138 B",
@@ -298,7 +302,7 @@ def commands_section(lab: Lab) -> str:
 {table(["Tables IV and VI", "The paper, 1024 bits", "Here, 2048", "3072"], rows)}
 
 The gain over RSA holds. That over elliptic curves has nearly gone, since Ed25519 verifies tens of times faster than the paper's ECDSA. Our verifier keeps its hashes in tables, where the paper's
-works them out each time. The figure is for those; a signer has half as much again, and its masks. HORS, TV-HORS, online/offline signatures and ECDSA with tokens were not rebuilt."""
+works them out each time. The figure is for those; a signer has half as much again, and its masks. HORS, TV-HORS, online/offline signatures and ECDSA's tokens were not rebuilt."""
 
 
 def batch_section(lab: Lab) -> str:

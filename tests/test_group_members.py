@@ -71,6 +71,7 @@ def test_a_join_by_files_and_a_ruling_that_names_the_identity():
 def test_nothing_is_overwritten_and_no_name_is_taken_twice():
     g.create("alice")
     g.sign("alice", ONE)
+    g.sender(1)
     os.mkdir("elsewhere")
     sigcast("group join request --group g elsewhere/alice")
     for arguments, cause in [
@@ -81,6 +82,10 @@ def test_nothing_is_overwritten_and_no_name_is_taken_twice():
         ("enroll elsewhere bob", "no registry.db"),
         ("join issue g elsewhere/alice.request", "another member is named alice"),
         ("join issue g elsewhere/alice.request g/registry.db", "overwritten"),
+        ("sign --key alice.key plain.pcap g/registry.db", "overwritten"),
+        ("sign --key alice.key plain.pcap g/openings.log", "overwritten"),
+        ("verify --key g signed.pcap --report g/group.update", "overwritten"),
+        ("verify --key g plain.pcap signed.pcap", "holds signed packets"),
         ("revoke g alcie", "no member is named"),
         (f"open g signed.pcap --frame 1 --ruling g/group.pub {g.TRUSTEES}", "overwritten"),
         (f"open g signed.pcap --frame 2 {g.TRUSTEES}", "has no frame 2"),
@@ -132,8 +137,9 @@ def test_a_bad_share_names_its_trustee(fault):
     opening = f"group open g signed.pcap --frame 1 --trustee {share(1)} 2.share"
     done = sigcast(opening, status=1)
     assert "trustee 2" in done.stderr and not done.stdout
-    done = sigcast(f"{opening} {share(3)}")
-    assert "trustee 2" in done.stderr and done.stdout == b"alice\n"
+    Path("empty").touch()
+    done = sigcast(f"group open g signed.pcap --frame 1 --trustee 2.share empty 1.share {share(3)}")
+    assert "trustee 2" in done.stderr and "empty" in done.stderr and done.stdout == b"alice\n"
 
 
 def test_a_trustee_gives_no_share_for_what_does_not_verify():
@@ -189,6 +195,11 @@ def test_updates_are_polled_from_a_url_and_a_foreign_one_changes_nothing():
         server.shutdown()
     g.write("signed.pcap", g.sign("alice", ONE) + g.sign("bob", ONE))
     assert g.verify()["delivered"] == 2
+    g.sender(1, trustees=f"{g.TRUSTEES} --ruling ruling")
+    assert "cannot be judged" in sigcast("group judge --key other ruling", status=1).stderr
+    sigcast("group revoke g bob")
+    g.sign("bob", ONE)
+    assert g.verify(status=1)["rejected"] == {"outside_validity": 1}
 
 
 def test_the_registry_survives_kills_and_races_during_joins():

@@ -69,7 +69,7 @@ def test_forwarddiffsig_s_example_with_and_without_its_overhead():
     assert (found["periods"], found["signature_bytes"]) == (256, 364)
     assert found["lifetime_seconds"] == pytest.approx(9600 * (791 + 364) / 791)
     told = refusal(f"plan {paper} --lifetime 9600s --safe-time 1m")
-    assert "--safe-time cannot be met" in told and "--period 56.4 s" in told
+    assert "--safe-time cannot be met" in told and "--period 56.4s" in told
 
 
 @pytest.mark.parametrize(
@@ -118,6 +118,48 @@ def test_the_overhead_is_that_of_real_output_to_the_byte(options):
     assert (sample["datagrams"], sample["datagram_bytes"]) == (len(real), sum(map(len, real)))
     added = sample["datagram_bytes"] - sum(map(len, c.datagrams("in.pcap")))
     assert found["overhead_per_payload_bytes"] == added / 700
+
+
+def test_blocks_grow_where_they_must_and_bursts_count():
+    slow = "--sign-time 1ms --verify-time 1ms --hash-time 100ns --delay-budget 100ms"
+    assert (
+        plan(f"flow --rate 100Mb/s --size 64 --mtu 9000 --receiver-cpu 15% {slow}")["block"] == 4096
+    )
+    assert plan(f"flow --rate 20Mb/s {COSTS}")["block"] == 4
+    steady, variable = (
+        plan(f"flow --rate 50Mb/s {COSTS} --traffic {how}") for how in ("constant", "variable")
+    )
+    assert variable["payloads_per_second"] == pytest.approx(1.7 * steady["payloads_per_second"])
+    bursts = f"flow --rate 20Mb/s {COSTS} --traffic poisson --delay none --delay-budget 2ms"
+    assert plan(bursts, status=2)["constraint"] == "--delay-budget"
+    assert (
+        "--hold 8s"
+        in plan(f"flow --rate 100kb/s --delay 5s --detached {COSTS}")["commands"]["verify"]
+    )
+
+
+def test_the_real_server_s_queue_counts_towards_replicas():
+    found = plan("receipts --rate 95000 --sign-time 4.1ms --hash-time 10us")
+    assert (
+        found["server_limit_per_second"] < 95_000
+        and found["replicas_needed"] == 2
+        and "note" in found
+    )
+
+
+@pytest.mark.parametrize(
+    "needs",
+    [
+        "--transfer 1200MB --rate 1Mb/s --size 1400",
+        "--lifetime 100years --period 100ms",
+        "--period 1ms",
+        "--safe-time 1m --period 1h",
+    ],
+)
+def test_each_advice_for_a_forward_secure_key_works(needs):
+    nearest = plan(f"forward {needs}", status=2)["reason"].split("the nearest is ")[1]
+    for option, value in re.findall(r"(--[a-z-]+) ([^\s,]+)", nearest):
+        assert plan(f"forward {re.sub(option + r' [^ ]+', '', needs)} {option} {value}")["feasible"]
 
 
 def test_a_forward_secure_signature_is_as_long_as_planned():
@@ -171,7 +213,7 @@ def test_what_cannot_be_met_is_refused_with_advice_that_works(needs, constraint)
     for advice in found["reason"].split(": ")[1].split("; "):
         changes = dict(re.findall(r"(--[a-z-]+) (\S+)", advice))
         relaxed = dict(re.findall(r"(--[a-z-]+) (\S+)", needs)) | changes
-        if "keep that" in advice or float(relaxed.get("--signer-cpu", "0%")[:-1]) <= 100:
+        if "split over" not in advice:
             assert plan(f"flow {COSTS}", *(word for pair in relaxed.items() for word in pair))[
                 "feasible"
             ]

@@ -18,6 +18,7 @@ def flow(options, packets=10_000):
     "load",
     [
         "--rate 200 --sign-time 4.1ms --hash-time 1us",
+        "--rate 0.01 --sign-time 4us --hash-time 1us",
         "--rate 1460 --sign-time 1ms --hash-time 0",
         "--rate 8000 --sign-time 1ms --hash-time 100us --replicas 2",
         "--rate 700 --sign-time 1ms --hash-time 1ms",
@@ -72,6 +73,7 @@ def test_a_slow_receiver_and_a_slow_signer_saturate_in_their_bounded_queues():
     )
     assert slow["saturated"] and slow["verified_share"] == pytest.approx(0.51, abs=0.005)
     assert slow["delay"]["max_seconds"] == pytest.approx(0.02, rel=0.01)
+    assert flow("--rate 10kpps --block 1 --speeds 10%", 500)["saturated"]
     signer = flow("--rate 150kpps --block 1 --queue 100")["signer"]
     assert signer["saturated"] and signer["signatures"] + signer["dropped_by_queue"] == 10_000
 
@@ -98,7 +100,8 @@ def test_what_is_past_a_limit_is_refused_at_once():
         ("--rate 1pps --packets 1000M", "at most a year"),
         ("--rate 1Gb/s --packets 100M --latency 1h", "on their way"),
         ("--rate 1Mb/s --loss 90% --burst 2", "raise --burst"),
+        ("--rate 1Mb/s --speeds 100,10", "100% or 10000%"),
         ("--rate 1Mb/s --scheme ml-dsa", "--detached"),
-        ("--rate 1Mb/s --speeds 1,2 --receivers 1", "--receivers"),
+        ("--rate 1Mb/s --speeds 1,2x --receivers 1", "--receivers"),
     ]:
         assert cause in refusal(f"simulate flow {COSTS} {options}")

@@ -115,6 +115,12 @@ impl Draft {
         let Self { temporary, target } = self;
         let publish = || {
             if let Ok(replaced) = fs::metadata(&target) {
+                // Only root can, and only root needs to: a service's key must stay that service's.
+                let _ = std::os::unix::fs::fchown(
+                    temporary.as_file(),
+                    Some(replaced.uid()),
+                    Some(replaced.gid()),
+                );
                 temporary.as_file().set_permissions(replaced.permissions())?;
             }
             temporary.persist(&target).map_err(|failure| failure.error)
@@ -209,6 +215,10 @@ pub fn ensure_distinct<'a>(
             !holds_secret_key(path),
             "{name} holds a secret key and would be overwritten; name another output"
         );
+        ensure!(
+            !holds_group_record(path),
+            "{name} is one of a group's own files and would be overwritten; name another output"
+        );
         written.push(identity);
     }
     Ok(())
@@ -226,6 +236,19 @@ fn holds_secret_key(path: &Path) -> bool {
             "GROUP TRUSTEE KEY-----",
         ],
     )
+}
+
+/// A registry, a log of openings, or a public file that holds a group's epochs.
+fn holds_group_record(path: &Path) -> bool {
+    is_registry(path) || is_log_of_openings(path) || start_holds(path, &["BEGIN SIGCAST GROUP"])
+}
+
+pub fn is_registry(path: &Path) -> bool {
+    start_holds(path, &["redb\x1a\n"])
+}
+
+pub fn is_log_of_openings(path: &Path) -> bool {
+    start_holds(path, &["\",\"trustees\":["]) && start_holds(path, &["\"packet\":\""])
 }
 
 /// Whether a regular file has one of `labels` near its start. Some keys are too large to search whole.

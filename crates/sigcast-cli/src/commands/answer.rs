@@ -74,6 +74,11 @@ pub fn seconds(seconds: f64) -> String {
     Duration::try_from_secs_f64(seconds).map_or("no end".into(), units::duration)
 }
 
+/// As a flag takes it.
+pub fn seconds_flag(time: f64) -> String {
+    seconds(time).replace(' ', "").replace('µ', "u")
+}
+
 fn tabulate(object: &Value, depth: usize, table: &mut Vec<Vec<String>>) {
     for (key, value) in object.as_object().into_iter().flatten() {
         let mut row = |name: &str, text| {

@@ -20,7 +20,12 @@ pub fn read<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T, Error>) -> Re
 
 /// A group's directory stands for the `group.pub` in it.
 pub fn read_group(path: &Path) -> Result<Group> {
-    read(&file_of(path), Group::parse)
+    read(&file_of(path), |file| {
+        match memchr::memmem::find_iter(file, "BEGIN SIGCAST GROUP-").count() {
+            0 | 1 => Group::parse(file),
+            _ => Err(Error::Key("it holds several groups; give each in a file of its own".into())),
+        }
+    })
 }
 
 /// One that can sign.

@@ -84,7 +84,9 @@ impl Registry {
                 Group::parse(about.get("group")?.context("it holds no group")?.value().as_bytes())?;
             Ok(Self { directory: directory.into(), database, group, _lock: lock })
         };
-        open().with_context(|| format!("cannot open {}", path.display()))
+        open().with_context(|| {
+            format!("cannot open {}; if it is damaged, restore it from a backup", path.display())
+        })
     }
 
     pub fn group(&self) -> &Group {

@@ -41,6 +41,8 @@ pub struct Sender {
     clock: u64,
     queue: VecDeque<(u64, usize)>,
     queue_bound: usize,
+    /// When each payload in an unsigned block was made.
+    unsigned: VecDeque<u64>,
     payload: Vec<u8>,
     pub totals: Totals,
 }
@@ -56,6 +58,7 @@ pub struct Totals {
     pub largest_block: usize,
     pub dropped: u64,
     pub busy_seconds: f64,
+    pub longest_wait_seconds: f64,
 }
 
 /// Takes a datagram's time in nanoseconds, its bytes, and whether the signer has made it.
@@ -111,6 +114,7 @@ impl Sender {
             clock: 0,
             queue: VecDeque::new(),
             queue_bound,
+            unsigned: VecDeque::new(),
             payload: Vec::new(),
             totals: Totals::default(),
         })
@@ -151,6 +155,7 @@ impl Sender {
                 key.advance(now)?;
             }
             if let Some((made, len)) = self.queue.pop_front() {
+                self.unsigned.push_back(made);
                 write_payload(made, len, &mut self.payload);
                 self.signer.push(&mut self.outbound, &self.payload, now)?;
                 (self.totals.payloads, self.totals.payload_bytes) =
@@ -185,6 +190,17 @@ impl Sender {
                 + datagrams as f64 * io_seconds;
             self.clock += nanoseconds(work);
             self.totals.busy_seconds += work;
+            let done = if self.is_detached {
+                signed.covers()
+            } else {
+                signed.packets().filter(|packet| packet.completes_payload()).count()
+            };
+            let wait = self
+                .unsigned
+                .drain(..done)
+                .next()
+                .map_or(0.0, |made| (self.clock - made) as f64 / 1e9);
+            self.totals.longest_wait_seconds = self.totals.longest_wait_seconds.max(wait);
             (self.totals.signatures, self.totals.largest_block) =
                 (self.totals.signatures + 1, self.totals.largest_block.max(signed.covers()));
             self.signer.notices_before(&signed, |notice| {

@@ -80,6 +80,18 @@ impl Traffic {
         Self { packets_per_second, ..self }
     }
 
+    /// A variable rate, held at its highest.
+    pub fn at_peak(self) -> Self {
+        match self.source {
+            Source::Drawn(Pattern::Variable, lengths) => Self::drawn(
+                Pattern::Constant,
+                lengths,
+                Rate::Packets((1.0 + SWING) * self.packets_per_second),
+            ),
+            _ => self,
+        }
+    }
+
     pub fn mean_len(&self) -> f64 {
         match &self.source {
             Source::Drawn(_, lengths) => (lengths.start() + lengths.end()) as f64 / 2.0,

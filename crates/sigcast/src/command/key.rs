@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use zeroize::Zeroizing;
 
 use super::condensed::{self, Public, Secret};
-use super::products::Entries;
 use super::schema::Schema;
 use crate::bignum::{Factors, KEY_STACK, Limb, Number, wiping_stack};
 use crate::bytes::{Reader, u56};
@@ -23,6 +22,9 @@ const CHECK_LABEL: &str = "sigcast/1/command-file";
 const SIZES: &str = "a command key has from 2048 to 4096 bits, in steps of 256";
 /// Entries that one thread makes at a time.
 const SHARE: usize = 16;
+
+/// All entries in Montgomery form, end to end.
+pub(super) type Entries = Zeroizing<Vec<Limb>>;
 
 /// Verifies commands, and pins their [`Schema`]. Clones are cheap.
 #[derive(Clone)]

@@ -8,7 +8,7 @@ use zeroize::Zeroizing;
 use super::body::Codes;
 use super::condensed::{self, Secret};
 use super::field::Code;
-use super::key::PublicKey;
+use super::key::{Entries, PublicKey};
 use super::wire::Header;
 use crate::bignum::{Limb, Modulus};
 use crate::hash;
@@ -16,8 +16,6 @@ use crate::hash;
 /// Products of a wide field's bytes that are kept, such as one for each address.
 const RECURRING: usize = 4096;
 
-/// All entries in Montgomery form, end to end.
-pub(super) type Entries = Zeroizing<Vec<Limb>>;
 /// A wide field's position, and its value.
 type Name = (usize, Option<u128>);
 

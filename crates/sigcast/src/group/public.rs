@@ -72,6 +72,13 @@ impl Group {
         )
     }
 
+    /// From when that epoch's packets are refused, if it has an end yet.
+    pub fn epoch_end(&self, epoch: u16) -> Option<Timestamp> {
+        self.end_of(epoch)
+            .filter(|_| epoch < self.epoch())
+            .map(|end| Timestamp::from_micros(end.saturating_mul(1_000_000)))
+    }
+
     /// Whether a public update has let anyone sign for that epoch. Its packets then prove nothing,
     /// unless they are known to have been recorded before.
     pub fn is_forgeable(&self, epoch: u16) -> bool {

@@ -63,7 +63,9 @@ impl Form {
             ),
             "SIGCAST COMMAND KEY" => Err("a secret key for `sigcast command sign`"),
             "SIGCAST COMMAND PUBLIC KEY" => Err("a public key for `sigcast command verify`"),
-            _ if label.starts_with("SIGCAST GROUP") => Err("a file for `sigcast group`"),
+            _ if label.starts_with("SIGCAST GROUP") => {
+                Err("a file for `sigcast group verify` and its like")
+            }
             "DSA PRIVATE KEY" => Err("a DSA key"),
             "CERTIFICATE REQUEST" => Err("a certificate request"),
             _ if label.starts_with("PGP ") => Err("an OpenPGP block"),

@@ -22,7 +22,11 @@ pub fn explain(path: &Path, is_capture: bool, as_json: bool) -> Result<bool> {
         return explain_capture(&Endpoint::Capture(path.into()), as_json);
     }
     let holds = |mark: &str| files::start_holds(path, &[mark]);
-    let about = if holds("GROUP MEMBER KEY") {
+    let about = if files::is_registry(path) {
+        json!({ "type": "group_registry" })
+    } else if files::is_log_of_openings(path) {
+        json!({ "type": "group_log" })
+    } else if holds("GROUP MEMBER KEY") {
         let member = group::read(path, Member::parse)?;
         let mut about = describe("group_member_key", member.group());
         (about["member"], about["has_joined"]) = (member.name().into(), member.has_joined().into());
@@ -36,7 +40,11 @@ pub fn explain(path: &Path, is_capture: bool, as_json: bool) -> Result<bool> {
         let request = group::read(path, Request::parse)?;
         json!({ "type": "group_request", "member": request.name(), "identity": request.identity()?.id().to_string() })
     } else if holds("BEGIN SIGCAST GROUP-") {
-        describe("group", &group::read_group(path)?)
+        let kinds = [("GROUP CREDENTIALS", "group_update"), ("GROUP REPLY", "group_reply")];
+        describe(
+            kinds.iter().find(|(mark, _)| holds(mark)).map_or("group", |(_, kind)| kind),
+            &group::read_group(path)?,
+        )
     } else if let Some(kind) = [SHARES, RULINGS].into_iter().find(|kind| holds(kind)) {
         let file = CaseFile::parse(&files::read_up_to(path, group::MAX_FILE)?, kind)?;
         json!({ "type": kind, "case": file.case, "frames": Vec::from_iter(file.records(|_| Some(())).map(|(frame, _)| frame)) })
@@ -53,6 +61,7 @@ fn describe(kind: &str, group: &Group) -> Value {
         "group": group.id().to_string(),
         "epoch": group.epoch(),
         "epoch_start": units::date(group.epoch_start()),
+        "previous_end": group.epoch().checked_sub(1).and_then(|epoch| group.epoch_end(epoch)).map(units::date),
         "trustees": group.trustees(),
         "threshold": group.threshold(),
         "suite": if group.suite() == Suite::Incremental { "incremental" } else { "compact" },

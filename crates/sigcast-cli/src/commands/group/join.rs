@@ -118,6 +118,14 @@ impl Join {
 impl Enroll {
     /// The secret is on disk before the registry has its name, so a run that was killed can be repeated.
     pub fn run(self) -> Result<()> {
+        let key = files::with_suffix(&keys::stem(&self.member)?, ".key");
+        if let Some(member) = group::read(&key, Member::parse).ok().filter(Member::has_joined) {
+            anyhow::bail!(
+                "{} already signs for {}, and is never overwritten",
+                key.display(),
+                group::describe(member.group())
+            );
+        }
         let (name, [path]) = new_files(&self.member, [".key"])?;
         let (registry, unfinished) =
             (Registry::open(&self.directory)?, files::with_suffix(&path, ".joining"));

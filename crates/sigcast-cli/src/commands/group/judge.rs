@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use serde_json::json;
-use sigcast::group::{Exhibit, Ruling, Share};
+use sigcast::group::{Exhibit, Ruling, Share, Trailer};
 
 use super::Unproved;
 use super::case::{CaseFile, RULINGS};
@@ -44,6 +44,15 @@ impl Judge {
             let ruling = ruling
                 .filter(|ruling| ruling.case() == file.case)
                 .ok_or_else(|| false_because("it is damaged, or of another case"))?;
+            if let Ok(trailer) = Trailer::parse(ruling.packet()) {
+                let (id, epoch, own) =
+                    (hex::encode(trailer.group_hint()), trailer.epoch(), group::describe(&group));
+                if id != group.id().to_string() || epoch > group.epoch() {
+                    bail!(Unproved(format!(
+                        "frame {frame} cannot be judged: it is of group {id}, epoch {epoch}, and --key is of {own}; `sigcast group update` brings later epochs"
+                    )));
+                }
+            }
             let exhibit =
                 ruling.judge(&group).map_err(|cause| false_because(&cause.to_string()))?;
             let signer = ruling.request().identity()?.id();

@@ -42,15 +42,19 @@ enum Part {
 }
 
 impl Open {
-    pub fn run(self) -> Result<()> {
-        let parts = self.trustee.iter().map(|path| Part::read(path)).collect::<Result<Vec<_>>>()?;
-        let given = parts.iter().find_map(|part| {
-            if let Part::Shares(file, _) = part { Some(&*file.case) } else { None }
-        });
-        let case = self.case.as_deref().or(given).unwrap_or("unnamed");
+    pub fn run(mut self) -> Result<()> {
         self.ruling.as_deref().map_or(Ok(()), |path| case::ensure_replaceable(path, RULINGS))?;
         // The registry is not held while a capture is read.
         let group = Registry::open(&self.directory)?.group().clone();
+        let parts = self.read_parts(group.threshold())?;
+        let cases = Vec::from_iter(parts.iter().filter_map(|part| {
+            if let Part::Shares(file, _) = part { Some(&*file.case) } else { None }
+        }));
+        let commonest = cases
+            .iter()
+            .rev()
+            .max_by_key(|case| cases.iter().filter(|other| other == case).count());
+        let case = self.case.as_deref().or(commonest.copied()).unwrap_or("unnamed");
         let exhibits = self.frames.exhibits(&group)?;
         let registry = Registry::open(&self.directory)?;
 
@@ -99,6 +103,22 @@ impl Open {
         Ok(())
     }
 
+    /// A file that cannot be read is left out, if enough others can.
+    fn read_parts(&mut self, threshold: u8) -> Result<Vec<Part>> {
+        let (mut parts, mut faults) = (Vec::new(), Vec::new());
+        self.trustee.retain(|path| {
+            Part::read(path)
+                .map(|part| parts.push(part))
+                .map_err(|cause| faults.push(cause))
+                .is_ok()
+        });
+        if parts.len() < threshold.into() && !faults.is_empty() {
+            return Err(faults.remove(0));
+        }
+        faults.iter().for_each(|cause| console::warning(format!("{cause:#}")));
+        Ok(parts)
+    }
+
     /// Enough good shares for one frame. Bad ones are named, and left out.
     fn shares(
         &self,
@@ -130,7 +150,7 @@ impl Part {
         if file.iter().find(|byte| byte.is_ascii_graphic()) != Some(&b'{') {
             return Trustee::parse(&file)
                 .map(Self::Key)
-                .with_context(|| path.display().to_string());
+                .with_context(|| format!("{} holds neither shares nor a key", path.display()));
         }
         let file = CaseFile::parse(&file, SHARES)
             .with_context(|| format!("{} holds no trustee's shares", path.display()))?;

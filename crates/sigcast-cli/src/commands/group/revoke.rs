@@ -33,12 +33,21 @@ impl Revoke {
     pub fn run(self) -> Result<()> {
         let mut registry = Registry::open(&self.directory)?;
         let present = registry.publish()?;
+        let (cutoff, mut is_in_grace) = (
+            units::now().saturating_add(
+                self.grace.unwrap_or_default().saturating_add(Duration::from_secs(1)),
+            ),
+            false,
+        );
         for name in &self.members {
             let (_, revoked_from) = registry.member(name)?.with_context(|| {
                 format!("no member is named {name}; `sigcast group members` lists them")
             })?;
             revoked_from
                 .inspect(|epoch| console::notice(format!("{name} is revoked since epoch {epoch}")));
+            is_in_grace |= revoked_from
+                .and_then(|epoch| present.group().epoch_end(epoch.checked_sub(1)?))
+                > Some(cutoff);
         }
         let active = registry
             .members()?
@@ -48,11 +57,11 @@ impl Revoke {
         let (revoked, remaining): (Vec<_>, Vec<_>) =
             active.partition(|request| self.members.iter().any(|name| name == request.name()));
         let how = match &revoked[..] {
-            [] => return Ok(()),
+            [] if !is_in_grace => return Ok(()),
             [one] if self.public => Revocation::Public(one),
             _ => Revocation::Reissue(self.grace.unwrap_or_default()),
         };
-        ensure!(!self.public || revoked.len() == 1, "a public update revokes one member at a time");
+        ensure!(!self.public || revoked.len() <= 1, "a public update revokes one member at a time");
 
         let (issuer, pool) = (registry.issuer()?, Pool::of_all_cores()?);
         let (progress, done) =
@@ -67,7 +76,7 @@ impl Revoke {
         std::thread::sleep(
             update.group().epoch_start().saturating_since(units::now()).min(Duration::from_secs(1)),
         );
-        if self.public {
+        if matches!(how, Revocation::Public(_)) {
             console::warning(
                 "anyone can now sign for the old epoch, so its packets count only if they were recorded before",
             );

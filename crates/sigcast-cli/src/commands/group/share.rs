@@ -39,7 +39,9 @@ impl Share {
         keys::warn_if_public(&self.key);
         files::ensure_distinct(
             [&*self.key, &*self.group].into_iter().chain(self.frames.capture.path()),
-            [&*self.out, &*log],
+            [&*self.out]
+                .into_iter()
+                .chain(Some(&*log).filter(|log| !files::is_log_of_openings(log))),
         )?;
         case::ensure_replaceable(&self.out, SHARES)?;
         let exhibits = self.frames.exhibits(&group::read_group(&self.group)?)?;

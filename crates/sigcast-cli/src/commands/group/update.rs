@@ -128,7 +128,7 @@ impl Update {
 
     /// Returns the epoch that it had, and the group that it has.
     fn advance(&self, path: &Path, content: &[u8]) -> Result<(u16, Group)> {
-        let source = || self.source.clone();
+        let source = || format!("{} is no usable update", self.source);
         if !files::start_holds(path, &["GROUP MEMBER KEY"]) {
             let (own, offered) =
                 (group::read(path, Group::parse)?, Group::parse(content).with_context(source)?);
@@ -143,7 +143,7 @@ impl Update {
         match member.update(&library::Update::parse(content).with_context(source)?) {
             Err(Error::Revoked) => {
                 return Err(Unproved(format!(
-                    "{}: {} has been revoked",
+                    "{}: {} has been revoked, or the issuer's registry has lost it",
                     path.display(),
                     member.name()
                 ))

@@ -11,8 +11,8 @@ use crate::commands::flow::Observers;
 use crate::endpoint::Endpoint;
 use crate::group::{self, Watched};
 use crate::relay::{GroupVerifying, Job, Plan, Route};
-use crate::settings;
 use crate::units::{Limit, parse_limit};
+use crate::{files, settings};
 
 #[derive(Args)]
 pub struct Verify {
@@ -46,6 +46,13 @@ impl Verify {
             "--tunnel reads a capture, and {} is none",
             self.from
         );
+        if let Some(to) = self.to.as_ref().and_then(Endpoint::path).filter(|_| !self.as_evidence) {
+            ensure!(
+                !files::start_holds(to, &["SCG\x01"]),
+                "{} holds signed packets, which TO would overwrite; verify one capture at a time, and name a new file for the output",
+                to.display()
+            );
+        }
         self.observers.run(&mut || {
             let files = Watched::new(&self.key);
             let (files_read, groups) = (

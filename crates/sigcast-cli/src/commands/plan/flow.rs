@@ -48,7 +48,7 @@ pub struct Flow {
     #[arg(long, value_name = "T", value_parser = parse_limit)]
     delay: Option<Limit>,
     /// Fix the width of the tree's nodes
-    #[arg(long, value_name = "N", value_parser = settings::parse_node_bytes)]
+    #[arg(long, value_name = "N", conflicts_with = "detached", value_parser = settings::parse_node_bytes)]
     node_bytes: Option<NodeWidth>,
     /// Consider only proofs in the packets
     #[arg(long, conflicts_with = "detached")]
@@ -133,8 +133,9 @@ impl Flow {
             self.delay.and_then(|limit| limit.0) <= Some(Duration::from_secs(3600)),
             "--delay is at most an hour"
         );
+        ensure!(self.workload.loss < 1.0, "with a --loss of 100% there is nothing to verify");
         Ok(Needs {
-            traffic: self.workload.traffic()?,
+            traffic: self.workload.traffic()?.at_peak(),
             room: self.workload.room(),
             loss: self.workload.loss,
             limits,
@@ -167,6 +168,7 @@ impl Flow {
             "mean_block": sample.mean_block(),
             "overhead_per_payload_bytes": sample.overhead_bytes_per_payload(),
             "overhead_share": sample.overhead_share(),
+            "verified_share": (1.0 - needs.loss).powf(if is_detached { 1.0 } else { sample.datagrams as f64 / sample.payloads as f64 }),
             "delay_bound_seconds": candidate.delay_bound,
             "signer_cpu_share": candidate.signer_share,
             "receiver_cpu_share": candidate.receiver_share,
@@ -220,17 +222,24 @@ impl Flow {
         };
         let (block, delay, mtu) =
             (settings.block, settings.delay.map_or("none".into(), time_flag), self.workload.mtu);
+        // A verifier's defaults are two seconds and ten.
+        let patience = match (candidate.delay_bound + 2.0).ceil() {
+            seconds if seconds > 3.0 && settings.redundancy.is_some() => {
+                format!(" --hold {seconds}s --max-age {}s", seconds + 10.0)
+            }
+            _ => String::new(),
+        };
         json!({
             "keygen": format!("sigcast keygen flow {}", scheme_flags(scheme, self.bits)),
             "sign": format!("sigcast sign --key flow.key --block {block} --delay {delay} --mtu {mtu} {own}{shared} {} {}", url(5000), url(5100)),
-            "verify": format!("sigcast verify --key flow.pub{shared} {} {}", url(5100), url(6000)),
+            "verify": format!("sigcast verify --key flow.pub{patience}{shared} {} {}", url(5100), url(6000)),
         })
     }
 }
 
 fn charts(needs: &Needs, ways: &[Way], keys: &[SecretKey]) -> Result<Vec<Chart>> {
     let mut curves = Vec::new();
-    for way in ways {
+    for way in ways.iter().filter(|way| !way.is_enlarged) {
         let along = DELAYS[..11]
             .iter()
             .map(|&micros| needs.evaluate(way, Some(Duration::from_micros(micros))))

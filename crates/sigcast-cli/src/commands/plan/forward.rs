@@ -7,7 +7,7 @@ use clap::{Args, value_parser};
 use serde_json::{Value, json};
 use sigcast::key::SecretKey;
 
-use crate::commands::answer::{Answer, seconds};
+use crate::commands::answer::{Answer, seconds, seconds_flag};
 use crate::commands::keygen::SchemeName;
 use crate::commands::workload::{key_spec, parse_cost, scheme_flags, time_flag};
 use crate::lab::page::{Axis, Chart};
@@ -33,9 +33,12 @@ pub struct Forward {
     /// Of the link that carries the transfer
     #[arg(long, requires = "transfer", value_parser = quantity::parse_rate)]
     rate: Option<Rate>,
-    /// The mean payload of the transfer's packets
+    /// The payload of the transfer's packets, or a range
     #[arg(long, alias = "packet-size", value_name = "BYTES", default_value = "791", value_parser = quantity::parse_lengths)]
     size: std::ops::RangeInclusive<usize>,
+    /// No signed IP packet of the transfer is larger
+    #[arg(long, value_name = "N", default_value_t = 1500, value_parser = settings::parse_mtu)]
+    mtu: usize,
     /// The longest that a period may be, which is how far back a thief can forge
     #[arg(long, value_name = "T", default_value = "5s", value_parser = settings::parse_timeout)]
     period: Duration,
@@ -72,13 +75,11 @@ impl Forward {
         self.answer.check([])?;
         let ((sizes, keygen), span) = (self.base()?, self.span());
         let longest = self.period.as_secs_f64().min(LONGEST_PERIOD);
-        let Some(periods) = span.periods(longest, sizes, true) else {
-            bail!(
-                "--period cannot be met: a key has at most 2^32 periods, so the nearest is --period {}",
-                seconds(span.seconds(sizes.signature_at(32)) / 4e9)
-            );
-        };
-        let objection = self.objection(periods, keygen);
+        let least = SHORTEST_PERIOD.max(KEYS_AN_UPDATE * keygen.unwrap_or(0.0));
+        let found = span.periods(longest, sizes, true).unwrap_or_else(|| span.most_periods(sizes));
+        // A lifetime too short for its periods is rounded up.
+        let periods = Periods { interval: found.interval.max(least), ..found };
+        let objection = self.objection(periods, sizes, least);
         let mut result = json!({
             "feasible": objection.is_none(),
             "periods": periods.count(),
@@ -167,29 +168,61 @@ impl Forward {
         ANNOUNCED_AHEAD + self.max_age + 2.0 * self.max_skew
     }
 
-    fn objection(&self, periods: Periods, keygen: Option<f64>) -> Option<(&'static str, String)> {
-        let (spare, least) = (
-            self.safe_time.as_secs_f64() - self.margin(),
-            SHORTEST_PERIOD.max(KEYS_AN_UPDATE * keygen.unwrap_or(0.0)),
-        );
-        if periods.interval < least {
-            let reason = format!(
-                "a period of {} is too short for an update; the nearest is --period {}, with a lifetime of two or more",
-                seconds(periods.interval),
-                seconds(2.1 * least)
-            );
-            return Some(("--period", reason));
-        }
-        let nearest = if spare > 2.1 * least {
-            format!("--period {}, or ", seconds(0.99 * spare))
+    fn objection(
+        &self,
+        periods: Periods,
+        sizes: Sizes,
+        least: f64,
+    ) -> Option<(&'static str, String)> {
+        let (spare, exposed) =
+            (self.safe_time.as_secs_f64() - self.margin(), periods.interval + self.margin());
+        let added = sizes.header + periods.signature_bytes;
+        let (constraint, cause) = if periods.interval > self.period.as_secs_f64() {
+            let why = if periods.interval == least {
+                "an update needs longer"
+            } else {
+                "a key has at most 2^32 periods"
+            };
+            (
+                "--period",
+                format!("{why}; the nearest is --period {}", seconds_flag(1.05 * periods.interval)),
+            )
+        } else if periods.interval >= spare {
+            let shorter = if spare > 1.1 * least {
+                format!("--period {}, or ", seconds_flag(0.99 * spare))
+            } else {
+                String::new()
+            };
+            (
+                "--safe-time",
+                format!(
+                    "a period's key is exposed for {}; the nearest is {shorter}--safe-time {}",
+                    seconds(exposed),
+                    seconds_flag(1.01 * exposed)
+                ),
+            )
+        } else if self.transfer.is_some()
+            && self.base_bytes.is_none()
+            && self.size.end() + added > self.mtu
+        {
+            // Smaller packets take longer, which may add a level or two.
+            let smaller = self
+                .mtu
+                .checked_sub(added + 2 * sizes.hash)
+                .filter(|&size| size >= 256)
+                .map(|size| format!("--size {size}, or "));
+            (
+                "--mtu",
+                format!(
+                    "payloads would travel in pieces, each with {added} bytes; the nearest is {}--mtu {}",
+                    smaller.unwrap_or_default(),
+                    self.size.end() + added
+                ),
+            )
         } else {
-            String::new()
+            return None;
         };
-        let exposed = periods.interval + self.margin();
-        (periods.interval >= spare).then(|| {
-            let reason = format!("--safe-time cannot be met: a period's key is exposed for {}; the nearest is {nearest}--safe-time {}", seconds(exposed), seconds(1.01 * exposed));
-            ("--safe-time", reason)
-        })
+        Some((constraint, format!("{constraint} cannot be met: {cause}")))
     }
 
     fn commands(&self, periods: Periods) -> Value {
@@ -203,9 +236,9 @@ impl Forward {
             ),
         };
         let (seals, signing) = if self.transfer.is_some() {
-            (" --no-seals", " --block 1 --period-key inline")
+            (" --no-seals", format!(" --block 1 --period-key inline --mtu {}", self.mtu))
         } else {
-            ("", "")
+            ("", String::new())
         };
         let [age, skew] = [self.max_age, self.max_skew]
             .map(|seconds| time_flag(Duration::from_secs_f64(seconds)));

@@ -9,12 +9,13 @@ use sigcast::receipt::{Issuer, Request};
 
 use crate::commands::answer::{Answer, seconds};
 use crate::commands::workload;
+use crate::console;
 use crate::lab::page::{Axis, Chart};
 use crate::lab::plan::receipts::{Response, Server};
 use crate::quantity::number;
 
 /// The longest `--queue` of `receipt serve`.
-const MAX_QUEUE: f64 = 4096.0;
+const MAX_QUEUE: usize = 4096;
 
 #[derive(Args)]
 pub struct Receipts {
@@ -33,13 +34,17 @@ impl Receipts {
             load.response.unwrap_or(f64::INFINITY),
             server.unbatched(),
         );
+        let real = Server { capacity: server.capacity.min(MAX_QUEUE), ..server };
         let (exact, paper, needed) = (
             server.exact(rate),
             server.semi_markov(rate).filter(|_| server.capacity > 1),
-            server.replicas(load.rate, goal),
+            real.replicas(load.rate, goal),
         );
         let objection = match (exact, needed) {
             (Some(exact), _) if exact.seconds <= goal => None,
+            (_, None) if goal > plain.limit().recip() => {
+                Some(("--rate", "--rate cannot be met: it needs more than 500M replicas".into()))
+            }
             (_, None) => Some((
                 "--response",
                 format!(
@@ -68,6 +73,7 @@ impl Receipts {
             "mean_batch": exact.map(|exact| exact.batch),
             "idle_share": exact.map(|exact| exact.idle_share),
             "stability_limit_per_second": server.limit(),
+            "server_limit_per_second": real.limit(),
             "replicas_needed": needed,
             "semi_markov": {
                 "mean_response_seconds": paper.map(|paper| paper.seconds),
@@ -82,10 +88,14 @@ impl Receipts {
             "network": self.network(&issuer, &key, exact.map_or(1.0, |exact| exact.batch))?,
             "costs": { "sign_seconds": server.sign, "hash_seconds": server.hash, "node_seconds": server.node },
         });
-        if exact.is_some_and(|exact| {
-            server.capacity > 1 && 2.0 * exact.batch > MAX_QUEUE.min(server.capacity as f64)
-        }) {
-            result["note"] = "batches come near the server's limit on them or on its queue, which the formulas ignore; `sigcast simulate receipts --queue N` does not".into();
+        if let Some(needed) = needed.filter(|&needed| objection.is_none() && needed > load.replicas)
+        {
+            let note = format!(
+                "these figures are for batches without a limit; `receipt serve` has at most {}, and needs {needed} replicas",
+                real.capacity
+            );
+            console::warning(&note);
+            result["note"] = note.into();
         }
         if let Some((constraint, reason)) = &objection {
             (result["constraint"], result["reason"]) =

@@ -224,6 +224,10 @@ impl Flow {
 
 fn describe(scenario: &Scenario, Outcome { sent, seconds, receivers }: &Outcome) -> Value {
     let seconds = seconds.max(scenario.packets as f64 / scenario.traffic.packets_per_second / 2.0);
+    let load = |busy: f64| busy / seconds;
+    let is_saturated =
+        |receiver: &Receiver| receiver.dropped > 0 || load(receiver.busy_seconds) > 1.0;
+    let signer_is_saturated = sent.dropped > 0 || load(sent.busy_seconds) > 0.999;
     let share =
         |receiver: &Receiver| receiver.counters().delivered() as f64 / scenario.packets as f64;
     let each = receivers.iter().map(|receiver| {
@@ -234,8 +238,8 @@ fn describe(scenario: &Scenario, Outcome { sent, seconds, receivers }: &Outcome)
             "verified_share": share(receiver),
             "delivered": counters.delivered(),
             "delay": percentiles(&receiver.delays),
-            "cpu_share": (receiver.busy_seconds / seconds).min(1.0),
-            "saturated": receiver.dropped > 0,
+            "cpu_share": load(receiver.busy_seconds),
+            "saturated": is_saturated(receiver),
             "dropped_by_queue": receiver.dropped,
             "lost_on_link": lost,
             "duplicate": counters.duplicate(),
@@ -248,7 +252,7 @@ fn describe(scenario: &Scenario, Outcome { sent, seconds, receivers }: &Outcome)
         "packets": scenario.packets,
         "virtual_seconds": seconds,
         "verified_share": receivers.iter().map(share).sum::<f64>() / receivers.len() as f64,
-        "saturated": sent.dropped > 0 || receivers.iter().any(|receiver| receiver.dropped > 0),
+        "saturated": signer_is_saturated || receivers.iter().any(is_saturated),
         "overhead_per_payload_bytes": sent.overhead_bytes_per_payload(),
         "overhead_share": sent.overhead_share(),
         "signer": {
@@ -256,8 +260,8 @@ fn describe(scenario: &Scenario, Outcome { sent, seconds, receivers }: &Outcome)
             "datagrams": sent.datagrams,
             "signatures": sent.signatures,
             "mean_block": sent.mean_block(),
-            "cpu_share": (sent.busy_seconds / seconds).min(1.0),
-            "saturated": sent.dropped > 0,
+            "cpu_share": load(sent.busy_seconds),
+            "saturated": signer_is_saturated,
             "dropped_by_queue": sent.dropped,
         },
         "receivers": Vec::from_iter(each),
@@ -292,10 +296,12 @@ fn charts(scenario: &Scenario, outcome: &Outcome) -> Vec<Chart> {
     ]
 }
 
-/// Here a number alone is a factor: 1 and 100% are the same.
+/// A share, or a factor such as 2x. Here 1 can only be the whole.
 fn parse_speed(text: &str) -> Result<f64, String> {
-    let speed =
-        text.trim().trim_end_matches('x').parse().or_else(|_| quantity::parse_ratio(text))?;
+    let factor = text.trim().strip_suffix('x').or((text.trim() == "1").then_some("1"));
+    let speed = factor
+        .and_then(|factor| factor.parse().ok())
+        .map_or_else(|| quantity::parse_ratio(text), Ok)?;
     (1e-4..=1e4)
         .contains(&speed)
         .then_some(speed)

@@ -1,6 +1,6 @@
 //! `sigcast simulate receipts`
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::{Args, value_parser};
 use serde_json::json;
 
@@ -44,10 +44,6 @@ impl Receipts {
             exact.map_or(0.0, |exact| (4e5 / slack / slack).max(1000.0 * exact.batch / slack));
         let requests =
             self.requests.unwrap_or(enough.clamp(*REQUESTS.start(), *REQUESTS.end()) as u64);
-        ensure!(
-            requests as f64 / rate < 1e12 * server.service().0,
-            "the run is too long to count in signatures that short; lower --requests"
-        );
         let scenario = Scenario {
             server,
             rate,

@@ -12,7 +12,8 @@ use crate::lab::traffic::Traffic;
 use crate::quantity::percent;
 use crate::units;
 
-const USUAL_BLOCK: usize = 256;
+/// A larger one is tried only where the one before it would fill.
+const BLOCKS: [usize; 3] = [256, 1024, 4096];
 const USUAL_REDUNDANCY: f64 = 0.1;
 const MAX_REDUNDANCY: f64 = 0.5;
 const SAMPLE: usize = 4096;
@@ -53,6 +54,7 @@ pub struct Limits {
 pub struct Way {
     /// The position of its key.
     pub scheme: usize,
+    pub is_enlarged: bool,
     blank_key: SecretKey,
     settings: Settings,
     pub costs: Costs,
@@ -77,7 +79,7 @@ pub struct Shortfall {
 }
 
 impl Needs {
-    /// In the order of preference: by scheme, and then inline, detached, with narrow nodes, and in pieces.
+    /// In the order of preference: by scheme and block, and then inline, detached, with narrow nodes, and in pieces.
     pub fn ways(&self, keys: &[SecretKey], given: Given) -> Result<Vec<Way>> {
         let modes = [
             (NodeWidth::Bytes32, false),
@@ -91,39 +93,62 @@ impl Needs {
                 (_, true) => self.loss <= MAX_REDUNDANCY,
                 (_, false) => self.node_width.is_none_or(|fixed| fixed == width),
             };
-        let (mut ways, longest) = (
-            Vec::new(),
-            self.traffic.payloads(1).take(self.sample_len()).map(|(_, len)| len).max().unwrap_or(0),
-        );
+        let lengths =
+            Vec::from_iter(self.traffic.payloads(1).take(self.sample_len(1)).map(|(_, len)| len));
+        let [shortest, longest] =
+            [lengths.iter().min(), lengths.iter().max()].map(|len| len.copied().unwrap_or(0));
+        let (mut ways, within_budget) =
+            (Vec::new(), self.traffic.packets_per_second * self.limits.delay);
         for (scheme, key) in keys.iter().enumerate() {
             let mut measured = [None; 2];
             for (node_width, is_detached) in modes.into_iter().filter(is_allowed) {
-                let redundancy = is_detached.then_some(self.loss.max(USUAL_REDUNDANCY));
-                let block = self.block.unwrap_or(USUAL_BLOCK);
-                let settings = Settings {
-                    block,
-                    delay: None,
-                    degree: Degree::BINARY,
-                    node_width,
-                    redundancy,
-                    announces: true,
-                    room: self.room,
-                };
-                let Some(signer) = Signer::new(key, &settings.options())
-                    .ok()
-                    .filter(|signer| signer.least_packet() <= self.room)
-                else {
-                    continue;
-                };
-                let slot = &mut measured[usize::from(is_detached)];
-                let costs = *slot.insert(
-                    slot.map_or_else(|| Costs::of(key, &self.traffic, is_detached, given), Ok)?,
-                );
-                let needs_pieces = !is_detached && signer.block_capacity(longest, self.room) == 0;
-                ways.push((
-                    (scheme, needs_pieces),
-                    Way { scheme, blank_key: sigcast::lab::blank(key), settings, costs },
-                ));
+                for (step, block) in self
+                    .block
+                    .as_ref()
+                    .map_or(&BLOCKS[..], std::slice::from_ref)
+                    .iter()
+                    .copied()
+                    .enumerate()
+                {
+                    let redundancy = is_detached.then_some(self.loss.max(USUAL_REDUNDANCY));
+                    let settings = Settings {
+                        block,
+                        delay: None,
+                        degree: Degree::BINARY,
+                        node_width,
+                        redundancy,
+                        announces: true,
+                        room: self.room,
+                    };
+                    let Some(signer) = Signer::new(key, &settings.options())
+                        .ok()
+                        .filter(|signer| signer.least_packet() <= self.room)
+                    else {
+                        break;
+                    };
+                    let slot = &mut measured[usize::from(is_detached)];
+                    let costs = *slot.insert(
+                        slot.map_or_else(|| Costs::of(key, &self.traffic, is_detached, given), Ok)?,
+                    );
+                    let needs_pieces =
+                        !is_detached && signer.block_capacity(longest, self.room) == 0;
+                    let fits = if needs_pieces || self.block.is_some() {
+                        block
+                    } else {
+                        signer.block_capacity(shortest, self.room)
+                    };
+                    let way = Way {
+                        scheme,
+                        is_enlarged: step > 0,
+                        blank_key: sigcast::lab::blank(key),
+                        settings: Settings { block: fits, ..settings },
+                        costs,
+                    };
+                    ways.push(((scheme, needs_pieces, step), way));
+                    if fits < block || within_budget < block as f64 {
+                        break;
+                    }
+                }
             }
         }
         ways.sort_by_key(|(rank, _)| *rank);
@@ -153,7 +178,7 @@ impl Needs {
     pub fn evaluate(&self, way: &Way, delay: Option<Duration>) -> Result<Candidate> {
         let settings = Settings { delay, ..way.settings };
         let mut sender = Sender::new(&way.blank_key, None, &settings, way.costs, usize::MAX)?;
-        for (time, len) in self.traffic.payloads(1).take(self.sample_len()) {
+        for (time, len) in self.traffic.payloads(1).take(self.sample_len(settings.block)) {
             sender.offer(nanoseconds(time), len, &mut |_, _, _| {})?;
         }
         sender.finish(&mut |_, _, _| {})?;
@@ -174,12 +199,15 @@ impl Needs {
         let wait = delay.map_or(filling, |delay| {
             if settings.block == 1 { 0.0 } else { delay.as_secs_f64().max(work) }
         });
+        let signer_share = rate * sample.busy_seconds / sample.payloads as f64;
+        // Bursts queue at the signer. One that cannot keep up at all is refused for that.
+        let observed = if signer_share < 1.0 { sample.longest_wait_seconds } else { 0.0 };
         Ok(Candidate {
             way: way.clone(),
             settings,
             sample,
-            delay_bound: wait + work,
-            signer_share: rate * sample.busy_seconds / sample.payloads as f64,
+            delay_bound: observed.max(wait + work),
+            signer_share,
             receiver_share: rate
                 * (checks * costs.verify_seconds
                     + arriving
@@ -188,14 +216,9 @@ impl Needs {
         })
     }
 
-    fn sample_len(&self) -> usize {
-        let wanted = self.traffic.captured_packets().unwrap_or(
-            SAMPLE.max(self.block.unwrap_or(0)).next_multiple_of(self.block.unwrap_or(1)),
-        );
-        wanted.min(
-            ((MAX_SAMPLE_BYTES / self.traffic.mean_len()) as usize)
-                .clamp(self.block.unwrap_or(1), 1 << 16),
-        )
+    fn sample_len(&self, block: usize) -> usize {
+        let wanted = self.traffic.captured_packets().unwrap_or(SAMPLE.next_multiple_of(block));
+        wanted.min(((MAX_SAMPLE_BYTES / self.traffic.mean_len()) as usize).clamp(block, 1 << 16))
     }
 
     /// Round ones, and last the longest that the budget allows.
@@ -240,9 +263,13 @@ impl Needs {
         };
         // A little more than was found, so that the advice holds when costs are measured again.
         let passed = self.uses(nearest).into_iter().filter(|(_, used, limit)| used > limit);
-        let needed = Vec::from_iter(
-            passed.map(|(option, used, _)| format!("{option} {}", show(option, 1.05 * used))),
-        );
+        let needed = Vec::from_iter(passed.map(|(option, used, _)| match option {
+            "--receiver-cpu" | "--signer-cpu" if 1.05 * used > 1.0 => format!(
+                "the rate split over {} flows, each with {option} 100%",
+                (1.05 * used).ceil()
+            ),
+            _ => format!("{option} {}", show(option, 1.05 * used)),
+        }));
         let mut reason = format!(
             "{} cannot be met: the nearest plan needs {}",
             self.worst(nearest).0,

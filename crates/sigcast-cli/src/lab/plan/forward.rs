@@ -62,13 +62,20 @@ impl Span {
                 signature_bytes: sizes.signature_at(MAX_DEPTH),
             });
         }
-        let at = |depth| {
-            let signature_bytes = sizes.signature_at(depth);
-            let seconds =
-                self.seconds(if counts_overhead { signature_bytes + sizes.header } else { 0 });
-            Periods { depth, interval: seconds / 2f64.powi(depth as i32), signature_bytes }
-        };
-        (1..=MAX_DEPTH).map(at).find(|periods| periods.interval <= longest)
+        (1..=MAX_DEPTH)
+            .map(|depth| self.at(depth, sizes, counts_overhead))
+            .find(|periods| periods.interval <= longest)
+    }
+
+    pub fn most_periods(self, sizes: Sizes) -> Periods {
+        self.at(MAX_DEPTH, sizes, true)
+    }
+
+    fn at(self, depth: u32, sizes: Sizes, counts_overhead: bool) -> Periods {
+        let signature_bytes = sizes.signature_at(depth);
+        let seconds =
+            self.seconds(if counts_overhead { signature_bytes + sizes.header } else { 0 });
+        Periods { depth, interval: seconds / 2f64.powi(depth as i32), signature_bytes }
     }
 }
 

@@ -96,12 +96,15 @@ impl Server {
         Some(Response { seconds, batch, idle_share: empty / batch })
     }
 
-    /// The fewest that share the load evenly, are stable, and answer within `goal` on average.
+    /// The fewest that share the load evenly, answer within `goal` on average, and have room for twice their mean batch.
     pub fn replicas(self, rate: f64, goal: f64) -> Option<u64> {
         let suffices = |replicas: u64| {
-            self.exact(rate / replicas as f64).is_some_and(|response| response.seconds <= goal)
+            self.exact(rate / replicas as f64).is_some_and(|response| {
+                response.seconds <= goal
+                    && (self.capacity == 1 || 2.0 * response.batch <= self.capacity as f64)
+            })
         };
-        let mut enough = (0..48).map(|power| 1 << power).find(|&replicas| suffices(replicas))?;
+        let mut enough = (0..30).map(|power| 1 << power).find(|&replicas| suffices(replicas))?;
         let mut too_few = enough / 2;
         while enough - too_few > 1 {
             let middle = too_few.midpoint(enough);

@@ -52,9 +52,11 @@ impl Scenario {
         let (mut waiting, mut parts) = (VecDeque::new(), [(0.0, 0.0); PARTS as usize]);
         let (mut now, mut next, mut arrived, mut idle) =
             (0.0, exponential(&mut rng) / self.rate, 0, 0.0);
+        let mut busy = 0.0;
         while arrived < self.requests || !waiting.is_empty() {
             if waiting.is_empty() && next > now {
-                (idle, now) = (idle + next - now, next);
+                // The clock starts again, so that short times keep their digits in a long run.
+                (idle, now, next) = (idle + next - now, 0.0, 0.0);
             }
             while next <= now && arrived < self.requests {
                 if waiting.len() < self.queue {
@@ -68,6 +70,7 @@ impl Scenario {
             if outcome.issued < self.issued {
                 outcome.issue(issuer, key, size, now)?;
             }
+            busy += fixed + size as f64 * each;
             (now, outcome.batches) = (now + fixed + size as f64 * each, outcome.batches + 1);
             let part = &mut parts[((arrived - 1) * PARTS / self.requests) as usize];
             for arrival in waiting.drain(..size) {
@@ -82,7 +85,7 @@ impl Scenario {
             / parts.iter().map(|(_, count)| count).sum::<f64>();
         let squares = means.iter().map(|mean| (mean - outcome.mean).powi(2)).sum::<f64>();
         (outcome.standard_error, outcome.idle_share) =
-            ((squares / (means.len() * (means.len() - 1)) as f64).sqrt(), idle / now);
+            ((squares / (means.len() * (means.len() - 1)) as f64).sqrt(), idle / (idle + busy));
         Ok(outcome)
     }
 }

@@ -10,7 +10,8 @@ use zeroize::Zeroizing;
 use super::layers::Layers;
 use super::nodes::{Labour, TreeId};
 use super::signing::{PeriodKey, Usable};
-use super::{Public, Schedule, stored};
+use super::stored::{self, State};
+use super::{Public, Schedule};
 use crate::bignum::wiping_stack;
 use crate::key::{KeySpec, PublicKey, Scheme, SecretKey, SecretText, pem_section};
 use crate::schedule::MAX_PERIODS;
@@ -112,16 +113,6 @@ pub struct ForwardKey {
     /// The keys of the present period and the next, as far as there are any.
     keys: Vec<Arc<PeriodKey>>,
     sealer: Option<Box<Self>>,
-}
-
-/// What is stored.
-pub(super) struct State {
-    pub(super) period: u64,
-    /// The present period's leaf seed and its proof. Both are empty once the key has ended.
-    pub(super) seed: Zeroizing<Vec<u8>>,
-    pub(super) proof: Vec<u8>,
-    /// It stands at the period after the present one.
-    pub(super) ahead: Layers,
 }
 
 impl ForwardKey {

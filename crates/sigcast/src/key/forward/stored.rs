@@ -2,7 +2,6 @@
 
 use zeroize::Zeroizing;
 
-use super::key::State;
 use super::layers::{Epochs, Layers};
 use super::nodes::{Nodes, Plan};
 use super::optisum::OptiSum;
@@ -16,6 +15,16 @@ use crate::{Error, hash};
 
 const VERSION: u8 = 1;
 const CHECK_LABEL: &str = "sigcast/1/forward-file";
+
+/// What is stored.
+pub(super) struct State {
+    pub(super) period: u64,
+    /// The present period's leaf seed and its proof. Both are empty once the key has ended.
+    pub(super) seed: Zeroizing<Vec<u8>>,
+    pub(super) proof: Vec<u8>,
+    /// It stands at the period after the present one.
+    pub(super) ahead: Layers,
+}
 
 pub(super) fn encode(public: &Public, state: &State) -> Zeroizing<Vec<u8>> {
     let (ahead, spec) = (&state.ahead, state.ahead.periods.plan.spec.encode());
