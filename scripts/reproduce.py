@@ -108,7 +108,7 @@ verifies 7,030 a second. Here, with Ed25519 and SHA-256, in thousands a second (
 
 {table(["", *blocks], by_degree + by_size)}
 
-As in the paper, the block matters most, the size matters more in large blocks, and the degree little. A signature is now worth tens of hashes of a packet, and not hundreds, so the gain levels off sooner.
+As in the paper, the block matters most, the size matters more in large blocks, and the degree little. A signature is now worth tens of hashes of a packet, against about a hundred there, so the gain levels off sooner.
 
 **Chaining time** for a block (signer; verifier). The paper has 0.21 and 0.24 ms for 16 packets at degree 2. Ours includes the leaves of empty payloads, and replay protection.
 
@@ -151,7 +151,7 @@ def effs_tables(lab: Lab) -> str:
 
 {table(["", "The paper", "Here"], ratios)}
 
-The small primes' product is short beside a long modulus, so it gains more here. A constant-time signer multiplies for every bit or window, and reads the whole of each table.
+Our signer verifies each signature before it leaves, so the small key speeds signing too, and each level adds more. The small primes' product is short beside a long modulus, so it gains more here.
 
 {table(["Tables 7 to 9", "Signature", "Sign", "Verify", "Packets a second, 16 a block"], schemes)}
 
@@ -229,9 +229,9 @@ The paper has a Core 2 Duo at 2.13 GHz, SHA-1, and RSA of 640 to 1024 bits, whic
 
 {table(head, keys)}
 
-As there, generation is linear and the same for both, ISum's worst update makes half of all keys, and OptiSum's is flat. Ours makes two keys and not one, because the paper's cache lacks the left siblings. ISum's size is the paper's equation 3.
+As there, generation is linear, ISum's worst update makes half of all keys, and OptiSum's is flat. Ours makes two keys and not one, because the paper's cache lacks the left siblings. ISum's size is the paper's equation 3.
 
-**The peak.** The paper's signing rate peaks between 512 and 2,048 packets a block. Here the best of these is {max(peak, key=peak.__getitem__):,}. Past it a block no longer fits the processor's caches.
+**The peak.** The paper's signing rate peaks between 512 and 2,048 packets a block. Here the best of these is {max(peak, key=peak.__getitem__):,}. Far past it a block is larger than the processor's own cache.
 
 {table(["Block", *peak], [["Thousands a second", *map(digits, peak.values())]])}
 
@@ -254,7 +254,7 @@ def clue_section(lab: Lab, tunnel: str) -> str:
         ["Verify", "29 ms, about 2.5 times signing", lab.time("verify a 1280 B packet")],
         ["Verify incrementally", "The same", lab.time("verify in the incremental")],
         ["Refuse a corrupted one", "4.85 ms", lab.time("refuse incrementally")],
-        ["Verify, for each of 8 packets", "An eighth", lab.time("verify in windows of 8")],
+        ["Verify, for each of 8 packets", "Eight cost what one does", lab.time("verify in windows of 8")],
         ["Signature", "195 B", "368 B"],
     ]
     return f"""\
