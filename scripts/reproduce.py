@@ -254,7 +254,11 @@ def clue_section(lab: Lab, tunnel: str) -> str:
         ["Verify", "29 ms, about 2.5 times signing", lab.time("verify a 1280 B packet")],
         ["Verify incrementally", "The same", lab.time("verify in the incremental")],
         ["Refuse a corrupted one", "4.85 ms", lab.time("refuse incrementally")],
-        ["Verify, for each of 8 packets", "Eight cost what one does", lab.time("verify in windows of 8")],
+        [
+            "Verify, for each of 8 packets",
+            "Eight cost what one does",
+            lab.time("verify in windows of 8"),
+        ],
         ["Signature", "195 B", "368 B"],
     ]
     return f"""\
