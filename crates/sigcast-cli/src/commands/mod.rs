@@ -125,3 +125,8 @@ fn print_fields(object: &serde_json::Value) -> std::io::Result<()> {
         print(format!("{:<16}{value}", name.replace('_', " ")))
     })
 }
+
+#[test]
+fn the_definitions_of_all_arguments_agree() {
+    <Arguments as clap::CommandFactory>::command().debug_assert();
+}

@@ -20,6 +20,7 @@ use crate::quantity::{self, Rate};
 use crate::{settings, units};
 
 #[derive(Args)]
+#[group(skip)]
 pub struct Flow {
     /// Of the payloads: 20Mb/s, 2.5MB/s or 5000pps [default: a capture's own]
     #[arg(long, required_unless_present = "capture", value_parser = quantity::parse_rate)]
@@ -57,6 +58,7 @@ pub struct Flow {
 }
 
 #[derive(Args)]
+#[group(skip)]
 pub struct Receipts {
     /// Requests a second, arriving independently
     #[arg(long, value_name = "R", value_parser = quantity::parse_frequency)]
