@@ -18,7 +18,11 @@ impl Modulus {
     pub(crate) fn new(value: Number) -> Option<Self> {
         (value.first()? & value.last()? >> 63 == 1).then(|| {
             let montgomery = Montgomery::new(&value);
-            Self { r_squared: montgomery.r_squared(), montgomery, value }
+            Self {
+                r_squared: montgomery.r_squared().scrubbed(),
+                montgomery,
+                value: value.scrubbed(),
+            }
         })
     }
 

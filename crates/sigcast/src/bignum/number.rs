@@ -53,6 +53,16 @@ impl Number {
         }
     }
 
+    /// For one that goes to the heap. Its unused room moves with it, and may hold whatever was on the
+    /// stack before, such as a prime. A drop does not wipe that part.
+    pub(crate) fn scrubbed(mut self) -> Self {
+        let len = self.len();
+        self.0.extend(std::iter::repeat_n(0, CAPACITY - len));
+        self[len..].zeroize();
+        self.0.truncate(len);
+        self
+    }
+
     /// Drops the lowest `bits`, fewer than 64.
     pub(crate) fn shifted_right(&self, bits: u32) -> Self {
         let above = self[1..].iter().chain(&[0]);

@@ -50,7 +50,7 @@ impl Secret {
 
     pub(super) fn new(factors: Factors) -> Option<Self> {
         let [_, under_p, under_q] = factors.inverses_of(3)?;
-        Some(Self { factors, exponents: [under_p, under_q] })
+        Some(Self { factors, exponents: [under_p, under_q].map(Number::scrubbed) })
     }
 
     /// The prime under which a product is checked before it leaves, in a quarter of the time that the modulus takes.

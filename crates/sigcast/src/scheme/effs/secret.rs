@@ -92,8 +92,8 @@ fn roots_of(
     let (mut values, mut roots) = (Vec::new(), [(); 2].map(|()| Vec::with_capacity(k)));
     for (value, under_p, under_q) in found.take(k) {
         values.push(value);
-        roots[0].push(under_p);
-        roots[1].push(under_q);
+        roots[0].push(under_p.scrubbed());
+        roots[1].push(under_q.scrubbed());
     }
     (values, roots)
 }
