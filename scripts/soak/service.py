@@ -1,0 +1,63 @@
+"""A long-running sigcast, through all its restarts."""
+
+import json
+import re
+import time
+from pathlib import Path
+from signal import SIGKILL, Signals
+from typing import Any
+
+from .setting import PATIENCE, Setting
+
+HOST = "127.0.0.1"
+
+
+class Service:
+    """It takes free ports at each start, so that nothing is sent to a port that it has left."""
+
+    def __init__(self, setting: Setting, name: str, arguments: str, inputs: int = 1) -> None:
+        self.setting, self.name, self.arguments, self.inputs = setting, name, arguments, inputs
+        self.runs = 0
+        self.start()
+
+    def __str__(self) -> str:
+        return f"{self.name}, run {self.runs}"
+
+    def start(self) -> None:
+        self.runs += 1
+        self.log = self.setting.place / f"{self.name}-{self.runs}.log".replace(" ", "-")
+        arguments = self.arguments.format(report=self.log.with_suffix(".json").name)
+        with open(self.log, "wb") as log:
+            self.process = self.setting.spawn(arguments, log)
+        deadline = time.monotonic() + PATIENCE
+        while len(ports := re.findall(r"listening on \S+:(\d+).*\n", self.said())) < self.inputs:
+            self.must_run()
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"{self} does not listen: {self.said()}")
+            time.sleep(0.005)
+        self.addresses = [(HOST, int(port)) for port in ports]
+
+    def said(self) -> str:
+        return self.log.read_text()
+
+    def must_run(self) -> None:
+        if self.process.poll() is not None:
+            raise RuntimeError(f"{self} ended with {self.process.returncode}: {self.said()}")
+
+    def stop(self, how: Signals) -> int:
+        self.must_run()
+        if how == SIGKILL:
+            # So that it dies before, in or after the work that it was just given.
+            time.sleep(self.setting.rng.choice([0, 0.0002, 0.001]))
+        self.process.send_signal(how)
+        return self.process.wait(PATIENCE)
+
+    def report(self) -> dict[str, Any]:
+        report: dict[str, Any] = json.loads(self.log.with_suffix(".json").read_text())
+        return report
+
+    def memory(self) -> int:
+        """Resident KiB, without the program's own pages, which come and go with the page cache."""
+        self.must_run()
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.findall(r"RssAnon:\s*(\d+)", status)[0])
