@@ -145,7 +145,7 @@ class Lane:
         if self.outcome.name == "commands":
             return command_text(self.made)
         # The longest travels inline in pieces.
-        length = self.setting.rng.choices([40, 200, 1316, 3000], [70, 20, 8, 2])[0]
+        length = self.setting.rng.choices([40, 200, 1316, 12_000], [72, 20, 7, 1])[0]
         return b"%d " % self.made + self.setting.rng.randbytes(length)
 
     def feed(self, signer: Signer, count: int) -> None:

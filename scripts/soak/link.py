@@ -76,7 +76,9 @@ class Link:
             for _ in range(4):
                 self.alter(datagram)
         roll = self.rng.random()
-        if roll < 0.03:
+        # Pieces are lost more often, to fill the room for unfinished payloads early.
+        is_piece = datagram.payload is not None and datagram.payload.pieces > 1
+        if roll < 0.03 or (is_piece and self.rng.random() < 0.1):
             self.counts["link: dropped"] += 1
         elif roll < 0.05:
             self.alter(datagram)
