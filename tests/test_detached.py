@@ -54,7 +54,7 @@ def test_a_payload_is_given_up_when_its_hold_runs_out():
     signer, verifier, player = live_pair(verify_options="--hold 100ms")
     send([b"early"], verifier.port)
     time.sleep(0.5)
-    assert "first unverifiable" in verifier.log
+    assert "refused as unverifiable" in verifier.log
     send([b"early"], signer.port)
     assert player.wait_for(1) == [b"early"]
 

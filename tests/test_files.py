@@ -271,3 +271,49 @@ def test_an_endless_junk_line_does_not_stop_the_lines_after_it():
     signed = sigcast("sign --key k.key lines:- lines:-", input=b"one\n").stdout
     report = verify("lines:-", input=b"A" * (9 << 20) + b"\n" + signed, status=1)
     assert (report["delivered"], report["rejected"]) == (1, {"unsigned": 1})
+
+
+def test_a_second_recording_or_a_public_key_is_not_taken_for_the_output():
+    for name in "ab":
+        sign(f"lines:- {name}.pcap", input=b"one\n")
+    sigcast("keygen o")
+    kept = {name: Path(name).read_bytes() for name in ("b.pcap", "o.pub")}
+    assert "is a signed capture" in refusal("verify --key k.pub a.pcap b.pcap")
+    assert "is a signed capture" in refusal("evidence export --key k.pub a.pcap --frame 1 b.pcap")
+    assert "holds a public key" in refusal("verify --key k.pub a.pcap o.pub")
+    assert kept == {name: Path(name).read_bytes() for name in kept}
+    for _ in range(2):
+        verify("a.pcap plain.pcap")
+        sign("plain.pcap b.pcap")
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "verify --key k.pub --state later lines:-",
+        "verify --key k.pub --revocation later lines:-",
+        "receipt serve --key k.key --http 127.0.0.1:0 --numbers later",
+        "command keygen c --schema later",
+        "command verify --trust later lines:-",
+        "run later",
+    ],
+)
+def test_a_later_version_is_named_and_not_called_damaged(arguments):
+    for text in ['{"more": 1, "version": 2}', "more = 1\nversion = 2"]:
+        Path("later").write_text(text)
+        assert "later is of version 2" in refusal(arguments)
+        assert Path("later").read_text() == text
+
+
+def test_a_log_whose_last_number_cannot_be_read_stops_its_server():
+    Path("log").write_text("sigcast-receipt:AgAA\n")
+    serve = "receipt serve --key k.key --http 127.0.0.1:0 --numbers n.json --issue-log log"
+    assert "its last entry cannot be read" in refusal(serve)
+
+
+def test_evidence_gives_its_payload_or_its_reason_on_standard_output():
+    sign("lines:- a.pcap", input=b"one\n")
+    sigcast("evidence export --key k.pub a.pcap --frame 1 proof")
+    assert sigcast("evidence verify --key k.pub proof --payload -").stdout == b"one"
+    done = sigcast("evidence verify --key k.pub proof --stream other --json", status=1)
+    assert json.loads(done.stdout) == {"verified": False, "reason": "wrong_stream"}

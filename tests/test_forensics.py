@@ -124,7 +124,7 @@ def test_no_evidence_is_written_for_what_does_not_verify():
     assert "has no frame 4" in refusal(f"{export} --frame 4 proof")
     assert "also an input" in refusal(f"{export} --frame 2 signed.pcap")
     assert not Path("proof").exists()
-    assert "no evidence file" in refusal("evidence verify --key k.pub signed.pcap")
+    assert "no evidence file" in sigcast("evidence verify --key k.pub signed.pcap", status=1).stderr
 
 
 def test_verdicts_are_written_even_if_every_frame_was_cut():

@@ -36,8 +36,6 @@ def test_a_short_soak_passes():
     for title, lanes in [("restarts by SIG", 10), ("link: altered", 4), ("receipts answered", 1)]:
         rows = " ".join(re.findall(f"^{title}.*", printed, re.MULTILINE))
         assert len(re.findall(r"\b[1-9]\d*", rows)) == lanes, printed
-    if faults == {("forward", "wrong manifest_shards of a signer")}:
-        pytest.xfail("a signer's report leaves out its announcements and seals")
     assert not faults, printed
 
 

@@ -17,6 +17,8 @@ mod files;
 mod group;
 #[path = "../../crates/sigcast-cli/src/keys.rs"]
 mod keys;
+#[path = "../../crates/sigcast-cli/src/os/mod.rs"]
+mod os;
 #[path = "../../crates/sigcast-cli/src/pkcs11/mod.rs"]
 mod pkcs11;
 #[path = "../../crates/sigcast-cli/src/relay/mod.rs"]
@@ -29,6 +31,8 @@ mod settings;
 mod text;
 #[path = "../../crates/sigcast-cli/src/units.rs"]
 mod units;
+#[path = "../../crates/sigcast-cli/src/version.rs"]
+mod version;
 
 mod library;
 mod program;

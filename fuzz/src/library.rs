@@ -52,7 +52,7 @@ pub fn packets(input: &[u8]) {
 pub fn shards(input: &[u8]) {
     let datagrams = datagrams(input);
     let mut verifier =
-        DetachedVerifier::new([KEY.public_key().clone()], &VerifierOptions::recorded()).unwrap();
+        Receiver::detached([KEY.public_key().clone()], &VerifierOptions::recorded()).unwrap();
     let check = |_, verdict: Verdict<'_>| {
         if let Verdict::Delivered(delivery) = verdict {
             assert!(is_of_the_vectors(delivery.payload()));
@@ -60,8 +60,8 @@ pub fn shards(input: &[u8]) {
     };
     for datagram in &datagrams {
         match datagram.first() {
-            Some(0xe1) => verifier.shards(&[arrival(datagram)], check),
-            _ => verifier.payloads(&[arrival(datagram)], check),
+            Some(0xe1) => verifier.manifests(&[arrival(datagram)], check),
+            _ => verifier.receive(&[arrival(datagram)], check),
         }
     }
     verifier.finish(check);

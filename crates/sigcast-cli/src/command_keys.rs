@@ -77,7 +77,7 @@ pub fn read_public(path: &Path) -> Result<PublicKey> {
 
 /// Adds each file that it reads to `files_read`. Paths in it count from its own directory.
 pub fn read_trust(path: &Path, files_read: &mut Vec<PathBuf>) -> Result<Vec<Trust>> {
-    let content = files::read_small(path)?;
+    let content = crate::version::read(path)?;
     files_read.push(path.into());
     let mut parse = || {
         let text = text::decode(&content)?;

@@ -11,9 +11,9 @@ use toml::{Spanned, Value};
 
 use crate::endpoint::Endpoint;
 use crate::keys::{self, SecretKeyReader};
-use crate::relay::{Job, Plan, Route, Signing, Strength, Verifying};
+use crate::relay::{Blocking, Job, Plan, Route, Signing, Strength, Verifying};
 use crate::revocation::Revocations;
-use crate::{files, settings, text, units};
+use crate::{settings, text, units};
 
 const MAX_STREAMS: usize = 10_000;
 
@@ -93,7 +93,7 @@ struct StreamTable {
 
 /// Reads the file and the keys that it names. Paths in it count from its own directory.
 pub fn read(path: &Path, secret_keys: &mut SecretKeyReader) -> Result<Config> {
-    let content = files::read_small(path)?;
+    let content = crate::version::read(path)?;
     let mut parse = || {
         let text = text::decode(&content)?;
         let directory = path.parent().unwrap_or(Path::new(""));
@@ -175,23 +175,23 @@ impl Reader<'_> {
         let defaults = Signing::new(key, is_detached);
         self.files_read.extend(secret_keys.pin_file.clone());
         ensure!(is_detached || table.redundancy.is_none(), "redundancy needs detached");
-        Ok(Signing {
-            block: self.get(&table.block, settings::parse_block)?.unwrap_or(defaults.block),
-            delay: self
-                .get(&table.delay, units::parse_limit)?
-                .map_or(defaults.delay, |limit| limit.0),
-            degree: self.get(&table.degree, settings::parse_degree)?.unwrap_or(defaults.degree),
+        let usual = defaults.blocking;
+        let blocking = Blocking {
+            block: self.get(&table.block, settings::parse_block)?.unwrap_or(usual.block),
+            delay: self.get(&table.delay, units::parse_limit)?.map_or(usual.delay, |limit| limit.0),
+            degree: self.get(&table.degree, settings::parse_degree)?.unwrap_or(usual.degree),
             node_width: self
                 .get(&table.node_bytes, settings::parse_node_bytes)?
-                .unwrap_or(defaults.node_width),
-            mtu: self.get(&table.mtu, settings::parse_mtu)?.unwrap_or(defaults.mtu),
+                .unwrap_or(usual.node_width),
             redundancy: self
                 .get(&table.redundancy, settings::parse_redundancy)?
-                .or(defaults.redundancy),
-            announces: self.get(&table.period_key, settings::parse_period_key)?.unwrap_or(true),
-            key: defaults.key,
-            evolver,
-        })
+                .or(usual.redundancy),
+            announces: self
+                .get(&table.period_key, settings::parse_period_key)?
+                .unwrap_or(usual.announces),
+        };
+        let mtu = self.get(&table.mtu, settings::parse_mtu)?.unwrap_or(defaults.mtu);
+        Ok(Signing { blocking, mtu, evolver, ..defaults })
     }
 
     fn verifying(&mut self, table: VerifyTable) -> Result<Verifying> {

@@ -37,6 +37,10 @@ pub fn error(message: impl Display) {
     write_line("error", &message, None);
 }
 
+pub fn not_reloaded(cause: anyhow::Error) {
+    error(format!("not reloaded, and going on as before: {cause:#}"));
+}
+
 /// For people the lines, and for machines the first line with the report.
 pub fn summary(lines: &[String], report: Value) {
     match lines {

@@ -211,54 +211,74 @@ pub fn ensure_distinct<'a>(
         if written.contains(&identity) {
             bail!("{name} is named for two outputs; give each its own");
         }
-        ensure!(
-            !holds_secret_key(path),
-            "{name} holds a secret key and would be overwritten; name another output"
-        );
-        ensure!(
-            !holds_group_record(path),
-            "{name} is one of a group's own files and would be overwritten; name another output"
-        );
+        if let Some(what) = Start::of(path).treasure() {
+            bail!("{name} {what} and would be overwritten; name another output");
+        }
         written.push(identity);
     }
     Ok(())
 }
 
-fn holds_secret_key(path: &Path) -> bool {
-    start_holds(
-        path,
-        &[
+pub fn is_registry(path: &Path) -> bool {
+    Start::of(path).is_registry()
+}
+
+pub fn is_log_of_openings(path: &Path) -> bool {
+    Start::of(path).is_log_of_openings()
+}
+
+/// Whether a regular file has one of `labels` near its start. Some keys are too large to search whole.
+pub fn start_holds(path: &Path, labels: &[&str]) -> bool {
+    Start::of(path).holds(labels)
+}
+
+/// Empty unless the file is a regular one, and can be read.
+struct Start(Zeroizing<Vec<u8>>);
+
+impl Start {
+    fn of(path: &Path) -> Self {
+        let mut start = Zeroizing::new(Vec::with_capacity(1 << 16));
+        if path.is_file() {
+            let _ = File::open(path).and_then(|file| file.take(1 << 16).read_to_end(&mut start));
+        }
+        // Without its zeros, UTF-16 reads as ASCII.
+        start.retain(|&byte| byte != 0);
+        Self(start)
+    }
+
+    fn holds(&self, labels: &[&str]) -> bool {
+        labels.iter().any(|label| memchr::memmem::find(&self.0, label.as_bytes()).is_some())
+    }
+
+    fn is_registry(&self) -> bool {
+        self.holds(&["redb\x1a\n"])
+    }
+
+    fn is_log_of_openings(&self) -> bool {
+        self.holds(&["\",\"trustees\":["]) && self.holds(&["\"packet\":\""])
+    }
+
+    /// What makes it a file that no output may replace.
+    fn treasure(&self) -> Option<&'static str> {
+        let secret_keys = [
             "PRIVATE KEY-----",
             "BEGIN SIGCAST FORWARD KEY",
             "BEGIN SIGCAST COMMAND KEY",
             "GROUP ISSUER KEY-----",
             "GROUP MEMBER KEY-----",
             "GROUP TRUSTEE KEY-----",
-        ],
-    )
-}
-
-/// A registry, a log of openings, or a public file that holds a group's epochs.
-fn holds_group_record(path: &Path) -> bool {
-    is_registry(path) || is_log_of_openings(path) || start_holds(path, &["BEGIN SIGCAST GROUP"])
-}
-
-pub fn is_registry(path: &Path) -> bool {
-    start_holds(path, &["redb\x1a\n"])
-}
-
-pub fn is_log_of_openings(path: &Path) -> bool {
-    start_holds(path, &["\",\"trustees\":["]) && start_holds(path, &["\"packet\":\""])
-}
-
-/// Whether a regular file has one of `labels` near its start. Some keys are too large to search whole.
-pub fn start_holds(path: &Path, labels: &[&str]) -> bool {
-    let mut start = Zeroizing::new(Vec::with_capacity(1 << 16));
-    let is_read = path.is_file()
-        && File::open(path).and_then(|file| file.take(1 << 16).read_to_end(&mut start)).is_ok();
-    // Without its zeros, UTF-16 reads as ASCII.
-    start.retain(|&byte| byte != 0);
-    is_read && labels.iter().any(|label| memchr::memmem::find(&start, label.as_bytes()).is_some())
+        ];
+        if self.holds(&secret_keys) {
+            Some("holds a secret key")
+        } else if self.is_registry()
+            || self.is_log_of_openings()
+            || self.holds(&["BEGIN SIGCAST GROUP"])
+        {
+            Some("is one of a group's own files")
+        } else {
+            self.holds(&["PUBLIC KEY-----"]).then_some("holds a public key")
+        }
+    }
 }
 
 #[derive(PartialEq)]

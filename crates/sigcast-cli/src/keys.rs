@@ -62,7 +62,7 @@ impl SecretKeyReader {
             (None, _) => self.decode(key, &content, passphrase_file)?,
         };
         let (_, key) = self.last.insert((content, key));
-        Ok(window.map_or_else(|| Ok(key.clone()), |window| key.with_window(window))?)
+        window.map_or_else(|| Ok(key.clone()), |window| key.with_window(window)).context("--window")
     }
 
     /// Like [`Self::read`], but a forward-secure key will do too, and comes with what evolves it.

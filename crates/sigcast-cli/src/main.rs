@@ -1,4 +1,5 @@
 //! The `sigcast` program.
+#![cfg_attr(not(target_os = "linux"), allow(unused, reason = "the tunnel is left out"))]
 
 mod client;
 mod command_keys;
@@ -12,6 +13,7 @@ mod group;
 mod keys;
 mod lab;
 mod metrics;
+mod os;
 mod pkcs11;
 mod quantity;
 mod relay;
@@ -21,8 +23,10 @@ mod settings;
 mod signals;
 mod text;
 mod tls;
+#[cfg(target_os = "linux")]
 mod tunnel;
 mod units;
+mod version;
 
 use std::process::ExitCode;
 

@@ -10,9 +10,8 @@ use sigcast::Timestamp;
 use sigcast::flow::Trust;
 use sigcast::key::{KeyId, PublicKey};
 
-use crate::{console, files, settings, text};
-
-const VERSION: u32 = 1;
+use crate::version::VERSION;
+use crate::{console, settings, text};
 
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
@@ -36,7 +35,7 @@ impl Revocation {
     }
 
     pub fn read(path: &Path) -> Result<Self> {
-        let file = files::read_small(path)?;
+        let file = crate::version::read(path)?;
         let parse = || {
             let read: Self = serde_json::from_str(&text::decode(&file)?)?;
             ensure!(read.version == VERSION, "it is not of version {VERSION}");

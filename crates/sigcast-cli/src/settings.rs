@@ -18,11 +18,7 @@ pub fn parse_degree(text: &str) -> Result<Degree, String> {
 }
 
 pub fn parse_node_bytes(text: &str) -> Result<NodeWidth, String> {
-    let widths = [NodeWidth::Bytes32, NodeWidth::Bytes20, NodeWidth::Bytes16];
-    widths
-        .into_iter()
-        .find(|width| text.parse() == Ok(width.bytes()))
-        .ok_or_else(|| "nodes have 32, 20 or 16 bytes".into())
+    text.parse().ok().and_then(NodeWidth::new).ok_or_else(|| "nodes have 32, 20 or 16 bytes".into())
 }
 
 /// The least leaves room for a signature and a piece behind IPv6's headers.

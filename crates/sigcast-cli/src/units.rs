@@ -75,6 +75,15 @@ pub fn duration(duration: Duration) -> String {
     format!("{rounded} {unit}")
 }
 
+pub fn seconds(seconds: f64) -> String {
+    Duration::try_from_secs_f64(seconds).map_or("no end".into(), duration)
+}
+
+/// As a flag takes it.
+pub fn seconds_flag(time: f64) -> String {
+    seconds(time).replace(' ', "").replace('µ', "u")
+}
+
 /// RFC 3339, in UTC.
 pub fn date(time: Timestamp) -> String {
     let since_1970 = Duration::from_micros(time.as_micros()).min(END_OF_9999);

@@ -36,4 +36,4 @@ mod workers;
 pub use error::Error;
 pub use hash::hash_kernel;
 pub use time::Timestamp;
-use workers::Workers;
+pub use workers::Workers;

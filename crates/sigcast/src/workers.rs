@@ -1,6 +1,6 @@
 //! Threads that the caller lends, since the library starts none.
 
-/// A thread pool, for [`Verifier::verify_on`](crate::flow::Verifier::verify_on) and
+/// A thread pool, for [`Receiver::receive_on`](crate::flow::Receiver::receive_on) and
 /// [`ForwardKey::generate`](crate::key::ForwardKey::generate).
 pub trait Workers: Sync {
     /// Runs both tasks, perhaps at once, and returns when both are done, as `rayon::join` does.

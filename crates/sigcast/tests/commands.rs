@@ -33,7 +33,7 @@ static KEY: LazyLock<SecretKey> = LazyLock::new(|| generate(SCHEMA));
 
 struct Threads;
 
-impl sigcast::flow::Workers for Threads {
+impl sigcast::Workers for Threads {
     fn join(&self, first: &mut (dyn FnMut() + Send), second: &mut (dyn FnMut() + Send)) {
         std::thread::scope(|scope| (scope.spawn(first), second()).1);
     }

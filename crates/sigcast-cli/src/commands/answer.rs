@@ -2,7 +2,6 @@
 
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Args;
@@ -11,7 +10,7 @@ use serde_json::Value;
 use super::print;
 use crate::endpoint::{Ending, Output};
 use crate::lab::page::{Chart, Page};
-use crate::{console, files, quantity, units};
+use crate::{console, files, quantity, units::seconds};
 
 #[derive(Args)]
 pub struct Answer {
@@ -68,15 +67,6 @@ impl Answer {
         output.buffer.write_all(html.as_bytes())?;
         output.finish(Ending::Whole)
     }
-}
-
-pub fn seconds(seconds: f64) -> String {
-    Duration::try_from_secs_f64(seconds).map_or("no end".into(), units::duration)
-}
-
-/// As a flag takes it.
-pub fn seconds_flag(time: f64) -> String {
-    seconds(time).replace(' ', "").replace('µ', "u")
 }
 
 fn tabulate(object: &Value, depth: usize, table: &mut Vec<Vec<String>>) {

@@ -11,7 +11,7 @@ use super::print;
 use crate::keys::{self, SecretKeyReader};
 use crate::lab::bench::{self, Effort, Row};
 use crate::lab::page::{Chart, Page};
-use crate::{console, units};
+use crate::{console, os, units};
 
 const HEADINGS: [&str; 5] = ["work / baseline", "sigcast", "baseline", "ratio", "target"];
 
@@ -86,6 +86,10 @@ impl Bench {
             .iter()
             .filter(|&&suite| self.suite.is_none_or(|wanted| wanted == suite));
         for suite in chosen.take(if key.is_some() { 1 } else { usize::MAX }) {
+            if !os::CAN_PIN && matches!(suite, Suite::Receipts | Suite::Papers) {
+                console::notice("a suite that pins a server to a core is left out; it needs Linux");
+                continue;
+            }
             let mut rows = Vec::new();
             let report = &mut |row: Row| {
                 if !self.answer.json {

@@ -94,6 +94,7 @@ impl Export {
             inputs().filter_map(Endpoint::path).chain([&*self.key]),
             [&*self.out].into_iter().chain(self.seal.as_deref()),
         )?;
+        relay::ensure_not_signed(&self.out)?;
         let key = keys::read_public(&self.key)?;
         let collectors = self.collect(&key)?;
         let mut attempts = collectors.iter().map(EvidenceCollector::finish);
@@ -233,7 +234,10 @@ fn scan(
 
 impl Verify {
     fn run(&self) -> Result<Outcome> {
-        let outputs = self.payload.as_deref().into_iter().chain([Path::new("-")]);
+        let is_piped = self.payload.as_deref().is_some_and(files::is_standard);
+        ensure!(!(is_piped && self.json), "--json and the payload cannot share standard output");
+        let outputs =
+            self.payload.as_deref().into_iter().chain((!is_piped).then_some(Path::new("-")));
         files::ensure_distinct(
             [&self.key, &self.file]
                 .into_iter()
@@ -245,34 +249,50 @@ impl Verify {
         )?;
         let (key, file, name) =
             (keys::read_public(&self.key)?, read(&self.file)?, self.file.display());
-        let refuse = |why: String| {
+        let refuse = |reason: &str, why: String| {
             console::error(format!("{name} proves nothing: {why}"));
+            if self.json {
+                print(json!({ "verified": false, "reason": reason }))?;
+            }
             Ok(Outcome::Rejections)
         };
         let evidence = match flow::Evidence::parse(&file) {
             Ok(evidence) => evidence,
             Err(Rejection::Unsigned) => {
-                bail!("{name} is no evidence file; `sigcast evidence export` writes one")
+                return refuse(
+                    "unsigned",
+                    "it is no evidence file; `sigcast evidence export` writes one".into(),
+                );
             }
-            Err(_) => return refuse("it is cut, damaged or of a later version".into()),
+            Err(_) => {
+                return refuse("malformed", "it is cut, damaged or of a later version".into());
+            }
         };
         let statement = match evidence.verify(&key) {
             Ok(statement) => statement,
             Err(_) if evidence.key() != key.id() => {
-                return refuse(format!(
-                    "it names key {}, but {} is key {}",
-                    evidence.key(),
-                    self.key.display(),
-                    key.id()
-                ));
+                return refuse(
+                    "unknown_key",
+                    format!(
+                        "it names key {}, but {} is key {}",
+                        evidence.key(),
+                        self.key.display(),
+                        key.id()
+                    ),
+                );
             }
-            Err(reason) => return refuse(format!("it was altered or forged ({reason})")),
+            Err(reason) => {
+                return refuse(reason.name(), format!("it was altered or forged ({reason})"));
+            }
         };
         if self.stream.as_ref().is_some_and(|wanted| wanted != evidence.stream()) {
-            return refuse(format!("it is of the stream \"{}\"", evidence.stream()));
+            return refuse(
+                "wrong_stream",
+                format!("it is of the stream \"{}\"", evidence.stream()),
+            );
         }
         if statement.signed_at() > Revocations::read(&self.revocation)?.last_good(&key) {
-            return refuse("it is dated in a period that is revoked".into());
+            return refuse("outside_validity", "it is dated in a period that is revoked".into());
         }
         let mut proved = proved(&evidence, &statement);
         if let Some(schedule) = key.schedule() {
@@ -281,7 +301,7 @@ impl Verify {
         }
         if let Some((path, server)) = self.receipt.as_deref().zip(self.receipt_key.as_deref()) {
             let Some(seal) = statement.seals().last() else {
-                return refuse("it has no seal for a receipt to date".into());
+                return refuse("unverifiable", "it has no seal for a receipt to date".into());
             };
             let (stored, server) = (files::read_small(path)?, keys::read_public(server)?);
             let dated = super::receipt::read_proof(&stored).and_then(|(receipt, _)| {
@@ -294,13 +314,13 @@ impl Verify {
             });
             match dated {
                 Ok(time) => proved["timestamped_at"] = units::date(time).into(),
-                Err(why) => return refuse(format!("its receipt is refused: {why}")),
+                Err(why) => return refuse(why.name(), format!("its receipt is refused: {why}")),
             }
         }
         self.payload.as_deref().map_or(Ok(()), |path| write(path, statement.payload()))?;
         if self.json {
             print(proved)?;
-        } else {
+        } else if !is_piped {
             super::print_fields(&proved)?;
         }
         Ok(Outcome::Clean)
@@ -309,7 +329,7 @@ impl Verify {
 
 fn proved(evidence: &flow::Evidence<'_>, statement: &Statement) -> Value {
     json!({
-        "verdict": "authentic",
+        "verified": true,
         "key_id": evidence.key().to_string(),
         "stream": evidence.stream(),
         "sequence": statement.sequence(),

@@ -179,8 +179,8 @@ fn start<'a>(
 }
 
 fn announce_signing(job: &Signing, is_timed: bool) -> Result<()> {
-    if job.redundancy.is_some()
-        && (job.node_width, job.degree) != (NodeWidth::Bytes32, Degree::BINARY)
+    if job.blocking.redundancy.is_some()
+        && (job.blocking.node_width, job.blocking.degree) != (NodeWidth::Bytes32, Degree::BINARY)
     {
         console::notice(
             "manifests list whole digests, so --node-bytes and --degree have no effect",
@@ -188,14 +188,14 @@ fn announce_signing(job: &Signing, is_timed: bool) -> Result<()> {
     }
     let key = job.key.public_key();
     let key = format!("signing with {} key {}", key.description(), key.id());
-    let Some(delay) = job.delay.filter(|_| is_timed) else {
+    let Some(delay) = job.blocking.delay.filter(|_| is_timed) else {
         console::info(format!("{key}; a block closes when it is full"));
         return Ok(());
     };
     let (wait, work) =
-        (if job.block == 1 { Duration::ZERO } else { delay }, relay::block_work(job)?);
+        (if job.blocking.block == 1 { Duration::ZERO } else { delay }, relay::block_work(job)?);
     let [bound, waiting, working] = [wait.saturating_add(work), wait, work].map(units::duration);
-    let whose = if job.redundancy.is_some() {
+    let whose = if job.blocking.redundancy.is_some() {
         "payloads pass at once, and their manifests'"
     } else {
         "the"
@@ -245,9 +245,7 @@ impl Terminal<'_> {
         let plan = (self.planner)();
         let job = plan.as_ref().ok().map(|plan| plan.job.clone());
         match (relay.reload(plan)?, job) {
-            (Err(cause), _) => {
-                console::error(format!("not reloaded, and going on as before: {cause:#}"))
-            }
+            (Err(cause), _) => console::not_reloaded(cause),
             (_, Some(Job::Sign(Signing { key, .. }))) => {
                 let key = key.public_key();
                 console::info(format!(

@@ -13,6 +13,7 @@ use crate::console::Progress;
 use crate::keys::{NewPair, SecretKeyReader};
 use crate::pkcs11::{Token, Uri};
 use crate::relay::Pool;
+use crate::units::Limit;
 use crate::{console, keys, settings, units};
 
 const PATIENCE: Duration = Duration::from_millis(200);
@@ -39,9 +40,9 @@ pub struct Keygen {
     /// How long each period's key is used [default: 5s]
     #[arg(long, value_name = "T", requires = "forward", value_parser = settings::parse_timeout)]
     period: Option<Duration>,
-    /// When the key ends [default: never]
-    #[arg(long, value_name = "T", requires = "forward", value_parser = settings::parse_timeout)]
-    lifetime: Option<Duration>,
+    /// When the key ends [default: none]
+    #[arg(long, value_name = "T", requires = "forward", value_parser = parse_lifetime)]
+    lifetime: Option<Limit>,
     /// How long you trust a period's key to withstand cryptanalysis [default: 10years]
     #[arg(long, value_name = "T", requires = "forward", value_parser = settings::parse_timeout)]
     safe_time: Option<Duration>,
@@ -97,6 +98,24 @@ impl From<SchemeName> for Scheme {
     }
 }
 
+fn parse_lifetime(text: &str) -> Result<Limit, String> {
+    units::parse_limit(text)?.0.map(|_| settings::parse_timeout(text)).transpose().map(Limit)
+}
+
+impl SchemeName {
+    pub fn spec(self, bits: Option<usize>) -> Result<KeySpec> {
+        self.sized(Scheme::from(self).into(), bits)
+    }
+
+    fn sized(self, spec: KeySpec, bits: Option<usize>) -> Result<KeySpec> {
+        ensure!(
+            bits.is_none() || matches!(self, Self::Rsa | Self::Effs),
+            "--bits needs --scheme rsa or effs; the others have one size each"
+        );
+        Ok(bits.map_or(spec, |bits| spec.bits(bits)))
+    }
+}
+
 impl Keygen {
     pub fn run(self) -> Result<()> {
         let pair = NewPair::named(&self.name)?;
@@ -129,12 +148,7 @@ impl Keygen {
             }
             _ => bail!("--effs-k and --effs-t need --scheme effs"),
         };
-        let has_modulus = matches!(self.scheme, SchemeName::Rsa | SchemeName::Effs);
-        ensure!(
-            has_modulus || self.bits.is_none(),
-            "--bits needs --scheme rsa or effs; the others have one size each"
-        );
-        Ok(self.bits.map_or(spec, |bits| spec.bits(bits)))
+        self.scheme.sized(spec, self.bits)
     }
 
     /// The public key, and the content of the secret file.
@@ -156,8 +170,10 @@ impl Keygen {
         let (spec, period) = (self.spec()?, self.period.unwrap_or(Duration::from_secs(5)));
         let sealer = (!self.no_seals)
             .then(|| Scheme::from(self.seal_scheme.unwrap_or(SchemeName::MlDsa)).into());
-        let mut options =
-            ForwardOptions::new(spec).period(period).lifetime(self.lifetime).sealer(sealer);
+        let mut options = ForwardOptions::new(spec)
+            .period(period)
+            .lifetime(self.lifetime.and_then(|limit| limit.0))
+            .sealer(sealer);
         options = self.safe_time.into_iter().fold(options, ForwardOptions::safe_time);
         let (work, cores) =
             (options.work()?, std::thread::available_parallelism().map_or(1, usize::from));

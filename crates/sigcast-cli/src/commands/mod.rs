@@ -10,6 +10,7 @@ mod flow;
 mod group;
 mod inspect;
 mod keygen;
+mod manual;
 mod plan;
 mod pubkey;
 mod receipt;
@@ -22,7 +23,7 @@ mod verify;
 mod workload;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 const EXIT_STATUS: &str = "\
 Exit status:
@@ -78,6 +79,10 @@ enum Command {
     Simulate(simulate::Simulate),
     /// Measure this machine against the baselines
     Bench(bench::Bench),
+    /// Write the manual pages
+    Man(manual::Man),
+    /// Print a shell's completion script
+    Completions(manual::Completions),
 }
 
 pub enum Outcome {
@@ -104,6 +109,8 @@ impl Arguments {
             Command::Plan(plan) => plan.run().map(|()| Outcome::Clean),
             Command::Simulate(simulate) => simulate.run().map(|()| Outcome::Clean),
             Command::Bench(bench) => bench.run().map(|()| Outcome::Clean),
+            Command::Man(man) => man.run(Self::command()).map(|()| Outcome::Clean),
+            Command::Completions(script) => script.run(Self::command()).map(|()| Outcome::Clean),
         }
     }
 }
@@ -128,5 +135,5 @@ fn print_fields(object: &serde_json::Value) -> std::io::Result<()> {
 
 #[test]
 fn the_definitions_of_all_arguments_agree() {
-    <Arguments as clap::CommandFactory>::command().debug_assert();
+    Arguments::command().debug_assert();
 }

@@ -19,14 +19,18 @@ pub struct Revoke {
     /// The forward-secure key, public or secret
     #[arg(long, value_name = "NAME.pub")]
     key: PathBuf,
-    /// The first period that a thief may hold
-    #[arg(long, value_name = "I", group = "from")]
+    /// The number of the first period that a thief may hold
+    #[arg(long, value_name = "I", group = "from", value_parser = parse_period)]
     period: Option<u64>,
     /// The earliest that the key may have been stolen: a day, a time with its zone, or now
     #[arg(long, value_name = "TIME", group = "from", value_parser = parse_time)]
     time: Option<Timestamp>,
     /// The file to write [default: NAME.revoked]
     out: Option<PathBuf>,
+}
+
+fn parse_period(text: &str) -> Result<u64, &'static str> {
+    text.parse().map_err(|_| "this is a period's number, counted from 0; --time takes a time")
 }
 
 fn parse_time(text: &str) -> Result<Timestamp, String> {
@@ -39,7 +43,7 @@ impl Revoke {
             Some(secret) => (secret.public_key().clone(), secret.period()),
             None => (keys::read_public(&self.key)?, u64::MAX),
         };
-        let schedule = key.schedule().context("only a forward-secure key has periods; stop trusting any other, or give it a not_after")?;
+        let schedule = key.schedule().with_context(|| format!("{} has no periods: only a forward-secure key has; stop trusting it, or give it a not_after", self.key.display()))?;
         let at_time = |time: Timestamp| {
             Some(
                 schedule

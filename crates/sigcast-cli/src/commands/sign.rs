@@ -11,7 +11,7 @@ use super::Outcome;
 use super::flow::{Common, ENDPOINTS};
 use crate::endpoint::Endpoint;
 use crate::keys::SecretKeyReader;
-use crate::relay::{Job, Plan, Route, Signing};
+use crate::relay::{Blocking, Job, Plan, Route, Signing};
 use crate::settings;
 use crate::units::{Limit, parse_limit};
 
@@ -70,17 +70,17 @@ impl Sign {
                 (self.window, self.max_jump),
             )?;
             let defaults = Signing::new(key, !self.common.detached.is_empty());
-            let job = Signing {
-                block: self.block.unwrap_or(defaults.block),
-                delay: self.delay.map_or(defaults.delay, |limit| limit.0),
-                degree: self.degree.unwrap_or(defaults.degree),
-                node_width: self.node_bytes.unwrap_or(defaults.node_width),
-                mtu: self.mtu.unwrap_or(defaults.mtu),
-                redundancy: self.redundancy.or(defaults.redundancy),
-                announces: self.period_key.unwrap_or(true),
-                key: defaults.key,
-                evolver,
+            let usual = defaults.blocking;
+            let blocking = Blocking {
+                block: self.block.unwrap_or(usual.block),
+                delay: self.delay.map_or(usual.delay, |limit| limit.0),
+                degree: self.degree.unwrap_or(usual.degree),
+                node_width: self.node_bytes.unwrap_or(usual.node_width),
+                redundancy: self.redundancy.or(usual.redundancy),
+                announces: self.period_key.unwrap_or(usual.announces),
             };
+            let job =
+                Signing { blocking, mtu: self.mtu.unwrap_or(defaults.mtu), evolver, ..defaults };
             let route = Route {
                 stream: self.common.stream.clone(),
                 from: vec![self.from.clone()],

@@ -7,10 +7,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use sigcast::flow::Degree;
-use sigcast::key::{KeySpec, Scheme, SecretKey};
+use sigcast::key::{Scheme, SecretKey};
 use sigcast::receipt::Issuer;
 
 use super::keygen::SchemeName;
+use super::receipt::BatchingName;
 use crate::endpoint::Endpoint;
 use crate::lab::costs::{self, Given};
 use crate::lab::plan::receipts::Server;
@@ -80,7 +81,7 @@ pub struct Receipts {
     pub document_size: f64,
     /// How requests share a signature
     #[arg(long, value_name = "HOW", default_value = "tree")]
-    batching: Batching,
+    batching: BatchingName,
     /// The tree's degree
     #[arg(long, value_name = "D", default_value = "2", value_parser = settings::parse_degree)]
     degree: Degree,
@@ -90,13 +91,6 @@ pub struct Receipts {
     /// The mean response time to keep within
     #[arg(long, value_name = "T", value_parser = parse_cost)]
     pub response: Option<f64>,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Batching {
-    Tree,
-    Simple,
-    None,
 }
 
 impl Flow {
@@ -143,9 +137,9 @@ impl Receipts {
     pub fn server(&self) -> Result<(Server, Issuer, SecretKey)> {
         ensure!(self.document_size <= f64::from(1 << 20), "--document-size is at most 1MiB");
         let key = SecretKey::generate(Scheme::from(self.scheme))?;
-        let degree = if self.batching == Batching::Simple { Degree::STAR } else { self.degree };
+        let degree = if self.batching == BatchingName::Simple { Degree::STAR } else { self.degree };
         let issuer = Issuer::new(&key).degree(degree);
-        let issuer = if self.batching == Batching::None { issuer.unbatched() } else { issuer };
+        let issuer = if self.batching == BatchingName::None { issuer.unbatched() } else { issuer };
         let server = Server {
             sign: self
                 .sign_time
@@ -153,7 +147,7 @@ impl Receipts {
             hash: self
                 .hash_time
                 .map_or_else(|| costs::request_seconds(self.document_size as usize), Ok)?,
-            node: if self.batching == Batching::None { 0.0 } else { self.node_time },
+            node: if self.batching == BatchingName::None { 0.0 } else { self.node_time },
             degree: degree.children(),
             capacity: issuer.capacity(),
         };
@@ -167,15 +161,6 @@ impl Receipts {
     pub fn describe(&self) -> String {
         format!("{} requests a second", quantity::number(self.rate))
     }
-}
-
-pub fn key_spec(scheme: SchemeName, bits: Option<usize>) -> Result<KeySpec> {
-    let spec = KeySpec::from(Scheme::from(scheme));
-    ensure!(
-        bits.is_none() || matches!(scheme, SchemeName::Rsa | SchemeName::Effs),
-        "--bits needs --scheme rsa or effs"
-    );
-    Ok(bits.map_or(spec, |bits| spec.bits(bits)))
 }
 
 /// As `keygen` takes them.

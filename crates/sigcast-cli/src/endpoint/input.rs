@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal, Read};
-use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,10 +10,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use encoding_rs_io::DecodeReaderBytes;
 use flate2::read::MultiGzDecoder;
-use nix::poll::{PollFd, PollFlags, ppoll};
 
 use super::{Batch, Item, Pace, Source};
 use crate::files;
+use crate::os::is_readable;
 
 /// Small enough to stay in the processor's cache. The buffer grows only for a longer record.
 const BUFFER: usize = 256 << 10;
@@ -204,10 +203,4 @@ impl Read for Eager {
         self.0.bytes_read.fetch_add(len as u64, Ordering::Relaxed);
         Ok(len)
     }
-}
-
-/// Waits up to `wait`, or until a signal.
-pub fn is_readable(fd: &impl AsFd, wait: Duration) -> bool {
-    let mut fds = [PollFd::new(fd.as_fd(), PollFlags::POLLIN)];
-    ppoll(&mut fds, Some(wait.into()), None).is_ok_and(|ready| ready > 0)
 }

@@ -19,11 +19,10 @@ use anyhow::{Result, bail};
 use crate::console;
 pub use batch::{Batch, Damage, Item, Kept, Kind, Origin};
 pub use capture::{Reassembler, has_offloaded_checksum, is_capture};
-pub use input::is_readable;
 pub use output::Output;
 pub use replay::Replay;
 pub use spelling::Endpoint;
-pub use udp::{Peer, Responder, UdpSource, UdpUrl, raise_socket_limit};
+pub use udp::{Peer, Responder, UdpSource, UdpUrl, can_split_trains, raise_socket_limit};
 
 /// Whether an endpoint carries payloads as they are, or signed packets.
 #[derive(Clone, Copy, PartialEq)]

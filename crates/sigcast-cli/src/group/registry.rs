@@ -74,19 +74,20 @@ impl Registry {
             directory.display()
         );
         let open = || {
-            let (lock, database) = (lock(directory)?, Database::open(&path)?);
+            let (lock, database) = (
+                lock(directory)?,
+                Database::open(&path).context("if it is damaged, restore it from a backup")?,
+            );
             let about = database.begin_read()?.open_table(ABOUT)?;
             ensure!(
                 about.get("version")?.is_some_and(|found| found.value() == VERSION),
-                "it is of a later version"
+                "it is of a later version; keep it, and use a later sigcast"
             );
             let group =
                 Group::parse(about.get("group")?.context("it holds no group")?.value().as_bytes())?;
             Ok(Self { directory: directory.into(), database, group, _lock: lock })
         };
-        open().with_context(|| {
-            format!("cannot open {}; if it is damaged, restore it from a backup", path.display())
-        })
+        open().with_context(|| format!("cannot open {}", path.display()))
     }
 
     pub fn group(&self) -> &Group {

@@ -21,8 +21,7 @@ impl Refilling {
     pub fn start(refiller: Refiller, mut announces: bool) -> Self {
         let (running, stopped) = mpsc::channel();
         std::thread::spawn(move || {
-            // On Linux this is for one thread.
-            let _ = rustix::process::nice(NICENESS);
+            crate::os::lower_thread_priority(NICENESS);
             let mut wait = Duration::ZERO;
             while stopped.recv_timeout(wait) == Err(RecvTimeoutError::Timeout)
                 && let Ok(has_made_one) = refiller.refill()

@@ -8,8 +8,7 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 use sigcast::Timestamp;
 use sigcast::flow::{
-    Arrival, DetachedVerifier, Outbound, Signer, SignerOptions, Stream, Verdict, Verifier,
-    VerifierOptions,
+    Arrival, Outbound, Receiver, Signer, SignerOptions, Stream, Verdict, VerifierOptions,
 };
 use sigcast::key::{Scheme, SecretKey};
 use sigcast::receipt::{Issuer, Request};
@@ -42,12 +41,6 @@ pub struct Given {
     pub verify: Option<f64>,
     pub hash: Option<f64>,
     pub io: f64,
-}
-
-/// Either kind, behind one call.
-pub enum AnyVerifier {
-    Inline(Box<Verifier>),
-    Detached(Box<DetachedVerifier>),
 }
 
 impl Costs {
@@ -105,10 +98,8 @@ fn measure(
     let options = SignerOptions::new().block(block);
     let mut signer = Signer::new(key, &if is_detached { options.detached(0.1) } else { options })?;
     let mut outbound = Outbound::new(Stream::unnamed(), if is_detached { 1472 } else { 1 << 20 });
-    let (mut verifier, mut times) = (
-        AnyVerifier::new(key, is_detached, &VerifierOptions::recorded())?,
-        [Vec::new(), Vec::new()],
-    );
+    let (mut verifier, mut times) =
+        (receiver(key, is_detached, &VerifierOptions::recorded())?, [Vec::new(), Vec::new()]);
     let began = Instant::now();
     for round in (0..).take_while(|&round| round < WARM_UP + ROUNDS || began.elapsed() < LEAST_TIME)
     {
@@ -137,9 +128,13 @@ fn measure(
                 let arrivals = Vec::from_iter(
                     batch.iter().map(|datagram| Arrival::new(datagram, Stream::unnamed(), now)),
                 );
-                verifier.take(&arrivals, is_signed, |verdict| {
+                let count = |_, verdict: Verdict<'_>| {
                     delivered += usize::from(matches!(verdict, Verdict::Delivered(_)))
-                });
+                };
+                match is_signed {
+                    true => verifier.manifests(&arrivals, count),
+                    false => verifier.receive(&arrivals, count),
+                }
             }
         }
         times[1].push(started.elapsed());
@@ -148,48 +143,9 @@ fn measure(
     Ok(times.map(|mut times| lower_quartile(&mut times[WARM_UP..]) / payloads.len() as f64))
 }
 
-impl AnyVerifier {
-    pub fn new(key: &SecretKey, is_detached: bool, options: &VerifierOptions) -> Result<Self> {
-        let keys = [key.public_key().clone()];
-        Ok(match is_detached {
-            true => Self::Detached(DetachedVerifier::new(keys, options)?.into()),
-            false => Self::Inline(Verifier::new(keys, options)?.into()),
-        })
-    }
-
-    /// `is_signed` tells what a signer has made from a detached flow's own payloads.
-    pub fn take(
-        &mut self,
-        arrivals: &[Arrival<'_>],
-        is_signed: bool,
-        mut report: impl FnMut(Verdict<'_>),
-    ) {
-        match self {
-            Self::Inline(verifier) => {
-                verifier.verify_or_hold(None, arrivals, |_, verdict| report(verdict))
-            }
-            Self::Detached(verifier) if is_signed => {
-                verifier.shards(arrivals, |_, verdict| report(verdict))
-            }
-            Self::Detached(verifier) => verifier.payloads(arrivals, |_, verdict| report(verdict)),
-        }
-    }
-
-    /// Gives up what has waited too long at `now`; with `None`, all that waits.
-    pub fn expire(&mut self, now: Option<Timestamp>) {
-        match (self, now) {
-            (Self::Inline(verifier), _) => verifier.expire(now, |_, _| {}),
-            (Self::Detached(verifier), Some(now)) => verifier.expire(now, |_, _| {}),
-            (Self::Detached(verifier), None) => verifier.finish(|_, _| {}),
-        }
-    }
-
-    pub fn counters(&self) -> sigcast::flow::Counters {
-        match self {
-            Self::Inline(verifier) => verifier.counters(),
-            Self::Detached(verifier) => verifier.counters(),
-        }
-    }
+pub fn receiver(key: &SecretKey, is_detached: bool, options: &VerifierOptions) -> Result<Receiver> {
+    let new = if is_detached { Receiver::detached } else { Receiver::inline };
+    Ok(new([key.public_key().clone()], options)?)
 }
 
 /// What each request of a full batch adds to a server's work, with a document of `len` bytes.

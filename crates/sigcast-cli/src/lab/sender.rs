@@ -1,35 +1,21 @@
 //! A real signer in virtual time, with a bounded queue before it. Its work takes the time that its costs say.
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
 use anyhow::Result;
 use serde::Serialize;
 use sigcast::Timestamp;
-use sigcast::flow::{Degree, NodeWidth, Outbound, Signer, SignerOptions, Stream};
+use sigcast::flow::{Outbound, Signer, Stream};
 use sigcast::key::{ForwardKey, SecretKey};
 
 use super::costs::Costs;
+use crate::relay::Blocking;
 
 /// Of IPv4 and UDP.
 pub const HEADERS: usize = 28;
 /// What a payload needs to state when it was made, and to be recognised.
 pub const STAMP_LEN: usize = 12;
 const FILLER: u8 = 0x5a;
-
-/// The choices of `sigcast sign`.
-#[derive(Clone, Copy)]
-pub struct Settings {
-    pub block: usize,
-    pub delay: Option<Duration>,
-    pub degree: Degree,
-    pub node_width: NodeWidth,
-    /// In the detached mode.
-    pub redundancy: Option<f64>,
-    pub announces: bool,
-    /// The longest UDP payload.
-    pub room: usize,
-}
 
 pub struct Sender {
     signer: Signer,
@@ -64,18 +50,6 @@ pub struct Totals {
 /// Takes a datagram's time in nanoseconds, its bytes, and whether the signer has made it.
 pub type Emit<'a> = &'a mut dyn FnMut(u64, &[u8], bool);
 
-impl Settings {
-    pub fn options(&self) -> SignerOptions {
-        let inline = SignerOptions::new()
-            .block(self.block)
-            .delay(self.delay)
-            .degree(self.degree)
-            .node_width(self.node_width)
-            .announces(self.announces);
-        self.redundancy.into_iter().fold(inline, SignerOptions::detached)
-    }
-}
-
 impl Totals {
     /// Bytes that signing adds on the wire, the headers of further datagrams among them, for each byte of payload.
     pub fn overhead_share(&self) -> f64 {
@@ -97,17 +71,18 @@ impl Totals {
 }
 
 impl Sender {
-    /// A `forward` key is that of `key`, and starts at zero, as virtual time does.
+    /// A `forward` key is that of `key`, and starts at zero, as virtual time does. `room` is
+    /// the longest UDP payload.
     pub fn new(
         key: &SecretKey,
         forward: Option<ForwardKey>,
-        settings: &Settings,
+        (settings, room): (&Blocking, usize),
         costs: Costs,
         queue_bound: usize,
     ) -> Result<Self> {
         Ok(Self {
             signer: Signer::new(key, &settings.options())?,
-            outbound: Outbound::new(Stream::unnamed(), settings.room),
+            outbound: Outbound::new(Stream::unnamed(), room),
             forward,
             is_detached: settings.redundancy.is_some(),
             costs,

@@ -20,7 +20,7 @@ pub(super) struct Advice {
 
 impl Advice {
     pub(super) fn new(job: &Signing) -> Self {
-        let Signing { block, node_width, .. } = *job;
+        let super::Blocking { block, node_width, .. } = job.blocking;
         Self {
             block,
             node_width,
@@ -63,7 +63,7 @@ impl Advice {
 
 /// Measures the time to hash and sign the costliest block. What it signs is thrown away.
 pub fn block_work(job: &Signing) -> Result<Duration> {
-    let mut signer = Signer::new(&job.key, &job.options())?;
+    let mut signer = Signer::new(&job.key, &job.blocking.options())?;
     let mut outbound =
         Outbound::new(Stream::named("sigcast calibration"), job.mtu.max(signer.least_packet()));
     // The most packets that a block can have, at the longest length that leaves room for them.

@@ -1,6 +1,7 @@
 //! The loop that joins endpoints to a signer or a verifier.
 
 mod advice;
+mod blocking;
 mod command;
 mod group;
 mod lines;
@@ -12,6 +13,7 @@ mod plan;
 mod pool;
 mod report;
 mod sign;
+mod sniff;
 mod strength;
 mod verify;
 
@@ -21,12 +23,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 
 pub use advice::block_work;
+pub use blocking::Blocking;
 pub use command::{CommandSigning, CommandVerifying};
 pub use group::{GroupSigning, GroupVerifying};
 pub use plan::{Job, Plan, Route, Signing, Verifying};
 pub use report::{GroupCounts, LineReport, Report, TunnelCounts};
+pub use sniff::{ensure_not_signed, holds_manifests, is_packet};
 pub use strength::Strength;
-pub use verify::{datagrams_in, holds_manifests};
+pub use verify::datagrams_in;
 
 use crate::endpoint::{Batch, Damage, Ending, Kind, Pace, Source};
 use lines::Lines;
@@ -230,8 +234,7 @@ impl Relay {
     }
 
     fn pump(&mut self, supervisor: &mut dyn Supervisor) -> Result<Exit> {
-        // The default of 50 µs would be added to every block's delay.
-        let _ = nix::sys::prctl::set_timerslack(1000);
+        crate::os::sharpen_timers();
         let (mut last_watch, mut batch) = (Instant::now(), 0);
         while !supervisor.wants_stop() {
             let nap = if (1..FULL_BATCH).contains(&batch) && !self.outputs.is_paced() {

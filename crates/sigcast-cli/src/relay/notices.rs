@@ -18,6 +18,8 @@ pub(super) struct Notices {
     is_in_use: Vec<bool>,
     /// In a capture each flow gets its own copy, in a frame like its latest, so that it can be cut out.
     patterns: LinkedHashMap<Option<SocketAddr>, Kept>,
+    /// Each counts once, however many outputs and flows get a copy.
+    pub(super) sent: u64,
 }
 
 impl Notices {
@@ -55,12 +57,13 @@ impl Notices {
 
     /// Writes what `produce` gives.
     pub(super) fn send(
-        &self,
+        &mut self,
         outputs: &mut Outputs,
         produce: impl FnOnce(&mut dyn FnMut(&[u8])) -> Result<(), Error>,
     ) -> Result<()> {
         let mut written = Ok(());
         produce(&mut |datagram| {
+            self.sent += 1;
             for origin in self.patterns.values().filter_map(Kept::origin) {
                 let mut routes = (0..self.is_in_use.len()).filter(|&route| self.is_in_use[route]);
                 if written.is_ok() {

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use sigcast::flow::{Degree, NodeWidth, Signer, SignerOptions, Trust, Verifier, VerifierOptions};
+use sigcast::flow::{Signer, Trust, Verifier, VerifierOptions};
 use sigcast::key::SecretKey;
 
 use super::naming::Naming;
-use super::{CommandSigning, CommandVerifying, GroupSigning, GroupVerifying, Strength};
+use super::{Blocking, CommandSigning, CommandVerifying, GroupSigning, GroupVerifying, Strength};
 use crate::endpoint::{Carries, Endpoint, Pace, Replay, Source, UdpSource, UdpUrl};
 use crate::evolver::Evolver;
 use crate::files;
@@ -62,14 +62,8 @@ pub struct Signing {
     pub key: SecretKey,
     /// For a forward-secure key.
     pub evolver: Option<Arc<Evolver>>,
-    pub announces: bool,
-    pub block: usize,
-    pub delay: Option<Duration>,
-    pub degree: Degree,
-    pub node_width: NodeWidth,
+    pub blocking: Blocking,
     pub mtu: usize,
-    /// In the detached mode, the loss that manifests must survive.
-    pub redundancy: Option<f64>,
 }
 
 #[derive(Clone)]
@@ -90,33 +84,12 @@ pub struct Verifying {
 
 impl Signing {
     pub fn new(key: SecretKey, is_detached: bool) -> Self {
-        Self {
-            key,
-            evolver: None,
-            announces: true,
-            block: 256,
-            // Detached payloads do not wait for their block, so it can stay open until it is full.
-            delay: Some(Duration::from_millis(if is_detached { 100 } else { 1 })),
-            degree: Degree::BINARY,
-            node_width: NodeWidth::Bytes32,
-            mtu: 1500,
-            redundancy: is_detached.then_some(0.1),
-        }
-    }
-
-    pub fn options(&self) -> SignerOptions {
-        let inline = SignerOptions::new()
-            .block(self.block)
-            .delay(self.delay)
-            .degree(self.degree)
-            .node_width(self.node_width)
-            .announces(self.announces);
-        self.redundancy.into_iter().fold(inline, SignerOptions::detached)
+        Self { key, evolver: None, blocking: Blocking::usual(is_detached), mtu: 1500 }
     }
 
     /// Refuses a signature that no datagram could carry.
     fn check_room(&self, outputs: &[&Endpoint]) -> Result<()> {
-        let signer = Signer::new(&self.key, &self.options());
+        let signer = Signer::new(&self.key, &self.blocking.options());
         let least = signer
             .map_err(|cause| anyhow!("{cause}; add --detached ENDPOINT at both ends"))?
             .least_packet();
@@ -126,7 +99,7 @@ impl Signing {
             _ => None,
         });
         match headers.max() {
-            Some(headers) if self.redundancy.is_none() && least + headers > self.mtu => {
+            Some(headers) if self.blocking.redundancy.is_none() && least + headers > self.mtu => {
                 let key = self.key.public_key();
                 ensure!(
                     key.schedule().is_none() || least + headers > 1500,
@@ -263,7 +236,7 @@ impl Plan {
             "raw: cannot hold manifests; use a capture or lines:PATH"
         );
         match &self.job {
-            Job::Sign(job) if job.redundancy.is_some() => {
+            Job::Sign(job) if job.blocking.redundancy.is_some() => {
                 ensure!(job.mtu >= 560, "--detached needs an MTU of at least 560");
                 if let Some(shared) = self
                     .routes
@@ -314,7 +287,14 @@ impl Plan {
         files::ensure_distinct(
             read.chain(self.files_read.iter().map(PathBuf::as_path)),
             written.chain(others_written.into_iter().flatten()).chain(self.report.as_deref()),
-        )
+        )?;
+        let strips = match &self.job {
+            Job::Verify(_) | Job::VerifyCommands(_) => true,
+            Job::VerifyForGroup(job) => !job.keeps_trailers,
+            _ => false,
+        };
+        let written = self.outputs().into_iter().filter_map(Endpoint::path);
+        written.filter(|_| strips).try_for_each(super::ensure_not_signed)
     }
 
     fn check_network(&self) -> Result<()> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use rayon::{ThreadPool, ThreadPoolBuilder};
-use sigcast::flow::Workers;
+use sigcast::Workers;
 
 #[derive(Clone)]
 pub struct Pool(Option<Arc<ThreadPool>>);
@@ -21,6 +21,10 @@ impl Pool {
 
     pub fn is_shared(&self) -> bool {
         self.0.is_some()
+    }
+
+    pub fn workers(&self) -> Option<&dyn Workers> {
+        self.is_shared().then_some(self)
     }
 
     /// Runs the relay's loop as one of the threads, so that it takes its share of the work.

@@ -53,12 +53,12 @@ pub(super) struct SignStage {
 impl SignStage {
     pub(super) fn new(plan: &Plan, job: &Signing, pace: Pace, pool: Pool) -> Result<Self> {
         Ok(Self {
-            signer: Signer::new(&job.key, &job.options())?,
+            signer: Signer::new(&job.key, &job.blocking.options())?,
             key: job.key.public_key().id(),
             evolver: job.evolver.clone(),
             notices: Notices::default(),
             mtu: job.mtu,
-            is_detached: job.redundancy.is_some(),
+            is_detached: job.blocking.redundancy.is_some(),
             has_flows: plan
                 .inputs()
                 .chain(plan.outputs())
@@ -277,7 +277,7 @@ impl Stage for SignStage {
 
     fn reload(&mut self, plan: &Plan, lines: Lines) -> Result<()> {
         if let Job::Sign(job) = &plan.job {
-            self.signer.reconfigure(&job.key, &job.options(), units::now())?;
+            self.signer.reconfigure(&job.key, &job.blocking.options(), units::now())?;
             // Loss is counted for each key, so one that comes back must not show a gap.
             if std::mem::replace(&mut self.key, job.key.public_key().id()) != self.key {
                 self.outbound.clear();
@@ -316,6 +316,7 @@ impl Stage for SignStage {
         } else {
             report.packets = self.packets;
         }
+        report.shards += self.notices.sent;
     }
 }
 

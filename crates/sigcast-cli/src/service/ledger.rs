@@ -114,7 +114,8 @@ fn mend_end(mut file: &File, path: &Path) -> Result<Option<u64>> {
     let tail_at = len - tail.len() as u64;
     file.read_exact_at(&mut tail, tail_at)?;
     let mut lines = tail.rsplit(|&byte| byte == b'\n');
-    let (unended, last) = (lines.next().unwrap_or_default(), lines.next().unwrap_or_default());
+    let unended = lines.next().unwrap_or_default();
+    let last = lines.find(|line| !line.trim_ascii().is_empty()).unwrap_or_default();
     ensure!(unended.len() < Entry::MAX_LINE, "its last line is longer than any entry");
     // A cut can leave what still parses, so whatever does is kept, and `verify-log` judges it.
     let kept = Entry::parse(unended);
@@ -127,5 +128,12 @@ fn mend_end(mut file: &File, path: &Path) -> Result<Option<u64>> {
         ));
         file.set_len(len - unended.len() as u64)?;
     }
-    Ok(kept.or_else(|_| Entry::parse(last)).ok().and_then(|entry| entry.receipt.number()))
+    if kept.is_err() && last.is_empty() {
+        return Ok(None);
+    }
+    // Its number must be known, or one might be given again.
+    let entry = kept.or_else(|_| Entry::parse(last));
+    let entry = entry
+        .context("its last entry cannot be read; move the log away, or use a later sigcast")?;
+    Ok(entry.receipt.number())
 }

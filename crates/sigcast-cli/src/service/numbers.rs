@@ -8,8 +8,8 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::files;
+use crate::version::VERSION;
 
-const VERSION: u32 = 1;
 /// A crash skips at most this many.
 const RESERVED: u64 = 100_000;
 
@@ -30,13 +30,14 @@ pub(super) struct Numbers {
 impl Numbers {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let lock = files::lock_beside(path, "server")?;
-        let read = || {
-            let stored: Stored =
-                serde_json::from_str(&crate::text::decode(&files::read_small(path)?)?)?;
+        let file =
+            path.symlink_metadata().is_ok().then(|| crate::version::read(path)).transpose()?;
+        let read = |file: &[u8]| {
+            let stored: Stored = serde_json::from_str(&crate::text::decode(file)?)?;
             ensure!(stored.version == VERSION, "it is not of version {VERSION}");
             Ok(stored.next)
         };
-        let next = if path.symlink_metadata().is_ok() { read() } else { Ok(NonZeroU64::MIN) };
+        let next = file.map_or(Ok(NonZeroU64::MIN), |file| read(&file));
         let next = next.with_context(|| {
             format!("{} is no usable file of numbers; write {{\"version\":1,\"next\":N}} into it, with an N above all that were given", path.display())
         })?;

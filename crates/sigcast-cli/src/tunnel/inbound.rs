@@ -9,7 +9,7 @@ use sigcast::group::{Group, Trailer, Verdict, Verifier};
 
 use super::early_ack::Ends;
 use super::shared::{Letter, Shared, TICK, lock};
-use crate::endpoint::{self, Batch, Ending, Peer, Responder, Sink};
+use crate::endpoint::{Batch, Ending, Peer, Responder, Sink};
 use crate::group::Tally;
 use crate::group::pieces::{Joined, Joiner};
 use crate::relay::Report;
@@ -56,7 +56,8 @@ impl<'a> Inbound<'a> {
         verifier: Option<Verifier>,
         evidence: Option<Box<dyn Sink>>,
     ) -> Self {
-        let (joiner, awaited, tally) = (Joiner::new(), HashMap::new(), Tally::default());
+        let (joiner, awaited, mut tally) = (Joiner::new(), HashMap::new(), Tally::default());
+        tally.rejected.extend([("stranger", 0), ("reflected", 0)]);
         let state = State {
             verifier,
             evidence,
@@ -73,7 +74,7 @@ impl<'a> Inbound<'a> {
 
     pub fn receive(&self, mut socket: Responder) -> Result<()> {
         while !self.shared.is_stopping() {
-            endpoint::is_readable(socket.socket(), TICK);
+            crate::os::is_readable(socket.socket(), TICK);
             let mut state = lock(&self.state);
             socket
                 .receive(BURST, |datagram, peer| self.take(&mut state, datagram, peer))

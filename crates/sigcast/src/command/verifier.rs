@@ -56,6 +56,18 @@ pub struct Command<'a> {
     body: &'a [u8],
 }
 
+impl Verdict<'_> {
+    /// `delivered`, another variant's name in lower case, or a rejection's [reason](Rejection::name).
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Delivered(_) => "delivered",
+            Self::Duplicate => "duplicate",
+            Self::Forbidden { .. } => "forbidden",
+            Self::Rejected(reason) => reason.name(),
+        }
+    }
+}
+
 impl<'a> Command<'a> {
     /// Its fields in the schema's order, with constants and without those that are absent.
     pub fn values(&self) -> impl Iterator<Item = (&'a str, Value<'a>)> + use<'a> {

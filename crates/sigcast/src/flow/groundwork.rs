@@ -4,7 +4,8 @@ use super::binding::{self, Binding};
 use super::budget::Payment;
 use super::keyring::Keyring;
 use super::wire::Header;
-use super::{Arrival, Packet, Stream, Workers};
+use super::{Arrival, Packet, Stream};
+use crate::Workers;
 use crate::hash::{self, Prefix};
 use crate::tree::{self, Branch, Lineage};
 

@@ -16,7 +16,7 @@ const MAX_STREAMS: usize = 16_384;
 const RUNS_PER_STREAM: usize = 4;
 
 /// A new run's numbers pass the old run's last. The old one is taken to go on, as a standby signer's
-/// would, only if that saves assuming the loss of this many.
+/// would, only by its very next number, or if that saves assuming the loss of this many.
 const REVIVAL_COST: u32 = 4096;
 
 pub(super) struct LossCounter {
@@ -78,7 +78,7 @@ impl LossCounter {
         let fitting = runs.iter_mut().rev().filter_map(|run| Some((run.gap_to(point)?, run)));
         let unlikelihood = |(gap, run): &(u32, &mut Run)| {
             let would_revive = run.last.signed_at < restarted_at && signed_at >= restarted_at;
-            gap.saturating_add(if would_revive { REVIVAL_COST } else { 0 })
+            gap.saturating_add(if would_revive && *gap > 0 { REVIVAL_COST } else { 0 })
         };
         let Some((gap, run)) = fitting.min_by_key(unlikelihood) else {
             if runs.is_full() {

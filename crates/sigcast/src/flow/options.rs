@@ -53,6 +53,13 @@ pub enum NodeWidth {
 }
 
 impl NodeWidth {
+    /// The width of 32, 20 or 16 bytes.
+    pub fn new(bytes: usize) -> Option<Self> {
+        [Self::Bytes32, Self::Bytes20, Self::Bytes16]
+            .into_iter()
+            .find(|width| width.bytes() == bytes)
+    }
+
     /// The width in bytes.
     pub fn bytes(self) -> usize {
         match self {

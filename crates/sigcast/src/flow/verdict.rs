@@ -34,6 +34,20 @@ pub struct Delivery<'a> {
     pub(super) signed_at: Timestamp,
 }
 
+impl Verdict<'_> {
+    /// `delivered`, another variant's name in lower case, or a rejection's [reason](Rejection::name).
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Delivered(_) => "delivered",
+            Self::Duplicate => "duplicate",
+            Self::Piece => "piece",
+            Self::Waiting => "waiting",
+            Self::Shard => "shard",
+            Self::Rejected(reason) => reason.name(),
+        }
+    }
+}
+
 impl<'a> Delivery<'a> {
     /// The bytes that the signer was given.
     pub fn payload(&self) -> &'a [u8] {

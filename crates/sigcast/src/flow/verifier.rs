@@ -9,10 +9,9 @@ use super::notices::{Lounge, NoticeReader};
 use super::wire::Header;
 use super::{
     Arrival, Cargo, Counters, Finding, Rejection, Shard, Stream, Trust, Verdict, VerifierOptions,
-    Workers,
 };
 use crate::key::KeyId;
-use crate::{Error, Timestamp};
+use crate::{Error, Timestamp, Workers};
 
 /// Datagrams taken through the stages together: few enough to stay in the processor's cache on
 /// one thread, and enough to be worth sharing among several.
@@ -23,6 +22,8 @@ const BLOCK_HEAD_LEN: usize = 22;
 /// Delivers each authentic payload once, and nothing else.
 ///
 /// Its memory is bounded whatever arrives. Batches of 16 datagrams or more are the fastest.
+/// Every verdict comes at once, so a packet of a forward-secure key whose announcement is still
+/// to come is refused. A [`Receiver`](super::Receiver) waits for that.
 pub struct Verifier {
     keys: Keyring,
     authenticator: Authenticator,
@@ -65,12 +66,8 @@ impl Verifier {
         self.dispatch(Some(workers), (arrivals, false), |at, verdict| report(at as usize, verdict));
     }
 
-    /// Like [`verify`](Self::verify), but reports by [`Arrival::tag`], and lets a packet of a
-    /// forward-secure key wait for its period's announcement where `verify` would refuse it.
-    ///
-    /// One that is [`Verdict::Waiting`] gets another verdict later, from here or from
-    /// [`expire`](Self::expire). At most 16,384 or 12 MiB wait.
-    pub fn verify_or_hold(
+    /// Reports by tag, and lets a packet wait for its period's announcement.
+    pub(super) fn verify_or_hold(
         &mut self,
         workers: Option<&dyn Workers>,
         arrivals: &[Arrival<'_>],
@@ -79,20 +76,16 @@ impl Verifier {
         self.dispatch(workers, (arrivals, true), report);
     }
 
-    /// Gives up the packets that have waited longer than [`VerifierOptions::hold`] at `now`; with `None`, all.
-    pub fn expire(&mut self, now: Option<Timestamp>, report: impl FnMut(u64, Verdict<'_>)) {
+    pub(super) fn expire(&mut self, now: Timestamp, report: impl FnMut(u64, Verdict<'_>)) {
         let hold = self.options.hold;
-        self.give_up(
-            |arrival| {
-                now.is_none_or(|now| hold.is_some_and(|hold| !arrival.time.is_within(hold, now)))
-            },
-            report,
-        );
+        self.give_up(|arrival| hold.is_some_and(|hold| !arrival.time.is_within(hold, now)), report);
     }
 
-    /// What seals have shown since the last call, up to the latest 65,536 findings. At the flow's
-    /// end, `is_end` adds the blocks that no seal came for.
-    pub fn take_findings(&mut self, is_end: bool) -> impl Iterator<Item = Finding> {
+    pub(super) fn finish(&mut self, report: impl FnMut(u64, Verdict<'_>)) {
+        self.give_up(|_| true, report);
+    }
+
+    pub(super) fn take_findings(&mut self, is_end: bool) -> impl Iterator<Item = Finding> {
         self.admission.audit.take_findings(is_end)
     }
 

@@ -102,7 +102,8 @@ impl Issuer {
         how: Revocation<'_>,
         remaining: &[Request],
         now: Timestamp,
-        (workers, progress): (Option<&dyn Workers>, &(dyn Fn(u64) + Sync)),
+        workers: Option<&dyn Workers>,
+        progress: &(dyn Fn(u64) + Sync),
     ) -> Result<(Update, Vec<Credential>), Error> {
         wiping_stack::<KEY_STACK, _>(|| {
             let (group, start) = (&present.group, now.as_micros() / 1_000_000 + 1);

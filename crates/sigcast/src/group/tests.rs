@@ -111,7 +111,7 @@ fn bad_points_and_second_encodings_are_refused() {
 fn a_key_from_a_public_entry_signs_for_the_old_epoch_only() {
     let (issuer, before, member, request) = group_of(Suite::Compact);
     let (after, _) =
-        issuer.revoke(&before, Revocation::Public(&request), &[], NOW, (None, &|_| {})).unwrap();
+        issuer.revoke(&before, Revocation::Public(&request), &[], NOW, None, &|_| {}).unwrap();
     let [old, new] = [0, 1].map(|epoch| after.group().key(epoch).unwrap());
     let (x, y) = (new.revoked_x.unwrap(), member.secrets.y);
     let mut derived = member.with(before.group(), x, new.g1 + new.h1 * y).unwrap();

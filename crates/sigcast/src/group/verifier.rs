@@ -386,6 +386,17 @@ impl Check {
     }
 }
 
+impl Verdict {
+    /// `delivered`, another variant's name in lower case, or a rejection's [reason](Rejection::name).
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Delivered(_) => "delivered",
+            Self::Duplicate => "duplicate",
+            Self::Rejected(reason) => reason.name(),
+        }
+    }
+}
+
 impl Delivery {
     /// The IP packet without its trailer.
     pub fn packet(&self) -> &[u8] {

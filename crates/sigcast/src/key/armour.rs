@@ -18,6 +18,8 @@ pub(super) struct Section {
 pub(super) fn unwrap(file: &[u8], wanted: Kind) -> Result<Vec<Section>, Error> {
     let mismatch = |found: &str| {
         let needed = match wanted {
+            Kind::Secret if found.contains("`sigcast") => "a secret key from `sigcast keygen`",
+            Kind::Public if found.contains("`sigcast") => "a public key from `sigcast keygen`",
             Kind::Secret => "a secret key",
             Kind::Public => "a public key",
         };

@@ -1,5 +1,6 @@
 //! The schemes by name, and the code that stands behind each.
 
+use std::str::FromStr;
 use std::sync::Arc;
 
 use crate::bytes::Reader;
@@ -86,6 +87,22 @@ impl Scheme {
             Self::Effs => effs::decode(encoded),
             Self::Forward => Err(Error::Key("a forward-secure key is not stored as PKCS#8".into())),
         }
+    }
+}
+
+/// Takes a [name](Scheme::name) in either case, and `ml-dsa` for ML-DSA-44.
+impl FromStr for Scheme {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let name = name.to_ascii_lowercase();
+        let known =
+            if name == "ml-dsa" { Some(Self::MlDsa44) } else { Self::named(name.as_bytes()) };
+        known.ok_or_else(|| {
+            let plain = Self::ALL.into_iter().filter(|&scheme| scheme != Self::Forward);
+            let names = Vec::from_iter(plain.map(Self::name)).join(", ");
+            Error::Option(format!("there is no scheme {name:.40?}; there are {names}"))
+        })
     }
 }
 

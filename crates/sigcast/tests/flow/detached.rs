@@ -11,23 +11,23 @@ fn manifests(key: &SecretKey, block: usize, sent: &[Vec<u8>], now: Timestamp) ->
 }
 
 /// A live verifier, and all its final verdicts.
-struct Receiver(DetachedVerifier, Vec<Outcome>);
+struct Listener(Receiver, Vec<Outcome>);
 
-impl Receiver {
+impl Listener {
     fn new(key: &SecretKey) -> Self {
         Self(
-            DetachedVerifier::new([key.public_key().clone()], &VerifierOptions::new()).unwrap(),
+            Receiver::detached([key.public_key().clone()], &VerifierOptions::new()).unwrap(),
             Vec::new(),
         )
     }
 
     fn payloads(&mut self, payloads: &[Vec<u8>], now: Timestamp) -> &mut Self {
-        self.0.payloads(&arrivals(payloads, now), |_, verdict| self.1.extend(outcome(verdict)));
+        self.0.receive(&arrivals(payloads, now), |_, verdict| self.1.extend(outcome(verdict)));
         self
     }
 
     fn shards(&mut self, shards: &[Vec<u8>], now: Timestamp) -> &mut Self {
-        self.0.shards(&arrivals(shards, now), |_, verdict| self.1.extend(outcome(verdict)));
+        self.0.manifests(&arrivals(shards, now), |_, verdict| self.1.extend(outcome(verdict)));
         self
     }
 
@@ -43,10 +43,10 @@ fn three_identical_payloads_five_copies_and_a_replayed_manifest_give_three_deliv
     let copies = vec![b"heartbeat".to_vec(); 5];
     let shards = manifests(&key, 256, &copies[..3], START);
     for early in 0..=5 {
-        let mut receiver = Receiver::new(&key);
-        receiver.payloads(&copies[..early], START).shards(&shards, START).shards(&shards, START);
+        let mut listener = Listener::new(&key);
+        listener.payloads(&copies[..early], START).shards(&shards, START).shards(&shards, START);
         let outcomes =
-            receiver.payloads(&copies[early..], START).shards(&shards, after(9)).finish();
+            listener.payloads(&copies[early..], START).shards(&shards, after(9)).finish();
         assert_eq!(outcomes[..3], vec![Outcome::Delivered(copies[0].clone()); 3]);
         assert_eq!(outcomes[3..], [Outcome::Duplicate, Outcome::Duplicate]);
     }
@@ -58,12 +58,12 @@ fn waiting_payloads_are_released_in_the_manifests_order_and_junk_holds_nothing_u
     let sent = payloads(100, 1472);
     let mut wire = [sent.clone(), payloads(50, 1471)].concat();
     fastrand::Rng::with_seed(1).shuffle(&mut wire);
-    let mut receiver = Receiver::new(&key);
-    receiver.payloads(&wire, START).shards(&manifests(&key, 256, &sent, START), after(1_900_000));
-    assert_eq!(delivered(std::mem::take(&mut receiver.1)), sent);
-    assert_eq!((receiver.0.counters().waiting(), receiver.0.counters().ended()), (50, true));
-    receiver.0.expire(after(2_000_001), |_, verdict| receiver.1.extend(outcome(verdict)));
-    assert_eq!(receiver.1, vec![UNVERIFIABLE; 50]);
+    let mut listener = Listener::new(&key);
+    listener.payloads(&wire, START).shards(&manifests(&key, 256, &sent, START), after(1_900_000));
+    assert_eq!(delivered(std::mem::take(&mut listener.1)), sent);
+    assert_eq!((listener.0.counters().waiting(), listener.0.counters().ended()), (50, true));
+    listener.0.expire(after(2_000_001), |_, verdict| listener.1.extend(outcome(verdict)));
+    assert_eq!(listener.1, vec![UNVERIFIABLE; 50]);
 }
 
 #[test]
@@ -71,11 +71,11 @@ fn a_manifest_or_payload_that_comes_too_late_delivers_nothing() {
     let key = new_key();
     let sent = payloads(2, 50);
     let shards = manifests(&key, 256, &sent, START);
-    let mut receiver = Receiver::new(&key);
-    receiver.payloads(&sent[..1], START).shards(&shards, after(2_500_000));
-    assert_eq!(receiver.finish(), [UNVERIFIABLE]);
-    assert_eq!(delivered(receiver.payloads(&sent[1..], after(10_000_001)).finish()).len(), 0);
-    let late = Receiver::new(&key).shards(&shards, after(10_000_001)).finish();
+    let mut listener = Listener::new(&key);
+    listener.payloads(&sent[..1], START).shards(&shards, after(2_500_000));
+    assert_eq!(listener.finish(), [UNVERIFIABLE]);
+    assert_eq!(delivered(listener.payloads(&sent[1..], after(10_000_001)).finish()).len(), 0);
+    let late = Listener::new(&key).shards(&shards, after(10_000_001)).finish();
     assert_eq!(late, vec![Outcome::Rejected(Rejection::Stale); shards.len()]);
 }
 
@@ -87,7 +87,7 @@ fn a_payload_cannot_move_between_streams_or_keys() {
         sign_on(&key, &blocks_of(1).detached(0.1), other, &sent, START),
         manifests(&new_key(), 1, &sent, START),
     ] {
-        let outcomes = Receiver::new(&key).shards(&shards, START).payloads(&sent, START).finish();
+        let outcomes = Listener::new(&key).shards(&shards, START).payloads(&sent, START).finish();
         assert_eq!(outcomes.last(), Some(&UNVERIFIABLE));
     }
 }
@@ -103,11 +103,11 @@ fn a_recording_may_be_of_the_unnamed_stream() {
         START,
     );
     let either: Vec<_> = arrivals(&sent, START).into_iter().map(Arrival::or_unnamed).collect();
-    let mut receiver = Receiver::new(&key);
-    receiver.0.payloads(&either[..2], |_, _| {});
-    receiver.shards(&shards, START);
-    receiver.0.payloads(&either[2..], |_, verdict| receiver.1.extend(outcome(verdict)));
-    assert_eq!(delivered(receiver.finish()), sent);
+    let mut listener = Listener::new(&key);
+    listener.0.receive(&either[..2], |_, _| {});
+    listener.shards(&shards, START);
+    listener.0.receive(&either[2..], |_, verdict| listener.1.extend(outcome(verdict)));
+    assert_eq!(delivered(listener.finish()), sent);
 }
 
 #[test]
@@ -128,11 +128,11 @@ fn any_enough_shards_restore_a_manifest_of_any_size() {
         let needed = Shard::parse(&shards[0]).unwrap().needed();
         for _ in 0..if count > 1000 { 1 } else { 30 } {
             rng.shuffle(&mut shards);
-            let mut receiver = Receiver::new(&key);
-            assert_eq!(receiver.shards(&shards[..needed - 1], START).0.counters().manifests(), 0);
+            let mut listener = Listener::new(&key);
+            assert_eq!(listener.shards(&shards[..needed - 1], START).0.counters().manifests(), 0);
             assert!(
                 delivered(
-                    receiver
+                    listener
                         .shards(&shards[needed - 1..needed], START)
                         .payloads(&sent, START)
                         .finish()
@@ -146,7 +146,7 @@ fn any_enough_shards_restore_a_manifest_of_any_size() {
 fn losing_a_tenth_of_all_datagrams_leaves_the_payloads_that_came_verified() {
     let (key, mut rng) = (new_key(), fastrand::Rng::with_seed(3));
     for (block, blocks) in [(1, 3000), (20, 1000), (256, 400)] {
-        let (mut receiver, mut arrived) = (Receiver::new(&key), 0);
+        let (mut listener, mut arrived) = (Listener::new(&key), 0);
         for (number, sent) in (0..).zip(payloads(block * blocks, 8).chunks(block)) {
             let mut lossy = |datagrams: &[Vec<u8>]| {
                 datagrams.iter().filter(|_| rng.u8(..10) > 0).cloned().collect::<Packets>()
@@ -154,9 +154,9 @@ fn losing_a_tenth_of_all_datagrams_leaves_the_payloads_that_came_verified() {
             let (payloads, shards) =
                 (lossy(sent), lossy(&manifests(&key, block, sent, after(number))));
             arrived += payloads.len();
-            receiver.payloads(&payloads, after(number)).shards(&shards, after(number));
+            listener.payloads(&payloads, after(number)).shards(&shards, after(number));
         }
-        assert!(delivered(receiver.finish()).len() as f64 >= 0.999 * arrived as f64);
+        assert!(delivered(listener.finish()).len() as f64 >= 0.999 * arrived as f64);
     }
 }
 
@@ -177,13 +177,13 @@ fn no_altered_shard_spoils_the_real_ones_or_lists_a_payload() {
         for bit in (0..8 * shards[0].len()).step_by(step) {
             let mut altered = shards[0].clone();
             altered[bit / 8] ^= 1 << (bit % 8);
-            let mut receiver = Receiver::new(&key);
-            receiver.shards(&[altered], START).shards(&shards[shards.len() - needed..], START);
+            let mut listener = Listener::new(&key);
+            listener.shards(&[altered], START).shards(&shards[shards.len() - needed..], START);
             assert_eq!(
-                delivered(receiver.payloads(&sent, START).payloads(&sent, START).finish()),
+                delivered(listener.payloads(&sent, START).payloads(&sent, START).finish()),
                 sent
             );
-            assert_eq!(receiver.0.counters().manifests(), 1);
+            assert_eq!(listener.0.counters().manifests(), 1);
         }
     }
 }
@@ -197,7 +197,7 @@ fn a_manifest_with_any_bit_changed_is_refused() {
         let mut altered = shard.clone();
         altered[bit / 8] ^= 1 << (bit % 8);
         let outcomes =
-            Receiver::new(&key).shards(&[altered], START).payloads(&sent, START).finish();
+            Listener::new(&key).shards(&[altered], START).payloads(&sent, START).finish();
         assert!(outcomes.len() == 3 && delivered(outcomes).is_empty());
     }
 }
@@ -205,7 +205,7 @@ fn a_manifest_with_any_bit_changed_is_refused() {
 #[test]
 fn junk_on_both_streams_is_bounded_and_the_flow_goes_on() {
     let (key, mut rng) = (new_key(), fastrand::Rng::with_seed(4));
-    let mut receiver = Receiver::new(&key);
+    let mut listener = Listener::new(&key);
     for (round, sent) in (0..).zip(payloads(400 * 10, 100).chunks(10)) {
         let now = after(1000 * round);
         let shards = manifests(&key, 256, sent, now);
@@ -214,21 +214,21 @@ fn junk_on_both_streams_is_bounded_and_the_flow_goes_on() {
         let forged: Packets = forged.collect();
         let from_elsewhere: Vec<_> =
             arrivals(&forged, now).into_iter().map(|arrival| arrival.sender(9, 9)).collect();
-        receiver.0.shards(&from_elsewhere, |_, _| {});
-        receiver.payloads(sent, now).payloads(&forged, now).shards(&shards, now);
-        assert!(receiver.0.counters().waiting() <= 1 << 15);
+        listener.0.manifests(&from_elsewhere, |_, _| {});
+        listener.payloads(sent, now).payloads(&forged, now).shards(&shards, now);
+        assert!(listener.0.counters().waiting() <= 1 << 15);
     }
-    assert_eq!(delivered(receiver.finish()).len(), 4000);
-    assert!(receiver.0.counters().rejected(Rejection::Throttled) > 30_000);
+    assert_eq!(delivered(listener.finish()).len(), 4000);
+    assert!(listener.0.counters().rejected(Rejection::Throttled) > 30_000);
 }
 
 #[test]
 fn a_restarted_verifier_with_its_floor_accepts_no_old_manifest() {
     let (key, sent) = (new_key(), payloads(5, 8));
-    let mut receiver = Receiver::new(&key);
-    receiver.0.raise_floor(key.public_key().id(), START);
+    let mut listener = Listener::new(&key);
+    listener.0.raise_floor(key.public_key().id(), START);
     let outcomes =
-        receiver.shards(&manifests(&key, 256, &sent, START), START).payloads(&sent, START).finish();
+        listener.shards(&manifests(&key, 256, &sent, START), START).payloads(&sent, START).finish();
     assert!(delivered(outcomes).is_empty());
 }
 
@@ -245,16 +245,16 @@ fn options_out_of_range_are_refused() {
 #[test]
 fn junk_from_elsewhere_pushes_out_only_junk() {
     let (key, sent) = (new_key(), payloads(257, 1316));
-    let mut receiver = Receiver::new(&key);
-    receiver.payloads(&sent[..1], START).shards(&manifests(&key, 256, &sent[..1], START), START);
-    receiver.payloads(&sent[1..], START);
+    let mut listener = Listener::new(&key);
+    listener.payloads(&sent[..1], START).shards(&manifests(&key, 256, &sent[..1], START), START);
+    listener.payloads(&sent[1..], START);
     let junk = payloads(600, 65_000);
-    receiver.0.payloads(
+    listener.0.receive(
         &arrivals(&junk, START).into_iter().map(|a| a.sender(9, 9)).collect::<Vec<_>>(),
         |_, _| {},
     );
     assert_eq!(
-        delivered(receiver.shards(&manifests(&key, 256, &sent[1..], after(1)), START).finish()),
+        delivered(listener.shards(&manifests(&key, 256, &sent[1..], after(1)), START).finish()),
         sent
     );
 }

@@ -20,6 +20,10 @@ fn verifier(key: &ForwardKey, options: &VerifierOptions) -> Result<Verifier, Err
     Verifier::new([key.public_key().clone()], options)
 }
 
+fn receiver(key: &ForwardKey, options: &VerifierOptions) -> Result<Receiver, Error> {
+    Receiver::inline([key.public_key().clone()], options)
+}
+
 #[test]
 fn one_signer_and_one_verifier_go_through_the_periods_and_evidence_lasts() {
     let (mut key, sent) = (key(3600), payloads(60, 100));
@@ -99,9 +103,9 @@ fn the_security_condition_has_both_its_edges_also_in_the_first_period() {
             );
 
             let shards = sign(key.signing_key(), &blocks_of(1).detached(0.1), &sent, last);
-            let mut detached = DetachedVerifier::new([key.public_key().clone()], &options).unwrap();
-            detached.shards(&arrivals(&shards, arrival), |_, _| {});
-            detached.payloads(&arrivals(&sent, arrival), |_, _| {});
+            let mut detached = Receiver::detached([key.public_key().clone()], &options).unwrap();
+            detached.manifests(&arrivals(&shards, arrival), |_, _| {});
+            detached.receive(&arrivals(&sent, arrival), |_, _| {});
             assert_eq!(detached.counters().delivered(), u64::from(is_safe));
         }
     }
@@ -136,12 +140,12 @@ fn run(key: &mut ForwardKey, sent: &[Vec<u8>], start: u64) -> Vec<(Timestamp, Ve
 }
 
 fn audit(key: &ForwardKey, wire: &[(Timestamp, Vec<u8>)]) -> (Counters, Vec<Finding>) {
-    let mut verifier = verifier(key, &VerifierOptions::recorded()).unwrap();
+    let mut verifier = receiver(key, &VerifierOptions::recorded()).unwrap();
     let arrivals =
         Vec::from_iter(wire.iter().map(|(time, datagram)| Arrival::new(datagram, stream(), *time)));
-    verifier.verify_or_hold(None, &arrivals, |_, _| {});
-    verifier.expire(None, |_, _| {});
-    let findings = verifier.take_findings(true).collect();
+    verifier.receive(&arrivals, |_, _| {});
+    verifier.finish(|_, _| {});
+    let findings = verifier.take_findings(true);
     (verifier.counters(), findings)
 }
 
@@ -160,21 +164,16 @@ fn packets_are_no_larger_than_a_plain_key_s_and_a_late_joiner_waits_100_ms_at_mo
 
     for joined in [1, 100, 333] {
         let (mut verifier, mut arrived) =
-            (verifier(&key, &VerifierOptions::new()).unwrap(), Vec::new());
+            (receiver(&key, &VerifierOptions::new()).unwrap(), Vec::new());
         for (tag, (now, datagram)) in (0..).zip(&wire).skip(joined) {
-            verifier.verify_or_hold(
-                None,
-                &[Arrival::new(datagram, stream(), *now).tag(tag)],
-                |tag, verdict| {
-                    if let Verdict::Delivered(delivery) = verdict {
-                        assert!(
-                            now.saturating_since(wire[tag as usize].0)
-                                <= Duration::from_millis(100)
-                        );
-                        arrived.push(delivery.payload().to_vec());
-                    }
-                },
-            );
+            verifier.receive(&[Arrival::new(datagram, stream(), *now).tag(tag)], |tag, verdict| {
+                if let Verdict::Delivered(delivery) = verdict {
+                    assert!(
+                        now.saturating_since(wire[tag as usize].0) <= Duration::from_millis(100)
+                    );
+                    arrived.push(delivery.payload().to_vec());
+                }
+            });
         }
         let missed =
             wire[..joined].iter().filter(|(_, datagram)| cargo(datagram).is_none()).count();
@@ -199,14 +198,10 @@ fn without_a_genuine_announcement_nothing_is_delivered_and_little_is_kept() {
         (0, 4, 0)
     );
 
-    let mut verifier = verifier(&key, &VerifierOptions::new()).unwrap();
-    verifier.verify_or_hold(
-        None,
-        &vec![Arrival::new(&without[0].1, stream(), START); 50_000],
-        |_, _| {},
-    );
+    let mut verifier = receiver(&key, &VerifierOptions::new()).unwrap();
+    verifier.receive(&vec![Arrival::new(&without[0].1, stream(), START); 50_000], |_, _| {});
     assert!((16_000..17_000).contains(&verifier.counters().waiting()));
-    verifier.expire(Some(after(3 * SECOND)), |_, _| {});
+    verifier.expire(after(3 * SECOND), |_, _| {});
     assert_eq!(verifier.counters().rejected(Rejection::Unverifiable), 50_000);
 }
 

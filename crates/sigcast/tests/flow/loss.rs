@@ -56,16 +56,23 @@ fn loss_is_counted_where_a_new_run_passes_the_old_runs_end() {
 
 #[test]
 fn two_signers_of_one_stream_at_once_lose_nothing() {
+    [1, 60].into_iter().for_each(second_signer_joins_after);
+}
+
+fn second_signer_joins_after(rounds: u64) {
     let key = new_key();
     let mut signers = [0, 1]
         .map(|_| (Signer::new(&key, &blocks_of(100)).unwrap(), Outbound::new(stream(), 1472)));
     let mut verifier = live(&key);
     for round in 0..120 {
-        for (signer, outbound) in &mut signers[..if round < 60 { 1 } else { 2 }] {
+        for (signer, outbound) in &mut signers[..if round < rounds { 1 } else { 2 }] {
             (0..100).for_each(|_| signer.push(outbound, b"x", after(1000 * round)).unwrap());
             signer.flush(after(1000 * round + 1));
             feed(&mut verifier, &drain(signer), START);
         }
     }
-    assert_eq!((verifier.counters().delivered(), verifier.counters().lost()), (18_000, 0));
+    assert_eq!(
+        (verifier.counters().delivered(), verifier.counters().lost()),
+        (24_000 - 100 * rounds, 0)
+    );
 }

@@ -49,12 +49,12 @@ fn dates_of_validity_hold_at_both_edges_and_cost_no_check() {
 fn a_withdrawn_keys_manifests_list_nothing_more() {
     let (key, sent) = (new_key(), payloads(1, 8));
     let mut verifier =
-        DetachedVerifier::new([key.public_key().clone()], &VerifierOptions::new()).unwrap();
-    verifier.shards(
+        Receiver::detached([key.public_key().clone()], &VerifierOptions::new()).unwrap();
+    verifier.manifests(
         &arrivals(&sign(&key, &blocks_of(1).detached(0.1), &sent, START), START),
         |_, _| {},
     );
     verifier.set_keys([new_key().public_key().clone()]).unwrap();
-    verifier.payloads(&arrivals(&sent, START), |_, _| {});
+    verifier.receive(&arrivals(&sent, START), |_, _| {});
     assert_eq!((verifier.counters().manifests(), verifier.counters().delivered()), (1, 0));
 }

@@ -20,9 +20,9 @@ fn accepted(key: &PublicKey, proofs: &[Vec<u8>], bare: Option<&Packets>) -> Pack
         ));
     };
     let (mut verifier, mut seen) =
-        (DetachedVerifier::new([key.clone()], &options).unwrap(), Vec::new());
-    verifier.shards(&arrivals(proofs, START), |_, verdict| seen.extend(outcome(verdict)));
-    verifier.payloads(&arrivals(bare, START), |_, verdict| seen.extend(outcome(verdict)));
+        (Receiver::detached([key.clone()], &options).unwrap(), Vec::new());
+    verifier.manifests(&arrivals(proofs, START), |_, verdict| seen.extend(outcome(verdict)));
+    verifier.receive(&arrivals(bare, START), |_, verdict| seen.extend(outcome(verdict)));
     verifier.finish(|_, verdict| seen.extend(outcome(verdict)));
     delivered(seen)
 }

@@ -1,8 +1,8 @@
 use std::time::Duration;
 
-pub use sigcast::Timestamp;
 pub use sigcast::flow::*;
 pub use sigcast::key::{Scheme, SecretKey};
+pub use sigcast::{Timestamp, Workers};
 
 pub const START: Timestamp = Timestamp::from_micros(1_800_000_000_000_000);
 

@@ -14,7 +14,7 @@ fn revoke(
     second: u64,
 ) -> (Update, Vec<Credential>) {
     let (update, credentials) =
-        WORLD.issuer.revoke(present, how, remaining, later(second), (None, &|_| {})).unwrap();
+        WORLD.issuer.revoke(present, how, remaining, later(second), None, &|_| {}).unwrap();
     (Update::parse(update.to_pem().as_bytes()).unwrap(), credentials)
 }
 

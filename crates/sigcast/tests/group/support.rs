@@ -102,12 +102,7 @@ pub fn verify(group: &Group, packets: &[Vec<u8>]) -> (Vec<Verdict>, usize) {
 }
 
 pub fn names(verdicts: &[Verdict]) -> Vec<&'static str> {
-    let name = |verdict: &Verdict| match verdict {
-        Verdict::Delivered(_) => "delivered",
-        Verdict::Rejected(reason) => reason.name(),
-        _ => "duplicate",
-    };
-    verdicts.iter().map(name).collect()
+    verdicts.iter().map(Verdict::name).collect()
 }
 
 pub fn deliveries(verdicts: &[Verdict]) -> Vec<&Delivery> {

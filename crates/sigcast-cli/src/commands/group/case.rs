@@ -15,9 +15,9 @@ use sigcast::group::{Exhibit, Group, Trailer};
 use super::Unproved;
 use crate::endpoint::{Carries, Endpoint, Kind, Origin};
 use crate::group::{self, Tally};
+use crate::version::VERSION;
 use crate::{console, files, text};
 
-const VERSION: u32 = 1;
 const MAX_FRAMES: usize = 10_000;
 const MAX_CASE: usize = 256;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use clap::Args;
 use serde_json::json;
 use sigcast::group::{Exhibit, Ruling, Share, Trailer};
@@ -35,8 +35,10 @@ impl Judge {
             self.identity.as_deref().map(keys::read_public).transpose()?,
         );
         let file = files::read_up_to(&self.ruling, group::MAX_FILE)?;
-        let file = CaseFile::parse(&file, RULINGS)
-            .with_context(|| format!("{} is no ruling", self.ruling.display()))?;
+        crate::version::refuse_later(&self.ruling, &file)?;
+        let file = CaseFile::parse(&file, RULINGS).map_err(|cause| {
+            Unproved(format!("{} is no ruling: {cause:#}", self.ruling.display()))
+        })?;
         let mut findings = Vec::new();
         for (frame, ruling) in file.records(Ruling::from_bytes) {
             let false_because =

@@ -10,6 +10,7 @@ mod open;
 mod revoke;
 mod share;
 mod sign;
+#[cfg(target_os = "linux")]
 mod tunnel;
 mod update;
 mod verify;
@@ -41,6 +42,7 @@ pub enum Group {
     /// Verify every IP packet of a capture, and pass on the authentic ones
     Verify(Box<verify::Verify>),
     /// Sign and verify live traffic, through a TUN device and UDP
+    #[cfg(target_os = "linux")]
     Tunnel(Box<tunnel::Tunnel>),
     /// As a trustee, give your part in opening some packets
     Share(share::Share),
@@ -59,6 +61,7 @@ impl Group {
         let done = match self {
             Self::Sign(sign) => return sign.run(),
             Self::Verify(verify) => return verify.run(),
+            #[cfg(target_os = "linux")]
             Self::Tunnel(tunnel) => return tunnel.run(),
             Self::Create(create) => create.run(),
             Self::Enroll(enroll) => enroll.run(),

@@ -16,6 +16,10 @@ use crate::group::{self, Registry};
 use crate::{console, files};
 
 #[derive(Args)]
+// --trustee takes all words after it, so it stands last.
+#[command(
+    override_usage = "sigcast group open [OPTIONS] <DIR> <CAPTURE> --frame <N> --trustee <FILE>..."
+)]
 pub struct Open {
     /// The group's directory, for its registry and its log
     #[arg(value_name = "DIR")]
@@ -134,7 +138,10 @@ impl Open {
             }
         }
         let threshold = exhibit.group().threshold();
-        let shortage = format!("it takes {threshold} different trustees, and has {}", good.len());
+        let shortage = format!(
+            "it takes {threshold} different trustees, and has {} from --trustee",
+            good.len()
+        );
         if good.len() < threshold.into() && !faults.is_empty() {
             bail!(Unproved(format!("{}; {shortage}", faults.join("; "))));
         }
@@ -152,6 +159,7 @@ impl Part {
                 .map(Self::Key)
                 .with_context(|| format!("{} holds neither shares nor a key", path.display()));
         }
+        crate::version::refuse_later(path, &file)?;
         let file = CaseFile::parse(&file, SHARES)
             .with_context(|| format!("{} holds no trustee's shares", path.display()))?;
         let shares = file.records(Share::from_bytes).collect();

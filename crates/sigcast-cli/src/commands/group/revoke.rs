@@ -68,7 +68,7 @@ impl Revoke {
             (Progress::start(remaining.len() as u64, "credentials"), AtomicU64::new(0));
         let advance = |more| progress.reach(done.fetch_add(more, Ordering::Relaxed) + more);
         let (update, credentials) = pool.run(|| {
-            issuer.revoke(&present, how, &remaining, units::now(), (Some(&pool), &advance))
+            issuer.revoke(&present, how, &remaining, units::now(), Some(&pool), &advance)
         })?;
         drop(progress);
         registry.begin_epoch(&update, &revoked, remaining.iter().zip(&credentials))?;

@@ -28,7 +28,7 @@ pub struct Tunnel {
     #[arg(long, value_name = "MEMBER.key", required_unless_present = "unsigned")]
     key: Option<PathBuf>,
     /// A group whose packets are accepted; repeat it for each [default: the member's own]
-    #[arg(long, value_name = "group.pub")]
+    #[arg(long, value_name = "group.pub", visible_alias = "group")]
     trust: Vec<PathBuf>,
     /// The local UDP address; a port alone is on 127.0.0.1 [default: any, with --peer]
     #[arg(long, value_name = "[ADDR:]PORT", group = "ends", value_parser = settings::parse_listen_address)]
@@ -57,7 +57,7 @@ pub struct Tunnel {
     #[arg(long, value_name = "N", default_value_t = 8192, value_parser = value_parser!(u32).range(..=1 << 18))]
     tokens: u32,
     /// Threads that check signatures; 0 checks on the one that receives [default: one for each core]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u8))]
+    #[arg(long, value_name = "N", visible_alias = "threads", value_parser = value_parser!(u8))]
     workers: Option<u8>,
     /// Acknowledge TCP data before it is verified; a forged segment then resets its connection
     #[arg(long)]
@@ -108,11 +108,8 @@ impl Tunnel {
             }
             let request = requests.try_recv().ok();
             if matches!(request, Some(Signal::Reload)) | key_files.has_changed() {
-                signals::reloading(|| self.reload(running, &mut signing_for)).unwrap_or_else(
-                    |cause| {
-                        console::error(format!("not reloaded, and going on as before: {cause:#}"))
-                    },
-                );
+                signals::reloading(|| self.reload(running, &mut signing_for))
+                    .unwrap_or_else(console::not_reloaded);
             }
             metrics.iter().for_each(|metrics| metrics.update(running.report()));
             Ok(!matches!(request, Some(Signal::Stop)))

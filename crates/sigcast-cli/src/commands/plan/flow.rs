@@ -10,7 +10,7 @@ use sigcast::key::SecretKey;
 
 use crate::commands::answer::Answer;
 use crate::commands::keygen::SchemeName;
-use crate::commands::workload::{self, key_spec, parse_cost, scheme_flags, time_flag};
+use crate::commands::workload::{self, parse_cost, scheme_flags, time_flag};
 use crate::lab::page::{Axis, Chart};
 use crate::lab::plan::flow::{Candidate, DELAYS, Limits, Needs, Way};
 use crate::units::{Limit, parse_limit};
@@ -66,7 +66,7 @@ impl Flow {
         let (needs, schemes) = (self.needs()?, self.schemes()?);
         let keys = schemes
             .iter()
-            .map(|&scheme| Ok(SecretKey::generate(key_spec(scheme, self.bits)?)?))
+            .map(|&scheme| Ok(SecretKey::generate(scheme.spec(self.bits)?)?))
             .collect::<Result<Vec<_>>>()?;
         let ways = needs.ways(&keys, self.workload.given())?;
         let (candidate, shortfall) = match needs.choose(&ways)? {

@@ -7,13 +7,14 @@ use clap::{Args, value_parser};
 use serde_json::{Value, json};
 use sigcast::key::SecretKey;
 
-use crate::commands::answer::{Answer, seconds, seconds_flag};
+use crate::commands::answer::Answer;
 use crate::commands::keygen::SchemeName;
-use crate::commands::workload::{key_spec, parse_cost, scheme_flags, time_flag};
+use crate::commands::workload::{parse_cost, scheme_flags, time_flag};
 use crate::lab::page::{Axis, Chart};
 use crate::lab::plan::forward::{Periods, Sizes, Span};
 use crate::quantity::{self, Rate};
 use crate::settings;
+use crate::units::{seconds, seconds_flag};
 
 /// A period's key is announced this long before it is used.
 const ANNOUNCED_AHEAD: f64 = 1.0;
@@ -134,7 +135,7 @@ impl Forward {
                 self.keygen_time,
             ));
         }
-        let spec = key_spec(self.scheme, self.bits)?;
+        let spec = self.scheme.spec(self.bits)?;
         // The first key also pays for setting up.
         let (key, started, mut made) = (SecretKey::generate(spec)?, Instant::now(), 0.0);
         while self.keygen_time.is_none() && started.elapsed() < Duration::from_millis(20) {

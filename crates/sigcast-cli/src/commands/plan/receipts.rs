@@ -7,12 +7,13 @@ use sigcast::Timestamp;
 use sigcast::key::SecretKey;
 use sigcast::receipt::{Issuer, Request};
 
-use crate::commands::answer::{Answer, seconds};
+use crate::commands::answer::Answer;
 use crate::commands::workload;
 use crate::console;
 use crate::lab::page::{Axis, Chart};
 use crate::lab::plan::receipts::{Response, Server};
 use crate::quantity::number;
+use crate::units::seconds;
 
 /// The longest `--queue` of `receipt serve`.
 const MAX_QUEUE: usize = 4096;

@@ -33,7 +33,7 @@ pub struct Delegate {
     #[arg(long, ignore_case = true)]
     scheme: Option<SchemeName>,
     /// Replace the delegated key in REPLICA.key, for a server that is then sent SIGHUP
-    #[arg(long)]
+    #[arg(long, visible_alias = "force")]
     renew: bool,
 }
 

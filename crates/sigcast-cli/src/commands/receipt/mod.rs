@@ -10,6 +10,7 @@ use anyhow::Result;
 use clap::Subcommand;
 
 use super::Outcome;
+pub use serve::BatchingName;
 pub use stored::{describe, read_proof};
 
 #[derive(Subcommand)]

@@ -70,8 +70,8 @@ pub struct Serve {
     logging: Logging,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum BatchingName {
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum BatchingName {
     /// Each client gets a path through a tree of hashes
     Tree,
     /// Each client gets all the batch's hashes
@@ -208,9 +208,7 @@ impl Serve {
         });
         match reloaded {
             Ok(announcement) => console::info(format!("reloaded; {announcement}")),
-            Err(cause) => {
-                console::error(format!("not reloaded, and going on as before: {cause:#}"))
-            }
+            Err(cause) => console::not_reloaded(cause),
         }
     }
 

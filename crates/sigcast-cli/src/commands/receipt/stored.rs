@@ -40,10 +40,10 @@ pub fn read_proof(file: &[u8]) -> Result<(Receipt, &[u8]), Refusal> {
         file.split_at(memchr::memchr(b'\n', file).map_or(file.len(), |at| at + 1));
     match Receipt::parse(line) {
         Ok(receipt) if receipt.kind() == Kind::Document => Ok((receipt, document)),
-        _ => Ok((
-            Receipt::parse(text::decode(file).map_err(|_| Refusal::Unsigned)?.as_bytes())?,
-            &[],
-        )),
+        first => {
+            let text = text::decode(file).map_err(|_| first.err().unwrap_or(Refusal::Malformed))?;
+            Ok((Receipt::parse(text.as_bytes())?, &[]))
+        }
     }
 }
 
@@ -51,7 +51,7 @@ pub fn describe(receipt: &Receipt, is_verified: bool) -> Value {
     let mut fields = json!({
         "type": if receipt.kind() == Kind::Document { "document" } else { "receipt" },
         "verified": is_verified,
-        "time": units::date(receipt.time()),
+        "signed_at": units::date(receipt.time()),
         "sha256": hex::encode(receipt.sha256()),
         "nonce": hex::encode(receipt.nonce()),
         "key_id": receipt.key().to_string(),

@@ -12,15 +12,16 @@ use sigcast::key::{ForwardKey, ForwardOptions, SecretKey};
 use super::{distribution, percentiles};
 use crate::commands::answer::Answer;
 use crate::commands::keygen::SchemeName;
-use crate::commands::workload::{self, key_spec, parse_cost};
+use crate::commands::workload::{self, parse_cost};
 use crate::console::Progress;
 use crate::lab::costs::Costs;
 use crate::lab::page::{Axis, Chart};
-use crate::lab::sender::{Settings, nanoseconds};
+use crate::lab::sender::nanoseconds;
 use crate::lab::simulate::flow::{Outcome, Scenario};
 use crate::lab::simulate::{Faults, Receiver};
 use crate::lab::traffic::Traffic;
 use crate::quantity::{self, parse_share};
+use crate::relay::Blocking;
 use crate::settings;
 use crate::units::{Limit, parse_limit};
 
@@ -109,12 +110,13 @@ pub struct Flow {
 impl Flow {
     pub fn run(self) -> Result<()> {
         self.answer.check(self.workload.capture_path())?;
-        let (traffic, spec) = (self.workload.traffic()?, key_spec(self.scheme, self.bits)?);
+        let (traffic, spec) = (self.workload.traffic()?, self.scheme.spec(self.bits)?);
         let (packets, base) = (self.packets(&traffic)?, SecretKey::generate(spec)?);
         let costs = Costs::of(&base, &traffic, self.detached, self.workload.given())?;
         let scenario = Scenario {
             packets,
             settings: self.settings(),
+            room: self.workload.room(),
             costs,
             faults: self.faults()?,
             speeds: self.speeds()?,
@@ -135,7 +137,7 @@ impl Flow {
         let key = forward.as_ref().map_or(base, |forward| forward.signing_key().clone());
         let least = Signer::new(&key, &scenario.settings.options())?.least_packet();
         ensure!(
-            least <= scenario.settings.room,
+            least <= scenario.room,
             "a datagram needs {least} bytes, which --mtu does not leave; raise it, or add --detached"
         );
 
@@ -179,18 +181,15 @@ impl Flow {
         Ok(packets)
     }
 
-    fn settings(&self) -> Settings {
-        Settings {
+    fn settings(&self) -> Blocking {
+        let usual = Blocking::usual(self.detached);
+        Blocking {
             block: self.block,
-            delay: self.delay.map_or(
-                Some(Duration::from_millis(if self.detached { 100 } else { 1 })),
-                |limit| limit.0,
-            ),
+            delay: self.delay.map_or(usual.delay, |limit| limit.0),
             degree: self.degree,
             node_width: self.node_bytes,
-            redundancy: self.detached.then(|| self.redundancy.unwrap_or(0.1)),
-            announces: self.period_key.unwrap_or(true),
-            room: self.workload.room(),
+            redundancy: usual.redundancy.map(|usual| self.redundancy.unwrap_or(usual)),
+            announces: self.period_key.unwrap_or(usual.announces),
         }
     }
 

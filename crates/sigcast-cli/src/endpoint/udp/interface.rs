@@ -8,7 +8,7 @@ use nix::net::if_::{if_indextoname, if_nametoindex};
 
 use super::UdpUrl;
 
-pub(super) struct Interface {
+pub struct Interface {
     pub(super) index: u32,
     pub(super) name: String,
 }
@@ -39,6 +39,12 @@ impl Interface {
             (None, Some(routed)) => format!("interface {}, {advice}", routed.name),
             (None, None) => format!("the interface {advice}"),
         }
+    }
+
+    #[cfg(any(test, portable, not(target_os = "linux")))]
+    pub(super) fn address_v4(&self) -> Option<std::net::Ipv4Addr> {
+        let mut own = getifaddrs().ok()?.filter(|entry| entry.interface_name == self.name);
+        own.find_map(|entry| Some(entry.address?.as_sockaddr_in()?.ip()))
     }
 
     fn named(name: &str) -> Option<Self> {

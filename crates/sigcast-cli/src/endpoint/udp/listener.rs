@@ -28,21 +28,12 @@ impl Listener {
         let socket = Socket::new(Domain::for_address(url.address), Type::DGRAM, None)?;
         socket.set_reuse_address(url.reuse.unwrap_or(group.is_multicast()))?;
         let size = url.buffer_size.unwrap_or(DEFAULT_BUFFER);
-        // The first call passes the system's cap, but needs privilege.
-        sys::set_option(&socket, libc::SOL_SOCKET, libc::SO_RCVBUFFORCE, &(size as i32))
-            .or_else(|_| socket.set_recv_buffer_size(size))?;
+        sys::set_receive_buffer(&socket, size)?;
         if url.offload.unwrap_or(true) {
-            // A kernel without GRO delivers datagrams one by one, which works as well.
-            let _ = sys::set_option(&socket, libc::SOL_UDP, libc::UDP_GRO, &1);
+            sys::accept_trains(&socket);
         }
-        // Without these a socket also hears groups and interfaces that only others have joined.
-        if group.is_ipv4() {
-            sys::set_option(&socket, libc::IPPROTO_IP, libc::IP_PKTINFO, &1)?;
-            socket.set_multicast_all_v4(false)?;
-        } else {
-            sys::set_option(&socket, libc::IPPROTO_IPV6, libc::IPV6_RECVPKTINFO, &1)?;
-            let _ = socket.set_multicast_all_v6(false);
-        }
+        sys::tell_destinations(&socket, group.is_ipv4())?;
+        sys::hear_own_groups_only(&socket, group.is_ipv4())?;
 
         // Binding to the group's own address keeps out other groups on the same port.
         let local = url.local_address.filter(|_| !group.is_multicast()).unwrap_or(group);
@@ -60,14 +51,7 @@ impl Listener {
                 anyhow::anyhow!("{error}{advice}{}", url.advice())
             })?;
         if group.is_multicast() {
-            let join = |source| {
-                sys::join(&socket, group, source, interface.as_ref().map_or(0, |i| i.index))
-            };
-            match &url.sources[..] {
-                [] => join(None),
-                sources => sources.iter().try_for_each(|&source| join(Some(source))),
-            }
-            .context(
+            sys::join(&socket, group, &url.sources, interface.as_ref().map_or(0, |i| i.index)).context(
                 "cannot join the group; choose an interface with ?iface=NAME or ?localaddr=ADDRESS",
             )?;
         }
@@ -78,7 +62,8 @@ impl Listener {
     /// A join is no filter: the kernel may still pass other interfaces' copies.
     pub(super) fn wants(&self, received: &Received) -> bool {
         let (url, source) = (&self.url, received.source.ip());
-        self.interface.as_ref().is_none_or(|interface| interface.index == received.interface)
+        let interface = self.interface.as_ref().filter(|_| sys::TELLS_INTERFACE);
+        interface.is_none_or(|interface| interface.index == received.interface)
             && (url.sources.is_empty() || url.sources.contains(&source))
             && !url.blocked.contains(&source)
     }
@@ -88,13 +73,13 @@ impl Listener {
         for option in url.without_effect(true) {
             console::notice(format!("{url}: {option} has no effect on an input, and is ignored"));
         }
-        // Linux reports twice what it granted, the rest being for its bookkeeping.
-        let granted = socket.recv_buffer_size().unwrap_or(0) / 2;
+        let granted = sys::receive_buffer(socket);
         if granted < url.buffer_size.unwrap_or(SMALL_BUFFER) {
             let wanted = url.buffer_size.unwrap_or(DEFAULT_BUFFER);
             console::warning(format!(
                 "{url}: the receive buffer holds only {granted} bytes, so bursts may be dropped; \
-                 run `sysctl -w net.core.rmem_max={wanted}`"
+                 run `sysctl -w {}={wanted}`",
+                sys::BUFFER_LIMIT
             ));
         }
         match address.ip().is_multicast() {

@@ -11,6 +11,7 @@ mod url;
 pub use receive::UdpSource;
 pub use responder::{Peer, Responder};
 pub(super) use send::UdpSink;
+pub use sys::can_split_trains;
 pub use url::UdpUrl;
 
 /// A thousand streams need more sockets than the usual soft limit allows.

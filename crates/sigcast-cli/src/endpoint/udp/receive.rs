@@ -4,17 +4,18 @@
 use std::collections::HashMap;
 use std::io::ErrorKind;
 use std::net::SocketAddr;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 
 use super::listener::Listener;
 use super::{UdpUrl, sys};
 use crate::endpoint::batch::Span;
-use crate::endpoint::input::{MAX_ITEMS, is_readable};
+use crate::endpoint::input::MAX_ITEMS;
 use crate::endpoint::{Batch, Item, Kind, Pace, Source};
+use crate::os::{MOST_READY, Readiness, is_readable};
 use crate::units;
 
 /// Holds any datagram. The odd size keeps the slots' starts out of each other's cache sets.
@@ -25,7 +26,7 @@ const SLOTS: usize = 256;
 pub struct UdpSource {
     listeners: Vec<Arc<Listener>>,
     /// Only for several listeners: one alone is read without asking first.
-    epoll: Option<Epoll>,
+    readiness: Option<Readiness>,
     batch: Batch,
     slots_used: usize,
     count: u64,
@@ -41,7 +42,7 @@ impl UdpSource {
     pub fn open(urls: &[&UdpUrl]) -> Result<Self> {
         let mut source = Self {
             listeners: Vec::new(),
-            epoll: None,
+            readiness: None,
             batch: Batch { bytes: vec![0; SLOTS * SLOT], ..Batch::default() },
             slots_used: 0,
             count: 0,
@@ -65,20 +66,15 @@ impl UdpSource {
                 .with_context(|| format!("cannot receive from {url}")),
         };
         let listeners = urls.iter().map(listener).collect::<Result<Vec<_>>>()?;
-        let epoll = (listeners.len() > 1)
-            .then(|| Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC))
-            .transpose()?;
-        for (epoll, (listener, line)) in epoll.iter().cycle().zip(listeners.iter().zip(0..)) {
-            epoll.add(&listener.socket, EpollEvent::new(EpollFlags::EPOLLIN, line))?;
-        }
-        self.epoll = epoll;
+        let sockets = listeners.iter().map(|listener| listener.socket.as_fd());
+        self.readiness = (listeners.len() > 1).then(|| Readiness::of(sockets)).transpose()?;
         self.timeout = urls.iter().filter_map(|url| url.timeout).max();
         Ok(std::mem::replace(&mut self.listeners, listeners))
     }
 
     /// Takes what is waiting, until the batch is full.
     fn receive(&mut self) -> Result<()> {
-        let Some(epoll) = &self.epoll else {
+        let Some(readiness) = &self.readiness else {
             self.may_have_more = true;
             while self.may_have_more && self.slots_used < SLOTS && self.batch.len() < MAX_ITEMS {
                 self.may_have_more = self.receive_from(0, SLOTS)?;
@@ -86,11 +82,10 @@ impl UdpSource {
             return Ok(());
         };
         // Each ready socket gets a share, so that a busy one cannot starve the others.
-        let mut events = [EpollEvent::empty(); SLOTS / 2];
-        let ready = epoll.wait(&mut events, EpollTimeout::ZERO).unwrap_or(0);
-        self.may_have_more = ready == events.len();
-        for event in &events[..ready] {
-            self.may_have_more |= self.receive_from(event.data() as usize, SLOTS / ready)?;
+        let ready = readiness.ready(MOST_READY);
+        self.may_have_more = ready.is_full();
+        for &line in &ready {
+            self.may_have_more |= self.receive_from(line, SLOTS / ready.len())?;
         }
         Ok(())
     }
@@ -129,8 +124,8 @@ impl UdpSource {
     }
 
     fn wait_for_any(&self, wait: Duration) -> bool {
-        match &self.epoll {
-            Some(epoll) => is_readable(&epoll.0, wait),
+        match &self.readiness {
+            Some(readiness) => readiness.wait(wait),
             None => is_readable(&self.listeners[0].socket, wait),
         }
     }

@@ -38,15 +38,10 @@ impl Responder {
     pub fn bind(address: SocketAddr) -> io::Result<Self> {
         let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
         socket.set_nonblocking(true)?;
-        sys::set_option(&socket, libc::SOL_SOCKET, libc::SO_RCVBUFFORCE, &(BUFFER as i32))
-            .or_else(|_| socket.set_recv_buffer_size(BUFFER))?;
+        sys::set_receive_buffer(&socket, BUFFER)?;
         // A client takes a reply only from the address that it asked.
-        match address.ip() {
-            ip if !ip.is_unspecified() => {}
-            IpAddr::V4(_) => sys::set_option(&socket, libc::IPPROTO_IP, libc::IP_PKTINFO, &1)?,
-            IpAddr::V6(_) => {
-                sys::set_option(&socket, libc::IPPROTO_IPV6, libc::IPV6_RECVPKTINFO, &1)?
-            }
+        if address.ip().is_unspecified() {
+            sys::tell_destinations(&socket, address.is_ipv4())?;
         }
         socket.bind(&address.into())?;
         Ok(Self::on(socket))
@@ -58,12 +53,8 @@ impl Responder {
 
     /// Makes room for bursts of so many bytes each way, and returns a second handle for another thread.
     pub fn for_bursts(&self, bytes: usize) -> io::Result<Self> {
-        for (forced, plain) in
-            [(libc::SO_RCVBUFFORCE, libc::SO_RCVBUF), (libc::SO_SNDBUFFORCE, libc::SO_SNDBUF)]
-        {
-            let set = |name| sys::set_option(&self.socket, libc::SOL_SOCKET, name, &(bytes as i32));
-            set(forced).or_else(|_| set(plain))?;
-        }
+        sys::set_receive_buffer(&self.socket, bytes)?;
+        sys::set_send_buffer(&self.socket, bytes)?;
         self.socket.try_clone().map(Self::on)
     }
 

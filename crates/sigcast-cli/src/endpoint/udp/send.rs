@@ -61,12 +61,8 @@ impl UdpSink {
             None => {}
         }
         match &interface {
-            Some(chosen) if !target.ip().is_multicast() => {
-                socket.bind_device(Some(chosen.name.as_bytes()))?
-            }
-            Some(chosen) if target.is_ipv4() => {
-                sys::set_multicast_interface_v4(&socket, chosen.index)?
-            }
+            Some(chosen) if !target.ip().is_multicast() => sys::send_unicast_by(&socket, chosen)?,
+            Some(chosen) if target.is_ipv4() => sys::send_multicast_v4_by(&socket, chosen)?,
             Some(chosen) => socket.set_multicast_if_v6(chosen.index)?,
             None => {}
         }
@@ -77,9 +73,7 @@ impl UdpSink {
             .bind(&scoped(local, interface.as_ref()).into())
             .with_context(|| format!("cannot bind {local}"))?;
 
-        // A kernel without GSO would ignore the segment size and send a train as one datagram.
-        let offload = url.offload.unwrap_or(offload)
-            && sys::set_option(&socket, libc::SOL_UDP, libc::UDP_SEGMENT, &0).is_ok();
+        let offload = url.offload.unwrap_or(offload) && sys::can_split_trains(&socket, 0);
         Ok(Self {
             destination: scoped(target, interface.as_ref()).into(),
             socket,
@@ -218,6 +212,7 @@ fn uncoupled(train: &Train) -> impl Iterator<Item = Train> {
 }
 
 #[cfg(test)]
+#[cfg(all(target_os = "linux", not(portable)))]
 mod tests {
     use std::net::UdpSocket;
     use std::time::Duration;
@@ -251,13 +246,6 @@ mod tests {
 
     #[test]
     fn a_batch_is_sent_again_when_offload_fails_after_its_probe() {
-        // The kernel refuses trains with EINVAL on a socket that sends no checksums.
-        assert!(!send_mix(|sink| sys::set_option(
-            &sink.socket,
-            libc::SOL_SOCKET,
-            libc::SO_NO_CHECK,
-            &1
-        )
-        .unwrap()));
+        assert!(!send_mix(|sink| sys::send_no_checksums(&sink.socket).unwrap()));
     }
 }

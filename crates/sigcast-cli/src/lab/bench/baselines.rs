@@ -17,6 +17,11 @@ pub(super) fn seconds_each(count: usize, work: impl FnOnce() -> Result<()>) -> R
     Ok(started.elapsed().as_secs_f64() / count as f64)
 }
 
+/// The seconds that `work` takes, over `count` runs.
+pub(super) fn repeated<T>(count: usize, mut work: impl FnMut() -> Result<T>) -> Result<f64> {
+    seconds_each(count, || (0..count).try_for_each(|_| work().map(drop)))
+}
+
 /// The key is set up once, as a real sender would.
 pub(super) fn hmac(payloads: &[Vec<u8>]) -> Result<f64> {
     let key = hmac::Key::new(hmac::HMAC_SHA256, &SEED);

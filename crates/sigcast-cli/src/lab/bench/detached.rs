@@ -4,7 +4,7 @@ use std::hint::black_box;
 
 use anyhow::{Result, ensure};
 use sigcast::flow::{
-    Arrival, DetachedVerifier, Outbound, Signer, SignerOptions, Stream, Verdict, VerifierOptions,
+    Arrival, Outbound, Receiver, Signer, SignerOptions, Stream, Verdict, VerifierOptions,
 };
 use sigcast::key::{Scheme, SecretKey};
 
@@ -20,7 +20,7 @@ const HEADERS: usize = 28;
 struct Flow {
     signer: Signer,
     outbound: Outbound,
-    verifier: DetachedVerifier,
+    verifier: Receiver,
     payloads: Vec<Vec<u8>>,
     rng: fastrand::Rng,
 }
@@ -30,7 +30,7 @@ impl Flow {
         let mut flow = Self {
             signer: Signer::new(key, &SignerOptions::new().block(BLOCK).detached(0.1))?,
             outbound: Outbound::new(Stream::unnamed(), 1472),
-            verifier: DetachedVerifier::new([key.public_key().clone()], &VerifierOptions::new())?,
+            verifier: Receiver::detached([key.public_key().clone()], &VerifierOptions::new())?,
             payloads: payloads(1316..=1316),
             rng: fastrand::Rng::with_seed(1),
         };
@@ -101,8 +101,8 @@ impl Flow {
                         batch.iter().map(|datagram| Arrival::new(datagram, Stream::unnamed(), now)),
                     );
                     match are_shards {
-                        true => self.verifier.shards(&arrivals, &mut count),
-                        false => self.verifier.payloads(&arrivals, &mut count),
+                        true => self.verifier.manifests(&arrivals, &mut count),
+                        false => self.verifier.receive(&arrivals, &mut count),
                     }
                 }
             }

@@ -43,7 +43,7 @@ fn delivered(key: &SecretKey, milliseconds: usize) -> Result<u64> {
     let (verifier, addresses) = loopback::start_relay(Job::Verify(job), vec![route])?;
     let honest = UdpSocket::bind(loopback::any_port())?;
     let flooder = UdpSocket::bind((Ipv4Addr::new(127, 0, 0, 2), 0))?;
-    let mut signer = Signer::new(key, &Signing::new(key.clone(), false).options())?;
+    let mut signer = Signer::new(key, &Signing::new(key.clone(), false).blocking.options())?;
     let (mut outbound, mut rng) =
         (Outbound::new(Stream::unnamed(), 1472), fastrand::Rng::with_seed(1));
 

@@ -2,12 +2,12 @@
 
 use std::hint::black_box;
 use std::path::Path;
-use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use sigcast::Timestamp;
 use sigcast::group::*;
 
+use super::baselines::repeated;
 use super::{Effort, Measured, Report, Row, Target};
 use crate::group::Registry;
 
@@ -28,7 +28,7 @@ struct Fixture {
 
 pub fn rows(effort: Effort, report: Report<'_>) -> Result<()> {
     let (rounds, count, pair) = (effort.pick(21, 1), effort.pick(32, 4), sigcast::lab::pairing());
-    let pairing = || seconds_each(count, || Ok(black_box(pair())));
+    let pairing = || repeated(count, || Ok(black_box(pair())));
     let (compact, incremental) = (Fixture::new(Suite::Compact)?, Fixture::new(Suite::Incremental)?);
     let mut row = |name: &str,
                    target,
@@ -49,8 +49,8 @@ pub fn rows(effort: Effort, report: Report<'_>) -> Result<()> {
     let mut cycle = || {
         let refiller = signer.refiller();
         let making =
-            seconds_each(count, || refiller.refill()?.then_some(()).context("the pool is full"))?;
-        let using = seconds_each(count, || {
+            repeated(count, || refiller.refill()?.then_some(()).context("the pool is full"))?;
+        let using = repeated(count, || {
             Ok(signer
                 .push(&compact.packet, 0)
                 .and_then(|()| signer.flush(NOW, |_, signed| _ = black_box(signed)))?)
@@ -114,13 +114,14 @@ pub fn rows(effort: Effort, report: Report<'_>) -> Result<()> {
             Revocation::Reissue(Default::default()),
             &members,
             NOW,
-            (None, &|_| {}),
+            None,
+            &|_| {},
         )
     };
     row(
         "reissue, for each member / a pairing",
         Target::None,
-        &mut || Ok(seconds_each(1, || Ok(reissue()?))? / count as f64),
+        &mut || Ok(repeated(1, || Ok(reissue()?))? / count as f64),
         &mut { pairing },
     )?;
 
@@ -156,7 +157,7 @@ impl Fixture {
     fn verify(&self, packets: &[Vec<u8>], are_authentic: bool) -> Result<f64> {
         let mut verifier =
             Verifier::new([self.update.group().clone()], &VerifierOptions::recorded())?;
-        let seconds = seconds_each(1, || {
+        let seconds = repeated(1, || {
             packets.iter().for_each(|packet| verifier.push(packet, 0, None, NOW));
             while let Some(check) = verifier.next_check(NOW) {
                 verifier.complete(check.run());
@@ -185,7 +186,7 @@ impl Fixture {
 
     /// From opening the registry to the name.
     fn open(&self, directory: &Path, packet: &[u8]) -> Result<f64> {
-        seconds_each(1, || {
+        repeated(1, || {
             let registry = Registry::open(directory)?;
             let exhibit = Exhibit::new(self.update.group(), packet)?;
             let shares = self.trustees[..2]
@@ -198,10 +199,4 @@ impl Fixture {
                 .context("it opens to nobody")
         })
     }
-}
-
-fn seconds_each<T>(count: usize, mut work: impl FnMut() -> Result<T>) -> Result<f64> {
-    let start = Instant::now();
-    (0..count).try_for_each(|_| work().map(drop))?;
-    Ok(start.elapsed().as_secs_f64() / count as f64)
 }

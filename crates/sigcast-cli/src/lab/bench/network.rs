@@ -21,8 +21,11 @@ const POLL: Duration = Duration::from_millis(20);
 
 pub(super) fn flow_rows(effort: Effort, report: Report<'_>) -> Result<()> {
     let key = SecretKey::generate(Scheme::Ed25519)?;
-    let signing =
-        |delay| Job::Sign(Signing { delay: Some(delay), ..Signing::new(key.clone(), false) });
+    let signing = |delay| {
+        let mut job = Signing::new(key.clone(), false);
+        job.blocking.delay = Some(delay);
+        Job::Sign(job)
+    };
 
     let bursts = effort.pick(300, 10);
     let measured = Measured::alternating(

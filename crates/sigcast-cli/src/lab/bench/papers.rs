@@ -1,12 +1,13 @@
 //! The papers' own sweeps, which `scripts/reproduce.py` sets beside their figures.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use sigcast::Timestamp;
 use sigcast::flow::{Degree, SignerOptions};
 use sigcast::key::{ForwardKey, ForwardOptions, Scheme, SecretKey};
 
+use super::baselines::repeated;
 use super::library::{Flow, payloads};
 use super::{Effort, Measured, Report, Row, Target, Unit, quantile, receipts};
 use crate::lab::costs::{Costs, Given};
@@ -65,10 +66,11 @@ pub fn rows(effort: Effort, report: Report<'_>) -> Result<()> {
             .period(Duration::from_secs(1))
             .lifetime(Some(Duration::from_secs(periods)))
             .sealer(None);
-        let forward =
-            || timed(|| Ok(ForwardKey::generate(&options, Timestamp::default(), None, &|_| {})?));
+        let forward = || {
+            repeated(1, || Ok(ForwardKey::generate(&options, Timestamp::default(), None, &|_| {})?))
+        };
         let measured = Measured::alternating(effort.pick(15, 1), forward, || {
-            timed(|| Ok(SecretKey::generate(Scheme::Ed25519)?))
+            repeated(1, || Ok(SecretKey::generate(Scheme::Ed25519)?))
         })?;
         report(Row::time(
             format!("generate a key of {periods} periods / one Ed25519 key"),
@@ -109,9 +111,4 @@ fn planner_rows(key: &SecretKey, effort: Effort, report: Report<'_>) -> Result<(
         }
     }
     Ok(())
-}
-
-fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<f64> {
-    let started = Instant::now();
-    work().map(|_| started.elapsed().as_secs_f64())
 }

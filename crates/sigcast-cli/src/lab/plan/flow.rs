@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use sigcast::flow::{Degree, NodeWidth, Signer};
+use sigcast::flow::{NodeWidth, Signer};
 use sigcast::key::SecretKey;
 
 use crate::lab::costs::{Costs, Given};
-use crate::lab::sender::{Sender, Settings, Totals, nanoseconds};
+use crate::lab::sender::{Sender, Totals, nanoseconds};
 use crate::lab::traffic::Traffic;
 use crate::quantity::percent;
+use crate::relay::Blocking;
 use crate::units;
 
 /// A larger one is tried only where the one before it would fill.
@@ -56,14 +57,14 @@ pub struct Way {
     pub scheme: usize,
     pub is_enlarged: bool,
     blank_key: SecretKey,
-    settings: Settings,
+    settings: Blocking,
     pub costs: Costs,
 }
 
 #[derive(Clone)]
 pub struct Candidate {
     pub way: Way,
-    pub settings: Settings,
+    pub settings: Blocking,
     pub sample: Totals,
     pub delay_bound: f64,
     pub signer_share: f64,
@@ -111,14 +112,12 @@ impl Needs {
                     .enumerate()
                 {
                     let redundancy = is_detached.then_some(self.loss.max(USUAL_REDUNDANCY));
-                    let settings = Settings {
+                    let settings = Blocking {
                         block,
                         delay: None,
-                        degree: Degree::BINARY,
                         node_width,
                         redundancy,
-                        announces: true,
-                        room: self.room,
+                        ..Blocking::usual(is_detached)
                     };
                     let Some(signer) = Signer::new(key, &settings.options())
                         .ok()
@@ -141,7 +140,7 @@ impl Needs {
                         scheme,
                         is_enlarged: step > 0,
                         blank_key: sigcast::lab::blank(key),
-                        settings: Settings { block: fits, ..settings },
+                        settings: Blocking { block: fits, ..settings },
                         costs,
                     };
                     ways.push(((scheme, needs_pieces, step), way));
@@ -176,8 +175,9 @@ impl Needs {
     }
 
     pub fn evaluate(&self, way: &Way, delay: Option<Duration>) -> Result<Candidate> {
-        let settings = Settings { delay, ..way.settings };
-        let mut sender = Sender::new(&way.blank_key, None, &settings, way.costs, usize::MAX)?;
+        let settings = Blocking { delay, ..way.settings };
+        let mut sender =
+            Sender::new(&way.blank_key, None, (&settings, self.room), way.costs, usize::MAX)?;
         for (time, len) in self.traffic.payloads(1).take(self.sample_len(settings.block)) {
             sender.offer(nanoseconds(time), len, &mut |_, _, _| {})?;
         }
@@ -256,20 +256,27 @@ impl Needs {
 
     fn explain(&self, nearest: &Candidate, ways: &[Way]) -> Result<String> {
         let show = |option: &str, value: f64| match option {
-            "--delay-budget" => {
-                units::duration(Duration::from_secs_f64(value)).replace(' ', "").replace('µ', "u")
-            }
+            "--delay-budget" => units::seconds_flag(value),
             _ => percent(value),
         };
         // A little more than was found, so that the advice holds when costs are measured again.
         let passed = self.uses(nearest).into_iter().filter(|(_, used, limit)| used > limit);
-        let needed = Vec::from_iter(passed.map(|(option, used, _)| match option {
-            "--receiver-cpu" | "--signer-cpu" if 1.05 * used > 1.0 => format!(
-                "the rate split over {} flows, each with {option} 100%",
-                (1.05 * used).ceil()
-            ),
-            _ => format!("{option} {}", show(option, 1.05 * used)),
-        }));
+        let (overloaded, raised): (Vec<_>, Vec<_>) =
+            passed.partition(|(option, used, _)| option.ends_with("-cpu") && 1.05 * used > 1.0);
+        let mut needed = Vec::from_iter(
+            raised
+                .iter()
+                .map(|(option, used, _)| format!("{option} {}", show(option, 1.05 * used))),
+        );
+        if let Some(most) = overloaded.iter().map(|(_, used, _)| *used).reduce(f64::max) {
+            let each =
+                Vec::from_iter(overloaded.iter().map(|(option, ..)| format!("{option} 100%")))
+                    .join(" ");
+            needed.push(format!(
+                "the rate split over {} flows, each with {each}",
+                (1.05 * most).ceil()
+            ));
+        }
         let mut reason = format!(
             "{} cannot be met: the nearest plan needs {}",
             self.worst(nearest).0,

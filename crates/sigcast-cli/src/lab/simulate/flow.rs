@@ -9,8 +9,9 @@ use sigcast::key::{ForwardKey, SecretKey};
 use super::link::{Datagram, Faults};
 use super::receiver::Receiver;
 use crate::lab::costs::Costs;
-use crate::lab::sender::{STAMP_LEN, Sender, Settings, Totals, nanoseconds};
+use crate::lab::sender::{STAMP_LEN, Sender, Totals, nanoseconds};
 use crate::lab::traffic::Traffic;
+use crate::relay::Blocking;
 
 /// What the signer hands over at once, while the receivers work on the last.
 const CHUNK_BYTES: usize = 1 << 20;
@@ -19,7 +20,9 @@ const SLICES: f64 = 100.0;
 pub struct Scenario {
     pub traffic: Traffic,
     pub packets: u64,
-    pub settings: Settings,
+    pub settings: Blocking,
+    /// The longest UDP payload.
+    pub room: usize,
     pub costs: Costs,
     pub faults: Faults,
     /// Of each receiver, against the costs.
@@ -50,8 +53,10 @@ impl Scenario {
     ) -> Result<Outcome> {
         let (mut seeds, slice) =
             (fastrand::Rng::with_seed(self.seed), nanoseconds(self.slice_seconds()).max(1));
-        let (sender, traffic_seed) =
-            (Sender::new(key, forward, &self.settings, self.costs, self.queue)?, seeds.u64(..));
+        let (sender, traffic_seed) = (
+            Sender::new(key, forward, (&self.settings, self.room), self.costs, self.queue)?,
+            seeds.u64(..),
+        );
         let is_detached = self.settings.redundancy.is_some();
         let receiver = |&speed: &f64| {
             Receiver::new(

@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 
 use anyhow::Result;
 use hdrhistogram::Histogram;
-use sigcast::flow::{Arrival, Counters, Stream, Verdict, VerifierOptions};
+use sigcast::flow::{self, Arrival, Counters, Stream, Verdict, VerifierOptions};
 use sigcast::key::SecretKey;
 
 use super::link::{Datagram, Faults, Link};
-use crate::lab::costs::{AnyVerifier, Costs};
+use crate::lab::costs::{self, Costs};
 use crate::lab::sender::{nanoseconds, read_payload, timestamp};
 
 /// How often, in datagrams, it gives up what has waited too long.
@@ -17,7 +17,7 @@ const TIDIED_EVERY: u64 = 256;
 pub struct Receiver {
     pub speed: f64,
     link: Link,
-    verifier: AnyVerifier,
+    verifier: flow::Receiver,
     costs: Costs,
     /// When each datagram in the queue will be done.
     queue: VecDeque<u64>,
@@ -45,7 +45,7 @@ impl Receiver {
         Ok(Self {
             speed,
             link: Link::new(faults, seed),
-            verifier: AnyVerifier::new(key, is_detached, &VerifierOptions::new())?,
+            verifier: costs::receiver(key, is_detached, &VerifierOptions::new())?,
             costs,
             queue: VecDeque::new(),
             queue_bound,
@@ -78,7 +78,7 @@ impl Receiver {
 
     pub(super) fn finish(&mut self) {
         self.take_arrived(u64::MAX);
-        self.verifier.expire(None);
+        self.verifier.finish(|_, _| {});
     }
 
     fn take_arrived(&mut self, until: u64) {
@@ -99,17 +99,21 @@ impl Receiver {
         let (now, mut delivered) = (timestamp(start), Vec::new());
         let arrival = Arrival::new(&datagram.bytes, Stream::unnamed(), now)
             .sender(1 + u64::from(datagram.is_forged), 0);
-        self.verifier.take(&[arrival], datagram.is_signed, |verdict| {
+        let note = |_, verdict: Verdict<'_>| {
             if let Verdict::Delivered(delivery) = verdict {
                 delivered.push(read_payload(delivery.payload()));
             }
-        });
+        };
+        match datagram.is_signed {
+            true => self.verifier.manifests(&[arrival], note),
+            false => self.verifier.receive(&[arrival], note),
+        }
         self.taken += 1;
         if self.taken.is_multiple_of(TIDIED_EVERY) {
-            self.verifier.expire(Some(now));
+            self.verifier.expire(now, |_, _| {});
         }
         let checks = self.verifier.counters().signature_checks();
-        let is_hashed = !datagram.is_signed || matches!(self.verifier, AnyVerifier::Inline(_));
+        let is_hashed = !datagram.is_signed || !self.verifier.is_detached();
         let Costs { verify_seconds, receiver_payload_seconds, io_seconds, .. } = self.costs;
         let work = (checks - self.checks) as f64 * verify_seconds
             + f64::from(is_hashed) * receiver_payload_seconds

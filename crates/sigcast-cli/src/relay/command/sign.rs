@@ -146,8 +146,7 @@ impl Refilling {
     fn start(refiller: Refiller, pace: Pace) -> Self {
         let ((running, stopped), theirs) = (mpsc::channel(), refiller.clone());
         let thread = std::thread::spawn(move || {
-            // On Linux this is for one thread.
-            let _ = rustix::process::nice(NICENESS);
+            crate::os::lower_thread_priority(NICENESS);
             let (mut wait, mut has_told) = (Duration::ZERO, pace == Pace::Stored);
             while stopped.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {
                 wait = if theirs.refill(units::now())? { Duration::ZERO } else { REST };

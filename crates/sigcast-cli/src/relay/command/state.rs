@@ -17,9 +17,9 @@ use sigcast::Timestamp;
 use sigcast::command::Serial;
 use sigcast::key::KeyId;
 
+use crate::version::VERSION;
 use crate::{files, text, units};
 
-const VERSION: u32 = 1;
 /// After a power cut, commands dated up to this long after it are refused.
 const LEASE: Duration = Duration::from_secs(10);
 const RENEWED_EVERY: Duration = Duration::from_secs(5);
@@ -68,6 +68,7 @@ impl State {
             .filter(|id| !id.is_empty());
         let mut commands = Floors::new();
         if path.symlink_metadata().is_ok() {
+            crate::version::read(path)?;
             let stored = read(path).with_context(|| format!("{} is no usable state of a command verifier; deleting it lets commands be replayed once", path.display()))?;
             let is_this_boot = boot.as_ref().is_some_and(|boot| stored.run.starts_with(boot));
             commands = read(&mark_path)

@@ -56,9 +56,7 @@ impl SignStage {
 impl Stage for SignStage {
     fn handle(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<()> {
         if self.job.file.has_changed() {
-            self.take_new_key().unwrap_or_else(|cause| {
-                console::error(format!("not reloaded, and going on as before: {cause:#}"))
-            });
+            self.take_new_key().unwrap_or_else(console::not_reloaded);
         }
         let mut signed = vec![None; batch.len()];
         for (at, origin) in

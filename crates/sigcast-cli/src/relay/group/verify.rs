@@ -115,9 +115,7 @@ impl VerifyStage {
 impl Stage for VerifyStage {
     fn handle(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<()> {
         if self.job.files.has_changed() {
-            self.take_new_keys().unwrap_or_else(|cause| {
-                console::error(format!("not reloaded, and going on as before: {cause:#}"))
-            });
+            self.take_new_keys().unwrap_or_else(console::not_reloaded);
         }
         let mut verdicts = Vec::from_iter(batch.iter().map(|_| None));
         for (at, origin) in

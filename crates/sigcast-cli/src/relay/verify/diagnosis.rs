@@ -47,7 +47,7 @@ impl Diagnosis {
             self.told.push(reason);
             let among = if case.seen.is_shard { " among the manifests" } else { "" };
             console::notice(format!(
-                "first {reason}{among}, number {}: {}",
+                "number {}{among} is refused as {reason}: {}",
                 case.seen.origin.item.number,
                 self.cause(reason, case)
             ));

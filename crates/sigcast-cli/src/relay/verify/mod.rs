@@ -2,7 +2,6 @@
 
 mod diagnosis;
 mod dispatch;
-mod engine;
 mod manifests;
 mod seals;
 mod sections;
@@ -18,9 +17,8 @@ use std::time::Duration;
 use anyhow::Result;
 use arrayvec::ArrayVec;
 use sigcast::Timestamp;
-use sigcast::flow::{Arrival, Rejection, Shard, Stream};
+use sigcast::flow::{Arrival, Receiver, Rejection, Shard, Stream, Verdict};
 
-pub use manifests::holds_manifests;
 pub use trains::datagrams_in;
 
 use super::lines::Lines;
@@ -28,7 +26,6 @@ use super::{Job, Outputs, Plan, Pool, Report, Stage, Verifying};
 use crate::endpoint::{Batch, Damage, Ending, Kind, Origin, Pace};
 use crate::units;
 use dispatch::Dispatch;
-use engine::Engine;
 use manifests::ManifestFile;
 use seals::SealList;
 use seen::Seen;
@@ -39,7 +36,7 @@ const GROUP: usize = 512;
 const LOOK_AHEAD: usize = 1 << 15;
 
 pub(super) struct VerifyStage {
-    engine: Engine,
+    receiver: Receiver,
     dispatch: Dispatch,
     manifest_file: Option<ManifestFile>,
     /// In a capture of both streams, manifests are told from payloads by their content.
@@ -70,7 +67,10 @@ impl VerifyStage {
         let is_detached = !plan.detached.is_empty();
         let manifest_file = ManifestFile::open(plan)?;
         let mut stage = Self {
-            engine: Engine::new(&job.keys, &options, is_detached)?,
+            receiver: if is_detached { Receiver::detached } else { Receiver::inline }(
+                job.keys.clone(),
+                &options,
+            )?,
             dispatch: Dispatch::new(plan, job, pace)?,
             sorts_by_content: is_detached && pace != Pace::Live && manifest_file.is_none(),
             manifest_file,
@@ -88,7 +88,7 @@ impl VerifyStage {
     }
 
     fn load_floors(&mut self) {
-        self.dispatch.floors().for_each(|(key, floor)| self.engine.raise_floor(key, floor));
+        self.dispatch.floors().for_each(|(key, floor)| self.receiver.raise_floor(key, floor));
     }
 
     #[inline]
@@ -110,7 +110,7 @@ impl VerifyStage {
             group.is_of_shards = named.is_none();
         }
         let (stream, or_unnamed) = named.unwrap_or((Stream::unnamed(), false));
-        let train_keys = if self.engine.is_detached() { &[] } else { &self.dispatch.keys[..] };
+        let train_keys = if self.receiver.is_detached() { &[] } else { &self.dispatch.keys[..] };
         for datagram in datagrams_in(&origin, train_keys, stream) {
             let arrival = Arrival::new(datagram, stream, arrived)
                 .sender(host, item.source.port())
@@ -139,19 +139,25 @@ impl VerifyStage {
     fn judge(&mut self, group: &mut Group<'_>, outputs: &mut Outputs) -> Result<()> {
         let first_tag = self.next_tag - group.seen.len() as u64;
         let mut hearing = self.dispatch.hearing(first_tag, &group.seen, outputs);
-        self.engine.judge(&group.arrivals, group.is_of_shards, &self.pool, |tag, verdict| {
-            hearing.act(tag, verdict)
-        });
+        let act = |tag, verdict: Verdict<'_>| hearing.act(tag, verdict);
+        match group.is_of_shards {
+            true => self.receiver.manifests(&group.arrivals, act),
+            false => self.receiver.receive_on(self.pool.workers(), &group.arrivals, act),
+        }
         let outcome = hearing.end();
         group.arrivals.clear();
         group.seen.clear();
-        outcome.and_then(|()| self.seals.note(self.engine.take_findings(false)))
+        outcome.and_then(|()| self.seals.note(self.receiver.take_findings(false)))
     }
 
     /// Gives up waiting payloads: those that have waited too long at `now`, or with `None` all.
     fn give_up(&mut self, now: Option<Timestamp>, outputs: &mut Outputs) -> Result<()> {
         let mut hearing = self.dispatch.hearing(self.next_tag, &[], outputs);
-        self.engine.give_up(now, |tag, verdict| hearing.act(tag, verdict));
+        let act = |tag, verdict: Verdict<'_>| hearing.act(tag, verdict);
+        match now {
+            Some(now) => self.receiver.expire(now, act),
+            None => self.receiver.finish(act),
+        }
         hearing.end()
     }
 
@@ -160,11 +166,11 @@ impl VerifyStage {
         &mut self,
         waits: bool,
         outputs: &mut Outputs,
-        is_wanted: impl Fn(&Engine, &ManifestFile) -> bool,
+        is_wanted: impl Fn(&Receiver, &ManifestFile) -> bool,
     ) -> Result<()> {
         let Some(mut file) = self.manifest_file.take() else { return Ok(()) };
         let mut feed = || {
-            while is_wanted(&self.engine, &file)
+            while is_wanted(&self.receiver, &file)
                 && let Some(batch) = file.read(waits)?
             {
                 let (mut group, now) = (Group::default(), units::now());
@@ -185,8 +191,8 @@ impl Stage for VerifyStage {
     fn handle(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<()> {
         // Two pipes may have one writer, who cannot go on until the payloads are read.
         let waits = self.pace == Pace::Stored;
-        self.read_manifests(waits, outputs, |engine, _| engine.listed_ahead() < LOOK_AHEAD)?;
-        let delivered = self.manifest_file.as_ref().map(|_| self.engine.counters().delivered());
+        self.read_manifests(waits, outputs, |receiver, _| receiver.listed_ahead() < LOOK_AHEAD)?;
+        let delivered = self.manifest_file.as_ref().map(|_| self.receiver.counters().delivered());
         let (mut group, now) = (Group::default(), units::now());
         for origin in batch.iter() {
             match origin.item.kind {
@@ -202,9 +208,9 @@ impl Stage for VerifyStage {
         // Nothing matched: perhaps an extract from further on. The times say how far it is worth reading.
         let latest =
             delivered.and_then(|_| batch.iter().filter_map(|origin| origin.item.time).max());
-        self.read_manifests(waits, outputs, |engine, file| {
-            engine.counters().waiting() > 0
-                && Some(engine.counters().delivered()) == delivered
+        self.read_manifests(waits, outputs, |receiver, file| {
+            receiver.counters().waiting() > 0
+                && Some(receiver.counters().delivered()) == delivered
                 && file.is_before(latest)
         })?;
         if self.dispatch.holds_too_many_headers() {
@@ -223,7 +229,7 @@ impl Stage for VerifyStage {
 
     fn reload(&mut self, plan: &Plan, lines: Lines) -> Result<()> {
         if let Job::Verify(job) = &plan.job {
-            self.engine.set_keys(&job.keys)?;
+            self.receiver.set_keys(job.keys.clone())?;
             self.has_forward_key |= has_forward_key(job);
             self.strength = self.strength.min(job.strength.bits(&job.keys));
             self.dispatch.reload(job, lines);
@@ -241,7 +247,7 @@ impl Stage for VerifyStage {
             self.read_manifests(true, outputs, |_, _| true)?;
         }
         self.give_up(None, outputs)?;
-        self.seals.note(self.engine.take_findings(true))
+        self.seals.note(self.receiver.take_findings(true))
     }
 
     fn commit(&mut self, ending: Ending) -> Result<()> {
@@ -254,7 +260,7 @@ impl Stage for VerifyStage {
     }
 
     fn fill_in(&self, report: &mut Report) {
-        let counters = self.engine.counters();
+        let counters = self.receiver.counters();
         let [truncated, malformed] =
             [Damage::Truncated, Damage::Malformed].map(|damage| report.frames.damaged(damage));
         report.received = counters.received() + truncated + malformed;
@@ -278,7 +284,7 @@ impl Stage for VerifyStage {
         report.rejected =
             Rejection::ALL.iter().map(|&reason| (reason.name(), count(reason))).collect();
         report.rejected.push(("truncated", truncated));
-        report.lines = self.dispatch.lines.report(|stream| self.engine.lost_in(stream));
+        report.lines = self.dispatch.lines.report(|stream| self.receiver.lost_in(stream));
         if let [only] = &mut report.lines[..] {
             only.lost = report.lost;
         }

@@ -38,7 +38,7 @@ impl SealList {
                 ));
             }
             let Some(output) = &mut self.output else { continue };
-            let mut row = json!({ "type": kind, "signed_at": signed_at, "key": finding.key().to_string(), "standing": finding.standing().name() });
+            let mut row = json!({ "type": kind, "signed_at": signed_at, "key_id": finding.key().to_string(), "standing": finding.standing().name() });
             if let Some(hash) = finding.seal() {
                 row["sha256"] = hex::encode(hash).into();
             }

@@ -14,8 +14,8 @@ use sigcast::Timestamp;
 use sigcast::key::{KeyId, PublicKey};
 
 use crate::files;
+use crate::version::VERSION;
 
-const VERSION: u64 = 1;
 const LEASE: Duration = Duration::from_secs(1);
 
 pub(super) struct State {
@@ -37,7 +37,7 @@ impl State {
     pub(super) fn open(path: &Path, level: Option<usize>) -> Result<Self> {
         let lock = files::lock_beside(path, "verifier")?;
         let (stored, stored_level) = match path.symlink_metadata().is_ok() {
-            true => parse(&files::read_small(path)?).with_context(|| {
+            true => parse(&crate::version::read(path)?).with_context(|| {
                 format!(
                     "{} is no usable state file; deleting it lets recent packets be replayed once",
                     path.display()

@@ -19,7 +19,7 @@ use crate::units::date;
 const MAX_HELD: usize = 70_000;
 /// No cell holds text from the input, so none needs quoting.
 const COLUMNS: [&str; 8] =
-    ["frame", "verdict", "time", "source", "destination", "key", "sequence", "signed_at"];
+    ["frame", "verdict", "time", "source", "destination", "key_id", "sequence", "signed_at"];
 
 pub(super) struct Verdicts {
     output: Output,

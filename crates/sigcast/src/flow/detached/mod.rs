@@ -16,4 +16,4 @@ pub(super) use coding::{DECODING_COST, MIN_SHARD_PACKET, Sharder};
 pub(super) use digests::Digests;
 pub(super) use manifest::{Listing, Manifest};
 pub use shard::{Cargo, Shard};
-pub use verifier::DetachedVerifier;
+pub(crate) use verifier::DetachedVerifier;

@@ -26,36 +26,8 @@ const MAX_KNOWN_SENDERS: usize = 16_384;
 const MAX_ADVANCE: u64 = 8;
 const GROUP: usize = 128;
 
-/// Delivers each payload that a trusted manifest lists, as often as it is listed.
-///
-/// A payload that comes before its manifest waits, so verdicts can come late and out of order.
-/// Each names its datagram by the [`Arrival::tag`]. Payloads that waited are released in the
-/// manifest's order. Identical payloads are authentic in their number, not in their position.
-///
-/// ```
-/// use sigcast::flow::*;
-/// use sigcast::key::{Scheme, SecretKey};
-///
-/// let (key, stream) = (SecretKey::generate(Scheme::Ed25519)?, Stream::named("news"));
-/// let now = std::time::SystemTime::now().into();
-/// let mut signer = Signer::new(&key, &SignerOptions::new().detached(0.1))?;
-/// signer.push(&mut Outbound::new(stream, 1472), b"untouched", now)?;
-/// signer.flush(now);
-///
-/// let mut verifier = DetachedVerifier::new([key.public_key().clone()], &VerifierOptions::new())?;
-/// verifier.payloads(&[Arrival::new(b"untouched", stream, now).tag(7)], |_, _| {});
-/// let mut delivered = Vec::new();
-/// signer.drain(|shard| {
-///     verifier.shards(&[Arrival::new(shard, stream, now)], |tag, verdict| {
-///         if let Verdict::Delivered(delivery) = verdict {
-///             delivered.push((tag, delivery.payload().to_vec()));
-///         }
-///     })
-/// })?;
-/// assert_eq!(delivered, [(7, b"untouched".to_vec())]);
-/// # Ok::<(), sigcast::Error>(())
-/// ```
-pub struct DetachedVerifier {
+/// The detached mode of a [`Receiver`](crate::flow::Receiver), whose methods describe these.
+pub(crate) struct DetachedVerifier {
     keys: Keyring,
     options: VerifierOptions,
     budget: Budget,
@@ -94,8 +66,7 @@ struct Ledger {
 }
 
 impl DetachedVerifier {
-    /// Accepts manifests signed by any of `keys`. Fails if there is none.
-    pub fn new(
+    pub(crate) fn new(
         keys: impl IntoIterator<Item = impl Into<Trust>>,
         options: &VerifierOptions,
     ) -> Result<Self, Error> {
@@ -122,9 +93,11 @@ impl DetachedVerifier {
         })
     }
 
-    /// Takes datagrams of the payload stream. Each gets a verdict now; one that is
-    /// [`Verdict::Waiting`] gets another later, from any of these methods.
-    pub fn payloads(&mut self, arrivals: &[Arrival<'_>], mut report: impl FnMut(u64, Verdict<'_>)) {
+    pub(crate) fn payloads(
+        &mut self,
+        arrivals: &[Arrival<'_>],
+        mut report: impl FnMut(u64, Verdict<'_>),
+    ) {
         let mut digests = std::mem::take(&mut self.group);
         for group in arrivals.chunks(GROUP) {
             let hashed = self.digests.hash(group.iter().map(|arrival| arrival.datagram));
@@ -137,9 +110,11 @@ impl DetachedVerifier {
         self.group = digests;
     }
 
-    /// Takes datagrams of the manifest stream, whose arrivals' streams play no part. Reports on
-    /// each, and on the payloads that it releases.
-    pub fn shards(&mut self, arrivals: &[Arrival<'_>], mut report: impl FnMut(u64, Verdict<'_>)) {
+    pub(crate) fn shards(
+        &mut self,
+        arrivals: &[Arrival<'_>],
+        mut report: impl FnMut(u64, Verdict<'_>),
+    ) {
         for arrival in arrivals {
             self.expire(arrival.time, &mut report);
             let verdict = match self.shard(arrival, &mut report) {
@@ -150,49 +125,40 @@ impl DetachedVerifier {
         }
     }
 
-    /// Gives up the payloads that have waited too long. Call it now and then while nothing arrives.
     #[inline]
-    pub fn expire(&mut self, now: Timestamp, report: impl FnMut(u64, Verdict<'_>)) {
+    pub(crate) fn expire(&mut self, now: Timestamp, report: impl FnMut(u64, Verdict<'_>)) {
         let hold = self.options.hold;
         self.give_up(|guest| hold.is_some_and(|hold| !guest.arrived.is_within(hold, now)), report);
     }
 
-    /// Gives up all payloads that are still waiting.
-    pub fn finish(&mut self, report: impl FnMut(u64, Verdict<'_>)) {
+    pub(crate) fn finish(&mut self, report: impl FnMut(u64, Verdict<'_>)) {
         self.give_up(|_| true, report);
     }
 
-    /// As [`Verifier::take_findings`](crate::flow::Verifier::take_findings).
-    pub fn take_findings(&mut self, is_end: bool) -> impl Iterator<Item = Finding> {
+    pub(crate) fn take_findings(&mut self, is_end: bool) -> impl Iterator<Item = Finding> {
         self.ledger.admission.audit.take_findings(is_end)
     }
 
-    /// About how many digests are listed beyond those that payloads have reached. A reader of two
-    /// files keeps the manifests ahead by this, and well under the 131,072 that are remembered.
-    pub fn listed_ahead(&self) -> usize {
+    pub(crate) fn listed_ahead(&self) -> usize {
         (self.ledger.listings - self.ledger.position) as usize
     }
 
-    /// As [`Verifier::set_keys`](crate::flow::Verifier::set_keys).
-    pub fn set_keys(
+    pub(crate) fn set_keys(
         &mut self,
         keys: impl IntoIterator<Item = impl Into<Trust>>,
     ) -> Result<(), Error> {
         self.keys.replace(keys)
     }
 
-    /// As [`Verifier::raise_floor`](crate::flow::Verifier::raise_floor).
-    pub fn raise_floor(&mut self, key: KeyId, floor: Timestamp) {
+    pub(crate) fn raise_floor(&mut self, key: KeyId, floor: Timestamp) {
         self.keys.raise_floor(key, floor);
     }
 
-    /// As [`Verifier::lost_in`](crate::flow::Verifier::lost_in).
-    pub fn lost_in(&self, stream: &Stream) -> u64 {
+    pub(crate) fn lost_in(&self, stream: &Stream) -> u64 {
         self.ledger.admission.lost_in(&self.keys, stream)
     }
 
-    /// The totals so far.
-    pub fn counters(&self) -> Counters {
+    pub(crate) fn counters(&self) -> Counters {
         Counters {
             signature_checks: self.signature_checks,
             waiting: self.rooms.iter().map(WaitingRoom::occupied).sum(),

@@ -2,13 +2,14 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use sigcast::receipt::{Receipt, Request};
 
 use super::server::Server;
+use crate::os::{MOST_READY, Readiness};
 
 const SAMPLES: usize = 32;
 
@@ -33,23 +34,21 @@ pub(super) struct HttpLoad<'a> {
     server: &'a Server,
     path: Path,
     clients: Vec<Client>,
-    epoll: Epoll,
+    readiness: Readiness,
     request: Vec<u8>,
     sent: u64,
 }
 
 impl<'a> HttpLoad<'a> {
     pub(super) fn connect(server: &'a Server, path: Path, connections: usize) -> Result<Self> {
-        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-        let connect = |number: usize| {
+        let connect = |_| {
             let stream = TcpStream::connect(server.http)?;
             stream.set_nodelay(true)?;
             // Thousands of connections would otherwise linger, and use up the ports.
             socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO))?;
-            epoll.add(&stream, EpollEvent::new(EpollFlags::EPOLLIN, number as u64))?;
             Ok(Client { stream, nonce: [0; 32], reply: Vec::new() })
         };
-        let clients = (0..connections).map(connect).collect::<Result<_>>()?;
+        let clients = (0..connections).map(connect).collect::<Result<Vec<_>>>()?;
         let body = format!(r#"{{"sha256":"{0}","nonce":"{0}"}}"#, hex::encode([0; 32]));
         let request = match path {
             Path::Health => "GET /health HTTP/1.1\r\nhost: bench\r\n\r\n".into(),
@@ -58,20 +57,24 @@ impl<'a> HttpLoad<'a> {
                 body.len()
             ),
         };
-        Ok(Self { server, path, clients, epoll, request: request.into(), sent: 0 })
+        let readiness = Readiness::of(clients.iter().map(|client| client.stream.as_fd()))?;
+        Ok(Self { server, path, clients, readiness, request: request.into(), sent: 0 })
     }
 
     /// Asks for `time`, waits for what is still out, and then verifies a sample.
     pub(super) fn run(mut self, time: Duration) -> Result<Run> {
         let (cpu_before, started) = (self.server.cpu_seconds()?, Instant::now());
         (0..self.clients.len()).try_for_each(|client| self.ask(client))?;
-        let (mut events, mut buffer) = ([EpollEvent::empty(); 256], vec![0; 32 << 10]);
+        let mut buffer = vec![0; 32 << 10];
         let (mut answered, mut samples) = (0, Vec::new());
         while answered < self.sent {
-            let ready = self.epoll.wait(&mut events, 10_000u16)?;
-            ensure!(ready > 0, "the server has stopped answering");
+            let ready = self.readiness.ready(MOST_READY);
+            ensure!(
+                !ready.is_empty() || self.readiness.wait(Duration::from_secs(10)),
+                "the server has stopped answering"
+            );
             let goes_on = started.elapsed() < time;
-            for number in events[..ready].iter().map(|event| event.data() as usize) {
+            for number in ready {
                 let client = &mut self.clients[number];
                 let len = client.stream.read(&mut buffer)?;
                 ensure!(len > 0, "the server closed a connection");

@@ -5,21 +5,15 @@ use std::net::SocketAddr;
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, bail};
-use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
-use nix::time::ClockId;
-use nix::unistd::Pid;
 use sigcast::key::{PublicKey, Scheme, SecretKey};
 
-use crate::{endpoint, files};
+use crate::{endpoint, files, os};
 
 /// For documents. The server is on loopback, and its key is thrown away.
 pub(super) const TOKEN: &str = "only-for-the-benchmark";
-const THIS_THREAD: Pid = Pid::from_raw(0);
 
 pub(super) struct Rig {
-    all: CpuSet,
-    for_server: CpuSet,
-    for_load: CpuSet,
+    cores: Vec<usize>,
 }
 
 pub(super) struct Server {
@@ -33,13 +27,7 @@ pub(super) struct Server {
 impl Rig {
     pub(super) fn new() -> Result<Self> {
         endpoint::raise_socket_limit();
-        let all = sched_getaffinity(THIS_THREAD)?;
-        let cores: Vec<_> =
-            (0..CpuSet::count()).filter(|&core| all.is_set(core) == Ok(true)).collect();
-        let (mut for_server, mut for_load) = (CpuSet::new(), CpuSet::new());
-        for_server.set(cores[0])?;
-        for_load.set(cores[cores.len() - 1])?;
-        Ok(Self { all, for_server, for_load })
+        Ok(Self { cores: os::cores()? })
     }
 
     pub(super) fn start(&self, scheme: Scheme, batching: &str) -> Result<Server> {
@@ -55,9 +43,9 @@ impl Rig {
         command.arg("--document-token-file").arg(tokens);
         let tells_time = scheme == Scheme::Ed25519;
         command.args(["--roughtime", "127.0.0.1:0"].iter().filter(|_| tells_time));
-        sched_setaffinity(THIS_THREAD, &self.for_server)?;
+        os::pin(&self.cores[..1])?;
         let process = command.stdin(Stdio::null()).stderr(Stdio::piped()).spawn();
-        sched_setaffinity(THIS_THREAD, &self.for_load)?;
+        os::pin(&self.cores[self.cores.len() - 1..])?;
 
         let nowhere = SocketAddr::from(([127, 0, 0, 1], 0));
         let mut server = Server {
@@ -88,14 +76,13 @@ impl Rig {
 
 impl Drop for Rig {
     fn drop(&mut self) {
-        let _ = sched_setaffinity(THIS_THREAD, &self.all);
+        let _ = os::pin(&self.cores);
     }
 }
 
 impl Server {
     pub(super) fn cpu_seconds(&self) -> Result<f64> {
-        let clock = ClockId::pid_cpu_clock_id(Pid::from_raw(self.process.id() as i32))?;
-        Ok(std::time::Duration::from(clock.now()?).as_secs_f64())
+        Ok(os::cpu_time(self.process.id())?.as_secs_f64())
     }
 }
 

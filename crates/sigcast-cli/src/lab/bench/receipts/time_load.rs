@@ -4,7 +4,6 @@ use std::net::{SocketAddr, UdpSocket};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use nix::sys::socket::{setsockopt, sockopt};
 use sigcast::key::PublicKey;
 use sigcast::roughtime::{Dialect, Query};
 
@@ -31,7 +30,11 @@ impl TimeLoad {
         let queries = (0..2 * WINDOW)
             .map(|_| Query::new(key, Dialect::Version1))
             .collect::<Result<Vec<_>, _>>()?;
-        setsockopt(&socket, sockopt::UdpGsoSegment, &(queries[0].packet().len() as i32))?;
+        let segment = queries[0].packet().len();
+        ensure!(
+            crate::endpoint::can_split_trains(&socket2::SockRef::from(&socket), segment),
+            "this load needs UDP segmentation offload"
+        );
         let trains = queries
             .chunks(TRAIN)
             .map(|train| train.iter().flat_map(Query::packet).copied().collect())

@@ -4,43 +4,26 @@
 use std::io;
 use std::mem::zeroed;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV6};
-use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::ptr;
 
 use libc::{c_int, cmsghdr, iovec, mmsghdr, sockaddr_storage};
 use socket2::{SockAddr, Socket};
 
+use super::{Received, Reply, Train};
+use crate::endpoint::udp::interface::Interface;
+
+pub const TELLS_INTERFACE: bool = true;
+/// The setting that caps a receive buffer.
+pub const BUFFER_LIMIT: &str = "net.core.rmem_max";
 /// Messages in one system call.
 const CALL: usize = 32;
 
 /// Room for a packet-info and a segment-size control message, aligned as they must be.
 type Control = [u64; 10];
 
-/// One datagram, or several of `segment` bytes each (the last may be shorter) that the kernel joined.
-pub(super) struct Received {
-    pub(super) len: usize,
-    pub(super) segment: Option<usize>,
-    pub(super) source: SocketAddr,
-    pub(super) destination: Option<IpAddr>,
-    pub(super) interface: u32,
-}
-
-/// Datagrams of `segment` bytes each, of which the last may be shorter, for the kernel to split.
-pub(super) struct Train {
-    pub(super) bytes: Range<usize>,
-    pub(super) segment: usize,
-}
-
-/// One datagram for an address of its own, perhaps from a chosen local one.
-pub(super) struct Reply {
-    pub(super) bytes: Range<usize>,
-    pub(super) to: SockAddr,
-    pub(super) from: Option<IpAddr>,
-}
-
 /// Fills slots from the front without waiting, and reports each. Returns whether more may be waiting.
-pub(super) fn receive<const SLOT: usize>(
+pub fn receive<const SLOT: usize>(
     socket: &Socket,
     slots: &mut [[u8; SLOT]],
     mut report: impl FnMut(Received),
@@ -131,12 +114,7 @@ fn address_in(name: &libc::sockaddr_in6) -> SocketAddr {
 }
 
 /// Sends trains from the front, and returns how many. An error concerns the first.
-pub(super) fn send(
-    socket: &Socket,
-    to: &SockAddr,
-    buffer: &[u8],
-    trains: &[Train],
-) -> io::Result<usize> {
+pub fn send(socket: &Socket, to: &SockAddr, buffer: &[u8], trains: &[Train]) -> io::Result<usize> {
     #[repr(C)]
     struct SegmentSize(cmsghdr, u16);
     // SAFETY: these are plain C structures, for which all zeros is a valid value.
@@ -169,7 +147,7 @@ pub(super) fn send(
 }
 
 /// Sends replies from the front, and returns how many. An error concerns the first.
-pub(super) fn send_replies(socket: &Socket, buffer: &[u8], replies: &[Reply]) -> io::Result<usize> {
+pub fn send_replies(socket: &Socket, buffer: &[u8], replies: &[Reply]) -> io::Result<usize> {
     /// Either kind of packet info fits behind the header. IPv4's has its source address at byte 4.
     #[repr(C)]
     struct Source(cmsghdr, [u8; 24]);
@@ -208,8 +186,15 @@ pub(super) fn send_replies(socket: &Socket, buffer: &[u8], replies: &[Reply]) ->
     })
 }
 
-/// Joins `group`, for one source or all. Interface 0 leaves the choice to the routing table.
-pub(super) fn join(
+/// Joins `group` for `sources`, or with none for all. Interface 0 leaves the choice to the routing table.
+pub fn join(socket: &Socket, group: IpAddr, sources: &[IpAddr], interface: u32) -> io::Result<()> {
+    match sources {
+        [] => join_for(socket, group, None, interface),
+        _ => sources.iter().try_for_each(|&one| join_for(socket, group, Some(one), interface)),
+    }
+}
+
+fn join_for(
     socket: &Socket,
     group: IpAddr,
     source: Option<IpAddr>,
@@ -239,19 +224,70 @@ pub(super) fn join(
     }
 }
 
-pub(super) fn set_multicast_interface_v4(socket: &Socket, interface: u32) -> io::Result<()> {
+pub fn send_multicast_v4_by(socket: &Socket, interface: &Interface) -> io::Result<()> {
     let any = libc::in_addr { s_addr: 0 };
-    let request =
-        libc::ip_mreqn { imr_multiaddr: any, imr_address: any, imr_ifindex: interface as c_int };
+    let request = libc::ip_mreqn {
+        imr_multiaddr: any,
+        imr_address: any,
+        imr_ifindex: interface.index as c_int,
+    };
     set_option(socket, libc::IPPROTO_IP, libc::IP_MULTICAST_IF, &request)
 }
 
-pub(super) fn set_option<T: Copy>(
-    socket: &Socket,
-    level: c_int,
-    name: c_int,
-    value: &T,
-) -> io::Result<()> {
+pub fn send_unicast_by(socket: &Socket, interface: &Interface) -> io::Result<()> {
+    socket.bind_device(Some(interface.name.as_bytes()))
+}
+
+/// The first call passes the system's cap, but needs privilege.
+pub fn set_receive_buffer(socket: &Socket, size: usize) -> io::Result<()> {
+    set_option(socket, libc::SOL_SOCKET, libc::SO_RCVBUFFORCE, &(size as c_int))
+        .or_else(|_| socket.set_recv_buffer_size(size))
+}
+
+pub fn set_send_buffer(socket: &Socket, size: usize) -> io::Result<()> {
+    set_option(socket, libc::SOL_SOCKET, libc::SO_SNDBUFFORCE, &(size as c_int))
+        .or_else(|_| socket.set_send_buffer_size(size))
+}
+
+/// Linux reports twice what it granted, the rest being for its bookkeeping.
+pub fn receive_buffer(socket: &Socket) -> usize {
+    socket.recv_buffer_size().unwrap_or(0) / 2
+}
+
+/// Has each datagram come with the address and interface that it arrived at.
+pub fn tell_destinations(socket: &Socket, is_ipv4: bool) -> io::Result<()> {
+    match is_ipv4 {
+        true => set_option(socket, libc::IPPROTO_IP, libc::IP_PKTINFO, &1),
+        false => set_option(socket, libc::IPPROTO_IPV6, libc::IPV6_RECVPKTINFO, &1),
+    }
+}
+
+/// Without this a socket also hears groups that only others have joined.
+pub fn hear_own_groups_only(socket: &Socket, is_ipv4: bool) -> io::Result<()> {
+    match is_ipv4 {
+        true => socket.set_multicast_all_v4(false),
+        // Older kernels lack it.
+        false => socket.set_multicast_all_v6(false).or(Ok(())),
+    }
+}
+
+/// GRO. A kernel without it delivers datagrams one by one, which works as well.
+pub fn accept_trains(socket: &Socket) {
+    let _ = set_option(socket, libc::SOL_UDP, libc::UDP_GRO, &1);
+}
+
+/// GSO, at `segment` bytes for a send that names no size. A kernel without it would send a train as one datagram.
+pub fn can_split_trains(socket: &Socket, segment: usize) -> bool {
+    set_option(socket, libc::SOL_UDP, libc::UDP_SEGMENT, &(segment as c_int)).is_ok()
+}
+
+/// The kernel then refuses trains with EINVAL.
+#[cfg(test)]
+pub fn send_no_checksums(socket: &Socket) -> io::Result<()> {
+    set_option(socket, libc::SOL_SOCKET, libc::SO_NO_CHECK, &1)
+}
+
+fn set_option<T: Copy>(socket: &Socket, level: c_int, name: c_int, value: &T) -> io::Result<()> {
     // SAFETY: the kernel reads no more than the stated length of `value`.
     checked(unsafe {
         libc::setsockopt(
@@ -266,7 +302,7 @@ pub(super) fn set_option<T: Copy>(
 }
 
 /// Datagrams dropped at this socket, mostly for want of buffer space.
-pub(super) fn drops(socket: &Socket) -> io::Result<u32> {
+pub fn drops(socket: &Socket) -> io::Result<u32> {
     let mut counters = [0u32; libc::SK_MEMINFO_DROPS as usize + 1];
     let mut len = size_of_val(&counters) as libc::socklen_t;
     // SAFETY: the kernel writes no more than `len` bytes, and any bits make a valid counter.

@@ -1,5 +1,7 @@
 //! `sigcast inspect`
 
+mod packets;
+
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
@@ -10,13 +12,14 @@ use clap::Args;
 use serde_json::{Value, json};
 use sigcast::Error;
 use sigcast::command::{self, Header};
-use sigcast::flow::{Cargo, Evidence, Packet, Rejection, Shard};
+use sigcast::flow::{Evidence, Rejection, Shard};
 use sigcast::key::{ForwardKey, PublicKey, Schedule, SecretKey};
 use sigcast::receipt::{DelegatedKey, Refusal};
 
 use super::print;
-use crate::endpoint::{Carries, Damage, Endpoint, Kind, Origin, is_capture};
-use crate::{command_keys, console, files, keys, units};
+use crate::endpoint::{Carries, Endpoint, is_capture};
+use crate::{command_keys, console, files, keys, relay, units};
+use packets::{Overview, describe};
 
 #[derive(Args)]
 pub struct Inspect {
@@ -64,11 +67,19 @@ impl Inspect {
             self.receipt(path)
         } else if let Some((key, is_secret)) = command_keys::find_public(path)? {
             self.command_key(&key, is_secret)
+        } else if let Ok(revocation) = crate::revocation::Revocation::read(path) {
+            let mut fields = json!(revocation);
+            fields["type"] = "revocation".into();
+            self.show(&fields)
         } else if starts_with_signed_line(path) {
             self.packets(&Endpoint::Lines(path.clone()))
         } else {
             self.key(path)
         }
+    }
+
+    fn show(&self, fields: &Value) -> Result<()> {
+        Ok(if self.json { print(fields) } else { super::print_fields(fields) }?)
     }
 
     fn evidence(&self, path: &Path) -> Result<()> {
@@ -82,7 +93,7 @@ impl Inspect {
             "proof": if evidence.is_detached() { "manifest" } else { "inline" },
             "verified": false,
         });
-        Ok(if self.json { print(claims) } else { super::print_fields(&claims) }?)
+        self.show(&claims)
     }
 
     fn receipt(&self, path: &Path) -> Result<()> {
@@ -97,7 +108,7 @@ impl Inspect {
             &super::receipt::read_proof(&file).with_context(hint)?.0,
             false,
         );
-        Ok(if self.json { print(claims) } else { super::print_fields(&claims) }?)
+        self.show(&claims)
     }
 
     fn command_key(&self, key: &command::PublicKey, is_secret: bool) -> Result<()> {
@@ -149,7 +160,7 @@ impl Inspect {
                 "not_after": units::date(*validity.end()),
                 "roughtime": key.roughtime().is_some(),
             });
-            return Ok(if self.json { print(fields) } else { super::print_fields(&fields) }?);
+            return self.show(&fields);
         }
         let forward = ForwardKey::parse(&file).with_context(|| path.display().to_string())?;
         let public = forward
@@ -160,7 +171,7 @@ impl Inspect {
             public.and_then(|key| key.schedule().map(|schedule| (key, schedule)))
         {
             let fields = describe_forward(&key, schedule, forward.map(|secret| secret.period()));
-            return Ok(if self.json { print(fields) } else { super::print_fields(&fields) }?);
+            return self.show(&fields);
         }
         let (kind, key) = match (SecretKey::parse(&file), PublicKey::parse(&file)) {
             (Ok(secret), _) => ("secret", secret.public_key().clone()),
@@ -209,15 +220,7 @@ impl Inspect {
             }
             out.flush()?;
         }
-        ensure!(
-            overview.signed
-                + overview.unsigned
-                + overview.shards
-                + overview.notices
-                + overview.commands
-                > 0,
-            "{file} holds no datagram"
-        );
+        ensure!(!overview.is_empty(), "{file} holds no datagram");
         if !self.json {
             overview.lines().iter().try_for_each(|line| writeln!(out, "{line}"))?;
             out.flush()?;
@@ -257,186 +260,7 @@ fn starts_with_signed_line(path: &Path) -> bool {
     let first = lines.read(Duration::ZERO).ok().flatten();
     first.is_some_and(|batch| {
         batch.iter().map(|line| line.body()).any(|line| {
-            Packet::parse(line).is_ok() || Shard::parse(line).is_ok() || Header::parse(line).is_ok()
+            relay::is_packet(line) || Shard::parse(line).is_ok() || Header::parse(line).is_ok()
         })
     })
-}
-
-fn describe(origin: &Origin<'_>) -> Option<Value> {
-    let (item, datagram) = (origin.item, origin.body());
-    let mut object = match item.kind {
-        Kind::Datagram => json!({ "frame": item.number, "length": datagram.len() }),
-        Kind::Damaged(Damage::Truncated) => {
-            return Some(json!({ "frame": item.number, "type": "truncated" }));
-        }
-        Kind::Damaged(Damage::Malformed) => {
-            return Some(json!({ "frame": item.number, "type": "malformed" }));
-        }
-        Kind::Damaged(Damage::Orphan) => {
-            return Some(json!({ "frame": item.number, "type": "orphan_fragment" }));
-        }
-        _ => return None,
-    };
-    if origin.has_addresses() {
-        object["time"] = item.time.map(units::date).into();
-        object["source"] = item.source.to_string().into();
-        object["destination"] = item.destination.to_string().into();
-    }
-    let fields = match (Packet::parse(datagram), Shard::parse(datagram)) {
-        (_, Ok(shard)) => json!({
-            "type": format!("{}_shard", shard.cargo().name()),
-            "signed_at": units::date(shard.signed_at()),
-            "block_id": shard.signed_at().as_micros(),
-            "key_hint": format!("{:02x}", shard.key_hint()),
-            "index": shard.index(),
-            "count": shard.count(),
-            "needed": shard.needed(),
-        }),
-        (Err(reason), _) => {
-            Header::parse(datagram).map_or(json!({ "type": reason.name() }), |command| {
-                json!({
-                    "type": "command",
-                    "signed_at": units::date(command.serial().signed_at()),
-                    "number": command.serial().number(),
-                    "mask": hex::encode(command.mask()),
-                    "key_hint": hex::encode(command.key_hint()),
-                    "stream_hint": format!("{:02x}", command.stream_hint()),
-                })
-            })
-        }
-        (Ok(packet), _) => json!({
-            "type": "packet",
-            "signed_at": units::date(packet.signed_at()),
-            "block_id": packet.signed_at().as_micros(),
-            "salt": hex::encode(packet.salt()),
-            "key_hint": format!("{:02x}", packet.key_hint()),
-            "stream_hint": format!("{:02x}", packet.stream_hint()),
-            "sequence": packet.sequence(),
-            "index": packet.index(),
-            "count": packet.count(),
-            "degree": packet.degree().children().map_or(json!("star"), Value::from),
-            "node_bytes": packet.node_width().bytes(),
-            "end": packet.ends_flow(),
-            "piece": packet.piece().map(|piece| json!({ "index": piece.index(), "count": piece.count() })),
-            "payload_length": packet.payload_len(),
-        }),
-    };
-    object.as_object_mut()?.extend(fields.as_object()?.clone());
-    Some(object)
-}
-
-#[derive(Default)]
-struct Overview {
-    signed: u64,
-    unsigned: u64,
-    shards: u64,
-    notices: u64,
-    commands: u64,
-    other_frames: u64,
-    damaged_frames: u64,
-    pieces: u64,
-    blocks: u64,
-    last_salt: Vec<u8>,
-    largest_block: usize,
-    payload_bytes: u64,
-    proof_bytes: u64,
-    span: Option<(sigcast::Timestamp, sigcast::Timestamp)>,
-    /// The first few combinations of key and tree.
-    suites: Vec<String>,
-    ended: bool,
-}
-
-impl Overview {
-    fn note(&mut self, origin: &Origin<'_>) {
-        match (origin.item.kind, Packet::parse(origin.body())) {
-            (Kind::Datagram, Ok(packet)) => self.note_packet(&packet, origin.body().len()),
-            (Kind::Datagram, Err(_)) => {
-                match Shard::parse(origin.body()).map(|shard| shard.cargo()) {
-                    Ok(Cargo::Manifest) => self.shards += 1,
-                    Ok(_) => self.notices += 1,
-                    Err(_) if Header::parse(origin.body()).is_ok() => self.commands += 1,
-                    Err(_) => self.unsigned += 1,
-                }
-            }
-            (Kind::OtherFrame, _) => self.other_frames += 1,
-            (Kind::Damaged(_), _) => self.damaged_frames += 1,
-            _ => {}
-        }
-    }
-
-    fn note_packet(&mut self, packet: &Packet<'_>, len: usize) {
-        self.signed += 1;
-        self.pieces += u64::from(packet.piece().is_some());
-        self.payload_bytes += packet.payload_len() as u64;
-        self.proof_bytes += (len - packet.payload_len()) as u64;
-        self.ended = packet.ends_flow() && packet.index() + 1 == packet.count();
-        if self.last_salt == packet.salt() {
-            return;
-        }
-        packet.salt().clone_into(&mut self.last_salt);
-        self.blocks += 1;
-        self.largest_block = self.largest_block.max(packet.count());
-        let time = packet.signed_at();
-        self.span =
-            Some(self.span.map_or((time, time), |(first, last)| (first.min(time), last.max(time))));
-        let (hint, degree, width) =
-            (packet.key_hint(), packet.degree(), packet.node_width().bytes());
-        let suite =
-            format!("id starts with {hint:02x}; trees of degree {degree} with {width}-byte nodes");
-        if self.suites.len() < 8 && !self.suites.contains(&suite) {
-            self.suites.push(suite);
-        }
-    }
-
-    fn lines(&self) -> Vec<String> {
-        let mut rows = vec![(
-            "datagrams",
-            format!("{} signed, {} not signed", self.signed + self.commands, self.unsigned),
-        )];
-        if self.shards > 0 {
-            rows.push(("manifests", format!("{} shards of a detached flow", self.shards)));
-        }
-        if self.commands > 0 {
-            rows.push((
-                "commands",
-                format!("{}; `sigcast command verify` checks and prints them", self.commands),
-            ));
-        }
-        if self.notices > 0 {
-            rows.push((
-                "notices",
-                format!(
-                    "{} shards of a forward-secure key's announcements and seals",
-                    self.notices
-                ),
-            ));
-        }
-        if self.other_frames + self.damaged_frames > 0 {
-            rows.push((
-                "other frames",
-                format!("{} not UDP, {} cut or damaged", self.other_frames, self.damaged_frames),
-            ));
-        }
-        if let Some((first, last)) = self.span {
-            rows.extend(self.suites.iter().map(|suite| ("key", suite.clone())));
-            rows.extend([
-                ("blocks", format!("{}, of up to {} packets", self.blocks, self.largest_block)),
-                (
-                    "payload",
-                    format!("{} bytes; {} packets are pieces", self.payload_bytes, self.pieces),
-                ),
-                (
-                    "overhead",
-                    format!("{:.1} bytes a packet", self.proof_bytes as f64 / self.signed as f64),
-                ),
-                ("signed", format!("from {} to {}", units::date(first), units::date(last))),
-                ("end of flow", if self.ended { "present" } else { "not seen" }.into()),
-                (
-                    "verified",
-                    "no: these are the packets' own claims; `sigcast verify` checks them".into(),
-                ),
-            ]);
-        }
-        rows.into_iter().map(|(name, value)| format!("{name:<14}{value}")).collect()
-    }
 }

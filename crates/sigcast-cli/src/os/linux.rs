@@ -1,0 +1,72 @@
+//! epoll, timers to the microsecond, and threads' own priorities and cores.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use arrayvec::ArrayVec;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::time::ClockId;
+use nix::unistd::Pid;
+
+pub const CAN_PIN: bool = true;
+pub const MOST_READY: usize = 128;
+const THIS_THREAD: Pid = Pid::from_raw(0);
+
+/// Waits up to `wait`, or until a signal.
+pub fn is_readable(fd: &impl AsFd, wait: Duration) -> bool {
+    let mut fds = [PollFd::new(fd.as_fd(), PollFlags::POLLIN)];
+    ppoll(&mut fds, Some(wait.into()), None).is_ok_and(|ready| ready > 0)
+}
+
+/// Tells which of many sockets can be read.
+pub struct Readiness(Epoll);
+
+impl Readiness {
+    pub fn of<'a>(sockets: impl IntoIterator<Item = BorrowedFd<'a>>) -> io::Result<Self> {
+        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        for (position, socket) in (0..).zip(sockets) {
+            epoll.add(socket, EpollEvent::new(EpollFlags::EPOLLIN, position))?;
+        }
+        Ok(Self(epoll))
+    }
+
+    /// The positions of up to `most`, without waiting. Those left out come first the next time.
+    pub fn ready(&self, most: usize) -> ArrayVec<usize, MOST_READY> {
+        let mut events = [EpollEvent::empty(); MOST_READY];
+        let count = self.0.wait(&mut events[..most], EpollTimeout::ZERO).unwrap_or(0);
+        events[..count].iter().map(|event| event.data() as usize).collect()
+    }
+
+    pub fn wait(&self, wait: Duration) -> bool {
+        is_readable(&self.0.0, wait)
+    }
+}
+
+/// The default slack of 50 µs would be added to every block's delay.
+pub fn sharpen_timers() {
+    let _ = nix::sys::prctl::set_timerslack(1000);
+}
+
+pub fn lower_thread_priority(niceness: i32) {
+    let _ = rustix::process::nice(niceness);
+}
+
+/// Those on which this thread may run.
+pub fn cores() -> io::Result<Vec<usize>> {
+    let allowed = sched_getaffinity(THIS_THREAD)?;
+    Ok((0..CpuSet::count()).filter(|&core| allowed.is_set(core) == Ok(true)).collect())
+}
+
+/// Keeps this thread, and what it starts, on `cores`.
+pub fn pin(cores: &[usize]) -> io::Result<()> {
+    let mut set = CpuSet::new();
+    cores.iter().try_for_each(|&core| set.set(core))?;
+    Ok(sched_setaffinity(THIS_THREAD, &set)?)
+}
+
+pub fn cpu_time(process: u32) -> io::Result<Duration> {
+    Ok(ClockId::pid_cpu_clock_id(Pid::from_raw(process as i32))?.now()?.into())
+}

@@ -1,0 +1,46 @@
+//! Waiting and scheduling, which Linux does better than POSIX asks.
+//!
+//! `--cfg portable` takes the fallbacks on Linux too, so that they can be run there.
+
+#[cfg(all(target_os = "linux", not(portable)))]
+mod linux;
+#[cfg(any(test, portable, not(target_os = "linux")))]
+#[cfg_attr(test, allow(dead_code))]
+mod portable;
+
+#[cfg(all(target_os = "linux", not(portable)))]
+pub use linux::*;
+#[cfg(any(portable, not(target_os = "linux")))]
+pub use portable::*;
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::os::fd::AsFd;
+    use std::os::unix::net::UnixStream;
+    use std::time::Duration;
+
+    macro_rules! readiness_test {
+        ($name:ident, $os:path) => {
+            #[test]
+            fn $name() {
+                use $os as os;
+                let pairs = [(); 3].map(|()| UnixStream::pair().unwrap());
+                let all = os::Readiness::of(pairs.iter().map(|pair| pair.0.as_fd())).unwrap();
+                assert!(!all.wait(Duration::from_micros(10)) && all.ready(8).is_empty());
+                for at in [0, 2] {
+                    (&pairs[at].1).write_all(b"x").unwrap();
+                }
+                assert!(all.wait(Duration::from_secs(5)));
+                assert!(!os::is_readable(&pairs[1].0, Duration::ZERO));
+                assert!(os::is_readable(&pairs[2].0, Duration::ZERO));
+                // With room for one, the ready ones take turns.
+                let mut turns = [all.ready(1)[0], all.ready(1)[0]];
+                turns.sort();
+                assert_eq!((turns, all.ready(8).len()), ([0, 2], 2));
+            }
+        };
+    }
+    readiness_test!(the_ready_sockets_are_named, crate::os);
+    readiness_test!(the_fallback_names_them_too, super::portable);
+}
