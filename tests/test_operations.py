@@ -27,7 +27,6 @@ from program import (
     send,
     sigcast,
     sign,
-    tool,
     verify,
     wait_until,
 )
@@ -330,15 +329,6 @@ def test_metrics_logs_and_readiness():
     entries = [json.loads(line) for line in verifier.log.splitlines()]
     assert {entry["level"] for entry in entries} >= {"info", "note"}
     assert entries[-1]["report"]["delivered"] == 2
-
-
-def test_systemd_accepts_the_unit_and_finds_it_hardened():
-    unit = (ROOT / "packaging/sigcast@.service").read_text()
-    Path("sigcast@x.service").write_text(
-        unit.replace("/usr/bin/sigcast", "/bin/true").replace("/bin/kill", "/bin/true")
-    )
-    tool("systemd-analyze verify ./sigcast@x.service")
-    tool("systemd-analyze security --offline=true --threshold=20 ./sigcast@x.service")
 
 
 def unread_bytes(port):

@@ -1,0 +1,6 @@
+//! Structured commands, each with a signature of its own.
+
+mod key;
+mod signer;
+mod value;
+mod verifier;

@@ -1,0 +1,4 @@
+//! Signed flows.
+
+mod signer;
+mod verifier;

@@ -1,0 +1,238 @@
+//! Payloads in, and packets out into the caller's buffers.
+
+use std::collections::VecDeque;
+use std::ffi::c_char;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use sigcast::Timestamp;
+use sigcast::flow::{Degree, NodeWidth, Outbound, SignedBlock, Signer, SignerOptions, Stream};
+
+use crate::key::sigcast_secret_key;
+use crate::memory::{array, array_mut, sigcast_buffer, sigcast_bytes, sigcast_time, string};
+use crate::settings::*;
+use crate::status::{Failure, Result, given, guarded, locked, making, release, sigcast_status};
+
+/// Signs one stream: push what has arrived, take and send until nothing comes, and then wait for
+/// more, but no longer than its timeout.
+pub struct sigcast_signer(Mutex<Outbox>);
+
+struct Outbox {
+    signer: Signer,
+    outbound: Outbound,
+    /// A forward-secure key's announcements and seals, which go before `block`.
+    notices: VecDeque<Vec<u8>>,
+    /// With how many of its packets have been taken.
+    block: Option<(SignedBlock, usize)>,
+    owes_last_notices: bool,
+}
+
+/// `stream` is signed into every packet. "" is the unnamed stream.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sigcast_signer_new(
+    key: Option<&sigcast_secret_key>,
+    stream: *const c_char,
+    settings: *const sigcast_setting,
+    setting_count: usize,
+    signer: Option<&mut *mut sigcast_signer>,
+) -> sigcast_status {
+    let known = [
+        SIGCAST_BLOCK,
+        SIGCAST_DELAY,
+        SIGCAST_DEGREE,
+        SIGCAST_NODE_BYTES,
+        SIGCAST_MAX_PACKET,
+        SIGCAST_DETACHED,
+        SIGCAST_REDUNDANCY,
+    ];
+    making(signer, || {
+        // SAFETY: the caller's promise.
+        let (stream, settings) = unsafe {
+            (string(stream, "stream")?, Settings::read(settings, setting_count, &known)?)
+        };
+        let signer = Signer::new(&given(key, "key")?.0, &options(&settings)?)?;
+        let max_packet = settings.count(SIGCAST_MAX_PACKET).unwrap_or(1472);
+        if max_packet < signer.least_packet() {
+            return Err(sigcast::Error::NoRoom(signer.least_packet()).into());
+        }
+        let (outbound, notices) =
+            (Outbound::new(Stream::named(stream), max_packet), VecDeque::new());
+        let outbox = Outbox { signer, outbound, notices, block: None, owes_last_notices: false };
+        Ok(sigcast_signer(outbox.into()))
+    })
+}
+
+/// Copies payloads of up to 1 MiB each. One that is too long for a packet travels in pieces.
+/// `pushed` may be null; after a failure it says how many were taken before.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sigcast_signer_push(
+    signer: Option<&sigcast_signer>,
+    payloads: *const sigcast_bytes,
+    count: usize,
+    now: sigcast_time,
+    pushed: Option<&mut usize>,
+) -> sigcast_status {
+    let mut done = 0;
+    let status = guarded(|| {
+        let Outbox { signer, outbound, .. } = &mut *locked(&given(signer, "signer")?.0)?;
+        // SAFETY: the caller's promise.
+        for payload in unsafe { array(payloads, count, "payloads") }? {
+            // SAFETY: the caller's promise.
+            let payload = unsafe { payload.read("a payload") }?;
+            signer.push(outbound, payload, Timestamp::from_micros(now))?;
+            done += 1;
+        }
+        Ok(())
+    });
+    pushed.into_iter().for_each(|pushed| *pushed = done);
+    status
+}
+
+/// Signs the blocks that are full or due, and writes up to `count` packets, in order. It sets
+/// `taken` also after a failure. A packet whose buffer is short stays, for the next call.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sigcast_signer_take(
+    signer: Option<&sigcast_signer>,
+    packets: *mut sigcast_buffer,
+    count: usize,
+    now: sigcast_time,
+    taken: Option<&mut usize>,
+) -> sigcast_status {
+    guarded(|| {
+        let taken = given(taken, "taken")?;
+        *taken = 0;
+        let mut outbox = locked(&given(signer, "signer")?.0)?;
+        // SAFETY: the caller's promise, for the array and for each buffer.
+        unsafe {
+            outbox.take(array_mut(packets, count, "packets")?, Timestamp::from_micros(now), taken)
+        }
+    })
+}
+
+/// Microseconds until there is something to take without another push, or `SIGCAST_NO_LIMIT`.
+#[unsafe(no_mangle)]
+pub extern "C" fn sigcast_signer_timeout(
+    signer: Option<&sigcast_signer>,
+    now: sigcast_time,
+    timeout: Option<&mut u64>,
+) -> sigcast_status {
+    guarded(|| {
+        let wait = locked(&given(signer, "signer")?.0)?.timeout(Timestamp::from_micros(now));
+        *given(timeout, "timeout")? = wait.map_or(SIGCAST_NO_LIMIT, |wait| wait.as_micros() as u64);
+        Ok(())
+    })
+}
+
+/// Closes the open block, so that it can be taken at once.
+#[unsafe(no_mangle)]
+pub extern "C" fn sigcast_signer_flush(
+    signer: Option<&sigcast_signer>,
+    now: sigcast_time,
+) -> sigcast_status {
+    guarded(|| {
+        locked(&given(signer, "signer")?.0)?.signer.flush(Timestamp::from_micros(now));
+        Ok(())
+    })
+}
+
+/// Like a flush, but marks that block as the flow's last. A forward-secure key's last seal follows it.
+#[unsafe(no_mangle)]
+pub extern "C" fn sigcast_signer_finish(
+    signer: Option<&sigcast_signer>,
+    now: sigcast_time,
+) -> sigcast_status {
+    guarded(|| {
+        let mut outbox = locked(&given(signer, "signer")?.0)?;
+        outbox.signer.finish(Timestamp::from_micros(now));
+        outbox.owes_last_notices = true;
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn sigcast_signer_free(signer: Option<Box<sigcast_signer>>) {
+    release(signer);
+}
+
+fn options(settings: &Settings<'_>) -> Result<SignerOptions> {
+    let mut options = match (settings.is_on(SIGCAST_DETACHED), settings.count(SIGCAST_REDUNDANCY)) {
+        (true, percent) => SignerOptions::new()
+            .detached(percent.unwrap_or(10) as f64 / 100.0)
+            .delay(Some(Duration::from_millis(100))),
+        (false, None) => SignerOptions::new(),
+        (false, Some(_)) => {
+            return Err(Failure::invalid("SIGCAST_REDUNDANCY needs SIGCAST_DETACHED"));
+        }
+    };
+    options = settings.count(SIGCAST_BLOCK).into_iter().fold(options, SignerOptions::block);
+    options = settings.limit(SIGCAST_DELAY).into_iter().fold(options, SignerOptions::delay);
+    if let Some(children) = settings.count(SIGCAST_DEGREE) {
+        let tree = children.try_into().ok().and_then(Degree::new);
+        let degree = if children == 0 { Some(Degree::STAR) } else { tree };
+        options = options.degree(
+            degree.ok_or_else(|| Failure::invalid("SIGCAST_DEGREE is 0, or from 2 to 65535"))?,
+        );
+    }
+    if let Some(bytes) = settings.count(SIGCAST_NODE_BYTES) {
+        let width = NodeWidth::new(bytes)
+            .ok_or_else(|| Failure::invalid("SIGCAST_NODE_BYTES is 32, 20 or 16"))?;
+        options = options.node_width(width);
+    }
+    Ok(options)
+}
+
+impl Outbox {
+    unsafe fn take(
+        &mut self,
+        buffers: &mut [sigcast_buffer],
+        now: Timestamp,
+        taken: &mut usize,
+    ) -> Result {
+        self.signer.poll(now);
+        while *taken < buffers.len() {
+            if let Some(notice) = self.notices.front() {
+                // SAFETY: the caller's promise.
+                unsafe { buffers[*taken].write(notice) }?;
+                *taken += 1;
+                self.notices.pop_front();
+            } else if let Some((block, given)) = &mut self.block {
+                for (packet, buffer) in block.packets().skip(*given).zip(&mut buffers[*taken..]) {
+                    // SAFETY: the caller's promise.
+                    unsafe { buffer.write(packet.bytes()) }?;
+                    (*given, *taken) = (*given + 1, *taken + 1);
+                }
+                let spent = self.block.take_if(|(block, given)| *given == block.packets().len());
+                spent.into_iter().for_each(|(block, _)| self.signer.recycle(block));
+            } else if !self.sign_next(now)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether that gave anything to take.
+    fn sign_next(&mut self, now: Timestamp) -> Result<bool> {
+        let keep = |notice: &[u8]| self.notices.push_back(notice.to_vec());
+        match self.signer.take_block() {
+            Some(block) => {
+                self.signer.notices_before(&self.block.insert((block.sign()?, 0)).0, keep)?
+            }
+            None if std::mem::take(&mut self.owes_last_notices) => {
+                self.signer.last_notices(keep)?
+            }
+            None => self.signer.due_notices(now, keep)?,
+        }
+        Ok(self.has_signed())
+    }
+
+    fn has_signed(&self) -> bool {
+        self.block.is_some() || !self.notices.is_empty()
+    }
+
+    fn timeout(&self, now: Timestamp) -> Option<Duration> {
+        if self.has_signed() || self.owes_last_notices || self.signer.backlog() > 0 {
+            return Some(Duration::ZERO);
+        }
+        self.signer.time_to_close(now).into_iter().chain(self.signer.time_to_notice(now)).min()
+    }
+}

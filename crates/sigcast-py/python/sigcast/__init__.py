@@ -1,0 +1,62 @@
+"""A public-key signature on every packet of a flow, verifiable under loss.
+
+Batches are iterables of any buffers. Lengths of time are seconds, and `now` is an aware datetime,
+by default the system's clock. The work is done without the GIL, and threads may share any object.
+"""
+
+from sigcast._errors import BadKey, BadPassphrase, BadValue, Error, Expired, Rejected
+from sigcast._sigcast import (
+    CommandPublicKey,
+    CommandSecretKey,
+    CommandSigner,
+    CommandVerdict,
+    CommandVerifier,
+    ForwardKey,
+    Group,
+    GroupIssuer,
+    GroupMember,
+    GroupSigner,
+    GroupTrustee,
+    GroupVerdict,
+    GroupVerifier,
+    PublicKey,
+    Receipt,
+    ReceiptIssuer,
+    Request,
+    SecretKey,
+    Signer,
+    Verdict,
+    Verifier,
+    __version__,
+)
+
+__all__ = [
+    "BadKey",
+    "BadPassphrase",
+    "BadValue",
+    "CommandPublicKey",
+    "CommandSecretKey",
+    "CommandSigner",
+    "CommandVerdict",
+    "CommandVerifier",
+    "Error",
+    "Expired",
+    "ForwardKey",
+    "Group",
+    "GroupIssuer",
+    "GroupMember",
+    "GroupSigner",
+    "GroupTrustee",
+    "GroupVerdict",
+    "GroupVerifier",
+    "PublicKey",
+    "Receipt",
+    "ReceiptIssuer",
+    "Rejected",
+    "Request",
+    "SecretKey",
+    "Signer",
+    "Verdict",
+    "Verifier",
+    "__version__",
+]

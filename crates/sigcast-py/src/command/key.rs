@@ -1,0 +1,80 @@
+//! Keys for commands, and what each may command.
+
+use pyo3::prelude::*;
+use sigcast::command::{self, Schema, Trust};
+
+use super::value::Owned;
+use crate::convert::File;
+use crate::error::{Result, not_a};
+use crate::key::{Text, exposed};
+
+/// Signs the commands of one schema.
+#[pyclass(frozen, module = "sigcast")]
+pub struct CommandSecretKey(pub command::SecretKey);
+
+/// Verifies them, perhaps within limits.
+#[pyclass(frozen, module = "sigcast")]
+pub struct CommandPublicKey(pub Trust);
+
+#[derive(FromPyObject)]
+enum Span {
+    Between(Owned, Owned),
+    Only(Owned),
+}
+
+#[pymethods]
+impl CommandSecretKey {
+    /// Makes a key of 2048 to 4096 bits for a schema in TOML. This takes seconds.
+    #[staticmethod]
+    #[pyo3(signature = (schema, *, bits = 3072))]
+    fn generate(py: Python<'_>, schema: &str, bits: usize) -> Result<Self> {
+        Ok(Self(py.detach(|| {
+            command::SecretKey::generate(Schema::parse(schema)?, bits, None, &|_| {})
+        })?))
+    }
+
+    #[staticmethod]
+    fn parse(py: Python<'_>, file: File) -> Result<Self> {
+        py.detach(|| command::SecretKey::parse(&file))?
+            .map(Self)
+            .ok_or_else(|| not_a("secret key for commands"))
+    }
+
+    fn to_pem<'py>(&self, py: Python<'py>) -> Text<'py> {
+        Ok(exposed(py, py.detach(|| self.0.to_pem())?))
+    }
+
+    #[getter]
+    fn public_key(&self) -> CommandPublicKey {
+        CommandPublicKey(self.0.public_key().clone().into())
+    }
+}
+
+#[pymethods]
+impl CommandPublicKey {
+    #[staticmethod]
+    fn parse(py: Python<'_>, file: File) -> Result<Self> {
+        let key = py.detach(|| command::PublicKey::parse(&file))?;
+        Ok(Self(key.ok_or_else(|| not_a("public key for commands"))?.into()))
+    }
+
+    /// The key without its limits.
+    fn to_pem(&self) -> String {
+        self.0.key().to_pem()
+    }
+
+    #[getter]
+    fn id(&self) -> [u8; 32] {
+        *self.0.key().id().as_bytes()
+    }
+
+    /// The same key with one more limit: `field` must be one of the values, or lie within one of
+    /// the pairs (first, last). An optional field may then be left out only if None is allowed.
+    fn limited(&self, field: &str, allowed: Vec<Span>) -> Result<Self> {
+        let spans = allowed.iter().map(|span| match span {
+            Span::Between(first, last) => first.value()..=last.value(),
+            Span::Only(one) => one.value()..=one.value(),
+        });
+        Ok(Self(self.0.clone().limit(field, spans)?))
+    }
+}

@@ -1,0 +1,146 @@
+//! The verifier of commands.
+
+use std::time::SystemTime;
+
+use pyo3::prelude::*;
+use pyo3::types::{IntoPyDict, PyDict};
+use sigcast::command::{Freshness, Serial, Trust, Value, Verdict, Verifier};
+use sigcast::flow::Stream;
+use sigcast::key::KeyId;
+
+use super::key::CommandPublicKey;
+use super::value::Owned;
+use crate::convert::{Batch, datetime, limit, timestamp};
+use crate::error::Result;
+use crate::lock::Locked;
+
+/// Delivers each authentic command of one stream once, and nothing else. `max_age` is by default
+/// 10 s. With `clock=False` it counts back from the newest command delivered.
+#[pyclass(frozen, module = "sigcast")]
+pub struct CommandVerifier {
+    verifier: Locked<Verifier>,
+    stream: Stream,
+}
+
+/// What became of one command. It is true only if it was delivered.
+#[pyclass(frozen, module = "sigcast")]
+pub struct CommandVerdict {
+    /// delivered, duplicate, forbidden, or the reason of a rejection.
+    #[pyo3(get)]
+    outcome: &'static str,
+    /// A delivered command's fields, or the one that was forbidden.
+    fields: Vec<(String, Owned)>,
+    origin: Option<(KeyId, Serial)>,
+}
+
+#[pymethods]
+impl CommandVerifier {
+    #[new]
+    #[pyo3(signature = (keys, stream = "", *, max_age = Some(10.0), clock = true))]
+    fn new(
+        py: Python<'_>,
+        keys: Vec<PyRef<'_, CommandPublicKey>>,
+        stream: &str,
+        max_age: Option<f64>,
+        clock: bool,
+    ) -> Result<Self> {
+        let freshness = limit(max_age)?
+            .map_or(Freshness::Any, if clock { Freshness::Clock } else { Freshness::Serials });
+        let keys = cloned(keys);
+        let verifier = Locked::new(py.detach(|| Verifier::new(keys, freshness))?);
+        Ok(Self { verifier, stream: Stream::named(stream) })
+    }
+
+    /// One verdict for each datagram.
+    #[pyo3(signature = (datagrams, *, now = None))]
+    fn verify(
+        &self,
+        py: Python<'_>,
+        datagrams: Batch,
+        now: Option<SystemTime>,
+    ) -> Result<Vec<CommandVerdict>> {
+        self.verifier.with(py, |verifier| {
+            let now = timestamp(now);
+            Ok(datagrams
+                .iter()
+                .map(|datagram| verifier.verify(datagram, &self.stream, now).into())
+                .collect())
+        })
+    }
+
+    /// Trusts these from now on, which may be none. What has been delivered is not delivered again.
+    fn set_keys(&self, py: Python<'_>, keys: Vec<PyRef<'_, CommandPublicKey>>) -> Result<()> {
+        let keys = cloned(keys);
+        self.verifier.with(py, |verifier| {
+            verifier.set_keys(keys);
+            Ok(())
+        })
+    }
+
+    /// Refuses all of `key`'s commands up to `floor`. To obey none twice across a restart, store
+    /// each key's highest `serial` before acting, and give that here.
+    fn raise_floor(
+        &self,
+        py: Python<'_>,
+        key: &CommandPublicKey,
+        floor: (SystemTime, u64),
+    ) -> Result<()> {
+        self.verifier.with(py, |verifier| {
+            verifier.raise_floor(key.0.key().id(), Serial::new(floor.0.into(), floor.1));
+            Ok(())
+        })
+    }
+}
+
+#[pymethods]
+impl CommandVerdict {
+    /// Its fields. This, `key_id` and `serial` are None unless it was delivered.
+    #[getter]
+    fn command<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
+        self.origin.map(|_| self.fields.iter().cloned().into_py_dict(py)).transpose()
+    }
+
+    /// The field and value that were beyond the key's limits.
+    #[getter]
+    fn forbidden(&self) -> Option<(String, Owned)> {
+        self.fields.first().filter(|_| self.origin.is_none()).cloned()
+    }
+
+    #[getter]
+    fn key_id(&self) -> Option<[u8; 32]> {
+        self.origin.map(|(key, _)| *key.as_bytes())
+    }
+
+    /// When it was signed, and a number that orders the commands of one millisecond.
+    #[getter]
+    fn serial(&self) -> Option<(SystemTime, u64)> {
+        self.origin.map(|(_, serial)| (datetime(serial.signed_at()), serial.number()))
+    }
+
+    fn __bool__(&self) -> bool {
+        self.origin.is_some()
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<CommandVerdict: {}>", self.outcome)
+    }
+}
+
+impl From<Verdict<'_>> for CommandVerdict {
+    fn from(verdict: Verdict<'_>) -> Self {
+        let own = |(name, value): (&str, Value<'_>)| (name.into(), Owned::of(value));
+        let outcome = verdict.name();
+        let (fields, origin) = match verdict {
+            Verdict::Delivered(command) => {
+                (command.values().map(own).collect(), Some((command.key(), command.serial())))
+            }
+            Verdict::Forbidden { field, value, .. } => (vec![own((field, value))], None),
+            _ => (Vec::new(), None),
+        };
+        Self { outcome, fields, origin }
+    }
+}
+
+fn cloned(keys: Vec<PyRef<'_, CommandPublicKey>>) -> Vec<Trust> {
+    keys.iter().map(|key| key.0.clone()).collect()
+}

@@ -1,0 +1,187 @@
+//! Payloads in, packets out.
+
+use std::time::SystemTime;
+
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyList};
+use sigcast::flow::{
+    self, Degree, MAX_PAYLOAD, NodeWidth, Outbound, SignedBlock, SignerOptions, Stream,
+};
+use sigcast::{Error, Timestamp};
+
+use crate::convert::{Batch, limit, timestamp};
+use crate::error::{Result, bad_value};
+use crate::key::SecretKey;
+use crate::lock::Locked;
+
+/// Signs one stream. `degree` 0 is a star. With `redundancy`, the loss that manifests must survive,
+/// the flow is detached: send the payloads as they are, and the signer's packets on a second stream.
+/// `delay` is by default 1 ms, or 100 ms if detached.
+#[pyclass(frozen, module = "sigcast")]
+pub struct Signer(Locked<Outbox>);
+
+struct Outbox {
+    signer: flow::Signer,
+    outbound: Outbound,
+}
+
+/// Blocks are handed over whole, so that each packet is copied only once, into its `bytes`.
+#[allow(clippy::large_enum_variant, reason = "nearly all are blocks")]
+enum Signed {
+    Notice(Vec<u8>),
+    Block(SignedBlock),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Closing {
+    WhenDue,
+    Now,
+    ForGood,
+}
+
+/// Tells an argument that is left out from one that is `None`.
+struct Delay(Option<Option<f64>>);
+
+impl FromPyObject<'_, '_> for Delay {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        Ok(Self(Some(object.extract()?)))
+    }
+}
+
+#[pymethods]
+impl Signer {
+    #[new]
+    #[pyo3(signature = (key, stream = "", *, block = 256, delay = Delay(None), degree = 2, node_bytes = 32, max_packet = 1472, redundancy = None))]
+    #[allow(clippy::too_many_arguments, reason = "they are keywords")]
+    fn new(
+        key: &SecretKey,
+        stream: &str,
+        block: usize,
+        delay: Delay,
+        degree: u16,
+        node_bytes: usize,
+        max_packet: usize,
+        redundancy: Option<f64>,
+    ) -> Result<Self> {
+        let usual_delay = Some(if redundancy.is_some() { 0.1 } else { 0.001 });
+        let degree = if degree == 0 { Some(Degree::STAR) } else { Degree::new(degree) };
+        let inline = SignerOptions::new()
+            .block(block)
+            .delay(limit(delay.0.unwrap_or(usual_delay))?)
+            .degree(degree.ok_or_else(|| bad_value("degree is 0, or at least 2"))?)
+            .node_width(
+                NodeWidth::new(node_bytes)
+                    .ok_or_else(|| bad_value("node_bytes is 32, 20 or 16"))?,
+            );
+        let signer = flow::Signer::new(
+            &key.0,
+            &redundancy.into_iter().fold(inline, SignerOptions::detached),
+        )?;
+        if max_packet < signer.least_packet() {
+            return Err(Error::NoRoom(signer.least_packet()).into());
+        }
+        Ok(Self(Locked::new(Outbox {
+            signer,
+            outbound: Outbound::new(Stream::named(stream), max_packet),
+        })))
+    }
+
+    /// Signs the payloads, with any that wait, and returns all their packets. `last` marks the flow's end.
+    #[pyo3(signature = (payloads, *, last = false, now = None))]
+    fn sign<'py>(
+        &self,
+        py: Python<'py>,
+        payloads: Batch,
+        last: bool,
+        now: Option<SystemTime>,
+    ) -> Result<Bound<'py, PyList>> {
+        self.run(py, &payloads, if last { Closing::ForGood } else { Closing::Now }, now)
+    }
+
+    /// Like `sign`, but leaves a block open until it is full or `delay` has passed. Call it again,
+    /// perhaps with no payloads, within `timeout()`.
+    #[pyo3(signature = (payloads, *, now = None))]
+    fn push<'py>(
+        &self,
+        py: Python<'py>,
+        payloads: Batch,
+        now: Option<SystemTime>,
+    ) -> Result<Bound<'py, PyList>> {
+        self.run(py, &payloads, Closing::WhenDue, now)
+    }
+
+    /// The seconds until `push` has packets without more payloads, or None if it will have none.
+    #[pyo3(signature = (*, now = None))]
+    fn timeout(&self, py: Python<'_>, now: Option<SystemTime>) -> Result<Option<f64>> {
+        self.0.with(py, |Outbox { signer, .. }| {
+            let now = timestamp(now);
+            let wait =
+                signer.time_to_close(now).into_iter().chain(signer.time_to_notice(now)).min();
+            Ok(wait.map(|wait| wait.as_secs_f64()))
+        })
+    }
+}
+
+impl Signer {
+    fn run<'py>(
+        &self,
+        py: Python<'py>,
+        payloads: &Batch,
+        closing: Closing,
+        now: Option<SystemTime>,
+    ) -> Result<Bound<'py, PyList>> {
+        // Refused before any is taken, since an exception cannot say how many were.
+        if payloads.iter().any(|payload| payload.len() > MAX_PAYLOAD) {
+            return Err(Error::PayloadTooLong.into());
+        }
+        let signed = self.0.with(py, |outbox| outbox.sign(payloads, closing, timestamp(now)))?;
+        let (packets, mut blocks) = (PyList::empty(py), Vec::new());
+        for part in signed {
+            match part {
+                Signed::Notice(notice) => packets.append(PyBytes::new(py, &notice))?,
+                Signed::Block(block) => {
+                    block
+                        .packets()
+                        .try_for_each(|packet| packets.append(PyBytes::new(py, packet.bytes())))?;
+                    blocks.push(block);
+                }
+            }
+        }
+        self.0.if_free(|outbox| blocks.into_iter().for_each(|block| outbox.signer.recycle(block)));
+        Ok(packets)
+    }
+}
+
+impl Outbox {
+    fn sign(&mut self, payloads: &Batch, closing: Closing, now: Timestamp) -> Result<Vec<Signed>> {
+        let mut signed = Vec::new();
+        for payload in payloads.iter() {
+            self.signer.push(&mut self.outbound, payload, now)?;
+            self.sign_closed(&mut signed)?;
+        }
+        match closing {
+            Closing::WhenDue => self.signer.poll(now),
+            Closing::Now => self.signer.flush(now),
+            Closing::ForGood => _ = self.signer.finish(now),
+        }
+        self.sign_closed(&mut signed)?;
+        let keep = |notice: &[u8]| signed.push(Signed::Notice(notice.into()));
+        match closing {
+            Closing::ForGood => self.signer.last_notices(keep)?,
+            _ => self.signer.due_notices(now, keep)?,
+        }
+        Ok(signed)
+    }
+
+    fn sign_closed(&mut self, signed: &mut Vec<Signed>) -> Result<()> {
+        while let Some(block) = self.signer.take_block() {
+            let block = block.sign()?;
+            self.signer
+                .notices_before(&block, |notice| signed.push(Signed::Notice(notice.into())))?;
+            signed.push(Signed::Block(block));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,275 @@
+//! Datagrams in, verdicts out.
+
+use std::hash::{BuildHasher, RandomState};
+use std::ops::Range;
+use std::time::SystemTime;
+
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict};
+use sigcast::Timestamp;
+use sigcast::flow::{self, Arrival, Receiver, Rejection, Stream, VerifierOptions};
+use sigcast::key::KeyId;
+
+use crate::convert::{Batch, datetime, limit, timestamp};
+use crate::error::{Result, bad_value};
+use crate::key::PublicKey;
+use crate::lock::Locked;
+
+/// Delivers each authentic payload of one stream once, and nothing else.
+///
+/// `max_age` is by default 10 s, and `hold`, for which a datagram waits for its proof, 2 s.
+/// `max_age=None` is for a recording: any age is then accepted, and no check is throttled.
+#[pyclass(frozen, module = "sigcast")]
+pub struct Verifier(Locked<Inbox>);
+
+/// What became of one datagram. It is true only if it was delivered.
+#[pyclass(frozen, module = "sigcast")]
+pub struct Verdict {
+    /// The datagram's position among all that its verifier has been given, from zero.
+    #[pyo3(get)]
+    number: u64,
+    /// delivered, duplicate, piece, shard, waiting (another verdict follows), or the reason of a rejection.
+    #[pyo3(get)]
+    outcome: &'static str,
+    /// This and the rest are None unless it was delivered.
+    #[pyo3(get)]
+    payload: Option<Py<PyBytes>>,
+    origin: Option<Origin>,
+}
+
+#[derive(Clone, Copy)]
+struct Origin {
+    key: KeyId,
+    sequence: u32,
+    signed_at: Timestamp,
+}
+
+struct Inbox {
+    receiver: Receiver,
+    stream: Stream,
+    next_number: u64,
+    /// The flood budget must not be given numbers that a sender can choose.
+    hasher: RandomState,
+}
+
+/// A verdict before the GIL is taken again.
+struct Judged {
+    number: u64,
+    outcome: &'static str,
+    delivery: Option<(Payload, Origin)>,
+}
+
+enum Payload {
+    Within(usize, Range<usize>),
+    Copied(Vec<u8>),
+}
+
+type Sender = Option<(String, u16)>;
+
+#[pymethods]
+impl Verifier {
+    #[new]
+    #[pyo3(signature = (keys, stream = "", *, detached = false, max_age = Some(10.0), hold = Some(2.0)))]
+    fn new(
+        keys: Vec<PyRef<'_, PublicKey>>,
+        stream: &str,
+        detached: bool,
+        max_age: Option<f64>,
+        hold: Option<f64>,
+    ) -> Result<Self> {
+        let usual = if limit(max_age)?.is_some() {
+            VerifierOptions::new()
+        } else {
+            VerifierOptions::recorded()
+        };
+        let new = if detached { Receiver::detached } else { Receiver::inline };
+        let receiver = new(cloned(keys), &usual.max_age(limit(max_age)?).hold(limit(hold)?))?;
+        Ok(Self(Locked::new(Inbox {
+            receiver,
+            stream: Stream::named(stream),
+            next_number: 0,
+            hasher: RandomState::new(),
+        })))
+    }
+
+    /// One verdict for each datagram, in order, and among them those of datagrams that waited.
+    /// `sender`, a host and a port, keeps one sender's junk from using up the checks of another.
+    #[pyo3(signature = (datagrams, *, sender = None, now = None))]
+    fn verify(
+        &self,
+        py: Python<'_>,
+        datagrams: Batch,
+        sender: Sender,
+        now: Option<SystemTime>,
+    ) -> Result<Vec<Verdict>> {
+        let judged =
+            self.0.with(py, |inbox| Ok(inbox.take((&datagrams, false), sender, timestamp(now))))?;
+        Ok(verdicts(py, judged, Some(&datagrams)))
+    }
+
+    /// The same for a detached flow's second stream, whose manifests release the payloads that wait.
+    #[pyo3(signature = (datagrams, *, sender = None, now = None))]
+    fn manifests(
+        &self,
+        py: Python<'_>,
+        datagrams: Batch,
+        sender: Sender,
+        now: Option<SystemTime>,
+    ) -> Result<Vec<Verdict>> {
+        let judged = self.0.with(py, |inbox| match inbox.receiver.is_detached() {
+            true => Ok(inbox.take((&datagrams, true), sender, timestamp(now))),
+            false => Err(bad_value("manifests need a verifier with detached=True")),
+        })?;
+        Ok(verdicts(py, judged, Some(&datagrams)))
+    }
+
+    /// Gives up all that still waits.
+    fn finish(&self, py: Python<'_>) -> Result<Vec<Verdict>> {
+        let mut judged = Vec::new();
+        self.0.with(py, |inbox| {
+            inbox
+                .receiver
+                .finish(|number, verdict| judged.push(Judged::new(number, verdict, None)));
+            Ok(())
+        })?;
+        Ok(verdicts(py, judged, None))
+    }
+
+    /// Trusts these from now on, and no others. Those that stay keep their replay state.
+    fn set_keys(&self, py: Python<'_>, keys: Vec<PyRef<'_, PublicKey>>) -> Result<()> {
+        let keys = cloned(keys);
+        self.0.with(py, |inbox| Ok(inbox.receiver.set_keys(keys)?))
+    }
+
+    /// Refuses all that the trusted `key` signed up to `floor`. To refuse replays after a restart,
+    /// store a time no earlier than a verdict's `signed_at` before acting on it, and give that here.
+    fn raise_floor(&self, py: Python<'_>, key: &PublicKey, floor: SystemTime) -> Result<()> {
+        self.0.with(py, |inbox| {
+            inbox.receiver.raise_floor(key.0.id(), floor.into());
+            Ok(())
+        })
+    }
+
+    /// The totals so far, under the keys of the program's report.
+    fn report<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyDict>> {
+        let counters = self.0.with(py, |inbox| Ok(inbox.receiver.counters()))?;
+        let (report, rejected) = (PyDict::new(py), PyDict::new(py));
+        for (key, count) in [
+            ("received", counters.received()),
+            ("delivered", counters.delivered()),
+            ("duplicate", counters.duplicate()),
+            ("pieces", counters.pieces()),
+            ("waiting", counters.waiting()),
+            ("lost", counters.lost()),
+            ("incomplete", counters.incomplete()),
+        ] {
+            report.set_item(key, count)?;
+        }
+        for &reason in Rejection::ALL {
+            rejected.set_item(reason.name(), counters.rejected(reason))?;
+        }
+        report.set_item("rejected", rejected)?;
+        Ok(report)
+    }
+}
+
+#[pymethods]
+impl Verdict {
+    #[getter]
+    fn key_id(&self) -> Option<[u8; 32]> {
+        self.origin.map(|origin| *origin.key.as_bytes())
+    }
+
+    /// The payload's number in its stream.
+    #[getter]
+    fn sequence(&self) -> Option<u32> {
+        self.origin.map(|origin| origin.sequence)
+    }
+
+    #[getter]
+    fn signed_at(&self) -> Option<SystemTime> {
+        self.origin.map(|origin| datetime(origin.signed_at))
+    }
+
+    fn __bool__(&self) -> bool {
+        self.origin.is_some()
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<Verdict {}: {}>", self.number, self.outcome)
+    }
+}
+
+impl Inbox {
+    fn take(
+        &mut self,
+        (batch, are_manifests): (&Batch, bool),
+        sender: Sender,
+        now: Timestamp,
+    ) -> Vec<Judged> {
+        let (host, port) = sender.map_or((0, 0), |(host, port)| (self.hasher.hash_one(host), port));
+        let first = self.next_number;
+        let arrival = |(number, datagram)| {
+            Arrival::new(datagram, self.stream, now).tag(number).sender(host, port)
+        };
+        let arrivals = Vec::from_iter((first..).zip(batch.iter()).map(arrival));
+        self.next_number += arrivals.len() as u64;
+
+        let mut judged = Vec::with_capacity(arrivals.len());
+        let mut report = |number: u64, verdict: flow::Verdict<'_>| {
+            let own = number.checked_sub(first).map(|at| (at as usize, batch.get(at as usize)));
+            judged.push(Judged::new(number, verdict, own));
+        };
+        self.receiver.expire(now, &mut report);
+        match are_manifests {
+            true => self.receiver.manifests(&arrivals, report),
+            false => self.receiver.receive(&arrivals, report),
+        }
+        judged
+    }
+}
+
+impl Judged {
+    /// `own` is the datagram, with its place, if that is in the present batch.
+    fn new(number: u64, verdict: flow::Verdict<'_>, own: Option<(usize, &[u8])>) -> Self {
+        let outcome = verdict.name();
+        let flow::Verdict::Delivered(delivery) = verdict else {
+            return Self { number, outcome, delivery: None };
+        };
+        let payload = delivery.payload();
+        // A whole payload ends its datagram.
+        let within = own.and_then(|(at, datagram)| {
+            let start = datagram.len().checked_sub(payload.len())?;
+            std::ptr::eq(&datagram[start..], payload)
+                .then_some(Payload::Within(at, start..datagram.len()))
+        });
+        let origin = Origin {
+            key: delivery.key(),
+            sequence: delivery.sequence(),
+            signed_at: delivery.signed_at(),
+        };
+        Self {
+            number,
+            outcome,
+            delivery: Some((within.unwrap_or_else(|| Payload::Copied(payload.into())), origin)),
+        }
+    }
+}
+
+fn verdicts(py: Python<'_>, judged: Vec<Judged>, batch: Option<&Batch>) -> Vec<Verdict> {
+    let bytes = |payload: Payload| match payload {
+        Payload::Within(at, range) => {
+            batch.map(|batch| PyBytes::new(py, &batch.get(at)[range]).unbind())
+        }
+        Payload::Copied(copy) => Some(PyBytes::new(py, &copy).unbind()),
+    };
+    let verdict = |Judged { number, outcome, delivery }| {
+        let (payload, origin) = delivery.unzip();
+        Verdict { number, outcome, payload: payload.and_then(bytes), origin }
+    };
+    judged.into_iter().map(verdict).collect()
+}
+
+fn cloned(keys: Vec<PyRef<'_, PublicKey>>) -> Vec<sigcast::key::PublicKey> {
+    keys.iter().map(|key| key.0.clone()).collect()
+}

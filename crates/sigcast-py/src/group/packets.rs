@@ -1,0 +1,176 @@
+//! Signing and verifying a group's IP packets.
+
+use std::time::SystemTime;
+
+use pyo3::prelude::*;
+use sigcast::Timestamp;
+use sigcast::group::{
+    self, Delivery, Mode, Signer, SignerOptions, Verdict, Verifier, VerifierOptions,
+};
+
+use super::{Group, GroupMember};
+use crate::convert::{Batch, datetime, limit, timestamp};
+use crate::error::Result;
+use crate::lock::Locked;
+use crate::pool::refill;
+
+/// Adds a trailer to IP packets. One signature covers up to `block` packets of a flow, and links them.
+#[pyclass(frozen, module = "sigcast")]
+pub struct GroupSigner(Locked<Signer>);
+
+/// Delivers each authentic IP packet of the groups once, and nothing else.
+///
+/// `max_age` is by default 10 s. None is for a recording: each packet is then taken as of the time that it states.
+#[pyclass(frozen, module = "sigcast")]
+pub struct GroupVerifier(Locked<Verifier>);
+
+/// What became of one packet. It is true only if it was delivered.
+#[pyclass(frozen, module = "sigcast")]
+pub struct GroupVerdict(Verdict);
+
+#[pymethods]
+impl GroupSigner {
+    #[new]
+    #[pyo3(signature = (member, *, block = 1, behind_nat = false, tokens = 1024))]
+    fn new(
+        py: Python<'_>,
+        member: &GroupMember,
+        block: usize,
+        behind_nat: bool,
+        tokens: usize,
+    ) -> Result<Self> {
+        let options = SignerOptions::new(Mode::Block(block)).behind_nat(behind_nat).tokens(tokens);
+        let signer = member.0.with(py, |member| Ok(Signer::new(member, &options)?))?;
+        Ok(Self(Locked::new(signer)))
+    }
+
+    /// Makes up to `most` tokens, each of which speeds one signature, and returns how many. Other
+    /// threads can sign meanwhile.
+    #[pyo3(signature = (most = 64))]
+    fn refill(&self, py: Python<'_>, most: usize) -> Result<usize> {
+        let refiller = self.0.with(py, |signer| Ok(signer.refiller()))?;
+        refill(py, most, || refiller.refill())
+    }
+
+    /// The same whole IPv4 or IPv6 packets, signed.
+    #[pyo3(signature = (packets, *, now = None))]
+    fn sign(
+        &self,
+        py: Python<'_>,
+        packets: Batch,
+        now: Option<SystemTime>,
+    ) -> Result<Vec<Vec<u8>>> {
+        self.0.with(py, |signer| {
+            // What a failed batch left behind must not pass for this one's.
+            signer.flush(timestamp(now), |_, _| {})?;
+            let mut signed = vec![Vec::new(); packets.iter().len()];
+            let mut keep = |at: u64, packet: &[u8]| signed[at as usize] = packet.into();
+            for (tag, packet) in (0..).zip(packets.iter()) {
+                signer.push(packet, tag)?;
+                if signer.is_full() {
+                    signer.flush(timestamp(now), &mut keep)?;
+                }
+            }
+            signer.flush(timestamp(now), keep)?;
+            Ok(signed)
+        })
+    }
+}
+
+#[pymethods]
+impl GroupVerifier {
+    #[new]
+    #[pyo3(signature = (groups, *, max_age = Some(10.0)))]
+    fn new(py: Python<'_>, groups: Vec<PyRef<'_, Group>>, max_age: Option<f64>) -> Result<Self> {
+        let options = match limit(max_age)? {
+            Some(_) => VerifierOptions::live().max_age(limit(max_age)?),
+            None => VerifierOptions::recorded(),
+        };
+        let groups = cloned(groups);
+        Ok(Self(Locked::new(py.detach(|| Verifier::new(groups, &options))?)))
+    }
+
+    /// One verdict for each packet.
+    #[pyo3(signature = (packets, *, now = None))]
+    fn verify(
+        &self,
+        py: Python<'_>,
+        packets: Batch,
+        now: Option<SystemTime>,
+    ) -> Result<Vec<GroupVerdict>> {
+        self.0.with(py, |verifier| {
+            let (now, mut verdicts) = (timestamp(now), Vec::new());
+            for (at, packet) in (0..).zip(packets.iter()) {
+                if verifier.is_full(None) {
+                    settle(verifier, now, &mut verdicts);
+                }
+                verifier.push(packet, at, None, now);
+            }
+            settle(verifier, now, &mut verdicts);
+            verdicts.sort_by_key(|(at, _)| *at);
+            Ok(verdicts.into_iter().map(|(_, verdict)| GroupVerdict(verdict)).collect())
+        })
+    }
+
+    /// Trusts these from now on. An older copy of a trusted group changes nothing.
+    fn set_groups(&self, py: Python<'_>, groups: Vec<PyRef<'_, Group>>) -> Result<()> {
+        let groups = cloned(groups);
+        self.0.with(py, |verifier| Ok(verifier.set_groups(groups)?))
+    }
+}
+
+#[pymethods]
+impl GroupVerdict {
+    /// delivered, duplicate, or the reason of a rejection.
+    #[getter]
+    fn outcome(&self) -> &'static str {
+        self.0.name()
+    }
+
+    /// The packet without its trailer. This and the rest are None unless it was delivered.
+    #[getter]
+    fn packet(&self) -> Option<&[u8]> {
+        self.delivery().map(Delivery::packet)
+    }
+
+    /// The packet with a trailer that verifies and opens alone.
+    #[getter]
+    fn evidence(&self) -> Option<Vec<u8>> {
+        self.delivery().map(Delivery::evidence)
+    }
+
+    #[getter]
+    fn group_id(&self) -> Option<[u8; 32]> {
+        self.delivery().map(|delivery| *delivery.group().as_bytes())
+    }
+
+    #[getter]
+    fn signed_at(&self) -> Option<SystemTime> {
+        self.delivery().map(|delivery| datetime(delivery.signed_at()))
+    }
+
+    fn __bool__(&self) -> bool {
+        self.delivery().is_some()
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<GroupVerdict: {}>", self.0.name())
+    }
+}
+
+impl GroupVerdict {
+    fn delivery(&self) -> Option<&Delivery> {
+        if let Verdict::Delivered(delivery) = &self.0 { Some(delivery) } else { None }
+    }
+}
+
+fn settle(verifier: &mut Verifier, now: Timestamp, verdicts: &mut Vec<(u64, Verdict)>) {
+    while let Some(check) = verifier.next_check(now) {
+        verifier.complete(check.run());
+    }
+    verdicts.extend(std::iter::from_fn(|| verifier.pop()));
+}
+
+fn cloned(groups: Vec<PyRef<'_, Group>>) -> Vec<group::Group> {
+    groups.iter().map(|group| group.0.clone()).collect()
+}

@@ -1,0 +1,88 @@
+"""Manual pages, completions, units, the Debian packages, and the check of released interfaces."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from bindings import BUILT
+from program import ROOT, SIGCAST, refusal, sigcast, tool
+from scripts import interfaces
+
+UNITS = ROOT / "packaging/systemd"
+
+
+def test_the_manual_pages_have_the_flags():
+    sigcast("man pages")
+    for page, flag in [("sigcast", "Exit status"), ("sigcast-group-join-request", "--group")]:
+        assert flag in tool(f"groff -man -Tascii -P-cbou pages/{page}.1").decode()
+    assert "cannot write" in refusal("man k.key/pages")
+
+
+def test_bash_completes_a_flag():
+    Path("script").write_bytes(sigcast("completions bash").stdout)
+    ask = "COMP_WORDS=(sigcast sign --node); COMP_CWORD=2; _sigcast sigcast --node sign"
+    assert tool(f"bash -c '. ./script; {ask}; echo $COMPREPLY'") == b"--node-bytes\n"
+
+
+@pytest.mark.parametrize("name", ["sigcast@", "sigcast-receipts", "sigcast-tunnel@"])
+def test_systemd_accepts_a_unit_and_finds_it_hardened(name):
+    text, unit = (UNITS / f"{name}.service").read_text(), name.replace("@", "@x") + ".service"
+    Path(unit).write_text(re.sub("/usr/bin/sigcast|/bin/kill", "/bin/true", text))
+    Path(f"{unit}.d").mkdir()
+    shutil.copy(UNITS / "hardening.conf", f"{unit}.d")
+    tool(f"systemd-analyze verify ./{unit}")
+    tool(f"systemd-analyze security --offline=true --threshold=20 ./{unit}")
+
+    # Its flags are taken, and only the file is missed.
+    options = re.search("OPTIONS=(.*)|$", text)[1] or ""
+    start = re.search("ExecStart=/usr/bin/sigcast (.*)", text)[1].replace("$OPTIONS", options)
+    start = re.sub(r"\S+:(\d+)", r"127.0.0.1:\1", re.sub(r"\S*%\S*", "missing", start))
+    assert "cannot read missing" in refusal(start)
+
+
+def test_the_debian_packages_hold_a_working_program():
+    Path("built").mkdir()
+    for file in [SIGCAST, BUILT / "libsigcast_c.a", BUILT / "libsigcast_c.so"]:
+        tool(f"strip -S {file} -o built/{Path(file).name}")
+    tool(
+        f"{ROOT}/packaging/build-deb debs",
+        env={**os.environ, "BUILT": str(Path("built").resolve())},
+    )
+    for deb in Path("debs").iterdir():
+        assert b"libc6" in tool(f"dpkg-deb --field {deb} Depends")
+        tool(f"dpkg-deb -x {deb} root")
+    assert tool("root/usr/bin/sigcast pubkey k.key") == Path("k.pub").read_bytes()
+    for pattern in [
+        "usr/share/man/man1/sigcast-sign.1.gz",
+        "usr/share/zsh/vendor-completions/_sigcast",
+        "lib/systemd/system/sigcast-tunnel@.service.d/hardening.conf",
+        "usr/lib/*/pkgconfig/sigcast.pc",
+    ]:
+        assert list(Path("root").glob(pattern)), pattern
+
+
+def test_a_changed_header_is_a_break_and_a_longer_one_is_none():
+    text, promised = interfaces.HEADER.read_text(), interfaces.c()
+    for old, new, is_break in [
+        ("uint16_t port;", "uint32_t port;", True),
+        ("SIGCAST_DELIVERED 1", "SIGCAST_DELIVERED 0", True),
+        ("const char *sigcast_version(void);", "", True),
+        (
+            "const char *sigcast_version(void);",
+            "const char *sigcast_version(void); void more(void);",
+            False,
+        ),
+    ]:
+        assert old in text
+        Path("new.h").write_text(text.replace(old, new))
+        assert bool(interfaces.breaks(promised, interfaces.c(Path("new.h")))) == is_break
+
+
+def test_a_rust_item_may_be_added_unless_others_must_implement_it():
+    promised = (ROOT / "tests/promised/0.1.0/rust.txt").read_text().splitlines()
+    assert interfaces.breaks(promised, promised[:-1])
+    assert interfaces.breaks(promised, [*promised, "pub fn sigcast::Workers::more(&self)"])
+    assert not interfaces.breaks(promised, [*promised, "pub fn sigcast::Timestamp::more(&self)"])
