@@ -106,7 +106,7 @@ def c_take(signer, time=None):
 def c_sign(key, stream, payloads, **options):
     signer = make(c.sigcast_signer_new, key, stream, *settings(**options))
     c_push(signer, payloads)
-    ok(c.sigcast_signer_finish(signer, now()))
+    ok(c.sigcast_signer_finish(signer, now(), ffi.NULL))
     return c_take(signer)
 
 

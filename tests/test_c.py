@@ -239,7 +239,18 @@ def test_a_forward_secure_key_signs_seals_and_forgets():
     assert [outcome for _, outcome, _ in verdicts].count("delivered") == 1
     assert (verdicts[0][1], verdicts[-1][1]) == ("shard", "shard")
 
-    ok(c.sigcast_forward_key_advance(key, now() + 130_000_000, changed))
+    later, hour = now() + 130_000_000, 3_600_000_000
+    signer = make(c.sigcast_signer_new, make(c.sigcast_forward_key_signing, key), b"", ffi.NULL, 0)
+    c_push(signer, [b"two"], later)
+    buffers = Buffers(1)
+    status = c.sigcast_signer_take(signer, buffers.array, 1, later, ffi.new("size_t *"))
+    assert status == c.SIGCAST_ERROR_EXPIRED
+    assert (
+        c.sigcast_forward_key_advance(key, later * 1000, hour, changed) == c.SIGCAST_ERROR_INVALID
+    )
+    ok(c.sigcast_forward_key_advance(key, later, hour, changed))
+    verdicts = c_verify(verifier("f.pub"), c_take(signer, later), time=later)
+    assert [payload for *_, payload in verdicts if payload] == [b"two"]
     pem = Buffers(1, 1 << 20)
     ok(c.sigcast_forward_key_to_pem(key, pem.array))
     Path("later.key").write_bytes(pem.read(1)[0])

@@ -155,7 +155,7 @@ def test_commands():
     )
     assert in_c(limited)[1] == ("forbidden", {"level": -2})
     verifier = py.CommandVerifier(
-        [key.public_key.limited("level", [(0, 9), None])], "s", max_age=None
+        [key.public_key.limited("level", [(0, 9), range(20, 30), 40, None])], "s", max_age=None
     )
     [verdict] = verifier.verify(signed[:1])
     assert (bool(verdict), verdict.command, verdict.forbidden) == (False, None, ("level", -2))

@@ -55,7 +55,11 @@ def test_any_buffer_is_taken_as_its_bytes():
     packets = py.Signer(KEY).sign(iter(buffers))
     verdicts = py.Verifier([KEY.public_key]).verify(map(bytearray, packets))
     assert delivered(verdicts) == [bytes(buffer) for buffer in buffers]
-    for wrong, why in [(b"one", "takes a batch"), (["text"], "bytes-like")]:
+    for wrong, why in [
+        (b"one", "takes a batch"),
+        (memoryview(b"one"), "takes a batch"),
+        (["text"], "bytes-like"),
+    ]:
         with pytest.raises(TypeError, match=why):
             py.Signer(KEY).sign(wrong)
 
@@ -111,7 +115,8 @@ def test_threads_share_a_verifier_and_each_payload_is_delivered_once():
 def test_verdicts_say_what_became_of_each():
     one, two, _, four = py.Signer(KEY, "a").sign([b"1", b"2", b"3", b"4"], now=START)
     verifier = py.Verifier([KEY.public_key], "a")
-    verdicts = verifier.verify([one, one, two[:-1] + b"X", b"junk", four], now=START)
+    arrived = [one, one, two[:-1] + b"X", b"junk", four]
+    verdicts = verifier.verify(arrived, sender=("::1", 5, 0, 0), now=START)
     assert [v.outcome for v in verdicts] == [
         "delivered",
         "duplicate",
@@ -124,7 +129,12 @@ def test_verdicts_say_what_became_of_each():
         (4, b"4", 3, True),
     ]
     assert (verdicts[0].signed_at, verdicts[0].key_id) == (START, KEY.public_key.id)
-    assert verifier.verify([two], now=START + timedelta(seconds=11))[0].outcome == "stale"
+    assert (
+        verifier.verify([two], sender=("127.0.0.1", 5), now=START + timedelta(seconds=11))[
+            0
+        ].outcome
+        == "stale"
+    )
     report = verifier.report()
     assert (report["received"], report["lost"], report["rejected"]["stale"]) == (6, 2, 1)
 
@@ -182,6 +192,46 @@ def test_a_forward_secure_key_moves_on_and_ends():
 def test_exceptions_say_why(call, kind, why):
     with pytest.raises(getattr(py, kind), match=why):
         call()
+
+
+def test_a_batch_that_an_old_key_refused_can_be_given_again():
+    key, later = (
+        py.ForwardKey.generate(period=1, lifetime=60, now=START),
+        START + timedelta(seconds=3),
+    )
+    signer = py.Signer(key.signing_key, block=2, delay=None)
+    wire = signer.push([b"a"], now=START)
+    with pytest.raises(py.Expired):
+        signer.push([b"b", b"c"], now=later)
+    with pytest.raises(py.BadValue, match="max_jump"):
+        key.advance(now=START + timedelta(days=8))
+    key.advance(now=later)
+    wire += signer.sign([b"b", b"c"], now=later)
+    assert delivered(py.Verifier([key.public_key]).verify(wire, now=later)) == [b"a", b"b", b"c"]
+
+
+def test_the_child_of_a_fork_does_not_wait_for_a_thread_that_is_gone():
+    script = """if True:
+        import os, sigcast, sys, threading
+        signer, batch = sigcast.Signer(sigcast.SecretKey.generate(), block=1), [b""] * 50_000
+        sys.setswitchinterval(1000)
+        threading.Thread(target=signer.sign, args=[batch]).start()
+        threading.Event().wait(0.05)
+        if os.fork():
+            os.wait()
+        else:
+            try:
+                signer.sign([b"x"])
+            except sigcast.BadValue as error:
+                print(error, flush=True)
+            os._exit(0)
+    """
+    assert "forked" in run_python("-c", script)
+
+
+def test_public_keys_compare_by_value():
+    again = py.PublicKey.parse(KEY.public_key.to_pem())
+    assert len({KEY.public_key, again, py.SecretKey.generate().public_key}) == 2
 
 
 def test_no_secret_is_printed():

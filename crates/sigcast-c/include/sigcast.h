@@ -6,7 +6,8 @@
 // The library opens no sockets, reads no clock and starts no threads.
 //
 // An object from _new, _parse or _generate is released with its _free, which takes null too. What
-// was made from it lives on. Threads may share an object: calls on it then take turns.
+// was made from it lives on. Threads may share an object, and calls on it then take turns. But
+// verdicts end with the next call on their verifier, so guard a shared one with a lock of your own.
 
 #ifndef SIGCAST_H
 #define SIGCAST_H
@@ -71,8 +72,8 @@
 // Verifier: microseconds for which a datagram waits for its proof. The default is two seconds.
 #define SIGCAST_HOLD 9
 
-// Verifier and command verifier: 1 for a recording. Age is then no limit by default, and checks
-// that fail are not throttled.
+// Verifier and command verifier: 1 for a recording. Age and hold then have no limit by default,
+// and checks that fail are not throttled.
 #define SIGCAST_RECORDED 10
 
 // Command signer: how many masks are kept ready, up to 65,536. The default is 4,096.
@@ -415,7 +416,8 @@ sigcast_status sigcast_signer_push(const struct sigcast_signer *signer,
                                    size_t *pushed);
 
 // Signs the blocks that are full or due, and writes up to `count` packets, in order. It sets
-// `taken` also after a failure. A packet whose buffer is short stays, for the next call.
+// `taken` also after a failure. A packet whose buffer is short stays for the next call, and so do
+// the blocks after `SIGCAST_ERROR_EXPIRED`. With `SIGCAST_ERROR_SIGNING` one block is lost.
 sigcast_status sigcast_signer_take(const struct sigcast_signer *signer,
                                    struct sigcast_buffer *packets,
                                    size_t count,
@@ -431,8 +433,10 @@ sigcast_status sigcast_signer_timeout(const struct sigcast_signer *signer,
 sigcast_status sigcast_signer_flush(const struct sigcast_signer *signer, sigcast_time now);
 
 // Like a flush, but marks that block as the flow's last. A forward-secure key's last seal follows it.
+// `marked`, which may be null, says whether a block was open to be marked.
 sigcast_status sigcast_signer_finish(const struct sigcast_signer *signer,
-                                     sigcast_time now);
+                                     sigcast_time now,
+                                     bool *marked);
 
 void sigcast_signer_free(struct sigcast_signer *signer);
 
@@ -468,7 +472,7 @@ sigcast_status sigcast_verifier_set_keys(const struct sigcast_verifier *verifier
                                          struct sigcast_public_key *const *keys,
                                          size_t key_count);
 
-// Refuses all that the trusted `key` signed up to `floor`. To refuse replays after a restart, store a time
+// Refuses all that `key` signed up to `floor`. To refuse replays after a restart, store a time
 // no earlier than a verdict's `signed_at` before acting on it, and give that here.
 sigcast_status sigcast_verifier_raise_floor(const struct sigcast_verifier *verifier,
                                             const struct sigcast_public_key *key,
@@ -516,8 +520,11 @@ sigcast_status sigcast_forward_key_signing(const struct sigcast_forward_key *key
 
 // Gives up, for good, the periods that ended by `now`. Call it in every period, also when idle.
 // If it `changed` the key, replace the stored one at once: a copy can sign for all that it holds.
+// After a failure, store nothing. A `now` more than `max_jump` microseconds past the key's period
+// is `SIGCAST_ERROR_INVALID`, so that a wrong clock destroys no key. The program allows seven days.
 sigcast_status sigcast_forward_key_advance(const struct sigcast_forward_key *key,
                                            sigcast_time now,
+                                           uint64_t max_jump,
                                            bool *changed);
 
 sigcast_status sigcast_forward_key_to_pem(const struct sigcast_forward_key *key,

@@ -1,13 +1,14 @@
 //! Keys for flows and receipts.
 
 use std::ffi::{CStr, c_char};
-use std::sync::Mutex;
+use std::time::Duration;
 
 use sigcast::Timestamp;
 use sigcast::key::{ForwardKey, PublicKey, Scheme, SecretKey};
 
+use crate::lock::Locked;
 use crate::memory::{sigcast_buffer, sigcast_bytes, sigcast_time, string};
-use crate::status::{Failure, Result, given, guarded, locked, making, release, sigcast_status};
+use crate::status::{Failure, Result, given, guarded, making, release, sigcast_status};
 
 /// Signs flows and receipts. It is wiped once it and all that was made from it are freed.
 pub struct sigcast_secret_key(pub(crate) SecretKey);
@@ -15,7 +16,7 @@ pub struct sigcast_secret_key(pub(crate) SecretKey);
 pub struct sigcast_public_key(pub(crate) PublicKey);
 
 /// A secret that forgets each period's key, from `sigcast keygen --forward`.
-pub struct sigcast_forward_key(Mutex<ForwardKey>);
+pub struct sigcast_forward_key(Locked<ForwardKey>);
 
 /// The hash that names a public key.
 #[repr(C)]
@@ -133,20 +134,26 @@ pub extern "C" fn sigcast_forward_key_signing(
     key: Option<&sigcast_forward_key>,
     signing: Option<&mut *mut sigcast_secret_key>,
 ) -> sigcast_status {
-    making(signing, || Ok(sigcast_secret_key(locked(&given(key, "key")?.0)?.signing_key().clone())))
+    making(signing, || Ok(sigcast_secret_key(given(key, "key")?.0.lock()?.signing_key().clone())))
 }
 
 /// Gives up, for good, the periods that ended by `now`. Call it in every period, also when idle.
 /// If it `changed` the key, replace the stored one at once: a copy can sign for all that it holds.
+/// After a failure, store nothing. A `now` more than `max_jump` microseconds past the key's period
+/// is `SIGCAST_ERROR_INVALID`, so that a wrong clock destroys no key. The program allows seven days.
 #[unsafe(no_mangle)]
 pub extern "C" fn sigcast_forward_key_advance(
     key: Option<&sigcast_forward_key>,
     now: sigcast_time,
+    max_jump: u64,
     changed: Option<&mut bool>,
 ) -> sigcast_status {
     guarded(|| {
         let changed = given(changed, "changed")?;
-        *changed = locked(&given(key, "key")?.0)?.advance(Timestamp::from_micros(now))?;
+        *changed = given(key, "key")?
+            .0
+            .lock()?
+            .advance_within(Timestamp::from_micros(now), Duration::from_micros(max_jump))?;
         Ok(())
     })
 }
@@ -157,7 +164,7 @@ pub unsafe extern "C" fn sigcast_forward_key_to_pem(
     pem: Option<&mut sigcast_buffer>,
 ) -> sigcast_status {
     // SAFETY: the caller's promise.
-    guarded(|| unsafe { write_pem(pem, locked(&given(key, "key")?.0)?.to_pem()?.expose()) })
+    guarded(|| unsafe { write_pem(pem, given(key, "key")?.0.lock()?.to_pem()?.expose()) })
 }
 
 #[unsafe(no_mangle)]

@@ -9,6 +9,7 @@
 mod command;
 mod flow;
 mod key;
+mod lock;
 mod memory;
 mod outcome;
 mod receipt;

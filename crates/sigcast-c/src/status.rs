@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Mutex, MutexGuard};
 
 use sigcast::Error;
 
@@ -86,11 +85,6 @@ pub(crate) fn given<T>(pointer: Option<T>, what: &str) -> Result<T> {
     pointer.ok_or_else(|| Failure(SIGCAST_ERROR_NULL, format!("{what} is null")))
 }
 
-/// A panic may have left replay state or a mask half used, so a poisoned object stays shut.
-pub(crate) fn locked<T>(object: &Mutex<T>) -> Result<MutexGuard<'_, T>> {
-    object.lock().map_err(|_| Failure::internal())
-}
-
 impl Failure {
     pub(crate) fn invalid(why: impl Into<String>) -> Self {
         Self(SIGCAST_ERROR_INVALID, why.into())
@@ -100,7 +94,7 @@ impl Failure {
         Self(SIGCAST_ERROR_KEY, format!("it is no {wanted}"))
     }
 
-    fn internal() -> Self {
+    pub(crate) fn internal() -> Self {
         Self(SIGCAST_ERROR_INTERNAL, "a fault in sigcast; please report it".into())
     }
 }
@@ -118,15 +112,4 @@ impl From<Error> for Failure {
         };
         Self(status, error.to_string())
     }
-}
-
-#[test]
-fn a_panic_becomes_a_status_and_shuts_its_object() {
-    let object = Mutex::new(());
-    let status = guarded(|| {
-        let _held = locked(&object)?;
-        panic!("on purpose")
-    });
-    assert_eq!(status, SIGCAST_ERROR_INTERNAL);
-    assert_eq!(guarded(|| locked(&object).map(drop)), SIGCAST_ERROR_INTERNAL);
 }

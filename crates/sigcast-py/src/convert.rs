@@ -3,11 +3,11 @@
 use std::ops::{Deref, Range};
 use std::time::{Duration, SystemTime};
 
-use pyo3::buffer::PyBuffer;
+use pyo3::buffer::{PyBuffer, PyUntypedBuffer};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use pyo3::types::{PyByteArray, PyBytes, PyMemoryView, PyString};
+use pyo3::types::{PyBytes, PyList, PyMemoryView, PyString};
 use sigcast::Timestamp;
 use zeroize::Zeroizing;
 
@@ -33,6 +33,17 @@ enum Item {
 
 /// The content of a file, as text or a buffer. The copy is wiped.
 pub struct File(Zeroizing<Vec<u8>>);
+
+/// Seconds whose default depends on other arguments. It tells one that is left out from `None`.
+pub struct Given(pub Option<Option<f64>>);
+
+impl FromPyObject<'_, '_> for Given {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        Ok(Self(Some(object.extract()?)))
+    }
+}
 
 fn append(buffer: &Bound<'_, PyAny>, to: &mut Vec<u8>) -> PyResult<()> {
     match PyBuffer::<u8>::get(buffer) {
@@ -77,7 +88,8 @@ impl FromPyObject<'_, '_> for Batch {
     type Error = PyErr;
 
     fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
-        if object.is_instance_of::<PyBytes>() || object.is_instance_of::<PyByteArray>() {
+        let is_flat = |buffer: PyUntypedBuffer| buffer.dimensions() == 1;
+        if !object.is_instance_of::<PyList>() && PyUntypedBuffer::get(&object).is_ok_and(is_flat) {
             return Err(PyTypeError::new_err("this takes a batch; put a single buffer in a list"));
         }
         let (mut items, mut copies) = (Vec::new(), Vec::new());

@@ -1,6 +1,6 @@
 //! Keys for flows and receipts.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use pyo3::prelude::*;
 use pyo3::types::PyString;
@@ -115,6 +115,14 @@ impl PublicKey {
     fn __repr__(&self) -> String {
         format!("<{:?}>", self.0)
     }
+
+    fn __eq__(&self, other: &Self) -> bool {
+        self.0.id() == other.0.id()
+    }
+
+    fn __hash__(&self) -> u64 {
+        u64::from_le_bytes(self.0.id().as_bytes().as_chunks().0[0])
+    }
 }
 
 #[pymethods]
@@ -146,9 +154,12 @@ impl ForwardKey {
     }
 
     /// Gives up, for good, the periods that ended by `now`. Returns whether there were any.
-    #[pyo3(signature = (*, now = None))]
-    fn advance(&self, py: Python<'_>, now: Option<SystemTime>) -> Result<bool> {
-        self.key.with(py, |key| Ok(key.advance(timestamp(now))?))
+    /// A jump of over `max_jump` seconds raises BadValue, so that a wrong clock destroys no key.
+    /// After an exception, store nothing.
+    #[pyo3(signature = (*, max_jump = 604800.0, now = None))]
+    fn advance(&self, py: Python<'_>, max_jump: f64, now: Option<SystemTime>) -> Result<bool> {
+        let max_jump = limit(Some(max_jump))?.unwrap_or(Duration::MAX);
+        self.key.with(py, |key| Ok(key.advance_within(timestamp(now), max_jump)?))
     }
 
     /// For a Signer. It follows this key from period to period, and signs nothing once this is gone.

@@ -1,7 +1,6 @@
 //! The signer of commands, and its masks.
 
 use std::ffi::c_char;
-use std::sync::Mutex;
 
 use sigcast::Timestamp;
 use sigcast::command::Signer;
@@ -9,13 +8,14 @@ use sigcast::flow::Stream;
 
 use super::key::sigcast_command_secret_key;
 use super::value::sigcast_command;
+use crate::lock::Locked;
 use crate::memory::{array, array_mut, sigcast_buffer, sigcast_time, string};
 use crate::settings::{SIGCAST_MASKS, Settings, sigcast_setting};
-use crate::status::{given, guarded, locked, making, release, sigcast_status};
+use crate::status::{given, guarded, making, release, sigcast_status};
 
 /// Signs one stream's commands: in microseconds while a mask is ready, and otherwise in the time
 /// of an RSA signature. Its pool of masks starts empty, also in the child of a fork.
-pub struct sigcast_command_signer(Mutex<Signer>);
+pub struct sigcast_command_signer(Locked<Signer>);
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sigcast_command_signer_new(
@@ -47,7 +47,7 @@ pub extern "C" fn sigcast_command_signer_refill(
 ) -> sigcast_status {
     guarded(|| {
         let made = given(made, "made")?;
-        let refiller = locked(&given(signer, "signer")?.0)?.refiller();
+        let refiller = given(signer, "signer")?.0.lock()?.refiller();
         *made = refiller.refill(Timestamp::from_micros(now))?;
         Ok(())
     })
@@ -66,7 +66,7 @@ pub unsafe extern "C" fn sigcast_command_signer_sign(
 ) -> sigcast_status {
     let mut done = 0;
     let status = guarded(|| {
-        let (mut signer, mut values) = (locked(&given(signer, "signer")?.0)?, Vec::new());
+        let (mut signer, mut values) = (given(signer, "signer")?.0.lock()?, Vec::new());
         // SAFETY: the caller's promise, for the arrays and for all that they point to.
         unsafe {
             let datagrams = array_mut(datagrams, count, "datagrams")?;

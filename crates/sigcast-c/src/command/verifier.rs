@@ -2,7 +2,6 @@
 
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
-use std::sync::Mutex;
 use std::time::Duration;
 
 use bumpalo::Bump;
@@ -13,13 +12,14 @@ use sigcast::flow::Stream;
 use super::key::sigcast_command_public_key;
 use super::value::{sigcast_command, sigcast_field, sigcast_value};
 use crate::key::sigcast_key_id;
+use crate::lock::Locked;
 use crate::memory::{array, array_mut, sigcast_bytes, sigcast_time, string};
 use crate::outcome::{self, *};
 use crate::settings::*;
-use crate::status::{Failure, Result, given, guarded, locked, making, release, sigcast_status};
+use crate::status::{Failure, Result, given, guarded, making, release, sigcast_status};
 
 /// Delivers each authentic command of one stream once, and nothing else.
-pub struct sigcast_command_verifier(Mutex<Inbox>);
+pub struct sigcast_command_verifier(Locked<Inbox>);
 
 /// A command's place in the order of its key's commands: by `signed_at`, and then by `number`.
 #[repr(C)]
@@ -43,8 +43,8 @@ pub struct sigcast_command_verdict {
 struct Inbox {
     verifier: Verifier,
     stream: Stream,
-    /// What the last verdicts point to.
-    kept: Bump,
+    /// What the last verdicts point to, and those before: a call's datagrams may lie in the last one's.
+    kept: [Bump; 2],
 }
 
 /// Trusts any of `keys`, each within its limits.
@@ -69,7 +69,7 @@ pub unsafe extern "C" fn sigcast_command_verifier_new(
         };
         let verifier = Verifier::new(keys, freshness(&settings)?)?;
         Ok(sigcast_command_verifier(
-            Inbox { verifier, stream: Stream::named(stream), kept: Bump::new() }.into(),
+            Inbox { verifier, stream: Stream::named(stream), kept: Default::default() }.into(),
         ))
     })
 }
@@ -97,7 +97,9 @@ pub unsafe extern "C" fn sigcast_command_verifier_verify(
                 array(datagrams, count, "datagrams")?.iter().map(|one| one.read("a datagram"));
             (datagrams.collect::<Result<Vec<_>>>()?, verdicts)
         };
-        let Inbox { verifier, stream, kept } = &mut *locked(&given(verifier, "verifier")?.0)?;
+        let Inbox { verifier, stream, kept } = &mut *given(verifier, "verifier")?.0.lock()?;
+        kept.swap(0, 1);
+        let [kept, _] = kept;
         kept.reset();
         for (datagram, verdict) in datagrams.into_iter().zip(verdicts) {
             verdict.write(translate(
@@ -119,7 +121,7 @@ pub unsafe extern "C" fn sigcast_command_verifier_set_keys(
     guarded(|| {
         // SAFETY: the caller's promise.
         let keys = unsafe { read_keys(keys, key_count) }?;
-        locked(&given(verifier, "verifier")?.0)?.verifier.set_keys(keys);
+        given(verifier, "verifier")?.0.lock()?.verifier.set_keys(keys);
         Ok(())
     })
 }
@@ -134,7 +136,9 @@ pub extern "C" fn sigcast_command_verifier_raise_floor(
 ) -> sigcast_status {
     guarded(|| {
         let floor = Serial::new(Timestamp::from_micros(floor.signed_at), floor.number);
-        locked(&given(verifier, "verifier")?.0)?
+        given(verifier, "verifier")?
+            .0
+            .lock()?
             .verifier
             .raise_floor(given(key, "key")?.0.key().id(), floor);
         Ok(())

@@ -2,20 +2,20 @@
 
 use std::collections::VecDeque;
 use std::ffi::c_char;
-use std::sync::Mutex;
 use std::time::Duration;
 
 use sigcast::Timestamp;
 use sigcast::flow::{Degree, NodeWidth, Outbound, SignedBlock, Signer, SignerOptions, Stream};
 
 use crate::key::sigcast_secret_key;
+use crate::lock::Locked;
 use crate::memory::{array, array_mut, sigcast_buffer, sigcast_bytes, sigcast_time, string};
 use crate::settings::*;
-use crate::status::{Failure, Result, given, guarded, locked, making, release, sigcast_status};
+use crate::status::{Failure, Result, given, guarded, making, release, sigcast_status};
 
 /// Signs one stream: push what has arrived, take and send until nothing comes, and then wait for
 /// more, but no longer than its timeout.
-pub struct sigcast_signer(Mutex<Outbox>);
+pub struct sigcast_signer(Locked<Outbox>);
 
 struct Outbox {
     signer: Signer,
@@ -74,7 +74,7 @@ pub unsafe extern "C" fn sigcast_signer_push(
 ) -> sigcast_status {
     let mut done = 0;
     let status = guarded(|| {
-        let Outbox { signer, outbound, .. } = &mut *locked(&given(signer, "signer")?.0)?;
+        let Outbox { signer, outbound, .. } = &mut *given(signer, "signer")?.0.lock()?;
         // SAFETY: the caller's promise.
         for payload in unsafe { array(payloads, count, "payloads") }? {
             // SAFETY: the caller's promise.
@@ -89,7 +89,8 @@ pub unsafe extern "C" fn sigcast_signer_push(
 }
 
 /// Signs the blocks that are full or due, and writes up to `count` packets, in order. It sets
-/// `taken` also after a failure. A packet whose buffer is short stays, for the next call.
+/// `taken` also after a failure. A packet whose buffer is short stays for the next call, and so do
+/// the blocks after `SIGCAST_ERROR_EXPIRED`. With `SIGCAST_ERROR_SIGNING` one block is lost.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sigcast_signer_take(
     signer: Option<&sigcast_signer>,
@@ -101,7 +102,7 @@ pub unsafe extern "C" fn sigcast_signer_take(
     guarded(|| {
         let taken = given(taken, "taken")?;
         *taken = 0;
-        let mut outbox = locked(&given(signer, "signer")?.0)?;
+        let mut outbox = given(signer, "signer")?.0.lock()?;
         // SAFETY: the caller's promise, for the array and for each buffer.
         unsafe {
             outbox.take(array_mut(packets, count, "packets")?, Timestamp::from_micros(now), taken)
@@ -117,7 +118,7 @@ pub extern "C" fn sigcast_signer_timeout(
     timeout: Option<&mut u64>,
 ) -> sigcast_status {
     guarded(|| {
-        let wait = locked(&given(signer, "signer")?.0)?.timeout(Timestamp::from_micros(now));
+        let wait = given(signer, "signer")?.0.lock()?.timeout(Timestamp::from_micros(now));
         *given(timeout, "timeout")? = wait.map_or(SIGCAST_NO_LIMIT, |wait| wait.as_micros() as u64);
         Ok(())
     })
@@ -130,20 +131,23 @@ pub extern "C" fn sigcast_signer_flush(
     now: sigcast_time,
 ) -> sigcast_status {
     guarded(|| {
-        locked(&given(signer, "signer")?.0)?.signer.flush(Timestamp::from_micros(now));
+        given(signer, "signer")?.0.lock()?.signer.flush(Timestamp::from_micros(now));
         Ok(())
     })
 }
 
 /// Like a flush, but marks that block as the flow's last. A forward-secure key's last seal follows it.
+/// `marked`, which may be null, says whether a block was open to be marked.
 #[unsafe(no_mangle)]
 pub extern "C" fn sigcast_signer_finish(
     signer: Option<&sigcast_signer>,
     now: sigcast_time,
+    marked: Option<&mut bool>,
 ) -> sigcast_status {
     guarded(|| {
-        let mut outbox = locked(&given(signer, "signer")?.0)?;
-        outbox.signer.finish(Timestamp::from_micros(now));
+        let mut outbox = given(signer, "signer")?.0.lock()?;
+        let was_open = outbox.signer.finish(Timestamp::from_micros(now));
+        marked.into_iter().for_each(|marked| *marked = was_open);
         outbox.owes_last_notices = true;
         Ok(())
     })
@@ -212,6 +216,9 @@ impl Outbox {
 
     /// Returns whether that gave anything to take.
     fn sign_next(&mut self, now: Timestamp) -> Result<bool> {
+        if self.signer.backlog() > 0 && !self.signer.can_sign(now) {
+            return Err(sigcast::Error::Expired.into());
+        }
         let keep = |notice: &[u8]| self.notices.push_back(notice.to_vec());
         match self.signer.take_block() {
             Some(block) => {

@@ -2,20 +2,20 @@
 
 use std::ffi::c_char;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::Mutex;
 
 use sigcast::Timestamp;
 use sigcast::flow::{Arrival, Receiver, Stream, Verdict, VerifierOptions};
 use sigcast::key::PublicKey;
 
 use crate::key::{sigcast_key_id, sigcast_public_key};
+use crate::lock::Locked;
 use crate::memory::{array, sigcast_bytes, sigcast_time, string};
 use crate::outcome::{self, *};
 use crate::settings::*;
-use crate::status::{Failure, Result, given, guarded, locked, making, release, sigcast_status};
+use crate::status::{Failure, Result, given, guarded, making, release, sigcast_status};
 
 /// Delivers each authentic payload of one stream once, and nothing else.
-pub struct sigcast_verifier(Mutex<Inbox>);
+pub struct sigcast_verifier(Locked<Inbox>);
 
 #[repr(C)]
 pub struct sigcast_arrival {
@@ -91,7 +91,7 @@ pub unsafe extern "C" fn sigcast_verifier_new(
         options = settings.limit(SIGCAST_HOLD).into_iter().fold(options, VerifierOptions::hold);
         let new =
             if settings.is_on(SIGCAST_DETACHED) { Receiver::detached } else { Receiver::inline };
-        Ok(sigcast_verifier(Mutex::new(Inbox {
+        Ok(sigcast_verifier(Locked::from(Inbox {
             receiver: new(keys, &options)?,
             stream: Stream::named(stream),
             hasher: RandomState::new(),
@@ -154,11 +154,11 @@ pub unsafe extern "C" fn sigcast_verifier_set_keys(
     guarded(|| {
         // SAFETY: the caller's promise.
         let keys = unsafe { read_keys(keys, key_count) }?;
-        Ok(locked(&given(verifier, "verifier")?.0)?.receiver.set_keys(keys)?)
+        Ok(given(verifier, "verifier")?.0.lock()?.receiver.set_keys(keys)?)
     })
 }
 
-/// Refuses all that the trusted `key` signed up to `floor`. To refuse replays after a restart, store a time
+/// Refuses all that `key` signed up to `floor`. To refuse replays after a restart, store a time
 /// no earlier than a verdict's `signed_at` before acting on it, and give that here.
 #[unsafe(no_mangle)]
 pub extern "C" fn sigcast_verifier_raise_floor(
@@ -167,7 +167,7 @@ pub extern "C" fn sigcast_verifier_raise_floor(
     floor: sigcast_time,
 ) -> sigcast_status {
     guarded(|| {
-        let receiver = &mut locked(&given(verifier, "verifier")?.0)?.receiver;
+        let receiver = &mut given(verifier, "verifier")?.0.lock()?.receiver;
         receiver.raise_floor(given(key, "key")?.0.id(), Timestamp::from_micros(floor));
         Ok(())
     })
@@ -180,7 +180,7 @@ pub extern "C" fn sigcast_verifier_lost(
     lost: Option<&mut u64>,
 ) -> sigcast_status {
     guarded(|| {
-        *given(lost, "lost")? = locked(&given(verifier, "verifier")?.0)?.receiver.counters().lost();
+        *given(lost, "lost")? = given(verifier, "verifier")?.0.lock()?.receiver.counters().lost();
         Ok(())
     })
 }
@@ -208,7 +208,7 @@ fn judging(
     guarded(|| {
         let out = given(out, "verdicts")?;
         *out = sigcast_verdicts { items: std::ptr::null(), count: 0 };
-        let mut inbox = locked(&given(verifier, "verifier")?.0)?;
+        let mut inbox = given(verifier, "verifier")?.0.lock()?;
         inbox.verdicts.items.clear();
         // This call's datagrams may be the last one's payloads, as where a flow is signed twice.
         let _last_copies = std::mem::take(&mut inbox.verdicts.copies);

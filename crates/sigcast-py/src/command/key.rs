@@ -1,11 +1,12 @@
 //! Keys for commands, and what each may command.
 
 use pyo3::prelude::*;
+use pyo3::types::{PyList, PyRange, PyRangeMethods, PyTuple};
 use sigcast::command::{self, Schema, Trust};
 
 use super::value::Owned;
 use crate::convert::File;
-use crate::error::{Result, not_a};
+use crate::error::{Result, bad_value, not_a};
 use crate::key::{Text, exposed};
 
 /// Signs the commands of one schema.
@@ -15,12 +16,6 @@ pub struct CommandSecretKey(pub command::SecretKey);
 /// Verifies them, perhaps within limits.
 #[pyclass(frozen, module = "sigcast")]
 pub struct CommandPublicKey(pub Trust);
-
-#[derive(FromPyObject)]
-enum Span {
-    Between(Owned, Owned),
-    Only(Owned),
-}
 
 #[pymethods]
 impl CommandSecretKey {
@@ -68,13 +63,25 @@ impl CommandPublicKey {
         *self.0.key().id().as_bytes()
     }
 
-    /// The same key with one more limit: `field` must be one of the values, or lie within one of
-    /// the pairs (first, last). An optional field may then be left out only if None is allowed.
-    fn limited(&self, field: &str, allowed: Vec<Span>) -> Result<Self> {
-        let spans = allowed.iter().map(|span| match span {
-            Span::Between(first, last) => first.value()..=last.value(),
-            Span::Only(one) => one.value()..=one.value(),
-        });
+    /// The same key with one more limit on `field`. The list holds values, ranges, and pairs
+    /// (first, last). An optional field may then be left out only if None is among them.
+    fn limited(&self, field: &str, allowed: &Bound<'_, PyList>) -> Result<Self> {
+        let ends = allowed.iter().map(|item| ends(&item)).collect::<Result<Vec<_>>>()?;
+        let spans = ends.iter().map(|(first, last)| first.value()..=last.value());
         Ok(Self(self.0.clone().limit(field, spans)?))
     }
+}
+
+fn ends(item: &Bound<'_, PyAny>) -> Result<(Owned, Owned)> {
+    if let Ok(range) = item.cast::<PyRange>() {
+        let last =
+            range.stop()?.checked_sub(1).filter(|_| range.step().is_ok_and(|step| step == 1));
+        let last = last.ok_or_else(|| bad_value("a range's step must be 1"))?;
+        return Ok((Owned::Integer(range.start()? as i64), Owned::Integer(last as i64)));
+    }
+    Ok(if item.is_instance_of::<PyTuple>() {
+        item.extract()?
+    } else {
+        (item.extract()?, item.extract()?)
+    })
 }

@@ -9,7 +9,7 @@ use sigcast::flow::{
 };
 use sigcast::{Error, Timestamp};
 
-use crate::convert::{Batch, limit, timestamp};
+use crate::convert::{Batch, Given, limit, timestamp};
 use crate::error::{Result, bad_value};
 use crate::key::SecretKey;
 use crate::lock::Locked;
@@ -39,27 +39,16 @@ enum Closing {
     ForGood,
 }
 
-/// Tells an argument that is left out from one that is `None`.
-struct Delay(Option<Option<f64>>);
-
-impl FromPyObject<'_, '_> for Delay {
-    type Error = PyErr;
-
-    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
-        Ok(Self(Some(object.extract()?)))
-    }
-}
-
 #[pymethods]
 impl Signer {
     #[new]
-    #[pyo3(signature = (key, stream = "", *, block = 256, delay = Delay(None), degree = 2, node_bytes = 32, max_packet = 1472, redundancy = None))]
+    #[pyo3(signature = (key, stream = "", *, block = 256, delay = Given(None), degree = 2, node_bytes = 32, max_packet = 1472, redundancy = None))]
     #[allow(clippy::too_many_arguments, reason = "they are keywords")]
     fn new(
         key: &SecretKey,
         stream: &str,
         block: usize,
-        delay: Delay,
+        delay: Given,
         degree: u16,
         node_bytes: usize,
         max_packet: usize,
@@ -88,7 +77,8 @@ impl Signer {
         })))
     }
 
-    /// Signs the payloads, with any that wait, and returns all their packets. `last` marks the flow's end.
+    /// Signs the payloads, with any that wait, and returns all their packets. `last` marks their
+    /// last block, if there is one, as the flow's end.
     #[pyo3(signature = (payloads, *, last = false, now = None))]
     fn sign<'py>(
         &self,
@@ -156,6 +146,10 @@ impl Signer {
 
 impl Outbox {
     fn sign(&mut self, payloads: &Batch, closing: Closing, now: Timestamp) -> Result<Vec<Signed>> {
+        // Before any is taken, so that the same batch can be given again once the key has advanced.
+        if !self.signer.can_sign(now) {
+            return Err(Error::Expired.into());
+        }
         let mut signed = Vec::new();
         for payload in payloads.iter() {
             self.signer.push(&mut self.outbound, payload, now)?;

@@ -10,7 +10,7 @@ use sigcast::Timestamp;
 use sigcast::flow::{self, Arrival, Receiver, Rejection, Stream, VerifierOptions};
 use sigcast::key::KeyId;
 
-use crate::convert::{Batch, datetime, limit, timestamp};
+use crate::convert::{Batch, Given, datetime, limit, timestamp};
 use crate::error::{Result, bad_value};
 use crate::key::PublicKey;
 use crate::lock::Locked;
@@ -18,7 +18,8 @@ use crate::lock::Locked;
 /// Delivers each authentic payload of one stream once, and nothing else.
 ///
 /// `max_age` is by default 10 s, and `hold`, for which a datagram waits for its proof, 2 s.
-/// `max_age=None` is for a recording: any age is then accepted, and no check is throttled.
+/// `max_age=None` is for a recording: any age is then accepted, no check is throttled, and `hold`
+/// has no limit by default.
 #[pyclass(frozen, module = "sigcast")]
 pub struct Verifier(Locked<Inbox>);
 
@@ -64,18 +65,25 @@ enum Payload {
     Copied(Vec<u8>),
 }
 
-type Sender = Option<(String, u16)>;
+type Sender = Option<Address>;
+
+/// As `recvfrom` gives it.
+#[derive(FromPyObject)]
+enum Address {
+    V4(String, u16),
+    V6(String, u16, u32, u32),
+}
 
 #[pymethods]
 impl Verifier {
     #[new]
-    #[pyo3(signature = (keys, stream = "", *, detached = false, max_age = Some(10.0), hold = Some(2.0)))]
+    #[pyo3(signature = (keys, stream = "", *, detached = false, max_age = Some(10.0), hold = Given(None)))]
     fn new(
         keys: Vec<PyRef<'_, PublicKey>>,
         stream: &str,
         detached: bool,
         max_age: Option<f64>,
-        hold: Option<f64>,
+        hold: Given,
     ) -> Result<Self> {
         let usual = if limit(max_age)?.is_some() {
             VerifierOptions::new()
@@ -83,7 +91,9 @@ impl Verifier {
             VerifierOptions::recorded()
         };
         let new = if detached { Receiver::detached } else { Receiver::inline };
-        let receiver = new(cloned(keys), &usual.max_age(limit(max_age)?).hold(limit(hold)?))?;
+        let holds = hold.0.map(limit).transpose()?.into_iter();
+        let options = holds.fold(usual.max_age(limit(max_age)?), VerifierOptions::hold);
+        let receiver = new(cloned(keys), &options)?;
         Ok(Self(Locked::new(Inbox {
             receiver,
             stream: Stream::named(stream),
@@ -93,7 +103,7 @@ impl Verifier {
     }
 
     /// One verdict for each datagram, in order, and among them those of datagrams that waited.
-    /// `sender`, a host and a port, keeps one sender's junk from using up the checks of another.
+    /// `sender`, a socket's address, keeps one sender's junk from using up the checks of another.
     #[pyo3(signature = (datagrams, *, sender = None, now = None))]
     fn verify(
         &self,
@@ -141,7 +151,7 @@ impl Verifier {
         self.0.with(py, |inbox| Ok(inbox.receiver.set_keys(keys)?))
     }
 
-    /// Refuses all that the trusted `key` signed up to `floor`. To refuse replays after a restart,
+    /// Refuses all that `key` signed up to `floor`. To refuse replays after a restart,
     /// store a time no earlier than a verdict's `signed_at` before acting on it, and give that here.
     fn raise_floor(&self, py: Python<'_>, key: &PublicKey, floor: SystemTime) -> Result<()> {
         self.0.with(py, |inbox| {
@@ -207,7 +217,13 @@ impl Inbox {
         sender: Sender,
         now: Timestamp,
     ) -> Vec<Judged> {
-        let (host, port) = sender.map_or((0, 0), |(host, port)| (self.hasher.hash_one(host), port));
+        let (host, port) = match sender {
+            Some(Address::V4(host, port)) => (self.hasher.hash_one(host), port),
+            Some(Address::V6(host, port, _flow, scope)) => {
+                (self.hasher.hash_one((host, scope)), port)
+            }
+            None => (0, 0),
+        };
         let first = self.next_number;
         let arrival = |(number, datagram)| {
             Arrival::new(datagram, self.stream, now).tag(number).sender(host, port)

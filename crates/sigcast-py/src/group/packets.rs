@@ -20,7 +20,8 @@ pub struct GroupSigner(Locked<Signer>);
 
 /// Delivers each authentic IP packet of the groups once, and nothing else.
 ///
-/// `max_age` is by default 10 s. None is for a recording: each packet is then taken as of the time that it states.
+/// `max_age` is by default 10 s. None is for a recording: each packet is then taken as of the
+/// time that it states, which a revoked member can set back.
 #[pyclass(frozen, module = "sigcast")]
 pub struct GroupVerifier(Locked<Verifier>);
 
@@ -112,7 +113,7 @@ impl GroupVerifier {
         })
     }
 
-    /// Trusts these from now on. An older copy of a trusted group changes nothing.
+    /// Trusts these from now on. While a group stays trusted, an older copy of it changes nothing.
     fn set_groups(&self, py: Python<'_>, groups: Vec<PyRef<'_, Group>>) -> Result<()> {
         let groups = cloned(groups);
         self.0.with(py, |verifier| Ok(verifier.set_groups(groups)?))

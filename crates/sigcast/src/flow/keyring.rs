@@ -1,5 +1,6 @@
 //! The keys that a verifier trusts, each with its dates and its replay state.
 
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use super::options::Condition;
@@ -55,6 +56,8 @@ pub(super) struct TrustedKey {
     condition: Option<Condition>,
     /// Each key has its own, so that one signer cannot raise the floor under another.
     pub(super) replay: ReplayWindow,
+    /// The caller's floor alone. The window's also rises as it forgets.
+    pub(super) floor: Option<Timestamp>,
 }
 
 impl TrustedKey {
@@ -78,6 +81,8 @@ impl TrustedKey {
 /// its replay floor, in case it comes back.
 pub(super) struct Keyring {
     keys: Vec<TrustedKey>,
+    /// For keys that have not been trusted yet.
+    floors: HashMap<KeyId, Timestamp>,
     options: VerifierOptions,
 }
 
@@ -86,7 +91,7 @@ impl Keyring {
         keys: impl IntoIterator<Item = impl Into<Trust>>,
         options: &VerifierOptions,
     ) -> Result<Self, Error> {
-        let mut ring = Self { keys: Vec::new(), options: options.clone() };
+        let mut ring = Self { keys: Vec::new(), floors: HashMap::new(), options: options.clone() };
         ring.replace(keys).map(|()| ring)
     }
 
@@ -112,6 +117,7 @@ impl Keyring {
                     dates: vec![dates],
                     condition,
                     replay: ReplayWindow::default(),
+                    floor: None,
                 }),
             }
         }
@@ -119,12 +125,19 @@ impl Keyring {
             .iter_mut()
             .filter(|trusted| trusted.dates.is_empty())
             .for_each(|withdrawn| withdrawn.replay.close());
+        std::mem::take(&mut self.floors)
+            .into_iter()
+            .for_each(|(key, floor)| self.raise_floor(key, floor));
         Ok(())
     }
 
     pub(super) fn raise_floor(&mut self, key: KeyId, floor: Timestamp) {
         if let Some(trusted) = self.find(key) {
             trusted.replay.raise_floor(floor);
+            trusted.floor = trusted.floor.max(Some(floor));
+        } else {
+            let kept = self.floors.entry(key).or_default();
+            *kept = floor.max(*kept);
         }
     }
 

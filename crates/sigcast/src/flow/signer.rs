@@ -199,6 +199,12 @@ impl Signer {
         Ok(())
     }
 
+    /// Whether its key can sign what closes at `now`. A forward-secure key that has ended, or has not
+    /// been advanced in time, cannot, and a block that fails to be signed is lost.
+    pub fn can_sign(&self, now: Timestamp) -> bool {
+        self.key.public_key().schedule().is_none() || self.key.at(now).is_ok()
+    }
+
     /// How long the open block may still wait, or `None` if no wait is limited.
     pub fn time_to_close(&self, now: Timestamp) -> Option<Duration> {
         let open = self.open.as_ref()?;

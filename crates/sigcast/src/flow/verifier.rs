@@ -89,7 +89,7 @@ impl Verifier {
         self.admission.audit.take_findings(is_end)
     }
 
-    /// Refuses all that `key` signed at or before `floor`.
+    /// Refuses all that `key` signed at or before `floor`, also if it is trusted only later.
     ///
     /// This carries replay protection across a restart. Before acting on a [`Delivery`], store a
     /// time no earlier than its `signed_at` durably, and pass that here when starting again.

@@ -58,3 +58,21 @@ fn a_withdrawn_keys_manifests_list_nothing_more() {
     verifier.receive(&arrivals(&sent, START), |_, _| {});
     assert_eq!((verifier.counters().manifests(), verifier.counters().delivered()), (1, 0));
 }
+
+#[test]
+fn a_floor_holds_for_a_key_trusted_later_and_for_a_manifest_read_earlier() {
+    let (key, sent) = (new_key(), payloads(2, 8));
+    let public = key.public_key().clone();
+    let mut verifier = live(&new_key());
+    verifier.raise_floor(public.id(), START);
+    verifier.set_keys([public.clone()]).unwrap();
+    let packets = sign(&key, &blocks_of(1), &sent, START);
+    assert_eq!(delivered(feed(&mut verifier, &packets, START)), sent[1..]);
+
+    let mut receiver = Receiver::detached([public.clone()], &VerifierOptions::new()).unwrap();
+    let shards = sign(&key, &blocks_of(1).detached(0.0), &sent, START);
+    receiver.manifests(&arrivals(&shards, START), |_, _| {});
+    receiver.raise_floor(public.id(), START);
+    receiver.receive(&arrivals(&sent, START), |_, _| {});
+    assert_eq!((receiver.counters().manifests(), receiver.counters().delivered()), (2, 1));
+}

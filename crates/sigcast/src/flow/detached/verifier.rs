@@ -217,6 +217,7 @@ impl DetachedVerifier {
             let listed = self.listed.take(digest)?;
             let signer = &self.keys[listed.key as usize];
             if self.options.is_fresh(listed.stamp.signed_at, now)
+                && Some(listed.stamp.signed_at) > signer.floor
                 && signer.check(listed.stamp.signed_at).is_ok()
                 && signer.is_timely(listed.stamp.signed_at, now)
             {

@@ -230,7 +230,8 @@ impl ForwardKey {
 
     /// Gives up all periods that ended by `now`, for good, and returns whether there were any.
     ///
-    /// A wrong `now` in the future destroys keys that are still needed, so check a long jump first.
+    /// A wrong `now` in the future destroys keys that are still needed, so check a long jump
+    /// first, as [`advance_within`](Self::advance_within) does.
     /// After an error the key signs nothing, and must not be stored.
     pub fn advance(&mut self, now: Timestamp) -> Result<bool, Error> {
         let schedule = self.schedule();
@@ -241,6 +242,19 @@ impl ForwardKey {
         wiping_stack::<STACK, _>(|| self.enter(period))
             .inspect_err(|_| self.usable.replace(Vec::new()))?;
         self.sealer.as_mut().map_or(Ok(true), |sealer| sealer.advance(now))
+    }
+
+    /// Like [`advance`](Self::advance), but gives [`Error::Option`] and changes nothing if `now` is
+    /// more than `max_jump` past the present period.
+    pub fn advance_within(&mut self, now: Timestamp, max_jump: Duration) -> Result<bool, Error> {
+        let jump = now.saturating_since(self.schedule().start_of(self.period() + 1));
+        if jump > max_jump && self.period() < self.schedule().periods() {
+            return Err(Error::Option(format!(
+                "the clock is {} s past the key's period; if that is right, allow a larger max_jump",
+                jump.as_secs()
+            )));
+        }
+        self.advance(now)
     }
 
     fn new(public: Public, sealer: Option<Self>, state: State) -> Self {
