@@ -22,7 +22,8 @@ impl<T> Locked<T> {
     /// A panic may have left replay state or a mask half used, so after one it stays shut.
     #[inline]
     pub(crate) fn lock(&self) -> Result<MutexGuard<'_, T>> {
-        self.state.try_lock().or_else(|_| self.wait())
+        // The error of a poisoned lock holds it, and so must go before the wait.
+        self.state.try_lock().map_err(drop).or_else(|()| self.wait())
     }
 
     /// In the child of a fork the holder may be a thread that is gone, so the wait has an end there.

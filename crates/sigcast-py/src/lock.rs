@@ -26,7 +26,8 @@ impl<T: Send> Locked<T> {
         py: Python<'_>,
         work: impl FnOnce(&mut T) -> Result<R> + Send,
     ) -> Result<R> {
-        py.detach(|| work(&mut *self.state.try_lock().or_else(|_| self.wait())?))
+        // The error of a poisoned lock holds it, and so must go before the wait.
+        py.detach(|| work(&mut *self.state.try_lock().map_err(drop).or_else(|()| self.wait())?))
     }
 
     /// For quick work that may as well be left undone.
