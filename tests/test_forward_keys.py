@@ -192,7 +192,7 @@ def test_what_cannot_work_is_refused_with_its_cause(arguments, cause):
 
 
 def test_no_output_is_written_over_the_key():
-    keygen("--lifetime 60d --seal-scheme ed25519")
+    keygen("--lifetime 4d --seal-scheme ed25519")
     sign_line()
     assert os.path.getsize("k.key") > 1 << 16
     assert "holds a secret key" in refusal("verify --key k.pub lines:s --seals k.key")

@@ -142,11 +142,17 @@ def test_with_state_a_restarted_verifier_delivers_no_replay(crash):
 
 
 @pytest.mark.parametrize(
-    "content", ["", '{"version":1,"flo', '{"version":2,"floors":{}}', '{"version":1}']
+    "content, cause",
+    [
+        ("", "no usable state"),
+        ('{"version":1,"flo', "no usable state"),
+        ('{"version":1}', "no usable state"),
+        ('{"version":2,"floors":{}}', "is of version 2"),
+    ],
 )
-def test_unreadable_state_stops_the_verifier_and_is_kept(content):
+def test_unreadable_state_stops_the_verifier_and_is_kept(content, cause):
     Path("floor").write_text(content)
-    assert "no usable state" in refusal("verify --key k.pub --state floor udp://127.0.0.1:0")
+    assert cause in refusal("verify --key k.pub --state floor udp://127.0.0.1:0")
     assert Path("floor").read_text() == content
 
 
