@@ -4,6 +4,7 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
+use super::prefetch::prefetch;
 use super::rounds::compress_chunk;
 use super::{Chunk, State};
 
@@ -38,7 +39,7 @@ pub(super) fn compress(states: &mut [State; LANES], inputs: &[&[Chunk]; LANES], 
             let bytes = unsafe { transmute::<Chunk, __m512i>(input[at]) };
             *row = _mm512_shuffle_epi8(bytes, big_endian);
             // Sixteen short streams are more than the hardware prefetcher follows.
-            _mm_prefetch::<_MM_HINT_T0>(input.as_ptr().wrapping_add(at + 2).cast());
+            prefetch(input, at + 2);
         }
         let mut words = transpose(rows);
         compress_chunk!(state, words);

@@ -8,6 +8,8 @@ mod kernel;
 #[cfg(target_arch = "x86_64")]
 mod lanes;
 #[cfg(target_arch = "x86_64")]
+mod prefetch;
+#[cfg(target_arch = "x86_64")]
 mod rounds;
 pub(crate) mod sha512;
 #[cfg(target_arch = "x86_64")]

@@ -5,6 +5,7 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
+use super::prefetch::prefetch;
 use super::rounds::ROUND_CONSTANTS;
 use super::{Chunk, State};
 
@@ -30,7 +31,7 @@ pub(super) fn compress<const LANES: usize>(
         for (quads, input) in words.iter_mut().zip(inputs) {
             // SAFETY: both types are 64 bytes in which every bit pattern is valid.
             *quads = unsafe { transmute::<Chunk, [__m128i; 4]>(input[at]) };
-            _mm_prefetch::<_MM_HINT_T0>(input.as_ptr().wrapping_add(at + 3).cast());
+            prefetch(input, at + 3);
             for quad in quads {
                 *quad = _mm_shuffle_epi8(*quad, big_endian);
             }
