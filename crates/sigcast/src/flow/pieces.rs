@@ -75,7 +75,7 @@ impl Reassembly {
                 self.bytes -= partial.heap_bytes();
                 partial
             }
-            None => self.spare.pop().unwrap_or_default(),
+            None => self.spare.pop().unwrap_or_default().with_room_for(name.count, part.len()),
         };
         partial.add(place, part);
         if partial.pieces.len() == usize::from(name.count) {
@@ -114,6 +114,14 @@ impl Reassembly {
 }
 
 impl Partial {
+    /// All at once: buffers that grow by doubling, and then wait for a lost piece, fragment the heap.
+    fn with_room_for(mut self, count: u16, piece_len: usize) -> Self {
+        let count = usize::from(count).min(MAX_SPARE_BYTES / 2 / (piece_len + size_of::<Part>()));
+        self.bytes.reserve_exact(count * piece_len);
+        self.pieces.reserve_exact(count);
+        self
+    }
+
     /// Ignores what only a faulty signer sends: an index twice, or more than a payload can hold.
     fn add(&mut self, (index, time): (u16, Timestamp), part: &[u8]) {
         let (start, end) = (self.bytes.len(), self.bytes.len() + part.len());
