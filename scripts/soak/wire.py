@@ -5,7 +5,8 @@ import time
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-PERIOD_MICROS = 500_000
+# Long enough for every period's key to earn its table. If only some did, memory would swing.
+PERIOD_MICROS = 2_000_000
 SHARD, COMMAND = b"\xe1SC", b"\xe2SC"
 # What a floor is held against: microseconds, and a command's number.
 Stamp = tuple[int, int]
