@@ -28,10 +28,10 @@ def need(*tools):
             pytest.skip(f"{tool} is not installed")
 
 
-def tool(command, **options):
+def tool(command, timeout=60, **options):
     words = shlex.split(command)
     need(words[0])
-    return subprocess.run(words, check=True, capture_output=True, timeout=60, **options).stdout
+    return subprocess.run(words, check=True, capture_output=True, timeout=timeout, **options).stdout
 
 
 def sigcast(arguments, *more, status=0, **options):

@@ -22,7 +22,8 @@ def reproduces_the_papers_from(rows):
     Path("rows.json").write_text(json.dumps(rows))
     Path("tunnel.txt").write_text("the tunnel's figures")
     saved = "--rows rows.json --tunnel tunnel.txt --packets 2000 --into ."
-    tool(f"{sys.executable} {ROOT}/scripts/reproduce.py {SIGCAST} {saved}")
+    # It runs the program dozens of times.
+    tool(f"{sys.executable} {ROOT}/scripts/reproduce.py {SIGCAST} {saved}", timeout=600)
     page = Path("papers.md").read_text()
     assert page.count("\n## ") == 5 and "the tunnel's figures" in page and "| 344 B |" in page
 
