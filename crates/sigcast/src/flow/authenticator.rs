@@ -55,14 +55,28 @@ pub(super) enum Refusal {
 /// A batch after the checks that cost nothing, with its hashing done.
 #[derive(Default)]
 pub(super) struct Prepared {
-    /// For each arrival, its position among the candidates.
-    screened: Vec<Result<usize, Rejection>>,
+    /// One for each arrival.
+    screened: Vec<Result<Place, Rejection>>,
     candidates: Vec<Candidate>,
+    deferred: Vec<Deferred>,
     lineages: Vec<Lineage>,
     guesses: Vec<Guess>,
     prefixes: Vec<Prefix>,
     /// Blocks of this batch, authentic or not: their latest candidate.
     recent: [Option<usize>; RECENT_BLOCKS],
+}
+
+#[derive(Clone, Copy)]
+enum Place {
+    Candidate(usize),
+    Deferred(usize),
+}
+
+/// A packet that will most likely be throttled, and so is not hashed before its turn.
+struct Deferred {
+    header: Header,
+    key: usize,
+    stream: Stream,
 }
 
 pub(super) struct Authenticator {
@@ -98,6 +112,7 @@ impl Authenticator {
     ) {
         batch.screened.clear();
         batch.candidates.clear();
+        batch.deferred.clear();
         batch.guesses.clear();
         batch.recent = [None; RECENT_BLOCKS];
         for arrival in arrivals {
@@ -123,34 +138,60 @@ impl Authenticator {
         (at, arrival): (usize, &Arrival<'a>),
         batch: &'a Prepared,
     ) -> Result<Authentic<'a>, Refusal> {
-        let at = batch.screened[at].map_err(Refusal::Rejected)?;
-        let candidate = &batch.candidates[at];
-        let case = Case {
-            arrival,
-            candidate,
-            guess: &batch.guesses[candidate.guess],
-            lineage: &batch.lineages[at],
+        let (header, (key, stream)) = match batch.screened[at].map_err(Refusal::Rejected)? {
+            Place::Candidate(at) => {
+                let Candidate { header, guess, ahead, .. } = &batch.candidates[at];
+                let (guess, lineage) = (&batch.guesses[*guess], &batch.lineages[at]);
+                let case = Case { arrival, header, ahead: *ahead, guess, lineage };
+                (header, self.judge(keys, &case)?)
+            }
+            Place::Deferred(at) => {
+                let deferred = &batch.deferred[at];
+                (&deferred.header, self.judge_deferred(keys, arrival, deferred)?)
+            }
         };
-        let (header, datagram) = (&candidate.header, arrival.datagram);
-        self.signature_checks += u64::from(matches!(candidate.ahead, Ahead::Done { .. }));
+        Ok(Authentic { key, stream, header, datagram: arrival.datagram })
+    }
+
+    /// The key and stream under which the packet is authentic.
+    #[inline(always)]
+    fn judge(&mut self, keys: &Keyring, case: &Case<'_>) -> Result<(usize, Stream), Refusal> {
+        let Case { arrival, header, ahead, guess, lineage } = *case;
+        let datagram = arrival.datagram;
+        self.signature_checks += u64::from(matches!(ahead, Ahead::Done { .. }));
         let Some(block) = self.cache.find(&header.block, header.signature(datagram)) else {
-            let (key, stream) = self.authenticate_new_block(keys, &case)?;
-            return Ok(Authentic { key, stream, header, datagram });
+            return self.authenticate_new_block(keys, case);
         };
 
         let (shape, index, path) = (header.block.shape(), header.leaf.index, header.path(datagram));
         let (key, binding) = (block.key, &block.binding);
         let mut proves =
             |lineage: &Lineage| block.tree.prove(shape, &binding.context, index, lineage, path);
-        if case.guess.key == key && proves(case.lineage) {
-            return Ok(Authentic { key, stream: case.guess.stream, header, datagram });
+        if guess.key == key && proves(lineage) {
+            return Ok((key, guess.stream));
         }
-        let mut others =
-            arrival.streams(header.leaf.stream_hint).filter(|stream| !case.guess.is(key, stream));
-        if let Some(stream) = others.find(|stream| proves(&case.lineage_under(binding, stream))) {
-            return Ok(Authentic { key, stream, header, datagram });
-        }
-        Err(Refusal::Rejected(Rejection::BadSignature))
+        arrival
+            .streams(header.leaf.stream_hint)
+            .filter(|stream| !guess.is(key, stream))
+            .find(|stream| proves(&lineage_under(binding, stream, header, datagram)))
+            .map(|stream| (key, stream))
+            .ok_or(Refusal::Rejected(Rejection::BadSignature))
+    }
+
+    #[inline(never)]
+    fn judge_deferred(
+        &mut self,
+        keys: &Keyring,
+        arrival: &Arrival<'_>,
+        &Deferred { ref header, key, stream }: &Deferred,
+    ) -> Result<(usize, Stream), Refusal> {
+        let ahead = match self.cache.find(&header.block, header.signature(arrival.datagram)) {
+            Some(_) => Ahead::No,
+            None => Ahead::Wanted(self.pay_for_check(keys, arrival, header)?),
+        };
+        let guess = &Guess { key, binding: Binding::new(&keys[key].id, &header.block), stream };
+        let lineage = &lineage_under(&guess.binding, &stream, header, arrival.datagram);
+        self.judge(keys, &Case { arrival, header, ahead, guess, lineage })
     }
 
     /// Guesses the packet's key and stream from its hints. With `look_ahead`, the first packet of
@@ -162,9 +203,9 @@ impl Authenticator {
         arrival: &Arrival<'_>,
         look_ahead: bool,
         batch: &mut Prepared,
-    ) -> Result<usize, Rejection> {
+    ) -> Result<Place, Rejection> {
         let header = Header::parse(arrival.datagram)?;
-        let (block, Prepared { candidates, guesses, recent, screened, .. }) =
+        let (block, Prepared { candidates, deferred, guesses, recent, screened, .. }) =
             (&header.block, batch);
         let recent = &mut recent[usize::from(block.name.salt[0]) % RECENT_BLOCKS];
         let earlier =
@@ -192,6 +233,10 @@ impl Authenticator {
             }
             None => match self.cache.find(block, header.signature(arrival.datagram)) {
                 Some(verified) => guess_with(guesses, verified.key, verified.binding),
+                None if self.budget.is_short_for(arrival.sender) => {
+                    deferred.push(Deferred { header, key, stream });
+                    return Ok(Place::Deferred(deferred.len() - 1));
+                }
                 None => {
                     if look_ahead && let Ok(payment) = self.pay_for_check(keys, arrival, &header) {
                         ahead = Ahead::Wanted(payment);
@@ -203,7 +248,7 @@ impl Authenticator {
         let follows = earlier.map(|earlier| earlier.header.leaf.index);
         *recent = Some(candidates.len());
         candidates.push(Candidate { header, arrival: screened.len(), guess, follows, ahead });
-        Ok(candidates.len() - 1)
+        Ok(Place::Candidate(candidates.len() - 1))
     }
 
     /// Hints are one byte, so several keys or streams may match, and each gets its try.
@@ -213,10 +258,10 @@ impl Authenticator {
         keys: &Keyring,
         case: &Case<'_>,
     ) -> Result<(usize, Stream), Refusal> {
-        let Case { arrival, candidate: Candidate { header, ahead, .. }, guess, .. } = *case;
+        let Case { arrival, header, ahead, guess, .. } = *case;
         let (block, index) = (&header.block, header.leaf.index);
         let (signature, path) = (header.signature(arrival.datagram), header.path(arrival.datagram));
-        let payment = match *ahead {
+        let payment = match ahead {
             Ahead::No => self.pay_for_check(keys, arrival, header)?,
             Ahead::Wanted(payment) | Ahead::Done { payment, .. } => payment,
         };
@@ -235,11 +280,14 @@ impl Authenticator {
                 if key == guess.key { guess.binding } else { Binding::new(&keys[key].id, block) };
             for stream in arrival.streams(header.leaf.stream_hint) {
                 let is_guess = guess.is(key, &stream);
-                let lineage =
-                    if is_guess { *case.lineage } else { case.lineage_under(&binding, &stream) };
+                let lineage = if is_guess {
+                    *case.lineage
+                } else {
+                    lineage_under(&binding, &stream, header, arrival.datagram)
+                };
                 let trail =
                     tree::climb(block.shape(), &binding.context, index, lineage.leaf(), path);
-                let valid = match *ahead {
+                let valid = match ahead {
                     Ahead::Done { valid, .. } if is_guess => valid,
                     _ => {
                         self.signature_checks += 1;
@@ -297,24 +345,20 @@ impl Authenticator {
     }
 }
 
-/// One candidate, with all that was prepared for it.
+/// One packet, with all that was prepared for it.
 struct Case<'a> {
     arrival: &'a Arrival<'a>,
-    candidate: &'a Candidate,
+    header: &'a Header,
+    ahead: Ahead,
     guess: &'a Guess,
     /// Under the guess.
     lineage: &'a Lineage,
 }
 
-impl Case<'_> {
-    #[cold]
-    fn lineage_under(&self, binding: &Binding, stream: &Stream) -> Lineage {
-        let (header, prefix) =
-            (&self.candidate.header, binding.context.leaf_prefix(stream.subject()));
-        Lineage::new(
-            &binding::leaf(prefix, &header.leaf, header.payload(self.arrival.datagram)).digest(),
-        )
-    }
+#[cold]
+fn lineage_under(binding: &Binding, stream: &Stream, header: &Header, datagram: &[u8]) -> Lineage {
+    let prefix = binding.context.leaf_prefix(stream.subject());
+    Lineage::new(&binding::leaf(prefix, &header.leaf, header.payload(datagram)).digest())
 }
 
 fn unless_known(novelty: Novelty) -> Result<(), Refusal> {

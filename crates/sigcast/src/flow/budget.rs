@@ -14,6 +14,8 @@ use crate::Timestamp;
 const MICROS_PER_TOKEN: i64 = 250;
 /// One sender can spend half at once, which stalls the verifier for less than a socket buffer lasts.
 const BUCKET_TOKENS: i64 = 2048;
+/// A little above the half at which one sender's flood holds the bucket.
+const FLOODED_BELOW_TOKENS: i64 = BUCKET_TOKENS * 5 / 8;
 const MAX_CREDIT: u8 = 64;
 const MAX_SENDERS: usize = 4096;
 const REMEMBERED_FAILURES: usize = 256;
@@ -57,6 +59,14 @@ impl Budget {
 
     pub(crate) fn is_limited(&self) -> bool {
         self.0.is_some()
+    }
+
+    /// Whether a flood is draining the bucket, and this sender has no credit of its own.
+    pub(crate) fn is_short_for(&self, sender: Sender) -> bool {
+        self.0.as_ref().is_some_and(|limits| {
+            limits.level / MICROS_PER_TOKEN < FLOODED_BELOW_TOKENS
+                && limits.credit.peek(&sender).is_none_or(|credit| *credit == 0)
+        })
     }
 
     /// Pays for one check, if the sender may have one.

@@ -82,3 +82,37 @@ fn one_credit_buys_one_check_on_any_number_of_threads() {
     }
     assert!(verifier.counters().signature_checks() <= 2048 + 200);
 }
+
+#[test]
+fn a_newcomer_s_first_batch_in_a_flood_is_judged_packet_by_packet() {
+    let key = new_key();
+    let sent = payloads(16, 100);
+    let packets = sign(&key, &blocks_of(16), &sent, START);
+    let flood = junk(&packets[0], &mut fastrand::Rng::with_seed(10), 2000);
+    let mut altered = packets.clone();
+    altered.iter_mut().for_each(|packet| *packet.last_mut().unwrap() ^= 1);
+    let from = |host, packet| Arrival::new(packet, stream(), START).sender(host, 1);
+    let [forged, throttled] =
+        [Rejection::BadSignature, Rejection::Throttled].map(Outcome::Rejected);
+    let good = |at: usize| Outcome::Delivered(sent[at].clone());
+
+    let mut cases = vec![
+        (from(2, &packets[0]), throttled),
+        (from(3, &altered[0]), forged.clone()),
+        (from(1, &packets[0]), good(0)),
+    ];
+    // Once the block is proved, even the flooder's copies are judged by their content.
+    for (at, host) in (1..16).zip([1, 2].into_iter().cycle()) {
+        cases.push((from(host, &altered[at]), forged.clone()));
+        cases.push((from(host, &packets[at]), good(at)));
+    }
+    let (batch, expected): (Vec<_>, Vec<_>) = cases.into_iter().unzip();
+    for threads in [false, true] {
+        let mut verifier = live(&key);
+        let flood = Vec::from_iter(flood.iter().map(|packet| from(2, packet)));
+        outcomes(&mut verifier, &flood, threads);
+        let before = verifier.counters().signature_checks();
+        assert_eq!(outcomes(&mut verifier, &batch, threads), expected);
+        assert_eq!(verifier.counters().signature_checks() - before, 2);
+    }
+}
