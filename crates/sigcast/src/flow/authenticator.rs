@@ -1,5 +1,7 @@
 //! Decides whether packets are authentic: one signature check a block, and one hash a node.
 
+use std::collections::HashSet;
+
 use super::binding::{self, Binding};
 use super::budget::{Budget, Payment};
 use super::cache::BlockCache;
@@ -7,7 +9,7 @@ use super::groundwork::{Ahead, Candidate, Groundwork, Guess};
 use super::keyring::Keyring;
 use super::notices::block_digest;
 use super::replay::Novelty;
-use super::wire::Header;
+use super::wire::{BlockName, Header};
 use super::{Arrival, Rejection, Stream, VerifierOptions};
 use crate::Timestamp;
 use crate::Workers;
@@ -64,6 +66,9 @@ pub(super) struct Prepared {
     prefixes: Vec<Prefix>,
     /// Blocks of this batch, authentic or not: their latest candidate.
     recent: [Option<usize>; RECENT_BLOCKS],
+    /// Blocks of this batch that are not cached. Only a block's first packet is checked ahead: an
+    /// earlier one may prove the block, and a later one's sender would have paid for nothing.
+    unproved: HashSet<BlockName>,
 }
 
 #[derive(Clone, Copy)]
@@ -114,6 +119,7 @@ impl Authenticator {
         batch.candidates.clear();
         batch.deferred.clear();
         batch.guesses.clear();
+        batch.unproved.clear();
         batch.recent = [None; RECENT_BLOCKS];
         for arrival in arrivals {
             let screened = self.screen(keys, arrival, workers.is_some(), batch);
@@ -187,7 +193,7 @@ impl Authenticator {
     ) -> Result<(usize, Stream), Refusal> {
         let ahead = match self.cache.find(&header.block, header.signature(arrival.datagram)) {
             Some(_) => Ahead::No,
-            None => Ahead::Wanted(self.pay_for_check(keys, arrival, header)?),
+            None => Ahead::Paid(self.pay_for_check(keys, arrival, header)?),
         };
         let guess = &Guess { key, binding: Binding::new(&keys[key].id, &header.block), stream };
         let lineage = &lineage_under(&guess.binding, &stream, header, arrival.datagram);
@@ -205,7 +211,7 @@ impl Authenticator {
         batch: &mut Prepared,
     ) -> Result<Place, Rejection> {
         let header = Header::parse(arrival.datagram)?;
-        let (block, Prepared { candidates, deferred, guesses, recent, screened, .. }) =
+        let (block, Prepared { candidates, deferred, guesses, recent, screened, unproved, .. }) =
             (&header.block, batch);
         let recent = &mut recent[usize::from(block.name.salt[0]) % RECENT_BLOCKS];
         let earlier =
@@ -233,13 +239,14 @@ impl Authenticator {
             }
             None => match self.cache.find(block, header.signature(arrival.datagram)) {
                 Some(verified) => guess_with(guesses, verified.key, verified.binding),
-                None if self.budget.is_short_for(arrival.sender) => {
-                    deferred.push(Deferred { header, key, stream });
-                    return Ok(Place::Deferred(deferred.len() - 1));
-                }
                 None => {
+                    let look_ahead = look_ahead && unproved.insert(block.name);
+                    if self.budget.is_short_for(arrival.sender, arrival.time) {
+                        deferred.push(Deferred { header, key, stream });
+                        return Ok(Place::Deferred(deferred.len() - 1));
+                    }
                     if look_ahead && let Ok(payment) = self.pay_for_check(keys, arrival, &header) {
-                        ahead = Ahead::Wanted(payment);
+                        ahead = Ahead::Paid(payment);
                     }
                     guess_with(guesses, key, Binding::new(&keys[key].id, block))
                 }
@@ -263,7 +270,7 @@ impl Authenticator {
         let (signature, path) = (header.signature(arrival.datagram), header.path(arrival.datagram));
         let payment = match ahead {
             Ahead::No => self.pay_for_check(keys, arrival, header)?,
-            Ahead::Wanted(payment) | Ahead::Done { payment, .. } => payment,
+            Ahead::Paid(payment) | Ahead::Done { payment, .. } => payment,
         };
         let mut refusal = Refusal::Rejected(Rejection::BadSignature);
         for key in keys.hinted(block.key_hint, block.name.id) {

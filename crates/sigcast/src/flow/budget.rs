@@ -61,10 +61,13 @@ impl Budget {
         self.0.is_some()
     }
 
-    /// Whether a flood is draining the bucket, and this sender has no credit of its own.
-    pub(crate) fn is_short_for(&self, sender: Sender) -> bool {
+    /// Whether a flood is draining the bucket, and this sender may be part of it and has no credit.
+    pub(crate) fn is_short_for(&self, sender: Sender, now: Timestamp) -> bool {
         self.0.as_ref().is_some_and(|limits| {
-            limits.level / MICROS_PER_TOKEN < FLOODED_BELOW_TOKENS
+            // Only a token's payment refills the bucket, and after a flood there may be none.
+            let idle = now.as_micros().abs_diff(limits.refilled_at);
+            limits.level.saturating_add_unsigned(idle) / MICROS_PER_TOKEN < FLOODED_BELOW_TOKENS
+                && limits.failed[failure_slot(sender)].is_some()
                 && limits.credit.peek(&sender).is_none_or(|credit| *credit == 0)
         })
     }
@@ -77,7 +80,7 @@ impl Budget {
             return Some(Payment::Credit);
         }
         limits.refill(now.as_micros());
-        let reserved = match *limits.failure_slot(sender) {
+        let reserved = match limits.failed[failure_slot(sender)] {
             Some(failed) if failed == sender => BUCKET_TOKENS / 2,
             Some((host, _)) if host == sender.0 => BUCKET_TOKENS / 4,
             // Two hosts that share a slot must not clear each other's name.
@@ -116,7 +119,7 @@ impl Budget {
     pub(crate) fn blame(&mut self, sender: Sender, surcharge: i64) {
         if let Some(limits) = &mut self.0 {
             limits.level -= surcharge * MICROS_PER_TOKEN;
-            *limits.failure_slot(sender) = Some(sender);
+            limits.failed[failure_slot(sender)] = Some(sender);
         }
     }
 }
@@ -130,8 +133,29 @@ impl Limits {
             self.refilled_at = now;
         }
     }
+}
 
-    fn failure_slot(&mut self, (host, _): Sender) -> &mut Option<Sender> {
-        &mut self.failed[host as usize % REMEMBERED_FAILURES]
+fn failure_slot((host, _): Sender) -> usize {
+    host as usize % REMEMBERED_FAILURES
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_budget_is_short_only_for_a_flooder_and_while_it_floods() {
+        let (flooder, bystander) = ((2, 1), (3, 1));
+        let at = |seconds: u64| Timestamp::from_micros(seconds * 1_000_000);
+        let mut budget = Budget::new(true);
+        while budget.pay(flooder, at(100)).is_some() {
+            budget.blame(flooder, 0);
+        }
+        assert!(budget.is_short_for(flooder, at(100)));
+        assert!(!budget.is_short_for(bystander, at(100)));
+        assert!(!budget.is_short_for(flooder, at(101)));
+        assert!(!budget.is_short_for(flooder, at(50)));
+        budget.reward(flooder, Payment::Token);
+        assert!(!budget.is_short_for(flooder, at(100)));
     }
 }

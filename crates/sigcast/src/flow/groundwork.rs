@@ -33,11 +33,11 @@ pub(super) struct Candidate {
     pub(super) ahead: Ahead,
 }
 
-/// A signature check made here, ahead of the packet's turn, under its guess.
+/// How far a packet's signature check has got. One that is paid for is made here, under its guess.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Ahead {
     No,
-    Wanted(Payment),
+    Paid(Payment),
     Done { valid: bool, payment: Payment },
 }
 
@@ -61,7 +61,7 @@ impl Groundwork<'_> {
     /// Sets each candidate's lineage, as it is under the candidate's guess.
     pub(super) fn run(&self, candidates: &mut [Candidate], lineages: &mut [Lineage]) {
         let work = |c: &Candidate| {
-            if matches!(c.ahead, Ahead::Wanted(_)) { LEAVES_PER_SIGNATURE } else { 1 }
+            if matches!(c.ahead, Ahead::Paid(_)) { LEAVES_PER_SIGNATURE } else { 1 }
         };
         if let Some(workers) = self.workers
             && candidates.iter().map(work).sum::<usize>() >= 2 * LEAST_SHARED_WORK
@@ -93,7 +93,7 @@ impl Groundwork<'_> {
         });
 
         for candidate in candidates {
-            let Ahead::Wanted(payment) = candidate.ahead else { continue };
+            let Ahead::Paid(payment) = candidate.ahead else { continue };
             let Guess { key, stream, .. } = &self.guesses[candidate.guess];
             let alone = Packet::parse(datagram(candidate))
                 .and_then(|packet| packet.verify(&self.keys[*key].key, stream));

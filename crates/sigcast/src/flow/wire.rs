@@ -63,7 +63,7 @@ impl Piece {
 }
 
 /// Names a block or a manifest among all that a key signs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct BlockName {
     pub(super) id: Timestamp,
     pub(super) salt: Salt,

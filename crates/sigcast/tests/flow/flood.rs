@@ -116,3 +116,26 @@ fn a_newcomer_s_first_batch_in_a_flood_is_judged_packet_by_packet() {
         assert_eq!(verifier.counters().signature_checks() - before, 2);
     }
 }
+
+#[test]
+fn a_copy_that_arrives_first_costs_the_honest_sender_no_check() {
+    let key = new_key();
+    let earlier = sign(&key, &blocks_of(1), &payloads(1, 100), START);
+    let packets = sign(&key, &blocks_of(2), &payloads(2, 100), after(1));
+    let flood = junk(&packets[0], &mut fastrand::Rng::with_seed(11), 2000);
+    // Another block, whose salt begins alike.
+    let mut lookalike = packets[0].clone();
+    lookalike[20] ^= 1;
+    let from = |host, port, packet| Arrival::new(packet, stream(), START).sender(host, port);
+
+    for (threads, flooding) in [(false, 0), (false, 2000), (true, 0), (true, 2000)] {
+        let mut verifier = live(&key);
+        let mut opening = vec![from(1, 1, &earlier[0])];
+        opening.extend(flood[..flooding].iter().map(|packet| from(2, 1, packet)));
+        outcomes(&mut verifier, &opening, threads);
+        let before = verifier.counters().signature_checks();
+        let race = [from(2, 2, &packets[0]), from(2, 2, &lookalike), from(1, 1, &packets[1])];
+        assert_eq!(delivered(outcomes(&mut verifier, &race, threads)), payloads(2, 100));
+        assert_eq!(verifier.counters().signature_checks() - before, 2);
+    }
+}
