@@ -1,5 +1,6 @@
 //! Receipts: one signature for a batch of requests.
 
+use std::fmt::Write;
 use std::mem::MaybeUninit;
 use std::num::NonZeroU64;
 
@@ -114,14 +115,21 @@ pub unsafe extern "C" fn sigcast_issuer_sign(
         let requests = requests.iter().map(sigcast_request::read).collect::<Result<Vec<_>>>()?;
         let (first_number, now) = (NonZeroU64::new(first_number), Timestamp::from_micros(now));
         let signed = given(issuer, "issuer")?.0.sign(&requests, first_number, now)?;
-        let lines = Vec::from_iter(signed.iter().map(Receipt::to_string));
-        let fits = buffers.iter_mut().zip(&lines).map(|(buffer, line)| buffer.reserve(line.len()));
-        fits.fold(Ok(()), Result::and)?;
-        // SAFETY: the caller's promise.
-        buffers
-            .iter_mut()
-            .zip(lines)
-            .try_for_each(|(buffer, line)| unsafe { buffer.write(line.as_bytes()) })
+        // One text for all, since a string for each costs a twentieth of the call.
+        let (mut text, mut fits) = (String::new(), Ok(()));
+        for (buffer, receipt) in buffers.iter_mut().zip(&signed) {
+            let start = text.len();
+            write!(text, "{receipt}").map_err(|why| Failure::invalid(why.to_string()))?;
+            fits = fits.and(buffer.reserve(text.len() - start));
+        }
+        fits?;
+        let mut rest = text.as_bytes();
+        buffers.iter_mut().try_for_each(|buffer| {
+            let line;
+            (line, rest) = rest.split_at(buffer.len);
+            // SAFETY: the caller's promise.
+            unsafe { buffer.write(line) }
+        })
     })
 }
 
