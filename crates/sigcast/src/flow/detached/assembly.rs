@@ -35,7 +35,8 @@ impl Assembly {
                 self.bytes -= gathering.heap_bytes();
                 gathering
             }
-            None => std::mem::take(&mut self.complete).emptied_for(shard.layout),
+            // Not the last one's buffer: junk, or a spare shard, would hold all of it for long.
+            None => Gathering { layout: Some(shard.layout), ..Gathering::default() },
         };
         // The root covers the layout, so only a hash collision could make these differ.
         if gathering.layout == Some(shard.layout)
@@ -75,14 +76,31 @@ impl Assembly {
 }
 
 impl Gathering {
-    fn emptied_for(mut self, layout: Layout) -> Self {
-        self.indices.clear();
-        self.shards.clear();
-        self.shards.shrink_to(16 << 10);
-        Self { layout: Some(layout), ..self }
-    }
-
     fn heap_bytes(&self) -> usize {
         self.shards.capacity() + 2 * self.indices.capacity()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Timestamp;
+    use crate::flow::Cargo;
+    use crate::flow::wire::BlockName;
+
+    #[test]
+    fn a_spare_shard_holds_only_its_own_bytes() {
+        let name = BlockName { id: Timestamp::from_micros(1), salt: [0; 12] };
+        let (manifest, mut out, mut places) = ([7; 8000], Vec::new(), Vec::new());
+        coding::Sharder::default()
+            .cut(&manifest, (Cargo::Seal, name, 0), (0.1, 512), &mut out, |at| places.push(at))
+            .unwrap();
+        let mut shards = places.into_iter().map(|at| Shard::parse(&out[at]).unwrap());
+        let mut assembly = Assembly::default();
+        assert!(shards.any(|shard| assembly.add(&shard)));
+        assert_eq!(assembly.restore(), Some(&manifest[..]));
+
+        assert!(!assembly.add(&shards.next().unwrap()));
+        assert!((1..512).contains(&assembly.bytes), "{}", assembly.bytes);
     }
 }
