@@ -11,20 +11,22 @@ const DIGITS: usize = 32;
 const LARGEST_DIGIT: usize = 128;
 
 /// Row `i` holds the point times `d · 256^i`, for `d` from 1 to `LARGEST_DIGIT`.
-pub(super) struct Multiples(Vec<[EdwardsPoint; LARGEST_DIGIT]>);
+///
+/// Rows are allocated apart. A forward-secure key has a new table each period, and one piece of
+/// that size would often find no gap in the heap, and grow it.
+pub(super) struct Multiples([Box<[EdwardsPoint; LARGEST_DIGIT]>; DIGITS]);
 
 impl Multiples {
     pub(super) fn new(point: &EdwardsPoint) -> Self {
         let mut unit = *point;
-        let rows = (0..DIGITS).map(|_| {
-            let mut row = [unit; LARGEST_DIGIT];
+        Self(std::array::from_fn(|_| {
+            let mut row = Box::new([unit; LARGEST_DIGIT]);
             for digit in 1..LARGEST_DIGIT {
                 row[digit] = row[digit - 1] + unit;
             }
             unit = row[LARGEST_DIGIT - 1] + row[LARGEST_DIGIT - 1];
             row
-        });
-        Self(rows.collect())
+        }))
     }
 
     /// Adds `scalar` times the point to `sum`.
