@@ -15,6 +15,8 @@ const MAX_BYTES: usize = 8 << 20;
 /// Only buffers that a UDP datagram could fill are kept for reuse.
 const MAX_SPARE: usize = 16;
 const MAX_SPARE_BYTES: usize = 128 << 10;
+/// Buffers grow in these steps. One that moves to gain a few bytes leaves a gap that no later one fits.
+const BUFFER_STEP: usize = 512;
 
 /// Everything that the pieces of one payload share.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -117,7 +119,7 @@ impl Partial {
     /// All at once: buffers that grow by doubling, and then wait for a lost piece, fragment the heap.
     fn with_room_for(mut self, count: u16, piece_len: usize) -> Self {
         let count = usize::from(count).min(MAX_SPARE_BYTES / 2 / (piece_len + size_of::<Part>()));
-        self.bytes.reserve_exact(count * piece_len);
+        self.bytes.reserve_exact((count * piece_len).next_multiple_of(BUFFER_STEP));
         self.pieces.reserve_exact(count);
         self
     }
@@ -135,5 +137,18 @@ impl Partial {
 
     fn heap_bytes(&self) -> usize {
         self.bytes.capacity() + self.pieces.capacity() * size_of::<Part>()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_buffer_is_reused_for_a_slightly_longer_payload() {
+        let partial = Partial::default().with_room_for(9, 1334);
+        let held = partial.heap_bytes();
+        assert!((9 * 1334..10 * 1334).contains(&held));
+        assert_eq!(partial.with_room_for(9, 1335).heap_bytes(), held);
     }
 }
