@@ -118,7 +118,9 @@ impl Reassembly {
 impl Partial {
     /// All at once: buffers that grow by doubling, and then wait for a lost piece, fragment the heap.
     fn with_room_for(mut self, count: u16, piece_len: usize) -> Self {
-        let count = usize::from(count).min(MAX_SPARE_BYTES / 2 / (piece_len + size_of::<Part>()));
+        // Rounded up and then doubled, it is still small enough to be kept.
+        let most = MAX_SPARE_BYTES / 2 - BUFFER_STEP;
+        let count = usize::from(count).min(most / (piece_len + size_of::<Part>()));
         self.bytes.reserve_exact((count * piece_len).next_multiple_of(BUFFER_STEP));
         self.pieces.reserve_exact(count);
         self
@@ -150,5 +152,18 @@ mod tests {
         let held = partial.heap_bytes();
         assert!((9 * 1334..10 * 1334).contains(&held));
         assert_eq!(partial.with_room_for(9, 1335).heap_bytes(), held);
+    }
+
+    #[test]
+    fn the_longest_datagram_leaves_a_buffer_that_is_kept() {
+        let datagram = vec![0; 65_507];
+        for piece_len in 1000..1400 {
+            let pieces = datagram.chunks(piece_len);
+            let mut partial = Partial::default().with_room_for(pieces.len() as u16, piece_len);
+            for (index, piece) in (0..).zip(pieces) {
+                partial.add((index, Timestamp::from_micros(0)), piece);
+            }
+            assert!(partial.heap_bytes() <= MAX_SPARE_BYTES, "pieces of {piece_len}");
+        }
     }
 }
