@@ -36,15 +36,16 @@ pytestmark = pytest.mark.load
 SHORT = "--period 200ms --lifetime 2m"
 
 
-def record(options="", count=300, seconds=0.8):
-    """What a live signer sends for `count` payloads, over several periods."""
-    tap, sent = Tap(), payloads(count, 200)
+def record(options=""):
+    """What a live signer sends for 300 payloads, over at least four short periods."""
+    tap, sent = Tap(), payloads(300, 200)
     signer = Service(f"sign --key k.key {options} {ANY} {tap.url}")
-    for at in range(0, count, 5):
+    for at in range(0, 300, 5):
         send(sent[at : at + 5], signer.port)
-        time.sleep(5 * seconds / count)
+        wait_until(lambda n=at + 5: sum(not cargo(d) for d in tap.received) == n)
+        time.sleep(0.013)
     signer.stop()
-    return sent, tap.close()
+    return tap.close()
 
 
 def judge(datagrams, options="", **more):
@@ -78,6 +79,8 @@ def test_every_mode_crosses_periods_live_and_is_sealed(options):
     signer = Service(f"sign --key k.key {options} {ANY} {verifier.url}")
     for at in range(0, 200, 10):
         send(sent[at : at + 10], signer.port)
+        # So that no period has more than five bursts, even if the signer stalls.
+        player.wait_for(at + 10)
         time.sleep(0.04)
     assert player.wait_for(200) == sent
     signer.stop()
@@ -140,7 +143,7 @@ def test_a_late_joiner_gets_its_first_packet_with_the_next_announcement():
 
 def test_seals_are_chained_and_survive_a_tenth_lost():
     key = keygen(SHORT)
-    _, datagrams = record()
+    datagrams = record()
     seals = [
         detached.decode(detached.parse_shard(shard, b"S") for shard in shards)
         for shards in seals_in(datagrams)
@@ -156,7 +159,7 @@ def test_seals_are_chained_and_survive_a_tenth_lost():
 
 def test_dropped_and_reordered_blocks_and_seals_are_found():
     keygen(SHORT)
-    _, datagrams = record("--block 1")
+    datagrams = record("--block 1")
     packets, seals = [d for d in datagrams if not cargo(d)], seals_in(datagrams)
     announcements = [d for d in datagrams if cargo(d) == b"A"]
     assert faults(judge([d for d in datagrams if d != packets[7]])) == {"blocks dropped": 1}
