@@ -182,6 +182,9 @@ class Lane:
                 verifier.ledger.deliver(content, self.known.get(content))
 
     def forget(self, before: float) -> None:
+        for signer in self.signers:
+            if any(payload.fed_at < before for payload in signer.reader.unsigned.values()):
+                raise TimeoutError(f"{signer.service} is {REMEMBERED} s behind: stuck, or starved")
         self.collect()
         for verifier in self.verifiers:
             verifier.ledger.forget(before)
