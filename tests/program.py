@@ -20,6 +20,8 @@ ROOT = Path(__file__).resolve().parent.parent
 SIGCAST = os.environ.get("SIGCAST", str(ROOT / "target/debug/sigcast"))
 ANY = "udp://127.0.0.1:0"
 SO_RCVBUFFORCE = 33
+# Seconds for a whole process. It ends a hang, and is no test of speed.
+HUNG = 300
 
 
 def need(*tools):
@@ -28,7 +30,7 @@ def need(*tools):
             pytest.skip(f"{tool} is not installed")
 
 
-def tool(command, timeout=60, **options):
+def tool(command, timeout=HUNG, **options):
     words = shlex.split(command)
     need(words[0])
     return subprocess.run(words, check=True, capture_output=True, timeout=timeout, **options).stdout
@@ -39,7 +41,7 @@ def sigcast(arguments, *more, status=0, **options):
     if "input" not in options:
         options.setdefault("stdin", subprocess.DEVNULL)
     command = [SIGCAST, *shlex.split(arguments), *more]
-    done = subprocess.run(command, stderr=subprocess.PIPE, timeout=120, **options)
+    done = subprocess.run(command, stderr=subprocess.PIPE, timeout=HUNG, **options)
     done.stderr = done.stderr.decode()
     assert done.returncode in (status if isinstance(status, tuple) else (status,)), done.stderr
     return done

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from namespaces import UNSHARE
-from program import ROOT, SIGCAST, need
+from program import HUNG, ROOT, SIGCAST, need
 
 GUIDES = sorted((ROOT / "docs/guides").glob("*.md"))
 TOOLS = {
@@ -58,7 +58,7 @@ def paste(blocks):
                 stdin=subprocess.DEVNULL,
                 stdout=printed,
                 stderr=printed,
-                timeout=90,
+                timeout=HUNG,
             ).returncode
         except subprocess.TimeoutExpired:
             status = "timed out"

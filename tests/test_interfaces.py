@@ -29,7 +29,7 @@ from bindings import (
     settings,
     view,
 )
-from program import payloads, sigcast
+from program import HUNG, payloads, sigcast
 from receipts import Server
 
 SCHEMA = """
@@ -66,7 +66,7 @@ def through_rust(job, key, datagrams):
     lines = "".join(f"{one.hex()}\n" for one in datagrams)
     command = [BUILT / "examples/hex", job, key, "s"]
     done = subprocess.run(
-        command, input=lines, capture_output=True, text=True, check=True, timeout=60
+        command, input=lines, capture_output=True, text=True, check=True, timeout=HUNG
     )
     return [bytes.fromhex(line) for line in done.stdout.splitlines()]
 

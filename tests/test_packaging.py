@@ -49,7 +49,7 @@ def test_the_debian_packages_hold_a_working_program():
         tool(f"strip -S {file} -o built/{Path(file).name}")
     tool(
         f"{ROOT}/packaging/build-deb debs",
-        env={**os.environ, "BUILT": str(Path("built").resolve())},
+        env={**os.environ, "BUILT": str(Path("built").resolve()), "DPKG_DEB_COMPRESSOR_LEVEL": "1"},
     )
     for deb in Path("debs").iterdir():
         assert b"libc6" in tool(f"dpkg-deb --field {deb} Depends")

@@ -13,7 +13,7 @@ import pytest
 
 import groups
 from bindings import PYTHON_PLACE, py
-from program import ROOT, payloads, sigcast
+from program import HUNG, ROOT, payloads, sigcast
 
 KEY = py.SecretKey.generate()
 START = datetime(2030, 1, 1, microsecond=123456, tzinfo=UTC)
@@ -22,7 +22,7 @@ START = datetime(2030, 1, 1, microsecond=123456, tzinfo=UTC)
 def run_python(*arguments):
     env = {**os.environ, "PYTHONPATH": PYTHON_PLACE.name, "MYPYPATH": PYTHON_PLACE.name}
     done = subprocess.run(
-        [sys.executable, *arguments], env=env, capture_output=True, text=True, timeout=120
+        [sys.executable, *arguments], env=env, capture_output=True, text=True, timeout=HUNG
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout

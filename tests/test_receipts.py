@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-from program import ROOT, SIGCAST, need, refusal, sigcast, tool, wait_until
+from program import HUNG, ROOT, SIGCAST, need, refusal, sigcast, tool, wait_until
 from receipts import TOKEN, Request, Server, burst, free_port, public, secret_file
 from reference import receipt
 
@@ -97,7 +97,7 @@ def test_the_manual_s_commands_work():
         "no_proxy": "*",
     }
     subprocess.run(
-        ["sh", "-ec", script.replace(make_token, "")], check=True, env=environment, timeout=60
+        ["sh", "-ec", script.replace(make_token, "")], check=True, env=environment, timeout=HUNG
     )
     assert Path("ticket.out").read_bytes() == b"seat 12\r\n"
 

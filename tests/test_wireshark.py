@@ -14,7 +14,7 @@ from pathlib import Path
 import captures as c
 import groups as g
 from evolving import keygen
-from program import ROOT, need, payloads, sigcast, sign
+from program import HUNG, ROOT, need, payloads, sigcast, sign
 
 PLUGIN = ROOT / "packaging/wireshark/sigcast.lua"
 TABLE = (ROOT / "docs/wireshark.md").read_text().split("## Fields")[1].split("##")[0]
@@ -42,7 +42,7 @@ def tshark(arguments, capture=b""):
             cwd=home,
             env={"HOME": home, "PATH": os.environ["PATH"]},
             capture_output=True,
-            timeout=60,
+            timeout=HUNG,
             **user,
         )
     assert done.returncode == 0 and b"Lua" not in done.stderr, done.stderr
