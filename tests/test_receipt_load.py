@@ -118,15 +118,25 @@ def test_ten_thousand_connections_are_all_answered_in_bounded_memory():
     assert server.memory() < 128 * MIB
 
 
+POST = b"POST /v1/receipts HTTP/1.1\r\n"
+CHUNKED = POST + b"Transfer-Encoding: chunked\r\n"
+MANY_HEADERS = b"".join(b"X%d: %s\r\n" % (n, b"x" * 68) for n in range(95))
+# Unfinished requests that each fill another of a connection's buffers.
+LONG_HEAD = POST + b"X: " + b"x" * 8000
+LONG_BODY = POST + MANY_HEADERS + b"Content-Length: 1024\r\n\r\n" + bytes(1000)
+LONG_TRAILER = CHUNKED + MANY_HEADERS + b"\r\n1\r\nx\r\n0\r\nX: " + b"x" * 16_000
+UPLOAD = (
+    f"POST /v1/documents?nonce={HEX} HTTP/1.1\r\nAuthorization: Bearer {TOKEN}\r\n"
+    f"Content-Length: {MIB}\r\n\r\n"
+).encode() + bytes(MIB - 1)
+
+
 def test_ten_thousand_slow_clients_and_slow_documents_hold_neither_the_server_nor_its_memory():
     allow_sockets(12_000)
     secret_file("app", TOKEN)
-    server = Server("--document-token-file app")
-    upload = f"POST /v1/documents?nonce={HEX} HTTP/1.1\r\nAuthorization: Bearer {TOKEN}\r\n"
-    upload = f"{upload}Content-Length: {MIB}\r\n\r\n".encode() + bytes(MIB - 1)
-    starts = [b"POST /v1/receipts HTTP/1.1\r\nX: " + b"x" * 8000, Request().bytes[:-1]]
+    server, starts = Server("--document-token-file app"), [LONG_HEAD, Request().bytes[:-1]]
     with contextlib.ExitStack() as stack:
-        uploads = [stack.enter_context(connect(server.http_port, upload)) for _ in range(40)]
+        uploads = [stack.enter_context(connect(server.http_port, UPLOAD)) for _ in range(40)]
         slow = [
             stack.enter_context(connect(server.http_port, starts[n % 2])) for n in range(10_000)
         ]
@@ -139,6 +149,35 @@ def test_ten_thousand_slow_clients_and_slow_documents_hold_neither_the_server_no
         for client in (uploads[0], slow[-1]):
             with contextlib.suppress(ConnectionResetError):
                 assert client.recv(1) == b""
+
+
+@pytest.mark.parametrize("documents", [0, 32])
+def test_the_costliest_slow_requests_stay_within_the_memory(documents):
+    allow_sockets(12_000)
+    secret_file("app", TOKEN)
+    server = Server("--document-token-file app" if documents else "")
+    with contextlib.ExitStack() as stack:
+        for start in [UPLOAD] * documents + [LONG_TRAILER, LONG_BODY] * 5000:
+            stack.enter_context(connect(server.http_port, start))
+        assert server.receipt()[0] == 200
+        assert server.memory() < 128 * MIB
+
+
+def test_past_the_bound_on_bodies_in_chunks_only_those_are_told_to_come_back():
+    allow_sockets(2000)
+    server = Server()
+
+    def in_chunks():
+        return server.ask("POST", "/v1/receipts", iter([Request().body]))
+
+    with contextlib.ExitStack() as stack:
+        for _ in range(520):
+            stack.enter_context(connect(server.http_port, CHUNKED + b"\r\n"))
+        wait_until(lambda: in_chunks()[0] == 503)
+        _, problem, headers = in_chunks()
+        assert b"Content-Length" in problem and headers["Retry-After"] == "1"
+        assert server.receipt()[0] == 200
+    wait_until(lambda: in_chunks()[0] == 200)
 
 
 def test_slow_tls_clients_stay_within_the_memory_too():

@@ -60,7 +60,7 @@ impl Service {
         options.roughtime.map_or(Ok(()), |_| credentials.key.ensure_tells_time())?;
         Ok(Arc::new(Self {
             receipts: Gate::new(options.queue),
-            seats: Seats::new(credentials.tls.is_some()),
+            seats: Seats::new(&credentials),
             credentials: Mutex::new(credentials.into()),
             stop: Notify::new(),
             counters: Counters::default(),

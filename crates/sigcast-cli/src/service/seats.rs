@@ -17,11 +17,13 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 
-use super::Service;
+use super::{Credentials, Service};
 
 const MAX_CONNECTIONS: usize = 16_384;
-/// A seat takes up to about 16 KiB, and in a TLS handshake five times that.
+/// With the heap's gaps a seat takes up to about 20 KiB, and in a TLS handshake four times that.
+/// Each count keeps a server with 10,000 connections under 128 MiB.
 const SEATS: usize = 4096;
+const SEATS_BESIDE_DOCUMENTS: usize = 2560;
 const TLS_SEATS: usize = 768;
 const LONGEST_TURN: Duration = Duration::from_secs(10);
 /// What a client is still given when others wait for its room, and when the server stops.
@@ -184,13 +186,18 @@ impl Drop for Visitor {
 }
 
 impl Seats {
-    pub(super) fn new(has_tls: bool) -> Self {
+    pub(super) fn new(credentials: &Credentials) -> Self {
+        let seats = match (&credentials.tls, &credentials.document_tokens) {
+            (Some(_), _) => TLS_SEATS,
+            (None, Some(_)) => SEATS_BESIDE_DOCUMENTS,
+            (None, None) => SEATS,
+        };
         let descriptors =
             getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft as usize);
         let all_places = descriptors.saturating_sub(64).clamp(8, MAX_CONNECTIONS);
         Self {
             turns: Mutex::default(),
-            seats: Semaphore::new(if has_tls { TLS_SEATS } else { SEATS }),
+            seats: Semaphore::new(seats),
             wanting_seats: 0.into(),
             places: Semaphore::new(all_places).into(),
             all_places,

@@ -14,6 +14,9 @@ const MAX_DOCUMENT: usize = 1 << 20;
 static DOCUMENT_MEMORY: Semaphore = Semaphore::const_new(ALL_DOCUMENTS);
 const ALL_DOCUMENTS: usize = 32 << 20;
 
+/// A body in chunks may end in trailers, of which the library gathers 16 KiB: more than a seat holds.
+static CHUNKED_BODIES: Semaphore = Semaphore::const_new(512);
+
 pub(in crate::service) fn moves_documents() -> bool {
     DOCUMENT_MEMORY.available_permits() < ALL_DOCUMENTS
 }
@@ -38,7 +41,12 @@ pub(super) async fn read_document(body: Incoming) -> Result<Bytes, Problem> {
 }
 
 pub(super) async fn read(mut body: Incoming, limit: usize) -> Result<Vec<u8>, Problem> {
-    let mut bytes = Vec::with_capacity(announced(&body, limit)?.unwrap_or(limit));
+    let len = announced(&body, limit)?;
+    let mut bytes = Vec::with_capacity(len.unwrap_or(limit));
+    let _room_for_trailers =
+        len.is_none().then(|| CHUNKED_BODIES.try_acquire()).transpose().map_err(|_| {
+            Problem::unavailable("too many bodies in chunks are in progress; send a Content-Length")
+        })?;
     while let Some(frame) = body.frame().await {
         let frame = frame.map_err(|_| {
             Problem::new(
