@@ -16,8 +16,11 @@ const MAX_STREAMS: usize = 16_384;
 const RUNS_PER_STREAM: usize = 4;
 
 /// A new run's numbers pass the old run's last. The old one is taken to go on, as a standby signer's
-/// would, only by its very next number, or if that saves assuming the loss of this many.
+/// would, only if that saves assuming the loss of this many.
 const REVIVAL_COST: u32 = 4096;
+/// The same for its very next number, which a burst of loss in the new run can also end at. It is
+/// less while the new run is shorter, so that two signers who start together stay apart.
+const NEXT_NUMBER_COST: u32 = 64;
 
 pub(super) struct LossCounter {
     streams: LruCache<Name, Track>,
@@ -75,10 +78,15 @@ impl LossCounter {
             return;
         };
         let restarted_at = runs.last().map_or(signed_at, |newest| newest.first.signed_at);
+        let newest_len = runs.last().map_or(0, |run| run.last.sequence - run.first.sequence);
         let fitting = runs.iter_mut().rev().filter_map(|run| Some((run.gap_to(point)?, run)));
         let unlikelihood = |(gap, run): &(u32, &mut Run)| {
             let would_revive = run.last.signed_at < restarted_at && signed_at >= restarted_at;
-            gap.saturating_add(if would_revive && *gap > 0 { REVIVAL_COST } else { 0 })
+            match (would_revive, *gap) {
+                (false, gap) => gap,
+                (true, 0) => newest_len.min(NEXT_NUMBER_COST),
+                (true, gap) => gap.saturating_add(REVIVAL_COST),
+            }
         };
         let Some((gap, run)) = fitting.min_by_key(unlikelihood) else {
             if runs.is_full() {

@@ -49,14 +49,16 @@ fn loss_is_counted_where_a_new_run_passes_the_old_runs_end() {
     let key = new_key();
     let old = sign(&key, &blocks_of(8), &payloads(50, 8), START);
     let new = sign(&key, &blocks_of(8), &payloads(100, 8), after(500_000));
-    let mut verifier = live(&key);
-    feed(&mut verifier, &[&old[..], &new[..45], &new[52..]].concat(), START);
-    assert_eq!(verifier.counters().lost(), 7);
+    for resumes_at in 46..55 {
+        let mut verifier = live(&key);
+        feed(&mut verifier, &[&old[..], &new[..45], &new[resumes_at..]].concat(), START);
+        assert_eq!(verifier.counters().lost(), resumes_at as u64 - 45, "at {resumes_at}");
+    }
 }
 
 #[test]
 fn two_signers_of_one_stream_at_once_lose_nothing() {
-    [1, 60].into_iter().for_each(second_signer_joins_after);
+    [0, 1, 60].into_iter().for_each(second_signer_joins_after);
 }
 
 fn second_signer_joins_after(rounds: u64) {
