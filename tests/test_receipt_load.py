@@ -119,12 +119,10 @@ def test_ten_thousand_connections_are_all_answered_in_bounded_memory():
 
 
 POST = b"POST /v1/receipts HTTP/1.1\r\n"
-CHUNKED = POST + b"Transfer-Encoding: chunked\r\n"
 MANY_HEADERS = b"".join(b"X%d: %s\r\n" % (n, b"x" * 68) for n in range(95))
 # Unfinished requests that each fill another of a connection's buffers.
 LONG_HEAD = POST + b"X: " + b"x" * 8000
-LONG_BODY = POST + MANY_HEADERS + b"Content-Length: 1024\r\n\r\n" + bytes(1000)
-LONG_TRAILER = CHUNKED + MANY_HEADERS + b"\r\n1\r\nx\r\n0\r\nX: " + b"x" * 16_000
+LONG_TRAILER = POST + MANY_HEADERS + b"Transfer-Encoding: chunked\r\n\r\n0\r\nX: " + b"x" * 8100
 UPLOAD = (
     f"POST /v1/documents?nonce={HEX} HTTP/1.1\r\nAuthorization: Bearer {TOKEN}\r\n"
     f"Content-Length: {MIB}\r\n\r\n"
@@ -157,33 +155,32 @@ def test_the_costliest_slow_requests_stay_within_the_memory(documents):
     secret_file("app", TOKEN)
     server = Server("--document-token-file app" if documents else "")
     with contextlib.ExitStack() as stack:
-        for start in [UPLOAD] * documents + [LONG_TRAILER, LONG_BODY] * 5000:
+        for start in [UPLOAD] * documents + [LONG_TRAILER] * 10_000:
             stack.enter_context(connect(server.http_port, start))
         assert server.receipt()[0] == 200
         assert server.memory() < 128 * MIB
 
 
-def test_past_the_bound_on_bodies_in_chunks_only_those_are_told_to_come_back():
-    allow_sockets(2000)
+def test_only_a_body_that_was_read_keeps_its_connection_and_trailers_are_bounded():
     server = Server()
-
-    def in_chunks():
-        return server.ask("POST", "/v1/receipts", iter([Request().body]))
-
-    with contextlib.ExitStack() as stack:
-        for _ in range(520):
-            stack.enter_context(connect(server.http_port, CHUNKED + b"\r\n"))
-        wait_until(lambda: in_chunks()[0] == 503)
-        _, problem, headers = in_chunks()
-        assert b"Content-Length" in problem and headers["Retry-After"] == "1"
-        assert server.receipt()[0] == 200
-    wait_until(lambda: in_chunks()[0] == 200)
+    for start, status, closes in [
+        (b"GET /health HTTP/1.1\r\n\r\n", 200, False),
+        (b"GET /health HTTP/1.1\r\nContent-Length: 1\r\n\r\nx", 200, True),
+        (POST + b"Content-Length: 1\r\n\r\nx", 400, False),
+        (POST + b"Content-Length: 1025\r\n\r\n" + bytes(1025), 413, True),
+        (LONG_TRAILER + b"\r\n\r\n", 400, False),
+        (LONG_TRAILER + b"x" * 200 + b"\r\n\r\n", 400, True),
+    ]:
+        with connect(server.http_port, start) as client:
+            got, _, headers = answer(client)
+        assert (got, headers["Connection"] == "close") == (status, closes)
 
 
 def test_slow_tls_clients_stay_within_the_memory_too():
     allow_sockets(12_000)
     tool("openssl req -x509 -key k.key -subj /CN=s -out tls.pem")
-    server = Server("--tls-cert tls.pem --tls-key k.key")
+    secret_file("app", TOKEN)
+    server = Server("--tls-cert tls.pem --tls-key k.key --document-token-file app")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     # Most of the longest handshake message that the library would gather.
@@ -197,6 +194,8 @@ def test_slow_tls_clients_stay_within_the_memory_too():
         + bytes(16000)
     )
     with contextlib.ExitStack() as stack:
+        for _ in range(32):
+            stack.enter_context(context.wrap_socket(connect(server.http_port))).sendall(UPLOAD)
         for _ in range(3000):
             stack.enter_context(connect(server.http_port, endless))
         with context.wrap_socket(connect(server.http_port)) as client:

@@ -27,6 +27,9 @@ use gate::Gate;
 pub use ledger::Entry;
 use seats::Seats;
 
+/// A request keeps its seat while it waits.
+pub const MAX_QUEUE: usize = seats::SEATS;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Batching {
     Tree(Degree),

@@ -20,10 +20,10 @@ use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 use super::{Credentials, Service};
 
 const MAX_CONNECTIONS: usize = 16_384;
-/// With the heap's gaps a seat takes up to about 20 KiB, and in a TLS handshake four times that.
-/// Each count keeps a server with 10,000 connections under 128 MiB.
-const SEATS: usize = 4096;
-const SEATS_BESIDE_DOCUMENTS: usize = 2560;
+/// A seat takes up to about 28 KiB, and in a TLS handshake three times that. Each count keeps a
+/// server with 10,000 connections under 128 MiB.
+pub(super) const SEATS: usize = 3072;
+const SEATS_BESIDE_DOCUMENTS: usize = 2048;
 const TLS_SEATS: usize = 768;
 const LONGEST_TURN: Duration = Duration::from_secs(10);
 /// What a client is still given when others wait for its room, and when the server stops.

@@ -13,10 +13,8 @@ use crate::console;
 use crate::lab::page::{Axis, Chart};
 use crate::lab::plan::receipts::{Response, Server};
 use crate::quantity::number;
+use crate::service::MAX_QUEUE;
 use crate::units::seconds;
-
-/// The longest `--queue` of `receipt serve`.
-const MAX_QUEUE: usize = 4096;
 
 #[derive(Args)]
 pub struct Receipts {

@@ -13,7 +13,7 @@ use sigcast::flow::Degree;
 
 use crate::commands::flow::Logging;
 use crate::keys::{self, SecretKeyReader};
-use crate::service::{Batching, Credentials, Options, ServerKey, Service, Tokens};
+use crate::service::{Batching, Credentials, MAX_QUEUE, Options, ServerKey, Service, Tokens};
 use crate::signals::{self, Signal};
 use crate::{console, endpoint, files, settings, tls, units};
 
@@ -58,7 +58,7 @@ pub struct Serve {
     #[arg(long, value_name = "D", value_parser = settings::parse_degree)]
     degree: Option<Degree>,
     /// The most requests that wait for the signer; more get 503
-    #[arg(long, value_name = "N", default_value_t = 2048, value_parser = clap::value_parser!(u16).range(1..=4096))]
+    #[arg(long, value_name = "N", default_value_t = 2048, value_parser = clap::value_parser!(u16).range(1..=MAX_QUEUE as i64))]
     queue: u16,
     /// Roughtime: how wrong the time told may be, rounding included, from 1s to 1h
     #[arg(long, value_name = "T", default_value = "3s", requires = "roughtime", value_parser = units::parse_duration)]

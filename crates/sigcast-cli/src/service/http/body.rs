@@ -14,11 +14,20 @@ const MAX_DOCUMENT: usize = 1 << 20;
 static DOCUMENT_MEMORY: Semaphore = Semaphore::const_new(ALL_DOCUMENTS);
 const ALL_DOCUMENTS: usize = 32 << 20;
 
-/// A body in chunks may end in trailers, of which the library gathers 16 KiB: more than a seat holds.
-static CHUNKED_BODIES: Semaphore = Semaphore::const_new(512);
-
 pub(in crate::service) fn moves_documents() -> bool {
     DOCUMENT_MEMORY.available_permits() < ALL_DOCUMENTS
+}
+
+pub(super) struct RequestBody {
+    frames: Incoming,
+    /// Whether it has been read to its end.
+    pub(super) is_read: bool,
+}
+
+impl From<Incoming> for RequestBody {
+    fn from(frames: Incoming) -> Self {
+        Self { is_read: frames.is_end_stream(), frames }
+    }
 }
 
 /// Holds its share of the memory until the last of it is sent and logged.
@@ -33,21 +42,16 @@ impl AsRef<[u8]> for Document {
     }
 }
 
-pub(super) async fn read_document(body: Incoming) -> Result<Bytes, Problem> {
-    let most = announced(&body, MAX_DOCUMENT)?.unwrap_or(MAX_DOCUMENT);
+pub(super) async fn read_document(body: &mut RequestBody) -> Result<Bytes, Problem> {
+    let most = announced(body, MAX_DOCUMENT)?.unwrap_or(MAX_DOCUMENT);
     let share = DOCUMENT_MEMORY.try_acquire_many(most as u32);
     let share = share.map_err(|_| Problem::unavailable("too many documents are in progress"))?;
     Ok(Bytes::from_owner(Document { bytes: read(body, MAX_DOCUMENT).await?, _share: share }))
 }
 
-pub(super) async fn read(mut body: Incoming, limit: usize) -> Result<Vec<u8>, Problem> {
-    let len = announced(&body, limit)?;
-    let mut bytes = Vec::with_capacity(len.unwrap_or(limit));
-    let _room_for_trailers =
-        len.is_none().then(|| CHUNKED_BODIES.try_acquire()).transpose().map_err(|_| {
-            Problem::unavailable("too many bodies in chunks are in progress; send a Content-Length")
-        })?;
-    while let Some(frame) = body.frame().await {
+pub(super) async fn read(body: &mut RequestBody, limit: usize) -> Result<Vec<u8>, Problem> {
+    let mut bytes = Vec::with_capacity(announced(body, limit)?.unwrap_or(limit));
+    while let Some(frame) = body.frames.frame().await {
         let frame = frame.map_err(|_| {
             Problem::new(
                 StatusCode::BAD_REQUEST,
@@ -60,11 +64,12 @@ pub(super) async fn read(mut body: Incoming, limit: usize) -> Result<Vec<u8>, Pr
         }
         bytes.extend_from_slice(data);
     }
+    body.is_read = true;
     Ok(bytes)
 }
 
-fn announced(body: &Incoming, limit: usize) -> Result<Option<usize>, Problem> {
-    match body.size_hint().exact() {
+fn announced(body: &RequestBody, limit: usize) -> Result<Option<usize>, Problem> {
+    match body.frames.size_hint().exact() {
         Some(len) if len > limit as u64 => Err(too_large(limit)),
         len => Ok(len.map(|len| len as usize)),
     }

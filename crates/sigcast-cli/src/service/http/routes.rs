@@ -2,14 +2,14 @@
 
 use std::borrow::Cow;
 
-use hyper::body::{Bytes, Incoming};
+use hyper::body::Bytes;
 use hyper::{Method, StatusCode, header};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use sigcast::receipt::{Receipt, Request};
 use tokio::sync::oneshot;
 
-use super::body;
+use super::body::{self, RequestBody};
 use super::reply::{Problem, Response, response};
 use crate::service::desk::Job;
 use crate::service::seats::{Turn, Visitor};
@@ -19,7 +19,7 @@ use crate::{metrics, settings, units};
 const MAX_RECEIPT_REQUEST: usize = 1024;
 const EXPIRED: &str = "this replica's delegation does not cover the present time";
 
-type HttpRequest = hyper::Request<Incoming>;
+type HttpRequest<'a> = hyper::Request<&'a mut RequestBody>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -31,7 +31,10 @@ struct Asked<'a> {
 }
 
 /// With an answer, the client's next turn has begun.
-pub(super) async fn route(visitor: &Visitor, request: HttpRequest) -> Result<Response, Problem> {
+pub(super) async fn route(
+    visitor: &Visitor,
+    request: HttpRequest<'_>,
+) -> Result<Response, Problem> {
     let (service, is_read) =
         (&visitor.service, matches!(*request.method(), Method::GET | Method::HEAD));
     let wrong_method = |allowed| {
@@ -61,7 +64,7 @@ pub(super) async fn route(visitor: &Visitor, request: HttpRequest) -> Result<Res
     Ok(response(content_type, page, Bytes::new()))
 }
 
-async fn receipt(visitor: &Visitor, request: HttpRequest) -> Result<Response, Problem> {
+async fn receipt(visitor: &Visitor, request: HttpRequest<'_>) -> Result<Response, Problem> {
     visitor
         .service
         .credentials()
@@ -84,7 +87,7 @@ async fn receipt(visitor: &Visitor, request: HttpRequest) -> Result<Response, Pr
     Ok(response("text/plain", format!("{receipt}\n"), Bytes::new()))
 }
 
-async fn document(visitor: &Visitor, request: HttpRequest) -> Result<Response, Problem> {
+async fn document(visitor: &Visitor, request: HttpRequest<'_>) -> Result<Response, Problem> {
     let disabled = || {
         Problem::new(
             StatusCode::FORBIDDEN,
@@ -128,7 +131,7 @@ async fn issue(visitor: &Visitor, request: Request, document: Bytes) -> Result<R
     })
 }
 
-fn authorise(tokens: &Tokens, request: &HttpRequest) -> Result<(), Problem> {
+fn authorise(tokens: &Tokens, request: &HttpRequest<'_>) -> Result<(), Problem> {
     match request.headers().get(header::AUTHORIZATION) {
         Some(given) if tokens.admit(given.as_bytes()) => Ok(()),
         given => {
