@@ -3,6 +3,8 @@
 //! A signer starts from zero each time it runs. Within one run, numbers and signing times rise
 //! together; a packet that fits no known run in that way starts a new one, and counts as no loss.
 
+use std::time::Duration;
+
 use arrayvec::ArrayVec;
 use hashlink::LruCache;
 
@@ -18,9 +20,11 @@ const RUNS_PER_STREAM: usize = 4;
 /// A new run's numbers pass the old run's last. The old one is taken to go on, as a standby signer's
 /// would, only if that saves assuming the loss of this many.
 const REVIVAL_COST: u32 = 4096;
-/// The same for its very next number, which a burst of loss in the new run can also end at. It is
-/// less while the new run is shorter, so that two signers who start together stay apart.
+/// The same for its very next number, at which a burst of loss in the new run can also end.
 const NEXT_NUMBER_COST: u32 = 64;
+/// Until the new run has gone on alone for this long, the next number is free: two signers that
+/// start together have numbers close to each other's.
+const STANDBY_SILENCE: Duration = Duration::from_secs(1);
 
 pub(super) struct LossCounter {
     streams: LruCache<Name, Track>,
@@ -78,13 +82,14 @@ impl LossCounter {
             return;
         };
         let restarted_at = runs.last().map_or(signed_at, |newest| newest.first.signed_at);
-        let newest_len = runs.last().map_or(0, |run| run.last.sequence - run.first.sequence);
+        let newest_at = runs.last().map_or(signed_at, |newest| newest.last.signed_at);
         let fitting = runs.iter_mut().rev().filter_map(|run| Some((run.gap_to(point)?, run)));
         let unlikelihood = |(gap, run): &(u32, &mut Run)| {
             let would_revive = run.last.signed_at < restarted_at && signed_at >= restarted_at;
             match (would_revive, *gap) {
                 (false, gap) => gap,
-                (true, 0) => newest_len.min(NEXT_NUMBER_COST),
+                (true, 0) if newest_at.saturating_since(restarted_at) < STANDBY_SILENCE => 0,
+                (true, 0) => NEXT_NUMBER_COST,
                 (true, gap) => gap.saturating_add(REVIVAL_COST),
             }
         };

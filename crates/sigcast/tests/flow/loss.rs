@@ -1,5 +1,7 @@
 //! Counting what did not arrive.
 
+use sigcast::key::SecretKey;
+
 use crate::support::*;
 
 #[test]
@@ -48,9 +50,10 @@ fn a_late_joiner_has_lost_nothing_and_a_late_packet_is_lost_no_more() {
 fn loss_is_counted_where_a_new_run_passes_the_old_runs_end() {
     let key = new_key();
     let old = sign(&key, &blocks_of(8), &payloads(50, 8), START);
-    let new = sign(&key, &blocks_of(8), &payloads(100, 8), after(500_000));
+    let (mut signer, mut new) = (signer_of_one_stream(&key), Vec::new());
+    (1..=20).for_each(|round| new.extend(block(&mut signer, 5, 200_000 * round)));
     for resumes_at in 46..55 {
-        let mut verifier = live(&key);
+        let mut verifier = recorded(&key);
         feed(&mut verifier, &[&old[..], &new[..45], &new[resumes_at..]].concat(), START);
         assert_eq!(verifier.counters().lost(), resumes_at as u64 - 45, "at {resumes_at}");
     }
@@ -58,23 +61,26 @@ fn loss_is_counted_where_a_new_run_passes_the_old_runs_end() {
 
 #[test]
 fn two_signers_of_one_stream_at_once_lose_nothing() {
-    [0, 1, 60].into_iter().for_each(second_signer_joins_after);
+    let key = new_key();
+    for (lead, len) in [(0, 100), (2, 8), (100, 100), (6000, 100)] {
+        let mut signers = [0, 1].map(|_| signer_of_one_stream(&key));
+        let mut verifier = live(&key);
+        feed(&mut verifier, &block(&mut signers[0], lead, 0), START);
+        for round in 2..240 {
+            let packets = block(&mut signers[round % 2], len, 1000 * round as u64);
+            feed(&mut verifier, &packets, START);
+        }
+        let counters = verifier.counters();
+        assert_eq!((counters.delivered(), counters.lost()), (lead + 238 * len, 0), "lead {lead}");
+    }
 }
 
-fn second_signer_joins_after(rounds: u64) {
-    let key = new_key();
-    let mut signers = [0, 1]
-        .map(|_| (Signer::new(&key, &blocks_of(100)).unwrap(), Outbound::new(stream(), 1472)));
-    let mut verifier = live(&key);
-    for round in 0..120 {
-        for (signer, outbound) in &mut signers[..if round < rounds { 1 } else { 2 }] {
-            (0..100).for_each(|_| signer.push(outbound, b"x", after(1000 * round)).unwrap());
-            signer.flush(after(1000 * round + 1));
-            feed(&mut verifier, &drain(signer), START);
-        }
-    }
-    assert_eq!(
-        (verifier.counters().delivered(), verifier.counters().lost()),
-        (24_000 - 100 * rounds, 0)
-    );
+fn signer_of_one_stream(key: &SecretKey) -> (Signer, Outbound) {
+    (Signer::new(key, &blocks_of(100)).unwrap(), Outbound::new(stream(), 1472))
+}
+
+fn block((signer, outbound): &mut (Signer, Outbound), len: u64, at: u64) -> Vec<Vec<u8>> {
+    (0..len).for_each(|_| signer.push(outbound, b"x", after(at)).unwrap());
+    signer.flush(after(at + 1));
+    drain(signer)
 }
