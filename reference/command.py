@@ -1,6 +1,6 @@
 """Verify a signed command, as docs/command-format.md specifies.
 
-Freshness and replay are left to the caller.
+Freshness, order and replay are left to the caller.
 """
 
 import re
@@ -82,6 +82,14 @@ class Key:
 
 def verify(datagram: bytes, key: Key, stream: str) -> dict[str, Value]:
     """Return the command as its JSON object, or raise Refused."""
+    values, cube = decode(datagram, key, stream)
+    s = int.from_bytes(datagram[38 : 38 + key.width], "big")
+    require(0 < s < key.n and pow(s, 3, key.n) == cube, "bad_signature")
+    return values
+
+
+def decode(datagram: bytes, key: Key, stream: str) -> tuple[dict[str, Value], int]:
+    """Return the unverified values, and what the signature's cube must be."""
     require(datagram.startswith(b"\xe2SC"), "unsigned")
     require(len(datagram) <= 1452, "malformed")
     reader = Reader(datagram[3:])
@@ -89,7 +97,7 @@ def verify(datagram: bytes, key: Key, stream: str) -> dict[str, Value]:
     time, number, mask = reader.number(7), reader.take(7), reader.take(16)
     require(key_hint == key.id[:4], "unknown_key")
     require(stream_hint == stream_id(stream)[:1], "wrong_stream")
-    s, body = reader.number(key.width), datagram[38 + key.width :]
+    _signature, body = reader.take(key.width), datagram[38 + key.width :]
     read = [(field, *field.read(reader)) for field in key.fields]
     require(not reader.read(), "malformed")
 
@@ -98,8 +106,8 @@ def verify(datagram: bytes, key: Key, stream: str) -> dict[str, Value]:
         positions += sha(b"sigcast/1/command-content\0", key.id, mask, body)
     factors = [key.hash(b"\x01", uint(table, 2), uint(at, 2)) for table, at in enumerate(positions)]
     masked = key.hash(b"\x00", stream_id(stream), uint(time >> 20, 7), number, mask)
-    require(0 < s < key.n and pow(s, 3, key.n) == masked * prod(factors) % key.n, "bad_signature")
-    return {field.name: value for field, _, value in read if value is not None}
+    values = {field.name: value for field, _, value in read if value is not None}
+    return values, masked * prod(factors) % key.n
 
 
 def _positions(codes: list[tuple[Field, int | None]]) -> list[int]:

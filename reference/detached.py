@@ -1,4 +1,4 @@
-"""Verify a manifest and restore it from shards, as docs/detached-format.md specifies.
+"""Verify a manifest and restore it from shards and repairs, as docs/detached-format.md specifies.
 
 Freshness, replay and the matching of payloads to listings are left to the caller.
 """
@@ -8,11 +8,14 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import xor
 
-from .flow import Reader, climb, read_path, require, sha, stream_id, uint
+from .flow import MARKS, Position, Reader, climb, read_path, require, sha, stream_id, uint
 from .schemes import Key
 
 MAX_SIZE = 3_145_728
 MAX_DATA = 16_384
+MAX_MEMBERS = 8
+MAX_COVERED = 64
+MAX_REPAIRS = 64
 NODE_WIDTH = 16
 SLICE = 64
 MODULUS = 1 << 16 | 1 << 5 | 1 << 3 | 1 << 2 | 1
@@ -30,14 +33,32 @@ class Listing:
 
 
 @dataclass(frozen=True)
+class Mark:
+    kind: str
+    stream_id: bytes
+    sequence: int
+
+
+@dataclass(frozen=True)
 class Manifest:
     end: bool
+    holds_marks: bool
+    position: Position | None
     key_hint: int
     block_id: int
     salt: bytes
     listings: tuple[Listing, ...]
     body: bytes
     signature: bytes
+
+    @property
+    def marks(self) -> list[Mark]:
+        """The marks that it holds, without those of an unknown kind."""
+        return [
+            Mark(MARKS[listing.digest[0]], listing.digest[1:], listing.sequence)
+            for listing in self.listings
+            if self.holds_marks and listing.digest[0] < len(MARKS)
+        ]
 
 
 @dataclass(frozen=True)
@@ -52,6 +73,15 @@ class Shard:
     root: bytes
 
 
+@dataclass(frozen=True)
+class Repair:
+    root: bytes
+    index: int
+    # For each manifest: the first eight bytes of its shards' root, and how many shards it has.
+    members: tuple[tuple[bytes, int], ...]
+    parity: bytes
+
+
 def digest(payload: bytes, stream: str) -> bytes:
     inner = sha(b"sigcast/1/payload".ljust(64, b"\0"), payload)
     return sha(b"sigcast/1/listed".ljust(64, b"\0"), inner, stream_id(stream))
@@ -61,8 +91,8 @@ def parse_manifest(encoded: bytes) -> Manifest:
     """Return a well-formed manifest's fields, without checking its signature."""
     reader = Reader(encoded)
     take, number = reader.take, reader.number
-    version, end, key_hint = number(1), number(1), number(1)
-    require(version == 1 and end <= 1, "malformed")
+    version, flags, key_hint = number(1), number(1), number(1)
+    require((version == 1 and flags <= 1) or (version == 2 and flags <= 3), "malformed")
     block_id, salt, count = number(7), take(12), number(2) + 1
     listings: list[Listing] = []
     continuation = None
@@ -72,7 +102,17 @@ def parse_manifest(encoded: bytes) -> Manifest:
         listings += (Listing(hint, (first + i) % 2**32, take(32)) for i in range(length))
         continuation = (hint, (first + length) % 2**32)
     body = encoded[: reader.tell()]
-    return Manifest(bool(end), key_hint, block_id, salt, tuple(listings), body, reader.read())
+    return Manifest(
+        end=bool(flags & 0x01),
+        holds_marks=bool(flags & 0x02),
+        position=Position.from_salt(salt) if version == 2 else None,
+        key_hint=key_hint,
+        block_id=block_id,
+        salt=salt,
+        listings=tuple(listings),
+        body=body,
+        signature=reader.read(),
+    )
 
 
 def verify_manifest(encoded: bytes, key: Key) -> Manifest:
@@ -121,17 +161,58 @@ def decode(shards: Iterable[Shard]) -> bytes:
     require(len({shard.root for shard in shards}) <= 1, "mixed_shards")
     contents = {shard.index: shard.content for shard in shards}
     require(bool(shards) and len(contents) >= shards[0].data, "too_few_shards")
-    first = shards[0]
-    data, length = first.data, len(first.content)
+    return b"".join(_recover(contents, shards[0].data))[: shards[0].size]
 
+
+def parse_repair(datagram: bytes) -> Repair:
+    """Return a repair's fields, or raise Refused."""
+    shard = parse_shard(datagram, b"R")
+    require(shard.data == shard.total <= MAX_REPAIRS, "malformed")
+    reader = Reader(shard.content)
+    members = tuple((reader.take(8), reader.number(1)) for _ in range(reader.number(1)))
+    reader.take(reader.tell() % 2)
+    counts, parity = [count for _, count in members], reader.read()
+    require(1 <= len(members) <= MAX_MEMBERS and bool(parity), "malformed")
+    require(min(counts) >= 1 and sum(counts) <= MAX_COVERED, "malformed")
+    return Repair(shard.root, shard.index, members, parity)
+
+
+def mend(repairs: Iterable[Repair], datagrams: Iterable[bytes]) -> list[bytes]:
+    """Return all the shards that repairs of one root cover, given the manifest shards that came.
+
+    The result is no more authentic than any shard that arrives.
+    """
+    repairs = list(repairs)
+    require(bool(repairs), "too_few_shards")
+    require(len({repair.root for repair in repairs}) == 1, "mixed_shards")
+    length = len(repairs[0].parity)
+    require(all(len(repair.parity) == length for repair in repairs), "malformed")
+    came = {
+        (shard.root[:8], shard.index): each for each in datagrams for shard in [parse_shard(each)]
+    }
+    covered = [(root, index) for root, count in repairs[0].members for index in range(count)]
+    symbols = {
+        at: (uint(len(came[name]), 2) + came[name]).ljust(length, b"\0")
+        for at, name in enumerate(covered)
+        if name in came
+    }
+    require(all(len(symbol) == length for symbol in symbols.values()), "malformed")
+    symbols |= {len(covered) + repair.index: repair.parity for repair in repairs}
+    require(len(symbols) >= len(covered), "too_few_shards")
+    return [
+        reader.take(reader.number(2)) for reader in map(Reader, _recover(symbols, len(covered)))
+    ]
+
+
+def _recover(symbols: dict[int, bytes], data: int) -> list[bytes]:
+    """Return symbols 0 to `data` - 1 from any `data` symbols. Parity is numbered from `data` on."""
+    length = len(next(iter(symbols.values())))
     k = 1 << (data - 1).bit_length()
     points = {_element(i): [0] * (length // 2) for i in range(data, k)}
-    for index in sorted(contents)[:data]:
+    for index in sorted(symbols)[:data]:
         argument = index if index < data else k + index - data
-        points[_element(argument)] = _unpack(contents[index])
-    return b"".join(
-        contents.get(i) or _pack(_interpolate(points, _element(i))) for i in range(data)
-    )[: first.size]
+        points[_element(argument)] = _unpack(symbols[index])
+    return [symbols.get(i) or _pack(_interpolate(points, _element(i))) for i in range(data)]
 
 
 def _interpolate(points: dict[int, list[int]], at: int) -> list[int]:

@@ -60,6 +60,7 @@ def _inline(records: list[bytes], key: Key, stream: str) -> bytes:
     require(len(records) > 0, "malformed")
     contents = [flow.verify(record, key, stream) for record in records]
     first = contents[0]
+    require(first.mark is None, "not_one_payload")
     if first.piece is None:
         require(len(contents) == 1, "not_one_payload")
         return first.data
@@ -74,6 +75,7 @@ def _inline(records: list[bytes], key: Key, stream: str) -> bytes:
 def _detached(records: list[bytes], key: Key, stream: str) -> bytes:
     require(len(records) == 2, "malformed")
     manifest, payload = detached.verify_manifest(records[0], key), records[1]
+    require(not manifest.holds_marks, "malformed")
     digest = detached.digest(payload, stream)
     require(any(listing.digest == digest for listing in manifest.listings), "unlisted")
     return payload

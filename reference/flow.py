@@ -1,6 +1,6 @@
 """Verify one sigcast packet, as docs/wire-format.md specifies.
 
-Freshness, replay and the joining of pieces are left to the caller.
+Freshness, replay, the joining of pieces and the wholeness of a recording are left to the caller.
 """
 
 from dataclasses import dataclass
@@ -9,6 +9,8 @@ from io import BytesIO
 
 from .schemes import Key
 
+VERSIONS = {0xD: 1, 0xC: 2}
+MARKS = ("start", "end")
 NODE_WIDTHS = (32, 20, 16)
 MAX_OVERHEAD = 65_536
 MAX_PAYLOAD = 1_048_576
@@ -31,10 +33,28 @@ class Piece:
 
 
 @dataclass(frozen=True)
+class Position:
+    """Where a block stands in its run. A block with narrow nodes has no number."""
+
+    run: int
+    block: int | None
+
+    @classmethod
+    def from_salt(cls, salt: bytes, width: int = 32) -> "Position":
+        if width == 32:
+            return cls(int.from_bytes(salt[6:], "big"), int.from_bytes(salt[4:6], "big"))
+        return cls(int.from_bytes(salt[8:], "big"), None)
+
+
+@dataclass(frozen=True)
 class Content:
+    """A payload, a piece or a mark. Version 1 has no position."""
+
     data: bytes
     sequence: int
     piece: Piece | None
+    mark: str | None
+    position: Position | None
 
     @property
     def is_piece(self) -> bool:
@@ -70,12 +90,12 @@ def signed_at(datagram: bytes) -> int:
 
 def claim(datagram: bytes, key: Key, stream: str) -> tuple[bytes, bytes, Content]:
     """Return the signed message, the signature and the content, without checking the signature."""
-    require(len(datagram) > 0 and datagram[0] >> 4 == 0xD, "unsigned")
+    require(len(datagram) > 0 and datagram[0] >> 4 in VERSIONS, "unsigned")
     reader = Reader(datagram)
     take, number = reader.take, reader.number
 
     flags = number(1)
-    end, is_piece = flags & 0x01, bool(flags & 0x02)
+    version, end, has_piece_fields = VERSIONS[flags >> 4], flags & 0x01, bool(flags & 0x02)
     width_code, degree = divmod(number(1), 64)
     require(width_code != 3, "malformed")
     width = NODE_WIDTHS[width_code]
@@ -95,30 +115,37 @@ def claim(datagram: bytes, key: Key, stream: str) -> tuple[bytes, bytes, Content
     if flags & 0x08:
         signature_size = number(2)
         require(signature_size != 64, "malformed")
-    marks, piece = b"", None
-    if is_piece:
-        payload_id, piece_index, piece_count = take(8), number(2), number(2)
-        require(piece_count >= 2 and piece_index < piece_count, "malformed")
-        marks = payload_id + uint(piece_index, 2) + uint(piece_count, 2)
-        piece = Piece(payload_id, piece_index, piece_count)
+    piece_fields = take(12 if has_piece_fields else 0)
+    piece, mark = _piece_or_mark(piece_fields, version) if piece_fields else (None, None)
     signature = take(signature_size)
 
     path = read_path(reader, index, count, degree, width)
     require(reader.tell() <= MAX_OVERHEAD, "malformed")
     payload = reader.read()
-    require(len(payload) <= MAX_PAYLOAD, "malformed")
+    require(len(payload) <= (0 if mark else MAX_PAYLOAD), "malformed")
 
     require(key_hint == key.id[0], "unknown_key")
     require(stream_hint == stream_id(stream)[0], "wrong_stream")
 
     suite = sha(b"sigcast/1/suite\0", key.id, uint(degree, 2), uint(width, 1))
     context = sha(b"sigcast/1/context\0", suite, block_id, salt)
-    trailer = marks + uint(sequence, 4) + uint(index, 2) + uint(is_piece, 1)
+    trailer = piece_fields + uint(sequence, 4) + uint(index, 2) + uint(has_piece_fields, 1)
     leaf = sha(b"\x00", context, stream_id(stream), payload, trailer)
     root = climb(leaf, path, context, width)
     block = uint(end, 1) + block_id + uint(count, 4) + salt
-    message = b"sigcast/1/block\0" + suite + block + root
-    return message, signature, Content(payload, sequence, piece)
+    message = b"sigcast/%d/block\0" % version + suite + block + root
+    position = Position.from_salt(salt, width) if version == 2 else None
+    return message, signature, Content(payload, sequence, piece, mark, position)
+
+
+def _piece_or_mark(fields: bytes, version: int) -> tuple[Piece | None, str | None]:
+    reader = Reader(fields)
+    payload_id, index, count = reader.take(8), reader.number(2), reader.number(2)
+    if version == 2 and count == 0:
+        require(payload_id == bytes(8) and index < len(MARKS), "malformed")
+        return None, MARKS[index]
+    require(count >= 2 and index < count, "malformed")
+    return Piece(payload_id, index, count), None
 
 
 def read_path(reader: Reader, index: int, count: int, degree: int, width: int) -> TreePath:

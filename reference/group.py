@@ -1,9 +1,11 @@
 """Verify a packet with a group's trailer, as docs/group-format.md specifies.
 
-Freshness and replay are left to the caller. The curve is py_ecc's, so a packet takes a second.
+Freshness, replay and a tunnel's sessions are left to the caller.
+The curve is py_ecc's, so a packet takes a second.
 """
 
 import re
+import time
 from base64 import b64decode
 from dataclasses import dataclass
 from functools import reduce
@@ -18,7 +20,7 @@ from .flow import Reader, Refused, climb, read_path, require, sha, uint
 from .schemes import PublicKey, key_id
 
 BLOCK, WINDOW, COVERED = range(3)
-NAT, INCREMENTAL = 4, 8
+NAT, INCREMENTAL, TIED = 4, 8, 16
 ICMP, TCP, UDP, ICMPV6 = 1, 6, 17, 58
 
 Point = Any
@@ -70,9 +72,15 @@ class Group:
         return cls(group_id, suite == 1, opener, epochs)
 
 
-def verify(packet: bytes, group: Group) -> bytes:
-    """Return the packet without its trailer. Its header still counts that."""
-    require(packet.endswith(b"SCG\x01"), "unsigned")
+def verify(
+    packet: bytes, group: Group, arrived: int | None = None, accept_forgeable: bool = False
+) -> bytes:
+    """Return the packet without its trailer. Its header still counts that.
+
+    `arrived` is the second in which it was captured, and by default the present one.
+    """
+    require(packet.endswith((b"SCG\x01", b"SCG\x02")), "unsigned")
+    tie = packet[-41:-25] if packet[-1] == 2 else b""
     stated = (
         int.from_bytes(packet[2:4]) if packet[0] >> 4 == 4 else 40 + int.from_bytes(packet[4:6])
     )
@@ -82,8 +90,8 @@ def verify(packet: bytes, group: Group) -> bytes:
     count, index, flags = footer.take(3)
     require(hint == group.id[:8] and number < len(group.epochs), "unknown_key")
     require(bool(flags & INCREMENTAL) == group.incremental, "bad_signature")
-    end = len(packet) - 25 - (1136 if group.incremental else 368)
-    signature, form = packet[end:-25], flags & ~(NAT | INCREMENTAL)
+    end = len(packet) - 25 - len(tie) - (1136 if group.incremental else 368)
+    signature, form = packet[end : -25 - len(tie)], flags & ~(NAT | INCREMENTAL)
     leaves = count + 1 if form == BLOCK else count
     require(index == 0 if form == WINDOW else form <= COVERED and index < leaves, "malformed")
 
@@ -98,11 +106,12 @@ def verify(packet: bytes, group: Group) -> bytes:
     if form == COVERED:
         own_t1, own_seconds = proof.take(48), proof.number(8)
     later = group.epochs[number + 1 :]
-    require(all(max(seconds, own_seconds) < each.cutoff for each in later), "outside_validity")
+    latest = max(seconds, own_seconds, int(time.time()) if arrived is None else arrived)
+    require(all(latest < each.cutoff for each in later), "outside_validity")
+    require(accept_forgeable or not (later and later[0].bases), "outside_validity")
 
-    stamp, own = (
-        hint + uint(number, 2) + uint(t, 8) + uint(flags & NAT, 1) for t in (seconds, own_seconds)
-    )
+    mode = uint(flags & NAT | (TIED if tie else 0), 1) + tie
+    stamp, own = (hint + uint(number, 2) + uint(t, 8) + mode for t in (seconds, own_seconds))
     digest = sha(label("group-leaf"), own, own_t1, steady(packet[:start], bool(flags & NAT)))
     context = sha(label("group-tree"), stamp, signature[:48], uint(leaves, 2))
     root = climb(sha(b"\0", context, bytes(31), digest, uint(index, 1)), path, context, 32)

@@ -161,7 +161,8 @@ Our signer verifies each signature before it leaves, so the small key speeds sig
 def forward_section(lab: Lab) -> str:
     def mode(name: str, options: str, theirs: str) -> list[str]:
         common = (
-            f"simulate flow --forward --size 64-1518 --mtu 9000 --packets {lab.packets} {options}"
+            "simulate flow --forward --size 64-1518 --mtu 9000 --io-time 0"
+            f" --packets {lab.packets} {options}"
         )
         ran, announced = (
             lab.ask(f"{common} --rate 100Mb/s --period-key {how}")
@@ -310,16 +311,17 @@ works them out each time. The figure is for those; a signer has half as much aga
 
 
 def batch_section(lab: Lab) -> str:
+    def rate_of(size: int) -> int:
+        return int(re.findall(r"(\d+) a second", lab.row(f"documents of {size} B")["name"])[0])
+
     rows = []
     for size in (20, 1000, 10_000, 100_000, 1_000_000):
-        real = lab.row(f"documents of {size} B")
-        rate = re.findall(r"(\d+) a second", real["name"])[0]
-        load = f"receipts --rate {rate} --scheme rsa --document-size {size}"
-        plan = lab.ask(f"plan {load} --replicas 1")
-        costs = [
-            f"--{k}-time {plan['costs'][f'{k}_seconds'] * 1e9:.0f}ns" for k in ("sign", "hash")
-        ]
-        ran = lab.ask(f"simulate {load} {' '.join(costs)} --issued 10")
+        real, rate = lab.row(f"documents of {size} B"), rate_of(size)
+        # The paper's model has no HTTP. Each rate is that of one signature and one hash at a time.
+        sign, hashing = 1e9 / rate_of(20), max(1e9 / rate - 1e9 / rate_of(20), 0)
+        costs = f"--sign-time {sign:.0f}ns --hash-time {hashing:.0f}ns"
+        load = f"receipts --rate {rate} --scheme rsa --document-size {size} {costs}"
+        plan, ran = lab.ask(f"plan {load} --replicas 1"), lab.ask(f"simulate {load} --issued 10")
         means = [each["mean_response_seconds"] for each in (plan["semi_markov"], plan, ran)]
         rows.append([f"{size:,} B", rate, *map(seconds, [*means, real["sigcast"]])])
     limit = lab.ask("plan receipts --rate 1 --sign-time 4.1ms --hash-time 0")["unbatched"]

@@ -15,9 +15,11 @@ def pytest_runtest_makereport(item, call):
 
 
 @pytest.fixture(autouse=True)
-def workdir(tmp_path, monkeypatch):
+def workdir(tmp_path, tmp_path_factory, monkeypatch):
     """Each test runs in a directory of its own, which holds the key pair `k`."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+    monkeypatch.delenv("STATE_DIRECTORY", raising=False)
     sigcast("keygen k")
     yield
     Service.kill_all()

@@ -32,8 +32,8 @@ def packets():
     ]
 
 
-def write(path, ip_packets):
-    Path(path).write_bytes(c.pcap([c.ethernet(packet) for packet in ip_packets]))
+def write(path, ip_packets, **options):
+    Path(path).write_bytes(c.pcap([c.ethernet(packet) for packet in ip_packets], **options))
 
 
 def read(path):

@@ -55,7 +55,7 @@ def refusal(arguments, *more, **options):
 def read_report(path):
     """The counters, after checking that they account for every datagram."""
     report = json.loads(Path(path).read_text())
-    parts = ("delivered", "duplicate", "pieces", "skipped")
+    parts = ("delivered", "duplicate", "pieces", "skipped", "waiting", "before_restart")
     counted = sum(report.get(part, 0) for part in parts) + sum(report["rejected"].values())
     assert report["received"] == counted, report
     report["rejected"] = {reason: n for reason, n in report["rejected"].items() if n}

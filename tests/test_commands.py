@@ -8,12 +8,15 @@ import shutil
 import signal
 import subprocess
 import time
+from datetime import datetime
 from pathlib import Path
 
 import pytest
 
 import captures as c
-from evolving import clock
+from bindings import c as lib
+from bindings import c_verify_commands, ffi, make, now, ok, parse, py, settings, view
+from evolving import clock, secret_bytes
 from program import ANY, ROOT, Service, Tap, read_report, refusal, send, sigcast, wait_until
 from reference import command, flow
 
@@ -106,7 +109,7 @@ def test_the_vectors_verify_in_both():
     datagrams = [bytes.fromhex(each["datagram"]) for each in vectors["commands"]]
     expected = [each["values"] for each in vectors["commands"]]
     assert [command.verify(each, key, stream) for each in datagrams] == expected
-    assert verify(datagrams, f"--key v.pub --stream {stream}")[0] == expected
+    assert verify(datagrams, f"--key v.pub --stream {stream} --max-age none")[0] == expected
 
 
 def test_the_paper_s_example_through_a_capture():
@@ -186,7 +189,8 @@ def test_no_mask_repeats_across_kills_standbys_and_a_restored_key():
             signer.kill()
     c.write("all.pcap", link.close())
     shown = [json.loads(line) for line in sigcast("inspect --json all.pcap").stdout.splitlines()]
-    assert len({each["mask"] for each in shown}) == len(verify(link.received)[0]) == 180
+    recorded, _ = verify(link.received, "--key c.pub --max-age none")
+    assert len({each["mask"] for each in shown}) == len(recorded) == 180
 
 
 @pytest.mark.parametrize("clock_option", ["", "--no-clock"])
@@ -206,7 +210,7 @@ def test_no_command_is_delivered_twice_across_a_restart(ending, clock_option):
     second, replayed = device(f"{options} --max-age 1m", env=later)
     send(old + sign([OPEN], env=later), second.port)
     assert [json.loads(each) for each in replayed.wait_for(1)] == [OPEN]
-    assert second.stop(status=1)["rejected"] == {"stale": 20} and len(player.close()) == 20
+    assert second.stop()["before_restart"] == 20 and len(player.close()) == 20
 
 
 def test_the_lease_stays_ahead_of_an_idle_verifier_s_clock():
@@ -222,7 +226,7 @@ def test_the_lease_stays_ahead_of_an_idle_verifier_s_clock():
 def test_an_idle_verifier_gives_back_its_lease_and_a_state_far_ahead_is_named():
     device()[0].stop(status=2)
     assert json.loads(Path("state").read_text())["commands"] == {}
-    verify(sign([OPEN], env=clock("+1h")), "--key c.pub --state state")
+    verify(sign([OPEN], env=clock("+1h")), "--key c.pub --state state --max-age none")
     verifier, _ = device()
     verifier.kill()
     assert "refuses all commands" in verifier.log
@@ -240,7 +244,6 @@ def test_a_reload_can_remove_the_last_key():
 
 
 def test_a_state_that_is_damaged_or_cannot_be_written_stops_the_verifier():
-    assert "--no-state" in refusal(f"command verify --key c.pub {ANY}")
     Path("state").write_text('{"version":1,')
     assert "no usable state" in refusal(f"command verify --key c.pub --state state {ANY}")
     os.mkdir("disk")
@@ -297,6 +300,10 @@ def test_a_key_is_limited_to_its_values():
         ("10.1.0.0/16", "10.1.0.1/16", "no network"),
         ("10.1.0.0/16", "10.1.0.0/33", "no network"),
         ("to = 31", "to = 64", "0 to 63"),
+        ("may_omit", 'target_fields = ["tagret"]\nmay_omit', 'no field "tagret"'),
+        ("[[key]]", '[[key]]\nfile = "c.pub"\ntarget_fields = ["level"]\n[[key]]', "the same"),
+        ("may_omit", 'streams = ["a*b"]\nmay_omit', "only end a name"),
+        ("may_omit", "streams = []\nmay_omit", "streams is empty"),
         ("[key.allow]", "[key.alow]", "line 5"),
         ("[key.allow]", "[allow]", "line 5"),
     ],
@@ -323,6 +330,195 @@ def test_a_new_schema_is_rolled_out_with_overlap():
     send(sign([OPEN]), verifier.port)
     player.wait_for(3)
     assert (signer.stop()["delivered"], verifier.stop()["delivered"]) == (2, 3)
+
+
+CLOSE = OPEN | {"action": "close"}
+
+
+def in_c(*keys, **options):
+    keys = keys or [parse("command_public_key", "c.pub")]
+    return make(lib.sigcast_command_verifier_new, keys, len(keys), b"", *settings(**options))
+
+
+def c_outcomes(verifier, datagrams):
+    return [outcome for outcome, _ in c_verify_commands(verifier, datagrams)]
+
+
+def public_key():
+    return py.CommandPublicKey.parse(Path("c.pub").read_text())
+
+
+def outcomes(verifier, datagrams):
+    return [verdict.outcome for verdict in verifier.verify(datagrams)]
+
+
+@pytest.mark.parametrize("options", ["--max-age 5m", "--max-age none", "--no-clock"])
+def test_swapped_commands_leave_a_device_with_the_last_order(options):
+    opened, closed = sign([OPEN, CLOSE])
+    verifier, player = device(f"--key c.pub --state state {options}")
+    send([closed, opened, closed], verifier.port)
+    report = verifier.stop(status=1)
+    assert (report["rejected"], report["duplicate"]) == ({"superseded": 1}, 1)
+    assert [json.loads(each) for each in player.close()] == [CLOSE]
+    assert "target_fields" in verifier.log
+
+
+def test_targets_keep_orders_of_their_own_and_a_recording_has_none():
+    Path("trust.toml").write_text('[[key]]\nfile = "c.pub"\ntarget_fields = ["target"]\n')
+    other = OPEN | {"target": "10.9.9.9"}
+    backwards = sign([other, OPEN, CLOSE])[::-1]
+    verifier, player = device("--trust trust.toml --state state --max-age 5m")
+    send(backwards, verifier.port)
+    assert verifier.stop(status=1)["rejected"] == {"superseded": 1}
+    assert [json.loads(each) for each in player.close()] == [CLOSE, other]
+    c.write("all.pcap", backwards)
+    assert sigcast("command verify --key c.pub all.pcap").stdout.count(b"\n") == 3
+
+    key, c_key = public_key(), parse("command_public_key", "c.pub")
+    field = ffi.new("char[]", b"target")
+    targeted = make(lib.sigcast_command_public_key_with_target, c_key, [field], 1)
+    for in_python, of_c, superseded in [
+        (py.CommandVerifier([key], max_age=300), in_c(max_age=300_000_000), 2),
+        (py.CommandVerifier([key], max_age=None, recorded=False), in_c(max_age=2**64 - 1), 2),
+        (
+            py.CommandVerifier([key.with_target(["target"])], clock=False),
+            in_c(targeted, max_lag=300_000_000),
+            1,
+        ),
+        (py.CommandVerifier([key], max_age=None), in_c(recorded=1), 0),
+    ]:
+        expected = ["delivered"] + ["superseded"] * superseded + ["delivered"] * (2 - superseded)
+        assert outcomes(in_python, backwards) == c_outcomes(of_c, backwards) == expected
+
+
+def test_a_signer_whose_clock_steps_back_is_not_superseded_by_itself():
+    link = Tap()
+    signer = Service(f"command sign --key c.key --masks 2 {ANY} {link.url}", env=clock("+0"))
+    send([json.dumps(OPEN).encode()], signer.port)
+    link.wait_for(1)
+    clock("-8")
+    send([json.dumps(CLOSE).encode()], signer.port)
+    verifier = py.CommandVerifier([public_key()], max_age=300)
+    assert outcomes(verifier, link.wait_for(2)) == ["delivered"] * 2
+
+
+def test_the_output_can_carry_a_command_s_origin_and_every_refusal_can_be_logged():
+    [datagram] = sign([OPEN], "--stream east")
+    [shown] = verify([datagram], "--key c.pub --stream east --envelope")[0]
+    millis, number = (int.from_bytes(datagram[at : at + 7], "big") for at in (8, 15))
+    assert (shown["command"], shown["stream"]) == (OPEN, "east")
+    assert shown["serial"] == [1000 * millis, number]
+    assert public_key().id.hex().startswith(shown["key_id"]) and len(shown["key_id"]) >= 16
+    assert round(1000 * datetime.fromisoformat(shown["signed_at"]).timestamp()) == millis
+
+    verifier, _ = device("--key c.pub --state state --max-age 5m --log-refusals")
+    send(sign(levels(11))[::-1] + [b"junk"] * 10, verifier.port)
+    verifier.stop(status=1)
+    assert verifier.log.count("as superseded") == verifier.log.count("as unsigned") == 10
+    assert verifier.log.count("(from 127.0.0.1:") == 20
+
+
+def under_the_mask_of(first, second):
+    """`second`, as a clone of the machine that signed `first` would have signed it."""
+    key, [stored] = command.Key.from_pem(Path("c.pub").read_text()), secret_bytes("c.key")
+    primes = stored[5 + int.from_bytes(stored[1:5], "big") :]
+    p, q = (int.from_bytes(primes[at : at + 128], "big") for at in (0, 128))
+    clone = second[:15] + first[15:38] + second[38:]
+    root = pow(command.decode(clone, key, "")[1], pow(3, -1, (p - 1) * (q - 1)), key.n)
+    return clone[:38] + root.to_bytes(256, "big") + clone[38 + 256 :]
+
+
+@pytest.mark.parametrize("ending", ["stop", "kill", "power cut"])
+def test_a_key_that_uses_a_mask_twice_is_trusted_no_more(ending):
+    Path("trust.toml").write_text('[[key]]\nfile = "c.pub"\n[[key]]\nfile = "grid.pub"\n')
+    first, second, sound = sign([OPEN, CLOSE, OPEN])
+    options = "--trust trust.toml --state state --max-age 5m"
+    verifier, player = device(options)
+    send([first, under_the_mask_of(first, second)], verifier.port)
+    wait_until(lambda: "error: key" in verifier.log)
+    assert "two different commands under one mask" in verifier.log
+    verifier.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: "reloaded" in verifier.log)
+    if ending == "stop":
+        send([sound], verifier.port)
+        assert verifier.stop(status=1)["rejected"] == {"unsafe_key": 2}
+    verifier.kill()
+    if ending == "power cut":
+        os.remove("state.mark")
+
+    later = clock("+1m")
+    other = {"destination": "10.0.0.2", "command": "stop_load", "parameter": 0}
+    restarted, after = device(options, env=later)
+    send(sign([OPEN], env=later) + sign([other], key="grid", env=later), restarted.port)
+    assert restarted.stop(status=1)["rejected"] == {"unsafe_key": 1}
+    assert "all its commands are refused" in restarted.log
+    assert len(player.received) == len(after.wait_for(1)) == 1
+
+
+def test_a_reused_mask_is_named_in_a_file_and_by_the_libraries():
+    first, second, sound = sign([OPEN, CLOSE, OPEN])
+    arrived = [under_the_mask_of(first, second), first, sound]
+    delivered, report = verify(arrived, "--key c.pub --max-age none", status=1)
+    assert (delivered, report["rejected"]) == ([CLOSE], {"unsafe_key": 2})
+
+    key, expected = public_key(), ["delivered", "unsafe_key", "unsafe_key"]
+    verdicts = py.CommandVerifier([key], max_age=300).verify(arrived)
+    assert [each.outcome for each in verdicts] == c_outcomes(in_c(recorded=1), arrived) == expected
+    assert (bool(verdicts[1]), verdicts[1].command, verdicts[1].key_id) == (False, None, key.id)
+
+    in_python, of_c = py.CommandVerifier([key], max_age=None), in_c(recorded=1)
+    in_python.distrust(key)
+    ok(lib.sigcast_command_verifier_distrust(of_c, parse("command_public_key", "c.pub")))
+    assert outcomes(in_python, [sound]) == c_outcomes(of_c, [sound]) == ["unsafe_key"]
+    verdict = ffi.new("sigcast_command_verdict *")
+    ok(lib.sigcast_command_verifier_verify(of_c, [view(sound)], 1, now(), verdict))
+    assert bytes(verdict.key.bytes) == key.id
+
+
+def mask_number(datagram):
+    """When its mask was made."""
+    return int.from_bytes(datagram[15:22], "big")
+
+
+def test_a_signer_drops_its_masks_when_the_clock_jumps():
+    link = Tap()
+    signer = Service(
+        f"command sign --key c.key --masks 4 {ANY} {link.url}", "pool is full", env=clock("+0")
+    )
+    jumped_to = now() + 30_000_000
+    wait_until(lambda: signer.ports)
+    clock("+30")
+    send([json.dumps(OPEN).encode()], signer.port)
+    assert mask_number(link.wait_for(1)[0]) > jumped_to
+    wait_until(lambda: "the clock jumped" in signer.log)
+
+
+def test_an_input_that_other_hosts_can_reach_is_refused():
+    # The key is missing too, so that no socket would be opened in any case.
+    for url in [":5000", "[::]:5000", "239.1.2.3:5000", "127.0.0.1:5000?localaddr=0.0.0.0"]:
+        told = refusal(f"command sign --key missing.key udp://{url} lines:-")
+        assert "?sources=" in told and "--any-source" in told
+    assert "missing.key" in refusal("command sign --key missing.key udp://[::1]:5000 lines:-")
+
+
+def test_a_key_counts_only_on_its_streams():
+    def trust(*streams):
+        tables = zip(["c", "grid"], streams, strict=True)
+        Path("trust.toml").write_text("".join(f'[[key]]\nfile="{k}.pub"\n{s}\n' for k, s in tables))
+
+    names = ["239.1.0.1:40001", "239.2.0.1:40001"]
+    signed = [sign([OPEN], f"--stream {name}")[0] for name in names]
+    packets = [c.ipv4(c.udp(one), name[:-6]) for one, name in zip(signed, names, strict=True)]
+    Path("two.pcap").write_bytes(c.pcap([c.ethernet(packet) for packet in packets]))
+    check = "command verify --trust trust.toml --envelope two.pcap"
+    trust('streams = ["239.1.*"]', 'streams = ["239.2.0.1:40001"]')
+    done = sigcast(check, status=1)
+    assert json.loads(done.stdout)["stream"] == names[0] and "as forbidden" in done.stderr
+    assert verify(signed[1:], f"--trust trust.toml --stream {names[1]}", status=1)[0] == []
+    trust('streams = ["*"]', "")
+    assert 'streams = ["NAME"] under grid.pub' in refusal(check)
+    trust('streams = ["*"]', 'streams = ["*"]')
+    assert sigcast(check).stdout.count(b"\n") == 2
 
 
 def test_keys_are_explained_and_guarded():

@@ -1,6 +1,7 @@
 """The detached mode: untouched payloads, and manifests beside them."""
 
 import random
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -8,12 +9,15 @@ from pathlib import Path
 import pytest
 
 import captures as c
+from evolving import HostClock
 from program import ANY, Service, Tap, payloads, refusal, send, sigcast, sign, tool, verify
 
 
-def live_pair(sign_options="", verify_options=""):
+def live_pair(sign_options="", verify_options="", **options):
     player = Tap()
-    verifier = Service(f"verify --key k.pub {verify_options} --detached {ANY} {ANY} {player.url}")
+    verifier = Service(
+        f"verify --key k.pub {verify_options} --detached {ANY} {ANY} {player.url}", **options
+    )
     verifier.wait_for_ports(2)
     payload_port, manifest_port = verifier.ports
     route = f"--detached udp://127.0.0.1:{manifest_port} udp://127.0.0.1:0 udp://127.0.0.1:{payload_port}"
@@ -207,3 +211,44 @@ def test_digests_are_never_truncated():
     narrow = sigcast("sign --key k.key in.pcap out --detached narrow.pcap --node-bytes 16")
     assert "no effect" in narrow.stderr
     assert Path("narrow.pcap").stat().st_size == Path("whole.pcap").stat().st_size
+
+
+@pytest.mark.parametrize("block", [1, 2, 4])
+def test_a_repeat_does_not_take_the_place_of_its_lost_twin(block):
+    c.write("in.pcap", [b"hello", b"OPEN", b"CLOSED", b"OPEN"])
+    sign(f"in.pcap out.pcap --detached m.pcap --block {block}")
+    c.rewrite("out.pcap", lambda records: records[:1] + records[2:])
+    assert verify("out.pcap lines:got --detached m.pcap")["lost"] == 1
+    assert Path("got").read_text().split() == ["hello", "CLOSED", "OPEN"]
+
+
+@pytest.mark.parametrize("mishap", ["pause", "step"])
+def test_a_pause_or_a_step_of_the_clock_costs_no_payload(mishap):
+    host, sent = HostClock(), payloads(200, 100)
+    signer, verifier, player = live_pair("--delay 500ms", env=host.env)
+    send(sent, signer.port)
+    time.sleep(0.1)
+    if mishap == "pause":
+        verifier.process.send_signal(signal.SIGSTOP)
+        time.sleep(3)
+        verifier.process.send_signal(signal.SIGCONT)
+    else:
+        host.step(5)
+    assert player.wait_for(200) == sent
+    assert verifier.stop()["rejected"] == {}
+
+
+def test_what_waits_at_a_stop_is_counted_and_is_no_rejection():
+    signer, verifier, player = live_pair("--delay 1h")
+    send(payloads(11, 100)[:1], signer.port)
+    player.wait_for(1)
+    send(payloads(11, 100)[1:], signer.port)
+    time.sleep(0.2)
+    report = verifier.stop()
+    assert (report["delivered"], report["waiting"], report["rejected"]) == (1, 10, {})
+
+
+def test_manifests_alone_do_not_verify_as_whole():
+    sign("lines:- lines:log --detached lines:sig", input=b"one\ntwo\n")
+    Path("log").write_text("")
+    sigcast("verify --key k.pub lines:log --detached lines:sig", status=2)

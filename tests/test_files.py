@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import resource
 import signal
 import subprocess
 import time
@@ -226,17 +227,15 @@ def test_a_live_run_that_fails_to_start_keeps_an_older_file_and_replaces_the_rep
     assert json.loads(Path("r.json").read_text())["received"] == 0
 
 
-@pytest.mark.parametrize(
-    ("written", "status", "output"), [(b"one\n", 0, "out"), (b"one\ntw", 2, "out.partial")]
-)
-def test_a_stopped_pipe_is_not_signed_as_the_flows_end(written, status, output):
+@pytest.mark.parametrize(("written", "status"), [(b"one\n", 0), (b"one\ntw", 2)])
+def test_a_stopped_pipe_is_marked_as_ended_and_half_a_line_is_not_signed(written, status):
     signer = Service(
         "sign --key k.key lines:- lines:out", ready="signing", stdin=subprocess.PIPE, bufsize=0
     )
     signer.process.stdin.write(written)
     signer.stop(status)
-    report = verify(f"lines:{output}")
-    assert (report["delivered"], report["end_seen"]) == (1, False)
+    report = verify("lines:out")
+    assert (report["delivered"], report["end_seen"]) == (1, True)
 
 
 def test_a_second_signal_ends_a_run_whose_output_is_blocked():
@@ -250,21 +249,15 @@ def test_a_second_signal_ends_a_run_whose_output_is_blocked():
 
 
 def test_state_is_not_spent_by_a_run_whose_output_is_discarded():
-    Path("in").write_text("x\n")
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+
+    Path("in").write_bytes(b"line\n" * 100_000)
     sign("lines:in lines:signed")
-    verifier = Service(
-        "verify --key k.pub --state state lines:- lines:out",
-        ready="",
-        stdin=subprocess.PIPE,
-        bufsize=0,
-    )
-    verifier.process.stdin.write(Path("signed").read_bytes())
-    time.sleep(0.5)
-    verifier.kill()
-    assert verify("--state state lines:signed lines:out")["delivered"] == 1
-    assert (
-        "--state file" in sigcast("verify --key k.pub --state state lines:signed", status=1).stderr
-    )
+    arguments = "--state state lines:signed lines:out"
+    assert "File too large" in refusal(f"verify --key k.pub {arguments}", preexec_fn=limit_files)
+    assert verify(arguments)["delivered"] == 100_000
+    assert "--state file" in sigcast(f"verify --key k.pub {arguments}", status=1).stderr
 
 
 def test_an_endless_junk_line_does_not_stop_the_lines_after_it():
@@ -299,9 +292,9 @@ def test_a_second_recording_or_a_public_key_is_not_taken_for_the_output():
     ],
 )
 def test_a_later_version_is_named_and_not_called_damaged(arguments):
-    for text in ['{"more": 1, "version": 2}', "more = 1\nversion = 2"]:
+    for text in ['{"more": 1, "version": 3}', "more = 1\nversion = 3"]:
         Path("later").write_text(text)
-        assert "later is of version 2" in refusal(arguments)
+        assert "later is of version 3" in refusal(arguments)
         assert Path("later").read_text() == text
 
 

@@ -208,7 +208,7 @@ def test_a_live_verifier_loads_revocations_on_sighup():
     signer = Service(f"sign --key k.key {ANY} {verifier.url}")
     send([b"before"], signer.port)
     player.wait_for(1)
-    sigcast("revoke --key k.pub --time now revoked/k")
+    sigcast("revoke --key k.key --time now revoked/k")
     verifier.process.send_signal(signal.SIGHUP)
     wait_until(lambda: "reloaded" in verifier.log)
     send([b"after"], signer.port)
@@ -240,6 +240,44 @@ def test_evidence_has_its_period_and_a_seal_that_a_receipt_dates():
             evidence.examine(c.flip(file, at), key)
     sigcast("revoke --key k.pub --period 0")
     sigcast("evidence verify --key k.pub --revocation k.revoked proof", status=1)
+
+
+def test_only_a_timely_receipt_answers_a_claim_of_theft_and_only_a_later_claim():
+    sigcast("keygen notary")
+    keygen("--period 1h --lifetime 30d --seal-scheme ed25519")
+    sign("lines:- out.pcap", input=b"trade\n", env=clock("+5.5h"))
+    frame = 1 + [cargo(datagram) for datagram in c.datagrams("out.pcap")].index(None)
+    sigcast(f"evidence export --key k.pub out.pcap --frame {frame} proof --seal seal")
+    for name, offset in [("early", "+1h"), ("timely", "+5.6h"), ("late", "+400d")]:
+        server = Server(key="notary.key", env=clock(offset))
+        sigcast(f"receipt get --key notary.pub --server {server.http} --max-skew none seal")
+        server.stop()
+        os.rename("seal.receipt", name)
+    for name, period, offset in [
+        ("before", 5, "+5.55h"),
+        ("after", 0, "+500d"),
+        ("other", 6, "+0"),
+    ]:
+        sigcast(f"revoke --key k.pub --period {period} {name}", env=clock(offset))
+    undated = json.loads(Path("after").read_text()) | {"version": 1}
+    undated.pop("declared_at", None)
+    Path("undated").write_text(json.dumps(undated))
+
+    def check(receipt, *revocations, status=0):
+        options = "".join(f" --revocation {name}" for name in revocations)
+        options += f" --receipt-key notary.pub --receipt {receipt}"
+        done = sigcast(f"evidence verify --key k.pub --json {options} proof", status=status)
+        return done.stderr if status else json.loads(done.stdout)
+
+    assert "dated 400 days after" in check("late")["note"]
+    assert "before the packet" in check("early")["note"]
+    assert [check(name)["timely"] for name in ("early", "timely", "late")] == [False, True, False]
+    assert "note" not in check("timely", "other")
+    assert "before the theft was declared" in check("timely", "after", "other")["note"]
+    assert "after the theft was declared" in check("timely", "after", "before", status=1)
+    assert "does not say when" in check("timely", "after", "undated", status=1)
+    for receipt in ("early", "late"):
+        assert "proves only" in check(receipt, "after", status=1)
 
 
 def test_a_packet_is_stale_before_its_period_and_an_unsafe_window_is_refused():

@@ -90,14 +90,10 @@ def test_a_stolen_file_holds_nothing_that_leads_to_an_earlier_period():
     ("offset", "cause"),
     [("-1d", "clock has gone back"), ("+8d", "--max-jump"), ("+10y", "expired")],
 )
-def test_a_wrong_clock_destroys_nothing(offset, cause):
+def test_a_wrong_clock_at_the_start_destroys_nothing(offset, cause):
     keygen()
     before = Path("k.key").read_bytes()
     assert cause in refusal("sign --key k.key lines:- lines:s", input=b"x\n", env=clock(offset))
-    running, _ = signer(env=clock("+0"))
-    clock(offset)
-    running.wait(2)
-    assert ("--max-jump" if cause == "expired" else cause) in running.log
     assert Path("k.key").read_bytes() == before
 
 
@@ -108,15 +104,6 @@ def test_downtime_is_caught_up_with_and_the_end_is_foretold():
     )
     assert "ends in" in done.stderr and stored_period() == 29 * 24
     assert verify("lines:s")["sealed"] == 1
-
-
-def test_a_running_signer_follows_a_step_forward():
-    key = keygen()
-    running, tap = signer("--period-key inline", env=clock("+0"))
-    clock("+100.5h")
-    send([b"later"], running.port)
-    assert key.period_at(int.from_bytes(tap.wait_for(1)[0][2:9], "big")) == 100
-    assert stored_period() == 100
 
 
 def test_a_key_that_ends_is_erased_and_stops_its_signer():
@@ -213,18 +200,43 @@ def test_a_link_rotates_the_key_and_a_replaced_file_is_not_called_reloaded():
     wait_until(lambda: "was replaced while in use" in running.log)
 
 
-def test_a_step_back_within_the_period_stops_the_signer():
-    keygen()
-    running, _ = signer(env=clock("+30m"))
-    clock("+20m")
-    running.wait(2)
-    assert "gone back by" in running.log
+def after_the_start(seconds):
+    start = json.loads(sigcast("inspect --json k.pub").stdout)["start"]
+    return (datetime.fromisoformat(start) + timedelta(seconds=seconds)).isoformat()
+
+
+def revoked_period(options, **more):
+    Path("k.revoked").unlink(missing_ok=True)
+    sigcast(f"revoke {options}", **more)
+    return json.loads(Path("k.revoked").read_text())["compromised_from_period"]
 
 
 def test_revoking_by_time_covers_what_the_file_still_held():
     keygen("--period 10s --lifetime 1h")
-    for offset, key, period in [("+10", "k.pub", 0), ("+15", "k.pub", 1), ("+35", "k.key", 0)]:
-        start = json.loads(sigcast("inspect --json k.pub").stdout)["start"]
-        stolen = datetime.fromisoformat(start) + timedelta(seconds=float(offset) + 0.1)
-        sigcast(f"revoke --key {key} --time {stolen.isoformat()} r{offset}")
-        assert json.loads(Path(f"r{offset}").read_text())["compromised_from_period"] == period
+    running = "--key k.pub --signer-was-running"
+    for seconds, key, period in [
+        (10.1, running, 0),
+        (15.1, running, 1),
+        (35.1, "--key k.key", 0),
+        (7200, "--key k.key", 0),
+    ]:
+        assert revoked_period(f"{key} --time {after_the_start(seconds)}") == period
+
+
+def test_revoking_does_not_guess_that_a_signer_was_running():
+    keygen()
+    sign_line(env=clock("+2.5h"))
+    shutil.copy("k.key", "stolen.key")
+    told = refusal("revoke --key k.pub --time now", env=clock("+50h"))
+    assert all(way in told for way in ("--period", "key's file", "--signer-was-running"))
+    assert not Path("k.revoked").exists()
+    assert revoked_period("--key k.key --time now", env=clock("+50h")) == 2
+    sigcast("sign --key stolen.key lines:- lines:forged", input=b"x\n", env=clock("+3.5h"))
+    report = verify("--revocation k.revoked lines:forged", status=1)
+    assert set(report["rejected"]) == {"outside_validity"}
+
+    # A signer that has started since the theft hides the period in which the file had stood.
+    sign_line(to="later", env=clock("+60h"))
+    theft = f"--key k.key --time {after_the_start(50.5 * 3600)}"
+    assert "has changed since" in refusal(f"revoke {theft} other.revoked")
+    assert revoked_period(f"{theft} --signer-was-running") == 50

@@ -63,6 +63,11 @@ def test_a_join_by_files_and_a_ruling_that_names_the_identity():
         sigcast("group judge --key g/group.pub --identity k.pub ruling").stdout.decode()
         == "Zoë 2\n"
     )
+    for option, is_proved in [("", False), ("--identity k.pub", True)]:
+        done = sigcast(f"group judge --key g/group.pub --json {option} ruling")
+        assert ("the name is unproved" in done.stderr) != is_proved
+        assert ("the ruling holds" in done.stderr) == is_proved
+        assert json.loads(done.stdout)["name_proved"] == is_proved
     assert not sigcast("group judge --key g/group.pub --identity other.pub ruling", status=1).stdout
     alter("ruling", -1)
     assert "trustee 3" in sigcast("group judge --key g/group.pub ruling", status=1).stderr
@@ -166,13 +171,34 @@ def test_a_revoked_member_is_shut_out_while_its_old_packets_open(method):
     assert g.verify(key="copy.pub", status=1)["rejected"] == {"unknown_key": 1}
     for source in ["g/group.update", "old.update"]:
         sigcast(f"group update --key copy.pub --key bob.key {source}")
-        assert g.verify(key="copy.pub", status=1)["rejected"] == {"outside_validity": 1}
+        refused = g.verify(key="copy.pub", status=1)["rejected"]
+        assert refused == {"outside_validity": 2 if method else 1}
     assert g.sender("1-3") == "1\talice\n2\talice\n3\tbob"
     assert ("anyone" in sigcast("group verify --key g signed.pcap", status=1).stderr) == bool(
         method
     )
     assert "revoked since epoch 1" in sigcast("group revoke g alice").stderr
     assert os.stat("bob.key").st_mode & 0o777 == 0o600
+
+
+def test_a_packet_that_is_captured_after_its_epoch_is_refused_whatever_its_date():
+    g.create("alice")
+    dated_back = g.sign("alice", ONE)
+    sigcast("group revoke g alice")
+    assert g.verify()["delivered"] == 1
+    g.write("signed.pcap", dated_back, start=int(time.time()) + 3600)
+    assert g.verify(status=1)["rejected"] == {"outside_validity": 1}
+
+
+def test_an_epoch_that_anyone_can_sign_for_counts_only_on_request():
+    g.create("alice", "bob")
+    signed = g.sign("bob", ONE)
+    sigcast("group revoke g alice --public")
+    assert "--accept-forgeable" in sigcast("group verify --key g signed.pcap", status=1).stderr
+    assert g.verify("--accept-forgeable signed.pcap")["delivered"] == 1
+    assert g.sender(1) == "bob"
+    g.write("signed.pcap", signed, start=int(time.time()) + 3600)
+    assert g.verify("--accept-forgeable signed.pcap", status=1)["delivered"] == 0
 
 
 def test_updates_are_polled_from_a_url_and_a_foreign_one_changes_nothing():

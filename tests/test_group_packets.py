@@ -1,8 +1,10 @@
 """`sigcast group sign` and `verify` on captures, against tshark and the reference verifier."""
 
+import base64
 import json
 import os
 import subprocess
+from hashlib import shake_256
 from pathlib import Path
 
 import pytest
@@ -10,7 +12,8 @@ import pytest
 import captures as c
 import groups as g
 from program import ROOT, Service, read_report, refusal, sigcast, wait_until
-from reference import flow, group
+from reference import flow, group, tunnel
+from test_wireshark import dissect, types
 
 VECTORS = ROOT / "docs/vectors/group.json"
 
@@ -147,6 +150,72 @@ def test_a_live_pipe_passes_each_packet_at_once_and_follows_a_new_epoch():
     assert signer.wait()["delivered"] == verifier.wait()["delivered"] == 2
 
 
+def test_the_dissector_knows_a_session_s_datagrams():
+    g.create("alice")
+    unbound = g.sign("alice", [c.ipv6(g.tcp(port=9), "fd00::2", 6)])[0]
+    # The dissector verifies nothing, so zeros do for the tie and the tags.
+    bound = c.ipv6(unbound[40:-25] + bytes(16) + unbound[-25:-1] + b"\x02", "fd00::2", 6)
+    start = tunnel.START + bytes([tunnel.PACKET]) + bytes(16)
+    halves = [start + bytes([n, 2]) + bound[240 * n :][:240] + bytes(16) for n in range(2)]
+    hello = tunnel.Handshake().hello()
+    c.write("wire.pcap", [hello, *halves, hello[:-1], start + b"\0\x01" + bytes(16)])
+    rows = dissect(Path("wire.pcap").read_bytes(), more="tcp.len")
+    pieces = ["tunnel_piece", "tunnel_piece group_packet"]
+    assert types(rows) == ["tunnel_control", *pieces, "malformed", "malformed"]
+    assert rows[2]["tcp.len"] == ["4"]
+
+
+def from_one_token(member, packets, monkeypatch):
+    """Signs by the equations of the format, with one α, β and set of blinders for all."""
+    curve, encode = group.curve, group.points.G1_to_pubkey
+    public = group.Group.from_pem(Path("g/group.pub").read_text())
+    secrets = base64.b64decode(Path(f"{member}.key").read_text().split("-----")[2])
+    y, x, a = int.from_bytes(secrets[1:33]), int.from_bytes(secrets[33:65]), secrets[65:113]
+    (u, v, h), h1 = public.opener, group.hash_to_point("group-h1", public.id)
+    alpha, beta, *blinders = range(11, 19)
+    r_alpha, r_beta, r_x, r_delta1, r_delta2, r_y = blinders
+    t1, t2 = group._sum((alpha, u)), group._sum((beta, v))
+    t3 = group._sum((1, group._point(a)), (alpha + beta, h))
+    in_g1 = [
+        [(r_alpha, u)],
+        [(r_beta, v)],
+        [(r_x, t1), (-r_delta1, u)],
+        [(r_x, t2), (-r_delta2, v)],
+    ]
+    commitments = b"".join(encode(group._sum(*terms)) for terms in in_g1) + group.pairing(
+        (group._sum((r_x, t3), (-r_delta1 - r_delta2, h), (-r_y, h1)), curve.G2),
+        (group._sum((-r_alpha - r_beta, h)), group.points.signature_to_G2(public.epochs[0].w)),
+    )
+    points = b"".join(map(encode, (t1, t2, t3)))
+    commitment = flow.sha(group.label("group-commitment"), points, commitments)
+    key = flow.sha(group.label("group-epoch"), public.id, bytes(2), public.epochs[0].record)
+
+    # The reference verifier works out each message.
+    messages, signed = [], []
+    monkeypatch.setattr(group, "_is_signed", lambda *given: not messages.append(given[2]))
+    for packet in g.sign(member, packets):
+        front, footer = packet[:-393] + points, packet[-25:]
+        group.verify(front + bytes(224) + footer, public)
+        drawn = shake_256(group.label("group-challenge") + key + messages[-1] + commitment)
+        challenge = int.from_bytes(drawn.digest(64))
+        known = zip(blinders, [alpha, beta, x, x * alpha, x * beta, y], strict=True)
+        scalars = [challenge, *(blinder + challenge * secret for blinder, secret in known)]
+        signed.append(
+            front + b"".join(flow.uint(n % curve.curve_order, 32) for n in scalars) + footer
+        )
+    return signed
+
+
+def test_two_signatures_from_one_token_are_reported_and_end_the_epoch(monkeypatch):
+    g.create("alice", "bob")
+    twins = from_one_token("alice", g.packets()[:1] + g.packets()[3:4], monkeypatch)
+    g.write("signed.pcap", twins + g.sign("bob", g.packets()[:1]))
+    told = sigcast("group verify --key g --report r.json signed.pcap", status=1).stderr
+    assert "signed twice with one token" in told and twins[0][-393:][:48].hex() in told
+    assert read_report("r.json")["rejected"] == {"outside_validity": 2}
+    assert g.sender(2) == "alice"
+
+
 def write_vectors():
     g.create("alice", "bob")
     sigcast("group create other --incremental")
@@ -189,10 +258,15 @@ def test_the_vectors_verify_in_both_and_their_keys_still_work():
     signed["new"] = g.sign("alice", g.packets()[4:5], options="--nat")[0]
     for name, packet in signed.items():
         key = Path("group.pub" if name == "incremental" else "group.update").read_text()
-        assert packet.startswith(group.verify(packet, group.Group.from_pem(key)))
+        assert packet.startswith(group.verify(packet, group.Group.from_pem(key), c.EPOCH, True))
     with pytest.raises(flow.Refused, match="bad_signature"):
         group.verify(c.flip(signed["new"], 30), group.Group.from_pem(key))
+    # A public update has ended the first epoch.
+    for arrived, accept_forgeable in [(c.EPOCH, False), (2**32, True)]:
+        with pytest.raises(flow.Refused, match="outside_validity"):
+            group.verify(signed["alone"], group.Group.from_pem(key), arrived, accept_forgeable)
     g.write("signed.pcap", signed.values())
-    assert g.verify(key="group.update --key group.pub")["delivered"] == len(signed)
+    report = g.verify("--accept-forgeable signed.pcap", key="group.update --key group.pub")
+    assert report["delivered"] == len(signed)
     assert sigcast("group judge --key group.update ruling").stdout == b"alice\n"
     sigcast("group share --key trustee-2.key --group group.update --case x signed.pcap --frame 1 -")

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import shlex
 import signal
 import subprocess
 import time
@@ -11,17 +12,21 @@ import pytest
 
 import captures
 from program import SIGCAST, Service, Tap, payloads, refusal, send, sigcast, verify, wait_until
+from reference import flow
+from reference.schemes import PublicKey
 
 pytestmark = pytest.mark.load
 
 
 def signed_now(sent, options=""):
-    """The packets of one run of a live signer."""
+    """The packets of one run of a live signer, without its end mark."""
     wire = Tap()
     signer = Service(f"sign --key k.key {options} udp://127.0.0.1:0 {wire.url}")
     send(sent, signer.port)
     signer.stop()
-    return wire.close()
+    key = PublicKey.from_pem(sigcast("pubkey k.key").stdout.decode())
+    stream = "".join(shlex.split(options)[1:])
+    return [packet for packet in wire.close() if not flow.verify(packet, key, stream).mark]
 
 
 @pytest.mark.parametrize(
@@ -137,7 +142,7 @@ def test_with_state_a_restarted_verifier_delivers_no_replay(crash):
 
     verifier = Service(command)
     send(packets + signed_now([b"new"]), verifier.port)
-    assert verifier.stop(status=1)["rejected"] == {"stale": 30}
+    assert verifier.stop()["before_restart"] == 30
     assert player.close()[30:] == [b"new"]
 
 

@@ -62,9 +62,9 @@ def test_video_crosses_a_lossy_network_with_a_late_joiner_and_a_restart():
     for wire, verifier, player in watching:
         arrived, report, played = wire.close(), verifier.stop(), player.close()
         assert max(map(len, arrived)) <= 1472
-        assert played == [
-            flow.verify(packet, public_key, f"{signed}:5000").data for packet in arrived
-        ]
+        contents = [flow.verify(packet, public_key, f"{signed}:5000") for packet in arrived]
+        arrived = [packet for packet, it in zip(arrived, contents, strict=True) if not it.mark]
+        assert played == [content.data for content in contents if not content.mark]
         assert is_subsequence(played, sent)
         assert report["delivered"] == report["received"] == len(arrived) > 500
 

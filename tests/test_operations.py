@@ -90,7 +90,8 @@ def test_a_thousand_streams_share_their_signatures():
     signatures = signer.stop()["signatures"]
     assert sorted(player.wait_for(1000)) == sent
     report = verifier.stop()
-    assert report["signatures"] == signatures <= 5
+    # The end marks fill four blocks of their own.
+    assert report["marks"] == 1000 and report["signatures"] == signatures <= 5 + 4
     assert {(line["received"], line["lost"]) for line in report["inputs"]} == {(1, 0)}
     assert verifier.peak < 64 << 20
 
@@ -101,7 +102,7 @@ def test_keys_and_routes_change_under_load_without_losing_a_packet(mode):
     sigcast("keygen new")
     player, added = Tap(), Tap()
     top = f'detached = "{local(7000)}"\n' if mode == "detached" else ""
-    new_key = '[[verify.key]]\nfile = "new.pub"\n'
+    new_key, for_all = '[[verify.key]]\nfile = "new.pub"\n', 'streams = ["*"]\n'
     verifying, signing = [("a", local(6001), player.url)], [("a", local(5001), local(6001))]
     Path("v.toml").write_text(top + VERIFY + streams(verifying))
     Path("s.toml").write_text(top + SIGN + streams(signing))
@@ -119,7 +120,7 @@ def test_keys_and_routes_change_under_load_without_losing_a_packet(mode):
     sender.start()
     verifying.insert(0, ("b", local(6002), added.url))
     signing.insert(0, ("b", local(5002), local(6002)))
-    reload(verifier, top + VERIFY + new_key + streams(verifying), "v.toml")
+    reload(verifier, top + VERIFY + for_all + new_key + for_all + streams(verifying), "v.toml")
     reload(signer, top + SIGN.replace("k.key", "new.key") + streams(signing), "s.toml")
     reload(signer, "this is no TOML", "s.toml", "not reloaded")
     reload(verifier, top + VERIFY.replace("k.pub", "new.pub") + streams(verifying), "v.toml")

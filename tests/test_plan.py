@@ -147,6 +147,29 @@ def test_the_real_server_s_queue_counts_towards_replicas():
     )
 
 
+def test_a_measured_request_costs_what_its_http_does():
+    # A request takes the server two calls on a TCP socket, which no core makes in a microsecond.
+    found = plan("receipts --rate 1000000", status=2)
+    assert found["constraint"] == "--rate" and found["server_limit_per_second"] < 1_000_000
+    assert found["replicas_needed"] > 1_000_000 / found["server_limit_per_second"]
+    documents = plan("receipts --rate 1 --document-size 1MiB")
+    assert documents["costs"]["hash_seconds"] > found["costs"]["hash_seconds"]
+
+
+def test_a_measured_load_that_overflows_the_real_queue_is_not_feasible():
+    # While one signature is made, 5,000 requests come.
+    found = plan("receipts --rate 500 --sign-time 10s", status=2)
+    assert found["constraint"] == "--rate" and found["replicas_needed"] >= 4
+
+
+def test_a_flow_s_measured_costs_count_sockets():
+    def io_seconds(costs):
+        return plan(f"flow --rate 100kb/s {costs}")["costs"]["io_seconds"]
+
+    assert io_seconds("--sign-time 13us --verify-time 25us --inline") > 0
+    assert (io_seconds(COSTS), io_seconds(f"{COSTS} --io-time 2us")) == (0, 2e-6)
+
+
 @pytest.mark.parametrize(
     "needs",
     [

@@ -286,3 +286,33 @@ def test_a_group_admits_opens_and_revokes():
         [True, False],
         1,
     )
+
+
+def test_a_long_message_makes_several_packets_and_the_docs_lead_with_it():
+    assert len(py.Signer(KEY).sign([bytes(1381)])) == 2
+    assert "packets" in py.Signer.sign.__doc__.split(".")[0]
+
+
+def test_two_backlogs_verify_in_any_order_with_no_limit_on_age():
+    early = py.Signer(KEY).sign([b"early"], now=START)
+    signer, verifier = py.Signer(KEY, block=1), py.Verifier([KEY.public_key], max_age=None)
+    late = signer.sign(payloads(68_000, 4), now=START + timedelta(days=1))
+    assert len(delivered(verifier.verify(late + early))) == 68_001
+
+
+def test_the_addresses_of_one_ipv6_host_share_a_budget():
+    forged = [
+        packet[:-1] + bytes([packet[-1] ^ 1])
+        for packet in py.Signer(KEY, block=1).sign(payloads(2000, 8), now=START)
+    ]
+
+    def checked(address_of):
+        verifier = py.Verifier([KEY.public_key])
+        verdicts = [
+            verifier.verify([packet], sender=(address_of(n), 5000), now=START)[0]
+            for n, packet in enumerate(forged)
+        ]
+        return sum(verdict.outcome == "bad_signature" for verdict in verdicts)
+
+    assert checked(lambda n: f"2001:db8::{n:x}") == checked(lambda _: "2001:db8::1")
+    assert checked(lambda n: f"2001:db8:{n:x}::1") > checked(lambda _: "2001:db8::1")

@@ -16,6 +16,7 @@ from pathlib import Path
 import pytest
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
+from namespaces import isolated
 from program import HUNG, ROOT, SIGCAST, need, refusal, sigcast, tool, wait_until
 from receipts import TOKEN, Request, Server, burst, free_port, public, secret_file
 from reference import receipt
@@ -343,3 +344,16 @@ def test_a_genuine_receipt_that_is_not_dated_now_is_refused(hours):
         assert "which is not now" in get(url, "f", status=1)
         assert not Path("f.receipt").exists()
         get(url, "--max-skew 2h f")
+
+
+@isolated
+def test_a_token_crosses_a_network_in_the_clear_only_if_that_is_trusted():
+    tool("ip address add 10.0.0.1/24 dev switch")
+    secret_file("tokens", TOKEN)
+    Path("ticket").write_text("text")
+    for option in ("--token-file", "--document-token-file"):
+        told = refusal(f"receipt serve --key k.key --http 10.0.0.1:0 {option} tokens")
+        assert "--tls-cert" in told and "--trusted-network" in told
+    server = Server("--token-file tokens --trusted-network", http="10.0.0.1:0")
+    assert "in the clear" in get(server.http, "--token-file tokens ticket", status=2)
+    get(server.http, "--token-file tokens --trusted-network ticket")

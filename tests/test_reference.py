@@ -1,10 +1,11 @@
-"""The reference verifier agrees with the published vectors."""
+"""The reference verifier agrees with the published vectors, and with what the program signs."""
 
 import json
 import random
 from base64 import encodebytes
 from dataclasses import replace
 from hashlib import shake_256
+from itertools import combinations
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -15,12 +16,18 @@ from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
+import captures as c
+from program import ANY, Service, Tap, payloads, send, sigcast, sign, wait_until
 from reference import detached, effs, evidence, flow
 from reference.schemes import P256_ORDER, PublicKey
 
 VECTORS = json.loads((Path(__file__).parents[1] / "docs/vectors/flow.json").read_bytes())
 PUBLIC_KEY = PublicKey("ed25519", bytes.fromhex(VECTORS["public_key"]))
 DETACHED = json.loads((Path(__file__).parents[1] / "docs/vectors/detached.json").read_bytes())
+RUNS = json.loads((Path(__file__).parents[1] / "docs/vectors/runs.json").read_bytes())
+SHARDS, REPAIRS = (
+    [bytes.fromhex(each) for each in RUNS["repaired"][name]] for name in ("shards", "repairs")
+)
 EFFS = [
     {name: bytes.fromhex(value) for name, value in vector.items()}
     for vector in json.loads((Path(__file__).parents[1] / "docs/vectors/effs.json").read_bytes())[
@@ -38,14 +45,18 @@ def test_key_id() -> None:
     assert PUBLIC_KEY.id.hex() == VECTORS["key_id"]
 
 
-@pytest.mark.parametrize("vector", VECTORS["vectors"], ids=lambda vector: vector["name"])
+@pytest.mark.parametrize(
+    "vector", VECTORS["vectors"] + RUNS["packets"], ids=lambda vector: vector["name"]
+)
 def test_vector(vector: dict[str, str]) -> None:
     try:
         content = flow.verify(bytes.fromhex(vector["packet"]), PUBLIC_KEY, vector["stream"])
     except flow.Refused as refusal:
         assert refusal.reason == vector["result"]
     else:
-        assert ("piece" if content.is_piece else "payload") == vector["result"]
+        kind = "mark" if content.mark else "piece" if content.is_piece else "payload"
+        assert (kind, content.mark) == (vector["result"], vector.get("mark"))
+        assert (content.position and f"{content.position.run:012x}") == vector.get("run")
         assert content.data.hex() == vector["content"]
 
 
@@ -74,16 +85,16 @@ def test_altered_or_cut_manifest_is_refused(vector: dict[str, Any]) -> None:
                 detached.verify_manifest(bad, PUBLIC_KEY)
 
 
-def test_run_may_not_continue_the_one_before() -> None:
-    def two_runs(hint: int, first: int) -> bytes:
-        runs = ((0, 2**32 - 1), (hint, first))
+def test_range_may_not_continue_the_one_before() -> None:
+    def two_ranges(hint: int, first: int) -> bytes:
+        ranges = ((0, 2**32 - 1), (hint, first))
         header = b"\x01" + bytes(21) + flow.uint(1, 2)
-        return header + b"".join(flow.uint(h, 1) + flow.uint(f, 4) + bytes(34) for h, f in runs)
+        return header + b"".join(flow.uint(h, 1) + flow.uint(f, 4) + bytes(34) for h, f in ranges)
 
-    assert len(detached.parse_manifest(two_runs(hint=0, first=1)).listings) == 2
-    assert len(detached.parse_manifest(two_runs(hint=1, first=0)).listings) == 2
+    assert len(detached.parse_manifest(two_ranges(hint=0, first=1)).listings) == 2
+    assert len(detached.parse_manifest(two_ranges(hint=1, first=0)).listings) == 2
     with pytest.raises(flow.Refused, match="malformed"):
-        detached.parse_manifest(two_runs(hint=0, first=0))
+        detached.parse_manifest(two_ranges(hint=0, first=0))
 
 
 @each_manifest
@@ -136,6 +147,142 @@ def test_evidence(vector: dict[str, Any]) -> None:
             evidence.verify(file, PUBLIC_KEY)
     else:
         assert evidence.verify(file, PUBLIC_KEY).hex() == vector["payload"]
+
+
+def test_manifest_of_marks() -> None:
+    vector = RUNS["marks"]
+    encoded = bytes.fromhex(vector["manifest"])
+    manifest = detached.verify_manifest(encoded, PUBLIC_KEY)
+    mark = detached.Mark(vector["mark"], flow.stream_id(vector["stream"]), vector["sequence"])
+    assert (manifest.marks, manifest.position) == ([mark], flow.Position(0x010203040506, 9))
+    for start, reason in (
+        (b"\x01\x02", "malformed"),
+        (b"\x02\x06", "malformed"),
+        (b"\x03\x02", "malformed"),
+        (b"\x02\x00", "bad_signature"),
+        (b"\x01\x00", "bad_signature"),
+    ):
+        with pytest.raises(flow.Refused, match=reason):
+            detached.verify_manifest(start + encoded[2:], PUBLIC_KEY)
+
+
+def test_a_mark_is_no_evidence() -> None:
+    def file(kind: int, *records: bytes) -> bytes:
+        stream = RUNS["marks"]["stream"].encode()
+        head = b"sigcast evidence\x01" + flow.uint(kind, 1) + PUBLIC_KEY.id
+        head += flow.uint(len(stream), 2) + stream + flow.uint(len(records), 2)
+        return head + b"".join(flow.uint(len(record), 4) + record for record in records)
+
+    packets = {each["name"]: bytes.fromhex(each["packet"]) for each in RUNS["packets"]}
+    assert evidence.verify(file(1, packets["whole nodes"]), PUBLIC_KEY) == b"payload 1"
+    with pytest.raises(flow.Refused, match="not_one_payload"):
+        evidence.verify(file(1, packets["end mark"]), PUBLIC_KEY)
+    with pytest.raises(flow.Refused, match="malformed"):
+        evidence.verify(file(2, bytes.fromhex(RUNS["marks"]["manifest"]), b""), PUBLIC_KEY)
+
+
+def by_root(datagrams: list[bytes], parse: Any) -> list[list[Any]]:
+    sets: dict[bytes, list[Any]] = {}
+    for each in map(parse, datagrams):
+        sets.setdefault(each.root, []).append(each)
+    return list(sets.values())
+
+
+def manifests_in(datagrams: list[bytes], key: PublicKey) -> list[detached.Manifest]:
+    sets = by_root(datagrams, detached.parse_shard)
+    return [detached.verify_manifest(detached.restore(shards), key) for shards in sets]
+
+
+def test_repaired_manifests_list_their_payloads() -> None:
+    vector, manifests = RUNS["repaired"], manifests_in(SHARDS, PUBLIC_KEY)
+    assert [(each.body + each.signature).hex() for each in manifests] == vector["manifests"]
+    assert [each.position for each in manifests] == [
+        flow.Position(0x010203040506, n) for n in (0, 1)
+    ]
+    assert not any(each.marks for each in manifests)
+    assert [listing.digest for each in manifests for listing in each.listings] == [
+        detached.digest(bytes.fromhex(payload), vector["stream"]) for payload in vector["payloads"]
+    ]
+
+
+@pytest.mark.parametrize("lost", range(1, len(SHARDS) + 1))
+def test_as_many_repairs_as_shards_were_lost_restore_them(lost: int) -> None:
+    repairs, generator = [detached.parse_repair(each) for each in REPAIRS], random.Random(lost)
+    for came in combinations(SHARDS, len(SHARDS) - lost):
+        chosen = generator.sample(repairs, lost)
+        assert detached.mend(chosen, came) == SHARDS
+        with pytest.raises(flow.Refused, match="too_few_shards"):
+            detached.mend(chosen[1:], came)
+
+
+def test_an_altered_repair_does_not_join_the_others() -> None:
+    repairs = [detached.parse_repair(each) for each in (altered(REPAIRS[0], 200), *REPAIRS[1:])]
+    with pytest.raises(flow.Refused, match="mixed_shards"):
+        detached.mend(repairs, [])
+
+
+def test_a_repair_is_bounded() -> None:
+    def repair(counts: list[int], data: int = 1, total: int = 1, parity: int = 2) -> bytes:
+        content = bytes([len(counts)]) + b"".join(bytes(8) + bytes([count]) for count in counts)
+        content += bytes(len(content) % 2 + parity)
+        sizes = flow.uint(data * len(content), 4) + flow.uint(data, 2) + flow.uint(total, 2)
+        return REPAIRS[0][:24] + sizes + bytes(2 + 16 * (total - 1).bit_length()) + content
+
+    assert detached.parse_repair(repair([8] * 8, 64, 64)).parity == bytes(2)
+    assert detached.parse_repair(repair([64])).parity == bytes(2)
+    for bad in (
+        *map(repair, ([], [1] * 9, [1, 0], [64, 1])),
+        repair([1], parity=0),
+        repair([1], 1, 2),
+        repair([1], 65, 65),
+    ):
+        with pytest.raises(flow.Refused, match="malformed"):
+            detached.parse_repair(bad)
+
+
+def own_key() -> PublicKey:
+    return PublicKey.from_pem(Path("k.pub").read_text())
+
+
+@pytest.mark.parametrize(
+    ("width", "numbers"), [(32, [0, 0, 1, 1, 2]), (20, [None] * 5), (16, [None] * 5)]
+)
+def test_the_program_s_packets_name_their_run(width: int, numbers: list[int | None]) -> None:
+    c.write("in.pcap", sent := payloads(5, 40))
+    sign(f"--stream s --block 2 --node-bytes {width} in.pcap out.pcap")
+    contents = [flow.verify(packet, own_key(), "s") for packet in c.datagrams("out.pcap")]
+    run = int(json.loads(sigcast("inspect --json out.pcap").stdout.splitlines()[0])["run"], 16)
+    assert [content.data for content in contents] == sent
+    assert [content.position for content in contents] == [flow.Position(run, n) for n in numbers]
+
+
+def test_a_live_signer_ends_with_a_mark() -> None:
+    wire = Tap()
+    signer = Service(f"sign --key k.key --stream s {ANY} {wire.url}")
+    send([b"only"], signer.port)
+    wire.wait_for(1)
+    signer.stop()
+    payload, mark = (flow.verify(packet, own_key(), "s") for packet in wire.close())
+    assert (payload.data, payload.mark, mark.mark, mark.sequence) == (b"only", None, "end", 1)
+    assert payload.position and mark.position == replace(payload.position, block=1)
+
+
+def test_a_live_signer_s_repairs_alone_restore_its_manifests() -> None:
+    sent, wire, bare = payloads(30, 40), Tap(), Tap()
+    options = f"--stream s --block 10 --delay none --detached {wire.url}"
+    signer = Service(f"sign --key k.key {options} {ANY} {bare.url}")
+    send(sent, signer.port)
+    wait_until(lambda: sum(each[3:4] == b"M" for each in wire.received) >= 3)
+    signer.stop()
+    bare.close()
+    shards, repairs = ([each for each in wire.close() if each[3] == kind] for kind in b"MR")
+    *manifests, last = manifests_in(shards, own_key())
+    assert last.end and last.marks == [detached.Mark("end", flow.stream_id("s"), 30)]
+    listed = [listing.digest for each in manifests for listing in each.listings]
+    assert listed == [detached.digest(payload, "s") for payload in sent]
+    sets = by_root(repairs, detached.parse_repair)
+    restored = [shard for each in sets for shard in detached.mend(each, [])]
+    assert sorted(restored) == sorted(shards[:3])
 
 
 def test_claim_leaves_the_signature_unchecked() -> None:

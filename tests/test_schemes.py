@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives import serialization as forms
 from cryptography.hazmat.primitives.asymmetric import mldsa
 
 import captures as c
+from evolving import memory_of
 from program import (
     ANY,
     Service,
@@ -287,15 +288,6 @@ def test_a_file_sets_level_and_window_too():
     Path("v.toml").write_text("[verify]\nlevel = 1\nmin_strength = 64\n" + rest)
     assert "strength of 64 bits" in sigcast("run v.toml").stderr
     assert Path("out").read_text() == "x\n"
-
-
-def memory_of(process):
-    with open(f"/proc/{process.pid}/mem", "rb") as memory:
-        for line in Path(f"/proc/{process.pid}/maps").read_text().splitlines():
-            start, end = (int(address, 16) for address in line.split()[0].split("-"))
-            if line.split()[1].startswith("rw"):
-                memory.seek(start)
-                yield memory.read(end - start)
 
 
 def test_a_key_that_is_rotated_out_leaves_no_prime_in_memory_and_no_loss_when_it_returns():

@@ -1,5 +1,7 @@
 """A short soak, and proof that its checks can fail."""
 
+import itertools
+import random
 import re
 import shlex
 import subprocess
@@ -8,8 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from program import ROOT, SIGCAST
-from scripts.soak.ledger import CRASH_FLOOR, IN_FLIGHT, Ledger
+from program import ROOT, SIGCAST, need
+from scripts.soak.ledger import CRASH_FLOOR, IN_FLIGHT, MISJUDGED, NO_PROOF, Ledger
+from scripts.soak.link import Bursts
 from scripts.soak.outcome import Outcome
 from scripts.soak.wire import Datagram, Payload
 
@@ -18,6 +21,7 @@ SECOND = 1_000_000
 
 def soak(program, seconds, *more):
     """What was printed, and the faults in it."""
+    need("cc")
     options = ["--program", program, "--minutes", str(seconds / 60), "--seed", "1", *more]
     done = subprocess.run(
         ["env", f"TMPDIR={Path.cwd()}", sys.executable, "-m", "scripts.soak", *options],
@@ -33,7 +37,14 @@ def soak(program, seconds, *more):
 
 def test_a_short_soak_passes():
     printed, faults = soak(SIGCAST, 3)
-    for title, lanes in [("restarts by SIG", 10), ("link: altered", 4), ("receipts answered", 1)]:
+    for title, lanes in [
+        ("restarts by SIG", 10),
+        ("link: altered", 4),
+        ("link: dropped in a burst", 4),
+        ("clock steps", 8),
+        ("payloads verified in signers' files", 4),
+        ("receipts answered", 1),
+    ]:
         rows = " ".join(re.findall(f"^{title}.*", printed, re.MULTILINE))
         assert len(re.findall(r"\b[1-9]\d*", rows)) == lanes, printed
     assert not faults, printed
@@ -42,7 +53,10 @@ def test_a_short_soak_passes():
 @pytest.mark.parametrize(
     ("lane", "sabotage", "fault"),
     [
-        ("inline", "rm -f restless.state", "delivered twice"),
+        ("inline", '[ "$1" = verify ] && rm -rf state', "delivered twice"),
+        ("inline", '[ "$1" = sign ] && rm -f signed.*', "signed but not in the file"),
+        ("inline", '[ "$1" = verify ] && : >delivered.txt', "delivered but no longer in the file"),
+        ("inline", '[ "$1" = verify ] && set -- "$@" --max-age 30d', "altered or stale"),
         ("inline", '[ "$1" = verify ] && set -- "$@" --monitor', "forged or long past"),
         (
             "receipts",
@@ -65,7 +79,7 @@ def handed(ledger, signed_at):
     return payload
 
 
-def test_a_crash_excuses_only_the_last_burst_and_one_second():
+def test_a_crash_excuses_only_the_last_burst_and_the_lease():
     outcome = Outcome("inline")
     ledger = Ledger("verifier", outcome, SECOND)
     overdue = handed(ledger, 4 * SECOND)
@@ -82,6 +96,35 @@ def test_a_payload_that_came_only_altered_may_not_be_delivered():
     outcome = Outcome("inline")
     Ledger("verifier", outcome, SECOND).deliver(b"x", Payload(b"x", "key", stamps=[(1, 0)]))
     assert outcome.faults == {"altered or stale": 1}
+
+
+def test_a_clock_that_is_far_off_excuses_only_what_never_came_at_another_time():
+    outcome = Outcome("inline")
+    ledger = Ledger("verifier", outcome, 0)
+    for payload in (Payload(b"once", "key", stamps=[(1, 0)]), handed(ledger, 2)):
+        ledger.hand(Datagram(b"packet", 0, payload), 0, is_far_off=True)
+    ledger.end_run(is_crash=False, overdue=set())
+    assert (outcome.counts, outcome.faults) == ({MISJUDGED: 1}, {"lost": 1})
+
+
+@pytest.mark.parametrize(("repairs", "excused", "lost"), [(1, 1, 0), (2, 0, 1)])
+def test_a_payload_is_owed_once_repairs_can_restore_its_manifest(repairs, excused, lost):
+    outcome = Outcome("detached")
+    ledger = Ledger("verifier", outcome, 0)
+    handed(ledger, 1).proofs.append("manifest")
+    ledger.hand(Datagram(b"shard", 1, proof="manifest", needed=3), 0)
+    for index in range(repairs):
+        ledger.hand(Datagram(b"", 1, proof="repair", index=index, repairs=(("manifest", 3),)), 0)
+    ledger.end_run(is_crash=False, overdue=set())
+    assert (outcome.counts[NO_PROOF], outcome.faults["lost"]) == (excused, lost)
+
+
+def test_bursts_take_a_tenth_of_the_datagrams_twenty_at_a_time():
+    bursts, datagram = Bursts(random.Random(1)), Datagram(b"packet", 0, sent_at=0)
+    losses = (bursts.loss_of(datagram) for _ in range(200_000))
+    lengths = [len(list(run)) for loss, run in itertools.groupby(losses) if loss]
+    assert sum(lengths) == pytest.approx(20_000, rel=0.15)
+    assert sum(lengths) / len(lengths) == pytest.approx(20, rel=0.15)
 
 
 @pytest.mark.parametrize(("leak", "faults"), [(0, {}), (2, {"memory grows": 1})])

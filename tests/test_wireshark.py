@@ -1,5 +1,6 @@
 """The Wireshark dissector under tshark, held against `sigcast inspect --json`."""
 
+import gzip
 import json
 import os
 import random
@@ -8,6 +9,7 @@ import shutil
 import struct
 import subprocess
 import tempfile
+from base64 import b64decode
 from datetime import datetime
 from pathlib import Path
 
@@ -78,6 +80,9 @@ def assert_agree(rows, objects):
         claims = claims | {f"piece.{key}": n for key, n in (claims.get("piece") or {}).items()}
         assert claims["type"] != "packet" or ("piece.index" in row) == bool(claims["piece"])
         for key in claims.keys() - {"frame", "length", "time", "source", "destination", "piece"}:
+            if claims[key] is None:
+                assert key not in row, (key, row, claims)
+                continue
             (shown,), wanted = row[key], claims[key]
             if key == "signed_at":
                 # Neither side has a date for every number.
@@ -116,6 +121,15 @@ def commands():
     return [bytes.fromhex(each["datagram"]) for each in vectors("commands")["commands"]]
 
 
+def marks():
+    packets = vectors("runs")["packets"]
+    return [bytes.fromhex(each["packet"]) for each in packets if each["result"] == "mark"]
+
+
+def repairs():
+    return [bytes.fromhex(each) for each in vectors("runs")["repaired"]["repairs"]]
+
+
 def group_packets():
     return [bytes.fromhex(packet) for packet in vectors("group")["packets"].values()]
 
@@ -135,7 +149,7 @@ def damaged(rng, data, places):
 
 
 def test_every_kind_of_datagram_is_found_and_shown_as_inspect_shows_it():
-    found = commands()
+    found = commands() + marks() + repairs()
     for degree, width in [(2, 32), (2, 16), (3, 20), (63, 16), (64, 20), ("star", 32)]:
         found += signed(
             payloads(70, range(40)), f"--degree {degree} --node-bytes {width} --mtu 9000"
@@ -145,17 +159,50 @@ def test_every_kind_of_datagram_is_found_and_shown_as_inspect_shows_it():
     found += c.datagrams("manifests.pcap")
     keygen("--period 1h --lifetime 1d")
     found += signed(payloads(5, 50)) + signed(payloads(5, 50), "--period-key inline")
-    capture = c.pcap(apart(found))
+    # The vectors' marks are recognised by their date, which may still lie ahead.
+    capture = c.pcap(apart(found), start=1_800_000_000)
     rows = dissect(capture, more="_ws.col.Info")
     assert_agree(rows, inspect(capture))
-    shards = {f"{cargo}_shard" for cargo in ("manifest", "announcement", "seal")}
+    shards = {f"{cargo}_shard" for cargo in ("manifest", "repair", "announcement", "seal")}
     assert set(types(rows)) == {"packet", "command"} | shards
     assert all("(not verified)" in str(row) for row in rows)
+    assert [row["mark"] for row in rows if "mark" in row][:2] == [["start"], ["end"]]
+    assert all(("run" in row) == (row["type"] == ["packet"]) for row in rows)
+
+
+def test_version_1_is_shown_as_inspect_shows_it():
+    flows = ROOT / "tests/released/0.1.0/flows"
+    texts = [gzip.decompress(path.read_bytes()) for path in sorted(flows.glob("*.txt.gz"))]
+    found = [b64decode(line) for text in texts for line in text.split()]
+    pieces = gzip.decompress((flows / "pieces.pcap.gz").read_bytes())
+    for capture, kinds in [
+        (c.pcap(apart(found)), {"packet", "manifest_shard"}),
+        (pieces, {"packet"}),
+    ]:
+        rows = dissect(capture)
+        assert_agree(rows, inspect(capture))
+        assert set(types(rows)) == kinds
+        assert not [row for row in rows if "run" in row or "mark" in row]
+
+
+def test_a_mark_that_breaks_a_rule_is_shown_with_the_reason():
+    packets = {each["name"]: bytes.fromhex(each["packet"]) for each in vectors("runs")["packets"]}
+    cases = [
+        (packets["mark of an unknown kind"], "its mark is of an unknown kind"),
+        (packets["mark with a payload id"], "its mark has a payload id"),
+        (packets["mark with a payload"], "its mark has a payload"),
+        (packets["mark in version 1"], "its piece fields disagree"),
+    ]
+    rows = dissect(capture_of(each for each, _ in cases), DECODE_AS)
+    assert [row["_ws.expert.message"] for row in rows] == [
+        [f"Malformed: {why}"] for _, why in cases
+    ]
 
 
 def test_damaged_datagrams_are_judged_as_inspect_judges_them():
     rng = random.Random(1)
     sound = [bytes.fromhex(each["packet"]) for each in vectors("flow")["vectors"]] + commands()
+    sound += [bytes.fromhex(each["packet"]) for each in vectors("runs")["packets"]] + repairs()
     for manifest in vectors("detached")["manifests"]:
         sound += [bytes.fromhex(shard) for shard in manifest["shards"][::3]]
     places = [0, 1, 8, *range(24, 44)]
@@ -167,13 +214,14 @@ def test_damaged_datagrams_are_judged_as_inspect_judges_them():
     objects = inspect(capture_of(found))
     for at, each in enumerate(found):
         # inspect calls a damaged shard or command unsigned, and asks for no command's signature.
-        is_ours = re.match(rb"\xe1SC[MAS]|\xe2SC", each)
+        is_ours = re.match(rb"\xe1SC[MRAS]|\xe2SC", each)
         is_short = objects[at]["type"] == "command" and len(each) < 38 + 256
         if is_short or (is_ours and objects[at]["type"] == "unsigned"):
             objects[at] = {"type": "malformed"}
     rows = dissect(capture_of(found), DECODE_AS)
     assert_agree(rows, objects)
-    assert min(map(types(rows).count, ["malformed", "packet", "manifest_shard", "unsigned"])) > 20
+    kinds = ["malformed", "packet", "manifest_shard", "repair_shard", "unsigned"]
+    assert min(map(types(rows).count, kinds)) > 20
 
 
 def test_trailers_sound_and_damaged_are_shown_as_inspect_shows_them():
@@ -248,6 +296,13 @@ def test_a_tunnel_shows_its_packets_as_they_were_before_signing():
     assert_agree(inner, inspect(Path("signed.pcap").read_bytes()))
 
 
+def test_a_tunnel_s_other_datagrams_are_shown_as_control():
+    lengths = {1: 75, 2: 75, 3: 11, 5: 47, 7: 37, 8: 37}
+    found = [bytes([0xE3, 0x82, kind]).ljust(length, b"\0") for kind, length in lengths.items()]
+    rows = dissect(capture_of([*found, found[0][:-1], b"\xe3\x82\x09"]))
+    assert types(rows) == ["tunnel_control"] * len(found) + ["malformed"] * 2
+
+
 def test_damage_is_claimed_only_in_a_flow_that_was_recognised():
     one, two = signed(payloads(2, 100))
     found = [one[:60], one, one[:60], two, one[:60], b"other"]
@@ -260,6 +315,7 @@ def test_no_cut_or_mutation_raises_a_lua_error():
     rng, packets = random.Random(3), group_packets()
     found = signed([RTP + TS, TS * 2]) + commands()[:1] + tunnelled(packets[3], 2)
     found += [bytes.fromhex(vectors("detached")["manifests"][0]["shards"][0])]
+    found += marks()[:1] + repairs()[:1]
     found += tunnelled(packets[0]) + tunnelled(c.ipv6(packets[0][20:]))
     nested = packets[0]
     for _ in range(300):
@@ -282,7 +338,7 @@ def test_no_cut_or_mutation_raises_a_lua_error():
 
 def test_random_datagrams_are_left_alone():
     rng = random.Random(4)
-    firsts = [*range(0xD0, 0xE4), 0xE3] * 200
+    firsts = [*range(0xC0, 0xE4), 0xE3] * 200
     rows = dissect(capture_of(bytes([first]) + rng.randbytes(900) for first in firsts))
     assert types(rows) == [""] * len(firsts)
 

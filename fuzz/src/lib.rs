@@ -1,6 +1,8 @@
 //! What each fuzz target does with its input. Beside "no panic", each holds a property.
 #![allow(dead_code, unused_imports, reason = "only part of the program's code is used here")]
 
+#[path = "../../crates/sigcast-cli/src/clock.rs"]
+mod clock;
 #[path = "../../crates/sigcast-cli/src/command_keys.rs"]
 mod command_keys;
 #[path = "../../crates/sigcast-cli/src/config.rs"]
@@ -11,7 +13,7 @@ mod console;
 mod endpoint;
 #[path = "../../crates/sigcast-cli/src/evolver/mod.rs"]
 mod evolver;
-#[path = "../../crates/sigcast-cli/src/files.rs"]
+#[path = "../../crates/sigcast-cli/src/files/mod.rs"]
 mod files;
 #[path = "../../crates/sigcast-cli/src/group/mod.rs"]
 mod group;

@@ -176,7 +176,8 @@ pub fn groups(input: &[u8]) {
         assert_eq!(ruling.request().name(), "alice");
     }
     crate::group::pieces::Joiner::new().add(([127, 0, 0, 1], 1).into(), input);
-    let mut verifier = Verifier::new([GROUP.clone()], &VerifierOptions::recorded()).unwrap();
+    let options = VerifierOptions::recorded().accept_forgeable(true);
+    let mut verifier = Verifier::new([GROUP.clone()], &options).unwrap();
     verifier.push(input, 0, None, Timestamp::default());
     if let Some(check) = verifier.next_check(Timestamp::default()) {
         verifier.complete(check.run());

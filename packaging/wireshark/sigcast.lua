@@ -9,7 +9,7 @@ local trailers = Proto("sigcast_trailers", "sigcast group trailer search")
 
 local fields = { signed_at = ProtoField.absolute_time("sigcast.signed_at", "Signed at", base.UTC) }
 for kind, titles in pairs({
-  string = { type = "Type", form = "Form" },
+  string = { type = "Type", form = "Form", run = "Run", mark = "Mark" },
   bool = { ["end"] = "Last block of its flow", nat = "NAT mode" },
   bytes = { salt = "Salt", key_hint = "Key hint", stream_hint = "Stream hint", payload = "Payload",
     mask = "Mask", group = "Group", t1 = "T1" },
@@ -36,7 +36,9 @@ sigcast.prefs.inner = Pref.string("Payload dissector", "",
 
 local DAY, YEAR_2025, YEAR_10000 = 86400, 1735689600, 253402300800
 local NODE_BYTES, FORMS = { 32, 20, 16 }, { "block", "window", "covered" }
-local SHARDS = { SCM = "manifest_shard", SCA = "announcement_shard", SCS = "seal_shard" }
+local VERSIONS, MARKS = { [0xD] = 1, [0xC] = 2 }, { "start", "end" }
+local SHARDS =
+  { SCM = "manifest_shard", SCR = "repair_shard", SCA = "announcement_shard", SCS = "seal_shard" }
 local LAST_MILLISECOND = UInt64.max() / 1000
 local FOOTER = 25
 
@@ -114,6 +116,26 @@ local function path_nodes(index, count, degree)
   return nodes
 end
 
+-- A mark has the fields of a piece, with a count that no payload has.
+local function piece_or_mark(r, version)
+  local id, index, count = r:take(8), r:take(2), r:take(2)
+  if version == 2 and count:uint() == 0 then
+    local mark = MARKS[index:uint() + 1]
+    r:require(mark, "its mark is of an unknown kind")
+    r:put("mark", index, mark)
+    r:require(id:uint64() == UInt64(0), "its mark has a payload id")
+    r.is_mark, r.summary = true, r.summary .. " mark=" .. mark
+    return
+  end
+  r:put("Payload id", id)
+  r.piece = {
+    index = r:put("piece.index", index, index:uint()),
+    count = r:put("piece.count", count, count:uint()),
+    name = tostring(r.tvb(21, 6):bytes()) .. tostring(id:bytes()),
+  }
+  r:require(r.piece.count >= 2 and r.piece.index < r.piece.count, "its piece fields disagree")
+end
+
 local function packet(r, arrived)
   local first = r:take(1)
   local flags, tree = first:uint(), r:take(1)
@@ -123,6 +145,11 @@ local function packet(r, arrived)
   r:put("node_bytes", tree, width)
   r:block_id()
   r:bytes("salt", 12)
+  local version = VERSIONS[div(flags, 16)]
+  if version == 2 then
+    local run = width == 32 and r.tvb(15, 6) or r.tvb(17, 4)
+    r:put("run", run, ("0000" .. run:bytes():tohex(true)):sub(-12))
+  end
   r:bytes("key_hint", 1)
   r:bytes("stream_hint", 1)
   local sequence = r:number("sequence", 4)
@@ -141,18 +168,13 @@ local function packet(r, arrived)
   local signature = has(flags, 8) and r:take(2):uint() or 64
   r:require(has(flags, 8) == (signature ~= 64), "it states a signature length of 64")
   r.summary = ("sequence=%d index=%d count=%d"):format(sequence, index, count)
-  if has(flags, 2) then
-    local id = r:take(8)
-    r:put("Payload id", id)
-    r.piece = { index = r:number("piece.index", 2), count = r:number("piece.count", 2) }
-    r.piece.name = tostring(r.tvb(21, 6):bytes()) .. tostring(id:bytes())
-    r:require(r.piece.count >= 2 and r.piece.index < r.piece.count, "its piece marks disagree")
-  end
+  if has(flags, 2) then piece_or_mark(r, version) end
   if has(flags, 1) then r.summary = r.summary .. " end" end
   local path = path_nodes(index, count, degree) * width
   r:require(r.at + signature + path <= r.length, "it ends before its path does")
   r:require(r.at + signature + path <= 65536, "its proof is longer than 65,536 bytes")
-  r.type, r.mark = "packet", r.tvb(21, 1):uint()
+  r:require(not r.is_mark or r.at + signature + path == r.length, "its mark has a payload")
+  r.type, r.key_hint = "packet", r.tvb(21, 1):uint()
   -- Signing a capture keeps its frames' times, so the two can be years apart.
   r.is_likely = math.abs(r.seconds - arrived) <= DAY
     or r.seconds >= YEAR_2025 and r.seconds <= os.time() + DAY
@@ -205,17 +227,47 @@ local function ip_lengths(tvb, at)
   if div(first, 16) == 6 then return 40 + tvb(at + 4, 2):uint(), 40 end
 end
 
+-- The piece that starts here and has `len` bytes.
+local function piece_of_packet(r, index, count, id, len)
+  r:put("Packet id", id)
+  r:require(index < count, "its piece fields disagree")
+  r:require(len > 0, "it is empty")
+  r.type, r.is_tunnel = "tunnel_piece", true
+  r.piece = { index = index, count = count, name = tostring(id:bytes()) }
+  local stated = ip_lengths(r.tvb, r.at)
+  r.is_likely = index == 0 and stated and stated > len * (count - 1) and stated <= len * count
+end
+
 local function tunnel_piece(r)
   r:skip(1, "header")
   local index, count, id = r:number("piece.index", 1), r:number("piece.count", 1), r:take(4)
-  r:put("Packet id", id)
-  r:require(index < count and count <= 128, "its piece marks disagree")
-  r:require(r.at < r.length, "it is empty")
-  r.type, r.is_tunnel = "tunnel_piece", true
-  r.piece = { index = index, count = count, name = tostring(id:bytes()) }
-  local len, stated = r.length - r.at, ip_lengths(r.tvb, r.at)
-  r.is_likely = index == 0 and stated and stated > len * (count - 1) and stated <= len * count
+  r:require(count <= 128, "its piece fields disagree")
+  piece_of_packet(r, index, count, id, r.length - r.at)
   r.payload = r:rest()
+end
+
+local TUNNEL_KINDS =
+  { "hello", "cookie", "unknown", "join", "answer", "packet", "keepalive", "goodbye" }
+local TUNNEL_LENGTHS =
+  { hello = 75, cookie = 75, unknown = 11, keepalive = 37, goodbye = 37 }
+local TUNNEL_TAG = 16
+
+local function tunnel_datagram(r)
+  r:skip(2, "header")
+  local kind = TUNNEL_KINDS[r:take(1):uint()]
+  r:require(kind, "its kind is unknown")
+  if kind ~= "packet" then
+    r:require(r.length == (TUNNEL_LENGTHS[kind] or r.length), "its length does not fit its kind")
+    r.type, r.summary, r.is_likely = "tunnel_control", kind, TUNNEL_LENGTHS[kind] ~= nil
+    return
+  end
+  local id = r:take(16)
+  local index, count = r:number("piece.index", 1), r:number("piece.count", 1)
+  local len = r.length - r.at - TUNNEL_TAG
+  piece_of_packet(r, index, count, id, len)
+  r.payload = r:take(len, "piece")
+  r:put("payload", r.payload)
+  r:part("Tag", TUNNEL_TAG)
 end
 
 -- No trailer can start before `floor`.
@@ -234,7 +286,8 @@ local function trailer(r, floor)
   r:require(index < leaves, "its index is out of range")
   local path, signature = path_nodes(index, leaves, 2) * 32, has(flags, 8) and 1136 or 368
   local proof = path + ({ block = 0, window = 32, covered = 88 })[form]
-  r.at = r.length - FOOTER - signature - proof
+  local tie = footer(24, 1):uint() == 2 and 16 or 0
+  r.at = r.length - FOOTER - tie - signature - proof
   r:require(r.at >= floor, "it is longer than its packet")
   r.type, r.start = "group_packet", r.at
   r.summary = ("epoch=%d form=%s covers=%d"):format(footer(8, 2):uint(), form, count + 1)
@@ -242,18 +295,21 @@ local function trailer(r, floor)
   r:put("t1", r.tvb(r.at + proof, 48))
   r:part("Proof", proof)
   r:part("Signature", signature)
+  r:part("Tie", tie)
 end
 
 local function ends_with_magic(tvb, stop)
-  return stop >= 4 and stop <= tvb:len() and tvb(stop - 4, 4):uint() == 0x53434701
+  local last = stop >= 4 and stop <= tvb:len() and tvb(stop - 4, 4):uint()
+  return last == 0x53434701 or last == 0x53434702
 end
 
 local function read_datagram(tvb, pinfo)
   local start = tvb:len() > 0 and tvb(0, math.min(4, tvb:len())):bytes():raw() or "\0"
   local first = start:byte()
-  local parse = div(first, 16) == 0xD and packet
+  local parse = VERSIONS[div(first, 16)] and packet
     or first == 0xE1 and SHARDS[start:sub(2)] and shard
     or start:sub(1, 3) == "\xE2SC" and command
+    or start:sub(1, 2) == "\xE3\x82" and tunnel_datagram
     or first == 0xE3 and tunnel_piece
   return parse and read(parse, tvb, tvb:reported_len(), pinfo.abs_ts)
 end
@@ -296,9 +352,9 @@ local function show_trailer(r, pinfo, tree)
 end
 
 -- Results are kept by frame, since Wireshark comes back to frames in any order.
-local known_from, last_mark, unfinished, joined, depth
+local known_from, last_hint, unfinished, joined, depth
 function sigcast.init()
-  known_from, last_mark, unfinished, joined, depth = {}, {}, {}, {}, 0
+  known_from, last_hint, unfinished, joined, depth = {}, {}, {}, {}, 0
 end
 
 local function flow_of(pinfo)
@@ -398,8 +454,8 @@ sigcast:register_heuristic("udp", function(tvb, pinfo, tree)
   local flow = flow_of(pinfo)
   if r.is_likely and not pinfo.visited and not known_from[flow] then
     -- A packet has only four bits of magic, so it takes two of one key to vouch for damaged ones.
-    if not r.mark or r.mark == last_mark[flow] then known_from[flow] = pinfo.number end
-    last_mark[flow] = r.mark
+    if not r.key_hint or r.key_hint == last_hint[flow] then known_from[flow] = pinfo.number end
+    last_hint[flow] = r.key_hint
   end
   if not r.is_likely and pinfo.number < (known_from[flow] or math.huge) then return false end
   dissect(r, tvb, pinfo, tree)

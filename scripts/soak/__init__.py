@@ -1,5 +1,6 @@
-"""Flows, commands and receipts together on 127.0.0.1, with restarts, loss and junk.
+"""Flows, commands and receipts together on 127.0.0.1, with restarts, clock steps, loss and junk.
 
-Nothing authentic that arrived may be lost, nothing forged may be delivered, and memory must be
-flat. Run it from the repository's root, as `python3 -m scripts.soak`.
+Nothing authentic that arrived may be lost, nothing forged may be delivered, continued files must
+be whole, and memory must be flat. It needs a C compiler and the tests' Python packages. Run it from
+the repository's root, as `target/venv/bin/python -m scripts.soak`.
 """

@@ -13,6 +13,7 @@ import traceback
 from pathlib import Path
 
 from . import __doc__ as description
+from .clock import Clock
 from .lane import KINDS, Lane
 from .outcome import Outcome, summary
 from .receipts import Office
@@ -35,7 +36,7 @@ def run(setting: Setting, outcome: Outcome) -> None:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python3 -m scripts.soak", description=description)
+    parser = argparse.ArgumentParser(prog="python -m scripts.soak", description=description)
     parser.add_argument("--program", default="target/release/sigcast", help="a build of sigcast")
     parser.add_argument("--minutes", type=float, default=20)
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
@@ -47,6 +48,12 @@ def main() -> int:
         parser.error("--minutes is more than 0, and at most a day")
 
     place, interrupted = Path(tempfile.mkdtemp(prefix="sigcast-soak-")), threading.Event()
+    try:
+        # The first one builds the library that all lanes preload.
+        Clock(place / "first")
+    except ImportError as error:
+        shutil.rmtree(place)
+        parser.error(f"{error}; use target/venv/bin/python, which scripts/test sets up")
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: interrupted.set())
     outcomes = [Outcome(name) for name in LANES if name in arguments.lanes]

@@ -1,8 +1,10 @@
 """A long-running sigcast, through all its restarts."""
 
 import json
+import os
 import re
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from signal import SIGKILL, Signals
 from typing import Any
@@ -15,8 +17,16 @@ HOST = "127.0.0.1"
 class Service:
     """It takes free ports at each start, so that nothing is sent to a port that it has left."""
 
-    def __init__(self, setting: Setting, name: str, arguments: str, inputs: int = 1) -> None:
+    def __init__(
+        self,
+        setting: Setting,
+        name: str,
+        arguments: str,
+        inputs: int = 1,
+        env: Mapping[str, str] = os.environ,
+    ) -> None:
         self.setting, self.name, self.arguments, self.inputs = setting, name, arguments, inputs
+        self.env = env
         self.runs = 0
         self.start()
 
@@ -28,7 +38,7 @@ class Service:
         self.log = self.setting.place / f"{self.name}-{self.runs}.log".replace(" ", "-")
         arguments = self.arguments.format(report=self.log.with_suffix(".json").name)
         with open(self.log, "wb") as log:
-            self.process = self.setting.spawn(arguments, log)
+            self.process = self.setting.spawn(arguments, log, self.env)
         deadline = time.monotonic() + PATIENCE
         while len(ports := re.findall(r"listening on \S+:(\d+).*\n", self.said())) < self.inputs:
             self.must_run()
@@ -51,6 +61,29 @@ class Service:
             time.sleep(self.setting.rng.choice([0, 0.0002, 0.001]))
         self.process.send_signal(how)
         return self.process.wait(PATIENCE)
+
+    def wait_until_idle(self) -> None:
+        """Until it has dealt with all that it was sent, and so has read its clock for that."""
+        deadline, looks = time.monotonic() + PATIENCE, 0
+        while looks < 2:
+            self.must_run()
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"{self} is never idle: stuck, or starved")
+            looks = looks + 1 if not self.has_input() and self.is_asleep() else 0
+            time.sleep(0.002)
+
+    def has_input(self) -> bool:
+        ports = "|".join(f"{port:04X}" for _, port in self.addresses)
+        row = rf"^ *\d+: 0100007F:(?:{ports}) \S+ \S+ \w+:(\w+)"
+        queues = re.findall(row, Path("/proc/net/udp").read_text(), re.MULTILINE)
+        return any(int(queued, 16) for queued in queues)
+
+    def is_asleep(self) -> bool:
+        try:
+            threads = [t.read_text() for t in Path(f"/proc/{self.process.pid}/task").glob("*/stat")]
+        except (FileNotFoundError, ProcessLookupError):
+            return False
+        return all(stat.rpartition(") ")[2].startswith("S") for stat in threads)
 
     def report(self) -> dict[str, Any]:
         report: dict[str, Any] = json.loads(self.log.with_suffix(".json").read_text())

@@ -2,12 +2,16 @@
 
 import struct
 import time
+from collections import deque
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+
+from .clock import FAR
 
 # Long enough for every period's key to earn its table. If only some did, memory would swing.
 PERIOD_MICROS = 2_000_000
 SHARD, COMMAND = b"\xe1SC", b"\xe2SC"
+PACKET_VERSION = 0xC
 # What a floor is held against: microseconds, and a command's number.
 Stamp = tuple[int, int]
 
@@ -22,6 +26,10 @@ class Payload:
     stamps: list[Stamp] = field(default_factory=list)
     # The manifest or announcements without which it cannot be verified.
     proofs: list[Hashable] = field(default_factory=list)
+    # Whether it travels untouched, with its date in a manifest.
+    is_bare: bool = False
+    # Whether a clock that was far off has dated it.
+    is_misdated: bool = False
     # By verifier: that it was delivered, or why it need not be.
     fates: dict[str, str] = field(default_factory=dict)
 
@@ -34,7 +42,7 @@ class Payload:
 
 @dataclass(slots=True)
 class Datagram:
-    """A piece of a payload, or a shard of a proof of which `needed` restore it."""
+    """A piece of a payload, or a shard of a proof of which `needed` restore it, or a mark."""
 
     data: bytes
     channel: int
@@ -42,11 +50,19 @@ class Datagram:
     proof: Hashable = None
     index: int = 0
     needed: int = 1
-    seen_at: float = field(default_factory=time.monotonic)
+    sent_at: float = field(default_factory=time.monotonic)
+    # For a shard: whether a clock that was far off has dated it.
+    is_misdated: bool = False
+    # For a repair: each manifest that it covers, with the number of its shards.
+    repairs: tuple[tuple[Hashable, int], ...] = ()
 
 
 def number(data: bytes, start: int, length: int) -> int:
     return int.from_bytes(data[start : start + length], "big")
+
+
+def is_far(micros: int) -> bool:
+    return abs(micros / 1e6 - time.time()) > FAR
 
 
 def command_text(identity: int) -> bytes:
@@ -58,18 +74,23 @@ def key_hint(data: bytes) -> slice:
         return slice(4, 5)
     if data.startswith(COMMAND):
         return slice(3, 7)
-    return slice(21, 22) if data[0] >> 4 == 0xD else slice(0, 0)
+    return slice(21, 22) if data[0] >> 4 == PACKET_VERSION else slice(0, 0)
 
 
 class Reader:
-    """For one run of a signer, since sequence numbers start again in each."""
+    """For one run of a signer's process."""
 
     def __init__(self, key: str, known: dict[bytes, Payload]) -> None:
         self.key, self.known = key, known
+        # By the order of feeding.
         self.unsigned: dict[int, Payload] = {}
-        self.fed = self.packets = self.shards = 0
+        self.fed = self.packets = self.shards = self.marks = 0
+        self.first_sequence: int | None = None
         self.period_start: int | None = None
         self.manifest = b""
+        self.manifests: deque[tuple[Hashable, int]] = deque(maxlen=256)
+        # The dates that were far from the true time.
+        self.misdates: list[int] = []
 
     def feed(self, payload: Payload) -> None:
         self.unsigned[self.fed] = payload
@@ -87,24 +108,39 @@ class Reader:
             if self.sign(next(iter(self.unsigned)), stamp) is not payload:
                 raise ValueError(f"a command was skipped before {payload}")
             return Datagram(data, channel, payload)
-        if data[0] >> 4 == 0xD:
-            self.packets += 1
+        if data[0] >> 4 == PACKET_VERSION:
             return self.packet(data)
+        self.known[data].is_bare = True
         return Datagram(data, channel, self.known[data])
 
-    def sign(self, sequence: int, stamp: Stamp) -> Payload:
-        payload = self.unsigned[sequence]
+    def place_of(self, sequence: int) -> int:
+        """A signer that continues a file does not start at 0."""
+        if self.first_sequence is None:
+            self.first_sequence = sequence
+        return sequence - self.first_sequence
+
+    def sign(self, place: int, stamp: Stamp) -> Payload:
+        payload = self.unsigned[place]
         payload.stamps.append(stamp)
+        if is_far(stamp[0]):
+            payload.is_misdated = True
+            self.misdates.append(stamp[0])
         if payload.is_signed():
-            del self.unsigned[sequence]
+            del self.unsigned[place]
         return payload
 
     def packet(self, data: bytes) -> Datagram:
-        signed_at, sequence, index = number(data, 2, 7), number(data, 23, 4), 0
+        signed_at, index, pieces = number(data, 2, 7), 0, 1
         if data[0] & 0x02:
-            marks = 28 + (3 if data[0] & 0x04 else 0) + (2 if data[0] & 0x08 else 0)
-            index, self.unsigned[sequence].pieces = struct.unpack_from(">HH", data, marks + 8)
-        payload = self.sign(sequence, (signed_at, 0))
+            fields = 28 + (3 if data[0] & 0x04 else 0) + (2 if data[0] & 0x08 else 0)
+            index, pieces = struct.unpack_from(">HH", data, fields + 8)
+        if not pieces:
+            self.marks += 1
+            return Datagram(data, 0)
+        self.packets += 1
+        place = self.place_of(number(data, 23, 4))
+        self.unsigned[place].pieces = pieces
+        payload = self.sign(place, (signed_at, 0))
         if self.period_start is not None:
             start = signed_at - (signed_at - self.period_start) % PERIOD_MICROS
             payload.proofs.append((self.key, b"A", start, bytes(12)))
@@ -114,15 +150,28 @@ class Reader:
         letter, block = data[3:4], number(data, 5, 7)
         size, needed, _, index = struct.unpack_from(">IHHH", data, 24)
         proof = self.key, letter, block, data[12:24]
+        content = data[-2 * -(-size // (2 * needed)) :]
+        datagram = Datagram(data, channel, None, proof, index, needed, is_misdated=is_far(block))
         if letter == b"A":
             self.period_start = block
+        if letter == b"R":
+            # It bears the name of the last of the manifests that it covers.
+            last = [name for name, _ in self.manifests].index((self.key, b"M", *proof[2:]))
+            datagram.repairs = tuple(self.manifests)[last + 1 - content[0] : last + 1]
         if letter == b"M" and index < needed:
             # The first shards are the manifest itself, cut in order.
-            length = 2 * -(-size // (2 * needed))
-            self.manifest = (self.manifest if index else b"") + data[-length:]
+            self.manifest = (self.manifest if index else b"") + content
             if index == needed - 1:
-                # One stream makes one run of digests.
-                first, count = number(self.manifest, 25, 4), number(self.manifest, 22, 2) + 1
-                for sequence in range(first, first + count):
-                    self.sign(sequence, (block, 0)).proofs.append(proof)
-        return Datagram(data, channel, None, proof, index, needed)
+                self.manifests.append((proof, needed))
+                self.list_payloads(proof, block)
+        return datagram
+
+    def list_payloads(self, proof: Hashable, signed_at: int) -> None:
+        count = number(self.manifest, 22, 2) + 1
+        if self.manifest[1] & 0x02:
+            # It lists marks, which a report counts only where they are packets.
+            return
+        # One stream makes one run of digests.
+        first = self.place_of(number(self.manifest, 25, 4))
+        for place in range(first, first + count):
+            self.sign(place, (signed_at, 0)).proofs.append(proof)

@@ -73,7 +73,7 @@
 #define SIGCAST_HOLD 9
 
 // Verifier and command verifier: 1 for a recording. Age and hold then have no limit by default,
-// and checks that fail are not throttled.
+// checks that fail are not throttled, and no command is superseded.
 #define SIGCAST_RECORDED 10
 
 // Command signer: how many masks are kept ready, up to 65,536. The default is 4,096.
@@ -93,7 +93,8 @@ typedef struct sigcast_command_secret_key sigcast_command_secret_key;
 // of an RSA signature. Its pool of masks starts empty, also in the child of a fork.
 typedef struct sigcast_command_signer sigcast_command_signer;
 
-// Delivers each authentic command of one stream once, and nothing else.
+// Delivers each authentic command of one stream once, and nothing else. A command that comes after
+// a later one for its target is `SIGCAST_SUPERSEDED`.
 typedef struct sigcast_command_verifier sigcast_command_verifier;
 
 // A secret that forgets each period's key, from `sigcast keygen --forward`.
@@ -178,7 +179,7 @@ typedef struct sigcast_serial {
 } sigcast_serial;
 
 // All but `outcome` are zero unless that is `SIGCAST_DELIVERED`. With `SIGCAST_FORBIDDEN`,
-// `command` has the one field that is beyond its limit.
+// `command` has the one field that is beyond its limit. With `SIGCAST_UNSAFE_KEY`, `key` is set.
 typedef struct sigcast_command_verdict {
   sigcast_outcome outcome;
   // In the schema's order, and valid until the next call on the verifier. A zero follows each text.
@@ -191,7 +192,7 @@ typedef struct sigcast_arrival {
   struct sigcast_bytes datagram;
   // Any number. It comes back in the verdict.
   uint64_t tag;
-  // Any number for the source's address, such as the IPv4 address itself. With `port` it keeps
+  // A number for the source's address, as `sigcast_host` gives it. With `port` it keeps
   // one sender's junk from using up the signature checks of another. Both may be 0.
   uint64_t host;
   uint16_t port;
@@ -234,7 +235,7 @@ typedef struct sigcast_receipt_verdict {
 // Authentic, and for the first time. Zero is no outcome, so that cleared memory delivers nothing.
 #define SIGCAST_DELIVERED 1
 
-// A copy of what has been delivered.
+// An authentic copy of what has been delivered.
 #define SIGCAST_DUPLICATE 2
 
 // An authentic piece of a payload that is not whole yet.
@@ -245,6 +246,9 @@ typedef struct sigcast_receipt_verdict {
 
 // Part of a manifest, an announcement or a seal.
 #define SIGCAST_SHARD 5
+
+// An authentic mark of a stream's start or end. It has no payload.
+#define SIGCAST_MARK 6
 
 // Altered or forged.
 #define SIGCAST_BAD_SIGNATURE -1
@@ -277,6 +281,12 @@ typedef struct sigcast_receipt_verdict {
 #define SIGCAST_OTHER_DOCUMENT -12
 
 #define SIGCAST_OTHER_NONCE -13
+
+// An authentic command that is dated before one that has been delivered for the same target.
+#define SIGCAST_SUPERSEDED -14
+
+// A command whose key has signed two under one mask. None of that key's is delivered any more.
+#define SIGCAST_UNSAFE_KEY -15
 
 #define SIGCAST_OK 0
 
@@ -341,6 +351,13 @@ sigcast_status sigcast_command_public_key_limited(const struct sigcast_command_p
                                                   size_t count,
                                                   struct sigcast_command_public_key **limited);
 
+// Makes the same key with these fields as a command's target. A command then supersedes only those
+// with the same values there. By default all commands have one target.
+sigcast_status sigcast_command_public_key_with_target(const struct sigcast_command_public_key *key,
+                                                      const char *const *fields,
+                                                      size_t count,
+                                                      struct sigcast_command_public_key **targeted);
+
 sigcast_status sigcast_command_public_key_to_pem(const struct sigcast_command_public_key *key,
                                                  struct sigcast_buffer *pem);
 
@@ -357,12 +374,14 @@ sigcast_status sigcast_command_signer_new(const struct sigcast_command_secret_ke
 
 // Makes one mask if one is needed, and says whether it `made` one. Signing goes on meanwhile, so
 // give this a thread of its own. Masks last for 17 minutes: call it also while nothing is signed.
+// Call it at least once a second, and a jump of the clock, as in a restored snapshot, empties the pool.
 sigcast_status sigcast_command_signer_refill(const struct sigcast_command_signer *signer,
                                              sigcast_time now,
                                              bool *made);
 
 // Writes each command's datagram to its buffer. `written` may be null; after a failure it says how
-// many were written before.
+// many were written before. If `now` is up to ten seconds before the last command's date, that
+// date is used again, so that commands keep their order.
 sigcast_status sigcast_command_signer_sign(const struct sigcast_command_signer *signer,
                                            const struct sigcast_command *commands,
                                            size_t count,
@@ -398,6 +417,11 @@ sigcast_status sigcast_command_verifier_raise_floor(const struct sigcast_command
                                                     const struct sigcast_command_public_key *key,
                                                     struct sigcast_serial floor);
 
+// Refuses all of `key`'s commands for good. Store the id of each key that a verdict calls
+// `SIGCAST_UNSAFE_KEY`, and give that key here after a restart.
+sigcast_status sigcast_command_verifier_distrust(const struct sigcast_command_verifier *verifier,
+                                                 const struct sigcast_command_public_key *key);
+
 void sigcast_command_verifier_free(struct sigcast_command_verifier *verifier);
 
 // `stream` is signed into every packet. "" is the unnamed stream.
@@ -429,11 +453,11 @@ sigcast_status sigcast_signer_timeout(const struct sigcast_signer *signer,
                                       sigcast_time now,
                                       uint64_t *timeout);
 
-// Closes the open block, so that it can be taken at once.
+// Closes the open block. It and all parity that was to leave later can be taken at once.
 sigcast_status sigcast_signer_flush(const struct sigcast_signer *signer, sigcast_time now);
 
-// Like a flush, but marks that block as the flow's last. A forward-secure key's last seal follows it.
-// `marked`, which may be null, says whether a block was open to be marked.
+// Like a flush, but marks the flow's end: in the open block, or else with a packet of its own. A
+// forward-secure key's last seal follows. `marked`, which may be null, says whether a block was open.
 sigcast_status sigcast_signer_finish(const struct sigcast_signer *signer,
                                      sigcast_time now,
                                      bool *marked);
@@ -478,8 +502,16 @@ sigcast_status sigcast_verifier_raise_floor(const struct sigcast_verifier *verif
                                             const struct sigcast_public_key *key,
                                             sigcast_time floor);
 
-// How many payloads are missing between those that came.
+// How many payloads are missing between those that came, or were listed and never came.
 sigcast_status sigcast_verifier_lost(const struct sigcast_verifier *verifier, uint64_t *lost);
+
+// Whether all that has come is a whole recording: nothing is missing or out of place, and the end is
+// marked. It needs `SIGCAST_RECORDED`. Call `sigcast_verifier_finish` first.
+sigcast_status sigcast_verifier_is_whole(const struct sigcast_verifier *verifier,
+                                         bool *is_whole);
+
+// The number of the host that an address of 4 or 16 bytes belongs to. An IPv6 host is a whole /64.
+sigcast_status sigcast_host(struct sigcast_bytes address, uint64_t *host);
 
 void sigcast_verifier_free(struct sigcast_verifier *verifier);
 
@@ -522,6 +554,8 @@ sigcast_status sigcast_forward_key_signing(const struct sigcast_forward_key *key
 // If it `changed` the key, replace the stored one at once: a copy can sign for all that it holds.
 // After a failure, store nothing. A `now` more than `max_jump` microseconds past the key's period
 // is `SIGCAST_ERROR_INVALID`, so that a wrong clock destroys no key. The program allows seven days.
+// Where `now` is the host's clock, the key and its signers ignore a step of that clock until it
+// has lasted three minutes.
 sigcast_status sigcast_forward_key_advance(const struct sigcast_forward_key *key,
                                            sigcast_time now,
                                            uint64_t max_jump,

@@ -141,6 +141,8 @@ pub extern "C" fn sigcast_forward_key_signing(
 /// If it `changed` the key, replace the stored one at once: a copy can sign for all that it holds.
 /// After a failure, store nothing. A `now` more than `max_jump` microseconds past the key's period
 /// is `SIGCAST_ERROR_INVALID`, so that a wrong clock destroys no key. The program allows seven days.
+/// Where `now` is the host's clock, the key and its signers ignore a step of that clock until it
+/// has lasted three minutes.
 #[unsafe(no_mangle)]
 pub extern "C" fn sigcast_forward_key_advance(
     key: Option<&sigcast_forward_key>,

@@ -10,7 +10,7 @@ pub type sigcast_outcome = i32;
 
 /// Authentic, and for the first time. Zero is no outcome, so that cleared memory delivers nothing.
 pub const SIGCAST_DELIVERED: sigcast_outcome = 1;
-/// A copy of what has been delivered.
+/// An authentic copy of what has been delivered.
 pub const SIGCAST_DUPLICATE: sigcast_outcome = 2;
 /// An authentic piece of a payload that is not whole yet.
 pub const SIGCAST_PIECE: sigcast_outcome = 3;
@@ -18,6 +18,8 @@ pub const SIGCAST_PIECE: sigcast_outcome = 3;
 pub const SIGCAST_WAITING: sigcast_outcome = 4;
 /// Part of a manifest, an announcement or a seal.
 pub const SIGCAST_SHARD: sigcast_outcome = 5;
+/// An authentic mark of a stream's start or end. It has no payload.
+pub const SIGCAST_MARK: sigcast_outcome = 6;
 /// Altered or forged.
 pub const SIGCAST_BAD_SIGNATURE: sigcast_outcome = -1;
 pub const SIGCAST_UNSIGNED: sigcast_outcome = -2;
@@ -37,6 +39,10 @@ pub const SIGCAST_FORBIDDEN: sigcast_outcome = -10;
 pub const SIGCAST_OTHER_KIND: sigcast_outcome = -11;
 pub const SIGCAST_OTHER_DOCUMENT: sigcast_outcome = -12;
 pub const SIGCAST_OTHER_NONCE: sigcast_outcome = -13;
+/// An authentic command that is dated before one that has been delivered for the same target.
+pub const SIGCAST_SUPERSEDED: sigcast_outcome = -14;
+/// A command whose key has signed two under one mask. None of that key's is delivered any more.
+pub const SIGCAST_UNSAFE_KEY: sigcast_outcome = -15;
 
 /// The outcome as reports spell it, such as "bad_signature".
 #[unsafe(no_mangle)]
@@ -47,6 +53,7 @@ pub extern "C" fn sigcast_outcome_name(outcome: sigcast_outcome) -> *const c_cha
         SIGCAST_PIECE => c"piece",
         SIGCAST_WAITING => c"waiting",
         SIGCAST_SHARD => c"shard",
+        SIGCAST_MARK => c"mark",
         SIGCAST_BAD_SIGNATURE => c"bad_signature",
         SIGCAST_UNSIGNED => c"unsigned",
         SIGCAST_UNKNOWN_KEY => c"unknown_key",
@@ -60,6 +67,8 @@ pub extern "C" fn sigcast_outcome_name(outcome: sigcast_outcome) -> *const c_cha
         SIGCAST_OTHER_KIND => c"other_kind",
         SIGCAST_OTHER_DOCUMENT => c"other_document",
         SIGCAST_OTHER_NONCE => c"other_nonce",
+        SIGCAST_SUPERSEDED => c"superseded",
+        SIGCAST_UNSAFE_KEY => c"unsafe_key",
         _ => c"unknown",
     };
     name.as_ptr()
@@ -75,6 +84,7 @@ pub(crate) fn of_rejection(reason: Rejection) -> sigcast_outcome {
         Rejection::Malformed => SIGCAST_MALFORMED,
         Rejection::Throttled => SIGCAST_THROTTLED,
         Rejection::OutsideValidity => SIGCAST_OUTSIDE_VALIDITY,
+        Rejection::Forbidden => SIGCAST_FORBIDDEN,
         _ => SIGCAST_UNVERIFIABLE,
     }
 }

@@ -35,7 +35,7 @@ pub const SIGCAST_MAX_AGE: u32 = 8;
 /// Verifier: microseconds for which a datagram waits for its proof. The default is two seconds.
 pub const SIGCAST_HOLD: u32 = 9;
 /// Verifier and command verifier: 1 for a recording. Age and hold then have no limit by default,
-/// and checks that fail are not throttled.
+/// checks that fail are not throttled, and no command is superseded.
 pub const SIGCAST_RECORDED: u32 = 10;
 /// Command signer: how many masks are kept ready, up to 65,536. The default is 4,096.
 pub const SIGCAST_MASKS: u32 = 11;

@@ -1,6 +1,6 @@
 //! The keys of `sigcast command`, and the file that says what each may command.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
@@ -14,6 +14,14 @@ use crate::{files, keys, settings, text};
 
 /// The largest tables in base64, saved as UTF-16.
 const MAX_SECRET: usize = 200 << 20;
+
+/// What a trust file grants.
+#[derive(Default)]
+pub struct TrustList {
+    pub keys: Vec<Trust>,
+    /// A key without `streams` in a file of several keys. Such a file serves one stream only.
+    pub lacks_streams: Option<PathBuf>,
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -33,6 +41,9 @@ struct KeyTable {
     allow: BTreeMap<String, toml::Value>,
     #[serde(default)]
     may_omit: Vec<String>,
+    #[serde(default)]
+    target_fields: BTreeSet<String>,
+    streams: Option<Vec<String>>,
 }
 
 /// `None` for any other kind of file.
@@ -76,8 +87,8 @@ pub fn read_public(path: &Path) -> Result<PublicKey> {
 }
 
 /// Adds each file that it reads to `files_read`. Paths in it count from its own directory.
-pub fn read_trust(path: &Path, files_read: &mut Vec<PathBuf>) -> Result<Vec<Trust>> {
-    let content = crate::version::read(path)?;
+pub fn read_trust(path: &Path, files_read: &mut Vec<PathBuf>) -> Result<TrustList> {
+    let content = crate::version::TRUST_FILE.read(path)?;
     files_read.push(path.into());
     let mut parse = || {
         let text = text::decode(&content)?;
@@ -97,9 +108,27 @@ pub fn read_trust(path: &Path, files_read: &mut Vec<PathBuf>) -> Result<Vec<Trus
                 .trust(read_public(&key)?)
                 .with_context(|| format!("the [[key]] of {}", table.file.display()))
         };
-        file.key.iter().map(trust).collect::<Result<_>>()
+        file.list(file.key.iter().map(trust).collect::<Result<_>>()?)
     };
     parse().with_context(|| path.display().to_string())
+}
+
+impl TrustFile {
+    /// `keys` has one entry for each table.
+    fn list(&self, keys: Vec<Trust>) -> Result<TrustList> {
+        let mut targets = HashMap::new();
+        for (table, trust) in self.key.iter().zip(&keys) {
+            ensure!(
+                *targets.entry(trust.key().id()).or_insert(&table.target_fields)
+                    == &table.target_fields,
+                "{} is listed with different target_fields; give each [[key]] of it the same",
+                table.file.display()
+            );
+        }
+        let unlimited = self.key.iter().find(|table| table.streams.is_none());
+        let lacks_streams = unlimited.filter(|_| targets.len() > 1).map(|table| table.file.clone());
+        Ok(TrustList { keys, lacks_streams })
+    }
 }
 
 impl KeyTable {
@@ -120,20 +149,26 @@ impl KeyTable {
         if let Some(field) = self.may_omit.iter().find(|field| !self.allow.contains_key(*field)) {
             bail!("may_omit names {field:?}, which allow does not limit");
         }
-        self.allow.iter().try_fold(
-            Trust::new(key).during(from..=until),
-            |trust, (field, allowed)| {
-                let listed =
-                    allowed.as_array().map_or(std::slice::from_ref(allowed), Vec::as_slice);
-                let mut spans = listed
-                    .iter()
-                    .map(|value| span(&trust, field, value))
-                    .collect::<Result<Vec<_>>>()?;
-                spans
-                    .extend(self.may_omit.contains(field).then_some(Value::Absent..=Value::Absent));
-                Ok(trust.limit(field, spans)?)
-            },
-        )
+        let trust = Trust::new(key).during(from..=until);
+        let mut trust = trust.target_fields(&self.target_fields).context("target_fields")?;
+        if let Some(streams) = &self.streams {
+            ensure!(!streams.is_empty(), "streams is empty; list names, or \"*\" for all");
+            let has_inner_star =
+                |name: &&String| name.strip_suffix('*').unwrap_or(name).contains('*');
+            if let Some(name) = streams.iter().find(has_inner_star) {
+                bail!("streams has {name:?}, but a * may only end a name");
+            }
+            trust = trust.streams(streams);
+        }
+        self.allow.iter().try_fold(trust, |trust, (field, allowed)| {
+            let listed = allowed.as_array().map_or(std::slice::from_ref(allowed), Vec::as_slice);
+            let mut spans = listed
+                .iter()
+                .map(|value| span(&trust, field, value))
+                .collect::<Result<Vec<_>>>()?;
+            spans.extend(self.may_omit.contains(field).then_some(Value::Absent..=Value::Absent));
+            Ok(trust.limit(field, spans)?)
+        })
     }
 }
 

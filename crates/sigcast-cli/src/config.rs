@@ -11,7 +11,9 @@ use toml::{Spanned, Value};
 
 use crate::endpoint::Endpoint;
 use crate::keys::{self, SecretKeyReader};
-use crate::relay::{Blocking, Job, Plan, Route, Signing, Strength, Verifying};
+use crate::relay::{
+    Blocking, Completeness, DefaultState, Job, Plan, Route, Signing, Strength, Verifying,
+};
 use crate::revocation::Revocations;
 use crate::{settings, text, units};
 
@@ -56,6 +58,8 @@ struct SignTable {
     window: Setting,
     period_key: Setting,
     max_jump: Setting,
+    #[serde(default)]
+    any_source: bool,
 }
 
 #[derive(Deserialize)]
@@ -73,6 +77,10 @@ struct VerifyTable {
     state: Option<PathBuf>,
     #[serde(default)]
     monitor: bool,
+    #[serde(default)]
+    partial: bool,
+    #[serde(default)]
+    whole: bool,
 }
 
 #[derive(Deserialize)]
@@ -81,6 +89,8 @@ struct KeyTable {
     file: PathBuf,
     not_before: Setting,
     not_after: Setting,
+    /// Names, or prefixes that end in `*`.
+    streams: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]
@@ -93,11 +103,11 @@ struct StreamTable {
 
 /// Reads the file and the keys that it names. Paths in it count from its own directory.
 pub fn read(path: &Path, secret_keys: &mut SecretKeyReader) -> Result<Config> {
-    let content = crate::version::read(path)?;
+    let content = crate::version::RUN_FILE.read(path)?;
     let mut parse = || {
         let text = text::decode(&content)?;
         let directory = path.parent().unwrap_or(Path::new(""));
-        let mut reader = Reader { text: &text, directory, files_read: vec![path.into()] };
+        let mut reader = Reader { text: &text, path, directory, files_read: vec![path.into()] };
         let file = reader.parse()?;
         reader.config(file, secret_keys)
     };
@@ -106,6 +116,7 @@ pub fn read(path: &Path, secret_keys: &mut SecretKeyReader) -> Result<Config> {
 
 struct Reader<'a> {
     text: &'a str,
+    path: &'a Path,
     directory: &'a Path,
     files_read: Vec<PathBuf>,
 }
@@ -140,12 +151,12 @@ impl Reader<'_> {
             );
             Ok(Route { stream: stream.name.clone(), from, to })
         };
-        let routes = file.stream.iter().map(route).collect::<Result<_>>()?;
+        let routes = file.stream.iter().map(route).collect::<Result<Vec<_>>>()?;
         let job = match (file.sign, file.verify) {
             (Some(table), None) => {
                 Job::Sign(self.signing(table, !detached.is_empty(), secret_keys)?)
             }
-            (None, Some(table)) => Job::Verify(self.verifying(table)?),
+            (None, Some(table)) => Job::Verify(self.verifying(table, &routes)?),
             _ => bail!("there must be a [sign] table or a [verify] table, and not both"),
         };
         let plan = Plan {
@@ -154,6 +165,7 @@ impl Reader<'_> {
             threads: self.get(&file.threads, settings::parse_threads)?.unwrap_or(1),
             files_read: std::mem::take(&mut self.files_read),
             allows_silence: true,
+            default_state: DefaultState::File(self.path.into()),
             ..Plan::new(job, routes)
         };
         let metrics = self.get(&file.metrics, settings::parse_listen_address)?;
@@ -191,10 +203,10 @@ impl Reader<'_> {
                 .unwrap_or(usual.announces),
         };
         let mtu = self.get(&table.mtu, settings::parse_mtu)?.unwrap_or(defaults.mtu);
-        Ok(Signing { blocking, mtu, evolver, ..defaults })
+        Ok(Signing { blocking, mtu, evolver, any_source: table.any_source, ..defaults })
     }
 
-    fn verifying(&mut self, table: VerifyTable) -> Result<Verifying> {
+    fn verifying(&mut self, table: VerifyTable, routes: &[Route]) -> Result<Verifying> {
         ensure!(!table.key.is_empty(), "there is no [[verify.key]]");
         let revoked = Revocations::read(&Vec::from_iter(
             table.revocations.iter().map(|path| self.directory.join(path)),
@@ -209,16 +221,32 @@ impl Reader<'_> {
                 self.get(&key.not_after, |text| settings::parse_date(text, "23:59:59.999999"))?;
             let until = until.unwrap_or(Timestamp::from_micros(u64::MAX));
             ensure!(from <= until, "{}: not_after is earlier than not_before", key.file.display());
-            let key = keys::read_public(&self.input(&key.file))?;
-            let until = until.min(revoked.last_good(&key));
-            trusted.push(Trust::new(key).not_before(from).not_after(until));
+            let public = keys::read_public(&self.input(&key.file))?;
+            let until = until.min(revoked.last_good(&public));
+            let streams =
+                key.streams.as_deref().map(|patterns| Route::streams_matching(routes, patterns));
+            let streams =
+                streams.transpose().with_context(|| key.file.display().to_string())?.flatten();
+            let trust = Trust::new(public).not_before(from).not_after(until);
+            trusted.push(streams.into_iter().fold(trust, Trust::streams));
         }
+        let is_one_key = trusted.iter().all(|trust| trust.key().id() == trusted[0].key().id());
+        if let Some(key) =
+            table.key.iter().find(|key| key.streams.is_none() && !is_one_key && routes.len() > 1)
+        {
+            bail!(
+                "with several keys and several streams, each key must say which it may sign; add streams = [\"NAME\", \"PREFIX*\"] under {}, or streams = [\"*\"] for all",
+                key.file.display()
+            );
+        }
+        ensure!(!(table.partial && table.whole), "partial and whole exclude each other");
         revoked.announce(&trusted);
         Ok(Verifying {
             max_age: self.get(&table.max_age, units::parse_limit)?,
             hold: self.get(&table.hold, units::parse_limit)?,
             state: table.state.map(|state| self.directory.join(state)),
             monitor: table.monitor,
+            completeness: Completeness::from_flags(table.partial, table.whole),
             max_skew: self.get(&table.max_skew, units::parse_duration)?,
             seals: table.seals.map(|seals| self.directory.join(seals)),
             strength: Strength {

@@ -2,6 +2,7 @@
 #![cfg_attr(not(target_os = "linux"), allow(unused, reason = "the tunnel is left out"))]
 
 mod client;
+mod clock;
 mod command_keys;
 mod commands;
 mod config;
@@ -30,10 +31,12 @@ mod version;
 
 use std::process::ExitCode;
 
+use anyhow::{Context, Result};
 use clap::Parser;
 
 fn main() -> ExitCode {
-    match commands::Arguments::parse().run() {
+    match run() {
+        Ok(_) if signals::has_failed() => ExitCode::from(2),
         Ok(commands::Outcome::Clean) => ExitCode::SUCCESS,
         Ok(commands::Outcome::Rejections) => ExitCode::from(1),
         Err(error) => {
@@ -41,4 +44,10 @@ fn main() -> ExitCode {
             ExitCode::from(2)
         }
     }
+}
+
+fn run() -> Result<commands::Outcome> {
+    // First and for every subcommand, since even the arguments may hold a PIN.
+    os::forbid_core_dumps().context("cannot forbid core dumps, which would hold secrets")?;
+    commands::Arguments::parse().run()
 }

@@ -19,7 +19,7 @@ use prometheus_client::registry::Registry;
 use tokio::sync::Semaphore;
 
 use crate::console;
-use crate::relay::{LineReport, Report};
+use crate::relay::{KeyReport, LineReport, Report};
 
 /// With one request to a connection and a time limit on it, idle clients cannot hold the server.
 const MAX_CONNECTIONS: usize = 64;
@@ -105,6 +105,11 @@ impl Collector for Metrics {
             ),
             ("delivered", "Payloads passed on", report.delivered),
             ("duplicate", "Copies of what was already accepted", report.duplicate),
+            (
+                "before_restart",
+                "Authentic, but perhaps delivered before a restart",
+                report.before_restart,
+            ),
             ("signatures", "Signatures made or checked", report.signatures),
             ("manifests", "Manifests made or verified", report.manifests),
             (
@@ -137,6 +142,21 @@ impl Collector for Metrics {
             rejected
                 .encode_family(&[("reason", *reason)])?
                 .encode_counter::<[(&str, &str); 0], _, u64>(value, None)?;
+        }
+        for (name, help, count) in [
+            (
+                "key_delivered",
+                "Payloads that one key has signed",
+                (|key| key.delivered) as fn(&KeyReport) -> u64,
+            ),
+            ("key_forbidden", "What one key has signed beyond its limits", |key| key.forbidden),
+        ] {
+            let mut by_key = out.encode_descriptor(name, help, None, MetricType::Counter)?;
+            for key in &report.keys {
+                by_key
+                    .encode_family(&[("key_id", key.key.to_string())])?
+                    .encode_counter::<[(&str, &str); 0], _, u64>(&count(key), None)?;
+            }
         }
         let labels = |line: &LineReport| {
             [

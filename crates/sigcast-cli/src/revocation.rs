@@ -10,8 +10,8 @@ use sigcast::Timestamp;
 use sigcast::flow::Trust;
 use sigcast::key::{KeyId, PublicKey};
 
-use crate::version::VERSION;
-use crate::{console, settings, text};
+use crate::version::REVOCATION;
+use crate::{console, settings, text, units};
 
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
@@ -19,15 +19,23 @@ pub struct Revocation {
     version: u32,
     key_id: String,
     compromised_from_period: u64,
+    /// When the theft was claimed, in RFC 3339. Version 1 does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    declared_at: Option<String>,
 }
 
 impl Revocation {
     pub fn new(key: &PublicKey, period: u64) -> Self {
         Self {
-            version: VERSION,
+            version: REVOCATION.latest,
             key_id: hex::encode(key.id().as_bytes()),
             compromised_from_period: period,
+            declared_at: Some(units::date(units::now())),
         }
+    }
+
+    fn declared_at(&self) -> Option<Timestamp> {
+        settings::parse_date(self.declared_at.as_deref()?, "00:00:00").ok()
     }
 
     fn is_for(&self, key: &KeyId) -> bool {
@@ -35,17 +43,30 @@ impl Revocation {
     }
 
     pub fn read(path: &Path) -> Result<Self> {
-        let file = crate::version::read(path)?;
+        let file = REVOCATION.read(path)?;
         let parse = || {
             let read: Self = serde_json::from_str(&text::decode(&file)?)?;
-            ensure!(read.version == VERSION, "it is not of version {VERSION}");
+            REVOCATION.ensure_known(read.version)?;
             ensure!(settings::parse_hex(&read.key_id).is_ok(), "its key id is damaged");
+            ensure!(
+                read.declared_at.is_none() || read.declared_at().is_some(),
+                "its declared_at is no date"
+            );
             Ok(read)
         };
         parse().with_context(|| {
             format!("{} is no usable revocation; `sigcast revoke` writes one", path.display())
         })
     }
+}
+
+/// What revocations say of one instant of a key's life.
+pub enum Claim {
+    NotRevoked,
+    /// The earliest time at which a theft that covers it was claimed.
+    DeclaredAt(Timestamp),
+    /// A revocation covers it, and does not say when it was made.
+    Undated,
 }
 
 #[derive(Default)]
@@ -93,6 +114,19 @@ impl Revocations {
                     file.display()
                 )),
             }
+        }
+    }
+
+    pub fn claim_on(&self, key: &PublicKey, signed_at: Timestamp) -> Claim {
+        let covers = |one: &&Revocation| {
+            let start = key.schedule().map(|periods| periods.start_of(one.compromised_from_period));
+            one.is_for(&key.id()) && start.is_some_and(|start| start <= signed_at)
+        };
+        // A missing date sorts first.
+        match self.all.iter().filter(covers).map(Revocation::declared_at).min() {
+            None => Claim::NotRevoked,
+            Some(None) => Claim::Undated,
+            Some(Some(time)) => Claim::DeclaredAt(time),
         }
     }
 

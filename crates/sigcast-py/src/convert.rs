@@ -161,3 +161,20 @@ pub fn datetime(time: Timestamp) -> SystemTime {
     const LAST_MICROS: u64 = 253_402_300_799_999_999;
     SystemTime::UNIX_EPOCH + Duration::from_micros(time.as_micros().min(LAST_MICROS))
 }
+
+/// A socket's address, as `recvfrom` gives it.
+#[derive(FromPyObject)]
+pub enum Address {
+    V4(String, u16),
+    V6(String, u16, u32, u32),
+}
+
+impl Address {
+    /// The host and the port.
+    pub fn into_parts(self) -> (String, u16) {
+        match self {
+            Self::V4(host, port) => (host, port),
+            Self::V6(host, port, _flow, _scope) => (host, port),
+        }
+    }
+}

@@ -155,6 +155,7 @@ impl ForwardKey {
 
     /// Gives up, for good, the periods that ended by `now`. Returns whether there were any.
     /// A jump of over `max_jump` seconds raises BadValue, so that a wrong clock destroys no key.
+    /// The key and its signers ignore a step of the host's clock until it has lasted three minutes.
     /// After an exception, store nothing.
     #[pyo3(signature = (*, max_jump = 604800.0, now = None))]
     fn advance(&self, py: Python<'_>, max_jump: f64, now: Option<SystemTime>) -> Result<bool> {

@@ -4,13 +4,15 @@
 //! packet carries that signature and its own path, so it verifies whatever else was lost, and
 //! proves its origin to anyone who holds the public key.
 //!
-//! The library opens no sockets, reads no clock and starts no threads: callers bring time and
-//! buffers. Start with [`flow`]; for messages that cannot wait, with [`command`]; for a server that
+//! The library opens no sockets and starts no threads, and callers bring time and buffers. Only
+//! [`clock`] reads the host's clocks, to keep a step of them from destroying a forward-secure key.
+//! Start with [`flow`]; for messages that cannot wait, with [`command`]; for a server that
 //! signs its replies, with [`receipt`]; or for senders who stay anonymous, with [`group`].
 #![deny(missing_docs)]
 
 mod bignum;
 mod bytes;
+pub mod clock;
 pub mod command;
 mod curve;
 mod error;
@@ -29,11 +31,13 @@ pub mod receipt;
 pub mod roughtime;
 mod schedule;
 mod scheme;
+mod sender;
 mod time;
 mod tree;
 mod workers;
 
 pub use error::Error;
 pub use hash::hash_kernel;
+pub use sender::Senders;
 pub use time::Timestamp;
 pub use workers::Workers;

@@ -56,12 +56,7 @@ fn verifier(freshness: Freshness) -> Verifier {
 }
 
 fn outcome(verifier: &mut Verifier, datagram: &[u8], now: Timestamp) -> &'static str {
-    match verifier.verify(datagram, &Stream::named("s"), now) {
-        Verdict::Delivered(_) => "delivered",
-        Verdict::Duplicate => "duplicate",
-        Verdict::Rejected(reason) => reason.name(),
-        _ => "forbidden",
-    }
+    verifier.verify(datagram, &Stream::named("s"), now).name()
 }
 
 fn with<'a>(name: &'a str, value: Value<'a>) -> Vec<(&'a str, Value<'a>)> {
@@ -153,6 +148,14 @@ fn every_changed_bit_length_and_stream_is_refused_and_spoils_nothing() {
             [(); 2].map(|()| outcome(&mut verifier, &good, at(0))),
             ["delivered", "duplicate"]
         );
+        for byte in 0..good.len() {
+            let mut copy = good.clone();
+            copy[byte] ^= 1;
+            assert!(matches!(
+                verifier.verify(&copy, &Stream::named("s"), at(0)),
+                Verdict::Rejected(_)
+            ));
+        }
     }
 }
 
@@ -220,7 +223,7 @@ fn freshness_goes_by_the_clock_or_by_serials_and_a_floor_outlives_its_key() {
     let (mut blind, never) = (verifier(Freshness::Serials(ten)), Timestamp::default());
     assert_eq!(
         [&new, &old, &recent].map(|one| outcome(&mut blind, one, never)),
-        ["delivered", "stale", "delivered"]
+        ["delivered", "stale", "superseded"]
     );
 
     blind.set_keys([generate("field = [{ name = 'x', constant = 1 }]").public_key().clone()]);
@@ -233,6 +236,108 @@ fn freshness_goes_by_the_clock_or_by_serials_and_a_floor_outlives_its_key() {
         [&old, &recent, &new].map(|one| outcome(&mut restarted, one, never)),
         ["stale", "stale", "delivered"]
     );
+}
+
+const LIVE: Freshness = Freshness::Clock(Duration::from_secs(10));
+
+/// A command for each address, a millisecond apart.
+fn commands_for<const N: usize>(addresses: [&str; N]) -> [Vec<u8>; N] {
+    let (mut signer, mut times) = (signer(0), (0..).map(|millis| at(1000 * millis)));
+    addresses.map(|address| {
+        signer.sign(&with("target", Value::Text(address)), times.next().unwrap()).unwrap().to_vec()
+    })
+}
+
+#[test]
+fn a_live_verifier_refuses_a_command_that_a_later_one_has_overtaken() {
+    let [first, second] = commands_for(["10.0.0.1", "10.0.0.2"]);
+    let swapped = |mut verifier: Verifier| {
+        [&second, &first, &second].map(|one| outcome(&mut verifier, one, at(0)))
+    };
+    let with_order = |freshness, order| {
+        Verifier::with_order([KEY.public_key().clone()], freshness, order).unwrap()
+    };
+    for live in [verifier(LIVE), with_order(Freshness::Any, Order::Enforced)] {
+        assert_eq!(swapped(live), ["delivered", "superseded", "duplicate"]);
+    }
+    for recorded in [verifier(Freshness::Any), with_order(LIVE, Order::Ignored)] {
+        assert_eq!(swapped(recorded), ["delivered", "delivered", "duplicate"]);
+    }
+
+    let (mut signer, mut live) = (signer(0), verifier(LIVE));
+    let [one, next] = [(); 2].map(|()| signer.sign(&BASIC, at(0)).unwrap().to_vec());
+    assert_eq!(
+        [&next, &one].map(|each| outcome(&mut live, each, at(0))),
+        ["delivered", "superseded"]
+    );
+}
+
+#[test]
+fn order_holds_within_a_target_and_a_stream_and_across_a_change_of_targets() {
+    let [oldest, other, older, newer] =
+        commands_for(["10.0.0.3", "10.0.0.2", "10.0.0.1", "10.0.0.1"]);
+    let trust = |fields: &[&str]| Trust::new(KEY.public_key().clone()).target_fields(fields);
+    let mut verifier = Verifier::new([trust(&["target", "note"]).unwrap()], LIVE).unwrap();
+    assert_eq!(
+        [&newer, &older, &other].map(|one| outcome(&mut verifier, one, at(0))),
+        ["delivered", "superseded", "delivered"]
+    );
+    let mut elsewhere = Signer::new(&KEY, Stream::named("t"), 0).unwrap();
+    assert_eq!(
+        verifier.verify_named(elsewhere.sign(&BASIC, at(0)).unwrap(), "t", at(0)).name(),
+        "delivered"
+    );
+
+    verifier.set_keys([trust(&["target", "note"]).unwrap(), trust(&["action"]).unwrap()]);
+    assert_eq!([&older, &oldest].map(|one| outcome(&mut verifier, one, at(0))), ["superseded"; 2]);
+    assert!(matches!(trust(&["colour"]), Err(Error::Option(why)) if why.contains("colour")));
+}
+
+#[test]
+fn a_key_counts_only_on_its_streams() {
+    let trust = Trust::new(KEY.public_key().clone()).streams(["east", "north*"]);
+    let mut verifier = Verifier::new([trust], Freshness::Any).unwrap();
+    for (name, by_hash, by_name) in [
+        ("east", "delivered", "duplicate"),
+        ("eastern", "forbidden", "forbidden"),
+        ("north-1", "forbidden", "delivered"),
+        ("", "forbidden", "forbidden"),
+    ] {
+        let mut signer = Signer::new(&KEY, Stream::named(name), 0).unwrap();
+        let datagram = signer.sign(&BASIC, at(0)).unwrap();
+        assert_eq!(verifier.verify(datagram, &Stream::named(name), at(0)).name(), by_hash);
+        assert_eq!(verifier.verify_named(datagram, name, at(0)).name(), by_name);
+    }
+}
+
+#[test]
+fn a_short_step_back_of_the_signer_s_clock_keeps_its_commands_in_order() {
+    let mut signer = signer(0);
+    let [first, held, far] = [60, 51, 49].map(|second| {
+        let datagram = signer.sign_in_order(&BASIC, at(second * 1_000_000)).unwrap();
+        Header::parse(datagram).unwrap().serial()
+    });
+    assert!(first < held && first.signed_at() == held.signed_at());
+    assert_eq!(far.signed_at(), at(49_000_000));
+}
+
+#[test]
+fn a_jump_of_the_clock_empties_the_pool_and_a_caller_s_pause_does_not() {
+    let second = |count: u64| at(count * 1_000_000);
+    let is_slow_after = |prepare: &dyn Fn(&Refiller), time| {
+        let mut signer = signer(1);
+        while signer.refiller().refill(second(100)).unwrap() {}
+        prepare(&signer.refiller());
+        signer.sign(&BASIC, second(time)).unwrap();
+        signer.signed_slowly() == 1
+    };
+    let tick = |refiller: &Refiller| assert!(!refiller.tick(second(100)));
+    let poll =
+        |refiller: &Refiller| (0..10).for_each(|_| assert!(!refiller.refill(second(100)).unwrap()));
+    let times = [96, 98, 102, 104];
+    assert_eq!(times.map(|time| is_slow_after(&tick, time)), [true, false, false, true]);
+    assert_eq!(times.map(|time| is_slow_after(&poll, time)), [true, false, false, true]);
+    assert_eq!(times.map(|time| is_slow_after(&|_| {}, time)), [true, false, false, false]);
 }
 
 #[test]

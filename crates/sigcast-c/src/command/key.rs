@@ -107,6 +107,25 @@ pub unsafe extern "C" fn sigcast_command_public_key_limited(
     })
 }
 
+/// Makes the same key with these fields as a command's target. A command then supersedes only those
+/// with the same values there. By default all commands have one target.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sigcast_command_public_key_with_target(
+    key: Option<&sigcast_command_public_key>,
+    fields: *const *const c_char,
+    count: usize,
+    targeted: Option<&mut *mut sigcast_command_public_key>,
+) -> sigcast_status {
+    making(targeted, || {
+        // SAFETY: the caller's promise, for the array and for each name.
+        let fields = unsafe {
+            let fields = array(fields, count, "fields")?.iter();
+            fields.map(|&field| string(field, "a field's name")).collect::<Result<Vec<_>>>()?
+        };
+        Ok(sigcast_command_public_key(given(key, "key")?.0.clone().target_fields(fields)?))
+    })
+}
+
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sigcast_command_public_key_to_pem(
     key: Option<&sigcast_command_public_key>,

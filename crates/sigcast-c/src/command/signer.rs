@@ -39,6 +39,7 @@ pub unsafe extern "C" fn sigcast_command_signer_new(
 
 /// Makes one mask if one is needed, and says whether it `made` one. Signing goes on meanwhile, so
 /// give this a thread of its own. Masks last for 17 minutes: call it also while nothing is signed.
+/// Call it at least once a second, and a jump of the clock, as in a restored snapshot, empties the pool.
 #[unsafe(no_mangle)]
 pub extern "C" fn sigcast_command_signer_refill(
     signer: Option<&sigcast_command_signer>,
@@ -54,7 +55,8 @@ pub extern "C" fn sigcast_command_signer_refill(
 }
 
 /// Writes each command's datagram to its buffer. `written` may be null; after a failure it says how
-/// many were written before.
+/// many were written before. If `now` is up to ten seconds before the last command's date, that
+/// date is used again, so that commands keep their order.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sigcast_command_signer_sign(
     signer: Option<&sigcast_command_signer>,
@@ -75,7 +77,7 @@ pub unsafe extern "C" fn sigcast_command_signer_sign(
                 for field in array(command.fields, command.field_count, "fields")? {
                     values.push((string(field.name, "a field's name")?, field.value.read()?));
                 }
-                datagram.write(signer.sign(&values, Timestamp::from_micros(now))?)?;
+                datagram.write(signer.sign_in_order(&values, Timestamp::from_micros(now))?)?;
                 done += 1;
             }
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bumpalo::Bump;
 use sigcast::Timestamp;
-use sigcast::command::{Freshness, Serial, Trust, Value, Verdict, Verifier};
+use sigcast::command::{Freshness, Order, Serial, Trust, Value, Verdict, Verifier};
 use sigcast::flow::Stream;
 
 use super::key::sigcast_command_public_key;
@@ -18,7 +18,8 @@ use crate::outcome::{self, *};
 use crate::settings::*;
 use crate::status::{Failure, Result, given, guarded, making, release, sigcast_status};
 
-/// Delivers each authentic command of one stream once, and nothing else.
+/// Delivers each authentic command of one stream once, and nothing else. A command that comes after
+/// a later one for its target is `SIGCAST_SUPERSEDED`.
 pub struct sigcast_command_verifier(Locked<Inbox>);
 
 /// A command's place in the order of its key's commands: by `signed_at`, and then by `number`.
@@ -30,7 +31,7 @@ pub struct sigcast_serial {
 }
 
 /// All but `outcome` are zero unless that is `SIGCAST_DELIVERED`. With `SIGCAST_FORBIDDEN`,
-/// `command` has the one field that is beyond its limit.
+/// `command` has the one field that is beyond its limit. With `SIGCAST_UNSAFE_KEY`, `key` is set.
 #[repr(C)]
 pub struct sigcast_command_verdict {
     pub outcome: sigcast_outcome,
@@ -67,7 +68,8 @@ pub unsafe extern "C" fn sigcast_command_verifier_new(
                 Settings::read(settings, setting_count, &known)?,
             )
         };
-        let verifier = Verifier::new(keys, freshness(&settings)?)?;
+        let order = if settings.is_on(SIGCAST_RECORDED) { Order::Ignored } else { Order::Enforced };
+        let verifier = Verifier::with_order(keys, freshness(&settings)?, order)?;
         Ok(sigcast_command_verifier(
             Inbox { verifier, stream: Stream::named(stream), kept: Default::default() }.into(),
         ))
@@ -145,6 +147,19 @@ pub extern "C" fn sigcast_command_verifier_raise_floor(
     })
 }
 
+/// Refuses all of `key`'s commands for good. Store the id of each key that a verdict calls
+/// `SIGCAST_UNSAFE_KEY`, and give that key here after a restart.
+#[unsafe(no_mangle)]
+pub extern "C" fn sigcast_command_verifier_distrust(
+    verifier: Option<&sigcast_command_verifier>,
+    key: Option<&sigcast_command_public_key>,
+) -> sigcast_status {
+    guarded(|| {
+        given(verifier, "verifier")?.0.lock()?.verifier.distrust(given(key, "key")?.0.key().id());
+        Ok(())
+    })
+}
+
 #[unsafe(no_mangle)]
 pub extern "C" fn sigcast_command_verifier_free(verifier: Option<Box<sigcast_command_verifier>>) {
     release(verifier);
@@ -184,6 +199,11 @@ fn translate(verdict: Verdict<'_>, kept: &Bump) -> sigcast_command_verdict {
         Verdict::Forbidden { field, value, .. } => {
             (SIGCAST_FORBIDDEN, keep_fields([(field, value)].into_iter(), kept))
         }
+        Verdict::UnsafeKey { key: id, .. } => {
+            key.bytes = *id.as_bytes();
+            (SIGCAST_UNSAFE_KEY, none)
+        }
+        Verdict::Superseded { .. } => (SIGCAST_SUPERSEDED, none),
         Verdict::Duplicate => (SIGCAST_DUPLICATE, none),
         Verdict::Rejected(reason) => (outcome::of_rejection(reason), none),
         _ => (SIGCAST_UNVERIFIABLE, none),

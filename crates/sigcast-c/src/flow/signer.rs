@@ -20,7 +20,7 @@ pub struct sigcast_signer(Locked<Outbox>);
 struct Outbox {
     signer: Signer,
     outbound: Outbound,
-    /// A forward-secure key's announcements and seals, which go before `block`.
+    /// Announcements, seals and parity, which go before `block`.
     notices: VecDeque<Vec<u8>>,
     /// With how many of its packets have been taken.
     block: Option<(SignedBlock, usize)>,
@@ -124,7 +124,7 @@ pub extern "C" fn sigcast_signer_timeout(
     })
 }
 
-/// Closes the open block, so that it can be taken at once.
+/// Closes the open block. It and all parity that was to leave later can be taken at once.
 #[unsafe(no_mangle)]
 pub extern "C" fn sigcast_signer_flush(
     signer: Option<&sigcast_signer>,
@@ -136,8 +136,8 @@ pub extern "C" fn sigcast_signer_flush(
     })
 }
 
-/// Like a flush, but marks that block as the flow's last. A forward-secure key's last seal follows it.
-/// `marked`, which may be null, says whether a block was open to be marked.
+/// Like a flush, but marks the flow's end: in the open block, or else with a packet of its own. A
+/// forward-secure key's last seal follows. `marked`, which may be null, says whether a block was open.
 #[unsafe(no_mangle)]
 pub extern "C" fn sigcast_signer_finish(
     signer: Option<&sigcast_signer>,
@@ -182,7 +182,7 @@ fn options(settings: &Settings<'_>) -> Result<SignerOptions> {
             .ok_or_else(|| Failure::invalid("SIGCAST_NODE_BYTES is 32, 20 or 16"))?;
         options = options.node_width(width);
     }
-    Ok(options)
+    Ok(options.spread(true))
 }
 
 impl Outbox {

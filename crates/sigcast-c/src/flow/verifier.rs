@@ -2,10 +2,12 @@
 
 use std::ffi::c_char;
 use std::hash::{BuildHasher, RandomState};
+use std::net::IpAddr;
+use std::sync::LazyLock;
 
-use sigcast::Timestamp;
 use sigcast::flow::{Arrival, Receiver, Stream, Verdict, VerifierOptions};
 use sigcast::key::PublicKey;
+use sigcast::{Senders, Timestamp};
 
 use crate::key::{sigcast_key_id, sigcast_public_key};
 use crate::lock::Locked;
@@ -22,7 +24,7 @@ pub struct sigcast_arrival {
     pub datagram: sigcast_bytes,
     /// Any number. It comes back in the verdict.
     pub tag: u64,
-    /// Any number for the source's address, such as the IPv4 address itself. With `port` it keeps
+    /// A number for the source's address, as `sigcast_host` gives it. With `port` it keeps
     /// one sender's junk from using up the signature checks of another. Both may be 0.
     pub host: u64,
     pub port: u16,
@@ -173,7 +175,7 @@ pub extern "C" fn sigcast_verifier_raise_floor(
     })
 }
 
-/// How many payloads are missing between those that came.
+/// How many payloads are missing between those that came, or were listed and never came.
 #[unsafe(no_mangle)]
 pub extern "C" fn sigcast_verifier_lost(
     verifier: Option<&sigcast_verifier>,
@@ -181,6 +183,44 @@ pub extern "C" fn sigcast_verifier_lost(
 ) -> sigcast_status {
     guarded(|| {
         *given(lost, "lost")? = given(verifier, "verifier")?.0.lock()?.receiver.counters().lost();
+        Ok(())
+    })
+}
+
+/// Whether all that has come is a whole recording: nothing is missing or out of place, and the end is
+/// marked. It needs `SIGCAST_RECORDED`. Call `sigcast_verifier_finish` first.
+#[unsafe(no_mangle)]
+pub extern "C" fn sigcast_verifier_is_whole(
+    verifier: Option<&sigcast_verifier>,
+    is_whole: Option<&mut bool>,
+) -> sigcast_status {
+    guarded(|| {
+        let is_whole = given(is_whole, "is_whole")?;
+        *is_whole = false;
+        let found = given(verifier, "verifier")?.0.lock()?.receiver.continuity();
+        *is_whole = found
+            .ok_or_else(|| Failure::invalid("the verifier lacks SIGCAST_RECORDED"))?
+            .is_whole();
+        Ok(())
+    })
+}
+
+/// The number of the host that an address of 4 or 16 bytes belongs to. An IPv6 host is a whole /64.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sigcast_host(
+    address: sigcast_bytes,
+    host: Option<&mut u64>,
+) -> sigcast_status {
+    static SENDERS: LazyLock<Senders> = LazyLock::new(Senders::new);
+    guarded(|| {
+        let host = given(host, "host")?;
+        // SAFETY: the caller's promise.
+        let bytes = unsafe { address.read("address") }?;
+        let address = <[u8; 4]>::try_from(bytes)
+            .map(IpAddr::from)
+            .or(<[u8; 16]>::try_from(bytes).map(IpAddr::from));
+        *host =
+            SENDERS.host(address.map_err(|_| Failure::invalid("an address has 4 or 16 bytes"))?);
         Ok(())
     })
 }
@@ -235,7 +275,6 @@ impl Inbox {
             let datagram = unsafe { datagram.read("a datagram") }?;
             arrivals.push(Arrival::new(datagram, self.stream, now).tag(tag).sender(hash, port));
         }
-        self.receiver.expire(now, |tag, verdict| self.verdicts.add(tag, verdict, None));
         // The arrivals whose own verdicts are still to come.
         let mut rest = given;
         let report = |tag, verdict: Verdict<'_>| {
@@ -248,6 +287,12 @@ impl Inbox {
         match are_manifests {
             true => self.receiver.manifests(&arrivals, report),
             false => self.receiver.receive(&arrivals, report),
+        }
+        // Datagrams may have queued up during a pause, so only a call without any counts all the time.
+        let report = |tag, verdict: Verdict<'_>| self.verdicts.add(tag, verdict, None);
+        match given.is_empty() {
+            true => self.receiver.expire(now, report),
+            false => self.receiver.poll(now, report),
         }
         Ok(())
     }
@@ -282,6 +327,7 @@ impl Verdicts {
             Verdict::Piece => SIGCAST_PIECE,
             Verdict::Waiting => SIGCAST_WAITING,
             Verdict::Shard => SIGCAST_SHARD,
+            Verdict::Mark => SIGCAST_MARK,
             Verdict::Rejected(reason) => outcome::of_rejection(reason),
             _ => SIGCAST_UNVERIFIABLE,
         };

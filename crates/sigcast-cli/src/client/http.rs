@@ -1,5 +1,6 @@
 //! What every HTTP request of the program has in common.
 
+use std::net::IpAddr;
 use std::path::Path;
 use std::time::Duration;
 
@@ -13,6 +14,12 @@ pub fn parse_url(text: &str) -> Option<Uri> {
     text.parse::<Uri>()
         .ok()
         .filter(|url| matches!(url.scheme_str(), Some("http" | "https")) && has_usable_port(url))
+}
+
+pub fn is_local(url: &Uri) -> bool {
+    let host = url.host().unwrap_or_default();
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    host == "localhost" || address.is_ok_and(|address| address.to_canonical().is_loopback())
 }
 
 /// It follows no redirect, and takes no status for an error.
@@ -32,12 +39,9 @@ pub fn agent(
     let provider = tokio_rustls::rustls::crypto::aws_lc_rs::default_provider();
     let tls =
         TlsConfig::builder().root_certs(roots).unversioned_rustls_crypto_provider(provider.into());
-    let is_local = url
-        .host()
-        .is_some_and(|host| matches!(host, "localhost" | "[::1]") || host.starts_with("127."));
     let config = ureq::Agent::config_builder()
         .tls_config(tls.build())
-        .proxy(ureq::Proxy::try_from_env().filter(|_| !is_local))
+        .proxy(ureq::Proxy::try_from_env().filter(|_| !is_local(url)))
         .timeout_global(Some(timeout))
         .http_status_as_error(false)
         .max_redirects(0)

@@ -70,6 +70,11 @@ impl ReceiptClient {
         })
     }
 
+    /// Whether requests are encrypted, or stay on this host.
+    pub fn is_private(&self) -> bool {
+        self.url.scheme_str() == Some("https") || http::is_local(&self.url)
+    }
+
     pub fn get(&self, sha256: [u8; 32]) -> Result<Receipt, Failure> {
         let nonce = Request::nonce().map_err(|cause| Failure::Server(cause.into()))?;
         let body =

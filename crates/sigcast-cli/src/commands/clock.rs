@@ -1,16 +1,21 @@
 //! `--time-server`: holds this process's clock to a Roughtime server's.
 
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
+use sigcast::Timestamp;
+use sigcast::clock::{Reading, since_boot};
 use sigcast::roughtime::Dialect;
 
 use crate::client::{TimeClient, Unanswered};
-use crate::{console, keys, units};
+use crate::{console, keys, signals, units};
 
 const ASKED_EVERY: Duration = Duration::from_secs(300);
+const RETRIED_AFTER: Duration = Duration::from_secs(30);
+/// How soon a step of the host's clock is noticed, which also bounds the rate of queries.
+const WATCHED_EVERY: Duration = Duration::from_secs(1);
 /// Each attempt gets a third of this, which caps the round trip and so the width of the bounds.
 const TIMEOUT: Duration = Duration::from_secs(3);
 /// A clock that is off by 100 parts in a million drifts a second in this time.
@@ -42,46 +47,80 @@ impl Clock {
             uses_tcp,
             timeout: TIMEOUT,
         };
-        let error = synchronise(&client)?;
+        let start = Reading::now();
+        let mut synchroniser = Synchroniser { client, booted_at: start.booted_at() };
+        units::count_from_boot(synchroniser.booted_at);
+        let error = synchroniser.synchronise()?;
         // The other end is taken to be as far off, the other way.
         units::set_clock_skew(2 * error);
         console::info(format!(
             "the time is that of {server}, to within {}",
             units::duration(error)
         ));
-        std::thread::spawn(move || {
-            let mut last_heard = Instant::now();
-            loop {
-                std::thread::sleep(ASKED_EVERY);
-                match synchronise(&client) {
-                    Ok(_) => last_heard = Instant::now(),
-                    Err(cause) if last_heard.elapsed() < LONGEST_SILENCE => {
-                        console::warning(format!("{cause:#}"))
-                    }
-                    Err(cause) => {
-                        console::error(format!("{cause:#}, so the clock can no longer be trusted"));
-                        let _ = signal_hook::low_level::raise(signal_hook::consts::SIGTERM);
-                    }
-                }
-            }
-        });
+        std::thread::spawn(move || synchroniser.run(start));
         Ok(())
     }
 }
 
-/// Corrects the clock, and returns how wrong it may be until the next time.
-fn synchronise(client: &TimeClient) -> Result<Duration> {
-    let (least, most) = match client.ask()? {
-        Ok(reading) => reading.offset(),
-        Err(Unanswered::Unverified(why)) => bail!("the time server's reply is refused: {why}"),
-        Err(Unanswered::Silence(_)) => {
-            bail!("the time server does not answer; `sigcast time` helps to find out why")
+/// The process's time is the server's plus the time since boot. The host's clock has no part in it.
+struct Synchroniser {
+    client: TimeClient,
+    /// When the host booted, by the server's clock.
+    booted_at: Timestamp,
+}
+
+impl Synchroniser {
+    /// `asked` is what the host's clocks said at the last query.
+    fn run(mut self, mut asked: Reading) {
+        let (mut last_heard, mut pause) = (asked.since_boot, ASKED_EVERY);
+        loop {
+            std::thread::sleep(WATCHED_EVERY);
+            let reading = Reading::now();
+            // A step may be right, as after a virtual machine's pause, and only the server can tell.
+            let step = units::distance(asked.booted_at(), reading.booted_at());
+            if step.as_secs_f64() <= NOISE_SECONDS && reading.since_boot < asked.since_boot + pause
+            {
+                continue;
+            }
+            asked = reading;
+            match self.synchronise() {
+                Ok(_) => (last_heard, pause) = (reading.since_boot, ASKED_EVERY),
+                Err(cause) if reading.since_boot < last_heard + LONGEST_SILENCE => {
+                    console::warning(format!("{cause:#}"));
+                    pause = RETRIED_AFTER;
+                }
+                Err(cause) => {
+                    signals::fail(format!("{cause:#}, so the clock can no longer be trusted"));
+                    pause = RETRIED_AFTER;
+                }
+            }
         }
-    };
-    let (offset, margin) = ((least + most) / 2.0, (most - least) / 2.0);
-    if offset.abs() > NOISE_SECONDS {
-        units::correct_clock(offset);
-        console::notice(format!("the clock is corrected by {offset:+.1} s, for this process only"));
     }
-    Ok(Duration::try_from_secs_f64(margin + NOISE_SECONDS + DRIFT_SECONDS)?)
+
+    /// Corrects the time, and returns how wrong it may be until the next correction.
+    fn synchronise(&mut self) -> Result<Duration> {
+        let started = since_boot();
+        let (least, most) = match self.client.ask()? {
+            Ok(reading) => reading.offset(),
+            Err(Unanswered::Unverified(why)) => bail!("the time server's reply is refused: {why}"),
+            Err(Unanswered::Silence(_)) => {
+                bail!("the time server does not answer; `sigcast time` helps to find out why")
+            }
+        };
+        // The round trip is timed on a clock that stands still in a suspend.
+        ensure!(
+            since_boot() < started + 2 * TIMEOUT,
+            "this host was suspended while it asked the time server"
+        );
+        let (offset, margin) = ((least + most) / 2.0, (most - least) / 2.0);
+        if offset.abs() > NOISE_SECONDS {
+            let micros = self.booted_at.as_micros().saturating_add_signed((offset * 1e6) as i64);
+            self.booted_at = Timestamp::from_micros(micros);
+            units::set_boot_time(self.booted_at);
+            console::notice(format!(
+                "the clock is corrected by {offset:+.1} s, for this process only"
+            ));
+        }
+        Ok(Duration::try_from_secs_f64(margin + NOISE_SECONDS + DRIFT_SECONDS)?)
+    }
 }

@@ -7,14 +7,20 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use sigcast::Timestamp;
 use sigcast::flow::{self, EvidenceCollector, Rejection, Statement, Stream};
 use sigcast::key::PublicKey;
 use sigcast::receipt::Request;
 
 use super::{Outcome, print};
 use crate::endpoint::{Carries, Damage, Ending, Endpoint, Kind, Origin, Output, Source};
-use crate::revocation::Revocations;
+use crate::revocation::{Claim, Revocations};
 use crate::{console, files, keys, relay, units};
+
+/// A receipt is timely up to this long after the end of the packet's period, when its seal is due.
+const TIMELY_WITHIN: Duration = Duration::from_secs(3600);
+/// How far the signer's clock may be ahead of the receipt server's.
+const SKEW: Duration = Duration::from_secs(60);
 
 #[derive(Subcommand)]
 pub enum Evidence {
@@ -202,6 +208,9 @@ impl Export {
                 shard.cargo().name()
             );
         }
+        if let Some(mark) = flow::Packet::parse(datagram).ok().and_then(|packet| packet.mark()) {
+            bail!("frame {} marks a stream's {}; give a payload's frame", self.frame, mark.name());
+        }
         if datagrams.next().is_some() {
             console::notice(format!(
                 "frame {} holds several packets joined by offload; this is the first",
@@ -209,10 +218,19 @@ impl Export {
             ));
         }
         let names = self.stream.clone().map_or_else(
-            || vec![origin.item.destination.to_string(), String::new()],
+            || {
+                [&origin.item.destination.to_string(), "", "+1", "+2", "+4"]
+                    .map(String::from)
+                    .into()
+            },
             |name| vec![name],
         );
-        names.iter().map(|name| Ok(EvidenceCollector::new(key, name, datagram)?)).collect()
+        // A file of lines does not show whether a payload ended in a line feed of its own.
+        let is_line = self.detached.is_some() && matches!(self.capture, Endpoint::Lines(_));
+        let forms = [Some(datagram.to_vec()), is_line.then(|| [datagram, b"\n"].concat())];
+        let guesses =
+            names.iter().flat_map(|name| forms.iter().flatten().map(move |form| (name, form)));
+        guesses.map(|(name, form)| Ok(EvidenceCollector::new(key, name, form)?)).collect()
     }
 }
 
@@ -291,14 +309,13 @@ impl Verify {
                 format!("it is of the stream \"{}\"", evidence.stream()),
             );
         }
-        if statement.signed_at() > Revocations::read(&self.revocation)?.last_good(&key) {
-            return refuse("outside_validity", "it is dated in a period that is revoked".into());
-        }
+        let claim = Revocations::read(&self.revocation)?.claim_on(&key, statement.signed_at());
         let mut proved = proved(&evidence, &statement);
         if let Some(schedule) = key.schedule() {
             proved["period"] = schedule.period_at(statement.signed_at()).into();
             proved["sealed"] = statement.seals().next().is_some().into();
         }
+        let mut dating = None;
         if let Some((path, server)) = self.receipt.as_deref().zip(self.receipt_key.as_deref()) {
             let Some(seal) = statement.seals().last() else {
                 return refuse("unverifiable", "it has no seal for a receipt to date".into());
@@ -313,9 +330,23 @@ impl Verify {
                     .map(|()| receipt.time())
             });
             match dated {
-                Ok(time) => proved["timestamped_at"] = units::date(time).into(),
+                Ok(time) => dating = Some(Dating::new(&key, statement.signed_at(), time)),
                 Err(why) => return refuse(why.name(), format!("its receipt is refused: {why}")),
             }
+        }
+        let note = match weigh(claim, dating) {
+            Ok(note) => note,
+            Err(why) => return refuse("outside_validity", why),
+        };
+        if let Some(dating) = dating {
+            proved["timestamped_at"] = units::date(dating.received_at).into();
+            proved["timely"] = dating.is_timely.into();
+        }
+        if let Some(note) = note {
+            if is_piped {
+                console::notice(&note);
+            }
+            proved["note"] = note.into();
         }
         self.payload.as_deref().map_or(Ok(()), |path| write(path, statement.payload()))?;
         if self.json {
@@ -324,6 +355,64 @@ impl Verify {
             super::print_fields(&proved)?;
         }
         Ok(Outcome::Clean)
+    }
+}
+
+/// What a receipt for a packet's seal shows.
+#[derive(Clone, Copy)]
+struct Dating {
+    signed_at: Timestamp,
+    received_at: Timestamp,
+    /// Whether the receipt bears out the time that the packet claims.
+    is_timely: bool,
+}
+
+impl Dating {
+    fn new(key: &PublicKey, signed_at: Timestamp, received_at: Timestamp) -> Self {
+        let period_end = key
+            .schedule()
+            .and_then(|schedule| Some(schedule.start_of(schedule.period_at(signed_at)? + 1)));
+        let last = period_end.unwrap_or(signed_at).saturating_add(TIMELY_WITHIN);
+        let is_timely = (signed_at.saturating_sub(SKEW)..=last).contains(&received_at);
+        Self { signed_at, received_at, is_timely }
+    }
+
+    fn shortcoming(self) -> String {
+        format!(
+            "the receipt is dated {} {} the packet, so it proves only that the packet was signed by {}",
+            units::duration(units::distance(self.signed_at, self.received_at)),
+            if self.received_at > self.signed_at { "after" } else { "before" },
+            units::date(self.received_at)
+        )
+    }
+}
+
+/// Holds a receipt against a claim of theft. Returns what a reader must know beside "verified", or
+/// why the evidence is refused.
+fn weigh(claim: Claim, dating: Option<Dating>) -> Result<Option<String>, String> {
+    const REVOKED: &str = "it is dated in a period that is revoked";
+    match (claim, dating) {
+        (Claim::NotRevoked, _) => {
+            Ok(dating.filter(|dating| !dating.is_timely).map(Dating::shortcoming))
+        }
+        (_, None) => Err(REVOKED.into()),
+        (_, Some(dating)) if !dating.is_timely => {
+            Err(format!("{REVOKED}, and {}", dating.shortcoming()))
+        }
+        (Claim::Undated, _) => Err(format!(
+            "{REVOKED}, and the revocation does not say when it was declared, so no receipt can \
+             precede it; add that time to the revocation as declared_at, with version 2"
+        )),
+        (Claim::DeclaredAt(declared), Some(dating)) if dating.received_at < declared => {
+            Ok(Some(format!(
+                "its period is revoked, but the receipt shows that it was signed before the theft was declared, at {}",
+                units::date(declared)
+            )))
+        }
+        (Claim::DeclaredAt(declared), _) => Err(format!(
+            "{REVOKED}, and its receipt came after the theft was declared, at {}",
+            units::date(declared)
+        )),
     }
 }
 

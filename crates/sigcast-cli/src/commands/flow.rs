@@ -15,9 +15,9 @@ use sigcast::flow::{Degree, NodeWidth};
 use super::Outcome;
 use super::clock::Clock;
 use crate::console::{self, Status};
-use crate::endpoint::{self, Ending, Endpoint, Output, Pace};
+use crate::endpoint::{self, Ending, Endpoint, Output};
 use crate::metrics::Metrics;
-use crate::relay::{self, Job, Plan, Relay, Report, Signing, Supervisor};
+use crate::relay::{self, DefaultState, Job, Plan, Relay, Report, Signing, Supervisor};
 use crate::signals::{self, Signal};
 use crate::{files, settings, units};
 
@@ -93,7 +93,13 @@ impl Observers {
     pub fn run(&self, planner: Planner<'_>) -> Result<Outcome> {
         self.logging.start();
         self.clock.start()?;
-        let mut planner = || Ok(Plan { report: self.report.clone(), ..planner()? });
+        let mut planner = || {
+            Ok(Plan {
+                report: self.report.clone(),
+                default_state: DefaultState::Endpoints,
+                ..planner()?
+            })
+        };
         serve(planner()?, self.metrics, &mut planner)
     }
 }
@@ -109,7 +115,9 @@ impl Logging {
 pub fn serve(plan: Plan, metrics: Option<SocketAddr>, planner: Planner<'_>) -> Result<Outcome> {
     plan.check()?;
     // Tried now, so that a wrong path does not cost a day's counters.
-    plan.report.as_deref().map_or(Ok(()), files::ensure_writable)?;
+    for path in plan.report.iter().filter(|path| !files::is_stream(path)) {
+        Output::create(path, false, false)?;
+    }
     let (started, report_path) = (start(&plan, metrics, planner), plan.report.clone());
     // It holds the first key, which a reload must be able to wipe.
     drop(plan);
@@ -127,11 +135,7 @@ pub fn serve(plan: Plan, metrics: Option<SocketAddr>, planner: Planner<'_>) -> R
         "{} not signed",
         units::count(report.skipped, "command")
     );
-    Ok(if report.rejected_in_all() + report.spliced() == 0 {
-        Outcome::Clean
-    } else {
-        Outcome::Rejections
-    })
+    Ok(if report.is_clean() { Outcome::Clean } else { Outcome::Rejections })
 }
 
 fn start<'a>(
@@ -142,7 +146,10 @@ fn start<'a>(
     endpoint::raise_socket_limit();
     let relay = Relay::open(plan)?;
     let metrics = metrics.map(|address| Metrics::serve(address, relay.report())).transpose()?;
-    let requests = listen_for_signals(relay.pace() == Pace::Live)?;
+    let is_standard = |endpoint: &Endpoint| endpoint.path().is_some_and(files::is_standard);
+    let reads_terminal = plan.routes.iter().flat_map(|route| &route.from).any(is_standard)
+        && std::io::stdin().is_terminal();
+    let requests = listen_for_signals(relay.can_reload() && !reads_terminal)?;
     match &plan.job {
         Job::Sign(job) => announce_signing(job, relay.is_timed())?,
         Job::Verify(job) => {
@@ -168,9 +175,6 @@ fn start<'a>(
     let _ = sd_notify::notify(&[NotifyState::Ready]);
 
     // A status line would be drawn over what is typed or printed.
-    let is_standard = |endpoint: &Endpoint| endpoint.path().is_some_and(files::is_standard);
-    let reads_terminal = plan.routes.iter().flat_map(|route| &route.from).any(is_standard)
-        && std::io::stdin().is_terminal();
     let writes_terminal =
         plan.outputs().into_iter().any(is_standard) && std::io::stdout().is_terminal();
     let status =
@@ -242,6 +246,7 @@ struct Terminal<'a> {
 
 impl Terminal<'_> {
     fn reload(&mut self, relay: &mut Relay) -> Result<()> {
+        relay.rotate()?;
         let plan = (self.planner)();
         let job = plan.as_ref().ok().map(|plan| plan.job.clone());
         match (relay.reload(plan)?, job) {

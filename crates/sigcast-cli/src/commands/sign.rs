@@ -56,6 +56,9 @@ pub struct Sign {
     /// For a forward-secure key: the most downtime that it catches up with [default: 7d]
     #[arg(long, value_name = "T", value_parser = settings::parse_timeout)]
     max_jump: Option<Duration>,
+    /// Sign for every host that can reach FROM; without it, a unicast FROM is on loopback or has ?sources=
+    #[arg(long)]
+    any_source: bool,
     #[command(flatten)]
     common: Common,
 }
@@ -79,8 +82,8 @@ impl Sign {
                 redundancy: self.redundancy.or(usual.redundancy),
                 announces: self.period_key.unwrap_or(usual.announces),
             };
-            let job =
-                Signing { blocking, mtu: self.mtu.unwrap_or(defaults.mtu), evolver, ..defaults };
+            let (mtu, any_source) = (self.mtu.unwrap_or(defaults.mtu), self.any_source);
+            let job = Signing { blocking, mtu, evolver, any_source, ..defaults };
             let route = Route {
                 stream: self.common.stream.clone(),
                 from: vec![self.from.clone()],

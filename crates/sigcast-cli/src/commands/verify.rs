@@ -10,7 +10,7 @@ use sigcast::flow::Trust;
 use super::Outcome;
 use super::flow::{Common, ENDPOINTS};
 use crate::endpoint::Endpoint;
-use crate::relay::{self, Job, Plan, Route, Strength, Verifying};
+use crate::relay::{self, Completeness, Job, Plan, Route, Strength, Verifying};
 use crate::revocation::Revocations;
 use crate::units::{self, Limit, parse_limit};
 use crate::{console, keys, settings};
@@ -28,13 +28,19 @@ pub struct Verify {
     /// Another network input with the same stream; the first valid copy wins
     #[arg(long, value_name = "ENDPOINT")]
     also: Vec<Endpoint>,
-    /// Packets dated further before or after their arrival are stale [default: 10s live, none for files]
+    /// Packets dated further before or after their arrival are stale [default: 10s for sockets and pipes, none for files]
     #[arg(long, value_name = "T", value_parser = parse_limit)]
     max_age: Option<Limit>,
     /// Longest a payload waits for its manifest or announcement [default: 2s live, none for files]
     #[arg(long, value_name = "T", value_parser = parse_limit)]
     hold: Option<Limit>,
-    /// Keep replay protection across a restart in this file
+    /// Accept an extract of signed lines, or a file that is still being written
+    #[arg(long)]
+    partial: bool,
+    /// Demand of a capture, as of signed lines, that nothing is missing or out of place
+    #[arg(long, conflicts_with = "partial")]
+    whole: bool,
+    /// Keep replay protection across a restart in this file [default for a live input: one in $XDG_STATE_HOME/sigcast]
     #[arg(long, value_name = "FILE")]
     state: Option<PathBuf>,
     /// Check only the first L levels of eFFS signatures: faster, and weaker [default: all]
@@ -85,6 +91,7 @@ impl Verify {
                 max_age,
                 hold,
                 monitor,
+                completeness: Completeness::from_flags(self.partial, self.whole),
                 state,
                 verdicts,
                 ..Verifying::new(keys)

@@ -53,9 +53,9 @@ pub struct Flow {
     /// For each payload at each end, its share of the tree included [default: measured]
     #[arg(long, value_name = "T", value_parser = parse_cost)]
     hash_time: Option<f64>,
-    /// To read or write one datagram; about 2us without offload
-    #[arg(long, value_name = "T", default_value = "0", value_parser = parse_cost)]
-    io_time: f64,
+    /// To read or write one datagram [default: measured, or 0 with --hash-time]
+    #[arg(long, value_name = "T", value_parser = parse_cost)]
+    io_time: Option<f64>,
 }
 
 #[derive(Args)]
@@ -67,7 +67,7 @@ pub struct Receipts {
     /// For one signature [default: measured for --scheme]
     #[arg(long, value_name = "T", value_parser = parse_cost)]
     sign_time: Option<f64>,
-    /// For each request: hashing its document [default: measured for --document-size]
+    /// The whole cost of each request, HTTP included [default: measured on a real server]
     #[arg(long, value_name = "T", value_parser = parse_cost)]
     hash_time: Option<f64>,
     /// To hash one hash, if --hash-time leaves the tree out
@@ -144,9 +144,7 @@ impl Receipts {
             sign: self
                 .sign_time
                 .map_or_else(|| costs::signature_seconds(&key).map(|[sign, _]| sign), Ok)?,
-            hash: self
-                .hash_time
-                .map_or_else(|| costs::request_seconds(self.document_size as usize), Ok)?,
+            hash: self.hash_time.map_or_else(|| self.measure_request(), Ok)?,
             node: if self.batching == BatchingName::None { 0.0 } else { self.node_time },
             degree: degree.children(),
             capacity: issuer.capacity(),
@@ -156,6 +154,18 @@ impl Receipts {
             "--sign-time must be above zero, and above twice --node-time"
         );
         Ok((server, issuer, key))
+    }
+
+    /// Whether the costs are those of `receipt serve`, and not of some server that the user describes.
+    pub fn is_measured(&self) -> bool {
+        self.hash_time.is_none()
+    }
+
+    fn measure_request(&self) -> Result<f64> {
+        // Without batching the server would sign each request, which the model counts apart.
+        let batching = if self.batching == BatchingName::Simple { "simple" } else { "tree" };
+        costs::served_request_seconds(batching, self.document_size as usize)
+            .context("cannot measure a receipt server on 127.0.0.1; give --hash-time")
     }
 
     pub fn describe(&self) -> String {

@@ -16,6 +16,8 @@ pub struct Batch {
     /// What was decoded, reassembled or copied from elsewhere.
     pub(super) made: Vec<u8>,
     pub(super) items: Vec<Item>,
+    /// Where `bytes` start in their file, unless that is compressed or decoded.
+    pub(super) offset: Option<u64>,
 }
 
 #[derive(Clone, Copy)]
@@ -119,6 +121,17 @@ impl Kept {
         self
     }
 
+    /// Without the frame that it came in, so that it fits any capture.
+    pub fn unwrapped(mut self) -> Self {
+        self.0.items.iter_mut().for_each(|item| item.wrapping = None);
+        self
+    }
+
+    pub fn dated(mut self, time: Option<Timestamp>) -> Self {
+        self.0.items.iter_mut().for_each(|item| item.time = time);
+        self
+    }
+
     pub fn origin(&self) -> Option<Origin<'_>> {
         self.0.get(0)
     }
@@ -155,6 +168,14 @@ impl Batch {
 
     pub fn move_to_line(&mut self, new_line: impl Fn(usize) -> usize) {
         self.items.iter_mut().for_each(|item| item.line = new_line(item.line));
+    }
+
+    pub fn last_datagram(&self) -> Option<usize> {
+        self.items.iter().rposition(|item| item.kind == Kind::Datagram)
+    }
+
+    pub fn date_last(&mut self, time: Timestamp) {
+        self.items.last_mut().into_iter().for_each(|item| item.time = Some(time));
     }
 
     pub fn len(&self) -> usize {
@@ -216,6 +237,12 @@ impl Item {
 impl<'a> Origin<'a> {
     pub fn body(&self) -> &'a [u8] {
         self.batch.slice(self.item.body)
+    }
+
+    /// Where its frame or its line of plain text starts in the file.
+    pub fn offset(&self) -> Option<u64> {
+        let start = self.item.wrapping.map_or(self.item.body, |wrapping| wrapping.head);
+        Some(self.batch.offset.filter(|_| !start.made)? + u64::from(start.start))
     }
 
     pub fn has_addresses(&self) -> bool {

@@ -1,7 +1,8 @@
 //! Reads a file or pipe in bounded memory, and has a parser cut it into items.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, IsTerminal, Read};
+use std::io::{self, ErrorKind, IsTerminal, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -92,7 +93,7 @@ impl<P: Parser> FileSource<P> {
             size: metadata.is_file().then_some(metadata.len()),
             sniffed: !P::UNZIPS && !parser.is_text(),
             parser,
-            batch: Batch { bytes: vec![0; BUFFER], ..Batch::default() },
+            batch: Batch { bytes: vec![0; BUFFER], offset: Some(0), ..Batch::default() },
             parsed: 0,
             filled: 0,
             ended: false,
@@ -100,10 +101,23 @@ impl<P: Parser> FileSource<P> {
         })
     }
 
+    /// Starts at this offset of a regular file. Call it before the first read.
+    pub(super) fn skip_to(&mut self, offset: u64) -> io::Result<()> {
+        self.batch.offset = Some(offset);
+        (&self.file.file).seek(SeekFrom::Start(offset)).map(drop)
+    }
+
+    /// At the end of a file that is neither compressed nor damaged: the bytes after its last whole record.
+    pub(super) fn torn_record(&self) -> Option<Range<u64>> {
+        let start = self.batch.offset.filter(|_| !self.parser.is_stuck())?;
+        Some(start..start + self.filled as u64)
+    }
+
     fn next_batch(&mut self, mut wait: Duration) -> Result<()> {
         loop {
             if self.sniffed {
-                let Batch { bytes, made, items } = &mut self.batch;
+                let Batch { bytes, made, items, offset } = &mut self.batch;
+                *offset = offset.map(|offset| offset + self.parsed as u64);
                 bytes.copy_within(self.parsed..self.filled, 0);
                 self.filled -= self.parsed;
                 self.parsed =
@@ -154,14 +168,15 @@ impl<P: Parser> FileSource<P> {
                 [0xff, 0xfe] | [0xfe, 0xff] if self.parser.is_text() => {
                     self.reader = Box::new(DecodeReaderBytes::new(again()))
                 }
-                _ => {}
+                _ => return,
             }
+            self.batch.offset = None;
         }
     }
 
     fn finish(&mut self, cut: Option<&str>) -> Result<()> {
         self.ended = true;
-        let Batch { bytes, made, items } = &mut self.batch;
+        let Batch { bytes, made, items, .. } = &mut self.batch;
         let problem = self.parser.finish(&bytes[..self.filled], &mut Parsed { items, made })?;
         self.cut_short = problem.as_deref().or(cut).map(|why| format!("{}: {why}", self.name));
         Ok(())

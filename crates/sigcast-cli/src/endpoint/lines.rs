@@ -23,11 +23,18 @@ pub(super) struct Reader {
     /// The start of this line has been dropped.
     is_overlong: bool,
     digits: Vec<u8>,
+    /// Whether a last line with no end counts.
+    takes_unfinished: bool,
 }
 
 impl Reader {
     pub(super) fn new(carries: Carries) -> Self {
-        Self { carries, lines: 0, searched: 0, is_overlong: false, digits: Vec::new() }
+        let (lines, searched, is_overlong, digits) = Default::default();
+        Self { carries, lines, searched, is_overlong, digits, takes_unfinished: true }
+    }
+
+    pub(super) fn of_finished_lines(carries: Carries) -> Self {
+        Self { takes_unfinished: false, ..Self::new(carries) }
     }
 
     fn check_length(&self, len: usize) -> Result<()> {
@@ -115,7 +122,7 @@ impl Parser for Reader {
     }
 
     fn finish(&mut self, rest: &[u8], out: &mut Parsed<'_>) -> Result<Option<String>> {
-        if !rest.is_empty() {
+        if !rest.is_empty() && self.takes_unfinished {
             self.push(rest, 0..rest.len(), out)?;
         }
         Ok(None)
@@ -135,23 +142,26 @@ impl Writer {
 }
 
 impl Sink for Writer {
+    /// A payload of several lines would read as several messages, none of which was signed.
+    #[inline]
+    fn carries(&self, datagram: &[u8]) -> bool {
+        self.carries == Carries::Packets
+            || memchr::memchr(b'\n', without_line_feed(datagram)).is_none()
+    }
+
     fn write(&mut self, _: &Origin<'_>, datagram: &[u8]) -> Result<()> {
+        if !self.carries(datagram) {
+            let what = "a payload of several lines, which only raw:PATH or a capture can hold,";
+            self.failures.leave_out(self.output.name(), what);
+            return Ok(());
+        }
         let buffer = &mut self.output.buffer;
         if self.carries == Carries::Packets {
             let start = buffer.len();
             buffer.resize(start + datagram.len().div_ceil(3) * 4, 0);
             STANDARD.encode_slice(datagram, &mut buffer[start..])?;
         } else {
-            let line = datagram.strip_suffix(b"\n").unwrap_or(datagram);
-            // It would read as several messages, none of which was signed.
-            if memchr::memchr(b'\n', line).is_some() {
-                self.failures.leave_out(
-                    self.output.name(),
-                    "a payload of several lines, which only raw:PATH or a capture can hold,",
-                );
-                return Ok(());
-            }
-            buffer.extend_from_slice(line);
+            buffer.extend_from_slice(without_line_feed(datagram));
         }
         buffer.push(b'\n');
         self.output.wrote()
@@ -169,7 +179,19 @@ impl Sink for Writer {
         self.failures
     }
 
+    fn output(&self) -> Option<&Output> {
+        Some(&self.output)
+    }
+
+    fn reopen(&mut self, why: &str) -> Result<()> {
+        self.output.reopen(why)
+    }
+
     fn finish(self: Box<Self>, ending: Ending) -> Result<()> {
         self.output.finish(ending)
     }
+}
+
+fn without_line_feed(payload: &[u8]) -> &[u8] {
+    payload.strip_suffix(b"\n").unwrap_or(payload)
 }

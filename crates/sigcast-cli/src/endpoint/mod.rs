@@ -3,11 +3,13 @@
 mod batch;
 mod capture;
 mod input;
+mod kind;
 mod lines;
 mod output;
 mod raw;
 mod replay;
 mod spelling;
+mod tail;
 mod udp;
 
 use std::fmt::Display;
@@ -19,9 +21,12 @@ use anyhow::{Result, bail};
 use crate::console;
 pub use batch::{Batch, Damage, Item, Kept, Kind, Origin};
 pub use capture::{Reassembler, has_offloaded_checksum, is_capture};
+pub use kind::{FileKind, is_packet, is_signed};
+use output::Access;
 pub use output::Output;
 pub use replay::Replay;
 pub use spelling::Endpoint;
+pub use tail::{Extent, Learnt};
 pub use udp::{Peer, Responder, UdpSource, UdpUrl, can_split_trains, raise_socket_limit};
 
 /// Whether an endpoint carries payloads as they are, or signed packets.
@@ -46,10 +51,19 @@ impl Carries {
 pub enum Pace {
     /// A regular file: all of it is there.
     Stored,
-    /// A pipe or terminal, which may be a stored file or a live feed.
+    /// A regular file that is read no faster than it was recorded.
+    Replayed,
+    /// A pipe or terminal.
     Piped,
     /// A socket.
     Live,
+}
+
+impl Pace {
+    /// Whether its output files grow in place, and are continued after a restart.
+    pub fn is_followed(self) -> bool {
+        matches!(self, Self::Piped | Self::Live)
+    }
 }
 
 /// How an output ends.
@@ -65,6 +79,10 @@ pub struct SinkOptions {
     pub carries: Carries,
     /// Whether a file grows under its name, so that it can be followed, or appears when finished.
     pub in_place: bool,
+    /// Of a new file, less the umask.
+    pub mode: u32,
+    /// Whether a manifest lists each payload, so that a file must give it back as it was.
+    pub is_listed: bool,
     /// Whether to use segmentation offload where the URL does not say.
     pub offload: bool,
 }
@@ -118,6 +136,11 @@ pub trait Sink: Send {
         usize::MAX
     }
 
+    /// Whether [`Self::write`] would not leave it out.
+    fn carries(&self, _datagram: &[u8]) -> bool {
+        true
+    }
+
     /// Writes `datagram` in place of the one that `origin` carried.
     fn write(&mut self, origin: &Origin<'_>, datagram: &[u8]) -> Result<()>;
 
@@ -133,6 +156,16 @@ pub trait Sink: Send {
     fn is_live(&self) -> bool;
 
     fn failures(&self) -> Failures;
+
+    /// The file that it writes, unless it is a socket.
+    fn output(&self) -> Option<&Output> {
+        None
+    }
+
+    /// As [`Output::reopen`].
+    fn reopen(&mut self, _why: &str) -> Result<()> {
+        Ok(())
+    }
 
     fn finish(self: Box<Self>, ending: Ending) -> Result<()>;
 }
@@ -190,18 +223,23 @@ impl Endpoint {
 
     pub fn open_sink(
         &self,
-        SinkOptions { carries, in_place, offload }: SinkOptions,
+        SinkOptions { carries, in_place, mode, is_listed, offload }: SinkOptions,
     ) -> Result<Box<dyn Sink>> {
         self.ensure_carries(carries)?;
-        let output = |path, binary| Output::create(path, binary, in_place);
+        let output = |path, is_binary| Output::open(path, Access { is_binary, in_place, mode });
         Ok(match self {
             Self::Udp(url) => Box::new(udp::UdpSink::open(url, offload)?),
             Self::Capture(path) => {
                 Box::new(capture::Writer::new(output(path, true)?, path, carries.layer()))
             }
-            Self::Lines(path) => Box::new(lines::Writer::new(output(path, false)?, carries)),
+            Self::Lines(path) => {
+                Box::new(lines::Writer::new(output(path, false)?.of_lines(carries), carries))
+            }
             Self::Raw { .. } if carries == Carries::Packets => bail!(raw::NO_BOUNDARIES),
-            Self::Raw { path, .. } => Box::new(raw::Writer(output(path, true)?)),
+            Self::Raw { path, size } => {
+                let size = Some(*size).filter(|_| is_listed && !crate::files::is_stream(path));
+                Box::new(raw::Writer::new(output(path, true)?, size))
+            }
         })
     }
 }

@@ -6,6 +6,7 @@ use super::batch::Span;
 use super::input::{MAX_ITEMS, Parsed, Parser};
 use super::output::Output;
 use super::{Ending, Failures, Item, Kind, Origin, Sink};
+use crate::console;
 
 pub(super) const NO_BOUNDARIES: &str = "raw: keeps no packet boundaries, so it cannot hold signed packets; use a capture or lines:PATH";
 
@@ -40,27 +41,59 @@ impl Parser for Reader {
     }
 }
 
-pub(super) struct Writer(pub(super) Output);
+pub(super) struct Writer {
+    output: Output,
+    /// The length at which the file will be cut into payloads again, if it will.
+    size: Option<usize>,
+    has_short_payload: bool,
+    failures: Failures,
+}
+
+impl Writer {
+    pub(super) fn new(output: Output, size: Option<usize>) -> Self {
+        Self { output, size, has_short_payload: false, failures: Failures::default() }
+    }
+}
 
 impl Sink for Writer {
     fn write(&mut self, _: &Origin<'_>, datagram: &[u8]) -> Result<()> {
-        self.0.buffer.extend_from_slice(datagram);
-        self.0.wrote()
+        if let Some(size) = self.size {
+            let is_lost = self.has_short_payload || !(1..=size).contains(&datagram.len());
+            if is_lost && self.failures.unfit == 0 {
+                console::warning(format!(
+                    "{} cannot be verified, since not all its payloads have {size} bytes; give their ?size=, or write a capture",
+                    self.output.name()
+                ));
+            }
+            self.failures.unfit += u64::from(is_lost);
+            self.has_short_payload = datagram.len() < size;
+        }
+        self.output.buffer.extend_from_slice(datagram);
+        self.output.wrote()
     }
 
     fn flush(&mut self) -> Result<()> {
-        self.0.flush()
+        self.output.flush()
     }
 
     fn is_live(&self) -> bool {
-        self.0.is_live()
+        self.output.is_live()
     }
 
     fn failures(&self) -> Failures {
-        Failures::default()
+        self.failures
+    }
+
+    fn output(&self) -> Option<&Output> {
+        Some(&self.output)
+    }
+
+    fn reopen(&mut self, why: &str) -> Result<()> {
+        self.has_short_payload = false;
+        self.output.reopen(why)
     }
 
     fn finish(self: Box<Self>, ending: Ending) -> Result<()> {
-        self.0.finish(ending)
+        self.output.finish(ending)
     }
 }

@@ -51,7 +51,7 @@ impl Source for Replay {
     }
 
     fn pace(&self) -> Pace {
-        Pace::Piped
+        if self.capture.pace() == Pace::Stored { Pace::Replayed } else { Pace::Piped }
     }
 
     fn progress(&self) -> (u64, Option<u64>) {

@@ -57,6 +57,12 @@ impl Endpoint {
             _ if lossy.parse::<std::net::SocketAddr>().is_ok() => {
                 bail!("write udp://{lossy} for that address, or ./{lossy} for a file of that name")
             }
+            Some((prefix, rest)) if meant_by(prefix).is_some() => {
+                let known = meant_by(prefix).unwrap_or_default();
+                bail!(
+                    "{prefix}: is no kind of endpoint; write {known}{rest}, or ./{lossy} for a capture of that name"
+                )
+            }
             _ => Ok(Self::Capture(path(bytes)?)),
         }
     }
@@ -89,6 +95,23 @@ impl Endpoint {
             Self::Udp(_) => None,
             Self::Capture(path) | Self::Lines(path) | Self::Raw { path, .. } => Some(path),
         }
+    }
+}
+
+/// The prefix that was most likely meant, if this is a slip for one.
+fn meant_by(prefix: &str) -> Option<&'static str> {
+    let prefix = prefix.trim().to_lowercase();
+    let is_near = |known: &str, edits| {
+        !prefix.contains('/') && strsim::damerau_levenshtein(&prefix, known) <= edits
+    };
+    match &prefix[..] {
+        "text" | "txt" | "log" => Some("lines:"),
+        "file" | "pcap" | "pcapng" | "capture" => Some(""),
+        _ if is_near("lines", 2) => Some("lines:"),
+        _ if is_near("raw", 1) => Some("raw:"),
+        _ if is_near("udp", 1) => Some("udp://"),
+        _ if is_near("rtp", 1) => Some("rtp://"),
+        _ => None,
     }
 }
 

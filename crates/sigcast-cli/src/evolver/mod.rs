@@ -11,13 +11,13 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use sigcast::Timestamp;
 use sigcast::key::{ForwardKey, Schedule, SecretKey};
 
-use crate::{console, units};
+use crate::{clock, console, units};
 use store::Store;
 
 pub const DEFAULT_MAX_JUMP: Duration = Duration::from_secs(7 * 86_400);
 /// A period is given up this long after its end, or a quarter of a period, so that its last block keeps its time.
 const GRACE: Duration = Duration::from_millis(200);
-/// How soon a step of the clock is noticed.
+/// How soon a suspend, or a step that the clock follows, is noticed.
 const TICK: Duration = Duration::from_millis(100);
 /// Block times never go back, so after a longer step they would be stale.
 const LONGEST_STEP_BACK: Duration = Duration::from_secs(5);
@@ -46,8 +46,10 @@ struct Evolution {
 }
 
 impl Evolver {
-    /// Locks the file, and catches up with the clock.
+    /// Locks the file, and catches up with the clock. From then on, a brief step of the host's clock
+    /// moves neither the key nor the process's time.
     pub fn start(path: &Path, max_jump: Duration) -> Result<Self> {
+        clock::hold_steady();
         let (store, key) = Store::open(path)?;
         check_time(&key, units::now(), max_jump).with_context(|| path.display().to_string())?;
         let mut evolution =
@@ -63,6 +65,11 @@ impl Evolver {
         Ok(Self { key, shared, thread: Some(std::thread::spawn(move || evolution.run(&theirs))) })
     }
 
+    /// The time by which the key evolves, and so the one by which to date what it signs.
+    pub fn signing_time(&self) -> Timestamp {
+        units::now()
+    }
+
     /// Fails if the key has. It waits only if the key is more than a period behind, as after a suspend.
     pub fn ensure_usable(&self, now: Timestamp) -> Result<()> {
         let (progress, changed) = &*self.shared;
@@ -70,7 +77,7 @@ impl Evolver {
         // The clock is read again, since it may also have gone back meanwhile.
         while progress.failure.is_none()
             && now >= progress.usable_until
-            && units::now() >= progress.usable_until
+            && self.signing_time() >= progress.usable_until
         {
             changed.notify_all();
             progress =
@@ -159,7 +166,8 @@ fn check_jump(key: &ForwardKey, now: Timestamp, max_jump: Duration) -> Result<()
     let (schedule, period): (Schedule, _) = (key.schedule(), key.period());
     let (start, jump) =
         (schedule.start_of(period), now.saturating_since(schedule.start_of(period + 1)));
-    if now < start {
+    // After a shorter step back, blocks are dated at the start of the period.
+    if start.saturating_since(now) > LONGEST_STEP_BACK {
         bail!(
             "the clock has gone back: it says {}, and the key holds nothing before period {period}, which begins at {}",
             units::date(now),

@@ -1,5 +1,6 @@
 //! What the commands of `sigcast group` keep on disk, and what else they share.
 
+pub mod datagram;
 mod keys;
 mod log;
 pub mod pieces;
@@ -12,5 +13,3 @@ pub use log::append_to_log;
 pub use registry::Registry;
 pub use tally::Tally;
 pub use tokens::Refilling;
-
-pub const FORGEABLE: &str = "a public update has ended its epoch, and let anyone sign for it; it counts only if it was recorded before that";

@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use sigcast::Timestamp;
 use sigcast::flow::Rejection;
-use sigcast::group::{Delivery, Verdict};
+use sigcast::group::{Delivery, Exposure, Trailer, Verdict};
 
 use crate::console;
 
@@ -16,6 +16,7 @@ pub struct Tally {
     pub rejected: BTreeMap<&'static str, u64>,
     pub checks: u64,
     pub signed_span: Option<(Timestamp, Timestamp)>,
+    announced_exposures: usize,
 }
 
 impl Tally {
@@ -42,6 +43,22 @@ impl Tally {
         *count += 1;
     }
 
+    /// Reports those of a verifier's exposures that are new.
+    pub fn announce(&mut self, exposures: &[Exposure]) {
+        for exposure in exposures.iter().skip(self.announced_exposures) {
+            let t1 = Trailer::parse(exposure.packet())
+                .map_or(&[][..], |trailer| &trailer.signature()[..48]);
+            console::error(format!(
+                "a member has signed twice with one token, as a cloned virtual machine does, which gives its key away; \
+                all of group {}, epoch {}, is refused from here on; open a packet whose t1 is {} in `sigcast inspect --json`, and revoke its member",
+                exposure.group(),
+                exposure.epoch(),
+                hex::encode(t1)
+            ));
+        }
+        self.announced_exposures = exposures.len();
+    }
+
     pub fn cause(reason: Rejection) -> &'static str {
         match reason {
             Rejection::Unsigned => "it has no group's trailer",
@@ -49,7 +66,10 @@ impl Tally {
                 "it names a group that is not trusted, or an epoch that `sigcast group update` has yet to bring"
             }
             Rejection::OutsideValidity => {
-                "its epoch had ended: the sender is revoked, or has yet to run `sigcast group update`"
+                "its epoch had ended when it came, or is unsafe: the sender is revoked, or has yet to run `sigcast group update`"
+            }
+            Rejection::WrongStream => {
+                "it was signed for another session, and carried over to this one"
             }
             Rejection::Stale => "clock skew past --max-age, or it may be a replay",
             Rejection::Malformed => "its trailer or its IP header breaks the format",

@@ -22,10 +22,17 @@ impl Refilling {
         let (running, stopped) = mpsc::channel();
         std::thread::spawn(move || {
             crate::os::lower_thread_priority(NICENESS);
+            if let Some(device) = refiller.watched_device().filter(|_| announces) {
+                console::info(format!("watching {device} for a restored virtual machine"));
+            }
             let mut wait = Duration::ZERO;
-            while stopped.recv_timeout(wait) == Err(RecvTimeoutError::Timeout)
-                && let Ok(has_made_one) = refiller.refill()
-            {
+            while stopped.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {
+                if refiller.tick(units::now()) {
+                    console::notice(
+                        "the clock jumped or the machine was restored, so all tokens are made anew",
+                    );
+                }
+                let Ok(has_made_one) = refiller.refill() else { break };
                 wait = if has_made_one { Duration::ZERO } else { REST };
                 if !has_made_one && std::mem::take(&mut announces) {
                     console::info(format!(

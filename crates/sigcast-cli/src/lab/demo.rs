@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use sigcast::Timestamp;
-use sigcast::flow::{Outbound, Signer, SignerOptions, Stream};
+use sigcast::flow::{Outbound, Packet, Signer, SignerOptions, Stream};
 use sigcast::key::{Scheme, SecretKey};
 
 use super::loopback::{self, Background, Stop};
@@ -105,6 +105,11 @@ fn meddle(socket: &UdpSocket, to: SocketAddr, strays: &[Vec<u8>], stop: &Stop) -
             Err(_) if stop.wants_stop() => break,
             Err(_) => continue,
         };
+        // The end mark has no payload, and so belongs in none of the counts.
+        if Packet::parse(packet).is_ok_and(|packet| packet.mark().is_some()) {
+            socket.send_to(packet, to)?;
+            continue;
+        }
         match rng.u8(..100) {
             0..5 => {
                 done.dropped += 1;

@@ -81,7 +81,8 @@ impl Sender {
         queue_bound: usize,
     ) -> Result<Self> {
         Ok(Self {
-            signer: Signer::new(key, &settings.options())?,
+            // A flow with no limit on its delay is taken for a file.
+            signer: Signer::new(key, &settings.options().spread(settings.delay.is_some()))?,
             outbound: Outbound::new(Stream::unnamed(), room),
             forward,
             is_detached: settings.redundancy.is_some(),
@@ -111,7 +112,10 @@ impl Sender {
         while !self.queue.is_empty() {
             self.work_until(self.clock + 1, emit)?;
         }
-        self.signer.finish(timestamp(self.clock));
+        // An end mark of its own would count as one payload more.
+        if self.signer.has_open_block() {
+            self.signer.finish(timestamp(self.clock));
+        }
         self.sign_closed(emit)?;
         Ok(self.signer.last_notices(|notice| self.totals.send(self.clock, notice, true, emit))?)
     }
@@ -124,9 +128,9 @@ impl Sender {
     fn work_until(&mut self, end: u64, emit: Emit<'_>) -> Result<()> {
         while self.clock < end {
             let now = timestamp(self.clock);
+            self.signer
+                .due_notices(now, |notice| self.totals.send(self.clock, notice, true, emit))?;
             if let Some(key) = &mut self.forward {
-                self.signer
-                    .due_notices(now, |notice| self.totals.send(self.clock, notice, true, emit))?;
                 key.advance(now)?;
             }
             if let Some((made, len)) = self.queue.pop_front() {

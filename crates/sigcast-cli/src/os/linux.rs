@@ -50,6 +50,12 @@ pub fn sharpen_timers() {
     let _ = nix::sys::prctl::set_timerslack(1000);
 }
 
+/// A limit of zero would not do, since Linux ignores it where it pipes cores to a program. This also
+/// keeps the same user's other processes from reading this one's memory.
+pub fn forbid_core_dumps() -> io::Result<()> {
+    Ok(nix::sys::prctl::set_dumpable(false)?)
+}
+
 pub fn lower_thread_priority(niceness: i32) {
     let _ = rustix::process::nice(niceness);
 }

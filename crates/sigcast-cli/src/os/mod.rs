@@ -1,4 +1,4 @@
-//! Waiting and scheduling, which Linux does better than POSIX asks.
+//! Waiting, scheduling and core dumps, which Linux does better than POSIX asks.
 //!
 //! `--cfg portable` takes the fallbacks on Linux too, so that they can be run there.
 

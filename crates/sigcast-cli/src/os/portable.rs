@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use arrayvec::ArrayVec;
 use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::resource::{Resource, setrlimit};
 
 pub const CAN_PIN: bool = false;
 pub const MOST_READY: usize = 128;
@@ -51,6 +52,10 @@ impl Readiness {
 }
 
 pub fn sharpen_timers() {}
+
+pub fn forbid_core_dumps() -> io::Result<()> {
+    Ok(setrlimit(Resource::RLIMIT_CORE, 0, 0)?)
+}
 
 /// `nice` would lower the whole process.
 pub fn lower_thread_priority(_: i32) {}

@@ -16,6 +16,10 @@ pub struct Blocking {
 }
 
 impl Blocking {
+    pub fn has_narrow_nodes(&self) -> bool {
+        self.redundancy.is_none() && self.node_width != NodeWidth::Bytes32
+    }
+
     pub fn usual(is_detached: bool) -> Self {
         Self {
             block: 256,

@@ -77,6 +77,12 @@ impl Lines {
         self.lines[line].route
     }
 
+    /// The first input of a route, if this is the one stream that the route has.
+    pub(super) fn first_of(&self, route: usize, stream: &Stream) -> Option<usize> {
+        let is_its_own = self.namings[route].fixed() == Some(*stream);
+        is_its_own.then(|| self.lines.partition_point(|line| line.route < route))
+    }
+
     pub(super) fn routes(&self) -> usize {
         self.namings.len()
     }

@@ -3,6 +3,7 @@
 mod advice;
 mod blocking;
 mod command;
+mod continuation;
 mod group;
 mod lines;
 mod naming;
@@ -14,25 +15,27 @@ mod pool;
 mod report;
 mod sign;
 mod sniff;
+mod state;
 mod strength;
 mod verify;
 
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
 pub use advice::block_work;
 pub use blocking::Blocking;
 pub use command::{CommandSigning, CommandVerifying};
 pub use group::{GroupSigning, GroupVerifying};
-pub use plan::{Job, Plan, Route, Signing, Verifying};
-pub use report::{GroupCounts, LineReport, Report, TunnelCounts};
-pub use sniff::{ensure_not_signed, holds_manifests, is_packet};
+pub use plan::{DefaultState, Job, Plan, Route, Signing, Verifying};
+pub use report::{GroupCounts, KeyReport, LineReport, Report, TunnelCounts};
+pub use sniff::{ensure_not_signed, holds_manifests};
+pub use state::state_directory;
 pub use strength::Strength;
-pub use verify::datagrams_in;
+pub use verify::{Completeness, datagrams_in};
 
-use crate::endpoint::{Batch, Damage, Ending, Kind, Pace, Source};
+use crate::endpoint::{Batch, Damage, Ending, Endpoint, Kind, Pace, Source};
 use lines::Lines;
 use outputs::Outputs;
 pub use pool::Pool;
@@ -46,11 +49,21 @@ const NAP: Duration = Duration::from_micros(250);
 const FULL_BATCH: usize = 64;
 /// After a stop, what the kernel has already taken in is still passed on, for this long at most.
 const LAST_CALL: Duration = Duration::from_millis(250);
+/// A piped capture whose first frame is dated within this of the clock is live. A capturing program
+/// may have buffered it for a while.
+const DATED_NOW: Duration = Duration::from_secs(60);
+/// What to add where something piped in is stale.
+const PIPES_ARE_LIVE: &str = "; a pipe is live, so give --max-age none to pipe in a stored file";
 
 /// What a relay does to datagrams.
 trait Stage: Send {
     /// Takes a batch, which is empty if the input is quiet.
     fn handle(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<()>;
+
+    /// Learns from the first frame of a piped capture whether it is live, before it handles that frame.
+    fn learn_liveness(&mut self, _is_live: bool) -> Result<()> {
+        Ok(())
+    }
 
     /// How long the loop may wait for input.
     fn patience(&self) -> Option<Duration> {
@@ -67,13 +80,23 @@ trait Stage: Send {
         Ok(())
     }
 
-    /// Takes new keys and routes, right after a flush.
+    /// Comes before files that were renamed are ended, and new ones begun.
+    fn rotate(&mut self, _outputs: &mut Outputs) -> Result<()> {
+        Ok(())
+    }
+
+    /// Comes before a reload, while the present outputs are still open.
+    fn take_leave(&mut self, _next: &Plan, outputs: &mut Outputs) -> Result<()> {
+        self.flush(outputs)
+    }
+
+    /// Takes new keys and routes.
     fn reload(&mut self, _plan: &Plan, _lines: Lines) -> Result<()> {
         Ok(())
     }
 
-    /// Decides and passes on all that is held. `is_end` says that the flow has come to its end.
-    fn finish(&mut self, _outputs: &mut Outputs, _is_end: bool) -> Result<()> {
+    /// Decides and passes on all that is held.
+    fn finish(&mut self, _outputs: &mut Outputs, _close: Close) -> Result<()> {
         Ok(())
     }
 
@@ -107,10 +130,23 @@ pub struct Relay {
     pool: Pool,
     frames: report::Frames,
     datagrams: u64,
+    awaits_first_frame: bool,
+    /// A detached signer's payloads and manifests verify only together.
+    files_end_together: bool,
     allows_silence: bool,
     fixed_settings: Vec<(&'static str, String)>,
     reloads: u64,
     failed_reloads: u64,
+}
+
+/// Why a stage gets no more input.
+#[derive(Clone, Copy, PartialEq)]
+enum Close {
+    EndOfInput,
+    /// A live input was left while it might go on.
+    Stopped,
+    /// The input is damaged, or a file was not read to its end.
+    CutShort,
 }
 
 /// Why the loop has ended.
@@ -118,37 +154,64 @@ pub struct Relay {
 enum Exit {
     /// The input has, or a live flow was stopped.
     End,
-    /// A pipe was stopped between two records. All that came is whole, but more might have come.
+    /// A pipe was stopped between two records.
     Paused,
     Interrupted,
 }
 
 impl Relay {
-    /// Opens everything, and prints nothing.
+    /// Opens everything. It prints only what it does to existing files.
     pub fn open(plan: &Plan) -> Result<Self> {
         plan.check()?;
         let source = plan.open_source()?;
         let (pace, pool) = (source.pace(), Pool::new(plan.threads)?);
+        let continued = continuation::prepare(plan, pace)?;
         let stage: Box<dyn Stage> = match &plan.job {
-            Job::Sign(job) => Box::new(sign::SignStage::new(plan, job, pace, pool.clone())?),
+            Job::Sign(job) => {
+                Box::new(sign::SignStage::new(plan, job, pace, pool.clone(), continued.as_ref())?)
+            }
             Job::Verify(job) => Box::new(verify::VerifyStage::new(plan, job, pace, pool.clone())?),
             Job::SignCommands(job) => Box::new(command::SignStage::new(plan, job, pace)?),
-            Job::VerifyCommands(job) => Box::new(command::VerifyStage::new(plan, job)?),
+            Job::VerifyCommands(job) => Box::new(command::VerifyStage::new(plan, job, pace)?),
             Job::SignForGroup(job) => Box::new(group::SignStage::new(job)?),
-            Job::VerifyForGroup(job) => Box::new(group::VerifyStage::new(job, pool.clone())?),
+            Job::VerifyForGroup(job) => {
+                Box::new(group::VerifyStage::new(plan, job, pace, pool.clone())?)
+            }
         };
+        let mut outputs = Outputs::open(plan, pace)?;
+        continued.map_or(Ok(()), |continued| outputs.backfill(&continued.backfill))?;
         Ok(Self {
-            outputs: Outputs::open(plan, pace)?,
+            outputs,
             source,
             stage,
             pool,
             frames: report::Frames::default(),
             datagrams: 0,
+            awaits_first_frame: pace == Pace::Piped,
+            files_end_together: plan.job.is_signer()
+                && plan
+                    .detached
+                    .iter()
+                    .filter_map(Endpoint::path)
+                    .any(|path| !crate::files::is_stream(path)),
             allows_silence: plan.allows_silence,
             fixed_settings: plan.fixed_settings(),
             reloads: 0,
             failed_reloads: 0,
         })
+    }
+
+    /// Whether SIGHUP asks for a rotation and a reload. For a terminal or a plain filter it means a hangup.
+    pub fn can_reload(&self) -> bool {
+        self.pace() == Pace::Live || self.outputs.any_file_in_place()
+    }
+
+    /// Ends each file that has been renamed, and begins a new one under its name.
+    pub fn rotate(&mut self) -> Result<()> {
+        self.step(Duration::ZERO)?;
+        self.outputs.find_renamed(self.files_end_together);
+        self.stage.rotate(&mut self.outputs)?;
+        self.outputs.reopen_renamed()
     }
 
     /// Switches to new keys and routes. Sockets that stay are kept open, so no packet is lost.
@@ -167,9 +230,7 @@ impl Relay {
             let (lines, additions) =
                 (Lines::new(&plan)?, self.outputs.prepare(&plan, self.pace())?);
             // The last step that can be refused.
-            self.source.relisten(
-                &plan.sockets().context("only network inputs can change while running")?,
-            )?;
+            plan.sockets().map_or(Ok(()), |urls| self.source.relisten(&urls))?;
             Ok((plan, lines, additions))
         });
         let (plan, lines, additions) = match prepared {
@@ -180,7 +241,7 @@ impl Relay {
             }
         };
         additions.announce();
-        self.stage.flush(&mut self.outputs)?;
+        self.stage.take_leave(&plan, &mut self.outputs)?;
         self.stage.reload(&plan, lines)?;
         // Only an output that is being closed can fail here, and the others need not suffer for it.
         self.outputs
@@ -287,6 +348,13 @@ impl Relay {
             self.datagrams += u64::from(origin.item.kind == Kind::Datagram);
             self.frames.count(origin.item.kind);
         }
+        if self.awaits_first_frame
+            && let Some(frame) = batch.iter().find(|origin| origin.item.number > 0)
+        {
+            self.awaits_first_frame = false;
+            let (now, time) = (crate::units::now(), frame.item.time.unwrap_or_default());
+            self.stage.learn_liveness(crate::units::distance(now, time) <= DATED_NOW)?;
+        }
         self.stage.handle(batch, &mut self.outputs)?;
         if is_timed {
             self.outputs.flush()?;
@@ -295,11 +363,18 @@ impl Relay {
     }
 
     fn close(&mut self, exit: Exit) -> Result<()> {
-        self.stage
-            .finish(&mut self.outputs, exit == Exit::End && self.source.cut_short().is_none())?;
+        let close = match exit {
+            _ if self.source.cut_short().is_some() => Close::CutShort,
+            Exit::End if self.pace() != Pace::Live => Close::EndOfInput,
+            _ if self.pace().is_followed() => Close::Stopped,
+            _ => Close::CutShort,
+        };
+        self.stage.finish(&mut self.outputs, close)?;
         self.outputs.drain()?;
         let cut_short = self.source.cut_short().or(self.stage.cut_short()).map(String::from);
-        if self.datagrams == 0 && !self.allows_silence && exit != Exit::Interrupted {
+        let is_silent = self.datagrams == 0 && !self.allows_silence && exit != Exit::Interrupted;
+        // The manifests of a quiet day prove that its log is empty.
+        if is_silent && !self.report().is_proved_whole() {
             // The verdicts say which frames were cut.
             let has_verdicts = self.frames.damaged(Damage::Truncated) > 0;
             self.stage.commit(if has_verdicts { Ending::Whole } else { Ending::Interrupted })?;
@@ -317,7 +392,9 @@ impl Relay {
         if let Some(why) = cut_short {
             bail!("{why}; all before that has been handled");
         }
-        ensure!(exit != Exit::Interrupted, "stopped before the end of the input");
+        let is_cut = self.pace().is_followed() && self.source.has_leftover();
+        let left_out = if is_cut { "; its unfinished last record is left out" } else { "" };
+        ensure!(exit != Exit::Interrupted, "stopped before the end of the input{left_out}");
         ensure!(unfit == 0, "the output could not carry {}", crate::units::count(unfit, "payload"));
         Ok(())
     }

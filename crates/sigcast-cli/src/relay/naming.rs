@@ -22,17 +22,19 @@ pub(super) enum Naming {
 
 impl Naming {
     /// `signed_side` is where the signed flow travels: a signer's outputs, a verifier's inputs.
-    pub(super) fn new(given: Option<&str>, signed_side: &[Endpoint]) -> Result<Self> {
+    /// `offset` is that of one of RTP's further ports, or zero.
+    pub(super) fn new(given: Option<&str>, offset: u16, signed_side: &[Endpoint]) -> Result<Self> {
         let named = |name: String| Self::Fixed { stream: Stream::named(&name), name };
+        let suffix = if offset == 0 { String::new() } else { format!("+{offset}") };
         Ok(match (given, signed_side) {
-            (Some(name), _) => named(name.into()),
+            (Some(name), _) => named(format!("{name}{suffix}")),
             (None, [Endpoint::Udp(url)]) if url.address.ip().is_multicast() => {
                 named(url.address.to_string())
             }
             (None, [Endpoint::Capture(_)]) => {
                 Self::ByDestination(LruCache::new(REMEMBERED_DESTINATIONS))
             }
-            (None, [_]) => named(String::new()),
+            (None, [_]) => named(suffix),
             (None, _) => bail!(
                 "a stream on several endpoints needs a name; give the same --stream NAME at both ends"
             ),

@@ -8,8 +8,8 @@ use sigcast::Timestamp;
 
 use super::pacer::Pacer;
 use super::{Job, Plan};
-use crate::endpoint::{Ending, Endpoint, Failures, Origin, Pace, Sink, SinkOptions};
-use crate::units;
+use crate::endpoint::{Ending, Endpoint, Failures, Kept, Origin, Output, Pace, Sink, SinkOptions};
+use crate::{files, units};
 
 #[derive(Default)]
 pub(super) struct Outputs {
@@ -21,12 +21,28 @@ pub(super) struct Outputs {
     any_live: bool,
     failures_of_closed: Failures,
     pacer: Option<Pacer>,
+    /// Rises whenever files begin.
+    generation: u64,
+    selection: Option<Selection>,
+}
+
+/// Some of the files that grow in place.
+#[derive(Clone, Copy)]
+pub(super) enum Selection {
+    All,
+    /// Those that [`Outputs::find_renamed`] has found.
+    Ending,
+    /// Those that are new since this generation.
+    BegunAfter(u64),
 }
 
 struct Open {
     endpoint: Endpoint,
     sink: Box<dyn Sink>,
     is_dirty: bool,
+    /// Zero for a file that is continued.
+    generation: u64,
+    is_ending: bool,
 }
 
 /// The sinks that a plan needs beside those already open.
@@ -44,24 +60,28 @@ impl Outputs {
     pub(super) fn prepare(&self, plan: &Plan, input: Pace) -> Result<Additions> {
         let open: HashSet<_> = self.sinks.iter().map(|open| &open.endpoint).collect();
         let add = |endpoint: &Endpoint| {
-            let holds_data = |path: &std::path::Path| {
-                path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0)
-            };
             ensure!(
-                self.routes.is_empty() || !endpoint.path().is_some_and(holds_data),
+                self.routes.is_empty() || !endpoint.path().is_some_and(files::holds_data),
                 "{endpoint} is not empty, and a reload overwrites nothing"
             );
             // In a recording, a train of bare payloads could not be taken apart again.
             let offload = plan.detached.is_empty() || matches!(plan.job, Job::Verify(_));
             let options = SinkOptions {
                 carries: plan.carried_to(endpoint),
-                in_place: input == Pace::Live,
+                in_place: input.is_followed(),
+                mode: 0o666,
+                is_listed: !offload && plan.detached.iter().any(|it| it.path().is_some()),
                 offload,
             };
+            let sink = endpoint.open_sink(options)?;
+            let is_new = !sink.output().is_some_and(Output::is_continued);
+            let generation = if is_new { self.generation + 1 } else { 0 };
             Ok(Open {
                 endpoint: endpoint.clone(),
-                sink: endpoint.open_sink(options)?,
+                sink,
                 is_dirty: false,
+                generation,
+                is_ending: false,
             })
         };
         plan.outputs()
@@ -82,6 +102,7 @@ impl Outputs {
             .chain(additions)
             .partition(|open| wanted.contains_key(&open.endpoint));
         self.sinks = kept;
+        self.generation += 1;
         self.sinks.sort_by_key(|open| wanted[&open.endpoint]);
         self.routes = plan
             .output_groups()
@@ -89,6 +110,65 @@ impl Outputs {
             .collect();
         self.any_live = self.sinks.iter().any(|open| open.sink.is_live());
         flushed.and(self.close(closed, Ending::Whole))
+    }
+
+    pub(super) fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    pub(super) fn has_any(&self, route: usize, selection: Selection) -> bool {
+        self.routes.get(route).into_iter().flatten().any(|&at| self.sinks[at].is_among(selection))
+    }
+
+    /// Writes only to these from now on, or with `None` to all again.
+    pub(super) fn select(&mut self, selection: Option<Selection>) -> Result<()> {
+        let released = self.release(|_| true);
+        self.selection = selection;
+        released
+    }
+
+    /// Notes which files have been renamed. Where files `end_together`, one ends them all.
+    pub(super) fn find_renamed(&mut self, end_together: bool) {
+        let is_renamed = |open: &Open| open.sink.output().is_some_and(Output::is_renamed);
+        let is_any = self.sinks.iter().any(is_renamed);
+        for open in &mut self.sinks {
+            open.is_ending = is_renamed(open) || (is_any && end_together);
+        }
+    }
+
+    /// Ends those files, and begins new ones under their names.
+    pub(super) fn reopen_renamed(&mut self) -> Result<()> {
+        self.release(|_| true)?;
+        self.generation += 1;
+        for open in self.sinks.iter_mut().filter(|open| open.is_among(Selection::Ending)) {
+            open.sink.reopen("a new file begins")?;
+            (open.generation, open.is_ending) = (self.generation, false);
+            crate::console::info(format!("a new {} begins", open.endpoint));
+        }
+        Ok(())
+    }
+
+    /// Gives files the packets that they lack.
+    pub(super) fn backfill(&mut self, packets: &[(Endpoint, Kept)]) -> Result<()> {
+        for Open { endpoint, sink, .. } in &mut self.sinks {
+            let own = packets
+                .iter()
+                .filter(|(to, _)| to == endpoint)
+                .filter_map(|(_, kept)| kept.origin());
+            own.into_iter().try_for_each(|origin| sink.write(&origin, origin.body()))?;
+            sink.flush()?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn any_file_in_place(&self) -> bool {
+        self.sinks.iter().any(|open| open.is_among(Selection::All))
+    }
+
+    /// Whether any output of a route can carry the payload.
+    #[inline]
+    pub(super) fn carries(&self, route: usize, payload: &[u8]) -> bool {
+        self.routes[route].iter().any(|&at| self.sinks[at].sink.carries(payload))
     }
 
     pub(super) fn announce(&self) {
@@ -102,7 +182,7 @@ impl Outputs {
 
     /// Whether someone may be waiting for each datagram of such an input.
     pub(super) fn is_watched(&self, input: Pace) -> bool {
-        input == Pace::Live || (input == Pace::Piped && self.any_live)
+        input == Pace::Live || (input != Pace::Stored && self.any_live)
     }
 
     pub(super) fn is_paced(&self) -> bool {
@@ -208,11 +288,25 @@ impl Outputs {
     fn each(&mut self, route: usize, act: impl Fn(&mut dyn Sink) -> Result<()>) -> Result<()> {
         self.routes[route].iter().try_for_each(|&at| {
             let open = &mut self.sinks[at];
+            if self.selection.is_some_and(|selection| !open.is_among(selection)) {
+                return Ok(());
+            }
             if !std::mem::replace(&mut open.is_dirty, true) {
                 self.dirty.push(at);
             }
             act(&mut *open.sink)
         })
+    }
+}
+
+impl Open {
+    fn is_among(&self, selection: Selection) -> bool {
+        self.sink.output().and_then(Output::path).is_some()
+            && match selection {
+                Selection::All => true,
+                Selection::Ending => self.is_ending,
+                Selection::BegunAfter(generation) => self.generation > generation,
+            }
     }
 }
 

@@ -1,16 +1,19 @@
 //! What a relay is to do, whether flags or a file said so.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use sigcast::flow::{Signer, Trust, Verifier, VerifierOptions};
+use sigcast::flow::{Signer, Stream, Trust, Verifier, VerifierOptions};
 use sigcast::key::SecretKey;
 
 use super::naming::Naming;
-use super::{Blocking, CommandSigning, CommandVerifying, GroupSigning, GroupVerifying, Strength};
+use super::{
+    Blocking, CommandSigning, CommandVerifying, Completeness, GroupSigning, GroupVerifying,
+    Strength,
+};
 use crate::endpoint::{Carries, Endpoint, Pace, Replay, Source, UdpSource, UdpUrl};
 use crate::evolver::Evolver;
 use crate::files;
@@ -28,6 +31,25 @@ pub struct Plan {
     pub report: Option<PathBuf>,
     /// A service may be stopped before anything has come. For a command that is a failure.
     pub allows_silence: bool,
+    pub default_state: DefaultState,
+}
+
+/// What a live verifier's state is named after, where it is given no file.
+pub enum DefaultState {
+    /// It keeps none, as in a benchmark.
+    None,
+    Endpoints,
+    /// Its configuration, whose endpoints a reload can change.
+    File(PathBuf),
+}
+
+/// Whether a verifier takes the defaults for a live flow.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Liveness {
+    Live,
+    Stored,
+    /// A piped capture is live if its frames are dated now.
+    ByFirstFrame,
 }
 
 #[derive(Clone)]
@@ -51,6 +73,7 @@ impl Job {
 }
 
 /// One stream's way through the relay.
+#[derive(Clone, PartialEq)]
 pub struct Route {
     pub stream: Option<String>,
     pub from: Vec<Endpoint>,
@@ -64,6 +87,8 @@ pub struct Signing {
     pub evolver: Option<Arc<Evolver>>,
     pub blocking: Blocking,
     pub mtu: usize,
+    /// It signs for every host that can reach a unicast input.
+    pub any_source: bool,
 }
 
 #[derive(Clone)]
@@ -77,6 +102,8 @@ pub struct Verifying {
     pub seals: Option<PathBuf>,
     pub max_skew: Option<Duration>,
     pub monitor: bool,
+    /// `None` takes the default for the kind of input.
+    pub completeness: Option<Completeness>,
     pub strength: Strength,
     /// Whether the first refusal of each kind is explained.
     pub explains: bool,
@@ -84,7 +111,13 @@ pub struct Verifying {
 
 impl Signing {
     pub fn new(key: SecretKey, is_detached: bool) -> Self {
-        Self { key, evolver: None, blocking: Blocking::usual(is_detached), mtu: 1500 }
+        Self {
+            key,
+            evolver: None,
+            blocking: Blocking::usual(is_detached),
+            mtu: 1500,
+            any_source: false,
+        }
     }
 
     /// Refuses a signature that no datagram could carry.
@@ -131,26 +164,64 @@ impl Verifying {
             seals: None,
             max_skew: None,
             monitor: false,
+            completeness: None,
             strength: Strength::default(),
             explains: true,
         }
     }
 
-    pub(super) fn options(&self, pace: Pace) -> VerifierOptions {
-        let usual =
-            if pace == Pace::Live { VerifierOptions::new() } else { VerifierOptions::recorded() };
-        let options = self.strength.apply(usual.max_age(self.max_age_for(pace)));
+    pub(super) fn options(&self, is_live: bool) -> VerifierOptions {
+        let usual = if is_live { VerifierOptions::new() } else { VerifierOptions::recorded() };
+        let options = self.strength.apply(usual.max_age(self.max_age_for(is_live)));
         let options = self.hold.into_iter().fold(options, |options, limit| options.hold(limit.0));
         self.max_skew.or(units::clock_skew()).into_iter().fold(options, VerifierOptions::max_skew)
     }
 
-    pub(super) fn max_age_for(&self, pace: Pace) -> Option<Duration> {
-        self.max_age
-            .map_or((pace == Pace::Live).then_some(Duration::from_secs(10)), |limit| limit.0)
+    pub(super) fn max_age_for(&self, is_live: bool) -> Option<Duration> {
+        self.max_age.map_or(is_live.then_some(Duration::from_secs(10)), |limit| limit.0)
     }
 }
 
 impl Route {
+    /// A verifier's streams that one of `patterns` names, each with RTP's further ports. `None` for all.
+    pub fn streams_matching(routes: &[Self], patterns: &[String]) -> Result<Option<Vec<Stream>>> {
+        if let Some(pattern) =
+            patterns.iter().find(|it| it.strip_suffix('*').unwrap_or(it).contains('*'))
+        {
+            bail!("in the stream {pattern:?}, a * can only stand at the end");
+        }
+        if patterns.iter().any(|pattern| pattern == "*") {
+            return Ok(None);
+        }
+        let matches = |name: &str| {
+            let is_match = |it: &String| {
+                it.strip_suffix('*').map_or(it == name, |prefix| name.starts_with(prefix))
+            };
+            patterns.iter().any(is_match)
+        };
+        // A capture's streams are named after their destinations, which only whole names can give.
+        let mut streams = Vec::from_iter(patterns.iter().map(|name| Stream::named(name)));
+        for route in routes {
+            let ports = route.clone().with_companions();
+            let namings =
+                ports.iter().map(|port| port.naming(&port.from)).collect::<Result<Vec<_>>>()?;
+            ensure!(
+                namings[0].fixed().is_some() || !patterns.iter().any(|it| it.ends_with('*')),
+                "a prefix cannot be held against a capture's streams; list their whole names, as \"239.1.2.3:5000\""
+            );
+            let is_granted =
+                |naming: &&Naming| matches(namings[0].name()) || matches(naming.name());
+            streams.extend(namings.iter().filter(is_granted).filter_map(Naming::fixed));
+        }
+        Ok(Some(streams))
+    }
+
+    /// `signed_side` is a signer's outputs, or a verifier's inputs.
+    fn naming(&self, signed_side: &[Endpoint]) -> Result<Naming> {
+        let offset = self.from.first().and_then(Endpoint::url).map_or(0, UdpUrl::companion_offset);
+        Naming::new(self.stream.as_deref(), offset, signed_side)
+    }
+
     /// The route itself, and one for each of RTP's further ports that all its endpoints have.
     fn with_companions(self) -> Vec<Self> {
         let shifted = |endpoints: &[Endpoint], offset| {
@@ -158,7 +229,7 @@ impl Route {
         };
         let companion = |offset: u16| {
             let (from, to) = (shifted(&self.from, offset)?, shifted(&self.to, offset)?);
-            let stream = self.stream.as_ref().map(|name| format!("{name}+{offset}"));
+            let stream = self.stream.clone();
             from.iter().all(|input| input.url().is_some()).then_some(Self { stream, from, to })
         };
         let mut routes: Vec<_> =
@@ -185,6 +256,7 @@ impl Plan {
             files_read: Vec::new(),
             report: None,
             allows_silence: false,
+            default_state: DefaultState::None,
         }
     }
 
@@ -193,24 +265,29 @@ impl Plan {
         self.check_files()?;
         self.check_network()?;
         match &self.job {
-            Job::Sign(job) => job.check_room(&self.outputs())?,
+            Job::Sign(job) => {
+                job.check_room(&self.outputs())?;
+                // Whoever joins a group has chosen to take what its senders send.
+                let inputs = self.inputs().filter_map(Endpoint::url).filter(|_| !job.any_source);
+                inputs
+                    .filter(|url| !url.address.ip().is_multicast())
+                    .try_for_each(|url| url.ensure_known_senders())?;
+            }
             Job::Verify(job) => {
                 job.strength.check(&job.keys)?;
-                let pace = if self.sockets().is_some() { Pace::Live } else { Pace::Stored };
-                Verifier::new(job.keys.clone(), &job.options(pace))
+                ensure!(
+                    job.completeness.is_none() || self.sockets().is_none(),
+                    "--whole and --partial are for files and pipes; on a network, loss is counted"
+                );
+                Verifier::new(job.keys.clone(), &job.options(self.sockets().is_some()))
                     .map_err(|cause| anyhow!("{cause}; lower --max-age or --max-skew"))?;
             }
             _ => {}
         }
         let mut names = HashSet::new();
-        for (naming, route) in self.namings()?.iter().zip(&self.routes) {
-            let is_companion = route.stream.is_none()
-                && route.from.iter().filter_map(Endpoint::url).any(UdpUrl::is_companion);
+        for naming in self.namings()? {
             let is_distinct = naming.fixed().is_none_or(|stream| names.insert(stream));
-            ensure!(
-                is_distinct || is_companion,
-                "two streams are both {naming}; give each a name of its own"
-            );
+            ensure!(is_distinct, "two streams are both {naming}; give each a name of its own");
         }
 
         for group in self.output_groups() {
@@ -294,7 +371,10 @@ impl Plan {
             _ => false,
         };
         let written = self.outputs().into_iter().filter_map(Endpoint::path);
-        written.filter(|_| strips).try_for_each(super::ensure_not_signed)
+        written.filter(|_| strips).try_for_each(super::ensure_not_signed)?;
+        self.outputs()
+            .into_iter()
+            .try_for_each(|output| output.ensure_same_kind(self.carried_to(output)))
     }
 
     fn check_network(&self) -> Result<()> {
@@ -370,12 +450,7 @@ impl Plan {
         let is_signer = self.job.is_signer();
         self.routes
             .iter()
-            .map(|route| {
-                Naming::new(
-                    route.stream.as_deref(),
-                    if is_signer { &route.to } else { &route.from },
-                )
-            })
+            .map(|route| route.naming(if is_signer { &route.to } else { &route.from }))
             .collect()
     }
 
@@ -403,6 +478,37 @@ impl Plan {
         Ok(if self.pace { Box::new(Replay::new(file)) } else { file })
     }
 
+    /// `max_age` is what the user gave.
+    pub(super) fn liveness(&self, input: Pace, max_age: Option<Limit>) -> Liveness {
+        match (input, self.inputs().next()) {
+            (Pace::Live, _) => Liveness::Live,
+            (Pace::Stored | Pace::Replayed, _) => Liveness::Stored,
+            _ if max_age == Some(Limit(None)) => Liveness::Stored,
+            (_, Some(Endpoint::Capture(_))) => Liveness::ByFirstFrame,
+            _ => Liveness::Live,
+        }
+    }
+
+    /// What tells this verifier's default state from another's, if it keeps one.
+    pub(super) fn state_identity(&self) -> Option<String> {
+        let absolute = |path: &std::path::Path| match files::is_standard(path) {
+            true => path.into(),
+            false => std::path::absolute(path).unwrap_or_else(|_| path.into()),
+        };
+        let place = |endpoint: &Endpoint| match endpoint {
+            Endpoint::Udp(url) => url.place(),
+            file => file.path().map(absolute).unwrap_or_default().display().to_string(),
+        };
+        let places = |endpoints: &[Endpoint]| BTreeSet::from_iter(endpoints.iter().map(place));
+        let routes =
+            self.routes.iter().map(|route| (&route.stream, places(&route.from), places(&route.to)));
+        match &self.default_state {
+            DefaultState::None => None,
+            DefaultState::Endpoints => serde_json::to_string(&BTreeSet::from_iter(routes)).ok(),
+            DefaultState::File(path) => Some(absolute(path).display().to_string()),
+        }
+    }
+
     /// What a reload cannot change, by name.
     pub(super) fn fixed_settings(&self) -> Vec<(&'static str, String)> {
         let mut fixed = vec![
@@ -411,6 +517,12 @@ impl Plan {
             ("threads", self.threads.to_string()),
             ("pace", self.pace.to_string()),
         ];
+        if self.sockets().is_none() {
+            fixed.push((
+                "an input that is no socket",
+                format!("{:?}", Vec::from_iter(self.inputs())),
+            ));
+        }
         if let Job::Verify(Verifying { max_age, hold, state, strength, max_skew, seals, .. }) =
             &self.job
         {

@@ -3,6 +3,7 @@
 use serde_json::{Map, Value, json};
 use sigcast::Timestamp;
 use sigcast::flow::{Rejection, SealCounters, Standing};
+use sigcast::key::KeyId;
 
 use crate::endpoint::{Damage, Failures, Kind, Pace};
 use crate::units::{count, date};
@@ -45,6 +46,12 @@ pub struct Report {
     pub kernel_drops: u64,
     pub failures: Failures,
     pub waiting: u64,
+    /// Authentic, but perhaps delivered by an earlier process.
+    pub before_restart: u64,
+    pub marks: u64,
+    pub keys: Vec<KeyReport>,
+    /// Where the input must be whole, or in order.
+    pub wholeness: Option<Wholeness>,
     pub shards: u64,
     pub manifests: u64,
     pub forwarded_unverified: u64,
@@ -66,6 +73,10 @@ pub struct GroupCounts {
     pub slow: u64,
     pub is_wrapped: bool,
     pub tunnel: Option<TunnelCounts>,
+    /// A tunnel's peers that are connected.
+    pub peers: u64,
+    /// A tunnel's datagrams of a session that it does not have, as after its restart.
+    pub sessionless: u64,
 }
 
 /// The way out of a tunnel. The rest of its report is of the way in.
@@ -73,10 +84,30 @@ pub struct GroupCounts {
 pub struct TunnelCounts {
     pub packets: u64,
     pub signatures: u64,
-    /// They could not be signed, or there was no peer yet.
+    /// They could not be signed, or no peer holds their destination.
     pub dropped: u64,
     pub early_acks: u64,
     pub resets: u64,
+}
+
+#[derive(Clone, serde::Serialize)]
+pub struct Wholeness {
+    /// Whether the input is what was asked of it.
+    pub holds: bool,
+    pub missing: u64,
+    pub misplaced: u64,
+    pub unfinished: u64,
+    pub runs: u64,
+    #[serde(skip)]
+    pub findings: Vec<String>,
+}
+
+/// What one key has signed.
+#[derive(Clone)]
+pub struct KeyReport {
+    pub key: KeyId,
+    pub delivered: u64,
+    pub forbidden: u64,
 }
 
 /// One input of one stream.
@@ -114,6 +145,10 @@ impl Frames {
 }
 
 impl Report {
+    pub(super) fn is_proved_whole(&self) -> bool {
+        self.ended && self.wholeness.as_ref().is_some_and(|it| it.holds)
+    }
+
     pub(super) fn why_no_datagram(&self, pace: Pace) -> String {
         let frames = self.frames.other + self.frames.damaged.iter().sum::<u64>();
         match (pace, self.frames.damaged(Damage::Truncated), frames) {
@@ -141,8 +176,14 @@ impl Report {
         self.rejected.iter().map(|(_, number)| number).sum()
     }
 
+    /// Whether all that arrived could be verified, and was all that was asked for.
+    pub fn is_clean(&self) -> bool {
+        self.rejected_in_all() + self.spliced() == 0
+            && self.wholeness.as_ref().is_none_or(|it| it.holds)
+    }
+
     /// Blocks and seals that a seal contradicts.
-    pub fn spliced(&self) -> u64 {
+    fn spliced(&self) -> u64 {
         self.seals
             .map_or(0, |seals| seals.blocks(Standing::Spliced) + seals.seals(Standing::Spliced))
     }
@@ -171,6 +212,7 @@ impl Report {
             "signatures": self.signatures,
             "manifests": self.manifests,
             "manifest_shards": self.shards,
+            "marks": self.marks,
             "inputs": self.lines.iter().map(LineReport::to_json).collect::<Value>(),
         });
         if self.is_signer {
@@ -183,12 +225,20 @@ impl Report {
             report["first_signed_at"] = self.signed_span.map(|(first, _)| date(first)).into();
             report["last_signed_at"] = self.signed_span.map(|(_, last)| date(last)).into();
             report["forwarded_unverified"] = self.forwarded_unverified.into();
+            report["waiting"] = self.waiting.into();
+            report["before_restart"] = self.before_restart.into();
+            report["keys"] = self.keys.iter().map(KeyReport::to_json).collect();
+            self.wholeness.iter().for_each(|wholeness| report["whole"] = json!(wholeness));
             report["end_seen"] = self.ended.into();
             report["strength_bits"] = self.strength.into();
         }
         if let Some(group) = self.group.filter(|group| self.is_signer || group.tunnel.is_some()) {
             report["signed_slowly"] = group.slow.into();
-            group.tunnel.iter().for_each(|sent| report["sent"] = json!(sent));
+            if let Some(sent) = group.tunnel {
+                report["sent"] = json!(sent);
+                report["peers"] = group.peers.into();
+                report["sessionless"] = group.sessionless.into();
+            }
         }
         if let Some(seals) = self.seals {
             let by_standing = |count: &dyn Fn(Standing) -> u64| {
@@ -274,6 +324,8 @@ impl Report {
         let details = [
             (if self.is_signer { 0 } else { self.manifests }, "manifests verified".to_owned()),
             (self.forwarded_unverified, "passed on unverified by --monitor".to_owned()),
+            (self.before_restart, "authentic, but perhaps delivered before a restart".to_owned()),
+            (self.waiting, "still waiting for their proof at the stop".to_owned()),
             (self.pieces, "datagrams that were pieces of a longer payload".to_owned()),
             (self.incomplete, "lost payloads of which some pieces came".to_owned()),
             (self.frames.other, format!("frames that are not {}, {fate}", self.protocol())),
@@ -294,6 +346,10 @@ impl Report {
                 self.kernel_drops,
                 "dropped by the kernel before they were read (raise ?buffer_size=)".to_owned(),
             ),
+            (
+                self.group.map_or(0, |group| group.sessionless),
+                "datagrams of no session that this end has, as after a restart".to_owned(),
+            ),
             (self.failures.unsent, "datagrams that the network refused".to_owned()),
             (self.failures.unfit, "payloads that the output cannot carry".to_owned()),
         ];
@@ -309,6 +365,11 @@ impl Report {
                     format!("  {input}: received {received}, first with {first}, lost {lost}")
                 },
             ));
+        }
+        if (2..=16).contains(&self.keys.len()) {
+            lines.extend(self.keys.iter().map(|KeyReport { key, delivered, forbidden }| {
+                format!("  key {key}: delivered {delivered}, forbidden {forbidden}")
+            }));
         }
         if let Some(seals) =
             self.seals.filter(|seals| seals.sealed_payloads() + seals.unsealed_payloads() > 0)
@@ -338,15 +399,23 @@ impl Report {
         if let Some((first, last)) = self.signed_span.filter(|_| self.group.is_some()) {
             lines.push(format!("  dated from {} to {}", date(first), date(last)));
         } else if let Some((first, last)) = self.signed_span.filter(|_| self.commands.is_none()) {
-            let end =
-                if self.ended { "was seen" } else { "was not seen, so a tail may be missing" };
+            let is_ended = self.wholeness.as_ref().map_or(self.ended, |it| it.unfinished == 0);
+            let end = if is_ended { "was seen" } else { "was not seen" };
             lines.push(format!(
                 "  signed from {} to {}; the flow's signed end {end}",
                 date(first),
                 date(last)
             ));
         }
+        let findings = self.wholeness.iter().flat_map(|wholeness| &wholeness.findings);
+        lines.extend(findings.map(|finding| format!("  {finding}")));
         lines
+    }
+}
+
+impl KeyReport {
+    fn to_json(&self) -> Value {
+        json!({ "key_id": self.key.to_string(), "delivered": self.delivered, "forbidden": self.forbidden })
     }
 }
 

@@ -5,17 +5,14 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use sigcast::command::Header;
-use sigcast::flow::{Cargo, Packet, Shard};
+use sigcast::flow::Shard;
 use sigcast::group::Trailer;
 
-use crate::endpoint::{Carries, Endpoint, Kind};
+use crate::endpoint::{Carries, Endpoint, Kind, is_packet};
 use crate::files;
 
 /// A stream has sent its first manifest within this many datagrams, unless its blocks are huge.
 const DATAGRAMS_SNIFFED: usize = 8192;
-
-/// From 2001 to 2096, in microseconds.
-const THIS_CENTURY: std::ops::Range<u64> = 1_000_000_000_000_000..4_000_000_000_000_000;
 
 #[derive(Default)]
 struct Found {
@@ -55,17 +52,11 @@ fn sniff(path: &Path, carries: Carries) -> Found {
             let body = origin.body();
             found.datagrams += 1;
             found.shards +=
-                usize::from(Shard::parse(body).is_ok_and(|shard| shard.cargo() == Cargo::Manifest));
+                usize::from(Shard::parse(body).is_ok_and(|shard| shard.cargo().is_of_manifests()));
             found.packets += usize::from(
                 is_packet(body) || Header::parse(body).is_ok() || Trailer::parse(body).is_ok(),
             );
         }
     }
     found
-}
-
-/// Some random bytes parse as a packet, but few claim to be of this century.
-pub fn is_packet(datagram: &[u8]) -> bool {
-    Packet::parse(datagram)
-        .is_ok_and(|packet| THIS_CENTURY.contains(&packet.signed_at().as_micros()))
 }

@@ -10,8 +10,8 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::ledger::Ledger;
 use super::numbers::Numbers;
-use super::{Batching, Credentials, Service};
-use crate::{console, units};
+use super::{Batching, Credentials, Service, receipt_time};
+use crate::console;
 
 /// A signer that is slower than this, hashing aside, gets a thread, so that sockets are served meanwhile.
 const BRIEF: Duration = Duration::from_micros(300);
@@ -107,7 +107,7 @@ impl Desk {
 
     /// Outside the delegation there are no receipts, and no failure: a reload can bring a new key.
     fn sign(&mut self, service: &Service, jobs: &[Job]) -> Result<Vec<Receipt>> {
-        let now = units::now();
+        let now = receipt_time();
         if !self.issuer.can_sign(now) {
             if !std::mem::replace(&mut self.told_of_expiry, true) {
                 console::error(

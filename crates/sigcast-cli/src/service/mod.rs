@@ -16,10 +16,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use sigcast::Timestamp;
 use sigcast::flow::Degree;
 use tokio::sync::{Notify, mpsc};
 
-use crate::console;
+use crate::{clock, console, units};
 pub use counters::Counters;
 pub use credentials::{Credentials, ServerKey, Tokens};
 use desk::Desk;
@@ -58,6 +59,12 @@ pub struct Service {
     pub counters: Counters,
 }
 
+/// A receipt says "by this time". While the host's clock has stepped, nobody knows which of the two
+/// clocks is right, and only the later time is true in either case.
+fn receipt_time() -> Timestamp {
+    units::now().max(clock::host_time())
+}
+
 impl Service {
     pub fn new(options: Options, credentials: Credentials) -> Result<Arc<Self>> {
         options.roughtime.map_or(Ok(()), |_| credentials.key.ensure_tells_time())?;
@@ -84,6 +91,7 @@ impl Service {
 
     /// Serves until it is stopped, or can no longer sign or log. Every request taken is answered.
     pub fn run(self: &Arc<Self>, on_ready: impl FnOnce()) -> Result<()> {
+        clock::hold_steady();
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         // Few sockets at a time, so that a connection is still in the cache when its answer is ready.
         runtime.max_io_events_per_tick(64).event_interval(512);
@@ -93,7 +101,7 @@ impl Service {
     async fn serve(self: &Arc<Self>, on_ready: impl FnOnce()) -> Result<()> {
         let desk = Desk::open(self)?;
         let http = self.options.http.map(seats::listen).transpose()?;
-        let clock =
+        let roughtime =
             self.options.roughtime.map(|address| time::Server::open(self, address)).transpose()?;
         let (failed, mut failure) = mpsc::channel(2);
         let desk = tokio::spawn(desk.run(self.clone(), failed.clone()));
@@ -102,12 +110,12 @@ impl Service {
             console::info(format!("listening on {scheme}://{}", listener.local_addr()?));
             tokio::spawn(seats::accept(self.clone(), listener, http::serve));
         }
-        if let Some((clock, listener)) = clock {
+        if let Some((server, listener)) = roughtime {
             console::info(format!(
                 "Roughtime listening on udp://{0} and tcp://{0}",
                 listener.local_addr()?
             ));
-            clock.start(self, listener, failed);
+            server.start(self, listener, failed);
         }
         on_ready();
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::files;
-use crate::version::VERSION;
+use crate::version::SERVER_NUMBERS;
 
 /// A crash skips at most this many.
 const RESERVED: u64 = 100_000;
@@ -31,11 +31,11 @@ impl Numbers {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let lock = files::lock_beside(path, "server")?;
         let file =
-            path.symlink_metadata().is_ok().then(|| crate::version::read(path)).transpose()?;
-        let read = |file: &[u8]| {
+            path.symlink_metadata().is_ok().then(|| SERVER_NUMBERS.read(path)).transpose()?;
+        let read = |file: &[u8]| -> Result<_> {
             let stored: Stored = serde_json::from_str(&crate::text::decode(file)?)?;
-            ensure!(stored.version == VERSION, "it is not of version {VERSION}");
-            Ok(stored.next)
+            SERVER_NUMBERS.ensure_known(stored.version)?;
+            anyhow::Ok(stored.next)
         };
         let next = file.map_or(Ok(NonZeroU64::MIN), |file| read(&file));
         let next = next.with_context(|| {
@@ -69,7 +69,7 @@ impl Numbers {
     }
 
     fn store(&mut self, next: NonZeroU64) -> Result<()> {
-        let content = serde_json::to_string(&Stored { version: VERSION, next })?;
+        let content = serde_json::to_string(&Stored { version: SERVER_NUMBERS.latest, next })?;
         files::replace_durably(&self.path, format!("{content}\n").as_bytes())?;
         self.reserved_until = next;
         Ok(())

@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use sigcast::roughtime::{self, FRAME_LEN, OnlineKey, Request};
@@ -14,10 +15,12 @@ use super::gate::Gate;
 use super::seats::{self, Turn, Visitor};
 use super::{Batching, Credentials, ServerKey, Service};
 use crate::endpoint::{Peer, Responder};
-use crate::units;
+use crate::{clock, units};
 
 /// Larger batches would only delay their first request.
 const BATCH: usize = 256;
+/// The part of the radius that rounding to whole seconds takes.
+const ROUNDING: Duration = Duration::from_millis(500);
 
 /// A packet from TCP, and where its reply goes. That is dropped for a request that gets none.
 type Job = (Vec<u8>, oneshot::Sender<Vec<u8>>);
@@ -131,7 +134,10 @@ impl Server {
 
     fn answer(&mut self, service: &Service, most: usize) -> Result<usize> {
         let (udp, now) = (&mut self.udp, units::now());
-        let answered = if self.key.validity().contains(&now) { self.requests.len() } else { 0 };
+        // After a step of the host's clock either time may be right, so the radius must cover both.
+        let is_sure = units::distance(now, clock::host_time()) + ROUNDING <= service.options.radius;
+        let can_answer = is_sure && self.key.validity().contains(&now);
+        let answered = if can_answer { self.requests.len() } else { 0 };
         for (requests, clients) in
             self.requests[..answered].chunks(most).zip(self.clients.chunks_mut(most))
         {

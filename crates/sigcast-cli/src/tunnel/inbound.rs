@@ -1,17 +1,23 @@
-//! From the peer to the device. Only [`Inbound::deliver`] writes a signed tunnel's packets there.
+//! From the peers to the device. Only [`Inbound::deliver`] writes a signed tunnel's packets there.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::{Condvar, Mutex, MutexGuard};
+use std::time::Instant;
 
 use anyhow::{Context, Result};
+use sigcast::flow::Rejection;
 use sigcast::group::{Group, Trailer, Verdict, Verifier};
 
+use super::device;
 use super::early_ack::Ends;
+use super::gate::{Admission, Gate, Join, Passed, Refused, Standing};
+use super::join::{Answer, Outcome};
+use super::peers::{Applicant, Membership};
+use super::session::Session;
 use super::shared::{Letter, Shared, TICK, lock};
-use crate::endpoint::{Batch, Ending, Peer, Responder, Sink};
+use crate::endpoint::{Batch, Ending, Output, Peer, Responder, Sink};
 use crate::group::Tally;
-use crate::group::pieces::{Joined, Joiner};
 use crate::relay::Report;
 use crate::{console, units};
 
@@ -28,8 +34,8 @@ pub struct Inbound<'a> {
 }
 
 pub struct Settings {
-    /// With none, the peer is whoever sent the last authentic packet.
-    pub only_from: Option<SocketAddr>,
+    /// The device's.
+    pub mtu: usize,
     pub checks_inline: bool,
     pub tells_signer: bool,
 }
@@ -38,34 +44,43 @@ struct State {
     /// `None` delivers packets as they are.
     verifier: Option<Verifier>,
     evidence: Option<Box<dyn Sink>>,
-    joiner: Joiner,
-    /// By tag: who sent each packet that awaits its verdict, and whether it has been acknowledged.
-    awaited: HashMap<u64, (Peer, Option<Ends>)>,
+    gate: Gate,
+    /// What awaits its verdict, by its tag.
+    awaited: HashMap<u64, Awaited>,
     next_tag: u64,
     tally: Tally,
-    pieces: u64,
     unwritten: u64,
     /// Nothing may follow a torn record of evidence.
     has_failed: bool,
+}
+
+enum Awaited {
+    /// With its connection, if it has been acknowledged.
+    Packet {
+        peer: Peer,
+        promise: Option<Ends>,
+    },
+    Join(Join),
+    Admission(Admission),
 }
 
 impl<'a> Inbound<'a> {
     pub fn new(
         shared: &'a Shared,
         settings: Settings,
+        gate: Gate,
         verifier: Option<Verifier>,
         evidence: Option<Box<dyn Sink>>,
     ) -> Self {
-        let (joiner, awaited, mut tally) = (Joiner::new(), HashMap::new(), Tally::default());
-        tally.rejected.extend([("stranger", 0), ("reflected", 0)]);
+        let mut tally = Tally::default();
+        tally.rejected.extend([("stranger", 0), ("reflected", 0), ("address_taken", 0)]);
         let state = State {
             verifier,
             evidence,
-            joiner,
-            awaited,
+            gate,
+            awaited: HashMap::new(),
             next_tag: 0,
             tally,
-            pieces: 0,
             unwritten: 0,
             has_failed: false,
         };
@@ -75,10 +90,12 @@ impl<'a> Inbound<'a> {
     pub fn receive(&self, mut socket: Responder) -> Result<()> {
         while !self.shared.is_stopping() {
             crate::os::is_readable(socket.socket(), TICK);
-            let mut state = lock(&self.state);
+            let (mut state, now) = (lock(&self.state), Instant::now());
             socket
-                .receive(BURST, |datagram, peer| self.take(&mut state, datagram, peer))
+                .receive(BURST, |datagram, peer| self.take(&mut state, datagram, peer, now))
                 .context("cannot receive")?;
+            state.gate.take_replies().iter().for_each(|(peer, reply)| socket.queue(*peer, reply));
+            socket.flush();
             for ack in self.shared.early_acks.iter().flat_map(|acks| lock(acks).take_due()) {
                 lock(&self.shared.sent).0.early_acks += 1;
                 self.shared.post(Letter::Send(ack));
@@ -114,6 +131,22 @@ impl<'a> Inbound<'a> {
             .map_or(Ok(()), |verifier| verifier.set_groups(groups))?)
     }
 
+    /// Stops sending to peers that have gone, or whose epoch is no longer trusted.
+    pub fn review_peers(&self) {
+        let (state, now) = (lock(&self.state), units::now());
+        lock(&self.shared.sessions).peers.review(Instant::now(), |Membership { group, epoch }| {
+            state.verifier.as_ref().is_some_and(|verifier| verifier.trusts(group, epoch, now))
+        });
+    }
+
+    /// Begins a new file of evidence, if the present one has been renamed.
+    pub fn rotate_evidence(&self) -> Result<()> {
+        let mut state = lock(&self.state);
+        let renamed =
+            state.evidence.as_mut().filter(|sink| sink.output().is_some_and(Output::is_renamed));
+        renamed.map_or(Ok(()), |sink| sink.reopen("a new file begins"))
+    }
+
     pub fn finish_evidence(&self) -> Result<()> {
         lock(&self.state).evidence.take().map_or(Ok(()), |evidence| evidence.finish(Ending::Whole))
     }
@@ -121,40 +154,58 @@ impl<'a> Inbound<'a> {
     pub fn fill_in(&self, report: &mut Report) {
         let state = lock(&self.state);
         (report.pieces, report.incomplete, report.failures.unsent) =
-            (state.pieces, state.joiner.incomplete(), state.unwritten);
+            (state.gate.pieces, state.gate.incomplete(), state.unwritten);
+        report.group.iter_mut().for_each(|group| group.sessionless = state.gate.sessionless);
         report.take_in(&state.tally);
     }
 
-    fn take(&self, state: &mut State, datagram: &[u8], peer: Peer) {
-        let sender = peer.address();
-        if self.settings.only_from.is_some_and(|only| only != sender) {
-            return state.tally.reject("stranger", from(peer), "only --peer is listened to");
-        }
-        let packet = match state.joiner.add(sender, datagram) {
-            Joined::Whole(packet) => packet,
-            Joined::Piece => return state.pieces += 1,
-            Joined::Malformed => {
-                return state.tally.reject("malformed", from(peer), "it is not from a tunnel");
-            }
+    fn take(&self, state: &mut State, datagram: &[u8], peer: Peer, now: Instant) {
+        let passed = match state.gate.take(self.shared, datagram, peer, now) {
+            Ok(Some(passed)) => passed,
+            Ok(None) => return,
+            Err(Refused(reason, cause)) => return state.tally.reject(reason, from(peer), cause),
         };
         let Some(verifier) = &mut state.verifier else {
-            state.tally.delivered += 1;
-            state.unwritten += u64::from(self.shared.device.send(packet).is_err());
-            return self.answer_to(peer);
+            return match passed {
+                Passed::Join(join, _) => self.admit(join, None, &mut state.tally),
+                Passed::Admission(admission, ..) => self.establish(&admission),
+                Passed::Packet(.., packet) => {
+                    state.tally.delivered += 1;
+                    state.unwritten += u64::from(
+                        device::write(&self.shared.device, packet, self.settings.mtu).is_err(),
+                    );
+                }
+            };
         };
-        if lock(&self.shared.own).contains(packet) {
-            return state.tally.reject("reflected", from(peer), "this tunnel has sent it itself");
-        }
-        let acks = self
-            .shared
-            .early_acks
-            .as_ref()
-            .filter(|_| self.is_peer(sender) && !verifier.is_full(Some(sender)));
-        let promise =
-            acks.and_then(|acks| lock(acks).promise(Trailer::parse(packet).ok()?.packet()));
+        // An impostor sends from the real server's address, and must not spend that one's budget.
+        let sender_of = |session: &Session, standing| {
+            (standing == Standing::Proved).then(|| session.peer.address())
+        };
+        let (sender, session, packet, awaited) = match passed {
+            Passed::Join(join, proof) => (
+                Some(join.session.peer.address()),
+                join.session.clone(),
+                proof,
+                Awaited::Join(join),
+            ),
+            Passed::Admission(admission, standing, proof) => {
+                let session = admission.session.clone();
+                (sender_of(&session, standing), session, proof, Awaited::Admission(admission))
+            }
+            Passed::Packet(session, standing, packet) => {
+                let sender = sender_of(&session, standing);
+                // A refused segment resets its connection, which only a member may bring about.
+                let may_ack = standing == Standing::Proved && !verifier.is_full(sender);
+                let acks = self.shared.early_acks.as_ref().filter(|_| may_ack);
+                let promise =
+                    acks.and_then(|acks| lock(acks).promise(Trailer::parse(packet).ok()?.packet()));
+                (sender, session, packet, Awaited::Packet { peer, promise })
+            }
+        };
         state.next_tag += 1;
-        state.awaited.insert(state.next_tag, (peer, promise));
-        verifier.push(packet, state.next_tag, Some(sender), units::now());
+        state.awaited.insert(state.next_tag, awaited);
+        let binding = &session.receiving.binding;
+        verifier.push_bound(packet, state.next_tag, sender, units::now(), binding);
     }
 
     fn check_all<'s>(&'s self, mut state: MutexGuard<'s, State>) -> Result<MutexGuard<'s, State>> {
@@ -178,34 +229,45 @@ impl<'a> Inbound<'a> {
 
     fn deliver(&self, state: &mut State) -> Result<()> {
         let mut deliveries = Vec::new();
+        state.verifier.iter().for_each(|verifier| state.tally.announce(verifier.exposures()));
         while !state.has_failed
             && let Some((tag, verdict)) = state.verifier.as_mut().and_then(Verifier::pop)
         {
-            let Some((peer, promise)) = state.awaited.remove(&tag) else { continue };
+            let (peer, promise) = match state.awaited.remove(&tag) {
+                Some(Awaited::Packet { peer, promise }) => (peer, promise),
+                Some(Awaited::Join(join)) => {
+                    self.judge_join(join, verdict, &mut state.tally);
+                    continue;
+                }
+                Some(Awaited::Admission(admission)) => {
+                    self.judge_admission(&admission, verdict, &mut state.tally);
+                    continue;
+                }
+                None => continue,
+            };
             if let (Verdict::Rejected(_), Some(ends)) = (&verdict, promise) {
                 self.reset(ends);
             }
-            deliveries
-                .extend(state.tally.count(verdict, from(peer)).map(|delivery| (peer, delivery)));
+            deliveries.extend(state.tally.count(verdict, from(peer)));
         }
         // What is delivered is in the evidence first.
         if let Some(evidence) = state.evidence.as_mut().filter(|_| !deliveries.is_empty()) {
             let (arrival, mut packets) = (Batch::of_one(Some(units::now())), deliveries.iter());
             let origin = arrival.get(0).context("a frame has no origin")?;
             let written =
-                packets.try_for_each(|(_, delivery)| evidence.write(&origin, &delivery.evidence()));
+                packets.try_for_each(|delivery| evidence.write(&origin, &delivery.evidence()));
             state.has_failed = true;
             written.and_then(|()| evidence.flush())?;
             state.has_failed = false;
         }
-        for (peer, delivery) in deliveries {
+        for delivery in deliveries {
             let packet = delivery.packet();
-            self.answer_to(peer);
             self.shared.early_acks.iter().for_each(|acks| lock(acks).delivered(packet));
             if self.settings.tells_signer {
                 self.shared.post(Letter::Seen(packet[..packet.len().min(HEADERS)].into()));
             }
-            state.unwritten += u64::from(self.shared.device.send(packet).is_err());
+            state.unwritten +=
+                u64::from(device::write(&self.shared.device, packet, self.settings.mtu).is_err());
         }
         Ok(())
     }
@@ -225,14 +287,71 @@ impl<'a> Inbound<'a> {
         self.shared.post(Letter::Send(outward));
     }
 
-    fn is_peer(&self, sender: SocketAddr) -> bool {
-        lock(&self.shared.peer).is_some_and(|peer| peer.address() == sender)
+    /// Acts on the verdict of a join's proof. A copy of a join changes nothing.
+    fn judge_join(&self, join: Join, verdict: Verdict, tally: &mut Tally) {
+        match verdict {
+            Verdict::Delivered(proof) => {
+                let membership = Membership { group: proof.group(), epoch: proof.epoch() };
+                self.admit(join, Some(membership), tally);
+            }
+            Verdict::Rejected(reason) => {
+                tally.reject(reason.name(), from(join.session.peer), Tally::cause(reason));
+                if reason != Rejection::Throttled {
+                    let answer = Answer { to: join.number, outcome: Outcome::Untrusted };
+                    self.shared.post(Letter::Answer(join.session, answer));
+                }
+            }
+            _ => {}
+        }
     }
 
-    fn answer_to(&self, peer: Peer) {
-        if lock(&self.shared.peer).replace(peer).is_none() {
-            console::info(format!("the peer is {}", peer.address()));
+    /// Acts on the verdict of a server's proof. A copy of an answer changes nothing.
+    fn judge_admission(&self, admission: &Admission, verdict: Verdict, tally: &mut Tally) {
+        match verdict {
+            Verdict::Delivered(_) => self.establish(admission),
+            Verdict::Rejected(reason) => {
+                tally.reject(reason.name(), from(admission.session.peer), Tally::cause(reason));
+                if reason != Rejection::Throttled
+                    && let Some(dialer) = &mut lock(&self.shared.sessions).dialer
+                {
+                    dialer.take_unproved(&admission.session, &admission.answer);
+                }
+            }
+            _ => {}
         }
+    }
+
+    fn establish(&self, Admission { session, answer }: &Admission) {
+        if let Some(dialer) = &mut lock(&self.shared.sessions).dialer {
+            dialer.take_admission(session, answer, Instant::now());
+            self.shared.ring();
+        }
+    }
+
+    fn admit(&self, join: Join, membership: Option<Membership>, tally: &mut Tally) {
+        let Join { session, claims, number } = join;
+        let names = Vec::from_iter(claims.iter().map(|claim| claim.prefix.to_string()));
+        let applicant = Applicant { session: session.clone(), claims, membership };
+        let mut sessions = lock(&self.shared.sessions);
+        let is_new = sessions.peers.find(session.receiving.id).is_none();
+        let outcome = sessions.peers.admit(applicant, Instant::now());
+        drop(sessions);
+        let peer = session.peer;
+        match outcome {
+            Outcome::Admitted if is_new => {
+                console::info(format!("the peer is {} for {}", peer.address(), names.join(", ")))
+            }
+            Outcome::Taken(at) | Outcome::Unfit(at) => {
+                let name = &names[usize::from(at)];
+                let cause = format!("it claims {name}, which is another member's or this end's");
+                tally.reject("address_taken", from(peer), &cause);
+            }
+            Outcome::Full => {
+                tally.reject("throttled", from(peer), "there is no room for another peer")
+            }
+            _ => {}
+        }
+        self.shared.post(Letter::Answer(session, Answer { to: number, outcome }));
     }
 }
 

@@ -1,16 +1,18 @@
 //! What a tunnel's threads have in common.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use nix::sys::eventfd::EventFd;
 use sigcast::group::Signer;
 use tun_rs::SyncDevice;
 
+use super::dialer::Dialer;
 use super::early_ack::EarlyAcks;
-use super::own::Own;
-use crate::endpoint::Peer;
+use super::join::{Answer, ClaimKey};
+use super::peers::Peers;
+use super::session::{Role, Session};
 use crate::relay::TunnelCounts;
 
 /// The longest that a thread waits before it looks whether to stop.
@@ -19,9 +21,8 @@ const MAX_LETTERS: usize = 4096;
 
 pub struct Shared {
     pub device: SyncDevice,
-    pub peer: Mutex<Option<Peer>>,
+    pub sessions: Mutex<Sessions>,
     pub early_acks: Option<Mutex<EarlyAcks>>,
-    pub own: Mutex<Own>,
     /// With the signatures that found no token ready.
     pub sent: Mutex<(TunnelCounts, u64)>,
     pub letters: Mutex<Vec<Letter>>,
@@ -29,12 +30,21 @@ pub struct Shared {
     pub stops: AtomicBool,
 }
 
+/// Two ends that name each other as `--peer` each send in the session that they dialled themselves.
+pub struct Sessions {
+    /// With `--peer`. All packets then go there.
+    pub dialer: Option<Dialer>,
+    /// Those who have dialled this end.
+    pub peers: Peers,
+}
+
 /// For the thread that signs.
 pub enum Letter {
     /// The start of a packet that came in.
     Seen(Vec<u8>),
     Send(Vec<u8>),
-    Switch(Box<Signer>),
+    Answer(Arc<Session>, Answer),
+    Switch(Box<(Signer, ClaimKey)>),
 }
 
 impl Shared {
@@ -44,8 +54,13 @@ impl Shared {
             letters.push(letter);
         }
         if is_urgent {
-            let _ = self.bell.write(1);
+            self.ring();
         }
+    }
+
+    /// Wakes the thread that signs.
+    pub fn ring(&self) {
+        let _ = self.bell.write(1);
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -54,6 +69,16 @@ impl Shared {
 
     pub fn stop(&self) {
         self.stops.store(true, Ordering::Relaxed);
+    }
+}
+
+impl Sessions {
+    /// The session that receives under `id`.
+    pub fn find(&self, id: u64) -> Option<&Arc<Session>> {
+        match Role::of(id) {
+            Role::Client => self.peers.find(id),
+            Role::Server => self.dialer.as_ref()?.find(id),
+        }
     }
 }
 

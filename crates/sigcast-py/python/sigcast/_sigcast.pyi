@@ -1,7 +1,7 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from ipaddress import IPv4Address, IPv6Address
-from typing import Any, Self, TypeAlias, TypedDict, final, type_check_only
+from typing import Any, NotRequired, Self, TypeAlias, TypedDict, final, type_check_only
 
 from typing_extensions import Buffer
 
@@ -36,6 +36,13 @@ _Address: TypeAlias = tuple[str, int] | tuple[str, int, int, int]
 _Value: TypeAlias = bool | int | str | bytes | IPv4Address | IPv6Address | None
 
 @type_check_only
+class _Whole(TypedDict):
+    holds: bool
+    missing: int
+    misplaced: int
+    unfinished: int
+    runs: int
+
 class _Report(TypedDict):
     received: int
     delivered: int
@@ -45,6 +52,7 @@ class _Report(TypedDict):
     lost: int
     incomplete: int
     rejected: dict[str, int]
+    whole: NotRequired[_Whole]
 
 @final
 class SecretKey:
@@ -172,6 +180,7 @@ class CommandPublicKey:
     @property
     def id(self) -> bytes: ...
     def limited(self, field: str, allowed: list[Any]) -> CommandPublicKey: ...
+    def with_target(self, fields: Sequence[str]) -> CommandPublicKey: ...
 
 @final
 class CommandSigner:
@@ -190,12 +199,14 @@ class CommandVerifier:
         *,
         max_age: float | None = ...,
         clock: bool = True,
+        recorded: bool | None = None,
     ) -> Self: ...
     def verify(
         self, datagrams: Iterable[Buffer], *, now: datetime | None = None
     ) -> list[CommandVerdict]: ...
     def set_keys(self, keys: Sequence[CommandPublicKey]) -> None: ...
     def raise_floor(self, key: CommandPublicKey, floor: tuple[datetime, int]) -> None: ...
+    def distrust(self, key: CommandPublicKey) -> None: ...
 
 @final
 class CommandVerdict:
@@ -312,10 +323,18 @@ class GroupSigner:
 
 @final
 class GroupVerifier:
-    def __new__(cls, groups: Sequence[Group], *, max_age: float | None = ...) -> Self: ...
+    def __new__(
+        cls, groups: Sequence[Group], *, max_age: float | None = ..., accept_forgeable: bool = False
+    ) -> Self: ...
     def verify(
-        self, packets: Iterable[Buffer], *, now: datetime | None = None
+        self,
+        packets: Iterable[Buffer],
+        *,
+        sender: _Address | None = None,
+        now: datetime | None = None,
     ) -> list[GroupVerdict]: ...
+    @property
+    def exposures(self) -> list[bytes]: ...
     def set_groups(self, groups: Sequence[Group]) -> None: ...
 
 @final

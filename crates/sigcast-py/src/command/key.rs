@@ -70,6 +70,12 @@ impl CommandPublicKey {
         let spans = ends.iter().map(|(first, last)| first.value()..=last.value());
         Ok(Self(self.0.clone().limit(field, spans)?))
     }
+
+    /// The same key with these fields as a command's target. A command then supersedes only those
+    /// with the same values there. By default all commands have one target.
+    fn with_target(&self, fields: Vec<String>) -> Result<Self> {
+        Ok(Self(self.0.clone().target_fields(fields)?))
+    }
 }
 
 fn ends(item: &Bound<'_, PyAny>) -> Result<(Owned, Owned)> {

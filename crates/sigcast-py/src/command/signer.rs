@@ -29,7 +29,8 @@ impl CommandSigner {
     }
 
     /// Makes up to `most` masks, and returns how many. Other threads can sign meanwhile. Masks last
-    /// for 17 minutes, so call this also while nothing is signed.
+    /// for 17 minutes, so call this also while nothing is signed. Call it at least once a second, and
+    /// a jump of the clock, as in a restored snapshot, empties the pool.
     #[pyo3(signature = (most = 64, *, now = None))]
     fn refill(&self, py: Python<'_>, most: usize, now: Option<SystemTime>) -> Result<usize> {
         let refiller = self.0.with(py, |signer| Ok(signer.refiller()))?;
@@ -56,7 +57,11 @@ impl CommandSigner {
             for command in &commands {
                 values.clear();
                 values.extend(command.iter().map(|(name, value)| (&**name, value.value())));
-                datagrams.push(signer.sign(&values, timestamp(now))?.to_vec());
+                let datagram = match now {
+                    Some(date) => signer.sign(&values, date.into())?,
+                    None => signer.sign_in_order(&values, timestamp(None))?,
+                };
+                datagrams.push(datagram.to_vec());
             }
             Ok(datagrams)
         })

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
-use sigcast::command::{Freshness, Serial, Trust, Value, Verdict, Verifier};
+use sigcast::command::{Freshness, Order, Serial, Trust, Value, Verdict, Verifier};
 use sigcast::flow::Stream;
 use sigcast::key::KeyId;
 
@@ -16,6 +16,10 @@ use crate::lock::Locked;
 
 /// Delivers each authentic command of one stream once, and nothing else. `max_age` is by default
 /// 10 s. With `clock=False` it counts back from the newest command delivered.
+///
+/// A command that comes after a later one for its target is superseded, unless `recorded` is true.
+/// That is the default only under `max_age=None` with a clock, so a device with no limit on age
+/// gives `recorded=False`.
 #[pyclass(frozen, module = "sigcast")]
 pub struct CommandVerifier {
     verifier: Locked<Verifier>,
@@ -25,29 +29,34 @@ pub struct CommandVerifier {
 /// What became of one command. It is true only if it was delivered.
 #[pyclass(frozen, module = "sigcast")]
 pub struct CommandVerdict {
-    /// delivered, duplicate, forbidden, or the reason of a rejection.
+    /// delivered, duplicate, forbidden, superseded, unsafe_key, or the reason of a rejection.
     #[pyo3(get)]
     outcome: &'static str,
     /// A delivered command's fields, or the one that was forbidden.
     fields: Vec<(String, Owned)>,
-    origin: Option<(KeyId, Serial)>,
+    key: Option<KeyId>,
+    /// Only a delivered command has one.
+    serial: Option<Serial>,
 }
 
 #[pymethods]
 impl CommandVerifier {
     #[new]
-    #[pyo3(signature = (keys, stream = "", *, max_age = Some(10.0), clock = true))]
+    #[pyo3(signature = (keys, stream = "", *, max_age = Some(10.0), clock = true, recorded = None))]
     fn new(
         py: Python<'_>,
         keys: Vec<PyRef<'_, CommandPublicKey>>,
         stream: &str,
         max_age: Option<f64>,
         clock: bool,
+        recorded: Option<bool>,
     ) -> Result<Self> {
         let freshness = limit(max_age)?
             .map_or(Freshness::Any, if clock { Freshness::Clock } else { Freshness::Serials });
         let keys = cloned(keys);
-        let verifier = Locked::new(py.detach(|| Verifier::new(keys, freshness))?);
+        let is_recorded = recorded.unwrap_or(clock && freshness == Freshness::Any);
+        let order = if is_recorded { Order::Ignored } else { Order::Enforced };
+        let verifier = Locked::new(py.detach(|| Verifier::with_order(keys, freshness, order))?);
         Ok(Self { verifier, stream: Stream::named(stream) })
     }
 
@@ -90,35 +99,45 @@ impl CommandVerifier {
             Ok(())
         })
     }
+
+    /// Refuses all of `key`'s commands for good. The outcome unsafe_key says that a key has signed two
+    /// commands under one mask: store that verdict's `key_id`, and give the key here after a restart.
+    fn distrust(&self, py: Python<'_>, key: &CommandPublicKey) -> Result<()> {
+        self.verifier.with(py, |verifier| {
+            verifier.distrust(key.0.key().id());
+            Ok(())
+        })
+    }
 }
 
 #[pymethods]
 impl CommandVerdict {
-    /// Its fields. This, `key_id` and `serial` are None unless it was delivered.
+    /// Its fields. This and `serial` are None unless it was delivered.
     #[getter]
     fn command<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
-        self.origin.map(|_| self.fields.iter().cloned().into_py_dict(py)).transpose()
+        self.serial.map(|_| self.fields.iter().cloned().into_py_dict(py)).transpose()
     }
 
     /// The field and value that were beyond the key's limits.
     #[getter]
     fn forbidden(&self) -> Option<(String, Owned)> {
-        self.fields.first().filter(|_| self.origin.is_none()).cloned()
+        self.fields.first().filter(|_| self.serial.is_none()).cloned()
     }
 
+    /// The key of a delivered command, or the one that is unsafe.
     #[getter]
     fn key_id(&self) -> Option<[u8; 32]> {
-        self.origin.map(|(key, _)| *key.as_bytes())
+        self.key.map(|key| *key.as_bytes())
     }
 
     /// When it was signed, and a number that orders the commands of one millisecond.
     #[getter]
     fn serial(&self) -> Option<(SystemTime, u64)> {
-        self.origin.map(|(_, serial)| (datetime(serial.signed_at()), serial.number()))
+        self.serial.map(|serial| (datetime(serial.signed_at()), serial.number()))
     }
 
     fn __bool__(&self) -> bool {
-        self.origin.is_some()
+        self.serial.is_some()
     }
 
     fn __repr__(&self) -> String {
@@ -129,15 +148,20 @@ impl CommandVerdict {
 impl From<Verdict<'_>> for CommandVerdict {
     fn from(verdict: Verdict<'_>) -> Self {
         let own = |(name, value): (&str, Value<'_>)| (name.into(), Owned::of(value));
-        let outcome = verdict.name();
-        let (fields, origin) = match verdict {
-            Verdict::Delivered(command) => {
-                (command.values().map(own).collect(), Some((command.key(), command.serial())))
+        let bare = Self { outcome: verdict.name(), fields: Vec::new(), key: None, serial: None };
+        match verdict {
+            Verdict::Delivered(command) => Self {
+                fields: command.values().map(own).collect(),
+                key: Some(command.key()),
+                serial: Some(command.serial()),
+                ..bare
+            },
+            Verdict::Forbidden { field, value, .. } => {
+                Self { fields: vec![own((field, value))], ..bare }
             }
-            Verdict::Forbidden { field, value, .. } => (vec![own((field, value))], None),
-            _ => (Vec::new(), None),
-        };
-        Self { outcome, fields, origin }
+            Verdict::UnsafeKey { key, .. } => Self { key: Some(key), ..bare },
+            _ => bare,
+        }
     }
 }
 

@@ -14,7 +14,11 @@ use crate::error::{Result, bad_value};
 use crate::key::SecretKey;
 use crate::lock::Locked;
 
-/// Signs one stream. `degree` 0 is a star. With `redundancy`, the loss that manifests must survive,
+/// Signs one stream. There is not always one packet for each payload: one of more than 1,380 bytes
+/// travels as several pieces, and a forward-secure key adds packets. Send all that are returned, and
+/// do not pair them with the payloads.
+///
+/// `degree` 0 is a star. With `redundancy`, the loss that manifests must survive,
 /// the flow is detached: send the payloads as they are, and the signer's packets on a second stream.
 /// `delay` is by default 1 ms, or 100 ms if detached.
 #[pyclass(frozen, module = "sigcast")]
@@ -58,6 +62,7 @@ impl Signer {
         let degree = if degree == 0 { Some(Degree::STAR) } else { Degree::new(degree) };
         let inline = SignerOptions::new()
             .block(block)
+            .spread(true)
             .delay(limit(delay.0.unwrap_or(usual_delay))?)
             .degree(degree.ok_or_else(|| bad_value("degree is 0, or at least 2"))?)
             .node_width(
@@ -77,8 +82,8 @@ impl Signer {
         })))
     }
 
-    /// Signs the payloads, with any that wait, and returns all their packets. `last` marks their
-    /// last block, if there is one, as the flow's end.
+    /// Returns more packets than payloads if any is too long for one packet (1,380 bytes by default),
+    /// so never zip the two. It signs the payloads with any that wait. `last` marks the flow's end.
     #[pyo3(signature = (payloads, *, last = false, now = None))]
     fn sign<'py>(
         &self,
@@ -90,8 +95,8 @@ impl Signer {
         self.run(py, &payloads, if last { Closing::ForGood } else { Closing::Now }, now)
     }
 
-    /// Like `sign`, but leaves a block open until it is full or `delay` has passed. Call it again,
-    /// perhaps with no payloads, within `timeout()`.
+    /// Like `sign`, but leaves a block open until it is full or `delay` has passed, and spreads parity
+    /// and seals over time, against bursts of loss. Call it again, perhaps with no payloads, within `timeout()`.
     #[pyo3(signature = (payloads, *, now = None))]
     fn push<'py>(
         &self,

@@ -1,16 +1,15 @@
 //! Datagrams in, verdicts out.
 
-use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 use std::time::SystemTime;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
-use sigcast::Timestamp;
 use sigcast::flow::{self, Arrival, Receiver, Rejection, Stream, VerifierOptions};
 use sigcast::key::KeyId;
+use sigcast::{Senders, Timestamp};
 
-use crate::convert::{Batch, Given, datetime, limit, timestamp};
+use crate::convert::{Address, Batch, Given, datetime, limit, timestamp};
 use crate::error::{Result, bad_value};
 use crate::key::PublicKey;
 use crate::lock::Locked;
@@ -19,7 +18,7 @@ use crate::lock::Locked;
 ///
 /// `max_age` is by default 10 s, and `hold`, for which a datagram waits for its proof, 2 s.
 /// `max_age=None` is for a recording: any age is then accepted, no check is throttled, and `hold`
-/// has no limit by default.
+/// has no limit by default. Its report then says whether the recording is `whole`.
 #[pyclass(frozen, module = "sigcast")]
 pub struct Verifier(Locked<Inbox>);
 
@@ -29,7 +28,7 @@ pub struct Verdict {
     /// The datagram's position among all that its verifier has been given, from zero.
     #[pyo3(get)]
     number: u64,
-    /// delivered, duplicate, piece, shard, waiting (another verdict follows), or the reason of a rejection.
+    /// delivered, duplicate, piece, shard, mark, waiting (another verdict follows), or the reason of a rejection.
     #[pyo3(get)]
     outcome: &'static str,
     /// This and the rest are None unless it was delivered.
@@ -49,8 +48,7 @@ struct Inbox {
     receiver: Receiver,
     stream: Stream,
     next_number: u64,
-    /// The flood budget must not be given numbers that a sender can choose.
-    hasher: RandomState,
+    senders: Senders,
 }
 
 /// A verdict before the GIL is taken again.
@@ -66,13 +64,6 @@ enum Payload {
 }
 
 type Sender = Option<Address>;
-
-/// As `recvfrom` gives it.
-#[derive(FromPyObject)]
-enum Address {
-    V4(String, u16),
-    V6(String, u16, u32, u32),
-}
 
 #[pymethods]
 impl Verifier {
@@ -98,7 +89,7 @@ impl Verifier {
             receiver,
             stream: Stream::named(stream),
             next_number: 0,
-            hasher: RandomState::new(),
+            senders: Senders::new(),
         })))
     }
 
@@ -112,8 +103,7 @@ impl Verifier {
         sender: Sender,
         now: Option<SystemTime>,
     ) -> Result<Vec<Verdict>> {
-        let judged =
-            self.0.with(py, |inbox| Ok(inbox.take((&datagrams, false), sender, timestamp(now))))?;
+        let judged = self.0.with(py, |inbox| Ok(inbox.take((&datagrams, false), sender, now)))?;
         Ok(verdicts(py, judged, Some(&datagrams)))
     }
 
@@ -127,7 +117,7 @@ impl Verifier {
         now: Option<SystemTime>,
     ) -> Result<Vec<Verdict>> {
         let judged = self.0.with(py, |inbox| match inbox.receiver.is_detached() {
-            true => Ok(inbox.take((&datagrams, true), sender, timestamp(now))),
+            true => Ok(inbox.take((&datagrams, true), sender, now)),
             false => Err(bad_value("manifests need a verifier with detached=True")),
         })?;
         Ok(verdicts(py, judged, Some(&datagrams)))
@@ -162,7 +152,9 @@ impl Verifier {
 
     /// The totals so far, under the keys of the program's report.
     fn report<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyDict>> {
-        let counters = self.0.with(py, |inbox| Ok(inbox.receiver.counters()))?;
+        let (counters, continuity) = self
+            .0
+            .with(py, |inbox| Ok((inbox.receiver.counters(), inbox.receiver.continuity())))?;
         let (report, rejected) = (PyDict::new(py), PyDict::new(py));
         for (key, count) in [
             ("received", counters.received()),
@@ -179,6 +171,19 @@ impl Verifier {
             rejected.set_item(reason.name(), counters.rejected(reason))?;
         }
         report.set_item("rejected", rejected)?;
+        if let Some(found) = continuity {
+            let whole = PyDict::new(py);
+            whole.set_item("holds", found.is_whole())?;
+            for (key, count) in [
+                ("missing", found.missing()),
+                ("misplaced", found.misplaced()),
+                ("unfinished", found.unfinished()),
+                ("runs", found.runs()),
+            ] {
+                whole.set_item(key, count)?;
+            }
+            report.set_item("whole", whole)?;
+        }
         Ok(report)
     }
 }
@@ -215,15 +220,11 @@ impl Inbox {
         &mut self,
         (batch, are_manifests): (&Batch, bool),
         sender: Sender,
-        now: Timestamp,
+        given: Option<SystemTime>,
     ) -> Vec<Judged> {
-        let (host, port) = match sender {
-            Some(Address::V4(host, port)) => (self.hasher.hash_one(host), port),
-            Some(Address::V6(host, port, _flow, scope)) => {
-                (self.hasher.hash_one((host, scope)), port)
-            }
-            None => (0, 0),
-        };
+        let now = timestamp(given);
+        let sender = sender.map(Address::into_parts);
+        let (host, port) = sender.map_or((0, 0), |(host, port)| (self.senders.named(&host), port));
         let first = self.next_number;
         let arrival = |(number, datagram)| {
             Arrival::new(datagram, self.stream, now).tag(number).sender(host, port)
@@ -236,10 +237,14 @@ impl Inbox {
             let own = number.checked_sub(first).map(|at| (at as usize, batch.get(at as usize)));
             judged.push(Judged::new(number, verdict, own));
         };
-        self.receiver.expire(now, &mut report);
         match are_manifests {
-            true => self.receiver.manifests(&arrivals, report),
-            false => self.receiver.receive(&arrivals, report),
+            true => self.receiver.manifests(&arrivals, &mut report),
+            false => self.receiver.receive(&arrivals, &mut report),
+        }
+        // Datagrams may have queued up during a pause, and the system's clock may have stepped.
+        match arrivals.is_empty() && given.is_some() {
+            true => self.receiver.expire(now, report),
+            false => self.receiver.poll(now, report),
         }
         judged
     }

@@ -1,5 +1,6 @@
 //! Signing and verifying a group's IP packets.
 
+use std::net::{IpAddr, SocketAddr};
 use std::time::SystemTime;
 
 use pyo3::prelude::*;
@@ -9,8 +10,8 @@ use sigcast::group::{
 };
 
 use super::{Group, GroupMember};
-use crate::convert::{Batch, datetime, limit, timestamp};
-use crate::error::Result;
+use crate::convert::{Address, Batch, datetime, limit, timestamp};
+use crate::error::{Result, bad_value};
 use crate::lock::Locked;
 use crate::pool::refill;
 
@@ -20,8 +21,10 @@ pub struct GroupSigner(Locked<Signer>);
 
 /// Delivers each authentic IP packet of the groups once, and nothing else.
 ///
-/// `max_age` is by default 10 s. None is for a recording: each packet is then taken as of the
-/// time that it states, which a revoked member can set back.
+/// `max_age` is by default 10 s. None is for a recording, and refuses nothing for its age.
+///
+/// An epoch that a public update has let anyone sign for is refused. `accept_forgeable` takes it,
+/// and is only for a recording that is known to be older than that update.
 #[pyclass(frozen, module = "sigcast")]
 pub struct GroupVerifier(Locked<Verifier>);
 
@@ -50,7 +53,7 @@ impl GroupSigner {
     #[pyo3(signature = (most = 64))]
     fn refill(&self, py: Python<'_>, most: usize) -> Result<usize> {
         let refiller = self.0.with(py, |signer| Ok(signer.refiller()))?;
-        refill(py, most, || refiller.refill())
+        refill(py, most, || refiller.refill_at(timestamp(None)))
     }
 
     /// The same whole IPv4 or IPv6 packets, signed.
@@ -81,35 +84,55 @@ impl GroupSigner {
 #[pymethods]
 impl GroupVerifier {
     #[new]
-    #[pyo3(signature = (groups, *, max_age = Some(10.0)))]
-    fn new(py: Python<'_>, groups: Vec<PyRef<'_, Group>>, max_age: Option<f64>) -> Result<Self> {
+    #[pyo3(signature = (groups, *, max_age = Some(10.0), accept_forgeable = false))]
+    fn new(
+        py: Python<'_>,
+        groups: Vec<PyRef<'_, Group>>,
+        max_age: Option<f64>,
+        accept_forgeable: bool,
+    ) -> Result<Self> {
         let options = match limit(max_age)? {
             Some(_) => VerifierOptions::live().max_age(limit(max_age)?),
             None => VerifierOptions::recorded(),
         };
-        let groups = cloned(groups);
+        let (groups, options) = (cloned(groups), options.accept_forgeable(accept_forgeable));
         Ok(Self(Locked::new(py.detach(|| Verifier::new(groups, &options))?)))
     }
 
     /// One verdict for each packet.
-    #[pyo3(signature = (packets, *, now = None))]
+    ///
+    /// `now` is when they arrived, so give a recording's own time: what arrives after its epoch is
+    /// outside_validity. `sender`, a socket's address, keeps one host's junk from using up the
+    /// checks of another.
+    #[pyo3(signature = (packets, *, sender = None, now = None))]
     fn verify(
         &self,
         py: Python<'_>,
         packets: Batch,
+        sender: Option<Address>,
         now: Option<SystemTime>,
     ) -> Result<Vec<GroupVerdict>> {
+        let sender = sender.map(parse_address).transpose()?;
         self.0.with(py, |verifier| {
             let (now, mut verdicts) = (timestamp(now), Vec::new());
             for (at, packet) in (0..).zip(packets.iter()) {
-                if verifier.is_full(None) {
+                if verifier.is_full(sender) {
                     settle(verifier, now, &mut verdicts);
                 }
-                verifier.push(packet, at, None, now);
+                verifier.push(packet, at, sender, now);
             }
             settle(verifier, now, &mut verdicts);
             verdicts.sort_by_key(|(at, _)| *at);
             Ok(verdicts.into_iter().map(|(_, verdict)| GroupVerdict(verdict)).collect())
+        })
+    }
+
+    /// For each epoch in which a member has signed twice with one token, a signed packet that opens
+    /// to that member. Its key is then public, so all of that epoch is refused.
+    #[getter]
+    fn exposures(&self, py: Python<'_>) -> Result<Vec<Vec<u8>>> {
+        self.0.with(py, |verifier| {
+            Ok(verifier.exposures().iter().map(|exposure| exposure.packet().into()).collect())
         })
     }
 
@@ -163,6 +186,13 @@ impl GroupVerdict {
     fn delivery(&self) -> Option<&Delivery> {
         if let Verdict::Delivered(delivery) = &self.0 { Some(delivery) } else { None }
     }
+}
+
+fn parse_address(address: Address) -> Result<SocketAddr> {
+    let (host, port) = address.into_parts();
+    let address = host.split('%').next().and_then(|address| address.parse::<IpAddr>().ok());
+    Ok((address.ok_or_else(|| bad_value(format!("the sender {host:?} is no IP address")))?, port)
+        .into())
 }
 
 fn settle(verifier: &mut Verifier, now: Timestamp, verdicts: &mut Vec<(u64, Verdict)>) {

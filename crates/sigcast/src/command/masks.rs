@@ -8,9 +8,10 @@ use zeroize::Zeroizing;
 
 use super::key::SecretKey;
 use super::layout::WINDOW_BITS;
+use super::wire::Serial;
 use crate::bignum::{KEY_STACK, Limb, Number, wiping_stack};
 use crate::flow::Stream;
-use crate::fork::Ring;
+use crate::fork::{Ring, Watch};
 use crate::{Error, Timestamp, random};
 
 pub(super) const MAX_MASKS: usize = 1 << 16;
@@ -29,6 +30,11 @@ pub(super) struct Mask {
 }
 
 /// Makes a [`Signer`](super::Signer)'s masks, on any thread. Clones fill the same pool.
+///
+/// The pool is emptied when the machine may have been restored from a snapshot, or cloned: when the
+/// kernel [reports](Self::watched_device) that, or when the time that callers bring jumps by more than
+/// three seconds. A jump ahead can be told from a pause only while a thread [ticks](Self::tick), or
+/// keeps calling [`refill`](Self::refill) at least once a second.
 #[derive(Clone)]
 pub struct Refiller(Arc<Pool>);
 
@@ -44,6 +50,14 @@ struct Shelves {
     /// For even and odd windows.
     queues: [Queue; 2],
     last_number: u64,
+    watch: Watch,
+}
+
+/// A mask that a refiller has set out to make.
+struct Wanted {
+    window: u64,
+    number: u64,
+    alarms: u64,
 }
 
 struct Queue {
@@ -57,27 +71,30 @@ impl Refiller {
     /// A mask is for 17 minutes of the clock, so call this every so often even if nothing is signed.
     /// After a fork it does nothing in the child, where the signer gives a new one.
     pub fn refill(&self, now: Timestamp) -> Result<bool, Error> {
-        let millis = now.as_micros() / 1000;
-        let order = self.shelves().and_then(|mut shelves| {
-            let (present, soon) = (millis >> WINDOW_BITS, (millis + LEAD_MILLIS) >> WINDOW_BITS);
-            // This wipes the masks of the window that has ended.
-            shelves.queue(present + 1);
-            let emptiest = [present, soon]
-                .map(|window| (shelves.queue(window).masks.len(), window))
-                .into_iter()
-                .min();
-            emptiest
-                .filter(|(len, _)| *len < self.0.capacity)
-                .map(|(_, window)| (window, shelves.next_number(now)))
-        });
-        let Some((window, number)) = order else { return Ok(false) };
+        let wanted = self.shelves().and_then(|mut shelves| shelves.wanted(self.0.capacity, now));
+        let Some(Wanted { window, number, alarms }) = wanted else { return Ok(false) };
         wiping_stack::<KEY_STACK, _>(|| {
             let mask = self.make(window, number)?;
-            self.shelves()
-                .iter_mut()
-                .for_each(|shelves| shelves.queues[window as usize % 2].push(window, &mask));
+            if let Some(mut shelves) = self.shelves().filter(|held| held.watch.alarms() == alarms) {
+                shelves.queues[window as usize % 2].push(window, &mask);
+            }
             Ok(true)
         })
+    }
+
+    /// Tells the pool the time, and promises to do so again within a second. Returns whether the pool
+    /// has been emptied since the last tick.
+    pub fn tick(&self, now: Timestamp) -> bool {
+        self.shelves().is_some_and(|mut shelves| {
+            shelves.drop_if_copied(now);
+            shelves.watch.note_tick()
+        })
+    }
+
+    /// Where the kernel reports a restored virtual machine: `/dev/vmclock0` or `/dev/kmsg`. It is `None`
+    /// if this process may read neither.
+    pub fn watched_device(&self) -> Option<&'static str> {
+        self.shelves()?.watch.device()
     }
 
     /// How many commands could be signed the fast way at `now`.
@@ -96,7 +113,7 @@ impl Refiller {
     pub(super) fn new(key: &SecretKey, stream: Stream, capacity: usize) -> Self {
         let slot_len = SLOT_HEAD + 3 * key.secret.checking_prime().len();
         let queues = [0, 1].map(|window| Queue { window, masks: Ring::new(capacity, slot_len) });
-        let shelves = Mutex::new(Shelves { queues, last_number: 0 });
+        let shelves = Mutex::new(Shelves { queues, last_number: 0, watch: Watch::new(capacity) });
         Self(Arc::new(Pool {
             key: key.clone(),
             stream,
@@ -113,11 +130,20 @@ impl Refiller {
         }
     }
 
-    /// The oldest mask for `window`, or the number for one that has to be made.
-    pub(super) fn take(&mut self, window: u64, now: Timestamp) -> Result<Mask, u64> {
+    /// The oldest mask for a command of this `date`, or the number for one that has to be made.
+    pub(super) fn take(
+        &mut self,
+        date: Timestamp,
+        last: Serial,
+        now: Timestamp,
+    ) -> Result<Mask, u64> {
         self.disown_inherited();
         let mut shelves = self.0.shelves.lock().unwrap_or_else(PoisonError::into_inner);
-        shelves.queue(window).pop().ok_or_else(|| shelves.next_number(now))
+        shelves.drop_if_copied(now);
+        let queue = shelves.queue((date.as_micros() / 1000) >> WINDOW_BITS);
+        // Numbers order the commands of one millisecond, and a mask can be finished after a later one.
+        let keeps_order = |mask: &Mask| date != last.signed_at() || mask.number >= last.number();
+        std::iter::from_fn(|| queue.pop()).find(keeps_order).ok_or_else(|| shelves.next_number(now))
     }
 
     /// Its value comes straight from the operating system, so no copy of the key or of the process repeats it.
@@ -150,6 +176,27 @@ impl Refiller {
 }
 
 impl Shelves {
+    fn drop_if_copied(&mut self, now: Timestamp) {
+        if self.watch.raises_alarm(Some(now)) {
+            self.queues.iter_mut().for_each(|queue| queue.masks.clear());
+        }
+    }
+
+    fn wanted(&mut self, capacity: usize, now: Timestamp) -> Option<Wanted> {
+        self.drop_if_copied(now);
+        let millis = now.as_micros() / 1000;
+        let (present, soon) = (millis >> WINDOW_BITS, (millis + LEAD_MILLIS) >> WINDOW_BITS);
+        // This wipes the masks of the window that has ended.
+        self.queue(present + 1);
+        let lengths = [present, soon].map(|window| (self.queue(window).masks.len(), window));
+        let (len, window) = lengths[0].min(lengths[1]);
+        if len >= capacity {
+            self.watch.note_poll();
+            return None;
+        }
+        Some(Wanted { window, number: self.next_number(now), alarms: self.watch.alarms() })
+    }
+
     fn queue(&mut self, window: u64) -> &mut Queue {
         let queue = &mut self.queues[window as usize % 2];
         if queue.window != window {

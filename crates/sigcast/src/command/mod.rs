@@ -2,7 +2,7 @@
 //!
 //! The key holds an RSA signature of every value that its [`Schema`] allows. A command's signature is
 //! the product of a few of those and of a one-time mask, which a [`Refiller`] makes beforehand.
-//! While masks are ready, neither signing nor verifying allocates.
+//! While masks are ready, signing does not allocate. Nor does verifying, under a limit on age.
 //!
 //! ```
 //! use std::time::{Duration, SystemTime};
@@ -38,9 +38,11 @@ mod schema;
 mod schema_text;
 mod seen;
 mod signer;
+mod target;
 #[cfg(test)]
 mod tests;
 mod trust;
+mod verdict;
 mod verifier;
 mod wire;
 
@@ -50,5 +52,6 @@ pub use masks::Refiller;
 pub use schema::Schema;
 pub use signer::Signer;
 pub use trust::Trust;
-pub use verifier::{Command, Freshness, Verdict, Verifier};
+pub use verdict::{Command, Verdict};
+pub use verifier::{Freshness, Order, Verifier};
 pub use wire::{Header, Serial};

@@ -1,29 +1,86 @@
-//! The commands of one key that have been delivered.
+//! The authentic commands of one key that a verifier remembers.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, VecDeque};
 
-use hashbrown::HashSet;
+use hashbrown::HashMap;
 
-use super::wire::{Header, Serial};
+use super::target::Target;
+use super::wire::Serial;
 
-const REMEMBERED: usize = 1 << 16;
+const DELIVERED: usize = 1 << 16;
+/// Refused commands have room of their own, so that replaying them pushes out no delivered one.
+const REFUSED: usize = 1 << 15;
+
+type MaskValue = [u8; 16];
+
+/// What tells one authentic command from all others.
+#[derive(Clone, Copy)]
+pub(super) struct Identity {
+    pub(super) serial: Serial,
+    pub(super) mask: MaskValue,
+    /// The end of the signature. A command has one signature, and another command has another.
+    pub(super) fingerprint: [u8; 8],
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Sighting {
+    /// It is new, or it has only been refused.
+    Undelivered,
+    Delivered,
+    /// Another command had its mask.
+    ReusedMask,
+}
+
+/// What becomes of the oldest commands.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Retention {
+    /// They are forgotten, and the floor rises over them.
+    UnderFloor,
+    /// They are forgotten, but each target's newest serial is kept, and that refuses them.
+    Superseded,
+    /// They are kept, since nothing else would refuse a copy.
+    Kept,
+}
 
 pub(super) struct Seen {
-    masks: HashSet<[u8; 16]>,
-    oldest_first: BinaryHeap<Reverse<(Serial, [u8; 16])>>,
+    retention: Retention,
+    masks: HashMap<MaskValue, Known>,
+    delivered: BinaryHeap<Reverse<Delivery>>,
+    refused: VecDeque<MaskValue>,
+    newest_for: HashMap<Target, Serial>,
+    /// The newest of all from before the targets were last redefined. It counts for every target.
+    newest_for_all: Option<Serial>,
+    forgotten: Option<Serial>,
     /// All up to this is refused.
     pub(super) floor: Option<Serial>,
     pub(super) newest: Option<Serial>,
 }
 
+struct Known {
+    fingerprint: [u8; 8],
+    is_delivered: bool,
+}
+
+/// These sort by serial.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Delivery {
+    serial: Serial,
+    mask: MaskValue,
+    target: Target,
+}
+
 impl Seen {
-    pub(super) fn new() -> Self {
-        // At most half full, the set never has to grow.
-        let masks = HashSet::with_capacity(2 * REMEMBERED + 2);
+    pub(super) fn new(retention: Retention) -> Self {
         Self {
-            masks,
-            oldest_first: BinaryHeap::with_capacity(REMEMBERED + 1),
+            retention,
+            // At most half full, the map never has to grow.
+            masks: HashMap::with_capacity(2 * (DELIVERED + REFUSED) + 4),
+            delivered: BinaryHeap::with_capacity(DELIVERED + 1),
+            refused: VecDeque::with_capacity(REFUSED + 1),
+            newest_for: HashMap::with_capacity(16),
+            newest_for_all: None,
+            forgotten: None,
             floor: None,
             newest: None,
         }
@@ -33,20 +90,120 @@ impl Seen {
         self.floor = self.floor.max(Some(floor));
     }
 
-    /// By its mask alone, so that even a signer that repeats one gets no second command through with it.
-    pub(super) fn contains(&self, header: &Header) -> bool {
-        self.masks.contains(&header.mask)
+    /// Call it when other fields make a target. Any earlier command may have been for any new target.
+    pub(super) fn redefine_targets(&mut self) {
+        self.newest_for = HashMap::with_capacity(2 * DELIVERED + 2);
+        self.newest_for_all = self.newest;
     }
 
-    pub(super) fn insert(&mut self, header: &Header) {
-        self.masks.insert(header.mask);
-        self.oldest_first.push(Reverse((header.serial(), header.mask)));
-        self.newest = self.newest.max(Some(header.serial()));
-        if self.oldest_first.len() > REMEMBERED
-            && let Some(Reverse((serial, mask))) = self.oldest_first.pop()
-        {
-            self.masks.remove(&mask);
-            self.raise_floor(serial);
+    pub(super) fn sighting(&self, command: &Identity) -> Sighting {
+        match self.masks.get(&command.mask) {
+            Some(known) if known.fingerprint != command.fingerprint => Sighting::ReusedMask,
+            Some(known) if known.is_delivered => Sighting::Delivered,
+            _ => Sighting::Undelivered,
         }
+    }
+
+    /// The serial of a delivered command that comes after this one, for the same target.
+    pub(super) fn superseder(&self, serial: Serial, target: &Target) -> Option<Serial> {
+        let newest = self.newest_for.get(target).copied().max(self.newest_for_all)?;
+        // Two signers can give the same serial, but so does a copy of a command that is forgotten.
+        (serial < newest || (serial == newest && Some(serial) <= self.forgotten)).then_some(newest)
+    }
+
+    pub(super) fn note_refused(&mut self, command: &Identity) {
+        let known = Known { fingerprint: command.fingerprint, is_delivered: false };
+        if self.masks.try_insert(command.mask, known).is_err() || self.retention == Retention::Kept
+        {
+            return;
+        }
+        self.refused.push_back(command.mask);
+        if self.refused.len() > REFUSED
+            && let Some(oldest) = self.refused.pop_front()
+            && self.masks.get(&oldest).is_some_and(|known| !known.is_delivered)
+        {
+            self.masks.remove(&oldest);
+        }
+    }
+
+    pub(super) fn note_delivered(&mut self, command: &Identity, target: Target) {
+        let &Identity { serial, mask, fingerprint } = command;
+        self.masks.insert(mask, Known { fingerprint, is_delivered: true });
+        self.newest = self.newest.max(Some(serial));
+        let newest = self.newest_for.entry(target).or_insert(serial);
+        *newest = serial.max(*newest);
+        if self.retention == Retention::Kept {
+            return;
+        }
+        self.delivered.push(Reverse(Delivery { serial, mask, target }));
+        if self.delivered.len() > DELIVERED
+            && let Some(Reverse(oldest)) = self.delivered.pop()
+        {
+            self.forget(&oldest);
+        }
+    }
+
+    fn forget(&mut self, Delivery { serial, mask, target }: &Delivery) {
+        self.masks.remove(mask);
+        self.forgotten = self.forgotten.max(Some(*serial));
+        if self.retention == Retention::UnderFloor {
+            self.raise_floor(*serial);
+            if self.newest_for.get(target) == Some(serial) {
+                self.newest_for.remove(target);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Timestamp;
+    use crate::flow::Stream;
+
+    fn command(number: usize) -> Identity {
+        Identity {
+            serial: Serial::new(Timestamp::default(), number as u64),
+            mask: (number as u128).to_be_bytes(),
+            fingerprint: [0; 8],
+        }
+    }
+
+    fn target(number: usize) -> Target {
+        Target::of(&Stream::named(&number.to_string()), &[], &[])
+    }
+
+    /// Each command has a target of its own, and there are ten more than fit.
+    fn overfilled(retention: Retention) -> Seen {
+        let mut seen = Seen::new(retention);
+        (1..=DELIVERED + 10).for_each(|n| seen.note_delivered(&command(n), target(n)));
+        seen
+    }
+
+    #[test]
+    fn a_limit_on_age_bounds_masks_and_targets_and_the_floor_covers_the_rest() {
+        let seen = overfilled(Retention::UnderFloor);
+        assert_eq!((seen.masks.len(), seen.newest_for.len()), (DELIVERED, DELIVERED));
+        assert_eq!(seen.floor, Some(command(10).serial));
+    }
+
+    #[test]
+    fn with_no_limit_on_age_no_floor_rises_and_a_copy_is_still_known() {
+        let seen = overfilled(Retention::Kept);
+        assert!(seen.floor.is_none() && seen.sighting(&command(1)) == Sighting::Delivered);
+        let seen = overfilled(Retention::Superseded);
+        assert_eq!((seen.floor, seen.masks.len()), (None, DELIVERED));
+        assert!(seen.superseder(command(1).serial, &target(1)).is_some());
+        assert!(seen.superseder(command(0).serial, &target(0)).is_none());
+    }
+
+    #[test]
+    fn refused_commands_are_bounded_and_push_out_no_delivered_one() {
+        let mut seen = Seen::new(Retention::UnderFloor);
+        seen.note_refused(&command(0));
+        seen.note_delivered(&command(0), target(0));
+        (1..=2 * REFUSED).for_each(|n| seen.note_refused(&command(n)));
+        assert_eq!((seen.masks.len(), seen.floor), (REFUSED + 1, None));
+        assert!(seen.sighting(&command(0)) == Sighting::Delivered);
     }
 }

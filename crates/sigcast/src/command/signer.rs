@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::body;
 use super::condensed::{Secret, is_cube_root};
@@ -10,13 +11,15 @@ use super::key::{PublicKey, SecretKey};
 use super::layout::WINDOW_BITS;
 use super::masks::{MAX_MASKS, Mask, Refiller};
 use super::products::Products;
-use super::wire::{Datagram, HEADER_LEN, Header};
+use super::wire::{Datagram, HEADER_LEN, Header, Serial};
 use crate::bignum::{KEY_STACK, wiping_stack};
 use crate::flow::Stream;
 use crate::{Error, Timestamp};
 
 /// How deep the stack grows while a ready mask is used, with room to spare.
 const STACK: usize = 24 << 10;
+/// The verifiers' usual limit on age. After a longer step back, the earlier dates were likely wrong.
+const LONGEST_STEP_BACK: Duration = Duration::from_secs(10);
 
 /// Signs the commands of one stream.
 pub struct Signer {
@@ -27,6 +30,7 @@ pub struct Signer {
     pub(super) signatures: Products,
     hashes: Products,
     datagram: Datagram,
+    last: Serial,
     slow: u64,
 }
 
@@ -46,6 +50,7 @@ impl Signer {
                 Products::of_hashes(key.public_key(), Some(&key.secret))
             }),
             datagram: Datagram::new(),
+            last: Serial::default(),
             slow: 0,
         })
     }
@@ -61,25 +66,47 @@ impl Signer {
     ///
     /// With no mask ready it makes one, in the time of an RSA signature. [`Error::Command`] spends none.
     pub fn sign(&mut self, values: &[(&str, Value<'_>)], now: Timestamp) -> Result<&[u8], Error> {
+        self.sign_dated(values, now, now)
+    }
+
+    /// As [`sign`](Self::sign), for a `now` from a clock that can be set back. After a step back of up to
+    /// ten seconds, commands keep the last date until the clock has caught up, so none is superseded by
+    /// one that was signed before it.
+    pub fn sign_in_order(
+        &mut self,
+        values: &[(&str, Value<'_>)],
+        now: Timestamp,
+    ) -> Result<&[u8], Error> {
+        let last = self.last.signed_at();
+        let is_near = last.saturating_since(now) <= LONGEST_STEP_BACK;
+        self.sign_dated(values, if is_near { now.max(last) } else { now }, now)
+    }
+
+    /// How many commands found the pool dry.
+    pub fn signed_slowly(&self) -> u64 {
+        self.slow
+    }
+
+    fn sign_dated(
+        &mut self,
+        values: &[(&str, Value<'_>)],
+        date: Timestamp,
+        now: Timestamp,
+    ) -> Result<&[u8], Error> {
         self.datagram.clear();
         self.datagram.extend(std::iter::repeat_n(0, HEADER_LEN + self.key.bits() / 8));
         body::write(self.key.schema(), values, &mut self.datagram).map_err(Error::Command)?;
 
-        let millis = now.as_micros() / 1000;
-        let window = millis >> WINDOW_BITS;
+        let millis = date.as_micros() / 1000;
+        let (window, date) = (millis >> WINDOW_BITS, Timestamp::from_micros(millis * 1000));
         let fast = wiping_stack::<STACK, _>(|| {
-            self.masks.take(window, now).map(|mask| self.finish(mask, millis))
+            self.masks.take(date, self.last, now).map(|mask| self.finish(mask, millis))
         });
         fast.unwrap_or_else(|number| {
             self.slow += 1;
             wiping_stack::<KEY_STACK, _>(|| self.finish(self.masks.make(window, number)?, millis))
         })?;
         Ok(&self.datagram)
-    }
-
-    /// How many commands found the pool dry.
-    pub fn signed_slowly(&self) -> u64 {
-        self.slow
     }
 
     /// Checks before it writes, since a product that lacks its mask would give away table entries.
@@ -105,6 +132,7 @@ impl Signer {
         }
         self.signatures.remember();
         self.hashes.remember();
+        self.last = header.serial();
         header.write(head);
         mask.root.write_bytes(&mut head[HEADER_LEN..]);
         Ok(())

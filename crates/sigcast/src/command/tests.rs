@@ -1,6 +1,7 @@
 //! Forgeries and faults that need the key's insides.
 
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use num_bigint::BigUint;
 
@@ -22,6 +23,14 @@ static KEY: LazyLock<SecretKey> = LazyLock::new(|| {
 
 fn signer() -> Signer {
     Signer::new(&KEY, Stream::unnamed(), 4).unwrap()
+}
+
+/// One signer that stands for 40 copies of a machine: its pool holds one mask that many times.
+fn cloned_signers() -> Signer {
+    let signer = Signer::new(&KEY, Stream::unnamed(), 40).unwrap();
+    let mask = signer.masks.make(WINDOW, 1).unwrap();
+    (0..40).for_each(|_| signer.masks.put(WINDOW, &mask));
+    signer
 }
 
 fn sign(signer: &mut Signer, action: &str, target: i64) -> Result<Vec<u8>, Error> {
@@ -157,7 +166,7 @@ fn solve(rows: &[Vec<u8>], target: &[u8]) -> Option<Vec<u8>> {
 }
 
 #[test]
-fn digest_chunks_are_forged_from_enough_signatures_unless_each_has_a_mask() {
+fn digest_chunks_without_a_mask_are_forged_from_enough_signatures() {
     // 32 chunks of four bits, on the key's first 512 entries.
     let (mut rng, n, seen) = (fastrand::Rng::with_seed(4), modulus(), 520);
     let hashes = Vec::from_iter((0..512).map(|entry| KEY.public_key().entry_hash(entry)));
@@ -192,12 +201,115 @@ fn digest_chunks_are_forged_from_enough_signatures_unless_each_has_a_mask() {
     }));
     let forged = product(&observed, &times) * product(&hashes, &cubes).modinv(&n).unwrap() % &n;
     assert_eq!(forged.pow(3) % &n, product(&hashes, &wide(&target)));
+}
 
-    // A verifier takes exactly one mask: one that was seen, or a new one.
-    let masked = |row: &[u8], own: usize| {
-        Vec::from_iter(row.iter().copied().chain((0..=seen).map(|mask| u8::from(mask == own))))
+/// The entries that the verifier selects for a command, each as a 1.
+fn entries_of(datagram: &[u8]) -> Vec<u8> {
+    let (schema, header) = (KEY.public_key().schema(), Header::parse(datagram).unwrap());
+    let (layout, codes) = (&schema.layout, body::read(schema, &datagram[SIGNATURE.end..]).unwrap());
+    let field::Code::Number(target) = codes[1] else { panic!() };
+    let mut row = vec![0; layout.entries()];
+    let wide = layout.wide_entries(&layout.wide[0], Some(target));
+    layout.small_entries(header.millis, &codes).chain(wide).for_each(|entry| row[entry] = 1);
+    row
+}
+
+/// The same attack on a real signer, whose target's two bytes are the chunks. It sees all pairs of
+/// chunks below 6 but one, and offers that one to a real verifier, under each mask that it has seen.
+fn forges_an_unseen_pair(signer: &mut Signer) -> bool {
+    let pairs = (0..6).flat_map(|high| (0..6).map(move |low| high << 8 | low)).skip(1);
+    let seen = Vec::from_iter(pairs.map(|target| sign(signer, "open", target).unwrap()));
+    let unseen_under = |datagram: &[u8]| [&datagram[..datagram.len() - 2], &[0, 0]].concat();
+    let (rows, n) = (Vec::from_iter(seen.iter().map(|one| entries_of(one))), modulus());
+    let times = solve(&rows, &entries_of(&unseen_under(&seen[0]))).unwrap();
+
+    let mut forged = BigUint::from(1u8);
+    for (datagram, &times) in seen.iter().zip(&times) {
+        forged = forged * signature_of(datagram).pow(times.into()) % &n;
+    }
+    let mut divide = |hash: &Number, power: u8| {
+        forged = &forged * big(hash).modinv(&n).unwrap().pow((power / 3).into()) % &n;
     };
-    let rows = Vec::from_iter(rows.iter().enumerate().map(|(own, row)| masked(row, own)));
-    assert!([0, seen - 1, seen].iter().all(|&own| solve(&rows, &masked(&target, own)).is_none()));
-    assert!(solve(&rows, &rows[7]).is_some());
+    for entry in (0..rows[0].len()).filter(|&entry| rows.iter().any(|row| row[entry] == 1)) {
+        let power = rows.iter().zip(&times).map(|(row, times)| row[entry] * times).sum();
+        divide(&KEY.public_key().entry_hash(entry), power);
+    }
+    let (key, headers) = (KEY.public_key(), seen.iter().map(|one| Header::parse(one).unwrap()));
+    let mut powers = std::collections::BTreeMap::<_, u8>::new();
+    for (header, times) in headers.zip(&times) {
+        *powers.entry((header.number, header.mask)).or_default() += times;
+    }
+    for ((number, mask), power) in powers {
+        let mut hash = key.mask_hash_stream(&Stream::unnamed(), (WINDOW, number), &mask);
+        divide(&key.rsa().modulus.draw(&mut hash), power);
+    }
+
+    let mut verifier = Verifier::new([key.clone()], Freshness::Any).unwrap();
+    seen.iter().any(|datagram| {
+        let forgery = with_signature(&unseen_under(datagram), &forged);
+        matches!(verifier.verify(&forgery, &Stream::unnamed(), NOW), Verdict::Delivered(_))
+    })
+}
+
+#[test]
+fn a_signer_s_chunks_are_forged_only_if_it_repeats_a_mask() {
+    let mut sound = Signer::new(&KEY, Stream::unnamed(), 20).unwrap();
+    while sound.refiller().refill(NOW).unwrap() {}
+    assert!(!forges_an_unseen_pair(&mut sound));
+    assert!(forges_an_unseen_pair(&mut cloned_signers()));
+}
+
+fn verdicts(verifier: &mut Verifier, datagrams: &[&Vec<u8>]) -> Vec<&'static str> {
+    datagrams.iter().map(|one| verifier.verify(one, &Stream::unnamed(), NOW).name()).collect()
+}
+
+#[test]
+fn two_commands_under_one_mask_end_the_trust_in_their_key_whatever_else_they_are() {
+    let (mut clones, later) = (cloned_signers(), NOW.saturating_add(Duration::from_secs(1)));
+    let (open, close) =
+        (sign(&mut clones, "open", 1).unwrap(), sign(&mut clones, "close", 1).unwrap());
+    let mut dated = |time| clones.sign(&[("action", Value::Text("open"))], time).unwrap().to_vec();
+    let (newer, stale) = (dated(later), dated(NOW.saturating_add(Duration::from_secs(20))));
+    let sound = signer().sign(&[("action", Value::Text("open"))], later).unwrap().to_vec();
+    let opening = Value::Text("open")..=Value::Text("open");
+    let trust = Trust::new(KEY.public_key().clone()).limit("action", [opening]).unwrap();
+    let fresh =
+        || Verifier::new([trust.clone()], Freshness::Clock(Duration::from_secs(10))).unwrap();
+
+    for (before, expected, second) in [
+        (vec![&open, &open], vec!["delivered", "duplicate"], &newer),
+        (vec![&newer], vec!["delivered"], &open),
+        (vec![&open], vec!["delivered"], &close),
+        (vec![&open], vec!["delivered"], &stale),
+        (vec![&close, &close], vec!["forbidden"; 2], &open),
+        (vec![&stale, &stale], vec!["stale"; 2], &open),
+        (vec![&sound, &open, &open], vec!["delivered", "superseded", "superseded"], &newer),
+    ] {
+        let mut verifier = fresh();
+        assert_eq!(verdicts(&mut verifier, &before), expected);
+        verifier.set_keys([trust.clone()]);
+        assert_eq!(verdicts(&mut verifier, &[second, &sound]), ["unsafe_key"; 2]);
+        verifier.set_keys([] as [Trust; 0]);
+        verifier.set_keys([trust.clone()]);
+        assert_eq!(verdicts(&mut verifier, &[&sound]), ["unsafe_key"]);
+    }
+
+    // Anyone can copy a mask, so that proves nothing.
+    let (mut verifier, altered) = (fresh(), with_signature(&close, &signature_of(&open)));
+    let expected = ["delivered", "bad_signature", "delivered"];
+    assert_eq!(verdicts(&mut verifier, &[&open, &altered, &sound]), expected);
+    let mut restarted = fresh();
+    restarted.distrust(KEY.public_key().id());
+    assert_eq!(verdicts(&mut restarted, &[&sound]), ["unsafe_key"]);
+}
+
+#[test]
+fn serials_rise_within_a_millisecond_though_masks_are_finished_out_of_order() {
+    let mut signer = signer();
+    for number in [2, 1, 3] {
+        signer.masks.put(WINDOW, &signer.masks.make(WINDOW, number).unwrap());
+    }
+    let values = [("action", Value::Text("open"))];
+    let mut number = || Header::parse(signer.sign(&values, NOW).unwrap()).unwrap().number;
+    assert_eq!([number(), number()], [2, 3]);
 }

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use super::field::{Code, Value};
 use super::key::PublicKey;
 use super::wire::MAX_COMMAND;
+use crate::flow::Stream;
 use crate::{Error, Timestamp};
 
 /// A key, and the limits within which it is obeyed.
@@ -15,6 +16,16 @@ pub struct Trust {
     pub(super) dates: RangeInclusive<Timestamp>,
     /// By field. All must hold.
     limits: Vec<(usize, Vec<Allowed>)>,
+    /// The positions of the fields that make a target, in rising order.
+    pub(super) target: Vec<usize>,
+    /// `None` allows all.
+    streams: Option<Vec<Streams>>,
+}
+
+#[derive(Clone, Debug)]
+enum Streams {
+    One(Stream),
+    StartingWith(String),
 }
 
 #[derive(Clone, Debug)]
@@ -31,6 +42,8 @@ impl Trust {
             key,
             dates: Timestamp::default()..=Timestamp::from_micros(u64::MAX),
             limits: Vec::new(),
+            target: Vec::new(),
+            streams: None,
         }
     }
 
@@ -42,6 +55,33 @@ impl Trust {
     /// Only for commands that are dated within `dates`.
     pub fn during(self, dates: RangeInclusive<Timestamp>) -> Self {
         Self { dates, ..self }
+    }
+
+    /// Only for these streams. Each is a name, or the start of names followed by `*`. A start that is not
+    /// empty matches only in [`Verifier::verify_named`](super::Verifier::verify_named), which knows the name.
+    pub fn streams(self, patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let parse = |pattern: &str| match pattern.strip_suffix('*') {
+            Some(start) => Streams::StartingWith(start.into()),
+            None => Streams::One(Stream::named(pattern)),
+        };
+        Self {
+            streams: Some(patterns.into_iter().map(|one| parse(one.as_ref())).collect()),
+            ..self
+        }
+    }
+
+    /// Names the fields that say what a command acts on. A command then [supersedes](super::Order) only
+    /// those with the same values there. By default all commands have one target. If a key is trusted
+    /// several times, only the fields that all name count.
+    pub fn target_fields(
+        self,
+        fields: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<Self, Error> {
+        let positions = fields.into_iter().map(|field| self.key.schema().position(field.as_ref()));
+        let mut target = positions.collect::<Result<Vec<_>, _>>().map_err(Error::Option)?;
+        target.sort_unstable();
+        target.dedup();
+        Ok(Self { target, ..self })
     }
 
     /// Only for commands whose `field` lies in one of `allowed`. An optional field may then be left out
@@ -82,6 +122,15 @@ impl Trust {
             allowed.into_iter().map(span).collect::<Result<_, String>>().map_err(Error::Option)?;
         self.limits.push((at, allowed));
         Ok(self)
+    }
+
+    /// `name` is empty if only the stream's hash is known.
+    pub(super) fn allows_stream(&self, stream: &Stream, name: &str) -> bool {
+        let matches = |streams: &Streams| match streams {
+            Streams::One(one) => one == stream,
+            Streams::StartingWith(start) => name.starts_with(start),
+        };
+        self.streams.as_ref().is_none_or(|listed| listed.iter().any(matches))
     }
 
     /// The first field whose value is beyond the limits.

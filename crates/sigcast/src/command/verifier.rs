@@ -3,13 +3,15 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::body;
+use super::body::{self, Codes};
 use super::condensed::is_cube_root;
 use super::field::Value;
 use super::key::PublicKey;
 use super::products::Products;
-use super::seen::Seen;
+use super::seen::{Identity, Retention, Seen, Sighting};
+use super::target::Target;
 use super::trust::Trust;
+use super::verdict::{Command, Verdict};
 use super::wire::{HEADER_LEN, Header, Serial};
 use crate::flow::{Rejection, Stream};
 use crate::key::KeyId;
@@ -24,69 +26,20 @@ pub enum Freshness {
     /// Those dated further than this before the newest that their key has had delivered. A command
     /// that is held back, with all after it, can be delivered any time later.
     Serials(Duration),
-    /// None, as for a recording.
+    /// None, as for a recording. Memory then grows with each command, or under [`Order::Enforced`]
+    /// with each target.
     Any,
 }
 
-/// What a verifier made of one datagram.
-#[derive(Debug)]
+/// Whether a command is delivered after one that was signed later.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Verdict<'a> {
-    /// An authentic command, for the first time.
-    Delivered(Command<'a>),
-    /// A copy of one that has been delivered.
-    Duplicate,
-    /// It is authentic, but its key is not trusted with this value.
-    #[non_exhaustive]
-    Forbidden {
-        /// The first field that is beyond its [limit](Trust::limit).
-        field: &'a str,
-        /// That field's value.
-        value: Value<'a>,
-    },
-    /// It could not be verified, and has changed nothing.
-    Rejected(Rejection),
-}
-
-/// A command that has passed every check.
-#[derive(Debug)]
-pub struct Command<'a> {
-    key: &'a PublicKey,
-    serial: Serial,
-    body: &'a [u8],
-}
-
-impl Verdict<'_> {
-    /// `delivered`, another variant's name in lower case, or a rejection's [reason](Rejection::name).
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Delivered(_) => "delivered",
-            Self::Duplicate => "duplicate",
-            Self::Forbidden { .. } => "forbidden",
-            Self::Rejected(reason) => reason.name(),
-        }
-    }
-}
-
-impl<'a> Command<'a> {
-    /// Its fields in the schema's order, with constants and without those that are absent.
-    pub fn values(&self) -> impl Iterator<Item = (&'a str, Value<'a>)> + use<'a> {
-        let schema = self.key.schema();
-        let values = schema.fields.iter().zip(body::read(schema, self.body).unwrap_or_default());
-        values.filter_map(|(field, code)| {
-            Some((&*field.name, field.value(code).filter(|value| *value != Value::Absent)?))
-        })
-    }
-
-    /// Which trusted key signed it.
-    pub fn key(&self) -> KeyId {
-        self.key.id()
-    }
-
-    /// To obey no command twice across a restart, store the highest of these for each key before you act.
-    pub fn serial(&self) -> Serial {
-        self.serial
-    }
+pub enum Order {
+    /// A command is [superseded](Verdict::Superseded) by a delivered one with a higher [`Serial`] and the
+    /// same key, stream and [target](Trust::target_fields). This is for commands that are obeyed.
+    Enforced,
+    /// Commands are delivered in any order. This is for reading a recording.
+    Ignored,
 }
 
 /// Verifies the commands of any number of keys and streams.
@@ -94,25 +47,66 @@ pub struct Verifier {
     keys: Vec<Trusted>,
     /// Keys that are not trusted now, in case they come back.
     floors: Vec<(KeyId, Serial)>,
+    unsafe_keys: Vec<KeyId>,
     freshness: Freshness,
+    order: Order,
 }
 
 struct Trusted {
     key: PublicKey,
     /// A command needs one of them.
     grants: Vec<Trust>,
+    /// The positions of the fields that make a target.
+    target: Vec<usize>,
     hashes: Products,
     seen: Seen,
+}
+
+/// A datagram, and the terms on which it is judged.
+struct Arrival<'a, 's> {
+    datagram: &'a [u8],
+    header: Header,
+    stream: &'s Stream,
+    /// It is empty if only the stream's hash is known.
+    stream_name: &'s str,
+    time: Timestamp,
+    freshness: Freshness,
+    order: Order,
+}
+
+/// A command whose signature has been checked.
+struct Authentic<'a> {
+    identity: Identity,
+    body: &'a [u8],
+    codes: Codes<'a>,
 }
 
 impl Verifier {
     /// Hashes all entries of each key's tables, which takes some tens of milliseconds. A key that is given
     /// several times may command what any of them allows.
+    ///
+    /// [`Order`] is enforced unless `freshness` is [`Freshness::Any`].
     pub fn new(
         keys: impl IntoIterator<Item = impl Into<Trust>>,
         freshness: Freshness,
     ) -> Result<Self, Error> {
-        let mut verifier = Self { keys: Vec::new(), floors: Vec::new(), freshness };
+        let order = if freshness == Freshness::Any { Order::Ignored } else { Order::Enforced };
+        Self::with_order(keys, freshness, order)
+    }
+
+    /// As [`new`](Self::new), for a device with no limit on age, or a recording that is held to one.
+    pub fn with_order(
+        keys: impl IntoIterator<Item = impl Into<Trust>>,
+        freshness: Freshness,
+        order: Order,
+    ) -> Result<Self, Error> {
+        let mut verifier = Self {
+            keys: Vec::new(),
+            floors: Vec::new(),
+            unsafe_keys: Vec::new(),
+            freshness,
+            order,
+        };
         verifier.set_keys(keys);
         if verifier.keys.is_empty() {
             return Err(Error::Option("a verifier needs at least one key".into()));
@@ -120,8 +114,14 @@ impl Verifier {
         Ok(verifier)
     }
 
-    /// Trusts these from now on, which may be none. What has been delivered is not delivered again.
+    /// Trusts these from now on, which may be none. What has been delivered is not delivered again,
+    /// and an unsafe key stays unsafe.
     pub fn set_keys(&mut self, keys: impl IntoIterator<Item = impl Into<Trust>>) {
+        let retention = match (self.freshness, self.order) {
+            (Freshness::Any, Order::Ignored) => Retention::Kept,
+            (Freshness::Any, Order::Enforced) => Retention::Superseded,
+            _ => Retention::UnderFloor,
+        };
         self.keys.iter_mut().for_each(|trusted| trusted.grants.clear());
         for grant in keys.into_iter().map(Into::<Trust>::into) {
             match self.keys.iter_mut().find(|trusted| trusted.key.id() == grant.key.id()) {
@@ -130,7 +130,8 @@ impl Verifier {
                     key: grant.key.clone(),
                     hashes: Products::of_hashes(&grant.key, None),
                     grants: vec![grant],
-                    seen: Seen::new(),
+                    target: Vec::new(),
+                    seen: Seen::new(retention),
                 }),
             }
         }
@@ -139,6 +140,7 @@ impl Verifier {
         {
             self.floors.extend(seen.newest.max(seen.floor).map(|floor| (key.id(), floor)));
         }
+        self.keys.iter_mut().for_each(Trusted::define_target);
         std::mem::take(&mut self.floors)
             .into_iter()
             .for_each(|(key, floor)| self.raise_floor(key, floor));
@@ -156,6 +158,14 @@ impl Verifier {
         }
     }
 
+    /// Refuses all of this key's commands for good, as after a restart for a key that was
+    /// [unsafe](Verdict::UnsafeKey).
+    pub fn distrust(&mut self, key: KeyId) {
+        if !self.unsafe_keys.contains(&key) {
+            self.unsafe_keys.push(key);
+        }
+    }
+
     /// `arrived` matters only under [`Freshness::Clock`].
     pub fn verify<'a>(
         &'a mut self,
@@ -163,15 +173,38 @@ impl Verifier {
         stream: &Stream,
         arrived: Timestamp,
     ) -> Verdict<'a> {
+        self.judge(datagram, stream, "", arrived)
+    }
+
+    /// As [`verify`](Self::verify), with the stream's name, which a [limit](Trust::streams) such as `north*` needs.
+    pub fn verify_named<'a>(
+        &'a mut self,
+        datagram: &'a [u8],
+        stream: &str,
+        arrived: Timestamp,
+    ) -> Verdict<'a> {
+        self.judge(datagram, &Stream::named(stream), stream, arrived)
+    }
+
+    fn judge<'a>(
+        &'a mut self,
+        datagram: &'a [u8],
+        stream: &Stream,
+        stream_name: &str,
+        time: Timestamp,
+    ) -> Verdict<'a> {
         let header = match Header::parse(datagram) {
             Ok(header) => header,
             Err(reason) => return Verdict::Rejected(reason),
         };
+        let (freshness, order) = (self.freshness, self.order);
+        let arrival = Arrival { datagram, header, stream, stream_name, time, freshness, order };
         let mut refusal = Rejection::UnknownKey;
         for trusted in self.keys.iter_mut().filter(|trusted| trusted.key.hint() == header.key_hint)
         {
-            match trusted.judge((&header, datagram), stream, (self.freshness, arrived)) {
-                Ok(verdict) => return verdict,
+            // The signature comes first, since it is cheap, and so all other verdicts are facts about a real command.
+            match trusted.authenticate(&arrival) {
+                Ok(ref command) => return trusted.admit(command, &arrival, &mut self.unsafe_keys),
                 Err(reason) => refusal = reason,
             }
         }
@@ -180,21 +213,26 @@ impl Verifier {
 }
 
 impl Trusted {
-    fn judge<'a>(
-        &'a mut self,
-        (header, datagram): (&Header, &'a [u8]),
-        stream: &Stream,
-        (freshness, arrived): (Freshness, Timestamp),
-    ) -> Result<Verdict<'a>, Rejection> {
-        let (key, serial) = (&self.key, header.serial());
+    fn define_target(&mut self) {
+        let is_named_by_all =
+            |field: &usize| self.grants.iter().all(|grant| grant.target.contains(field));
+        let target = Vec::from_iter((0..self.key.schema().fields.len()).filter(is_named_by_all));
+        if target != self.target {
+            self.target = target;
+            self.seen.redefine_targets();
+        }
+    }
+
+    fn authenticate<'a>(&mut self, arrival: &Arrival<'a, '_>) -> Result<Authentic<'a>, Rejection> {
+        let (key, Arrival { datagram, header, stream, .. }) = (&self.key, arrival);
         if header.stream_hint != stream.hint() {
             return Err(Rejection::WrongStream);
         }
         let (signature, body) =
             datagram[HEADER_LEN..].split_at_checked(key.bits() / 8).ok_or(Rejection::Malformed)?;
         let codes = body::read(key.schema(), body).ok_or(Rejection::Malformed)?;
+        let fingerprint = *signature.last_chunk().ok_or(Rejection::Malformed)?;
 
-        // The signature comes first, since it is cheap, and so all other reasons are facts about a real command.
         let signature = key.rsa().signature(signature).ok_or(Rejection::BadSignature)?;
         let modulus = &key.rsa().modulus;
         let mut product = modulus.draw_shifted(&mut key.mask_hash_stream(
@@ -206,34 +244,80 @@ impl Trusted {
         if !is_cube_root(modulus, &signature, &product) {
             return Err(Rejection::BadSignature);
         }
+        let identity = Identity { serial: header.serial(), mask: header.mask, fingerprint };
+        Ok(Authentic { identity, body, codes })
+    }
 
-        if self.seen.contains(header) {
-            return Ok(Verdict::Duplicate);
+    fn admit<'a>(
+        &'a mut self,
+        command: &Authentic<'a>,
+        arrival: &Arrival<'_, '_>,
+        unsafe_keys: &mut Vec<KeyId>,
+    ) -> Verdict<'a> {
+        let (key, identity) = (self.key.id(), &command.identity);
+        if unsafe_keys.contains(&key) {
+            return Verdict::UnsafeKey { key };
         }
-        let is_fresh = match (freshness, self.seen.newest) {
-            (Freshness::Clock(max_age), _) => serial.signed_at().is_within(max_age, arrived),
+        match self.seen.sighting(identity) {
+            Sighting::Undelivered => {}
+            Sighting::Delivered => return Verdict::Duplicate,
+            Sighting::ReusedMask => {
+                unsafe_keys.push(key);
+                return Verdict::UnsafeKey { key };
+            }
+        }
+        let target = Target::of(arrival.stream, &self.target, &command.codes);
+        let refusal = (!self.is_fresh(identity.serial, arrival))
+            .then_some(Verdict::Rejected(Rejection::Stale))
+            .or_else(|| objection(&self.key, &self.grants, command, arrival))
+            .or_else(|| {
+                let newest = self.seen.superseder(identity.serial, &target)?;
+                (arrival.order == Order::Enforced).then_some(Verdict::Superseded { newest })
+            });
+        if let Some(refusal) = refusal {
+            // A refused command has used its mask too.
+            self.seen.note_refused(identity);
+            return refusal;
+        }
+        self.seen.note_delivered(identity, target);
+        self.hashes.remember();
+        Verdict::Delivered(Command { key: &self.key, serial: identity.serial, body: command.body })
+    }
+
+    fn is_fresh(&self, serial: Serial, arrival: &Arrival<'_, '_>) -> bool {
+        let is_recent = match (arrival.freshness, self.seen.newest) {
+            (Freshness::Clock(max_age), _) => serial.signed_at().is_within(max_age, arrival.time),
             (Freshness::Serials(lag), Some(newest)) => {
                 newest.signed_at().saturating_since(serial.signed_at()) <= lag
             }
             _ => true,
         };
-        if !is_fresh || Some(serial) <= self.seen.floor {
-            return Err(Rejection::Stale);
-        }
-        let grants = self.grants.iter().filter(|grant| grant.dates.contains(&serial.signed_at()));
-        if let Some(at) =
-            grants.map(|grant| grant.objection(&codes)).min().ok_or(Rejection::OutsideValidity)?
-        {
-            let field = &key.schema().fields[at];
-            return Ok(Verdict::Forbidden {
-                field: &field.name,
-                value: field.value(codes[at]).unwrap_or(Value::Absent),
-            });
-        }
-        self.seen.insert(header);
-        self.hashes.remember();
-        Ok(Verdict::Delivered(Command { key, serial, body }))
+        is_recent && Some(serial) > self.seen.floor
     }
+}
+
+/// Why none of `grants` allows the command. One grant must allow its date, its stream and all its values.
+fn objection<'a>(
+    key: &'a PublicKey,
+    grants: &[Trust],
+    command: &Authentic<'a>,
+    arrival: &Arrival<'_, '_>,
+) -> Option<Verdict<'a>> {
+    let date = command.identity.serial.signed_at();
+    let current = grants.iter().filter(|grant| grant.dates.contains(&date));
+    if current.clone().next().is_none() {
+        return Some(Verdict::Rejected(Rejection::OutsideValidity));
+    }
+    let for_stream =
+        current.filter(|grant| grant.allows_stream(arrival.stream, arrival.stream_name));
+    let Some(objection) = for_stream.map(|grant| grant.objection(&command.codes)).min() else {
+        return Some(Verdict::ForbiddenStream);
+    };
+    objection.map(|at| {
+        let field = &key.schema().fields[at];
+        let value = field.value(command.codes[at]).unwrap_or(Value::Absent);
+        Verdict::Forbidden { field: &field.name, value }
+    })
 }
 
 impl fmt::Debug for Verifier {

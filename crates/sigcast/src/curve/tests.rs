@@ -22,6 +22,22 @@ fn only_points_of_the_subgroup_decode() {
 }
 
 #[test]
+fn a_point_of_the_twist_outside_g2_does_not_decode() {
+    let with_x = |x| {
+        let mut bytes = [0; 96];
+        (bytes[0], bytes[95]) = (0x80, x);
+        bytes
+    };
+    // About half of all x are on the curve, and the cofactor leaves none of these in the subgroup.
+    let (on_curve, off_curve): (Vec<_>, Vec<_>) =
+        (1..=16).map(with_x).partition(|bytes| blst::min_pk::Signature::uncompress(bytes).is_ok());
+    assert!(!on_curve.is_empty() && !off_curve.is_empty());
+    assert!(on_curve.iter().chain(&off_curve).all(|bytes| G2::decode(bytes).is_none()));
+    let inside = (G2::generator() * Scalar::from(7)).encode();
+    assert!(G2::decode(&inside).is_some_and(|point| point.encode() == inside));
+}
+
+#[test]
 fn a_scalar_has_one_encoding() {
     let mut bytes = (-Scalar::from(1)).encode();
     assert!(Scalar::decode(&bytes).is_some());

@@ -1,35 +1,31 @@
 //! What follows once a payload is known to be authentic: replay, loss, pieces and the totals.
 
 use super::authenticator::Authentic;
-use super::keyring::Keyring;
+use super::continuity::ContinuityCheck;
+use super::keyring::{Keyring, TrustedKey};
 use super::loss::LossCounter;
 use super::notices::Audit;
 use super::pieces::{PayloadName, Reassembly};
 use super::replay::Novelty;
-use super::{Counters, Delivery, Rejection, Stream, Verdict};
-use crate::Timestamp;
+use super::stamp::Stamp;
+use super::{
+    Continuity, Counters, Delivery, Flaw, Mark, Rejection, Stream, Verdict, VerifierOptions,
+};
 use crate::key::KeyId;
-
-/// A payload's place in its flow.
-#[derive(Clone, Copy)]
-pub(super) struct Stamp {
-    pub(super) signed_at: Timestamp,
-    pub(super) sequence: u32,
-    /// It is the last of the block that ends the flow.
-    pub(super) is_last: bool,
-}
 
 pub(super) struct Admission {
     loss: LossCounter,
     reassembly: Reassembly,
     counters: Counters,
+    continuity: Option<Box<ContinuityCheck>>,
     pub(super) audit: Audit,
 }
 
 impl Admission {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(options: &VerifierOptions) -> Self {
         Self {
-            loss: LossCounter::new(),
+            loss: LossCounter::new(options.throttle),
+            continuity: options.checks_continuity.then(Box::default),
             reassembly: Reassembly::default(),
             counters: Counters::default(),
             audit: Audit::default(),
@@ -68,20 +64,53 @@ impl Admission {
         self.counters.manifests += 1;
     }
 
-    /// Only for a whole payload that is authentic and new.
+    pub(super) fn note_before_restart(&mut self) -> Verdict<'static> {
+        self.counters.before_restart += 1;
+        Verdict::BeforeRestart
+    }
+
+    pub(super) fn continuity(&self) -> Option<Continuity> {
+        self.continuity.as_ref().map(|check| check.outcome())
+    }
+
+    pub(super) fn note_flaw(&mut self, stream: &Stream, flaw: Flaw) {
+        self.continuity.iter_mut().for_each(|check| check.note_flaw(stream, flaw));
+    }
+
+    /// A verified manifest has listed a payload that never came.
+    pub(super) fn note_absent(&mut self, key: &KeyId, stream: &Stream, stamp: &Stamp) {
+        self.loss.note_absent(key, stream, stamp);
+        self.continuity.iter_mut().for_each(|check| check.note_absent(stream, stamp.sequence));
+    }
+
+    /// Only for a mark that is authentic and new.
+    pub(super) fn note_mark(&mut self, key: &KeyId, stream: &Stream, stamp: &Stamp, mark: Mark) {
+        self.note_time(&Stamp { is_last: mark == Mark::End, ..*stamp });
+        if let Some(check) = &mut self.continuity {
+            check.note_packet(key, stamp, Some(mark));
+            check.note_mark(key, stream, stamp, mark);
+        }
+    }
+
+    /// Only for a whole payload that is authentic, permitted and new.
     #[inline]
     pub(super) fn deliver<'a>(
         &mut self,
-        key: &'a KeyId,
+        signer: &'a mut TrustedKey,
         stream: &'a Stream,
-        stamp: Stamp,
+        stamp: &Stamp,
         payload: &'a [u8],
     ) -> Verdict<'a> {
-        let Stamp { sequence, signed_at, .. } = stamp;
+        let (key, Stamp { sequence, signed_at, .. }) = (&signer.id, *stamp);
         self.note_time(stamp);
-        self.loss.note(key, stream, sequence, signed_at);
+        self.loss.note(key, stream, stamp);
         self.audit.note_payload(key, signed_at);
+        if let Some(check) = &mut self.continuity {
+            check.note_packet(key, stamp, None);
+            check.note_payload(key, stream, stamp);
+        }
         self.counters.delivered += 1;
+        signer.tally.delivered += 1;
         Verdict::Delivered(Delivery { payload, key, stream, sequence, signed_at })
     }
 
@@ -92,25 +121,35 @@ impl Admission {
         packet: &'a Authentic<'a>,
     ) -> Verdict<'a> {
         let (signer, header, stream) = (&mut keys[packet.key()], packet.header(), packet.stream());
-        let (sequence, signed_at) = (header.leaf.sequence, header.block.name.id);
+        let stamp = &Stamp::of(header);
+        let Stamp { sequence, signed_at, .. } = *stamp;
         // A cached block may outlive the trust in its key.
-        if let Err(reason) = signer.check(signed_at) {
+        if let Err(reason) = signer.permits(stream, signed_at) {
             return self.reject(reason);
         }
-        match signer.replay.mark(&header.block.name, header.leaf.index) {
-            Novelty::New => {}
-            Novelty::Seen => return self.repeat(),
-            Novelty::TooOld => return self.reject(Rejection::Stale),
+        match (signer.replay.mark(&header.block.name, header.leaf.index), header.leaf.mark()) {
+            (Novelty::TooOld, _) => return self.reject(Rejection::Stale),
+            (novelty, Some(mark)) => {
+                if novelty == Novelty::New {
+                    self.note_mark(&signer.id, stream, stamp, mark);
+                    self.continuity.iter_mut().for_each(|check| check.note_received(stream));
+                }
+                self.counters.marks += 1;
+                return Verdict::Mark;
+            }
+            _ if signer.is_before_restart(signed_at) => return self.note_before_restart(),
+            (Novelty::Seen, None) => return self.repeat(),
+            (Novelty::New, None) => {}
         }
-        let is_last = header.block.ends_flow && header.leaf.index + 1 == header.block.count;
-        let (key, stamp) = (&signer.id, Stamp { sequence, signed_at, is_last });
         let Some(piece) = header.leaf.piece else {
-            return self.deliver(key, stream, stamp, packet.content());
+            return self.deliver(signer, stream, stamp, packet.content());
         };
+        let key = &signer.id;
         self.note_time(stamp);
+        self.continuity.iter_mut().for_each(|check| check.note_packet(key, stamp, None));
         let name = PayloadName::new(*key, *stream, sequence, &piece);
         if !self.reassembly.has_begun(&name) {
-            self.loss.note(key, stream, sequence, signed_at);
+            self.loss.note(key, stream, stamp);
         }
         let whole = self.reassembly.add(name, (piece.index, signed_at), packet.content());
         // A payload is as late as its latest piece, or a later period's key could add to an earlier one's.
@@ -123,12 +162,14 @@ impl Admission {
             return Verdict::Rejected(reason);
         }
         self.audit.note_joined(key, times);
+        self.continuity.iter_mut().for_each(|check| check.note_payload(key, stream, stamp));
+        signer.tally.delivered += 1;
         self.counters.delivered += 1;
         Verdict::Delivered(Delivery { payload, key, stream, sequence, signed_at })
     }
 
     #[inline]
-    fn note_time(&mut self, Stamp { signed_at, is_last, .. }: Stamp) {
+    fn note_time(&mut self, &Stamp { signed_at, is_last, .. }: &Stamp) {
         let (earliest, latest) = self.counters.signed_span.unwrap_or((signed_at, signed_at));
         self.counters.signed_span = Some((earliest.min(signed_at), latest.max(signed_at)));
         if signed_at >= latest {

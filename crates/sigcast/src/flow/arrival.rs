@@ -14,13 +14,25 @@ pub struct Arrival<'a> {
     pub(super) tag: u64,
     pub(super) stream: Stream,
     or_unnamed: bool,
+    /// A port's offset, or zero.
+    companion: u8,
+    pub(super) is_line: bool,
 }
 
 impl<'a> Arrival<'a> {
     /// A datagram that came at `time`, and must have been signed for `stream`.
     #[inline]
     pub fn new(datagram: &'a [u8], stream: Stream, time: Timestamp) -> Self {
-        Self { datagram, time, sender: (0, 0), tag: 0, stream, or_unnamed: false }
+        Self {
+            datagram,
+            time,
+            sender: (0, 0),
+            tag: 0,
+            stream,
+            or_unnamed: false,
+            companion: 0,
+            is_line: false,
+        }
     }
 
     /// Accepts the unnamed stream as well, as a recording needs that may hold either.
@@ -29,8 +41,21 @@ impl<'a> Arrival<'a> {
         Self { or_unnamed: true, ..self }
     }
 
+    /// Accepts [`Stream::companion`] as well, for a recorded datagram to one of RTP's further ports.
+    #[inline]
+    pub fn or_companion(self, offset: u8) -> Self {
+        Self { companion: offset, ..self }
+    }
+
+    /// Says that the payload of a detached flow was read as a line. A file of lines looks the same
+    /// whether or not a payload ended in a line feed of its own, so both forms are looked for.
+    #[inline]
+    pub fn line(self) -> Self {
+        Self { is_line: true, ..self }
+    }
+
     /// Tells senders apart, so that junk from one does not use up the signature checks of another.
-    /// `host` is a keyed hash of the source address. It plays no part in what is authentic.
+    /// [`Senders`](crate::Senders) makes both numbers of an address. They play no part in what is authentic.
     #[inline]
     pub fn sender(self, host: u64, port: u16) -> Self {
         Self { sender: (host, port), ..self }
@@ -44,13 +69,16 @@ impl<'a> Arrival<'a> {
 
     /// The same arrival of other bytes.
     pub(super) fn of<'b>(&self, datagram: &'b [u8]) -> Arrival<'b> {
-        let Self { time, sender, tag, stream, or_unnamed, .. } = *self;
-        Arrival { datagram, time, sender, tag, stream, or_unnamed }
+        let Self { time, sender, tag, stream, or_unnamed, companion, is_line, .. } = *self;
+        Arrival { datagram, time, sender, tag, stream, or_unnamed, companion, is_line }
     }
 
+    /// The accepted streams beside its own.
     #[inline]
-    pub(super) fn other_stream(&self) -> Option<Stream> {
-        self.or_unnamed.then(Stream::unnamed).filter(|other| *other != self.stream)
+    pub(super) fn other_streams(&self) -> impl Iterator<Item = Stream> {
+        let companion = (self.companion > 0).then(|| Stream::companion(self.companion.into()));
+        let others = self.or_unnamed.then(Stream::unnamed).into_iter().chain(companion.flatten());
+        others.filter(|other| *other != self.stream)
     }
 
     /// The accepted streams that a packet with this hint could belong to.
@@ -58,7 +86,7 @@ impl<'a> Arrival<'a> {
     pub(super) fn streams(&self, hint: u8) -> impl Iterator<Item = Stream> {
         [self.stream]
             .into_iter()
-            .chain(self.other_stream())
+            .chain(self.other_streams())
             .filter(move |stream| stream.hint() == hint)
     }
 }

@@ -48,12 +48,6 @@ impl<'a> Authentic<'a> {
     }
 }
 
-pub(super) enum Refusal {
-    Rejected(Rejection),
-    /// Its position has been accepted before, and no signature check was spent on the copy.
-    Repeat,
-}
-
 /// A batch after the checks that cost nothing, with its hashing done.
 #[derive(Default)]
 pub(super) struct Prepared {
@@ -143,8 +137,8 @@ impl Authenticator {
         keys: &Keyring,
         (at, arrival): (usize, &Arrival<'a>),
         batch: &'a Prepared,
-    ) -> Result<Authentic<'a>, Refusal> {
-        let (header, (key, stream)) = match batch.screened[at].map_err(Refusal::Rejected)? {
+    ) -> Result<Authentic<'a>, Rejection> {
+        let (header, (key, stream)) = match batch.screened[at]? {
             Place::Candidate(at) => {
                 let Candidate { header, guess, ahead, .. } = &batch.candidates[at];
                 let (guess, lineage) = (&batch.guesses[*guess], &batch.lineages[at]);
@@ -161,7 +155,7 @@ impl Authenticator {
 
     /// The key and stream under which the packet is authentic.
     #[inline(always)]
-    fn judge(&mut self, keys: &Keyring, case: &Case<'_>) -> Result<(usize, Stream), Refusal> {
+    fn judge(&mut self, keys: &Keyring, case: &Case<'_>) -> Result<(usize, Stream), Rejection> {
         let Case { arrival, header, ahead, guess, lineage } = *case;
         let datagram = arrival.datagram;
         self.signature_checks += u64::from(matches!(ahead, Ahead::Done { .. }));
@@ -181,7 +175,7 @@ impl Authenticator {
             .filter(|stream| !guess.is(key, stream))
             .find(|stream| proves(&lineage_under(binding, stream, header, datagram)))
             .map(|stream| (key, stream))
-            .ok_or(Refusal::Rejected(Rejection::BadSignature))
+            .ok_or(Rejection::BadSignature)
     }
 
     #[inline(never)]
@@ -190,7 +184,7 @@ impl Authenticator {
         keys: &Keyring,
         arrival: &Arrival<'_>,
         &Deferred { ref header, key, stream }: &Deferred,
-    ) -> Result<(usize, Stream), Refusal> {
+    ) -> Result<(usize, Stream), Rejection> {
         let ahead = match self.cache.find(&header.block, header.signature(arrival.datagram)) {
             Some(_) => Ahead::No,
             None => Ahead::Paid(self.pay_for_check(keys, arrival, header)?),
@@ -264,7 +258,7 @@ impl Authenticator {
         &mut self,
         keys: &Keyring,
         case: &Case<'_>,
-    ) -> Result<(usize, Stream), Refusal> {
+    ) -> Result<(usize, Stream), Rejection> {
         let Case { arrival, header, ahead, guess, .. } = *case;
         let (block, index) = (&header.block, header.leaf.index);
         let (signature, path) = (header.signature(arrival.datagram), header.path(arrival.datagram));
@@ -272,17 +266,7 @@ impl Authenticator {
             Ahead::No => self.pay_for_check(keys, arrival, header)?,
             Ahead::Paid(payment) | Ahead::Done { payment, .. } => payment,
         };
-        let mut refusal = Refusal::Rejected(Rejection::BadSignature);
         for key in keys.hinted(block.key_hint, block.name.id) {
-            // A replay would pass its check, and so escape the budget.
-            if self.budget.is_limited()
-                && let Err(known) = unless_known(keys[key].replay.check(&block.name, index))
-            {
-                if !self.cache.has_name(block) {
-                    refusal = known;
-                }
-                continue;
-            }
             let binding =
                 if key == guess.key { guess.binding } else { Binding::new(&keys[key].id, block) };
             for stream in arrival.streams(header.leaf.stream_hint) {
@@ -315,15 +299,20 @@ impl Authenticator {
                             ),
                         )
                     };
-                    self.to_audit = keys[key].key.sealer().map(entry);
+                    // Some marks go to one file alone, so no seal lists any.
+                    let is_sealed = keys[key].key.sealer().filter(|_| header.leaf.mark().is_none());
+                    self.to_audit = is_sealed.map(entry);
                     self.cache.insert(block, signature, key, &binding, &trail);
-                    self.budget.reward(arrival.sender, payment);
+                    match keys[key].replay.merits_check(&block.name, index) {
+                        true => self.budget.reward(arrival.sender, payment),
+                        false => self.budget.blame(arrival.sender, 0),
+                    }
                     return Ok((key, stream));
                 }
             }
         }
         self.budget.blame(arrival.sender, 0);
-        Err(refusal)
+        Err(Rejection::BadSignature)
     }
 
     /// Decides whether a packet of an unknown block is worth a signature check, and pays for it.
@@ -332,23 +321,23 @@ impl Authenticator {
         keys: &Keyring,
         arrival: &Arrival<'_>,
         header: &Header,
-    ) -> Result<Payment, Refusal> {
+    ) -> Result<Payment, Rejection> {
         let Header { block, leaf, .. } = header;
-        // In a file every packet is checked, so that an altered copy is not taken for a duplicate.
+        // In a file every packet is checked, so that an altered one is named as such.
         if self.budget.is_limited() {
-            let novelties = keys
-                .hinted(block.key_hint, block.name.id)
-                .map(|key| keys[key].replay.check(&block.name, leaf.index));
-            match novelties.map(unless_known).reduce(Result::or) {
-                // The block is cached with other fields or another signature.
-                Some(Err(Refusal::Repeat)) if self.cache.has_name(block) => {
-                    return Err(Refusal::Rejected(Rejection::BadSignature));
-                }
-                Some(Err(known)) => return Err(known),
-                _ => {}
+            let is_for_all = |novelty| {
+                keys.hinted(block.key_hint, block.name.id)
+                    .all(|key| keys[key].replay.check(&block.name, leaf.index) == novelty)
+            };
+            if is_for_all(Novelty::TooOld) {
+                return Err(Rejection::Stale);
+            }
+            // The block is cached with other fields or another signature.
+            if is_for_all(Novelty::Seen) && self.cache.has_name(block) {
+                return Err(Rejection::BadSignature);
             }
         }
-        self.budget.pay(arrival.sender, arrival.time).ok_or(Refusal::Rejected(Rejection::Throttled))
+        self.budget.pay(arrival.sender, arrival.time).ok_or(Rejection::Throttled)
     }
 }
 
@@ -366,12 +355,4 @@ struct Case<'a> {
 fn lineage_under(binding: &Binding, stream: &Stream, header: &Header, datagram: &[u8]) -> Lineage {
     let prefix = binding.context.leaf_prefix(stream.subject());
     Lineage::new(&binding::leaf(prefix, &header.leaf, header.payload(datagram)).digest())
-}
-
-fn unless_known(novelty: Novelty) -> Result<(), Refusal> {
-    match novelty {
-        Novelty::New => Ok(()),
-        Novelty::Seen => Err(Refusal::Repeat),
-        Novelty::TooOld => Err(Refusal::Rejected(Rejection::Stale)),
-    }
 }

@@ -2,12 +2,10 @@
 
 use arrayvec::ArrayVec;
 
-use super::wire::{BlockFields, LeafFields};
+use super::wire::{BlockFields, LeafFields, Version};
 use crate::hash::{self, Digest, Message, Prefix, Trailer};
 use crate::key::KeyId;
 use crate::tree::Context;
-
-const BLOCK_LABEL: &[u8] = b"sigcast/1/block\0";
 
 pub(super) type SignedMessage = ArrayVec<u8, 112>;
 
@@ -29,8 +27,12 @@ impl Binding {
     }
 
     pub(super) fn signed_message(&self, block: &BlockFields, root: &Digest) -> SignedMessage {
+        let label = match block.version {
+            Version::One => b"sigcast/1/block\0",
+            Version::Two => b"sigcast/2/block\0",
+        };
         let fields: [&[u8]; 7] = [
-            BLOCK_LABEL,
+            label,
             &self.suite,
             &[block.ends_flow.into()],
             &block.name.id.as_micros().to_be_bytes(),

@@ -4,11 +4,12 @@ use std::fmt;
 use std::ops::Range;
 use std::time::Duration;
 
-use super::Stream;
 use super::binding::{self, Binding, SignedMessage};
-use super::detached::{Cargo, Digests, Listing, Manifest, Sharder};
+use super::detached::{Digests, Listing, Manifest, Protection, Sharder, Unprotected};
 use super::notices::{Signed, block_digest};
-use super::wire::{BlockFields, BlockName, LeafFields, PIECE_MARKS_LEN, Piece, Salt};
+use super::run::{Position, SaltLayout};
+use super::wire::{BlockFields, BlockName, LeafFields, PIECE_FIELDS_LEN, Piece, Salt};
+use super::{Mark, Stream};
 use crate::hash::Prefix;
 use crate::key::{Dated, SecretKey};
 use crate::tree::Tree;
@@ -21,8 +22,12 @@ pub struct Block {
     /// Under a forward-secure key, its period's keys for packets and for seals.
     period: Option<Result<(Dated, Option<SecretKey>), Error>>,
     pub(super) fields: BlockFields,
-    /// For a manifest: the loss that it must survive, and the longest datagram.
-    pub(super) detached: Option<(f64, usize)>,
+    /// Set when it closes.
+    pub(super) position: Option<Position>,
+    /// For a manifest.
+    pub(super) detached: Option<Protection>,
+    /// Whether its parity and its seal may leave later.
+    pub(super) spreads: bool,
     buffers: Buffers,
 }
 
@@ -53,6 +58,8 @@ pub(super) struct Buffers {
     sharder: Sharder,
     /// Under a forward-secure key.
     pub(super) for_herald: Option<Signed>,
+    /// For a manifest whose shards have no parity of their own.
+    pub(super) for_repairer: Option<Unprotected>,
 }
 
 struct Entry {
@@ -76,7 +83,9 @@ impl Block {
             key,
             period: None,
             fields: BlockFields { count: 0, ..fields },
+            position: None,
             detached: None,
+            spreads: false,
             buffers,
         }
     }
@@ -102,6 +111,18 @@ impl Block {
 
     pub(super) fn len(&self) -> usize {
         self.buffers.entries.len()
+    }
+
+    /// A block holds only marks, or none.
+    #[inline]
+    pub(super) fn holds_marks(&self) -> bool {
+        self.buffers.holds_marks()
+    }
+
+    /// The stream and the sequence number of its last payload.
+    pub(super) fn last_payload(&self) -> Option<(Stream, u32)> {
+        let last = self.buffers.entries.last().filter(|_| !self.holds_marks())?;
+        Some((last.stream, last.fields.sequence))
     }
 
     pub(super) fn bytes_used(&self) -> usize {
@@ -136,27 +157,39 @@ impl Block {
         self.fields.count += 1;
     }
 
-    pub(super) fn sign_with_salt(self, salt: Salt) -> Result<SignedBlock, Error> {
-        let Self { key, period, fields, detached, mut buffers } = self;
+    pub(super) fn sign_with_salt(self, mut salt: Salt) -> Result<SignedBlock, Error> {
+        let Self { key, period, fields, position, detached, spreads, mut buffers } = self;
+        if let Some(position) = position {
+            SaltLayout::of(fields.node_width).write(position, &mut salt);
+        }
         let period = period.transpose()?;
         let (key, id) =
             period.as_ref().map_or((&key, fields.name.id), |(dated, _)| (&dated.key, dated.time));
         let block = BlockFields { name: BlockName { id, salt }, ..fields };
         buffers.packets.clear();
+        buffers.for_repairer = None;
         let message = match detached {
             None => buffers.write_proofs(key, block)?,
-            Some(limits) => buffers.write_manifest(key, block, limits)?,
+            Some(protection) => buffers.write_manifest(key, block, protection, spreads)?,
         };
+        let is_mark = buffers.holds_marks();
         buffers.for_herald = period.map(|(dated, sealer)| Signed {
             entry: (id, block_digest(&message)),
             proof: dated.proof,
             sealer,
+            is_mark,
+            spreads,
         });
         Ok(SignedBlock(buffers))
     }
 }
 
 impl Buffers {
+    #[inline]
+    fn holds_marks(&self) -> bool {
+        self.entries.first().is_some_and(|entry| entry.fields.mark().is_some())
+    }
+
     pub(super) fn heap_bytes(&self) -> usize {
         // The parity, and the coder's own copies, come to a few times the manifest.
         self.arena.capacity()
@@ -168,26 +201,28 @@ impl Buffers {
         &mut self,
         key: &SecretKey,
         block: BlockFields,
-        limits: (f64, usize),
+        protection: Protection,
+        spreads: bool,
     ) -> Result<SignedMessage, Error> {
+        let holds_marks = self.holds_marks();
         let Self { arena, entries, signature, packets, digests, manifest, sharder, .. } = self;
-        let digests = digests
-            .hash(entries.iter().map(|entry| &arena[entry.payload_start..entry.end]))
-            .in_streams(entries.iter().map(|entry| entry.stream));
+        let mark = |entry: &Entry| Some(Mark::listing(entry.fields.mark()?, &entry.stream));
+        let marks = Vec::from_iter(entries.iter().map_while(mark));
+        let digests = match holds_marks {
+            true => &marks,
+            false => digests
+                .hash(entries.iter().map(|entry| &arena[entry.payload_start..entry.end]))
+                .in_streams(entries.iter().map(|entry| entry.stream)),
+        };
         let listings = entries.iter().zip(digests).map(|(Entry { fields, .. }, digest)| Listing {
             stream_hint: fields.stream_hint,
             sequence: fields.sequence,
             digest,
         });
-        let message =
-            Manifest::compose(key, (block.name, block.ends_flow), listings, signature, manifest)?;
-        sharder.cut(
-            manifest,
-            (Cargo::Manifest, block.name, block.key_hint),
-            limits,
-            arena,
-            |range| packets.push((range, None)),
-        )?;
+        let message = Manifest::compose(key, &block, holds_marks, listings, signature, manifest)?;
+        let report = |range| packets.push((range, None));
+        self.for_repairer =
+            sharder.cut_manifest(manifest, &block, protection, spreads, arena, report)?;
         Ok(message.into_iter().collect())
     }
 
@@ -216,7 +251,7 @@ impl Buffers {
         key.sign_to_len(&message, block.signature_len.into(), signature)?;
 
         for entry in entries {
-            let marks = if entry.fields.piece.is_some() { PIECE_MARKS_LEN } else { 0 };
+            let marks = if entry.fields.piece.is_some() { PIECE_FIELDS_LEN } else { 0 };
             let path_at = entry.payload_start - shape.path_len(entry.fields.index);
             let signature_at = path_at - signature.len();
             let start = signature_at - block.header_len() - marks;
@@ -238,7 +273,17 @@ impl SignedBlock {
         })
     }
 
-    /// How many payloads and pieces the block covers. Inline, each has one packet.
+    /// Whether it holds [marks](Mark), and no payloads.
+    pub fn holds_marks(&self) -> bool {
+        self.0.holds_marks()
+    }
+
+    /// The bytes of the payloads that it covers.
+    pub(super) fn payload_bytes(&self) -> usize {
+        self.0.entries.last().map_or(0, |entry| entry.end)
+    }
+
+    /// How many payloads, pieces or marks the block covers. Inline, each has one packet.
     pub fn covers(&self) -> usize {
         self.0.entries.len()
     }
@@ -252,7 +297,7 @@ impl<'a> SignedPacket<'a> {
 
     /// Whether this is the only or the last packet of its payload.
     pub fn completes_payload(&self) -> bool {
-        self.piece.is_none_or(|piece| piece.index + 1 == piece.count)
+        self.piece.is_none_or(|piece| piece.index + 1 >= piece.count)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::attachments::{Attachments, Block};
-use super::detached::{Assembly, Cargo, Digests, Manifest};
+use super::detached::{Assembly, Digests, Manifest, ManifestReader};
 use super::notices::block_digest;
 use super::wire::{MAX_PAYLOAD, Piece};
 use super::{Content, NodeWidth, Packet, Rejection, Shard, Stream};
@@ -132,8 +132,8 @@ fn listed_in(
     key: &PublicKey,
     stream: Stream,
 ) -> Result<Statement, Rejection> {
-    let manifest = Manifest::parse(manifest).ok_or(Rejection::Malformed)?;
-    let digest = Digests::default().hash([payload].into_iter()).in_streams([stream].into_iter())[0];
+    let manifest = Manifest::parse(manifest).filter(|manifest| !manifest.holds_marks);
+    let (manifest, digest) = (manifest.ok_or(Rejection::Malformed)?, Digests::of(payload, &stream));
     let listing = manifest.listings().find(|listing| *listing.digest == digest);
     let sequence =
         listing.filter(|_| manifest.is_signed_by(key)).ok_or(Rejection::BadSignature)?.sequence;
@@ -217,6 +217,7 @@ pub struct EvidenceCollector {
     datagram: Vec<u8>,
     pieces: BTreeMap<usize, Vec<u8>>,
     assembly: Assembly,
+    manifests: ManifestReader,
     manifest: Option<Vec<u8>>,
     attachments: Attachments,
     /// Of the manifest or the pieces so far.
@@ -238,6 +239,7 @@ impl EvidenceCollector {
             datagram: datagram.into(),
             pieces: BTreeMap::new(),
             assembly,
+            manifests: ManifestReader::default(),
             manifest: None,
             attachments: Attachments::default(),
             blocks: Vec::new(),
@@ -249,7 +251,7 @@ impl EvidenceCollector {
     /// Looks at another datagram of the recording, and keeps it if it is needed.
     pub fn offer(&mut self, datagram: &[u8]) {
         if let Ok(shard) = Shard::parse(datagram)
-            && shard.cargo() != Cargo::Manifest
+            && !shard.cargo().is_of_manifests()
         {
             let time = Packet::parse(&self.datagram).ok().map(|own| own.signed_at());
             if self.attachments.offer((&mut self.assembly, &shard), &self.key, (time, &self.blocks))
@@ -281,13 +283,11 @@ impl EvidenceCollector {
                     .entry(other.piece().map_or(0, |piece| piece.index()))
                     .or_insert_with(|| datagram.into());
             }
-        } else if self.manifest.is_none()
-            && Shard::parse(datagram).is_ok_and(|shard| self.assembly.add(&shard))
-        {
-            let lists_it = |manifest: &&[u8]| {
+        } else if self.manifest.is_none() {
+            let lists_it = |manifest: &Vec<u8>| {
                 listed_in(manifest, &self.datagram, &self.key, Stream::named(&self.stream)).is_ok()
             };
-            self.manifest = self.assembly.restore().filter(lists_it).map(Vec::from);
+            self.manifest = self.manifests.read(datagram).into_iter().find(lists_it);
         }
     }
 

@@ -1,15 +1,15 @@
 //! The keys that a verifier trusts, each with its dates and its replay state.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 
 use super::options::Condition;
 use super::replay::ReplayWindow;
-use super::{Rejection, VerifierOptions};
+use super::{Rejection, Stream, VerifierOptions};
 use crate::key::{KeyId, PublicKey};
 use crate::{Error, Timestamp};
 
-/// A key to trust, perhaps only for what it signs between two dates.
+/// A key to trust, perhaps only for some streams, or for what it signs between two dates.
 ///
 /// The dates are held against the time that a packet claims. They bind a stolen key only where
 /// packets must also be fresh.
@@ -17,23 +17,37 @@ use crate::{Error, Timestamp};
 #[must_use]
 pub struct Trust {
     key: PublicKey,
+    grant: Grant,
+}
+
+#[derive(Clone, Debug)]
+struct Grant {
     dates: RangeInclusive<Timestamp>,
+    /// `None` for all.
+    streams: Option<HashSet<Stream>>,
 }
 
 impl Trust {
-    /// Trusts `key` at all times.
+    /// Trusts `key` at all times, and for all streams.
     pub fn new(key: PublicKey) -> Self {
-        Self { key, dates: Timestamp::default()..=Timestamp::from_micros(u64::MAX) }
+        let dates = Timestamp::default()..=Timestamp::from_micros(u64::MAX);
+        Self { key, grant: Grant { dates, streams: None } }
     }
 
     /// Refuses what was signed before `time`.
     pub fn not_before(self, time: Timestamp) -> Self {
-        Self { dates: time..=*self.dates.end(), ..self }
+        Self { grant: Grant { dates: time..=*self.grant.dates.end(), ..self.grant }, ..self }
     }
 
     /// Refuses what was signed after `time`.
     pub fn not_after(self, time: Timestamp) -> Self {
-        Self { dates: *self.dates.start()..=time, ..self }
+        Self { grant: Grant { dates: *self.grant.dates.start()..=time, ..self.grant }, ..self }
+    }
+
+    /// Refuses what was signed for any other stream, as [`Rejection::Forbidden`].
+    pub fn streams(self, streams: impl IntoIterator<Item = Stream>) -> Self {
+        let streams = Some(streams.into_iter().collect());
+        Self { grant: Grant { streams, ..self.grant }, ..self }
     }
 
     /// The key.
@@ -48,16 +62,38 @@ impl From<PublicKey> for Trust {
     }
 }
 
+/// A verifier's totals for one key.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct KeyCounters {
+    pub(super) delivered: u64,
+    pub(super) forbidden: u64,
+}
+
+impl KeyCounters {
+    /// Payloads delivered.
+    pub fn delivered(&self) -> u64 {
+        self.delivered
+    }
+
+    /// What the key has signed for a stream for which it is not trusted.
+    pub fn forbidden(&self) -> u64 {
+        self.forbidden
+    }
+}
+
 pub(super) struct TrustedKey {
     pub(super) key: PublicKey,
     pub(super) id: KeyId,
     /// Empty once the key is no longer trusted.
-    dates: Vec<RangeInclusive<Timestamp>>,
+    grants: Vec<Grant>,
     condition: Option<Condition>,
     /// Each key has its own, so that one signer cannot raise the floor under another.
     pub(super) replay: ReplayWindow,
     /// The caller's floor alone. The window's also rises as it forgets.
     pub(super) floor: Option<Timestamp>,
+    /// The signing times that an earlier process may have delivered.
+    before_restart: Vec<RangeInclusive<Timestamp>>,
+    pub(super) tally: KeyCounters,
 }
 
 impl TrustedKey {
@@ -69,11 +105,34 @@ impl TrustedKey {
 
     #[inline]
     pub(super) fn check(&self, signed_at: Timestamp) -> Result<(), Rejection> {
-        match self.dates.iter().any(|dates| dates.contains(&signed_at)) {
+        match self.grants.iter().any(|grant| grant.dates.contains(&signed_at)) {
             true => Ok(()),
-            false if self.dates.is_empty() => Err(Rejection::UnknownKey),
+            false if self.grants.is_empty() => Err(Rejection::UnknownKey),
             false => Err(Rejection::OutsideValidity),
         }
+    }
+
+    /// The same for something authentic, whose stream is therefore known.
+    #[inline]
+    pub(super) fn permits(
+        &mut self,
+        stream: &Stream,
+        signed_at: Timestamp,
+    ) -> Result<(), Rejection> {
+        let covers = |Grant { dates, streams }: &Grant| {
+            dates.contains(&signed_at) && streams.as_ref().is_none_or(|all| all.contains(stream))
+        };
+        if self.grants.iter().any(covers) {
+            return Ok(());
+        }
+        self.check(signed_at)?;
+        self.tally.forbidden += 1;
+        Err(Rejection::Forbidden)
+    }
+
+    #[inline]
+    pub(super) fn is_before_restart(&self, signed_at: Timestamp) -> bool {
+        self.before_restart.iter().any(|span| span.contains(&signed_at))
     }
 }
 
@@ -99,31 +158,33 @@ impl Keyring {
         &mut self,
         keys: impl IntoIterator<Item = impl Into<Trust>>,
     ) -> Result<(), Error> {
-        let at_depth = |Trust { key, dates }| {
-            Ok((self.options.condition(key.schedule())?, self.options.depth.apply(key)?, dates))
+        let at_depth = |Trust { key, grant }| {
+            Ok((self.options.condition(key.schedule())?, self.options.depth.apply(key)?, grant))
         };
         let keys =
             keys.into_iter().map(Into::into).map(at_depth).collect::<Result<Vec<_>, Error>>()?;
         if keys.is_empty() {
             return Err(Error::Option("a verifier needs at least one key".into()));
         }
-        self.keys.iter_mut().for_each(|trusted| trusted.dates.clear());
-        for (condition, key, dates) in keys {
+        self.keys.iter_mut().for_each(|trusted| trusted.grants.clear());
+        for (condition, key, grant) in keys {
             match self.find(key.id()) {
-                Some(trusted) => trusted.dates.push(dates),
+                Some(trusted) => trusted.grants.push(grant),
                 None => self.keys.push(TrustedKey {
                     id: key.id(),
                     key: key.unannounced(),
-                    dates: vec![dates],
+                    grants: vec![grant],
                     condition,
-                    replay: ReplayWindow::default(),
+                    replay: ReplayWindow::new(&self.options),
                     floor: None,
+                    before_restart: Vec::new(),
+                    tally: KeyCounters::default(),
                 }),
             }
         }
         self.keys
             .iter_mut()
-            .filter(|trusted| trusted.dates.is_empty())
+            .filter(|trusted| trusted.grants.is_empty())
             .for_each(|withdrawn| withdrawn.replay.close());
         std::mem::take(&mut self.floors)
             .into_iter()
@@ -141,6 +202,17 @@ impl Keyring {
         }
     }
 
+    pub(super) fn resume(&mut self, key: KeyId, spans: &[RangeInclusive<Timestamp>]) {
+        match self.find(key) {
+            Some(trusted) => trusted.before_restart = spans.into(),
+            None => spans.iter().for_each(|span| self.raise_floor(key, *span.end())),
+        }
+    }
+
+    pub(super) fn tallies(&self) -> Vec<(KeyId, KeyCounters)> {
+        self.keys.iter().map(|trusted| (trusted.id, trusted.tally)).collect()
+    }
+
     /// The positions of the keys that could have signed something with this hint and time.
     pub(super) fn hinted(&self, hint: u8, signed_at: Timestamp) -> impl Iterator<Item = usize> {
         self.with_hint(hint).filter(move |&key| self[key].check(signed_at).is_ok())
@@ -149,7 +221,7 @@ impl Keyring {
     /// The first of [`Self::hinted`], or why there is none.
     pub(super) fn first_hinted(&self, hint: u8, signed_at: Timestamp) -> Result<usize, Rejection> {
         self.hinted(hint, signed_at).next().ok_or_else(|| {
-            let is_known = self.with_hint(hint).any(|key| !self[key].dates.is_empty());
+            let is_known = self.with_hint(hint).any(|key| !self[key].grants.is_empty());
             if is_known { Rejection::OutsideValidity } else { Rejection::UnknownKey }
         })
     }

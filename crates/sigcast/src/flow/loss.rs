@@ -1,21 +1,24 @@
 //! Counts the sequence numbers missing between those that came.
 //!
-//! A signer starts from zero each time it runs. Within one run, numbers and signing times rise
-//! together; a packet that fits no known run in that way starts a new one, and counts as no loss.
+//! A signer starts from zero in each run. Within one run, numbers and signing times rise together;
+//! a packet that fits no known run in that way starts a new one, and counts as no loss. Version 1
+//! names no run, so there the likeliest is taken.
 
 use std::time::Duration;
 
-use arrayvec::ArrayVec;
 use hashlink::LruCache;
 
-use super::Stream;
+use super::stamp::Stamp;
+use super::{RunId, Stream};
 use crate::Timestamp;
 use crate::key::KeyId;
 
 /// A stream that has been pushed out starts afresh, and only loss across that moment is missed.
 const MAX_STREAMS: usize = 16_384;
 /// Enough for stragglers from before a restart, and for a standby signer.
-const RUNS_PER_STREAM: usize = 4;
+const RECENT_RUNS: usize = 4;
+/// A file's unused listings are counted long after their run.
+const RUNS_OF_A_FILE: usize = 1024;
 
 /// A new run's numbers pass the old run's last. The old one is taken to go on, as a standby signer's
 /// would, only if that saves assuming the loss of this many.
@@ -28,6 +31,7 @@ const STANDBY_SILENCE: Duration = Duration::from_secs(1);
 
 pub(super) struct LossCounter {
     streams: LruCache<Name, Track>,
+    max_runs: usize,
     missing: u64,
 }
 
@@ -35,7 +39,7 @@ pub(super) struct LossCounter {
 type Name = (u64, u64);
 
 struct Track {
-    runs: ArrayVec<Run, RUNS_PER_STREAM>,
+    runs: Vec<Run>,
     /// In all its runs, forgotten ones too.
     missing: u64,
 }
@@ -47,14 +51,16 @@ struct Point {
 }
 
 struct Run {
+    id: Option<RunId>,
     first: Point,
     last: Point,
     missing: u32,
 }
 
 impl LossCounter {
-    pub(super) fn new() -> Self {
-        Self { streams: LruCache::new(MAX_STREAMS), missing: 0 }
+    pub(super) fn new(is_live: bool) -> Self {
+        let max_runs = if is_live { RECENT_RUNS } else { RUNS_OF_A_FILE };
+        Self { streams: LruCache::new(MAX_STREAMS), max_runs, missing: 0 }
     }
 
     pub(super) fn missing(&self) -> u64 {
@@ -67,23 +73,31 @@ impl LossCounter {
 
     /// Notes an authentic payload, once.
     #[inline]
-    pub(super) fn note(
-        &mut self,
-        key: &KeyId,
-        stream: &Stream,
-        sequence: u32,
-        signed_at: Timestamp,
-    ) {
-        let point = Point { sequence, signed_at };
-        let new_run = Run { first: point, last: point, missing: 0 };
-        let name = name(key, stream);
+    pub(super) fn note(&mut self, key: &KeyId, stream: &Stream, stamp: &Stamp) {
+        self.place(name(key, stream), stamp, RECENT_RUNS);
+    }
+
+    /// Notes a payload that was listed and never came, whether or not it lies in a gap.
+    pub(super) fn note_absent(&mut self, key: &KeyId, stream: &Stream, stamp: &Stamp) {
+        self.place(name(key, stream), stamp, self.max_runs);
+        self.streams.get_mut(&name(key, stream)).into_iter().for_each(|track| track.missing += 1);
+        self.missing += 1;
+    }
+
+    /// Fits a number into one of the `searched` latest runs, or starts a run with it.
+    #[inline]
+    fn place(&mut self, name: Name, stamp: &Stamp, searched: usize) {
+        let Stamp { sequence, signed_at, .. } = *stamp;
+        let (point, id) = (Point { sequence, signed_at }, stamp.position.map(|at| at.run));
+        let new_run = Run { id, first: point, last: point, missing: 0 };
         let Some(Track { runs, missing }) = self.streams.get_mut(&name) else {
-            self.streams.insert(name, Track { runs: [new_run].into_iter().collect(), missing: 0 });
+            self.streams.insert(name, Track { runs: vec![new_run], missing: 0 });
             return;
         };
         let restarted_at = runs.last().map_or(signed_at, |newest| newest.first.signed_at);
         let newest_at = runs.last().map_or(signed_at, |newest| newest.last.signed_at);
-        let fitting = runs.iter_mut().rev().filter_map(|run| Some((run.gap_to(point)?, run)));
+        let candidates = runs.iter_mut().rev().take(searched).filter(|run| run.id == id);
+        let fitting = candidates.filter_map(|run| Some((run.gap_to(point)?, run)));
         let unlikelihood = |(gap, run): &(u32, &mut Run)| {
             let would_revive = run.last.signed_at < restarted_at && signed_at >= restarted_at;
             match (would_revive, *gap) {
@@ -94,7 +108,7 @@ impl LossCounter {
             }
         };
         let Some((gap, run)) = fitting.min_by_key(unlikelihood) else {
-            if runs.is_full() {
+            if runs.len() == self.max_runs {
                 runs.remove(0);
             }
             return runs.push(new_run);

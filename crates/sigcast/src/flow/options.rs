@@ -87,6 +87,7 @@ pub struct SignerOptions {
     pub(super) node_width: NodeWidth,
     pub(super) detached: Option<f64>,
     pub(super) announces: bool,
+    pub(super) spread: Option<bool>,
 }
 
 impl SignerOptions {
@@ -99,6 +100,7 @@ impl SignerOptions {
             node_width: NodeWidth::Bytes32,
             detached: None,
             announces: true,
+            spread: None,
         }
     }
 
@@ -136,6 +138,15 @@ impl SignerOptions {
     pub fn detached(self, loss: f64) -> Self {
         Self { detached: Some(loss), ..self }
     }
+
+    /// Whether manifests' parity and seals leave over the following second, so that they survive
+    /// bursts of loss. Files and reliable transports gain nothing by that.
+    ///
+    /// [`drain`](super::Signer::drain) spreads them unless told not to. A caller that takes the
+    /// blocks itself must ask for it, and then sends the signer's notices.
+    pub fn spread(self, spread: bool) -> Self {
+        Self { spread: Some(spread), ..self }
+    }
 }
 
 impl Default for SignerOptions {
@@ -152,6 +163,7 @@ pub struct VerifierOptions {
     pub(super) hold: Option<Duration>,
     pub(super) throttle: bool,
     pub(super) depth: Depth,
+    pub(super) checks_continuity: bool,
     max_skew: Duration,
 }
 
@@ -213,13 +225,21 @@ impl VerifierOptions {
             hold: Some(Duration::from_secs(2)),
             throttle: true,
             depth: Depth::default(),
+            checks_continuity: false,
             max_skew: Duration::from_secs(10),
         }
     }
 
     /// For a file: a packet of any age is accepted, and every packet gets its full check.
+    /// Its memory grows with the number of blocks.
     pub fn recorded() -> Self {
-        Self { max_age: None, hold: None, throttle: false, ..Self::new() }
+        Self { max_age: None, hold: None, throttle: false, checks_continuity: true, ..Self::new() }
+    }
+
+    /// Whether to keep track of what [`continuity`](super::Verifier::continuity) tells. A verifier
+    /// of a file does. That takes memory for each stream and run.
+    pub fn checks_continuity(self, checks_continuity: bool) -> Self {
+        Self { checks_continuity, ..self }
     }
 
     /// Packets signed further than this before or after their arrival are stale.

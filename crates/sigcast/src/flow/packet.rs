@@ -2,14 +2,14 @@
 
 use super::binding::{self, Binding, SignedMessage};
 use super::wire::{Header, Piece};
-use super::{Checked, Content, Degree, NodeWidth, Provisional, Rejection, Stream};
+use super::{Checked, Content, Degree, Mark, NodeWidth, Provisional, Rejection, RunId, Stream};
 use crate::key::PublicKey;
 use crate::{Timestamp, tree};
 
 /// A well-formed packet. Its fields are only claims until [`Packet::verify`] passes.
 #[derive(Clone, Copy, Debug)]
 pub struct Packet<'a> {
-    header: Header,
+    pub(super) header: Header,
     datagram: &'a [u8],
 }
 
@@ -74,8 +74,11 @@ impl<'a> Packet<'a> {
         let (context, payload) = (&binding.context, header.payload(datagram));
         let leaf = binding::leaf(context.leaf_prefix(stream.subject()), fields, payload).digest();
         let trail = tree::climb(block.shape(), context, fields.index, &leaf, header.path(datagram));
-        let content =
-            fields.piece.map_or(Content::Payload(payload), |piece| Content::Piece(piece, payload));
+        let content = match (fields.mark(), fields.piece) {
+            (Some(mark), _) => Content::Mark(mark),
+            (None, Some(piece)) => Content::Piece(piece, payload),
+            (None, None) => Content::Payload(payload),
+        };
         Ok((binding.signed_message(block, trail.root()), header.signature(datagram), content))
     }
 
@@ -84,7 +87,7 @@ impl<'a> Packet<'a> {
         self.header.block.name.id
     }
 
-    /// The block's random salt.
+    /// The block's salt: random bytes, and then its run.
     pub fn salt(&self) -> &[u8] {
         &self.header.block.name.salt
     }
@@ -131,7 +134,17 @@ impl<'a> Packet<'a> {
 
     /// Which piece this is, if the payload travels in pieces.
     pub fn piece(&self) -> Option<Piece> {
-        self.header.leaf.piece
+        self.header.leaf.piece.filter(|_| self.mark().is_none())
+    }
+
+    /// What it marks, if it carries no payload.
+    pub fn mark(&self) -> Option<Mark> {
+        self.header.leaf.mark()
+    }
+
+    /// The run that it belongs to. A packet of version 1 names none.
+    pub fn run(&self) -> Option<RunId> {
+        self.header.block.position().map(|position| position.run)
     }
 
     /// The length of the payload or piece, which ends the datagram.

@@ -1,7 +1,12 @@
 //! One face for the inline and the detached verifier, where verdicts may come late.
 
+use std::ops::RangeInclusive;
+
 use super::detached::DetachedVerifier;
-use super::{Arrival, Counters, Finding, Stream, Trust, Verdict, Verifier, VerifierOptions};
+use super::{
+    Arrival, Continuity, Counters, Finding, KeyCounters, Stream, Trust, Verdict, Verifier,
+    VerifierOptions,
+};
 use crate::key::KeyId;
 use crate::{Error, Timestamp, Workers};
 
@@ -63,8 +68,8 @@ impl Receiver {
 
     /// For untouched payloads, each of which is delivered as often as a trusted manifest lists it.
     ///
-    /// Those that waited are released in the manifest's order. Identical payloads are authentic in
-    /// their number, not in their position.
+    /// A stream's payloads leave in the order in which they came, so one may wait behind another.
+    /// Identical payloads are authentic in their number, not in their position.
     pub fn detached(
         keys: impl IntoIterator<Item = impl Into<Trust>>,
         options: &VerifierOptions,
@@ -105,14 +110,29 @@ impl Receiver {
         }
     }
 
-    /// Gives up what has waited longer than [`VerifierOptions::hold`]. Call it now and then.
+    /// Gives up what has waited longer than [`VerifierOptions::hold`]. Call it now and then, at least
+    /// eight times in that time, and after passing on all that the sockets have queued.
+    ///
+    /// A longer gap between two calls is taken for a pause of the process or a step of its clock,
+    /// and counts only in part.
+    pub fn poll(&mut self, now: Timestamp, report: impl FnMut(u64, Verdict<'_>)) {
+        either!(&mut self.0, verifier => verifier.poll(now, report));
+    }
+
+    /// Like [`poll`](Self::poll), for a clock that never steps: all the time up to `now` counts.
     pub fn expire(&mut self, now: Timestamp, report: impl FnMut(u64, Verdict<'_>)) {
         either!(&mut self.0, verifier => verifier.expire(now, report));
     }
 
-    /// Gives up all that is still waiting.
+    /// Gives up all that is still waiting, at the end of a flow or a file.
     pub fn finish(&mut self, report: impl FnMut(u64, Verdict<'_>)) {
         either!(&mut self.0, verifier => verifier.finish(report));
+    }
+
+    /// Decides all that can be decided, when a verifier stops in the middle of a flow. A datagram
+    /// whose proof may be on its way gets no further verdict, and stays counted as waiting.
+    pub fn stop(&mut self, report: impl FnMut(u64, Verdict<'_>)) {
+        either!(&mut self.0, verifier => verifier.stop(report));
     }
 
     /// What seals have shown since the last call, up to the latest 65,536 findings. At the flow's
@@ -138,6 +158,21 @@ impl Receiver {
     /// As [`Verifier::raise_floor`].
     pub fn raise_floor(&mut self, key: KeyId, floor: Timestamp) {
         either!(&mut self.0, verifier => verifier.raise_floor(key, floor));
+    }
+
+    /// As [`Verifier::resume`].
+    pub fn resume(&mut self, key: KeyId, spans: &[RangeInclusive<Timestamp>]) {
+        either!(&mut self.0, verifier => verifier.resume(key, spans));
+    }
+
+    /// As [`Verifier::continuity`]. Call [`finish`](Self::finish) first.
+    pub fn continuity(&self) -> Option<Continuity> {
+        either!(&self.0, verifier => verifier.continuity())
+    }
+
+    /// As [`Verifier::counters_by_key`].
+    pub fn counters_by_key(&self) -> Vec<(KeyId, KeyCounters)> {
+        either!(&self.0, verifier => verifier.counters_by_key())
     }
 
     /// As [`Verifier::lost_in`].

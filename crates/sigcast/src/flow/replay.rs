@@ -1,13 +1,19 @@
 //! Remembers which packets of one key have been accepted.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::{AtomicU8, Ordering};
 
+use super::VerifierOptions;
 use super::wire::BlockName;
 use crate::Timestamp;
 
 /// Each entry stands for at least one packet, so reordering across 65,536 is always covered. The
 /// surplus is for the other entries of a block that is being evicted.
 const CAPACITY: usize = (1 << 16) + (1 << 11);
+/// A live flow has no end, so even with no limit on age its memory needs one.
+const LIVE_ARCHIVE: usize = 1 << 20;
+/// Enough for the copies that the further lines of a feed bring, after the block has left the cache.
+const FREE_RECHECKS: u8 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Novelty {
@@ -17,10 +23,12 @@ pub(super) enum Novelty {
     TooOld,
 }
 
-#[derive(Default)]
 pub(super) struct ReplayWindow {
     /// Sorted, so that the oldest goes first and the floor rises as slowly as it can.
     entries: VecDeque<Entry>,
+    /// With no limit on age, what has left `entries`, and all that is older still.
+    archive: BTreeMap<Name, u64>,
+    archive_capacity: usize,
     floor: Option<Timestamp>,
 }
 
@@ -28,51 +36,95 @@ pub(super) struct ReplayWindow {
 struct Entry {
     name: Name,
     seen: u64,
+    rechecks: AtomicU8,
 }
 
 type Name = (BlockName, u32);
 
+enum Slot {
+    TooOld,
+    Archive,
+    At(usize),
+    Before(usize),
+}
+
 impl ReplayWindow {
+    pub(super) fn new(options: &VerifierOptions) -> Self {
+        let archive_capacity = match (options.max_age, options.throttle) {
+            (Some(_), true) => 0,
+            (None, true) => LIVE_ARCHIVE,
+            (_, false) => usize::MAX,
+        };
+        Self { entries: VecDeque::new(), archive: BTreeMap::new(), archive_capacity, floor: None }
+    }
+
     pub(super) fn raise_floor(&mut self, floor: Timestamp) {
         self.floor = self.floor.max(Some(floor));
     }
 
-    /// Frees the entries, and refuses instead all that they covered.
+    /// Frees the entries, and refuses or archives all that they covered.
     pub(super) fn close(&mut self) {
-        if let Some(newest) = std::mem::take(&mut self.entries).back() {
-            self.raise_floor(newest.name.0.id);
-        }
+        std::mem::take(&mut self.entries).into_iter().for_each(|entry| self.evict(entry));
     }
 
     pub(super) fn check(&self, block: &BlockName, index: u32) -> Novelty {
-        match self.find(block, index) {
-            None => Novelty::TooOld,
-            Some(Ok(at)) if self.entries[at].seen & bit(index) != 0 => Novelty::Seen,
-            Some(_) => Novelty::New,
+        let seen = match self.find(block, index) {
+            Slot::TooOld => return Novelty::TooOld,
+            Slot::Archive => self.archive.get(&name(block, index)).copied().unwrap_or(0),
+            Slot::At(at) => self.entries[at].seen,
+            Slot::Before(_) => 0,
+        };
+        if seen & bit(index) == 0 { Novelty::New } else { Novelty::Seen }
+    }
+
+    /// Whether a passed signature check for this packet was of use: it is new, or one of the first
+    /// few copies. Anyone can replay further ones, so those must draw on the flood budget.
+    pub(super) fn merits_check(&self, block: &BlockName, index: u32) -> bool {
+        let count = |rechecks| (rechecks < FREE_RECHECKS).then(|| rechecks + 1);
+        match (self.check(block, index), self.find(block, index)) {
+            (Novelty::New, _) => true,
+            (_, Slot::At(at)) => {
+                let rechecks = &self.entries[at].rechecks;
+                rechecks.fetch_update(Ordering::Relaxed, Ordering::Relaxed, count).is_ok()
+            }
+            _ => false,
         }
     }
 
     /// Records a packet, which must be authentic, and says what it was until now.
     #[inline]
     pub(super) fn mark(&mut self, block: &BlockName, index: u32) -> Novelty {
-        match self.find(block, index) {
-            None => return Novelty::TooOld,
-            Some(Ok(at)) if self.entries[at].seen & bit(index) != 0 => return Novelty::Seen,
-            Some(Ok(at)) => self.entries[at].seen |= bit(index),
-            Some(Err(at)) => self.insert(at, Entry { name: name(block, index), seen: bit(index) }),
-        }
-        Novelty::New
+        let (name, bit) = (name(block, index), bit(index));
+        let seen = match self.find(block, index) {
+            Slot::TooOld => return Novelty::TooOld,
+            Slot::At(at) => &mut self.entries[at].seen,
+            Slot::Archive => self.archive.entry(name).or_default(),
+            Slot::Before(at) => {
+                self.insert(at, Entry { name, seen: bit, rechecks: 0.into() });
+                return Novelty::New;
+            }
+        };
+        let was_seen = std::mem::replace(seen, *seen | bit) & bit != 0;
+        self.trim_archive();
+        if was_seen { Novelty::Seen } else { Novelty::New }
     }
 
-    /// Where the packet's entry is or belongs; `None` at or below the floor.
+    /// Where the packet's entry is or belongs.
     #[inline]
-    fn find(&self, block: &BlockName, index: u32) -> Option<Result<usize, usize>> {
+    fn find(&self, block: &BlockName, index: u32) -> Slot {
         let name = name(block, index);
-        (Some(block.id) > self.floor).then(|| match self.entries.back() {
-            Some(last) if last.name == name => Ok(self.entries.len() - 1),
-            Some(last) if last.name > name => self.entries.binary_search_by_key(&name, |e| e.name),
-            _ => Err(self.entries.len()),
-        })
+        match self.entries.back() {
+            _ if Some(block.id) <= self.floor => Slot::TooOld,
+            Some(last) if last.name == name => Slot::At(self.entries.len() - 1),
+            _ if self.archive.last_key_value().is_some_and(|(last, _)| name <= *last) => {
+                Slot::Archive
+            }
+            Some(last) if last.name > name => self
+                .entries
+                .binary_search_by_key(&name, |entry| entry.name)
+                .map_or_else(Slot::Before, Slot::At),
+            _ => Slot::Before(self.entries.len()),
+        }
     }
 
     fn insert(&mut self, at: usize, entry: Entry) {
@@ -82,7 +134,24 @@ impl ReplayWindow {
         if self.entries.len() > CAPACITY
             && let Some(oldest) = self.entries.pop_front()
         {
-            self.raise_floor(oldest.name.0.id);
+            self.evict(oldest);
+        }
+    }
+
+    fn evict(&mut self, Entry { name, seen, .. }: Entry) {
+        if self.archive_capacity == 0 {
+            return self.raise_floor(name.0.id);
+        }
+        self.archive.insert(name, seen);
+        self.trim_archive();
+    }
+
+    #[inline]
+    fn trim_archive(&mut self) {
+        if self.archive.len() > self.archive_capacity
+            && let Some(((oldest, _), _)) = self.archive.pop_first()
+        {
+            self.raise_floor(oldest.id);
         }
     }
 }

@@ -5,13 +5,14 @@ use std::fmt;
 use std::time::Duration;
 
 use super::block::Buffers;
-use super::detached::MIN_SHARD_PACKET;
+use super::detached::{MIN_SHARD_PACKET, Protection, Repairer};
 use super::notices::Herald;
+use super::run::{Position, SaltLayout};
 use super::wire::{
-    BlockFields, BlockName, LATEST_BLOCK_ID, MAX_BLOCK, MAX_PAYLOAD, MAX_PROOF, PIECE_MARKS_LEN,
-    Piece,
+    BlockFields, BlockName, LATEST_BLOCK_ID, MAX_BLOCK, MAX_PAYLOAD, MAX_PROOF, PIECE_FIELDS_LEN,
+    Piece, Version,
 };
-use super::{Block, SignedBlock, SignerOptions, Stream};
+use super::{Block, Mark, NodeWidth, RunEnd, RunId, SignedBlock, SignerOptions, Stream};
 use crate::key::SecretKey;
 use crate::{Error, Timestamp, random};
 
@@ -47,6 +48,16 @@ impl Outbound {
         Self { stream, max_packet, next_sequence: 0 }
     }
 
+    /// For a signer that [continues a run](Signer::continue_run).
+    pub fn continuing_at(self, next_sequence: u32) -> Self {
+        Self { next_sequence, ..self }
+    }
+
+    /// The sequence number of the next payload.
+    pub fn next_sequence(&self) -> u32 {
+        self.next_sequence
+    }
+
     /// Changes the limit for the payloads that follow.
     pub fn set_max_packet(&mut self, max_packet: usize) {
         self.max_packet = max_packet;
@@ -57,7 +68,8 @@ impl Outbound {
 ///
 /// [`push`](Self::push) what has arrived, [`poll`](Self::poll), and send what
 /// [`drain`](Self::drain) gives. Then wait for more, but no longer than
-/// [`time_to_close`](Self::time_to_close). A signer keeps nothing that must survive a restart.
+/// [`time_to_close`](Self::time_to_close). A signer keeps nothing that must survive a restart: each
+/// begins a run of its own, unless it [continues one](Self::continue_run).
 pub struct Signer {
     key: SecretKey,
     template: BlockFields,
@@ -83,6 +95,16 @@ pub struct Signer {
     herald: Option<Box<Herald>>,
     /// The shortest limit of any stream, which notices keep to.
     max_notice: usize,
+    run: RunId,
+    next_block: u16,
+    /// The stream whose end [`Self::finish`] marks if no block is open.
+    unfinished: Option<Outbound>,
+    last_max_packet: usize,
+    spread: Option<bool>,
+    repairer: Option<Box<Repairer>>,
+    /// The caller has flushed, and may not come back for what was to leave later.
+    is_flushed: bool,
+    polled_at: Timestamp,
 }
 
 impl Signer {
@@ -114,16 +136,17 @@ impl Signer {
             count: 1,
             signature_len: signature_len as u16,
             degree: options.degree,
-            node_width: options.node_width,
+            node_width: Self::node_width(options),
             key_hint: public.id().as_bytes()[0],
             ends_flow: false,
+            version: Version::Two,
         };
         let proof_lens = (1..=options.block as u32)
             .map(|count| match options.detached {
                 None => BlockFields { count, ..template }.longest_proof() as u32,
                 Some(_) => 0,
             })
-            .take_while(|&len| len as usize + PIECE_MARKS_LEN <= MAX_PROOF);
+            .take_while(|&len| len as usize + PIECE_FIELDS_LEN <= MAX_PROOF);
         Ok(Self {
             key: key.clone(),
             template,
@@ -143,7 +166,54 @@ impl Signer {
             last_dated: Timestamp::default(),
             herald,
             max_notice: MAX_NOTICE,
+            run: SaltLayout::of(template.node_width).new_run()?,
+            next_block: 0,
+            unfinished: None,
+            last_max_packet: 0,
+            spread: options.spread,
+            repairer: options.detached.map(|_| Box::default()),
+            is_flushed: false,
+            polled_at: Timestamp::default(),
         })
+    }
+
+    /// Goes on with the run that a file holds, so that the file stays one whole. Call it before the
+    /// first payload, and start each stream [where it ended](RunEnd::next_sequence).
+    ///
+    /// Returns `false` if it cannot: narrow nodes leave no room for the id of a run begun with whole ones.
+    #[must_use]
+    pub fn continue_run(&mut self, end: &RunEnd) -> bool {
+        let can = SaltLayout::of(self.template.node_width).can_name(end.run());
+        if can {
+            (self.run, self.next_block) = (end.run(), end.next_block);
+        }
+        can
+    }
+
+    /// Whether [`reconfigure`](Self::reconfigure) with these would keep the run. If not, start each
+    /// stream with a new [`Outbound`].
+    pub fn keeps_run(&self, key: &SecretKey, options: &SignerOptions) -> bool {
+        key.public_key().id() == self.key.public_key().id()
+            && SaltLayout::of(Self::node_width(options)).can_name(self.run)
+    }
+
+    /// Marks that a file of the stream starts or ends here, between two payloads. Marks share a block
+    /// with each other, and not with payloads. Send a start mark only to the file that it begins.
+    pub fn mark(&mut self, to: &Outbound, mark: Mark, now: Timestamp) -> Result<(), Error> {
+        let least = match (self.detached, &self.herald) {
+            (None, None) => self.proof_len(1) + PIECE_FIELDS_LEN,
+            _ => self.least_packet(),
+        };
+        if to.max_packet < least {
+            return Err(Error::NoRoom(self.least_packet()));
+        }
+        if self.open.as_ref().is_some_and(|open| !open.holds_marks()) {
+            self.close(now);
+        }
+        self.max_notice = self.max_notice.min(to.max_packet);
+        self.add(to, Some(Piece::of_mark(mark)), &[], now);
+        self.unfinished.take_if(|last| mark == Mark::End && last.stream == to.stream);
+        Ok(())
     }
 
     /// Copies a payload into the open block, first closing that if the payload does not fit it.
@@ -161,7 +231,11 @@ impl Signer {
         if (self.detached.is_some() || self.herald.is_some()) && to.max_packet < MIN_SHARD_PACKET {
             return Err(Error::NoRoom(self.least_packet()));
         }
-        self.max_notice = self.max_notice.min(to.max_packet);
+        if self.open.as_ref().is_some_and(Block::holds_marks) {
+            self.close(now);
+        }
+        (self.max_notice, self.last_max_packet) =
+            (self.max_notice.min(to.max_packet), to.max_packet);
         if self.detached.is_some() || payload.len() + self.proof_len(1) <= to.max_packet {
             self.add(to, None, payload, now);
         } else {
@@ -184,7 +258,7 @@ impl Signer {
         options: &SignerOptions,
         now: Timestamp,
     ) -> Result<(), Error> {
-        let mut next = Self::new(key, options)?;
+        let (mut next, keeps_run) = (Self::new(key, options)?, self.keeps_run(key, options));
         if let Some((new, mut old)) =
             next.herald.as_mut().zip(self.herald.take_if(|_| self.key.is(key)))
         {
@@ -192,6 +266,12 @@ impl Signer {
             *new = old;
         }
         self.flush(now);
+        if keeps_run {
+            (next.run, next.next_block) = (self.run, self.next_block);
+            next.unfinished = self.unfinished.take();
+        }
+        next.repairer = self.repairer.take().or(next.repairer.take());
+        next.is_flushed = true;
         let Self { closed_bytes, last_close, last_id, latest_clock, last_dated, .. } = *self;
         let closed = std::mem::take(&mut self.closed);
         *self =
@@ -202,16 +282,24 @@ impl Signer {
     /// Whether its key can sign what closes at `now`. A forward-secure key that has ended, or has not
     /// been advanced in time, cannot, and a block that fails to be signed is lost.
     pub fn can_sign(&self, now: Timestamp) -> bool {
-        self.key.public_key().schedule().is_none() || self.key.at(now).is_ok()
+        self.key.public_key().schedule().is_none()
+            || self.key.at(self.key.signing_time(now)).is_ok()
     }
 
-    /// How long the open block may still wait, or `None` if no wait is limited.
+    /// How long the caller may wait before it [polls](Self::poll), or `None` if no wait is limited.
     pub fn time_to_close(&self, now: Timestamp) -> Option<Duration> {
+        // A caller that only polls and drains must come back for the parity too.
+        let repairer = self.repairer.as_ref().filter(|_| self.spread.is_none());
+        let parity = repairer.and_then(|it| it.time_to_poll(self.key.signing_time(now)));
+        self.time_left_open(now).into_iter().chain(parity).min()
+    }
+
+    fn time_left_open(&self, now: Timestamp) -> Option<Duration> {
         let open = self.open.as_ref()?;
         if !self.has_room(open, self.open_room) {
             return Some(Duration::ZERO);
         }
-        let delay = self.delay?;
+        let (delay, now) = (self.delay?, self.key.signing_time(now));
         // A clock that went back must not hold the block.
         let since_last = self.last_close.filter(|&last| last <= now);
         Some(
@@ -222,45 +310,57 @@ impl Signer {
 
     /// Closes the open block if it is full or has waited long enough.
     pub fn poll(&mut self, now: Timestamp) {
-        if self.time_to_close(now) == Some(Duration::ZERO) {
-            self.flush(now);
+        self.polled_at = self.key.signing_time(now);
+        if self.time_left_open(now) == Some(Duration::ZERO) {
+            self.close(now);
         }
     }
 
-    /// Closes the open block, if there is one.
+    /// Closes the open block, if there is one. Nothing that is signed so far leaves later.
     pub fn flush(&mut self, now: Timestamp) {
-        let Some(mut block) = self.open.take() else { return };
-        block.fields.name.id = self.next_id(now);
-        self.last_close = Some(now);
-        self.closed_bytes += block.weight();
-        self.closed.push_back(block);
+        self.close(now);
+        self.is_flushed = true;
     }
 
     /// Closes the open block and marks it as the end of the flow. Returns whether there was one.
+    /// If not, a [`Mark::End`] for the stream of the last payload takes its place.
     pub fn finish(&mut self, now: Timestamp) -> bool {
-        let is_marked = self.open.as_mut().map(|block| block.fields.ends_flow = true).is_some();
+        let was_open = self.open.is_some();
+        if let Some(last) = self.unfinished.take().filter(|_| !was_open) {
+            // This fails only under a limit that leaves payloads of a few bytes.
+            let _ = self.mark(&last, Mark::End, now);
+        }
+        self.open.iter_mut().for_each(|block| block.fields.ends_flow = true);
         self.flush(now);
-        is_marked
+        self.unfinished = None;
+        was_open
     }
 
-    /// Signs every closed block and hands its packets to `send`, in order.
+    /// Signs every closed block and hands its packets to `send`, in order, with all else that is due.
     pub fn drain(&mut self, mut send: impl FnMut(&[u8])) -> Result<(), Error> {
-        while let Some(block) = self.take_block() {
+        while let Some(block) = self.next_closed(self.spread != Some(false)) {
             let signed = block.sign()?;
             self.notices_before(&signed, &mut send)?;
             signed.packets().for_each(|packet| send(packet.bytes()));
             self.recycle(signed);
         }
-        Ok(())
+        if let Some(repairer) = &mut self.repairer {
+            repairer.poll(Some(self.polled_at).filter(|&at| at >= self.last_id), &mut send)?;
+        }
+        self.send_delayed_if_flushed(&mut send)
     }
 
-    /// Under a forward-secure key, gives the announcements and seals that go before `block` to every
-    /// receiver. [`drain`](Self::drain) does this itself; others call it for each block, in order.
+    /// Gives the announcements, seals and parity that go before `block` to every receiver.
+    /// [`drain`](Self::drain) does this itself. Under a forward-secure key or with
+    /// [`SignerOptions::spread`], other callers call it for each block, in order.
     pub fn notices_before(
         &mut self,
         block: &SignedBlock,
         mut send: impl FnMut(&[u8]),
     ) -> Result<(), Error> {
+        if let Some((repairer, manifest)) = self.repairer.as_mut().zip(block.0.for_repairer) {
+            repairer.before(manifest, block, &mut send)?;
+        }
         let Some((herald, signed)) = self.herald.as_mut().zip(block.0.for_herald.as_ref()) else {
             return Ok(());
         };
@@ -269,7 +369,15 @@ impl Signer {
 
     /// How long until [`due_notices`](Self::due_notices) has one.
     pub fn time_to_notice(&self, now: Timestamp) -> Option<Duration> {
-        Some(self.herald.as_ref()?.due()?.saturating_since(now))
+        let now = self.key.signing_time(now);
+        let parity = self.repairer.as_ref().and_then(|repairer| repairer.time_to_poll(now));
+        let parity = parity.map(|wait| if self.is_flushed { Duration::ZERO } else { wait });
+        self.herald
+            .as_ref()
+            .and_then(|herald| herald.time_to_poll(now))
+            .into_iter()
+            .chain(parity)
+            .min()
     }
 
     /// Gives the notices that time has brought. A period is sealed here once it has ended, and
@@ -279,13 +387,21 @@ impl Signer {
         now: Timestamp,
         mut send: impl FnMut(&[u8]),
     ) -> Result<(), Error> {
-        self.herald
-            .as_mut()
-            .map_or(Ok(()), |herald| herald.poll(now, &mut (self.max_notice, &mut send)))
+        let now = self.key.signing_time(now);
+        if let Some(repairer) = &mut self.repairer {
+            repairer.poll(Some(now), &mut send)?;
+        }
+        if let Some(herald) = &mut self.herald {
+            herald.poll(now, &mut (self.max_notice, &mut send))?;
+        }
+        self.send_delayed_if_flushed(&mut send)
     }
 
-    /// Seals all that has been sent. Call it after the last block.
+    /// Seals all that has been sent, and gives all that was to leave later. Call it after the last block.
     pub fn last_notices(&mut self, mut send: impl FnMut(&[u8])) -> Result<(), Error> {
+        if let Some(repairer) = &mut self.repairer {
+            repairer.finish(&mut send)?;
+        }
         self.herald
             .as_mut()
             .map_or(Ok(()), |herald| herald.finish(&mut (self.max_notice, &mut send)))
@@ -296,10 +412,7 @@ impl Signer {
     /// Under a forward-secure key it holds its period's secret until it is signed, so sign it at once.
     #[inline]
     pub fn take_block(&mut self) -> Option<Block> {
-        let mut block = self.closed.pop_front()?;
-        self.closed_bytes -= block.weight();
-        block.date_after(&mut self.last_dated);
-        Some(block)
+        self.next_closed(self.spread == Some(true))
     }
 
     /// Takes back a block's memory, so that the next block needs no allocation.
@@ -310,6 +423,11 @@ impl Signer {
             self.spare_bytes += bytes;
             self.spare.push(block.0);
         }
+    }
+
+    /// Whether any payload or mark waits in a block that has not closed.
+    pub fn has_open_block(&self) -> bool {
+        self.open.is_some()
     }
 
     /// The bytes that closed blocks hold. [`push`](Self::push) works up to 64 MiB at least.
@@ -326,10 +444,47 @@ impl Signer {
     /// The least limit that [`Outbound::new`] must be given for payloads of every length to pass.
     pub fn least_packet(&self) -> usize {
         match self.detached {
-            None => (self.proof_len(1) + PIECE_MARKS_LEN + 2 * SMALLEST_PIECE)
+            None => (self.proof_len(1) + PIECE_FIELDS_LEN + 2 * SMALLEST_PIECE)
                 .max(self.herald.as_ref().map_or(0, |_| MIN_SHARD_PACKET)),
             Some(_) => MIN_SHARD_PACKET,
         }
+    }
+
+    /// A manifest lists whole digests.
+    fn node_width(options: &SignerOptions) -> NodeWidth {
+        if options.detached.is_some() { NodeWidth::Bytes32 } else { options.node_width }
+    }
+
+    fn close(&mut self, now: Timestamp) {
+        let Some(mut block) = self.open.take() else { return };
+        let now = self.key.signing_time(now);
+        block.fields.name.id = self.next_id(now);
+        block.position = Some(Position { run: self.run, block: Some(self.next_block) });
+        self.next_block = self.next_block.wrapping_add(1);
+        if let Some((stream, sequence)) = block.last_payload() {
+            let outbound = Outbound::new(stream, self.last_max_packet);
+            self.unfinished = Some(outbound.continuing_at(sequence.wrapping_add(1)));
+        }
+        (self.last_close, self.is_flushed) = (Some(now), false);
+        self.closed_bytes += block.weight();
+        self.closed.push_back(block);
+    }
+
+    #[inline]
+    fn next_closed(&mut self, spreads: bool) -> Option<Block> {
+        let mut block = self.closed.pop_front()?;
+        self.closed_bytes -= block.weight();
+        block.date_after(&mut self.last_dated);
+        block.spreads = spreads && !self.is_flushed && !block.holds_marks();
+        Some(block)
+    }
+
+    fn send_delayed_if_flushed(&mut self, send: &mut dyn FnMut(&[u8])) -> Result<(), Error> {
+        if !self.is_flushed {
+            return Ok(());
+        }
+        self.herald.iter_mut().for_each(|herald| herald.send_all_delayed(send));
+        self.repairer.as_mut().map_or(Ok(()), |repairer| repairer.finish(send))
     }
 
     fn proof_len(&self, count: usize) -> usize {
@@ -345,7 +500,7 @@ impl Signer {
         if max_packet < self.least_packet() {
             return Err(Error::NoRoom(self.least_packet()));
         }
-        let room = max_packet - PIECE_MARKS_LEN;
+        let room = max_packet - PIECE_FIELDS_LEN;
         let longest = room.saturating_sub(self.longest_proof()).max((room - self.proof_len(1)) / 2);
         Ok(payload_len.div_ceil(payload_len.div_ceil(longest)))
     }
@@ -358,10 +513,10 @@ impl Signer {
 
     #[inline]
     fn add(&mut self, to: &Outbound, piece: Option<Piece>, payload: &[u8], now: Timestamp) {
-        let marks = if piece.is_some() { PIECE_MARKS_LEN } else { 0 };
+        let marks = if piece.is_some() { PIECE_FIELDS_LEN } else { 0 };
         let room = to.max_packet.saturating_sub(payload.len() + marks).min(self.longest_proof());
         if self.open.as_ref().is_some_and(|open| !self.has_room(open, self.open_room.min(room))) {
-            self.flush(now);
+            self.close(now);
         }
         let open = self.open.get_or_insert_with(|| {
             let buffers = self.spare.pop().unwrap_or_default();
@@ -371,7 +526,8 @@ impl Signer {
         });
         self.open_room = self.open_room.min(room);
         if let Some(loss) = self.detached {
-            let (_, max_packet) = open.detached.get_or_insert((loss, usize::MAX));
+            let Protection { max_packet, .. } =
+                open.detached.get_or_insert(Protection { loss, max_packet: usize::MAX });
             *max_packet = to.max_packet.min(*max_packet);
         }
         open.add(&to.stream, to.next_sequence, piece, payload, self.open_room + marks);

@@ -35,6 +35,18 @@ impl Stream {
         self.0[0]
     }
 
+    /// The stream of RTP's further port at `offset`, where the media's own stream has no name.
+    pub fn companion(offset: u16) -> Option<Self> {
+        static COMPANIONS: LazyLock<[(u16, Stream); 3]> = LazyLock::new(|| {
+            [1, 2, 4].map(|offset| (offset, Stream::named(&format!("+{offset}"))))
+        });
+        COMPANIONS.iter().find(|(known, _)| *known == offset).map(|(_, stream)| *stream)
+    }
+
+    pub(super) fn from_subject(subject: Subject) -> Self {
+        Self(subject)
+    }
+
     pub(crate) fn subject(&self) -> &Subject {
         &self.0
     }

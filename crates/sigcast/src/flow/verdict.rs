@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Piece, SealCounters, Stream};
+use super::{Mark, Piece, SealCounters, Stream};
 use crate::Timestamp;
 use crate::key::KeyId;
 
@@ -14,7 +14,7 @@ pub enum Verdict<'a> {
     Delivered(Delivery<'a>),
     /// An authentic piece of a payload that is not complete yet.
     Piece,
-    /// A copy of what has been accepted before. Nothing is delivered again.
+    /// An authentic copy of what has been accepted before. Nothing is delivered again.
     Duplicate,
     /// It lacks its manifest, or its period's announcement, so far. Another verdict will follow.
     Waiting,
@@ -22,6 +22,10 @@ pub enum Verdict<'a> {
     Shard,
     /// It could not be verified, and has changed nothing that would stop the genuine packet.
     Rejected(Rejection),
+    /// An authentic [`Mark`] of a stream's start or end. It has no payload.
+    Mark,
+    /// It is authentic, but may have been delivered [before a restart](super::Receiver::resume).
+    BeforeRestart,
 }
 
 /// An authentic payload and what is known about it.
@@ -44,6 +48,8 @@ impl Verdict<'_> {
             Self::Waiting => "waiting",
             Self::Shard => "shard",
             Self::Rejected(reason) => reason.name(),
+            Self::Mark => "mark",
+            Self::BeforeRestart => "before_restart",
         }
     }
 }
@@ -64,7 +70,7 @@ impl<'a> Delivery<'a> {
         *self.stream
     }
 
-    /// The payload's number in its stream. It starts again from zero when the signer does.
+    /// The payload's number in its stream. It starts from zero in each run.
     pub fn sequence(&self) -> u32 {
         self.sequence
     }
@@ -75,7 +81,7 @@ impl<'a> Delivery<'a> {
     }
 }
 
-/// Why a datagram was refused. All but `BadSignature` rest on claims that anyone can make.
+/// Why a datagram was refused. All but `BadSignature` and `Forbidden` rest on claims that anyone can make.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Rejection {
@@ -97,6 +103,8 @@ pub enum Rejection {
     Throttled,
     /// It is dated outside the time for which its key is trusted.
     OutsideValidity,
+    /// It is authentic, but its key is not trusted for its stream.
+    Forbidden,
 }
 
 impl Rejection {
@@ -111,6 +119,7 @@ impl Rejection {
         Self::Unverifiable,
         Self::Throttled,
         Self::OutsideValidity,
+        Self::Forbidden,
     ];
 
     /// The reason's key in reports.
@@ -125,6 +134,7 @@ impl Rejection {
             Self::Unverifiable => "unverifiable",
             Self::Throttled => "throttled",
             Self::OutsideValidity => "outside_validity",
+            Self::Forbidden => "forbidden",
         }
     }
 }
@@ -137,8 +147,7 @@ impl fmt::Display for Rejection {
 
 impl std::error::Error for Rejection {}
 
-/// A verifier's totals. Each datagram is delivered, a piece, a duplicate, rejected, waiting or a
-/// shard.
+/// A verifier's totals. Each datagram is counted under its [`Verdict`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Counters {
     pub(super) delivered: u64,
@@ -147,6 +156,8 @@ pub struct Counters {
     pub(super) rejected: [u64; Rejection::ALL.len()],
     pub(super) waiting: u64,
     pub(super) shards: u64,
+    pub(super) marks: u64,
+    pub(super) before_restart: u64,
     pub(super) manifests: u64,
     pub(super) missing: u64,
     pub(super) incomplete: u64,
@@ -157,12 +168,13 @@ pub struct Counters {
 }
 
 impl Counters {
-    /// Datagrams given to the verifier, [`shards`](Self::shards) aside.
+    /// Datagrams given to the verifier, [`shards`](Self::shards) and [`marks`](Self::marks) aside.
     pub fn received(&self) -> u64 {
         self.delivered
             + self.pieces
             + self.duplicate
             + self.waiting
+            + self.before_restart
             + self.rejected.iter().sum::<u64>()
     }
 
@@ -196,6 +208,16 @@ impl Counters {
         self.shards
     }
 
+    /// Authentic packets that mark a stream's start or end.
+    pub fn marks(&self) -> u64 {
+        self.marks
+    }
+
+    /// Authentic datagrams that may have been delivered before a restart, and were not delivered now.
+    pub fn before_restart(&self) -> u64 {
+        self.before_restart
+    }
+
     /// What the seals of forward-secure keys have shown.
     pub fn seals(&self) -> SealCounters {
         self.seals
@@ -206,8 +228,8 @@ impl Counters {
         self.manifests
     }
 
-    /// Payloads missing between those that came, the incomplete ones included. The count falls
-    /// again when a late one arrives.
+    /// Payloads missing between those that came, the incomplete ones included, and those that
+    /// a manifest lists and that never came. The count falls again when a late one arrives.
     pub fn lost(&self) -> u64 {
         self.missing + self.incomplete
     }
@@ -242,4 +264,6 @@ pub enum Content<'a> {
     Payload(&'a [u8]),
     /// Part of a payload, which only a [`Verifier`](super::Verifier) joins with the rest.
     Piece(Piece, &'a [u8]),
+    /// No payload, but the start or the end of its stream.
+    Mark(Mark),
 }

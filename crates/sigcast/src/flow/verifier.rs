@@ -1,14 +1,17 @@
 //! Takes batches of datagrams through screening, hashing, authentication and admission.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 
 use super::admission::Admission;
-use super::authenticator::{Authenticator, Prepared, Refusal};
+use super::authenticator::{Authenticator, Prepared};
 use super::keyring::Keyring;
 use super::notices::{Lounge, NoticeReader};
+use super::stopwatch::Stopwatch;
 use super::wire::Header;
 use super::{
-    Arrival, Cargo, Counters, Finding, Rejection, Shard, Stream, Trust, Verdict, VerifierOptions,
+    Arrival, Continuity, Counters, Finding, KeyCounters, Rejection, Shard, Stream, Trust, Verdict,
+    VerifierOptions,
 };
 use crate::key::KeyId;
 use crate::{Error, Timestamp, Workers};
@@ -21,7 +24,7 @@ const BLOCK_HEAD_LEN: usize = 22;
 
 /// Delivers each authentic payload once, and nothing else.
 ///
-/// Its memory is bounded whatever arrives. Batches of 16 datagrams or more are the fastest.
+/// A live one's memory is bounded whatever arrives. Batches of 16 datagrams or more are the fastest.
 /// Every verdict comes at once, so a packet of a forward-secure key whose announcement is still
 /// to come is refused. A [`Receiver`](super::Receiver) waits for that.
 pub struct Verifier {
@@ -32,6 +35,7 @@ pub struct Verifier {
     options: VerifierOptions,
     notices: NoticeReader,
     lounge: Lounge,
+    stopwatch: Stopwatch,
 }
 
 impl Verifier {
@@ -43,11 +47,12 @@ impl Verifier {
         Ok(Self {
             keys: Keyring::new(keys, options)?,
             authenticator: Authenticator::new(options),
-            admission: Admission::new(),
+            admission: Admission::new(options),
             prepared: Prepared::default(),
             options: options.clone(),
             notices: NoticeReader::new(options),
             lounge: Lounge::default(),
+            stopwatch: Stopwatch::default(),
         })
     }
 
@@ -77,9 +82,18 @@ impl Verifier {
     }
 
     pub(super) fn expire(&mut self, now: Timestamp, report: impl FnMut(u64, Verdict<'_>)) {
-        let hold = self.options.hold;
-        self.give_up(|arrival| hold.is_some_and(|hold| !arrival.time.is_within(hold, now)), report);
+        self.stopwatch.advance(now);
+        self.poll(now, report);
     }
+
+    pub(super) fn poll(&mut self, now: Timestamp, report: impl FnMut(u64, Verdict<'_>)) {
+        self.stopwatch.advance_within(now, self.options.hold);
+        let (hold, now) = (self.options.hold, self.stopwatch.reading());
+        self.give_up(|since| hold.is_some_and(|hold| now.saturating_since(since) > hold), report);
+    }
+
+    /// What waits for an announcement holds nothing else up.
+    pub(super) fn stop(&mut self, _: impl FnMut(u64, Verdict<'_>)) {}
 
     pub(super) fn finish(&mut self, report: impl FnMut(u64, Verdict<'_>)) {
         self.give_up(|_| true, report);
@@ -97,6 +111,24 @@ impl Verifier {
     /// [`Delivery`]: super::Delivery
     pub fn raise_floor(&mut self, key: KeyId, floor: Timestamp) {
         self.keys.raise_floor(key, floor);
+    }
+
+    /// Like [`raise_floor`](Self::raise_floor), for the spans of signing times that an earlier process
+    /// may have delivered under a trusted key. What lies in one is still checked, and if it is
+    /// authentic it is [`Verdict::BeforeRestart`], which is no rejection.
+    pub fn resume(&mut self, key: KeyId, spans: &[RangeInclusive<Timestamp>]) {
+        self.keys.resume(key, spans);
+    }
+
+    /// Whether all that has come so far is a whole recording, if
+    /// [that is checked](VerifierOptions::checks_continuity).
+    pub fn continuity(&self) -> Option<Continuity> {
+        self.admission.continuity()
+    }
+
+    /// The totals for each key that is or has been trusted.
+    pub fn counters_by_key(&self) -> Vec<(KeyId, KeyCounters)> {
+        self.keys.tallies()
     }
 
     /// Trusts `keys` from now on, and no others. Those that stay keep their state, so no packet is
@@ -152,7 +184,8 @@ impl Verifier {
                 Some(Err(reason)) => self.admission.reject(reason),
                 None if may_wait => {
                     self.give_up(|_| false, &mut report);
-                    self.lounge.hold(arrival);
+                    self.stopwatch.advance_within(arrival.time, self.options.hold);
+                    self.lounge.hold(arrival, self.stopwatch.reading());
                     Verdict::Waiting
                 }
                 None => self.admission.reject(Rejection::Unverifiable),
@@ -191,7 +224,7 @@ impl Verifier {
 
     fn give_up(
         &mut self,
-        has_waited_enough: impl Fn(&Arrival<'_>) -> bool,
+        has_waited_enough: impl Fn(Timestamp) -> bool,
         mut report: impl FnMut(u64, Verdict<'_>),
     ) {
         while let Some(held) = self.lounge.evict(&has_waited_enough) {
@@ -222,13 +255,10 @@ impl Verifier {
                         self.admission.reject(Rejection::Stale)
                     }
                     Ok(packet) => self.admission.admit(&mut self.keys, packet),
-                    Err(Refusal::Repeat) => self.admission.repeat(),
-                    Err(Refusal::Rejected(Rejection::BadSignature))
-                        if is_untimely(&self.keys, arrival) =>
-                    {
+                    Err(Rejection::BadSignature) if is_untimely(&self.keys, arrival) => {
                         self.admission.reject(Rejection::Stale)
                     }
-                    Err(Refusal::Rejected(reason)) => self.admission.reject(*reason),
+                    Err(reason) => self.admission.reject(*reason),
                 };
                 report(number * size + at, verdict);
             }
@@ -240,7 +270,7 @@ impl Verifier {
 fn notice_in<'a>(arrival: &Arrival<'a>) -> Option<Result<Shard<'a>, Rejection>> {
     match Shard::parse(arrival.datagram) {
         Err(Rejection::Unsigned) => None,
-        Ok(shard) if shard.cargo() == Cargo::Manifest => None,
+        Ok(shard) if shard.cargo().is_of_manifests() => None,
         notice => Some(notice),
     }
 }

@@ -1,6 +1,8 @@
 //! The bytes of a packet's header, as `docs/wire-format.md` specifies them.
 
-use super::{Degree, NodeWidth, Rejection};
+pub(super) use super::run::Salt;
+use super::run::{Position, SaltLayout};
+use super::{Degree, Mark, NodeWidth, Rejection};
 use crate::Timestamp;
 use crate::bytes::{Reader, Writer, u56};
 use crate::tree::Shape;
@@ -13,12 +15,8 @@ pub const MAX_PAYLOAD: usize = 1 << 20;
 pub(super) const MAX_PROOF: usize = 1 << 16;
 /// The time in a block id has 56 bits.
 pub(super) const LATEST_BLOCK_ID: Timestamp = Timestamp::from_micros((1 << 56) - 1);
-pub(super) const PIECE_MARKS_LEN: usize = 12;
+pub(super) const PIECE_FIELDS_LEN: usize = 12;
 
-pub(super) type Salt = [u8; 12];
-
-/// Begins no MPEG-TS, RTP or ASCII payload, so that those are told apart as unsigned.
-const VERSION_1: u8 = 0xd0;
 const END: u8 = 0x01;
 const PIECE: u8 = 0x02;
 const LONG_PLACE: u8 = 0x04;
@@ -30,6 +28,16 @@ const LARGEST_SHORT_COUNT: u32 = 16;
 const STAR_CODE: u8 = 0;
 const LONG_DEGREE_CODE: u8 = 1;
 const LARGEST_SHORT_DEGREE: u16 = 63;
+
+/// The high bits of a packet's first byte. Neither begins an MPEG-TS, RTP or ASCII payload, so that
+/// those are told apart as unsigned. Other unsigned payloads are refused for some other reason.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub(super) enum Version {
+    /// Its salt names no run, and it has no marks.
+    One = 0xd0,
+    Two = 0xc0,
+}
 
 /// Which part of a payload a packet carries, where the payload did not fit one packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,8 +60,18 @@ impl Piece {
         self.count.into()
     }
 
-    pub(super) fn marks(&self) -> [u8; PIECE_MARKS_LEN] {
-        let mut marks = [0; PIECE_MARKS_LEN];
+    /// A mark has the fields of a piece, with a count that no payload has.
+    pub(super) fn of_mark(mark: Mark) -> Self {
+        Self { payload_id: [0; 8], index: mark.code().into(), count: 0 }
+    }
+
+    #[inline]
+    pub(super) fn as_mark(&self) -> Option<Mark> {
+        Mark::from_code(self.index).filter(|&mark| *self == Self::of_mark(mark))
+    }
+
+    pub(super) fn marks(&self) -> [u8; PIECE_FIELDS_LEN] {
+        let mut marks = [0; PIECE_FIELDS_LEN];
         let mut out = Writer(&mut marks);
         out.put(self.payload_id);
         out.put(self.index.to_be_bytes());
@@ -79,6 +97,7 @@ pub(super) struct BlockFields {
     pub(super) node_width: NodeWidth,
     pub(super) key_hint: u8,
     pub(super) ends_flow: bool,
+    pub(super) version: Version,
 }
 
 /// The fields of one packet. Its leaf covers them.
@@ -99,7 +118,20 @@ pub(super) struct Header {
     payload_at: u32,
 }
 
+impl LeafFields {
+    #[inline]
+    pub(super) fn mark(&self) -> Option<Mark> {
+        self.piece?.as_mark()
+    }
+}
+
 impl BlockFields {
+    #[inline]
+    pub(super) fn position(&self) -> Option<Position> {
+        (self.version == Version::Two)
+            .then(|| SaltLayout::of(self.node_width).read(&self.name.salt))
+    }
+
     #[inline]
     pub(super) fn shape(&self) -> Shape {
         let degree = self.degree.children().map_or(u32::MAX, u32::from);
@@ -140,7 +172,7 @@ impl BlockFields {
         };
 
         let mut out = Writer(header);
-        out.put([VERSION_1 | flags, width_code << 6 | degree_code]);
+        out.put([self.version as u8 | flags, width_code << 6 | degree_code]);
         out.put(u56(self.name.id.as_micros()));
         out.put(self.name.salt);
         out.put([self.key_hint, leaf.stream_hint]);
@@ -177,17 +209,17 @@ impl BlockFields {
 impl Header {
     #[inline]
     pub(super) fn parse(datagram: &[u8]) -> Result<Self, Rejection> {
-        match datagram.first() {
-            Some(first) if first & 0xf0 == VERSION_1 => {
-                Self::parse_version_1(datagram).ok_or(Rejection::Malformed)
-            }
-            _ => Err(Rejection::Unsigned),
-        }
+        let version = match datagram.first().map(|first| first & 0xf0) {
+            Some(bits) if bits == Version::Two as u8 => Version::Two,
+            Some(bits) if bits == Version::One as u8 => Version::One,
+            _ => return Err(Rejection::Unsigned),
+        };
+        Self::parse_fields(version, datagram).ok_or(Rejection::Malformed)
     }
 
     /// Refuses a long form wherever the short one would do, so that a header has one encoding.
     #[inline]
-    fn parse_version_1(datagram: &[u8]) -> Option<Self> {
+    fn parse_fields(version: Version, datagram: &[u8]) -> Option<Self> {
         let mut input = Reader(datagram);
         let [flags, tree] = input.take()?;
         let name = BlockName { id: Timestamp::from_micros(input.u56()?), salt: input.take()? };
@@ -217,7 +249,10 @@ impl Header {
                 Some(Piece { payload_id: input.take()?, index: input.u16()?, count: input.u16()? })
             }
         };
-        if index > last_index || piece.is_some_and(|p| p.count < 2 || p.index >= p.count) {
+        let is_mark = version == Version::Two && piece.is_some_and(|p| p.as_mark().is_some());
+        if index > last_index
+            || !is_mark && piece.is_some_and(|p| p.count < 2 || p.index >= p.count)
+        {
             return None;
         }
 
@@ -229,11 +264,13 @@ impl Header {
             node_width,
             key_hint,
             ends_flow: flags & END != 0,
+            version,
         };
         let signature_at = datagram.len() - input.0.len();
         let payload_at = signature_at + usize::from(signature_len) + block.shape().path_len(index);
         let payload_len = datagram.len().checked_sub(payload_at)?;
-        (payload_at <= MAX_PROOF && payload_len <= MAX_PAYLOAD).then_some(Self {
+        let longest = if is_mark { 0 } else { MAX_PAYLOAD };
+        (payload_at <= MAX_PROOF && payload_len <= longest).then_some(Self {
             block,
             leaf: LeafFields { index, sequence, piece, stream_hint },
             signature_at: signature_at as u32,

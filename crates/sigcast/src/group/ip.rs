@@ -20,10 +20,10 @@ const ROUTED: Flaw = "it has a routing header, whose addresses change in transit
 /// What any observer sees to be one flow. The addresses and the ports have the source first.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Flow {
-    addresses: [[u8; 16]; 2],
-    ports: [[u8; 2]; 2],
-    protocol: u8,
-    is_ipv4: bool,
+    pub(super) addresses: [[u8; 16]; 2],
+    pub(super) ports: [[u8; 2]; 2],
+    pub(super) protocol: u8,
+    pub(super) is_ipv4: bool,
 }
 
 #[derive(Clone, Copy)]

@@ -11,6 +11,7 @@ use super::{VERSION, damaged, from_pem, versioned};
 use crate::Error;
 use crate::bignum::{KEY_STACK, wiping_stack};
 use crate::curve::{G1, Scalar};
+use crate::hash::Xof;
 use crate::key::{SecretKey, SecretText};
 
 const MEMBER: (&str, &str) = ("SIGCAST GROUP MEMBER KEY", "a group member's key");
@@ -92,6 +93,15 @@ impl Member {
             self.with(&group, x, a).ok_or_else(|| damaged("an update"))
         })?;
         Ok(())
+    }
+
+    /// Fills `secret` with bytes that only this member can derive. They are the same in every epoch,
+    /// and say nothing of the member's name, of its signatures, or of the bytes for another `purpose`.
+    pub fn derive_secret(&self, purpose: &str, secret: &mut [u8; 32]) {
+        wiping_stack::<KEY_STACK, _>(|| {
+            Xof::labelled("sigcast/1/group-secret", &[&self.secrets.y.encode(), purpose.as_bytes()])
+                .read(secret)
+        })
     }
 
     /// Reads what [`Self::to_pem`] wrote.

@@ -26,6 +26,7 @@
 //! # Ok::<(), sigcast::Error>(())
 //! ```
 
+mod binding;
 mod charter;
 mod epoch;
 mod exhibit;
@@ -35,6 +36,7 @@ mod join;
 mod member;
 mod pending;
 mod public;
+mod reuse;
 mod ruling;
 mod seen;
 mod signature;
@@ -47,12 +49,14 @@ mod trustee;
 mod verifier;
 mod window;
 
+pub use binding::Binding;
 pub use charter::Suite;
 pub use exhibit::{Exhibit, Share};
 pub use issuer::{Issuer, Revocation};
 pub use join::{Credential, Request};
 pub use member::Member;
 pub use public::{Group, Update};
+pub use reuse::Exposure;
 pub use ruling::Ruling;
 pub use signer::{Mode, Signer, SignerOptions};
 pub use tokens::Refiller;

@@ -64,6 +64,7 @@ impl Pending {
         trailer: &Trailer<'_>,
         key: Arc<EpochKey>,
         claim: Claim,
+        mark: Mark,
         is_known: bool,
     ) -> &Held {
         let (mut position, mut reach) = (None, 0);
@@ -84,12 +85,11 @@ impl Pending {
             _ => State::Waiting,
         };
         let weight = if is_known || twin.is_some() { 1 } else { MAX_COUNT / (reach + 1) };
-        let (stamp, mark) = (trailer.stamp, Mark::of(trailer, &claim));
         self.held.push_back(Held {
             tag,
             bytes: bytes.into(),
             key,
-            stamp,
+            stamp: trailer.stamp,
             claim,
             mark,
             weight,
@@ -155,6 +155,11 @@ impl Pending {
         }
     }
 
+    /// A packet that is held with this claim.
+    pub(super) fn find(&self, id: &Digest) -> Option<&Held> {
+        self.held.iter().find(|held| held.claim.id == *id)
+    }
+
     /// The first packet, once it is decided.
     pub(super) fn pop(&mut self) -> Option<Held> {
         let (State::Valid(_) | State::Refused(_)) = self.held.front()?.state else { return None };
@@ -205,12 +210,13 @@ impl Pending {
 }
 
 impl Held {
-    /// Where this packet's window has `earlier`. A member of one group or epoch vouches for no other's.
+    /// Where this packet's window has `earlier`. A member of one group, epoch or channel vouches for no other's.
     fn index_of(&self, earlier: &Self) -> Option<u8> {
         let distance =
             self.position?.checked_sub(earlier.position?).filter(|&distance| distance > 0)?;
         let is_alike = self.key.digest == earlier.key.digest
-            && self.stamp.is_behind_nat == earlier.stamp.is_behind_nat;
+            && self.stamp.is_behind_nat == earlier.stamp.is_behind_nat
+            && self.stamp.tie == earlier.stamp.tie;
         self.reach.checked_sub(distance).filter(|_| is_alike).map(|index| index as u8)
     }
 }

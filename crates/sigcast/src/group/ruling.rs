@@ -37,6 +37,9 @@ impl Ruling {
     }
 
     /// Checks the packet, the shares and the request, and that they belong together. Returns the verified packet.
+    ///
+    /// That proves the request's [identity key](Request::identity), and not its name, since an issuer
+    /// can admit a member of any name. Compare that key with one that is known from elsewhere.
     pub fn judge(&self, group: &Group) -> Result<Exhibit, Error> {
         let exhibit = Exhibit::new(group, &self.packet)
             .map_err(|reason| Error::Key(format!("the packet is refused as {reason}")))?;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use hashlink::{LinkedHashMap, LruCache};
 
+use super::binding::{Binding, Tie};
 use super::ip::{self, Flow};
 use super::member::Member;
 use super::public::Group;
@@ -60,9 +61,17 @@ pub struct Signer {
 
 struct Open {
     /// None is empty, and only the last takes more packets.
-    blocks: VecDeque<Vec<(u64, Vec<u8>)>>,
+    blocks: VecDeque<Block>,
     /// The flow's last signature.
     since: Option<Timestamp>,
+}
+
+/// What one signature will cover.
+#[derive(Default)]
+struct Block {
+    tie: Option<Tie>,
+    /// With their tags.
+    packets: Vec<(u64, Vec<u8>)>,
 }
 
 #[derive(Default)]
@@ -128,13 +137,22 @@ impl Signer {
     ///
     /// It gives [`Error::Packet`] for one that can carry no trailer, and [`Error::Backlog`] while it [is full](Self::is_full).
     pub fn push(&mut self, packet: &[u8], tag: u64) -> Result<(), Error> {
+        self.hold(packet, tag, None)
+    }
+
+    /// As [`push`](Self::push), for the one channel that has this binding. The trailer is 16 bytes longer.
+    pub fn push_bound(&mut self, packet: &[u8], tag: u64, binding: &Binding) -> Result<(), Error> {
+        self.hold(packet, tag, Some(binding))
+    }
+
+    fn hold(&mut self, packet: &[u8], tag: u64, binding: Option<&Binding>) -> Result<(), Error> {
         if self.is_full() {
             return Err(Error::Backlog);
         }
         if ip::stated_len(packet) != Some(packet.len()) {
             return Err(Error::Packet("it is no IP packet of the length that it states"));
         }
-        if !trailer::has_room(packet, self.group.suite()) {
+        if !trailer::has_room(packet, self.group.suite(), binding.is_some()) {
             return Err(Error::Packet("it is too long for IP to hold a trailer too"));
         }
         packet.clone_into(&mut self.scratch);
@@ -145,10 +163,12 @@ impl Signer {
             self.open.insert(flow, Open { blocks: VecDeque::new(), since });
         }
         let blocks = &mut self.open[&flow].blocks;
-        match blocks.back_mut().filter(|last| last.len() < block && !outline.begins_anew()) {
-            Some(last) => last.push((tag, packet.into())),
+        let tie = binding.map(|binding| binding.tie(&flow));
+        let has_room = |last: &Block| last.packets.len() < block && last.tie == tie;
+        match blocks.back_mut().filter(|last| has_room(last) && !outline.begins_anew()) {
+            Some(last) => last.packets.push((tag, packet.into())),
             None => {
-                blocks.push_back(vec![(tag, packet.into())]);
+                blocks.push_back(Block { tie, packets: vec![(tag, packet.into())] });
                 self.waiting.signatures += 1;
             }
         }
@@ -217,7 +237,7 @@ impl Signer {
     }
 
     fn wait(&self, open: &Open, now: Timestamp) -> Duration {
-        let can_grow = open.blocks.len() == 1 && open.blocks[0].len() < self.block();
+        let can_grow = open.blocks.len() == 1 && open.blocks[0].packets.len() < self.block();
         // A clock that was set back must not hold a block.
         let since = open.since.filter(|&since| since <= now && can_grow);
         since.map_or(Duration::ZERO, |since| {
@@ -231,13 +251,14 @@ impl Signer {
         now: Timestamp,
         mut emit: impl FnMut(u64, &[u8]),
     ) -> Result<(), Error> {
-        let (token, was_ready) = self.tokens.take()?;
-        let packets = self.take_turn(flow, now);
+        let (token, was_ready) = self.tokens.take(now)?;
+        let Block { tie, packets } = self.take_turn(flow, now);
         let stamp = Stamp {
             group: self.group.hint(),
             epoch: self.group.epoch(),
             seconds: now.as_micros() / 1_000_000,
             is_behind_nat: self.options.is_behind_nat,
+            tie,
         };
         let (t1, mode, out) = (token.t1(), self.options.mode, &mut self.scratch);
         let leaves = packets.iter().map(|(_, packet)| trailer::leaf(packet, (stamp, t1), out));
@@ -283,9 +304,9 @@ impl Signer {
     }
 
     /// Takes one signature's packets from an open flow, which then goes to the back.
-    fn take_turn(&mut self, flow: Flow, now: Timestamp) -> Vec<(u64, Vec<u8>)> {
+    fn take_turn(&mut self, flow: Flow, now: Timestamp) -> Block {
         let open = &mut self.open[&flow];
-        let packets = open.blocks.pop_front().unwrap_or_default();
+        let block = open.blocks.pop_front().unwrap_or_default();
         open.since = Some(now);
         if open.blocks.is_empty() {
             self.open.remove(&flow);
@@ -293,9 +314,9 @@ impl Signer {
             self.open.to_back(&flow);
         }
         self.waiting.signatures -= 1;
-        self.waiting.bytes -= packets.iter().map(|(_, packet)| packet.len()).sum::<usize>();
+        self.waiting.bytes -= block.packets.iter().map(|(_, packet)| packet.len()).sum::<usize>();
         self.signed_at.insert(flow, now);
-        packets
+        block
     }
 }
 

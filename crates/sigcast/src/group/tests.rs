@@ -19,7 +19,7 @@ fn group_of(suite: Suite) -> (Issuer, Update, Member, Request) {
 
 fn sign(member: &Member) -> Vec<u8> {
     let mut tokens = Refiller::new(member, 0).unwrap();
-    let (token, _) = tokens.take().unwrap();
+    let (token, _) = tokens.take(NOW).unwrap();
     tokens.sign(token, &MESSAGE).unwrap()
 }
 
@@ -27,10 +27,18 @@ fn sign(member: &Member) -> Vec<u8> {
 fn by_the_book(
     key: &EpochKey,
     [alpha, beta]: [Scalar; 2],
-    (a, x, y): (G1, Scalar, Scalar),
+    secrets: (G1, Scalar, Scalar),
 ) -> Vec<u8> {
-    let (u, v, h, blinders) =
-        (key.charter.u, key.charter.v, key.charter.h, Scalar::random().unwrap());
+    with_token(key, ([alpha, beta], Scalar::random().unwrap()), secrets, &MESSAGE)
+}
+
+fn with_token(
+    key: &EpochKey,
+    ([alpha, beta], blinders): ([Scalar; 2], [Scalar; 6]),
+    (a, x, y): (G1, Scalar, Scalar),
+    message: &[u8; 32],
+) -> Vec<u8> {
+    let (u, v, h) = (key.charter.u, key.charter.v, key.charter.h);
     let [r_alpha, r_beta, r_x, r_delta1, r_delta2, r_y] = blinders;
     let [t1, t2, t3] = [u * alpha, v * beta, a + h * (alpha + beta)];
     let in_g1 = [u * r_alpha, v * r_beta, t1 * r_x - u * r_delta1, t2 * r_x - v * r_delta2];
@@ -38,7 +46,7 @@ fn by_the_book(
         * Gt::pairing(h * -(r_alpha + r_beta), key.w);
     let points = [t1, t2, t3].map(|point| point.encode()).concat();
     let commitments = Vec::from_iter(in_g1.iter().flat_map(G1::encode).chain(r3.encode()));
-    let c = signature::challenge(key, &MESSAGE, &signature::commitment(&points, &commitments));
+    let c = signature::challenge(key, message, &signature::commitment(&points, &commitments));
     let responses = blinders
         .into_iter()
         .zip([alpha, beta, x, x * alpha, x * beta, y])
@@ -47,6 +55,69 @@ fn by_the_book(
         Vec::from_iter(points.into_iter().chain(c.encode()).chain(responses).chain(commitments));
     signature.truncate(key.charter.suite.signature_len());
     signature
+}
+
+/// Two different packets under one token, as a machine and its clone would sign them.
+fn from_one_token(member: &Member) -> [Vec<u8>; 2] {
+    let (key, own) = (member.group().key(0).unwrap(), &member.secrets);
+    let token = (Scalar::random().unwrap(), Scalar::random().unwrap());
+    let sign = |message: &[u8; 32]| with_token(&key, token, (own.a, own.x, own.y), message);
+    [1, 2].map(|port| {
+        // The message depends on T1, which a signature of anything shows.
+        let (signed, any) = (packet_of(member, port), sign(&MESSAGE));
+        let mut trailer = Trailer { signature: &any, ..Trailer::parse(&signed).unwrap() };
+        let (signature, mut out) =
+            (sign(&trailer.claim(&mut Vec::new()).unwrap().message), Vec::new());
+        trailer.signature = &signature;
+        trailer.write(&mut out);
+        out
+    })
+}
+
+fn packet_of(member: &Member, port: u8) -> Vec<u8> {
+    let packet =
+        [0x45, 0, 0, 24, 0, 0, 0, 0, 64, 17, 0, 0, 10, 0, 0, 1, 10, 0, 0, 2, 0, 9, 0, port];
+    let mut signer = Signer::new(member, &SignerOptions::new(Mode::Block(1))).unwrap();
+    let mut signed = Vec::new();
+    signer.push(&packet, 0).and_then(|()| signer.flush(NOW, |_, out| signed = out.into())).unwrap();
+    signed
+}
+
+fn verdict(verifier: &mut Verifier, packet: &[u8]) -> &'static str {
+    verifier.push(packet, 0, None, NOW);
+    while let Some(check) = verifier.next_check(NOW) {
+        verifier.complete(check.run());
+    }
+    verifier.pop().unwrap().1.name()
+}
+
+#[test]
+fn two_signatures_from_one_token_end_the_trust_in_their_epoch() {
+    let (issuer, update, mut member, request) = group_of(Suite::Compact);
+    let (group, [first, second]) = (update.group(), from_one_token(&member));
+    let old = packet_of(&member, 3);
+    let grace = Revocation::Reissue(std::time::Duration::from_secs(60));
+    let (next, _) = issuer.revoke(&update, grace, &[request], NOW, None, &|_| {}).unwrap();
+    member.update(&next).unwrap();
+    for options in [VerifierOptions::live(), VerifierOptions::recorded().accept_forgeable(true)] {
+        let mut verifier = Verifier::new([group.clone()], &options).unwrap();
+        // Anyone can copy a T1, so only a second valid signature proves anything.
+        let mut altered = first.clone();
+        altered[23] ^= 1;
+        let before = [&first, &altered, &first].map(|packet| verdict(&mut verifier, packet));
+        assert_eq!(before, ["delivered", "bad_signature", "duplicate"]);
+        assert!(verifier.exposures().is_empty() && verifier.trusts(group.id(), 0, NOW));
+
+        assert_eq!(verdict(&mut verifier, &second), "outside_validity");
+        let [exposure] = verifier.exposures() else { panic!("{:?}", verifier.exposures()) };
+        assert_eq!((exposure.group(), exposure.epoch()), (group.id(), 0));
+        assert!(exposure.packet() == second && Exhibit::new(group, &second).is_ok());
+
+        verifier.set_groups([next.group().clone()]).unwrap();
+        assert!(!verifier.trusts(group.id(), 0, NOW));
+        assert_eq!(verdict(&mut verifier, &old), "outside_validity");
+        assert_eq!(verdict(&mut verifier, &packet_of(&member, 3)), "delivered");
+    }
 }
 
 #[test]

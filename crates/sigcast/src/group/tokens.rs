@@ -10,11 +10,11 @@ use super::damaged;
 use super::epoch::EpochKey;
 use super::member::{Member, Secrets};
 use super::signature::{self, COMPACT_LEN, POINTS_LEN};
-use crate::Error;
 use crate::bignum::{KEY_STACK, wiping_stack};
 use crate::curve::{G1, G1Comb, G2, Gt, GtComb, Scalar};
-use crate::fork::Ring;
+use crate::fork::{Ring, Watch};
 use crate::hash::Digest;
+use crate::{Error, Timestamp};
 
 pub(super) const MAX_TOKENS: usize = 1 << 18;
 /// α, β and the six blinders.
@@ -27,12 +27,22 @@ const STACK: usize = 16 << 10;
 pub(super) struct Token(Zeroizing<Vec<u8>>);
 
 /// Makes a [`Signer`](super::Signer)'s tokens, on any thread. Clones fill the same pool.
+///
+/// The pool is emptied when the machine may have been restored from a snapshot, or cloned: when the
+/// kernel [reports](Self::watched_device) that, or when the time that callers bring jumps by more than
+/// three seconds. A jump ahead can be told from a pause only while a thread [ticks](Self::tick), or
+/// keeps calling [`refill_at`](Self::refill_at) at least once a second.
 #[derive(Clone)]
 pub struct Refiller {
     maker: Arc<Maker>,
-    pool: Arc<Mutex<Ring>>,
+    pool: Arc<Mutex<Pool>>,
     capacity: usize,
     process: u32,
+}
+
+struct Pool {
+    tokens: Ring,
+    watch: Watch,
 }
 
 struct Maker {
@@ -49,23 +59,32 @@ impl Refiller {
     ///
     /// After a fork it does nothing in the child, where the signer gives a new one.
     pub fn refill(&self) -> Result<bool, Error> {
-        if self.pool().is_none_or(|pool| pool.is_full()) {
-            return Ok(false);
-        }
-        let token = self.maker.make()?;
-        if let Some(mut pool) = self.pool() {
-            pool.push(|slot| {
-                slot.iter_mut()
-                    .zip(token.0.as_chunks().0)
-                    .for_each(|(word, bytes)| *word = u64::from_ne_bytes(*bytes));
-            });
-        }
-        Ok(true)
+        self.make_one(None)
+    }
+
+    /// As [`refill`](Self::refill), and tells the pool the time, by the clock that the signer is given.
+    pub fn refill_at(&self, now: Timestamp) -> Result<bool, Error> {
+        self.make_one(Some(now))
+    }
+
+    /// Tells the pool the time, and promises to do so again within a second. Returns whether the pool
+    /// has been emptied since the last tick.
+    pub fn tick(&self, now: Timestamp) -> bool {
+        self.pool().is_some_and(|mut pool| {
+            pool.drop_if_copied(Some(now));
+            pool.watch.note_tick()
+        })
+    }
+
+    /// Where the kernel reports a restored virtual machine: `/dev/vmclock0` or `/dev/kmsg`. It is `None`
+    /// if this process may read neither.
+    pub fn watched_device(&self) -> Option<&'static str> {
+        self.pool()?.watch.device()
     }
 
     /// How many tokens are in the pool.
     pub fn ready(&self) -> usize {
-        self.pool().map_or(0, |pool| pool.len())
+        self.pool().map_or(0, |pool| pool.tokens.len())
     }
 
     pub(super) fn new(member: &Member, capacity: usize) -> Result<Self, Error> {
@@ -93,10 +112,11 @@ impl Refiller {
     }
 
     /// A token, and whether it was ready.
-    pub(super) fn take(&mut self) -> Result<(Token, bool), Error> {
+    pub(super) fn take(&mut self, now: Timestamp) -> Result<(Token, bool), Error> {
         self.disown_inherited();
         let ready = self.pool().and_then(|mut pool| {
-            pool.pop(|slot| {
+            pool.drop_if_copied(Some(now));
+            pool.tokens.pop(|slot| {
                 let mut bytes = Zeroizing::new(Vec::with_capacity(size_of_val(slot)));
                 bytes.extend(slot.iter().flat_map(|word| word.to_ne_bytes()));
                 Token(bytes)
@@ -127,15 +147,48 @@ impl Refiller {
         Ok(signature)
     }
 
+    fn make_one(&self, now: Option<Timestamp>) -> Result<bool, Error> {
+        let Some(alarms) = self.pool().and_then(|mut pool| pool.alarms_if_wanting(now)) else {
+            return Ok(false);
+        };
+        let token = self.maker.make()?;
+        if let Some(mut pool) = self.pool().filter(|pool| pool.watch.alarms() == alarms) {
+            pool.tokens.push(|slot| {
+                slot.iter_mut()
+                    .zip(token.0.as_chunks().0)
+                    .for_each(|(word, bytes)| *word = u64::from_ne_bytes(*bytes));
+            });
+        }
+        Ok(true)
+    }
+
     fn empty(maker: Arc<Maker>, capacity: usize) -> Self {
-        let pool = Arc::new(Mutex::new(Ring::new(capacity, maker.token_len() / 8)));
+        let tokens = Ring::new(capacity, maker.token_len() / 8);
+        let pool = Arc::new(Mutex::new(Pool { tokens, watch: Watch::new(capacity) }));
         Self { maker, pool, capacity, process: std::process::id() }
     }
 
     /// `None` in the child of a fork, where a thread that is gone may hold the lock.
-    fn pool(&self) -> Option<MutexGuard<'_, Ring>> {
+    fn pool(&self) -> Option<MutexGuard<'_, Pool>> {
         (self.process == std::process::id())
             .then(|| self.pool.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+impl Pool {
+    fn drop_if_copied(&mut self, now: Option<Timestamp>) {
+        if self.watch.raises_alarm(now) {
+            self.tokens.clear();
+        }
+    }
+
+    /// The watch's count of alarms, or `None` if the pool is full.
+    fn alarms_if_wanting(&mut self, now: Option<Timestamp>) -> Option<u64> {
+        self.drop_if_copied(now);
+        if self.tokens.is_full() && now.is_some() {
+            self.watch.note_poll();
+        }
+        (!self.tokens.is_full()).then(|| self.watch.alarms())
     }
 }
 
@@ -185,5 +238,28 @@ impl Maker {
 impl fmt::Debug for Refiller {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Refiller({})", self.maker.key.charter.id)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::group::{Issuer, Suite};
+
+    #[test]
+    fn a_token_from_before_a_jump_of_the_clock_is_not_used() {
+        let second = |count: u64| Timestamp::from_micros(count * 1_000_000);
+        let (issuer, update, _) = Issuer::create(1, 1, Suite::Compact, second(1)).unwrap();
+        let (mut member, request) = Member::apply(update.group(), "m", None).unwrap();
+        let reply = issuer.admit(update.group(), &request).unwrap().reply(update.group());
+        member.finish(reply.as_bytes()).unwrap();
+
+        let mut tokens = Refiller::new(&member, 2).unwrap();
+        for (time, is_ready) in [(96, false), (98, true), (102, true), (106, false)] {
+            tokens.tick(second(100));
+            while tokens.refill().unwrap() {}
+            assert_eq!(tokens.take(second(time)).unwrap().1, is_ready);
+            assert_eq!(tokens.tick(second(time)), !is_ready);
+        }
     }
 }

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::VERSION;
+use arrayvec::ArrayVec;
+
+use super::binding::Tie;
 use super::charter::Suite;
 use super::epoch::EpochKey;
 use super::ip::{self, Flaw, Outline};
@@ -16,9 +18,15 @@ use crate::tree::{self, Context, Shape, Tree};
 /// The most packets under one signature.
 pub(super) const MAX_COUNT: usize = 256;
 const FOOTER_LEN: usize = 25;
-const MAGIC: [u8; 4] = [b'S', b'C', b'G', VERSION];
+const MAGIC: [u8; 3] = *b"SCG";
+/// The versions of a trailer, which follow the magic. The second has a tie before its footer.
+const UNBOUND: u8 = 1;
+const BOUND: u8 = 2;
 const NAT: u8 = 4;
 const INCREMENTAL: u8 = 8;
+/// In a hashed stamp only, where it says that a tie follows.
+const TIED: u8 = 16;
+const STAMP_LEN: usize = 19;
 
 /// What a packet's trailer claims. None of it is verified.
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +45,7 @@ pub(super) struct Stamp {
     pub(super) epoch: u16,
     pub(super) seconds: u64,
     pub(super) is_behind_nat: bool,
+    pub(super) tie: Option<Tie>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -67,8 +76,10 @@ pub(super) struct Grove {
 impl<'a> Trailer<'a> {
     /// Reads the end of a whole IP packet.
     pub fn parse(packet: &'a [u8]) -> Result<Self, Rejection> {
-        let rest = packet.strip_suffix(&MAGIC).ok_or(Rejection::Unsigned)?;
-        Self::read(rest)
+        let [rest @ .., version @ (UNBOUND | BOUND)] = packet else {
+            return Err(Rejection::Unsigned);
+        };
+        Self::read(rest.strip_suffix(&MAGIC).ok_or(Rejection::Unsigned)?, *version)
             .filter(|_| ip::stated_len(packet) == Some(packet.len()))
             .ok_or(Rejection::Malformed)
     }
@@ -93,6 +104,11 @@ impl<'a> Trailer<'a> {
         self.stamp.is_behind_nat
     }
 
+    /// Whether it was signed with a [`Binding`](super::Binding), as a tunnel's packets are.
+    pub fn is_bound(&self) -> bool {
+        self.stamp.tie.is_some()
+    }
+
     /// `block`, `window` or `covered`.
     pub fn form(&self) -> &'static str {
         ["block", "window", "covered"][usize::from(self.form.footer()[2])]
@@ -113,12 +129,14 @@ impl<'a> Trailer<'a> {
         self.packet
     }
 
-    fn read(mut rest: &'a [u8]) -> Option<Self> {
+    fn read(mut rest: &'a [u8], version: u8) -> Option<Self> {
         let mut last = |len: usize| rest.split_off(rest.len().checked_sub(len)?..);
-        let mut footer = Reader(last(FOOTER_LEN - MAGIC.len())?);
+        let mut footer = Reader(last(FOOTER_LEN - MAGIC.len() - 1)?);
         let (group, epoch, seconds, [count, index, flags]) =
             (footer.take()?, footer.u16()?, footer.u64()?, footer.take()?);
         let suite = if flags & INCREMENTAL == 0 { Suite::Compact } else { Suite::Incremental };
+        let tie =
+            if version == BOUND { Some(*last(size_of::<Tie>())?.first_chunk()?) } else { None };
         let signature = last(suite.signature_len())?;
         let form = match flags & !(NAT | INCREMENTAL) {
             0 if index <= count => Form::Block {
@@ -143,7 +161,7 @@ impl<'a> Trailer<'a> {
         };
         Some(Self {
             packet: rest,
-            stamp: Stamp { group, epoch, seconds, is_behind_nat: flags & NAT != 0 },
+            stamp: Stamp { group, epoch, seconds, is_behind_nat: flags & NAT != 0, tie },
             form,
             signature,
         })
@@ -163,11 +181,11 @@ impl<'a> Trailer<'a> {
         let (stamp, [count, index, form]) = (self.stamp.encode(), self.form.footer());
         let suite =
             if self.signature.len() == Suite::Compact.signature_len() { 0 } else { INCREMENTAL };
-        for part in
-            [self.signature, &stamp[..18], &[count, index, form | stamp[18] | suite], &MAGIC]
-        {
+        let (tie, flags) = (&stamp[STAMP_LEN..], form | stamp[18] & NAT | suite);
+        for part in [self.signature, tie, &stamp[..18], &[count, index, flags], &MAGIC] {
             out.extend_from_slice(part);
         }
+        out.push(if self.is_bound() { BOUND } else { UNBOUND });
         ip::set_len(out);
     }
 
@@ -232,14 +250,14 @@ impl Form<'_> {
 }
 
 impl Stamp {
-    fn encode(&self) -> [u8; 19] {
-        let mut bytes = [0; 19];
+    fn encode(&self) -> ArrayVec<u8, { STAMP_LEN + size_of::<Tie>() }> {
+        let mut bytes = [0; STAMP_LEN];
         let mut out = crate::bytes::Writer(&mut bytes);
         out.put(self.group);
         out.put(self.epoch.to_be_bytes());
         out.put(self.seconds.to_be_bytes());
-        out.put([if self.is_behind_nat { NAT } else { 0 }]);
-        bytes
+        out.put([if self.is_behind_nat { NAT } else { 0 } | self.tie.map_or(0, |_| TIED)]);
+        bytes.into_iter().chain(self.tie.into_iter().flatten()).collect()
     }
 }
 
@@ -289,8 +307,9 @@ impl Grove {
 }
 
 /// Room for the longest trailer, which is a covered packet's, so that any packet can become evidence.
-pub(super) fn has_room(packet: &[u8], suite: Suite) -> bool {
-    packet.len() + 8 * 32 + 48 + 8 + 32 + suite.signature_len() + FOOTER_LEN <= ip::longest(packet)
+pub(super) fn has_room(packet: &[u8], suite: Suite, is_bound: bool) -> bool {
+    let (proof, tie) = (8 * 32 + 48 + 8 + 32, if is_bound { size_of::<Tie>() } else { 0 });
+    packet.len() + proof + suite.signature_len() + tie + FOOTER_LEN <= ip::longest(packet)
 }
 
 /// T1 makes the leaves of two equal packets differ.

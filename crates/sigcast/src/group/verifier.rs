@@ -2,25 +2,26 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::fmt;
-use std::hash::{BuildHasher, RandomState};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use hashlink::{LinkedHashMap, LruCache};
 
+use super::binding::Binding;
 use super::epoch::EpochKey;
 use super::ip::{self, Flow};
 use super::pending::{Cover, Held, Pending, State};
 use super::public::Group;
-use super::seen::{Mark, Seen};
+use super::reuse::{Exposure, SpentTokens};
+use super::seen::{Horizon, Mark, Seen};
 use super::signature;
 use super::trailer::{self, Form, MAX_COUNT, Trailer};
 use crate::flow::Rejection;
 use crate::flow::budget::{Budget, Payment, Sender};
 use crate::hash::Digest;
 use crate::key::KeyId;
-use crate::{Error, Timestamp};
+use crate::{Error, Senders, Timestamp};
 
 /// What may wait: for one sender, and for all. Past half a second of checks, a queue only adds delay.
 const SENDER_LIMIT: Load = Load { packets: 4096, bytes: 8 << 20, weight: 256 * MAX_COUNT };
@@ -37,6 +38,7 @@ pub struct VerifierOptions {
     max_age: Option<Duration>,
     throttles: bool,
     not_before: Timestamp,
+    accepts_forgeable: bool,
 }
 
 /// Verifies the IP packets of any number of groups.
@@ -47,6 +49,7 @@ pub struct VerifierOptions {
 pub struct Verifier {
     groups: Vec<Group>,
     max_age: Option<Duration>,
+    accepts_forgeable: bool,
     /// In the order of their turns.
     busy: LinkedHashMap<Line, Pending>,
     /// Flows with nothing held, but with leaves that a window may yet cover.
@@ -56,8 +59,11 @@ pub struct Verifier {
     verdicts: VecDeque<(u64, Verdict)>,
     valid: LruCache<Digest, ()>,
     seen: Seen,
+    spent: SpentTokens,
+    /// At most one for each epoch.
+    exposures: Vec<Exposure>,
     budget: Budget,
-    hasher: RandomState,
+    senders: Senders,
     scratch: Vec<u8>,
 }
 
@@ -84,6 +90,7 @@ pub struct Checked(Ticket, bool);
 struct Ticket {
     line: Line,
     claim: Digest,
+    t1: [u8; 48],
     payment: Payment,
     /// A replay earns its sender nothing.
     is_new: bool,
@@ -112,21 +119,22 @@ pub struct Delivery {
 }
 
 impl VerifierOptions {
-    /// Refuses what is dated over ten seconds from its arrival, or arrives after its epoch, and limits failed checks.
+    /// Refuses what is dated over ten seconds from its arrival, and limits failed checks.
     pub fn live() -> Self {
         Self {
             max_age: Some(Duration::from_secs(10)),
             throttles: true,
             not_before: Timestamp::default(),
+            accepts_forgeable: false,
         }
     }
 
-    /// Takes each packet as of the time that it states, which a revoked member can set back.
+    /// Refuses nothing for its age. Each packet must be pushed with the time at which it was recorded.
     pub fn recorded() -> Self {
         Self { max_age: None, throttles: false, ..Self::live() }
     }
 
-    /// With `None`, the time of arrival counts for nothing.
+    /// With `None` nothing is refused for its age, and so memory grows with the number of signatures.
     pub fn max_age(self, max_age: Option<Duration>) -> Self {
         Self { max_age, ..self }
     }
@@ -134,6 +142,12 @@ impl VerifierOptions {
     /// Refuses what is dated in an earlier second, which a verifier before a restart may have delivered.
     pub fn not_before(self, not_before: Timestamp) -> Self {
         Self { not_before, ..self }
+    }
+
+    /// Takes packets of an epoch that [anyone can sign for](Group::is_forgeable). This is only for a
+    /// recording that is known to be older than the public update, and unchanged since.
+    pub fn accept_forgeable(self, accepts_forgeable: bool) -> Self {
+        Self { accepts_forgeable, ..self }
     }
 }
 
@@ -146,6 +160,7 @@ impl Verifier {
         let mut verifier = Self {
             groups: Vec::new(),
             max_age: options.max_age,
+            accepts_forgeable: options.accepts_forgeable,
             busy: LinkedHashMap::new(),
             resting: LruCache::new(REMEMBERED),
             loads: HashMap::new(),
@@ -153,8 +168,10 @@ impl Verifier {
             verdicts: VecDeque::new(),
             valid: LruCache::new(REMEMBERED),
             seen: Seen::default(),
+            spent: SpentTokens::new(options.max_age.is_some()),
+            exposures: Vec::new(),
             budget: Budget::new(options.throttles),
-            hasher: RandomState::new(),
+            senders: Senders::new(),
             scratch: Vec::new(),
         };
         verifier.seen.forget_before(seconds(options.not_before));
@@ -178,6 +195,9 @@ impl Verifier {
 
     /// Takes a whole IP packet, whose verdict will come with its `tag`. `sender` is where it was
     /// received from, so that junk from elsewhere cannot crowd it out.
+    ///
+    /// A packet that `arrived` after its epoch is refused whatever date it states, since a revoked
+    /// member can state any.
     pub fn push(
         &mut self,
         packet: &[u8],
@@ -185,9 +205,37 @@ impl Verifier {
         sender: Option<SocketAddr>,
         arrived: Timestamp,
     ) {
-        if let Err(reason) = self.hold(packet, tag, self.name(sender), arrived) {
+        if let Err(reason) = self.hold(packet, tag, self.name(sender), arrived, None) {
             self.verdicts.push_back((tag, Verdict::Rejected(reason)));
         }
+    }
+
+    /// As [`push`](Self::push), but a packet that was not signed with this binding is refused as
+    /// [`Rejection::WrongStream`]. Each binding has a replay memory of its own, apart from that of `push`.
+    pub fn push_bound(
+        &mut self,
+        packet: &[u8],
+        tag: u64,
+        sender: Option<SocketAddr>,
+        arrived: Timestamp,
+        binding: &Binding,
+    ) {
+        if let Err(reason) = self.hold(packet, tag, self.name(sender), arrived, Some(binding)) {
+            self.verdicts.push_back((tag, Verdict::Rejected(reason)));
+        }
+    }
+
+    /// Whether a packet of that group and epoch could be delivered if it arrived `now`.
+    pub fn trusts(&self, group: KeyId, epoch: u16, now: Timestamp) -> bool {
+        self.groups.iter().find(|known| known.id() == group).is_some_and(|group| {
+            Some(seconds(now)) < group.end_of(epoch) && !self.is_open_to_anyone(group, epoch)
+        })
+    }
+
+    /// The epochs in which a member has signed twice with one token, in the order of their discovery.
+    /// Their packets are refused as [`Rejection::OutsideValidity`] from then on.
+    pub fn exposures(&self) -> &[Exposure] {
+        &self.exposures
     }
 
     /// Whether a packet from `sender` would be refused as [`Rejection::Throttled`], until checks complete.
@@ -208,10 +256,13 @@ impl Verifier {
             let outcome = if self.valid.contains_key(&claim) {
                 Ok(())
             } else if let Some(payment) = self.budget.pay(line.0, now) {
-                let signature = Trailer::parse(&held.bytes)
-                    .map_or(Vec::new(), |trailer| trailer.signature.into());
+                let (t1, signature) = Trailer::parse(&held.bytes)
+                    .map_or(([0; 48], Vec::new()), |trailer| {
+                        (trailer.t1(), trailer.signature.into())
+                    });
+                let is_new = !self.seen.contains(held.mark);
                 return Some(Check {
-                    ticket: Ticket { line, claim, payment, is_new: !self.seen.contains(held.mark) },
+                    ticket: Ticket { line, claim, t1, payment, is_new },
                     key: held.key.clone(),
                     message: held.claim.message,
                     signature,
@@ -228,10 +279,13 @@ impl Verifier {
     /// Takes back a check of this verifier's.
     pub fn complete(
         &mut self,
-        Checked(Ticket { line, claim, payment, is_new }, is_valid): Checked,
+        Checked(Ticket { line, claim, t1, payment, is_new }, is_valid): Checked,
     ) {
         if is_valid {
             self.valid.insert(claim, ());
+            if self.spent.is_reused(&t1, &claim) {
+                self.expose(line, &claim);
+            }
         }
         if is_valid && is_new {
             self.budget.reward(line.0, payment);
@@ -252,6 +306,7 @@ impl Verifier {
         tag: u64,
         sender: Sender,
         arrived: Timestamp,
+        binding: Option<&Binding>,
     ) -> Result<(), Rejection> {
         let trailer = Trailer::parse(packet)?;
         let group = self
@@ -260,7 +315,7 @@ impl Verifier {
             .find(|group| group.hint() == trailer.stamp.group)
             .ok_or(Rejection::UnknownKey)?;
         let key = trailer.key_in(group)?;
-        if trailer.is_late(group, self.max_age.map_or(0, |_| seconds(arrived))) {
+        if trailer.is_late(group, seconds(arrived)) || self.is_open_to_anyone(group, key.number) {
             return Err(Rejection::OutsideValidity);
         }
         if let Some(max_age) = self.max_age {
@@ -270,12 +325,21 @@ impl Verifier {
             {
                 return Err(Rejection::Stale);
             }
+            self.seen.horizon = Some(Horizon {
+                oldest_fresh: *fresh.start(),
+                present: self.budget.is_limited().then(|| seconds(arrived)),
+            });
         }
         let claim = trailer.claim(&mut self.scratch)?;
+        if binding
+            .is_some_and(|binding| trailer.stamp.tie != Some(binding.tie(&claim.outline.flow)))
+        {
+            return Err(Rejection::WrongStream);
+        }
         let (line, is_windowed) =
             ((sender, claim.outline.flow), matches!(trailer.form, Form::Window { .. }));
-        let (mark, exact) = (Mark::of(&trailer, &claim), Mark::of_signature(&trailer, &claim));
-        if self.seen.contains(mark) && self.seen.contains(exact) {
+        let mark = Mark::of(&trailer, &claim, binding.map(|binding| binding.channel));
+        if self.seen.contains(mark) && self.seen.contains(mark.of_signature(&trailer, &claim)) {
             self.verdicts.push_back((tag, Verdict::Duplicate));
             return Ok(());
         }
@@ -285,17 +349,15 @@ impl Verifier {
             }
             return Err(Rejection::Throttled);
         }
-        if is_windowed && !trailer::has_room(trailer.packet, group.suite()) {
+        if is_windowed && !trailer::has_room(trailer.packet, group.suite(), trailer.is_bound()) {
             return Err(Rejection::Malformed);
         }
-        if self.seen.has_forgotten(mark) {
-            return Err(Rejection::Stale);
-        }
+        self.seen.admits(mark)?;
         let is_known = self.valid.contains_key(&claim.id);
         if !self.busy.contains_key(&line) {
             self.busy.insert(line, self.resting.remove(&line).unwrap_or_default());
         }
-        let held = self.busy[&line].push((tag, packet), &trailer, key, claim, is_known);
+        let held = self.busy[&line].push((tag, packet), &trailer, key, claim, mark, is_known);
         for load in [&mut self.load, self.loads.entry(sender).or_default()] {
             load.change(held, usize::wrapping_add);
         }
@@ -332,17 +394,20 @@ impl Verifier {
 
     fn judge(&mut self, held: Held) -> Verdict {
         let (cover, trailer) = match (held.state, Trailer::parse(&held.bytes)) {
-            (State::Valid(_), _) if self.seen.has_forgotten(held.mark) => {
-                return Verdict::Rejected(Rejection::Stale);
-            }
             (State::Valid(cover), Ok(trailer)) => (cover, trailer),
             (State::Refused(reason), _) => return Verdict::Rejected(reason),
             _ => return Verdict::Rejected(Rejection::Unverifiable),
         };
+        if self.is_exposed(held.key.charter.id, held.key.number) {
+            return Verdict::Rejected(Rejection::OutsideValidity);
+        }
+        if let Err(reason) = self.seen.admits(held.mark) {
+            return Verdict::Rejected(reason);
+        }
         if !self.seen.insert(held.mark) {
             return Verdict::Duplicate;
         }
-        self.seen.insert(Mark::of_signature(&trailer, &held.claim));
+        self.seen.insert(held.mark.of_signature(&trailer, &held.claim));
         let (mut packet, signed_at) = (trailer.packet.to_vec(), trailer.signed_at());
         ip::set_len(&mut packet);
         Verdict::Delivered(Delivery {
@@ -355,8 +420,26 @@ impl Verifier {
         })
     }
 
+    /// The valid signature of `claim` is the second from its token.
+    fn expose(&mut self, line: Line, claim: &Digest) {
+        if let Some(held) = self.busy.get(&line).and_then(|pending| pending.find(claim))
+            && !self.is_exposed(held.key.charter.id, held.key.number)
+        {
+            let (group, epoch) = (held.key.charter.id, held.key.number);
+            self.exposures.push(Exposure { group, epoch, packet: held.bytes.clone() });
+        }
+    }
+
+    fn is_exposed(&self, group: KeyId, epoch: u16) -> bool {
+        self.exposures.iter().any(|exposure| exposure.group == group && exposure.epoch == epoch)
+    }
+
+    fn is_open_to_anyone(&self, group: &Group, epoch: u16) -> bool {
+        (group.is_forgeable(epoch) && !self.accepts_forgeable) || self.is_exposed(group.id(), epoch)
+    }
+
     fn name(&self, sender: Option<SocketAddr>) -> Sender {
-        sender.map_or((0, 0), |sender| (self.hasher.hash_one(sender.ip()), sender.port()))
+        sender.map_or((0, 0), |sender| (self.senders.host(sender.ip()), sender.port()))
     }
 
     fn has_no_room(&self, sender: Sender) -> bool {

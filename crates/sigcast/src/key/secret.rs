@@ -147,6 +147,13 @@ impl SecretKey {
         Ok(Dated { time, key: Self { public: self.public.clone(), inner, forward: None }, proof })
     }
 
+    /// The time by which a signer dates and waits. For a forward-secure key it leaves out a brief
+    /// step of the host's clock, as the key's periods do.
+    #[inline]
+    pub(crate) fn signing_time(&self, now: Timestamp) -> Timestamp {
+        self.forward.as_ref().map_or(now, |usable| usable.steady_time(now))
+    }
+
     pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.inner, &other.inner)
     }

@@ -10,33 +10,6 @@ fn manifests(key: &SecretKey, block: usize, sent: &[Vec<u8>], now: Timestamp) ->
     sign(key, &blocks_of(block).detached(0.1), sent, now)
 }
 
-/// A live verifier, and all its final verdicts.
-struct Listener(Receiver, Vec<Outcome>);
-
-impl Listener {
-    fn new(key: &SecretKey) -> Self {
-        Self(
-            Receiver::detached([key.public_key().clone()], &VerifierOptions::new()).unwrap(),
-            Vec::new(),
-        )
-    }
-
-    fn payloads(&mut self, payloads: &[Vec<u8>], now: Timestamp) -> &mut Self {
-        self.0.receive(&arrivals(payloads, now), |_, verdict| self.1.extend(outcome(verdict)));
-        self
-    }
-
-    fn shards(&mut self, shards: &[Vec<u8>], now: Timestamp) -> &mut Self {
-        self.0.manifests(&arrivals(shards, now), |_, verdict| self.1.extend(outcome(verdict)));
-        self
-    }
-
-    fn finish(&mut self) -> Vec<Outcome> {
-        self.0.finish(|_, verdict| self.1.extend(outcome(verdict)));
-        std::mem::take(&mut self.1)
-    }
-}
-
 #[test]
 fn three_identical_payloads_five_copies_and_a_replayed_manifest_give_three_deliveries() {
     let key = new_key();
@@ -53,14 +26,16 @@ fn three_identical_payloads_five_copies_and_a_replayed_manifest_give_three_deliv
 }
 
 #[test]
-fn waiting_payloads_are_released_in_the_manifests_order_and_junk_holds_nothing_up() {
+fn waiting_payloads_are_released_as_they_came_and_junk_is_given_up() {
     let key = new_key();
     let sent = payloads(100, 1472);
     let mut wire = [sent.clone(), payloads(50, 1471)].concat();
     fastrand::Rng::with_seed(1).shuffle(&mut wire);
     let mut listener = Listener::new(&key);
-    listener.payloads(&wire, START).shards(&manifests(&key, 256, &sent, START), after(1_900_000));
-    assert_eq!(delivered(std::mem::take(&mut listener.1)), sent);
+    listener.payloads(&wire, START).0.expire(after(1_900_000), |_, _| panic!());
+    listener.shards(&manifests(&key, 256, &sent, START), after(1_900_000));
+    wire.retain(|payload| sent.contains(payload));
+    assert_eq!(delivered(std::mem::take(&mut listener.1)), wire);
     assert_eq!((listener.0.counters().waiting(), listener.0.counters().ended()), (50, true));
     listener.0.expire(after(2_000_001), |_, verdict| listener.1.extend(outcome(verdict)));
     assert_eq!(listener.1, vec![UNVERIFIABLE; 50]);
@@ -72,7 +47,9 @@ fn a_manifest_or_payload_that_comes_too_late_delivers_nothing() {
     let sent = payloads(2, 50);
     let shards = manifests(&key, 256, &sent, START);
     let mut listener = Listener::new(&key);
-    listener.payloads(&sent[..1], START).shards(&shards, after(2_500_000));
+    listener.payloads(&sent[..1], START);
+    listener.0.expire(after(2_500_000), |_, verdict| listener.1.extend(outcome(verdict)));
+    listener.shards(&shards, after(2_500_000));
     assert_eq!(listener.finish(), [UNVERIFIABLE]);
     assert_eq!(delivered(listener.payloads(&sent[1..], after(10_000_001)).finish()).len(), 0);
     let late = Listener::new(&key).shards(&shards, after(10_000_001)).finish();

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod blocks;
+mod bursts;
 mod detached;
 mod evidence;
 mod flood;
@@ -9,8 +10,10 @@ mod forgery;
 mod forward;
 mod levels;
 mod loss;
+mod order;
 mod pieces;
 mod replay;
 mod rotation;
+mod runs;
 mod schemes;
 mod support;

@@ -60,10 +60,37 @@ fn reordering_across_65536_packets_is_covered_and_eviction_raises_the_floor() {
     assert_eq!(delivered(feed(&mut verifier, &packets[..1], START)).len(), 1);
     feed(&mut verifier, &packets[65_538..], START);
     assert_eq!(feed(&mut verifier, &packets[..3], START), [STALE; 3]);
+    assert_eq!(delivered(feed(&mut verifier, &packets[..5000], START)).len(), 0);
 
-    let checks = verifier.counters().signature_checks();
-    assert_eq!(delivered(feed(&mut verifier, &packets, START)).len(), 0);
-    assert_eq!(verifier.counters().signature_checks(), checks);
+    // With no limit on age, a run from before all those is still delivered, once.
+    let earlier = sign(&key, &blocks_of(2), &payloads(10, 4), Timestamp::from_micros(1));
+    let mut verifier = recorded(&key);
+    feed(&mut verifier, &packets, START);
+    assert_eq!(delivered(feed(&mut verifier, &earlier, START)).len(), 10);
+    assert_eq!(
+        feed(&mut verifier, &[&earlier[..], &packets[..10]].concat(), START),
+        vec![Outcome::Duplicate; 20]
+    );
+}
+
+#[test]
+fn a_copy_of_a_block_that_has_left_the_cache_is_checked_and_replays_are_bounded() {
+    let key = new_key();
+    let packets = sign(&key, &blocks_of(1), &payloads(5000, 4), START);
+    let mut verifier = live(&key);
+    feed(&mut verifier, &packets, START);
+    let mut altered = packets[0].clone();
+    *altered.last_mut().unwrap() ^= 1;
+    assert_eq!(
+        feed(&mut verifier, &[altered], START),
+        [Outcome::Rejected(Rejection::BadSignature)]
+    );
+    // A second line may lag by more blocks than the flood budget has checks.
+    assert_eq!(feed(&mut verifier, &packets, START), vec![Outcome::Duplicate; 5000]);
+
+    (0..6).for_each(|_| assert!(delivered(feed(&mut verifier, &packets, START)).is_empty()));
+    assert!(verifier.counters().signature_checks() <= 4 * 5000 + 2048);
+    assert!(verifier.counters().rejected(Rejection::Throttled) > 10_000);
 }
 
 #[test]

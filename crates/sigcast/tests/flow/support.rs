@@ -106,7 +106,7 @@ pub fn outcomes(verifier: &mut Verifier, arrivals: &[Arrival<'_>], threads: bool
     let mut outcomes = Vec::new();
     let note = |at: usize, verdict: Verdict<'_>| {
         assert_eq!(at, outcomes.len());
-        outcomes.push(if let Verdict::Shard = verdict {
+        outcomes.push(if let Verdict::Shard | Verdict::Mark = verdict {
             Outcome::Notice
         } else {
             outcome(verdict).unwrap()
@@ -139,4 +139,32 @@ pub fn delivered(outcomes: Vec<Outcome>) -> Packets {
 pub fn block_sizes(packets: &[Vec<u8>]) -> Vec<usize> {
     let parsed = packets.iter().map(|packet| Packet::parse(packet).unwrap());
     parsed.filter(|packet| packet.index() == 0).map(|packet| packet.count()).collect()
+}
+
+/// A detached flow's verifier, and all its final verdicts.
+pub struct Listener(pub Receiver, pub Vec<Outcome>);
+
+impl Listener {
+    pub fn new(key: &SecretKey) -> Self {
+        Self::with(key, &VerifierOptions::new())
+    }
+
+    pub fn with(key: &SecretKey, options: &VerifierOptions) -> Self {
+        Self(Receiver::detached([key.public_key().clone()], options).unwrap(), Vec::new())
+    }
+
+    pub fn payloads(&mut self, payloads: &[Vec<u8>], now: Timestamp) -> &mut Self {
+        self.0.receive(&arrivals(payloads, now), |_, verdict| self.1.extend(outcome(verdict)));
+        self
+    }
+
+    pub fn shards(&mut self, shards: &[Vec<u8>], now: Timestamp) -> &mut Self {
+        self.0.manifests(&arrivals(shards, now), |_, verdict| self.1.extend(outcome(verdict)));
+        self
+    }
+
+    pub fn finish(&mut self) -> Vec<Outcome> {
+        self.0.finish(|_, verdict| self.1.extend(outcome(verdict)));
+        std::mem::take(&mut self.1)
+    }
 }

@@ -24,6 +24,20 @@ fn a_flood_is_bounded_in_checks_and_in_what_waits_and_spares_other_senders() {
 }
 
 #[test]
+fn all_addresses_of_an_ipv6_prefix_are_one_sender() {
+    let signed = WORLD.sign(Mode::Block(1), &flow(1, 1)).remove(0);
+    let from = |prefix: u16, host: u16| Some(([0x2001, 0xdb8, 0, prefix, 0, 0, 0, host], 9).into());
+    let mut verifier = Verifier::new([WORLD.group().clone()], &VerifierOptions::live()).unwrap();
+    for host in 0..256u16 {
+        let junk = [&signed[..28], &host.to_be_bytes().map(|byte| !byte), &signed[30..]].concat();
+        verifier.push(&junk, 0, from(1, host), NOW);
+    }
+    assert!(verifier.is_full(from(1, 999)) && !verifier.is_full(from(2, 999)));
+    let (_, checks) = settle(&mut verifier, NOW);
+    assert!(checks <= 13, "{checks} checks");
+}
+
+#[test]
 fn a_signer_s_queue_is_bounded() {
     let mut signer = Signer::new(&WORLD.members[0], &SignerOptions::new(Mode::Window(8))).unwrap();
     let outcomes = Vec::from_iter(flow(1, 257).iter().map(|packet| signer.push(packet, 0)));
@@ -63,5 +77,10 @@ fn replays_cost_no_check_however_many_signatures_they_have() {
             assert_eq!(names(&verdicts), [if is_replay { "duplicate" } else { "delivered" }; 256]);
             assert_eq!(checks == 0, is_replay);
         }
+    }
+    // The earliest signatures have left the cache of valid ones by now.
+    for signed in [&rounds[0][1], &rounds[1][0]] {
+        let altered = [29, signed.len() - FOOTER - 1].map(|at| flipped(signed, at, 0));
+        assert_eq!(names(&verify_at(&mut verifier, &altered, NOW).0), ["bad_signature"; 2]);
     }
 }

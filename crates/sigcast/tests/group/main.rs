@@ -1,6 +1,7 @@
 //! Group signatures through the public API.
 #![allow(clippy::unwrap_used)]
 
+mod binding;
 mod fields;
 mod flood;
 mod forgery;

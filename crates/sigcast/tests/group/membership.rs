@@ -47,15 +47,21 @@ fn a_revoked_member_is_shut_out_and_its_old_packets_still_open() {
             update.group(),
             [packet_of(&alice, 100), packet_of(&alice, 101), packet_of(&bob, 101)],
         );
-        assert_eq!(
-            names(&verify(group, &packets).0),
-            ["delivered", "outside_validity", "delivered"]
-        );
+        let is_public = matches!(how, Revocation::Public(_));
+        let verdicts = |accepts_forgeable, recorded| {
+            let options = VerifierOptions::recorded().accept_forgeable(accepts_forgeable);
+            let mut verifier = Verifier::new([group.clone()], &options).unwrap();
+            names(&verify_at(&mut verifier, &packets, later(recorded)).0)
+        };
+        assert_eq!(verdicts(is_public, 100), ["delivered", "outside_validity", "delivered"]);
+        // The date that a packet states does not help it, once its epoch is over or open to anyone.
+        assert_eq!(verdicts(true, 101), ["outside_validity", "outside_validity", "delivered"]);
+        assert_eq!(verdicts(false, 100)[0] == "outside_validity", is_public);
         assert_eq!(WORLD.open(group, &packets[0]), WORLD.credentials[0].id());
         assert_eq!(WORLD.open(group, &packets[1]), WORLD.credentials[0].id());
         assert!(Exhibit::new(group, &packets[1]).unwrap().is_late());
         assert_eq!(WORLD.open(group, &packets[2]), credentials[0].id());
-        assert_eq!(group.is_forgeable(0), matches!(how, Revocation::Public(_)));
+        assert_eq!(group.is_forgeable(0), is_public);
 
         let relabelled = flipped(&packets[1], packets[1].len() - FOOTER + 9, 0);
         assert_eq!(names(&verify(group, &[relabelled]).0), ["bad_signature"]);

@@ -29,7 +29,7 @@ impl Keygen {
             (2048..=4096).contains(&self.bits) && self.bits.is_multiple_of(256),
             "--bits is from 2048 to 4096, in steps of 256"
         );
-        let file = crate::version::read(&self.schema)?;
+        let file = crate::version::SCHEMA.read(&self.schema)?;
         let schema = text::decode(&file)
             .and_then(|text| Ok(Schema::parse(&text)?))
             .with_context(|| self.schema.display().to_string())?;

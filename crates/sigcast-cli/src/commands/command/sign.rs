@@ -28,6 +28,9 @@ pub struct Sign {
     /// The stream's name, the same at both ends [default: a multicast group's address]
     #[arg(long, value_name = "NAME")]
     stream: Option<String>,
+    /// Sign for every host that can reach FROM; without it, FROM is on loopback or has ?sources=
+    #[arg(long)]
+    any_source: bool,
     #[command(flatten)]
     observers: Observers,
 }
@@ -35,6 +38,8 @@ pub struct Sign {
 impl Sign {
     pub fn run(self) -> Result<Outcome> {
         self.observers.run(&mut || {
+            let open_input = self.from.url().filter(|_| !self.any_source);
+            open_input.map_or(Ok(()), |url| url.ensure_known_senders())?;
             let job = CommandSigning {
                 key: command_keys::read_secret(&self.key)?,
                 masks: self.masks as usize,

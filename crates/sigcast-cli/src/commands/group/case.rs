@@ -15,8 +15,8 @@ use sigcast::group::{Exhibit, Group, Trailer};
 use super::Unproved;
 use crate::endpoint::{Carries, Endpoint, Kind, Origin};
 use crate::group::{self, Tally};
-use crate::version::VERSION;
-use crate::{console, files, text};
+use crate::version::CASE;
+use crate::{files, text};
 
 const MAX_FRAMES: usize = 10_000;
 const MAX_CASE: usize = 256;
@@ -72,11 +72,6 @@ impl Frames {
                 );
             }
         }
-        if let Some((number, _)) =
-            exhibits.iter().find(|(_, exhibit)| group.is_forgeable(exhibit.epoch()))
-        {
-            console::warning(format!("frame {number}: {}", group::FORGEABLE));
-        }
         Ok(exhibits)
     }
 }
@@ -94,7 +89,7 @@ impl CaseFile {
             "{}\n",
             serde_json::to_string_pretty(&Self {
                 r#type: kind.into(),
-                version: VERSION,
+                version: CASE.latest,
                 case: case.into(),
                 frames
             })?
@@ -108,7 +103,7 @@ impl CaseFile {
     pub fn parse(file: &[u8], kind: &str) -> Result<Self> {
         let found: Self = serde_json::from_str(&text::decode(file)?)?;
         ensure!(found.r#type == kind, "its type is {:?}", found.r#type);
-        ensure!(found.version == VERSION, "this sigcast reads version {VERSION}");
+        CASE.ensure_known(found.version)?;
         ensure!(
             (1..=MAX_FRAMES).contains(&found.frames.len()),
             "it has no frames, or more than the limit of 10,000"
@@ -160,7 +155,7 @@ fn exhibit(group: &Group, origin: &Origin<'_>) -> Result<Exhibit> {
             && Trailer::parse(origin.body()).is_ok_and(|trailer| trailer.form() == "window");
         let cause = match may_be_covered {
             true => "a later packet may cover it, which `sigcast group verify --as-evidence` finds",
-            _ if group::pieces::is_carried_by(origin.body()) => "it seems to be a tunnel's datagram, which `sigcast group verify --tunnel --as-evidence` unwraps",
+            _ if group::datagram::is_carried_by(origin.body()) => "it seems to be a tunnel's datagram, which `sigcast group verify --tunnel --as-evidence` unwraps",
             false => Tally::cause(reason),
         };
         Unproved(format!("it is refused as {reason}: {cause}")).into()

@@ -20,12 +20,22 @@ pub struct Judge {
     key: PathBuf,
     /// What `group open --ruling` wrote
     ruling: PathBuf,
-    /// Accept only a member whose request this key has signed
+    /// Accept only a member whose request this key has signed; without it the member's name is unproved
     #[arg(long, value_name = "NAME.pub")]
     identity: Option<PathBuf>,
     /// One JSON object for each frame, with its packet
     #[arg(long)]
     json: bool,
+}
+
+/// What a member's name rests on.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Naming {
+    /// The registry of the issuer who asks.
+    Registered,
+    /// The signature of an identity key that is known from elsewhere.
+    Proved,
+    Unproved,
 }
 
 impl Judge {
@@ -35,7 +45,7 @@ impl Judge {
             self.identity.as_deref().map(keys::read_public).transpose()?,
         );
         let file = files::read_up_to(&self.ruling, group::MAX_FILE)?;
-        crate::version::refuse_later(&self.ruling, &file)?;
+        crate::version::CASE.refuse_later(&self.ruling, &file)?;
         let file = CaseFile::parse(&file, RULINGS).map_err(|cause| {
             Unproved(format!("{} is no ruling: {cause:#}", self.ruling.display()))
         })?;
@@ -65,8 +75,15 @@ impl Judge {
             }
             findings.push((frame, exhibit, ruling));
         }
-        print_findings(&findings, findings.len() > 1, self.json)?;
-        console::info(format!("the ruling holds, in the case {:?}", file.case));
+        let naming = if identity.is_some() { Naming::Proved } else { Naming::Unproved };
+        print_findings(&findings, naming, findings.len() > 1, self.json)?;
+        match naming {
+            Naming::Unproved => console::warning(format!(
+                "the name is unproved, since an issuer can make up a member of any name: in the case {:?}, only the identity key is proved; give --identity the key that you know to be that member's",
+                file.case
+            )),
+            _ => console::info(format!("the ruling holds, in the case {:?}", file.case)),
+        }
         Ok(())
     }
 }
@@ -74,6 +91,7 @@ impl Judge {
 /// The names, with their frames if there are `several`, and then which frames share a machine.
 pub fn print_findings(
     findings: &[(u64, Exhibit, Ruling)],
+    naming: Naming,
     several: bool,
     as_json: bool,
 ) -> Result<()> {
@@ -85,6 +103,7 @@ pub fn print_findings(
             (true, _) => print(json!({
                 "frame": frame,
                 "member": name,
+                "name_proved": naming == Naming::Proved,
                 "identity": identity,
                 "case": ruling.case(),
                 "trustees": Vec::from_iter(ruling.shares().iter().map(Share::trustee)),
@@ -117,7 +136,8 @@ pub fn print_findings(
         } else {
             format!("frame {} is from", frames[0])
         };
-        console::info(format!("{subject} {name}, with the identity key {identity}"));
+        let doubt = if naming == Naming::Unproved { " (unproved)" } else { "" };
+        console::info(format!("{subject} {name}{doubt}, with the identity key {identity}"));
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ use sigcast::group::{Exhibit, Ruling, Share, Trustee};
 
 use super::Unproved;
 use super::case::{self, CaseFile, Frames, RULINGS, SHARES};
-use super::judge::print_findings;
+use super::judge::{Naming, print_findings};
 use crate::group::{self, Registry};
 use crate::{console, files};
 
@@ -99,7 +99,7 @@ impl Open {
                 findings.iter().map(|(frame, _, ruling)| (*frame, ruling.to_bytes())),
             )?;
         }
-        print_findings(&findings, exhibits.len() > 1, self.json)?;
+        print_findings(&findings, Naming::Registered, exhibits.len() > 1, self.json)?;
         if !nameless.is_empty() {
             let causes = "it was made from a public update or with the issuer's key, or the registry is from an old backup";
             bail!(Unproved(format!("frame {} opens to no member: {causes}", nameless.join(", "))));
@@ -159,7 +159,7 @@ impl Part {
                 .map(Self::Key)
                 .with_context(|| format!("{} holds neither shares nor a key", path.display()));
         }
-        crate::version::refuse_later(path, &file)?;
+        crate::version::CASE.refuse_later(path, &file)?;
         let file = CaseFile::parse(&file, SHARES)
             .with_context(|| format!("{} holds no trustee's shares", path.display()))?;
         let shares = file.records(Share::from_bytes).collect();

@@ -77,8 +77,8 @@ impl Revoke {
             update.group().epoch_start().saturating_since(units::now()).min(Duration::from_secs(1)),
         );
         if matches!(how, Revocation::Public(_)) {
-            console::warning(
-                "anyone can now sign for the old epoch, so its packets count only if they were recorded before",
+            console::notice(
+                "anyone can sign for the old epoch from here on, so verifiers refuse all its packets; `sigcast group verify --accept-forgeable` takes a capture that is older",
             );
         }
         console::info(format!(

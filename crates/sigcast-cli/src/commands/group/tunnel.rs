@@ -1,6 +1,8 @@
 //! `sigcast group tunnel`
 
+use std::fs::Permissions;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::mpsc;
 use std::time::Duration;
@@ -8,16 +10,19 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args, value_parser};
 use sd_notify::NotifyState;
-use sigcast::group::{Group, Member, Mode, Signer, SignerOptions, Verifier, VerifierOptions};
+use sigcast::group::{
+    Group, Member, Mode, Signer, SignerOptions, Trailer, Verifier, VerifierOptions,
+};
+use sigcast::key::KeyId;
 
 use super::sign::Cover;
 use crate::commands::Outcome;
 use crate::commands::flow::{Observers, write_report};
-use crate::endpoint::{Carries, Endpoint, Sink, SinkOptions};
+use crate::endpoint::{Carries, Endpoint, Extent, Sink, SinkOptions};
 use crate::group::{self, Watched};
 use crate::metrics::Metrics;
 use crate::signals::{self, Signal};
-use crate::tunnel::{self, Running};
+use crate::tunnel::{self, ClaimKey, LeaseFile, MAX_CLAIMS, Prefix, Running};
 use crate::units::{self, Limit};
 use crate::{console, files, settings};
 
@@ -33,12 +38,15 @@ pub struct Tunnel {
     /// The local UDP address; a port alone is on 127.0.0.1 [default: any, with --peer]
     #[arg(long, value_name = "[ADDR:]PORT", group = "ends", value_parser = settings::parse_listen_address)]
     listen: Option<SocketAddr>,
-    /// The other end [default: whoever sent the last authentic packet]
+    /// The other end; without it this end is a server for any number of clients
     #[arg(long, value_name = "HOST:PORT", group = "ends")]
     peer: Option<String>,
     /// An address for the device, such as 10.9.0.1/24; repeat it for each
     #[arg(long, value_name = "ADDR/PREFIX", value_parser = parse_address)]
     address: Vec<(IpAddr, u8)>,
+    /// A network behind this client, such as 192.168.7.0/24; repeat it for each
+    #[arg(long, value_name = "ADDR/PREFIX", requires = "peer", value_parser = parse_address)]
+    subnet: Vec<(IpAddr, u8)>,
     /// The TUN device's name [default: sigcast0, or the next that is free]
     #[arg(long, value_name = "NAME")]
     device: Option<String>,
@@ -59,13 +67,13 @@ pub struct Tunnel {
     /// Threads that check signatures; 0 checks on the one that receives [default: one for each core]
     #[arg(long, value_name = "N", visible_alias = "threads", value_parser = value_parser!(u8))]
     workers: Option<u8>,
-    /// Acknowledge TCP data before it is verified; a forged segment then resets its connection
+    /// Acknowledge TCP data before it is verified; a segment that fails its check then resets its connection
     #[arg(long)]
     early_ack: bool,
     /// Packets dated further before or after their arrival are stale
     #[arg(long, value_name = "T", default_value = "10s", value_parser = units::parse_limit)]
     max_age: Limit,
-    /// Keep every verified packet in this new capture, from which it can be opened
+    /// Keep every verified packet in this capture, from which it can be opened; a restart continues it
     #[arg(long, value_name = "FILE")]
     evidence: Option<PathBuf>,
     /// Sign and verify nothing, as a baseline for measurements
@@ -79,9 +87,9 @@ impl Tunnel {
     pub fn run(self) -> Result<Outcome> {
         self.observers.logging.start();
         self.observers.clock.start()?;
-        // Without it a revoked member could date its packets back for ever.
+        // Without it the replay memory would grow for ever.
         ensure!(self.max_age.0.is_some(), "a tunnel needs a --max-age");
-        let (tunnel, report_path) = (self.settings()?, self.observers.report.as_deref());
+        let (mut tunnel, report_path) = (self.settings()?, self.observers.report.as_deref());
         let mut key_files =
             Watched::new(&Vec::from_iter(self.key.iter().chain(&self.trust).cloned()));
         files::ensure_distinct(
@@ -89,12 +97,18 @@ impl Tunnel {
             self.evidence.as_deref().into_iter().chain(report_path),
         )?;
         report_path.map_or(Ok(()), files::ensure_writable)?;
-        let (mut signing_for, mut keys) = (None, None);
+        let (mut signing_for, mut keys, mut claim_key) = (None, None, ClaimKey::of(None));
+        let mut trusted = Vec::new();
         if let Some((member, groups)) = self.read_keys()? {
-            let options = VerifierOptions::live().max_age(self.max_age.0).not_before(units::now());
+            trusted.extend(groups.iter().map(Group::id));
+            let options = VerifierOptions::live().max_age(self.max_age.0);
             keys = Some((self.signer(&member)?, Verifier::new(groups, &options)?));
-            signing_for = Some(identify(&member));
+            (signing_for, claim_key) = (Some(identify(&member)), ClaimKey::of(Some(&member)));
             console::info(format!("signing for {}", group::describe(member.group())));
+            if tunnel.peer.is_none() {
+                let path = tunnel.lease_file.insert(LeaseFile::place(&member, tunnel.listen)?);
+                console::info(format!("keeping the clients' leases in {}", path.display()));
+            }
         } else {
             console::warning("with --unsigned anyone can send packets into this tunnel");
         }
@@ -102,18 +116,22 @@ impl Tunnel {
         signals::listen(true, move |signal| _ = post.send(signal))?;
 
         let (mut metrics, mut is_up) = (None, false);
-        let (report, outcome) = tunnel.run(keys, self.open_evidence()?, |running| {
-            if !std::mem::replace(&mut is_up, true) {
-                metrics = self.announce(running)?;
-            }
-            let request = requests.try_recv().ok();
-            if matches!(request, Some(Signal::Reload)) | key_files.has_changed() {
-                signals::reloading(|| self.reload(running, &mut signing_for))
-                    .unwrap_or_else(console::not_reloaded);
-            }
-            metrics.iter().for_each(|metrics| metrics.update(running.report()));
-            Ok(!matches!(request, Some(Signal::Stop)))
-        })?;
+        let (report, outcome) =
+            tunnel.run(keys, claim_key, self.open_evidence(&trusted)?, |running| {
+                if !std::mem::replace(&mut is_up, true) {
+                    metrics = self.announce(running)?;
+                }
+                let request = requests.try_recv().ok();
+                if matches!(request, Some(Signal::Reload)) {
+                    running.rotate_evidence()?;
+                }
+                if matches!(request, Some(Signal::Reload)) | key_files.has_changed() {
+                    signals::reloading(|| self.reload(running, &mut signing_for))
+                        .unwrap_or_else(console::not_reloaded);
+                }
+                metrics.iter().for_each(|metrics| metrics.update(running.report()));
+                Ok(!matches!(request, Some(Signal::Stop)))
+            })?;
         let _ = sd_notify::notify(&[NotifyState::Stopping]);
         console::summary(&report.summary(), report.to_json());
         outcome.and(report_path.map_or(Ok(()), |path| write_report(path, &report)))?;
@@ -127,13 +145,25 @@ impl Tunnel {
         } else {
             Ipv4Addr::UNSPECIFIED.into()
         };
+        // One claim is kept for the device's link-local address.
+        ensure!(
+            peer.is_none() || self.address.len() + self.subnet.len() < MAX_CLAIMS,
+            "--address and --subnet name more than {} in all; join some into a wider subnet",
+            MAX_CLAIMS - 1
+        );
         Ok(tunnel::Tunnel {
             device: self.device.clone(),
             addresses: self.address.clone(),
+            subnets: self
+                .subnet
+                .iter()
+                .map(|&(address, len)| Prefix::around(address, len))
+                .collect(),
             mtu: self.mtu,
             path_mtu: self.path_mtu.into(),
             listen: self.listen.unwrap_or((any, 0).into()),
             peer,
+            lease_file: None,
             workers: self.workers.map_or_else(
                 || std::thread::available_parallelism().map_or(1, usize::from),
                 usize::from,
@@ -184,23 +214,41 @@ impl Tunnel {
         running.trust(groups)?;
         // Tokens are kept if they still serve.
         if *signing_for != Some(identify(&member)) {
-            running.sign_with(self.signer(&member)?);
+            running.sign_with(self.signer(&member)?, ClaimKey::of(Some(&member)));
             *signing_for = Some(identify(&member));
         }
         console::info(format!("reloaded; signing for {}", group::describe(member.group())));
         Ok(())
     }
 
-    fn open_evidence(&self) -> Result<Option<Box<dyn Sink>>> {
+    fn open_evidence(&self, groups: &[KeyId]) -> Result<Option<Box<dyn Sink>>> {
         let Some(path) = &self.evidence else { return Ok(None) };
-        let has_content = path.metadata().is_ok_and(|found| found.is_file() && found.len() > 0);
-        ensure!(
-            !has_content,
-            "{} exists, and evidence is never overwritten; name a new file",
-            path.display()
-        );
-        Endpoint::Capture(path.clone())
-            .open_sink(SinkOptions { carries: Carries::Ip, in_place: true, offload: false })
+        let capture = Endpoint::Capture(path.clone());
+        capture.ensure_same_kind(Carries::Ip)?;
+        if files::holds_data(path) {
+            // Another tunnel's file is neither cut nor moved.
+            let file = files::lock_for_appending(path, 0o600)?;
+            file.set_permissions(Permissions::from_mode(0o600))
+                .with_context(|| format!("cannot keep others from reading {}", path.display()))?;
+            let mended = capture.mend_tail(Carries::Ip, Extent::Whole, |read_all| {
+                let mut is_own = true;
+                read_all(&mut |origin| {
+                    let hint = Trailer::parse(origin.body()).map(|trailer| trailer.group_hint());
+                    is_own = hint
+                        .is_ok_and(|hint| groups.iter().any(|id| id.as_bytes().starts_with(&hint)));
+                })?;
+                Ok(is_own.then_some(()).ok_or("it is no evidence of a trusted group".into()))
+            })?;
+            mended.or_else(|why| files::set_aside(path, &why))?;
+        }
+        capture
+            .open_sink(SinkOptions {
+                carries: Carries::Ip,
+                in_place: true,
+                mode: 0o600,
+                is_listed: false,
+                offload: false,
+            })
             .map(Some)
     }
 

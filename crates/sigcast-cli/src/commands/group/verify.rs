@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use sigcast::group::VerifierOptions;
 
 use crate::commands::Outcome;
 use crate::commands::flow::Observers;
@@ -23,9 +22,12 @@ pub struct Verify {
     from: Endpoint,
     /// Where the authentic packets go, without their trailers
     to: Option<Endpoint>,
-    /// Refuse packets dated further than this from their capture, or captured after their epoch [default: none]
+    /// Refuse packets dated further than this from their capture [default: 10s for a live pipe, none for files]
     #[arg(long, value_name = "T", value_parser = parse_limit)]
     max_age: Option<Limit>,
+    /// Take packets of an epoch that `revoke --public` let anyone sign for; only for a capture from before that
+    #[arg(long)]
+    accept_forgeable: bool,
     /// The capture is of a tunnel's UDP datagrams: verify the packets that they carry
     #[arg(long)]
     tunnel: bool,
@@ -48,7 +50,7 @@ impl Verify {
         );
         if let Some(to) = self.to.as_ref().and_then(Endpoint::path).filter(|_| !self.as_evidence) {
             ensure!(
-                !files::start_holds(to, &["SCG\x01"]),
+                !files::start_holds(to, &["SCG\x01", "SCG\x02"]),
                 "{} holds signed packets, which TO would overwrite; verify one capture at a time, and name a new file for the output",
                 to.display()
             );
@@ -59,12 +61,11 @@ impl Verify {
                 files.paths().to_vec(),
                 self.key.iter().map(|path| group::read_group(path)).collect::<Result<_>>()?,
             );
-            let options =
-                VerifierOptions::recorded().max_age(self.max_age.and_then(|limit| limit.0));
             let job = GroupVerifying {
                 groups,
                 files,
-                options,
+                max_age: self.max_age,
+                accepts_forgeable: self.accept_forgeable,
                 keeps_trailers: self.as_evidence,
                 is_wrapped: self.tunnel,
             };

@@ -11,14 +11,14 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use serde_json::{Value, json};
 use sigcast::Error;
-use sigcast::command::{self, Header};
-use sigcast::flow::{Evidence, Rejection, Shard};
+use sigcast::command;
+use sigcast::flow::{Evidence, Rejection};
 use sigcast::key::{ForwardKey, PublicKey, Schedule, SecretKey};
 use sigcast::receipt::{DelegatedKey, Refusal};
 
 use super::print;
 use crate::endpoint::{Carries, Endpoint, is_capture};
-use crate::{command_keys, console, files, keys, relay, units};
+use crate::{command_keys, console, files, keys, units};
 use packets::{Overview, describe};
 
 #[derive(Args)]
@@ -258,9 +258,5 @@ fn starts_with_signed_line(path: &Path) -> bool {
         return false;
     };
     let first = lines.read(Duration::ZERO).ok().flatten();
-    first.is_some_and(|batch| {
-        batch.iter().map(|line| line.body()).any(|line| {
-            relay::is_packet(line) || Shard::parse(line).is_ok() || Header::parse(line).is_ok()
-        })
-    })
+    first.is_some_and(|batch| batch.iter().map(|line| line.body()).any(crate::endpoint::is_signed))
 }

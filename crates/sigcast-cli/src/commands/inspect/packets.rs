@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use sigcast::command::Header;
-use sigcast::flow::{Cargo, Packet, Rejection, Shard};
+use sigcast::flow::{Mark, Packet, Rejection, Shard};
 
 use crate::endpoint::{Damage, Kind, Origin};
 use crate::units;
@@ -58,6 +58,8 @@ pub(super) fn describe(origin: &Origin<'_>) -> Option<Value> {
             "signed_at": units::date(packet.signed_at()),
             "block_id": packet.signed_at().as_micros(),
             "salt": hex::encode(packet.salt()),
+            "run": packet.run().map(|run| run.to_string()),
+            "mark": packet.mark().map(Mark::name),
             "key_hint": format!("{:02x}", packet.key_hint()),
             "stream_hint": format!("{:02x}", packet.stream_hint()),
             "sequence": packet.sequence(),
@@ -105,7 +107,7 @@ impl Overview {
             (Kind::Datagram, Ok(packet)) => self.note_packet(&packet, origin.body().len()),
             (Kind::Datagram, Err(_)) => {
                 match Shard::parse(origin.body()).map(|shard| shard.cargo()) {
-                    Ok(Cargo::Manifest) => self.shards += 1,
+                    Ok(cargo) if cargo.is_of_manifests() => self.shards += 1,
                     Ok(_) => self.notices += 1,
                     Err(_) if Header::parse(origin.body()).is_ok() => self.commands += 1,
                     Err(_) => self.unsigned += 1,
@@ -122,7 +124,8 @@ impl Overview {
         self.pieces += u64::from(packet.piece().is_some());
         self.payload_bytes += packet.payload_len() as u64;
         self.proof_bytes += (len - packet.payload_len()) as u64;
-        self.ended = packet.ends_flow() && packet.index() + 1 == packet.count();
+        self.ended = packet.mark() == Some(Mark::End)
+            || packet.ends_flow() && packet.index() + 1 == packet.count();
         if self.last_salt == packet.salt() {
             return;
         }

@@ -40,6 +40,14 @@ impl Receipts {
             real.replicas(load.rate, goal),
         );
         let objection = match (exact, needed) {
+            (Some(exact), Some(needed))
+                if exact.seconds <= goal && needed > load.replicas && load.is_measured() =>
+            {
+                let reason = format!(
+                    "--rate cannot be met: the queue of `receipt serve` would overflow; the nearest is --replicas {needed}"
+                );
+                Some(("--rate", reason))
+            }
             (Some(exact), _) if exact.seconds <= goal => None,
             (_, None) if goal > plain.limit().recip() => {
                 Some(("--rate", "--rate cannot be met: it needs more than 500M replicas".into()))
@@ -62,7 +70,7 @@ impl Receipts {
                 "--rate",
                 format!(
                     "--rate cannot be met: one replica is unstable from {} a second; the nearest is --replicas {needed}",
-                    number(server.limit())
+                    number(if load.is_measured() { real.limit() } else { server.limit() })
                 ),
             )),
         };

@@ -32,6 +32,9 @@ pub struct Get {
     /// The file whose first token is sent as the bearer token
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
+    /// Nobody else can read the network to the server, so the token may cross it without TLS
+    #[arg(long, requires = "token_file")]
+    trusted_network: bool,
     /// Trust these certificates for https, and not the system's
     #[arg(long, value_name = "FILE")]
     ca: Option<PathBuf>,
@@ -87,6 +90,11 @@ impl Get {
         let gives_up = client.gives_up.clone();
         signals::listen(false, move |_| gives_up.store(true, Relaxed))?;
         if let Some(path) = &self.token_file {
+            ensure!(
+                client.is_private() || self.trusted_network,
+                "the token would cross the network in the clear; give an https:// server, or \
+                 --trusted-network if nobody else can read that network"
+            );
             client.authorization =
                 Some(Zeroizing::new(["Bearer ", &Tokens::read_plain(path)?[0]].concat()));
         }

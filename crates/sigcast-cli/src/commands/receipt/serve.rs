@@ -45,6 +45,9 @@ pub struct Serve {
     /// Issue documents, for a bearer token from this file
     #[arg(long, value_name = "FILE")]
     document_token_file: Option<PathBuf>,
+    /// Nobody else can read the network to this server, so tokens may cross it without TLS
+    #[arg(long, conflicts_with = "tls_cert")]
+    trusted_network: bool,
     /// Give each receipt and document a rising number, and keep the count in this file
     #[arg(long, value_name = "FILE")]
     numbers: Option<PathBuf>,
@@ -98,15 +101,6 @@ impl Serve {
             read,
             self.issue_log.iter().chain(&self.numbers).map(PathBuf::as_path),
         )?;
-        let has_tokens = self.token_file.is_some() || self.document_token_file.is_some();
-        if has_tokens
-            && self.tls_cert.is_none()
-            && options.http.is_some_and(|address| !address.ip().is_loopback())
-        {
-            console::warning(
-                "tokens travel in the clear; give --tls-cert, unless a proxy on a trusted network ends TLS",
-            );
-        }
         endpoint::raise_socket_limit();
         let announcement = self.announcement(&credentials.key);
         let service = Service::new(options, credentials)?;
@@ -152,6 +146,13 @@ impl Serve {
         ensure!(
             http.is_some() || for_http.iter().all(|file| file.is_none()),
             "TLS, tokens, numbers and the log are for HTTP, so give --http too"
+        );
+        let has_tokens = self.token_file.is_some() || self.document_token_file.is_some();
+        let is_exposed = http.is_some_and(|address| !address.ip().to_canonical().is_loopback());
+        ensure!(
+            !(has_tokens && is_exposed) || self.tls_cert.is_some() || self.trusted_network,
+            "tokens would cross the network in the clear; give --tls-cert and --tls-key, or \
+             --trusted-network if nobody else can read it, as behind a proxy that ends TLS"
         );
         Ok(Options {
             http,

@@ -1,28 +1,33 @@
 //! Writes datagrams into the frames they came in, or into new ones if they came in none.
 
+use std::fs::File;
+use std::io::Read;
 use std::net::IpAddr;
 use std::path::Path;
 
 use anyhow::Result;
+use flate2::read::MultiGzDecoder;
 
 use super::frame::{IPV6_HEADER_LEN, Layer, UDP_HEADER_LEN};
 use super::{SNAP_LENGTH, checksum};
 use crate::endpoint::batch::{Record, RecordForm, Span, Wrapping};
 use crate::endpoint::output::Output;
-use crate::endpoint::{Ending, Failures, Item, Origin, Sink};
+use crate::endpoint::{Ending, Failures, Item, Kind, Origin, Sink};
 use crate::units;
 
 const ETHERNET_HEADER_LEN: usize = 14;
 const IPV4_HEADER_LEN: usize = 20;
 /// The option that holds a hash of the frame, which the new frame would not match.
 const PACKET_HASH: u16 = 3;
+const SECTION: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
+const MAX_HEADERS: usize = 16 << 20;
 
 pub(in crate::endpoint) struct Writer {
     output: Output,
     layer: Layer,
     /// The form of new frames. A capture's own frames keep theirs.
     own_form: RecordForm,
-    has_header: bool,
+    is_gzipped: bool,
     failures: Failures,
 }
 
@@ -34,20 +39,42 @@ impl Writer {
             output: if name.ends_with(".gz") { output.gzipped() } else { output },
             own_form: if is_pcapng { RecordForm::Enhanced } else { RecordForm::Pcap },
             layer,
-            has_header: false,
+            is_gzipped: name.ends_with(".gz"),
             failures: Failures::default(),
         }
     }
 
     /// Ethernet frames with times in microseconds.
-    fn ensure_header(&mut self) {
-        if !std::mem::replace(&mut self.has_header, true) {
-            let words: &[u32] = match self.own_form {
-                RecordForm::Pcap => &[0xa1b2_c3d4, 2 | 4 << 16, 0, 0, SNAP_LENGTH, 1],
-                _ => &[0x0a0d_0d0a, 28, 0x1a2b_3c4d, 1, !0, !0, 28, 1, 20, 1, SNAP_LENGTH, 20],
-            };
-            self.output.buffer.extend(words.iter().flat_map(|word| word.to_le_bytes()));
+    fn ensure_header(&mut self) -> Result<()> {
+        if !self.output.header.is_empty() {
+            return Ok(());
         }
+        let words: &[u32] = match self.own_form {
+            RecordForm::Pcap => &[0xa1b2_c3d4, 2 | 4 << 16, 0, 0, SNAP_LENGTH, 1],
+            _ => &[0x0a0d_0d0a, 28, 0x1a2b_3c4d, 1, !0, !0, 28, 1, 20, 1, SNAP_LENGTH, 20],
+        };
+        self.begin_section(&Vec::from_iter(words.iter().flat_map(|word| word.to_le_bytes())))
+    }
+
+    /// A pcapng file is continued with a new section. A pcap file has one header, which must be this one.
+    fn begin_section(&mut self, header: &[u8]) -> Result<()> {
+        self.output.flush()?;
+        let is_first = std::mem::replace(&mut self.output.header, header.into()).is_empty();
+        if let Some(path) = self.output.path().filter(|_| is_first && self.output.is_continued()) {
+            let expected = if header.starts_with(&SECTION) { &SECTION } else { header };
+            let (file, mut start) = (File::open(path)?, vec![0; expected.len()]);
+            let read = match self.is_gzipped {
+                true => MultiGzDecoder::new(file).read_exact(&mut start),
+                false => (&file).read_exact(&mut start),
+            };
+            if read.is_err() || start != expected {
+                self.output.reopen("its format or link type is not that of the new frames")?;
+            } else if expected != SECTION {
+                return Ok(());
+            }
+        }
+        self.output.buffer.extend_from_slice(header);
+        Ok(())
     }
 
     /// Appends a record header and frame headers for `item`, their lengths still unset.
@@ -93,7 +120,7 @@ impl Sink for Writer {
         }
 
         if item.wrapping.is_none() {
-            self.ensure_header();
+            self.ensure_header()?;
         }
         let start = self.output.buffer.len();
         let wrapping = item.wrapping.unwrap_or_else(|| self.new_head(item, datagram));
@@ -118,7 +145,14 @@ impl Sink for Writer {
     }
 
     fn copy(&mut self, origin: &Origin<'_>) -> Result<()> {
-        self.has_header = true;
+        match origin.item.kind {
+            Kind::Section => return self.begin_section(origin.body()),
+            Kind::Interface if self.output.header.len() < MAX_HEADERS => {
+                self.output.buffer.extend_from_slice(origin.body());
+                return self.output.flush().map(|()| self.output.header.extend(origin.body()));
+            }
+            _ => {}
+        }
         self.output.buffer.extend_from_slice(origin.body());
         self.output.wrote()
     }
@@ -135,8 +169,20 @@ impl Sink for Writer {
         self.failures
     }
 
+    fn output(&self) -> Option<&Output> {
+        Some(&self.output)
+    }
+
+    fn reopen(&mut self, why: &str) -> Result<()> {
+        self.output.reopen(why)?;
+        self.output.buffer.extend_from_slice(&self.output.header);
+        self.output.flush()
+    }
+
     fn finish(mut self: Box<Self>, ending: Ending) -> Result<()> {
-        self.ensure_header();
+        if !self.output.is_continued() {
+            self.ensure_header()?;
+        }
         self.output.finish(ending)
     }
 }

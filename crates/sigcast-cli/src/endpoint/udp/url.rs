@@ -44,8 +44,14 @@ pub struct UdpUrl {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Rtp {
     No,
-    Media { rtcp: bool, rtcp_port: Option<u16>, local_rtcp_port: Option<u16>, fec: bool },
-    Companion,
+    Media {
+        rtcp: bool,
+        rtcp_port: Option<u16>,
+        local_rtcp_port: Option<u16>,
+        fec: bool,
+    },
+    /// At this offset from the media's port.
+    Companion(u16),
 }
 
 impl UdpUrl {
@@ -130,20 +136,47 @@ impl UdpUrl {
             SocketAddr::new(self.address.ip(), port.unwrap_or(self.address.port() + offset));
         let local_port = local_port
             .or(self.local_port.filter(|&port| port > 0).and_then(|port| port.checked_add(offset)));
-        Some(Self { address, local_port, rtp: Rtp::Companion, given: Vec::new(), ..self.clone() })
+        Some(Self {
+            address,
+            local_port,
+            rtp: Rtp::Companion(offset),
+            given: Vec::new(),
+            ..self.clone()
+        })
     }
 
-    pub fn is_companion(&self) -> bool {
-        self.rtp == Rtp::Companion
+    /// Zero, unless this is one of RTP's further ports.
+    pub fn companion_offset(&self) -> u16 {
+        if let Rtp::Companion(offset) = self.rtp { offset } else { 0 }
+    }
+
+    /// What decides which datagrams pass here, without the options that only tune the socket.
+    pub fn place(&self) -> String {
+        let interface = self.interface.as_deref().unwrap_or_default();
+        let local = self.local_address.map(|address| address.to_string()).unwrap_or_default();
+        format!("{self} {interface} {local}")
     }
 
     /// What to add to a message about a clash on this port.
     pub fn advice(&self) -> &'static str {
-        if self.is_companion() {
+        if self.companion_offset() > 0 {
             " (rtp:// uses ports +1, +2 and +4 too, unless ?rtcp=0 or ?fec=0)"
         } else {
             ""
         }
+    }
+
+    /// Refuses a signer's input that takes datagrams from other hosts which `sources=` does not name.
+    pub fn ensure_known_senders(&self) -> Result<()> {
+        let group = self.address.ip();
+        let bound = self.local_address.filter(|_| !group.is_multicast()).unwrap_or(group);
+        ensure!(
+            bound.is_loopback()
+                || !(self.sources.is_empty() || self.sources.iter().any(IpAddr::is_unspecified)),
+            "{self} would sign for anyone on the network; listen on 127.0.0.1, name the senders with \
+             ?sources=ADDRESS, or add --any-source if a firewall keeps all others out"
+        );
+        Ok(())
     }
 
     /// Whether this input would receive what `output` sends.

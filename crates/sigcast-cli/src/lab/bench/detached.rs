@@ -62,6 +62,12 @@ impl Flow {
         Ok(self.signer.drain(send)?)
     }
 
+    /// The repairs that would follow later.
+    fn send_rest(&mut self, send: impl FnMut(&[u8])) -> Result<()> {
+        self.signer.flush(units::now());
+        Ok(self.signer.drain(send)?)
+    }
+
     fn sign(&mut self) -> Result<f64> {
         let count = self.payloads.len();
         seconds_each(count, || {
@@ -73,9 +79,13 @@ impl Flow {
     /// Each block's shards, less those lost.
     fn manifests(&mut self, loss: f64) -> Result<Vec<Vec<Vec<u8>>>> {
         let blocks = self.payloads.len() / BLOCK;
+        self.send_rest(|_| {})?;
         let manifest = |block| {
             let mut shards = Vec::new();
             self.sign_block(block, |shard| shards.push(shard.to_vec()))?;
+            if block + 1 == blocks {
+                self.send_rest(|shard| shards.push(shard.to_vec()))?;
+            }
             shards.retain(|_| self.rng.f64() >= loss);
             Ok(shards)
         };

@@ -4,10 +4,12 @@ use std::fmt;
 
 use anyhow::{Result, anyhow, bail};
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, Visitor};
-use serde::ser::Serializer;
+use serde::ser::{Serialize, Serializer};
 use serde_json::Value as Json;
 use serde_json::value::RawValue;
 use sigcast::command::{Command, Value};
+
+use crate::units;
 
 /// Far more than a command's fields, escapes and spacing come to.
 const MAX_TEXT: usize = 64 << 10;
@@ -92,15 +94,51 @@ impl<'de> Visitor<'de> for Members {
     }
 }
 
+/// A command's fields, as one object.
+struct Fields<'a>(&'a Command<'a>);
+
+/// It holds the fields apart, since a schema may use any name.
+#[derive(serde::Serialize)]
+struct Envelope<'a> {
+    signed_at: String,
+    /// Microseconds, and the number that orders the commands of one millisecond.
+    serial: [u64; 2],
+    key_id: String,
+    stream: &'a str,
+    command: Fields<'a>,
+}
+
+impl Serialize for Fields<'_> {
+    fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
+        let json = |value| match value {
+            Value::Boolean(truth) => Json::from(truth),
+            Value::Integer(number) => number.into(),
+            Value::Text(text) => text.into(),
+            Value::Bytes(bytes) => hex::encode(bytes).into(),
+            other => other.to_string().into(),
+        };
+        output.collect_map(self.0.values().map(|(name, value)| (name, json(value))))
+    }
+}
+
 pub(super) fn write(command: &Command<'_>, text: &mut Vec<u8>) -> Result<()> {
-    let json = |value| match value {
-        Value::Boolean(truth) => Json::from(truth),
-        Value::Integer(number) => number.into(),
-        Value::Text(text) => text.into(),
-        Value::Bytes(bytes) => hex::encode(bytes).into(),
-        other => other.to_string().into(),
+    text.clear();
+    Ok(serde_json::to_writer(text, &Fields(command))?)
+}
+
+pub(super) fn write_in_envelope(
+    command: &Command<'_>,
+    stream: &str,
+    text: &mut Vec<u8>,
+) -> Result<()> {
+    let serial = command.serial();
+    let envelope = Envelope {
+        signed_at: units::date(serial.signed_at()),
+        serial: [serial.signed_at().as_micros(), serial.number()],
+        key_id: command.key().to_string(),
+        stream,
+        command: Fields(command),
     };
     text.clear();
-    Ok(serde_json::Serializer::new(text)
-        .collect_map(command.values().map(|(name, value)| (name, json(value))))?)
+    Ok(serde_json::to_writer(text, &envelope)?)
 }

@@ -1,16 +1,22 @@
 //! Relays for commands: JSON objects on one side, and signed datagrams on the other.
 
 mod json;
+mod refusals;
 mod sign;
 mod state;
 mod verify;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
-use sigcast::command::{Freshness, SecretKey, Trust};
+use sigcast::command::{Freshness, Order, SecretKey, Trust};
+
+use crate::units::Limit;
 
 pub(super) use sign::SignStage;
 pub(super) use verify::VerifyStage;
+
+const MAX_AGE: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct CommandSigning {
@@ -21,6 +27,29 @@ pub struct CommandSigning {
 #[derive(Clone)]
 pub struct CommandVerifying {
     pub keys: Vec<Trust>,
-    pub freshness: Freshness,
+    /// The file of a key that must be given its `streams` before there is a second stream.
+    pub lacks_streams: Option<PathBuf>,
+    /// `None` takes the default for the kind of input.
+    pub max_age: Option<Limit>,
+    pub has_clock: bool,
     pub state: Option<PathBuf>,
+    pub wants_no_state: bool,
+    /// Whether each command is written with its time, serial, key and stream.
+    pub has_envelope: bool,
+    pub logs_every_refusal: bool,
+}
+
+impl CommandVerifying {
+    fn freshness(&self, is_live: bool) -> Freshness {
+        let usual = (is_live || !self.has_clock).then_some(MAX_AGE);
+        match self.max_age.map_or(usual, |limit| limit.0) {
+            Some(max_age) if self.has_clock => Freshness::Clock(max_age),
+            Some(lag) => Freshness::Serials(lag),
+            None => Freshness::Any,
+        }
+    }
+
+    fn order(&self, is_live: bool) -> Order {
+        if is_live || !self.has_clock { Order::Enforced } else { Order::Ignored }
+    }
 }

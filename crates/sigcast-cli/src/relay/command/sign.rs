@@ -69,7 +69,7 @@ impl SignStage {
             Ok(values) => values,
             Err((name, json)) => return Ok(Err(self.complaint_about(name, json))),
         };
-        match self.signer.sign(&values, units::now()) {
+        match self.signer.sign_in_order(&values, units::now()) {
             Ok(datagram) => outputs.write(0, origin, datagram).map(Ok),
             Err(Error::Command(cause)) => Ok(Err(anyhow!(cause))),
             Err(fault) => Err(fault.into()),
@@ -144,11 +144,20 @@ impl Stage for SignStage {
 
 impl Refilling {
     fn start(refiller: Refiller, pace: Pace) -> Self {
+        if let Some(device) = refiller.watched_device().filter(|_| pace != Pace::Stored) {
+            console::info(format!("watching {device} for a restored virtual machine"));
+        }
         let ((running, stopped), theirs) = (mpsc::channel(), refiller.clone());
         let thread = std::thread::spawn(move || {
             crate::os::lower_thread_priority(NICENESS);
             let (mut wait, mut has_told) = (Duration::ZERO, pace == Pace::Stored);
             while stopped.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {
+                if theirs.tick(units::now()) {
+                    console::notice(
+                        "the clock jumped or the machine was restored, so all masks are made anew",
+                    );
+                    has_told = pace == Pace::Stored;
+                }
                 wait = if theirs.refill(units::now())? { Duration::ZERO } else { REST };
                 if wait == REST && !std::mem::replace(&mut has_told, true) {
                     console::info(format!(

@@ -17,13 +17,15 @@ use sigcast::Timestamp;
 use sigcast::command::Serial;
 use sigcast::key::KeyId;
 
-use crate::version::VERSION;
+use crate::relay::state::StateFile;
+use crate::version::COMMAND_STATE;
 use crate::{files, text, units};
 
 /// After a power cut, commands dated up to this long after it are refused.
 const LEASE: Duration = Duration::from_secs(10);
 const RENEWED_EVERY: Duration = Duration::from_secs(5);
-const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+/// The floor of a key that has used a mask twice. No command has a higher serial.
+const UNSAFE: (u64, u64) = (u64::MAX, u64::MAX);
 
 /// By key id in hexadecimal: a serial's microseconds and number.
 type Floors = BTreeMap<String, (u64, u64)>;
@@ -60,25 +62,16 @@ struct Followed {
 }
 
 impl State {
-    pub(super) fn open(path: &Path, has_clock: bool) -> Result<Self> {
-        let (lock, mark_path) = (files::lock_beside(path, "verifier")?, mark_of(path));
-        let boot = fs::read_to_string(BOOT_ID)
-            .ok()
-            .map(|id| id.trim().to_owned())
-            .filter(|id| !id.is_empty());
-        let mut commands = Floors::new();
-        if path.symlink_metadata().is_ok() {
-            crate::version::read(path)?;
-            let stored = read(path).with_context(|| format!("{} is no usable state of a command verifier; deleting it lets commands be replayed once", path.display()))?;
-            let is_this_boot = boot.as_ref().is_some_and(|boot| stored.run.starts_with(boot));
-            commands = read(&mark_path)
-                .ok()
-                .filter(|mark| is_this_boot && mark.run == stored.run)
-                .unwrap_or(stored)
-                .commands;
+    pub(super) fn open(file: StateFile, has_clock: bool) -> Result<Self> {
+        let StateFile { ref path, idle_siblings, lock } = file;
+        let (boot, mark_path, mut commands) = (files::boot_id(), mark_of(path), Floors::new());
+        for path in [path].into_iter().chain(&idle_siblings) {
+            for (key, floor) in load(path, boot.as_deref())? {
+                commands.entry(key).and_modify(|kept| *kept = floor.max(*kept)).or_insert(floor);
+            }
         }
         let exact = Record {
-            version: VERSION,
+            version: COMMAND_STATE.latest,
             run: format!("{}/{:032x}", boot.unwrap_or_default(), fastrand::u128(..)),
             commands,
         };
@@ -98,6 +91,10 @@ impl State {
         state.write_mark().map(|()| state)
     }
 
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
     /// Returns the floor of a key that was not followed before.
     pub(super) fn follow(&mut self, key: KeyId) -> Option<Serial> {
         let is_new = !self.keys.contains_key(&key);
@@ -105,6 +102,23 @@ impl State {
         let &(micros, number) =
             self.exact.commands.get(&hex::encode(key.as_bytes())).filter(|_| is_new)?;
         Some(Serial::new(Timestamp::from_micros(micros), number))
+    }
+
+    pub(super) fn is_unsafe(&self, key: KeyId) -> bool {
+        self.exact.commands.get(&hex::encode(key.as_bytes())) == Some(&UNSAFE)
+    }
+
+    /// Stores durably that the key is unsafe, and leaves other keys' floors as they are.
+    pub(super) fn distrust(&mut self, key: KeyId) -> Result<()> {
+        self.finish_renewal()?;
+        let id = hex::encode(key.as_bytes());
+        self.exact.commands.insert(id.clone(), UNSAFE);
+        let mut mark = read(&mark_of(&self.path)).unwrap_or_else(|_| self.exact.clone());
+        mark.commands.insert(id.clone(), UNSAFE);
+        self.write_as_mark(&mark)?;
+        let mut stored = read(&self.path).with_context(|| self.path.display().to_string())?;
+        stored.commands.insert(id, UNSAFE);
+        stored.save(&self.path)
     }
 
     /// Takes leases now, and renews them before they are needed.
@@ -192,7 +206,11 @@ impl State {
     }
 
     fn write_mark(&self) -> Result<()> {
-        let mut text = serde_json::to_vec(&self.exact)?;
+        self.write_as_mark(&self.exact)
+    }
+
+    fn write_as_mark(&self, record: &Record) -> Result<()> {
+        let mut text = serde_json::to_vec(record)?;
         // It is written in place, and a number with fewer digits must leave nothing behind.
         text.resize(256 + 112 * self.exact.commands.len(), b' ');
         self.mark
@@ -207,13 +225,29 @@ impl Record {
     }
 }
 
+fn load(path: &Path, boot: Option<&str>) -> Result<Floors> {
+    if path.symlink_metadata().is_err() {
+        return Ok(Floors::new());
+    }
+    COMMAND_STATE.read(path)?;
+    let stored = read(path).with_context(|| {
+        format!(
+            "{} is no usable state of a command verifier; deleting it lets commands be replayed once",
+            path.display()
+        )
+    })?;
+    let is_this_boot = boot.is_some_and(|boot| stored.run.starts_with(boot));
+    let mark = read(&mark_of(path)).ok().filter(|mark| is_this_boot && mark.run == stored.run);
+    Ok(mark.unwrap_or(stored).commands)
+}
+
 fn mark_of(path: &Path) -> PathBuf {
     files::with_suffix(path, ".mark")
 }
 
 fn read(path: &Path) -> Result<Record> {
     let record: Record = serde_json::from_str(&text::decode(&files::read_small(path)?)?)?;
-    ensure!(record.version == VERSION, "it is not of version {VERSION}");
+    COMMAND_STATE.ensure_known(record.version)?;
     let is_id = |id: &String| {
         hex::decode(id).is_ok_and(|bytes| bytes.len() == 32 && hex::encode(bytes) == *id)
     };

@@ -1,94 +1,198 @@
 //! Verifies each command as it comes, and passes it on as JSON.
 
-use std::collections::{BTreeMap, HashMap};
-use std::time::{Duration, Instant};
+use std::collections::{HashMap, HashSet};
+use std::net::SocketAddr;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use sigcast::Timestamp;
-use sigcast::command::{Freshness, Header, Verdict, Verifier};
-use sigcast::flow::{Rejection, Stream};
+use sigcast::command::{Freshness, Header, Serial, Verdict, Verifier};
+use sigcast::flow::Rejection;
+use sigcast::key::KeyId;
 
+use super::refusals::{Refusals, Refused};
 use super::state::State;
 use super::{CommandVerifying, json};
-use crate::endpoint::{Batch, Damage, Ending, Kind, Origin};
+use crate::endpoint::{Batch, Damage, Ending, Kind, Origin, Pace};
 use crate::relay::lines::Lines;
+use crate::relay::plan::Liveness;
 use crate::relay::report::CommandCounts;
-use crate::relay::{Job, Outputs, Plan, Report, Stage};
+use crate::relay::state::{StateFile, explanation, warn_of_none};
+use crate::relay::{Job, KeyReport, Outputs, Plan, Report, Stage};
 use crate::{console, units};
 
-const FORBIDDEN: &str = "forbidden";
-/// Each kind of refusal is explained this often at most, so that junk cannot fill a log.
-const EXPLAINED_EVERY: Duration = Duration::from_secs(1);
 /// Further than a lease and ordinary skew explain.
 const FAR_AHEAD: Duration = Duration::from_secs(60);
 
 pub(in crate::relay) struct VerifyStage {
     job: CommandVerifying,
     verifier: Verifier,
+    pace: Pace,
+    liveness: Liveness,
     state: Option<State>,
+    state_identity: Option<String>,
+    /// Its own start, if it is live and has nowhere to keep its state.
+    stateless_since: Option<Timestamp>,
+    /// Each key's commands up to this may have been delivered by an earlier process.
+    restart_floors: HashMap<KeyId, Serial>,
+    before_restart: u64,
+    by_key: Vec<KeyReport>,
     lines: Lines,
     text: Vec<u8>,
     delivered: u64,
     duplicate: u64,
-    rejected: BTreeMap<&'static str, u64>,
-    explained_at: HashMap<&'static str, Instant>,
+    refusals: Refusals,
+    /// Those that have been announced and stored.
+    unsafe_keys: HashSet<KeyId>,
+    /// The stream of the first command delivered, while the trust file serves only one.
+    only_stream: Option<String>,
     signed_span: Option<(Timestamp, Timestamp)>,
     strength: u32,
 }
 
 impl VerifyStage {
-    pub(in crate::relay) fn new(plan: &Plan, job: &CommandVerifying) -> Result<Self> {
-        let has_clock = matches!(job.freshness, Freshness::Clock(_));
+    pub(in crate::relay) fn new(plan: &Plan, job: &CommandVerifying, pace: Pace) -> Result<Self> {
+        let liveness = plan.liveness(pace, job.max_age);
         let mut stage = Self {
-            state: job.state.as_deref().map(|path| State::open(path, has_clock)).transpose()?,
+            pace,
+            liveness,
+            state: None,
+            state_identity: plan.state_identity().filter(|_| !job.wants_no_state),
+            stateless_since: None,
+            restart_floors: HashMap::new(),
+            before_restart: 0,
+            by_key: Vec::new(),
             job: job.clone(),
             lines: Lines::new(plan)?,
             text: Vec::new(),
             delivered: 0,
             duplicate: 0,
-            rejected: [(FORBIDDEN, 0), ("truncated", 0)].into(),
-            explained_at: HashMap::new(),
+            refusals: Refusals::new(job.logs_every_refusal),
+            unsafe_keys: HashSet::new(),
+            only_stream: None,
             signed_span: None,
             strength: u32::MAX,
-            verifier: Verifier::new(job.keys.clone(), job.freshness)?,
+            verifier: verifier(job, liveness == Liveness::Live)?,
         };
-        stage.take_keys(plan.sockets().is_some()).map(|()| stage)
+        if liveness != Liveness::ByFirstFrame {
+            stage.open_state()?;
+        }
+        Ok(stage)
     }
 
-    fn take_keys(&mut self, is_live: bool) -> Result<()> {
+    fn is_live(&self) -> bool {
+        self.liveness == Liveness::Live
+    }
+
+    fn open_state(&mut self) -> Result<()> {
+        let has_clock = matches!(self.job.freshness(self.is_live()), Freshness::Clock(_));
+        let identity = self.state_identity.as_ref().filter(|_| self.is_live());
+        let file = match (&self.job.state, identity) {
+            (Some(path), _) => Some(StateFile::named(path)?),
+            (None, Some(identity)) => match StateFile::by_default("commands", identity) {
+                Ok(file) => Some(file),
+                Err(cause) => {
+                    ensure!(
+                        has_clock,
+                        "{cause:#}; give --state FILE, or a restart would let commands be replayed"
+                    );
+                    warn_of_none(&cause);
+                    self.stateless_since = Some(units::now());
+                    None
+                }
+            },
+            (None, None) => None,
+        };
+        self.state = file.map(|file| State::open(file, has_clock)).transpose()?;
+        self.take_keys()
+    }
+
+    fn take_keys(&mut self) -> Result<()> {
         for key in self.job.keys.iter().map(|trust| trust.key()) {
             self.strength = self.strength.min(key.strength());
-            let floor = self.state.as_mut().and_then(|state| state.follow(key.id()));
-            let Some(floor) = floor else { continue };
-            self.verifier.raise_floor(key.id(), floor);
-            if floor.signed_at().saturating_since(units::now()) > FAR_AHEAD {
+            if self.by_key.iter().all(|known| known.key != key.id()) {
+                self.by_key.push(KeyReport { key: key.id(), delivered: 0, forbidden: 0 });
+            }
+            if self.state.as_ref().is_some_and(|state| state.is_unsafe(key.id())) {
+                self.verifier.distrust(key.id());
+                self.unsafe_keys.insert(key.id());
+            }
+            if self.unsafe_keys.contains(&key.id()) {
                 console::warning(format!(
-                    "--state refuses all commands of key {} up to {}; if a clock was wrong, replace the key",
+                    "key {} has signed two commands under one mask, so all its commands are refused; replace the key",
+                    key.id()
+                ));
+                continue;
+            }
+            let floor = self.state.as_mut().and_then(|state| state.follow(key.id()));
+            let at_start = self.stateless_since.map(|start| Serial::new(start, u64::MAX));
+            let Some(floor) = floor.or(at_start) else { continue };
+            self.verifier.raise_floor(key.id(), floor);
+            if self.job.has_clock && floor.signed_at().saturating_since(units::now()) > FAR_AHEAD {
+                console::warning(format!(
+                    "the stored state refuses all commands of key {} up to {}; if a clock was wrong, replace the key",
                     key.id(),
                     units::date(floor.signed_at())
                 ));
+            } else if self.is_live() {
+                self.restart_floors.insert(key.id(), floor);
             }
         }
+        let is_live = self.is_live();
         self.state.as_mut().filter(|_| is_live).map_or(Ok(()), State::keep_ahead)
+    }
+
+    /// Whether an authentic command is stale only because an earlier process may have delivered it.
+    fn is_before_restart(&self, datagram: &[u8], arrived: Timestamp) -> bool {
+        let Ok(header) = Header::parse(datagram) else { return false };
+        let is_fresh = match self.job.freshness(self.is_live()) {
+            Freshness::Clock(max_age) => {
+                units::distance(header.serial().signed_at(), arrived) <= max_age
+            }
+            _ => true,
+        };
+        let covers = |(key, floor): (&KeyId, &Serial)| {
+            key.as_bytes().starts_with(&header.key_hint()) && header.serial() <= *floor
+        };
+        is_fresh && self.restart_floors.iter().any(covers)
     }
 
     fn judge(&mut self, origin: &Origin<'_>, outputs: &mut Outputs) -> Result<()> {
         let (datagram, arrived) = (origin.body(), origin.item.time.unwrap_or_else(units::now));
+        let (freshness, is_piped) = (self.job.freshness(self.is_live()), self.pace == Pace::Piped);
+        let is_under_floor =
+            !self.restart_floors.is_empty() && self.is_before_restart(datagram, arrived);
         let (line, naming) = self.lines.get(origin.item.line).context("a datagram has no route")?;
         line.received += 1;
-        let named = naming.stream_to(origin.item.destination);
-        // In a capture the unnamed stream will do too.
-        let streams = [Some(named), naming.fixed().is_none().then(Stream::unnamed)];
+        let refused = Refused { datagram, arrived, job: &self.job, freshness, is_piped, naming };
+        // In a capture the stream is named after the destination, or unnamed.
+        let (destination, is_fixed) = (origin.item.destination, naming.fixed().is_some());
+        let addressed =
+            (!is_fixed).then(|| SocketAddr::new(destination.ip(), destination.port()).to_string());
         let mut refusal = Rejection::WrongStream;
-        for stream in streams.iter().flatten() {
-            match self.verifier.verify(datagram, stream, arrived) {
+        for stream in addressed.as_deref().into_iter().chain(Some(naming.name())) {
+            match self.verifier.verify_named(datagram, stream, arrived) {
                 Verdict::Delivered(command) => {
+                    if let Some(key) = self.job.lacks_streams.as_ref().filter(|_| !is_fixed) {
+                        ensure!(
+                            self.only_stream.get_or_insert_with(|| stream.into()) == stream,
+                            "the capture has several streams and --trust has several keys, so each key must name its \
+                             streams; add streams = [\"NAME\"] under {}, or streams = [\"*\"] for all",
+                            key.display()
+                        );
+                    }
                     let (time, is_live) = (command.serial().signed_at(), outputs.any_live());
                     if let Some(state) = &mut self.state {
                         state.cover(command.key(), command.serial(), is_live)?;
                     }
-                    json::write(&command, &mut self.text)?;
+                    if self.job.has_envelope {
+                        json::write_in_envelope(&command, stream, &mut self.text)?;
+                    } else {
+                        json::write(&command, &mut self.text)?;
+                    }
                     (self.delivered, line.first) = (self.delivered + 1, line.first + 1);
+                    let own = self.by_key.iter_mut().find(|known| known.key == command.key());
+                    own.into_iter().for_each(|own| own.delivered += 1);
                     self.signed_span =
                         Some(self.signed_span.map_or((time, time), |(first, last)| {
                             (first.min(time), last.max(time))
@@ -100,42 +204,49 @@ impl VerifyStage {
                     (self.duplicate, line.duplicate) = (self.duplicate + 1, line.duplicate + 1);
                     return Ok(());
                 }
-                Verdict::Forbidden { field, value, .. } => {
-                    let cause = format!(
-                        "it is authentic, but its key is not trusted with {field} being {value}"
-                    );
-                    self.reject(FORBIDDEN, origin, |_| cause);
+                Verdict::Rejected(Rejection::Stale) if is_under_floor => {
+                    if self.before_restart == 0 {
+                        console::notice(explanation(self.state.as_ref().map(State::path)));
+                    }
+                    self.before_restart += 1;
                     return Ok(());
                 }
                 Verdict::Rejected(Rejection::WrongStream) => {}
-                Verdict::Rejected(reason)
-                    if matches!(refusal, Rejection::WrongStream | Rejection::BadSignature) =>
-                {
-                    refusal = reason
+                Verdict::Rejected(reason) => {
+                    if matches!(refusal, Rejection::WrongStream | Rejection::BadSignature) {
+                        refusal = reason;
+                    }
                 }
-                _ => {}
+                verdict => {
+                    self.refusals.note(verdict.name(), origin, || refused.cause(&verdict));
+                    if verdict.name() == Rejection::Forbidden.name() {
+                        let hint = Header::parse(datagram)?.key_hint();
+                        let own = self
+                            .by_key
+                            .iter_mut()
+                            .find(|known| known.key.as_bytes().starts_with(&hint));
+                        own.into_iter().for_each(|own| own.forbidden += 1);
+                    }
+                    let Verdict::UnsafeKey { key, .. } = verdict else { return Ok(()) };
+                    return self.give_up(key);
+                }
             }
         }
-        let stream = (refusal == Rejection::WrongStream).then(|| naming.to_string());
-        self.reject(refusal.name(), origin, |job| cause(refusal, (datagram, arrived), job, stream));
+        self.refusals.note(refusal.name(), origin, || refused.cause(&Verdict::Rejected(refusal)));
         Ok(())
     }
 
-    fn reject(
-        &mut self,
-        reason: &'static str,
-        origin: &Origin<'_>,
-        cause: impl FnOnce(&CommandVerifying) -> String,
-    ) {
-        *self.rejected.entry(reason).or_default() += 1;
-        if self.explained_at.get(reason).is_none_or(|last| last.elapsed() >= EXPLAINED_EVERY) {
-            self.explained_at.insert(reason, Instant::now());
-            console::notice(format!(
-                "number {} is refused as {reason}: {}",
-                origin.item.number,
-                cause(&self.job)
-            ));
+    /// Announces and stores that a key is unsafe, the first time.
+    fn give_up(&mut self, key: KeyId) -> Result<()> {
+        if !self.unsafe_keys.insert(key) {
+            return Ok(());
         }
+        let stored = self.state.as_mut().map_or(Ok(()), |state| state.distrust(key));
+        console::error(format!(
+            "key {key} is unsafe: it has signed two different commands under one mask, as a cloned virtual machine \
+             does, and whoever saw both can alter its commands. It is trusted no more; replace it at every verifier"
+        ));
+        stored
     }
 }
 
@@ -146,10 +257,12 @@ impl Stage for VerifyStage {
                 Kind::Datagram => self.judge(&origin, outputs)?,
                 Kind::Section | Kind::Interface => outputs.copy(0, &origin)?,
                 Kind::Damaged(Damage::Truncated) => {
-                    self.reject("truncated", &origin, |_| "the capture's snap length cut it".into())
+                    self.refusals
+                        .note("truncated", &origin, || "the capture's snap length cut it".into())
                 }
                 Kind::Damaged(Damage::Malformed) => {
-                    self.reject("malformed", &origin, |_| "its IP and UDP lengths disagree".into())
+                    self.refusals
+                        .note("malformed", &origin, || "its IP and UDP lengths disagree".into())
                 }
                 _ => {}
             }
@@ -163,7 +276,18 @@ impl Stage for VerifyStage {
             self.lines.switch_to(lines);
             self.job = job.clone();
         }
-        self.take_keys(true)
+        self.take_keys()
+    }
+
+    fn learn_liveness(&mut self, is_live: bool) -> Result<()> {
+        if self.liveness != Liveness::ByFirstFrame {
+            return Ok(());
+        }
+        self.liveness = if is_live { Liveness::Live } else { Liveness::Stored };
+        if is_live {
+            self.verifier = verifier(&self.job, true)?;
+        }
+        self.open_state()
     }
 
     fn commit(&mut self, _: Ending) -> Result<()> {
@@ -171,8 +295,10 @@ impl Stage for VerifyStage {
     }
 
     fn fill_in(&self, report: &mut Report) {
-        report.rejected = self.rejected.clone().into_iter().collect();
-        report.received = self.delivered + self.duplicate + report.rejected_in_all();
+        report.rejected = self.refusals.counts();
+        (report.before_restart, report.keys) = (self.before_restart, self.by_key.clone());
+        report.received =
+            self.delivered + self.duplicate + self.before_restart + report.rejected_in_all();
         (report.delivered, report.duplicate, report.signed_span) =
             (self.delivered, self.duplicate, self.signed_span);
         (report.signatures, report.strength) = (self.delivered + self.duplicate, self.strength);
@@ -181,43 +307,6 @@ impl Stage for VerifyStage {
     }
 }
 
-fn cause(
-    reason: Rejection,
-    (datagram, arrived): (&[u8], Timestamp),
-    job: &CommandVerifying,
-    stream: Option<String>,
-) -> String {
-    let Ok(header) = Header::parse(datagram) else { return "it is no signed command".into() };
-    let signed_at = header.serial().signed_at();
-    let (early, late) = (signed_at.saturating_since(arrived), arrived.saturating_since(signed_at));
-    match (reason, job.freshness) {
-        (Rejection::UnknownKey, _) => {
-            let ids =
-                Vec::from_iter(job.keys.iter().take(8).map(|trust| trust.key().id().to_string()));
-            format!(
-                "it names a key whose id starts with {}, but the trusted keys are {}",
-                hex::encode(header.key_hint()),
-                ids.join(", ")
-            )
-        }
-        (Rejection::WrongStream, _) => format!(
-            "it was not signed for {}; give the signer's name with --stream",
-            stream.unwrap_or_default()
-        ),
-        (Rejection::Stale, Freshness::Clock(max_age)) if early.max(late) > max_age => format!(
-            "it is dated {} {} its arrival: clock skew past --max-age, or a replay",
-            units::duration(early.max(late)),
-            if early > late { "after" } else { "before" }
-        ),
-        (Rejection::Stale, _) => format!(
-            "it is dated {}, before commands that may have been delivered already, so it may be a replay",
-            units::date(signed_at)
-        ),
-        (Rejection::OutsideValidity, _) => format!(
-            "it is dated {}, outside its key's not_before and not_after",
-            units::date(signed_at)
-        ),
-        (Rejection::Malformed, _) => "it is cut short, or does not fit its key's schema".into(),
-        _ => "it was altered or forged".into(),
-    }
+fn verifier(job: &CommandVerifying, is_live: bool) -> Result<Verifier> {
+    Ok(Verifier::with_order(job.keys.clone(), job.freshness(is_live), job.order(is_live))?)
 }

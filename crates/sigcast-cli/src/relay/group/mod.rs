@@ -3,13 +3,14 @@
 mod sign;
 mod verify;
 
-use sigcast::group::{Group, Member, Mode, VerifierOptions};
+use sigcast::group::{Group, Member, Mode, Trailer, VerifierOptions};
 
 pub(super) use sign::SignStage;
 pub(super) use verify::VerifyStage;
 
 use super::Report;
 use crate::group::{Tally, Watched};
+use crate::units::Limit;
 
 #[derive(Clone)]
 pub struct GroupSigning {
@@ -23,10 +24,29 @@ pub struct GroupSigning {
 pub struct GroupVerifying {
     pub groups: Vec<Group>,
     pub files: Watched,
-    pub options: VerifierOptions,
+    /// `None` takes the default for the kind of input.
+    pub max_age: Option<Limit>,
+    pub accepts_forgeable: bool,
     pub keeps_trailers: bool,
     /// The capture is of a tunnel's UDP datagrams.
     pub is_wrapped: bool,
+}
+
+impl GroupSigning {
+    /// Members are anonymous, so a file is its own if the trailer names its group.
+    pub(super) fn is_of_its_group(&self, packet: &[u8]) -> bool {
+        let id = self.member.group().id();
+        Trailer::parse(packet).is_ok_and(|trailer| id.as_bytes().starts_with(&trailer.group_hint()))
+    }
+}
+
+impl GroupVerifying {
+    fn options(&self, is_live: bool) -> VerifierOptions {
+        let usual = if is_live { VerifierOptions::live() } else { VerifierOptions::recorded() };
+        let options =
+            self.max_age.into_iter().fold(usual, |options, limit| options.max_age(limit.0));
+        options.accept_forgeable(self.accepts_forgeable)
+    }
 }
 
 impl Report {
@@ -34,7 +54,11 @@ impl Report {
         self.rejected = tally.rejected.clone().into_iter().collect();
         (self.delivered, self.duplicate, self.signatures) =
             (tally.delivered, tally.duplicate, tally.checks);
-        self.received = self.delivered + self.duplicate + self.pieces + self.rejected_in_all();
+        self.received = self.delivered
+            + self.duplicate
+            + self.pieces
+            + self.before_restart
+            + self.rejected_in_all();
         self.lost = self.incomplete;
         // BLS12-381, by the usual estimate.
         (self.signed_span, self.strength) = (tally.signed_span, 120);

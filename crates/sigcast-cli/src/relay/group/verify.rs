@@ -1,20 +1,31 @@
 //! Verifies each batch of a capture, and writes its authentic packets in their order.
 
+use std::net::SocketAddr;
+
 use anyhow::Result;
 use rayon::prelude::*;
+use sigcast::Timestamp;
 use sigcast::flow::Rejection;
-use sigcast::group::{Check, Delivery, Verdict, Verifier};
+use sigcast::group::{Check, Delivery, Group, Trailer, Verdict, Verifier};
 
 use super::GroupVerifying;
-use crate::endpoint::{Batch, Damage, Kind, Origin};
-use crate::group::pieces::{self, Joined, Joiner};
-use crate::group::{self, Tally};
-use crate::relay::{GroupCounts, Outputs, Pool, Report, Stage};
+use crate::endpoint::{Batch, Damage, Ending, Kind, Origin, Pace};
+use crate::group::pieces::{Joined, Joiner};
+use crate::group::{self, Tally, datagram};
+use crate::relay::plan::Liveness;
+use crate::relay::state::{self, State, StateFile};
+use crate::relay::{GroupCounts, Outputs, Plan, Pool, Report, Stage};
 use crate::{console, units};
 
 pub(in crate::relay) struct VerifyStage {
     job: GroupVerifying,
     verifier: Verifier,
+    liveness: Liveness,
+    state: Option<State>,
+    state_identity: Option<String>,
+    /// Its own start, if it is live and has nowhere to keep its state.
+    stateless_since: Option<Timestamp>,
+    before_restart: u64,
     pool: Pool,
     tally: Tally,
     joiner: Joiner,
@@ -24,13 +35,23 @@ pub(in crate::relay) struct VerifyStage {
 }
 
 impl VerifyStage {
-    pub(in crate::relay) fn new(job: &GroupVerifying, pool: Pool) -> Result<Self> {
+    pub(in crate::relay) fn new(
+        plan: &Plan,
+        job: &GroupVerifying,
+        pace: Pace,
+        pool: Pool,
+    ) -> Result<Self> {
         let (verifier, mut tally) =
-            (Verifier::new(job.groups.clone(), &job.options)?, Tally::default());
+            (Verifier::new(job.groups.clone(), &job.options(false))?, Tally::default());
         tally.rejected.insert("truncated", 0);
         Ok(Self {
             job: job.clone(),
             verifier,
+            liveness: plan.liveness(pace, job.max_age),
+            state: None,
+            state_identity: plan.state_identity(),
+            stateless_since: None,
+            before_restart: 0,
             pool,
             tally,
             joiner: Joiner::new(),
@@ -55,7 +76,12 @@ impl VerifyStage {
     }
 
     /// Gives a verdict only where the verifier will give none.
-    fn take(&mut self, at: u64, origin: &Origin<'_>) -> Option<Verdict> {
+    fn take(
+        &mut self,
+        at: u64,
+        sender: Option<SocketAddr>,
+        origin: &Origin<'_>,
+    ) -> Option<Verdict> {
         let packet =
             match self.job.is_wrapped.then(|| self.joiner.add(origin.item.source, origin.body())) {
                 None => origin.body(),
@@ -66,8 +92,22 @@ impl VerifyStage {
                     return None;
                 }
             };
-        self.verifier.push(packet, at, None, origin.item.time.unwrap_or_else(units::now));
+        if !self.job.accepts_forgeable && !self.has_warned && is_forgeable(packet, &self.job.groups)
+        {
+            console::notice(format!(
+                "frame {} is of an epoch that anyone can sign for since `revoke --public`; --accept-forgeable takes a capture that you know to be older than that",
+                origin.item.number
+            ));
+            self.has_warned = true;
+        }
+        self.verifier.push(packet, at, sender, origin.item.time.unwrap_or_else(units::now));
         None
+    }
+
+    fn is_before_restart(&self, delivery: &Delivery) -> bool {
+        let spans = self.state.iter().flat_map(|state| state.before_restart(delivery.group()));
+        Some(delivery.signed_at()) <= self.stateless_since
+            || spans.into_iter().any(|span| span.contains(&delivery.signed_at()))
     }
 
     fn pass_on(
@@ -76,12 +116,8 @@ impl VerifyStage {
         delivery: &Delivery,
         outputs: &mut Outputs,
     ) -> Result<()> {
-        let is_forgeable =
-            self.job.groups.iter().any(|group| {
-                group.id() == delivery.group() && group.is_forgeable(delivery.epoch())
-            });
-        if is_forgeable && !std::mem::replace(&mut self.has_warned, true) {
-            console::warning(format!("frame {}: {}", origin.item.number, group::FORGEABLE));
+        if let Some(state) = &mut self.state {
+            state.cover(delivery.group(), delivery.signed_at(), true)?;
         }
         // What a tunnel carried gets a frame of its own.
         let new_frame = self.job.is_wrapped.then(|| Batch::of_one(origin.item.time));
@@ -106,6 +142,7 @@ impl VerifyStage {
             };
             checked.into_iter().for_each(|each| self.verifier.complete(each));
         }
+        self.tally.announce(self.verifier.exposures());
         while let Some((at, verdict)) = self.verifier.pop() {
             verdicts[at as usize] = Some(verdict);
         }
@@ -121,10 +158,11 @@ impl Stage for VerifyStage {
         for (at, origin) in
             (0..).zip(batch.iter()).filter(|(_, origin)| origin.item.kind == Kind::Datagram)
         {
-            if self.verifier.is_full(None) {
+            let sender = (self.liveness == Liveness::Live).then_some(origin.item.source);
+            if self.verifier.is_full(sender) {
                 self.check_waiting(&mut verdicts);
             }
-            verdicts[at as usize] = self.take(at, &origin);
+            verdicts[at as usize] = self.take(at, sender, &origin);
         }
         self.check_waiting(&mut verdicts);
         for (origin, verdict) in batch.iter().zip(verdicts) {
@@ -144,23 +182,64 @@ impl Stage for VerifyStage {
             let may_be_wrapped = !self.has_hinted
                 && !self.job.is_wrapped
                 && matches!(verdict, Some(Verdict::Rejected(_)));
-            if may_be_wrapped && pieces::is_carried_by(origin.body()) {
+            if may_be_wrapped && datagram::is_carried_by(origin.body()) {
                 console::notice(format!(
                     "{frame} seems to be a tunnel's datagram; --tunnel verifies what those carry"
                 ));
                 self.has_hinted = true;
             }
-            if let Some(delivery) = verdict.and_then(|verdict| self.tally.count(verdict, &frame)) {
+            if matches!(&verdict, Some(Verdict::Delivered(delivery)) if self.is_before_restart(delivery))
+            {
+                if self.before_restart == 0 {
+                    console::notice(state::explanation(self.state.as_ref().map(State::path)));
+                }
+                self.before_restart += 1;
+            } else if let Some(delivery) =
+                verdict.and_then(|verdict| self.tally.count(verdict, &frame))
+            {
                 self.pass_on(&origin, &delivery, outputs)?;
             }
         }
         Ok(())
     }
 
+    fn learn_liveness(&mut self, is_live: bool) -> Result<()> {
+        if self.liveness != Liveness::ByFirstFrame || !is_live {
+            return Ok(());
+        }
+        self.liveness = Liveness::Live;
+        self.verifier = Verifier::new(self.job.groups.clone(), &self.job.options(true))?;
+        match self.state_identity.as_ref().map(|identity| StateFile::by_default("group", identity))
+        {
+            Some(Ok(file)) => self.state = Some(State::open(file, None)?),
+            Some(Err(cause)) => {
+                state::warn_of_none(&cause);
+                self.stateless_since = Some(units::now());
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn commit(&mut self, _: Ending) -> Result<()> {
+        self.state.as_mut().map_or(Ok(()), State::settle)
+    }
+
     fn fill_in(&self, report: &mut Report) {
+        report.before_restart = self.before_restart;
         (report.pieces, report.incomplete) = (self.pieces, self.joiner.incomplete());
         report.group =
             Some(GroupCounts { is_wrapped: self.job.is_wrapped, ..GroupCounts::default() });
         report.take_in(&self.tally);
     }
+}
+
+/// By its trailer's own word.
+fn is_forgeable(packet: &[u8], groups: &[Group]) -> bool {
+    Trailer::parse(packet).is_ok_and(|trailer| {
+        groups.iter().any(|group| {
+            group.id().as_bytes().starts_with(&trailer.group_hint())
+                && group.is_forgeable(trailer.epoch())
+        })
+    })
 }

@@ -1,9 +1,10 @@
 //! Explains the first refusal of each kind, since most come from a mistake in the set-up.
 
+use std::path::Path;
 use std::time::Duration;
 
 use sigcast::command::Header;
-use sigcast::flow::{Cargo, Packet, Rejection, Shard};
+use sigcast::flow::{Packet, Rejection, Shard};
 use sigcast::key::PublicKey;
 
 use super::seen::Seen;
@@ -14,9 +15,11 @@ use crate::{console, units};
 
 pub(super) struct Diagnosis {
     told: Vec<Rejection>,
+    has_told_of_restart: bool,
     is_wanted: bool,
     max_age: Option<Duration>,
     has_state: bool,
+    is_piped: bool,
     is_detached: bool,
 }
 
@@ -28,11 +31,13 @@ pub(super) struct Case<'a> {
 }
 
 impl Diagnosis {
-    pub(super) fn new(job: &Verifying, pace: Pace, is_detached: bool) -> Self {
+    pub(super) fn new(job: &Verifying, pace: Pace, is_live: bool, is_detached: bool) -> Self {
         Self {
             told: Vec::new(),
+            has_told_of_restart: false,
             is_wanted: job.explains,
-            max_age: job.max_age_for(pace),
+            max_age: job.max_age_for(is_live),
+            is_piped: pace == Pace::Piped,
             has_state: job.state.is_some(),
             is_detached,
         }
@@ -54,6 +59,12 @@ impl Diagnosis {
         }
     }
 
+    pub(super) fn explain_restart(&mut self, state: Option<&Path>) {
+        if self.is_wanted && !std::mem::replace(&mut self.has_told_of_restart, true) {
+            console::notice(crate::relay::state::explanation(state));
+        }
+    }
+
     fn cause(&self, reason: Rejection, Case { seen, keys, naming }: &Case<'_>) -> String {
         let as_shard =
             Shard::parse(seen.datagram).map(|shard| (shard.key_hint(), shard.signed_at()));
@@ -70,21 +81,23 @@ impl Diagnosis {
                 format!("it is dated {}, when its key is not trusted; check revocations, not_before and not_after", units::date(signed_at))
             }
             (Rejection::WrongStream, _) => format!("it was not signed for {stream}; give the signer's name with --stream"),
+            (Rejection::Forbidden, _) => format!("it is authentic, but its key is not trusted for {stream}; check that key's `streams`"),
             (Rejection::Stale, Ok((_, signed_at))) => {
                 let (early, late) = (signed_at.saturating_since(seen.arrived), seen.arrived.saturating_since(signed_at));
                 if self.max_age.is_some_and(|max_age| early.max(late) > max_age) {
                     let (skew, side) = (units::duration(early.max(late)), if early > late { "after" } else { "before" });
                     let arrived = units::date(seen.arrived);
-                    format!("it is dated {skew} {side} its arrival at {arrived}: clock skew past --max-age, or a replay")
+                    let hint = if self.is_piped { crate::relay::PIPES_ARE_LIVE } else { "" };
+                    format!("it is dated {skew} {side} its arrival at {arrived}: clock skew past --max-age, or a replay{hint}")
                 } else if self.max_age.is_some() && keys.iter().any(|key| key.schedule().is_some()) && early > Duration::ZERO {
  format!("it came {} before its time, and too early for its period: clock skew past --max-skew", units::duration(early))
                 } else if self.has_state {
                     "it is no newer than what was delivered before, by the --state file or the replay window".into()
                 } else {
-                    "it is older than the replay window reaches, so it may be a replay; verify files in signing order".into()
+                    "it is older than the replay window reaches, so it may be a replay".into()
                 }
             }
-            (Rejection::Unsigned, _) if Shard::parse(seen.datagram).is_ok_and(|shard| shard.cargo() != Cargo::Manifest) => "it is of a forward-secure key, and none is trusted; check --key".into(),
+            (Rejection::Unsigned, _) if Shard::parse(seen.datagram).is_ok_and(|shard| !shard.cargo().is_of_manifests()) => "it is of a forward-secure key, and none is trusted; check --key".into(),
             (Rejection::Unsigned, Ok(_)) if seen.is_shard => "it is a signed packet, not a manifest; leave out --detached".into(),
             (Rejection::Unsigned, Ok(_)) => "it is a manifest of a detached flow; give --detached, with FROM again if that holds both streams".into(),
             (Rejection::Unsigned, _) if Header::parse(seen.datagram).is_ok() => "it is a command; `sigcast command verify` checks those".into(),

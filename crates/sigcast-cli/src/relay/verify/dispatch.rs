@@ -5,16 +5,16 @@ use std::collections::HashMap;
 use anyhow::Result;
 use sigcast::Timestamp;
 use sigcast::flow::{Packet, Shard, Verdict};
-use sigcast::key::{KeyId, PublicKey};
+use sigcast::key::PublicKey;
 
 use super::diagnosis::{Case, Diagnosis};
 use super::sections::{SectionId, Sections};
 use super::seen::Seen;
-use super::state::State;
 use super::verdicts::Verdicts;
 use crate::endpoint::{Ending, Item, Kept, Origin, Pace};
 use crate::relay::lines::{Lines, NO_LINE};
 use crate::relay::pacer::Spread;
+use crate::relay::state::State;
 use crate::relay::{Outputs, Plan, Verifying};
 
 /// The headers and comments of the frames whose payloads wait. Only a crafted capture gets near it.
@@ -26,9 +26,9 @@ pub(super) struct Dispatch {
     pub(super) forwarded_unverified: u64,
     is_detached: bool,
     monitor: bool,
-    state: Option<State>,
+    pub(super) state: Option<State>,
     verdicts: Option<Verdicts>,
-    diagnosis: Diagnosis,
+    pub(super) diagnosis: Diagnosis,
     sections: Sections,
     spread: Spread,
     /// How each payload came that is waiting for its manifest, by tag.
@@ -62,22 +62,13 @@ impl Dispatch {
             forwarded_unverified: 0,
             is_detached: !plan.detached.is_empty(),
             monitor: job.monitor,
-            state: job
-                .state
-                .as_deref()
-                .map(|path| {
-                    State::open(
-                        path,
-                        job.strength.partial_level(job.keys.iter().map(sigcast::flow::Trust::key)),
-                    )
-                })
-                .transpose()?,
+            state: None,
             verdicts: job
                 .verdicts
                 .as_deref()
-                .map(|path| Verdicts::create(path, pace == Pace::Live))
+                .map(|path| Verdicts::create(path, pace))
                 .transpose()?,
-            diagnosis: Diagnosis::new(job, pace, !plan.detached.is_empty()),
+            diagnosis: Diagnosis::new(job, pace, false, !plan.detached.is_empty()),
             sections: Sections::default(),
             spread: Spread::default(),
             waiting: HashMap::new(),
@@ -95,8 +86,15 @@ impl Dispatch {
         self.diagnosis.begin_again();
     }
 
-    pub(super) fn floors(&self) -> impl Iterator<Item = (KeyId, Timestamp)> {
-        self.state.iter().flat_map(|state| state.floors(&self.keys))
+    pub(super) fn rotate(&mut self) -> Result<()> {
+        self.verdicts.as_mut().map_or(Ok(()), Verdicts::rotate)
+    }
+
+    /// Lists the payloads that are left without a verdict at a stop.
+    pub(super) fn list_waiting(&mut self) -> Result<()> {
+        let Some(verdicts) = &mut self.verdicts else { return Ok(()) };
+        let mut origins = self.waiting.values().filter_map(|(kept, _)| kept.origin());
+        origins.try_for_each(|origin| verdicts.note(&origin, &[], &Verdict::Waiting))
     }
 
     pub(super) fn hearing<'a>(
@@ -140,14 +138,15 @@ impl Dispatch {
         outputs: &mut Outputs,
     ) -> Result<()> {
         let section = self.sections.current();
-        let is_shard = seen.is_shard || matches!(verdict, Verdict::Shard);
+        let is_shard = seen.is_shard || matches!(verdict, Verdict::Shard | Verdict::Mark);
         if let Some((line, _)) = self.lines.get(seen.origin.item.line).filter(|_| !is_shard) {
             line.received += 1;
         }
         // What waits may be forged, but holding it back would put a monitored stream out of order.
         let is_forwarded = self.monitor
             && !seen.is_shard
-            && matches!(verdict, Verdict::Rejected(_) | Verdict::Waiting)
+            && matches!(verdict, Verdict::Rejected(_) | Verdict::Waiting | Verdict::BeforeRestart)
+            && !Packet::parse(seen.datagram).is_ok_and(|packet| packet.mark().is_some())
             && Shard::parse(seen.datagram).is_err();
         if is_forwarded {
             let packet = Packet::parse(seen.datagram).ok().filter(|_| !self.is_detached);
@@ -205,6 +204,9 @@ impl Dispatch {
         match (verdict, line) {
             (Verdict::Delivered(_) | Verdict::Piece, Some((line, _))) => line.first += 1,
             (Verdict::Duplicate, Some((line, _))) => line.duplicate += 1,
+            (Verdict::BeforeRestart, _) => {
+                self.diagnosis.explain_restart(self.state.as_ref().map(State::path))
+            }
             (Verdict::Rejected(reason), line) => {
                 let naming = line.map(|(_, naming)| &*naming);
                 self.diagnosis.explain(*reason, &Case { seen, keys: &self.keys, naming });

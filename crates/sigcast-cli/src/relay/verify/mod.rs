@@ -1,30 +1,32 @@
 //! Verifies a relay's datagrams, with their proofs inline or in manifests.
 
+mod companions;
 mod diagnosis;
 mod dispatch;
 mod manifests;
 mod seals;
 mod sections;
 mod seen;
-mod state;
 mod trains;
 mod verdicts;
-
-use std::hash::{BuildHasher, RandomState};
-use std::net::IpAddr;
-use std::time::Duration;
+mod wholeness;
 
 use anyhow::Result;
 use arrayvec::ArrayVec;
-use sigcast::Timestamp;
-use sigcast::flow::{Arrival, Receiver, Rejection, Shard, Stream, Verdict};
+use sigcast::flow::{Arrival, Receiver, Rejection, Shard, Stream, Trust, Verdict};
+use sigcast::{Senders, Timestamp};
 
 pub use trains::datagrams_in;
+pub use wholeness::Completeness;
 
 use super::lines::Lines;
-use super::{Job, Outputs, Plan, Pool, Report, Stage, Verifying};
-use crate::endpoint::{Batch, Damage, Ending, Kind, Origin, Pace};
+use super::plan::Liveness;
+use super::state::{self, State, StateFile};
+use super::{Close, Job, KeyReport, Outputs, Plan, Pool, Report, Stage, Verifying};
+use crate::endpoint::{Batch, Damage, Ending, Endpoint, Kind, Origin, Pace};
 use crate::units;
+use companions::Companions;
+use diagnosis::Diagnosis;
 use dispatch::Dispatch;
 use manifests::ManifestFile;
 use seals::SealList;
@@ -41,10 +43,19 @@ pub(super) struct VerifyStage {
     manifest_file: Option<ManifestFile>,
     /// In a capture of both streams, manifests are told from payloads by their content.
     sorts_by_content: bool,
+    reads_lines: bool,
     pace: Pace,
+    liveness: Liveness,
+    job: Verifying,
+    /// What is asked of the input, and whether all of it has been read.
+    completeness: Option<Completeness>,
+    is_finished: bool,
+    state_identity: Option<String>,
+    /// Its own start, if it is live and has nowhere to keep its state.
+    stateless_since: Option<Timestamp>,
     pool: Pool,
-    host_hash: RandomState,
-    last_host: Option<(IpAddr, u64)>,
+    senders: Senders,
+    companions: Companions,
     /// The tag of the next datagram.
     next_tag: u64,
     /// The least since the start.
@@ -63,32 +74,83 @@ struct Group<'a> {
 
 impl VerifyStage {
     pub(super) fn new(plan: &Plan, job: &Verifying, pace: Pace, pool: Pool) -> Result<Self> {
-        let options = job.options(pace);
         let is_detached = !plan.detached.is_empty();
-        let manifest_file = ManifestFile::open(plan)?;
+        let (manifest_file, input) = (ManifestFile::open(plan)?, plan.inputs().next());
+        let liveness = plan.liveness(pace, job.max_age);
+        // In a capture, loss is the network's doing.
+        let is_log = liveness == Liveness::Stored && !matches!(input, Some(Endpoint::Capture(_)));
+        let completeness = job.completeness.or(is_log.then_some(Completeness::Whole));
         let mut stage = Self {
-            receiver: if is_detached { Receiver::detached } else { Receiver::inline }(
-                job.keys.clone(),
-                &options,
-            )?,
+            receiver: receiver(job, is_detached, false, completeness)?,
             dispatch: Dispatch::new(plan, job, pace)?,
             sorts_by_content: is_detached && pace != Pace::Live && manifest_file.is_none(),
+            reads_lines: is_detached && matches!(input, Some(Endpoint::Lines(_))),
             manifest_file,
             pace,
+            liveness,
+            job: job.clone(),
+            completeness,
+            is_finished: false,
+            state_identity: plan.state_identity(),
+            stateless_since: None,
             pool,
-            host_hash: RandomState::new(),
-            last_host: None,
+            senders: Senders::new(),
+            companions: Companions::new(),
             next_tag: 0,
-            seals: SealList::create(job.seals.as_deref(), pace == Pace::Live)?,
+            seals: SealList::create(job.seals.as_deref(), pace.is_followed())?,
             has_forward_key: has_forward_key(job),
             strength: job.strength.bits(&job.keys),
         };
-        stage.load_floors();
+        if let Some(path) = &job.state {
+            stage.dispatch.state = Some(State::open(StateFile::named(path)?, stage.level())?);
+        }
+        match liveness {
+            Liveness::Live => stage.go_live()?,
+            Liveness::Stored => stage.load_floors(),
+            Liveness::ByFirstFrame => {}
+        }
         Ok(stage)
     }
 
+    fn level(&self) -> Option<usize> {
+        self.job.strength.partial_level(self.job.keys.iter().map(Trust::key))
+    }
+
+    /// Takes the defaults of a live flow, before the first datagram.
+    fn go_live(&mut self) -> Result<()> {
+        let is_detached = self.receiver.is_detached();
+        self.receiver = receiver(&self.job, is_detached, true, self.completeness)?;
+        self.dispatch.diagnosis = Diagnosis::new(&self.job, self.pace, true, is_detached);
+        self.liveness = Liveness::Live;
+        if let Some(identity) = self.state_identity.as_ref().filter(|_| self.job.state.is_none()) {
+            let kind = self.level().map_or("flow".into(), |level| format!("flow-level{level}"));
+            match StateFile::by_default(&kind, identity) {
+                Ok(file) => self.dispatch.state = Some(State::open(file, self.level())?),
+                Err(cause) => {
+                    state::warn_of_none(&cause);
+                    self.stateless_since = Some(units::now());
+                }
+            }
+        }
+        self.load_floors();
+        Ok(())
+    }
+
+    /// A stored input that was verified before is refused, so that an empty output is no success.
     fn load_floors(&mut self) {
-        self.dispatch.floors().for_each(|(key, floor)| self.receiver.raise_floor(key, floor));
+        for key in self.job.keys.iter().map(|trust| trust.key().id()) {
+            let spans = match &self.dispatch.state {
+                Some(state) => state.before_restart(key),
+                None => {
+                    Vec::from_iter(self.stateless_since.map(|start| Timestamp::default()..=start))
+                }
+            };
+            match spans.last() {
+                _ if self.liveness == Liveness::Live => self.receiver.resume(key, &spans),
+                Some(last) => self.receiver.raise_floor(key, *last.end()),
+                None => {}
+            }
+        }
     }
 
     #[inline]
@@ -100,7 +162,7 @@ impl VerifyStage {
         outputs: &mut Outputs,
     ) -> Result<()> {
         let item = origin.item;
-        let (arrived, host) = (item.time.unwrap_or(now), self.host(item.source.ip()));
+        let (arrived, (host, port)) = (item.time.unwrap_or(now), self.senders.of(item.source));
         let is_shard = self.sorts_by_content && Shard::parse(origin.body()).is_ok();
         let named = self.dispatch.lines.get(item.line).filter(|_| !is_shard);
         let named =
@@ -110,30 +172,26 @@ impl VerifyStage {
             group.is_of_shards = named.is_none();
         }
         let (stream, or_unnamed) = named.unwrap_or((Stream::unnamed(), false));
+        // A detached verifier knows the two lines of a feed by their senders, and one socket may send both.
+        let port = if self.receiver.is_detached() { port ^ item.line as u16 } else { port };
         let train_keys = if self.receiver.is_detached() { &[] } else { &self.dispatch.keys[..] };
         for datagram in datagrams_in(&origin, train_keys, stream) {
-            let arrival = Arrival::new(datagram, stream, arrived)
-                .sender(host, item.source.port())
-                .tag(self.next_tag);
+            let arrival =
+                Arrival::new(datagram, stream, arrived).sender(host, port).tag(self.next_tag);
             self.next_tag += 1;
-            group.arrivals.push(if or_unnamed { arrival.or_unnamed() } else { arrival });
+            group.arrivals.push(match or_unnamed {
+                true => {
+                    arrival.or_unnamed().or_companion(self.companions.offset_of(item.destination))
+                }
+                false if self.reads_lines => arrival.line(),
+                false => arrival,
+            });
             group.seen.push(Seen { origin, datagram, arrived, is_shard: group.is_of_shards });
             if group.arrivals.is_full() {
                 self.judge(group, outputs)?;
             }
         }
         Ok(())
-    }
-
-    /// An IPv6 host has a whole /64 to choose from.
-    #[inline]
-    fn host(&mut self, address: IpAddr) -> u64 {
-        let hash = match (self.last_host, address) {
-            (Some((last, hash)), _) if last == address => return hash,
-            (_, IpAddr::V4(address)) => self.host_hash.hash_one(address),
-            (_, IpAddr::V6(address)) => self.host_hash.hash_one(address.to_bits() >> 64),
-        };
-        self.last_host.insert((address, hash)).1
     }
 
     fn judge(&mut self, group: &mut Group<'_>, outputs: &mut Outputs) -> Result<()> {
@@ -150,14 +208,14 @@ impl VerifyStage {
         outcome.and_then(|()| self.seals.note(self.receiver.take_findings(false)))
     }
 
-    /// Gives up waiting payloads: those that have waited too long at `now`, or with `None` all.
-    fn give_up(&mut self, now: Option<Timestamp>, outputs: &mut Outputs) -> Result<()> {
+    /// Acts on the verdicts that `decide` gives for payloads that wait.
+    fn settle(
+        &mut self,
+        outputs: &mut Outputs,
+        decide: impl FnOnce(&mut Receiver, &mut dyn FnMut(u64, Verdict<'_>)),
+    ) -> Result<()> {
         let mut hearing = self.dispatch.hearing(self.next_tag, &[], outputs);
-        let act = |tag, verdict: Verdict<'_>| hearing.act(tag, verdict);
-        match now {
-            Some(now) => self.receiver.expire(now, act),
-            None => self.receiver.finish(act),
-        }
+        decide(&mut self.receiver, &mut |tag, verdict| hearing.act(tag, verdict));
         hearing.end()
     }
 
@@ -168,7 +226,11 @@ impl VerifyStage {
         outputs: &mut Outputs,
         is_wanted: impl Fn(&Receiver, &ManifestFile) -> bool,
     ) -> Result<()> {
-        let Some(mut file) = self.manifest_file.take() else { return Ok(()) };
+        let Some(mut file) =
+            self.manifest_file.take_if(|_| self.liveness != Liveness::ByFirstFrame)
+        else {
+            return Ok(());
+        };
         let mut feed = || {
             while is_wanted(&self.receiver, &file)
                 && let Some(batch) = file.read(waits)?
@@ -193,6 +255,7 @@ impl Stage for VerifyStage {
         let waits = self.pace == Pace::Stored;
         self.read_manifests(waits, outputs, |receiver, _| receiver.listed_ahead() < LOOK_AHEAD)?;
         let delivered = self.manifest_file.as_ref().map(|_| self.receiver.counters().delivered());
+        let ahead = self.receiver.listed_ahead();
         let (mut group, now) = (Group::default(), units::now());
         for origin in batch.iter() {
             match origin.item.kind {
@@ -206,6 +269,7 @@ impl Stage for VerifyStage {
         }
         self.judge(&mut group, outputs)?;
         // Nothing matched: perhaps an extract from further on. The times say how far it is worth reading.
+        let delivered = delivered.filter(|_| self.receiver.listed_ahead() >= ahead);
         let latest =
             delivered.and_then(|_| batch.iter().filter_map(|origin| origin.item.time).max());
         self.read_manifests(waits, outputs, |receiver, file| {
@@ -214,17 +278,30 @@ impl Stage for VerifyStage {
                 && file.is_before(latest)
         })?;
         if self.dispatch.holds_too_many_headers() {
-            self.give_up(None, outputs)?;
+            self.settle(outputs, |receiver, act| receiver.finish(act))?;
         }
-        if self.pace == Pace::Live {
-            self.give_up(Some(now), outputs)?;
+        // With datagrams in the batch, their own times have moved the clock on.
+        if self.liveness == Liveness::Live && batch.is_empty() {
+            self.settle(outputs, |receiver, act| receiver.poll(now, act))?;
+        }
+        if self.pace.is_followed() {
             self.dispatch.flush()?;
         }
         Ok(())
     }
 
-    fn patience(&self) -> Option<Duration> {
-        None
+    fn learn_liveness(&mut self, is_live: bool) -> Result<()> {
+        match self.liveness {
+            Liveness::ByFirstFrame if is_live => return self.go_live(),
+            Liveness::ByFirstFrame => self.liveness = Liveness::Stored,
+            _ => {}
+        }
+        self.load_floors();
+        Ok(())
+    }
+
+    fn rotate(&mut self, _: &mut Outputs) -> Result<()> {
+        self.seals.rotate().and_then(|()| self.dispatch.rotate())
     }
 
     fn reload(&mut self, plan: &Plan, lines: Lines) -> Result<()> {
@@ -233,20 +310,22 @@ impl Stage for VerifyStage {
             self.has_forward_key |= has_forward_key(job);
             self.strength = self.strength.min(job.strength.bits(&job.keys));
             self.dispatch.reload(job, lines);
+            self.job = job.clone();
             self.load_floors();
         }
         Ok(())
     }
 
-    fn flush(&mut self, _: &mut Outputs) -> Result<()> {
-        Ok(())
-    }
-
-    fn finish(&mut self, outputs: &mut Outputs, is_end: bool) -> Result<()> {
-        if is_end {
+    fn finish(&mut self, outputs: &mut Outputs, close: Close) -> Result<()> {
+        if close == Close::EndOfInput {
             self.read_manifests(true, outputs, |_, _| true)?;
         }
-        self.give_up(None, outputs)?;
+        match close {
+            Close::Stopped => self.settle(outputs, |receiver, act| receiver.stop(act))?,
+            _ => self.settle(outputs, |receiver, act| receiver.finish(act))?,
+        }
+        self.dispatch.list_waiting()?;
+        self.is_finished = close != Close::CutShort;
         self.seals.note(self.receiver.take_findings(true))
     }
 
@@ -270,6 +349,14 @@ impl Stage for VerifyStage {
         report.incomplete = counters.incomplete();
         report.pieces = counters.pieces();
         report.waiting = counters.waiting();
+        report.before_restart = counters.before_restart();
+        report.marks = counters.marks();
+        report.keys =
+            Vec::from_iter(self.receiver.counters_by_key().into_iter().map(|(key, counters)| {
+                KeyReport { key, delivered: counters.delivered(), forbidden: counters.forbidden() }
+            }));
+        let asked = self.completeness.filter(|_| self.is_finished);
+        report.wholeness = asked.and_then(|asked| Some(asked.judge(&self.receiver.continuity()?)));
         report.shards = counters.shards();
         report.manifests = counters.manifests();
         report.signatures = counters.signature_checks();
@@ -289,6 +376,17 @@ impl Stage for VerifyStage {
             only.lost = report.lost;
         }
     }
+}
+
+fn receiver(
+    job: &Verifying,
+    is_detached: bool,
+    is_live: bool,
+    asked: Option<Completeness>,
+) -> Result<Receiver> {
+    let options = job.options(is_live).checks_continuity(asked.is_some());
+    let new = if is_detached { Receiver::detached } else { Receiver::inline };
+    Ok(new(job.keys.clone(), &options)?)
 }
 
 fn has_forward_key(job: &Verifying) -> bool {

@@ -16,9 +16,9 @@ pub(super) struct SealList {
 }
 
 impl SealList {
-    pub(super) fn create(path: Option<&Path>, is_live: bool) -> Result<Self> {
+    pub(super) fn create(path: Option<&Path>, in_place: bool) -> Result<Self> {
         Ok(Self {
-            output: path.map(|path| Output::create(path, false, is_live)).transpose()?,
+            output: path.map(|path| Output::create(path, false, in_place)).transpose()?,
             has_warned: false,
         })
     }
@@ -45,6 +45,11 @@ impl SealList {
             writeln!(output.buffer, "{row}")?;
         }
         self.output.as_mut().filter(|_| !findings.is_empty()).map_or(Ok(()), Output::flush)
+    }
+
+    pub(super) fn rotate(&mut self) -> Result<()> {
+        let renamed = self.output.as_mut().filter(|output| output.is_renamed());
+        renamed.map_or(Ok(()), |output| output.reopen("a new file begins"))
     }
 
     pub(super) fn finish(&mut self, ending: Ending) -> Result<()> {

@@ -11,7 +11,7 @@ use sigcast::Timestamp;
 use sigcast::flow::{Cargo, Shard, Verdict};
 use sigcast::key::KeyId;
 
-use crate::endpoint::{Damage, Ending, Item, Kind, Origin, Output};
+use crate::endpoint::{Damage, Ending, Item, Kind, Origin, Output, Pace};
 use crate::relay::lines::NO_LINE;
 use crate::units::date;
 
@@ -39,15 +39,29 @@ struct Row {
 }
 
 impl Verdicts {
-    pub(super) fn create(path: &Path, is_live: bool) -> Result<Self> {
+    pub(super) fn create(path: &Path, pace: Pace) -> Result<Self> {
         let is_json = path.extension().is_some_and(|extension| {
             ["json", "jsonl", "ndjson"].iter().any(|e| extension.eq_ignore_ascii_case(e))
         });
-        let mut output = Output::create(path, false, is_live)?;
-        if !is_json {
-            writeln!(output.buffer, "{}", COLUMNS.join(","))?;
+        let (output, is_live) =
+            (Output::create(path, false, pace.is_followed())?, pace == Pace::Live);
+        let mut verdicts =
+            Self { output, is_json, held: BTreeMap::new(), rows: 0, next_frame: 1, is_live };
+        verdicts.begin_file().map(|()| verdicts)
+    }
+
+    pub(super) fn rotate(&mut self) -> Result<()> {
+        if !self.output.is_renamed() {
+            return Ok(());
         }
-        Ok(Self { output, is_json, held: BTreeMap::new(), rows: 0, next_frame: 1, is_live })
+        self.output.reopen("a new file begins").and_then(|()| self.begin_file())
+    }
+
+    fn begin_file(&mut self) -> Result<()> {
+        if !self.is_json && !self.output.is_continued() {
+            writeln!(self.output.buffer, "{}", COLUMNS.join(","))?;
+        }
+        Ok(())
     }
 
     pub(super) fn note(
@@ -60,12 +74,10 @@ impl Verdicts {
             Verdict::Delivered(delivery) => {
                 ("delivered", Some((delivery.key(), delivery.sequence(), delivery.signed_at())))
             }
-            Verdict::Piece => ("piece", None),
-            Verdict::Duplicate => ("duplicate", None),
-            Verdict::Rejected(reason) => (reason.name(), None),
-            _ => {
+            Verdict::Shard => {
                 (Shard::parse(datagram).map_or(Cargo::Manifest, |shard| shard.cargo()).name(), None)
             }
+            other => (other.name(), None),
         };
         let item = origin.item;
         // The frames of a second file have numbers of their own.

@@ -13,8 +13,8 @@ use super::body::{self, RequestBody};
 use super::reply::{Problem, Response, response};
 use crate::service::desk::Job;
 use crate::service::seats::{Turn, Visitor};
-use crate::service::{ServerKey, Service, Tokens};
-use crate::{metrics, settings, units};
+use crate::service::{ServerKey, Service, Tokens, receipt_time};
+use crate::{metrics, settings};
 
 const MAX_RECEIPT_REQUEST: usize = 1024;
 const EXPIRED: &str = "this replica's delegation does not cover the present time";
@@ -153,7 +153,7 @@ fn field(name: &str, text: &str) -> Result<[u8; 32], Problem> {
 
 fn health(service: &Service) -> Result<&'static str, Problem> {
     match &service.credentials().key {
-        ServerKey::Delegated(key) if !key.delegation().validity().contains(&units::now()) => {
+        ServerKey::Delegated(key) if !key.delegation().validity().contains(&receipt_time()) => {
             Err(Problem::unavailable(EXPIRED))
         }
         _ if service.seats.is_closing() => Err(Problem::unavailable("the server is stopping")),

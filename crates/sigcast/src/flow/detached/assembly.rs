@@ -29,7 +29,11 @@ struct Gathering {
 impl Assembly {
     /// Returns whether this shard has completed a manifest, which [`Self::restore`] then gives.
     pub(in crate::flow) fn add(&mut self, shard: &Shard<'_>) -> bool {
-        let root = shard.root();
+        self.add_under(shard.root(), shard)
+    }
+
+    /// The same, for a caller that has worked out the shard's root.
+    pub(super) fn add_under(&mut self, root: Digest, shard: &Shard<'_>) -> bool {
         let mut gathering = match self.unfinished.remove(&root) {
             Some(gathering) => {
                 self.bytes -= gathering.heap_bytes();
@@ -93,7 +97,13 @@ mod tests {
         let name = BlockName { id: Timestamp::from_micros(1), salt: [0; 12] };
         let (manifest, mut out, mut places) = ([7; 8000], Vec::new(), Vec::new());
         coding::Sharder::default()
-            .cut(&manifest, (Cargo::Seal, name, 0), (0.1, 512), &mut out, |at| places.push(at))
+            .cut(
+                &manifest,
+                (Cargo::Seal, name, 0),
+                coding::Protection { loss: 0.1, max_packet: 512 },
+                &mut out,
+                |at| places.push(at),
+            )
             .unwrap();
         let mut shards = places.into_iter().map(|at| Shard::parse(&out[at]).unwrap());
         let mut assembly = Assembly::default();

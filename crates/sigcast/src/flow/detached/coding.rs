@@ -10,9 +10,10 @@ use reed_solomon_simd::rate::{
     EncoderWork, LowRateDecoder, LowRateEncoder, RateDecoder, RateEncoder,
 };
 
-use super::shard::{self, Cargo, HEADER_LEN, Layout};
+use super::shard::{self, Cargo, HEADER_LEN, Layout, MAX_COVERED, MAX_REPAIRS, REPAIR_OVERHEAD};
 use crate::Error;
-use crate::flow::wire::BlockName;
+use crate::flow::wire::{BlockFields, BlockName};
+use crate::hash::Digest;
 use crate::tree::Tree;
 
 /// Leaves room for the longest path, and for the longest manifest in the most shards.
@@ -24,6 +25,23 @@ pub(in crate::flow) const DECODING_COST: i64 = 16;
 /// The share of manifests that may be lost, at the rate of datagram loss that is planned for.
 const TOLERATED_FAILURES: f64 = 2e-5;
 
+/// What shards must survive, and fit.
+#[derive(Clone, Copy)]
+pub(in crate::flow) struct Protection {
+    /// The share of datagrams that may be lost at random.
+    pub(in crate::flow) loss: f64,
+    pub(in crate::flow) max_packet: usize,
+}
+
+/// A manifest whose shards have no parity yet.
+#[derive(Clone, Copy)]
+pub(in crate::flow) struct Unprotected {
+    pub(super) root: Digest,
+    pub(super) name: BlockName,
+    pub(super) key_hint: u8,
+    pub(super) loss: f64,
+}
+
 /// Keeps its memory from one manifest to the next.
 #[derive(Default)]
 pub(in crate::flow) struct Sharder {
@@ -33,32 +51,75 @@ pub(in crate::flow) struct Sharder {
 }
 
 impl Sharder {
-    /// Replaces `out` with the manifest's datagrams, and reports where each lies.
-    pub(in crate::flow) fn cut(
+    /// Like [`Self::cut`]. Where the parity `spreads`, and the manifest is small enough for that,
+    /// its shards get none here, and what is returned is for the signer's repairer.
+    pub(in crate::flow) fn cut_manifest(
         &mut self,
         manifest: &[u8],
-        (cargo, name, key_hint): (Cargo, BlockName, u8),
-        (loss, max_packet): (f64, usize),
+        &BlockFields { name, key_hint, .. }: &BlockFields,
+        protection: Protection,
+        spreads: bool,
+        out: &mut Vec<u8>,
+        report: impl FnMut(Range<usize>),
+    ) -> Result<Option<Unprotected>, Error> {
+        let label = (Cargo::Manifest, name, key_hint);
+        let room = protection.max_packet.min(MAX_SHARD_PACKET) - REPAIR_OVERHEAD;
+        let fits = spreads && protection.loss > 0.0 && manifest.len() <= room * MAX_COVERED;
+        let bare = Protection { loss: 0.0, max_packet: room };
+        let layout = fits.then(|| layout_for(manifest.len(), label, bare));
+        let Some(layout) = layout.filter(|layout| can_protect(layout.data, protection.loss)) else {
+            return self.cut(manifest, label, protection, out, report).map(|()| None);
+        };
+        self.encode(manifest, &layout).map_err(|_| Error::Signing)?;
+        let root = self.write(&layout, out, report);
+        Ok(Some(Unprotected { root, name, key_hint, loss: protection.loss }))
+    }
+
+    /// Replaces `out` with the content's datagrams, and reports where each lies.
+    pub(in crate::flow) fn cut(
+        &mut self,
+        content: &[u8],
+        label: (Cargo, BlockName, u8),
+        protection: Protection,
+        out: &mut Vec<u8>,
+        report: impl FnMut(Range<usize>),
+    ) -> Result<(), Error> {
+        let layout = layout_for(content.len(), label, protection);
+        self.encode(content, &layout).map_err(|_| Error::Signing)?;
+        self.write(&layout, out, report);
+        Ok(())
+    }
+
+    /// The datagrams of `count` repairs, each of which is `preamble` and then parity over `symbols`.
+    pub(super) fn repairs(
+        &mut self,
+        Unprotected { name, key_hint, .. }: Unprotected,
+        preamble: &[u8],
+        symbols: std::slice::Chunks<'_, u8>,
+        count: usize,
+    ) -> Result<Vec<Vec<u8>>, Error> {
+        self.shards.clear();
+        let keep = |parity: &[u8]| {
+            [preamble, parity].iter().for_each(|part| self.shards.extend_from_slice(part))
+        };
+        parity_of(symbols, count, &mut self.work, keep).map_err(|_| Error::Signing)?;
+        let (cargo, manifest_len) = (Cargo::Repair, self.shards.len());
+        let layout = Layout { cargo, name, key_hint, manifest_len, data: count, total: count };
+        let (mut out, mut ranges) = (Vec::new(), Vec::new());
+        self.write(&layout, &mut out, |range| ranges.push(range));
+        Ok(ranges.into_iter().map(|range| out[range].into()).collect())
+    }
+
+    /// Gives each of the contents in `self.shards` its header and path, and returns their root.
+    fn write(
+        &mut self,
+        layout: &Layout,
         out: &mut Vec<u8>,
         mut report: impl FnMut(Range<usize>),
-    ) -> Result<(), Error> {
-        let room = max_packet.min(MAX_SHARD_PACKET) - HEADER_LEN;
-        // More shards lengthen the paths, which may take yet more shards.
-        let mut layout =
-            Layout { cargo, name, key_hint, manifest_len: manifest.len(), data: 1, total: 1 };
-        loop {
-            layout.total = layout.data + parity_for(layout.data, loss);
-            let data = manifest.len().div_ceil((room - layout.shape().path_len(0)) & !1);
-            if data <= layout.data {
-                break;
-            }
-            layout.data = data;
-        }
-        self.encode(manifest, &layout).map_err(|_| Error::Signing)?;
-
+    ) -> Digest {
         let ((context, prefix), shape) = (layout.context(), layout.shape());
         let shards = self.shards.chunks(layout.shard_len()).enumerate();
-        self.tree.build(
+        let root = self.tree.build(
             shape,
             &context,
             shards.clone().map(|(index, bytes)| shard::leaf(prefix, index, bytes)),
@@ -74,34 +135,82 @@ impl Sharder {
             out[bytes_at..end].copy_from_slice(bytes);
             report(std::mem::replace(&mut start, end)..end);
         }
-        Ok(())
+        root
     }
 
     fn encode(&mut self, manifest: &[u8], layout: &Layout) -> Result<(), reed_solomon_simd::Error> {
         let (len, parity) = (layout.shard_len(), layout.total - layout.data);
         manifest.clone_into(&mut self.shards);
-        self.shards.resize(layout.data * len, 0);
-        if parity > 0 {
-            let mut encoder = LowRateEncoder::new(
-                layout.data,
-                parity,
-                len,
-                DefaultEngine::new(),
-                self.work.take(),
-            )?;
-            self.shards.chunks(len).try_for_each(|shard| encoder.add_original_shard(shard))?;
-            encoder
-                .encode()?
-                .recovery_iter()
-                .for_each(|shard| self.shards.extend_from_slice(shard));
-            self.work = Some(encoder.into_parts().1);
-        }
-        Ok(())
+        self.shards.resize(layout.total * len, 0);
+        let (data, rest) = self.shards.split_at_mut(layout.data * len);
+        let mut places = rest.chunks_mut(len);
+        let keep =
+            |shard: &[u8]| places.next().into_iter().for_each(|at| at.copy_from_slice(shard));
+        parity_of(data.chunks(len), parity, &mut self.work, keep)
     }
 }
 
+/// Whether a manifest of so many shards can get its parity from repairs.
+pub(super) fn can_protect(shards: usize, loss: f64) -> bool {
+    shards <= MAX_COVERED && parity_for(shards, loss) <= MAX_REPAIRS
+}
+
+fn layout_for(
+    manifest_len: usize,
+    (cargo, name, key_hint): (Cargo, BlockName, u8),
+    Protection { loss, max_packet }: Protection,
+) -> Layout {
+    let room = max_packet.min(MAX_SHARD_PACKET) - HEADER_LEN;
+    // More shards lengthen the paths, which may take yet more shards.
+    let mut layout = Layout { cargo, name, key_hint, manifest_len, data: 1, total: 1 };
+    loop {
+        layout.total = layout.data + parity_for(layout.data, loss);
+        let data = manifest_len.div_ceil((room - layout.shape().path_len(0)) & !1);
+        if data <= layout.data {
+            return layout;
+        }
+        layout.data = data;
+    }
+}
+
+/// Gives `keep` each of `count` parity symbols over `data`, which are equally long.
+fn parity_of(
+    mut data: std::slice::Chunks<'_, u8>,
+    count: usize,
+    work: &mut Option<EncoderWork>,
+    keep: impl FnMut(&[u8]),
+) -> Result<(), reed_solomon_simd::Error> {
+    if let Some(first) = data.clone().next().filter(|_| count > 0) {
+        let mut encoder =
+            LowRateEncoder::new(data.len(), count, first.len(), DefaultEngine::new(), work.take())?;
+        data.try_for_each(|symbol| encoder.add_original_shard(symbol))?;
+        encoder.encode()?.recovery_iter().for_each(keep);
+        *work = Some(encoder.into_parts().1);
+    }
+    Ok(())
+}
+
+/// Gives `keep` each data symbol that is not among `known`, with its index. There are `data` of
+/// those in all, and the indices of the `parity` symbols count on from there.
+pub(super) fn decode<'a>(
+    (data, parity): (usize, usize),
+    len: usize,
+    known: impl Iterator<Item = (usize, &'a [u8])>,
+    keep: impl FnMut((usize, &[u8])),
+) -> Option<()> {
+    let mut decoder = LowRateDecoder::new(data, parity, len, DefaultEngine::new(), None).ok()?;
+    for (index, bytes) in known {
+        match index.checked_sub(data) {
+            Some(index) => decoder.add_recovery_shard(index, bytes).ok()?,
+            None => decoder.add_original_shard(index, bytes).ok()?,
+        }
+    }
+    decoder.decode().ok()?.restored_original_iter().for_each(keep);
+    Some(())
+}
+
 /// The fewest parity shards with which a manifest survives independent loss at this rate.
-fn parity_for(data: usize, loss: f64) -> usize {
+pub(super) fn parity_for(data: usize, loss: f64) -> usize {
     // The chance that the last shard needed comes after exactly `parity` losses (a negative
     // binomial), kept as a logarithm because it starts out too small for a float.
     let (mut log_chance, mut survives) = (data as f64 * (1.0 - loss).ln(), 0.0);
@@ -132,18 +241,8 @@ pub(super) fn restore(
     let mut place =
         |(index, bytes): (usize, &[u8])| manifest[index * len..][..len].copy_from_slice(bytes);
     if needs_decoding(layout, indices) {
-        let parity = layout.total - layout.data;
-        let mut decoder =
-            LowRateDecoder::new(layout.data, parity, len, DefaultEngine::new(), None).ok()?;
-        for (index, bytes) in shards {
-            match index.checked_sub(layout.data) {
-                Some(index) => decoder.add_recovery_shard(index, bytes).ok()?,
-                None => {
-                    decoder.add_original_shard(index, bytes).map(|()| place((index, bytes))).ok()?
-                }
-            }
-        }
-        decoder.decode().ok()?.restored_original_iter().for_each(place);
+        shards.clone().filter(|(index, _)| *index < layout.data).for_each(&mut place);
+        decode((layout.data, layout.total - layout.data), len, shards, place)?;
     } else {
         shards.for_each(|(index, bytes)| place((index % layout.data, bytes)));
     }

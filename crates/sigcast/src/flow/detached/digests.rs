@@ -54,6 +54,14 @@ impl Digests {
         &self.listed
     }
 
+    /// The digest of one payload, which leaves those last hashed as they are.
+    pub(in crate::flow) fn of(payload: &[u8], stream: &Stream) -> Digest {
+        let hash =
+            Message { prefix: *PAYLOAD, body: payload, trailer: Trailer::default() }.digest();
+        let body = &[&hash[..], stream.subject()].concat();
+        Message { prefix: *LISTED, body, trailer: Trailer::default() }.digest()
+    }
+
     /// The digest of payload number `at` in another stream.
     pub(super) fn in_stream(&self, at: usize, stream: &Stream) -> Digest {
         let mut input = self.inputs[at];

@@ -1,12 +1,14 @@
 //! The bytes of a manifest, as `docs/detached-format.md` specifies them.
 
 use crate::bytes::{Reader, u56};
-use crate::flow::wire::BlockName;
+use crate::flow::run::{Position, SaltLayout};
+use crate::flow::wire::{BlockFields, BlockName, Version};
 use crate::hash::{self, Digest};
 use crate::key::{KeyId, PublicKey, SecretKey};
 use crate::{Error, Timestamp};
 
-const VERSION: u8 = 1;
+const END: u8 = 1;
+const MARKS: u8 = 2;
 const SIGNED_LABEL: &[u8; 19] = b"sigcast/1/manifest\0";
 
 /// One payload in a manifest.
@@ -21,6 +23,9 @@ pub(in crate::flow) struct Manifest<'a> {
     pub(in crate::flow) name: BlockName,
     pub(in crate::flow) key_hint: u8,
     pub(in crate::flow) ends_flow: bool,
+    /// Its listings are marks, and no payloads' digests.
+    pub(in crate::flow) holds_marks: bool,
+    pub(in crate::flow) position: Option<Position>,
     pub(in crate::flow) count: usize,
     runs: &'a [u8],
     body: &'a [u8],
@@ -31,14 +36,16 @@ impl<'a> Manifest<'a> {
     /// Writes and signs a manifest of at least one listing and at most 65,536. Returns what was signed.
     pub(in crate::flow) fn compose(
         key: &SecretKey,
-        (name, ends_flow): (BlockName, bool),
+        &BlockFields { name, ends_flow, version, .. }: &BlockFields,
+        holds_marks: bool,
         listings: impl ExactSizeIterator<Item = Listing<'a>>,
         signature: &mut Vec<u8>,
         out: &mut Vec<u8>,
     ) -> Result<[u8; 83], Error> {
         let id = key.public_key().id();
         out.clear();
-        out.extend([VERSION, ends_flow.into(), id.as_bytes()[0]]);
+        let flags = if ends_flow { END } else { 0 } | if holds_marks { MARKS } else { 0 };
+        out.extend([if version == Version::One { 1 } else { 2 }, flags, id.as_bytes()[0]]);
         out.extend(u56(name.id.as_micros()));
         out.extend(name.salt);
         out.extend(((listings.len() - 1) as u16).to_be_bytes());
@@ -65,7 +72,11 @@ impl<'a> Manifest<'a> {
 
     pub(in crate::flow) fn parse(bytes: &'a [u8]) -> Option<Self> {
         let mut input = Reader(bytes);
-        let [VERSION, end @ (0 | 1), key_hint] = input.take()? else { return None };
+        let ([version @ 1, flags @ 0..=1, key_hint] | [version @ 2, flags @ 0..=3, key_hint]) =
+            input.take()?
+        else {
+            return None;
+        };
         let name = BlockName { id: Timestamp::from_micros(input.u56()?), salt: input.take()? };
         let count = usize::from(input.u16()?) + 1;
         let (mut unread, mut expected, runs) = (count, None, input.0);
@@ -82,7 +93,19 @@ impl<'a> Manifest<'a> {
         let signature = input.0;
         let (runs, body) =
             (&runs[..runs.len() - signature.len()], &bytes[..bytes.len() - signature.len()]);
-        Some(Self { name, key_hint, ends_flow: end == 1, count, runs, body, signature })
+        let position = (version == 2).then(|| SaltLayout::Wide.read(&name.salt));
+        let (ends_flow, holds_marks) = (flags & END != 0, flags & MARKS != 0);
+        Some(Self {
+            name,
+            key_hint,
+            ends_flow,
+            holds_marks,
+            position,
+            count,
+            runs,
+            body,
+            signature,
+        })
     }
 
     pub(in crate::flow) fn signed_message(&self, key: &KeyId) -> [u8; 83] {

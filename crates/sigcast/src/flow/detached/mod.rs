@@ -4,16 +4,23 @@
 mod assembly;
 mod coding;
 mod digests;
+mod index;
+mod intake;
+mod ledger;
+mod listings;
 mod manifest;
-mod queue;
+mod mender;
+mod repair;
 mod shard;
 mod used;
 mod verifier;
 mod waiting;
 
 pub(super) use assembly::Assembly;
-pub(super) use coding::{DECODING_COST, MIN_SHARD_PACKET, Sharder};
+pub(super) use coding::{DECODING_COST, MIN_SHARD_PACKET, Protection, Sharder, Unprotected};
 pub(super) use digests::Digests;
 pub(super) use manifest::{Listing, Manifest};
+pub(super) use mender::ManifestReader;
+pub(super) use repair::Repairer;
 pub use shard::{Cargo, Shard};
 pub(crate) use verifier::DetachedVerifier;

@@ -14,12 +14,22 @@ use crate::tree::{self, Context, Shape};
 const MAGIC: [u8; 3] = [0xe1, b'S', b'C'];
 pub(super) const HEADER_LEN: usize = SHARED_LEN + 2;
 const SHARED_LEN: usize = 32;
-const NODE_BYTES: usize = 16;
+pub(super) const NODE_BYTES: usize = 16;
 /// Holds a full block of one-payload runs, and any signature.
 const MAX_MANIFEST: usize = 3 << 20;
 const MAX_DATA_SHARDS: usize = 1 << 14;
 
-/// What shards carry. The last two come from forward-secure keys.
+/// The most manifests that one set of repairs covers.
+pub(super) const MAX_MANIFESTS: usize = 8;
+/// The most shards under one parity.
+pub(super) const MAX_COVERED: usize = 64;
+/// The most repairs that cover them, whose paths then have six nodes.
+pub(super) const MAX_REPAIRS: usize = 64;
+/// What a repair has beside the longest shard that it covers: header, path, members, length, padding.
+pub(super) const REPAIR_OVERHEAD: usize =
+    HEADER_LEN + 6 * NODE_BYTES + preamble_len(MAX_MANIFESTS) + 2;
+
+/// What shards carry. Announcements and seals come from forward-secure keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[repr(u8)]
@@ -30,15 +40,23 @@ pub enum Cargo {
     Announcement = b'A',
     /// The digests of blocks, under the sealing key.
     Seal = b'S',
+    /// Parity over the shards of several manifests.
+    Repair = b'R',
 }
 
 impl Cargo {
+    /// Whether it belongs to a detached flow, and is no notice of a forward-secure key.
+    pub fn is_of_manifests(self) -> bool {
+        matches!(self, Self::Manifest | Self::Repair)
+    }
+
     /// In lower case, as reports spell it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Manifest => "manifest",
             Self::Announcement => "announcement",
             Self::Seal => "seal",
+            Self::Repair => "repair",
         }
     }
 }
@@ -109,7 +127,8 @@ impl<'a> Shard<'a> {
     /// Reads a shard. This needs no key.
     pub fn parse(datagram: &'a [u8]) -> Result<Self, Rejection> {
         let fields = datagram.strip_prefix(&MAGIC).ok_or(Rejection::Unsigned)?;
-        let mut known = [Cargo::Manifest, Cargo::Announcement, Cargo::Seal].into_iter();
+        let mut known =
+            [Cargo::Manifest, Cargo::Repair, Cargo::Announcement, Cargo::Seal].into_iter();
         let cargo = known
             .find(|&cargo| fields.first() == Some(&(cargo as u8)))
             .ok_or(Rejection::Unsigned)?;
@@ -171,9 +190,14 @@ impl<'a> Shard<'a> {
     }
 
     /// Equal for shards that belong together, and for no others.
-    pub(super) fn root(&self) -> Digest {
+    pub(in crate::flow) fn root(&self) -> Digest {
         let (context, prefix) = self.layout.context();
         let leaf = leaf(prefix, self.index, self.bytes).digest();
         *tree::climb(self.layout.shape(), &context, self.index as u32, &leaf, self.path).root()
     }
+}
+
+/// The number of members and the members, filled up to an even length as a shard's content is.
+pub(super) const fn preamble_len(members: usize) -> usize {
+    (1 + 9 * members).next_multiple_of(2)
 }

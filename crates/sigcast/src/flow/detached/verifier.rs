@@ -1,68 +1,48 @@
 //! Matches bare payloads with the digests that verified manifests list.
 
 use std::fmt;
+use std::ops::RangeInclusive;
+use std::time::Duration;
 
-use hashlink::LruCache;
-
-use super::queue::DigestQueue;
-use super::used::UsedDigests;
-use super::waiting::{Guest, WaitingRoom};
-use super::{Assembly, Cargo, DECODING_COST, Digests, Manifest, Shard};
-use crate::flow::admission::{Admission, Stamp};
-use crate::flow::budget::{Budget, Sender};
-use crate::flow::keyring::Keyring;
+use super::intake::{Intake, Verified};
+use super::ledger::Ledger;
+use super::listings::{Listed, Listings, MissingManifests};
+use super::waiting::{Form, Patience, Pending, WaitingRoom};
+use super::{Digests, Listing, Manifest, Shard};
 use crate::flow::notices::{Finding, NoticeReader, block_digest};
-use crate::flow::replay::Novelty;
+use crate::flow::stamp::Stamp;
+use crate::flow::stopwatch::Stopwatch;
 use crate::flow::wire::MAX_PAYLOAD;
-use crate::flow::{Arrival, Counters, Rejection, Stream, Trust, Verdict, VerifierOptions};
+use crate::flow::{
+    Arrival, Continuity, Counters, KeyCounters, Mark, Rejection, Stream, Trust, Verdict,
+    VerifierOptions,
+};
 use crate::hash::Digest;
 use crate::key::KeyId;
 use crate::{Error, Timestamp};
 
-/// Two of the largest manifests. The oldest listing goes first.
-const MAX_LISTED: usize = 1 << 17;
-const MAX_KNOWN_SENDERS: usize = 16_384;
-/// How far one payload moves the position in the manifests, so that a stray copy cannot move it far.
-const MAX_ADVANCE: u64 = 8;
 const GROUP: usize = 128;
+/// How often lanes that junk holds up are looked at again.
+const RELEASED_EVERY: Duration = Duration::from_millis(20);
 
 /// The detached mode of a [`Receiver`](crate::flow::Receiver), whose methods describe these.
 pub(crate) struct DetachedVerifier {
-    keys: Keyring,
     options: VerifierOptions,
-    budget: Budget,
-    assembly: Assembly,
+    intake: Intake,
     notices: NoticeReader,
-    /// Listings for which no payload was waiting.
-    listed: DigestQueue<Listed>,
-    /// For senders whose payloads have been delivered, then for all others, so that junk from
-    /// elsewhere pushes out only junk.
-    rooms: [WaitingRoom; 2],
+    listings: Listings,
+    missing: MissingManifests,
+    room: WaitingRoom,
     ledger: Ledger,
+    stopwatch: Stopwatch,
+    /// These two are its readings. What came before `due` has waited for long enough.
+    due: Timestamp,
+    released_at: Timestamp,
     digests: Digests,
     group: Vec<Digest>,
     arrivals: u64,
-    signature_checks: u64,
-}
-
-/// What a verified manifest says of one digest.
-#[derive(Clone, Copy)]
-struct Listed {
-    key: u32,
-    stamp: Stamp,
-    /// Counts all listings.
-    number: u64,
-}
-
-/// What deliveries leave behind.
-struct Ledger {
-    admission: Admission,
-    used: UsedDigests,
-    known_senders: LruCache<Sender, ()>,
-    last_known: Option<Sender>,
-    listings: u64,
-    /// About the number of the listing that payloads have reached.
-    position: u64,
+    manifests: u64,
+    first_manifest_at: Option<Timestamp>,
 }
 
 impl DetachedVerifier {
@@ -71,25 +51,21 @@ impl DetachedVerifier {
         options: &VerifierOptions,
     ) -> Result<Self, Error> {
         Ok(Self {
-            keys: Keyring::new(keys, options)?,
             options: options.clone(),
-            budget: Budget::new(options.throttle),
-            assembly: Assembly::default(),
+            intake: Intake::new(options),
             notices: NoticeReader::new(options),
-            listed: DigestQueue::new(),
-            rooms: [WaitingRoom::new(), WaitingRoom::new()],
-            ledger: Ledger {
-                admission: Admission::new(),
-                used: UsedDigests::default(),
-                known_senders: LruCache::new(MAX_KNOWN_SENDERS),
-                last_known: None,
-                listings: 0,
-                position: 0,
-            },
+            listings: Listings::new(),
+            missing: MissingManifests::default(),
+            room: WaitingRoom::default(),
+            ledger: Ledger::new(keys, options)?,
+            stopwatch: Stopwatch::default(),
+            due: Timestamp::default(),
+            released_at: Timestamp::default(),
             digests: Digests::default(),
             group: Vec::new(),
             arrivals: 0,
-            signature_checks: 0,
+            manifests: 0,
+            first_manifest_at: None,
         })
     }
 
@@ -103,7 +79,7 @@ impl DetachedVerifier {
             let hashed = self.digests.hash(group.iter().map(|arrival| arrival.datagram));
             hashed.in_streams(group.iter().map(|arrival| arrival.stream)).clone_into(&mut digests);
             for (at, (arrival, digest)) in group.iter().zip(&digests).enumerate() {
-                self.expire(arrival.time, &mut report);
+                self.poll(arrival.time, &mut report);
                 self.payload(arrival, (at, digest), &mut report);
             }
         }
@@ -116,7 +92,7 @@ impl DetachedVerifier {
         mut report: impl FnMut(u64, Verdict<'_>),
     ) {
         for arrival in arrivals {
-            self.expire(arrival.time, &mut report);
+            self.poll(arrival.time, &mut report);
             let verdict = match self.shard(arrival, &mut report) {
                 Ok(()) => self.ledger.admission.note_shard(),
                 Err(reason) => self.ledger.admission.reject(reason),
@@ -125,14 +101,29 @@ impl DetachedVerifier {
         }
     }
 
+    pub(crate) fn expire(&mut self, now: Timestamp, mut report: impl FnMut(u64, Verdict<'_>)) {
+        self.stopwatch.advance(now);
+        self.note_time(&mut report);
+        self.poll(now, report);
+    }
+
     #[inline]
-    pub(crate) fn expire(&mut self, now: Timestamp, report: impl FnMut(u64, Verdict<'_>)) {
-        let hold = self.options.hold;
-        self.give_up(|guest| hold.is_some_and(|hold| !guest.arrived.is_within(hold, now)), report);
+    pub(crate) fn poll(&mut self, now: Timestamp, mut report: impl FnMut(u64, Verdict<'_>)) {
+        if self.stopwatch.advance_within(now, self.options.hold) {
+            self.note_time(&mut report);
+        }
+        self.room.evict(self.arrivals, self.due, |pending, payload| {
+            report(pending.tag, self.ledger.conclude(pending, payload))
+        });
     }
 
     pub(crate) fn finish(&mut self, report: impl FnMut(u64, Verdict<'_>)) {
-        self.give_up(|_| true, report);
+        self.end(|_| true, report);
+    }
+
+    pub(crate) fn stop(&mut self, report: impl FnMut(u64, Verdict<'_>)) {
+        let is_any_missing = matches!(self.patience(), Patience::Full);
+        self.end(|pending| pending.is_passed && !is_any_missing, report);
     }
 
     pub(crate) fn take_findings(&mut self, is_end: bool) -> impl Iterator<Item = Finding> {
@@ -140,28 +131,40 @@ impl DetachedVerifier {
     }
 
     pub(crate) fn listed_ahead(&self) -> usize {
-        (self.ledger.listings - self.ledger.position) as usize
+        self.listings.ahead()
     }
 
     pub(crate) fn set_keys(
         &mut self,
         keys: impl IntoIterator<Item = impl Into<Trust>>,
     ) -> Result<(), Error> {
-        self.keys.replace(keys)
+        self.ledger.keys.replace(keys)
     }
 
     pub(crate) fn raise_floor(&mut self, key: KeyId, floor: Timestamp) {
-        self.keys.raise_floor(key, floor);
+        self.ledger.keys.raise_floor(key, floor);
+    }
+
+    pub(crate) fn resume(&mut self, key: KeyId, spans: &[RangeInclusive<Timestamp>]) {
+        self.ledger.keys.resume(key, spans);
     }
 
     pub(crate) fn lost_in(&self, stream: &Stream) -> u64 {
-        self.ledger.admission.lost_in(&self.keys, stream)
+        self.ledger.admission.lost_in(&self.ledger.keys, stream)
+    }
+
+    pub(crate) fn continuity(&self) -> Option<Continuity> {
+        self.ledger.admission.continuity()
+    }
+
+    pub(crate) fn counters_by_key(&self) -> Vec<(KeyId, KeyCounters)> {
+        self.ledger.keys.tallies()
     }
 
     pub(crate) fn counters(&self) -> Counters {
         Counters {
-            signature_checks: self.signature_checks,
-            waiting: self.rooms.iter().map(WaitingRoom::occupied).sum(),
+            signature_checks: self.intake.signature_checks(),
+            waiting: self.room.len(),
             ..self.ledger.admission.counters()
         }
     }
@@ -174,54 +177,91 @@ impl DetachedVerifier {
         report: &mut impl FnMut(u64, Verdict<'_>),
     ) {
         self.arrivals += 1;
-        if arrival.datagram.len() > MAX_PAYLOAD {
-            return report(arrival.tag, self.ledger.admission.reject(Rejection::Malformed));
+        let Arrival { datagram, tag, time, sender, stream, .. } = *arrival;
+        if datagram.len() > MAX_PAYLOAD {
+            return report(tag, self.ledger.admission.reject(Rejection::Malformed));
         }
-        let (mut stream, mut other_digest) = (arrival.stream, None);
-        let found = self.consume(digest, arrival.time).or_else(|| {
-            stream = arrival.other_stream()?;
-            let digest = *other_digest.insert(self.digests.in_stream(at, &stream));
-            self.consume(&digest, arrival.time)
-        });
-        if let Some(listed) = found {
-            let (digest, payload) = (other_digest.as_ref().unwrap_or(digest), arrival.datagram);
-            return report(
-                arrival.tag,
-                self.ledger.deliver(
-                    &self.keys,
-                    (&listed, digest),
-                    arrival.sender,
-                    &stream,
-                    payload,
-                ),
-            );
+        let form = Form { digest: *digest, stream, has_line_feed: false };
+        // A line's other form may be the one that is listed here, and this one somewhere else.
+        let is_settled = (!arrival.is_line && arrival.other_streams().next().is_none())
+            || self
+                .listings
+                .find(digest, &stream)
+                .is_some_and(|(_, distance)| distance == 0 || !arrival.is_line);
+        let other_forms = if is_settled { Box::default() } else { self.other_forms(arrival, at) };
+        let mut pending = Pending {
+            tag,
+            sender,
+            is_from_known: self.ledger.knows(sender),
+            since: self.stopwatch.reading(),
+            arrival: self.arrivals,
+            form,
+            other_forms,
+            listed: None,
+            is_forbidden: false,
+            is_passed: false,
+        };
+        let manifest = self.listings.manifest_in_use(stream.hint());
+        let found = self.use_listing(pending.forms(), time);
+        if let Ok((form, listed)) = &found
+            && !self.room.is_occupied_for(&stream, sender)
+        {
+            let with_line_feed = form.has_line_feed.then(|| [datagram, b"\n"].concat());
+            let payload = with_line_feed.as_deref().unwrap_or(datagram);
+            return report(tag, self.ledger.deliver(form, listed, sender, payload));
         }
         // Even a surplus copy waits: the next manifest may list the same payload again.
-        let Arrival { tag, time, sender, .. } = *arrival;
-        let guest = Guest {
-            tag,
-            arrived: time,
-            number: self.arrivals,
-            digests: [Some(*digest), other_digest],
-            sender,
-        };
-        let room = &mut self.rooms[usize::from(!self.ledger.knows(sender))];
-        room.seat(guest, [arrival.stream, stream], arrival.datagram);
-        report(arrival.tag, Verdict::Waiting);
+        pending.is_forbidden = matches!(found, Err(Rejection::Forbidden));
+        let seat = self.room.add(pending, datagram, manifest);
+        report(tag, Verdict::Waiting);
+        if let Ok((form, listed)) = found {
+            self.room.list(seat, form, listed);
+            self.release(report);
+        }
     }
 
-    /// Uses up the oldest listing of `digest` that is still fresh and trusted.
+    fn other_forms(&self, arrival: &Arrival<'_>, at: usize) -> Box<[Form]> {
+        let in_streams = arrival.other_streams().map(|stream| Form {
+            digest: self.digests.in_stream(at, &stream),
+            stream,
+            has_line_feed: false,
+        });
+        let as_line = arrival.is_line.then(|| Form {
+            digest: Digests::of(&[arrival.datagram, b"\n"].concat(), &arrival.stream),
+            stream: arrival.stream,
+            has_line_feed: true,
+        });
+        in_streams.chain(as_line).collect()
+    }
+
+    /// Uses up the nearest listing of any of a payload's forms that is still fresh and trusted.
     #[inline]
-    fn consume(&mut self, digest: &Digest, now: Timestamp) -> Option<Listed> {
+    fn use_listing<'a>(
+        &mut self,
+        forms: impl Iterator<Item = &'a Form> + Clone,
+        now: Timestamp,
+    ) -> Result<(Form, Listed), Rejection> {
+        let mut refusal = Rejection::Unverifiable;
         loop {
-            let listed = self.listed.take(digest)?;
-            let signer = &self.keys[listed.key as usize];
-            if self.options.is_fresh(listed.stamp.signed_at, now)
-                && Some(listed.stamp.signed_at) > signer.floor
-                && signer.check(listed.stamp.signed_at).is_ok()
-                && signer.is_timely(listed.stamp.signed_at, now)
+            let find =
+                |form: &'a Form| Some((self.listings.find(&form.digest, &form.stream)?, form));
+            let nearest = forms.clone().filter_map(find).min_by_key(|((_, distance), _)| *distance);
+            let ((number, _), form) = nearest.ok_or(refusal)?;
+            let listed = self.listings.take(number);
+            let (signer, signed_at) =
+                (&mut self.ledger.keys[listed.key as usize], listed.stamp.signed_at);
+            if self.options.is_fresh(signed_at, now)
+                && Some(signed_at) > signer.floor
+                && signer.is_timely(signed_at, now)
             {
-                return Some(listed);
+                match signer.permits(&form.stream, signed_at) {
+                    Ok(()) => {
+                        self.listings.note_use(number, &listed, &form.stream);
+                        return Ok((*form, listed));
+                    }
+                    Err(Rejection::Forbidden) => refusal = Rejection::Forbidden,
+                    Err(_) => {}
+                }
             }
         }
     }
@@ -232,156 +272,155 @@ impl DetachedVerifier {
         report: &mut impl FnMut(u64, Verdict<'_>),
     ) -> Result<(), Rejection> {
         let shard = Shard::parse(arrival.datagram)?;
-        if shard.cargo() != Cargo::Manifest {
-            return self
-                .notices
-                .read((&self.keys, &mut self.ledger.admission.audit), &shard, arrival)
-                .map(drop);
+        let Ledger { keys, admission, .. } = &mut self.ledger;
+        if !shard.cargo().is_of_manifests() {
+            return self.notices.read((keys, &mut admission.audit), &shard, arrival).map(drop);
         }
-        let (name, hint) = (shard.layout.name, shard.key_hint());
-        self.keys.first_hinted(hint, name.id)?;
-        if !self.options.is_fresh(name.id, arrival.time) {
-            return Err(Rejection::Stale);
+        let verified = self.intake.take(keys, &shard, arrival, self.stopwatch.reading())?;
+        for manifest in &verified {
+            self.take_manifest(manifest, arrival.time);
         }
-        let hinted = |novelty| {
-            let keys = &self.keys;
-            keys.hinted(hint, name.id)
-                .filter(move |&key| keys[key].replay.check(&name, 0) == novelty)
-        };
-        let was_accepted = hinted(Novelty::Seen).next().is_some();
-        if hinted(Novelty::New).next().is_none() {
-            return if was_accepted { Ok(()) } else { Err(Rejection::Stale) };
+        if !verified.is_empty() {
+            self.release(report);
+            self.listings.trim(
+                |listed| !self.options.is_fresh(listed.stamp.signed_at, arrival.time),
+                |listed, stream| self.ledger.note_absent(listed, stream),
+            );
         }
-        if !self.assembly.add(&shard) {
-            return Ok(());
-        }
-
-        let Some(payment) = self.budget.pay(arrival.sender, arrival.time) else {
-            return if was_accepted { Ok(()) } else { Err(Rejection::Throttled) };
-        };
-        let surcharge = if self.assembly.needs_decoding() { DECODING_COST } else { 0 };
-        let manifest = self
-            .assembly
-            .restore()
-            .and_then(Manifest::parse)
-            .filter(|manifest| manifest.name == name);
-        let signed = manifest.ok_or(Rejection::Malformed).and_then(|manifest| {
-            let mut tried = hinted(Novelty::New).inspect(|_| self.signature_checks += 1);
-            Ok((
-                tried
-                    .find(|&key| manifest.is_signed_by(&self.keys[key].key))
-                    .ok_or(Rejection::BadSignature)?,
-                manifest,
-            ))
-        });
-        let (key, manifest) = match signed {
-            Ok(signed) => signed,
-            Err(reason) => {
-                self.budget.blame(arrival.sender, surcharge);
-                // Two keys share the hint, and these are spare shards of the other's manifest.
-                return if was_accepted { Ok(()) } else { Err(reason) };
-            }
-        };
-        self.budget.reward(arrival.sender, payment);
-
-        if !self.keys[key].is_timely(name.id, arrival.time) {
-            return Err(Rejection::Stale);
-        }
-
-        // From here on the manifest is authentic, and can never add its digests again.
-        self.keys[key].replay.mark(&name, 0);
-        self.ledger.admission.note_manifest();
-        if self.keys[key].key.sealer().is_some() {
-            let id = self.keys[key].id;
-            self.ledger
-                .admission
-                .audit
-                .note_block(id, (name.id, block_digest(&manifest.signed_message(&id))));
-        }
-        while self
-            .listed
-            .oldest()
-            .is_some_and(|oldest| !self.options.is_fresh(oldest.stamp.signed_at, arrival.time))
-        {
-            self.listed.pop_oldest();
-        }
-        for (at, listing) in (1..).zip(manifest.listings()) {
-            let is_last = manifest.ends_flow && at == manifest.count;
-            let stamp = Stamp { sequence: listing.sequence, signed_at: name.id, is_last };
-            self.ledger.listings += 1;
-            let listed = Listed { key: key as u32, stamp, number: self.ledger.listings };
-            let is_used = self.rooms.iter_mut().any(|room| {
-                room.release(listing.digest, |guest, stream, payload| {
-                    report(
-                        guest.tag,
-                        self.ledger.deliver(
-                            &self.keys,
-                            (&listed, listing.digest),
-                            guest.sender,
-                            stream,
-                            payload,
-                        ),
-                    );
-                })
-            });
-            if !is_used {
-                if self.listed.len() == MAX_LISTED {
-                    self.listed.pop_oldest();
-                }
-                self.listed.push(listing.digest, listed);
-            }
-        }
-        self.ledger.position =
-            self.ledger.position.max(self.ledger.listings.saturating_sub(MAX_LISTED as u64));
         Ok(())
     }
 
-    #[inline]
-    fn give_up(
+    fn take_manifest(&mut self, verified: &Verified, now: Timestamp) {
+        let Some(manifest) = verified.manifest() else { return };
+        let (key, signed_at) = (verified.key(), manifest.name.id);
+        let Ledger { keys, admission, .. } = &mut self.ledger;
+        let id = keys[key].id;
+        admission.note_manifest();
+        self.manifests += 1;
+        self.missing.note(
+            key,
+            manifest.position,
+            (self.stopwatch.reading(), self.listings.count()),
+        );
+        if manifest.holds_marks {
+            for (stamp, listing) in stamped(&manifest) {
+                if let Some((mark, stream)) = Mark::from_listing(listing.digest)
+                    && keys[key].permits(&stream, signed_at).is_ok()
+                {
+                    admission.note_mark(&id, &stream, &stamp, mark);
+                    self.room.expect_no_more();
+                }
+            }
+            return;
+        }
+        if keys[key].key.sealer().is_some() {
+            admission
+                .audit
+                .note_block(id, (signed_at, block_digest(&manifest.signed_message(&id))));
+        }
+        if keys[key].is_before_restart(signed_at) {
+            return manifest.listings().for_each(|listing| self.ledger.excuse(listing.digest));
+        }
+        let is_expected = !self.options.throttle
+            || signed_at > *self.first_manifest_at.get_or_insert(signed_at)
+            || manifest.position.is_some_and(|position| position.block == Some(0));
+        let number = self.manifests;
+        let listed = stamped(&manifest).map(|(stamp, Listing { stream_hint, digest, .. })| {
+            (digest, Listed { key: key as u32, stream_hint, is_expected, manifest: number, stamp })
+        });
+        self.match_waiting(listed, now);
+    }
+
+    /// Gives a manifest's listings to the payloads that wait, and keeps the rest.
+    fn match_waiting<'a>(
         &mut self,
-        has_waited_enough: impl Fn(&Guest) -> bool,
-        mut report: impl FnMut(u64, Verdict<'_>),
+        listings: impl Iterator<Item = (&'a Digest, Listed)>,
+        now: Timestamp,
     ) {
-        let Ledger { admission, used, .. } = &mut self.ledger;
-        for room in &mut self.rooms {
-            while let Some(guest) = room.evict(self.arrivals, &has_waited_enough) {
-                let is_surplus = guest.digests.iter().flatten().any(|digest| used.contains(digest));
-                report(
-                    guest.tag,
-                    if is_surplus {
-                        admission.repeat()
-                    } else {
-                        admission.reject(Rejection::Unverifiable)
-                    },
-                );
+        // After the first loss, payloads choose in their own order among equal listings.
+        let (mut is_in_step, mut choosers) = (true, Vec::new());
+        for (digest, listed) in listings {
+            let next = is_in_step.then(|| self.room.next_if(digest)).flatten();
+            let Some((seat, form)) = next else {
+                is_in_step = false;
+                self.listings.push_unused(digest, &listed);
+                choosers.extend(self.room.take(digest));
+                continue;
+            };
+            let signer = &mut self.ledger.keys[listed.key as usize];
+            if signer.permits(&form.stream, listed.stamp.signed_at).is_ok() {
+                self.listings.push_used(&listed, &form.stream);
+                self.room.list(seat, form, listed);
+            } else {
+                self.room.put_back(seat, true);
+            }
+        }
+        choosers.sort_unstable_by_key(|(seat, _)| *seat);
+        for (seat, form) in choosers {
+            match self.use_listing([&form].into_iter(), now) {
+                Ok((form, listed)) => self.room.list(seat, form, listed),
+                Err(reason) => self.room.put_back(seat, reason == Rejection::Forbidden),
             }
         }
     }
+
+    fn note_time(&mut self, report: &mut impl FnMut(u64, Verdict<'_>)) {
+        self.due = self.reading_before(self.options.hold);
+        if self.room.holds_up_any() && self.stopwatch.since(self.released_at) >= RELEASED_EVERY {
+            self.release(report);
+        }
+    }
+
+    fn release(&mut self, report: &mut impl FnMut(u64, Verdict<'_>)) {
+        let patience = self.patience();
+        self.released_at = self.stopwatch.reading();
+        self.release_with(patience, report);
+    }
+
+    fn release_with(&mut self, patience: Patience, report: &mut impl FnMut(u64, Verdict<'_>)) {
+        self.room.release(patience, |digest| self.ledger.has_delivered(digest));
+        self.room.send_leaving(|pending, payload| {
+            report(pending.tag, self.ledger.conclude(pending, payload))
+        });
+    }
+
+    fn patience(&mut self) -> Patience {
+        match self.missing.any(self.due, self.listings.count()) {
+            true => Patience::Full,
+            false => Patience::Until(self.reading_before(self.options.hold.map(|hold| hold / 4))),
+        }
+    }
+
+    /// With `None`, a reading before which nothing came.
+    fn reading_before(&self, wait: Option<Duration>) -> Timestamp {
+        self.stopwatch.reading().saturating_sub(wait.unwrap_or(Duration::MAX))
+    }
+
+    /// Delivers all that is listed. Of the rest it gives up copies, and what `is_hopeless`.
+    fn end(
+        &mut self,
+        is_hopeless: impl Fn(&Pending) -> bool,
+        mut report: impl FnMut(u64, Verdict<'_>),
+    ) {
+        self.release_with(Patience::Over, &mut report);
+        let decided =
+            self.room.seats_where(|pending| is_hopeless(pending) || self.ledger.explains(pending));
+        for seat in decided {
+            self.room.remove(seat, |pending, payload| {
+                report(pending.tag, self.ledger.conclude(pending, payload))
+            });
+        }
+        self.listings.expect_no_more(|listed, stream| self.ledger.note_absent(listed, stream));
+    }
 }
 
-impl Ledger {
-    /// Only for a payload that has just used up this listing of its digest.
-    #[inline]
-    fn deliver<'a>(
-        &mut self,
-        keys: &'a Keyring,
-        (listed, digest): (&Listed, &Digest),
-        sender: Sender,
-        stream: &'a Stream,
-        payload: &'a [u8],
-    ) -> Verdict<'a> {
-        self.used.push(digest);
-        self.position += listed.number.saturating_sub(self.position).min(MAX_ADVANCE);
-        if self.last_known.replace(sender) != Some(sender) {
-            self.known_senders.insert(sender, ());
-        }
-        self.admission.deliver(&keys[listed.key as usize].id, stream, listed.stamp, payload)
-    }
-
-    #[inline]
-    fn knows(&self, sender: Sender) -> bool {
-        self.last_known == Some(sender) || self.known_senders.peek(&sender).is_some()
-    }
+fn stamped<'a>(manifest: &Manifest<'a>) -> impl Iterator<Item = (Stamp, Listing<'a>)> {
+    let Manifest { name, ends_flow, position, count, .. } = *manifest;
+    let count = count as u32;
+    (0..).zip(manifest.listings()).map(move |(index, listing)| {
+        let (sequence, is_last) = (listing.sequence, ends_flow && index + 1 == count);
+        (Stamp { signed_at: name.id, sequence, is_last, position, index, count }, listing)
+    })
 }
 
 impl fmt::Debug for DetachedVerifier {

@@ -1,117 +1,419 @@
-//! Payloads that have come before their manifest, or that will never get one.
+//! Payloads that wait: for their manifest, or for an earlier payload of their stream.
+//!
+//! The payloads of one stream from one host form a lane, and leave it in the order in which they came.
+//! Junk must not hold a lane up, so a payload is passed over once its manifest should have come.
 
 use std::collections::VecDeque;
 
-use super::queue::DigestQueue;
+use hashbrown::HashMap;
+
+use super::index::DigestIndex;
+use super::listings::Listed;
 use crate::Timestamp;
 use crate::flow::Stream;
 use crate::flow::budget::Sender;
 use crate::hash::Digest;
 
-/// Past any of these the oldest payload is given up.
+/// These two hold for known senders, and again for all others, so that junk from elsewhere pushes
+/// out only junk. Past any of the three the oldest payload is given up.
 const MAX_PAYLOADS: usize = 1 << 14;
 const MAX_BYTES: usize = 12 << 20;
 const MAX_LATER_ARRIVALS: u64 = 1 << 16;
-const MAX_SPARE: usize = 1024;
+/// This many new payloads, listed one after another, are not all twins of lost ones. They are sought
+/// among the first few of a lane.
+const STREAK: usize = 4;
+const STREAK_SOUGHT_IN: usize = 32;
+const MAX_SPARE: usize = 4096;
 const MAX_SPARE_BYTES: usize = 2048;
 
+/// One way in which a payload may have been listed.
+#[derive(Clone, Copy)]
+pub(super) struct Form {
+    pub(super) digest: Digest,
+    pub(super) stream: Stream,
+    /// It was signed with a line feed at its end.
+    pub(super) has_line_feed: bool,
+}
+
+/// What is known of a payload beside its bytes.
+pub(super) struct Pending {
+    pub(super) tag: u64,
+    pub(super) sender: Sender,
+    pub(super) is_from_known: bool,
+    /// On the verifier's stopwatch.
+    pub(super) since: Timestamp,
+    /// Counts all payloads, those that did not have to wait too.
+    pub(super) arrival: u64,
+    /// Once it is listed, the form that was.
+    pub(super) form: Form,
+    pub(super) other_forms: Box<[Form]>,
+    pub(super) listed: Option<Listed>,
+    /// A key that is not trusted for its stream has listed it.
+    pub(super) is_forbidden: bool,
+    /// Later payloads of its lane have left before it.
+    pub(super) is_passed: bool,
+}
+
+/// Which unlisted payloads no longer hold up their lane.
+#[derive(Clone, Copy)]
+pub(super) enum Patience {
+    /// None: a manifest is missing, and may still be repaired.
+    Full,
+    /// Those that came before a streak or the payloads of two later manifests, or before this reading of the stopwatch.
+    Until(Timestamp),
+    /// All.
+    Over,
+}
+
+#[derive(Default)]
 pub(super) struct WaitingRoom {
-    /// In order of arrival. Released payloads keep their seat until they reach the front.
+    /// In order of arrival. One that has left keeps its seat until that reaches the front.
     seats: VecDeque<Seat>,
-    first_seat: u64,
-    /// A seat, under each stream that its payload could belong to.
-    by_digest: DigestQueue<(u64, Stream)>,
-    bytes: usize,
-    occupied: u64,
+    first: u64,
+    /// The unlisted among the seats before `indexed`. In a flow without loss it stays empty.
+    unlisted: DigestIndex,
+    indexed: u64,
+    /// The seat after the one that was last taken for a listing.
+    after_taken: u64,
+    /// One payload has come from two senders, as over the two lines of a feed.
+    has_two_lines: bool,
+    lanes: HashMap<u64, Lane>,
+    /// Lanes with a listed payload in them.
+    ready_lanes: Vec<u64>,
+    /// Listed payloads that no lane holds back.
+    leaving: Vec<u64>,
+    /// For other senders, then for known ones.
+    loads: [Load; 2],
     spare: Vec<Vec<u8>>,
 }
 
-pub(super) struct Guest {
-    pub(super) tag: u64,
-    pub(super) arrived: Timestamp,
-    /// Counts all payloads, those that did not have to wait too.
-    pub(super) number: u64,
-    pub(super) digests: [Option<Digest>; 2],
-    pub(super) sender: Sender,
+struct Seat {
+    pending: Pending,
+    /// `None` once it has left.
+    payload: Option<Vec<u8>>,
+    lane: u64,
+    next_in_lane: u64,
 }
 
-struct Seat {
-    guest: Guest,
-    payload: Option<Vec<u8>>,
+struct Lane {
+    head: u64,
+    tail: u64,
+    listed: usize,
+    is_ready: bool,
+    /// The newest manifest that has listed one of its payloads, and the first seat that it listed.
+    manifest: u64,
+    first_listed: u64,
+    /// Two manifests have listed only payloads from this seat on. One could have mistaken a later
+    /// payload for its own lost twin.
+    horizon: u64,
+    /// The signer has marked an end behind the horizon.
+    is_ended: bool,
+}
+
+#[derive(Default)]
+struct Load {
+    payloads: usize,
+    bytes: usize,
+    /// No earlier seat counts here.
+    oldest: u64,
+}
+
+impl Pending {
+    pub(super) fn forms(&self) -> impl Iterator<Item = &Form> + Clone {
+        [&self.form].into_iter().chain(&self.other_forms)
+    }
 }
 
 impl WaitingRoom {
-    pub(super) fn new() -> Self {
-        let (seats, by_digest) = (VecDeque::new(), DigestQueue::new());
-        Self { seats, first_seat: 0, by_digest, bytes: 0, occupied: 0, spare: Vec::new() }
+    pub(super) fn len(&self) -> u64 {
+        self.loads.iter().map(|load| load.payloads as u64).sum()
     }
 
-    pub(super) fn occupied(&self) -> u64 {
-        self.occupied
+    /// Whether a payload from `sender` would have to wait behind another.
+    #[inline]
+    pub(super) fn is_occupied_for(&self, stream: &Stream, sender: Sender) -> bool {
+        !self.lanes.is_empty() && self.lanes.contains_key(&lane_of(stream, sender))
     }
 
-    /// `streams` go with the guest's digests.
-    pub(super) fn seat(&mut self, guest: Guest, streams: [Stream; 2], payload: &[u8]) {
-        let seat = self.first_seat + self.seats.len() as u64;
-        for (digest, stream) in guest.digests.iter().zip(streams) {
-            digest.iter().for_each(|digest| self.by_digest.push(digest, (seat, stream)));
-        }
+    pub(super) fn holds_up_any(&self) -> bool {
+        !self.ready_lanes.is_empty()
+    }
+
+    /// Returns its seat. `manifest` is the newest from which its stream has had a payload.
+    #[inline]
+    pub(super) fn add(&mut self, pending: Pending, payload: &[u8], manifest: u64) -> u64 {
+        let (seat, name) = (self.end(), lane_of(&pending.form.stream, pending.sender));
+        let new = Lane {
+            head: seat,
+            tail: seat,
+            listed: 0,
+            is_ready: false,
+            manifest,
+            first_listed: 0,
+            horizon: 0,
+            is_ended: false,
+        };
+        let before = std::mem::replace(&mut self.lanes.entry(name).or_insert(new).tail, seat);
         let mut kept = self.spare.pop().unwrap_or_default();
         payload.clone_into(&mut kept);
-        self.bytes += kept.capacity();
-        self.occupied += 1;
-        self.seats.push_back(Seat { guest, payload: Some(kept) });
+        let load = &mut self.loads[usize::from(pending.is_from_known)];
+        (load.payloads, load.bytes) = (load.payloads + 1, load.bytes + kept.capacity());
+        self.seats.push_back(Seat { pending, payload: Some(kept), lane: name, next_in_lane: seat });
+        self.seat(before).next_in_lane = seat;
+        seat
     }
 
-    /// Hands the oldest payload with this digest to `deliver`, and returns whether there was one.
+    /// The oldest unlisted payload with this digest, if it is the oldest of all. That needs no index.
     #[inline]
+    pub(super) fn next_if(&mut self, digest: &Digest) -> Option<(u64, Form)> {
+        self.indexed = self.indexed.max(self.first);
+        while self.unlisted.is_empty()
+            && let Some(seat) = self.seats.get((self.indexed - self.first) as usize)
+        {
+            if seat.is_unlisted() {
+                let form = seat.pending.forms().find(|form| form.digest == *digest)?;
+                self.indexed += 1;
+                self.after_taken = self.indexed;
+                return Some((self.indexed - 1, *form));
+            }
+            self.indexed += 1;
+        }
+        None
+    }
+
+    /// The oldest unlisted payload with this digest. On two lines that may be the copy of an earlier
+    /// one, so there it is the one that best follows the last. Like [`Self::next_if`], it gives none twice.
+    pub(super) fn take(&mut self, digest: &Digest) -> Option<(u64, Form)> {
+        for seat in self.indexed.max(self.first)..self.end() {
+            self.index(seat);
+        }
+        self.indexed = self.end();
+        let seat =
+            self.unlisted.near(digest, if self.has_two_lines { self.after_taken } else { 0 })?;
+        self.after_taken = seat + 1;
+        let form = *self.seat(seat).pending.forms().find(|form| form.digest == *digest)?;
+        self.unindex(seat);
+        Some((seat, form))
+    }
+
+    /// Puts back a payload that was taken for a listing that it cannot have.
+    pub(super) fn put_back(&mut self, seat: u64, is_forbidden: bool) {
+        self.seat(seat).pending.is_forbidden |= is_forbidden;
+        self.index(seat);
+    }
+
+    /// Gives a payload its listing. Those of one manifest must be given in their seats' order.
+    #[inline]
+    pub(super) fn list(&mut self, seat: u64, form: Form, listed: Listed) {
+        let Seat { pending, lane: name, .. } = &mut self.seats[(seat - self.first) as usize];
+        (pending.form, pending.listed) = (form, Some(listed));
+        let Some(lane) = self.lanes.get_mut(name).filter(|_| !pending.is_passed) else {
+            return self.leaving.push(seat);
+        };
+        lane.listed += 1;
+        if listed.stamp.is_last {
+            (lane.horizon, lane.is_ended) = (lane.horizon.max(seat), true);
+        } else if listed.manifest > lane.manifest {
+            let before = std::mem::replace(&mut lane.first_listed, seat);
+            (lane.manifest, lane.is_ended) = (listed.manifest, false);
+            lane.horizon = lane.horizon.max(before.min(seat));
+        }
+        if !std::mem::replace(&mut lane.is_ready, true) {
+            self.ready_lanes.push(*name);
+        }
+    }
+
+    /// Lets each listed payload leave that nothing holds up. [`Self::send_leaving`] hands them over.
+    ///
+    /// A payload that `is_repeat` may have the listing of a lost twin, and so says nothing of those before it.
     pub(super) fn release(
         &mut self,
-        digest: &Digest,
-        deliver: impl FnOnce(&Guest, &Stream, &[u8]),
-    ) -> bool {
-        while self.occupied > 0
-            && let Some((seat, stream)) = self.by_digest.take(digest)
-        {
-            let seat = &mut self.seats[(seat - self.first_seat) as usize];
-            if let Some(payload) = seat.payload.take() {
-                deliver(&seat.guest, &stream, &payload);
-                self.vacate(payload);
-                return true;
+        patience: Patience,
+        mut is_repeat: impl FnMut(&Digest) -> bool,
+    ) {
+        for name in std::mem::take(&mut self.ready_lanes) {
+            self.advance_lane(name, |_, _, _| false);
+            while let Patience::Until(_) = patience
+                && let Some(streak) = self.streak_in(name, &mut is_repeat)
+            {
+                self.advance_lane(name, |_, number, _| number < streak);
+            }
+            let horizon = self.lanes.get(&name).filter(|lane| {
+                let at_horizon = || &self.seats[(lane.horizon - self.first) as usize].pending.form;
+                matches!(patience, Patience::Until(_))
+                    && lane.horizon > lane.head
+                    && (lane.is_ended || !is_repeat(&at_horizon().digest))
+            });
+            let horizon = horizon.map_or(0, |lane| lane.horizon);
+            self.advance_lane(name, |lane, number, seat| match patience {
+                _ if lane.listed == 0 => false,
+                Patience::Full => false,
+                Patience::Until(reading) => number < horizon || seat.pending.since < reading,
+                Patience::Over => true,
+            });
+            if let Some(lane) = self.lanes.get_mut(&name) {
+                lane.is_ready = lane.listed > 0;
+                self.ready_lanes.extend(lane.is_ready.then_some(name));
             }
         }
-        false
     }
 
-    /// The next guest that must leave: because the room is full, or `has_waited_enough` says so.
+    /// The first seat of a streak near the head of a lane.
+    fn streak_in(&self, name: u64, mut is_repeat: impl FnMut(&Digest) -> bool) -> Option<u64> {
+        let lane = self.lanes.get(&name).filter(|lane| lane.listed >= STREAK)?;
+        let seat = |number: u64| &self.seats[(number - self.first) as usize];
+        let next = |&number: &u64| (number != lane.tail).then(|| seat(number).next_in_lane);
+        let mut streak = Vec::<(u64, u32, &Digest)>::with_capacity(STREAK);
+        for number in std::iter::successors(Some(lane.head), next).take(STREAK_SOUGHT_IN) {
+            let Pending { listed, form: Form { digest, .. }, .. } = &seat(number).pending;
+            let Some(sequence) = listed.map(|listed| listed.stamp.sequence) else { continue };
+            let follows = streak.last().is_none_or(|last| last.1.wrapping_add(1) == sequence);
+            if !follows || streak.iter().any(|(.., earlier)| *earlier == digest) {
+                streak.clear();
+            }
+            streak.extend((!is_repeat(digest)).then_some((number, sequence, digest)));
+            if streak.len() == STREAK {
+                return Some(streak[0].0);
+            }
+        }
+        None
+    }
+
+    /// Hands over the oldest payloads, listed or not, while there are too many or they came before
+    /// the reading `due`. `arrivals` counts all payloads so far.
     #[inline]
     pub(super) fn evict(
         &mut self,
         arrivals: u64,
-        has_waited_enough: impl Fn(&Guest) -> bool,
-    ) -> Option<Guest> {
+        due: Timestamp,
+        mut leave: impl FnMut(&Pending, &mut Vec<u8>),
+    ) {
+        while let Some(seat) = self.next_to_evict(arrivals, due) {
+            self.remove(seat, &mut leave);
+        }
+    }
+
+    /// The seats of the payloads that wait, and for which `is_wanted` holds.
+    pub(super) fn seats_where(&self, mut is_wanted: impl FnMut(&Pending) -> bool) -> Vec<u64> {
+        let seats = (self.first..).zip(&self.seats).filter(|(_, seat)| seat.payload.is_some());
+        seats.filter(|(_, seat)| is_wanted(&seat.pending)).map(|(number, _)| number).collect()
+    }
+
+    /// The signer has marked an end, so what holds up a lane now has no manifest to come.
+    pub(super) fn expect_no_more(&mut self) {
+        for name in &self.ready_lanes {
+            self.lanes
+                .get_mut(name)
+                .into_iter()
+                .for_each(|lane| (lane.horizon, lane.is_ended) = (lane.tail, true));
+        }
+    }
+
+    #[inline]
+    fn next_to_evict(&mut self, arrivals: u64, due: Timestamp) -> Option<u64> {
+        let front = &self.seats.front()?.pending;
+        if front.since < due || arrivals - front.arrival > MAX_LATER_ARRIVALS {
+            return Some(self.first);
+        }
+        let is_full = |load: &Load| load.payloads > MAX_PAYLOADS || load.bytes > MAX_BYTES;
+        let class = self.loads.iter().position(is_full)?;
+        let oldest = (self.loads[class].oldest.max(self.first)..self.end()).find(|seat| {
+            let Seat { pending, payload, .. } = &self.seats[(seat - self.first) as usize];
+            payload.is_some() && usize::from(pending.is_from_known) == class
+        })?;
+        self.loads[class].oldest = oldest;
+        Some(oldest)
+    }
+
+    /// Hands over one payload, with the listed ones that it has held up.
+    #[cold]
+    pub(super) fn remove(&mut self, seat: u64, leave: impl FnMut(&Pending, &mut Vec<u8>)) {
+        let name = self.seat(seat).lane;
+        self.advance_lane(name, |_, number, _| number <= seat);
+        if self.seat(seat).is_unlisted() {
+            self.unindex(seat);
+            self.leaving.push(seat);
+        }
+        self.send_leaving(leave);
+    }
+
+    /// Takes payloads off the front of a lane: the listed ones, and those that `may_pass` over.
+    fn advance_lane(&mut self, name: u64, may_pass: impl Fn(&Lane, u64, &Seat) -> bool) {
+        let Some(lane) = self.lanes.get_mut(&name) else { return };
         loop {
-            let Seat { guest, payload } = self.seats.front()?;
-            let is_full = self.seats.len() > MAX_PAYLOADS || self.bytes > MAX_BYTES;
-            let is_passed = arrivals - guest.number > MAX_LATER_ARRIVALS;
-            if payload.is_some() && !is_full && !is_passed && !has_waited_enough(guest) {
-                return None;
+            let seat = &mut self.seats[(lane.head - self.first) as usize];
+            if seat.pending.listed.is_some() {
+                lane.listed -= 1;
+                self.leaving.push(lane.head);
+            } else if may_pass(lane, lane.head, seat) {
+                seat.pending.is_passed = true;
+            } else {
+                return;
             }
-            let Seat { guest, payload } = self.seats.pop_front()?;
-            self.first_seat += 1;
-            guest.digests.iter().flatten().for_each(|_| self.by_digest.pop_oldest());
-            if let Some(payload) = payload {
-                self.vacate(payload);
-                return Some(guest);
+            if lane.head == lane.tail {
+                break;
+            }
+            lane.head = seat.next_in_lane;
+        }
+        if self.lanes.remove(&name).is_some_and(|lane| lane.is_ready) {
+            self.ready_lanes.retain(|&ready| ready != name);
+        }
+    }
+
+    /// In order of arrival.
+    pub(super) fn send_leaving(&mut self, mut leave: impl FnMut(&Pending, &mut Vec<u8>)) {
+        self.leaving.sort_unstable();
+        for number in self.leaving.drain(..) {
+            let Seat { pending, payload, .. } = &mut self.seats[(number - self.first) as usize];
+            let Some(mut payload) = payload.take() else { continue };
+            let load = &mut self.loads[usize::from(pending.is_from_known)];
+            (load.payloads, load.bytes) = (load.payloads - 1, load.bytes - payload.capacity());
+            leave(pending, &mut payload);
+            if self.spare.len() < MAX_SPARE && payload.capacity() <= MAX_SPARE_BYTES {
+                self.spare.push(payload);
+            }
+        }
+        let left = self.seats.iter().take_while(|seat| seat.payload.is_none()).count();
+        self.seats.drain(..left);
+        self.first += left as u64;
+    }
+
+    fn index(&mut self, number: u64) {
+        let seat = &self.seats[(number - self.first) as usize];
+        if seat.is_unlisted() {
+            for form in seat.pending.forms() {
+                let twin = self.unlisted.insert(&form.digest, number);
+                let twin = twin.map(|twin| &self.seats[(twin - self.first) as usize].pending);
+                self.has_two_lines |= twin.is_some_and(|twin| twin.sender != seat.pending.sender);
             }
         }
     }
 
-    fn vacate(&mut self, payload: Vec<u8>) {
-        self.bytes -= payload.capacity();
-        self.occupied -= 1;
-        if self.spare.len() < MAX_SPARE && payload.capacity() <= MAX_SPARE_BYTES {
-            self.spare.push(payload);
-        }
+    fn unindex(&mut self, number: u64) {
+        let forms = self.seats[(number - self.first) as usize].pending.forms();
+        forms.for_each(|form| self.unlisted.remove(&form.digest, number));
     }
+
+    #[inline]
+    fn seat(&mut self, number: u64) -> &mut Seat {
+        &mut self.seats[(number - self.first) as usize]
+    }
+
+    #[inline]
+    fn end(&self) -> u64 {
+        self.first + self.seats.len() as u64
+    }
+}
+
+impl Seat {
+    #[inline]
+    fn is_unlisted(&self) -> bool {
+        self.payload.is_some() && self.pending.listed.is_none()
+    }
+}
+
+/// Two lanes that share a name only keep one order between them.
+#[inline]
+fn lane_of(stream: &Stream, (host, _): Sender) -> u64 {
+    u64::from_ne_bytes(stream.subject().as_chunks().0[0]) ^ host
 }

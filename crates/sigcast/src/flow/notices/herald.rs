@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::seal::{self, Entry, Link, Seal};
-use crate::flow::detached::{Cargo, Sharder};
+use crate::flow::delayed::Delayed;
+use crate::flow::detached::{Cargo, Protection, Sharder};
+use crate::flow::stopwatch::Stopwatch;
 use crate::flow::wire::BlockName;
 use crate::key::{Schedule, SecretKey};
 use crate::{Error, Timestamp, random};
@@ -18,6 +20,11 @@ pub(in crate::flow) const ANNOUNCED_AHEAD: Duration = Duration::from_secs(1);
 const ANNOUNCED_AFTER: Duration = Duration::from_millis(500);
 /// The loss that a seal survives, where the flow names none.
 const SEAL_LOSS: f64 = 0.2;
+/// A seal's shards leave over this time, so that an outage of 200 ms takes only a quarter of them.
+const SEAL_SPREAD: Duration = Duration::from_millis(800);
+/// A period's key is announced again this long after its last block, and twice as long, since a short
+/// period can lie wholly in an outage.
+const ANNOUNCED_LATE: Duration = Duration::from_millis(250);
 
 /// What the herald needs of a signed block.
 pub(in crate::flow) struct Signed {
@@ -25,6 +32,9 @@ pub(in crate::flow) struct Signed {
     /// Its period's proof, which may outlive the key.
     pub(in crate::flow) proof: Arc<[u8]>,
     pub(in crate::flow) sealer: Option<SecretKey>,
+    /// A mark may go to one file alone. So no seal lists it, and it brings its own announcement.
+    pub(in crate::flow) is_mark: bool,
+    pub(in crate::flow) spreads: bool,
 }
 
 /// The longest datagram, and where each goes.
@@ -45,6 +55,11 @@ pub(in crate::flow) struct Herald {
     sealer: Option<SecretKey>,
     sharder: Sharder,
     shards: Vec<u8>,
+    /// Whether the latest block's notices may leave later.
+    spreads: bool,
+    stopwatch: Stopwatch,
+    late_seal: Delayed,
+    late_announcements: Delayed,
 }
 
 impl Herald {
@@ -64,6 +79,10 @@ impl Herald {
             sealer: None,
             sharder: Sharder::default(),
             shards: Vec::new(),
+            spreads: false,
+            stopwatch: Stopwatch::default(),
+            late_seal: Delayed::default(),
+            late_announcements: Delayed::default(),
         }))
     }
 
@@ -76,28 +95,42 @@ impl Herald {
             .latest
             .as_ref()
             .is_none_or(|latest| self.period_of(latest.0) != self.period_of(block.entry));
+        self.spreads = block.spreads;
+        self.send_delayed(block.entry.0, out);
         if is_new_period || self.unsealed.len() == seal::MAX_BLOCKS {
             self.seal(out)?;
         }
+        if is_new_period && self.spreads {
+            self.announce_late(out.0)?;
+        }
         self.latest = Some((block.entry, block.proof.clone()));
-        self.sealer = self.sealer.take().or_else(|| block.sealer.clone());
-        self.unsealed.extend(self.sealer.as_ref().map(|_| block.entry));
+        if !block.is_mark {
+            self.sealer = self.sealer.take().or_else(|| block.sealer.clone());
+            self.unsealed.extend(self.sealer.as_ref().map(|_| block.entry));
+        }
         if is_new_period
+            || block.is_mark
             || self.packets_since >= PACKETS_AN_ANNOUNCEMENT
             || block.entry.0.saturating_since(self.announced_at) >= ANNOUNCED_EVERY
         {
             self.announce(block.entry.0, out)?;
         }
-        self.packets_since += packets;
+        self.packets_since += if block.is_mark { PACKETS_AN_ANNOUNCEMENT } else { packets };
         Ok(())
     }
 
-    /// When [`Self::poll`] next has something to send.
-    pub(in crate::flow) fn due(&self) -> Option<Timestamp> {
-        self.announcement_due().into_iter().chain(self.seal_due()).min()
+    /// How long until [`Self::poll`] has something to send.
+    pub(in crate::flow) fn time_to_poll(&self, now: Timestamp) -> Option<Duration> {
+        let due = self.announcement_due().into_iter().chain(self.seal_due());
+        let delayed = [&self.late_seal, &self.late_announcements].map(Delayed::next_due);
+        let reading = self.stopwatch.reading_at(now);
+        due.map(|due| due.saturating_since(now))
+            .chain(delayed.into_iter().flatten().map(|due| due.saturating_since(reading)))
+            .min()
     }
 
     pub(in crate::flow) fn poll(&mut self, now: Timestamp, out: &mut Out<'_>) -> Result<(), Error> {
+        self.send_delayed(now, out);
         if self.seal_due().is_some_and(|due| due <= now) {
             self.seal(out)?;
         }
@@ -110,7 +143,19 @@ impl Herald {
 
     pub(in crate::flow) fn finish(&mut self, out: &mut Out<'_>) -> Result<(), Error> {
         self.seal(out)?;
+        self.send_all_delayed(out.1);
         self.announce(self.announced_at, out)
+    }
+
+    pub(in crate::flow) fn send_all_delayed(&mut self, send: &mut dyn FnMut(&[u8])) {
+        self.late_seal.send_all(send);
+        self.late_announcements.send_all(send);
+    }
+
+    fn send_delayed(&mut self, now: Timestamp, (_, send): &mut Out<'_>) {
+        self.stopwatch.advance(now);
+        self.late_seal.send_due(self.stopwatch.reading(), send);
+        self.late_announcements.send_due(self.stopwatch.reading(), send);
     }
 
     fn announcement_due(&self) -> Option<Timestamp> {
@@ -138,7 +183,31 @@ impl Herald {
             .filter(|dated| is_near && dated.time == next)
             .map(|dated| dated.proof);
         for (id, proof) in [(start, proof)].into_iter().chain(ahead.map(|proof| (next, proof))) {
-            self.send((Cargo::Announcement, BlockName { id, salt: [0; 12] }, 0.0), &proof, out)?;
+            let shards = self.cut(
+                Cargo::Announcement,
+                id,
+                &proof,
+                Protection { loss: 0.0, max_packet: out.0 },
+            )?;
+            shards.iter().for_each(|shard| out.1(shard));
+        }
+        Ok(())
+    }
+
+    /// For the period of the latest block, which has ended.
+    fn announce_late(&mut self, max_packet: usize) -> Result<(), Error> {
+        let Some((entry, proof)) = self.latest.clone().filter(|_| self.announces) else {
+            return Ok(());
+        };
+        let start = self.schedule.start_of(self.period_of(entry));
+        let shards =
+            self.cut(Cargo::Announcement, start, &proof, Protection { loss: 0.0, max_packet })?;
+        let since_last_block = self.announced_at.saturating_since(entry.0);
+        for wait in
+            [ANNOUNCED_LATE, 2 * ANNOUNCED_LATE].into_iter().filter(|&wait| wait > since_last_block)
+        {
+            let due = self.stopwatch.reading().saturating_add(wait);
+            self.late_announcements.spread(shards.clone(), due, Duration::ZERO);
         }
         Ok(())
     }
@@ -155,30 +224,29 @@ impl Herald {
         )?;
         let hash = Seal::parse(&seal).ok_or(Error::Signing)?.hash();
         self.link = Link { number: self.link.number.wrapping_add(1), previous: hash, ..self.link };
-        let name = BlockName { id: first.0, salt: [0; 12] };
-        self.send(
-            (Cargo::Seal, name, self.seal_loss.map_or(SEAL_LOSS, |loss| loss.max(SEAL_LOSS))),
-            &seal,
-            out,
-        )
+        let loss = self.seal_loss.map_or(SEAL_LOSS, |loss| loss.max(SEAL_LOSS));
+        let shards =
+            self.cut(Cargo::Seal, first.0, &seal, Protection { loss, max_packet: out.0 })?;
+        // One seal never overtakes another, or a verifier would call it reordered.
+        self.late_seal.send_all(out.1);
+        let span = SEAL_SPREAD.min(self.schedule.period() / 2) * u32::from(self.spreads);
+        self.late_seal.spread(shards, self.stopwatch.reading(), span);
+        self.late_seal.send_due(self.stopwatch.reading(), out.1);
+        Ok(())
     }
 
-    fn send(
+    fn cut(
         &mut self,
-        (cargo, name, loss): (Cargo, BlockName, f64),
+        cargo: Cargo,
+        id: Timestamp,
         content: &[u8],
-        (max_packet, send): &mut Out<'_>,
-    ) -> Result<(), Error> {
+        protection: Protection,
+    ) -> Result<Vec<Vec<u8>>, Error> {
         let (hint, mut ranges) = (self.key.public_key().id().as_bytes()[0], Vec::new());
-        self.sharder.cut(
-            content,
-            (cargo, name, hint),
-            (loss, *max_packet),
-            &mut self.shards,
-            |range| ranges.push(range),
-        )?;
-        ranges.into_iter().for_each(|range| send(&self.shards[range]));
-        Ok(())
+        let label = (cargo, BlockName { id, salt: [0; 12] }, hint);
+        self.sharder
+            .cut(content, label, protection, &mut self.shards, |range| ranges.push(range))?;
+        Ok(ranges.into_iter().map(|range| self.shards[range].into()).collect())
     }
 
     fn period_of(&self, (id, _): Entry) -> u64 {

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use crate::Timestamp;
 use crate::flow::Arrival;
 
 const MAX_PACKETS: usize = 1 << 14;
@@ -10,6 +11,8 @@ const MAX_BYTES: usize = 12 << 20;
 pub(in crate::flow) struct Held {
     datagram: Vec<u8>,
     arrival: Arrival<'static>,
+    /// On the verifier's stopwatch.
+    since: Timestamp,
 }
 
 impl Held {
@@ -29,18 +32,22 @@ impl Lounge {
         self.held.len()
     }
 
-    pub(in crate::flow) fn hold(&mut self, arrival: &Arrival<'_>) {
+    pub(in crate::flow) fn hold(&mut self, arrival: &Arrival<'_>, since: Timestamp) {
         self.bytes += arrival.datagram.len();
-        self.held.push_back(Held { datagram: arrival.datagram.into(), arrival: arrival.of(&[]) });
+        self.held.push_back(Held {
+            datagram: arrival.datagram.into(),
+            arrival: arrival.of(&[]),
+            since,
+        });
     }
 
     /// The oldest, if there are too many or it `has_waited_enough`.
     pub(in crate::flow) fn evict(
         &mut self,
-        has_waited_enough: impl Fn(&Arrival<'_>) -> bool,
+        has_waited_enough: impl Fn(Timestamp) -> bool,
     ) -> Option<Held> {
         let is_over = self.held.len() > MAX_PACKETS || self.bytes > MAX_BYTES;
-        self.held.front().filter(|oldest| is_over || has_waited_enough(&oldest.arrival))?;
+        self.held.front().filter(|oldest| is_over || has_waited_enough(oldest.since))?;
         self.held.pop_front().inspect(|held| self.bytes -= held.datagram.len())
     }
 

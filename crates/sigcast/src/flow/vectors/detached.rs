@@ -1,12 +1,12 @@
 //! The vectors of manifests and evidence.
 
 use super::*;
-use crate::flow::detached::Assembly;
+use crate::flow::detached::{Assembly, Protection};
 
 fn shards(payloads: &[Vec<u8>], loss: f64) -> Vec<Vec<u8>> {
     let mut block =
         Block::new(key(), fields(Degree::BINARY, NodeWidth::Bytes32), Buffers::default());
-    block.detached = Some((loss, 512));
+    block.detached = Some(Protection { loss, max_packet: 512 });
     // The jump starts a second run.
     for (sequence, payload) in (u32::MAX - 1..=u32::MAX).chain(0..3).chain(50..).zip(payloads) {
         block.add(&Stream::named(STREAM), sequence, None, payload, 0);

@@ -5,10 +5,11 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha512};
 
 mod detached;
+mod runs;
 
 use super::binding::{self, Binding};
 use super::block::Buffers;
-use super::wire::{BlockFields, BlockName, Header};
+use super::wire::{BlockFields, BlockName, Header, Version};
 use super::*;
 use crate::key::SecretKey;
 use crate::{Timestamp, tree};
@@ -25,7 +26,8 @@ fn key() -> SecretKey {
 fn fields(degree: Degree, node_width: NodeWidth) -> BlockFields {
     let key_hint = key().public_key().id().as_bytes()[0];
     let (name, count, signature_len) = (BlockName { id: TIME, salt: [0; 12] }, 0, 64);
-    BlockFields { name, count, signature_len, degree, node_width, key_hint, ends_flow: false }
+    let (ends_flow, version) = (false, Version::One);
+    BlockFields { name, count, signature_len, degree, node_width, key_hint, ends_flow, version }
 }
 
 fn payload(index: u32) -> Vec<u8> {
@@ -208,7 +210,7 @@ fn vectors_are_current() {
 #[test]
 fn both_verifiers_give_each_vector_its_result() {
     let public = key().public_key().clone();
-    for vector in [accepted(), refused()].concat() {
+    for vector in [accepted(), refused(), runs::packets()].concat() {
         let text = |field: &str| vector[field].as_str().unwrap_or_default();
         let (datagram, stream) =
             (hex::decode(text("packet")).unwrap(), Stream::named(text("stream")));
@@ -216,6 +218,7 @@ fn both_verifiers_give_each_vector_its_result() {
             match Packet::parse(&datagram).and_then(|packet| packet.verify(&public, &stream)) {
                 Ok(Content::Payload(bytes)) => ("payload", hex::encode(bytes)),
                 Ok(Content::Piece(_, bytes)) => ("piece", hex::encode(bytes)),
+                Ok(Content::Mark(_)) => ("mark", String::new()),
                 Err(reason) => (reason.name(), String::new()),
             };
         assert_eq!(alone, (text("result"), text("content").into()), "{}", text("name"));
@@ -226,6 +229,7 @@ fn both_verifiers_give_each_vector_its_result() {
             results.push(match verdict {
                 Verdict::Delivered(_) => "payload",
                 Verdict::Piece => "piece",
+                Verdict::Mark => "mark",
                 Verdict::Rejected(reason) => reason.name(),
                 other => panic!("{other:?}"),
             });

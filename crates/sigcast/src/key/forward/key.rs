@@ -86,8 +86,8 @@ impl ForwardOptions {
 
 /// A secret that forgets: once it has [advanced](Self::advance), it can sign for no earlier period.
 ///
-/// Call `advance` at the start of each period, also when idle, and replace the stored key at once:
-/// any copy that remains can sign for the periods that it still holds.
+/// Call [`advance_within`](Self::advance_within) at the start of each period, also when idle, and
+/// replace the stored key at once: any copy that remains can sign for the periods that it still holds.
 ///
 /// ```
 /// use std::time::{Duration, SystemTime};
@@ -100,7 +100,8 @@ impl ForwardOptions {
 /// // The signer follows the key from period to period.
 /// let signer = Signer::new(key.signing_key(), &SignerOptions::new())?;
 ///
-/// key.advance(now.saturating_add(Duration::from_secs(61)))?;
+/// let a_week = Duration::from_secs(7 * 86_400);
+/// key.advance_within(now.saturating_add(Duration::from_secs(61)), a_week)?;
 /// assert_eq!(key.period(), 12);
 /// let stored = key.to_pem()?;
 /// # Ok::<(), sigcast::Error>(())
@@ -230,8 +231,8 @@ impl ForwardKey {
 
     /// Gives up all periods that ended by `now`, for good, and returns whether there were any.
     ///
-    /// A wrong `now` in the future destroys keys that are still needed, so check a long jump
-    /// first, as [`advance_within`](Self::advance_within) does.
+    /// It takes `now` as true, which suits virtual time and a time that is already checked. For the
+    /// host's clock, call [`advance_within`](Self::advance_within).
     /// After an error the key signs nothing, and must not be stored.
     pub fn advance(&mut self, now: Timestamp) -> Result<bool, Error> {
         let schedule = self.schedule();
@@ -246,7 +247,12 @@ impl ForwardKey {
 
     /// Like [`advance`](Self::advance), but gives [`Error::Option`] and changes nothing if `now` is
     /// more than `max_jump` past the present period.
+    ///
+    /// Where `now` is the host's clock, a step of that clock since the first call erases nothing
+    /// until it has [lasted](crate::clock::SteadyClock::PATIENCE). Meanwhile the key and its signers
+    /// go by the time since boot.
     pub fn advance_within(&mut self, now: Timestamp, max_jump: Duration) -> Result<bool, Error> {
+        let now = self.usable.steady_time(now);
         let jump = now.saturating_since(self.schedule().start_of(self.period() + 1));
         if jump > max_jump && self.period() < self.schedule().periods() {
             return Err(Error::Option(format!(
@@ -254,6 +260,7 @@ impl ForwardKey {
                 jump.as_secs()
             )));
         }
+        self.usable.watch_clock(now);
         self.advance(now)
     }
 

@@ -16,8 +16,11 @@ const VERSION: u8 = 1;
 /// Packets of neighbouring periods can be in flight together.
 const REMEMBERED_PERIODS: usize = 4;
 
-/// Past this, the one that is furthest from the latest goes.
-const ANNOUNCED_PERIODS: usize = 256;
+/// So many of the newest announced periods are always kept, so that no replay of older
+/// announcements pushes out a live flow's present one.
+const NEWEST_PERIODS: usize = 256;
+/// So many older ones are kept too, for a file in which an earlier recording follows a later one.
+const OLDER_PERIODS: usize = 256;
 
 pub(in crate::key) struct Public {
     pub(in crate::key) schedule: Schedule,
@@ -122,9 +125,10 @@ impl Public {
         self.prove(period, proof)?;
         let mut announced = lock(&self.announced);
         let is_new = announced.insert(period, proof.into()).is_none();
-        let ends = [announced.first_key_value(), announced.last_key_value()].into_iter().flatten();
-        let furthest = ends.map(|(&other, _)| other).max_by_key(|other| other.abs_diff(period))?;
-        if announced.len() > ANNOUNCED_PERIODS {
+        if announced.len() > NEWEST_PERIODS + OLDER_PERIODS {
+            // In a flow that moves forward, the furthest is the oldest.
+            let older = announced.keys().take(OLDER_PERIODS + 1);
+            let furthest = *older.max_by_key(|other| other.abs_diff(period))?;
             announced.remove(&furthest);
         }
         Some(is_new)

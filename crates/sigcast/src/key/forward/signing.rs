@@ -1,14 +1,19 @@
 //! The keys that a signer may use now. They change under it, and it never waits for that.
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
+use std::time::Duration;
 
 use zeroize::Zeroizing;
 
 use super::Schedule;
 use super::public::{Proof, dated_message};
+use crate::clock::{Reading, SteadyClock};
 use crate::key::{KeyId, SecretKey};
 use crate::scheme::Sign;
 use crate::{Error, Timestamp};
+
+/// A time that is this near to the host's clock is taken to have been read from it.
+const JUST_READ: Duration = Duration::from_secs(1);
 
 pub(super) struct PeriodKey {
     pub(super) owner: KeyId,
@@ -38,11 +43,31 @@ pub(in crate::key) struct Usable {
     pub(in crate::key) sealer: Option<SecretKey>,
     schedule: Schedule,
     keys: RwLock<Vec<Arc<PeriodKey>>>,
+    /// Set once the key has been advanced by the host's clock.
+    clock: OnceLock<Mutex<SteadyClock>>,
 }
 
 impl Usable {
     pub(super) fn new(schedule: Schedule, sealer: Option<SecretKey>) -> Self {
-        Self { sealer, schedule, keys: RwLock::default() }
+        Self { sealer, schedule, keys: RwLock::default(), clock: OnceLock::new() }
+    }
+
+    /// Starts to watch the host's clock for steps, if `now` was read from it.
+    pub(super) fn watch_clock(&self, now: Timestamp) {
+        let reading = Reading::now();
+        if now.is_within(JUST_READ, reading.host) {
+            self.clock.get_or_init(|| SteadyClock::new(reading).into());
+        }
+    }
+
+    /// `now`, unless it was read from the host's clock during a step that has not yet lasted.
+    pub(in crate::key) fn steady_time(&self, now: Timestamp) -> Timestamp {
+        let Some(clock) = self.clock.get() else { return now };
+        let mut clock = clock.lock().unwrap_or_else(PoisonError::into_inner);
+        let reading = Reading::now();
+        let steady = clock.observe(reading);
+        let is_stepped = clock.is_riding_out_a_step() && now.is_within(JUST_READ, reading.host);
+        if is_stepped { steady } else { now }
     }
 
     /// What was dated in a period that has been given up since is dated anew, at the present one's start.

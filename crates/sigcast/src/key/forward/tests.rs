@@ -230,6 +230,26 @@ fn a_thief_s_keys_sign_for_no_earlier_period_under_any_proof() {
 }
 
 #[test]
+fn replayed_announcements_do_not_push_out_the_present_one() {
+    let mut key = key_of(Scheme::Ed25519, 1024);
+    let (verifier, schedule) = (key.public_key().unannounced(), key.schedule());
+    let proofs = Vec::from_iter((0..1024).map(|period| {
+        key.advance(during(period)).unwrap();
+        key.signing_key().at(during(period)).unwrap().proof
+    }));
+    let learn = |period: u64| verifier.learn(schedule.start_of(period), &proofs[period as usize]);
+    let knows = |period: u64| !verifier.awaits_announcement(during(period), 64);
+    assert!((0..1024).all(|period| learn(period) == Some(true)));
+    assert!(!knows(511) && (512..1024).all(knows));
+    // An earlier recording in a file looks the same as a replay, and needs its own latest periods.
+    for period in 0..700 {
+        learn(period).unwrap();
+        assert!(knows(1022) && knows(1023) && knows(period) && knows(period.saturating_sub(1)));
+    }
+    assert_eq!((0..1024).filter(|&period| knows(period)).count(), 512);
+}
+
+#[test]
 fn every_byte_of_a_signature_and_of_the_file_matters() {
     let key = key_of(Scheme::Ed25519, TWO_LAYERS);
     let (time, signature) = sign(&key, during(0)).unwrap();

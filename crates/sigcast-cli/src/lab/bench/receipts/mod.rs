@@ -1,8 +1,6 @@
 //! The receipt and Roughtime server as a program: on one core, with load from another.
 
-mod http_load;
 mod poisson;
-mod server;
 mod time_load;
 
 use std::net::SocketAddr;
@@ -12,12 +10,10 @@ use anyhow::Result;
 use sigcast::key::{PublicKey, Scheme};
 
 use super::{Effort, Measured, Report, Row, Target, Unit};
-use http_load::{HttpLoad, Path};
+use crate::lab::costs::http_load::{CONNECTIONS, HttpLoad, Path};
+use crate::lab::costs::server::{Rig, Server};
 pub(super) use poisson::rows as poisson_rows;
-use server::{Rig, Server};
 use time_load::TimeLoad;
-
-const CONNECTIONS: usize = 512;
 
 /// `peer` is another Roughtime server on this host, which the caller has pinned to the first core.
 pub fn rows(

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 use sigcast::key::{Scheme, SecretKey};
 
-use super::server::{Rig, Server, TOKEN};
 use crate::lab::bench::{Effort, Measured, Report, Row, Target};
 use crate::lab::costs;
+use crate::lab::costs::server::{Rig, Server, TOKEN};
 use crate::lab::plan::receipts as model;
 use crate::lab::traffic::exponential;
 

@@ -1,12 +1,18 @@
-//! Memory that the child of a fork finds zeroed, and that core dumps leave out.
+//! Keeps one-time secrets from being used twice when a process, or its whole machine, is copied.
 //!
-//! Only Linux offers that, so callers also compare process ids.
+//! They lie in memory that the child of a fork finds zeroed, and that core dumps leave out. Only Linux
+//! offers that, so callers also compare process ids. A [`Watch`] looks out for a copied machine.
 #![allow(unsafe_code)]
+
+mod generation;
+mod watch;
 
 use std::ops::{Deref, DerefMut};
 
 use memmap2::MmapMut;
 use zeroize::Zeroize;
+
+pub(crate) use watch::Watch;
 
 /// A queue of one-time secrets, each of which leaves by being wiped. None starts with a zero word.
 pub(crate) struct Ring {

@@ -1,15 +1,20 @@
 //! Files that appear whole or not at all, and never in place of an input.
 
+mod draft;
+pub mod tail;
+
 use std::ffi::OsString;
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use tempfile::NamedTempFile;
 use zeroize::Zeroizing;
+
+use crate::console;
+pub use draft::Draft;
 
 /// Keys, state and configuration are read whole, up to this size.
 const MAX_SMALL_FILE: usize = 4 << 20;
@@ -41,7 +46,17 @@ pub fn ensure_writable(path: &Path) -> Result<()> {
     if is_stream(path) { Ok(()) } else { Draft::new(path, 0o600).map(drop) }
 }
 
-fn is_stream(path: &Path) -> bool {
+/// Whether it is a regular file under its own name, and not a descriptor that leads to one.
+pub fn is_regular(path: &Path) -> bool {
+    !is_stream(path) && path.is_file()
+}
+
+pub fn holds_data(path: &Path) -> bool {
+    is_regular(path) && path.metadata().is_ok_and(|file| file.len() > 0)
+}
+
+/// Whether it is standard output, a descriptor, a pipe or a device.
+pub fn is_stream(path: &Path) -> bool {
     // These lead to a regular file when redirected, which must not be replaced under the shell.
     let is_descriptor = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"]
         .iter()
@@ -81,63 +96,6 @@ pub fn read_up_to(path: &Path, limit: usize) -> Result<Zeroizing<Vec<u8>>> {
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// A file under a temporary name. Dropped without [`Draft::publish`], it leaves nothing behind.
-pub struct Draft {
-    temporary: NamedTempFile,
-    target: PathBuf,
-}
-
-impl Draft {
-    /// `mode` applies to a new file, less the umask; a replaced file keeps its own.
-    pub fn new(path: &Path, mode: u32) -> Result<Self> {
-        let create = || {
-            // Through a symbolic link to its file, as a plain write would go.
-            let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
-            ensure!(!target.is_dir(), "it is a directory");
-            ensure!(directory_of(&target).is_dir(), "its directory does not exist");
-            let temporary = tempfile::Builder::new()
-                .prefix(".sigcast-")
-                .suffix(".partial")
-                .permissions(Permissions::from_mode(mode))
-                .tempfile_in(directory_of(&target))
-                .map_err(|error| io::Error::from(error.kind()))?;
-            Ok(Self { temporary, target })
-        };
-        create().with_context(|| format!("cannot write {}", path.display()))
-    }
-
-    pub fn file(&self) -> &File {
-        self.temporary.as_file()
-    }
-
-    /// Gives the file its name, in place of any other.
-    pub fn publish(self) -> Result<()> {
-        let Self { temporary, target } = self;
-        let publish = || {
-            if let Ok(replaced) = fs::metadata(&target) {
-                // Only root can, and only root needs to: a service's key must stay that service's.
-                let _ = std::os::unix::fs::fchown(
-                    temporary.as_file(),
-                    Some(replaced.uid()),
-                    Some(replaced.gid()),
-                );
-                temporary.as_file().set_permissions(replaced.permissions())?;
-            }
-            temporary.persist(&target).map_err(|failure| failure.error)
-        };
-        publish().map(drop).with_context(|| format!("cannot write {}", target.display()))
-    }
-
-    /// Keeps an unfinished file under a name that says so, and returns that name.
-    pub fn keep_as_partial(self) -> Result<PathBuf> {
-        let names = (0..).map(|n| if n == 0 { ".partial".into() } else { format!(".partial{n}") });
-        let mut paths = names.map(|suffix| with_suffix(&self.target, &suffix));
-        let path = paths.find(|path| fs::symlink_metadata(path).is_err()).unwrap_or_default();
-        self.temporary.persist_noclobber(&path).map_err(|failure| failure.error)?;
-        Ok(path)
-    }
-}
-
 /// Replaces a file so that after a crash at any instant it holds the old content or the new.
 pub fn replace_durably(path: &Path, content: &[u8]) -> Result<()> {
     replace_with_mode(path, content, 0o666)
@@ -146,7 +104,7 @@ pub fn replace_durably(path: &Path, content: &[u8]) -> Result<()> {
 /// The same, with a `mode` for the draft, which matters for a secret.
 pub fn replace_with_mode(path: &Path, content: &[u8], mode: u32) -> Result<()> {
     let draft = Draft::new(path, mode)?;
-    let directory = directory_of(&draft.target).to_owned();
+    let directory = directory_of(draft.target()).to_owned();
     let cannot = || format!("cannot write {}", path.display());
     draft.file().write_all(content).and_then(|()| draft.file().sync_all()).with_context(cannot)?;
     draft.publish()?;
@@ -155,11 +113,11 @@ pub fn replace_with_mode(path: &Path, content: &[u8], mode: u32) -> Result<()> {
 
 /// Creates a file whole and durably, and fails if the name is taken.
 pub fn create_durably(path: &Path, content: &[u8], mode: u32) -> Result<()> {
-    let Draft { mut temporary, .. } = Draft::new(path, mode)?;
+    let draft = Draft::new(path, mode)?;
     let create = || {
-        temporary.write_all(content)?;
-        temporary.as_file().sync_all()?;
-        temporary.persist_noclobber(path).map_err(|failure| failure.error)?;
+        draft.file().write_all(content)?;
+        draft.file().sync_all()?;
+        draft.publish_as_new(path)?;
         sync_directory_of(path)
     };
     create().with_context(|| format!("cannot write {}", path.display()))
@@ -172,17 +130,66 @@ pub fn sync_directory_of(path: &Path) -> io::Result<()> {
 
 /// Keeps every other `user` from a file that is replaced, and so cannot hold a lock itself.
 pub fn lock_beside(path: &Path, user: &str) -> Result<File> {
-    let lock_path = with_suffix(&path.canonicalize().unwrap_or_else(|_| path.into()), ".lock");
-    let lock = File::options().append(true).create(true).open(&lock_path);
-    let lock = lock.with_context(|| format!("cannot write {}", lock_path.display()))?;
-    match lock.try_lock() {
-        Err(std::fs::TryLockError::WouldBlock) => {
-            anyhow::bail!("{} is in use by another {user}; give each its own", path.display())
-        }
+    try_lock_beside(path)?.with_context(|| {
+        format!("{} is in use by another {user}; give each its own", path.display())
+    })
+}
+
+/// `None` if another process has the lock.
+pub fn try_lock_beside(path: &Path) -> Result<Option<File>> {
+    try_lock(&with_suffix(&path.canonicalize().unwrap_or_else(|_| path.into()), ".lock"), 0o666)
+}
+
+/// `mode` applies to a new file, less the umask.
+pub fn lock_for_appending(path: &Path, mode: u32) -> Result<File> {
+    try_lock(path, mode)?.with_context(|| being_written(path))
+}
+
+/// Refuses a file that another process has locked for appending.
+pub fn ensure_idle(path: &Path) -> Result<()> {
+    let lock = File::open(path).map(|file| file.try_lock_shared());
+    ensure!(!matches!(lock, Ok(Err(TryLockError::WouldBlock))), being_written(path));
+    Ok(())
+}
+
+fn being_written(path: &Path) -> String {
+    format!("{} is being written by another sigcast; give each its own", path.display())
+}
+
+fn try_lock(path: &Path, mode: u32) -> Result<Option<File>> {
+    let file = File::options().append(true).create(true).mode(mode).open(path);
+    let file = file.with_context(|| format!("cannot write {}", path.display()))?;
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => Ok(None),
         other => {
-            other.map(|()| lock).with_context(|| format!("cannot lock {}", lock_path.display()))
+            other.map(|()| Some(file)).with_context(|| format!("cannot lock {}", path.display()))
         }
     }
+}
+
+/// Gives a file that holds something another name, and tells the user `why`.
+pub fn set_aside(path: &Path, why: &str) -> Result<()> {
+    if !holds_data(path) {
+        return Ok(());
+    }
+    let file = if path.is_symlink() { path.canonicalize()? } else { path.into() };
+    let kept = unused_name(&file, ".old");
+    fs::rename(&file, &kept).with_context(|| format!("cannot rename {}", file.display()))?;
+    console::notice(format!("the old {} is kept as {}: {why}", path.display(), kept.display()));
+    Ok(())
+}
+
+/// `path` with `suffix`, and with a number after that if the name is taken.
+pub fn unused_name(path: &Path, suffix: &str) -> PathBuf {
+    let suffixes = (0..).map(|n| if n == 0 { suffix.into() } else { format!("{suffix}{n}") });
+    let mut paths = suffixes.map(|suffix| with_suffix(path, &suffix));
+    paths.find(|path| fs::symlink_metadata(path).is_err()).unwrap_or_default()
+}
+
+/// What tells one start of the machine from the next. A file that was never synced is good until then.
+pub fn boot_id() -> Option<String> {
+    let id = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+    Some(id.trim().to_owned()).filter(|id| !id.is_empty())
 }
 
 fn directory_of(path: &Path) -> &Path {

@@ -8,20 +8,25 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use sigcast::receipt::{Receipt, Request};
 
-use super::server::Server;
+use super::server::{Server, TOKEN};
 use crate::os::{MOST_READY, Readiness};
 
+/// Enough to keep a server busy.
+pub const CONNECTIONS: usize = 512;
 const SAMPLES: usize = 32;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Path {
+pub enum Path {
     Health,
     Receipts,
+    /// Of so many bytes.
+    Documents(usize),
 }
 
-pub(super) struct Run {
-    pub(super) rate: f64,
-    pub(super) server_seconds_each: f64,
+pub struct Run {
+    pub rate: f64,
+    /// CPU time, or elapsed time where the system does not tell that.
+    pub server_seconds_each: f64,
 }
 
 struct Client {
@@ -30,7 +35,7 @@ struct Client {
     reply: Vec<u8>,
 }
 
-pub(super) struct HttpLoad<'a> {
+pub struct HttpLoad<'a> {
     server: &'a Server,
     path: Path,
     clients: Vec<Client>,
@@ -40,7 +45,7 @@ pub(super) struct HttpLoad<'a> {
 }
 
 impl<'a> HttpLoad<'a> {
-    pub(super) fn connect(server: &'a Server, path: Path, connections: usize) -> Result<Self> {
+    pub fn connect(server: &'a Server, path: Path, connections: usize) -> Result<Self> {
         let connect = |_| {
             let stream = TcpStream::connect(server.http)?;
             stream.set_nodelay(true)?;
@@ -56,18 +61,24 @@ impl<'a> HttpLoad<'a> {
                 "POST /v1/receipts HTTP/1.1\r\nhost: bench\r\ncontent-length: {}\r\n\r\n{body}",
                 body.len()
             ),
+            Path::Documents(len) => format!(
+                "POST /v1/documents?nonce={} HTTP/1.1\r\nhost: bench\r\nauthorization: Bearer {TOKEN}\r\ncontent-length: {len}\r\n\r\n{}",
+                hex::encode([0; 32]),
+                "x".repeat(len)
+            ),
         };
         let readiness = Readiness::of(clients.iter().map(|client| client.stream.as_fd()))?;
         Ok(Self { server, path, clients, readiness, request: request.into(), sent: 0 })
     }
 
     /// Asks for `time`, waits for what is still out, and then verifies a sample.
-    pub(super) fn run(mut self, time: Duration) -> Result<Run> {
-        let (cpu_before, started) = (self.server.cpu_seconds()?, Instant::now());
+    pub fn run(&mut self, time: Duration) -> Result<Run> {
+        let (cpu_before, started) = (self.server.cpu_time(), Instant::now());
+        let sent_before = self.sent;
         (0..self.clients.len()).try_for_each(|client| self.ask(client))?;
         let mut buffer = vec![0; 32 << 10];
         let (mut answered, mut samples) = (0, Vec::new());
-        while answered < self.sent {
+        while answered < self.sent - sent_before {
             let ready = self.readiness.ready(MOST_READY);
             ensure!(
                 !ready.is_empty() || self.readiness.wait(Duration::from_secs(10)),
@@ -79,7 +90,7 @@ impl<'a> HttpLoad<'a> {
                 let len = client.stream.read(&mut buffer)?;
                 ensure!(len > 0, "the server closed a connection");
                 client.reply.extend_from_slice(&buffer[..len]);
-                let Some(body) = whole_body(&client.reply)? else { continue };
+                let Some(body) = whole_body(&client.reply, self.path)? else { continue };
                 if self.path == Path::Receipts && samples.len() < SAMPLES && answered % 499 == 0 {
                     samples.push((body.to_vec(), client.nonce));
                 }
@@ -90,7 +101,9 @@ impl<'a> HttpLoad<'a> {
             }
         }
         let rate = answered as f64 / started.elapsed().as_secs_f64();
-        let server_seconds_each = (self.server.cpu_seconds()? - cpu_before) / answered as f64;
+        let cpu = self.server.cpu_time().zip(cpu_before).map(|(after, before)| after - before);
+        let server_seconds_each =
+            cpu.map_or(rate.recip(), |cpu| cpu.as_secs_f64() / answered as f64);
         for (receipt, nonce) in samples {
             Receipt::parse(&receipt)?
                 .verify(&self.server.key, &Request::receipt([0; 32], nonce))?;
@@ -111,10 +124,13 @@ impl<'a> HttpLoad<'a> {
     }
 }
 
-/// Every body of this server's is one line.
-fn whole_body(reply: &[u8]) -> Result<Option<&[u8]>> {
+/// Every body of this server's is one line, and then the document if there is one.
+fn whole_body(reply: &[u8], path: Path) -> Result<Option<&[u8]>> {
     let Some(head) = memchr::memmem::find(reply, b"\r\n\r\n") else { return Ok(None) };
     let status = reply.get(9..12).context("the reply is no HTTP")?;
     ensure!(status == b"200", "the server answered {}", status.escape_ascii());
-    Ok(Some(&reply[head + 4..]).filter(|body| body.ends_with(b"\n")))
+    let (body, document) =
+        (&reply[head + 4..], if let Path::Documents(len) = path { len } else { 0 });
+    let line = &body[..body.len().saturating_sub(document)];
+    Ok(line.ends_with(b"\n").then_some(body))
 }

@@ -1,9 +1,14 @@
-//! What a flow's work costs: a time for each signature, and one for each payload.
+//! What work costs on this machine: a time for each signature, payload, datagram and request.
+
+pub mod http_load;
+pub mod server;
 
 use std::hint::black_box;
+use std::net::{Ipv4Addr, UdpSocket};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 use sigcast::Timestamp;
@@ -14,6 +19,8 @@ use sigcast::key::{Scheme, SecretKey};
 use sigcast::receipt::{Issuer, Request};
 
 use super::traffic::Traffic;
+use http_load::{CONNECTIONS, HttpLoad, Path};
+use server::Server;
 
 /// A verifier builds its tables, and the caches fill, in the first rounds.
 const WARM_UP: usize = 10;
@@ -22,6 +29,10 @@ const ROUNDS: usize = 15;
 const LEAST_TIME: Duration = Duration::from_millis(150);
 const BLOCK: usize = 256;
 const ROUND_BYTES: usize = 1 << 20;
+const HTTP_ROUNDS: usize = 5;
+const HTTP_ROUND: Duration = Duration::from_millis(60);
+/// Well below what a server holds of documents in progress.
+const DOCUMENT_BYTES_OUT: usize = 4 << 20;
 
 /// In seconds, on one core.
 #[derive(Clone, Copy, Serialize)]
@@ -40,7 +51,7 @@ pub struct Given {
     pub sign: Option<f64>,
     pub verify: Option<f64>,
     pub hash: Option<f64>,
-    pub io: f64,
+    pub io: Option<f64>,
 }
 
 impl Costs {
@@ -62,12 +73,20 @@ impl Costs {
         let [at_signer, at_receiver] = given
             .hash
             .map_or_else(|| payload_seconds(traffic, is_detached), |hash| Ok([hash; 2]))?;
+        let io_seconds = match (given.io, given.hash) {
+            (Some(io), _) => io,
+            // A time that is given for each payload is its whole cost.
+            (None, Some(_)) => 0.0,
+            (None, None) => {
+                datagram_seconds().context("cannot measure sockets on 127.0.0.1; give --io-time")?
+            }
+        };
         Ok(Self {
             sign_seconds: given.sign.unwrap_or(sign),
             verify_seconds: given.verify.unwrap_or(verify),
             signer_payload_seconds: at_signer,
             receiver_payload_seconds: at_receiver,
-            io_seconds: given.io,
+            io_seconds,
         })
     }
 }
@@ -148,7 +167,47 @@ pub fn receiver(key: &SecretKey, is_detached: bool, options: &VerifierOptions) -
     Ok(new([key.public_key().clone()], options)?)
 }
 
-/// What each request of a full batch adds to a server's work, with a document of `len` bytes.
+/// The mean of writing a datagram and of reading one, without offload. It is measured once, so that
+/// all of a plan's choices are compared at the same cost.
+fn datagram_seconds() -> Result<f64> {
+    const DATAGRAMS: usize = 32;
+    static MEASURED: OnceLock<f64> = OnceLock::new();
+    if let Some(&seconds) = MEASURED.get() {
+        return Ok(seconds);
+    }
+    let (socket, mut datagram) = (UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?, [0; 1316]);
+    socket.connect(socket.local_addr()?)?;
+    socket.set_read_timeout(Some(Duration::from_secs(10)))?;
+    let round = |_| {
+        let started = Instant::now();
+        (0..DATAGRAMS).try_for_each(|_| socket.send(&datagram).map(drop))?;
+        (0..DATAGRAMS).try_for_each(|_| socket.recv(&mut datagram).map(drop))?;
+        Ok(started.elapsed())
+    };
+    let mut times = (0..WARM_UP + ROUNDS).map(round).collect::<Result<Vec<_>>>()?;
+    Ok(*MEASURED.get_or_init(|| lower_quartile(&mut times[WARM_UP..]) / (2 * DATAGRAMS) as f64))
+}
+
+/// All that a request costs a busy `receipt serve`, HTTP included, with a document of `len` bytes or
+/// none. It is CPU time, which other work on the machine changes little. The server's key is
+/// Ed25519, whose signature is a negligible part of a batch.
+pub fn served_request_seconds(batching: &str, len: usize) -> Result<f64> {
+    let server = Server::start(Scheme::Ed25519, batching)?;
+    let mut load = match len {
+        0 => HttpLoad::connect(&server, Path::Receipts, CONNECTIONS),
+        _ => HttpLoad::connect(
+            &server,
+            Path::Documents(len),
+            CONNECTIONS.min(DOCUMENT_BYTES_OUT / len),
+        ),
+    }?;
+    // The server accepts the connections in this round.
+    load.run(Duration::ZERO)?;
+    let round = |_| Ok(Duration::from_secs_f64(load.run(HTTP_ROUND)?.server_seconds_each));
+    Ok(lower_quartile(&mut (0..HTTP_ROUNDS).map(round).collect::<Result<Vec<_>>>()?))
+}
+
+/// The hashing that each request of a full batch adds, with a document of `len` bytes.
 pub fn request_seconds(len: usize) -> Result<f64> {
     let issuer = Issuer::new(&sigcast::lab::blank(&SecretKey::generate(Scheme::Ed25519)?));
     let (document, count) = (vec![0x5a; len], (ROUND_BYTES / len.max(1)).clamp(1, BLOCK));

@@ -1,8 +1,9 @@
-//! Starts this program as a server on the first core, and keeps the caller on the last.
+//! Starts this program as a receipt server on loopback, to be measured.
 
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use sigcast::key::{PublicKey, Scheme, SecretKey};
@@ -10,27 +11,43 @@ use sigcast::key::{PublicKey, Scheme, SecretKey};
 use crate::{endpoint, files, os};
 
 /// For documents. The server is on loopback, and its key is thrown away.
-pub(super) const TOKEN: &str = "only-for-the-benchmark";
+pub const TOKEN: &str = "only-for-the-benchmark";
 
-pub(super) struct Rig {
+/// Keeps its servers on the first core, and the caller on the last.
+pub struct Rig {
     cores: Vec<usize>,
 }
 
-pub(super) struct Server {
+pub struct Server {
     process: Child,
-    pub(super) key: PublicKey,
-    pub(super) http: SocketAddr,
+    pub key: PublicKey,
+    pub http: SocketAddr,
     /// Only an Ed25519 server listens there.
-    pub(super) roughtime: SocketAddr,
+    pub roughtime: SocketAddr,
 }
 
 impl Rig {
-    pub(super) fn new() -> Result<Self> {
-        endpoint::raise_socket_limit();
+    pub fn new() -> Result<Self> {
         Ok(Self { cores: os::cores()? })
     }
 
-    pub(super) fn start(&self, scheme: Scheme, batching: &str) -> Result<Server> {
+    pub fn start(&self, scheme: Scheme, batching: &str) -> Result<Server> {
+        os::pin(&self.cores[..1])?;
+        let server = Server::start(scheme, batching);
+        os::pin(&self.cores[self.cores.len() - 1..])?;
+        server
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        let _ = os::pin(&self.cores);
+    }
+}
+
+impl Server {
+    pub fn start(scheme: Scheme, batching: &str) -> Result<Self> {
+        endpoint::raise_socket_limit();
         let (key, directory) = (SecretKey::generate(scheme)?, tempfile::tempdir()?);
         let path = directory.path().join("bench.key");
         files::create_durably(&path, key.to_pem()?.expose().as_bytes(), 0o600)?;
@@ -43,17 +60,11 @@ impl Rig {
         command.arg("--document-token-file").arg(tokens);
         let tells_time = scheme == Scheme::Ed25519;
         command.args(["--roughtime", "127.0.0.1:0"].iter().filter(|_| tells_time));
-        os::pin(&self.cores[..1])?;
-        let process = command.stdin(Stdio::null()).stderr(Stdio::piped()).spawn();
-        os::pin(&self.cores[self.cores.len() - 1..])?;
+        let process = command.stdin(Stdio::null()).stderr(Stdio::piped()).spawn()?;
 
         let nowhere = SocketAddr::from(([127, 0, 0, 1], 0));
-        let mut server = Server {
-            process: process?,
-            key: key.public_key().clone(),
-            http: nowhere,
-            roughtime: nowhere,
-        };
+        let mut server =
+            Self { process, key: key.public_key().clone(), http: nowhere, roughtime: nowhere };
         let mut said = String::new();
         for line in
             BufReader::new(server.process.stderr.take().context("the server has no log")?).lines()
@@ -72,17 +83,10 @@ impl Rig {
         }
         bail!("the server did not start: {said}")
     }
-}
 
-impl Drop for Rig {
-    fn drop(&mut self) {
-        let _ = os::pin(&self.cores);
-    }
-}
-
-impl Server {
-    pub(super) fn cpu_seconds(&self) -> Result<f64> {
-        Ok(os::cpu_time(self.process.id())?.as_secs_f64())
+    /// `None` where the system does not tell.
+    pub fn cpu_time(&self) -> Option<Duration> {
+        os::cpu_time(self.process.id()).ok()
     }
 }
 

@@ -1,22 +1,26 @@
 //! Signs a relay's datagrams, and keeps all else in a capture in its place among them.
 
+mod marks;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use hashlink::LruCache;
 use rayon::prelude::*;
-use sigcast::flow::{Block, Outbound, SignedBlock, Signer, Stream};
-use sigcast::key::KeyId;
+use sigcast::flow::{Block, RunEnd, SignedBlock, Signer, SignerOptions, Stream};
 use sigcast::{Error, Timestamp};
 
 use super::advice::Advice;
+use super::continuation::Continuation;
 use super::lines::Lines;
 use super::notices::Notices;
-use super::{Job, Outputs, Plan, Pool, Report, Signing, Stage};
-use crate::endpoint::{Batch, Damage, Endpoint, Kind, Origin, Pace};
+use super::outputs::Selection;
+use super::{Close, Job, Outputs, Plan, Pool, Report, Route, Signing, Stage};
+use crate::endpoint::{Batch, Carries, Damage, Endpoint, Kind, Origin, Pace};
 use crate::evolver::Evolver;
-use crate::{console, units};
+use crate::units;
+use marks::{Latest, Numbered, Patterns};
 
 /// A stream that is pushed out starts its sequence again, which a verifier takes for a restart.
 const MAX_STREAMS: usize = 65_536;
@@ -27,7 +31,6 @@ const SHARED_BACKLOG: usize = 2 << 20;
 
 pub(super) struct SignStage {
     signer: Signer,
-    key: KeyId,
     evolver: Option<Arc<Evolver>>,
     notices: Notices,
     mtu: usize,
@@ -35,7 +38,12 @@ pub(super) struct SignStage {
     /// A capture that is signed into a capture keeps its flows apart.
     has_flows: bool,
     lines: Lines,
-    outbound: LruCache<Stream, Outbound>,
+    routes: Vec<Route>,
+    outbound: LruCache<Stream, Numbered>,
+    latest: Latest,
+    patterns: Patterns,
+    /// The run that it has taken up from its files.
+    continued: Option<RunEnd>,
     waiting: Waiting,
     pool: Pool,
     blocks: Vec<Block>,
@@ -47,14 +55,26 @@ pub(super) struct SignStage {
     manifest_origin: Batch,
     payloads: u64,
     packets: u64,
+    marks: u64,
     signatures: u64,
 }
 
 impl SignStage {
-    pub(super) fn new(plan: &Plan, job: &Signing, pace: Pace, pool: Pool) -> Result<Self> {
-        Ok(Self {
-            signer: Signer::new(&job.key, &job.blocking.options())?,
-            key: job.key.public_key().id(),
+    pub(super) fn new(
+        plan: &Plan,
+        job: &Signing,
+        pace: Pace,
+        pool: Pool,
+        continuation: Option<&Continuation>,
+    ) -> Result<Self> {
+        let mut stage = Self {
+            signer: Signer::new(&job.key, &options(plan, job, pace))?,
+            routes: plan.routes.clone(),
+            latest: Latest::default(),
+            patterns: (plan.inputs().all(|input| matches!(input, Endpoint::Capture(_)))
+                && (continuation.is_some() || job.blocking.has_narrow_nodes()))
+            .then(Default::default),
+            continued: None,
             evolver: job.evolver.clone(),
             notices: Notices::default(),
             mtu: job.mtu,
@@ -75,30 +95,60 @@ impl SignStage {
             manifest_origin: Batch::of_one(None),
             payloads: 0,
             packets: 0,
+            marks: 0,
             signatures: 0,
-        })
+        };
+        continuation.into_iter().for_each(|continuation| stage.resume(continuation));
+        Ok(stage)
+    }
+
+    fn now(&self) -> Timestamp {
+        self.evolver.as_ref().map_or_else(units::now, |evolver| evolver.signing_time())
+    }
+
+    /// The group of outputs that gets a datagram's proof.
+    #[inline]
+    fn signed_route(&self, origin: &Origin<'_>) -> usize {
+        if self.is_detached { self.lines.routes() } else { self.lines.route_of(origin.item.line) }
     }
 
     #[inline]
-    fn push(&mut self, origin: &Origin<'_>, outputs: &mut Outputs, now: Timestamp) -> Result<()> {
-        let (payload, manifests) = (origin.body(), self.lines.routes());
+    fn room(&self, origin: &Origin<'_>, outputs: &Outputs) -> usize {
+        match self.manifest_origin.get(0).filter(|_| self.is_detached) {
+            // In a file, too, shards keep a size that a network could carry.
+            Some(shard) => outputs.room(self.lines.routes(), self.mtu, &shard).min(self.mtu - 28),
+            None => outputs.room(self.signed_route(origin), self.mtu, origin),
+        }
+    }
+
+    /// `is_last` says that its batch has no later datagram.
+    #[inline]
+    fn push(
+        &mut self,
+        origin: &Origin<'_>,
+        is_last: bool,
+        outputs: &mut Outputs,
+        now: Timestamp,
+    ) -> Result<()> {
         let (line, naming) = self.lines.get(origin.item.line).context("a datagram has no route")?;
         line.received += 1;
-        let room = match self.manifest_origin.get(0).filter(|_| self.is_detached) {
-            // In a file, too, shards keep a size that a network could carry.
-            Some(shard) => outputs.room(manifests, self.mtu, &shard).min(self.mtu - 28),
-            None => outputs.room(line.route, self.mtu, origin),
+        let (payload, route, stream) =
+            (origin.body(), line.route, naming.stream_to(origin.item.destination));
+        // A manifest lists only what some output has.
+        if self.is_detached && !outputs.carries(route, payload) {
+            self.payloads += 1;
+            return outputs.write(route, origin, payload);
+        }
+        let room = self.room(origin, outputs);
+        let numbered = match self.outbound.get_mut(&stream) {
+            Some(numbered) if numbered.generation == outputs.generation() => numbered,
+            _ => {
+                self.begin(stream, origin, outputs)?;
+                self.outbound.get_mut(&stream).context("a stream has no numbers")?
+            }
         };
-        let stream = naming.stream_to(origin.item.destination);
-        let pushed = if let Some(outbound) = self.outbound.get_mut(&stream) {
-            outbound.set_max_packet(room);
-            self.signer.push(outbound, payload, now)
-        } else {
-            let mut outbound = Outbound::new(stream, room);
-            let pushed = self.signer.push(&mut outbound, payload, now);
-            self.outbound.insert(stream, outbound);
-            pushed
-        };
+        numbered.outbound.set_max_packet(room);
+        let pushed = self.signer.push(&mut numbered.outbound, payload, now);
         pushed.map_err(|error| match error {
             Error::NoRoom(_) => {
                 anyhow!("--mtu {} is too small: {error} after the IP and UDP headers; raise it, or use --detached", self.mtu)
@@ -106,15 +156,22 @@ impl SignStage {
             _ => error.into(),
         })?;
         self.waiting.items.push_copy(origin, &[]);
+        self.latest.note(stream, origin, is_last);
         self.payloads += 1;
-        if self.evolver.is_some() {
-            self.notices.note_route(if self.is_detached { manifests } else { line.route });
+        if self.has_notices() {
+            self.notices.note_route(self.signed_route(origin));
         }
         if self.is_detached {
-            return outputs.write(line.route, origin, payload);
+            return outputs.write(route, origin, payload);
         }
         self.advice.consider(&self.signer, payload.len(), room);
         Ok(())
+    }
+
+    /// Whether announcements, seals or repairs may go beside its blocks.
+    #[inline]
+    fn has_notices(&self) -> bool {
+        self.evolver.is_some() || self.is_detached
     }
 
     /// Signs and writes all closed blocks.
@@ -138,7 +195,9 @@ impl SignStage {
             } else {
                 self.write_packets(&block, outputs)
             }?;
-            self.packets += block.packets().len() as u64;
+            let is_marks = !self.is_detached && block.holds_marks();
+            *(if is_marks { &mut self.marks } else { &mut self.packets }) +=
+                block.packets().len() as u64;
             self.signatures += 1;
             self.signer.recycle(block);
         }
@@ -149,13 +208,13 @@ impl SignStage {
     }
 
     fn time_to_close(&self) -> Option<Duration> {
-        self.is_timed.then(|| self.signer.time_to_close(units::now())).flatten()
+        self.is_timed.then(|| self.signer.time_to_close(self.now())).flatten()
     }
 
     /// When the key fails or ends, what has been sent is still sealed.
     fn ensure_key(&mut self, outputs: &mut Outputs) -> Result<()> {
         let usable =
-            self.evolver.as_ref().map_or(Ok(()), |evolver| evolver.ensure_usable(units::now()));
+            self.evolver.as_ref().map_or(Ok(()), |evolver| evolver.ensure_usable(self.now()));
         usable.inspect_err(|_| {
             self.forget_unsigned();
             let _ = self
@@ -168,9 +227,9 @@ impl SignStage {
     /// Inline, what the key did not sign never leaves, and so is not counted.
     fn forget_unsigned(&mut self) {
         let left = self.waiting.items.iter().skip(self.waiting.done);
-        self.payloads -= left
-            .filter(|origin| !self.is_detached && origin.item.kind == Kind::Datagram)
-            .count() as u64;
+        let unsigned =
+            left.filter(|origin| !self.is_detached && origin.item.kind == Kind::Datagram);
+        self.payloads = self.payloads.saturating_sub(unsigned.count() as u64);
     }
 
     fn write_packets(&mut self, block: &SignedBlock, outputs: &mut Outputs) -> Result<()> {
@@ -206,10 +265,8 @@ impl SignStage {
             self.waiting.items.get(self.waiting.done - 1).and_then(|last| last.item.time),
         );
         let origin = self.manifest_origin.get(0).context("a manifest has no origin")?;
-        if self.evolver.is_some() {
-            self.notices.imitate([origin].into_iter(), false);
-            self.notices.send(outputs, |send| self.signer.notices_before(block, send))?;
-        }
+        self.notices.imitate([origin].into_iter(), false);
+        self.notices.send(outputs, |send| self.signer.notices_before(block, send))?;
         block
             .packets()
             .try_for_each(|shard| outputs.write(self.lines.routes(), &origin, shard.bytes()))
@@ -220,10 +277,16 @@ impl Stage for SignStage {
     fn handle(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<()> {
         self.is_timed = outputs.is_watched(self.pace);
         let gathers = if self.pool.is_shared() { SHARED_BACKLOG } else { 0 };
-        let mut now = units::now();
-        for origin in batch.iter() {
+        let mut now = self.now();
+        let last = batch.last_datagram();
+        for (at, origin) in batch.iter().enumerate() {
+            // A mark could not imitate a frame of the section before.
+            if origin.item.kind == Kind::Section {
+                self.latest.clear();
+                self.patterns.iter_mut().for_each(|patterns| patterns.clear());
+            }
             match origin.item.kind {
-                Kind::Datagram => self.push(&origin, outputs, now)?,
+                Kind::Datagram => self.push(&origin, Some(at) == last, outputs, now)?,
                 // Their datagram is signed whole.
                 Kind::Fragment => {}
                 _ if self.is_detached => outputs.copy(0, &origin)?,
@@ -241,25 +304,26 @@ impl Stage for SignStage {
             }
             if is_congested || self.signer.backlog() > gathers {
                 self.emit(outputs)?;
-                now = units::now();
+                now = self.now();
             }
         }
-        // A pipe that keeps up is treated as a file, and gets full blocks.
+        // A pipe that keeps up gets full blocks.
         if self.is_timed && (self.pace == Pace::Live || batch.is_empty()) {
             self.signer.poll(now);
         }
         if self.is_timed {
             self.emit(outputs)?;
         }
-        if self.evolver.is_some() && self.pace != Pace::Stored {
+        if self.has_notices() && self.pace != Pace::Stored {
             self.ensure_key(outputs)?;
-            self.notices.send(outputs, |send| self.signer.due_notices(units::now(), send))?;
+            let now = self.now();
+            self.notices.send(outputs, |send| self.signer.due_notices(now, send))?;
         }
         Ok(())
     }
 
     fn patience(&self) -> Option<Duration> {
-        let notice = self.evolver.as_ref().and_then(|_| self.signer.time_to_notice(units::now()));
+        let notice = self.has_notices().then(|| self.signer.time_to_notice(self.now())).flatten();
         self.time_to_close().into_iter().chain(notice).min()
     }
 
@@ -270,35 +334,45 @@ impl Stage for SignStage {
     }
 
     fn flush(&mut self, outputs: &mut Outputs) -> Result<()> {
-        self.signer.flush(units::now());
+        self.signer.flush(self.now());
         self.emit(outputs)?;
         self.notices.send(outputs, |send| self.signer.last_notices(send))
     }
 
+    fn rotate(&mut self, outputs: &mut Outputs) -> Result<()> {
+        self.mark_ends_in(Selection::Ending, outputs)
+    }
+
+    fn take_leave(&mut self, next: &Plan, outputs: &mut Outputs) -> Result<()> {
+        self.flush(outputs)?;
+        let keeps_run = matches!(&next.job, Job::Sign(job) if self.signer.keeps_run(&job.key, &job.blocking.options()));
+        if keeps_run && next.routes == self.routes {
+            return Ok(());
+        }
+        self.mark_ends_in(Selection::All, outputs)
+    }
+
     fn reload(&mut self, plan: &Plan, lines: Lines) -> Result<()> {
         if let Job::Sign(job) = &plan.job {
-            self.signer.reconfigure(&job.key, &job.blocking.options(), units::now())?;
-            // Loss is counted for each key, so one that comes back must not show a gap.
-            if std::mem::replace(&mut self.key, job.key.public_key().id()) != self.key {
+            let options = options(plan, job, self.pace);
+            if !self.signer.keeps_run(&job.key, &options) {
                 self.outbound.clear();
+                self.latest.clear();
+                self.continued = None;
             }
-            (self.mtu, self.evolver) = (job.mtu, job.evolver.clone());
-            self.lines.switch_to(lines);
+            self.signer.reconfigure(&job.key, &options, self.now())?;
+            (self.mtu, self.evolver, self.routes) =
+                (job.mtu, job.evolver.clone(), plan.routes.clone());
+            self.latest.follow(&self.lines.switch_to(lines));
             let routes = self.lines.routes();
             self.notices.use_routes(if self.is_detached { routes..routes + 1 } else { 0..routes });
         }
         Ok(())
     }
 
-    fn finish(&mut self, outputs: &mut Outputs, is_end: bool) -> Result<()> {
-        if is_end
-            && !self.signer.finish(units::now())
-            && self.pace == Pace::Piped
-            && self.payloads > 0
-        {
-            console::notice(
-                "the last block left before the input ended, so the flow's end is not marked; --delay none would mark it",
-            );
+    fn finish(&mut self, outputs: &mut Outputs, close: Close) -> Result<()> {
+        if close != Close::CutShort {
+            self.end_flow(outputs)?;
         }
         self.flush(outputs)
     }
@@ -309,7 +383,7 @@ impl Stage for SignStage {
             report.frames.damaged(Damage::Truncated) + report.frames.damaged(Damage::Malformed);
         report.received = self.payloads + report.skipped;
         report.delivered = self.payloads;
-        report.signatures = self.signatures;
+        (report.signatures, report.marks) = (self.signatures, self.marks);
         report.lines = self.lines.report(|_| 0);
         if self.is_detached {
             (report.manifests, report.shards) = (self.signatures, self.packets);
@@ -318,6 +392,15 @@ impl Stage for SignStage {
         }
         report.shards += self.notices.sent;
     }
+}
+
+/// Only a network loses datagrams in bursts.
+fn options(plan: &Plan, job: &Signing, input: Pace) -> SignerOptions {
+    let mut signed =
+        plan.outputs().into_iter().filter(|output| plan.carried_to(output) == Carries::Packets);
+    job.blocking
+        .options()
+        .spread(input != Pace::Stored && signed.any(|output| output.url().is_some()))
 }
 
 /// Items whose block is not signed yet, and frames that must not overtake them.

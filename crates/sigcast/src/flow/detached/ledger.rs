@@ -1,0 +1,114 @@
+//! The last verdict of a detached flow's payload, and what that leaves behind.
+
+use hashlink::LruCache;
+
+use super::listings::Listed;
+use super::used::UsedDigests;
+use super::waiting::{Form, Pending};
+use crate::Error;
+use crate::flow::admission::Admission;
+use crate::flow::budget::Sender;
+use crate::flow::keyring::Keyring;
+use crate::flow::{Flaw, Rejection, Stream, Trust, Verdict, VerifierOptions};
+use crate::hash::Digest;
+
+const MAX_KNOWN_SENDERS: usize = 16_384;
+
+pub(super) struct Ledger {
+    pub(super) keys: Keyring,
+    pub(super) admission: Admission,
+    used: UsedDigests,
+    /// Listed by manifests from before a restart.
+    excused: UsedDigests,
+    /// Those whose payloads have been delivered.
+    known_senders: LruCache<Sender, ()>,
+    last_known: Option<Sender>,
+}
+
+impl Ledger {
+    pub(super) fn new(
+        keys: impl IntoIterator<Item = impl Into<Trust>>,
+        options: &VerifierOptions,
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            keys: Keyring::new(keys, options)?,
+            admission: Admission::new(options),
+            used: UsedDigests::default(),
+            excused: UsedDigests::default(),
+            known_senders: LruCache::new(MAX_KNOWN_SENDERS),
+            last_known: None,
+        })
+    }
+
+    #[inline]
+    pub(super) fn knows(&self, sender: Sender) -> bool {
+        self.last_known == Some(sender) || self.known_senders.peek(&sender).is_some()
+    }
+
+    pub(super) fn has_delivered(&mut self, digest: &Digest) -> bool {
+        self.used.contains(digest)
+    }
+
+    pub(super) fn excuse(&mut self, digest: &Digest) {
+        self.excused.push(digest);
+    }
+
+    pub(super) fn note_absent(&mut self, listed: &Listed, stream: &Stream) {
+        self.admission.note_absent(&self.keys[listed.key as usize].id, stream, &listed.stamp);
+    }
+
+    /// Only for a payload that has used up this listing of its digest.
+    #[inline]
+    pub(super) fn deliver<'a>(
+        &'a mut self,
+        form: &'a Form,
+        listed: &Listed,
+        sender: Sender,
+        payload: &'a [u8],
+    ) -> Verdict<'a> {
+        let signer = &mut self.keys[listed.key as usize];
+        // The key may have been withdrawn while the payload waited behind another.
+        if let Err(reason) = signer.permits(&form.stream, listed.stamp.signed_at) {
+            return self.admission.reject(reason);
+        }
+        self.used.push(&form.digest);
+        if self.last_known.replace(sender) != Some(sender) {
+            self.known_senders.insert(sender, ());
+        }
+        self.admission.deliver(signer, &form.stream, &listed.stamp, payload)
+    }
+
+    /// The verdict of a payload that waits no longer.
+    #[inline]
+    pub(super) fn conclude<'a>(
+        &'a mut self,
+        pending: &'a Pending,
+        payload: &'a mut Vec<u8>,
+    ) -> Verdict<'a> {
+        let Some(listed) = &pending.listed else { return self.give_up(pending) };
+        if pending.is_passed {
+            self.admission.note_flaw(&pending.form.stream, Flaw::Early(listed.stamp.sequence));
+        }
+        payload.extend(pending.form.has_line_feed.then_some(b'\n'));
+        self.deliver(&pending.form, listed, pending.sender, payload)
+    }
+
+    /// Whether something is known of an unlisted payload.
+    pub(super) fn explains(&mut self, pending: &Pending) -> bool {
+        let mut is_known = |digest| self.used.contains(digest) || self.excused.contains(digest);
+        pending.is_forbidden || pending.forms().any(|form| is_known(&form.digest))
+    }
+
+    fn give_up(&mut self, pending: &Pending) -> Verdict<'static> {
+        if pending.is_forbidden {
+            self.admission.reject(Rejection::Forbidden)
+        } else if pending.forms().any(|form| self.excused.contains(&form.digest)) {
+            self.admission.note_before_restart()
+        } else if let Some(form) = pending.forms().find(|form| self.used.contains(&form.digest)) {
+            self.admission.note_flaw(&form.stream, Flaw::Surplus);
+            self.admission.repeat()
+        } else {
+            self.admission.reject(Rejection::Unverifiable)
+        }
+    }
+}

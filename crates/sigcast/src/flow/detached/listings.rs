@@ -1,0 +1,219 @@
+//! What verified manifests list, and which payloads and manifests have not come.
+
+use std::collections::VecDeque;
+
+use hashbrown::HashSet;
+
+use super::index::DigestIndex;
+use crate::Timestamp;
+use crate::flow::run::Position;
+use crate::flow::stamp::Stamp;
+use crate::flow::{RunId, Stream};
+use crate::hash::Digest;
+
+/// Two of the largest manifests. The oldest listing goes first.
+const MAX_LISTED: usize = 1 << 17;
+/// How far one payload moves the position in the manifests, so that a stray copy cannot move it far.
+const MAX_ADVANCE: u64 = 8;
+/// A lost manifest's repairs have come before this many more payloads are listed.
+const LISTINGS_TO_REPAIR: u64 = 1 << 14;
+const MAX_MISSING_MANIFESTS: u16 = 1024;
+
+/// What a verified manifest says of one digest.
+#[derive(Clone, Copy)]
+pub(super) struct Listed {
+    /// A position among the verifier's keys.
+    pub(super) key: u32,
+    pub(super) stream_hint: u8,
+    /// A live verifier's first manifest may list payloads from before it listened.
+    pub(super) is_expected: bool,
+    /// Counts the manifests, in the order in which they were verified.
+    pub(super) manifest: u64,
+    pub(super) stamp: Stamp,
+}
+
+/// Listings are numbered in the order in which they were verified.
+pub(super) struct Listings {
+    /// From the oldest unused one on. A used one has no digest.
+    entries: VecDeque<(Option<Digest>, Listed)>,
+    first: u64,
+    unused: DigestIndex,
+    /// About the number of the listing that payloads have reached.
+    position: u64,
+    hints: Box<[Hint; 256]>,
+}
+
+/// A manifest names a stream by its hint alone.
+#[derive(Clone, Copy, Default)]
+struct Hint {
+    /// The listing after the one last used.
+    expected: u64,
+    /// The newest manifest from which one was used.
+    manifest: u64,
+    stream: Option<Stream>,
+    /// Several streams have it, so an unused listing may be of one that is not received here.
+    is_shared: bool,
+    /// The key, the run and the last payload of the newest manifest that has it.
+    last_listed: Option<(u32, Stamp)>,
+}
+
+/// Manifests that a run's numbers show to be missing, and that repairs may still bring.
+#[derive(Default)]
+pub(super) struct MissingManifests {
+    /// For each key, the run and the number of its newest manifest.
+    newest: Vec<Option<(RunId, u16)>>,
+    missing: HashSet<(RunId, u16)>,
+    /// The stopwatch's reading and the count of listings, when the last went missing.
+    noticed_at: (Timestamp, u64),
+}
+
+impl Listings {
+    pub(super) fn new() -> Self {
+        let (entries, unused) = Default::default();
+        Self { entries, first: 0, unused, position: 0, hints: Box::new([Hint::default(); 256]) }
+    }
+
+    pub(super) fn count(&self) -> u64 {
+        self.first + self.entries.len() as u64
+    }
+
+    pub(super) fn ahead(&self) -> usize {
+        (self.count() - self.position.max(self.count().saturating_sub(MAX_LISTED as u64))) as usize
+    }
+
+    /// The newest manifest from which a listing with this hint has been used.
+    pub(super) fn manifest_in_use(&self, hint: u8) -> u64 {
+        self.hints[usize::from(hint)].manifest
+    }
+
+    #[inline]
+    pub(super) fn push_unused(&mut self, digest: &Digest, listed: &Listed) {
+        self.watch_numbers(listed);
+        self.unused.insert(digest, self.count());
+        self.entries.push_back((Some(*digest), *listed));
+    }
+
+    /// For a listing whose payload was waiting.
+    #[inline]
+    pub(super) fn push_used(&mut self, listed: &Listed, stream: &Stream) {
+        self.watch_numbers(listed);
+        self.note_use(self.count(), listed, stream);
+        match self.entries.is_empty() {
+            true => self.first += 1,
+            false => self.entries.push_back((None, *listed)),
+        }
+    }
+
+    /// The unused listing of `digest` that best follows the last one used for its stream, with its
+    /// distance from there.
+    #[inline]
+    pub(super) fn find(&self, digest: &Digest, stream: &Stream) -> Option<(u64, u64)> {
+        let expected = self.hints[usize::from(stream.hint())].expected;
+        let number = self.unused.near(digest, expected)?;
+        let (listed_digest, _) = &self.entries[(number - self.first) as usize];
+        (listed_digest.as_ref() == Some(digest)).then(|| (number, number.abs_diff(expected)))
+    }
+
+    /// Takes out a listing that [`Self::find`] gave.
+    #[inline]
+    pub(super) fn take(&mut self, number: u64) -> Listed {
+        let (digest, listed) = &mut self.entries[(number - self.first) as usize];
+        digest.take().into_iter().for_each(|digest| self.unused.remove(&digest, number));
+        *listed
+    }
+
+    #[inline]
+    pub(super) fn note_use(&mut self, number: u64, listed: &Listed, stream: &Stream) {
+        self.position += (number + 1).saturating_sub(self.position).min(MAX_ADVANCE);
+        let hint = &mut self.hints[usize::from(listed.stream_hint)];
+        (hint.expected, hint.manifest) = (number + 1, hint.manifest.max(listed.manifest));
+        hint.is_shared |= hint.stream.get_or_insert(*stream) != stream;
+    }
+
+    /// Drops the oldest listings while there are too many or they are `is_over`. `note_absent` gets
+    /// each that was never used, and is of a stream that is received here.
+    pub(super) fn trim(
+        &mut self,
+        is_over: impl Fn(&Listed) -> bool,
+        mut note_absent: impl FnMut(&Listed, &Stream),
+    ) {
+        while let Some((digest, listed)) = self.entries.front()
+            && (digest.is_none() || self.entries.len() > MAX_LISTED || is_over(listed))
+        {
+            if let Some(digest) = digest {
+                self.unused.remove(digest, self.first);
+                self.hints[usize::from(listed.stream_hint)].report(listed, &mut note_absent);
+            }
+            self.entries.pop_front();
+            self.first += 1;
+        }
+    }
+
+    /// Gives `note_absent` the same of those that are left, and none of them again.
+    pub(super) fn expect_no_more(&mut self, mut note_absent: impl FnMut(&Listed, &Stream)) {
+        for (_, listed) in self.entries.iter_mut().filter(|(digest, _)| digest.is_some()) {
+            self.hints[usize::from(listed.stream_hint)].report(listed, &mut note_absent);
+            listed.is_expected = false;
+        }
+    }
+
+    /// One stream's numbers rise with its manifests' times, so a fall shows two under one hint.
+    #[inline]
+    fn watch_numbers(&mut self, &Listed { key, stream_hint, stamp, .. }: &Listed) {
+        let hint = &mut self.hints[usize::from(stream_hint)];
+        let run = |stamp: &Stamp| stamp.position.map(|position| position.run);
+        match hint
+            .last_listed
+            .filter(|(last_key, last)| (*last_key, run(last)) == (key, run(&stamp)))
+        {
+            // A repaired manifest comes late.
+            Some((_, last)) if stamp.signed_at < last.signed_at => return,
+            Some((_, last)) if stamp.sequence <= last.sequence => {
+                // Version 1 shows a restart only by that fall.
+                hint.is_shared |= stamp.position.is_some() || stamp.sequence > 0;
+            }
+            _ => {}
+        }
+        hint.last_listed = Some((key, stamp));
+    }
+}
+
+impl Hint {
+    fn report(&self, unused: &Listed, note_absent: &mut impl FnMut(&Listed, &Stream)) {
+        let stream = self.stream.filter(|_| !self.is_shared && unused.is_expected);
+        stream.iter().for_each(|stream| note_absent(unused, stream));
+    }
+}
+
+impl MissingManifests {
+    /// `now` is the stopwatch's reading and the count of listings.
+    pub(super) fn note(&mut self, key: usize, position: Option<Position>, now: (Timestamp, u64)) {
+        let Some(Position { run, block: Some(number) }) = position else { return };
+        self.newest.resize(self.newest.len().max(key + 1), None);
+        let skipped = match self.newest[key].filter(|(known, _)| *known == run) {
+            Some((_, newest)) if (number.wrapping_sub(newest) as i16) <= 0 => {
+                self.missing.remove(&(run, number));
+                return;
+            }
+            Some((_, newest)) => number.wrapping_sub(newest) - 1,
+            // A verifier that joins a run may have had payloads of the manifest before.
+            None => number.min(1),
+        };
+        self.newest[key] = Some((run, number));
+        if skipped > 0 {
+            let room = MAX_MISSING_MANIFESTS.saturating_sub(self.missing.len() as u16);
+            self.missing
+                .extend((1..=skipped.min(room)).map(|back| (run, number.wrapping_sub(back))));
+            self.noticed_at = now;
+        }
+    }
+
+    /// Whether one may still come, if none does that was missed before the reading `given_up_before`.
+    pub(super) fn any(&mut self, given_up_before: Timestamp, listings: u64) -> bool {
+        let (reading, count) = self.noticed_at;
+        if reading < given_up_before || listings - count > LISTINGS_TO_REPAIR {
+            self.missing.clear();
+        }
+        !self.missing.is_empty()
+    }
+}

@@ -1,0 +1,169 @@
+//! Parity over the shards of several manifests, spread over time.
+//!
+//! A manifest's own shards leave at once, so a burst of loss takes them together. Its own parity
+//! would have to be larger than itself to survive that. Parity that several manifests share need not.
+
+use std::time::Duration;
+
+use super::coding::{Sharder, Unprotected, can_protect, parity_for};
+use super::shard::{MAX_COVERED, MAX_MANIFESTS, MAX_REPAIRS, preamble_len};
+use crate::bytes::Reader;
+use crate::flow::SignedBlock;
+use crate::flow::delayed::Delayed;
+use crate::flow::stopwatch::Stopwatch;
+use crate::hash::Digest;
+use crate::{Error, Timestamp};
+
+/// Manifests gather for this long, so that an outage of 200 ms leaves some of them.
+const GATHERED_FOR: Duration = Duration::from_millis(350);
+/// No repair leaves sooner after the first manifest, or it could fall in the same outage.
+const EARLIEST_REPAIR: Duration = Duration::from_millis(220);
+const SPREAD_OVER: Duration = Duration::from_millis(560);
+/// A verifier holds 12 MiB or 16,384 payloads. So this much traffic counts as a second, and in a fast
+/// flow the repairs come sooner.
+const BYTES_A_SECOND: u64 = 9 << 20;
+const PAYLOADS_A_SECOND: u64 = 12_000;
+
+/// The start of the root that a manifest's shards share.
+pub(super) type RootStart = [u8; 8];
+
+/// A repair's content.
+pub(super) struct Repair<'a> {
+    /// For each manifest, the start of its root and the number of its shards.
+    members: &'a [[u8; 9]],
+    pub(super) parity: &'a [u8],
+}
+
+#[derive(Default)]
+pub(in crate::flow) struct Repairer {
+    /// Each manifest, with the number of its shards.
+    members: Vec<(Unprotected, u8)>,
+    shards: Vec<Vec<u8>>,
+    /// These two are readings of the stopwatch.
+    opened_at: Timestamp,
+    last_manifest_at: Timestamp,
+    stopwatch: Stopwatch,
+    repairs: Delayed,
+    sharder: Sharder,
+}
+
+impl<'a> Repair<'a> {
+    pub(super) fn parse(content: &'a [u8]) -> Option<Self> {
+        let mut input = Reader(content);
+        let count = input.take().map(|[count]| usize::from(count))?;
+        let members = input.slice(preamble_len(count) - 1)?[..9 * count].as_chunks().0;
+        let repair = Self { members, parity: input.0 };
+        let is_sound = (1..=MAX_MANIFESTS).contains(&count)
+            && repair.members().all(|(_, shards)| shards > 0)
+            && repair.covered() <= MAX_COVERED
+            && !repair.parity.is_empty();
+        is_sound.then_some(repair)
+    }
+
+    pub(super) fn members(&self) -> impl Iterator<Item = (RootStart, usize)> {
+        self.members.iter().map(|&[root @ .., shards]| (root, shards.into()))
+    }
+
+    /// How many shards it covers.
+    pub(super) fn covered(&self) -> usize {
+        self.members().map(|(_, shards)| shards).sum()
+    }
+}
+
+impl Repairer {
+    /// Takes the shards of `block`, after sending the repairs that are due before it.
+    pub(in crate::flow) fn before(
+        &mut self,
+        manifest: Unprotected,
+        block: &SignedBlock,
+        send: &mut dyn FnMut(&[u8]),
+    ) -> Result<(), Error> {
+        let micros = (1_000_000 * block.payload_bytes() as u64 / BYTES_A_SECOND)
+            .max(1_000_000 * block.covers() as u64 / PAYLOADS_A_SECOND);
+        self.stopwatch.advance(manifest.name.id);
+        self.stopwatch.skip_to(self.last_manifest_at.saturating_add(Duration::from_micros(micros)));
+        self.last_manifest_at = self.stopwatch.reading();
+        self.poll(None, send)?;
+
+        let count = self.shards.len() + block.packets().len();
+        let has_room = |(first, _): &(Unprotected, u8)| {
+            first.key_hint == manifest.key_hint && can_protect(count, manifest.loss)
+        };
+        if !self.members.first().is_none_or(has_room) {
+            self.close()?;
+        }
+        if self.members.is_empty() {
+            self.opened_at = self.stopwatch.reading();
+        }
+        self.members.push((manifest, block.packets().len() as u8));
+        self.shards.extend(block.packets().map(|shard| shard.bytes().into()));
+        if self.members.len() == MAX_MANIFESTS { self.close() } else { Ok(()) }
+    }
+
+    pub(in crate::flow) fn time_to_poll(&self, now: Timestamp) -> Option<Duration> {
+        let due = self.closes_at().into_iter().chain(self.repairs.next_due()).min()?;
+        Some(due.saturating_since(self.stopwatch.reading_at(now)))
+    }
+
+    pub(in crate::flow) fn poll(
+        &mut self,
+        now: Option<Timestamp>,
+        send: &mut dyn FnMut(&[u8]),
+    ) -> Result<(), Error> {
+        now.into_iter().for_each(|now| self.stopwatch.advance(now));
+        if self.closes_at().is_some_and(|due| due <= self.stopwatch.reading()) {
+            self.close()?;
+        }
+        self.repairs.send_due(self.stopwatch.reading(), send);
+        Ok(())
+    }
+
+    pub(in crate::flow) fn finish(&mut self, send: &mut dyn FnMut(&[u8])) -> Result<(), Error> {
+        self.close().map(|()| self.repairs.send_all(send))
+    }
+
+    fn closes_at(&self) -> Option<Timestamp> {
+        (!self.members.is_empty()).then(|| self.opened_at.saturating_add(GATHERED_FOR))
+    }
+
+    fn close(&mut self) -> Result<(), Error> {
+        let closed_at = self.closes_at().unwrap_or_default().min(self.stopwatch.reading());
+        let (members, shards) =
+            (std::mem::take(&mut self.members), std::mem::take(&mut self.shards));
+        let Some(&(newest, _)) = members.last() else { return Ok(()) };
+        let mut preamble = vec![members.len() as u8];
+        for (member, count) in &members {
+            preamble.extend(root_start(&member.root).into_iter().chain([*count]));
+        }
+        preamble.resize(preamble_len(members.len()), 0);
+
+        // As many bytes as the shards have, so that the parity alone can restore them all.
+        let longest = shards.iter().map(Vec::len).max().unwrap_or(1);
+        let as_many = shards.iter().map(Vec::len).sum::<usize>().div_ceil(longest);
+        let count = parity_for(shards.len(), newest.loss).max(as_many).min(MAX_REPAIRS);
+        let len = 2 + longest;
+        let mut symbols = Vec::with_capacity(len * shards.len());
+        shards.iter().for_each(|shard| write_symbol(shard, len, &mut symbols));
+        let repairs = self.sharder.repairs(newest, &preamble, symbols.chunks(len), count)?;
+        let start = closed_at.max(self.opened_at.saturating_add(EARLIEST_REPAIR));
+        self.repairs.spread(repairs, start, SPREAD_OVER);
+        Ok(())
+    }
+}
+
+pub(super) fn root_start(root: &Digest) -> RootStart {
+    root.as_chunks().0[0]
+}
+
+/// Appends what the parity takes a shard for: its length, its bytes, and zeros up to `len`.
+pub(super) fn write_symbol(shard: &[u8], len: usize, out: &mut Vec<u8>) {
+    let end = out.len() + len;
+    out.extend((shard.len() as u16).to_be_bytes());
+    out.extend_from_slice(shard);
+    out.resize(end, 0);
+}
+
+pub(super) fn read_symbol(symbol: &[u8]) -> Option<&[u8]> {
+    let mut input = Reader(symbol);
+    input.u16().and_then(|len| input.slice(len.into()))
+}
