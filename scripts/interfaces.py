@@ -67,8 +67,16 @@ def flags(*subcommand: str) -> list[str]:
     return lines
 
 
+def is_kept(promised: str, present: list[str]) -> bool:
+    """A keyword argument of Python may come to take more types."""
+    name, _, types = promised.removesuffix(")").partition(": ")
+    now = [line for line in present if "(*, " in name and line.startswith(f"{name}: ")]
+    takes = {one for line in now for one in line[:-1].partition(": ")[2].split(" | ")}
+    return promised in present or takes >= set(types.split(" | "))
+
+
 def breaks(promised: list[str], present: list[str]) -> list[str]:
-    gone = [f"gone or changed: {line}" for line in promised if line not in present]
+    gone = [f"gone or changed: {line}" for line in promised if not is_kept(line, present)]
     # What others implement or match on cannot grow either.
     closed = [
         line.split()[2].rstrip(":") for line in promised if re.match("pub (trait|enum) ", line)

@@ -86,3 +86,8 @@ def test_a_rust_item_may_be_added_unless_others_must_implement_it():
     assert interfaces.breaks(promised, promised[:-1])
     assert interfaces.breaks(promised, [*promised, "pub fn sigcast::Workers::more(&self)"])
     assert not interfaces.breaks(promised, [*promised, "pub fn sigcast::Timestamp::more(&self)"])
+
+
+def test_a_keyword_argument_may_take_more_types_and_no_fewer():
+    narrow, wide = ["V.f(*, age: float | None)"], ["V.f(*, age: float | timedelta | None)"]
+    assert interfaces.breaks(wide, narrow) and not interfaces.breaks(narrow, wide)

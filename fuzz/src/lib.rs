@@ -7,7 +7,7 @@ mod clock;
 mod command_keys;
 #[path = "../../crates/sigcast-cli/src/config.rs"]
 mod config;
-#[path = "../../crates/sigcast-cli/src/console.rs"]
+#[path = "../../crates/sigcast-cli/src/console/mod.rs"]
 mod console;
 #[path = "../../crates/sigcast-cli/src/endpoint/mod.rs"]
 mod endpoint;
@@ -29,6 +29,8 @@ mod relay;
 mod revocation;
 #[path = "../../crates/sigcast-cli/src/settings.rs"]
 mod settings;
+#[path = "../../crates/sigcast-cli/src/stopping.rs"]
+mod stopping;
 #[path = "../../crates/sigcast-cli/src/text.rs"]
 mod text;
 #[path = "../../crates/sigcast-cli/src/units.rs"]

@@ -16,12 +16,12 @@ pub fn host_time() -> Timestamp {
 
 /// From here on, [`units::now`] follows a step of the host's clock only once that has lasted. It
 /// changes nothing where a time server gives the time.
-pub fn hold_steady() {
+pub fn hold_steady() -> anyhow::Result<()> {
     let mut clock = SteadyClock::new(Reading::now());
     if !units::count_from_boot(clock.booted_at()) {
-        return;
+        return Ok(());
     }
-    std::thread::spawn(move || {
+    crate::os::spawn("clock", move || {
         loop {
             std::thread::sleep(WATCHED_EVERY);
             let (before, reading) = (clock.clone(), Reading::now());
@@ -40,7 +40,8 @@ pub fn hold_steady() {
                 ));
             }
         }
-    });
+    })
+    .map(drop)
 }
 
 fn describe_step(from: Timestamp, to: Timestamp) -> String {

@@ -15,7 +15,7 @@ use crate::relay::{
     Blocking, Completeness, DefaultState, Job, Plan, Route, Signing, Strength, Verifying,
 };
 use crate::revocation::Revocations;
-use crate::{settings, text, units};
+use crate::{files, settings, text, units};
 
 const MAX_STREAMS: usize = 10_000;
 
@@ -107,7 +107,9 @@ pub fn read(path: &Path, secret_keys: &mut SecretKeyReader) -> Result<Config> {
     let mut parse = || {
         let text = text::decode(&content)?;
         let directory = path.parent().unwrap_or(Path::new(""));
-        let mut reader = Reader { text: &text, path, directory, files_read: vec![path.into()] };
+        let outputs = &files::directory_to_write(path);
+        let mut reader =
+            Reader { text: &text, path, directory, outputs, files_read: vec![path.into()] };
         let file = reader.parse()?;
         reader.config(file, secret_keys)
     };
@@ -117,7 +119,9 @@ pub fn read(path: &Path, secret_keys: &mut SecretKeyReader) -> Result<Config> {
 struct Reader<'a> {
     text: &'a str,
     path: &'a Path,
+    /// Where the files are that are read, and those that are written.
     directory: &'a Path,
+    outputs: &'a Path,
     files_read: Vec<PathBuf>,
 }
 
@@ -138,10 +142,15 @@ impl Reader<'_> {
             file.stream.len() <= MAX_STREAMS,
             "there are more than the limit of {MAX_STREAMS} streams"
         );
-        let detached = self.endpoints(file.detached.as_ref())?;
+        let detached = self.endpoints(
+            file.detached.as_ref(),
+            if file.sign.is_some() { self.outputs } else { self.directory },
+        )?;
         let route = |stream: &StreamTable| {
-            let (from, to) =
-                (self.endpoints(Some(&stream.from))?, self.endpoints(stream.to.as_ref())?);
+            let (from, to) = (
+                self.endpoints(Some(&stream.from), self.directory)?,
+                self.endpoints(stream.to.as_ref(), self.outputs)?,
+            );
             let place = || self.place(stream.from.span().start);
             ensure!(!from.is_empty(), "{}: a stream needs an input", place());
             ensure!(
@@ -160,16 +169,15 @@ impl Reader<'_> {
             _ => bail!("there must be a [sign] table or a [verify] table, and not both"),
         };
         let plan = Plan {
-            detached,
             pace: file.pace,
             threads: self.get(&file.threads, settings::parse_threads)?.unwrap_or(1),
             files_read: std::mem::take(&mut self.files_read),
             allows_silence: true,
             default_state: DefaultState::File(self.path.into()),
-            ..Plan::new(job, routes)
+            ..Plan::new(job, routes).detached_at(&detached)
         };
         let metrics = self.get(&file.metrics, settings::parse_listen_address)?;
-        Ok(Config { plan, metrics, report: file.report.map(|report| self.directory.join(report)) })
+        Ok(Config { plan, metrics, report: file.report.map(|report| self.outputs.join(report)) })
     }
 
     fn signing(
@@ -244,11 +252,11 @@ impl Reader<'_> {
         Ok(Verifying {
             max_age: self.get(&table.max_age, units::parse_limit)?,
             hold: self.get(&table.hold, units::parse_limit)?,
-            state: table.state.map(|state| self.directory.join(state)),
+            state: table.state.map(|state| self.outputs.join(state)),
             monitor: table.monitor,
             completeness: Completeness::from_flags(table.partial, table.whole),
             max_skew: self.get(&table.max_skew, units::parse_duration)?,
-            seals: table.seals.map(|seals| self.directory.join(seals)),
+            seals: table.seals.map(|seals| self.outputs.join(seals)),
             strength: Strength {
                 level: self.get(&table.level, settings::parse_level)?,
                 least: self.get(&table.min_strength, settings::parse_strength)?,
@@ -281,13 +289,17 @@ impl Reader<'_> {
         setting.as_ref().map(read).transpose()
     }
 
-    fn endpoints(&self, setting: Option<&Spanned<Value>>) -> Result<Vec<Endpoint>> {
+    fn endpoints(
+        &self,
+        setting: Option<&Spanned<Value>>,
+        directory: &Path,
+    ) -> Result<Vec<Endpoint>> {
         let Some(setting) = setting else { return Ok(Vec::new()) };
         let endpoint = |value: &Value| {
             let text = value
                 .as_str()
                 .context("an endpoint is a string, and several are a list of strings")?;
-            Endpoint::parse(text.as_ref()).map(|endpoint| endpoint.under(self.directory))
+            Endpoint::parse(text.as_ref()).map(|endpoint| endpoint.under(directory))
         };
         let values = setting
             .get_ref()

@@ -13,7 +13,7 @@ use sigcast::receipt::DelegatedKey;
 use zeroize::Zeroizing;
 
 use crate::evolver::{self, Evolver};
-use crate::pkcs11::{Token, Uri};
+use crate::pkcs11::{Pin, Token, Uri};
 use crate::{console, files, text, units};
 
 pub type Passphrase = Zeroizing<Vec<u8>>;
@@ -100,6 +100,8 @@ impl SecretKeyReader {
         if self.only_checks {
             evolver::check_time(&forward, units::now(), max_jump)
                 .with_context(|| key.display().to_string())?;
+            files::ensure_writable(key)
+                .context("a forward-secure key is rewritten as it evolves")?;
             return Ok((forward.signing_key().clone(), None));
         }
         drop(forward);
@@ -108,7 +110,7 @@ impl SecretKeyReader {
         Ok((evolver.key.clone(), Some(evolver)))
     }
 
-    pub fn pin(&self, uri: &Uri, passphrase_file: Option<&Path>) -> Result<Passphrase> {
+    pub fn pin(&self, uri: &Uri, passphrase_file: Option<&Path>) -> Result<Pin> {
         let pin = match uri.pin().filter(|_| passphrase_file.is_none()) {
             Some(pin) => Zeroizing::new(pin.to_vec()),
             None => {
@@ -120,7 +122,8 @@ impl SecretKeyReader {
             pin.trim_ascii() == *pin || uri.pin().is_some(),
             "the PIN has spaces around it, and was not tried; if they are part of it, give it as pin-value="
         );
-        Ok(pin)
+        let is_typed = passphrase_file.is_none() && uri.pin().is_none() && uri.pin_file().is_none();
+        Ok(Pin { bytes: pin, is_typed })
     }
 
     fn passphrase(&self, file: Option<&Path>, what: &str) -> Result<Passphrase> {
@@ -237,12 +240,9 @@ pub fn read_time_key(key: &Path) -> Result<PublicKey> {
 
 /// Adds the usual cure, unless the cause names its own.
 fn explain(path: &Path, cause: &Error, extension: &str) -> anyhow::Error {
-    let cure = match path.extension() {
-        _ if cause.to_string().contains('`') => String::new(),
-        Some(found) if found == "p12" || found == "pfx" => {
-            "; `openssl pkcs12` converts a PKCS#12 file".into()
-        }
-        _ => format!("; give the NAME.{extension} that `sigcast keygen NAME` writes"),
+    let cure = match cause.to_string().contains('`') {
+        true => String::new(),
+        false => format!("; give the NAME.{extension} that `sigcast keygen NAME` writes"),
     };
     anyhow!("{}: {cause}{cure}", path.display())
 }
@@ -256,7 +256,7 @@ pub fn warn_if_public(path: &Path) {
 /// The file's first line. Bytes that are no text are taken as they are, as OpenSSL takes them.
 pub fn read_passphrase(path: &Path) -> Result<Passphrase> {
     let file = files::read_small(path)?;
-    let mut line = text::decode(&file).map_or(file, |text| Zeroizing::new(text.into_bytes()));
+    let mut line = text::to_utf8(&file)?;
     let len = memchr::memchr2(b'\n', b'\r', &line).unwrap_or(line.len());
     line.truncate(len);
     ensure!(
@@ -278,6 +278,7 @@ pub fn ask_new_passphrase() -> Result<Passphrase> {
 }
 
 fn ask(prompt: &str) -> Result<Passphrase> {
+    console::flush();
     let typed = rpassword::prompt_password(prompt)
         .map_err(|_| anyhow!("a passphrase or PIN is needed, and there is no terminal to ask on; give --passphrase-file FILE"))?;
     Ok(Zeroizing::new(typed.into_bytes()))

@@ -22,6 +22,8 @@ mod revocation;
 mod service;
 mod settings;
 mod signals;
+mod stopping;
+mod systemd;
 mod text;
 mod tls;
 #[cfg(target_os = "linux")]
@@ -35,15 +37,17 @@ use anyhow::{Context, Result};
 use clap::Parser;
 
 fn main() -> ExitCode {
-    match run() {
+    let status = match run() {
         Ok(_) if signals::has_failed() => ExitCode::from(2),
         Ok(commands::Outcome::Clean) => ExitCode::SUCCESS,
         Ok(commands::Outcome::Rejections) => ExitCode::from(1),
         Err(error) => {
-            console::error(format!("{error:#}"));
+            console::error(format!("{error:#}{}", os::advice(&error)));
             ExitCode::from(2)
         }
-    }
+    };
+    console::flush();
+    status
 }
 
 fn run() -> Result<commands::Outcome> {

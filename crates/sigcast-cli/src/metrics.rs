@@ -18,8 +18,8 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 use tokio::sync::Semaphore;
 
-use crate::console;
 use crate::relay::{KeyReport, LineReport, Report};
+use crate::{console, os};
 
 /// With one request to a connection and a time limit on it, idle clients cannot hold the server.
 const MAX_CONNECTIONS: usize = 64;
@@ -43,7 +43,7 @@ impl Metrics {
         registry.register_collector(Box::new(metrics.clone()));
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
-        std::thread::spawn(move || runtime.block_on(accept(listener, Arc::new(registry))));
+        os::spawn("metrics", move || runtime.block_on(accept(listener, Arc::new(registry))))?;
         Ok(metrics)
     }
 
@@ -114,10 +114,24 @@ impl Collector for Metrics {
             ("manifests", "Manifests made or verified", report.manifests),
             (
                 "kernel_drops",
-                "Datagrams dropped at a socket before they were read",
-                report.kernel_drops,
+                "Datagrams dropped at a socket before they were read; a lower bound with receive offload",
+                report.misses.kernel_drops,
             ),
-            ("unsent", "Datagrams that the network refused to send", report.failures.unsent),
+            (
+                "filtered",
+                "Datagrams from a sender or interface that an input leaves out",
+                report.misses.filtered,
+            ),
+            (
+                "unsent",
+                "Datagrams that an output did not take; a lower bound for a socket",
+                report.failures.unsent,
+            ),
+            (
+                "messages_dropped",
+                "Messages for which standard error had no room",
+                console::dropped_messages(),
+            ),
             ("unfit", "Payloads that an output cannot carry", report.failures.unfit),
             ("signed_slowly", "Commands that found no mask ready", commands.slow),
             ("reloads", "Reloads that took effect", report.reloads),
@@ -130,6 +144,8 @@ impl Collector for Metrics {
             ("lost", "Payloads missing; it falls when a late one comes", report.lost),
             ("incomplete", "Payloads of which only some pieces came", report.incomplete),
             ("waiting", "Payloads waiting for their manifest", report.waiting),
+            ("inputs_down", "Inputs whose interface is gone or down", report.misses.down),
+            ("outputs_down", "Outputs that are failing or stuck", report.failures.down),
             ("masks_ready", "Commands that could be signed the fast way", commands.masks_ready),
         ] {
             out.encode_descriptor(name, help, None, MetricType::Gauge)?
@@ -157,6 +173,17 @@ impl Collector for Metrics {
                     .encode_family(&[("key_id", key.key.to_string())])?
                     .encode_counter::<[(&str, &str); 0], _, u64>(&count(key), None)?;
             }
+        }
+        let mut unsent = out.encode_descriptor(
+            "output_unsent",
+            "Datagrams that one output did not take",
+            None,
+            MetricType::Counter,
+        )?;
+        for (output, value) in &report.unsent_by_output {
+            unsent
+                .encode_family(&[("output", console::printable(output))])?
+                .encode_counter::<[(&str, &str); 0], _, u64>(value, None)?;
         }
         let labels = |line: &LineReport| {
             [

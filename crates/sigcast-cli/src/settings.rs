@@ -81,7 +81,7 @@ pub fn parse_hex(text: &str) -> Result<[u8; 32], String> {
 /// The bound keeps sums with the present time from overflowing.
 pub fn parse_timeout(text: &str) -> Result<Duration, String> {
     let time = crate::units::parse_duration(text)?;
-    (0.001..=3.2e9)
+    (0.001..=100.0 * 365.25 * 86_400.0)
         .contains(&time.as_secs_f64())
         .then_some(time)
         .ok_or_else(|| "a time from 1ms to 100years is needed".into())

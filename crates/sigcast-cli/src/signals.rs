@@ -8,7 +8,7 @@ use sd_notify::NotifyState;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
-use crate::console;
+use crate::{console, os, stopping, systemd};
 
 /// A signal this long after the first is not that one sent twice, but someone who has lost patience.
 const INSISTING: Duration = Duration::from_secs(1);
@@ -20,26 +20,31 @@ pub enum Signal {
     Reload,
 }
 
-/// Calls `handle` on a thread of its own. Unless it `can_reload`, SIGHUP means that the terminal has gone.
+/// Calls `handle` on a thread of its own. Unless it `can_reload`, SIGHUP means that the terminal has gone,
+/// and stays ignored if it is, as under `nohup`.
 pub fn listen(can_reload: bool, mut handle: impl FnMut(Signal) + Send + 'static) -> Result<()> {
-    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP]).context("cannot handle signals")?;
+    let hangup = (can_reload || !os::ignores_hangup()).then_some(SIGHUP);
+    let mut signals = Signals::new([SIGINT, SIGTERM].into_iter().chain(hangup))
+        .context("cannot handle signals")?;
     // Past a limit on a file's size, a write then fails with a message.
     signal_hook::flag::register(SIGXFSZ, std::sync::Arc::default())
         .context("cannot handle signals")?;
     let mut first_stop = None;
-    std::thread::spawn(move || {
+    os::spawn("signals", move || {
         for signal in &mut signals {
             if signal == SIGHUP && can_reload {
                 handle(Signal::Reload);
             } else if first_stop.get_or_insert_with(Instant::now).elapsed() < INSISTING {
+                stopping::request();
                 handle(Signal::Stop);
             } else {
                 console::error("stopped without finishing; an output may be blocked");
+                console::flush();
                 std::process::exit(2);
             }
         }
-    });
-    Ok(())
+    })
+    .map(drop)
 }
 
 /// Stops the program from any thread as SIGTERM would, but with the status of a failure.
@@ -53,11 +58,12 @@ pub fn has_failed() -> bool {
     HAS_FAILED.load(Ordering::Relaxed)
 }
 
-/// Tells systemd when `reload` begins and ends.
-pub fn reloading<T>(reload: impl FnOnce() -> T) -> T {
+/// Tells systemd when `reload` begins and ends, and the user if it is refused, which is the inner error.
+pub fn reloading(reload: impl FnOnce() -> Result<Result<()>>) -> Result<()> {
     let _ = NotifyState::monotonic_usec_now()
         .and_then(|now| sd_notify::notify(&[NotifyState::Reloading, now]));
-    let outcome = reload();
+    let refusal = reload()?.err().inspect(console::not_reloaded);
     let _ = sd_notify::notify(&[NotifyState::Ready]);
-    outcome
+    systemd::answer_reload(refusal);
+    Ok(())
 }

@@ -1,39 +1,51 @@
-//! Text files as editors save them.
+//! Text as editors save it: UTF-8, or UTF-16 behind a byte-order mark.
 
-use anyhow::{Result, anyhow};
+use std::borrow::Cow;
+use std::io::{self, Read};
 
-/// Undoes UTF-16 and a byte-order mark, and makes every line end a line feed.
+use anyhow::{Result, bail};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use zeroize::Zeroizing;
+
+/// Gives `source` as UTF-8 without a byte-order mark. Bytes that are no text pass as they are.
+pub fn reader<R: Read>(source: R) -> io::Result<impl Read + use<R>> {
+    // The buffer is wiped, since the text may be a secret.
+    let buffer = Zeroizing::new(vec![0; 4096]);
+    DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build_with_buffer(source, buffer)
+}
+
+/// The same for a whole file. The memory is sized at once, since growing would leave copies.
+pub fn to_utf8(file: &[u8]) -> io::Result<Zeroizing<Vec<u8>>> {
+    let mut text = Zeroizing::new(Vec::with_capacity(file.len() * 3 / 2 + 64));
+    reader(file)?.read_to_end(&mut text).map(|_| text)
+}
+
+/// A file's text, with every line end made a line feed.
 pub fn decode(file: &[u8]) -> Result<String> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let (units, odd) = file.as_chunks();
-        // Sized at once, since growing would leave copies of what may be a passphrase.
-        let mut text = String::with_capacity(3 * units.len());
-        let is_whole = char::decode_utf16(units.iter().map(|&bytes| unit(bytes)))
-            .all(|c| c.map(|c| text.push(c)).is_ok());
-        (is_whole && odd.is_empty())
-            .then_some(text)
-            .ok_or_else(|| anyhow!("it is damaged UTF-16; save it as UTF-8"))
-    };
-    let text = match file {
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(u16::from_be_bytes)?,
-        _ => str::from_utf8(file).map(String::from).map_err(|error| {
-            let line = 1 + memchr::memchr_iter(b'\n', &file[..error.valid_up_to()]).count();
-            anyhow!("line {line} is neither UTF-8 nor UTF-16; save the file as UTF-8")
-        })?,
-    };
-    // In place, since the text may be a passphrase.
-    let mut bytes = text.into_bytes();
-    if bytes.starts_with("\u{feff}".as_bytes()) {
-        bytes.drain(..3);
-    }
-    let mut after_return = false;
-    bytes.retain_mut(|byte| {
-        let is_second_half = std::mem::replace(&mut after_return, *byte == b'\r') && *byte == b'\n';
+    let mut text = to_utf8(file)?;
+    let mut follows_return = false;
+    text.retain_mut(|byte| {
+        let ends_crlf = std::mem::replace(&mut follows_return, *byte == b'\r') && *byte == b'\n';
         if *byte == b'\r' {
             *byte = b'\n';
         }
-        !is_second_half
+        !ends_crlf
     });
-    Ok(String::from_utf8(bytes)?)
+    let invalid = str::from_utf8(&text).err().map(|error| error.valid_up_to());
+    if let Some(at) = invalid.or(memchr::memchr(0, &text)) {
+        let line = 1 + memchr::memchr_iter(b'\n', &text[..at]).count();
+        bail!(
+            "line {line} is neither UTF-8 nor UTF-16 with a byte-order mark; save the file as UTF-8"
+        );
+    }
+    Ok(String::from_utf8(std::mem::take(&mut text))?)
+}
+
+/// One message that is no secret. Plain UTF-8 is not copied.
+pub fn of_message(message: &[u8]) -> Option<Cow<'_, str>> {
+    let (text, _, is_invalid) = encoding_rs::UTF_8.decode(message);
+    (!is_invalid).then_some(text)
 }

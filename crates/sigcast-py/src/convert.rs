@@ -35,7 +35,7 @@ enum Item {
 pub struct File(Zeroizing<Vec<u8>>);
 
 /// Seconds whose default depends on other arguments. It tells one that is left out from `None`.
-pub struct Given(pub Option<Option<f64>>);
+pub struct Given(pub Option<Option<Seconds>>);
 
 impl FromPyObject<'_, '_> for Given {
     type Error = PyErr;
@@ -141,12 +141,27 @@ impl Deref for File {
     }
 }
 
-/// With `None` or infinity there is no limit.
-pub fn limit(seconds: Option<f64>) -> Result<Option<Duration>> {
-    seconds.filter(|&seconds| seconds != f64::INFINITY).map(duration).transpose()
+/// A number of seconds, or a `timedelta`.
+#[derive(Clone, Copy)]
+pub struct Seconds(pub f64);
+
+impl FromPyObject<'_, '_> for Seconds {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        match object.getattr_opt("total_seconds")? {
+            Some(method) => method.call0()?.extract().map(Self),
+            None => object.extract().map(Self),
+        }
+    }
 }
 
-pub fn duration(seconds: f64) -> Result<Duration> {
+/// With `None` or infinity there is no limit.
+pub fn limit(seconds: Option<Seconds>) -> Result<Option<Duration>> {
+    seconds.filter(|seconds| seconds.0 != f64::INFINITY).map(duration).transpose()
+}
+
+pub fn duration(Seconds(seconds): Seconds) -> Result<Duration> {
     Duration::try_from_secs_f64(seconds)
         .map_err(|_| bad_value(format!("{seconds} is no number of seconds")))
 }

@@ -7,7 +7,7 @@ use pyo3::types::PyString;
 use sigcast::flow::Evidence;
 use sigcast::key::{self, ForwardOptions, KeySpec, Scheme, SecretText};
 
-use crate::convert::{Data, File, datetime, duration, limit, timestamp};
+use crate::convert::{Data, File, Seconds, datetime, duration, limit, timestamp};
 use crate::error::{Result, not_a};
 use crate::lock::Locked;
 
@@ -129,12 +129,12 @@ impl PublicKey {
 impl ForwardKey {
     /// Makes a key whose first period begins `now`. It has a key of `scheme` for each `period`.
     #[staticmethod]
-    #[pyo3(signature = (scheme = "ed25519", *, period = 5.0, lifetime = None, now = None))]
+    #[pyo3(signature = (scheme = "ed25519", *, period = Seconds(5.0), lifetime = None, now = None))]
     fn generate(
         py: Python<'_>,
         scheme: &str,
-        period: f64,
-        lifetime: Option<f64>,
+        period: Seconds,
+        lifetime: Option<Seconds>,
         now: Option<SystemTime>,
     ) -> Result<Self> {
         let options = ForwardOptions::new(spec(scheme, None)?)
@@ -157,8 +157,8 @@ impl ForwardKey {
     /// A jump of over `max_jump` seconds raises BadValue, so that a wrong clock destroys no key.
     /// The key and its signers ignore a step of the host's clock until it has lasted three minutes.
     /// After an exception, store nothing.
-    #[pyo3(signature = (*, max_jump = 604800.0, now = None))]
-    fn advance(&self, py: Python<'_>, max_jump: f64, now: Option<SystemTime>) -> Result<bool> {
+    #[pyo3(signature = (*, max_jump = Seconds(604800.0), now = None))]
+    fn advance(&self, py: Python<'_>, max_jump: Seconds, now: Option<SystemTime>) -> Result<bool> {
         let max_jump = limit(Some(max_jump))?.unwrap_or(Duration::MAX);
         self.key.with(py, |key| Ok(key.advance_within(timestamp(now), max_jump)?))
     }

@@ -102,10 +102,14 @@ impl ReceiptIssuer {
 
 #[pymethods]
 impl Receipt {
-    /// Reads a receipt's line. Raises Rejected if it is none.
+    /// Reads a receipt's line, or the first line of an issued document. Raises Rejected if it is none.
     #[staticmethod]
     fn parse(line: File) -> Result<Self> {
-        receipt::Receipt::parse(&line).map(Self).map_err(refused)
+        let first = line.split(|&byte| byte == b'\n').next().unwrap_or_default();
+        match receipt::Receipt::parse(first) {
+            Ok(proof) if proof.kind() == receipt::Kind::Document => Ok(Self(proof)),
+            _ => receipt::Receipt::parse(&line).map(Self).map_err(refused),
+        }
     }
 
     /// Raises Rejected unless `key`, or a replica of it, answered this very request. Someone who

@@ -4,5 +4,5 @@ pub mod http;
 mod receipts;
 mod time;
 
-pub use receipts::{Failure, ReceiptClient};
+pub use receipts::{Failure, ReceiptClient, key_of};
 pub use time::{Reading, TimeClient, Unanswered};

@@ -32,7 +32,7 @@ pub enum Failure {
 pub struct ReceiptClient {
     agent: ureq::Agent,
     url: Uri,
-    key: PublicKey,
+    keys: Vec<PublicKey>,
     pub authorization: Option<Zeroizing<String>>,
     pub retries: u32,
     /// How far a receipt's time may be from the local clock.
@@ -47,7 +47,7 @@ struct Setback(anyhow::Error, Option<Duration>);
 impl ReceiptClient {
     pub fn new(
         server: &str,
-        key: PublicKey,
+        keys: Vec<PublicKey>,
         authority: Option<&Path>,
         (timeout, connections): (Duration, usize),
     ) -> Result<Self> {
@@ -62,7 +62,7 @@ impl ReceiptClient {
         Ok(Self {
             agent: http::agent(&url, authority, (timeout, connections))?,
             url,
-            key,
+            keys,
             authorization: None,
             retries: 0,
             max_skew: None,
@@ -104,7 +104,8 @@ impl ReceiptClient {
         };
         let receipt =
             Receipt::parse(&reply).map_err(|refusal| Failure::Unverified(refusal, None))?;
-        match receipt.verify(&self.key, &Request::receipt(sha256, nonce)) {
+        let key = key_of(&receipt, &self.keys);
+        match receipt.verify(key, &Request::receipt(sha256, nonce)) {
             // A replica's key that has expired still signs for its own days, fresh nonce and all.
             Ok(())
                 if self.max_skew.is_some_and(|skew| {
@@ -166,4 +167,9 @@ impl ReceiptClient {
         let wait = may_pass.then(|| Duration::from_secs(asked.unwrap_or(0)).min(LONGEST_PAUSE));
         Err(Setback(anyhow!("it answered {status}{detail}{hint}"), wait))
     }
+}
+
+/// Of at least one key, the one that a receipt names, or else the first, under which it then fails.
+pub fn key_of<'a>(receipt: &Receipt, keys: &'a [PublicKey]) -> &'a PublicKey {
+    keys.iter().find(|key| key.id() == receipt.key()).unwrap_or(&keys[0])
 }

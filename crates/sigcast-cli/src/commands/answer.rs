@@ -63,7 +63,7 @@ impl Answer {
 
     pub fn write_page(&self, page: impl FnOnce() -> Result<Page>) -> Result<()> {
         let Some(path) = &self.html else { return Ok(()) };
-        let (html, mut output) = (page()?.to_html()?, Output::create(path, false, false)?);
+        let (html, mut output) = (page()?.to_html()?, Output::create(path, false)?);
         output.buffer.write_all(html.as_bytes())?;
         output.finish(Ending::Whole)
     }

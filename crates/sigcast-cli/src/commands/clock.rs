@@ -57,8 +57,7 @@ impl Clock {
             "the time is that of {server}, to within {}",
             units::duration(error)
         ));
-        std::thread::spawn(move || synchroniser.run(start));
-        Ok(())
+        crate::os::spawn("time", move || synchroniser.run(start)).map(drop)
     }
 }
 

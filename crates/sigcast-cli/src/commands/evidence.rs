@@ -42,9 +42,9 @@ pub struct Export {
     frame: u64,
     /// The evidence file to write
     out: PathBuf,
-    /// The stream's name, if the signer was given one
+    /// The stream's name, if the signer was given one; repeat it for each in the capture
     #[arg(long, value_name = "NAME")]
-    stream: Option<String>,
+    stream: Vec<String>,
     /// The manifests of a detached flow, if they are in another file
     #[arg(long, value_name = "ENDPOINT")]
     detached: Option<Endpoint>,
@@ -149,18 +149,21 @@ impl Export {
                     *collectors = self.collectors_for(origin, key)?;
                 }
                 if origin.item.kind == Kind::Datagram && !collectors.is_empty() {
-                    for datagram in relay::datagrams_in(
-                        origin,
-                        std::slice::from_ref(key),
-                        self.stream_of(origin),
-                    ) {
+                    for datagram in self.datagrams_in(origin, key) {
                         collectors.iter_mut().for_each(|collector| collector.offer(datagram));
                     }
                 }
                 Ok(collectors.iter().any(EvidenceCollector::is_complete))
             })
         };
-        let mut is_complete = search(self.capture.open_source(carries)?, &mut collectors, true)?;
+        let manifests = self
+            .detached
+            .as_ref()
+            .or(relay::holds_manifests(&self.capture).then_some(&self.capture));
+        let tunnels = manifests
+            .map(|it| relay::tunnels_by_manifests(it, [key].into_iter(), self.stream.clone()));
+        let source = self.capture.open_source_with(carries, tunnels.unwrap_or_default())?;
+        let mut is_complete = search(source, &mut collectors, true)?;
         ensure!(!collectors.is_empty(), "{} has no frame {}", self.capture, self.frame);
         // What is needed may also lie before the frame, where a pipe cannot be read again.
         let can_reread =
@@ -176,10 +179,14 @@ impl Export {
         Ok(collectors)
     }
 
-    fn stream_of(&self, origin: &Origin<'_>) -> Stream {
-        self.stream
-            .as_deref()
-            .map_or_else(|| Stream::addressed_to(origin.item.destination), Stream::named)
+    fn datagrams_in<'a>(
+        &self,
+        origin: &Origin<'a>,
+        key: &PublicKey,
+    ) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let named = Vec::from_iter(self.stream.iter().map(|name| Stream::named(name)));
+        let addressed = Stream::addressed_to(origin.item.destination);
+        relay::datagrams_in(origin, std::slice::from_ref(key), addressed, &named)
     }
 
     fn collectors_for(
@@ -189,17 +196,19 @@ impl Export {
     ) -> Result<Vec<EvidenceCollector>> {
         match origin.item.kind {
             Kind::Datagram => {}
-            Kind::Fragment => bail!(
+            Kind::Fragment | Kind::RepeatedFragment => bail!(
                 "frame {} is an IP fragment; give the frame that completes its datagram",
                 self.frame
             ),
             Kind::Damaged(Damage::Truncated) => {
                 bail!("frame {} was cut by the capture's snap length", self.frame)
             }
+            Kind::Damaged(Damage::NotUnderstood(wrapping)) => {
+                bail!("frame {}: {wrapping}", self.frame)
+            }
             _ => bail!("frame {} holds no whole UDP datagram", self.frame),
         }
-        let mut datagrams =
-            relay::datagrams_in(origin, std::slice::from_ref(key), self.stream_of(origin));
+        let mut datagrams = self.datagrams_in(origin, key);
         let datagram = datagrams.next().unwrap_or_default();
         if let Ok(shard) = flow::Shard::parse(datagram) {
             bail!(
@@ -217,14 +226,8 @@ impl Export {
                 self.frame
             ));
         }
-        let names = self.stream.clone().map_or_else(
-            || {
-                [&origin.item.destination.to_string(), "", "+1", "+2", "+4"]
-                    .map(String::from)
-                    .into()
-            },
-            |name| vec![name],
-        );
+        let usual = [&origin.item.destination.to_string(), "", "+1", "+2", "+4"].map(String::from);
+        let names = if self.stream.is_empty() { &usual[..] } else { &self.stream };
         // A file of lines does not show whether a payload ended in a line feed of its own.
         let is_line = self.detached.is_some() && matches!(self.capture, Endpoint::Lines(_));
         let forms = [Some(datagram.to_vec()), is_line.then(|| [datagram, b"\n"].concat())];
@@ -438,7 +441,7 @@ pub(super) fn read(path: &Path) -> Result<zeroize::Zeroizing<Vec<u8>>> {
 }
 
 fn write(path: &Path, content: &[u8]) -> Result<()> {
-    let mut output = Output::create(path, true, false)?;
+    let mut output = Output::create(path, true)?;
     output.buffer.extend_from_slice(content);
     output.finish(Ending::Whole).context("nothing was written")
 }

@@ -15,26 +15,26 @@ use sigcast::flow::{Degree, NodeWidth};
 use super::Outcome;
 use super::clock::Clock;
 use crate::console::{self, Status};
-use crate::endpoint::{self, Ending, Endpoint, Output};
+use crate::endpoint::{Ending, Endpoint, Output, Pace};
 use crate::metrics::Metrics;
 use crate::relay::{self, DefaultState, Job, Plan, Relay, Report, Signing, Supervisor};
 use crate::signals::{self, Signal};
-use crate::{files, settings, units};
+use crate::{files, os, settings, units};
 
 pub const ENDPOINTS: &str = "\
 Endpoints:
   udp://HOST:PORT      Unicast or multicast, IPv4 or IPv6, with options as ffmpeg spells them
   rtp://HOST:PORT      The same, with RTCP on the next port and FEC two and four ports on
-  PATH or -            A capture: pcap or pcapng, perhaps gzipped
+  PATH or -            A capture: pcap or pcapng, perhaps in gzip, zstd or lz4
   lines:PATH           One message a line; lines:- is standard input or output
   raw:PATH?size=1316   A byte stream cut into payloads, or payloads joined into one";
 
 /// The flags of `sign` and `verify`.
 #[derive(Args)]
 pub struct Common {
-    /// The stream's name, the same at both ends [default: a multicast or captured flow's destination]
+    /// The stream's name, the same at both ends, and repeated for a recording of several [default: a multicast or captured flow's destination]
     #[arg(long, value_name = "NAME")]
-    pub stream: Option<String>,
+    pub stream: Vec<String>,
     /// Leave payloads untouched; signed manifests go to, or come from, ENDPOINT
     #[arg(long, value_name = "ENDPOINT")]
     pub detached: Vec<Endpoint>,
@@ -82,16 +82,17 @@ impl Common {
     pub fn run(&self, planner: Planner<'_>) -> Result<Outcome> {
         self.observers.run(&mut || {
             let plan = planner()?;
-            let detached =
-                if plan.detached.is_empty() { self.detached.clone() } else { plan.detached };
-            Ok(Plan { detached, pace: self.pace, threads: self.threads, ..plan })
+            let plan =
+                if plan.detached.is_empty() { plan.detached_at(&self.detached) } else { plan };
+            let further_streams = self.stream.iter().skip(1).cloned().collect();
+            Ok(Plan { further_streams, pace: self.pace, threads: self.threads, ..plan })
         })
     }
 }
 
 impl Observers {
     pub fn run(&self, planner: Planner<'_>) -> Result<Outcome> {
-        self.logging.start();
+        self.logging.start()?;
         self.clock.start()?;
         let mut planner = || {
             Ok(Plan {
@@ -105,10 +106,16 @@ impl Observers {
 }
 
 impl Logging {
-    pub fn start(&self) {
+    pub fn start(&self) -> Result<()> {
         if self.log == LogFormat::Json {
             console::use_json();
         }
+        console::write_in_background()
+    }
+
+    /// For a service, which never waits for its log.
+    pub fn start_live(&self) -> Result<()> {
+        self.start().map(|()| console::never_wait())
     }
 }
 
@@ -116,7 +123,7 @@ pub fn serve(plan: Plan, metrics: Option<SocketAddr>, planner: Planner<'_>) -> R
     plan.check()?;
     // Tried now, so that a wrong path does not cost a day's counters.
     for path in plan.report.iter().filter(|path| !files::is_stream(path)) {
-        Output::create(path, false, false)?;
+        Output::create(path, false)?;
     }
     let (started, report_path) = (start(&plan, metrics, planner), plan.report.clone());
     // It holds the first key, which a reload must be able to wipe.
@@ -143,8 +150,11 @@ fn start<'a>(
     metrics: Option<SocketAddr>,
     planner: Planner<'a>,
 ) -> Result<(Relay, Terminal<'a>)> {
-    endpoint::raise_socket_limit();
+    os::raise_file_limit();
     let relay = Relay::open(plan)?;
+    if relay.pace() != Pace::Stored {
+        console::never_wait();
+    }
     let metrics = metrics.map(|address| Metrics::serve(address, relay.report())).transpose()?;
     let is_standard = |endpoint: &Endpoint| endpoint.path().is_some_and(files::is_standard);
     let reads_terminal = plan.routes.iter().flat_map(|route| &route.from).any(is_standard)
@@ -216,8 +226,12 @@ fn announce_signing(job: &Signing, is_timed: bool) -> Result<()> {
 }
 
 pub fn write_report(path: &Path, report: &Report) -> Result<()> {
-    let mut output = Output::create(path, false, false)?;
-    writeln!(output.buffer, "{:#}", report.to_json())?;
+    let mut output = Output::create(path, false)?;
+    writeln!(
+        output.buffer,
+        "{}",
+        console::printable_json(&format_args!("{:#}", report.to_json()))
+    )?;
     output.finish(Ending::Whole)
 }
 
@@ -245,12 +259,13 @@ struct Terminal<'a> {
 }
 
 impl Terminal<'_> {
-    fn reload(&mut self, relay: &mut Relay) -> Result<()> {
+    /// The inner error says why the relay goes on as it was.
+    fn reload(&mut self, relay: &mut Relay) -> Result<Result<()>> {
         relay.rotate()?;
         let plan = (self.planner)();
         let job = plan.as_ref().ok().map(|plan| plan.job.clone());
         match (relay.reload(plan)?, job) {
-            (Err(cause), _) => console::not_reloaded(cause),
+            (Err(cause), _) => return Ok(Err(cause)),
             (_, Some(Job::Sign(Signing { key, .. }))) => {
                 let key = key.public_key();
                 console::info(format!(
@@ -266,7 +281,7 @@ impl Terminal<'_> {
                 console::info("reloaded");
             }
         }
-        Ok(())
+        Ok(Ok(()))
     }
 }
 

@@ -19,6 +19,7 @@ mod run;
 mod sign;
 mod simulate;
 mod time;
+mod unit;
 mod verify;
 mod workload;
 
@@ -79,6 +80,9 @@ enum Command {
     Simulate(simulate::Simulate),
     /// Measure this machine against the baselines
     Bench(bench::Bench),
+    /// What the systemd units run before a start and for a reload
+    #[command(subcommand)]
+    Unit(unit::Unit),
     /// Write the manual pages
     Man(manual::Man),
     /// Print a shell's completion script
@@ -109,6 +113,7 @@ impl Arguments {
             Command::Plan(plan) => plan.run().map(|()| Outcome::Clean),
             Command::Simulate(simulate) => simulate.run().map(|()| Outcome::Clean),
             Command::Bench(bench) => bench.run().map(|()| Outcome::Clean),
+            Command::Unit(unit) => unit.run().map(|()| Outcome::Clean),
             Command::Man(man) => man.run(Self::command()).map(|()| Outcome::Clean),
             Command::Completions(script) => script.run(Self::command()).map(|()| Outcome::Clean),
         }
@@ -118,7 +123,7 @@ impl Arguments {
 /// Writes a line of data to standard output, where `println!` would panic on a closed pipe.
 fn print(line: impl std::fmt::Display) -> std::io::Result<()> {
     use std::io::Write;
-    writeln!(std::io::stdout(), "{line}")
+    writeln!(std::io::stdout(), "{}", crate::console::printable_json(&line))
 }
 
 /// A JSON object as a table for people.

@@ -7,15 +7,16 @@ use clap::Args;
 
 use super::Outcome;
 use super::flow::{self, Observers};
+use crate::endpoint::Endpoint;
 use crate::keys::SecretKeyReader;
 use crate::relay::Plan;
-use crate::{config, console, units};
+use crate::{config, console, files, units};
 
 #[derive(Args)]
 pub struct Run {
     /// The TOML file; SIGHUP reads it and its keys again
     file: PathBuf,
-    /// Only check the file and its keys; open no endpoint
+    /// Only check the file, its keys, and that its files can be written; open no endpoint
     #[arg(long)]
     check: bool,
     #[command(flatten)]
@@ -24,7 +25,7 @@ pub struct Run {
 
 impl Run {
     pub fn run(self) -> Result<Outcome> {
-        self.observers.logging.start();
+        self.observers.logging.start()?;
         if !self.check {
             self.observers.clock.start()?;
         }
@@ -39,6 +40,11 @@ impl Run {
         };
         let (plan, metrics) = read()?;
         if self.check {
+            // An output that exists is appended to, which needs no right to its directory.
+            let outputs = Vec::from_iter(plan.outputs().into_iter().filter_map(Endpoint::path));
+            let mut made =
+                plan.files_written().filter(|path| !(outputs.contains(path) && path.exists()));
+            made.try_for_each(files::ensure_writable)?;
             console::info(format!(
                 "{} is valid: {}",
                 self.file.display(),

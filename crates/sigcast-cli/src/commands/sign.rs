@@ -85,7 +85,7 @@ impl Sign {
             let (mtu, any_source) = (self.mtu.unwrap_or(defaults.mtu), self.any_source);
             let job = Signing { blocking, mtu, evolver, any_source, ..defaults };
             let route = Route {
-                stream: self.common.stream.clone(),
+                stream: self.common.stream.first().cloned(),
                 from: vec![self.from.clone()],
                 to: self.to.clone(),
             };

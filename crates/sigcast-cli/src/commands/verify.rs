@@ -98,7 +98,7 @@ impl Verify {
             };
             let from = [&self.from].into_iter().chain(&self.also).cloned().collect();
             let route = Route {
-                stream: self.common.stream.clone(),
+                stream: self.common.stream.first().cloned(),
                 from,
                 to: Vec::from_iter(self.to.clone()),
             };

@@ -5,6 +5,8 @@ use std::ops::Range;
 
 use sigcast::Timestamp;
 
+use super::capture::{Field, Opaque};
+
 /// Stands in for the addresses of datagrams that have none, such as lines.
 const NO_SOURCE: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 50_000);
 const NO_DESTINATION: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 50_001);
@@ -16,6 +18,7 @@ pub struct Batch {
     /// What was decoded, reassembled or copied from elsewhere.
     pub(super) made: Vec<u8>,
     pub(super) items: Vec<Item>,
+    pub(super) fields: Vec<Field>,
     /// Where `bytes` start in their file, unless that is compressed or decoded.
     pub(super) offset: Option<u64>,
 }
@@ -49,7 +52,9 @@ pub enum Kind {
     OtherFrame,
     /// An IP fragment of a datagram that a later frame completes.
     Fragment,
-    /// A frame with UDP in it, but no whole datagram.
+    /// The same IP fragment once more, as a bond or a bridge records it.
+    RepeatedFragment,
+    /// A frame that has UDP in it, or may have, but gives no whole datagram.
     Damaged(Damage),
 }
 
@@ -61,6 +66,31 @@ pub enum Damage {
     Malformed,
     /// It is an IP fragment whose datagram never became whole.
     Orphan,
+    /// It has a wrapping in which anything may lie.
+    NotUnderstood(Opaque),
+}
+
+impl Damage {
+    /// As reports and verdicts spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Truncated => "truncated",
+            Self::Malformed => "malformed",
+            Self::Orphan => "orphan_fragment",
+            Self::NotUnderstood(_) => "not_understood",
+        }
+    }
+
+    /// Why a verifier refuses the frame, and a signer skips it. A capture may well begin or end
+    /// among fragments, so orphans are only counted.
+    pub fn refusal(self) -> Option<String> {
+        match self {
+            Self::Truncated => Some("the capture's snap length cut it".into()),
+            Self::Malformed => Some("its lengths disagree".into()),
+            Self::Orphan => None,
+            Self::NotUnderstood(wrapping) => Some(wrapping.to_string()),
+        }
+    }
 }
 
 /// Bytes of a batch.
@@ -77,12 +107,15 @@ pub(super) struct Wrapping {
     pub(super) record: Record,
     /// The record's header, then the frame up to the datagram.
     pub(super) head: Span,
+    /// The frame after the datagram's IP packet, such as a switch's time stamp or a check sequence.
+    pub(super) tail: Span,
     pub(super) options: Span,
-    /// Offsets in the frame.
+    /// Where the IP packet lay in the frame.
     pub(super) ip_at: u32,
-    pub(super) pppoe_length_at: Option<u32>,
-    /// The link ends each frame with a CRC-32.
-    pub(super) has_fcs: bool,
+    pub(super) ip_end: u32,
+    /// The place, among its batch's, of the lengths and checksums that cover the IP packet.
+    pub(super) first_field: u32,
+    pub(super) fields: u16,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -141,7 +174,7 @@ impl Kept {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.0.made.capacity() + size_of::<Item>()
+        self.0.made.capacity() + size_of::<Item>() + self.0.fields.capacity() * size_of::<Field>()
     }
 
     /// Keeps the memory for another item, within bounds.
@@ -196,12 +229,13 @@ impl Batch {
 
     /// The memory that copied items take.
     pub fn held_bytes(&self) -> usize {
-        self.made.len() + self.items.len() * size_of::<Item>()
+        self.made.len() + size_of_val(&self.items[..]) + size_of_val(&self.fields[..])
     }
 
     pub fn clear(&mut self) {
         self.made.clear();
         self.items.clear();
+        self.fields.clear();
     }
 
     /// Copies an item from another batch, with `body` in place of its own.
@@ -210,8 +244,16 @@ impl Batch {
         if let Some(wrapping) = &mut item.wrapping {
             wrapping.head = Span::append(&mut self.made, origin.batch.slice(wrapping.head));
             wrapping.options = Span::append(&mut self.made, origin.batch.slice(wrapping.options));
+            wrapping.tail = Span::append(&mut self.made, origin.batch.slice(wrapping.tail));
+            let fields = origin.batch.fields_of(wrapping);
+            wrapping.first_field = self.fields.len() as u32;
+            self.fields.extend_from_slice(fields);
         }
         self.items.push(item);
+    }
+
+    pub(super) fn fields_of(&self, wrapping: &Wrapping) -> &[Field] {
+        &self.fields[wrapping.first_field as usize..][..wrapping.fields.into()]
     }
 
     pub(super) fn slice(&self, span: Span) -> &[u8] {

@@ -1,7 +1,7 @@
 //! Reads a file or pipe in bounded memory, and has a parser cut it into items.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, IsTerminal, Read, Seek, SeekFrom};
+use std::io::{self, BufReader, ErrorKind, IsTerminal, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -9,28 +9,35 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use encoding_rs_io::DecodeReaderBytes;
-use flate2::read::MultiGzDecoder;
 
+use super::capture::Field;
+use super::compression::{Compression, Decompressor};
+use super::order::Order;
 use super::{Batch, Item, Pace, Source};
-use crate::files;
 use crate::os::is_readable;
+use crate::{files, text};
 
 /// Small enough to stay in the processor's cache. The buffer grows only for a longer record.
 const BUFFER: usize = 256 << 10;
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// The most items that a parser adds at once.
 pub(super) const MAX_ITEMS: usize = 2048;
 
-pub(super) trait Parser: Send {
-    /// Whether gzip is recognised and undone. Payloads that are gzip themselves must stay so.
-    const UNZIPS: bool = false;
+/// What a parser reads, which says what is undone before it does.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Content {
+    /// Payloads that are compressed themselves must stay so.
+    Bytes,
+    /// Payloads in any encoding. They are decompressed only if the file's name says so too.
+    Lines,
+    /// It is decompressed, and turned into UTF-8.
+    Text,
+    /// It is decompressed.
+    Capture,
+}
 
-    /// Whether UTF-16 is recognised by its byte-order mark, and undone.
-    fn is_text(&self) -> bool {
-        false
-    }
+pub(super) trait Parser: Send {
+    fn content(&self) -> Content;
 
     /// Adds items for the whole records at the front of `input`, and returns their length. It must
     /// fail on a record past its limit, which is what bounds the buffer.
@@ -41,13 +48,16 @@ pub(super) trait Parser: Send {
         false
     }
 
-    /// Takes what is left at the end. Returns what is wrong with that, if anything.
-    fn finish(&mut self, rest: &[u8], out: &mut Parsed<'_>) -> Result<Option<String>>;
+    /// Takes what is left at the end, or where a compressed stream `is_cut`. Returns what is wrong
+    /// with that, if anything.
+    fn finish(&mut self, rest: &[u8], is_cut: bool, out: &mut Parsed<'_>)
+    -> Result<Option<String>>;
 }
 
 pub(super) struct Parsed<'a> {
     pub(super) items: &'a mut Vec<Item>,
     pub(super) made: &'a mut Vec<u8>,
+    pub(super) fields: &'a mut Vec<Field>,
 }
 
 pub(super) struct FileSource<P> {
@@ -57,6 +67,7 @@ pub(super) struct FileSource<P> {
     size: Option<u64>,
     parser: P,
     batch: Batch,
+    order: Option<Order>,
     /// `batch.bytes[parsed..filled]` is yet to be parsed.
     parsed: usize,
     filled: usize,
@@ -70,7 +81,7 @@ struct Shared {
     bytes_read: AtomicU64,
 }
 
-/// Never blocks, so that deadlines and signals are heard through the gzip decoder too.
+/// Never blocks, so that deadlines and signals are heard through a decoder too.
 struct Eager(Arc<Shared>);
 
 impl<P: Parser> FileSource<P> {
@@ -82,7 +93,7 @@ impl<P: Parser> FileSource<P> {
         let file = file.with_context(|| format!("cannot read {name}"))?;
         let metadata = file.metadata()?;
         ensure!(!metadata.is_dir(), "cannot read {name}: it is a directory");
-        if P::UNZIPS && file.is_terminal() {
+        if parser.content() == Content::Capture && file.is_terminal() {
             bail!("{name} is a terminal; pipe a capture in, or write lines:- to type messages");
         }
         let file = Arc::new(Shared { file, bytes_read: 0.into() });
@@ -91,7 +102,12 @@ impl<P: Parser> FileSource<P> {
             reader: Box::new(Eager(file.clone())),
             file,
             size: metadata.is_file().then_some(metadata.len()),
-            sniffed: !P::UNZIPS && !parser.is_text(),
+            sniffed: match parser.content() {
+                Content::Bytes => true,
+                Content::Lines => Compression::named_by(path).is_none(),
+                Content::Text | Content::Capture => false,
+            },
+            order: None,
             parser,
             batch: Batch { bytes: vec![0; BUFFER], offset: Some(0), ..Batch::default() },
             parsed: 0,
@@ -99,6 +115,11 @@ impl<P: Parser> FileSource<P> {
             ended: false,
             cut_short: None,
         })
+    }
+
+    /// Gives a stored capture's frames in their order. A pipe cannot wait for that.
+    pub(super) fn in_order(self) -> Self {
+        Self { order: self.size.map(|_| Order::default()), ..self }
     }
 
     /// Starts at this offset of a regular file. Call it before the first read.
@@ -116,12 +137,13 @@ impl<P: Parser> FileSource<P> {
     fn next_batch(&mut self, mut wait: Duration) -> Result<()> {
         loop {
             if self.sniffed {
-                let Batch { bytes, made, items, offset } = &mut self.batch;
+                let Batch { bytes, made, items, fields, offset } = &mut self.batch;
                 *offset = offset.map(|offset| offset + self.parsed as u64);
                 bytes.copy_within(self.parsed..self.filled, 0);
                 self.filled -= self.parsed;
-                self.parsed =
-                    self.parser.parse(&bytes[..self.filled], &mut Parsed { items, made })?;
+                self.parsed = self
+                    .parser
+                    .parse(&bytes[..self.filled], &mut Parsed { items, made, fields })?;
                 if self.parser.is_stuck() {
                     return self.finish(None);
                 }
@@ -136,49 +158,57 @@ impl<P: Parser> FileSource<P> {
                 self.batch.bytes.resize(2 * self.filled, 0);
             }
             match self.reader.read(&mut self.batch.bytes[self.filled..]) {
+                Ok(0) if !self.sniffed => self.sniff()?,
                 Ok(0) => return self.finish(None),
                 Ok(len) => self.filled += len,
                 Err(error) => match error.kind() {
                     ErrorKind::WouldBlock
                         if is_readable(&self.file.file, std::mem::take(&mut wait)) => {}
                     ErrorKind::WouldBlock | ErrorKind::Interrupted => return Ok(()),
-                    ErrorKind::UnexpectedEof => {
-                        return self.finish(Some("its gzip stream is cut short"));
-                    }
-                    ErrorKind::InvalidInput | ErrorKind::InvalidData if P::UNZIPS => {
-                        return self.finish(Some("its gzip stream is damaged"));
+                    ErrorKind::UnexpectedEof | ErrorKind::InvalidData => {
+                        return self.finish(Some(error.to_string()));
                     }
                     _ => return Err(error.into()),
                 },
             }
-            self.sniff();
-        }
-    }
-
-    fn sniff(&mut self) {
-        if !self.sniffed && self.filled >= GZIP_MAGIC.len() {
-            self.sniffed = true;
-            let mark = [self.batch.bytes[0], self.batch.bytes[1]];
-            let mut again = || {
-                io::Cursor::new(self.batch.bytes[..std::mem::take(&mut self.filled)].to_vec())
-                    .chain(Eager(self.file.clone()))
-            };
-            match mark {
-                GZIP_MAGIC if P::UNZIPS => self.reader = Box::new(MultiGzDecoder::new(again())),
-                [0xff, 0xfe] | [0xfe, 0xff] if self.parser.is_text() => {
-                    self.reader = Box::new(DecodeReaderBytes::new(again()))
-                }
-                _ => return,
+            if !self.sniffed && self.filled >= Compression::MAGIC_LEN {
+                self.sniff()?;
             }
-            self.batch.offset = None;
         }
     }
 
-    fn finish(&mut self, cut: Option<&str>) -> Result<()> {
+    /// Reads the file's start again, through the decoders that it needs.
+    fn sniff(&mut self) -> Result<()> {
+        self.sniffed = true;
+        let start = &self.batch.bytes[..self.filled];
+        let (compression, is_text) =
+            (Compression::of(start)?, self.parser.content() == Content::Text);
+        if compression.is_none() && !is_text {
+            return Ok(());
+        }
+        let again = io::Cursor::new(start.to_vec()).chain(Eager(self.file.clone()));
+        let bytes: Box<dyn Read + Send> = match compression {
+            Some(form) => {
+                Box::new(Decompressor::new(form, BufReader::with_capacity(BUFFER, again)))
+            }
+            None => Box::new(again),
+        };
+        self.reader = if is_text { Box::new(text::reader(bytes)?) } else { bytes };
+        (self.filled, self.batch.offset) = (0, None);
+        Ok(())
+    }
+
+    fn finish(&mut self, cut: Option<String>) -> Result<()> {
         self.ended = true;
-        let Batch { bytes, made, items, .. } = &mut self.batch;
-        let problem = self.parser.finish(&bytes[..self.filled], &mut Parsed { items, made })?;
-        self.cut_short = problem.as_deref().or(cut).map(|why| format!("{}: {why}", self.name));
+        let Batch { bytes, made, items, fields, .. } = &mut self.batch;
+        let parsed = &mut Parsed { items, made, fields };
+        let problem = match (self.parser.finish(&bytes[..self.filled], cut.is_some(), parsed), cut)
+        {
+            (Err(_), Some(cut)) => bail!(cut),
+            (Ok(Some(problem)), Some(cut)) => Some(format!("{problem}: {cut}")),
+            (problem, cut) => problem?.or(cut),
+        };
+        self.cut_short = problem.map(|why| format!("{}: {why}", self.name));
         Ok(())
     }
 }
@@ -188,6 +218,7 @@ impl<P: Parser> Source for FileSource<P> {
         self.batch.clear();
         if !self.ended {
             self.next_batch(wait).with_context(|| self.name.clone())?;
+            self.order.iter_mut().for_each(|order| order.restore(&mut self.batch, self.ended));
         }
         Ok((!self.ended || !self.batch.is_empty()).then_some(&self.batch))
     }

@@ -9,7 +9,9 @@ use anyhow::{Result, bail};
 use sigcast::command::Header;
 use sigcast::flow::{Packet, Shard};
 
-use super::{Carries, Endpoint, is_capture};
+use super::capture::is_capture;
+use super::compression::{Compression, inner_extension};
+use super::{Carries, Endpoint};
 
 /// From 2001 to 2096, in microseconds.
 const THIS_CENTURY: std::ops::Range<u64> = 1_000_000_000_000_000..4_000_000_000_000_000;
@@ -27,10 +29,7 @@ pub enum FileKind {
 
 impl FileKind {
     pub fn of(path: &Path) -> Self {
-        let mut start = Vec::new();
-        if crate::files::is_regular(path) {
-            let _ = File::open(path).and_then(|file| file.take(4).read_to_end(&mut start));
-        }
+        let start = start_of(path);
         let opens = |endpoint: Endpoint| endpoint.open_source(Carries::Packets).ok();
         let is_read_as_capture = || {
             opens(Endpoint::Capture(path.into()))
@@ -43,9 +42,10 @@ impl FileKind {
         };
         match &start[..] {
             [] => Self::Nothing,
-            // Any file can be gzipped.
-            [0x1f, 0x8b, ..] if !is_read_as_capture() => Self::Other,
             start if is_capture(start) => Self::Capture,
+            start if matches!(Compression::of(start), Ok(Some(_))) && is_read_as_capture() => {
+                Self::Capture
+            }
             _ if has_signed_line() == Some(true) => Self::SignedLines,
             _ => Self::Other,
         }
@@ -57,10 +57,7 @@ impl Endpoint {
     pub fn ensure_same_kind(&self, carries: Carries) -> Result<()> {
         let Some(path) = self.path() else { return Ok(()) };
         let name = path.display();
-        let lower = name.to_string().to_lowercase();
-        let has_name_of_capture = [".pcap", ".pcapng", ".cap"]
-            .iter()
-            .any(|end| lower.trim_end_matches(".gz").ends_with(end));
+        let has_name_of_capture = ["pcap", "pcapng", "cap"].contains(&&*inner_extension(path));
         match (self, FileKind::of(path)) {
             (Self::Capture(_), FileKind::SignedLines) => bail!(
                 "{name} holds signed lines, and a capture would replace it; write lines:{name}, or name another output"
@@ -73,6 +70,15 @@ impl Endpoint {
             _ => ensure_plain(path),
         }
     }
+}
+
+/// Enough to tell a file's form. It is empty unless the file is a regular one.
+pub(super) fn start_of(path: &Path) -> Vec<u8> {
+    let mut start = Vec::new();
+    if crate::files::is_regular(path) {
+        let _ = File::open(path).and_then(|file| file.take(16).read_to_end(&mut start));
+    }
+    start
 }
 
 /// Refuses to write something else over a capture, or over signed lines.

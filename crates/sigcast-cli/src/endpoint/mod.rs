@@ -2,13 +2,18 @@
 
 mod batch;
 mod capture;
+mod compression;
+mod file_sink;
+mod health;
 mod input;
 mod kind;
 mod lines;
+mod order;
 mod output;
 mod raw;
 mod replay;
 mod spelling;
+mod spool;
 mod tail;
 mod udp;
 
@@ -20,14 +25,16 @@ use anyhow::{Result, bail};
 
 use crate::console;
 pub use batch::{Batch, Damage, Item, Kept, Kind, Origin};
-pub use capture::{Reassembler, has_offloaded_checksum, is_capture};
+pub use capture::{OpaqueFrames, Reassembler, Tunnels, has_offloaded_checksum, is_capture};
+pub use compression::Compression;
+use file_sink::FileSink;
+pub use health::{Backlog, Patience};
 pub use kind::{FileKind, is_packet, is_signed};
-use output::Access;
-pub use output::Output;
+pub use output::{Access, Output};
 pub use replay::Replay;
 pub use spelling::Endpoint;
 pub use tail::{Extent, Learnt};
-pub use udp::{Peer, Responder, UdpSource, UdpUrl, can_split_trains, raise_socket_limit};
+pub use udp::{Peer, Responder, UdpSource, UdpUrl, can_split_trains};
 
 /// Whether an endpoint carries payloads as they are, or signed packets.
 #[derive(Clone, Copy, PartialEq)]
@@ -77,10 +84,7 @@ pub enum Ending {
 #[derive(Clone, Copy)]
 pub struct SinkOptions {
     pub carries: Carries,
-    /// Whether a file grows under its name, so that it can be followed, or appears when finished.
-    pub in_place: bool,
-    /// Of a new file, less the umask.
-    pub mode: u32,
+    pub access: Access,
     /// Whether a manifest lists each payload, so that a file must give it back as it was.
     pub is_listed: bool,
     /// Whether to use segmentation offload where the URL does not say.
@@ -101,9 +105,8 @@ pub trait Source: Send {
         (0, None)
     }
 
-    /// Datagrams that the kernel dropped because they were not read in time.
-    fn kernel_drops(&self) -> u64 {
-        0
+    fn misses(&self) -> Misses {
+        Misses::default()
     }
 
     /// Listens on `urls` from now on, keeping the sockets that stay. On an error nothing changes.
@@ -149,8 +152,17 @@ pub trait Sink: Send {
         Ok(())
     }
 
-    /// Passes on what is buffered.
+    /// Passes on what is buffered, as far as that takes no waiting.
     fn flush(&mut self) -> Result<()>;
+
+    /// What is left after that, for the next flush.
+    fn backlog(&self) -> Option<Backlog<'_>>;
+
+    /// Says when it is stuck, or works again. Call it several times a second.
+    fn review(&mut self);
+
+    /// Waits until all is passed on. If the output is stuck, and not waited for, it drops the rest.
+    fn drain(&mut self) -> Result<()>;
 
     /// Whether someone can see the output before it is finished.
     fn is_live(&self) -> bool;
@@ -170,20 +182,42 @@ pub trait Sink: Send {
     fn finish(self: Box<Self>, ending: Ending) -> Result<()>;
 }
 
+/// Datagrams that came to an input's sockets, and were not passed on.
+#[derive(Clone, Copy, Default)]
+pub struct Misses {
+    /// They were not read in time.
+    pub kernel_drops: u64,
+    /// With receive offload, the kernel counts a train of datagrams as one drop.
+    pub may_be_more: bool,
+    /// They are from a sender or an interface that the URL leaves out.
+    pub filtered: u64,
+    /// Inputs whose interface is gone or down.
+    pub down: u64,
+}
+
 /// Datagrams that an output was given and did not pass on.
 #[derive(Clone, Copy, Default)]
 pub struct Failures {
-    /// The network refused them, which is a kind of loss.
+    /// The output failed, or did not keep up, which is a kind of loss.
     pub unsent: u64,
+    /// The kernel does not tell of every datagram that it drops on the way out.
+    pub may_be_more: bool,
     /// The endpoint has no way to carry them.
     pub unfit: u64,
+    /// Outputs that are failing or stuck.
+    pub down: u64,
 }
 
 impl std::ops::Add for Failures {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self { unsent: self.unsent + other.unsent, unfit: self.unfit + other.unfit }
+        Self {
+            unsent: self.unsent + other.unsent,
+            may_be_more: self.may_be_more || other.may_be_more,
+            unfit: self.unfit + other.unfit,
+            down: self.down + other.down,
+        }
     }
 }
 
@@ -208,13 +242,17 @@ impl Endpoint {
     }
 
     pub fn open_source(&self, carries: Carries) -> Result<Box<dyn Source>> {
+        self.open_source_with(carries, Tunnels::Open)
+    }
+
+    pub fn open_source_with(&self, carries: Carries, tunnels: Tunnels) -> Result<Box<dyn Source>> {
         use input::FileSource;
         self.ensure_carries(carries)?;
         Ok(match self {
             Self::Udp(url) => Box::new(UdpSource::open(&[url])?),
-            Self::Capture(path) => {
-                Box::new(FileSource::open(path, capture::Reader::new(carries.layer()))?)
-            }
+            Self::Capture(path) => Box::new(
+                FileSource::open(path, capture::Reader::new(carries.layer(), tunnels))?.in_order(),
+            ),
             Self::Lines(path) => Box::new(FileSource::open(path, lines::Reader::new(carries))?),
             Self::Raw { .. } if carries == Carries::Packets => bail!(raw::NO_BOUNDARIES),
             Self::Raw { path, size } => Box::new(FileSource::open(path, raw::Reader::new(*size))?),
@@ -223,22 +261,23 @@ impl Endpoint {
 
     pub fn open_sink(
         &self,
-        SinkOptions { carries, in_place, mode, is_listed, offload }: SinkOptions,
+        SinkOptions { carries, access, is_listed, offload }: SinkOptions,
     ) -> Result<Box<dyn Sink>> {
         self.ensure_carries(carries)?;
-        let output = |path, is_binary| Output::open(path, Access { is_binary, in_place, mode });
         Ok(match self {
-            Self::Udp(url) => Box::new(udp::UdpSink::open(url, offload)?),
+            Self::Udp(url) => Box::new(udp::UdpSink::open(url, offload, access.patience)?),
             Self::Capture(path) => {
-                Box::new(capture::Writer::new(output(path, true)?, path, carries.layer()))
+                let output = Output::open(path, true, access)?.compressed_as(path);
+                FileSink::boxed(capture::Writer::new(path, carries.layer()), output)
             }
             Self::Lines(path) => {
-                Box::new(lines::Writer::new(output(path, false)?.of_lines(carries), carries))
+                let output = Output::open(path, false, access)?.compressed_as(path);
+                FileSink::boxed(lines::Writer { carries }, output.of_lines(carries))
             }
             Self::Raw { .. } if carries == Carries::Packets => bail!(raw::NO_BOUNDARIES),
             Self::Raw { path, size } => {
                 let size = Some(*size).filter(|_| is_listed && !crate::files::is_stream(path));
-                Box::new(raw::Writer::new(output(path, true)?, size))
+                FileSink::boxed(raw::Writer::new(size), Output::open(path, true, access)?)
             }
         })
     }

@@ -1,124 +1,162 @@
 //! A buffered file or pipe, perhaps compressed.
 
 use std::fs::{self, File};
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
-use flate2::Compression;
-use flate2::write::GzEncoder;
+use anyhow::{Context, Result, bail, ensure};
 
-use super::{Carries, Ending, FileKind, kind};
+use super::compression::{Compression, Compressor};
+use super::spool::Spool;
+use super::{Carries, Ending, FileKind, Pace, Patience, kind};
 use crate::console;
 use crate::files::{self, Draft, tail};
 
 const BUFFER: usize = 128 << 10;
 
 pub struct Output {
-    name: String,
-    /// Writers append here, and then call [`Output::wrote`].
+    /// Writers append a record here, and then call [`Output::wrote`].
     pub buffer: Vec<u8>,
+    records: u64,
     /// What a file needs before all else. One that is emptied or deleted while it grows gets it again.
-    pub header: Vec<u8>,
-    file: File,
+    pub(super) header: Vec<u8>,
+    owes_header: bool,
+    pub(super) spool: Spool,
     is_binary: bool,
+    compression: Option<Compression>,
     /// Made at the first write, so that a file to which nothing is written stays as it was.
-    encoder: Option<Box<GzEncoder<File>>>,
-    is_gzipped: bool,
-    /// A continued file of plain lines may end in a torn one, until the first write.
-    may_be_torn: bool,
-    /// Why the file that a draft replaces is kept under another name.
-    spares_old: Option<&'static str>,
+    compressor: Option<Compressor>,
+    compressed: Vec<u8>,
+    is_flushed: bool,
     home: Home,
 }
 
 /// How an output is opened.
 #[derive(Clone, Copy)]
-pub(super) struct Access {
-    pub(super) is_binary: bool,
+pub struct Access {
     /// Whether a file is appended to under its name, or replaces that when it is finished.
-    pub(super) in_place: bool,
-    pub(super) mode: u32,
+    pub in_place: bool,
+    /// Of a new file, less the umask.
+    pub mode: u32,
+    pub patience: Patience,
+    /// Whether nothing else gets what it gets.
+    pub is_alone: bool,
 }
 
 enum Home {
     /// Standard output, a pipe or a device.
     Stream,
-    Draft(Draft),
+    Draft {
+        draft: Draft,
+        /// Why the file that it replaces is kept under another name.
+        spares_old: Option<&'static str>,
+    },
     InPlace {
         path: PathBuf,
         mode: u32,
         was_empty: bool,
-        has_content: bool,
+        /// A continued file of plain lines may end in a torn one, until the first write.
+        may_be_torn: bool,
     },
 }
 
+impl Access {
+    /// For a file that appears when it is finished, and misses nothing.
+    pub const WHOLE: Self =
+        Self { in_place: false, mode: 0o666, patience: Patience::Endless, is_alone: true };
+
+    /// For a list that goes beside the outputs of such an input.
+    pub fn beside(input: Pace) -> Self {
+        let patience = if input == Pace::Live { Patience::None } else { Patience::Endless };
+        Self { in_place: input.is_followed(), patience, is_alone: false, ..Self::WHOLE }
+    }
+}
+
 impl Output {
-    /// For a report or the like, and not for an endpoint. In place, it is a file of lines that is continued.
-    pub fn create(path: &Path, is_binary: bool, in_place: bool) -> Result<Self> {
+    /// For a report or the like, which appears when it is finished.
+    pub fn create(path: &Path, is_binary: bool) -> Result<Self> {
         kind::ensure_plain(path)?;
-        Self::open(path, Access { is_binary, in_place, mode: 0o666 })
-            .map(|output| output.of_lines(Carries::Payloads))
+        Self::open(path, is_binary, Access::WHOLE)
     }
 
-    pub(super) fn open(path: &Path, Access { is_binary, in_place, mode }: Access) -> Result<Self> {
+    /// For lines that tell of a flow, and are no endpoint of it.
+    pub fn create_list(path: &Path, access: Access) -> Result<Self> {
+        kind::ensure_plain(path)?;
+        Self::open(path, false, access).map(|output| output.of_lines(Carries::Payloads))
+    }
+
+    pub(super) fn open(path: &Path, is_binary: bool, access: Access) -> Result<Self> {
+        let Access { in_place, mode, patience, is_alone } = access;
         let name = if files::is_standard(path) {
             "standard output".into()
         } else {
             path.display().to_string()
         };
-        let (file, home) = match files::open_if_stream(path)? {
-            Some(stream) => (stream, Home::Stream),
-            None if in_place => append_to(path, mode)?,
-            None => {
-                files::ensure_idle(path)?;
-                let draft = Draft::new(path, mode)?;
-                (draft.file().try_clone()?, Home::Draft(draft))
-            }
-        };
+        let (file, home) =
+            match files::open_if_stream(path, is_alone || patience == Patience::Endless)? {
+                Some(stream) => (stream, Home::Stream),
+                None if in_place => append_to(path, mode)?,
+                None => {
+                    files::ensure_idle(path)?;
+                    let draft = Draft::new(path, mode)?;
+                    (draft.file().try_clone()?, Home::Draft { draft, spares_old: None })
+                }
+            };
         if is_binary && file.is_terminal() {
             bail!("{name} is a terminal, and this output is binary; redirect it, or write lines:-");
         }
-        let (buffer, header, encoder, is_gzipped, may_be_torn, spares_old) = Default::default();
         Ok(Self {
-            name,
-            buffer,
-            header,
-            file,
+            buffer: Vec::new(),
+            records: 0,
+            header: Vec::new(),
+            owes_header: false,
+            spool: Spool::new(name, file, patience, is_alone),
             is_binary,
-            encoder,
-            is_gzipped,
-            may_be_torn,
-            spares_old,
+            compression: None,
+            compressor: None,
+            compressed: Vec::new(),
+            is_flushed: true,
             home,
         })
     }
 
-    pub(super) fn of_lines(self, carries: Carries) -> Self {
-        match (&self.home, carries) {
-            // Swapping FROM and TO must not cost the only plain copy.
-            (Home::Draft(draft), Carries::Packets)
-                if FileKind::of(draft.target()) == FileKind::Other =>
-            {
-                Self { spares_old: Some("it holds no signed lines"), ..self }
-            }
-            (_, Carries::Packets) => self,
-            _ => Self { may_be_torn: self.is_continued(), ..self },
+    /// Begins each new file with `header`.
+    pub fn headed(mut self, header: String) -> Result<Self> {
+        match self.is_continued() {
+            true => self.header = header.into(),
+            false => self.write_header(header.as_bytes())?,
         }
+        Ok(self)
     }
 
-    /// Compresses all that is written. Call it before the first write.
-    pub fn gzipped(self) -> Self {
-        Self { is_gzipped: true, ..self }
+    /// Compresses all that is written, if the file's name says so.
+    pub(super) fn compressed_as(self, path: &Path) -> Self {
+        let compression = Compression::named_by(path);
+        Self { compression, is_binary: self.is_binary || compression.is_some(), ..self }
+    }
+
+    pub(super) fn of_lines(mut self, carries: Carries) -> Self {
+        match &mut self.home {
+            // Swapping FROM and TO must not cost the only plain copy.
+            Home::Draft { draft, spares_old } if carries == Carries::Packets => {
+                let is_plain = FileKind::of(draft.target()) == FileKind::Other;
+                *spares_old = is_plain.then_some("it holds no signed lines");
+            }
+            Home::InPlace { was_empty, may_be_torn, .. } => {
+                *may_be_torn = !*was_empty && carries != Carries::Packets && !self.is_binary;
+            }
+            _ => {}
+        }
+        self
     }
 
     pub fn name(&self) -> &str {
-        &self.name
+        &self.spool.name
     }
 
     pub fn is_live(&self) -> bool {
-        !matches!(self.home, Home::Draft(_))
+        !matches!(self.home, Home::Draft { .. })
     }
 
     /// Whether it is appended to a file that held something.
@@ -134,39 +172,76 @@ impl Output {
     /// Whether its name has been taken from it, as a rotation of logs does.
     pub fn is_renamed(&self) -> bool {
         let identity = |file: io::Result<fs::Metadata>| file.ok().map(|it| (it.dev(), it.ino()));
-        self.path().is_some_and(|path| identity(path.metadata()) != identity(self.file.metadata()))
+        let own = identity(self.spool.file.metadata());
+        self.path().is_some_and(|path| identity(path.metadata()) != own)
     }
 
     /// Ends a file that grows in place, and begins a new one under its name. Whatever has that name
-    /// is kept under another, because `why`.
+    /// is kept under another, because `why`. On an error the old file goes on.
     pub fn reopen(&mut self, why: &str) -> Result<()> {
-        let Home::InPlace { path, mode, .. } = &self.home else { return Ok(()) };
-        let (path, mode) = (path.clone(), *mode);
         self.end_file()?;
-        self.file.unlock()?;
-        files::set_aside(&path, why)?;
-        (self.file, self.home) = append_to(&path, mode)?;
-        Ok(())
+        self.begin_file(Some(why))
+    }
+
+    /// Begins a new file if this one has been renamed, and otherwise goes on with it.
+    pub fn rotate(&mut self) -> Result<()> {
+        match self.is_renamed().then(|| self.reopen("a new file begins")) {
+            Some(Ok(())) => self.repeat_header(),
+            Some(Err(cause)) => self.spool.tolerate(cause),
+            None => Ok(()),
+        }
     }
 
     #[inline]
     pub fn wrote(&mut self) -> Result<()> {
-        if self.buffer.len() >= BUFFER { self.pass_on(|_| Ok(())) } else { Ok(()) }
+        self.records += 1;
+        if self.buffer.len() >= BUFFER { self.pass_on() } else { Ok(()) }
     }
 
+    /// Passes on a part of the header. If that has to be dropped, the whole header follows later.
+    pub(super) fn write_header(&mut self, part: &[u8]) -> Result<()> {
+        self.pass_on()?;
+        if self.spool.is_full() {
+            self.owes_header = true;
+        } else {
+            self.buffer.extend_from_slice(part);
+            self.pass_on()?;
+        }
+        self.header.extend_from_slice(part);
+        Ok(())
+    }
+
+    /// Gives a new file its header, even if nothing follows.
+    pub(super) fn repeat_header(&mut self) -> Result<()> {
+        let header = std::mem::take(&mut self.header);
+        self.write_header(&header).and_then(|()| self.flush())
+    }
+
+    /// Passes on what is buffered, and tries the backlog again.
     pub fn flush(&mut self) -> Result<()> {
-        self.pass_on(|writer| writer.flush())
+        self.pass_on()?;
+        match &mut self.compressor {
+            Some(compressor) if !std::mem::replace(&mut self.is_flushed, true) => {
+                self.compressed.clear();
+                compressor.flush(&mut self.compressed)?;
+                self.spool.write(&self.compressed, 0)
+            }
+            _ => Ok(()),
+        }
     }
 
+    /// Fails, once the file is finished, if it has missed anything.
     pub fn finish(mut self, ending: Ending) -> Result<()> {
         self.end_file()?;
+        let Spool { name, unsent, .. } = &self.spool;
+        ensure!(*unsent == 0, "{name} has missed {}", crate::units::count(*unsent, "record"));
         match (self.home, ending) {
-            (Home::Draft(draft), Ending::Whole) => {
+            (Home::Draft { draft, spares_old }, Ending::Whole) => {
                 files::ensure_idle(draft.target())?;
-                self.spares_old.map_or(Ok(()), |why| files::set_aside(draft.target(), why))?;
+                spares_old.map_or(Ok(()), |why| files::set_aside(draft.target(), why))?;
                 draft.publish()?
             }
-            (Home::Draft(draft), Ending::Interrupted) => {
+            (Home::Draft { draft, .. }, Ending::Interrupted) => {
                 let path = draft.keep_as_partial()?;
                 console::notice(format!("the unfinished output is in {}", path.display()));
             }
@@ -175,74 +250,110 @@ impl Output {
         Ok(())
     }
 
+    /// Says when it is stuck, or works again. Call it several times a second.
+    pub fn review(&mut self) {
+        self.spool.review();
+    }
+
+    pub(super) fn drain(&mut self) -> Result<()> {
+        self.pass_on().and_then(|()| self.spool.drain())
+    }
+
     fn end_file(&mut self) -> Result<()> {
-        self.pass_on(|_| Ok(()))?;
-        let finished = self.encoder.take().map_or(Ok(()), |encoder| encoder.finish().map(drop));
-        finished.with_context(|| format!("cannot write {}", self.name))
+        self.pass_on()?;
+        if let Some(compressor) = self.compressor.take() {
+            self.compressed.clear();
+            compressor.finish(&mut self.compressed)?;
+            self.spool.write(&self.compressed, 0)?;
+        }
+        self.spool.drain()
+    }
+
+    /// Opens the file's name again. With `why`, what it holds is first kept under another name.
+    fn begin_file(&mut self, why: Option<&str>) -> Result<()> {
+        let Home::InPlace { path, mode, .. } = &self.home else { return Ok(()) };
+        self.spool.file.unlock()?;
+        why.map_or(Ok(()), |why| files::set_aside(path, why))?;
+        (self.spool.file, self.home) = append_to(path, *mode)?;
+        self.start_afresh();
+        Ok(())
+    }
+
+    /// Whoever reads from here on has seen nothing of what came before.
+    fn start_afresh(&mut self) {
+        self.spool.abandon();
+        (self.compressor, self.owes_header, self.spool.has_written) = (None, true, false);
     }
 
     /// What is written to a deleted file is lost, and so is a capture without its header.
-    fn begin_again_if_gone(&mut self) -> Result<()> {
-        let Home::InPlace { path, mode, has_content, .. } = &mut self.home else { return Ok(()) };
-        let (had_content, now) = (std::mem::replace(has_content, true), self.file.metadata()?);
-        if now.nlink() == 0 {
-            console::warning(format!("{} was deleted or replaced while it was written", self.name));
-            if self.is_binary {
-                files::set_aside(path, "a new file begins")?;
-            }
-            self.encoder = None;
-            self.file = files::lock_for_appending(path, *mode)?;
-            if tail::unfinished_line(path, b"\n")?.is_some() {
-                tail::finish_line(path)?;
-            }
-        } else if now.len() == 0 && had_content {
-            console::warning(format!(
-                "{} was emptied while it was written; to rotate it, rename it and send SIGHUP",
-                self.name
-            ));
-            // An encoder ends its stream when it is dropped.
-            self.encoder = None;
-            self.file.set_len(0)?;
-        } else {
+    fn follow_file(&mut self) -> Result<()> {
+        let Home::InPlace { path, was_empty, may_be_torn, .. } = &mut self.home else {
             return Ok(());
-        }
-        if had_content {
-            self.buffer.splice(..0, self.header.iter().copied());
+        };
+        let (now, name) = (self.spool.file.metadata()?, &self.spool.name);
+        if now.nlink() == 0 {
+            let (path, name) = (path.clone(), name.clone());
+            self.begin_file(self.is_binary.then_some("a new file begins"))?;
+            console::warning(format!("{name} was deleted or replaced while it was written"));
+            if tail::unfinished_line(&path, b"\n")?.is_some() {
+                tail::finish_line(&path)?;
+            }
+        } else if now.len() == 0 && (!*was_empty || self.spool.has_written) {
+            *was_empty = true;
+            console::warning(format!(
+                "{name} was emptied while it was written; to rotate it, rename it and send SIGHUP"
+            ));
+            self.start_afresh();
+        } else if std::mem::take(may_be_torn) {
+            // The start of a payload would read as a message that nobody signed.
+            let path = path.clone();
+            if !self.is_renamed()
+                && let Some(last) = tail::unfinished_line(&path, b"\n")?
+            {
+                tail::move_out(&path, last, "a torn line")?;
+            }
         }
         Ok(())
     }
 
-    fn pass_on(&mut self, then: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-        if self.buffer.is_empty() {
+    fn pass_on(&mut self) -> Result<()> {
+        if self.buffer.is_empty() && self.spool.is_empty() {
             return Ok(());
         }
-        self.begin_again_if_gone()?;
-        // The start of a payload would read as a message that nobody signed.
-        if std::mem::take(&mut self.may_be_torn)
-            && let Some(path) = self.path().filter(|_| !self.is_renamed())
-            && let Some(last) = tail::unfinished_line(path, b"\n")?
-        {
-            tail::move_out(path, last, "a torn line")?;
-        }
-        let write = || {
-            if self.is_gzipped && self.encoder.is_none() {
-                self.encoder =
-                    Some(GzEncoder::new(self.file.try_clone()?, Compression::fast()).into());
-            }
-            let writer: &mut dyn Write = match &mut self.encoder {
-                Some(encoder) => encoder,
-                None => &mut self.file,
-            };
-            writer.write_all(&self.buffer).and_then(|()| then(writer))
+        let is_usable = match self.follow_file() {
+            Ok(()) => true,
+            Err(cause) => self.spool.tolerate(cause).map(|()| false)?,
         };
-        let written = write();
+        self.spool.retry()?;
+        if self.spool.take_lost_reader() {
+            self.start_afresh();
+        }
+        let records = std::mem::take(&mut self.records);
+        if !self.buffer.is_empty() && (!is_usable || self.spool.is_full()) {
+            self.spool.count_dropped(records);
+            self.buffer.clear();
+        }
+        let written = if self.buffer.is_empty() { Ok(()) } else { self.write_buffer(records) };
         self.buffer.clear();
-        written.with_context(|| format!("cannot write {}", self.name))
+        written
+    }
+
+    fn write_buffer(&mut self, records: u64) -> Result<()> {
+        if std::mem::take(&mut self.owes_header) {
+            self.buffer.splice(..0, self.header.iter().copied());
+        }
+        let Some(form) = self.compression else { return self.spool.write(&self.buffer, records) };
+        self.is_flushed = false;
+        self.compressed.clear();
+        let compressor = self.compressor.get_or_insert_with(|| Compressor::new(form));
+        let compressed = compressor.write(&self.buffer, &mut self.compressed);
+        compressed.with_context(|| format!("cannot compress {}", self.spool.name))?;
+        self.spool.write(&self.compressed, records)
     }
 }
 
 fn append_to(path: &Path, mode: u32) -> Result<(File, Home)> {
     let file = files::lock_for_appending(path, mode)?;
     let was_empty = file.metadata()?.len() == 0;
-    Ok((file, Home::InPlace { path: path.into(), mode, was_empty, has_content: !was_empty }))
+    Ok((file, Home::InPlace { path: path.into(), mode, was_empty, may_be_torn: false }))
 }

@@ -1,5 +1,6 @@
 //! How endpoints are written on the command line.
 
+use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
@@ -42,7 +43,9 @@ impl Endpoint {
         let lossy = text.to_string_lossy();
         match lossy.split_once(':') {
             Some((scheme, rest))
-                if ["udp", "rtp"].iter().any(|known| scheme.eq_ignore_ascii_case(known)) =>
+                if ["udp", "rtp", "igmp"]
+                    .iter()
+                    .any(|known| scheme.eq_ignore_ascii_case(known)) =>
             {
                 Ok(Self::Udp(UdpUrl::parse(
                     rest.trim_start_matches('/'),
@@ -76,6 +79,11 @@ impl Endpoint {
         }
     }
 
+    /// Some of a URL's options mean another thing on an input.
+    pub fn into_input(self) -> Self {
+        if let Self::Udp(url) = self { Self::Udp(url.into_input()) } else { self }
+    }
+
     /// With a relative path counted from `directory`.
     pub fn under(mut self, directory: &Path) -> Self {
         if let Self::Capture(path) | Self::Lines(path) | Self::Raw { path, .. } = &mut self
@@ -84,6 +92,26 @@ impl Endpoint {
             *path = directory.join(&path);
         }
         self
+    }
+
+    /// A name for each that no other has, as metrics need. A URL shows the options that choose its
+    /// datagrams if another has its address, or `always`.
+    pub fn labels(endpoints: &[&Self], always: bool) -> Vec<String> {
+        let mut uses = HashMap::<String, usize>::new();
+        endpoints.iter().for_each(|endpoint| *uses.entry(endpoint.to_string()).or_default() += 1);
+        let mut taken = HashMap::<String, usize>::new();
+        let label = |endpoint: &&Self| {
+            let short = endpoint.to_string();
+            let label = endpoint
+                .url()
+                .filter(|_| always || uses[&short] > 1)
+                .map_or(short, UdpUrl::with_choices);
+            match *taken.entry(label.clone()).and_modify(|count| *count += 1).or_insert(1) {
+                1 => label,
+                nth => format!("{label}#{nth}"),
+            }
+        };
+        endpoints.iter().map(label).collect()
     }
 
     pub fn url(&self) -> Option<&UdpUrl> {

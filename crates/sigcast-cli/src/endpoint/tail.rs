@@ -5,9 +5,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::input::FileSource;
-use super::{Carries, Endpoint, FileKind, Kind, Origin, Source, capture, lines};
+use super::compression::Compression;
+use super::input::{FileSource, Parser};
+use super::kind::start_of;
+use super::{Carries, Endpoint, FileKind, Kind, Origin, Source, Tunnels, capture, lines};
 use crate::files::tail;
+use crate::text;
 
 /// A longer rest is no record that a kill has cut, but damage with good records behind it.
 const LONGEST_TORN_RECORD: u64 = 128 << 10;
@@ -43,17 +46,41 @@ impl Endpoint {
             }
             learn(&mut |visit| read_all(&mut source, visit))
         };
+        let (named, start) = match self {
+            Self::Capture(path) | Self::Lines(path) => {
+                (Compression::named_by(path), start_of(path))
+            }
+            Self::Raw { .. } | Self::Udp(_) => (None, Vec::new()),
+        };
+        // A plain payload may start with any bytes.
+        let has_payloads = matches!(self, Self::Lines(_)) && carries != Carries::Packets;
         match self {
+            _ if Compression::of(&start).ok() != Some(named)
+                && (named.is_some() || !has_payloads) =>
+            {
+                Ok(Err("it is not compressed as its name says".into()))
+            }
             Self::Capture(path) if FileKind::of(path) != FileKind::Capture => {
                 Ok(Err("it is no capture".into()))
             }
-            Self::Capture(path) => mend_capture(path, carries, learn),
+            Self::Capture(path) => {
+                mend_whole(path, capture::Reader::new(carries.layer(), Tunnels::Open), learn)
+            }
+            Self::Lines(path) if named.is_some() => {
+                mend_whole(path, lines::Reader::new(carries), learn)
+            }
             // Its output moves a torn line out at the first write.
             Self::Lines(path) if carries != Carries::Packets => {
                 read_lines(path, lines::Reader::of_finished_lines(Carries::Payloads))
             }
             Self::Lines(path) if FileKind::of(path) != FileKind::SignedLines => {
                 Ok(Err("it holds no signed lines".into()))
+            }
+            Self::Lines(_)
+                if text::of_message(&start)
+                    .is_none_or(|text| !start.ends_with(text.as_bytes())) =>
+            {
+                Ok(Err("it has been saved in another encoding".into()))
             }
             Self::Lines(path) => {
                 let learnt = read_lines(path, lines::Reader::new(carries))?;
@@ -73,13 +100,13 @@ impl Endpoint {
     }
 }
 
-fn mend_capture<T>(
+/// For a file that can only be read from its start.
+fn mend_whole<T>(
     path: &Path,
-    carries: Carries,
+    parser: impl Parser,
     learn: impl FnOnce(ReadAll<'_>) -> Learnt<T>,
 ) -> Learnt<T> {
-    let (mut source, mut is_readable) =
-        (FileSource::open(path, capture::Reader::new(carries.layer()))?, true);
+    let (mut source, mut is_readable) = (FileSource::open(path, parser)?, true);
     let learnt = learn(&mut |visit| {
         is_readable = read_all(&mut source, visit).is_ok();
         Ok(())

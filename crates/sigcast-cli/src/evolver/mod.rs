@@ -49,7 +49,7 @@ impl Evolver {
     /// Locks the file, and catches up with the clock. From then on, a brief step of the host's clock
     /// moves neither the key nor the process's time.
     pub fn start(path: &Path, max_jump: Duration) -> Result<Self> {
-        clock::hold_steady();
+        clock::hold_steady()?;
         let (store, key) = Store::open(path)?;
         check_time(&key, units::now(), max_jump).with_context(|| path.display().to_string())?;
         let mut evolution =
@@ -62,7 +62,11 @@ impl Evolver {
             Condvar::new(),
         ));
         let (key, theirs) = (evolution.key.signing_key().clone(), shared.clone());
-        Ok(Self { key, shared, thread: Some(std::thread::spawn(move || evolution.run(&theirs))) })
+        Ok(Self {
+            key,
+            shared,
+            thread: Some(crate::os::spawn("periods", move || evolution.run(&theirs))?),
+        })
     }
 
     /// The time by which the key evolves, and so the one by which to date what it signs.

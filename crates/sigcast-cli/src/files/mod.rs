@@ -1,13 +1,15 @@
 //! Files that appear whole or not at all, and never in place of an input.
 
 mod draft;
+pub mod handed;
+mod places;
 pub mod tail;
 
 use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -15,6 +17,7 @@ use zeroize::Zeroizing;
 
 use crate::console;
 pub use draft::Draft;
+pub use places::{directory_to_write, runtime_directory, state_directory};
 
 /// Keys, state and configuration are read whole, up to this size.
 const MAX_SMALL_FILE: usize = 4 << 20;
@@ -32,10 +35,16 @@ pub fn standard_output() -> io::Result<File> {
 }
 
 /// Opens standard output, a pipe or a device for writing. `None` for a regular or new file.
-pub fn open_if_stream(path: &Path) -> Result<Option<File>> {
+pub fn open_if_stream(path: &Path, waits_for_reader: bool) -> Result<Option<File>> {
     let stream = match path {
         _ if is_standard(path) => standard_output(),
-        _ if is_stream(path) => File::options().append(true).open(path),
+        _ if is_stream(path) => {
+            // A named pipe opens at once while it has a reader, so this process is one for an instant.
+            let is_pipe = fs::metadata(path).is_ok_and(|found| found.file_type().is_fifo());
+            let _reader = (is_pipe && !waits_for_reader)
+                .then(|| File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path));
+            File::options().append(true).open(path)
+        }
         _ => return Ok(None),
     };
     stream.map(Some).with_context(|| format!("cannot write {}", path.display()))
@@ -85,7 +94,7 @@ pub fn read_small(path: &Path) -> Result<Zeroizing<Vec<u8>>> {
 /// The content may be a secret, so it is read into memory that never moves and is then wiped.
 pub fn read_up_to(path: &Path, limit: usize) -> Result<Zeroizing<Vec<u8>>> {
     let read = || {
-        let file = File::open(path)?;
+        let file = handed::open(path)?;
         let metadata = file.metadata()?;
         let expected = if metadata.is_file() { metadata.len() as usize } else { limit };
         let mut content = Zeroizing::new(Vec::with_capacity(expected.min(limit) + 64));
@@ -104,11 +113,11 @@ pub fn replace_durably(path: &Path, content: &[u8]) -> Result<()> {
 /// The same, with a `mode` for the draft, which matters for a secret.
 pub fn replace_with_mode(path: &Path, content: &[u8], mode: u32) -> Result<()> {
     let draft = Draft::new(path, mode)?;
-    let directory = directory_of(draft.target()).to_owned();
+    let target = draft.target().to_owned();
     let cannot = || format!("cannot write {}", path.display());
     draft.file().write_all(content).and_then(|()| draft.file().sync_all()).with_context(cannot)?;
     draft.publish()?;
-    File::open(directory).and_then(|directory| directory.sync_all()).with_context(cannot)
+    sync_directory_of(&target).with_context(cannot)
 }
 
 /// Creates a file whole and durably, and fails if the name is taken.
@@ -248,9 +257,7 @@ impl Start {
         if path.is_file() {
             let _ = File::open(path).and_then(|file| file.take(1 << 16).read_to_end(&mut start));
         }
-        // Without its zeros, UTF-16 reads as ASCII.
-        start.retain(|&byte| byte != 0);
-        Self(start)
+        Self(crate::text::to_utf8(&start).unwrap_or(start))
     }
 
     fn holds(&self, labels: &[&str]) -> bool {

@@ -3,6 +3,7 @@
 pub mod datagram;
 mod keys;
 mod log;
+mod overlay;
 pub mod pieces;
 mod registry;
 mod tally;

@@ -4,15 +4,20 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::OpenOptionsExt;
+use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use redb::backends::FileBackend;
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
 use sigcast::group::{Credential, Group, Issuer, Request, Update};
 
+use super::overlay::Overlay;
 use crate::files;
 
 const VERSION: &str = "1";
+/// A check reads each page once.
+const CACHE_BYTES: usize = 16 << 20;
 const DATABASE: &str = "registry.db";
 /// `version`, and `group` as PEM.
 const ABOUT: TableDefinition<&str, &str> = TableDefinition::new("about");
@@ -51,8 +56,10 @@ impl Registry {
                 .create_new(true)
                 .mode(0o600)
                 .open(directory.join(DATABASE))?;
-            let (database, group) =
-                (Database::builder().create_file(file)?, update.group().clone());
+            let (database, group) = (
+                Database::builder().create_with_backend(FileBackend::new(file)?)?,
+                update.group().clone(),
+            );
             let registry =
                 Self { _lock: lock(directory)?, directory: directory.into(), database, group };
             registry.write(|change| {
@@ -65,8 +72,44 @@ impl Registry {
         create().with_context(|| format!("cannot make the group in {}", directory.display()))
     }
 
-    /// Waits for any other process that has it open.
+    /// For changing it. It waits for any other process that has it open, and checks every page.
     pub fn open(directory: &Path) -> Result<Self> {
+        Self::open_with(directory, |path| {
+            let (_, is_clean) = check(path)?;
+            let file = File::options()
+                .read(true)
+                .write(true)
+                .open(path)
+                .context("it cannot be written")?;
+            let mut database = Database::builder().create_with_backend(FileBackend::new(file)?)?;
+            if !is_clean {
+                database.check_integrity()?;
+            }
+            Ok(database)
+        })
+    }
+
+    /// The same for reading, which changes nothing on the disk.
+    pub fn read(directory: &Path) -> Result<Self> {
+        Self::open_with(directory, |path| Ok(check(path)?.0))
+    }
+
+    /// For `work` that verifies all it finds, and so needs no check that takes longer in a larger group.
+    /// Where it fails, the registry is checked, so that damage is named as the cause.
+    pub fn look_up<T>(
+        directory: &Path,
+        work: impl FnOnce(&dyn Fn() -> Result<Self>) -> Result<T>,
+    ) -> Result<T> {
+        let open = || Self::open_with(directory, |path| Ok(in_memory(File::open(path)?)?));
+        without_panics(|| work(&open)).or_else(|cause| Self::read(directory).and(Err(cause)))
+    }
+
+    /// Fails if any page is damaged.
+    pub fn ensure_intact(&self) -> Result<()> {
+        check(&self.directory.join(DATABASE)).map(drop)
+    }
+
+    fn open_with(directory: &Path, open: impl FnOnce(&Path) -> Result<Database>) -> Result<Self> {
         let path = directory.join(DATABASE);
         ensure!(
             path.is_file(),
@@ -74,10 +117,7 @@ impl Registry {
             directory.display()
         );
         let open = || {
-            let (lock, database) = (
-                lock(directory)?,
-                Database::open(&path).context("if it is damaged, restore it from a backup")?,
-            );
+            let (lock, database) = (lock(directory)?, open(&path)?);
             let about = database.begin_read()?.open_table(ABOUT)?;
             ensure!(
                 about.get("version")?.is_some_and(|found| found.value() == VERSION),
@@ -219,6 +259,39 @@ impl Registry {
         make(&change)?;
         change.commit().map_err(|cause| cannot(cause.into()))
     }
+}
+
+fn in_memory(file: File) -> Result<Database, redb::DatabaseError> {
+    Database::builder().set_cache_size(CACHE_BYTES).create_with_backend(Overlay::over(file)?)
+}
+
+/// Holds every page against its checksum, which redb does not do when it reads one. Returns the
+/// database, and whether its record of free pages was right too.
+fn check(path: &Path) -> Result<(Database, bool)> {
+    let file = File::open(path)?;
+    let checked = without_panics(|| {
+        let mut database = in_memory(file)?;
+        let is_clean = database.check_integrity()?;
+        database.begin_read()?.open_table(ABOUT)?;
+        Ok((database, is_clean))
+    });
+    checked.map_err(|cause| match cause.downcast_ref() {
+        Some(redb::DatabaseError::Storage(redb::StorageError::Io(error)))
+            if error.raw_os_error().is_some() =>
+        {
+            cause
+        }
+        _ => anyhow!("it is damaged ({cause}), and is left as it is; restore it from a backup"),
+    })
+}
+
+/// redb panics on some damage.
+fn without_panics<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let hook = panic::take_hook();
+    panic::set_hook(Box::new(|_| {}));
+    let outcome = panic::catch_unwind(AssertUnwindSafe(work));
+    panic::set_hook(hook);
+    outcome.unwrap_or_else(|_| Err(anyhow!("its pages contradict each other")))
 }
 
 fn lock(directory: &Path) -> Result<File> {

@@ -18,9 +18,9 @@ pub struct Refilling {
 
 impl Refilling {
     /// A failure ends it in silence: the signer meets the same one, and reports it.
-    pub fn start(refiller: Refiller, mut announces: bool) -> Self {
+    pub fn start(refiller: Refiller, mut announces: bool) -> anyhow::Result<Self> {
         let (running, stopped) = mpsc::channel();
-        std::thread::spawn(move || {
+        crate::os::spawn("tokens", move || {
             crate::os::lower_thread_priority(NICENESS);
             if let Some(device) = refiller.watched_device().filter(|_| announces) {
                 console::info(format!("watching {device} for a restored virtual machine"));
@@ -41,7 +41,7 @@ impl Refilling {
                     ));
                 }
             }
-        });
-        Self { _running: running }
+        })?;
+        Ok(Self { _running: running })
     }
 }

@@ -1,6 +1,7 @@
 //! epoll, timers to the microsecond, and threads' own priorities and cores.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::time::ClockId;
 use nix::unistd::Pid;
+use rustix::io::{Errno, ReadWriteFlags, pwritev2};
 
 pub const CAN_PIN: bool = true;
 pub const MOST_READY: usize = 128;
@@ -19,6 +21,16 @@ const THIS_THREAD: Pid = Pid::from_raw(0);
 pub fn is_readable(fd: &impl AsFd, wait: Duration) -> bool {
     let mut fds = [PollFd::new(fd.as_fd(), PollFlags::POLLIN)];
     ppoll(&mut fds, Some(wait.into()), None).is_ok_and(|ready| ready > 0)
+}
+
+/// Writes what a pipe, socket or terminal takes without waiting. It is not made non-blocking, since
+/// other processes may share it.
+pub fn write_at_once(file: &File, bytes: &[u8]) -> io::Result<usize> {
+    match pwritev2(file, &[IoSlice::new(bytes)], u64::MAX, ReadWriteFlags::NOWAIT) {
+        // Terminals, and the pipes of older kernels.
+        Err(Errno::OPNOTSUPP | Errno::NOSYS) => super::write_if_ready(file, bytes),
+        written => Ok(written?),
+    }
 }
 
 /// Tells which of many sockets can be read.
@@ -31,6 +43,11 @@ impl Readiness {
             epoll.add(socket, EpollEvent::new(EpollFlags::EPOLLIN, position))?;
         }
         Ok(Self(epoll))
+    }
+
+    /// For a socket in the place of one that has been closed.
+    pub fn replace(&mut self, position: usize, socket: BorrowedFd<'_>) -> io::Result<()> {
+        Ok(self.0.add(socket, EpollEvent::new(EpollFlags::EPOLLIN, position as u64))?)
     }
 
     /// The positions of up to `most`, without waiting. Those left out come first the next time.

@@ -7,11 +7,34 @@ mod linux;
 #[cfg(any(test, portable, not(target_os = "linux")))]
 #[cfg_attr(test, allow(dead_code))]
 mod portable;
+mod process;
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use nix::poll::{PollFd, PollFlags, poll};
+pub use process::{advice, ignores_hangup, raise_file_limit, spawn, thread_failure};
 
 #[cfg(all(target_os = "linux", not(portable)))]
 pub use linux::*;
 #[cfg(any(portable, not(target_os = "linux")))]
 pub use portable::*;
+
+/// Waits up to `wait`, or until a signal. One that has failed counts as writable, so that a write says why.
+pub fn is_writable(fd: &impl AsFd, wait: Duration) -> bool {
+    let millis = u16::try_from(wait.as_micros().div_ceil(1000)).unwrap_or(u16::MAX);
+    poll(&mut [PollFd::new(fd.as_fd(), PollFlags::POLLOUT)], millis).is_ok_and(|ready| ready > 0)
+}
+
+/// POSIX promises that a pipe which is ready takes `PIPE_BUF` bytes without blocking.
+fn write_if_ready(mut file: &File, bytes: &[u8]) -> io::Result<usize> {
+    if !is_writable(file, Duration::ZERO) {
+        return Err(ErrorKind::WouldBlock.into());
+    }
+    file.write(&bytes[..bytes.len().min(libc::PIPE_BUF)])
+}
 
 #[cfg(test)]
 mod tests {

@@ -21,6 +21,10 @@ fn wait_for_any(fds: &mut [PollFd<'_>], wait: Duration) -> bool {
     poll(fds, millis).is_ok_and(|ready| ready > 0)
 }
 
+pub fn write_at_once(file: &std::fs::File, bytes: &[u8]) -> io::Result<usize> {
+    super::write_if_ready(file, bytes)
+}
+
 pub struct Readiness {
     sockets: Vec<OwnedFd>,
     next_turn: Cell<usize>,
@@ -30,6 +34,10 @@ impl Readiness {
     pub fn of<'a>(sockets: impl IntoIterator<Item = BorrowedFd<'a>>) -> io::Result<Self> {
         let sockets = sockets.into_iter().map(|socket| socket.try_clone_to_owned());
         Ok(Self { sockets: sockets.collect::<io::Result<_>>()?, next_turn: Cell::new(0) })
+    }
+
+    pub fn replace(&mut self, position: usize, socket: BorrowedFd<'_>) -> io::Result<()> {
+        socket.try_clone_to_owned().map(|socket| self.sockets[position] = socket)
     }
 
     pub fn ready(&self, most: usize) -> ArrayVec<usize, MOST_READY> {

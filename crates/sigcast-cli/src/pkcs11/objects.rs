@@ -5,6 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::rsa::PublicKeyComponents;
+use cryptoki::error::{Error, RvError};
 use cryptoki::mechanism::eddsa::{EddsaParams, EddsaSignatureScheme};
 use cryptoki::mechanism::rsa::{PkcsMgfType, PkcsPssParams};
 use cryptoki::mechanism::{Mechanism, MechanismType};
@@ -12,7 +13,9 @@ use cryptoki::object::{Attribute, AttributeType, KeyType, ObjectClass, ObjectHan
 use sha2::{Digest, Sha256};
 use sigcast::key::{PublicKey, RootSigner, Scheme, SecretKey};
 
-use super::token::{Token, explain};
+use super::Uri;
+use super::token::{Token, explain, has_ended};
+use crate::console;
 
 /// The curves' object identifiers in DER, as `CKA_EC_PARAMS` holds them.
 const P256: &[u8] = b"\x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07";
@@ -24,14 +27,11 @@ impl Token {
     pub fn into_secret_key(self) -> Result<SecretKey> {
         let name = self.uri.to_string();
         let open = || {
-            let secret = self.one(ObjectClass::PRIVATE_KEY, &self.wanted())?;
-            let secret =
-                secret.context("the token has no such secret key; check object=, and id=, whose bytes are written as in %01%ab")?;
+            let secret = self.secret_half()?;
             let public = self.public_half(secret)?;
-            let (scheme, name) = (public.scheme(), name.clone());
-            let key =
-                SecretKey::external(public, ModuleKey { token: self.into(), secret, scheme, name });
-            anyhow::Ok(key)
+            let (scheme, uri) = (public.scheme(), self.uri.clone());
+            let session = Some((self, secret)).into();
+            anyhow::Ok(SecretKey::external(public, ModuleKey { session, scheme, uri }))
         };
         let key = open().with_context(|| name.clone())?;
         key.check()?;
@@ -71,14 +71,36 @@ impl Token {
             use Attribute::{
                 Decrypt, Extractable, Private, Sensitive, Sign, Token, Unwrap, Verify,
             };
-            let public =
-                [&names[..], &shape, &[Token(true), Private(false), Verify(true)]].concat();
             let guarded = [Token(true), Private(true), Sensitive(true), Extractable(false)];
             let secret =
                 [&names[..], &guarded, &[Sign(true), Decrypt(false), Unwrap(false)]].concat();
-            self.session.generate_key_pair(&mechanism, &public, &secret).map(drop).map_err(explain)
+            let make = |is_private| {
+                let public =
+                    [&names[..], &shape, &[Token(true), Private(is_private), Verify(true)]]
+                        .concat();
+                self.session.generate_key_pair(&mechanism, &public, &secret).map(drop)
+            };
+            // nShield needs a public half that is not private, and CloudHSM refuses one.
+            match make(false) {
+                Err(Error::Pkcs11(
+                    RvError::AttributeValueInvalid
+                    | RvError::TemplateInconsistent
+                    | RvError::AttributeReadOnly
+                    | RvError::AttributeTypeInvalid
+                    | RvError::ArgumentsBad,
+                    _,
+                )) => make(true),
+                made => made,
+            }
+            .map_err(explain)
         };
         generate().with_context(|| self.uri.to_string())
+    }
+
+    fn secret_half(&self) -> Result<ObjectHandle> {
+        self.one(ObjectClass::PRIVATE_KEY, &self.wanted())?.context(
+            "the token has no such secret key; check object=, and id=, whose bytes are written as in %01%ab",
+        )
     }
 
     fn wanted(&self) -> Vec<Attribute> {
@@ -147,11 +169,39 @@ impl Token {
 }
 
 struct ModuleKey {
-    /// A session does one thing at a time.
-    token: Mutex<Token>,
-    secret: ObjectHandle,
+    /// A session does one thing at a time. `None` after one has ended, until another is open.
+    session: Mutex<Option<(Token, ObjectHandle)>>,
     scheme: Scheme,
-    name: String,
+    uri: Uri,
+}
+
+impl ModuleKey {
+    /// Some modules end a session that has been idle. This opens one more, and no further one.
+    fn sign_with(&self, mechanism: &Mechanism<'_>, data: &[u8]) -> Result<Vec<u8>> {
+        let mut session = self.session.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((token, secret)) = &*session {
+            match token.session.sign(mechanism, *secret, data) {
+                Err(cause) if has_ended(&cause) => {}
+                signed => return signed.map_err(explain),
+            }
+        }
+        // It is closed first, since the new one may get its number.
+        *session = None;
+        let token = Token::open(self.uri.clone(), false)?;
+        token.log_in_again()?;
+        let secret = token.secret_half()?;
+        let signed = session
+            .insert((token, secret))
+            .0
+            .session
+            .sign(mechanism, secret, data)
+            .map_err(explain)?;
+        console::notice(format!(
+            "{}: the module had ended its session, and a new one is open",
+            self.uri
+        ));
+        Ok(signed)
+    }
 }
 
 impl RootSigner for ModuleKey {
@@ -169,8 +219,13 @@ impl RootSigner for ModuleKey {
             }
             _ => (Mechanism::Eddsa(EddsaParams::new(EddsaSignatureScheme::Pure)), message),
         };
-        let token = self.token.lock().unwrap_or_else(PoisonError::into_inner);
-        let signed = token.session.sign(&mechanism, self.secret, data);
-        signed.map_err(|cause| std::io::Error::other(format!("{}: {}", self.name, explain(cause))))
+        self.sign_with(&mechanism, data).map_err(|cause| {
+            let (name, cause) = (self.uri.to_string(), format!("{cause:#}"));
+            std::io::Error::other(if cause.starts_with(&name) {
+                cause
+            } else {
+                format!("{name}: {cause}")
+            })
+        })
     }
 }

@@ -1,5 +1,6 @@
 //! Loads a module, finds the token that a URI names, and logs in.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
@@ -7,24 +8,25 @@ use anyhow::{Context, Result, anyhow, bail};
 use cryptoki::context::{CInitializeArgs, CInitializeFlags, Pkcs11};
 use cryptoki::error::{Error, RvError};
 use cryptoki::session::{Session, SessionState, UserType};
-use cryptoki::slot::Slot;
+use cryptoki::slot::{Slot, TokenInfo};
 use cryptoki::types::RawAuthPin;
-use zeroize::Zeroizing;
 
-use super::Uri;
+use super::pins::Refusals;
+use super::{Pin, Uri};
 
 /// Offers every module that the system has registered.
 const DEFAULT_MODULE: &str = "p11-kit-proxy";
 
 /// A module is initialised once in a process, and stays loaded.
 static MODULES: Mutex<Vec<(PathBuf, Pkcs11)>> = Mutex::new(Vec::new());
+/// The PIN that each token has taken, for when it ends a session. One that fails is dropped.
+static PINS: Mutex<BTreeMap<String, Pin>> = Mutex::new(BTreeMap::new());
 
 /// An open session, with the URI that says which of its objects are meant.
 pub struct Token {
     pub(super) session: Session,
     pub(super) uri: Uri,
-    needs_login: bool,
-    has_pin_pad: bool,
+    info: TokenInfo,
 }
 
 impl Token {
@@ -38,25 +40,80 @@ impl Token {
             anyhow::Ok((session.map_err(explain)?, info))
         };
         let (session, info) = open().with_context(|| uri.to_string())?;
-        let (needs_login, has_pin_pad) =
-            (info.login_required(), info.protected_authentication_path());
-        Ok(Self { session, uri, needs_login, has_pin_pad })
+        Ok(Self { session, uri, info })
     }
 
     /// `pin` is not called while another session of this process is logged in, as on a reload.
-    pub fn log_in(&self, pin: impl FnOnce(&Uri) -> Result<Zeroizing<Vec<u8>>>) -> Result<()> {
+    pub fn log_in(&self, pin: impl FnOnce(&Uri) -> Result<Pin>) -> Result<()> {
         let state = self.session.get_session_info().map_err(explain)?.session_state();
         let outcome = match state {
             SessionState::RoUser | SessionState::RwUser => Ok(()),
-            _ if !self.needs_login => Ok(()),
-            _ if self.has_pin_pad => self.session.login(UserType::User, None),
-            _ => {
-                let pin = RawAuthPin::new(Box::new(pin(&self.uri)?.to_vec()));
-                self.session.login_with_raw(UserType::User, &pin)
+            _ if !self.info.login_required() => Ok(()),
+            _ if self.info.protected_authentication_path() => {
+                self.session.login(UserType::User, None).map_err(explain)
             }
+            _ => self.try_pin(pin(&self.uri)?),
         };
-        outcome.map_err(explain).with_context(|| self.uri.to_string())
+        outcome.with_context(|| self.uri.to_string())
     }
+
+    /// With the PIN that the token has last taken from this process.
+    pub(super) fn log_in_again(&self) -> Result<()> {
+        self.log_in(|_| {
+            let pin =
+                PINS.lock().unwrap_or_else(PoisonError::into_inner).get(&self.name()).cloned();
+            pin.context("the module has logged the user out, and no PIN is at hand")
+        })
+    }
+
+    fn try_pin(&self, pin: Pin) -> Result<()> {
+        let refusals = Refusals::of(&self.name());
+        refusals.ensure_worth_trying(&pin, &self.info)?;
+        let outcome = self
+            .session
+            .login_with_raw(UserType::User, &RawAuthPin::new(Box::new(pin.bytes.to_vec())));
+        let mut pins = PINS.lock().unwrap_or_else(PoisonError::into_inner);
+        match outcome {
+            Ok(()) => {
+                refusals.note(&pin, false)?;
+                pins.insert(self.name(), Pin { is_typed: false, ..pin });
+            }
+            Err(Error::Pkcs11(
+                RvError::PinIncorrect | RvError::PinInvalid | RvError::PinLenRange,
+                _,
+            )) => {
+                pins.remove(&self.name());
+                refusals.note(&pin, true).context("the PIN is wrong")?;
+            }
+            Err(_) => {}
+        }
+        outcome.map_err(explain)
+    }
+
+    /// What tells it from every other token.
+    fn name(&self) -> String {
+        let info = &self.info;
+        [info.manufacturer_id(), info.model(), info.serial_number(), info.label()].join("\n")
+    }
+}
+
+/// Whether the session has ended, so that a new one may do.
+pub(super) fn has_ended(error: &Error) -> bool {
+    use RvError::*;
+    matches!(
+        error,
+        Error::Pkcs11(
+            UserNotLoggedIn
+                | SessionClosed
+                | SessionHandleInvalid
+                | ObjectHandleInvalid
+                | KeyHandleInvalid
+                | DeviceRemoved
+                | DeviceError
+                | TokenNotPresent,
+            _
+        )
+    )
 }
 
 fn load(uri: &Uri) -> Result<Pkcs11> {
@@ -148,13 +205,7 @@ pub(super) fn explain(error: Error) -> anyhow::Error {
         RvError::UserNotLoggedIn => {
             "the module has logged the user out, or wants the PIN for each signature"
         }
-        RvError::DeviceRemoved
-        | RvError::DeviceError
-        | RvError::TokenNotPresent
-        | RvError::SessionClosed
-        | RvError::SessionHandleInvalid
-        | RvError::ObjectHandleInvalid
-        | RvError::KeyHandleInvalid => "the module or its key has gone away",
+        _ if has_ended(&error) => "the module or its key has gone away",
         _ => "the module refused",
     };
     anyhow!("{meaning} (PKCS#11 error {code:?})")

@@ -30,6 +30,7 @@ const QUERY_ATTRIBUTES: [&str; 4] = ["module-path", "module-name", "pin-source",
 const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
 const IN_QUERY: &AsciiSet = &IN_PATH.remove(b'/');
 
+#[derive(Clone)]
 pub struct Uri(Vec<(&'static str, Zeroizing<Vec<u8>>)>);
 
 impl Uri {

@@ -21,6 +21,7 @@ pub(super) struct Lines {
 
 pub(super) struct Line {
     endpoint: Endpoint,
+    label: String,
     pub(super) route: usize,
     pub(super) received: u64,
     /// Authentic datagrams that came here before they came on any other line.
@@ -30,15 +31,20 @@ pub(super) struct Line {
 
 impl Lines {
     pub(super) fn new(plan: &Plan) -> Result<Self> {
-        let line = |(endpoint, route): (&Endpoint, usize)| Line {
+        let labels = plan
+            .routes
+            .iter()
+            .flat_map(|route| Endpoint::labels(&Vec::from_iter(&route.from), false));
+        let line = |((endpoint, label), route): ((&Endpoint, String), usize)| Line {
             endpoint: endpoint.clone(),
+            label,
             route,
             received: 0,
             first: 0,
             duplicate: 0,
         };
         Ok(Self {
-            lines: plan.inputs().zip(plan.route_of_each_line()).map(line).collect(),
+            lines: plan.inputs().zip(labels).zip(plan.route_of_each_line()).map(line).collect(),
             namings: plan.namings()?,
         })
     }
@@ -56,7 +62,7 @@ impl Lines {
         let moves: Vec<Option<usize>> = self.lines.iter().map(stays).collect();
         for (old, at) in self.lines.drain(..).zip(&moves) {
             if let Some(new) = at.map(|at| &mut next.lines[at]) {
-                *new = Line { route: new.route, ..old };
+                *new = Line { route: new.route, label: std::mem::take(&mut new.label), ..old };
             }
         }
         *self = next;
@@ -96,7 +102,7 @@ impl Lines {
             let sent = lost + lines.iter().map(|line| line.first).sum::<u64>();
             let report = |line: &Line| LineReport {
                 stream: naming.name().into(),
-                input: line.endpoint.to_string(),
+                input: line.label.clone(),
                 received: line.received,
                 first: line.first,
                 lost: if lines.len() == 1 {

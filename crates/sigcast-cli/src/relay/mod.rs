@@ -30,12 +30,11 @@ pub use command::{CommandSigning, CommandVerifying};
 pub use group::{GroupSigning, GroupVerifying};
 pub use plan::{DefaultState, Job, Plan, Route, Signing, Verifying};
 pub use report::{GroupCounts, KeyReport, LineReport, Report, TunnelCounts};
-pub use sniff::{ensure_not_signed, holds_manifests};
-pub use state::state_directory;
+pub use sniff::{ensure_not_signed, holds_manifests, tunnels_by_manifests};
 pub use strength::Strength;
 pub use verify::{Completeness, datagrams_in};
 
-use crate::endpoint::{Batch, Damage, Ending, Endpoint, Kind, Pace, Source};
+use crate::endpoint::{Batch, Ending, Endpoint, Kind, OpaqueFrames, Pace, Source};
 use lines::Lines;
 use outputs::Outputs;
 pub use pool::Pool;
@@ -129,7 +128,10 @@ pub struct Relay {
     stage: Box<dyn Stage>,
     pool: Pool,
     frames: report::Frames,
+    opaque_frames: OpaqueFrames,
     datagrams: u64,
+    /// An age is held against each frame's own time.
+    needs_times: bool,
     awaits_first_frame: bool,
     /// A detached signer's payloads and manifests verify only together.
     files_end_together: bool,
@@ -186,7 +188,9 @@ impl Relay {
             stage,
             pool,
             frames: report::Frames::default(),
+            opaque_frames: OpaqueFrames::default(),
             datagrams: 0,
+            needs_times: plan.needs_times(pace),
             awaits_first_frame: pace == Pace::Piped,
             files_end_together: plan.job.is_signer()
                 && plan
@@ -277,7 +281,8 @@ impl Relay {
     pub fn report(&self) -> Report {
         let mut report = Report {
             frames: self.frames,
-            kernel_drops: self.source.kernel_drops(),
+            misses: self.source.misses(),
+            unsent_by_output: self.outputs.unsent_by_output(),
             failures: self.outputs.failures(),
             reloads: self.reloads,
             failed_reloads: self.failed_reloads,
@@ -312,12 +317,15 @@ impl Relay {
                 std::thread::sleep(nap);
                 Duration::ZERO
             };
-            match self.step(wait)? {
+            let stepped =
+                if self.outputs.wait_for_room(TICK)? { self.step(wait)? } else { Some(0) };
+            match stepped {
                 Some(size) => batch = size,
                 None if supervisor.wants_stop() => break,
                 None => return Ok(Exit::End),
             }
             if last_watch.elapsed() >= TICK {
+                self.outputs.review();
                 supervisor.watch(self)?;
                 last_watch = Instant::now();
             }
@@ -347,6 +355,14 @@ impl Relay {
         for origin in batch.iter() {
             self.datagrams += u64::from(origin.item.kind == Kind::Datagram);
             self.frames.count(origin.item.kind);
+            self.opaque_frames.note(origin.item);
+            ensure!(
+                !self.needs_times
+                    || origin.item.kind != Kind::Datagram
+                    || origin.item.time.is_some(),
+                "frame {} has no time, as no Simple Packet Block of pcapng has, so its age is not known; leave out --max-age",
+                origin.item.number
+            );
         }
         if self.awaits_first_frame
             && let Some(frame) = batch.iter().find(|origin| origin.item.number > 0)
@@ -356,7 +372,7 @@ impl Relay {
             self.stage.learn_liveness(crate::units::distance(now, time) <= DATED_NOW)?;
         }
         self.stage.handle(batch, &mut self.outputs)?;
-        if is_timed {
+        if is_timed || self.outputs.has_backlog() {
             self.outputs.flush()?;
         }
         Ok(Some(batch.len()))
@@ -375,8 +391,8 @@ impl Relay {
         let is_silent = self.datagrams == 0 && !self.allows_silence && exit != Exit::Interrupted;
         // The manifests of a quiet day prove that its log is empty.
         if is_silent && !self.report().is_proved_whole() {
-            // The verdicts say which frames were cut.
-            let has_verdicts = self.frames.damaged(Damage::Truncated) > 0;
+            // The verdicts say which frames were cut, or not understood.
+            let has_verdicts = self.frames.refused() > 0;
             self.stage.commit(if has_verdicts { Ending::Whole } else { Ending::Interrupted })?;
             let cut = cut_short.map(|why| format!(" ({why})")).unwrap_or_default();
             bail!("{}{cut}", self.report().why_no_datagram(self.pace()));

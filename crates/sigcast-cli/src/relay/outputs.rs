@@ -8,15 +8,18 @@ use sigcast::Timestamp;
 
 use super::pacer::Pacer;
 use super::{Job, Plan};
-use crate::endpoint::{Ending, Endpoint, Failures, Kept, Origin, Output, Pace, Sink, SinkOptions};
-use crate::{files, units};
+use crate::endpoint::{
+    Access, Backlog, Ending, Endpoint, Failures, Kept, Origin, Output, Pace, Patience, Sink,
+    SinkOptions,
+};
+use crate::{console, files, units};
 
 #[derive(Default)]
 pub(super) struct Outputs {
     sinks: Vec<Open>,
     /// Positions in `sinks`, for each of the plan's output groups.
     routes: Vec<Vec<usize>>,
-    /// The sinks written to since the last flush; of a thousand, most are not.
+    /// The sinks written to since the last flush, or with a backlog; of a thousand, most are neither.
     dirty: Vec<usize>,
     any_live: bool,
     failures_of_closed: Failures,
@@ -59,6 +62,8 @@ impl Outputs {
 
     pub(super) fn prepare(&self, plan: &Plan, input: Pace) -> Result<Additions> {
         let open: HashSet<_> = self.sinks.iter().map(|open| &open.endpoint).collect();
+        // Payloads and their manifests are of no use without each other, and so count as one output.
+        let is_alone = plan.routes.len() == 1 && plan.output_groups().all(|group| group.len() <= 1);
         let add = |endpoint: &Endpoint| {
             ensure!(
                 self.routes.is_empty() || !endpoint.path().is_some_and(files::holds_data),
@@ -66,10 +71,20 @@ impl Outputs {
             );
             // In a recording, a train of bare payloads could not be taken apart again.
             let offload = plan.detached.is_empty() || matches!(plan.job, Job::Verify(_));
+            let patience = match input {
+                Pace::Live => Patience::None,
+                _ if is_alone => Patience::Endless,
+                Pace::Stored | Pace::Replayed if endpoint.url().is_none() => Patience::Endless,
+                _ => Patience::Brief,
+            };
             let options = SinkOptions {
                 carries: plan.carried_to(endpoint),
-                in_place: input.is_followed(),
-                mode: 0o666,
+                access: Access {
+                    in_place: input.is_followed(),
+                    patience,
+                    is_alone,
+                    ..Access::WHOLE
+                },
                 is_listed: !offload && plan.detached.iter().any(|it| it.path().is_some()),
                 offload,
             };
@@ -104,6 +119,7 @@ impl Outputs {
         self.sinks = kept;
         self.generation += 1;
         self.sinks.sort_by_key(|open| wanted[&open.endpoint]);
+        self.dirty = Vec::from_iter((0..self.sinks.len()).filter(|&at| self.sinks[at].is_dirty));
         self.routes = plan
             .output_groups()
             .map(|group| group.iter().map(|endpoint| wanted[endpoint]).collect())
@@ -141,9 +157,11 @@ impl Outputs {
         self.release(|_| true)?;
         self.generation += 1;
         for open in self.sinks.iter_mut().filter(|open| open.is_among(Selection::Ending)) {
-            open.sink.reopen("a new file begins")?;
             (open.generation, open.is_ending) = (self.generation, false);
-            crate::console::info(format!("a new {} begins", open.endpoint));
+            match open.sink.reopen("a new file begins") {
+                Ok(()) => console::info(format!("a new {} begins", open.endpoint)),
+                Err(cause) => console::error(format!("{cause:#}; the renamed file goes on")),
+            }
         }
         Ok(())
     }
@@ -232,17 +250,53 @@ impl Outputs {
         self.each(route, |sink| sink.copy(origin))
     }
 
-    /// How long until a paced datagram is due.
+    /// How long until a paced datagram is due, or a backlog is tried again.
     pub(super) fn patience(&self) -> Option<Duration> {
-        self.pacer.as_ref()?.until_next(units::now())
+        self.backlogs().map(|backlog| backlog.retry_after).chain(self.until_paced()).min()
     }
 
+    /// Passes on all that is due, as far as that takes no waiting.
     pub(super) fn flush(&mut self) -> Result<()> {
         self.release(|wait| wait.is_zero())?;
-        self.dirty.drain(..).try_for_each(|at| {
-            self.sinks[at].is_dirty = false;
-            self.sinks[at].sink.flush()
-        })
+        let mut outcome = Ok(());
+        self.dirty.retain(|&at| {
+            let open = &mut self.sinks[at];
+            if outcome.is_ok() {
+                outcome = open.sink.flush();
+            }
+            open.is_dirty = open.sink.backlog().is_some();
+            open.is_dirty
+        });
+        outcome
+    }
+
+    /// Waits up to `wait` for an output that holds up the input, and returns whether there is none.
+    pub(super) fn wait_for_room(&mut self, wait: Duration) -> Result<bool> {
+        let Some(backlog) = self.backlogs().find(|backlog| backlog.holds_up_input) else {
+            return Ok(true);
+        };
+        let others =
+            self.backlogs().filter(|backlog| !backlog.holds_up_input).map(|it| it.retry_after);
+        let wait = others.chain(self.until_paced()).fold(wait, Duration::min);
+        backlog.wait(wait);
+        self.flush().map(|()| false)
+    }
+
+    pub(super) fn has_backlog(&self) -> bool {
+        self.backlogs().next().is_some()
+    }
+
+    /// Has each output say if it is stuck, or works again.
+    pub(super) fn review(&mut self) {
+        self.sinks.iter_mut().for_each(|open| open.sink.review());
+    }
+
+    /// The outputs that have missed something, each with its count.
+    pub(super) fn unsent_by_output(&self) -> Vec<(String, u64)> {
+        let missing = self.sinks.iter().filter(|open| open.sink.failures().unsent > 0);
+        let (endpoints, counts): (Vec<_>, Vec<_>) =
+            missing.map(|open| (&open.endpoint, open.sink.failures().unsent)).unzip();
+        Endpoint::labels(&endpoints, true).into_iter().zip(counts).collect()
     }
 
     pub(super) fn failures(&self) -> Failures {
@@ -251,14 +305,15 @@ impl Outputs {
 
     /// Writes all that is held, paced datagrams at their time.
     pub(super) fn drain(&mut self) -> Result<()> {
-        while let Some(wait) = self.flush().map(|()| self.patience())? {
+        while let Some(wait) = self.flush().map(|()| self.until_paced())? {
             std::thread::sleep(wait);
         }
-        Ok(())
+        self.sinks.iter_mut().try_for_each(|open| open.sink.drain())
     }
 
     pub(super) fn finish(&mut self, ending: Ending) -> Result<()> {
         let sinks = std::mem::take(&mut self.sinks);
+        self.dirty.clear();
         self.close(sinks, ending)
     }
 
@@ -266,14 +321,23 @@ impl Outputs {
     fn close(&mut self, sinks: Vec<Open>, ending: Ending) -> Result<()> {
         let mut outcome = Ok(());
         for Open { sink, .. } in sinks {
-            self.failures_of_closed = self.failures_of_closed + sink.failures();
+            self.failures_of_closed =
+                self.failures_of_closed + Failures { down: 0, ..sink.failures() };
             outcome = outcome.and(sink.finish(ending));
         }
         outcome
     }
 
+    fn backlogs(&self) -> impl Iterator<Item = Backlog<'_>> {
+        self.dirty.iter().filter_map(|&at| self.sinks[at].sink.backlog())
+    }
+
+    fn until_paced(&self) -> Option<Duration> {
+        self.pacer.as_ref()?.until_next(units::now())
+    }
+
     fn release(&mut self, is_due: impl Fn(Duration) -> bool) -> Result<()> {
-        while self.patience().is_some_and(&is_due)
+        while self.until_paced().is_some_and(&is_due)
             && let Some((route, kept)) = self.pacer.as_mut().and_then(Pacer::pop)
         {
             kept.origin().iter().try_for_each(|origin| self.write(route, origin, origin.body()))?;

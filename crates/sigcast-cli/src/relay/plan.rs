@@ -1,7 +1,7 @@
 //! What a relay is to do, whether flags or a file said so.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,14 +14,19 @@ use super::{
     Blocking, CommandSigning, CommandVerifying, Completeness, GroupSigning, GroupVerifying,
     Strength,
 };
-use crate::endpoint::{Carries, Endpoint, Pace, Replay, Source, UdpSource, UdpUrl};
+use crate::endpoint::{Carries, Endpoint, Pace, Replay, Source, Tunnels, UdpSource, UdpUrl};
 use crate::evolver::Evolver;
 use crate::files;
 use crate::units::{self, Limit};
 
+/// A detached payload names no stream, so it is looked for under each name.
+const MAX_STREAM_NAMES: usize = 256;
+
 pub struct Plan {
     pub job: Job,
     pub routes: Vec<Route>,
+    /// The further names that a recording's streams may have, beside its route's.
+    pub further_streams: Vec<String>,
     /// Where manifests go or come from. With none, proofs travel in the packets.
     pub detached: Vec<Endpoint>,
     pub pace: bool,
@@ -202,7 +207,7 @@ impl Route {
         // A capture's streams are named after their destinations, which only whole names can give.
         let mut streams = Vec::from_iter(patterns.iter().map(|name| Stream::named(name)));
         for route in routes {
-            let ports = route.clone().with_companions();
+            let ports = route.clone().with_bound_inputs().with_companions();
             let namings =
                 ports.iter().map(|port| port.naming(&port.from)).collect::<Result<Vec<_>>>()?;
             ensure!(
@@ -220,6 +225,10 @@ impl Route {
     fn naming(&self, signed_side: &[Endpoint]) -> Result<Naming> {
         let offset = self.from.first().and_then(Endpoint::url).map_or(0, UdpUrl::companion_offset);
         Naming::new(self.stream.as_deref(), offset, signed_side)
+    }
+
+    fn with_bound_inputs(self) -> Self {
+        Self { from: self.from.into_iter().map(Endpoint::into_input).collect(), ..self }
     }
 
     /// The route itself, and one for each of RTP's further ports that all its endpoints have.
@@ -242,14 +251,16 @@ impl Route {
 impl Plan {
     pub fn new(job: Job, routes: Vec<Route>) -> Self {
         let is_flow = matches!(job, Job::Sign(_) | Job::Verify(_));
+        let routes = routes.into_iter().map(Route::with_bound_inputs);
         let routes = if is_flow {
-            routes.into_iter().flat_map(Route::with_companions).collect()
+            routes.flat_map(Route::with_companions).collect()
         } else {
-            routes
+            routes.collect()
         };
         Self {
             job,
             routes,
+            further_streams: Vec::new(),
             detached: Vec::new(),
             pace: false,
             threads: 1,
@@ -258,6 +269,13 @@ impl Plan {
             allows_silence: false,
             default_state: DefaultState::None,
         }
+    }
+
+    /// With the endpoints that manifests go to, or come from.
+    pub fn detached_at(self, endpoints: &[Endpoint]) -> Self {
+        let place =
+            |it: &Endpoint| if self.job.is_signer() { it.clone() } else { it.clone().into_input() };
+        Self { detached: endpoints.iter().map(place).collect(), ..self }
     }
 
     /// Refuses all that can be seen to be wrong without opening an endpoint.
@@ -302,6 +320,14 @@ impl Plan {
         ensure!(
             is_live || self.inputs().count() == 1,
             "several inputs must all be network endpoints; `mergecap` joins captures"
+        );
+        ensure!(
+            self.further_streams.is_empty() || !(is_live || self.job.is_signer()),
+            "only a verifier of a file or pipe takes --stream more than once; `sigcast run` gives each stream its own endpoints"
+        );
+        ensure!(
+            self.further_streams.len() < MAX_STREAM_NAMES,
+            "--stream is given more often than the limit of {MAX_STREAM_NAMES}"
         );
         let has_times = is_live || matches!(self.inputs().next(), Some(Endpoint::Capture(_)));
         ensure!(
@@ -348,22 +374,24 @@ impl Plan {
         Ok(())
     }
 
-    fn check_files(&self) -> Result<()> {
-        let (manifests_read, others_written) = match &self.job {
-            Job::Sign(_) | Job::SignCommands(_) | Job::SignForGroup(_) | Job::VerifyForGroup(_) => {
-                (&[][..], [None; 3])
+    pub fn files_written(&self) -> impl Iterator<Item = &Path> {
+        let own = match &self.job {
+            Job::VerifyCommands(job) => [job.state.as_deref(), None, None],
+            Job::Verify(job) => {
+                [job.state.as_deref(), job.verdicts.as_deref(), job.seals.as_deref()]
             }
-            Job::VerifyCommands(job) => (&[][..], [job.state.as_deref(), None, None]),
-            Job::Verify(job) => (
-                &self.detached[..],
-                [job.state.as_deref(), job.verdicts.as_deref(), job.seals.as_deref()],
-            ),
+            _ => [None; 3],
         };
+        let outputs = self.outputs().into_iter().filter_map(Endpoint::path);
+        outputs.chain(own.into_iter().flatten()).chain(self.report.as_deref())
+    }
+
+    fn check_files(&self) -> Result<()> {
+        let manifests_read = self.detached.iter().filter(|_| !self.job.is_signer());
         let read = self.inputs().chain(manifests_read).filter_map(Endpoint::path);
-        let written = self.outputs().into_iter().filter_map(Endpoint::path);
         files::ensure_distinct(
             read.chain(self.files_read.iter().map(PathBuf::as_path)),
-            written.chain(others_written.into_iter().flatten()).chain(self.report.as_deref()),
+            self.files_written(),
         )?;
         let strips = match &self.job {
             Job::Verify(_) | Job::VerifyCommands(_) => true,
@@ -468,14 +496,39 @@ impl Plan {
         if let Some(urls) = self.sockets().filter(|_| !self.job.is_for_group()) {
             return Ok(Box::new(UdpSource::open(&urls)?));
         }
-        let file = self.routes[0].from[0].open_source(match self.job {
+        let tunnels = match (&self.job, self.detached.first()) {
+            (Job::SignForGroup(_), _) => Tunnels::Closed,
+            (Job::Sign(_), None) => Tunnels::OpenForDatagrams,
+            (Job::Verify(job), Some(manifests)) => {
+                let names = Vec::from_iter(
+                    self.routes[0].stream.iter().chain(&self.further_streams).cloned(),
+                );
+                super::tunnels_by_manifests(manifests, job.keys.iter().map(Trust::key), names)
+            }
+            _ => Tunnels::Open,
+        };
+        let carries = match self.job {
             Job::SignCommands(_) => Carries::Text,
             Job::VerifyForGroup(GroupVerifying { is_wrapped: true, .. }) => Carries::Packets,
             _ if self.job.is_for_group() => Carries::Ip,
             _ if !self.job.is_signer() && self.detached.is_empty() => Carries::Packets,
             _ => Carries::Payloads,
-        })?;
+        };
+        let file = self.routes[0].from[0].open_source_with(carries, tunnels)?;
         Ok(if self.pace { Box::new(Replay::new(file)) } else { file })
+    }
+
+    /// Whether ages are held against the times of a stored capture's frames.
+    pub(super) fn needs_times(&self, input: Pace) -> bool {
+        let max_age = match &self.job {
+            Job::Verify(job) => job.max_age,
+            Job::VerifyCommands(job) => job.max_age.filter(|_| job.has_clock),
+            Job::VerifyForGroup(job) => job.max_age,
+            _ => None,
+        };
+        max_age.is_some_and(|limit| limit.0.is_some())
+            && !input.is_followed()
+            && matches!(self.inputs().next(), Some(Endpoint::Capture(_)))
     }
 
     /// `max_age` is what the user gave.
@@ -491,7 +544,7 @@ impl Plan {
 
     /// What tells this verifier's default state from another's, if it keeps one.
     pub(super) fn state_identity(&self) -> Option<String> {
-        let absolute = |path: &std::path::Path| match files::is_standard(path) {
+        let absolute = |path: &Path| match files::is_standard(path) {
             true => path.into(),
             false => std::path::absolute(path).unwrap_or_else(|_| path.into()),
         };

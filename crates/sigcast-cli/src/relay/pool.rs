@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use sigcast::Workers;
 
@@ -12,7 +12,11 @@ pub struct Pool(Option<Arc<ThreadPool>>);
 impl Pool {
     pub fn new(threads: usize) -> Result<Self> {
         let pool = (threads > 1).then(|| ThreadPoolBuilder::new().num_threads(threads).build());
-        Ok(Self(pool.transpose()?.map(Arc::new)))
+        let pool = pool.transpose().map_err(crate::os::thread_failure);
+        Ok(Self(
+            pool.with_context(|| format!("cannot have {threads} threads, so lower --threads"))?
+                .map(Arc::new),
+        ))
     }
 
     pub fn of_all_cores() -> Result<Self> {

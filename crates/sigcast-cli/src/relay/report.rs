@@ -5,7 +5,7 @@ use sigcast::Timestamp;
 use sigcast::flow::{Rejection, SealCounters, Standing};
 use sigcast::key::KeyId;
 
-use crate::endpoint::{Damage, Failures, Kind, Pace};
+use crate::endpoint::{Damage, Failures, Kind, Misses, Pace};
 use crate::units::{count, date};
 
 const STANDINGS: [Standing; 5] = [
@@ -43,8 +43,9 @@ pub struct Report {
     /// Where packets have a group's trailer.
     pub group: Option<GroupCounts>,
     pub frames: Frames,
-    pub kernel_drops: u64,
+    pub misses: Misses,
     pub failures: Failures,
+    pub unsent_by_output: Vec<(String, u64)>,
     pub waiting: u64,
     /// Authentic, but perhaps delivered by an earlier process.
     pub before_restart: u64,
@@ -125,7 +126,11 @@ pub struct LineReport {
 pub struct Frames {
     pub other: u64,
     pub fragments: u64,
-    damaged: [u64; 3],
+    pub repeated_fragments: u64,
+    pub orphans: u64,
+    pub truncated: u64,
+    pub malformed: u64,
+    pub not_understood: u64,
 }
 
 impl Frames {
@@ -135,12 +140,17 @@ impl Frames {
             Kind::Datagram | Kind::Section | Kind::Interface | Kind::Annotation => {}
             Kind::OtherFrame => self.other += 1,
             Kind::Fragment => self.fragments += 1,
-            Kind::Damaged(damage) => self.damaged[damage as usize] += 1,
+            Kind::RepeatedFragment => self.repeated_fragments += 1,
+            Kind::Damaged(Damage::Orphan) => self.orphans += 1,
+            Kind::Damaged(Damage::Truncated) => self.truncated += 1,
+            Kind::Damaged(Damage::Malformed) => self.malformed += 1,
+            Kind::Damaged(Damage::NotUnderstood(_)) => self.not_understood += 1,
         }
     }
 
-    pub fn damaged(&self, damage: Damage) -> u64 {
-        self.damaged[damage as usize]
+    /// Those that a verifier rejects, and a signer skips.
+    pub fn refused(&self) -> u64 {
+        self.truncated + self.malformed + self.not_understood
     }
 }
 
@@ -150,12 +160,17 @@ impl Report {
     }
 
     pub(super) fn why_no_datagram(&self, pace: Pace) -> String {
-        let frames = self.frames.other + self.frames.damaged.iter().sum::<u64>();
-        match (pace, self.frames.damaged(Damage::Truncated), frames) {
+        let frames = self.frames.other + self.frames.orphans + self.frames.refused();
+        match (pace, self.frames.truncated, frames) {
             (Pace::Live, ..) => {
                 "no datagram arrived; check the address, the interface and the sender".into()
             }
             (_, 0, 0) => "the input holds no datagram".into(),
+            (_, 0, _) if self.frames.not_understood > 0 => format!(
+                "no datagram could be read, and {} of the capture's {} are not understood",
+                self.frames.not_understood,
+                count(frames, "frame")
+            ),
             (_, 0, frames) => format!(
                 "the capture holds no {} datagram in its {}",
                 self.protocol(),
@@ -194,6 +209,9 @@ impl Report {
         rejected.extend(
             self.rejected.iter().map(|(reason, number)| (reason.to_string(), json!(number))),
         );
+        let may_be_more =
+            [("kernel_drops", self.misses.may_be_more), ("unsent", self.failures.may_be_more)];
+        let lower_bounds = Vec::from_iter(may_be_more.iter().filter(|it| it.1).map(|it| it.0));
         let mut report = json!({
             "version": 1,
             "received": self.received,
@@ -203,12 +221,15 @@ impl Report {
             "rejected": rejected,
             "lost": self.lost,
             "incomplete": self.incomplete,
-            "kernel_drops": self.kernel_drops,
+            "kernel_drops": self.misses.kernel_drops,
+            "filtered": self.misses.filtered,
             "unsent": self.failures.unsent,
+            "lower_bounds": lower_bounds,
             "unfit": self.failures.unfit,
             "other_frames": self.frames.other,
             "fragments": self.frames.fragments,
-            "orphan_fragments": self.frames.damaged(Damage::Orphan),
+            "repeated_fragments": self.frames.repeated_fragments,
+            "orphan_fragments": self.frames.orphans,
             "signatures": self.signatures,
             "manifests": self.manifests,
             "manifest_shards": self.shards,
@@ -321,6 +342,7 @@ impl Report {
             lines.push(format!("  rejected as: {}", refusals.join(", ")));
         }
         let fate = if self.is_signer { "copied unsigned" } else { "left out" };
+        let at_least = |may_be_more| if may_be_more { ", at least" } else { "" };
         let details = [
             (if self.is_signer { 0 } else { self.manifests }, "manifests verified".to_owned()),
             (self.forwarded_unverified, "passed on unverified by --monitor".to_owned()),
@@ -329,28 +351,46 @@ impl Report {
             (self.pieces, "datagrams that were pieces of a longer payload".to_owned()),
             (self.incomplete, "lost payloads of which some pieces came".to_owned()),
             (self.frames.other, format!("frames that are not {}, {fate}", self.protocol())),
+            (
+                self.frames.not_understood,
+                format!("frames whose wrapping is not understood, {fate}"),
+            ),
+            (
+                self.frames.repeated_fragments,
+                "IP fragments that repeat an earlier one, left out".to_owned(),
+            ),
             (self.frames.fragments, "IP fragments joined to a later frame".to_owned()),
             (
-                self.frames.damaged(Damage::Orphan),
+                self.frames.orphans,
                 format!("IP fragments whose datagram never became whole, {fate}"),
             ),
             (
-                self.frames.damaged(Damage::Truncated),
+                self.frames.truncated,
                 format!("frames truncated by the capture's snap length, {fate}"),
             ),
+            (self.frames.malformed, format!("frames whose lengths disagree, {fate}")),
             (
-                self.frames.damaged(Damage::Malformed),
-                format!("frames whose IP and UDP lengths disagree, {fate}"),
+                self.misses.kernel_drops,
+                format!(
+                    "dropped by the kernel before they were read (raise ?buffer_size=){}",
+                    at_least(self.misses.may_be_more)
+                ),
             ),
             (
-                self.kernel_drops,
-                "dropped by the kernel before they were read (raise ?buffer_size=)".to_owned(),
+                self.misses.filtered,
+                "from a sender or interface that the input leaves out".to_owned(),
             ),
             (
                 self.group.map_or(0, |group| group.sessionless),
                 "datagrams of no session that this end has, as after a restart".to_owned(),
             ),
-            (self.failures.unsent, "datagrams that the network refused".to_owned()),
+            (
+                self.failures.unsent,
+                format!(
+                    "unsent, since an output failed or did not keep up{}",
+                    at_least(self.failures.may_be_more)
+                ),
+            ),
             (self.failures.unfit, "payloads that the output cannot carry".to_owned()),
         ];
         lines.extend(

@@ -1,18 +1,23 @@
 //! What a stored capture seems to hold, by its first datagrams.
 
+use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use sigcast::command::Header;
-use sigcast::flow::Shard;
+use sigcast::flow::{EvidenceCollector, Shard};
 use sigcast::group::Trailer;
+use sigcast::key::PublicKey;
 
-use crate::endpoint::{Carries, Endpoint, Kind, is_packet};
+use crate::endpoint::{Carries, Endpoint, Kind, Tunnels, is_packet};
 use crate::files;
 
 /// A stream has sent its first manifest within this many datagrams, unless its blocks are huge.
 const DATAGRAMS_SNIFFED: usize = 8192;
+/// Each takes a reading of the manifests. Further tunnels are taken to be like the last of these.
+const TUNNELS_SNIFFED: usize = 4;
 
 #[derive(Default)]
 struct Found {
@@ -26,6 +31,46 @@ pub fn holds_manifests(endpoint: &Endpoint) -> bool {
     let Endpoint::Capture(path) = endpoint else { return false };
     let found = sniff(path, Carries::Packets);
     found.shards > found.packets
+}
+
+/// A detached flow may be a tunnel's own datagrams. Its `manifests` then list the first of those.
+/// `names` are those given for the stream.
+pub fn tunnels_by_manifests<'a>(
+    manifests: &Endpoint,
+    keys: impl Iterator<Item = &'a PublicKey>,
+    names: Vec<String>,
+) -> Tunnels {
+    if !manifests.path().is_some_and(files::is_regular) {
+        return Tunnels::Open;
+    }
+    let (manifests, keys) = (manifests.clone(), Vec::from_iter(keys.cloned()));
+    let is_listed = move |destination: SocketAddr, payload: &[u8]| {
+        let names =
+            if names.is_empty() { &vec![destination.to_string(), String::new()] } else { &names };
+        let guesses = keys.iter().flat_map(|key| names.iter().map(move |name| (key, name)));
+        let mut collectors = Vec::from_iter(
+            guesses.filter_map(|(key, name)| EvidenceCollector::new(key, name, payload).ok()),
+        );
+        let Ok(mut source) = manifests.open_source(Carries::Packets) else { return false };
+        while !collectors.iter().any(EvidenceCollector::is_complete)
+            && let Ok(Some(batch)) = source.read(Duration::ZERO)
+        {
+            for shard in
+                batch.iter().map(|origin| origin.body()).filter(|it| Shard::parse(it).is_ok())
+            {
+                collectors.iter_mut().for_each(|collector| collector.offer(shard));
+            }
+        }
+        collectors.iter().any(|collector| collector.finish().is_ok())
+    };
+    let (mut known, mut last) = (HashMap::new(), false);
+    Tunnels::UnlessListed(Box::new(move |destination, payload| {
+        if known.len() < TUNNELS_SNIFFED && !known.contains_key(&destination) {
+            last = is_listed(destination, payload);
+            known.insert(destination, last);
+        }
+        known.get(&destination).copied().unwrap_or(last)
+    }))
 }
 
 /// Given two recordings, as by `verify *.pcap`, a verifier would take the second for its output.

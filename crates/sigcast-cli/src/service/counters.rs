@@ -80,6 +80,13 @@ impl Counters {
         ] {
             registry.register(name, help, gauge.clone());
         }
+        let dropped: Counter = Counter::default();
+        dropped.inc_by(crate::console::dropped_messages());
+        registry.register(
+            "messages_dropped",
+            "Messages for which standard error had no room",
+            dropped,
+        );
         registry.register("refused", "HTTP requests refused, by status", self.refused.clone());
         registry.register(
             "batch_seconds",

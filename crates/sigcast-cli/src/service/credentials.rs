@@ -13,6 +13,8 @@ use crate::{files, keys, text};
 
 /// 16 random characters are beyond guessing over a network.
 const SHORTEST_TOKEN: usize = 16;
+/// Of 16 random hexadecimal digits, fewer than this are surprises once in about 100,000 times.
+const LEAST_SURPRISES: usize = 6;
 
 pub struct Credentials {
     pub key: ServerKey,
@@ -65,23 +67,20 @@ impl Tokens {
         Ok(Self(Self::read_plain(path)?.iter().map(|token| Sha256::digest(token).into()).collect()))
     }
 
-    /// One on each line, and at least one. Blank lines and those that start with `#` are skipped.
+    /// One on each line, and at least one. Blank lines are skipped, and a `#` at the start or after a space begins a comment.
     pub fn read_plain(path: &Path) -> Result<Vec<Zeroizing<String>>> {
         let (file, name) = (files::read_small(path)?, path.display());
         let text = Zeroizing::new(text::decode(&file).with_context(|| name.to_string())?);
-        let lines = (1..).zip(text.lines().map(str::trim));
-        let token = |(number, line): (usize, &str)| match line
-            .bytes()
-            .all(|byte| byte.is_ascii_graphic())
-        {
-            true if line.len() >= SHORTEST_TOKEN => Ok(Zeroizing::new(line.to_owned())),
-            _ => bail!(
-                "{name}, line {number}: a token is {SHORTEST_TOKEN} or more ASCII characters without \
-                 spaces; `openssl rand -hex 32` makes one"
-            ),
-        };
-        let tokens =
-            lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')).map(token);
+        let lines =
+            (1..).zip(text.lines().map(without_comment)).filter(|(_, line)| !line.is_empty());
+        let tokens = lines.map(|(number, line): (usize, &str)| {
+            let fault = match line.bytes().all(|byte| byte.is_ascii_graphic()) {
+                true if is_guessable(line) && line.len() >= SHORTEST_TOKEN => "anyone could guess this token".into(),
+                true if line.len() >= SHORTEST_TOKEN => return Ok(Zeroizing::new(line.to_owned())),
+                _ => format!("a token is {SHORTEST_TOKEN} or more ASCII characters without spaces"),
+            };
+            bail!("{name}, line {number}: {fault}; `openssl rand -hex 32` makes one, and a comment starts with #")
+        });
         let tokens = tokens.collect::<Result<Vec<_>>>()?;
         ensure!(!tokens.is_empty(), "{name} holds no token; `openssl rand -hex 32` makes one");
         keys::warn_if_public(path);
@@ -99,4 +98,55 @@ impl Tokens {
     pub fn overlap(&self, other: &Self) -> bool {
         self.0.iter().any(|token| other.0.contains(token))
     }
+}
+
+fn without_comment(line: &str) -> &str {
+    let starts_word = |&at: &usize| line[..at].chars().next_back().is_none_or(char::is_whitespace);
+    line[..line.match_indices('#').map(|(at, _)| at).find(starts_word).unwrap_or(line.len())].trim()
+}
+
+/// Whether it has few letters and digits that do not follow from those before: by repeating or
+/// counting on from the last, by repeating a pair, or by being part of a placeholder.
+fn is_guessable(token: &str) -> bool {
+    const PLACEHOLDERS: [&str; 7] = [
+        "password",
+        "changeme",
+        "yourtokenhere",
+        "tokengoeshere",
+        "qwertyuiop",
+        "asdfghjkl",
+        "zxcvbnm",
+    ];
+    let mut text = Zeroizing::new(Vec::with_capacity(token.len()));
+    text.extend(
+        token.bytes().filter(u8::is_ascii_alphanumeric).map(|byte| byte.to_ascii_lowercase()),
+    );
+    for word in PLACEHOLDERS {
+        while let Some(at) = memchr::memmem::find(&text, word.as_bytes()) {
+            text.drain(at..at + word.len());
+        }
+    }
+    let is_surprise = |&at: &usize| {
+        at == 0
+            || text[at].abs_diff(text[at - 1]) > 1
+                && memchr::memmem::find(&text[..at], &text[at - 1..=at]).is_none()
+    };
+    (0..text.len()).filter(is_surprise).take(LEAST_SURPRISES).count() < LEAST_SURPRISES
+}
+
+#[test]
+fn rules_and_placeholders_are_guessable_and_random_tokens_are_not() {
+    for token in [
+        "----------------",
+        "=====tokens=====",
+        "xxxxxxxxxxxxxxxxxxxx",
+        "0123456789abcdef0123456789abcdef",
+        "12345678901234567890",
+        "YOUR_TOKEN_HERE_1",
+        "passwordpassword",
+    ] {
+        assert!(is_guessable(token), "{token}");
+    }
+    let mut rng = fastrand::Rng::with_seed(1);
+    assert!((0..10_000).all(|_| !is_guessable(&format!("{:016x}", rng.u64(..)))));
 }

@@ -91,7 +91,7 @@ impl Service {
 
     /// Serves until it is stopped, or can no longer sign or log. Every request taken is answered.
     pub fn run(self: &Arc<Self>, on_ready: impl FnOnce()) -> Result<()> {
-        clock::hold_steady();
+        clock::hold_steady()?;
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         // Few sockets at a time, so that a connection is still in the cache when its answer is ready.
         runtime.max_io_events_per_tick(64).event_interval(512);

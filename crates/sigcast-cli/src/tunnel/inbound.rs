@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::{Condvar, Mutex, MutexGuard};
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use sigcast::flow::Rejection;
 use sigcast::group::{Group, Trailer, Verdict, Verifier};
 
@@ -95,7 +95,7 @@ impl<'a> Inbound<'a> {
                 .receive(BURST, |datagram, peer| self.take(&mut state, datagram, peer, now))
                 .context("cannot receive")?;
             state.gate.take_replies().iter().for_each(|(peer, reply)| socket.queue(*peer, reply));
-            socket.flush();
+            state.unwritten += socket.flush();
             for ack in self.shared.early_acks.iter().flat_map(|acks| lock(acks).take_due()) {
                 lock(&self.shared.sent).0.early_acks += 1;
                 self.shared.post(Letter::Send(ack));
@@ -257,7 +257,8 @@ impl<'a> Inbound<'a> {
             let written =
                 packets.try_for_each(|delivery| evidence.write(&origin, &delivery.evidence()));
             state.has_failed = true;
-            written.and_then(|()| evidence.flush())?;
+            written.and_then(|()| evidence.flush()).and_then(|()| evidence.drain())?;
+            ensure!(evidence.failures().unsent == 0, "the evidence is not being read");
             state.has_failed = false;
         }
         for delivery in deliveries {

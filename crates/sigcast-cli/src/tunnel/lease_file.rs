@@ -1,8 +1,7 @@
 //! A server's leases on disk. Without them, whoever came first after a restart would get another's address.
 
 use std::net::SocketAddr;
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use sigcast::group::Member;
@@ -28,7 +27,7 @@ impl LeaseFile {
     /// Where the server of this member keeps its leases for one port.
     pub fn place(member: &Member, listen: SocketAddr) -> Result<PathBuf> {
         let directory =
-            crate::relay::state_directory().context("a server needs a directory for its leases")?;
+            files::state_directory().context("a server needs a directory for its leases; set XDG_STATE_HOME to one that can be written")?;
         let mut name = [0; 32];
         member.derive_secret(&format!("name of the leases at {listen}"), &mut name);
         Ok(directory.join(format!("tunnel-{}.leases", hex::encode(&name[..8]))))
@@ -74,10 +73,7 @@ impl LeaseFile {
             lease.claim.write(&mut content);
             content.push(lease.was_given_up.into());
         }
-        let directory = self.path.parent().unwrap_or(Path::new("."));
-        let made = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(directory);
-        made.map_err(Into::into)
-            .and_then(|()| files::replace_with_mode(&self.path, &content, 0o600))
+        files::replace_with_mode(&self.path, &content, 0o600)
             .with_context(|| {
                 format!(
                     "cannot keep the leases in {}; set XDG_STATE_HOME to a directory that can be written",

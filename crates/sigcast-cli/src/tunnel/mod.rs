@@ -22,6 +22,8 @@ mod tests;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Mutex;
+use std::sync::atomic::Ordering;
+use std::thread::Builder;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
@@ -33,6 +35,7 @@ pub use lease_file::LeaseFile;
 pub use prefix::Prefix;
 
 use crate::endpoint::{Peer, Responder, Sink};
+use crate::os;
 use crate::relay::{GroupCounts, Report};
 use dialer::Dialer;
 use early_ack::EarlyAcks;
@@ -104,6 +107,7 @@ impl Tunnel {
             sent: Mutex::default(),
             letters: Mutex::default(),
             bell: EventFd::from_flags(EfdFlags::EFD_NONBLOCK)?,
+            unsent: 0.into(),
             stops: false.into(),
         };
         let (signer, verifier) = keys.unzip();
@@ -127,12 +131,18 @@ impl Tunnel {
         upkeep()?;
         let running = Running { shared: &shared, inbound: &inbound, socket: &socket };
         let outcome = std::thread::scope(|scope| {
-            let mut threads = vec![
-                scope.spawn(|| Outbound::new(&shared, sending, self.path_mtu, signer).run()),
-                scope.spawn(|| inbound.receive(receiving)),
+            let outbound = || Outbound::new(&shared, sending, self.path_mtu, signer)?.run();
+            let mut started = vec![
+                Builder::new().spawn_scoped(scope, outbound),
+                Builder::new().spawn_scoped(scope, || inbound.receive(receiving)),
             ];
-            threads.extend((0..self.workers).map(|_| scope.spawn(|| inbound.work())));
-            let mut watched = watch(&running);
+            started.extend(
+                (0..self.workers).map(|_| Builder::new().spawn_scoped(scope, || inbound.work())),
+            );
+            let failure =
+                started.iter().find_map(|thread| thread.as_ref().err()).map(os::thread_failure);
+            let threads = Vec::from_iter(started.into_iter().flatten());
+            let mut watched = failure.map_or_else(|| watch(&running), Err);
             while matches!(watched, Ok(true)) && !threads.iter().any(|thread| thread.is_finished())
             {
                 std::thread::sleep(TICK);
@@ -188,9 +198,11 @@ impl Running<'_> {
         };
         let group =
             Some(GroupCounts { slow, is_wrapped: true, tunnel: Some(sent), peers, sessionless: 0 });
-        let mut report =
-            Report { group, kernel_drops: self.socket.kernel_drops(), ..Report::default() };
+        let mut report = Report { group, ..Report::default() };
         self.inbound.fill_in(&mut report);
+        report.misses.kernel_drops = self.socket.kernel_drops();
+        report.failures.unsent += self.shared.unsent.load(Ordering::Relaxed);
+        report.failures.may_be_more = true;
         report
     }
 }

@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
@@ -54,18 +55,18 @@ impl<'a> Outbound<'a> {
         socket: Responder,
         path_mtu: usize,
         signer: Option<Signer>,
-    ) -> Self {
+    ) -> Result<Self> {
         let wire = Wire { socket, path_mtu, datagram: Vec::new(), packets: 0, dropped: 0 };
-        Self {
+        Ok(Self {
             shared,
-            signing: signer.map(with_refilling),
+            signing: signer.map(with_refilling).transpose()?,
             fragments: Reassembler::default(),
             wire,
             recipients: Vec::new(),
             has_warned: false,
             has_warned_of_source: false,
             earlier: (0, 0),
-        }
+        })
     }
 
     pub fn run(mut self) -> Result<()> {
@@ -227,7 +228,7 @@ impl<'a> Outbound<'a> {
                     }
                     self.flush()?;
                     (self.earlier, self.signing) =
-                        (self.signatures(), Some(with_refilling(signer)));
+                        (self.signatures(), Some(with_refilling(signer)?));
                 }
             }
         }
@@ -248,7 +249,7 @@ impl<'a> Outbound<'a> {
     }
 
     fn publish(&mut self) {
-        self.wire.socket.flush();
+        self.shared.unsent.fetch_add(self.wire.socket.flush(), Ordering::Relaxed);
         let ((signatures, slow), mut sent) = (self.signatures(), lock(&self.shared.sent));
         *sent = (
             TunnelCounts {
@@ -285,7 +286,7 @@ impl Wire {
     }
 }
 
-fn with_refilling(mut signer: Signer) -> (Signer, Refilling) {
-    let refilling = Refilling::start(signer.refiller(), true);
-    (signer, refilling)
+fn with_refilling(mut signer: Signer) -> Result<(Signer, Refilling)> {
+    let refilling = Refilling::start(signer.refiller(), true)?;
+    Ok((signer, refilling))
 }

@@ -1,6 +1,6 @@
 //! What a tunnel's threads have in common.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -27,6 +27,8 @@ pub struct Shared {
     pub sent: Mutex<(TunnelCounts, u64)>,
     pub letters: Mutex<Vec<Letter>>,
     pub bell: EventFd,
+    /// Datagrams that the socket refused.
+    pub unsent: AtomicU64,
     pub stops: AtomicBool,
 }
 

@@ -1,5 +1,5 @@
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from ipaddress import IPv4Address, IPv6Address
 from typing import Any, NotRequired, Self, TypeAlias, TypedDict, final, type_check_only
 
@@ -83,14 +83,16 @@ class ForwardKey:
     def generate(
         scheme: str = "ed25519",
         *,
-        period: float = 5.0,
-        lifetime: float | None = None,
+        period: float | timedelta = ...,
+        lifetime: float | timedelta | None = None,
         now: datetime | None = None,
     ) -> ForwardKey: ...
     @staticmethod
     def parse(file: _File) -> ForwardKey: ...
     def to_pem(self) -> str: ...
-    def advance(self, *, max_jump: float = 604800.0, now: datetime | None = None) -> bool: ...
+    def advance(
+        self, *, max_jump: float | timedelta = ..., now: datetime | None = None
+    ) -> bool: ...
     @property
     def signing_key(self) -> SecretKey: ...
     @property
@@ -104,7 +106,7 @@ class Signer:
         stream: str = "",
         *,
         block: int = 256,
-        delay: float | None = ...,
+        delay: float | timedelta | None = ...,
         degree: int = 2,
         node_bytes: int = 32,
         max_packet: int = 1472,
@@ -124,8 +126,8 @@ class Verifier:
         stream: str = "",
         *,
         detached: bool = False,
-        max_age: float | None = ...,
-        hold: float | None = ...,
+        max_age: float | timedelta | None = ...,
+        hold: float | timedelta | None = ...,
     ) -> Self: ...
     def verify(
         self,
@@ -197,7 +199,7 @@ class CommandVerifier:
         keys: Sequence[CommandPublicKey],
         stream: str = "",
         *,
-        max_age: float | None = ...,
+        max_age: float | timedelta | None = ...,
         clock: bool = True,
         recorded: bool | None = None,
     ) -> Self: ...
@@ -292,7 +294,7 @@ class GroupIssuer:
         update: _File,
         remaining: Sequence[_File],
         *,
-        grace: float = 0.0,
+        grace: float | timedelta = ...,
         now: datetime | None = None,
     ) -> tuple[str, list[bytes]]: ...
 
@@ -324,7 +326,11 @@ class GroupSigner:
 @final
 class GroupVerifier:
     def __new__(
-        cls, groups: Sequence[Group], *, max_age: float | None = ..., accept_forgeable: bool = False
+        cls,
+        groups: Sequence[Group],
+        *,
+        max_age: float | timedelta | None = ...,
+        accept_forgeable: bool = False,
     ) -> Self: ...
     def verify(
         self,

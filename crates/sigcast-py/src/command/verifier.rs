@@ -10,7 +10,7 @@ use sigcast::key::KeyId;
 
 use super::key::CommandPublicKey;
 use super::value::Owned;
-use crate::convert::{Batch, datetime, limit, timestamp};
+use crate::convert::{Batch, Seconds, datetime, limit, timestamp};
 use crate::error::Result;
 use crate::lock::Locked;
 
@@ -42,12 +42,12 @@ pub struct CommandVerdict {
 #[pymethods]
 impl CommandVerifier {
     #[new]
-    #[pyo3(signature = (keys, stream = "", *, max_age = Some(10.0), clock = true, recorded = None))]
+    #[pyo3(signature = (keys, stream = "", *, max_age = Some(Seconds(10.0)), clock = true, recorded = None))]
     fn new(
         py: Python<'_>,
         keys: Vec<PyRef<'_, CommandPublicKey>>,
         stream: &str,
-        max_age: Option<f64>,
+        max_age: Option<Seconds>,
         clock: bool,
         recorded: Option<bool>,
     ) -> Result<Self> {

@@ -9,7 +9,7 @@ use sigcast::flow::{
 };
 use sigcast::{Error, Timestamp};
 
-use crate::convert::{Batch, Given, limit, timestamp};
+use crate::convert::{Batch, Given, Seconds, limit, timestamp};
 use crate::error::{Result, bad_value};
 use crate::key::SecretKey;
 use crate::lock::Locked;
@@ -58,7 +58,7 @@ impl Signer {
         max_packet: usize,
         redundancy: Option<f64>,
     ) -> Result<Self> {
-        let usual_delay = Some(if redundancy.is_some() { 0.1 } else { 0.001 });
+        let usual_delay = Some(Seconds(if redundancy.is_some() { 0.1 } else { 0.001 }));
         let degree = if degree == 0 { Some(Degree::STAR) } else { Degree::new(degree) };
         let inline = SignerOptions::new()
             .block(block)

@@ -9,7 +9,7 @@ use sigcast::flow::{self, Arrival, Receiver, Rejection, Stream, VerifierOptions}
 use sigcast::key::KeyId;
 use sigcast::{Senders, Timestamp};
 
-use crate::convert::{Address, Batch, Given, datetime, limit, timestamp};
+use crate::convert::{Address, Batch, Given, Seconds, datetime, limit, timestamp};
 use crate::error::{Result, bad_value};
 use crate::key::PublicKey;
 use crate::lock::Locked;
@@ -68,12 +68,12 @@ type Sender = Option<Address>;
 #[pymethods]
 impl Verifier {
     #[new]
-    #[pyo3(signature = (keys, stream = "", *, detached = false, max_age = Some(10.0), hold = Given(None)))]
+    #[pyo3(signature = (keys, stream = "", *, detached = false, max_age = Some(Seconds(10.0)), hold = Given(None)))]
     fn new(
         keys: Vec<PyRef<'_, PublicKey>>,
         stream: &str,
         detached: bool,
-        max_age: Option<f64>,
+        max_age: Option<Seconds>,
         hold: Given,
     ) -> Result<Self> {
         let usual = if limit(max_age)?.is_some() {

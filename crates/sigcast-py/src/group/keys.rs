@@ -7,7 +7,7 @@ use sigcast::group::{
     self, Exhibit, Issuer, Member, Request, Revocation, Share, Suite, Trustee, Update,
 };
 
-use crate::convert::{Batch, Data, File, duration, timestamp};
+use crate::convert::{Batch, Data, File, Seconds, duration, timestamp};
 use crate::error::{Result, not_a};
 use crate::key::{Text, exposed};
 use crate::lock::Locked;
@@ -110,13 +110,13 @@ impl GroupIssuer {
 
     /// Begins an epoch with only the `remaining` requests, which have been admitted. Returns the new
     /// update and their new credentials. The old epoch's packets pass for `grace` seconds more.
-    #[pyo3(signature = (update, remaining, *, grace = 0.0, now = None))]
+    #[pyo3(signature = (update, remaining, *, grace = Seconds(0.0), now = None))]
     fn revoke(
         &self,
         py: Python<'_>,
         update: File,
         remaining: Vec<File>,
-        grace: f64,
+        grace: Seconds,
         now: Option<SystemTime>,
     ) -> Result<(String, Vec<CredentialId>)> {
         py.detach(|| {

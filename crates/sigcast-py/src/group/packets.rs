@@ -10,7 +10,7 @@ use sigcast::group::{
 };
 
 use super::{Group, GroupMember};
-use crate::convert::{Address, Batch, datetime, limit, timestamp};
+use crate::convert::{Address, Batch, Seconds, datetime, limit, timestamp};
 use crate::error::{Result, bad_value};
 use crate::lock::Locked;
 use crate::pool::refill;
@@ -84,11 +84,11 @@ impl GroupSigner {
 #[pymethods]
 impl GroupVerifier {
     #[new]
-    #[pyo3(signature = (groups, *, max_age = Some(10.0), accept_forgeable = false))]
+    #[pyo3(signature = (groups, *, max_age = Some(Seconds(10.0)), accept_forgeable = false))]
     fn new(
         py: Python<'_>,
         groups: Vec<PyRef<'_, Group>>,
-        max_age: Option<f64>,
+        max_age: Option<Seconds>,
         accept_forgeable: bool,
     ) -> Result<Self> {
         let options = match limit(max_age)? {

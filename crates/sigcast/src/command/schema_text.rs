@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 use toml::Spanned;
+use toml::Value::{Float, Integer};
 
 use super::field::{Field, Kind, Literal, Value};
 
@@ -22,7 +23,7 @@ struct Entry {
     name: String,
     r#type: Option<Type>,
     values: Option<Vec<toml::Value>>,
-    range: Option<Vec<i64>>,
+    range: Option<Vec<toml::Value>>,
     constant: Option<toml::Value>,
     max_bytes: Option<u64>,
     #[serde(default)]
@@ -62,6 +63,9 @@ pub(super) fn fields(toml: &str) -> Result<Vec<Field>, String> {
     file.field.iter().map(field).collect()
 }
 
+const WHOLE_NUMBERS: &str = "has a fraction, and a command's numbers are integers; count in a smaller \
+    unit, such as range = [49500, 50500] in millihertz for 49.5 to 50.5 hertz";
+
 impl Entry {
     fn kind(&self) -> Result<Kind, &'static str> {
         let kind =
@@ -80,8 +84,15 @@ impl Entry {
                     };
                 }
                 (None, Some(values), None, None) => one_of(values)?,
-                (None, None, Some(&[least, most]), None) => Kind::Range { least, most },
-                (None, None, Some(_), None) => return Err("needs a range of [least, most]"),
+                (None, None, Some(&[Integer(least), Integer(most)]), None) => {
+                    Kind::Range { least, most }
+                }
+                (None, None, Some([Float(_), _] | [_, Float(_)]), None) => {
+                    return Err(WHOLE_NUMBERS);
+                }
+                (None, None, Some(_), None) => {
+                    return Err("needs a range of two integers, [least, most]");
+                }
                 (None, None, None, Some(constant)) => one_of(std::slice::from_ref(constant))?,
                 _ => return Err("needs exactly one of type, values, range and constant"),
             };
@@ -94,6 +105,7 @@ fn one_of(values: &[toml::Value]) -> Result<Kind, &'static str> {
         toml::Value::Boolean(truth) => Ok(Literal::Boolean(*truth)),
         toml::Value::Integer(number) => Ok(Literal::Integer(*number)),
         toml::Value::String(text) => Ok(Literal::Text(text.clone())),
+        Float(_) => Err(WHOLE_NUMBERS),
         _ => Err("has a value that is no string, integer or boolean"),
     };
     let mut literals = values.iter().map(literal).collect::<Result<Vec<_>, _>>()?;

@@ -14,6 +14,7 @@ use super::{
 use crate::key::KeyId;
 
 pub(super) struct Admission {
+    options: VerifierOptions,
     loss: LossCounter,
     reassembly: Reassembly,
     counters: Counters,
@@ -24,6 +25,7 @@ pub(super) struct Admission {
 impl Admission {
     pub(super) fn new(options: &VerifierOptions) -> Self {
         Self {
+            options: options.clone(),
             loss: LossCounter::new(options.throttle),
             continuity: options.checks_continuity.then(Box::default),
             reassembly: Reassembly::default(),
@@ -58,6 +60,12 @@ impl Admission {
     pub(super) fn note_shard(&mut self) -> Verdict<'static> {
         self.counters.shards += 1;
         Verdict::Shard
+    }
+
+    /// They have been counted as shards, and a manifest has since shown that they are none of its own.
+    pub(super) fn note_altered_shards(&mut self, count: u64) {
+        self.counters.shards -= count;
+        self.counters.rejected[Rejection::BadSignature as usize] += count;
     }
 
     pub(super) fn note_manifest(&mut self) {
@@ -148,6 +156,7 @@ impl Admission {
         self.note_time(stamp);
         self.continuity.iter_mut().for_each(|check| check.note_packet(key, stamp, None));
         let name = PayloadName::new(*key, *stream, sequence, &piece);
+        self.reassembly.expire(self.options.stale_before(signed_at));
         if !self.reassembly.has_begun(&name) {
             self.loss.note(key, stream, stamp);
         }

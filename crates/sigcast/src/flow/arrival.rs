@@ -16,6 +16,7 @@ pub struct Arrival<'a> {
     or_unnamed: bool,
     /// A port's offset, or zero.
     companion: u8,
+    further: &'a [Stream],
     pub(super) is_line: bool,
 }
 
@@ -31,6 +32,7 @@ impl<'a> Arrival<'a> {
             stream,
             or_unnamed: false,
             companion: 0,
+            further: &[],
             is_line: false,
         }
     }
@@ -45,6 +47,12 @@ impl<'a> Arrival<'a> {
     #[inline]
     pub fn or_companion(self, offset: u8) -> Self {
         Self { companion: offset, ..self }
+    }
+
+    /// Accepts each of `streams` as well, for a recording that holds several under their names.
+    #[inline]
+    pub fn or_any_of(self, streams: &'a [Stream]) -> Self {
+        Self { further: streams, ..self }
     }
 
     /// Says that the payload of a detached flow was read as a line. A file of lines looks the same
@@ -67,10 +75,24 @@ impl<'a> Arrival<'a> {
         Self { tag, ..self }
     }
 
-    /// The same arrival of other bytes.
+    /// The same arrival of other bytes, without its further streams.
     pub(super) fn of<'b>(&self, datagram: &'b [u8]) -> Arrival<'b> {
         let Self { time, sender, tag, stream, or_unnamed, companion, is_line, .. } = *self;
-        Arrival { datagram, time, sender, tag, stream, or_unnamed, companion, is_line }
+        Arrival {
+            datagram,
+            time,
+            sender,
+            tag,
+            stream,
+            or_unnamed,
+            companion,
+            further: &[],
+            is_line,
+        }
+    }
+
+    pub(super) fn further_streams(&self) -> &'a [Stream] {
+        self.further
     }
 
     /// The accepted streams beside its own.
@@ -78,7 +100,7 @@ impl<'a> Arrival<'a> {
     pub(super) fn other_streams(&self) -> impl Iterator<Item = Stream> {
         let companion = (self.companion > 0).then(|| Stream::companion(self.companion.into()));
         let others = self.or_unnamed.then(Stream::unnamed).into_iter().chain(companion.flatten());
-        others.filter(|other| *other != self.stream)
+        others.chain(self.further.iter().copied()).filter(|other| *other != self.stream)
     }
 
     /// The accepted streams that a packet with this hint could belong to.

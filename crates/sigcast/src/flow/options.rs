@@ -287,6 +287,11 @@ impl VerifierOptions {
         Ok(Some(Condition { schedule, delay, skew: self.max_skew }))
     }
 
+    /// Once something dated `fresh` has been accepted, all that is dated before this is stale.
+    pub(super) fn stale_before(&self, fresh: Timestamp) -> Timestamp {
+        fresh.saturating_sub(self.max_age.map_or(Duration::MAX, |age| age.saturating_mul(2)))
+    }
+
     #[inline]
     pub(super) fn is_fresh(&self, signed_at: Timestamp, now: Timestamp) -> bool {
         self.max_age.is_none_or(|max_age| signed_at.is_within(max_age, now))

@@ -12,6 +12,8 @@ use crate::key::KeyId;
 /// Past either bound the oldest unfinished payload is given up.
 const MAX_UNFINISHED: usize = 4096;
 const MAX_BYTES: usize = 8 << 20;
+/// The latest are kept whatever their age, since a payload's rest may be in a block that is still open.
+const NEVER_EXPIRED: usize = 64;
 /// Only buffers that a UDP datagram could fill are kept for reuse.
 const MAX_SPARE: usize = 16;
 const MAX_SPARE_BYTES: usize = 128 << 10;
@@ -53,6 +55,8 @@ struct Partial {
     bytes: Vec<u8>,
     /// In order of index.
     pieces: Vec<Part>,
+    /// The time of the block of the piece that came last.
+    latest: Timestamp,
 }
 
 impl Reassembly {
@@ -63,6 +67,16 @@ impl Reassembly {
 
     pub(super) fn has_begun(&self, name: &PayloadName) -> bool {
         self.unfinished.contains_key(name)
+    }
+
+    /// Gives up the payloads that have had no piece since `time`, when a lost one would be stale.
+    /// A lossy flow would otherwise keep all the room full, and slowly fragment the heap.
+    pub(super) fn expire(&mut self, time: Timestamp) {
+        while self.unfinished.len() > NEVER_EXPIRED
+            && self.unfinished.front().is_some_and(|(_, oldest)| oldest.latest < time)
+        {
+            self.give_up_oldest();
+        }
     }
 
     /// If this piece completes the payload, returns that and the times of its blocks, in rising order.
@@ -96,14 +110,18 @@ impl Reassembly {
 
         self.bytes += partial.heap_bytes();
         self.unfinished.insert(name, partial);
-        while (self.unfinished.len() > MAX_UNFINISHED || self.bytes > MAX_BYTES)
-            && let Some((_, oldest)) = self.unfinished.pop_front()
-        {
+        while self.unfinished.len() > MAX_UNFINISHED || self.bytes > MAX_BYTES {
+            self.give_up_oldest();
+        }
+        None
+    }
+
+    fn give_up_oldest(&mut self) {
+        if let Some((_, oldest)) = self.unfinished.pop_front() {
             self.bytes -= oldest.heap_bytes();
             self.given_up += 1;
             self.recycle(oldest);
         }
-        None
     }
 
     fn recycle(&mut self, mut partial: Partial) {
@@ -132,6 +150,7 @@ impl Partial {
         if let Err(at) = self.pieces.binary_search_by_key(&index, |(index, ..)| *index)
             && end <= MAX_PAYLOAD
         {
+            self.latest = time;
             self.bytes.extend_from_slice(part);
             self.pieces.insert(at, (index, start as u32..end as u32, time));
         }
@@ -145,6 +164,29 @@ impl Partial {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_lossy_flow_keeps_only_its_latest_unfinished_payloads() {
+        let (mut reassembly, key) = (Reassembly::default(), KeyId::from_bytes([0; 32]));
+        let name = |sequence| PayloadName {
+            key,
+            stream: Stream::unnamed(),
+            sequence,
+            payload_id: [0; 8],
+            count: 2,
+        };
+        let second = |number: u32| Timestamp::from_micros(u64::from(number) * 1_000_000);
+        for sequence in 20..1000 {
+            reassembly.expire(second(sequence - 20));
+            assert!(reassembly.add(name(sequence), (0, second(sequence)), b"half").is_none());
+        }
+        assert_eq!(
+            (reassembly.unfinished.len(), reassembly.incomplete()),
+            (NEVER_EXPIRED + 1, 980)
+        );
+        reassembly.expire(second(5000));
+        assert!(reassembly.add(name(999), (1, second(5020)), b"rest").is_some());
+    }
 
     #[test]
     fn a_buffer_is_reused_for_a_slightly_longer_payload() {

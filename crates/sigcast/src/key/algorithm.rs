@@ -1,6 +1,7 @@
 //! The identifiers by which PKCS#8 and SPKI name a scheme.
 
 use pkcs8::der::asn1::AnyRef;
+use pkcs8::der::{Tag, Tagged};
 use pkcs8::{AlgorithmIdentifierRef, ObjectIdentifier as Oid};
 
 use super::Scheme;
@@ -19,6 +20,9 @@ const EFFS: Oid =
     Oid::new_unwrap("1.2.840.113556.1.8000.2554.36565.47784.1616.18778.33342.4226805.15556272.1");
 const FORWARD: Oid =
     Oid::new_unwrap("1.2.840.113556.1.8000.2554.36565.47784.1616.18778.33342.4226805.15556272.2");
+
+const NAMES_THE_CURVE: &str =
+    "`openssl ec -param_enc named_curve` converts it, with `-pubin` for a public key";
 
 /// PSS with SHA-256, MGF1-SHA-256 and a 32-byte salt, with and without NULL after each hash (RFC 4055).
 const PSS_PARAMETERS: [&[u8]; 2] = [
@@ -56,9 +60,17 @@ pub(super) fn scheme(found: &AlgorithmIdentifierRef<'_>) -> Result<Scheme, Error
         (RSA_PSS, _) => {
             "an RSA key that is restricted to a hash other than SHA-256 or a salt of other than 32 bytes"
         }
+        (ELLIPTIC, _) if found.parameters.is_some_and(|curve| curve.tag() == Tag::Sequence) => {
+            return Err(Error::Key(format!(
+                "the ECDSA key has explicit parameters in place of its curve's name; {NAMES_THE_CURVE}"
+            )));
+        }
         (ELLIPTIC, _) => "an ECDSA key that does not name the curve P-256",
         (_, "1.2.840.10040.4.1") => "a DSA key",
         (_, "1.3.101.110" | "1.3.101.111") => "an X25519 or X448 key, which cannot sign",
+        _ if oid.starts_with("1.3.6.1.4.1.2.267.") => {
+            "a key of Dilithium, or of a draft of ML-DSA, which signs differently"
+        }
         (_, "1.3.101.113") => "an Ed448 key",
         (known, _) if Scheme::ALL.iter().any(|&scheme| identifier(scheme).oid == known) => {
             "a key whose algorithm has the wrong parameters"

@@ -1,11 +1,14 @@
 //! Finds the key in a file as people really save it: any line ends, byte-order mark or UTF-16,
-//! indented, or with other text around it.
+//! indented, with other text around it, or on one line with `\n` for each line end.
+
+use std::io::Read;
 
 use base64ct::{Base64, Encoding};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use zeroize::Zeroizing;
 
 use super::der;
-use super::form::{Form, Kind};
+use super::form::{self, Form, Kind};
 use crate::Error;
 
 /// The binary form of one key.
@@ -30,25 +33,30 @@ pub(super) fn unwrap(file: &[u8], wanted: Kind) -> Result<Vec<Section>, Error> {
             return Ok(vec![Section { form, bytes: Zeroizing::new(file.to_vec()) }]);
         }
         Some(form) => return mismatch(form.description()),
-        None => {}
+        None => der::foreign(file).map_or(Ok(()), |found| mismatch(found).map(drop))?,
     }
 
     let text = ascii(file);
-    let found = || pem_sections(&text).chain(openssh_lines(&text));
-    let sections = found().filter_map(|(form, digits)| {
-        let form = form.ok().filter(|form| form.kind() == wanted)?;
-        Some(decode(digits).map(|bytes| Section { form, bytes }))
-    });
-    let sections = sections.collect::<Result<Vec<_>, _>>()?;
-    // `openssl ecparam -genkey` puts the curve before the key.
-    match found().min_by_key(|(form, _)| form.is_err()) {
-        _ if !sections.is_empty() => Ok(sections),
-        Some((form, _)) => mismatch(form.map_or_else(|other| other, Form::description)),
-        None if text.contains("BEGIN SSH2") || text.contains("PuTTY-User-Key") => {
-            mismatch("an SSH key in PuTTY's form, which `puttygen -O` or `ssh-keygen -i` converts")
+    let (mut sections, mut others) = (Vec::new(), Vec::new());
+    for (label, digits) in pem_sections(&text).chain(openssh_lines(&text)).chain(bare(&text)) {
+        // Tools put keys under labels of their own, and under each other's.
+        let (promised, bytes) = (label.promise(), decode(digits));
+        let found = bytes.as_ref().ok().and_then(|bytes| der::form_of(bytes));
+        match (promised, found) {
+            (Some(Err(other)), _) => others.push((1, other.to_owned())),
+            (_, Some(form)) | (Some(Ok(form)), None) if form.kind() == wanted => {
+                sections.push(Section { form, bytes: bytes? })
+            }
+            (_, Some(form)) | (Some(Ok(form)), None) => others.push((0, form.description().into())),
+            (None, None) => others.extend(label.name().map(|name| (2, name))),
         }
+    }
+    // `openssl ecparam -genkey` puts the curve before the key.
+    match others.into_iter().min_by_key(|(rank, _)| *rank) {
+        _ if !sections.is_empty() => Ok(sections),
+        Some((_, other)) => mismatch(&other),
         None if text.trim().is_empty() => mismatch("an empty file"),
-        None => mismatch("no key"),
+        None => mismatch(form::foreign(&text).unwrap_or("no key")),
     }
 }
 
@@ -61,22 +69,57 @@ pub(crate) fn pem_section(file: &[u8], label: &str) -> Result<Option<Zeroizing<V
         .transpose()
 }
 
-/// Keys are ASCII, so dropping zero bytes and all beyond ASCII undoes UTF-16 and byte-order marks
-/// alike. The capacity is final, so that no unwiped copy is left behind.
+/// Keys are ASCII, so all else is what a page or an editor has put around them. The capacity is final,
+/// so that no unwiped copy is left behind.
 fn ascii(file: &[u8]) -> Zeroizing<String> {
-    let mut text = Zeroizing::new(String::with_capacity(file.len()));
-    text.extend(file.iter().filter(|byte| (1..0x80).contains(*byte)).map(|&byte| char::from(byte)));
-    text
+    let mut text = Zeroizing::new(Vec::with_capacity(file.len() * 3 / 2 + 64));
+    let decoder =
+        DecodeReaderBytesBuilder::new().build_with_buffer(file, Zeroizing::new(vec![0; 4096]));
+    // Reading from memory cannot fail.
+    let _ = decoder.and_then(|mut decoder| decoder.read_to_end(&mut text));
+    text.retain(u8::is_ascii);
+    String::from_utf8(std::mem::take(&mut text)).unwrap_or_default().into()
 }
 
 /// Each with its base64 digits, or `None` if it has no END line.
-type Found<'a> = (Result<Form, &'static str>, Option<&'a str>);
+type Found<'a> = (Label<'a>, Option<&'a str>);
+
+#[derive(Clone, Copy)]
+enum Label<'a> {
+    Pem(&'a str),
+    OpenSsh,
+    None,
+}
+
+impl Label<'_> {
+    fn promise(self) -> Option<Result<Form, &'static str>> {
+        match self {
+            Self::Pem(label) => Form::labelled(label),
+            Self::OpenSsh => Some(Ok(Form::OpenSshPublic)),
+            Self::None => None,
+        }
+    }
+
+    fn name(self) -> Option<String> {
+        let Self::Pem(label) = self else { return None };
+        let label =
+            String::from_iter(label.chars().take_while(|c| !c.is_control() && *c != '\\').take(40));
+        Some(format!(
+            "a PEM section labelled {label}, which `openssl pkey` converts if it is a key"
+        ))
+    }
+}
 
 fn pem_sections(text: &str) -> impl Iterator<Item = Found<'_>> {
     let sections = text.split("-----BEGIN ").skip(1).filter_map(|rest| rest.split_once("-----"));
     sections.map(|(label, rest)| {
-        (Form::labelled(label), rest.split_once("-----END ").map(|(digits, _)| digits))
+        (Label::Pem(label), rest.split_once("-----END ").map(|(digits, _)| digits))
     })
+}
+
+/// Base64 without its two lines, as a cloud's console shows a key. DER's first byte makes that an M.
+fn bare(text: &str) -> Option<Found<'_>> {
+    text.trim_start().starts_with('M').then_some((Label::None, Some(text)))
 }
 
 /// A key type and then its base64, anywhere in a line that is not commented out.
@@ -87,7 +130,7 @@ fn openssh_lines(text: &str) -> impl Iterator<Item = Found<'_>> {
         let mut pairs = line.split_ascii_whitespace().zip(line.split_ascii_whitespace().skip(1));
         let (_, digits) =
             pairs.find(|(word, digits)| is_type(word) && digits.starts_with("AAAA"))?;
-        Some((Ok(Form::OpenSshPublic), Some(digits)))
+        Some((Label::OpenSsh, Some(digits)))
     })
 }
 
@@ -99,7 +142,13 @@ fn decode(body: Option<&str>) -> Result<Zeroizing<Vec<u8>>, Error> {
         return Err(Error::Key(format!("the key is encrypted in PEM's old way; {advice}")));
     }
     let mut digits = Zeroizing::new(Vec::with_capacity(body.len()));
-    digits.extend(body.bytes().filter(|byte| !byte.is_ascii_whitespace()));
+    // JSON and environment variables write a line end as `\n`, and some a slash as `\/`.
+    let mut is_escaped = false;
+    digits.extend(body.bytes().filter(|&byte| {
+        let is_line_end =
+            std::mem::replace(&mut is_escaped, byte == b'\\') && matches!(byte, b'n' | b'r');
+        !(is_escaped || is_line_end || byte.is_ascii_whitespace())
+    }));
     let len = Base64::decode_in_place(&mut digits)
         .map_err(|_| der::damaged("it is not valid base64"))?
         .len();

@@ -12,7 +12,7 @@ use zeroize::Zeroizing;
 
 use super::Scheme;
 use super::algorithm::{identifier, scheme};
-use super::form::Form;
+use super::form::{self, Form};
 use crate::scheme::rsa;
 use crate::{Error, random};
 
@@ -32,7 +32,7 @@ pub(super) struct Stored {
 /// What `file` holds, if it is DER.
 pub(super) fn form_of(file: &[u8]) -> Option<Form> {
     [
-        (Form::Pkcs8, PrivateKeyInfoRef::from_der(file).is_ok()),
+        (Form::Pkcs8, PrivateKeyInfoRef::from_der(file).is_ok() || ring_halves(file).is_some()),
         (Form::EncryptedPkcs8, EncryptedPrivateKeyInfoRef::from_der(file).is_ok()),
         (Form::Spki, SubjectPublicKeyInfoRef::from_der(file).is_ok()),
         (Form::Certificate, Certificate::from_der(file).is_ok()),
@@ -49,7 +49,35 @@ fn is_sec1(file: &[u8]) -> bool {
     AnyRef::from_der(file).is_ok_and(|key| key.value().starts_with(&[0x02, 1, 1, 0x04]))
 }
 
+/// What `file` holds, if it is DER of a kind that has to be converted.
+pub(super) fn foreign(file: &[u8]) -> Option<&'static str> {
+    const PKCS7: &[u8] = b"\x06\x09\x2a\x86\x48\x86\xf7\x0d\x01\x07";
+    // Some tools leave its length open, as only BER may.
+    let (&[0x30, len], rest) = file.split_first_chunk()? else { return None };
+    match rest.get(if len > 0x80 { usize::from(len & 0x7f) } else { 0 }..)? {
+        [0x02, 1, 3, 0x30, ..] => Some(form::PKCS12),
+        content if content.starts_with(PKCS7) => {
+            Some("a PKCS#7 bundle, which `openssl pkcs7 -inform der -print_certs` converts")
+        }
+        _ => None,
+    }
+}
+
+/// The secret and the public half of an Ed25519 key as ring 0.16 wrote it, with one tag too many.
+fn ring_halves(der: &[u8]) -> Option<(&[u8], &[u8])> {
+    let rest = der.strip_prefix(b"\x30\x53\x02\x01\x01\x30\x05\x06\x03\x2b\x65\x70\x04\x22")?;
+    let (secret, rest) = rest.split_at_checked(34)?;
+    Some((secret, rest.strip_prefix(b"\xa1\x23\x03\x21\x00")?))
+}
+
 pub(super) fn decode_secret(der: &[u8]) -> Result<Stored, Error> {
+    if let Some((secret, public)) = ring_halves(der) {
+        return Ok(Stored {
+            scheme: Scheme::Ed25519,
+            secret: secret.to_vec().into(),
+            public: Some(public.into()),
+        });
+    }
     let info = PrivateKeyInfoRef::from_der(der).map_err(damaged)?;
     Ok(Stored {
         scheme: scheme(&info.algorithm)?,

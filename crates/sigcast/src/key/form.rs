@@ -47,9 +47,9 @@ impl Form {
         }
     }
 
-    /// The form under a PEM label, or what else that label holds.
-    pub(super) fn labelled(label: &str) -> Result<Self, &'static str> {
-        match label {
+    /// The form that a PEM label promises, or what else it holds. `None` if only the content can say.
+    pub(super) fn labelled(label: &str) -> Option<Result<Self, &'static str>> {
+        Some(match label {
             "PRIVATE KEY" => Ok(Self::Pkcs8),
             "ENCRYPTED PRIVATE KEY" => Ok(Self::EncryptedPkcs8),
             "OPENSSH PRIVATE KEY" => Ok(Self::OpenSshSecret),
@@ -66,10 +66,43 @@ impl Form {
             _ if label.starts_with("SIGCAST GROUP") => {
                 Err("a file for `sigcast group verify` and its like")
             }
+            _ if label.starts_with("SIGCAST ") => Err("another of sigcast's own files"),
             "DSA PRIVATE KEY" => Err("a DSA key"),
-            "CERTIFICATE REQUEST" => Err("a certificate request"),
-            _ if label.starts_with("PGP ") => Err("an OpenPGP block"),
-            _ => Err("a PEM section of another kind"),
-        }
+            "CERTIFICATE REQUEST" | "NEW CERTIFICATE REQUEST" => {
+                Err("a certificate request, whose key `openssl req -pubkey -noout` prints")
+            }
+            "TRUSTED CERTIFICATE" => {
+                Err("OpenSSL's trusted certificate, which `openssl x509` converts")
+            }
+            "PKCS7" | "CMS" => Err("a PKCS#7 bundle, which `openssl pkcs7 -print_certs` converts"),
+            "PKCS12" => Err(PKCS12),
+            _ if label.starts_with("PGP ") => {
+                Err("an OpenPGP block, which `gpg --export-ssh-key` converts")
+            }
+            "EC PARAMETERS" | "DH PARAMETERS" | "DSA PARAMETERS" => Err("only parameters"),
+            _ => return None,
+        })
     }
+}
+
+pub(super) const PKCS12: &str = "a PKCS#12 file, which `openssl pkcs12 -nodes` converts";
+
+/// What a text without any PEM section holds, if that is known, with the command that converts it.
+pub(super) fn foreign(text: &str) -> Option<&'static str> {
+    const FORMS: [(&str, &str); 7] = [
+        (
+            "BEGIN SSH2",
+            "an SSH key in PuTTY's form, which `puttygen -O` or `ssh-keygen -i` converts",
+        ),
+        (
+            "PuTTY-User-Key",
+            "an SSH key in PuTTY's form, which `puttygen -O` or `ssh-keygen -i` converts",
+        ),
+        ("\"kty\"", "a JSON Web Key (JWK), which `step crypto key format --pem` converts"),
+        ("LS0tLS1CRUdJTi", "a PEM file that is in base64 once more, which `base64 -d` undoes"),
+        ("untrusted comment:", "a key of minisign or signify, which sigcast does not use"),
+        ("AGE-SECRET-KEY-", "a key of age, which cannot sign"),
+        ("\0", "binary data that is no key, or UTF-16 without a byte-order mark"),
+    ];
+    FORMS.into_iter().find(|(sign, _)| text.contains(sign)).map(|(_, form)| form)
 }

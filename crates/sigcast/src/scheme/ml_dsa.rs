@@ -21,16 +21,29 @@ const SEED_HEADER: [u8; 2] = [0x80, 0x20];
 #[derive(Clone, Copy)]
 pub(crate) struct ParameterSet {
     signing: &'static PqdsaSigningAlgorithm,
+    expanded_len: usize,
     verifying: &'static PqdsaVerificationAlgorithm,
     strength: u32,
 }
 
-pub(crate) static SET_44: ParameterSet =
-    ParameterSet { signing: &lc::ML_DSA_44_SIGNING, verifying: &lc::ML_DSA_44, strength: 128 };
-pub(crate) static SET_65: ParameterSet =
-    ParameterSet { signing: &lc::ML_DSA_65_SIGNING, verifying: &lc::ML_DSA_65, strength: 192 };
-pub(crate) static SET_87: ParameterSet =
-    ParameterSet { signing: &lc::ML_DSA_87_SIGNING, verifying: &lc::ML_DSA_87, strength: 256 };
+pub(crate) static SET_44: ParameterSet = ParameterSet {
+    signing: &lc::ML_DSA_44_SIGNING,
+    verifying: &lc::ML_DSA_44,
+    expanded_len: 2560,
+    strength: 128,
+};
+pub(crate) static SET_65: ParameterSet = ParameterSet {
+    signing: &lc::ML_DSA_65_SIGNING,
+    verifying: &lc::ML_DSA_65,
+    expanded_len: 4032,
+    strength: 192,
+};
+pub(crate) static SET_87: ParameterSet = ParameterSet {
+    signing: &lc::ML_DSA_87_SIGNING,
+    verifying: &lc::ML_DSA_87,
+    expanded_len: 4896,
+    strength: 256,
+};
 
 struct Secret {
     pair: PqdsaKeyPair,
@@ -41,7 +54,8 @@ pub(crate) fn derive(set: ParameterSet, seed: &[u8; 32]) -> Result<Pair, Error> 
     decode(set, &Zeroizing::new([&SEED_HEADER[..], seed].concat()))
 }
 
-/// From the seed, the expanded key, or both.
+/// From the seed, the expanded key, or both. Tools from before RFC 9881 write either bare, or put the
+/// public key behind the expanded one.
 pub(crate) fn decode(set: ParameterSet, encoded: &[u8]) -> Result<Pair, Error> {
     let from_seed = |seed: &[u8]| PqdsaKeyPair::from_seed(set.signing, seed).ok();
     let from_both = || {
@@ -52,12 +66,18 @@ pub(crate) fn decode(set: ParameterSet, encoded: &[u8]) -> Result<Pair, Error> {
             derived.is_ok_and(|derived| derived.as_ref().ct_eq(expanded.as_bytes()).into())
         })
     };
-    let pair = match (encoded.strip_prefix(&SEED_HEADER), <&OctetStringRef>::from_der(encoded)) {
-        (Some(seed), _) => from_seed(seed),
-        (_, Ok(expanded)) => {
-            PqdsaKeyPair::from_raw_private_key(set.signing, expanded.as_bytes()).ok()
-        }
-        _ => from_both(),
+    let from_expanded = |bytes: &[u8]| {
+        let (expanded, public) = bytes.split_at(bytes.len().min(set.expanded_len));
+        let pair = PqdsaKeyPair::from_raw_private_key(set.signing, expanded).ok();
+        pair.filter(|pair| public.is_empty() || public == pair.public_key().as_ref())
+    };
+    let wrapped = <&OctetStringRef>::from_der(encoded).ok().map(OctetStringRef::as_bytes);
+    let pair = match encoded.strip_prefix(&SEED_HEADER).or(wrapped) {
+        _ if encoded.len() == 32 => from_seed(encoded),
+        _ if encoded.len() == set.expanded_len => from_expanded(encoded),
+        Some(seed) if seed.len() == 32 => from_seed(seed),
+        Some(expanded) => from_expanded(expanded),
+        None => from_both(),
     };
     let why = "the ML-DSA secret key is damaged, or its parts do not belong together";
     let pair = pair.ok_or_else(|| Error::Key(why.into()))?;

@@ -42,9 +42,9 @@ pub struct Verify {
     /// Keep no state, and accept that a restart lets commands be replayed
     #[arg(long, conflicts_with = "state")]
     no_state: bool,
-    /// The stream's name, the same at both ends [default: a multicast group's address]
+    /// The stream's name, the same at both ends, and repeated for a recording of several [default: a multicast group's address]
     #[arg(long, value_name = "NAME")]
-    stream: Option<String>,
+    stream: Vec<String>,
     /// Wrap each command in an object that also has its signed_at, serial, key_id and stream
     #[arg(long)]
     envelope: bool,
@@ -74,7 +74,8 @@ impl Verify {
                 keys.push(Trust::new(key));
             }
             let from = [&self.from].into_iter().chain(&self.also).cloned().collect();
-            let route = Route { stream: self.stream.clone(), from, to: vec![self.to.clone()] };
+            let route =
+                Route { stream: self.stream.first().cloned(), from, to: vec![self.to.clone()] };
             let job = CommandVerifying {
                 keys,
                 lacks_streams,
@@ -85,7 +86,12 @@ impl Verify {
                 has_envelope: self.envelope,
                 logs_every_refusal: self.log_refusals,
             };
-            Ok(Plan { files_read, ..Plan::new(Job::VerifyCommands(job), vec![route]) })
+            let further_streams = self.stream.iter().skip(1).cloned().collect();
+            Ok(Plan {
+                files_read,
+                further_streams,
+                ..Plan::new(Job::VerifyCommands(job), vec![route])
+            })
         })
     }
 }

@@ -94,7 +94,7 @@ impl CaseFile {
                 frames
             })?
         );
-        match files::open_if_stream(path)? {
+        match files::open_if_stream(path, true)? {
             Some(mut stream) => Ok(std::io::Write::write_all(&mut stream, text.as_bytes())?),
             None => files::replace_with_mode(path, text.as_bytes(), 0o600),
         }
@@ -147,7 +147,9 @@ pub fn parse_case(text: &str) -> Result<String, String> {
 fn exhibit(group: &Group, origin: &Origin<'_>) -> Result<Exhibit> {
     match origin.item.kind {
         Kind::Datagram => {}
-        Kind::Fragment => bail!("it is a fragment; name the frame that completes its packet"),
+        Kind::Fragment | Kind::RepeatedFragment => {
+            bail!("it is a fragment; name the frame that completes its packet")
+        }
         _ => bail!("it holds no whole IP packet"),
     }
     Exhibit::new(group, origin.body()).map_err(|reason| {

@@ -21,7 +21,7 @@ pub struct Members {
 
 impl Members {
     pub fn run(self) -> Result<()> {
-        let members = Registry::open(&self.directory)?.members()?;
+        let members = Registry::read(&self.directory)?.members()?;
         for (request, revoked_from) in members {
             let name = request.name();
             match revoked_from {

@@ -46,10 +46,14 @@ enum Part {
 }
 
 impl Open {
-    pub fn run(mut self) -> Result<()> {
+    pub fn run(self) -> Result<()> {
+        Registry::look_up(&self.directory.clone(), |registry| self.open(registry))
+    }
+
+    fn open(mut self, registry: &dyn Fn() -> Result<Registry>) -> Result<()> {
         self.ruling.as_deref().map_or(Ok(()), |path| case::ensure_replaceable(path, RULINGS))?;
         // The registry is not held while a capture is read.
-        let group = Registry::open(&self.directory)?.group().clone();
+        let group = registry()?.group().clone();
         let parts = self.read_parts(group.threshold())?;
         let cases = Vec::from_iter(parts.iter().filter_map(|part| {
             if let Part::Shares(file, _) = part { Some(&*file.case) } else { None }
@@ -60,9 +64,9 @@ impl Open {
             .max_by_key(|case| cases.iter().filter(|other| other == case).count());
         let case = self.case.as_deref().or(commonest.copied()).unwrap_or("unnamed");
         let exhibits = self.frames.exhibits(&group)?;
-        let registry = Registry::open(&self.directory)?;
+        let registry = registry()?;
 
-        let (mut rulings, mut entries) = (Vec::new(), Vec::new());
+        let (mut rulings, mut entries, mut is_in_doubt) = (Vec::new(), Vec::new(), false);
         for (&frame, exhibit) in &exhibits {
             let shares = self.shares(&parts, (frame, exhibit), case)?;
             let holder = registry.holder_of(exhibit.open(case, &shares)?)?;
@@ -76,18 +80,22 @@ impl Open {
             let ruling = holder.map(|(request, credential)| {
                 Ruling::new(exhibit, case, &shares, request, credential)
             });
-            rulings.push((frame, ruling));
+            let finding = ruling.map(|ruling| (ruling.judge(&group), ruling));
+            is_in_doubt |= finding.as_ref().is_none_or(|(judged, _)| judged.is_err());
+            rulings.push((frame, finding));
+        }
+        // Damage must put no name in the log, and leave none out.
+        if is_in_doubt {
+            registry.ensure_intact()?;
         }
         group::append_to_log(&self.directory.join("openings.log"), case, entries.into_iter())?;
 
         let (mut findings, mut nameless) = (Vec::new(), Vec::new());
         for (frame, ruling) in rulings {
             match ruling {
-                Some(ruling) => findings.push((
-                    frame,
-                    ruling.judge(&group).context("the registry is wrong")?,
-                    ruling,
-                )),
+                Some((judged, ruling)) => {
+                    findings.push((frame, judged.context("the registry is wrong")?, ruling))
+                }
                 None => nameless.push(frame.to_string()),
             }
         }

@@ -18,7 +18,7 @@ use sigcast::key::KeyId;
 use super::sign::Cover;
 use crate::commands::Outcome;
 use crate::commands::flow::{Observers, write_report};
-use crate::endpoint::{Carries, Endpoint, Extent, Sink, SinkOptions};
+use crate::endpoint::{Access, Carries, Endpoint, Extent, Sink, SinkOptions};
 use crate::group::{self, Watched};
 use crate::metrics::Metrics;
 use crate::signals::{self, Signal};
@@ -85,7 +85,7 @@ pub struct Tunnel {
 
 impl Tunnel {
     pub fn run(self) -> Result<Outcome> {
-        self.observers.logging.start();
+        self.observers.logging.start_live()?;
         self.observers.clock.start()?;
         // Without it the replay memory would grow for ever.
         ensure!(self.max_age.0.is_some(), "a tunnel needs a --max-age");
@@ -126,8 +126,7 @@ impl Tunnel {
                     running.rotate_evidence()?;
                 }
                 if matches!(request, Some(Signal::Reload)) | key_files.has_changed() {
-                    signals::reloading(|| self.reload(running, &mut signing_for))
-                        .unwrap_or_else(console::not_reloaded);
+                    signals::reloading(|| Ok(self.reload(running, &mut signing_for)))?;
                 }
                 metrics.iter().for_each(|metrics| metrics.update(running.report()));
                 Ok(!matches!(request, Some(Signal::Stop)))
@@ -244,8 +243,7 @@ impl Tunnel {
         capture
             .open_sink(SinkOptions {
                 carries: Carries::Ip,
-                in_place: true,
-                mode: 0o600,
+                access: Access { in_place: true, mode: 0o600, ..Access::WHOLE },
                 is_listed: false,
                 offload: false,
             })

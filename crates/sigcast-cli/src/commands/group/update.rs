@@ -42,9 +42,10 @@ enum Source {
 
 impl Update {
     pub fn run(mut self) -> Result<()> {
-        self.logging.start();
+        self.logging.start()?;
         let mut source = self.source()?;
         let Some(every) = self.every else { return self.look(&mut source, true) };
+        console::never_wait();
         let (stop, stopped) = mpsc::channel();
         signals::listen(false, move |_| _ = stop.send(()))?;
         console::info(format!(

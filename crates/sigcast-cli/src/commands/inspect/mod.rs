@@ -17,7 +17,7 @@ use sigcast::key::{ForwardKey, PublicKey, Schedule, SecretKey};
 use sigcast::receipt::{DelegatedKey, Refusal};
 
 use super::print;
-use crate::endpoint::{Carries, Endpoint, is_capture};
+use crate::endpoint::{Carries, Compression, Endpoint, FileKind, is_capture};
 use crate::{command_keys, console, files, keys, units};
 use packets::{Overview, describe};
 
@@ -57,10 +57,16 @@ impl Inspect {
         let mut start = zeroize::Zeroizing::new(Vec::with_capacity(4096));
         let read = File::open(path).and_then(|file| file.take(2048).read_to_end(&mut start));
         read.with_context(|| format!("cannot read {}", path.display()))?;
-        if super::group::explain(path, is_capture(&start), self.json)? {
+        if Compression::of(&start).with_context(|| path.display().to_string())?.is_some()
+            || is_capture(&start)
+        {
+            match FileKind::of(path) {
+                FileKind::SignedLines => self.packets(&Endpoint::Lines(path.clone())),
+                _ if super::group::explain(path, true, self.json)? => Ok(()),
+                _ => self.packets(&self.file),
+            }
+        } else if super::group::explain(path, false, self.json)? {
             Ok(())
-        } else if is_capture(&start) {
-            self.packets(&self.file)
         } else if !matches!(Evidence::parse(&start), Err(Rejection::Unsigned)) {
             self.evidence(path)
         } else if !matches!(super::receipt::read_proof(&start), Err(Refusal::Unsigned)) {
@@ -82,6 +88,13 @@ impl Inspect {
         Ok(if self.json { print(fields) } else { super::print_fields(fields) }?)
     }
 
+    /// What has not been checked is not called false, except in JSON, where nothing else is safe to test.
+    fn show_claims(&self, mut claims: Value, checker: &str) -> Result<()> {
+        let note = format!("not checked here; `sigcast {checker}` checks it");
+        claims[if self.json { "note" } else { "verified" }] = note.into();
+        self.show(&claims)
+    }
+
     fn evidence(&self, path: &Path) -> Result<()> {
         let file = super::evidence::read(path)?;
         let evidence = Evidence::parse(&file)
@@ -93,7 +106,7 @@ impl Inspect {
             "proof": if evidence.is_detached() { "manifest" } else { "inline" },
             "verified": false,
         });
-        self.show(&claims)
+        self.show_claims(claims, "evidence verify")
     }
 
     fn receipt(&self, path: &Path) -> Result<()> {
@@ -108,7 +121,9 @@ impl Inspect {
             &super::receipt::read_proof(&file).with_context(hint)?.0,
             false,
         );
-        self.show(&claims)
+        let checker =
+            if claims["type"] == "document" { "receipt verify-document" } else { "receipt verify" };
+        self.show_claims(claims, checker)
     }
 
     fn command_key(&self, key: &command::PublicKey, is_secret: bool) -> Result<()> {

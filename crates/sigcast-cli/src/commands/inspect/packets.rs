@@ -4,21 +4,15 @@ use serde_json::{Value, json};
 use sigcast::command::Header;
 use sigcast::flow::{Mark, Packet, Rejection, Shard};
 
-use crate::endpoint::{Damage, Kind, Origin};
+use crate::endpoint::{Damage, Kind, OpaqueFrames, Origin};
 use crate::units;
 
 pub(super) fn describe(origin: &Origin<'_>) -> Option<Value> {
     let (item, datagram) = (origin.item, origin.body());
     let mut object = match item.kind {
         Kind::Datagram => json!({ "frame": item.number, "length": datagram.len() }),
-        Kind::Damaged(Damage::Truncated) => {
-            return Some(json!({ "frame": item.number, "type": "truncated" }));
-        }
-        Kind::Damaged(Damage::Malformed) => {
-            return Some(json!({ "frame": item.number, "type": "malformed" }));
-        }
-        Kind::Damaged(Damage::Orphan) => {
-            return Some(json!({ "frame": item.number, "type": "orphan_fragment" }));
+        Kind::Damaged(damage) => {
+            return Some(json!({ "frame": item.number, "type": damage.name() }));
         }
         _ => return None,
     };
@@ -85,6 +79,8 @@ pub(super) struct Overview {
     commands: u64,
     other_frames: u64,
     damaged_frames: u64,
+    opaque_frames: u64,
+    warnings: OpaqueFrames,
     pieces: u64,
     blocks: u64,
     last_salt: Vec<u8>,
@@ -114,6 +110,10 @@ impl Overview {
                 }
             }
             (Kind::OtherFrame, _) => self.other_frames += 1,
+            (Kind::Damaged(Damage::NotUnderstood(_)), _) => {
+                self.opaque_frames += 1;
+                self.warnings.note(origin.item);
+            }
             (Kind::Damaged(_), _) => self.damaged_frames += 1,
             _ => {}
         }
@@ -171,6 +171,12 @@ impl Overview {
             rows.push((
                 "other frames",
                 format!("{} not UDP, {} cut or damaged", self.other_frames, self.damaged_frames),
+            ));
+        }
+        if self.opaque_frames > 0 {
+            rows.push((
+                "unread",
+                format!("{} frames whose wrapping is not understood", self.opaque_frames),
             ));
         }
         if let Some((first, last)) = self.span {

@@ -1,6 +1,5 @@
 //! `sigcast receipt get`
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -12,7 +11,7 @@ use sigcast::receipt::Request;
 use zeroize::Zeroizing;
 
 use super::stored::{self, read_proof};
-use crate::client::{Failure, ReceiptClient};
+use crate::client::{Failure, ReceiptClient, key_of};
 use crate::commands::{Outcome, print};
 use crate::console::{self, Status};
 use crate::service::Tokens;
@@ -20,9 +19,9 @@ use crate::{files, keys, settings, signals, units};
 
 #[derive(Args)]
 pub struct Get {
-    /// The service's long-term public key
-    #[arg(long, value_name = "NAME.pub")]
-    key: PathBuf,
+    /// The service's long-term public key; repeat it for each that it has had
+    #[arg(long, value_name = "NAME.pub", required = true)]
+    key: Vec<PathBuf>,
     /// The service, as http://HOST:PORT or https://HOST
     #[arg(long, value_name = "URL")]
     server: String,
@@ -65,24 +64,18 @@ enum Fate {
 
 struct Work<'a> {
     arguments: &'a Get,
-    key: PublicKey,
+    keys: Vec<PublicKey>,
     client: ReceiptClient,
 }
 
 impl Get {
     pub fn run(mut self) -> Result<Outcome> {
-        let mut seen = HashSet::new();
-        let whole = |file: &Path| std::path::absolute(file).unwrap_or_else(|_| file.into());
-        self.files.retain(|file| seen.insert(whole(file)));
-        // A second `get *` finds the receipts of the first among its files.
-        self.files.retain(|file| {
-            file.extension().is_none_or(|end| end != "receipt")
-                || !seen.contains(&whole(&file.with_extension("")))
-        });
-        let key = keys::read_public(&self.key)?;
+        self.files = stored::documents_among(self.files);
+        let keys =
+            self.key.iter().map(|path| keys::read_public(path)).collect::<Result<Vec<_>>>()?;
         let mut client = ReceiptClient::new(
             &self.server,
-            key.clone(),
+            keys.clone(),
             self.ca.as_deref(),
             (self.timeout, self.jobs),
         )?;
@@ -99,7 +92,7 @@ impl Get {
                 Some(Zeroizing::new(["Bearer ", &Tokens::read_plain(path)?[0]].concat()));
         }
 
-        let work = Work { arguments: &self, key, client };
+        let work = Work { arguments: &self, keys, client };
         let (next, fates) = (AtomicUsize::new(0), [const { AtomicUsize::new(0) }; 4]);
         let status = Status::show(Some(self.files.len() as u64));
         let worker = || {
@@ -120,7 +113,11 @@ impl Get {
             }
         };
         std::thread::scope(|scope| {
-            (0..self.jobs.min(self.files.len())).for_each(|_| _ = scope.spawn(worker))
+            // With fewer threads than that, it only takes longer.
+            for _ in 1..self.jobs.min(self.files.len()) {
+                let _ = std::thread::Builder::new().spawn_scoped(scope, worker);
+            }
+            worker()
         });
         drop(status);
 
@@ -145,7 +142,10 @@ impl Work<'_> {
         if !is_piped && !self.arguments.force && path.symlink_metadata().is_ok() {
             let stored = files::read_small(&path)?;
             let holds = read_proof(&stored).and_then(|(receipt, _)| {
-                receipt.verify(&self.key, &Request::receipt(sha256, receipt.nonce()))
+                receipt.verify(
+                    key_of(&receipt, &self.keys),
+                    &Request::receipt(sha256, receipt.nonce()),
+                )
             });
             return match holds {
                 Ok(()) => Ok(Fate::Kept),
@@ -157,7 +157,7 @@ impl Work<'_> {
         let line = match self.client.get(sha256) {
             Ok(receipt) => format!("{receipt}\n"),
             Err(Failure::Unverified(refusal, receipt)) => {
-                let why = stored::explain(refusal, receipt.as_deref(), &self.key);
+                let why = stored::explain(refusal, receipt.as_deref(), &self.keys);
                 console::error(format!(
                     "the reply for {} is refused, and nothing is written: {why}",
                     file.display()

@@ -15,7 +15,7 @@ use crate::commands::flow::Logging;
 use crate::keys::{self, SecretKeyReader};
 use crate::service::{Batching, Credentials, MAX_QUEUE, Options, ServerKey, Service, Tokens};
 use crate::signals::{self, Signal};
-use crate::{console, endpoint, files, settings, tls, units};
+use crate::{console, files, os, settings, tls, units};
 
 const DEFAULT_PORT: u16 = 8420;
 
@@ -85,7 +85,7 @@ pub enum BatchingName {
 
 impl Serve {
     pub fn run(self) -> Result<()> {
-        self.logging.start();
+        self.logging.start_live()?;
         let (options, mut keys) = (self.options()?, SecretKeyReader::default());
         let credentials = self.credentials(&mut keys)?;
         let read = [
@@ -101,7 +101,7 @@ impl Serve {
             read,
             self.issue_log.iter().chain(&self.numbers).map(PathBuf::as_path),
         )?;
-        endpoint::raise_socket_limit();
+        os::raise_file_limit();
         let announcement = self.announcement(&credentials.key);
         let service = Service::new(options, credentials)?;
         console::info(announcement);
@@ -110,7 +110,7 @@ impl Serve {
         signals::listen(true, move |signal| match (steered.upgrade(), signal) {
             (Some(service), Signal::Stop) => service.stop(),
             (Some(service), Signal::Reload) => {
-                signals::reloading(|| self.reload(&service, &mut keys))
+                _ = signals::reloading(|| Ok(self.reload(&service, &mut keys)))
             }
             (None, _) => {}
         })?;
@@ -202,15 +202,10 @@ impl Serve {
         Ok(Credentials { key, receipt_tokens, document_tokens, tls: tls.transpose()? })
     }
 
-    fn reload(&self, service: &Service, keys: &mut SecretKeyReader) {
-        let reloaded = self.credentials(keys).and_then(|credentials| {
-            let announcement = self.announcement(&credentials.key);
-            service.reload(credentials).map(|()| announcement)
-        });
-        match reloaded {
-            Ok(announcement) => console::info(format!("reloaded; {announcement}")),
-            Err(cause) => console::not_reloaded(cause),
-        }
+    fn reload(&self, service: &Service, keys: &mut SecretKeyReader) -> Result<()> {
+        let credentials = self.credentials(keys)?;
+        let announcement = self.announcement(&credentials.key);
+        service.reload(credentials).map(|()| console::info(format!("reloaded; {announcement}")))
     }
 
     fn announcement(&self, key: &ServerKey) -> String {

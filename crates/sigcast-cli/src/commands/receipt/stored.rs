@@ -1,8 +1,9 @@
 //! Receipts and their documents in files, and in words.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
@@ -15,6 +16,18 @@ use crate::{files, text, units};
 pub(super) fn open(path: &Path) -> Result<File> {
     let file = if files::is_standard(path) { files::standard_input() } else { File::open(path) };
     file.with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Each file once, without the receipts of the others, which a shell's `*` finds too.
+pub(super) fn documents_among(mut files: Vec<PathBuf>) -> Vec<PathBuf> {
+    let (mut seen, whole) =
+        (HashSet::new(), |file: &Path| std::path::absolute(file).unwrap_or_else(|_| file.into()));
+    files.retain(|file| seen.insert(whole(file)));
+    files.retain(|file| {
+        file.extension().is_none_or(|end| end != "receipt")
+            || !seen.contains(&whole(&file.with_extension("")))
+    });
+    files
 }
 
 /// Of a file of any size, in constant memory.
@@ -66,10 +79,11 @@ pub fn describe(receipt: &Receipt, is_verified: bool) -> Value {
     fields
 }
 
-pub(super) fn explain(refusal: Refusal, receipt: Option<&Receipt>, key: &PublicKey) -> String {
+pub(super) fn explain(refusal: Refusal, receipt: Option<&Receipt>, keys: &[PublicKey]) -> String {
     match (refusal, receipt) {
         (Refusal::UnknownKey, Some(receipt)) => {
-            format!("it names key {}, not {}", receipt.key(), key.id())
+            let trusted = Vec::from_iter(keys.iter().map(|key| key.id().to_string()));
+            format!("it names key {}, not {}", receipt.key(), trusted.join(" or "))
         }
         (Refusal::OtherKind, Some(receipt)) if receipt.kind() == Kind::Document => {
             "it is an issued document, which `sigcast receipt verify-document` checks".into()

@@ -6,16 +6,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use serde_json::json;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use sigcast::key::PublicKey;
 use sigcast::receipt::{Receipt, Refusal, Request};
 
 use super::stored::{self, describe, read_proof};
+use crate::client::key_of;
 use crate::commands::{Outcome, print, print_fields};
 use crate::endpoint::{Ending, Output};
 use crate::service::Entry;
-use crate::{console, files, keys, settings, units};
+use crate::{console, files, keys, settings, text, units};
 
 #[derive(Args)]
 struct Trust {
@@ -40,10 +41,9 @@ struct Check {
 pub struct Verify {
     #[command(flatten)]
     check: Check,
-    /// The document; - is standard input
-    file: PathBuf,
-    /// Its receipt [default: FILE.receipt]
-    receipt: Option<PathBuf>,
+    /// The documents, each with its FILE.receipt; or one, and then its receipt. - is standard input
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
 }
 
 #[derive(Args)]
@@ -73,10 +73,9 @@ impl Keys {
 
     /// The reason, with its explanation.
     fn verify(&self, receipt: &Receipt, request: &Request) -> Result<(), (Refusal, String)> {
-        let key = self.0.iter().find(|key| key.id() == receipt.key()).unwrap_or(&self.0[0]);
         receipt
-            .verify(key, request)
-            .map_err(|refusal| (refusal, stored::explain(refusal, Some(receipt), key)))
+            .verify(key_of(receipt, &self.0), request)
+            .map_err(|refusal| (refusal, stored::explain(refusal, Some(receipt), &self.0)))
     }
 }
 
@@ -85,6 +84,7 @@ impl Check {
     fn judge<'a>(
         &self,
         (file, name): (&'a [u8], &Path),
+        subject: Option<&Path>,
         request: impl FnOnce(&[u8], [u8; 32]) -> Request,
     ) -> Result<Option<(Receipt, &'a [u8])>> {
         let keys = Keys::read(&self.trust)?;
@@ -102,17 +102,25 @@ impl Check {
             };
             console::error(format!("{} is refused: {why}{hint}", name.display()));
             if self.json {
-                print(json!({ "verified": false, "reason": refusal.name() }))?;
+                print(about(subject, json!({ "verified": false, "reason": refusal.name() })))?;
             }
         }
         Ok(verified.ok())
     }
 
-    fn show(&self, receipt: &Receipt) -> Result<Outcome> {
-        let fields = describe(receipt, true);
+    fn show(&self, receipt: &Receipt, subject: Option<&Path>) -> Result<Outcome> {
+        let fields = about(subject, describe(receipt, true));
         if self.json { print(fields) } else { print_fields(&fields) }?;
         Ok(Outcome::Clean)
     }
+}
+
+/// With the name of the file that they are of, as the first.
+fn about(file: Option<&Path>, mut fields: Value) -> Value {
+    if let Some((file, object)) = file.zip(fields.as_object_mut()) {
+        object.shift_insert(0, "file".into(), file.to_string_lossy().into());
+    }
+    fields
 }
 
 fn read_whole(path: &Path) -> Result<Vec<u8>> {
@@ -129,17 +137,53 @@ fn read_whole(path: &Path) -> Result<Vec<u8>> {
 
 impl Verify {
     pub fn run(self) -> Result<Outcome> {
+        let beside = |file: &Path| files::with_suffix(file, ".receipt");
+        // The second of two is a document only if it holds no receipt, and either has one beside it.
+        let is_receipt_of = |file: &Path, second: &Path| {
+            *second == beside(file)
+                || !second.is_file()
+                || files::start_holds(second, &["sigcast-receipt:"])
+                || !(beside(file).exists() || beside(second).exists())
+        };
+        let pairs = match &self.files[..] {
+            [file, second] if is_receipt_of(file, second) => vec![(file.clone(), second.clone())],
+            files => stored::documents_among(files.into())
+                .into_iter()
+                .map(|file| (file.clone(), beside(&file)))
+                .collect(),
+        };
+        let (mut outcome, mut failures) = (Outcome::Clean, 0);
+        for (file, receipt) in &pairs {
+            match self.verify(file, receipt, pairs.len() > 1) {
+                Ok(Outcome::Clean) => {}
+                Ok(refused) => outcome = refused,
+                Err(cause) if pairs.len() == 1 => return Err(cause),
+                Err(cause) => {
+                    console::error(format!("{}: {cause:#}", file.display()));
+                    failures += 1;
+                }
+            }
+        }
+        ensure!(failures == 0, "{} could not be checked", units::count(failures, "file"));
+        Ok(outcome)
+    }
+
+    /// Among several, each result names its file.
+    fn verify(&self, file: &Path, receipt: &Path, is_among_several: bool) -> Result<Outcome> {
         ensure!(
-            !files::is_standard(&self.file)
-                || self.receipt.as_deref().is_some_and(|path| !files::is_standard(path)),
+            !files::is_standard(file)
+                || !(files::is_standard(receipt) || receipt == Path::new("-.receipt")),
             "a document on standard input needs its receipt's file named after it"
         );
-        let path = self.receipt.unwrap_or_else(|| files::with_suffix(&self.file, ".receipt"));
         let hint =
             "give the document and then its receipt, or for an issued document use verify-document";
-        let (sha256, receipt) = (stored::sha256_of(&self.file)?, read_whole(&path).context(hint)?);
-        match self.check.judge((&receipt, &path), |_, nonce| Request::receipt(sha256, nonce))? {
-            Some((receipt, _)) => self.check.show(&receipt),
+        let (sha256, content) = (stored::sha256_of(file)?, read_whole(receipt).context(hint)?);
+        let subject = is_among_several.then_some(file);
+        match self
+            .check
+            .judge((&content, receipt), subject, |_, nonce| Request::receipt(sha256, nonce))?
+        {
+            Some((receipt, _)) => self.check.show(&receipt, subject),
             None => Ok(Outcome::Rejections),
         }
     }
@@ -158,11 +202,12 @@ impl VerifyDocument {
         let file = read_whole(&self.file)?;
         let request =
             |document: &[u8], nonce| Request::document(Sha256::digest(document).into(), nonce);
-        let Some((receipt, document)) = self.check.judge((&file, &self.file), request)? else {
+        let Some((receipt, document)) = self.check.judge((&file, &self.file), None, request)?
+        else {
             return Ok(Outcome::Rejections);
         };
         if let Some(path) = &self.out {
-            let mut output = Output::create(path, false, false)?;
+            let mut output = Output::create(path, false)?;
             output.buffer.extend_from_slice(document);
             output.finish(Ending::Whole)?;
             if files::is_standard(path) {
@@ -174,13 +219,14 @@ impl VerifyDocument {
                 return Ok(Outcome::Clean);
             }
         }
-        self.check.show(&receipt)
+        self.check.show(&receipt, None)
     }
 }
 
 impl VerifyLog {
     pub fn run(self) -> Result<Outcome> {
-        let (keys, mut log) = (Keys::read(&self.trust)?, BufReader::new(stored::open(&self.log)?));
+        let (keys, mut log) =
+            (Keys::read(&self.trust)?, BufReader::new(text::reader(stored::open(&self.log)?)?));
         let (mut out, mut line) = (BufWriter::new(std::io::stdout().lock()), Vec::new());
         let (mut lines, mut verified, mut refused, mut numbering) = (0, 0, 0, Numbering::default());
         while (&mut log).take(Entry::MAX_LINE as u64).read_until(b'\n', &mut line)? > 0 {
@@ -195,12 +241,7 @@ impl VerifyLog {
                 "the lines of {} end in CR alone; a log's end in LF",
                 self.log.display()
             );
-            let content = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
-            ensure!(
-                lines > 1 || !content.contains(&0),
-                "{} is UTF-16 or no text; a log is ASCII",
-                self.log.display()
-            );
+            let content = line.trim_ascii();
             if !content.is_empty() {
                 let mut fields = match verify_entry(content, &keys) {
                     Ok(receipt) => {

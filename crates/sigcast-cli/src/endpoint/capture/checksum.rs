@@ -1,7 +1,7 @@
 //! The Internet checksum (RFC 1071). It adds in independent lanes, because a chain of carries
 //! over a packet costs half as much as signing it.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
 use super::frame::UDP_HEADER_LEN;
 use crate::endpoint::Origin;
@@ -13,7 +13,8 @@ const UDP: u8 = 17;
 pub fn has_offloaded_checksum(origin: &Origin<'_>) -> bool {
     let (item, udp_len) = (origin.item, UDP_HEADER_LEN + origin.body().len());
     let unfinished =
-        field(pseudo_header(item.source, item.destination, udp_len as u16)).map(|byte| !byte);
+        fold(pseudo_header(addresses(item.source.ip(), item.destination.ip()), udp_len as u16))
+            .to_ne_bytes();
     item.wrapping.is_some_and(|wrapping| origin.batch.slice(wrapping.head).ends_with(&unfinished))
 }
 
@@ -28,22 +29,30 @@ pub(super) fn sum(bytes: &[u8]) -> u64 {
     low + high + pairs.map(|pair| u64::from(u16::from_ne_bytes(pair))).sum::<u64>()
 }
 
-/// The bytes of the checksum field for `sum`.
-pub(super) fn field(mut sum: u64) -> [u8; 2] {
+pub(super) fn fold(mut sum: u64) -> u16 {
     while sum > 0xffff {
         sum = (sum & 0xffff) + (sum >> 16);
     }
-    (!(sum as u16)).to_ne_bytes()
+    sum as u16
 }
 
-/// The sum of the addresses, protocol and length that a UDP checksum also covers.
-pub(super) fn pseudo_header(source: SocketAddr, destination: SocketAddr, udp_len: u16) -> u64 {
-    let address = |address: SocketAddr| match address.ip() {
+/// The bytes of the checksum field for `sum`.
+pub(super) fn field(sum: u64) -> [u8; 2] {
+    (!fold(sum)).to_ne_bytes()
+}
+
+pub(super) fn addresses(source: IpAddr, destination: IpAddr) -> u64 {
+    let address = |address| match address {
         IpAddr::V4(ip) => sum(&ip.octets()),
         IpAddr::V6(ip) => sum(&ip.octets()),
     };
+    address(source) + address(destination)
+}
+
+/// The sum of the addresses, protocol and length that a UDP checksum also covers.
+pub(super) fn pseudo_header(addresses: u64, udp_len: u16) -> u64 {
     let [high, low] = udp_len.to_be_bytes();
-    address(source) + address(destination) + sum(&[0, UDP, high, low])
+    addresses + sum(&[0, UDP, high, low])
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use pcap_parser::{InterfaceDescriptionBlock, OptionCode};
 use sigcast::Timestamp;
 
 use super::SNAP_LENGTH;
+use super::frame::Link;
 use crate::endpoint::batch::{Kind, Record, RecordForm};
 
 const MAX_RECORD: usize = 16 << 20;
@@ -18,15 +19,16 @@ const INTERFACE: u32 = 1;
 const OLD_PACKET: u32 = 2;
 const SIMPLE_PACKET: u32 = 3;
 const ENHANCED_PACKET: u32 = 6;
+/// The option of a packet's flags, whose bits 5 to 8 are the length of its FCS.
+const PACKET_FLAGS: u16 = 2;
 /// Records without a packet that Wireshark numbers as frames: journal entries and custom blocks.
 const NUMBERED: [u32; 3] = [9, 0x0000_0bad, 0x4000_0bad];
 
-/// Whether a file that starts with these bytes is a capture, perhaps gzipped.
+/// Whether a file that starts with these bytes is a capture that is not compressed.
 pub fn is_capture(start: &[u8]) -> bool {
     matches!(
         start,
-        [0x1f, 0x8b, ..]
-            | [0x0a, 0x0d, 0x0d, 0x0a, ..]
+        [0x0a, 0x0d, 0x0d, 0x0a, ..]
             | [0xa1, 0xb2, 0xc3, 0xd4, ..]
             | [0xa1, 0xb2, 0x3c, 0x4d, ..]
             | [0xd4, 0xc3, 0xb2, 0xa1, ..]
@@ -53,13 +55,6 @@ pub(super) struct Frame {
     pub(super) data: Range<usize>,
     pub(super) original_len: usize,
     pub(super) options: Range<usize>,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Link {
-    pub(super) kind: u16,
-    pub(super) has_fcs: bool,
-    pub(super) interface: u32,
 }
 
 struct Interface {
@@ -218,7 +213,14 @@ impl Container {
         let options = data.end.next_multiple_of(4)..block.len() - 4;
         ensure!(options.start <= options.end, "a packet is longer than its block");
         let time = Some(interface.time(u64::from(high) << 32 | u64::from(low)));
-        let (link, original_len) = (interface.link, original as usize);
+        let (mut link, original_len) = (interface.link, original as usize);
+        let flags =
+            self::options(&block[options.clone()], record).find(|(code, _)| *code == PACKET_FLAGS);
+        if let Some([_, flags]) = flags.and_then(|(_, option)| words(option, record.big_endian))
+            && let fcs_len @ 1.. = flags >> 5 & 0x0f
+        {
+            link.has_fcs = fcs_len == 4;
+        }
         Ok(Entry::Frame(Frame { record, link, time, data, original_len, options }))
     }
 
@@ -271,9 +273,21 @@ impl Frame {
     }
 }
 
+/// Each of a block's options whole, with its code.
+#[inline]
+pub(super) fn options(mut bytes: &[u8], record: Record) -> impl Iterator<Item = (u16, &[u8])> {
+    let decode = if record.big_endian { u16::from_be_bytes } else { u16::from_le_bytes };
+    std::iter::from_fn(move || {
+        let [a, b, c, d] = *bytes.first_chunk()?;
+        let option = bytes.split_off(..4 + usize::from(decode([c, d])).next_multiple_of(4))?;
+        Some((decode([a, b]), option))
+    })
+}
+
 pub(super) fn not_a_capture() -> anyhow::Error {
     anyhow!(
-        "it is not a pcap or pcapng capture; write lines:PATH for text, or raw:PATH for a byte stream"
+        "it is not a pcap or pcapng capture; write lines:PATH for text, or raw:PATH for a byte stream, \
+         or convert another kind of capture with `editcap -F pcapng`"
     )
 }
 

@@ -1,14 +1,17 @@
 //! Reassembles IP fragments into one frame, in bounded memory.
 
 use std::borrow::Cow;
+use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
+use std::ops::Range;
 
 use etherparse::defrag::IpDefragBuf;
-use hashlink::LinkedHashMap;
+use hashlink::{LinkedHashMap, LruCache};
 use sigcast::Timestamp;
 
-use super::checksum;
-use super::frame::{Content, Fragment, IPV6_HEADER_LEN, Layer, dissect};
+use super::Tunnels;
+use super::field::{Field, set_ip};
+use super::frame::{Content, Dissector, Fragment, Layer, Link};
 
 /// Past any of these an unfinished datagram is given up. The time is Linux's: after it an IP id
 /// may have come round again.
@@ -16,6 +19,8 @@ const MAX_UNFINISHED: usize = 4096;
 const MAX_BYTES: usize = 16 << 20;
 const MAX_FRAGMENTS: usize = 8192;
 const MAX_MICROS: u64 = 30_000_000;
+/// A fragment is known for a repeat while it is among this many.
+const REMEMBERED_FRAGMENTS: usize = 4096;
 
 /// The record of a fragment, kept in case its datagram never completes.
 pub(super) struct Held {
@@ -24,108 +29,142 @@ pub(super) struct Held {
     pub(super) record: Vec<u8>,
 }
 
-pub(super) struct Completed {
-    /// As if the datagram had never been fragmented.
-    pub(super) frame: Vec<u8>,
-    /// The fragments before the one that completed it.
-    pub(super) earlier: Vec<Held>,
+/// A fragment in its frame.
+pub(super) struct Framed<'a> {
+    pub(super) interface: u32,
+    pub(super) time: Option<Timestamp>,
+    pub(super) frame: &'a [u8],
+    pub(super) fragment: &'a Fragment,
+    /// What the frame has after the fragment, and the fields that cover it.
+    pub(super) tail: Range<usize>,
+    pub(super) fields: &'a [Field],
 }
 
-#[derive(Default)]
+pub(super) enum Outcome {
+    /// Its records are kept, or are among the orphans.
+    Held,
+    Repeat(Vec<Held>),
+    /// A frame as if the datagram had never been fragmented, and the records of all its fragments.
+    Completed(Vec<u8>, Vec<Held>),
+}
+
 pub(super) struct Defragmenter {
     unfinished: LinkedHashMap<Name, Unfinished>,
     bytes: usize,
     orphans: Vec<Held>,
+    /// Keyed hashes of the latest fragments.
+    seen: LruCache<u64, ()>,
+    key: RandomState,
 }
 
 /// The same for bare IP packets, whose fragments are not kept.
-#[derive(Default)]
-pub struct Reassembler(Defragmenter);
-
-impl Reassembler {
-    /// `None` for a fragment that completes no packet.
-    pub fn whole<'a>(&mut self, packet: &'a [u8], now: Timestamp) -> Option<Cow<'a, [u8]>> {
-        const RAW_IP: u16 = 101;
-        let Content::Fragment(fragment) = dissect(Layer::Ip, RAW_IP, packet, false) else {
-            return Some(packet.into());
-        };
-        let completed = self.0.add(
-            0,
-            packet,
-            &fragment,
-            Held { number: 0, time: Some(now), record: Vec::new() },
-        );
-        self.0.orphans.clear();
-        let mut whole = completed?.frame;
-        if fragment.source.is_ipv4() {
-            whole[10..12].fill(0);
-            let field = checksum::field(checksum::sum(&whole[..fragment.headers_end]));
-            whole[10..12].copy_from_slice(&field);
-        }
-        Some(whole.into())
-    }
-}
+pub struct Reassembler(Dissector, Defragmenter);
 
 /// The same datagram may be captured on two interfaces. IPv4 has ids for each protocol.
 type Name = (u32, IpAddr, IpAddr, u32, Option<u8>);
 
 struct Unfinished {
+    began: Option<Timestamp>,
     data: IpDefragBuf,
+    fragments: usize,
     held: Vec<Held>,
     bytes: usize,
 }
 
+impl Default for Reassembler {
+    fn default() -> Self {
+        Self(Dissector::new(Layer::Ip, Tunnels::Closed), Defragmenter::default())
+    }
+}
+
+impl Reassembler {
+    /// `None` for a fragment that completes no packet.
+    pub fn whole<'a>(&mut self, packet: &'a [u8], now: Timestamp) -> Option<Cow<'a, [u8]>> {
+        const RAW_IP: Link = Link { kind: 101, has_fcs: false, interface: 0 };
+        let Ok(Content::Fragment(fragment)) = &self.0.dissect(RAW_IP, packet, false) else {
+            return Some(packet.into());
+        };
+        let framed = Framed {
+            interface: 0,
+            time: Some(now),
+            frame: packet,
+            fragment,
+            tail: 0..0,
+            fields: &[],
+        };
+        match self.1.add(&framed, Vec::new()) {
+            Outcome::Completed(whole, _) => Some(whole.into()),
+            _ => None,
+        }
+    }
+}
+
+impl Default for Defragmenter {
+    fn default() -> Self {
+        let (unfinished, bytes, orphans, key) = Default::default();
+        Self { unfinished, bytes, orphans, seen: LruCache::new(REMEMBERED_FRAGMENTS), key }
+    }
+}
+
 impl Defragmenter {
-    pub(super) fn add(
-        &mut self,
-        interface: u32,
-        frame: &[u8],
-        fragment: &Fragment,
-        held: Held,
-    ) -> Option<Completed> {
+    /// `records` are those that the fragment came in: several, if its tunnel was fragmented too.
+    pub(super) fn add(&mut self, framed: &Framed<'_>, mut records: Vec<Held>) -> Outcome {
         while self.unfinished.front().is_some_and(|(_, oldest)| {
             self.unfinished.len() >= MAX_UNFINISHED
                 || self.bytes > MAX_BYTES
-                || oldest.has_expired(held.time)
+                || oldest.has_expired(framed.time)
         }) {
             self.give_up_oldest();
         }
 
+        let Fragment { source, destination, place, protocol, .. } = *framed.fragment;
         let name = (
-            interface,
-            fragment.source,
-            fragment.destination,
-            fragment.id,
-            fragment.source.is_ipv4().then_some(fragment.protocol.0),
+            framed.interface,
+            source,
+            destination,
+            place.id,
+            source.is_ipv4().then_some(protocol.0),
         );
+        let data = &framed.frame[framed.fragment.data.clone()];
+        let is_repeat = self.seen.insert(self.key.hash_one((name, place, data)), ()).is_some();
+        // A repeat still counts towards a datagram, as it would at a host. Only a first fragment
+        // begins one, or the last of one datagram would join the next of the same id.
+        if is_repeat && place.offset.value() > 0 && !self.unfinished.contains_key(&name) {
+            return Outcome::Repeat(records);
+        }
         let datagram = self.unfinished.entry(name).or_insert_with(|| Unfinished {
-            data: IpDefragBuf::new(fragment.protocol, Vec::new(), Vec::new()),
+            began: framed.time,
+            data: IpDefragBuf::new(protocol, Vec::new(), Vec::new()),
+            fragments: 0,
             held: Vec::new(),
             bytes: 0,
         });
         let before = datagram.data.data().capacity();
-        let fits = datagram.held.len() < MAX_FRAGMENTS
-            && datagram
-                .data
-                .add(fragment.offset, fragment.more, &frame[fragment.data.clone()])
-                .is_ok();
-        let grown =
-            datagram.data.data().capacity() - before + held.record.len() + size_of::<Held>();
+        datagram.fragments += 1;
+        let fits = datagram.fragments <= MAX_FRAGMENTS
+            && datagram.data.add(place.offset, place.more, data).is_ok();
+        let is_over = !fits || datagram.data.is_complete();
+        let mut grown = datagram.data.data().capacity() - before;
+        if is_over || !is_repeat {
+            grown +=
+                records.iter().map(|held| held.record.len() + size_of::<Held>()).sum::<usize>();
+            datagram.held.append(&mut records);
+        }
         datagram.bytes += grown;
         self.bytes += grown;
-        datagram.held.push(held);
-        if fits && !datagram.data.is_complete() {
-            return None;
-        }
-
-        let Unfinished { data, mut held, bytes } = self.unfinished.remove(&name)?;
-        self.bytes -= bytes;
-        let Some(frame) = fits.then(|| joined(frame, fragment, data.data())).flatten() else {
-            self.orphans.append(&mut held);
-            return None;
+        let Some(Unfinished { data, mut held, bytes, .. }) =
+            is_over.then(|| self.unfinished.remove(&name)).flatten()
+        else {
+            return if is_repeat { Outcome::Repeat(records) } else { Outcome::Held };
         };
-        held.pop();
-        Some(Completed { frame, earlier: held })
+        self.bytes -= bytes;
+        match fits.then(|| framed.joined(data.data())).flatten() {
+            Some(frame) => Outcome::Completed(frame, held),
+            None => {
+                self.orphans.append(&mut held);
+                Outcome::Held
+            }
+        }
     }
 
     pub(super) fn give_up_all(&mut self) {
@@ -149,25 +188,26 @@ impl Defragmenter {
 
 impl Unfinished {
     fn has_expired(&self, now: Option<Timestamp>) -> bool {
-        let began = self.held.first().and_then(|first| first.time);
-        began
+        self.began
             .zip(now)
             .is_some_and(|(began, now)| now.as_micros().abs_diff(began.as_micros()) > MAX_MICROS)
     }
 }
 
-/// One fragment's headers, made to describe all of `data`. `None` if IP cannot express that length.
-fn joined(frame: &[u8], fragment: &Fragment, data: &[u8]) -> Option<Vec<u8>> {
-    let mut whole = [&frame[..fragment.headers_end], data].concat();
-    whole[fragment.protocol_at] = fragment.protocol.0;
-    let ip = &mut whole[fragment.network.ip_at..];
-    if fragment.source.is_ipv4() {
-        let len = u16::try_from(ip.len()).ok()?;
-        ip[2..4].copy_from_slice(&len.to_be_bytes());
-        ip[6..8].fill(0);
-    } else {
-        let len = u16::try_from(ip.len() - IPV6_HEADER_LEN).ok()?;
-        ip[4..6].copy_from_slice(&len.to_be_bytes());
+impl Framed<'_> {
+    /// The frame, with all of `data` in place of its fragment. `None` if a header cannot express that length.
+    fn joined(&self, data: &[u8]) -> Option<Vec<u8>> {
+        let Self { frame, fragment, .. } = self;
+        let mut whole = [&frame[..fragment.headers_end], data].concat();
+        whole[fragment.protocol_at] = fragment.protocol.0;
+        let ends = (fragment.packet.end, whole.len());
+        let packet = &mut whole[fragment.packet.start..];
+        if fragment.source.is_ipv4() {
+            packet[6..8].fill(0);
+        }
+        set_ip(packet)?;
+        whole.extend_from_slice(&frame[self.tail.clone()]);
+        self.fields.iter().try_for_each(|field| field.set(&mut whole, 0, ends))?;
+        Some(whole)
     }
-    Some(whole)
 }

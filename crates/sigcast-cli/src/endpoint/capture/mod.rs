@@ -2,16 +2,25 @@
 
 mod checksum;
 mod container;
+mod field;
 mod fragments;
 mod frame;
+mod ip;
+mod link;
+mod opaque;
 mod reader;
+mod tunnel;
+mod wireless;
 mod writer;
 
 pub use checksum::has_offloaded_checksum;
 pub use container::is_capture;
+pub(super) use field::Field;
 pub use fragments::Reassembler;
 pub(super) use frame::Layer;
+pub use opaque::{Opaque, OpaqueFrames};
 pub(super) use reader::Reader;
+pub use tunnel::Tunnels;
 pub(super) use writer::Writer;
 
 /// Written into every header, because a signed frame is longer than the original.

@@ -1,28 +1,30 @@
 //! Turns a capture's records into items: every frame becomes exactly one.
 
-use std::sync::{Mutex, PoisonError};
+use std::ops::Range;
 
 use anyhow::{Result, bail};
 
+use super::Tunnels;
 use super::container::{Container, Entry, Frame, is_capture, not_a_capture};
-use super::fragments::{Defragmenter, Held};
-use super::frame::{Content, Datagram, Layer, dissect};
-use crate::console;
+use super::fragments::{Defragmenter, Framed, Held, Outcome};
+use super::frame::{Content, Datagram, Dissector, Found, Layer, Miss};
 use crate::endpoint::batch::{Span, Wrapping};
-use crate::endpoint::input::{MAX_ITEMS, Parsed, Parser};
+use crate::endpoint::input::{self, MAX_ITEMS, Parsed, Parser};
 use crate::endpoint::{Damage, Item, Kind};
 
 #[derive(Default)]
 pub(in crate::endpoint) struct Reader {
-    layer: Layer,
     container: Container,
+    dissector: Dissector,
     defragmenter: Defragmenter,
     frames: u64,
     damage: Option<anyhow::Error>,
 }
 
 impl Parser for Reader {
-    const UNZIPS: bool = true;
+    fn content(&self) -> input::Content {
+        input::Content::Capture
+    }
 
     fn parse(&mut self, input: &[u8], out: &mut Parsed<'_>) -> Result<usize> {
         let mut at = 0;
@@ -39,6 +41,11 @@ impl Parser for Reader {
             let record = Span::read(at..at + len);
             match entry {
                 Entry::Header(kind, bytes) => {
+                    // A fragment's record is of no use under another section's interfaces.
+                    if kind == Kind::Section {
+                        self.defragmenter.give_up_all();
+                        self.release_orphans(out);
+                    }
                     out.items.push(Item::new(kind, 0, Span::append(out.made, &bytes)))
                 }
                 Entry::Other { numbered: false } => {
@@ -59,7 +66,7 @@ impl Parser for Reader {
         self.damage.is_some()
     }
 
-    fn finish(&mut self, rest: &[u8], out: &mut Parsed<'_>) -> Result<Option<String>> {
+    fn finish(&mut self, rest: &[u8], _: bool, out: &mut Parsed<'_>) -> Result<Option<String>> {
         if !self.container.has_begun() {
             match rest {
                 [] => bail!("it is empty"),
@@ -81,65 +88,88 @@ impl Parser for Reader {
 }
 
 impl Reader {
-    pub(in crate::endpoint) fn new(layer: Layer) -> Self {
-        Self { layer, ..Self::default() }
+    pub(in crate::endpoint) fn new(layer: Layer, tunnels: Tunnels) -> Self {
+        Self { dissector: Dissector::new(layer, tunnels), ..Self::default() }
     }
 
     #[inline]
     fn frame(&mut self, frame: &Frame, bytes: &[u8], record: Span, out: &mut Parsed<'_>) {
         self.frames += 1;
-        let data = &bytes[frame.data.clone()];
-        let kind = match dissect(self.layer, frame.link.kind, data, data.len() < frame.original_len)
-        {
-            Content::Datagram(datagram) => {
-                return out.items.push(self.datagram(
-                    frame,
-                    &datagram,
-                    record,
-                    record.part(frame.options.clone()),
-                ));
+        let (data, options) = (&bytes[frame.data.clone()], record.part(frame.options.clone()));
+        let is_cut = data.len() < frame.original_len;
+        match self.dissector.dissect(frame.link, data, is_cut) {
+            Ok(ref content @ Content::Datagram(ref datagram)) => {
+                let tail = self.dissector.tail(content, data, is_cut);
+                self.push_datagram(frame, datagram, tail, (record, options), out);
             }
-            Content::Fragment(fragment) => {
-                let held = Held { number: self.frames, time: frame.time, record: bytes.to_vec() };
-                let completed = self.defragmenter.add(frame.link.interface, data, &fragment, held);
-                self.release_orphans(out);
-                let Some(completed) = completed else { return };
-                let content = dissect(self.layer, frame.link.kind, &completed.frame, false);
-                let is_whole = matches!(content, Content::Datagram(_));
-                for held in completed.earlier {
-                    push_held(if is_whole { Kind::Fragment } else { Kind::OtherFrame }, held, out);
-                }
-                match content {
-                    Content::Datagram(datagram) => {
-                        let whole = Span::append(
-                            out.made,
-                            &[&bytes[..frame.data.start], &completed.frame].concat(),
-                        );
-                        let options = record.part(frame.options.clone());
-                        return out.items.push(self.datagram(frame, &datagram, whole, options));
-                    }
-                    Content::Damaged(damage) => Kind::Damaged(damage),
-                    _ => Kind::OtherFrame,
-                }
+            Ok(fragment) => self.reassemble(frame, bytes, Ok(fragment), options, out),
+            Err(miss) => {
+                let copy = frame.standalone_copy(bytes);
+                let record = copy.map_or(record, |copy| Span::append(out.made, &copy));
+                out.items
+                    .push(Item { time: frame.time, ..Item::new(miss.into(), self.frames, record) });
             }
-            Content::Damaged(damage) => Kind::Damaged(damage),
-            Content::Other => Kind::OtherFrame,
-            Content::UnknownLink => {
-                self.warn_of_link(frame.link.kind);
-                Kind::OtherFrame
-            }
-        };
-        let record =
-            frame.standalone_copy(bytes).map_or(record, |copy| Span::append(out.made, &copy));
-        out.items.push(Item { time: frame.time, ..Item::new(kind, self.frames, record) });
+        }
     }
 
-    /// `record` holds the record's header and the frame that `datagram` was found in.
+    /// Takes a fragment. The packet that it completes may be a tunnel's, with another fragment inside.
+    fn reassemble(
+        &mut self,
+        frame: &Frame,
+        bytes: &[u8],
+        mut found: Found,
+        options: Span,
+        out: &mut Parsed<'_>,
+    ) {
+        let record = frame.standalone_copy(bytes).unwrap_or_else(|| bytes.to_vec());
+        let mut records = vec![Held { number: self.frames, time: frame.time, record }];
+        let (mut data, mut is_cut) =
+            (bytes[frame.data.clone()].to_vec(), frame.data.len() < frame.original_len);
+        let kind = loop {
+            let content = match &found {
+                Ok(content) => content,
+                Err(miss) => break (*miss).into(),
+            };
+            let tail = self.dissector.tail(content, &data, is_cut);
+            let fragment = match content {
+                Content::Fragment(fragment) => fragment,
+                Content::Datagram(datagram) => {
+                    records.retain(|held| held.number != self.frames);
+                    push_held(Kind::Fragment, records, out);
+                    let whole =
+                        Span::append(out.made, &[&bytes[..frame.data.start], &data].concat());
+                    return self.push_datagram(frame, datagram, tail, (whole, options), out);
+                }
+            };
+            let (interface, fields) = (frame.link.interface, &self.dissector.fields);
+            let framed =
+                Framed { interface, time: frame.time, frame: &data, fragment, tail, fields };
+            let outcome = self.defragmenter.add(&framed, records);
+            self.release_orphans(out);
+            (data, records) = match outcome {
+                Outcome::Held => return,
+                Outcome::Repeat(records) => return push_held(Kind::RepeatedFragment, records, out),
+                Outcome::Completed(whole, records) => (whole, records),
+            };
+            (found, is_cut) = (self.dissector.dissect(frame.link, &data, false), false);
+        };
+        push_held(kind, records, out);
+    }
+
+    /// `record` holds the record's header and the frame that was last dissected.
     #[inline]
-    fn datagram(&self, frame: &Frame, datagram: &Datagram, record: Span, options: Span) -> Item {
-        let payload =
-            frame.data.start + datagram.payload.start..frame.data.start + datagram.payload.end;
-        Item {
+    fn push_datagram(
+        &self,
+        frame: &Frame,
+        datagram: &Datagram,
+        tail: Range<usize>,
+        (record, options): (Span, Span),
+        out: &mut Parsed<'_>,
+    ) {
+        let in_record =
+            |range: &Range<usize>| frame.data.start + range.start..frame.data.start + range.end;
+        let (payload, fields) = (in_record(&datagram.payload), &self.dissector.fields);
+        out.items.push(Item {
             kind: Kind::Datagram,
             number: self.frames,
             line: 0,
@@ -149,38 +179,34 @@ impl Reader {
             wrapping: Some(Wrapping {
                 record: frame.record,
                 head: record.part(0..payload.start),
+                tail: record.part(in_record(&tail)),
                 options,
-                ip_at: datagram.network.ip_at as u32,
-                pppoe_length_at: datagram.network.pppoe_length_at.map(|at| at as u32),
-                has_fcs: frame.link.has_fcs,
+                ip_at: datagram.packet.start as u32,
+                ip_end: datagram.packet.end as u32,
+                first_field: out.fields.len() as u32,
+                fields: fields.len() as u16,
             }),
             body: record.part(payload),
-        }
+        });
+        out.fields.extend_from_slice(fields);
     }
 
     fn release_orphans(&mut self, out: &mut Parsed<'_>) {
-        for held in self.defragmenter.take_orphans() {
-            push_held(Kind::Damaged(Damage::Orphan), held, out);
-        }
+        push_held(Kind::Damaged(Damage::Orphan), self.defragmenter.take_orphans(), out);
     }
+}
 
-    /// A process may read one capture twice, and says this once.
-    fn warn_of_link(&self, kind: u16) {
-        static TOLD: Mutex<Vec<u16>> = Mutex::new(Vec::new());
-        let mut told = TOLD.lock().unwrap_or_else(PoisonError::into_inner);
-        if told.len() < 16 && !told.contains(&kind) {
-            told.push(kind);
-            let (name, frame) = (pcap_parser::Linktype(kind.into()), self.frames);
-            console::warning(format!(
-                "link type {kind} ({name}) is not supported, so no datagram is read from frame {frame} and its like"
-            ));
+impl From<Miss> for Kind {
+    fn from(miss: Miss) -> Self {
+        match miss {
+            Miss::Other => Self::OtherFrame,
+            Miss::Damaged(damage) => Self::Damaged(damage),
         }
     }
 }
 
-fn push_held(kind: Kind, held: Held, out: &mut Parsed<'_>) {
-    out.items.push(Item {
-        time: held.time,
-        ..Item::new(kind, held.number, Span::append(out.made, &held.record))
-    });
+fn push_held(kind: Kind, records: impl IntoIterator<Item = Held>, out: &mut Parsed<'_>) {
+    for Held { number, time, record } in records {
+        out.items.push(Item { time, ..Item::new(kind, number, Span::append(out.made, &record)) });
+    }
 }

@@ -1,13 +1,15 @@
 //! Which network interface a URL means.
 
+use std::collections::HashSet;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 
 use anyhow::{Context, Result};
 use nix::ifaddrs::getifaddrs;
-use nix::net::if_::{if_indextoname, if_nametoindex};
+use nix::net::if_::{InterfaceFlags, if_indextoname, if_nametoindex};
 
-use super::UdpUrl;
+use super::{UdpUrl, links};
 
+#[derive(Clone)]
 pub struct Interface {
     pub(super) index: u32,
     pub(super) name: String,
@@ -21,6 +23,8 @@ impl Interface {
             .filter(|local| url.address.ip().is_multicast() && !local.is_unspecified());
         Ok(match (&url.interface, local) {
             (Some(name), _) => {
+                // The look-up takes a socket, and would call the lack of one a missing interface.
+                drop(std::os::unix::net::UnixDatagram::unbound()?);
                 Some(Self::named(name).with_context(|| format!("there is no interface {name}"))?)
             }
             (None, Some(local)) => Some(
@@ -29,6 +33,22 @@ impl Interface {
             ),
             (None, None) => None,
         })
+    }
+
+    /// The one on which an input hears if it names none. `None` if it hears on all, or only this host.
+    pub(super) fn usual_for(input: SocketAddr) -> Option<Self> {
+        match input.ip() {
+            group if group.is_multicast() => Self::routed_to(input),
+            local if local.is_loopback() || local.is_unspecified() => None,
+            local => Self::holding(local),
+        }
+    }
+
+    /// The names of those that are up, and have a carrier.
+    pub(super) fn running() -> Option<HashSet<String>> {
+        let is_running = InterfaceFlags::IFF_UP | InterfaceFlags::IFF_RUNNING;
+        let running = getifaddrs().ok()?.filter(|entry| entry.flags.contains(is_running));
+        Some(running.map(|entry| entry.interface_name).collect())
     }
 
     /// For the log: which interface carries a multicast group, and who chose it.
@@ -48,7 +68,10 @@ impl Interface {
     }
 
     fn named(name: &str) -> Option<Self> {
-        let index = if_nametoindex(name).ok().or_else(|| name.parse().ok())?;
+        Self::numbered(if_nametoindex(name).ok().or_else(|| name.parse().ok())?)
+    }
+
+    fn numbered(index: u32) -> Option<Self> {
         let name = if_indextoname(index).ok()?.to_string_lossy().into_owned();
         (!name.is_empty()).then_some(Self { index, name })
     }
@@ -63,8 +86,11 @@ impl Interface {
         Self::named(&holder.interface_name)
     }
 
-    /// Connecting a UDP socket looks up the route and sends nothing.
     fn routed_to(destination: SocketAddr) -> Option<Self> {
+        if let Some(index) = links::route_to(destination.ip()) {
+            return Self::numbered(index);
+        }
+        // Connecting a UDP socket looks up the route and sends nothing.
         let probe = UdpSocket::bind((unspecified_like(destination), 0)).ok()?;
         probe.connect(destination).ok()?;
         Self::holding(probe.local_addr().ok()?.ip())

@@ -1,30 +1,34 @@
 //! Receives batches of datagrams from any number of sockets, and splits those that the kernel
 //! joined (GRO).
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
+use super::interface::Interface;
+use super::links::Watch;
 use super::listener::Listener;
 use super::{UdpUrl, sys};
 use crate::endpoint::batch::Span;
 use crate::endpoint::input::MAX_ITEMS;
-use crate::endpoint::{Batch, Item, Kind, Pace, Source};
+use crate::endpoint::{Batch, Item, Kind, Misses, Pace, Source};
 use crate::os::{MOST_READY, Readiness, is_readable};
 use crate::units;
 
 /// Holds any datagram. The odd size keeps the slots' starts out of each other's cache sets.
 const SLOT: usize = (64 << 10) + 1472;
-/// A full block's worth. Only the pages that datagrams reach take memory.
+/// A full block's worth. Beyond each one's first bytes, only the pages that datagrams reach take memory.
 const SLOTS: usize = 256;
+const USUAL_DATAGRAM: usize = 1500;
+/// After a change of the network, this many listeners look at their interface between two reads.
+const FOLLOWED_AT_ONCE: usize = 16;
 
 pub struct UdpSource {
-    listeners: Vec<Arc<Listener>>,
+    listeners: Vec<Listener>,
     /// Only for several listeners: one alone is read without asking first.
     readiness: Option<Readiness>,
     batch: Batch,
@@ -35,6 +39,12 @@ pub struct UdpSource {
     timeout: Option<Duration>,
     last_heard: Instant,
     drops_of_closed: u64,
+    filtered: u64,
+    watch: Watch,
+    /// The listeners that have yet to look at the last change, and the interfaces that ran after it.
+    unfollowed: std::ops::Range<usize>,
+    running: HashSet<String>,
+    is_any_waiting: bool,
 }
 
 impl UdpSource {
@@ -50,26 +60,74 @@ impl UdpSource {
             timeout: None,
             last_heard: Instant::now(),
             drops_of_closed: 0,
+            filtered: 0,
+            watch: Watch::new(),
+            unfollowed: 0..0,
+            running: HashSet::new(),
+            is_any_waiting: false,
         };
+        // Otherwise each burst that is longer than any before it would take page faults, and more memory.
+        source.batch.bytes.chunks_mut(SLOT).for_each(|slot| slot[..USUAL_DATAGRAM].fill(1));
         source.listen(urls)?;
         Ok(source)
     }
 
-    /// Returns the listeners of before.
-    fn listen(&mut self, urls: &[&UdpUrl]) -> Result<Vec<Arc<Listener>>> {
-        let mut open: HashMap<_, _> =
-            self.listeners.iter().map(|listener| (listener.url.clone(), listener)).collect();
-        let listener = |url: &&UdpUrl| match open.remove(*url) {
-            Some(kept) => Ok(kept.clone()),
+    /// Returns the positions of the listeners that are new. On an error nothing changes.
+    fn listen(&mut self, urls: &[&UdpUrl]) -> Result<Vec<usize>> {
+        enum Place {
+            Kept(usize),
+            New(Box<Listener>),
+        }
+        let mut open: HashMap<_, _> = self.listeners.iter().map(|it| &it.url).zip(0..).collect();
+        let place = |url: &&UdpUrl| match open.remove(*url) {
+            Some(at) => Ok(Place::Kept(at)),
             None => Listener::open(url)
-                .map(Arc::new)
+                .map(|new| Place::New(new.into()))
                 .with_context(|| format!("cannot receive from {url}")),
         };
-        let listeners = urls.iter().map(listener).collect::<Result<Vec<_>>>()?;
-        let sockets = listeners.iter().map(|listener| listener.socket.as_fd());
-        self.readiness = (listeners.len() > 1).then(|| Readiness::of(sockets)).transpose()?;
+        let places = urls.iter().map(place).collect::<Result<Vec<_>>>()?;
+        self.readiness = readiness_of(places.iter().map(|place| match place {
+            Place::Kept(at) => &self.listeners[*at],
+            Place::New(new) => new,
+        }))?;
         self.timeout = urls.iter().filter_map(|url| url.timeout).max();
-        Ok(std::mem::replace(&mut self.listeners, listeners))
+
+        let (mut old, mut new) = (Vec::from_iter(self.listeners.drain(..).map(Some)), Vec::new());
+        for (position, place) in places.into_iter().enumerate() {
+            self.listeners.extend(match place {
+                Place::Kept(at) => old[at].take(),
+                Place::New(listener) => {
+                    new.push(position);
+                    Some(*listener)
+                }
+            });
+        }
+        self.drops_of_closed += old.iter().flatten().map(Listener::kernel_drops).sum::<u64>();
+        self.unfollowed = 0..if self.unfollowed.is_empty() { 0 } else { self.listeners.len() };
+        Ok(new)
+    }
+
+    /// Has the listeners follow their interfaces, a few at a time.
+    #[inline]
+    fn follow_interfaces(&mut self) -> Result<()> {
+        if self.unfollowed.is_empty() {
+            let Some(change) = self.watch.look(self.is_any_waiting) else { return Ok(()) };
+            self.listeners.iter_mut().for_each(|listener| listener.note_deleted(&change.deleted));
+            self.is_any_waiting = true;
+            let Some(running) = Interface::running() else { return Ok(()) };
+            (self.running, self.unfollowed, self.is_any_waiting) =
+                (running, 0..self.listeners.len(), false);
+        }
+        for line in self.unfollowed.by_ref().take(FOLLOWED_AT_ONCE) {
+            let listener = &mut self.listeners[line];
+            if listener.follow(&self.running)
+                && let Some(readiness) = &mut self.readiness
+            {
+                readiness.replace(line, listener.socket.as_fd())?;
+            }
+            self.is_any_waiting |= listener.is_waiting();
+        }
+        Ok(())
     }
 
     /// Takes what is waiting, until the batch is full.
@@ -99,10 +157,11 @@ impl UdpSource {
         let outcome = sys::receive(&listener.socket, slots, |received| {
             let (start, end) = (self.slots_used * SLOT, self.slots_used * SLOT + received.len);
             self.slots_used += 1;
+            let segment = received.segment.unwrap_or(received.len).max(1);
             if !listener.wants(&received) {
+                self.filtered += received.len.div_ceil(segment).max(1) as u64;
                 return;
             }
-            let segment = received.segment.unwrap_or(received.len).max(1);
             let (source, port) = (received.source, listener.address.port());
             let destination = received.destination.map_or(listener.address, |ip| (ip, port).into());
             // An empty datagram is a datagram too.
@@ -139,6 +198,8 @@ impl Source for UdpSource {
     fn read(&mut self, wait: Duration) -> Result<Option<&Batch>> {
         self.batch.clear();
         self.slots_used = 0;
+        self.follow_interfaces()?;
+        let wait = if self.unfollowed.is_empty() { wait } else { Duration::ZERO };
         if self.may_have_more || wait.is_zero() {
             self.receive()?;
         }
@@ -157,17 +218,19 @@ impl Source for UdpSource {
         Pace::Live
     }
 
-    fn kernel_drops(&self) -> u64 {
-        self.drops_of_closed + self.listeners.iter().map(|listener| drops(listener)).sum::<u64>()
+    fn misses(&self) -> Misses {
+        let listeners = self.listeners.iter();
+        Misses {
+            kernel_drops: self.drops_of_closed
+                + listeners.clone().map(Listener::kernel_drops).sum::<u64>(),
+            may_be_more: listeners.clone().any(|listener| listener.url.offload.unwrap_or(true)),
+            filtered: self.filtered,
+            down: listeners.filter(|listener| listener.is_down()).count() as u64,
+        }
     }
 
     fn relisten(&mut self, urls: &[&UdpUrl]) -> Result<()> {
-        let before = self.listen(urls)?;
-        // A listener that stays is in both lists.
-        let only_here = |listener: &&Arc<Listener>| Arc::strong_count(listener) == 1;
-        self.drops_of_closed +=
-            before.iter().filter(only_here).map(|closed| drops(closed)).sum::<u64>();
-        self.listeners.iter().filter(only_here).for_each(|opened| opened.announce());
+        self.listen(urls)?.into_iter().for_each(|line| self.listeners[line].announce());
         Ok(())
     }
 
@@ -176,6 +239,9 @@ impl Source for UdpSource {
     }
 }
 
-fn drops(listener: &Listener) -> u64 {
-    sys::drops(&listener.socket).map_or(0, u64::from)
+fn readiness_of<'a>(
+    listeners: impl ExactSizeIterator<Item = &'a Listener>,
+) -> Result<Option<Readiness>> {
+    let is_needed = listeners.len() > 1;
+    Ok(is_needed.then(|| Readiness::of(listeners.map(|it| it.socket.as_fd()))).transpose()?)
 }

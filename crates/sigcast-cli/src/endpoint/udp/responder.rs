@@ -103,13 +103,15 @@ impl Responder {
         self.out.extend_from_slice(reply);
     }
 
-    /// A reply that the network refuses is dropped, as the network itself might drop it.
-    pub fn flush(&mut self) {
-        let mut left = &self.replies[..];
+    /// A reply that the network refuses is dropped, as the network itself might drop it. Returns how many were.
+    pub fn flush(&mut self) -> u64 {
+        let (mut left, mut unsent) = (&self.replies[..], 0);
         while !left.is_empty() {
-            left = &left[sys::send_replies(&self.socket, &self.out, left).unwrap_or(1).max(1)..];
+            let sent = sys::send_replies(&self.socket, &self.out, left).unwrap_or(0);
+            (left, unsent) = (&left[sent.max(1)..], unsent + u64::from(sent == 0));
         }
         self.replies.clear();
         self.out.clear();
+        unsent
     }
 }

@@ -1,6 +1,10 @@
 //! Sends batches of datagrams, joined into trains (GSO) for as long as that works.
+//!
+//! The socket never blocks. What it does not take waits here for a moment, and is then dropped.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use socket2::{Domain, SockAddr, Socket, Type};
@@ -9,7 +13,8 @@ use super::UdpUrl;
 use super::interface::{Interface, scoped, unspecified_like};
 use super::sys::{self, Train};
 use crate::console;
-use crate::endpoint::{Ending, Failures, Origin, Sink};
+use crate::endpoint::health::Health;
+use crate::endpoint::{Backlog, Ending, Failures, Origin, Patience, Sink};
 
 /// ffmpeg's default. The kernel's own, 1, stops at the first router.
 const MULTICAST_TTL: u8 = 16;
@@ -20,28 +25,48 @@ const MAX_SEGMENTS: usize = 64;
 const MAX_TRAIN_BYTES: usize = 65_000;
 const MAX_SEGMENT: usize = 1472;
 
+/// A datagram that is not waited for is dropped once it has waited once or twice this long, or when
+/// the backlog has this size.
+const MAX_WAIT: Duration = Duration::from_millis(250);
+const MAX_BACKLOG_BYTES: usize = 8 << 20;
+/// How often a failing output looks for its interface.
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+/// ICMP's reports of earlier datagrams can fail a send. After this many in a row it counts as failed itself.
+const MAX_RETRIES: usize = 4;
+
 pub(in crate::endpoint) struct UdpSink {
-    /// Not connected, so that an ICMP error for one datagram cannot fail the send of another.
-    socket: Socket,
     url: UdpUrl,
-    destination: SockAddr,
-    interface: Option<Interface>,
-    offload: bool,
+    /// `None` while it cannot be opened again.
+    route: Option<Route>,
+    looked_at: Option<Instant>,
+    wants_offload: bool,
     buffer: Vec<u8>,
     trains: Vec<Train>,
+    /// The trains before this one have been dealt with, and those from `untried` on are new.
+    next: usize,
+    untried: usize,
+    /// The trains before this one have been waiting since this time.
+    waiting: Option<(usize, Instant)>,
     has_sent: bool,
+    health: Health,
     failures: Failures,
 }
 
-impl UdpSink {
-    pub(in crate::endpoint) fn open(url: &UdpUrl, offload: bool) -> Result<Self> {
-        Self::try_open(url, offload).with_context(|| format!("cannot send to {url}"))
-    }
+/// A socket, and the interface that it is tied to.
+struct Route {
+    /// Not connected, so that it keeps no address of an interface.
+    socket: Socket,
+    destination: SockAddr,
+    interface: Option<Interface>,
+    can_offload: bool,
+}
 
-    fn try_open(url: &UdpUrl, offload: bool) -> Result<Self> {
+impl Route {
+    fn open(url: &UdpUrl, interface: Option<Interface>) -> Result<Self> {
         let target = url.address;
-        let interface = Interface::chosen(url)?;
         let socket = Socket::new(Domain::for_address(target), Type::DGRAM, None)?;
+        socket.set_nonblocking(true)?;
+        sys::tell_errors(&socket, target.is_ipv4())?;
         socket.set_reuse_address(url.reuse.unwrap_or(false))?;
         socket.set_broadcast(url.broadcast)?;
         if let Some(size) = url.buffer_size {
@@ -73,71 +98,169 @@ impl UdpSink {
             .bind(&scoped(local, interface.as_ref()).into())
             .with_context(|| format!("cannot bind {local}"))?;
 
-        let offload = url.offload.unwrap_or(offload) && sys::can_split_trains(&socket, 0);
+        let (destination, can_offload) =
+            (scoped(target, interface.as_ref()).into(), sys::can_split_trains(&socket, 0));
+        Ok(Self { socket, destination, interface, can_offload })
+    }
+}
+
+impl UdpSink {
+    pub(in crate::endpoint) fn open(
+        url: &UdpUrl,
+        offload: bool,
+        patience: Patience,
+    ) -> Result<Self> {
+        let route = Interface::chosen(url).and_then(|interface| Route::open(url, interface));
         Ok(Self {
-            destination: scoped(target, interface.as_ref()).into(),
-            socket,
+            route: Some(route.with_context(|| format!("cannot send to {url}"))?),
             url: url.clone(),
-            interface,
-            offload,
+            looked_at: None,
+            wants_offload: url.offload.unwrap_or(offload),
             buffer: Vec::new(),
             trains: Vec::new(),
+            next: 0,
+            untried: 0,
+            waiting: None,
             has_sent: false,
-            failures: Failures::default(),
+            health: Health::new(patience),
+            failures: Failures { may_be_more: true, ..Failures::default() },
         })
     }
 
+    /// A failing output sends one by one, since the kernel would report a train's loss as one datagram's.
+    #[inline]
+    fn offloads(&self) -> bool {
+        self.wants_offload
+            && !self.health.is_failing()
+            && self.route.as_ref().is_some_and(|it| it.can_offload)
+    }
+
     fn push(&mut self, datagram: &[u8]) {
-        let (start, len) = (self.buffer.len(), datagram.len());
+        let (start, len, offloads) = (self.buffer.len(), datagram.len(), self.offloads());
         self.buffer.extend_from_slice(datagram);
-        match self.trains.last_mut() {
-            Some(train) if self.offload && can_extend(train, len) => train.bytes.end += len,
+        match self.trains[self.untried..].last_mut() {
+            Some(train) if offloads && can_extend(train, len) => train.bytes.end += len,
             _ => self.trains.push(Train { bytes: start..start + len, segment: len }),
         }
     }
 
     fn send_all(&mut self) {
-        let mut next = 0;
-        while let Some(train) = self.trains.get(next) {
-            let error = match sys::send(
-                &self.socket,
-                &self.destination,
-                &self.buffer,
-                &self.trains[next..],
-            ) {
+        let mut retries = 0;
+        while self.next < self.trains.len() {
+            let trains = &self.trains[self.next..];
+            let sent = self.route.as_ref().map_or(Err(ErrorKind::NetworkDown.into()), |route| {
+                sys::send(&route.socket, &route.destination, &self.buffer, trains)
+            });
+            match sent {
                 Ok(sent) => {
-                    next += sent;
-                    self.has_sent = true;
-                    continue;
+                    (self.next, self.has_sent, retries) = (self.next + sent, true, 0);
+                    self.health.note_progress();
                 }
-                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
-                Err(error) => error,
-            };
-            let datagrams = train.bytes.len().div_ceil(train.segment.max(1)).max(1);
-            // GSO can pass its probe and still fail on the device or the route.
-            if datagrams > 1
-                && matches!(error.raw_os_error(), Some(libc::EIO | libc::EINVAL | libc::EMSGSIZE))
-            {
-                console::notice(format!(
-                    "{}: segmentation offload failed and is turned off: {error}",
-                    self.url
-                ));
-                self.offload = false;
-                self.trains = self.trains[next..].iter().flat_map(uncoupled).collect();
-                next = 0;
-                continue;
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return self.hold_back(),
+                Err(_) if retries < MAX_RETRIES && self.take_reports() => retries += 1,
+                Err(error) => self.handle(&error),
             }
-            if self.failures.unsent == 0 {
-                console::warning(format!(
-                    "cannot send to {}: {error}; such datagrams are counted as unsent",
-                    self.url
-                ));
-            }
-            self.failures.unsent += datagrams as u64;
-            next += 1;
         }
         self.trains.clear();
         self.buffer.clear();
+        (self.next, self.untried, self.waiting) = (0, 0, None);
+    }
+
+    /// Deals with the train that `error` concerns, or mends the cause.
+    fn handle(&mut self, error: &io::Error) {
+        let is_of_queue = error.raw_os_error() == Some(libc::ENOBUFS);
+        let cause = match if is_of_queue { Ok(false) } else { self.follow_interface() } {
+            Ok(true) => return,
+            Ok(false) if is_of_queue => "its interface's queue is full".into(),
+            Ok(false) => error.to_string(),
+            Err(cause) => format!("{cause:#}"),
+        };
+        // GSO can pass its probe and still fail on the device or the route.
+        if datagrams_in(&self.trains[self.next]) > 1
+            && matches!(error.raw_os_error(), Some(libc::EIO | libc::EINVAL | libc::EMSGSIZE))
+            && let Some(route) = &mut self.route
+        {
+            console::notice(format!(
+                "{}: segmentation offload failed and is turned off: {error}",
+                self.url
+            ));
+            route.can_offload = false;
+            self.trains = self.trains[self.next..].iter().flat_map(uncoupled).collect();
+            (self.next, self.untried, self.waiting) = (0, 0, None);
+            return;
+        }
+        self.drop_until(self.next + 1, &cause);
+    }
+
+    /// Opens the socket again if its interface has been made again, and returns whether it has.
+    fn follow_interface(&mut self) -> Result<bool> {
+        if self.looked_at.is_some_and(|time| time.elapsed() < LOOK_EVERY) {
+            return Ok(false);
+        }
+        self.looked_at = Some(Instant::now());
+        let (index, interface) = (|it: &Interface| it.index, Interface::chosen(&self.url)?);
+        let found = interface.as_ref().map(index);
+        if self.route.as_ref().is_some_and(|route| route.interface.as_ref().map(index) == found) {
+            return Ok(false);
+        }
+        let name = interface.as_ref().map(|it| it.name.clone()).unwrap_or_default();
+        // The old socket must give up its port first.
+        self.route = None;
+        self.route = Some(Route::open(&self.url, interface)?);
+        console::notice(format!("interface {name} was made again, and {} is sent on it", self.url));
+        Ok(true)
+    }
+
+    /// Reads what ICMP has said, and returns whether it has said anything.
+    fn take_reports(&mut self) -> bool {
+        let (Some(route), mut has_any, mut lost, mut cause) = (&self.route, false, 0, None) else {
+            return false;
+        };
+        sys::take_errors(&route.socket, |error| {
+            has_any = true;
+            // A datagram to a closed port has arrived, and a receiver may start at any time.
+            if matches!(error.kind(), ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable) {
+                (lost, cause) = (lost + 1, Some(error));
+            }
+        });
+        cause.into_iter().for_each(|cause| self.count_unsent(lost, &cause.to_string()));
+        has_any
+    }
+
+    /// The socket is full. Keeps the rest for the next flush, less what has waited for too long.
+    fn hold_back(&mut self) {
+        self.take_reports();
+        self.health.note_stall();
+        let (mut overdue, since) = *self.waiting.get_or_insert((self.trains.len(), Instant::now()));
+        let is_full = self.buffer.len() > MAX_BACKLOG_BYTES;
+        if (is_full || since.elapsed() > MAX_WAIT) && !self.health.is_waited_for() {
+            overdue = if is_full { self.trains.len() } else { overdue };
+            self.drop_until(overdue, "the host does not answer, or the link is too slow");
+            let start = self.trains.get(self.next).map_or(self.buffer.len(), |it| it.bytes.start);
+            self.buffer.drain(..start);
+            self.trains.drain(..std::mem::take(&mut self.next));
+            for Train { bytes, .. } in &mut self.trains {
+                *bytes = bytes.start - start..bytes.end - start;
+            }
+            self.waiting = Some((self.trains.len(), Instant::now()));
+        }
+        self.untried = self.trains.len();
+    }
+
+    fn drop_until(&mut self, end: usize, cause: &str) {
+        if let Some(dropped @ [_, ..]) = self.trains.get(self.next..end) {
+            self.count_unsent(dropped.iter().map(datagrams_in).sum(), cause);
+            self.next = end;
+        }
+    }
+
+    fn count_unsent(&mut self, datagrams: u64, cause: &str) {
+        self.failures.unsent += datagrams;
+        self.health.fail(format_args!(
+            "cannot send to {}: {cause}; such datagrams are counted as unsent",
+            self.url
+        ));
     }
 }
 
@@ -147,10 +270,16 @@ impl Sink for UdpSink {
         for option in url.without_effect(false) {
             console::notice(format!("{url}: {option} has no effect on an output, and is ignored"));
         }
+        if let Some(ttl) = url.ttl.filter(|_| !url.address.ip().is_multicast()) {
+            console::notice(format!(
+                "{url}: ttl={ttl} limits these unicast datagrams too, where ffmpeg ignores it"
+            ));
+        }
         if url.address.ip().is_multicast() {
+            let interface = self.route.as_ref().and_then(|route| route.interface.as_ref());
             console::info(format!(
                 "sending to {url} ({})",
-                Interface::describe(self.interface.as_ref(), url.address)
+                Interface::describe(interface, url.address)
             ));
         }
     }
@@ -165,7 +294,8 @@ impl Sink for UdpSink {
             return Ok(());
         }
         self.push(datagram);
-        if self.buffer.len() >= FLUSH_BYTES || self.trains.len() >= FLUSH_TRAINS {
+        let new = &self.trains[self.untried..];
+        if new.len() >= FLUSH_TRAINS || self.buffer.len() - new[0].bytes.start >= FLUSH_BYTES {
             self.send_all();
         }
         Ok(())
@@ -176,16 +306,35 @@ impl Sink for UdpSink {
         Ok(())
     }
 
+    fn backlog(&self) -> Option<Backlog<'_>> {
+        let route = self.route.as_ref().filter(|_| self.next < self.untried)?;
+        Some(self.health.backlog(route.socket.as_fd(), true))
+    }
+
+    fn review(&mut self) {
+        self.health.review(&self.url);
+    }
+
+    fn drain(&mut self) -> Result<()> {
+        self.send_all();
+        while let Some(backlog) = self.backlog() {
+            backlog.wait(LOOK_EVERY);
+            self.send_all();
+        }
+        self.take_reports();
+        Ok(())
+    }
+
     fn is_live(&self) -> bool {
         true
     }
 
     fn failures(&self) -> Failures {
-        self.failures
+        Failures { down: self.health.is_down().into(), ..self.failures }
     }
 
     fn finish(mut self: Box<Self>, _: Ending) -> Result<()> {
-        self.send_all();
+        self.drain()?;
         if self.failures.unsent > 0 && !self.has_sent {
             bail!(
                 "nothing could be sent to {}; check the route, or choose an interface with ?iface=NAME",
@@ -194,6 +343,10 @@ impl Sink for UdpSink {
         }
         Ok(())
     }
+}
+
+fn datagrams_in(train: &Train) -> u64 {
+    train.bytes.len().div_ceil(train.segment.max(1)).max(1) as u64
 }
 
 fn can_extend(train: &Train, len: usize) -> bool {
@@ -223,7 +376,9 @@ mod tests {
     fn send_mix(prepare: impl Fn(&UdpSink)) -> bool {
         let receiver = UdpSocket::bind("127.0.0.1:0").unwrap();
         receiver.set_read_timeout(Some(Duration::from_secs(5))).unwrap();
-        let mut sink = UdpSink::open(&UdpUrl::new(receiver.local_addr().unwrap()), true).unwrap();
+        let mut sink =
+            UdpSink::open(&UdpUrl::new(receiver.local_addr().unwrap()), true, Patience::None)
+                .unwrap();
         prepare(&sink);
         let lengths =
             [9, 0, 100, 100, 100, 40, 40, 100, 0, 0, 3000, 3000].into_iter().chain([1; 70]);
@@ -236,7 +391,7 @@ mod tests {
             let len = receiver.recv(&mut buffer).unwrap();
             assert_eq!(&buffer[..len], datagram);
         }
-        sink.offload
+        sink.offloads()
     }
 
     #[test]
@@ -246,6 +401,8 @@ mod tests {
 
     #[test]
     fn a_batch_is_sent_again_when_offload_fails_after_its_probe() {
-        assert!(!send_mix(|sink| sys::send_no_checksums(&sink.socket).unwrap()));
+        assert!(!send_mix(
+            |sink| sys::send_no_checksums(&sink.route.as_ref().unwrap().socket).unwrap()
+        ));
     }
 }

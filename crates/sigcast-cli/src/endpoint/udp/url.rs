@@ -1,5 +1,6 @@
 //! UDP URLs, as ffmpeg and VLC spell them.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
@@ -97,14 +98,29 @@ impl UdpUrl {
         if !source.is_empty() {
             url.sources.push(resolve(split_port(source)?.0)?);
         }
+        let mut values = HashMap::new();
         for option in query.split('&').filter(|option| !option.is_empty()) {
             let (name, value) = option.split_once('=').unwrap_or((option, "1"));
+            ensure!(
+                !option.contains('?') && (name == "fec" || !value.contains('=')),
+                "{option} is more than one option; only the first follows a ?, and each other an &"
+            );
+            let earlier =
+                values.insert(name, value).filter(|_| !["sources", "block"].contains(&name));
+            ensure!(
+                earlier.is_none_or(|earlier| earlier == value),
+                "{name} is given twice; keep one"
+            );
             url.set(name, value)?;
         }
+        url.sources.sort();
+        url.sources.dedup();
         let port =
             port.or(url.local_port).context("the port is missing, as in udp://127.0.0.1:5000")?;
         ensure!(
-            !is_rtp || (1..=65_531).contains(&port),
+            !is_rtp
+                || (1..=65_531).contains(&port)
+                    && url.local_port.is_none_or(|local| local <= 65_531),
             "rtp:// uses the next four ports too, so its port is from 1 to 65531"
         );
         url.address.set_port(port);
@@ -121,6 +137,41 @@ impl UdpUrl {
             bail!("{other} and {} are of different IP versions", url.address.ip());
         }
         Ok(url)
+    }
+
+    /// As ffmpeg reads an input: a unicast one binds its local ports, and its other ports are the sender's.
+    pub(in crate::endpoint) fn into_input(mut self) -> Self {
+        if self.address.ip().is_multicast() {
+            return self;
+        }
+        let local_port = self.local_port.filter(|&port| port > 0);
+        self.address.set_port(local_port.unwrap_or(self.address.port()));
+        if let Rtp::Media { rtcp_port, local_rtcp_port, .. } = &mut self.rtp {
+            *rtcp_port = *local_rtcp_port;
+        }
+        self
+    }
+
+    /// The address that an input binds.
+    pub(super) fn bound(&self) -> SocketAddr {
+        let local = self.local_address.filter(|_| !self.address.ip().is_multicast());
+        SocketAddr::new(local.unwrap_or(self.address.ip()), self.address.port())
+    }
+
+    /// The URL with the options that choose its datagrams, to tell it from another of its address.
+    pub fn with_choices(&self) -> String {
+        let list = |addresses: &[IpAddr]| {
+            Vec::from_iter(addresses.iter().map(IpAddr::to_string)).join(",")
+        };
+        let choices = [
+            ("iface", self.interface.clone().unwrap_or_default()),
+            ("localaddr", list(self.local_address.as_slice())),
+            ("sources", list(&self.sources)),
+            ("block", list(&self.blocked)),
+        ];
+        let given = choices.iter().filter(|(_, value)| !value.is_empty());
+        let query = Vec::from_iter(given.map(|(name, value)| format!("{name}={value}"))).join("&");
+        if query.is_empty() { self.to_string() } else { format!("{self}?{query}") }
     }
 
     /// The URL of RTP's further port at this offset, if it has that one.
@@ -168,10 +219,8 @@ impl UdpUrl {
 
     /// Refuses a signer's input that takes datagrams from other hosts which `sources=` does not name.
     pub fn ensure_known_senders(&self) -> Result<()> {
-        let group = self.address.ip();
-        let bound = self.local_address.filter(|_| !group.is_multicast()).unwrap_or(group);
         ensure!(
-            bound.is_loopback()
+            self.bound().ip().is_loopback()
                 || !(self.sources.is_empty() || self.sources.iter().any(IpAddr::is_unspecified)),
             "{self} would sign for anyone on the network; listen on 127.0.0.1, name the senders with \
              ?sources=ADDRESS, or add --any-source if a firewall keeps all others out"
@@ -192,8 +241,13 @@ impl UdpUrl {
 
     /// The options that have no effect on an input, or on an output.
     pub(super) fn without_effect(&self, is_input: bool) -> impl Iterator<Item = &str> {
-        let other_way: &[&str] =
-            if is_input { &["ttl", "dscp", "broadcast"] } else { &["sources", "block", "timeout"] };
+        let other_way: &[&str] = match (is_input, self.address.ip().is_multicast()) {
+            (true, true) => {
+                &["ttl", "dscp", "broadcast", "localport", "localrtpport", "localrtcpport"]
+            }
+            (true, false) => &["ttl", "dscp", "broadcast", "rtcpport"],
+            (false, _) => &["sources", "block", "timeout"],
+        };
         self.given
             .iter()
             .map(String::as_str)
@@ -239,9 +293,9 @@ impl UdpUrl {
                 )
             }
             "buffer_size" => {
-                let size = number::<u32>(value).filter(|size| (1..=1 << 30).contains(size));
+                let size = bytes(value).filter(|size| (1..=1 << 30).contains(size));
                 self.buffer_size =
-                    Some(size.ok_or_else(|| wrong("bytes, up to 1073741824"))? as usize);
+                    Some(size.ok_or_else(|| wrong("bytes up to 1Gi, as in 212992, 10M or 8Mi"))?);
             }
             "reuse" | "reuse_socket" => self.reuse = Some(flag()?),
             "broadcast" => self.broadcast = flag()?,
@@ -310,6 +364,17 @@ fn number<T: FromStr>(text: &str) -> Option<T> {
     text.parse().ok()
 }
 
+/// With ffmpeg's prefixes: `K`, `M` and `G` count in thousands, and with an `i` in 1024s.
+fn bytes(text: &str) -> Option<usize> {
+    let (text, base) = text.strip_suffix('i').map_or((text, 1000f64), |text| (text, 1024.0));
+    let (digits, power) = [['K', 'k'], ['M', 'm'], ['G', 'g']]
+        .into_iter()
+        .zip(1..)
+        .find_map(|(names, power)| Some((text.strip_suffix(names)?, power)))
+        .unwrap_or((text, 0));
+    Some((number::<f64>(digits)? * base.powi(power)) as usize)
+}
+
 fn dscp(text: &str) -> Option<u8> {
     match text.to_ascii_lowercase().as_bytes() {
         b"ef" => Some(46),
@@ -354,6 +419,26 @@ mod tests {
     }
 
     #[test]
+    fn sizes_have_the_prefixes_of_ffmpeg() {
+        let sizes = ["4096", "10M", "8Mi", "1.5k", "M", "ten"].map(bytes);
+        assert_eq!(sizes, [Some(4096), Some(10_000_000), Some(8 << 20), Some(1500), None, None]);
+    }
+
+    #[test]
+    fn an_input_binds_the_ports_that_ffmpeg_would() {
+        for (text, ports) in [
+            ("127.0.0.1:5000?localport=6000", [6000, 6001, 6002]),
+            ("127.0.0.1:5000?localrtpport=6000&localrtcpport=7001", [6000, 7001, 6002]),
+            ("127.0.0.1:5000?rtcpport=7001", [5000, 5001, 5002]),
+            ("239.1.2.3:5000?localport=6000&rtcpport=7001", [5000, 7001, 5002]),
+        ] {
+            let url = UdpUrl::parse(text, true).unwrap().into_input();
+            let port = |offset| url.companion(offset).unwrap().bound().port();
+            assert_eq!([url.bound().port(), port(1), port(2)], ports, "{text}");
+        }
+    }
+
+    #[test]
     fn mistakes_are_named() {
         for (text, cause) in [
             ("239.1.2.3", "port is missing"),
@@ -361,6 +446,10 @@ mod tests {
             ("127.0.0.1:65536", "no port"),
             ("ff15::1:5000", "brackets"),
             ("127.0.0.1:5?tll=3", "unknown option tll"),
+            ("127.0.0.1:5?pkt_size=1316?localaddr=127.0.0.1", "more than one option"),
+            ("127.0.0.1:5?pkt_size=1316;iface=lo", "more than one option"),
+            ("127.0.0.1:5?iface=red&iface=blue", "given twice"),
+            ("127.0.0.1:5?buffer_size=2G", "up to 1Gi"),
             ("127.0.0.1:5?ttl=300", "up to 255"),
             ("127.0.0.1:5?dscp=64", "up to 63"),
             ("[::1]:5?localaddr=127.0.0.1", "different IP versions"),

@@ -187,16 +187,16 @@ impl Fixture {
     /// From opening the registry to the name.
     fn open(&self, directory: &Path, packet: &[u8]) -> Result<f64> {
         repeated(1, || {
-            let registry = Registry::open(directory)?;
             let exhibit = Exhibit::new(self.update.group(), packet)?;
             let shares = self.trustees[..2]
                 .iter()
                 .map(|trustee| trustee.share(&exhibit, "bench"))
                 .collect::<Result<Vec<_>, _>>()?;
-            registry
-                .holder_of(exhibit.open("bench", &shares)?)?
-                .map(drop)
-                .context("it opens to nobody")
+            Registry::look_up(directory, |registry| {
+                registry()?.holder_of(exhibit.open("bench", &shares)?)
+            })?
+            .map(drop)
+            .context("it opens to nobody")
         })
     }
 }

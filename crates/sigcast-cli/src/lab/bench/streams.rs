@@ -9,8 +9,8 @@ use sigcast::key::{Scheme, SecretKey};
 
 use super::library::{Flow, payloads};
 use super::{Effort, Measured, Report, Row, Target};
-use crate::endpoint::raise_socket_limit;
 use crate::lab::loopback;
+use crate::os::raise_file_limit;
 use crate::relay::{Job, Route, Signing};
 
 const STREAMS: usize = 1000;
@@ -27,7 +27,7 @@ pub fn rows(effort: Effort, report: Report<'_>) -> Result<()> {
     ];
     Row::pair(report, "1024 B, 1,000 streams / one", measured, [Target::AtMost(1.2); 2])?;
 
-    raise_socket_limit();
+    raise_file_limit();
     let (key, count) = (SecretKey::generate(Scheme::Ed25519)?, effort.pick(10_000, 1000));
     let round = |_| Ok((relay(&key, STREAMS, count)?, relay(&key, 1, count)?));
     let rounds = (0..effort.pick(5, 1)).map(round).collect::<Result<Vec<_>>>()?;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use sigcast::key::{PublicKey, Scheme, SecretKey};
 
-use crate::{endpoint, files, os};
+use crate::{files, os};
 
 /// For documents. The server is on loopback, and its key is thrown away.
 pub const TOKEN: &str = "only-for-the-benchmark";
@@ -47,7 +47,7 @@ impl Drop for Rig {
 
 impl Server {
     pub fn start(scheme: Scheme, batching: &str) -> Result<Self> {
-        endpoint::raise_socket_limit();
+        os::raise_file_limit();
         let (key, directory) = (SecretKey::generate(scheme)?, tempfile::tempdir()?);
         let path = directory.path().join("bench.key");
         files::create_durably(&path, key.to_pem()?.expose().as_bytes(), 0o600)?;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, Visitor};
 use serde::ser::{Serialize, Serializer};
 use serde_json::Value as Json;
@@ -28,9 +28,8 @@ impl Members {
         if text.len() > MAX_TEXT {
             bail!("it is longer than the limit of 64 KiB");
         }
-        // Files that are joined keep each one's byte-order mark.
-        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-        serde_json::from_slice(text).map_err(|error| {
+        let text = crate::text::of_message(text).context("it is not one JSON object in UTF-8")?;
+        serde_json::from_str(&text).map_err(|error| {
             let (whole, place) =
                 (error.to_string(), format!(" at line {} column {}", error.line(), error.column()));
             let cause: String =

@@ -46,7 +46,7 @@ impl SignStage {
         // A mask is made for its stream before its destination is known, so a capture's is the unnamed one.
         let stream = plan.namings()?[0].fixed().unwrap_or_else(Stream::unnamed);
         let mut signer = Signer::new(&job.key, stream, job.masks)?;
-        let refilling = Refilling::start(signer.refiller(), pace);
+        let refilling = Refilling::start(signer.refiller(), pace)?;
         Ok(Self {
             key: job.key.public_key().clone(),
             stream,
@@ -108,7 +108,10 @@ impl Stage for SignStage {
                     &origin,
                     &anyhow!("it is cut short, or longer than the limit of 64 KiB"),
                 ),
-                Kind::Fragment => {}
+                Kind::Damaged(Damage::NotUnderstood(wrapping)) => {
+                    self.refuse(&origin, &anyhow!(wrapping))
+                }
+                Kind::Fragment | Kind::RepeatedFragment => {}
                 _ => outputs.copy(0, &origin)?,
             }
             if outputs.any_live() {
@@ -124,8 +127,10 @@ impl Stage for SignStage {
         {
             self.earlier_slow += self.signer.signed_slowly();
             self.signer = Signer::new(&job.key, self.stream, job.masks)?;
-            (self.key, self.refilling) =
-                (job.key.public_key().clone(), Refilling::start(self.signer.refiller(), self.pace));
+            (self.key, self.refilling) = (
+                job.key.public_key().clone(),
+                Refilling::start(self.signer.refiller(), self.pace)?,
+            );
         }
         Ok(())
     }
@@ -143,12 +148,12 @@ impl Stage for SignStage {
 }
 
 impl Refilling {
-    fn start(refiller: Refiller, pace: Pace) -> Self {
+    fn start(refiller: Refiller, pace: Pace) -> Result<Self> {
         if let Some(device) = refiller.watched_device().filter(|_| pace != Pace::Stored) {
             console::info(format!("watching {device} for a restored virtual machine"));
         }
         let ((running, stopped), theirs) = (mpsc::channel(), refiller.clone());
-        let thread = std::thread::spawn(move || {
+        let thread = crate::os::spawn("masks", move || {
             crate::os::lower_thread_priority(NICENESS);
             let (mut wait, mut has_told) = (Duration::ZERO, pace == Pace::Stored);
             while stopped.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {
@@ -167,8 +172,8 @@ impl Refilling {
                 }
             }
             Ok(())
-        });
-        Self { refiller, _running: running, thread: Some(thread) }
+        })?;
+        Ok(Self { refiller, _running: running, thread: Some(thread) })
     }
 
     fn check(&mut self) -> Result<()> {

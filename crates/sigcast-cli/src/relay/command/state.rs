@@ -192,7 +192,8 @@ impl State {
             leases.insert(*key, until);
         }
         self.renewed_at = Some(Instant::now());
-        self.renewal = Some(std::thread::spawn(move || record.save(&path).map(|()| leases)));
+        self.renewal =
+            Some(crate::os::spawn("state", move || record.save(&path).map(|()| leases))?);
         Ok(())
     }
 

@@ -13,7 +13,7 @@ use sigcast::key::KeyId;
 use super::refusals::{Refusals, Refused};
 use super::state::State;
 use super::{CommandVerifying, json};
-use crate::endpoint::{Batch, Damage, Ending, Kind, Origin, Pace};
+use crate::endpoint::{Batch, Ending, Kind, Origin, Pace};
 use crate::relay::lines::Lines;
 use crate::relay::plan::Liveness;
 use crate::relay::report::CommandCounts;
@@ -38,6 +38,7 @@ pub(in crate::relay) struct VerifyStage {
     before_restart: u64,
     by_key: Vec<KeyReport>,
     lines: Lines,
+    further_streams: Vec<String>,
     text: Vec<u8>,
     delivered: u64,
     duplicate: u64,
@@ -64,6 +65,7 @@ impl VerifyStage {
             by_key: Vec::new(),
             job: job.clone(),
             lines: Lines::new(plan)?,
+            further_streams: plan.further_streams.clone(),
             text: Vec::new(),
             delivered: 0,
             duplicate: 0,
@@ -170,10 +172,12 @@ impl VerifyStage {
         let addressed =
             (!is_fixed).then(|| SocketAddr::new(destination.ip(), destination.port()).to_string());
         let mut refusal = Rejection::WrongStream;
-        for stream in addressed.as_deref().into_iter().chain(Some(naming.name())) {
+        let has_several = !is_fixed || !self.further_streams.is_empty();
+        let further = self.further_streams.iter().map(String::as_str);
+        for stream in addressed.as_deref().into_iter().chain(Some(naming.name())).chain(further) {
             match self.verifier.verify_named(datagram, stream, arrived) {
                 Verdict::Delivered(command) => {
-                    if let Some(key) = self.job.lacks_streams.as_ref().filter(|_| !is_fixed) {
+                    if let Some(key) = self.job.lacks_streams.as_ref().filter(|_| has_several) {
                         ensure!(
                             self.only_stream.get_or_insert_with(|| stream.into()) == stream,
                             "the capture has several streams and --trust has several keys, so each key must name its \
@@ -256,13 +260,10 @@ impl Stage for VerifyStage {
             match origin.item.kind {
                 Kind::Datagram => self.judge(&origin, outputs)?,
                 Kind::Section | Kind::Interface => outputs.copy(0, &origin)?,
-                Kind::Damaged(Damage::Truncated) => {
-                    self.refusals
-                        .note("truncated", &origin, || "the capture's snap length cut it".into())
-                }
-                Kind::Damaged(Damage::Malformed) => {
-                    self.refusals
-                        .note("malformed", &origin, || "its IP and UDP lengths disagree".into())
+                Kind::Damaged(damage) => {
+                    if let Some(cause) = damage.refusal() {
+                        self.refusals.note(damage.name(), &origin, || cause);
+                    }
                 }
                 _ => {}
             }

@@ -7,7 +7,7 @@ use sigcast::Error;
 use sigcast::group::{Member, Mode, Signer, SignerOptions};
 
 use super::GroupSigning;
-use crate::endpoint::{Batch, Damage, Kind};
+use crate::endpoint::{Batch, Kind};
 use crate::group::{self, Refilling};
 use crate::relay::{GroupCounts, Outputs, Report, Stage};
 use crate::{console, units};
@@ -56,7 +56,7 @@ impl SignStage {
 impl Stage for SignStage {
     fn handle(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<()> {
         if self.job.file.has_changed() {
-            self.take_new_key().unwrap_or_else(console::not_reloaded);
+            self.take_new_key().unwrap_or_else(|cause| console::not_reloaded(&cause));
         }
         let mut signed = vec![None; batch.len()];
         for (at, origin) in
@@ -86,12 +86,11 @@ impl Stage for SignStage {
                 Kind::Datagram => {
                     outputs.write(0, &origin, signed.as_deref().unwrap_or(origin.body()))?
                 }
-                Kind::Fragment => {}
+                Kind::Fragment | Kind::RepeatedFragment => {}
                 kind => {
-                    self.skipped += u64::from(matches!(
-                        kind,
-                        Kind::Damaged(Damage::Truncated | Damage::Malformed)
-                    ));
+                    self.skipped += u64::from(
+                        matches!(kind, Kind::Damaged(damage) if damage.refusal().is_some()                    ),
+                    );
                     outputs.copy(0, &origin)?;
                 }
             }
@@ -114,7 +113,7 @@ fn start(member: &Member, job: &GroupSigning) -> Result<(Signer, Refilling)> {
         member,
         &SignerOptions::new(job.mode).behind_nat(job.is_behind_nat).tokens(TOKENS),
     )?;
-    let refilling = Refilling::start(signer.refiller(), false);
+    let refilling = Refilling::start(signer.refiller(), false)?;
     Ok((signer, refilling))
 }
 

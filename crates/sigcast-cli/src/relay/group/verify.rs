@@ -9,7 +9,7 @@ use sigcast::flow::Rejection;
 use sigcast::group::{Check, Delivery, Group, Trailer, Verdict, Verifier};
 
 use super::GroupVerifying;
-use crate::endpoint::{Batch, Damage, Ending, Kind, Origin, Pace};
+use crate::endpoint::{Batch, Ending, Kind, Origin, Pace};
 use crate::group::pieces::{Joined, Joiner};
 use crate::group::{self, Tally, datagram};
 use crate::relay::plan::Liveness;
@@ -43,7 +43,7 @@ impl VerifyStage {
     ) -> Result<Self> {
         let (verifier, mut tally) =
             (Verifier::new(job.groups.clone(), &job.options(false))?, Tally::default());
-        tally.rejected.insert("truncated", 0);
+        tally.rejected.extend([("truncated", 0), ("not_understood", 0)]);
         Ok(Self {
             job: job.clone(),
             verifier,
@@ -152,7 +152,7 @@ impl VerifyStage {
 impl Stage for VerifyStage {
     fn handle(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<()> {
         if self.job.files.has_changed() {
-            self.take_new_keys().unwrap_or_else(console::not_reloaded);
+            self.take_new_keys().unwrap_or_else(|cause| console::not_reloaded(&cause));
         }
         let mut verdicts = Vec::from_iter(batch.iter().map(|_| None));
         for (at, origin) in
@@ -171,12 +171,10 @@ impl Stage for VerifyStage {
                 Kind::Section | Kind::Interface if !self.job.is_wrapped => {
                     outputs.copy(0, &origin)?
                 }
-                Kind::Damaged(Damage::Truncated) => {
-                    self.tally.reject("truncated", &frame, "the capture's snap length cut it")
-                }
-                Kind::Damaged(Damage::Malformed) => {
-                    self.tally.reject("malformed", &frame, "its IP header is wrong")
-                }
+                Kind::Damaged(damage) => damage
+                    .refusal()
+                    .iter()
+                    .for_each(|cause| self.tally.reject(damage.name(), &frame, cause)),
                 _ => {}
             }
             let may_be_wrapped = !self.has_hinted

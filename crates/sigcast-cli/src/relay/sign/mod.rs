@@ -17,7 +17,7 @@ use super::lines::Lines;
 use super::notices::Notices;
 use super::outputs::Selection;
 use super::{Close, Job, Outputs, Plan, Pool, Report, Route, Signing, Stage};
-use crate::endpoint::{Batch, Carries, Damage, Endpoint, Kind, Origin, Pace};
+use crate::endpoint::{Batch, Carries, Endpoint, Kind, Origin, Pace};
 use crate::evolver::Evolver;
 use crate::units;
 use marks::{Latest, Numbered, Patterns};
@@ -288,7 +288,7 @@ impl Stage for SignStage {
             match origin.item.kind {
                 Kind::Datagram => self.push(&origin, Some(at) == last, outputs, now)?,
                 // Their datagram is signed whole.
-                Kind::Fragment => {}
+                Kind::Fragment | Kind::RepeatedFragment => {}
                 _ if self.is_detached => outputs.copy(0, &origin)?,
                 // What has been sent is sealed while there is still a frame for the seal to imitate.
                 Kind::Section if self.evolver.is_some() => {
@@ -379,8 +379,7 @@ impl Stage for SignStage {
 
     fn fill_in(&self, report: &mut Report) {
         report.is_signer = true;
-        report.skipped =
-            report.frames.damaged(Damage::Truncated) + report.frames.damaged(Damage::Malformed);
+        report.skipped = report.frames.refused();
         report.received = self.payloads + report.skipped;
         report.delivered = self.payloads;
         (report.signatures, report.marks) = (self.signatures, self.marks);

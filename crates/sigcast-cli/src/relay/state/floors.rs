@@ -134,12 +134,12 @@ impl State {
             self.finish_renewal()?;
         }
         if !is_durable(self) {
-            self.begin_renewal();
+            self.begin_renewal()?;
             self.finish_renewal()?;
         }
         let is_ahead = self.in_use[&key].durable.contains(signed_at.saturating_add(LEASE / 2));
         if !is_ahead && self.renewal.is_none() {
-            self.begin_renewal();
+            self.begin_renewal()?;
         }
         if let Some(followed) = self.in_use.get_mut(&key) {
             followed.marked = followed.delivered.widened(MARK_LEASE);
@@ -147,10 +147,11 @@ impl State {
         self.write_mark().with_context(|| format!("cannot write {}", mark_of(&self.path).display()))
     }
 
-    fn begin_renewal(&mut self) {
+    fn begin_renewal(&mut self) -> Result<()> {
         self.in_use.values_mut().for_each(|it| it.renewed = it.delivered.widened(LEASE));
         let (record, path) = (self.record(|it| Some(&it.renewed)), self.path.clone());
-        self.renewal = Some(std::thread::spawn(move || record.save(&path)));
+        self.renewal = Some(crate::os::spawn("state", move || record.save(&path))?);
+        Ok(())
     }
 
     fn finish_renewal(&mut self) -> Result<()> {

@@ -1,11 +1,9 @@
 //! Where a live verifier keeps its replay state when it is given no file.
 
-use std::env;
-use std::fs::{DirBuilder, File};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use sha2::{Digest, Sha256};
 
 use crate::files;
@@ -30,9 +28,7 @@ impl StateFile {
 
     /// `identity` tells one verifier's inputs and outputs from another's.
     pub fn by_default(kind: &str, identity: &str) -> Result<Self> {
-        let directory = directory()?;
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(&directory);
-        made.with_context(|| format!("cannot make {}", directory.display()))?;
+        let directory = files::state_directory()?;
         let name = hex::encode(&Sha256::digest(identity)[..12]);
         let mut slots = (0..SLOTS).map(|slot| directory.join(format!("{kind}-{name}-{slot}.json")));
         while let Some(path) = slots.next() {
@@ -60,15 +56,4 @@ pub fn warn_of_none(cause: &anyhow::Error) {
     crate::console::warning(format!(
         "no replay state is kept ({cause:#}), so all that is dated before this start is refused; give --state FILE"
     ));
-}
-
-pub fn directory() -> Result<PathBuf> {
-    // systemd lists several, and the XDG specification ignores a relative one.
-    let first_of =
-        |name| env::split_paths(&env::var_os(name)?).next().filter(|it| it.is_absolute());
-    let shared =
-        || first_of("XDG_STATE_HOME").or_else(|| Some(env::home_dir()?.join(".local/state")));
-    first_of("STATE_DIRECTORY")
-        .or_else(|| Some(shared()?.join("sigcast")))
-        .context("neither STATE_DIRECTORY, XDG_STATE_HOME nor a home directory is set")
 }

@@ -80,7 +80,7 @@ impl Diagnosis {
             (Rejection::OutsideValidity, Ok((_, signed_at))) => {
                 format!("it is dated {}, when its key is not trusted; check revocations, not_before and not_after", units::date(signed_at))
             }
-            (Rejection::WrongStream, _) => format!("it was not signed for {stream}; give the signer's name with --stream"),
+            (Rejection::WrongStream, _) => format!("it was not signed for {stream}; give the signer's name with --stream, once for each stream of a recording"),
             (Rejection::Forbidden, _) => format!("it is authentic, but its key is not trusted for {stream}; check that key's `streams`"),
             (Rejection::Stale, Ok((_, signed_at))) => {
                 let (early, late) = (signed_at.saturating_since(seen.arrived), seen.arrived.saturating_since(signed_at));

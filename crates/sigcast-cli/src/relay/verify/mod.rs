@@ -11,6 +11,8 @@ mod trains;
 mod verdicts;
 mod wholeness;
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use arrayvec::ArrayVec;
 use sigcast::flow::{Arrival, Receiver, Rejection, Shard, Stream, Trust, Verdict};
@@ -21,9 +23,10 @@ pub use wholeness::Completeness;
 
 use super::lines::Lines;
 use super::plan::Liveness;
+use super::report::Frames;
 use super::state::{self, State, StateFile};
 use super::{Close, Job, KeyReport, Outputs, Plan, Pool, Report, Stage, Verifying};
-use crate::endpoint::{Batch, Damage, Ending, Endpoint, Kind, Origin, Pace};
+use crate::endpoint::{Batch, Ending, Endpoint, Kind, Origin, Pace};
 use crate::units;
 use companions::Companions;
 use diagnosis::Diagnosis;
@@ -44,6 +47,7 @@ pub(super) struct VerifyStage {
     /// In a capture of both streams, manifests are told from payloads by their content.
     sorts_by_content: bool,
     reads_lines: bool,
+    further_streams: Arc<[Stream]>,
     pace: Pace,
     liveness: Liveness,
     job: Verifying,
@@ -70,6 +74,7 @@ struct Group<'a> {
     arrivals: ArrayVec<Arrival<'a>, GROUP>,
     seen: ArrayVec<Seen<'a>, GROUP>,
     is_of_shards: bool,
+    further_streams: &'a [Stream],
 }
 
 impl VerifyStage {
@@ -85,6 +90,7 @@ impl VerifyStage {
             dispatch: Dispatch::new(plan, job, pace)?,
             sorts_by_content: is_detached && pace != Pace::Live && manifest_file.is_none(),
             reads_lines: is_detached && matches!(input, Some(Endpoint::Lines(_))),
+            further_streams: plan.further_streams.iter().map(|name| Stream::named(name)).collect(),
             manifest_file,
             pace,
             liveness,
@@ -97,7 +103,7 @@ impl VerifyStage {
             senders: Senders::new(),
             companions: Companions::new(),
             next_tag: 0,
-            seals: SealList::create(job.seals.as_deref(), pace.is_followed())?,
+            seals: SealList::create(job.seals.as_deref(), pace)?,
             has_forward_key: has_forward_key(job),
             strength: job.strength.bits(&job.keys),
         };
@@ -175,9 +181,11 @@ impl VerifyStage {
         // A detached verifier knows the two lines of a feed by their senders, and one socket may send both.
         let port = if self.receiver.is_detached() { port ^ item.line as u16 } else { port };
         let train_keys = if self.receiver.is_detached() { &[] } else { &self.dispatch.keys[..] };
-        for datagram in datagrams_in(&origin, train_keys, stream) {
-            let arrival =
-                Arrival::new(datagram, stream, arrived).sender(host, port).tag(self.next_tag);
+        for datagram in datagrams_in(&origin, train_keys, stream, group.further_streams) {
+            let arrival = Arrival::new(datagram, stream, arrived)
+                .sender(host, port)
+                .tag(self.next_tag)
+                .or_any_of(group.further_streams);
             self.next_tag += 1;
             group.arrivals.push(match or_unnamed {
                 true => {
@@ -256,7 +264,9 @@ impl Stage for VerifyStage {
         self.read_manifests(waits, outputs, |receiver, _| receiver.listed_ahead() < LOOK_AHEAD)?;
         let delivered = self.manifest_file.as_ref().map(|_| self.receiver.counters().delivered());
         let ahead = self.receiver.listed_ahead();
-        let (mut group, now) = (Group::default(), units::now());
+        let (streams, mut group, now) =
+            (self.further_streams.clone(), Group::default(), units::now());
+        group.further_streams = &streams;
         for origin in batch.iter() {
             match origin.item.kind {
                 Kind::Datagram => self.gather(origin, now, &mut group, outputs)?,
@@ -340,9 +350,8 @@ impl Stage for VerifyStage {
 
     fn fill_in(&self, report: &mut Report) {
         let counters = self.receiver.counters();
-        let [truncated, malformed] =
-            [Damage::Truncated, Damage::Malformed].map(|damage| report.frames.damaged(damage));
-        report.received = counters.received() + truncated + malformed;
+        let Frames { truncated, malformed, not_understood, .. } = report.frames;
+        report.received = counters.received() + report.frames.refused();
         report.delivered = counters.delivered();
         report.duplicate = counters.duplicate();
         report.lost = counters.lost();
@@ -370,7 +379,7 @@ impl Stage for VerifyStage {
         };
         report.rejected =
             Rejection::ALL.iter().map(|&reason| (reason.name(), count(reason))).collect();
-        report.rejected.push(("truncated", truncated));
+        report.rejected.extend([("truncated", truncated), ("not_understood", not_understood)]);
         report.lines = self.dispatch.lines.report(|stream| self.receiver.lost_in(stream));
         if let [only] = &mut report.lines[..] {
             only.lost = report.lost;

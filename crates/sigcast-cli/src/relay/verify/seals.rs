@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde_json::json;
 use sigcast::flow::{Finding, Standing};
 
-use crate::endpoint::{Ending, Output};
+use crate::endpoint::{Access, Ending, Output, Pace};
 use crate::{console, units};
 
 pub(super) struct SealList {
@@ -16,9 +16,9 @@ pub(super) struct SealList {
 }
 
 impl SealList {
-    pub(super) fn create(path: Option<&Path>, in_place: bool) -> Result<Self> {
+    pub(super) fn create(path: Option<&Path>, pace: Pace) -> Result<Self> {
         Ok(Self {
-            output: path.map(|path| Output::create(path, false, in_place)).transpose()?,
+            output: path.map(|path| Output::create_list(path, Access::beside(pace))).transpose()?,
             has_warned: false,
         })
     }
@@ -43,13 +43,13 @@ impl SealList {
                 row["sha256"] = hex::encode(hash).into();
             }
             writeln!(output.buffer, "{row}")?;
+            output.wrote()?;
         }
-        self.output.as_mut().filter(|_| !findings.is_empty()).map_or(Ok(()), Output::flush)
+        self.output.as_mut().map_or(Ok(()), Output::flush)
     }
 
     pub(super) fn rotate(&mut self) -> Result<()> {
-        let renamed = self.output.as_mut().filter(|output| output.is_renamed());
-        renamed.map_or(Ok(()), |output| output.reopen("a new file begins"))
+        self.output.as_mut().map_or(Ok(()), Output::rotate)
     }
 
     pub(super) fn finish(&mut self, ending: Ending) -> Result<()> {

@@ -17,14 +17,22 @@ pub fn datagrams_in<'a>(
     origin: &Origin<'a>,
     keys: &[PublicKey],
     stream: Stream,
+    further_streams: &[Stream],
 ) -> impl Iterator<Item = &'a [u8]> + use<'a> {
     let body = origin.body();
-    let stride = has_offloaded_checksum(origin).then(|| stride(body, keys, stream)).flatten();
+    let stride = has_offloaded_checksum(origin)
+        .then(|| stride(body, keys, stream, further_streams))
+        .flatten();
     body.chunks(stride.unwrap_or(usize::MAX)).chain(body.is_empty().then_some(body))
 }
 
 /// The length of each packet but the last.
-fn stride(datagram: &[u8], keys: &[PublicKey], stream: Stream) -> Option<usize> {
+fn stride(
+    datagram: &[u8],
+    keys: &[PublicKey],
+    stream: Stream,
+    further: &[Stream],
+) -> Option<usize> {
     let first = Packet::parse(datagram).ok()?;
     let follows = |next: &[u8]| {
         Packet::parse(next).is_ok_and(|next| {
@@ -36,7 +44,9 @@ fn stride(datagram: &[u8], keys: &[PublicKey], stream: Stream) -> Option<usize> 
         // Without its announcement a packet cannot be checked here, and its parts are checked later.
         let holds =
             |key, stream| matches!(head.verify(key, stream), Ok(_) | Err(Rejection::Unverifiable));
-        keys.iter().any(|key| holds(key, &stream) || holds(key, &unnamed))
+        keys.iter().any(|key| {
+            [&stream, &unnamed].into_iter().chain(further).any(|stream| holds(key, stream))
+        })
     };
     memchr::memmem::find_iter(&datagram[HINTS.end..], &datagram[HINTS])
         .map(|at| at + HINTS.len())

@@ -11,7 +11,7 @@ use sigcast::Timestamp;
 use sigcast::flow::{Cargo, Shard, Verdict};
 use sigcast::key::KeyId;
 
-use crate::endpoint::{Damage, Ending, Item, Kind, Origin, Output, Pace};
+use crate::endpoint::{Access, Ending, Item, Kind, Origin, Output, Pace};
 use crate::relay::lines::NO_LINE;
 use crate::units::date;
 
@@ -44,24 +44,14 @@ impl Verdicts {
             ["json", "jsonl", "ndjson"].iter().any(|e| extension.eq_ignore_ascii_case(e))
         });
         let (output, is_live) =
-            (Output::create(path, false, pace.is_followed())?, pace == Pace::Live);
-        let mut verdicts =
-            Self { output, is_json, held: BTreeMap::new(), rows: 0, next_frame: 1, is_live };
-        verdicts.begin_file().map(|()| verdicts)
+            (Output::create_list(path, Access::beside(pace))?, pace == Pace::Live);
+        let output =
+            if is_json { output } else { output.headed(format!("{}\n", COLUMNS.join(",")))? };
+        Ok(Self { output, is_json, held: BTreeMap::new(), rows: 0, next_frame: 1, is_live })
     }
 
     pub(super) fn rotate(&mut self) -> Result<()> {
-        if !self.output.is_renamed() {
-            return Ok(());
-        }
-        self.output.reopen("a new file begins").and_then(|()| self.begin_file())
-    }
-
-    fn begin_file(&mut self) -> Result<()> {
-        if !self.is_json && !self.output.is_continued() {
-            writeln!(self.output.buffer, "{}", COLUMNS.join(","))?;
-        }
-        Ok(())
+        self.output.rotate()
     }
 
     pub(super) fn note(
@@ -92,15 +82,15 @@ impl Verdicts {
         let verdict = match item.kind {
             Kind::OtherFrame => "not_udp",
             Kind::Fragment => "fragment",
-            Kind::Damaged(Damage::Truncated) => "truncated",
-            Kind::Damaged(Damage::Malformed) => "malformed",
-            Kind::Damaged(Damage::Orphan) => "orphan_fragment",
+            Kind::RepeatedFragment => "repeated_fragment",
+            Kind::Damaged(damage) => damage.name(),
             Kind::Datagram | Kind::Section | Kind::Interface | Kind::Annotation => return Ok(()),
         };
         self.hold(item.number, Row { verdict, time: item.time, addresses: None, signed: None })
     }
 
     pub(super) fn flush(&mut self) -> Result<()> {
+        self.output.review();
         self.output.flush()
     }
 

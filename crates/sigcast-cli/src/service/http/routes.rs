@@ -72,10 +72,8 @@ async fn receipt(visitor: &Visitor, request: HttpRequest<'_>) -> Result<Response
         .as_ref()
         .map_or(Ok(()), |tokens| authorise(tokens, &request))?;
     let body = body::read(request.into_body(), MAX_RECEIPT_REQUEST).await?;
-    let asked: Asked<'_> = serde_json::from_slice(
-        body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body),
-    )
-    .map_err(|cause| {
+    let text = crate::text::of_message(&body).unwrap_or_default();
+    let asked: Asked<'_> = serde_json::from_str(&text).map_err(|cause| {
         Problem::new(
             StatusCode::BAD_REQUEST,
             format!(r#"{cause}; the body is {{"sha256":"HEX","nonce":"HEX"}}"#),

@@ -4,6 +4,7 @@ use hashlink::LinkedHashMap;
 
 use super::coding;
 use super::shard::{Layout, Shard};
+use crate::Timestamp;
 use crate::hash::Digest;
 
 /// Past either bound the manifest that has been quiet longest is given up.
@@ -56,12 +57,24 @@ impl Assembly {
 
         self.bytes += gathering.heap_bytes();
         self.unfinished.insert(root, gathering);
-        while (self.unfinished.len() > MAX_GATHERINGS || self.bytes > MAX_BYTES)
-            && let Some((_, quietest)) = self.unfinished.pop_front()
-        {
-            self.bytes -= quietest.heap_bytes();
+        while self.unfinished.len() > MAX_GATHERINGS || self.bytes > MAX_BYTES {
+            self.give_up_quietest();
         }
         false
+    }
+
+    /// Gives up the quietest manifests while they are dated before `time`.
+    pub(super) fn expire(&mut self, time: Timestamp) {
+        let is_stale = |gathering: &Gathering| gathering.layout.is_some_and(|it| it.name.id < time);
+        while self.unfinished.front().is_some_and(|(_, quietest)| is_stale(quietest)) {
+            self.give_up_quietest();
+        }
+    }
+
+    fn give_up_quietest(&mut self) {
+        if let Some((_, quietest)) = self.unfinished.pop_front() {
+            self.bytes -= quietest.heap_bytes();
+        }
     }
 
     /// Whether restoring the manifest just completed is the costly kind.
@@ -88,7 +101,6 @@ impl Gathering {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Timestamp;
     use crate::flow::Cargo;
     use crate::flow::wire::BlockName;
 

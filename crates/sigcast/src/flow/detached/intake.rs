@@ -1,12 +1,14 @@
 //! From shards and repairs to manifests that are authentic and new, within the flood budget.
 
 use super::mender::Mender;
+use super::strays::Strays;
 use super::{Assembly, Cargo, DECODING_COST, Manifest, Shard};
 use crate::Timestamp;
 use crate::flow::budget::Budget;
 use crate::flow::keyring::Keyring;
 use crate::flow::replay::Novelty;
 use crate::flow::{Arrival, Rejection, VerifierOptions};
+use crate::hash::Digest;
 
 /// A passed check. Only this module makes one, and only one for each manifest.
 pub(super) struct Verified {
@@ -19,6 +21,7 @@ pub(super) struct Intake {
     budget: Budget,
     assembly: Assembly,
     mender: Mender,
+    strays: Strays,
     signature_checks: u64,
 }
 
@@ -40,12 +43,18 @@ impl Intake {
             budget: Budget::new(options.throttle),
             assembly: Assembly::default(),
             mender: Mender::default(),
+            strays: Strays::default(),
             signature_checks: 0,
         }
     }
 
     pub(super) fn signature_checks(&self) -> u64 {
         self.signature_checks
+    }
+
+    /// How many shards have turned out to be altered since the last call. `reading` is `None` at the end.
+    pub(super) fn take_altered(&mut self, reading: Option<Timestamp>) -> u64 {
+        self.strays.take_altered(reading)
     }
 
     /// The manifests that a shard or a repair completes. `reading` is the verifier's stopwatch's.
@@ -56,17 +65,33 @@ impl Intake {
         arrival: &Arrival<'_>,
         reading: Timestamp,
     ) -> Result<Vec<Verified>, Rejection> {
-        if shard.cargo() == Cargo::Manifest {
-            return self.take_shard(keys, shard, arrival, reading).map(Vec::from_iter);
-        }
         self.screen(keys, shard, arrival)?;
+        // A repair's root is that of its own set, which no manifest can confirm.
+        let root = (shard.cargo() == Cargo::Manifest).then(|| shard.root());
+        let verified = match root {
+            Some(root) => Vec::from_iter(self.take_shard(keys, (shard, root), arrival, reading)?),
+            None => self.take_repair(keys, shard, arrival, reading)?,
+        };
+        self.strays.note(shard.layout.name, root, reading);
+        Ok(verified)
+    }
+
+    fn take_repair(
+        &mut self,
+        keys: &mut Keyring,
+        shard: &Shard<'_>,
+        arrival: &Arrival<'_>,
+        reading: Timestamp,
+    ) -> Result<Vec<Verified>, Rejection> {
         let Some(root) = self.mender.add(shard, reading)? else { return Ok(Vec::new()) };
         let payment = self.budget.pay(arrival.sender, arrival.time).ok_or(Rejection::Throttled)?;
         let mut verified = Vec::new();
         for datagram in self.mender.mend(shard, &root) {
             let restored = Shard::parse(&datagram).ok().filter(|it| it.cargo() == Cargo::Manifest);
-            let taken =
-                restored.map(|it| self.take_shard(keys, &it, &arrival.of(&datagram), reading));
+            let taken = restored.map(|it| {
+                self.screen(keys, &it, arrival)?;
+                self.take_shard(keys, (&it, it.root()), &arrival.of(&datagram), reading)
+            });
             verified.extend(taken.and_then(Result::ok).flatten());
         }
         match verified.is_empty() {
@@ -89,11 +114,10 @@ impl Intake {
     fn take_shard(
         &mut self,
         keys: &mut Keyring,
-        shard: &Shard<'_>,
+        (shard, root): (&Shard<'_>, Digest),
         arrival: &Arrival<'_>,
         reading: Timestamp,
     ) -> Result<Option<Verified>, Rejection> {
-        self.screen(keys, shard, arrival)?;
         let (name, hint) = (shard.layout.name, shard.key_hint());
         let hinted = |novelty| {
             let keys = &*keys;
@@ -106,7 +130,6 @@ impl Intake {
         if hinted(Novelty::New).next().is_none() {
             return refuse(Rejection::Stale);
         }
-        let root = shard.root();
         self.mender.keep(&root, shard, arrival.datagram, reading);
         if !self.assembly.add_under(root, shard) {
             return Ok(None);
@@ -135,6 +158,9 @@ impl Intake {
         }
         // From here on it can never add its digests again.
         keys[key].replay.mark(&name, 0);
-        Ok(Some(Verified { key, bytes: bytes.into() }))
+        self.strays.note_verified(name, root);
+        let verified = Verified { key, bytes: bytes.into() };
+        self.assembly.expire(self.options.stale_before(name.id));
+        Ok(Some(verified))
     }
 }

@@ -12,6 +12,7 @@ mod manifest;
 mod mender;
 mod repair;
 mod shard;
+mod strays;
 mod used;
 mod verifier;
 mod waiting;

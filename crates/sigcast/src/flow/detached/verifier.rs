@@ -226,10 +226,14 @@ impl DetachedVerifier {
             stream,
             has_line_feed: false,
         });
-        let as_line = arrival.is_line.then(|| Form {
-            digest: Digests::of(&[arrival.datagram, b"\n"].concat(), &arrival.stream),
-            stream: arrival.stream,
-            has_line_feed: true,
+        let line = arrival.is_line.then(|| [arrival.datagram, b"\n"].concat());
+        let as_line = line.iter().flat_map(|line| {
+            let form = |stream: &Stream| Form {
+                digest: Digests::of(line, stream),
+                stream: *stream,
+                has_line_feed: true,
+            };
+            [&arrival.stream].into_iter().chain(arrival.further_streams()).map(form)
         });
         in_streams.chain(as_line).collect()
     }
@@ -366,6 +370,9 @@ impl DetachedVerifier {
 
     fn note_time(&mut self, report: &mut impl FnMut(u64, Verdict<'_>)) {
         self.due = self.reading_before(self.options.hold);
+        self.ledger
+            .admission
+            .note_altered_shards(self.intake.take_altered(Some(self.stopwatch.reading())));
         if self.room.holds_up_any() && self.stopwatch.since(self.released_at) >= RELEASED_EVERY {
             self.release(report);
         }
@@ -403,6 +410,7 @@ impl DetachedVerifier {
         mut report: impl FnMut(u64, Verdict<'_>),
     ) {
         self.release_with(Patience::Over, &mut report);
+        self.ledger.admission.note_altered_shards(self.intake.take_altered(None));
         let decided =
             self.room.seats_where(|pending| is_hopeless(pending) || self.ledger.explains(pending));
         for seat in decided {

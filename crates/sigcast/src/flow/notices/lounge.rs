@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 
 use crate::Timestamp;
-use crate::flow::Arrival;
+use crate::flow::wire::Header;
+use crate::flow::{Arrival, Stream};
 
 const MAX_PACKETS: usize = 1 << 14;
 const MAX_BYTES: usize = 12 << 20;
@@ -11,13 +12,15 @@ const MAX_BYTES: usize = 12 << 20;
 pub(in crate::flow) struct Held {
     datagram: Vec<u8>,
     arrival: Arrival<'static>,
+    /// Those of its further streams that its hint allows.
+    further: Box<[Stream]>,
     /// On the verifier's stopwatch.
     since: Timestamp,
 }
 
 impl Held {
     pub(in crate::flow) fn arrival(&self) -> Arrival<'_> {
-        self.arrival.of(&self.datagram)
+        self.arrival.of(&self.datagram).or_any_of(&self.further)
     }
 }
 
@@ -34,7 +37,10 @@ impl Lounge {
 
     pub(in crate::flow) fn hold(&mut self, arrival: &Arrival<'_>, since: Timestamp) {
         self.bytes += arrival.datagram.len();
+        let hint = Header::parse(arrival.datagram).ok().map(|header| header.leaf.stream_hint);
+        let further = arrival.further_streams().iter().filter(|stream| Some(stream.hint()) == hint);
         self.held.push_back(Held {
+            further: further.copied().collect(),
             datagram: arrival.datagram.into(),
             arrival: arrival.of(&[]),
             since,

@@ -48,6 +48,9 @@ impl NoticeReader {
         {
             return Err(Rejection::Stale);
         }
+        if !shard.is_unsalted() {
+            return Err(Rejection::BadSignature);
+        }
         if !self.assembly.add(shard) {
             return Ok(false);
         }
@@ -56,18 +59,17 @@ impl NoticeReader {
         let content = self.assembly.restore().unwrap_or_default();
         let seal = Seal::parse(content)
             .filter(|seal| seal.entries().next().is_some_and(|(first, _)| first == time));
-        let is_new =
-            candidates().filter(|_| shard.is_unsalted()).find_map(|trusted| match (cargo, &seal) {
-                (Cargo::Announcement, _) => trusted.key.learn(time, content),
-                (Cargo::Seal, Some(seal)) if audit.knows(trusted.id, seal) => Some(false),
-                (Cargo::Seal, Some(seal))
-                    if trusted.is_timely(time, arrival.time) && seal.is_signed_by(&trusted.key) =>
-                {
-                    audit.note_seal(trusted.id, seal, self.joins_late);
-                    Some(true)
-                }
-                _ => None,
-            });
+        let is_new = candidates().find_map(|trusted| match (cargo, &seal) {
+            (Cargo::Announcement, _) => trusted.key.learn(time, content),
+            (Cargo::Seal, Some(seal)) if audit.knows(trusted.id, seal) => Some(false),
+            (Cargo::Seal, Some(seal))
+                if trusted.is_timely(time, arrival.time) && seal.is_signed_by(&trusted.key) =>
+            {
+                audit.note_seal(trusted.id, seal, self.joins_late);
+                Some(true)
+            }
+            _ => None,
+        });
         match is_new {
             Some(true) => self.budget.reward(arrival.sender, payment),
             // A repeat costs no check, but anyone can send one that needs decoding.

@@ -19,6 +19,8 @@ use crate::{Error, Timestamp, Workers, random};
 
 const LABEL: &str = "SIGCAST FORWARD KEY";
 const SEALER_LABEL: &str = "SIGCAST SEALING KEY";
+const MAX_LIFETIME: Duration = Duration::from_secs(36_525 * 86_400);
+
 /// How deep the stack grows while seeds are handled, with room to spare.
 const STACK: usize = 64 << 10;
 
@@ -75,6 +77,9 @@ impl ForwardOptions {
     }
 
     fn schedule(&self, start: Timestamp) -> Result<Schedule, Error> {
+        if self.lifetime.is_some_and(|lifetime| lifetime > MAX_LIFETIME) {
+            return Err(Error::Option("a lifetime is at most 100 years, or has no end".into()));
+        }
         let periods =
             |lifetime: Duration| lifetime.as_micros().div_ceil(self.period.as_micros().max(1));
         let periods = self

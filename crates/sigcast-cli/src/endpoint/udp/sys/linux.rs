@@ -8,6 +8,7 @@ use std::os::fd::AsRawFd;
 use std::ptr;
 
 use libc::{c_int, cmsghdr, iovec, mmsghdr, sockaddr_storage};
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 use socket2::{SockAddr, Socket};
 
 use super::{Received, Reply, Train};
@@ -259,6 +260,35 @@ pub fn tell_destinations(socket: &Socket, is_ipv4: bool) -> io::Result<()> {
     match is_ipv4 {
         true => set_option(socket, libc::IPPROTO_IP, libc::IP_PKTINFO, &1),
         false => set_option(socket, libc::IPPROTO_IPV6, libc::IPV6_RECVPKTINFO, &1),
+    }
+}
+
+/// Has a send fail when the device's queue is full, which the kernel otherwise keeps to itself. What
+/// ICMP reports then fails a later send too, until [`take_errors`] has read it.
+pub fn tell_errors(socket: &Socket, is_ipv4: bool) -> io::Result<()> {
+    match is_ipv4 {
+        true => set_option(socket, libc::IPPROTO_IP, libc::IP_RECVERR, &1),
+        false => set_option(socket, libc::IPPROTO_IPV6, libc::IPV6_RECVERR, &1),
+    }
+}
+
+/// Reports what ICMP has said of earlier datagrams, up to a bound.
+pub fn take_errors(socket: &Socket, mut report: impl FnMut(io::Error)) {
+    let mut controls = nix::cmsg_space!(libc::sock_extended_err, libc::sockaddr_in6);
+    for _ in 0..1024 {
+        let flags = MsgFlags::MSG_ERRQUEUE | MsgFlags::MSG_DONTWAIT;
+        let Ok(message) = recvmsg::<()>(socket.as_raw_fd(), &mut [], Some(&mut controls), flags)
+        else {
+            return;
+        };
+        for control in message.cmsgs().into_iter().flatten() {
+            if let ControlMessageOwned::Ipv4RecvErr(error, _)
+            | ControlMessageOwned::Ipv6RecvErr(error, _) = control
+                && error.ee_origin != libc::SO_EE_ORIGIN_LOCAL
+            {
+                report(io::Error::from_raw_os_error(error.ee_errno as i32));
+            }
+        }
     }
 }
 

@@ -90,6 +90,12 @@ pub fn tell_destinations(_: &Socket, _is_ipv4: bool) -> io::Result<()> {
     Ok(())
 }
 
+pub fn tell_errors(_: &Socket, _is_ipv4: bool) -> io::Result<()> {
+    Ok(())
+}
+
+pub fn take_errors(_: &Socket, _: impl FnMut(io::Error)) {}
+
 pub fn hear_own_groups_only(_: &Socket, _is_ipv4: bool) -> io::Result<()> {
     Ok(())
 }

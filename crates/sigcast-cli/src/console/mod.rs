@@ -1,7 +1,9 @@
 //! Everything that is not data goes through here, to standard error.
 
+mod queue;
+
 use std::fmt::Display;
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError, mpsc};
 use std::time::{Duration, Instant};
@@ -10,6 +12,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 
 use crate::units;
+use queue::Task;
+pub use queue::{dropped_messages, flush, never_wait, write_in_background};
 
 /// The status line, which messages must clear and redraw.
 static STATUS: Mutex<Option<ProgressBar>> = Mutex::new(None);
@@ -37,8 +41,8 @@ pub fn error(message: impl Display) {
     write_line("error", &message, None);
 }
 
-pub fn not_reloaded(cause: anyhow::Error) {
-    error(format!("not reloaded, and going on as before: {cause:#}"));
+pub fn not_reloaded(cause: &anyhow::Error) {
+    error(format!("not reloaded, and going on as before: {cause:#}{}", crate::os::advice(cause)));
 }
 
 /// For people the lines, and for machines the first line with the report.
@@ -52,6 +56,15 @@ pub fn summary(lines: &[String], report: Value) {
 }
 
 fn write_line(level: &str, message: &dyn Display, report: Option<Value>) {
+    queue::post(line(level, message, report));
+}
+
+fn note_of_dropped(messages: u64) -> Task {
+    let messages = units::count(messages, "message");
+    line("warning", &format_args!("standard error was not read, and has missed {messages}"), None)
+}
+
+fn line(level: &str, message: &dyn Display, report: Option<Value>) -> Task {
     let message = message.to_string();
     let line = if IS_JSON.load(Ordering::Relaxed) {
         let mut object =
@@ -59,25 +72,49 @@ fn write_line(level: &str, message: &dyn Display, report: Option<Value>) {
         if let Some(report) = report {
             object["report"] = report;
         }
-        format!("{object}\n")
+        format!("{}\n", printable_json(&object))
     } else if level == "info" {
         format!("{}\n", printable(&message))
     } else {
         format!("{level}: {}\n", printable(&message))
     };
-    // With standard error gone there is nobody left to tell.
-    let write = || drop(std::io::stderr().write_all(line.as_bytes()));
-    match &*STATUS.lock().unwrap_or_else(PoisonError::into_inner) {
-        Some(bar) => bar.suspend(write),
-        None => write(),
-    }
+    Task::Line(line, STATUS.lock().unwrap_or_else(PoisonError::into_inner).clone())
 }
 
-/// Escapes control characters, so that a file or stream name cannot forge a line or steer a terminal.
+/// Escapes what is not shown as itself, so that a file or stream name cannot forge a line, steer a
+/// terminal, or turn the text around it.
 pub fn printable(text: &str) -> String {
-    let escape =
-        |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() };
-    text.chars().map(escape).collect()
+    escaped(text, |c| c.escape_default().to_string())
+}
+
+/// The same in JSON's escapes, which leave the value as it is.
+pub fn printable_json(json: &impl Display) -> String {
+    let escape = |c: char| match c {
+        '\n' => c.into(),
+        _ => c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
+    };
+    escaped(&json.to_string(), escape)
+}
+
+fn escaped(text: &str, escape: impl Fn(char) -> String) -> String {
+    // Controls, the marks of direction, separators of lines, and characters of no width. The two
+    // joiners stay, since Persian and emoji are written with them.
+    let is_hidden = |c: char| {
+        c.is_control()
+            || matches!(
+                c,
+                '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}'
+            )
+            || matches!(c, '\u{2060}'..='\u{206f}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
+    };
+    text.chars().fold(String::with_capacity(text.len()), |mut shown, c| {
+        if is_hidden(c) {
+            shown.push_str(&escape(c))
+        } else {
+            shown.push(c)
+        }
+        shown
+    })
 }
 
 /// Runs `work`, and shows that it is going on once `patience` has passed: on a terminal as a running clock,
@@ -87,7 +124,8 @@ pub fn while_waiting<T>(what: &str, patience: Duration, work: impl FnOnce() -> T
     const TICKS_A_LINE: u32 = 25;
     let (working, ended) = mpsc::channel::<()>();
     std::thread::scope(|scope| {
-        scope.spawn(move || {
+        // Without the thread, the work is only not shown.
+        let _ = std::thread::Builder::new().spawn_scoped(scope, move || {
             let (mut status, mut ticks) = (None, 0u32);
             while ended.recv_timeout(TICK) == Err(mpsc::RecvTimeoutError::Timeout) {
                 ticks += 1;
@@ -128,15 +166,14 @@ impl Status {
     }
 
     pub fn update(&self, bytes_read: u64, text: String) {
-        self.0.set_position(bytes_read);
-        self.0.set_message(text);
+        queue::post(Task::Draw(self.0.clone(), bytes_read, text));
     }
 }
 
 impl Drop for Status {
     fn drop(&mut self) {
         *STATUS.lock().unwrap_or_else(PoisonError::into_inner) = None;
-        self.0.finish_and_clear();
+        queue::post(Task::Clear(self.0.clone()));
     }
 }
 
