@@ -1,6 +1,7 @@
 """Fills fuzz/corpus with valid inputs, from the published vectors and a built program."""
 
 import base64
+import importlib
 import json
 import re
 import subprocess
@@ -31,7 +32,7 @@ def files_made_by(sigcast: str) -> dict[str, bytes]:
         {sigcast} keygen locked --passphrase-file phrase
         {sigcast} sign --key k.key lines:log lines:log.sig
         {sigcast} verify --key k.pub --state state lines:log.sig
-        for out in a.pcap b.pcapng c.pcap.gz; do
+        for out in a.pcap b.pcapng c.pcap.gz d.pcap.zst e.pcapng.lz4; do
             {sigcast} sign --key k.key raw:long?size=2000 $out
         done
         for scheme in p256 rsa ml-dsa effs; do {sigcast} keygen $scheme --scheme $scheme; done
@@ -45,6 +46,15 @@ def files_made_by(sigcast: str) -> dict[str, bytes]:
     with tempfile.TemporaryDirectory() as directory:
         subprocess.run(["sh", "-ec", script], cwd=directory, check=True, capture_output=True)
         return {path.name: path.read_bytes() for path in Path(directory).iterdir()}
+
+
+def wrapped(packet: bytes) -> Iterable[bytes]:
+    """A capture in each wrapping that the tests know."""
+    sys.path.append(str(ROOT / "tests"))
+    captures, wrappings = map(importlib.import_module, ("captures", "wrappings"))
+    packets = [captures.ipv4(captures.udp(packet)), captures.udp_in_ipv6(b"two")]
+    for link, wrap in wrappings.WRAPPINGS.values():
+        yield captures.pcap(map(wrap, packets), link=link)
 
 
 def main(sigcast: str) -> None:
@@ -81,7 +91,8 @@ def main(sigcast: str) -> None:
 
     made = files_made_by(sigcast)
     public = (path.read_bytes()[:8000] for path in ROOT.parent.glob("shared/captures/*.pcap*"))
-    save("capture", [*(content for name, content in made.items() if ".pcap" in name), *public])
+    own = (content for name, content in made.items() if ".pcap" in name)
+    save("capture", [*own, *wrapped(bytes.fromhex(packets[0])), *public])
     save("keys", (content for name, content in made.items() if name.endswith((".key", ".pub"))))
     save("lines", [made["log"], made["log.sig"], made["log.sig"].decode().encode("utf-16")])
     save("state", [made["state"]])
@@ -90,7 +101,7 @@ def main(sigcast: str) -> None:
     configs = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)
     save("config", (text.replace("-2027.pub", ".pub").encode() for text in configs))
     spellings = re.findall(
-        r"(?:udp://|rtp://|raw:|lines:|pkcs11:)[^\s`\"]+|\b\d[\d.]*(?:us|ms|s|%)", manual
+        r"(?:udp://|igmp://|rtp://|raw:|lines:|pkcs11:)[^\s`\"]+|\b\d[\d.]*(?:us|ms|s|%)", manual
     )
     save("spelling", (text.encode() for text in spellings))
 

@@ -40,6 +40,13 @@ def ipv6(data, to="ff15::1", protocol=17):
     return struct.pack(">IHBB", 6 << 28, len(data), protocol, 64) + addresses + data
 
 
+def udp_in_ipv6(payload, to="ff15::1", port=40001):
+    """With the checksum that IPv6 demands."""
+    packet = ipv6(udp(payload, port), to)
+    total = checksum(packet[4:6] + b"\0\x11" + packet[8:])
+    return packet[:46] + struct.pack(">H", total) + packet[48:]
+
+
 def ether_type(packet):
     return b"\x08\x00" if packet[0] >> 4 == 4 else b"\x86\xdd"
 

@@ -12,6 +12,7 @@ import socket
 import subprocess
 import threading
 import time
+import urllib.request
 from pathlib import Path
 
 import pytest
@@ -131,6 +132,17 @@ class Service:
     @property
     def url(self):
         return re.search(r"listening on (udp://\S+)", self.log)[1]
+
+    def scrape(self):
+        """Its metrics, none of which may have another's name and labels."""
+        wait_until(lambda: "/metrics" in self.log)
+        url = re.search(r"http://127\.0\.0\.1:\d+/metrics", self.log)[0]
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(url, timeout=10) as reply:
+            lines = [line for line in reply.read().decode().splitlines() if line[0] != "#"]
+        metrics = {name: int(value) for name, value in (line.rsplit(" ", 1) for line in lines)}
+        assert len(metrics) == len(lines), lines
+        return metrics
 
     def memory(self):
         status = Path(f"/proc/{self.process.pid}/status").read_text()

@@ -21,7 +21,7 @@ from namespaces import CLONE_NEWNET
 from program import HUNG, ROOT, SIGCAST, need, wait_until
 
 FIRST_USER, USERS = 1_000_000, 65_536
-TARGETS = "default sysinit basic shutdown network-online time-sync multi-user".split()
+TARGETS = ["default", "sysinit", "basic", "shutdown", "network-online", "time-sync", "multi-user"]
 BOOT = r"""
 set -e
 cd "$1"
@@ -30,11 +30,13 @@ mount -t overlay overlay -o "lowerdir=$PWD/added:/usr" usr
 mount -t proc proc proc
 mount -t sysfs -o ro sysfs sys
 mount -t cgroup2 cgroup2 sys/fs/cgroup
+mount --bind dev dev
 for name in null zero full random urandom tty; do mount --bind /dev/$name dev/$name; done
 mount -t devpts -o newinstance,ptmxmode=666 devpts dev/pts
 ip link set lo up
 pivot_root . mnt && umount -l /mnt
-exec env -i container=test SYSTEMD_UNIT_PATH=/etc/systemd/system /lib/systemd/systemd --log-target=null
+exec env -i container=test SYSTEMD_UNIT_PATH=/etc/systemd/system \
+  /lib/systemd/systemd --log-target=null
 """
 
 
@@ -86,11 +88,27 @@ class Systemd:
         """As the Debian package does, on a system that has nothing else."""
         root, units = self.root, self.root / "etc/systemd/system"
         root.chmod(0o755)
-        for name in "added/bin dev/pts dev/net dev/shm etc/sigcast mnt proc root run sys tmp usr var/lib var/log var/tmp".split():
+        for name in [
+            "added/bin",
+            "dev/pts",
+            "dev/net",
+            "dev/shm",
+            "etc/sigcast",
+            "mnt",
+            "proc",
+            "root",
+            "run",
+            "sys",
+            "tmp",
+            "usr",
+            "var/lib",
+            "var/log",
+            "var/tmp",
+        ]:
             (root / name).mkdir(parents=True)
         for name in ("bin", "sbin", "lib", "lib64"):
             (root / name).symlink_to(f"usr/{name}")
-        for name in "null zero full random urandom tty".split():
+        for name in ["null", "zero", "full", "random", "urandom", "tty"]:
             (root / "dev" / name).touch()
         (root / "dev/ptmx").symlink_to("pts/ptmx")
         os.mknod(root / "dev/net/tun", stat.S_IFCHR, os.makedev(10, 200))

@@ -72,6 +72,15 @@ def test_monitoring_passes_all_on_in_order_and_once():
     assert (player.close(), report["delivered"]) == ([b"junk", b"one", b"two"], 2)
 
 
+@pytest.mark.parametrize("at", [11, 12, 23, -1], ids=["time", "salt", "its end", "content"])
+def test_an_altered_shard_is_rejected_though_its_manifest_is_restored(at):
+    c.write("in.pcap", payloads(250, 100))
+    sign("in.pcap out.pcap --detached m.pcap")
+    c.rewrite("m.pcap", lambda found: [found[0], c.flip(found[1], at + 58 * (at > 0)), *found[2:]])
+    report = verify("out.pcap --detached m.pcap", status=1)
+    assert (report["delivered"], sum(report["rejected"].values())) == (250, 1)
+
+
 def test_two_captures_and_one_that_holds_both():
     sent = payloads(3000, 1316)
     c.write("in.pcap", sent)

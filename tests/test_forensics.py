@@ -131,3 +131,14 @@ def test_verdicts_are_written_even_if_every_frame_was_cut():
     c.write("cut.pcap", payloads(3, 900), snap=200)
     assert "snap length" in refusal("verify --key k.pub cut.pcap --verdicts v.csv")
     assert verdicts("v.csv") == ["truncated"] * 3
+
+
+def test_a_stream_s_name_cannot_reorder_the_terminal():
+    c.write("in.pcap", [b"one"])
+    name = "--stream 'a\u202eb\u2066'"
+    sign(f"{name} in.pcap signed.pcap")
+    sigcast(f"evidence export --key k.pub {name} signed.pcap --frame 1 proof")
+    for command in ("inspect", "evidence verify --key k.pub", "evidence verify --key k.pub --json"):
+        shown = sigcast(f"{command} proof").stdout.decode()
+        assert shown.isascii() and "202e" in shown
+    assert json.loads(shown)["stream"] == "a\u202eb\u2066"

@@ -1,5 +1,6 @@
 """Key files, against OpenSSL and OpenSSH."""
 
+import base64
 import contextlib
 import json
 import os
@@ -142,3 +143,71 @@ def test_impossible_or_endless_scrypt_costs_are_refused():
     for changed, cause in [("02020101020108020101", "damaged"), ("0202400002017f02017f", "limit")]:
         Path("locked").write_bytes(file.replace(costs, bytes.fromhex(changed)))
         assert cause in refusal("sign --key locked --passphrase-file phrase lines:- lines:-")
+
+
+def pem(label, der):
+    return f"-----BEGIN {label}-----\n{base64.encodebytes(der).decode()}-----END {label}-----\n"
+
+
+def der_of(path):
+    return base64.b64decode("".join(Path(path).read_text().splitlines()[1:-1]))
+
+
+def test_a_key_as_other_tools_keep_it_is_read():
+    text, seed, point = Path("k.key").read_text(), der_of("k.key")[16:48], der_of("k.pub")[-32:]
+    ring = bytes.fromhex(f"3053020101300506032b657004220420{seed.hex()}a123032100{point.hex()}")
+    for form in [
+        ring,
+        pem("PRIVATE KEY", ring).encode(),
+        text.replace("\n", "\\n").encode(),
+        f"KEY={json.dumps(text)}".replace("/", "\\/").encode(),
+        text.replace("PRIVATE KEY", "ED25519 PRIVATE KEY").encode(),
+        text.replace("PRIVATE KEY", "RSA PRIVATE KEY").encode(),
+        base64.b64encode(der_of("k.key")),
+    ]:
+        Path("other").write_bytes(form)
+        assert sigcast("pubkey other").stdout == Path("k.pub").read_bytes(), form
+
+
+def test_an_ml_dsa_seed_without_its_tag_is_read():
+    sigcast("keygen m --scheme ml-dsa")
+    der = der_of("m.key")
+    content = der[2:-36] + b"\x04\x20" + der[-32:]
+    Path("bare").write_text(pem("PRIVATE KEY", bytes([0x30, len(content)]) + content))
+    assert sigcast("pubkey bare").stdout == Path("m.pub").read_bytes()
+
+
+@pytest.mark.parametrize(
+    "making, command, rest",
+    [
+        (
+            "ec -pubin -in p.pub -param_enc explicit",
+            "openssl ec -param_enc named_curve",
+            "-pubin",
+        ),
+        (
+            "pkcs12 -export -inkey p.key -in cert -passout pass:",
+            "openssl pkcs12 -nodes",
+            "-passin pass:",
+        ),
+        ("crl2pkcs7 -nocrl -certfile cert", "openssl pkcs7 -print_certs", ""),
+        ("req -new -key p.key -subj /CN=a", "openssl req -pubkey -noout", ""),
+        ("x509 -in cert -trustout", "openssl x509", ""),
+    ],
+)
+def test_another_form_is_named_with_a_command_that_converts_it(making, command, rest):
+    sigcast("keygen p --scheme p256")
+    tool("openssl req -x509 -key p.key -subj /CN=a -out cert")
+    tool(f"openssl {making} -out other")
+    assert f"`{command}`" in refusal("verify --key other lines:-")
+    tool(f"{command} {rest} -in other -out converted")
+    assert signs_for("p.key", "converted")
+
+
+def test_a_json_web_key_is_named():
+    Path("other").write_text('{"kty": "OKP", "crv": "Ed25519", "x": "AAAA"}')
+    assert "JSON Web Key" in refusal("verify --key other lines:-")
+
+
+def test_a_lifetime_past_the_limit_is_refused():
+    assert "100 years" in refusal("keygen f --forward --period 1d --lifetime 101years")

@@ -10,7 +10,6 @@ import socket
 import statistics
 import threading
 import time
-import urllib.request
 from pathlib import Path
 
 import pytest
@@ -55,20 +54,6 @@ def reload(service, text=None, path=None, expect="reloaded"):
     before = service.log.count(expect)
     service.process.send_signal(signal.SIGHUP)
     wait_until(lambda: service.log.count(expect) > before)
-
-
-def scrape(service):
-    wait_until(lambda: "/metrics" in service.log)
-    url = re.search(r"http://127\.0\.0\.1:\d+/metrics", service.log)[0]
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-        url, timeout=10
-    ) as reply:
-        lines = [
-            line.rsplit(" ", 1)
-            for line in reply.read().decode().splitlines()
-            if not line.startswith("#")
-        ]
-    return {name: int(value) for name, value in lines}
 
 
 @isolated
@@ -137,8 +122,8 @@ def test_keys_and_routes_change_under_load_without_losing_a_packet(mode):
     assert player.wait_for(len(sent)) == sent
     assert added.wait_for(1) == [b"on the new route"]
     assert (
-        scrape(verifier)["sigcast_reloads_total"],
-        scrape(verifier)["sigcast_failed_reloads_total"],
+        verifier.scrape()["sigcast_reloads_total"],
+        verifier.scrape()["sigcast_failed_reloads_total"],
     ) == (2, 1)
     assert verifier.stop()["lost"] == 0
 
@@ -317,8 +302,8 @@ def test_metrics_logs_and_readiness():
 
         port = int(re.search(r":(\d+)/metrics", verifier.log)[1])
         with socket.create_connection(("127.0.0.1", port)):
-            wait_until(lambda: scrape(verifier)["sigcast_received_total"] == 3)
-        metrics = scrape(verifier)
+            wait_until(lambda: verifier.scrape()["sigcast_received_total"] == 3)
+        metrics = verifier.scrape()
         assert metrics['sigcast_rejected_total{reason="unsigned"}'] == 1
         assert (metrics["sigcast_delivered_total"], metrics["sigcast_kernel_drops_total"]) == (2, 0)
         assert (

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import captures as c
-from program import ANY, Service, Tap, payloads, refusal, send, sigcast, tool, wait_until
+from program import ANY, ROOT, Service, Tap, payloads, refusal, send, sigcast, tool, wait_until
 from receipts import Server, burst
 from reference import flow
 from reference.schemes import PublicKey
@@ -145,3 +145,50 @@ def test_a_module_s_key_issues_receipts_delegates_and_tells_the_time():
     assert server.receipt()[0] == 503
     server.wait(status=2)
     assert "has gone away" in server.log
+
+
+@pytest.fixture
+def quirky():
+    """The flags for a key on a module that has the habits of quirky_module.c."""
+    softhsm = next(Path("/usr").glob("lib*/**/libsofthsm2.so"))
+    tool(f"""cc -shared -fPIC '-DSOFTHSM="{softhsm}"' {ROOT}/tests/quirky_module.c -o quirky.so""")
+    Path("logins").touch()
+    return f"'{URI.replace(MODULE, 'module-path=quirky.so')}' --passphrase-file pin"
+
+
+def logins():
+    return Path("logins").stat().st_size
+
+
+def test_a_stored_pin_is_tried_neither_twice_nor_as_the_final_try(quirky):
+    make()
+    Path("final-try").touch()
+    assert "would lock the token" in refusal(f"pubkey {quirky}") and logins() == 0
+    Path("final-try").unlink()
+    Path("pin").write_text("wrong")
+    assert all("the PIN is wrong" in refusal(f"pubkey {quirky}") for _ in range(3))
+    assert logins() == 1
+    Path("pin").write_text(PIN)
+    assert sigcast(f"pubkey {quirky}").stdout == Path("cam.pub").read_bytes()
+
+
+def test_a_session_that_expires_is_opened_again_but_not_after_a_wrong_pin(quirky):
+    public, wire = make(), Tap()
+    signer = Service(f"sign --key {quirky} --stream s {ANY} {wire.url}")
+    for count in (1, 2):
+        Path("expired").touch()
+        send([b"after a pause"], signer.port)
+        assert flow.verify(wire.wait_for(count)[-1], public, "s").data == b"after a pause"
+    assert logins() == 3 and "a new one is open" in signer.log
+    Path("new-pin").touch()
+    Path("expired").touch()
+    send([b"never"], signer.port)
+    assert signer.process.wait(20) == 2 and "the PIN is wrong" in signer.log
+    assert logins() == 4 and len(wire.close()) == 2
+
+
+@pytest.mark.parametrize("habit", ["no-private", "no-public"])
+def test_a_key_is_made_whichever_kind_of_public_half_a_module_refuses(quirky, habit):
+    Path(habit).touch()
+    sigcast(f"keygen cam --pkcs11 {quirky}")
+    assert sigcast(f"pubkey {quirky}").stdout == Path("cam.pub").read_bytes()

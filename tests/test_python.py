@@ -14,6 +14,7 @@ import pytest
 import groups
 from bindings import PYTHON_PLACE, py
 from program import HUNG, ROOT, payloads, sigcast
+from receipts import TOKEN, Server, secret_file
 
 KEY = py.SecretKey.generate()
 START = datetime(2030, 1, 1, microsecond=123456, tzinfo=UTC)
@@ -180,6 +181,11 @@ def test_a_forward_secure_key_moves_on_and_ends():
         (lambda: py.SecretKey.parse(KEY.to_pem("right"), "wrong"), "BadPassphrase", "is wrong"),
         (lambda: py.CommandPublicKey.parse(KEY.public_key.to_pem()), "BadKey", "for commands"),
         (lambda: py.CommandSecretKey.generate("[[field]]"), "BadValue", "line 1"),
+        (
+            lambda: py.CommandSecretKey.generate('[[field]]\nname = "f"\nrange = [49.5, 50.5]'),
+            "BadValue",
+            "count in a smaller unit",
+        ),
         (lambda: py.Signer(KEY, node_bytes=8), "BadValue", "node_bytes"),
         (lambda: py.Signer(KEY).sign([bytes(2**20 + 1)]), "BadValue", "1 MiB"),
         (lambda: py.Verifier([]), "BadValue", "one key"),
@@ -316,3 +322,18 @@ def test_the_addresses_of_one_ipv6_host_share_a_budget():
 
     assert checked(lambda n: f"2001:db8::{n:x}") == checked(lambda _: "2001:db8::1")
     assert checked(lambda n: f"2001:db8:{n:x}::1") > checked(lambda _: "2001:db8::1")
+
+
+def test_a_timedelta_is_taken_for_seconds():
+    packets = py.Signer(KEY).sign([b"one"], now=START)
+    for seconds, expected in [(59, [b"one"]), (61, [])]:
+        verifier = py.Verifier([KEY.public_key], max_age=timedelta(minutes=1))
+        now = START + timedelta(seconds=seconds)
+        assert delivered(verifier.verify(packets, now=now)) == expected
+
+
+def test_an_issued_document_is_parsed_as_its_receipt():
+    secret_file("app", TOKEN)
+    path = f"/v1/documents?nonce={'07' * 32}"
+    issued = Server("--document-token-file app").ask("POST", path, b"a\nticket", TOKEN)[1]
+    assert py.Receipt.parse(issued).nonce == b"\x07" * 32

@@ -52,7 +52,7 @@ def test_many_files_get_receipts_that_verify_offline():
     assert verdict("'file 7'")["sha256"] == hashlib.sha256(Path("file 7").read_bytes()).hexdigest()
     assert verdict("'file 7' 'file 8.receipt'", 1)["reason"] == "other_document"
     assert verdict(f"--nonce {NONCE} 'file 7'", 1)["reason"] == "other_nonce"
-    assert verdict("'file 7' k.pub", 1)["reason"] == "unsigned"
+    assert verdict("k.key k.pub", 1)["reason"] == "unsigned"
     assert json.loads(sigcast("inspect --json 'file 7.receipt'").stdout)["verified"] is False
     assert "cannot read" in refusal("receipt verify --key k.pub k.pub")
 
@@ -357,3 +357,25 @@ def test_a_token_crosses_a_network_in_the_clear_only_if_that_is_trusted():
     server = Server("--token-file tokens --trusted-network", http="10.0.0.1:0")
     assert "in the clear" in get(server.http, "--token-file tokens ticket", status=2)
     get(server.http, "--token-file tokens --trusted-network ticket")
+
+
+def test_several_documents_several_keys_and_a_receipt_that_is_only_inspected():
+    sigcast("keygen old")
+    server = Server()
+    for name in ("a.pdf", "b.pdf"):
+        Path(name).write_text(name)
+    sigcast(f"receipt get --key old.pub --key k.pub --server {server.http} a.pdf b.pdf")
+    done = sigcast("receipt verify --key k.pub --json a.pdf b.pdf")
+    assert [json.loads(line)["file"] for line in done.stdout.splitlines()] == ["a.pdf", "b.pdf"]
+    Path("b.pdf").write_text("changed")
+    assert "b.pdf" in sigcast("receipt verify --key k.pub a.pdf b.pdf", status=1).stderr
+    shown = sigcast("inspect a.pdf.receipt").stdout
+    assert b"false" not in shown and b"sigcast receipt verify" in shown
+
+
+def test_a_token_file_has_comments_and_no_token_that_anyone_could_guess():
+    secret_file("tokens", f"# customers\n{TOKEN} # acme\n")
+    assert Server("--token-file tokens").receipt(TOKEN)[0] == 200
+    secret_file("tokens", f"{TOKEN}\n{'-' * 40}\n")
+    said = refusal("receipt serve --key k.key --http 0 --token-file tokens")
+    assert "line 2: anyone could guess" in said

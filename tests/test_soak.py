@@ -21,7 +21,7 @@ SECOND = 1_000_000
 
 def soak(program, seconds, *more):
     """What was printed, and the faults in it."""
-    need("cc")
+    need("cc", "unshare", "ip")
     options = ["--program", program, "--minutes", str(seconds / 60), "--seed", "1", *more]
     done = subprocess.run(
         ["env", f"TMPDIR={Path.cwd()}", sys.executable, "-m", "scripts.soak", *options],
@@ -44,6 +44,8 @@ def test_a_short_soak_passes():
         ("clock steps", 8),
         ("payloads verified in signers' files", 4),
         ("receipts answered", 1),
+        ("interfaces deleted", 1),
+        ("unsent to dead outputs", 1),
     ]:
         rows = " ".join(re.findall(f"^{title}.*", printed, re.MULTILINE))
         assert len(re.findall(r"\b[1-9]\d*", rows)) == lanes, printed
@@ -58,6 +60,7 @@ def test_a_short_soak_passes():
         ("inline", '[ "$1" = verify ] && : >delivered.txt', "delivered but no longer in the file"),
         ("inline", '[ "$1" = verify ] && set -- "$@" --max-age 30d', "altered or stale"),
         ("inline", '[ "$1" = verify ] && set -- "$@" --monitor', "forged or long past"),
+        ("outages", '[ "$1" = verify ] && set -- "$@" --max-age 1us', "lost"),
         (
             "receipts",
             '[ "$2" = serve ] && [ -s restless.issued ] && sed -i 1d restless.issued',

@@ -82,7 +82,7 @@ def test_the_manual_s_signer_and_verifier_start_reload_and_restart(host):
     host.run("systemctl stop sigcast@player")
     assert host.show("sigcast@player", "Result") == "success"
     host.run(
-        "cd /var/lib/sigcast/player/; test -s floors.json -a -s report.json; grep -q first news.pcap"
+        "cd /var/lib/sigcast/player; test -s floors.json -a -s report.json; grep first news.pcap"
     )
 
     # The service has its own key, and no other.
@@ -157,12 +157,10 @@ def test_a_wrong_pin_is_tried_once(host):
     need("softhsm2-util")
     home, uri = "/var/lib/sigcast/s", "pkcs11:token=t;object=k?module-name=softhsm2"
     host.write("/etc/softhsm/softhsm2.conf", f"directories.tokendir = {home}/tokens\n")
-    host.run(
-        f"mkdir -p {home}/tokens; softhsm2-util --init-token --free --label t --pin 1234 --so-pin 9876"
-    )
-    host.run(
-        f"umask 77; echo 1234 > pin; sigcast keygen k --pkcs11 '{uri}&pin-source=pin'; echo 4321 > pin"
-    )
+    host.run(f"mkdir -p {home}/tokens")
+    host.run("softhsm2-util --init-token --free --label t --pin 1234 --so-pin 9876")
+    host.run(f"umask 77; echo 1234 > pin; sigcast keygen k --pkcs11 '{uri}&pin-source=pin'")
+    host.run("echo 4321 > pin")
     host.write("s.toml", LOCAL_SIGNER.format("k.key"))
     host.write("v.toml", verifier_of("k"))
     assert host.fails("systemctl start sigcast@s sigcast@v")
@@ -199,15 +197,14 @@ def test_the_receipt_server_takes_new_tokens_and_a_renewed_key_at_a_reload(host)
 
 
 def test_a_tunnel_carries_packets_and_takes_an_updated_key_at_a_reload(host):
-    host.run(
-        "cd /root; sigcast group create g; for m in hub edge gone; do sigcast group enroll g $m; done"
-    )
+    host.run("sigcast group create /root/g")
+    host.run("cd /root; for name in hub edge gone; do sigcast group enroll g $name; done")
     host.run("mv /root/hub.key /root/edge.key .")
     options = example_options("sigcast-tunnel@").replace("server.example.org", "127.0.0.1")
-    host.write("edge.env", f"OPTIONS={options} --device edge --tokens 50\n")
+    host.write("edge.env", f"OPTIONS={options} --device edge\n")
     host.write(
         "hub.env",
-        "OPTIONS=--address 10.9.0.2/24 --listen 7100 --device hub --tokens 50 --evidence seen.pcap\n",
+        "OPTIONS=--address 10.9.0.2/24 --listen 7100 --device hub --evidence seen.pcap\n",
     )
     host.run("systemctl start sigcast-tunnel@hub sigcast-tunnel@edge")
 
@@ -220,9 +217,8 @@ def test_a_tunnel_carries_packets_and_takes_an_updated_key_at_a_reload(host):
         return word in evidence.read_bytes()
 
     wait_until(lambda: has_crossed(b"first epoch"))
-    host.run(
-        "sigcast group revoke /root/g gone; sigcast group update --key hub.key --key edge.key /root/g"
-    )
+    host.run("sigcast group revoke /root/g gone")
+    host.run("sigcast group update --key hub.key --key edge.key /root/g")
     host.run("systemctl reload sigcast-tunnel@hub sigcast-tunnel@edge")
     assert re.search("reloaded; .*epoch 1", host.log("sigcast-tunnel@edge"))
     wait_until(lambda: has_crossed(b"second epoch"))

@@ -1,6 +1,7 @@
 """Captures from switches and mirror ports, compressed or fragmented, judged by tshark."""
 
 import csv
+import gzip
 import json
 import random
 import shutil
@@ -15,10 +16,13 @@ import wrappings as w
 from program import payloads, refusal, sigcast, sign, tool, verify
 
 SENT = [b"", b"odd", *payloads(3, 700), *payloads(1, 1300)]
-PACKETS = [make(c.udp(payload)) for make in (c.ipv4, c.ipv6) for payload in SENT]
+PACKETS = [*(c.ipv4(c.udp(payload)) for payload in SENT), *map(c.udp_in_ipv6, SENT)]
 ARP = w.MACS + b"\x08\x06" + bytes.fromhex("0001080006040001") + bytes(20)
 INPUTS = [
-    *(f"{name}.{{}}.pcap" for name in "arista-header vntag gre erspan2 vxlan radiotap".split()),
+    *(
+        f"{name}.{{}}.pcap"
+        for name in ["arista-header", "vntag", "gre", "erspan2", "vxlan", "radiotap"]
+    ),
     "metamako-trailer.{}.pcap",
     "fragments-twice.{}.pcap",
     "fcs-flag.{}.pcapng",
@@ -26,6 +30,7 @@ INPUTS = [
     "zstd.{}.pcap.zst",
     "gzip-zero-tail.{}.pcap.gz",
 ]
+UNKNOWN_TO_TSHARK = ["pseudowire without a control word"]
 FAULTS = (
     "_ws.malformed || _ws.expert.severity == error || ip.checksum.status == 0"
     " || udp.checksum.status == 0 || gre.checksum.status == 0 || eth.fcs.status == 0"
@@ -46,7 +51,9 @@ def innermost(path, port=40001):
 
 def faulty(path, port=40001):
     checks = "-o udp.check_checksum:TRUE -o ip.check_checksum:TRUE -o eth.check_fcs:TRUE"
-    return tool(f"tshark -nr {path} {checks} -d udp.port=={port},data -Y '{FAULTS}'").decode()
+    # It takes the end of PRP's trailer for a wrong FCS.
+    where = f"({FAULTS}) && frame[-2:] != 88:fb"
+    return tool(f"tshark -nr {path} {checks} -d udp.port=={port},data -Y '{where}'").decode()
 
 
 def verdicts(path="v.csv"):
@@ -62,7 +69,11 @@ def delivered(arguments):
 def test_the_shared_inputs(name):
     inputs = c.shared().parent / "inputs"
     plain, signed = (inputs / name.format(kind) for kind in ("plain", "signed"))
-    expected = innermost(plain, 5000)
+    # tshark reads all frames before the zeros, but then fails.
+    Path("judged").write_bytes(
+        gzip.decompress(plain.read_bytes()) if ".gz" in name else plain.read_bytes()
+    )
+    expected = innermost("judged", 5000)
     assert len(expected) == 4
     assert sign(f"{plain} own")["delivered"] == 4 and not faulty("own", 5000)
     assert delivered("own") == b"".join(expected)
@@ -86,13 +97,12 @@ def test_an_unsigned_datagram_in_another_wrapping_is_refused():
 def test_a_wrapping_is_signed_and_verified_as_plain_frames_are(link, wrap):
     Path("in").write_bytes(c.pcap(map(wrap, PACKETS), link=link))
     assert sign("in signed")["delivered"] == len(PACKETS)
-    # Each frame is what the switch would have made of the signed packet.
-    Path("bare").write_bytes(c.pcap(PACKETS, link=101))
-    sign("bare bare-signed")
     assert verify("signed out")["delivered"] == len(PACKETS)
     assert delivered("signed") == b"".join(SENT * 2)
 
     # What is signed is the same for every wrapping, so a signed packet can be wrapped afterwards.
+    Path("bare").write_bytes(c.pcap(PACKETS, link=101))
+    sign("bare bare-signed")
     inner = [record[16:] for record in c.records("bare-signed")[1]]
     Path("mirrored").write_bytes(c.pcap(map(wrap, inner), link=link))
     verify("mirrored out")
@@ -115,9 +125,6 @@ def test_tshark_finds_the_signed_datagrams_in_each_wrapping_and_no_fault():
     signed = innermost("signed")
     assert not faulty("signed") and len(signed) == 2 * len(wrappings)
     assert all(len(packet) > 800 and packet[-700:] in SENT for packet in signed)
-
-
-UNKNOWN_TO_TSHARK = ()
 
 
 def test_macsec_is_read_unless_it_is_encrypted():

@@ -47,10 +47,7 @@ def over_udp(content, port):
 
 
 def over_udp6(content, port):
-    """With a checksum, which IPv6 demands."""
-    packet = c.ipv6(c.udp(content, port), PEER6)
-    checksum = c.checksum(packet[8:] + packet[4:6] + b"\0\x11")
-    return frame(packet[:46] + struct.pack(">H", checksum) + packet[48:])
+    return frame(c.udp_in_ipv6(content, PEER6, port))
 
 
 def vxlan(inner):
@@ -110,7 +107,7 @@ ETHERNET = {
     "isl": isl,
     "pseudowire": lambda p: MACS + b"\x88\x47" + LABEL + bytes(4) + frame(p),
     "pseudowire without a control word": lambda p: MACS + b"\x88\x47" + LABEL + frame(p),
-    "fabricpath": lambda p: MACS[6:] * 2 + b"\x89\x03\0\x60" + frame(p),
+    "fabricpath": lambda p: with_fcs(MACS[6:] * 2 + b"\x89\x03\0\x60" + frame(p)),
     "provider backbone": lambda p: MACS + b"\x88\xe7\0\0\0\x07" + frame(p),
     "trill": lambda p: MACS + b"\x22\xf3\0\x20\0\x01\0\x02" + frame(p, "8100 0001"),
     "nsh": lambda p: MACS + b"\x89\x4f\x0f\xc2\x02\x03\0\0\x01\xff" + frame(p),

@@ -15,18 +15,23 @@ from pathlib import Path
 from . import __doc__ as description
 from .clock import Clock
 from .lane import KINDS, Lane
+from .outages import Isolated
 from .outcome import Outcome, summary
 from .receipts import Office
 from .setting import Setting
 
-LANES = [*KINDS, "receipts"]
+LANES: dict[str, type[Lane | Office | Isolated]] = {
+    **dict.fromkeys(KINDS, Lane),
+    "receipts": Office,
+    "outages": Isolated,
+}
 PROGRESS_EVERY = 60
 
 
 def run(setting: Setting, outcome: Outcome) -> None:
     try:
         setting.place.mkdir()
-        (Lane if outcome.name in KINDS else Office)(setting, outcome).run()
+        LANES[outcome.name](setting, outcome).run()
     except Exception:
         outcome.fault("the lane broke off", traceback.format_exc())
     finally:

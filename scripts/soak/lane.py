@@ -81,7 +81,7 @@ KINDS = {
     ),
     "detached": Kind(
         "keygen",
-        ("sign --delay 400ms", "sign --delay 400ms"),
+        ("sign --block 1", "sign --delay 400ms"),
         f"verify --hold {HOLD}s --detached {ANY}",
         ("lines:payloads.txt",),
         f"verify --whole --key trusted.pub --detached {MANIFESTS}",

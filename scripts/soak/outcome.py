@@ -9,7 +9,7 @@ from .service import Service
 # At the lanes' rates, the caches of docs/limits.md are full after ten minutes.
 CACHES_FULL = 11 * 60
 WINDOW = 60
-# For the allocator, and a detached flow's replay state, which takes hours to fill.
+# For the allocator.
 MOST_GROWTH_KIB = 512
 MOST_KIB = 64 << 10
 
@@ -48,12 +48,15 @@ class Outcome:
                 self.fault("memory grows", f"{name}, from {early} to {late} KiB")
             if peak > MOST_KIB:
                 self.fault("memory is past its limit", f"{name}, {peak} KiB")
-            cells = [early or "too short", late, f"{late - early:+}" if early else "-", peak]
+            midway = (CACHES_FULL + end) / 2
+            middle = [kib for at, kib in samples if abs(at - midway) <= WINDOW / 2]
+            levels = [early, statistics.median_low(middle)] if early else ["too short", "-"]
+            cells = [*levels, late, f"{late - early:+}" if early else "-", peak]
             self.memory_rows.append(row(f"{self.name}, {name}", cells))
 
     def progress(self) -> str:
         memory = "+".join(str(samples[-1][1]) for samples in list(self.samples.values()) if samples)
-        return f"{self.name} {memory} KiB, {sum(self.faults.copy().values())} faults"
+        return f"{self.name} {memory or '?'} KiB, {sum(self.faults.copy().values())} faults"
 
 
 def row(title: str, cells: Sequence[object]) -> str:
@@ -65,7 +68,7 @@ def summary(outcomes: list[Outcome]) -> str:
     for title in sorted({title for outcome in outcomes for title in outcome.counts}):
         lines.append(row(title, [outcome.counts.get(title, "-") for outcome in outcomes]))
     lines.append(row("faults", [outcome.faults.total() for outcome in outcomes]))
-    headings = [f"minute {CACHES_FULL // 60 + 1}", "last", "growth", "peak"]
+    headings = [f"minute {CACHES_FULL // 60 + 1}", "midway", "last", "growth", "peak"]
     lines += ["", row("resident KiB, never restarted", headings)]
     lines += [line for outcome in outcomes for line in outcome.memory_rows]
     lines.append("")

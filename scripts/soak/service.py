@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 from signal import SIGKILL, Signals
-from typing import Any
+from typing import IO, Any
 
 from .setting import PATIENCE, Setting
 
@@ -37,7 +37,7 @@ class Service:
         self.runs += 1
         self.log = self.setting.place / f"{self.name}-{self.runs}.log".replace(" ", "-")
         arguments = self.arguments.format(report=self.log.with_suffix(".json").name)
-        with open(self.log, "wb") as log:
+        with self.open_log() as log:
             self.process = self.setting.spawn(arguments, log, self.env)
         deadline = time.monotonic() + PATIENCE
         while len(ports := re.findall(r"listening on \S+:(\d+).*\n", self.said())) < self.inputs:
@@ -46,6 +46,9 @@ class Service:
                 raise TimeoutError(f"{self} does not listen: {self.said()}")
             time.sleep(0.005)
         self.addresses = [(HOST, int(port)) for port in ports]
+
+    def open_log(self) -> IO[bytes]:
+        return open(self.log, "wb")
 
     def said(self) -> str:
         return self.log.read_text()

@@ -84,7 +84,7 @@ pub fn parse_timeout(text: &str) -> Result<Duration, String> {
     (0.001..=100.0 * 365.25 * 86_400.0)
         .contains(&time.as_secs_f64())
         .then_some(time)
-        .ok_or_else(|| "a time from 1ms to 100years is needed".into())
+        .ok_or_else(|| "a time from 1ms to 100 years is needed".into())
 }
 
 /// Whether a forward-secure key's periods are announced.

@@ -90,7 +90,7 @@ pub fn printable(text: &str) -> String {
 /// The same in JSON's escapes, which leave the value as it is.
 pub fn printable_json(json: &impl Display) -> String {
     let escape = |c: char| match c {
-        '\n' => c.into(),
+        '\n' | '\t' => c.into(),
         _ => c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
     };
     escaped(&json.to_string(), escape)

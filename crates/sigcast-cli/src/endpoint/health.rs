@@ -87,6 +87,11 @@ impl Health {
         (self.failed_at, self.has_passed_since) = (Some(Instant::now()), false);
     }
 
+    /// After a failure of a kind that takes this long to show.
+    pub(super) fn demand_calm(&mut self, calm: Duration) {
+        self.calm = self.calm.max(calm);
+    }
+
     /// Says when the output works again. Call it several times a second.
     pub(super) fn review(&mut self, name: impl Display) {
         if self.has_passed_since && self.failed_at.take_if(|at| at.elapsed() > self.calm).is_some()

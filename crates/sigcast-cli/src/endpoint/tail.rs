@@ -1,15 +1,17 @@
 //! Makes the end of an existing file fit to be appended to.
 
+use std::fs::File;
+use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::compression::Compression;
 use super::input::{FileSource, Parser};
 use super::kind::start_of;
 use super::{Carries, Endpoint, FileKind, Kind, Origin, Source, Tunnels, capture, lines};
-use crate::files::tail;
+use crate::files::{Draft, tail};
 use crate::text;
 
 /// A longer rest is no record that a kill has cut, but damage with good records behind it.
@@ -76,13 +78,10 @@ impl Endpoint {
             Self::Lines(path) if FileKind::of(path) != FileKind::SignedLines => {
                 Ok(Err("it holds no signed lines".into()))
             }
-            Self::Lines(_)
-                if text::of_message(&start)
-                    .is_none_or(|text| !start.ends_with(text.as_bytes())) =>
-            {
-                Ok(Err("it has been saved in another encoding".into()))
-            }
             Self::Lines(path) => {
+                if text::of_message(&start).is_some_and(|text| !start.ends_with(text.as_bytes())) {
+                    save_as_utf8(path)?;
+                }
                 let learnt = read_lines(path, lines::Reader::new(carries))?;
                 let Some(last) = tail::unfinished_line(path, b"\r\n")? else { return Ok(learnt) };
                 // An editor may have dropped only the line's end.
@@ -98,6 +97,17 @@ impl Endpoint {
             Self::Raw { .. } | Self::Udp(_) => learn(&mut |_| Ok(())),
         }
     }
+}
+
+/// An editor may have saved signed lines as UTF-16, to which no UTF-8 can be appended.
+fn save_as_utf8(path: &Path) -> Result<()> {
+    let draft = Draft::new(path, 0o666)?;
+    let copied = File::open(path)
+        .and_then(text::reader)
+        .and_then(|mut lines| io::copy(&mut lines, &mut draft.file()))
+        .and_then(|_| draft.file().sync_all());
+    copied.with_context(|| format!("cannot save {} as UTF-8", path.display()))?;
+    draft.publish()
 }
 
 /// For a file that can only be read from its start.

@@ -187,9 +187,10 @@ impl ModuleKey {
         }
         // It is closed first, since the new one may get its number.
         *session = None;
-        let token = Token::open(self.uri.clone(), false)?;
+        const GONE: &str = "the module or its key has gone away";
+        let token = Token::open(self.uri.clone(), false).context(GONE)?;
         token.log_in_again()?;
-        let secret = token.secret_half()?;
+        let secret = token.secret_half().context(GONE)?;
         let signed = session
             .insert((token, secret))
             .0

@@ -106,7 +106,8 @@ fn without_comment(line: &str) -> &str {
 }
 
 /// Whether it has few letters and digits that do not follow from those before: by repeating or
-/// counting on from the last, by repeating a pair, or by being part of a placeholder.
+/// counting on from the last, by repeating a pair, or by being part of a placeholder. Or whether it is
+/// a heading between two rules.
 fn is_guessable(token: &str) -> bool {
     const PLACEHOLDERS: [&str; 7] = [
         "password",
@@ -131,7 +132,9 @@ fn is_guessable(token: &str) -> bool {
             || text[at].abs_diff(text[at - 1]) > 1
                 && memchr::memmem::find(&text[..at], &text[at - 1..=at]).is_none()
     };
-    (0..text.len()).filter(is_surprise).take(LEAST_SURPRISES).count() < LEAST_SURPRISES
+    let is_rule = |rule| token.starts_with(rule) && token.ends_with(rule);
+    ["---", "===", "***", "___"].into_iter().any(is_rule)
+        || (0..text.len()).filter(is_surprise).take(LEAST_SURPRISES).count() < LEAST_SURPRISES
 }
 
 #[test]

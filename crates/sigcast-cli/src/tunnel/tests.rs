@@ -273,7 +273,7 @@ fn a_token_links_no_two_addresses_or_servers() {
 #[test]
 fn leases_outlive_a_restart_and_a_damaged_file_is_named() {
     let directory = tempfile::tempdir().unwrap();
-    let path = directory.path().join("state/leases");
+    let path = directory.path().join("leases");
     let start = || {
         let (file, leases) = LeaseFile::open(path.clone()).unwrap();
         (Server::with(file.key().unwrap(), leases), file)

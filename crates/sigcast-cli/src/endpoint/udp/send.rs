@@ -33,6 +33,11 @@ const MAX_BACKLOG_BYTES: usize = 8 << 20;
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 /// ICMP's reports of earlier datagrams can fail a send. After this many in a row it counts as failed itself.
 const MAX_RETRIES: usize = 4;
+/// Linux queues 208 KiB for a neighbour that does not answer, and drops more without a word. This
+/// buffer, which it doubles, fills before that even with a full train, so that the drops are counted here.
+const UNICAST_BUFFER: usize = 68 << 10;
+/// By then Linux has given up on such a neighbour, and ICMP has said so.
+const NEIGHBOUR_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub(in crate::endpoint) struct UdpSink {
     url: UdpUrl,
@@ -48,6 +53,10 @@ pub(in crate::endpoint) struct UdpSink {
     /// The trains before this one have been waiting since this time.
     waiting: Option<(usize, Instant)>,
     has_sent: bool,
+    /// Since the last review.
+    has_sent_lately: bool,
+    /// A send brings ICMP's reports. After the last one, they have to be fetched.
+    idle_since: Option<Instant>,
     health: Health,
     failures: Failures,
 }
@@ -69,7 +78,8 @@ impl Route {
         sys::tell_errors(&socket, target.is_ipv4())?;
         socket.set_reuse_address(url.reuse.unwrap_or(false))?;
         socket.set_broadcast(url.broadcast)?;
-        if let Some(size) = url.buffer_size {
+        let has_neighbour = !(target.ip().is_multicast() || target.ip().is_loopback());
+        if let Some(size) = url.buffer_size.or(has_neighbour.then_some(UNICAST_BUFFER)) {
             socket.set_send_buffer_size(size)?;
         }
         let ttl = url.ttl.or(target.ip().is_multicast().then_some(MULTICAST_TTL)).map(u32::from);
@@ -122,6 +132,8 @@ impl UdpSink {
             untried: 0,
             waiting: None,
             has_sent: false,
+            has_sent_lately: false,
+            idle_since: None,
             health: Health::new(patience),
             failures: Failures { may_be_more: true, ..Failures::default() },
         })
@@ -154,6 +166,7 @@ impl UdpSink {
             match sent {
                 Ok(sent) => {
                     (self.next, self.has_sent, retries) = (self.next + sent, true, 0);
+                    self.has_sent_lately = true;
                     self.health.note_progress();
                 }
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
@@ -224,7 +237,10 @@ impl UdpSink {
                 (lost, cause) = (lost + 1, Some(error));
             }
         });
-        cause.into_iter().for_each(|cause| self.count_unsent(lost, &cause.to_string()));
+        if let Some(cause) = cause {
+            self.count_unsent(lost, &cause.to_string());
+            self.health.demand_calm(NEIGHBOUR_TIMEOUT);
+        }
         has_any
     }
 
@@ -312,6 +328,11 @@ impl Sink for UdpSink {
     }
 
     fn review(&mut self) {
+        if std::mem::take(&mut self.has_sent_lately) {
+            self.idle_since = Some(Instant::now());
+        } else if self.idle_since.take_if(|since| since.elapsed() > NEIGHBOUR_TIMEOUT).is_some() {
+            self.take_reports();
+        }
         self.health.review(&self.url);
     }
 
