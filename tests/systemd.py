@@ -35,6 +35,7 @@ for name in null zero full random urandom tty; do mount --bind /dev/$name dev/$n
 mount -t devpts -o newinstance,ptmxmode=666 devpts dev/pts
 ip link set lo up
 pivot_root . mnt && umount -l /mnt
+mount --make-rshared /
 exec env -i container=test SYSTEMD_UNIT_PATH=/etc/systemd/system \
   /lib/systemd/systemd --log-target=null
 """

@@ -89,7 +89,9 @@ def test_a_dead_host_holds_up_no_other_output():
     sent = payloads(4000, 1200)
     with Host(1).entered():
         wire = Tap()
-        signer = Service(f"sign --key k.key --stream s {METRICS} {ANY} udp://10.0.0.9:5000 {wire.url}")
+        signer = Service(
+            f"sign --key k.key --stream s {METRICS} {ANY} udp://10.0.0.9:5000 {wire.url}"
+        )
         send(sent, signer.port)
         assert [packet[-1200:] for packet in wire.wait_for(len(sent))] == sent
         wait_until(lambda: signer.scrape()["sigcast_outputs_down"] == 1)

@@ -60,7 +60,7 @@ def test_a_short_soak_passes():
         ("inline", '[ "$1" = verify ] && : >delivered.txt', "delivered but no longer in the file"),
         ("inline", '[ "$1" = verify ] && set -- "$@" --max-age 30d', "altered or stale"),
         ("inline", '[ "$1" = verify ] && set -- "$@" --monitor', "forged or long past"),
-        ("outages", '[ "$1" = verify ] && set -- "$@" --max-age 1us', "lost"),
+        ("outages", '[ "$1" = run ] && sed -i s/239.1.0.1/239.1.0.2/ verifier.toml', "lost"),
         (
             "receipts",
             '[ "$2" = serve ] && [ -s restless.issued ] && sed -i 1d restless.issued',

@@ -20,7 +20,8 @@ from .outcome import Outcome
 from .service import HOST, Service
 from .setting import PATIENCE, Setting
 
-GROUP, DEAD_HOST = "udp://239.1.0.1:5500?iface=red", "udp://10.2.0.9:6000"
+GROUP, DEAD_HOST = "udp://239.1.0.1:5500?iface=red", "udp://10.2.0."
+VERIFIER = '[[verify.key]]\nfile = "trusted.pub"\n[[stream]]\nname = "soak"\nfrom = "{}"\nto = {}\n'
 TICK, PAYLOADS_A_TICK = 0.05, 10
 # Seconds: what may be lost before and after an outage, its longest length, and the longest calm.
 IN_FLIGHT, RECOVERY, LONGEST, CALM = 1, 2, 1.5, 12
@@ -81,15 +82,17 @@ class Outages:
         setting.make_keys(["keygen trusted"])
         FullPipe(setting.place / "stuck").fill()
         self.source, self.player = bound_socket(), bound_socket()
-        common = "--stream soak --report {report}"
-        outputs = f"{DEAD_HOST} lines:stuck udp://{HOST}:{self.player.getsockname()[1]}"
-        self.verifier = Unheard(
-            setting, "verifier", f"verify --key trusted.pub {common} {GROUP} {outputs}"
-        )
-        self.signer = Unheard(
-            setting, "signer", f"sign --key trusted.key {common} udp://{HOST}:0 {DEAD_HOST} {GROUP}"
-        )
-        self.services = [self.signer, self.verifier]
+        outputs = [
+            f"{DEAD_HOST}8:6000",
+            "lines:stuck",
+            f"udp://{HOST}:{self.player.getsockname()[1]}",
+        ]
+        (setting.place / "verifier.toml").write_text(VERIFIER.format(GROUP, outputs))
+        self.verifier = Unheard(setting, "verifier", "run --report {report} verifier.toml")
+        sign = "sign --key trusted.key --stream soak --block 1 --report {report}"
+        endpoints = f"udp://{HOST}:0 {DEAD_HOST}9:6000 {GROUP}"
+        self.signer = Unheard(setting, "signer", f"{sign} {endpoints}")
+        self.services: list[Service] = [self.signer, self.verifier]
         self.fed = 0
         # When each payload was fed that has not been delivered.
         self.pending: dict[bytes, float] = {}
@@ -111,7 +114,7 @@ class Outages:
             self.outcome.counts[NO_INTERFACE] += len(self.pending)
             self.outcome.counts["interfaces deleted and made again"] += 1
             self.late, self.pending = self.pending, {}
-            self.outcome.sample(time.monotonic() - began, [*self.services])
+            self.outcome.sample(time.monotonic() - began, self.services)
             if self.setting.interrupted.is_set():
                 break
         self.carry(IN_FLIGHT)
@@ -144,7 +147,7 @@ class Outages:
             del self.pending[content]
 
     def read_logs(self) -> float:
-        for service in self.services:
+        for service in (self.signer, self.verifier):
             service.said()
             time.sleep(TICK)
             service.said()
@@ -154,7 +157,7 @@ class Outages:
     def finish(self) -> None:
         """Both must have told of every kind of trouble, and must stop while their logs are full."""
         self.read_logs()
-        for service in self.services:
+        for service in (self.signer, self.verifier):
             for trouble in ("interface red", DEAD_HOST):
                 if trouble not in service.text:
                     self.outcome.fault("not told", f"{service} never names {trouble}")
@@ -167,7 +170,13 @@ class Outages:
         signed, verified = self.signer.report(), self.verifier.report()
         expect(self.signer, "delivered", signed["delivered"], self.fed)
         expect(self.verifier, "delivered", verified["delivered"], self.outcome.counts[DELIVERED])
-        self.outcome.counts["unsent to dead outputs"] = signed["unsent"] + verified["unsent"]
+        given, unsent = self.fed + 2 * verified["delivered"], signed["unsent"] + verified["unsent"]
+        self.outcome.counts.update(
+            {"given to dead outputs": given, "unsent to dead outputs": unsent}
+        )
+        # It is a lower bound: the kernel holds a few for a dead host, and tells of only some.
+        if unsent < 0.75 * given:
+            self.outcome.fault("not counted", f"{unsent} unsent, of {given}")
         self.outcome.judge_memory()
 
 

@@ -88,7 +88,7 @@ class Reader:
         self.first_sequence: int | None = None
         self.period_start: int | None = None
         self.manifest = b""
-        self.manifests: deque[tuple[Hashable, int]] = deque(maxlen=256)
+        self.manifests: deque[tuple[Hashable, int]] = deque(maxlen=1024)
         # The dates that were far from the true time.
         self.misdates: list[int] = []
 
