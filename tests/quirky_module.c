@@ -1,6 +1,7 @@
 /* SoftHSM, with the habits of other PKCS#11 modules. A file of a habit's name turns it on. */
 
 #include <dlfcn.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -12,13 +13,14 @@ static struct functions { unsigned char version[2]; function at[68]; } *real, ow
 
 enum { TOKEN_INFO = 6, CLOSE_SESSION = 13, LOGIN = 18, SIGN_INIT = 42, GENERATE_PAIR = 59 };
 enum { FLAGS_OFFSET = 96, FINAL_TRY = 0x20000, PRIVATE = 2, VALUE_INVALID = 0x13 };
-enum { PIN_INCORRECT = 0xA0 };
+enum { PIN_INCORRECT = 0xA0, COUNT_LOW = 0x10000 };
 
 static int has(const char *habit) { return access(habit, F_OK) == 0; }
 
 static word token_info(word slot, char *info) {
     word status = real->at[TOKEN_INFO](slot, info);
     if (has("final-try")) *(word *)(info + FLAGS_OFFSET) |= FINAL_TRY;
+    if (has("count-low")) *(word *)(info + FLAGS_OFFSET) |= COUNT_LOW;
     return status;
 }
 
@@ -26,6 +28,7 @@ static word login(word session, word user, void *pin, word len) {
     FILE *log = fopen("logins", "a");
     fputc('.', log);
     fclose(log);
+    if (unlink("killed") == 0) raise(SIGKILL);
     return has("new-pin") ? PIN_INCORRECT : real->at[LOGIN](session, user, pin, len);
 }
 

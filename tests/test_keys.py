@@ -211,3 +211,12 @@ def test_a_json_web_key_is_named():
 
 def test_a_lifetime_past_the_limit_is_refused():
     assert "100 years" in refusal("keygen f --forward --period 1d --lifetime 101years")
+
+
+def test_a_damaged_begin_line_shows_nothing_of_the_secret():
+    lines = Path("k.key").read_text().splitlines()
+    digits = next(line for line in lines if line.startswith("M"))
+    for begin in ("-----BEGIN KEY ", "-----BEGIN KEY"):
+        Path("bad.key").write_text(f"{begin}{digits} -----END KEY-----")
+        said = refusal("pubkey bad.key")
+        assert "damaged BEGIN line" in said and digits[:8] not in said

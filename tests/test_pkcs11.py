@@ -1,6 +1,7 @@
 """Keys in a hardware module, against SoftHSM."""
 
 import json
+import os
 import shutil
 import signal
 from pathlib import Path
@@ -170,6 +171,17 @@ def test_a_stored_pin_is_tried_neither_twice_nor_as_the_final_try(quirky):
     assert logins() == 1
     Path("pin").write_text(PIN)
     assert sigcast(f"pubkey {quirky}").stdout == Path("cam.pub").read_bytes()
+    assert not list(Path(os.environ["XDG_STATE_HOME"]).rglob("wrong-pins-*"))
+
+
+def test_a_pin_whose_outcome_a_kill_has_hidden_is_tried_again_only_if_none_has_failed(quirky):
+    make()
+    Path("killed").touch()
+    sigcast(f"pubkey {quirky}", status=-signal.SIGKILL)
+    Path("count-low").touch()
+    assert "does not say which" in refusal(f"pubkey {quirky}") and logins() == 1
+    Path("count-low").unlink()
+    sigcast(f"pubkey {quirky}")
 
 
 def test_a_session_that_expires_is_opened_again_but_not_after_a_wrong_pin(quirky):

@@ -133,6 +133,32 @@ def test_a_service_cannot_have_root_hand_it_another_file(host):
     host.run("systemctl start sigcast@s; ln -sf /root/other.key /var/lib/sigcast/s/k.key")
     assert host.fails("systemctl reload sigcast@s")
     assert host.run("stat -c %U /root/other.key") == "root\n"
+    # Nor by a link of root's that leads through its directory.
+    host.run("ln -s /var/lib/sigcast/s/k.key linked.key")
+    host.write("s.toml", LOCAL_SIGNER.format("linked.key"))
+    assert host.fails("systemctl reload sigcast@s")
+    assert "only root can write its directories" in host.log("sigcast@s")
+    # Who owns a key that root has placed does not matter.
+    host.run("chown 1234 k.key")
+    host.write("s.toml", LOCAL_SIGNER.format("k.key"))
+    host.run("systemctl reload sigcast@s")
+
+
+def test_a_job_on_a_file_runs_once_and_writes_where_a_link_leads(host):
+    host.run("sigcast keygen k; echo one > in.txt; ln -s /var/lib/sigcast/s/linked.txt out.txt")
+    stream = '[[stream]]\nname = "s"\nfrom = "lines:in.txt"\nto = "lines:out.txt"\n'
+    host.write("s.toml", f'[sign]\nkey = "k.key"\n{stream}')
+    host.run("systemctl start sigcast@s")
+    wait_until(lambda: host.show("sigcast@s", "SubState") == "dead")
+    host.run("sigcast verify --key k.pub --stream s lines:/var/lib/sigcast/s/linked.txt")
+
+
+def test_a_receipt_server_takes_its_key_as_a_credential(host):
+    host.run("sigcast keygen /root/k")
+    credential = "[Service]\nLoadCredential=key:/root/k.key\nEnvironment=KEY=%d/key\n"
+    host.write("/etc/systemd/system/sigcast-receipts.service.d/override.conf", credential)
+    host.run("systemctl daemon-reload; systemctl start sigcast-receipts")
+    host.run("sigcast receipt get --key /root/k.pub --server 127.0.0.1:8420 - < /root/k.pub")
 
 
 def test_a_service_comes_back_after_a_late_interface_and_a_timeout(host):

@@ -175,6 +175,34 @@ def test_other_protocols_in_a_mirror_are_as_harmless_as_outside():
         assert verify("in")["other_frames"] == 2
 
 
+def amt(content, to=w.PEER):
+    return w.frame(c.ipv4(struct.pack(">H", 2268) + c.udp(b"\x06\0" + content)[2:], to))
+
+
+def test_an_unsigned_datagram_cannot_pose_as_amt():
+    Path("bare").write_bytes(c.pcap(PACKETS[2:4], link=101))
+    sign("bare signed")
+    first, second = (record[16:] for record in c.records("signed")[1])
+    Path("in").write_bytes(c.pcap([amt(first), amt(second)]))
+    assert verify("in")["delivered"] == 2
+    for forged in (amt(second + b"more"), amt(second, c.GROUP), amt(c.ipv4(b"any", protocol=6))):
+        Path("in").write_bytes(c.pcap([amt(first), forged]))
+        assert verify("in", status=1)["rejected"] == {"unsigned": 1}
+
+
+@pytest.mark.parametrize("mode", ["", "--detached manifests"])
+def test_a_tunnel_s_other_traffic_is_signed_whole_and_cannot_be_added_to(mode):
+    other = [w.vxlan(w.frame(c.ipv4(groups.tcp() + bytes([n]), protocol=6))) for n in range(3)]
+    Path("in").write_bytes(c.pcap([other[0], w.vxlan(w.frame(PACKETS[2])), other[1]]))
+    assert sign(f"in signed {mode}")["delivered"] == verify(f"{mode} signed")["delivered"] == 3
+    header, records = c.records("signed")
+    added = c.pcap(other[2:])[len(header) :]
+    Path("after").write_bytes(header + b"".join(records) + added)
+    assert sum(verify(f"{mode} after", status=1)["rejected"].values()) == 1
+    Path("before").write_bytes(header + added + b"".join(records))
+    sigcast(f"verify --key k.pub {mode} before", status=(1, 2))
+
+
 def test_a_frame_that_the_switch_has_cut_is_truncated():
     Path("in").write_bytes(
         c.pcap([w.frame(PACKETS[1]), w.erspan(w.frame(PACKETS[2])[:99], "0401")])
@@ -253,6 +281,24 @@ def test_repeated_fragments_are_called_so_and_orphans_keep_their_place():
     Path("orphan").write_bytes(c.pcap(frames))
     sign("orphan signed")
     assert [r[:8] for r in c.records("signed")[1]] == [r[:8] for r in c.records("orphan")[1]]
+
+
+def test_fragments_that_contradict_each_other_are_refused():
+    c.write("plain", payloads(2, 700))
+    sign("plain signed")
+    first, second = (fragments(c.udp(it), n) for n, it in enumerate(c.datagrams("signed")))
+    beyond = w.frame(c.ipv4(bytes(8), fragment=1 << 13 | 500, ident=1))
+    for frames in (
+        [c.flip(second[0]), *second],
+        [second[0], c.flip(second[0]), second[1]],
+        [second[1], beyond, second[0]],
+    ):
+        Path("in").write_bytes(c.pcap([*first, *frames]))
+        assert verify("in", status=1)["rejected"]["malformed"]
+    # Those that overlap and agree are the same to every host.
+    middle = w.frame(c.ipv4(second[0][34 + 80 :], fragment=1 << 13 | 10, ident=1))
+    Path("in").write_bytes(c.pcap([*first, second[0], middle, second[1]]))
+    assert verify("in")["delivered"] == 2
 
 
 PACKERS = {"gz": "gzip", "zst": "zstd", "lz4": "lz4"}

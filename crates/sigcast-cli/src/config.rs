@@ -107,9 +107,7 @@ pub fn read(path: &Path, secret_keys: &mut SecretKeyReader) -> Result<Config> {
     let mut parse = || {
         let text = text::decode(&content)?;
         let directory = path.parent().unwrap_or(Path::new(""));
-        let outputs = &files::directory_to_write(path);
-        let mut reader =
-            Reader { text: &text, path, directory, outputs, files_read: vec![path.into()] };
+        let mut reader = Reader { text: &text, path, directory, files_read: vec![path.into()] };
         let file = reader.parse()?;
         reader.config(file, secret_keys)
     };
@@ -119,9 +117,7 @@ pub fn read(path: &Path, secret_keys: &mut SecretKeyReader) -> Result<Config> {
 struct Reader<'a> {
     text: &'a str,
     path: &'a Path,
-    /// Where the files are that are read, and those that are written.
     directory: &'a Path,
-    outputs: &'a Path,
     files_read: Vec<PathBuf>,
 }
 
@@ -142,14 +138,11 @@ impl Reader<'_> {
             file.stream.len() <= MAX_STREAMS,
             "there are more than the limit of {MAX_STREAMS} streams"
         );
-        let detached = self.endpoints(
-            file.detached.as_ref(),
-            if file.sign.is_some() { self.outputs } else { self.directory },
-        )?;
+        let detached = self.endpoints(file.detached.as_ref(), file.sign.is_some())?;
         let route = |stream: &StreamTable| {
             let (from, to) = (
-                self.endpoints(Some(&stream.from), self.directory)?,
-                self.endpoints(stream.to.as_ref(), self.outputs)?,
+                self.endpoints(Some(&stream.from), false)?,
+                self.endpoints(stream.to.as_ref(), true)?,
             );
             let place = || self.place(stream.from.span().start);
             ensure!(!from.is_empty(), "{}: a stream needs an input", place());
@@ -177,7 +170,7 @@ impl Reader<'_> {
             ..Plan::new(job, routes).detached_at(&detached)
         };
         let metrics = self.get(&file.metrics, settings::parse_listen_address)?;
-        Ok(Config { plan, metrics, report: file.report.map(|report| self.outputs.join(report)) })
+        Ok(Config { plan, metrics, report: file.report.map(|report| self.output(report)) })
     }
 
     fn signing(
@@ -252,11 +245,11 @@ impl Reader<'_> {
         Ok(Verifying {
             max_age: self.get(&table.max_age, units::parse_limit)?,
             hold: self.get(&table.hold, units::parse_limit)?,
-            state: table.state.map(|state| self.outputs.join(state)),
+            state: table.state.map(|state| self.output(state)),
             monitor: table.monitor,
             completeness: Completeness::from_flags(table.partial, table.whole),
             max_skew: self.get(&table.max_skew, units::parse_duration)?,
-            seals: table.seals.map(|seals| self.outputs.join(seals)),
+            seals: table.seals.map(|seals| self.output(seals)),
             strength: Strength {
                 level: self.get(&table.level, settings::parse_level)?,
                 least: self.get(&table.min_strength, settings::parse_strength)?,
@@ -289,17 +282,24 @@ impl Reader<'_> {
         setting.as_ref().map(read).transpose()
     }
 
+    fn output(&self, name: impl AsRef<Path>) -> PathBuf {
+        files::place_to_write(self.path, name.as_ref())
+    }
+
     fn endpoints(
         &self,
         setting: Option<&Spanned<Value>>,
-        directory: &Path,
+        are_written: bool,
     ) -> Result<Vec<Endpoint>> {
         let Some(setting) = setting else { return Ok(Vec::new()) };
         let endpoint = |value: &Value| {
             let text = value
                 .as_str()
                 .context("an endpoint is a string, and several are a list of strings")?;
-            Endpoint::parse(text.as_ref()).map(|endpoint| endpoint.under(directory))
+            let place = |name: &Path| {
+                if are_written { self.output(name) } else { self.directory.join(name) }
+            };
+            Endpoint::parse(text.as_ref()).map(|endpoint| endpoint.placed(place))
         };
         let values = setting
             .get_ref()

@@ -19,6 +19,10 @@ const TIMEOUT: Duration = Duration::from_secs(80);
 const TICK: Duration = Duration::from_millis(100);
 const MAX_ANSWER: usize = 4096;
 
+pub fn is_service() -> bool {
+    std::env::var_os("NOTIFY_SOCKET").is_some()
+}
+
 pub fn ask_for_reload(process: u32) -> Result<()> {
     let path =
         socket_path().context("RUNTIME_DIRECTORY is not set; outside a unit, send SIGHUP")?;

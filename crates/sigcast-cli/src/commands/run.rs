@@ -10,7 +10,7 @@ use super::flow::{self, Observers};
 use crate::endpoint::Endpoint;
 use crate::keys::SecretKeyReader;
 use crate::relay::Plan;
-use crate::{config, console, files, units};
+use crate::{config, console, files, stopping, systemd, units};
 
 #[derive(Args)]
 pub struct Run {
@@ -52,10 +52,18 @@ impl Run {
             ));
             return Ok(Outcome::Clean);
         }
-        flow::serve(plan, metrics, &mut || {
+        let is_endless = plan.routes.iter().flat_map(|route| &route.from).any(|input| {
+            input.path().is_none_or(|path| files::is_stream(path) && !files::is_standard(path))
+        });
+        let outcome = flow::serve(plan, metrics, &mut || {
             let (plan, new_metrics) = read()?;
             ensure!(new_metrics == metrics, "changing metrics needs a restart");
             Ok(plan)
-        })
+        })?;
+        ensure!(
+            !(is_endless && systemd::is_service()) || stopping::is_requested(),
+            "the input has ended, and the service fails so that it is started again"
+        );
+        Ok(outcome)
     }
 }

@@ -44,7 +44,7 @@ fn hand_over(arguments: &[PathBuf]) -> Result<()> {
     let mut named = Vec::from_iter(arguments.iter().map(value_of));
     named.extend(named.clone().iter().flat_map(|path| named_in_toml(path)));
     named.extend(named.clone().iter().filter_map(|path| pin_file_of(path)));
-    named.retain(|path| handed::is_roots(path) && !handed::is_public(path));
+    named.retain(|path| handed::is_placed_by_root(path) && !handed::is_public(path));
     named.sort();
     named.dedup();
     for path in &named {
@@ -61,8 +61,8 @@ fn hand_over(arguments: &[PathBuf]) -> Result<()> {
 /// The files that a configuration of `sigcast run` reads, as it counts their paths.
 fn named_in_toml(path: &Path) -> Vec<PathBuf> {
     let read = || text::decode(&files::read_small(path).ok()?).ok()?.parse::<toml::Table>().ok();
-    let is_toml =
-        path.extension().is_some_and(|extension| extension == "toml") && handed::is_roots(path);
+    let is_toml = path.extension().is_some_and(|extension| extension == "toml")
+        && handed::is_written_by_root(path);
     let Some(file) = is_toml.then(read).flatten().map(Value::Table) else { return Vec::new() };
     let list =
         |key| file.get("verify").and_then(|table| table.get(key)?.as_array()).into_iter().flatten();
@@ -84,9 +84,9 @@ fn named_in_toml(path: &Path) -> Vec<PathBuf> {
 fn pin_file_of(key: &Path) -> Option<PathBuf> {
     let uri = match keys::is_uri(key) {
         true => keys::uri_in(key.as_os_str().as_encoded_bytes()),
-        false => {
-            keys::uri_in(&files::read_small(Some(key).filter(|it| handed::is_roots(it))?).ok()?)
-        }
+        false => keys::uri_in(
+            &files::read_small(Some(key).filter(|it| handed::is_written_by_root(it))?).ok()?,
+        ),
     };
     uri?.ok()?.pin_file().map(Into::into)
 }

@@ -62,7 +62,7 @@ pub enum Kind {
 pub enum Damage {
     /// The capture's snap length cut it.
     Truncated,
-    /// Its lengths contradict each other.
+    /// Its lengths, or its fragments, contradict each other.
     Malformed,
     /// It is an IP fragment whose datagram never became whole.
     Orphan,
@@ -86,7 +86,7 @@ impl Damage {
     pub fn refusal(self) -> Option<String> {
         match self {
             Self::Truncated => Some("the capture's snap length cut it".into()),
-            Self::Malformed => Some("its lengths disagree".into()),
+            Self::Malformed => Some("its lengths or fragments disagree".into()),
             Self::Orphan => None,
             Self::NotUnderstood(wrapping) => Some(wrapping.to_string()),
         }

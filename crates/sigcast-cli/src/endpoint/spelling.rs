@@ -84,12 +84,12 @@ impl Endpoint {
         if let Self::Udp(url) = self { Self::Udp(url.into_input()) } else { self }
     }
 
-    /// With a relative path counted from `directory`.
-    pub fn under(mut self, directory: &Path) -> Self {
+    /// With its file where `place` says that a name leads.
+    pub fn placed(mut self, place: impl FnOnce(&Path) -> PathBuf) -> Self {
         if let Self::Capture(path) | Self::Lines(path) | Self::Raw { path, .. } = &mut self
             && !crate::files::is_standard(path)
         {
-            *path = directory.join(&path);
+            *path = place(path);
         }
         self
     }

@@ -65,9 +65,11 @@ impl Endpoint {
             Self::Capture(path) if FileKind::of(path) != FileKind::Capture => {
                 Ok(Err("it is no capture".into()))
             }
-            Self::Capture(path) => {
-                mend_whole(path, capture::Reader::new(carries.layer(), Tunnels::Open), learn)
-            }
+            Self::Capture(path) => mend_whole(
+                path,
+                capture::Reader::new(carries.layer(), Tunnels::OpenForDatagrams),
+                learn,
+            ),
             Self::Lines(path) if named.is_some() => {
                 mend_whole(path, lines::Reader::new(carries), learn)
             }

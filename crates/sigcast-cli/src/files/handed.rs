@@ -14,6 +14,8 @@ use sha2::{Digest, Sha256};
 use super::runtime_directory;
 
 const EXTENSION: &str = "handed";
+/// As many as Linux follows.
+const MAX_LINKS: usize = 40;
 
 /// Opens a file, or its copy if that is of the file as it is now.
 pub(super) fn open(path: &Path) -> io::Result<File> {
@@ -29,26 +31,47 @@ pub(super) fn open(path: &Path) -> io::Result<File> {
     };
     File::open(copy_in(&directory, path)?).ok().filter(is_current).ok_or_else(|| {
         io::Error::other(format!(
-            "{refusal}; `systemctl reload` hands a file of root's to the service"
+            "{refusal}; `systemctl reload` hands a file to the service, if only root can write its \
+             directories and the file that names it"
         ))
     })
 }
 
 /// Whether only root can have put this file there. A service must not choose what root reads for it.
-pub fn is_roots(path: &Path) -> bool {
-    path.is_file() && holds_on_the_way(path, |step| step.uid() == 0)
+pub fn is_placed_by_root(path: &Path) -> bool {
+    path.is_file() && directories_hold(path, only_root_writes)
+}
+
+/// Whether root has also chosen what it says.
+pub fn is_written_by_root(path: &Path) -> bool {
+    is_placed_by_root(path) && path.metadata().is_ok_and(|file| only_root_writes(&file))
 }
 
 pub fn is_public(path: &Path) -> bool {
-    holds_on_the_way(path, |step| step.mode() & if step.is_dir() { 0o001 } else { 0o004 } != 0)
+    path.metadata().is_ok_and(|file| file.mode() & 0o004 != 0)
+        && directories_hold(path, |directory| directory.mode() & 0o001 != 0)
 }
 
-/// For a file and each directory above it, both as it is named and where that leads.
-fn holds_on_the_way(path: &Path, holds: impl Fn(&fs::Metadata) -> bool) -> bool {
-    [std::path::absolute(path), path.canonicalize()].iter().all(|whole| {
-        let holds_of = |step: &Path| step.symlink_metadata().is_ok_and(|step| holds(&step));
-        whole.as_ref().is_ok_and(|whole| whole.ancestors().all(holds_of))
-    })
+fn only_root_writes(file: &fs::Metadata) -> bool {
+    file.uid() == 0 && file.mode() & if file.gid() == 0 { 0o002 } else { 0o022 } == 0
+}
+
+/// For each directory in which a name is looked up on the way to `path`, through every link.
+fn directories_hold(path: &Path, holds: impl Fn(&fs::Metadata) -> bool) -> bool {
+    let Ok(whole) = std::path::absolute(path) else { return false };
+    let (mut ways, mut links) = (vec![whole], 0);
+    while let Some(way) = ways.pop() {
+        for (step, directory) in way.ancestors().zip(way.ancestors().skip(1)) {
+            if links > MAX_LINKS || !directory.metadata().is_ok_and(|found| holds(&found)) {
+                return false;
+            }
+            if let Ok(target) = step.read_link() {
+                ways.push(directory.join(target));
+                links += 1;
+            }
+        }
+    }
+    true
 }
 
 /// Replaces the copies in a unit's runtime directory. The service can write there, so no link is followed.

@@ -17,7 +17,7 @@ use zeroize::Zeroizing;
 
 use crate::console;
 pub use draft::Draft;
-pub use places::{directory_to_write, runtime_directory, state_directory};
+pub use places::{place_to_write, runtime_directory, state_directory};
 
 /// Keys, state and configuration are read whole, up to this size.
 const MAX_SMALL_FILE: usize = 4 << 20;

@@ -24,12 +24,17 @@ pub fn runtime_directory() -> Option<PathBuf> {
     first_of("RUNTIME_DIRECTORY")
 }
 
-/// Where the files go that a configuration has the program write. That is its own directory, unless
-/// a unit makes that read-only and gives a state directory.
-pub fn directory_to_write(configuration: &Path) -> PathBuf {
-    let is_read_only = || access(super::directory_of(configuration), AccessFlags::W_OK).is_err();
-    let own = || configuration.parent().unwrap_or(Path::new("")).into();
-    first_of("STATE_DIRECTORY").filter(|_| is_read_only()).unwrap_or_else(own)
+/// Where a file goes that a configuration has the program write. That is beside the configuration,
+/// unless a unit makes that place read-only and gives a state directory.
+pub fn place_to_write(configuration: &Path, name: &Path) -> PathBuf {
+    let beside = configuration.with_file_name("").join(name);
+    let is_usable = || {
+        beside.is_symlink()
+            || super::is_stream(&beside)
+            || access(&beside, AccessFlags::W_OK).is_ok()
+            || access(super::directory_of(&beside), AccessFlags::W_OK).is_ok()
+    };
+    first_of("STATE_DIRECTORY").filter(|_| !is_usable()).map_or(beside, |state| state.join(name))
 }
 
 /// systemd lists several, and the XDG specification ignores a relative one.

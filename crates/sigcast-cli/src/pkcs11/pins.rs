@@ -1,7 +1,7 @@
 //! Keeps a stored PIN from locking its token, however often a service is restarted.
 //!
-//! A PIN that was wrong is remembered in the state directory, by two bytes of a hash. That is enough
-//! to know it again, and does not give it away.
+//! A stored PIN that was wrong is noted in the state directory, by two bytes of a hash, until the token
+//! takes one. A typed PIN is never noted, since even those bytes narrow down a short one.
 
 use std::path::PathBuf;
 
@@ -13,6 +13,8 @@ use zeroize::Zeroizing;
 use crate::files;
 
 const REMEMBERED: usize = 64;
+/// Stands for a PIN while it is tried, and stays if a kill hides the outcome.
+const UNKNOWN: &str = "????";
 
 #[derive(Clone)]
 pub struct Pin {
@@ -36,14 +38,11 @@ impl Refusals {
         let path = files::state_directory().ok().map(|directory| directory.join(name));
         let stored = path.as_ref().and_then(|path| std::fs::read_to_string(path).ok());
         let hashes = stored.iter().flat_map(|text| text.lines()).map(String::from).collect();
-        Self {
-            token: token.into(),
-            path: path.filter(|path| files::ensure_writable(path).is_ok()),
-            hashes,
-        }
+        Self { token: token.into(), path, hashes }
     }
 
-    pub(super) fn ensure_worth_trying(&self, pin: &Pin, token: &TokenInfo) -> Result<()> {
+    /// Fails unless the PIN is worth trying.
+    pub(super) fn begin(&mut self, pin: &Pin, token: &TokenInfo) -> Result<()> {
         const BY_HAND: &str =
             "run `sigcast pubkey` on a terminal with no file for the PIN, and type it";
         if pin.is_typed {
@@ -58,22 +57,36 @@ impl Refusals {
             !token.user_pin_final_try(),
             "one more wrong PIN would lock the token, so a stored one is not tried; {BY_HAND}"
         );
+        let knows_all = !self.hashes.iter().any(|hash| hash == UNKNOWN);
+        if self.store(Some(UNKNOWN)).is_err() {
+            self.path = None;
+        }
         ensure!(
-            self.path.is_some() || !token.user_pin_count_low(),
-            "a PIN has failed on the token, and with no state directory to write it is not known which, so a stored one is not tried; {BY_HAND}"
+            (knows_all && self.path.is_some()) || !token.user_pin_count_low(),
+            "a PIN has failed on the token, and the state directory does not say which, so a stored one is not tried; {BY_HAND}"
         );
         Ok(())
     }
 
-    pub(super) fn note(mut self, pin: &Pin, is_wrong: bool) -> Result<()> {
-        let (hash, before) = (self.hash(pin), self.hashes.clone());
-        self.hashes.retain(|known| *known != hash);
-        self.hashes.extend(is_wrong.then_some(hash));
-        let kept = &self.hashes[self.hashes.len().saturating_sub(REMEMBERED)..];
-        let path = self.path.filter(|_| kept != before);
-        path.map_or(Ok(()), |path| {
-            files::replace_with_mode(&path, kept.join("\n").as_bytes(), 0o600)
-        })
+    pub(super) fn note_right(self) {
+        // At worst a wrong PIN stays noted.
+        let _ = self.path.map(std::fs::remove_file);
+    }
+
+    /// `is_wrong` unless the token has failed for another reason.
+    pub(super) fn note_failure(self, pin: &Pin, is_wrong: bool) -> Result<()> {
+        if pin.is_typed {
+            return Ok(());
+        }
+        self.store(is_wrong.then(|| self.hash(pin)).as_deref())
+    }
+
+    fn store(&self, last: Option<&str>) -> Result<()> {
+        let Some(path) = &self.path else { return Ok(()) };
+        let earlier = self.hashes.iter().map(String::as_str).filter(|hash| Some(*hash) != last);
+        let lines = Vec::from_iter(earlier.chain(last));
+        let kept = lines[lines.len().saturating_sub(REMEMBERED)..].join("\n");
+        files::replace_with_mode(path, kept.as_bytes(), 0o600)
     }
 
     fn hash(&self, pin: &Pin) -> String {

@@ -67,15 +67,15 @@ impl Token {
     }
 
     fn try_pin(&self, pin: Pin) -> Result<()> {
-        let refusals = Refusals::of(&self.name());
-        refusals.ensure_worth_trying(&pin, &self.info)?;
+        let mut refusals = Refusals::of(&self.name());
+        refusals.begin(&pin, &self.info)?;
         let outcome = self
             .session
             .login_with_raw(UserType::User, &RawAuthPin::new(Box::new(pin.bytes.to_vec())));
         let mut pins = PINS.lock().unwrap_or_else(PoisonError::into_inner);
         match outcome {
             Ok(()) => {
-                refusals.note(&pin, false)?;
+                refusals.note_right();
                 pins.insert(self.name(), Pin { is_typed: false, ..pin });
             }
             Err(Error::Pkcs11(
@@ -83,9 +83,9 @@ impl Token {
                 _,
             )) => {
                 pins.remove(&self.name());
-                refusals.note(&pin, true).context("the PIN is wrong")?;
+                refusals.note_failure(&pin, true).context("the PIN is wrong")?;
             }
-            Err(_) => {}
+            Err(_) => refusals.note_failure(&pin, false)?,
         }
         outcome.map_err(explain)
     }

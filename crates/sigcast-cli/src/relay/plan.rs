@@ -498,7 +498,7 @@ impl Plan {
         }
         let tunnels = match (&self.job, self.detached.first()) {
             (Job::SignForGroup(_), _) => Tunnels::Closed,
-            (Job::Sign(_), None) => Tunnels::OpenForDatagrams,
+            (Job::Sign(_), _) => Tunnels::OpenForDatagrams,
             (Job::Verify(job), Some(manifests)) => {
                 let names = Vec::from_iter(
                     self.routes[0].stream.iter().chain(&self.further_streams).cloned(),

@@ -368,7 +368,7 @@ impl Report {
                 self.frames.truncated,
                 format!("frames truncated by the capture's snap length, {fate}"),
             ),
-            (self.frames.malformed, format!("frames whose lengths disagree, {fate}")),
+            (self.frames.malformed, format!("frames whose lengths or fragments disagree, {fate}")),
             (
                 self.misses.kernel_drops,
                 format!(

@@ -64,12 +64,13 @@ pub fn tunnels_by_manifests<'a>(
         collectors.iter().any(|collector| collector.finish().is_ok())
     };
     let (mut known, mut last) = (HashMap::new(), false);
-    Tunnels::UnlessListed(Box::new(move |destination, payload| {
-        if known.len() < TUNNELS_SNIFFED && !known.contains_key(&destination) {
+    Tunnels::UnlessListed(Box::new(move |destination, payload, holds_datagram| {
+        let kind = (destination, holds_datagram);
+        if known.len() < TUNNELS_SNIFFED && !known.contains_key(&kind) {
             last = is_listed(destination, payload);
-            known.insert(destination, last);
+            known.insert(kind, last);
         }
-        known.get(&destination).copied().unwrap_or(last)
+        known.get(&kind).copied().unwrap_or(last)
     }))
 }
 

@@ -11,6 +11,8 @@ use super::der;
 use super::form::{self, Form, Kind};
 use crate::Error;
 
+const MAX_LABEL: usize = 40;
+
 /// The binary form of one key.
 pub(super) struct Section {
     pub(super) form: Form,
@@ -102,8 +104,12 @@ impl Label<'_> {
 
     fn name(self) -> Option<String> {
         let Self::Pem(label) = self else { return None };
-        let label =
-            String::from_iter(label.chars().take_while(|c| !c.is_control() && *c != '\\').take(40));
+        // A line without its last dashes runs on into the secret.
+        let is_label = label.len() <= MAX_LABEL
+            && label.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b' '));
+        if !is_label {
+            return Some("a PEM section with a damaged BEGIN line".into());
+        }
         Some(format!(
             "a PEM section labelled {label}, which `openssl pkey` converts if it is a key"
         ))

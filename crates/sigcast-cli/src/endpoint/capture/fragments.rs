@@ -11,7 +11,8 @@ use sigcast::Timestamp;
 
 use super::Tunnels;
 use super::field::{Field, set_ip};
-use super::frame::{Content, Dissector, Fragment, Layer, Link};
+use super::frame::{Content, Dissector, Fragment, Layer, Link, Place};
+use crate::endpoint::Damage;
 
 /// Past any of these an unfinished datagram is given up. The time is Linux's: after it an IP id
 /// may have come round again.
@@ -41,7 +42,7 @@ pub(super) struct Framed<'a> {
 }
 
 pub(super) enum Outcome {
-    /// Its records are kept, or are among the orphans.
+    /// Its records are kept, or have been given up.
     Held,
     Repeat(Vec<Held>),
     /// A frame as if the datagram had never been fragmented, and the records of all its fragments.
@@ -51,7 +52,7 @@ pub(super) enum Outcome {
 pub(super) struct Defragmenter {
     unfinished: LinkedHashMap<Name, Unfinished>,
     bytes: usize,
-    orphans: Vec<Held>,
+    given_up: Vec<(Damage, Held)>,
     /// Keyed hashes of the latest fragments.
     seen: LruCache<u64, ()>,
     key: RandomState,
@@ -101,8 +102,8 @@ impl Reassembler {
 
 impl Default for Defragmenter {
     fn default() -> Self {
-        let (unfinished, bytes, orphans, key) = Default::default();
-        Self { unfinished, bytes, orphans, seen: LruCache::new(REMEMBERED_FRAGMENTS), key }
+        let (unfinished, bytes, given_up, key) = Default::default();
+        Self { unfinished, bytes, given_up, seen: LruCache::new(REMEMBERED_FRAGMENTS), key }
     }
 }
 
@@ -127,6 +128,13 @@ impl Defragmenter {
         );
         let data = &framed.frame[framed.fragment.data.clone()];
         let is_repeat = self.seen.insert(self.key.hash_one((name, place, data)), ()).is_some();
+        // Hosts differ in which of two overlapping fragments they believe.
+        if self.unfinished.get(&name).is_some_and(|datagram| datagram.contradicts(place, data))
+            && let Some(earlier) = self.unfinished.remove(&name)
+        {
+            self.bytes -= earlier.bytes;
+            self.give_up(Damage::Malformed, earlier.held);
+        }
         // A repeat still counts towards a datagram, as it would at a host. Only a first fragment
         // begins one, or the last of one datagram would join the next of the same id.
         if is_repeat && place.offset.value() > 0 && !self.unfinished.contains_key(&name) {
@@ -152,7 +160,7 @@ impl Defragmenter {
         }
         datagram.bytes += grown;
         self.bytes += grown;
-        let Some(Unfinished { data, mut held, bytes, .. }) =
+        let Some(Unfinished { data, held, bytes, .. }) =
             is_over.then(|| self.unfinished.remove(&name)).flatten()
         else {
             return if is_repeat { Outcome::Repeat(records) } else { Outcome::Held };
@@ -161,7 +169,7 @@ impl Defragmenter {
         match fits.then(|| framed.joined(data.data())).flatten() {
             Some(frame) => Outcome::Completed(frame, held),
             None => {
-                self.orphans.append(&mut held);
+                self.give_up(Damage::Malformed, held);
                 Outcome::Held
             }
         }
@@ -174,19 +182,31 @@ impl Defragmenter {
     }
 
     /// Fragments of datagrams that have been given up.
-    pub(super) fn take_orphans(&mut self) -> impl Iterator<Item = Held> {
-        self.orphans.drain(..)
+    pub(super) fn take_given_up(&mut self) -> impl Iterator<Item = (Damage, Held)> {
+        self.given_up.drain(..)
+    }
+
+    fn give_up(&mut self, why: Damage, records: Vec<Held>) {
+        self.given_up.extend(records.into_iter().map(|held| (why, held)));
     }
 
     fn give_up_oldest(&mut self) {
         if let Some((_, oldest)) = self.unfinished.pop_front() {
             self.bytes -= oldest.bytes;
-            self.orphans.extend(oldest.held);
+            self.give_up(Damage::Orphan, oldest.held);
         }
     }
 }
 
 impl Unfinished {
+    fn contradicts(&self, place: Place, data: &[u8]) -> bool {
+        let start = usize::from(place.offset.byte_offset());
+        self.data.sections().iter().any(|known| {
+            let both = start.max(known.start.into())..(start + data.len()).min(known.end.into());
+            !both.is_empty() && data[both.start - start..both.end - start] != self.data.data()[both]
+        })
+    }
+
     fn has_expired(&self, now: Option<Timestamp>) -> bool {
         self.began
             .zip(now)

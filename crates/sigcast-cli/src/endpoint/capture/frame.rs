@@ -9,6 +9,7 @@ use std::ops::Range;
 use etherparse::IpNumber;
 
 use super::field::{FCS_LEN, Field, Rule};
+use super::tunnel::TunnelEnds;
 use super::{Opaque, Tunnels};
 use crate::endpoint::Damage;
 
@@ -84,6 +85,7 @@ pub(super) struct Link {
 pub(super) struct Dissector {
     pub(super) layer: Layer,
     pub(super) tunnels: Tunnels,
+    pub(super) tunnel_ends: TunnelEnds,
     /// Those of the last frame.
     pub(super) fields: Vec<Field>,
     /// It never falls, so that it also bounds the guesses at what MPLS carries.

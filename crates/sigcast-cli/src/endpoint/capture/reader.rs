@@ -10,7 +10,7 @@ use super::fragments::{Defragmenter, Framed, Held, Outcome};
 use super::frame::{Content, Datagram, Dissector, Found, Layer, Miss};
 use crate::endpoint::batch::{Span, Wrapping};
 use crate::endpoint::input::{self, MAX_ITEMS, Parsed, Parser};
-use crate::endpoint::{Damage, Item, Kind};
+use crate::endpoint::{Item, Kind};
 
 #[derive(Default)]
 pub(in crate::endpoint) struct Reader {
@@ -44,7 +44,7 @@ impl Parser for Reader {
                     // A fragment's record is of no use under another section's interfaces.
                     if kind == Kind::Section {
                         self.defragmenter.give_up_all();
-                        self.release_orphans(out);
+                        self.release_given_up(out);
                     }
                     out.items.push(Item::new(kind, 0, Span::append(out.made, &bytes)))
                 }
@@ -75,11 +75,17 @@ impl Parser for Reader {
             }
         }
         self.defragmenter.give_up_all();
-        self.release_orphans(out);
+        self.release_given_up(out);
         if let Some(cause) = &self.damage {
             return Ok(Some(format!(
                 "the capture is damaged after frame {}: {cause}",
                 self.frames
+            )));
+        }
+        if let Some(destination) = self.dissector.tunnel_ends.misread {
+            return Ok(Some(format!(
+                "datagrams to {destination} are signed, but an earlier one is not, and was taken for a \
+                 tunnel's other traffic"
             )));
         }
         Ok((!rest.is_empty())
@@ -145,7 +151,7 @@ impl Reader {
             let framed =
                 Framed { interface, time: frame.time, frame: &data, fragment, tail, fields };
             let outcome = self.defragmenter.add(&framed, records);
-            self.release_orphans(out);
+            self.release_given_up(out);
             (data, records) = match outcome {
                 Outcome::Held => return,
                 Outcome::Repeat(records) => return push_held(Kind::RepeatedFragment, records, out),
@@ -191,8 +197,10 @@ impl Reader {
         out.fields.extend_from_slice(fields);
     }
 
-    fn release_orphans(&mut self, out: &mut Parsed<'_>) {
-        push_held(Kind::Damaged(Damage::Orphan), self.defragmenter.take_orphans(), out);
+    fn release_given_up(&mut self, out: &mut Parsed<'_>) {
+        for (why, held) in self.defragmenter.take_given_up() {
+            push_held(Kind::Damaged(why), [held], out);
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Tunnels in IP and in UDP, by which a mirror port or an overlay delivers a frame.
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
 
 use etherparse::{IpNumber, UdpHeaderSlice};
@@ -10,6 +11,8 @@ use super::frame::{Content, Datagram, Dissector, Found, Miss, Rest, UDP_HEADER_L
 use super::ip::Packet;
 use super::{Opaque, checksum};
 use crate::endpoint::{Damage, is_signed};
+
+const MAX_TUNNEL_ENDS: usize = 4096;
 
 /// A tunnel's own datagram can be what was signed. This says whether it is read, or the one inside.
 #[derive(Default)]
@@ -25,8 +28,33 @@ pub enum Tunnels {
     UnlessListed(IsListed),
 }
 
-/// It is given a datagram's destination and payload.
-pub type IsListed = Box<dyn FnMut(SocketAddr, &[u8]) -> bool + Send>;
+/// It is given a datagram's destination and payload, and whether another datagram is inside.
+pub type IsListed = Box<dyn FnMut(SocketAddr, &[u8], bool) -> bool + Send>;
+
+/// A tunnel's other traffic is harmless only at an address where its own datagrams are not signed.
+#[derive(Default)]
+pub(super) struct TunnelEnds {
+    is_signed: HashMap<SocketAddr, Option<bool>>,
+    /// An address at which that was learned too late.
+    pub(super) misread: Option<SocketAddr>,
+}
+
+impl TunnelEnds {
+    fn note_signed(&mut self, end: SocketAddr) {
+        if self.entry(end).is_some_and(|known| known.replace(true) == Some(false)) {
+            self.misread = Some(end);
+        }
+    }
+
+    fn passes_over(&mut self, end: SocketAddr) -> bool {
+        self.entry(end).is_some_and(|is_signed| !*is_signed.get_or_insert(false))
+    }
+
+    fn entry(&mut self, end: SocketAddr) -> Option<&mut Option<bool>> {
+        let has_room = self.is_signed.len() < MAX_TUNNEL_ENDS || self.is_signed.contains_key(&end);
+        has_room.then(|| self.is_signed.entry(end).or_default())
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(super) enum UdpTunnel {
@@ -67,7 +95,8 @@ impl Dissector {
     ) -> Found {
         let payload =
             own.as_ref().ok().map(|own| (own.destination, packet.bytes.part(&own.payload)));
-        if payload.is_some_and(|(_, payload)| is_signed(payload)) {
+        if let Some((end, _)) = payload.filter(|(_, payload)| is_signed(payload)) {
+            self.tunnel_ends.note_signed(end);
             return own.map(Content::Datagram);
         }
         let inner = self.udp_tunnel(packet);
@@ -77,7 +106,10 @@ impl Dissector {
                 *wrapping == Opaque::TooDeep
             }
             (_, Tunnels::OpenForDatagrams, _) => inner.is_ok(),
-            (_, Tunnels::UnlessListed(is_listed), Some((to, payload))) => !is_listed(to, payload),
+            (_, Tunnels::UnlessListed(is_listed), Some((to, payload))) => {
+                !is_listed(to, payload, inner.is_ok())
+            }
+            (Err(Miss::Other), _, Some((end, _))) => self.tunnel_ends.passes_over(end),
             _ => true,
         };
         if is_open {
@@ -141,13 +173,22 @@ impl Dissector {
             (UdpTunnel::Gre, _) => self.gre(rest),
             (UdpTunnel::Mpls, _) => self.mpls(rest),
             (UdpTunnel::Gtp, [0x30..=0x37, 0xff, ..]) => self.gtp(rest),
-            (UdpTunnel::Amt, [6, ..]) => self.ip(rest.skip(2)?),
+            (UdpTunnel::Amt, [6, ..]) if !packet.destination.is_multicast() => self.amt(rest),
             _ => Err(Opaque::Tunnel.into()),
         };
         let addresses = (header.checksum() != 0)
             .then(|| checksum::fold(checksum::addresses(packet.source, packet.destination)));
         let found = self.cover(Rule::Udp { addresses }, datagram, found);
         self.cover(Rule::Ip, packet.bytes, found)
+    }
+
+    /// Only the source port marks it, so any flow's datagram could pose as it. It must be exact.
+    fn amt(&mut self, rest: Rest<'_>) -> Found {
+        match self.ip(rest.skip(2)?) {
+            Ok(content) if content.packet().end == rest.end() => Ok(content),
+            cut @ Err(Miss::Damaged(Damage::Truncated)) => cut,
+            _ => Err(Opaque::Tunnel.into()),
+        }
     }
 
     fn gre(&mut self, rest: Rest<'_>) -> Found {
