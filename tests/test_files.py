@@ -310,3 +310,11 @@ def test_evidence_gives_its_payload_or_its_reason_on_standard_output():
     assert sigcast("evidence verify --key k.pub proof --payload -").stdout == b"one"
     done = sigcast("evidence verify --key k.pub proof --stream other --json", status=1)
     assert json.loads(done.stdout) == {"verified": False, "reason": "wrong_stream"}
+
+
+def test_an_output_is_made_where_a_link_leads():
+    Path("disk").mkdir()
+    Path("out").symlink_to("disk/signed")
+    Path("in").write_text("one\n")
+    sigcast("sign --key k.key lines:in lines:out")
+    assert Path("out").is_symlink() and Path("disk/signed").stat().st_size

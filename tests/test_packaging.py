@@ -39,7 +39,7 @@ def test_systemd_accepts_a_unit_and_finds_it_hardened(name):
     # Its flags are taken, and only the file is missed.
     options = re.search("OPTIONS=(.*)|$", text)[1] or ""
     start = re.search("ExecStart=/usr/bin/sigcast (.*)", text)[1].replace("$OPTIONS", options)
-    start = re.sub(r"\S+:(\d+)", r"127.0.0.1:\1", re.sub(r"\S*%\S*|/etc/\S*", "missing", start))
+    start = re.sub(r"\S+:(\d+)", r"127.0.0.1:\1", re.sub(r"\S*[%$]\S*|/etc/\S*", "missing", start))
     assert "cannot read missing" in refusal(start)
 
 

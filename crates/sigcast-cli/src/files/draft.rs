@@ -27,7 +27,7 @@ impl Draft {
     pub fn new(path: &Path, mode: u32) -> Result<Self> {
         let create = || {
             // Through a symbolic link to its file, as a plain write would go.
-            let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+            let target = super::behind_links(path);
             ensure!(!target.is_dir(), "it is a directory");
             ensure!(directory_of(&target).is_dir(), "its directory does not exist");
             if let Some(file) = unnamed_in(directory_of(&target), mode) {

@@ -144,9 +144,25 @@ pub fn lock_beside(path: &Path, user: &str) -> Result<File> {
     })
 }
 
+/// The file that a write to `path` reaches. Another user's link does not choose where a new one is made.
+fn behind_links(path: &Path) -> PathBuf {
+    let is_trusted =
+        |link: fs::Metadata| link.uid() == 0 || link.uid() == nix::unistd::geteuid().as_raw();
+    match (path.canonicalize(), path.read_link()) {
+        (Ok(file), _) => file,
+        (Err(error), Ok(target))
+            if error.kind() == io::ErrorKind::NotFound
+                && path.symlink_metadata().is_ok_and(is_trusted) =>
+        {
+            behind_links(&directory_of(path).join(target))
+        }
+        _ => path.into(),
+    }
+}
+
 /// `None` if another process has the lock.
 pub fn try_lock_beside(path: &Path) -> Result<Option<File>> {
-    try_lock(&with_suffix(&path.canonicalize().unwrap_or_else(|_| path.into()), ".lock"), 0o666)
+    try_lock(&with_suffix(&behind_links(path), ".lock"), 0o666)
 }
 
 /// `mode` applies to a new file, less the umask.
@@ -311,7 +327,8 @@ fn identity(path: &Path, standard: fn() -> io::Result<File>) -> Option<Identity>
             found.is_file().then(|| Identity::Existing { device: found.dev(), inode: found.ino() })
         }
         Err(_) => {
-            Some(Identity::New(fs::canonicalize(directory_of(path)).ok()?.join(path.file_name()?)))
+            let path = behind_links(path);
+            Some(Identity::New(fs::canonicalize(directory_of(&path)).ok()?.join(path.file_name()?)))
         }
     }
 }

@@ -41,7 +41,7 @@ pub fn tunnels_by_manifests<'a>(
     names: Vec<String>,
 ) -> Tunnels {
     if !manifests.path().is_some_and(files::is_regular) {
-        return Tunnels::Open;
+        return Tunnels::OpenForDatagrams;
     }
     let (manifests, keys) = (manifests.clone(), Vec::from_iter(keys.cloned()));
     let is_listed = move |destination: SocketAddr, payload: &[u8]| {
@@ -64,13 +64,12 @@ pub fn tunnels_by_manifests<'a>(
         collectors.iter().any(|collector| collector.finish().is_ok())
     };
     let (mut known, mut last) = (HashMap::new(), false);
-    Tunnels::UnlessListed(Box::new(move |destination, payload, holds_datagram| {
-        let kind = (destination, holds_datagram);
-        if known.len() < TUNNELS_SNIFFED && !known.contains_key(&kind) {
+    Tunnels::UnlessListed(Box::new(move |destination, payload| {
+        if known.len() < TUNNELS_SNIFFED && !known.contains_key(&destination) {
             last = is_listed(destination, payload);
-            known.insert(kind, last);
+            known.insert(destination, last);
         }
-        known.get(&kind).copied().unwrap_or(last)
+        known.get(&destination).copied().unwrap_or(last)
     }))
 }
 

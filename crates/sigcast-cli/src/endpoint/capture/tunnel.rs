@@ -24,12 +24,12 @@ pub enum Tunnels {
     OpenForDatagrams,
     /// A group's signer signs each IP packet as it is.
     Closed,
-    /// A detached payload shows no signature. This is asked whether the tunnel's own is the signed one.
+    /// As for a signer, but a detached payload shows no signature, so this is asked about the tunnel's own.
     UnlessListed(IsListed),
 }
 
-/// It is given a datagram's destination and payload, and whether another datagram is inside.
-pub type IsListed = Box<dyn FnMut(SocketAddr, &[u8], bool) -> bool + Send>;
+/// It is given a datagram's destination and payload.
+pub type IsListed = Box<dyn FnMut(SocketAddr, &[u8]) -> bool + Send>;
 
 /// A tunnel's other traffic is harmless only at an address where its own datagrams are not signed.
 #[derive(Default)]
@@ -107,7 +107,7 @@ impl Dissector {
             }
             (_, Tunnels::OpenForDatagrams, _) => inner.is_ok(),
             (_, Tunnels::UnlessListed(is_listed), Some((to, payload))) => {
-                !is_listed(to, payload, inner.is_ok())
+                inner.is_ok() && !is_listed(to, payload)
             }
             (Err(Miss::Other), _, Some((end, _))) => self.tunnel_ends.passes_over(end),
             _ => true,
