@@ -68,6 +68,17 @@ def isolated(test):
     return wrapper
 
 
+@contextlib.contextmanager
+def in_network(path):
+    setns = ctypes.CDLL(None).setns
+    with open("/proc/thread-self/ns/net") as home, open(path) as own:
+        assert setns(own.fileno(), CLONE_NEWNET) == 0
+        try:
+            yield
+        finally:
+            assert setns(home.fileno(), CLONE_NEWNET) == 0
+
+
 class Host:
     """A namespace on the switch, as 10.0.0.N and fd00::N."""
 
@@ -97,16 +108,9 @@ class Host:
         with self.entered():
             tool("nft -f -", input=rules.encode())
 
-    @contextlib.contextmanager
     def entered(self):
         """Sockets and processes made inside belong to this host."""
-        setns = ctypes.CDLL(None).setns
-        with open("/proc/thread-self/ns/net") as home, open(f"/run/netns/{self.name}") as own:
-            assert setns(own.fileno(), CLONE_NEWNET) == 0
-            try:
-                yield
-            finally:
-                assert setns(home.fileno(), CLONE_NEWNET) == 0
+        return in_network(f"/run/netns/{self.name}")
 
     def tap_group(self, group, port):
         def join(receiver):

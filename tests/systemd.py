@@ -4,7 +4,6 @@ Its users are mapped to unused ones of the host, so that it can change nothing t
 """
 
 import contextlib
-import ctypes
 import json
 import os
 import re
@@ -17,7 +16,7 @@ from pathlib import Path
 
 import pytest
 
-from namespaces import CLONE_NEWNET
+from namespaces import in_network
 from program import HUNG, ROOT, SIGCAST, need, wait_until
 
 FIRST_USER, USERS = 1_000_000, 65_536
@@ -179,16 +178,9 @@ class Systemd:
         """That of its last run."""
         return json.loads(re.findall(r'^{.*"report":.*', self.log(unit), re.M)[-1])["report"]
 
-    @contextlib.contextmanager
     def entered(self):
         """Sockets made inside belong to its network."""
-        setns = ctypes.CDLL(None).setns
-        with open("/proc/thread-self/ns/net") as home, open(f"/proc/{self.init}/ns/net") as own:
-            assert setns(own.fileno(), CLONE_NEWNET) == 0
-            try:
-                yield
-            finally:
-                assert setns(home.fileno(), CLONE_NEWNET) == 0
+        return in_network(f"/proc/{self.init}/ns/net")
 
 
 def remove_cgroup(cgroup):

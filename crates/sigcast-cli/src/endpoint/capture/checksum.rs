@@ -3,7 +3,8 @@
 
 use std::net::IpAddr;
 
-use super::frame::UDP_HEADER_LEN;
+use etherparse::UdpHeader;
+
 use crate::endpoint::Origin;
 
 const UDP: u8 = 17;
@@ -11,7 +12,7 @@ const UDP: u8 = 17;
 /// Whether a datagram was captured before the network card had finished it. Only such a one can
 /// be several datagrams that segmentation offload has joined.
 pub fn has_offloaded_checksum(origin: &Origin<'_>) -> bool {
-    let (item, udp_len) = (origin.item, UDP_HEADER_LEN + origin.body().len());
+    let (item, udp_len) = (origin.item, UdpHeader::LEN + origin.body().len());
     let unfinished =
         fold(pseudo_header(addresses(item.source.ip(), item.destination.ip()), udp_len as u16))
             .to_ne_bytes();

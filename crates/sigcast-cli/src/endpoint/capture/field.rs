@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
+use etherparse::{Ipv6Header, UdpHeader};
+
 use super::checksum;
-use super::frame::{IPV6_HEADER_LEN, UDP_HEADER_LEN};
 
 /// The longest content that 802.3's length field can state. A longer one has this EtherType.
 pub(super) const MAX_LLC_LEN: usize = 1500;
@@ -117,7 +118,7 @@ pub(super) fn set_ip(packet: &mut [u8]) -> Option<()> {
         let field = checksum::field(checksum::sum(header));
         header[10..12].copy_from_slice(&field);
     } else {
-        let len = u16::try_from(len.checked_sub(IPV6_HEADER_LEN)?).ok()?;
+        let len = u16::try_from(len.checked_sub(Ipv6Header::LEN)?).ok()?;
         packet[4..6].copy_from_slice(&len.to_be_bytes());
     }
     Some(())
@@ -127,7 +128,7 @@ pub(super) fn set_ip(packet: &mut [u8]) -> Option<()> {
 #[inline]
 pub(super) fn set_udp(datagram: &mut [u8], addresses: Option<u64>) -> Option<()> {
     let len = u16::try_from(datagram.len()).ok()?;
-    let header = datagram.first_chunk_mut::<UDP_HEADER_LEN>()?;
+    let header = datagram.first_chunk_mut::<{ UdpHeader::LEN }>()?;
     header[4..6].copy_from_slice(&len.to_be_bytes());
     if let Some(addresses) = addresses {
         header[6..].fill(0);

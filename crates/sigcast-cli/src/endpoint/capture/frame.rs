@@ -9,12 +9,10 @@ use std::ops::Range;
 use etherparse::IpNumber;
 
 use super::field::{FCS_LEN, Field, Rule};
-use super::tunnel::TunnelEnds;
+use super::opening::TunnelEnds;
 use super::{Opaque, Tunnels};
 use crate::endpoint::Damage;
 
-pub(super) const UDP_HEADER_LEN: usize = 8;
-pub(super) const IPV6_HEADER_LEN: usize = 40;
 /// Each tag, label, link header and IP header counts.
 pub(super) const MAX_LAYERS: usize = 64;
 

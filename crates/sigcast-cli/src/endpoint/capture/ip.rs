@@ -4,15 +4,12 @@
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use etherparse::{
-    IpAuthHeaderSlice, IpNumber, Ipv4HeaderSlice, Ipv6FragmentHeaderSlice, Ipv6HeaderSlice,
-    Ipv6RawExtHeaderSlice, UdpHeaderSlice,
+    IpAuthHeaderSlice, IpNumber, Ipv4HeaderSlice, Ipv6FragmentHeaderSlice, Ipv6Header,
+    Ipv6HeaderSlice, Ipv6RawExtHeaderSlice, UdpHeader, UdpHeaderSlice,
 };
 
 use super::Opaque;
-use super::frame::{
-    Content, Datagram, Dissector, Found, Fragment, IPV6_HEADER_LEN, Layer, Miss, Place, Rest,
-    UDP_HEADER_LEN,
-};
+use super::frame::{Content, Datagram, Dissector, Found, Fragment, Layer, Miss, Place, Rest};
 use crate::endpoint::Damage;
 
 /// An IP packet, while its chain of headers is followed.
@@ -61,9 +58,9 @@ impl Dissector {
             6 => {
                 let header =
                     Ipv6HeaderSlice::from_slice(rest.bytes()).map_err(|_| unreadable(6))?;
-                let len = IPV6_HEADER_LEN + usize::from(header.payload_length());
+                let len = Ipv6Header::LEN + usize::from(header.payload_length());
                 let addresses = (header.source_addr().into(), header.destination_addr().into());
-                Packet::new(rest, len, addresses, 6, IPV6_HEADER_LEN)?
+                Packet::new(rest, len, addresses, 6, Ipv6Header::LEN)?
             }
             version => return Err(Opaque::IpVersion(version).into()),
         };
@@ -129,16 +126,16 @@ impl Dissector {
             .map_err(|_| packet.payload.short())?;
         let (at, len) = (packet.payload.at, usize::from(header.length()));
         let datagram = packet.ensure_whole().and_then(|()| {
-            let fits = (UDP_HEADER_LEN..=packet.payload.bytes().len()).contains(&len);
+            let fits = (UdpHeader::LEN..=packet.payload.bytes().len()).contains(&len);
             fits.then(|| Datagram {
                 packet: packet.bytes.range(),
                 source: SocketAddr::new(packet.source, header.source_port()),
                 destination: SocketAddr::new(packet.destination, header.destination_port()),
-                payload: at + UDP_HEADER_LEN..at + len,
+                payload: at + UdpHeader::LEN..at + len,
             })
             .ok_or(Miss::Damaged(Damage::Malformed))
         });
-        match super::tunnel::UdpTunnel::at(&header) {
+        match super::opening::UdpTunnel::at(&header) {
             None => datagram.map(Content::Datagram),
             Some(_) => self.datagram_or_inner(packet, datagram),
         }

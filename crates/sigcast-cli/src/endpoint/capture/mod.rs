@@ -8,6 +8,7 @@ mod frame;
 mod ip;
 mod link;
 mod opaque;
+mod opening;
 mod reader;
 mod tunnel;
 mod wireless;
@@ -19,8 +20,8 @@ pub(super) use field::Field;
 pub use fragments::Reassembler;
 pub(super) use frame::Layer;
 pub use opaque::{Opaque, OpaqueFrames};
+pub use opening::Tunnels;
 pub(super) use reader::Reader;
-pub use tunnel::Tunnels;
 pub(super) use writer::Writer;
 
 /// Written into every header, because a signed frame is longer than the original.

@@ -5,11 +5,13 @@ use std::io::{BufReader, Read};
 use std::net::IpAddr;
 use std::path::Path;
 
+use etherparse::{Ipv6Header, UdpHeader};
+
 use anyhow::Result;
 
 use super::container::options;
 use super::field::{set_ip, set_udp};
-use super::frame::{IPV6_HEADER_LEN, Layer, UDP_HEADER_LEN};
+use super::frame::Layer;
 use super::{SNAP_LENGTH, checksum};
 use crate::endpoint::batch::{Record, RecordForm, Span, Wrapping};
 use crate::endpoint::compression::{Compression, Decompressor, inner_extension};
@@ -96,7 +98,7 @@ impl Format for Writer {
         let mut seal_frame = || {
             if self.layer == Layer::Udp {
                 let addresses = checksum::addresses(item.source.ip(), item.destination.ip());
-                set_udp(&mut out[payload_at - UDP_HEADER_LEN..], Some(addresses))?;
+                set_udp(&mut out[payload_at - UdpHeader::LEN..], Some(addresses))?;
                 set_ip(&mut out[frame_at + wrapping.ip_at as usize..])?;
             }
             out.extend_from_slice(batch.slice(wrapping.tail));
@@ -181,9 +183,9 @@ fn ip_and_udp_headers(item: &Item) -> usize {
             wrapping.head.len() - wrapping.record.form.header_len() - wrapping.ip_at as usize
         }
         None if item.source.is_ipv4() && item.destination.is_ipv4() => {
-            IPV4_HEADER_LEN + UDP_HEADER_LEN
+            IPV4_HEADER_LEN + UdpHeader::LEN
         }
-        None => IPV6_HEADER_LEN + UDP_HEADER_LEN,
+        None => Ipv6Header::LEN + UdpHeader::LEN,
     }
 }
 
