@@ -85,6 +85,77 @@ def test_an_interface_that_is_deleted_and_made_again(group, choice):
 
 
 @isolated
+def test_a_pulled_cable_is_named_and_the_gauge_follows_each_time():
+    with Host(1).entered():
+        tool("ip link add red up type veth peer far")
+        tool("ip address add 10.1.0.1/24 dev red")
+        signer = Service(f"sign --key k.key {METRICS} {ANY} udp://239.1.0.1:5000?iface=red")
+
+        def gauge():
+            send([b"meanwhile"], signer.port)
+            return signer.scrape()["sigcast_outputs_down"]
+
+        # The messages are damped, by half a minute after so many relapses.
+        for _ in range(6):
+            tool("ip link set far down")
+            wait_until(gauge)
+            tool("ip link set far up")
+            wait_until(lambda: not gauge(), seconds=6)
+    assert signer.stop()["unsent"] >= 6 and "interface red has no carrier" in signer.log
+
+
+@isolated
+def test_a_flow_starts_on_one_line_and_takes_up_the_other_when_it_comes():
+    lines = [f"udp://239.1.0.{n}:5000?iface={name}" for n, name in enumerate(["eth0", "blue"])]
+    stream = '[[stream]]\nname = "s"\nfrom = {}\nto = {}\n'
+    with Host(1).entered():
+        player = Tap()
+        for name, head, ends in [
+            ("s", '[sign]\nkey = "k.key"\n', (ANY, lines)),
+            ("v", '[[verify.key]]\nfile = "k.pub"\n', (lines, player.url)),
+        ]:
+            Path(f"{name}.toml").write_text(head + stream.format(*map(json.dumps, ends)))
+        signer, verifier = (Service(f"run {METRICS} {name}.toml") for name in "sv")
+        carries(signer.port, player)
+        for service, side in [(signer, "outputs"), (verifier, "inputs")]:
+            wait_until(lambda it=service: "there is no interface blue" in it.log)
+            wait_until(lambda it=service, side=side: it.scrape()[f"sigcast_{side}_down"] == 1)
+
+        tool("ip link add blue up type veth peer far")
+        tool("ip link set far up")
+        tool("ip address add 10.2.0.1/24 dev blue")
+        tool("ip link delete eth0")
+        carries(signer.port, player)
+        assert "no interface" in refusal(f"sign --key k.key {ANY} {lines[0]}")
+        assert "no interface" in refusal(f"verify --key k.pub {lines[0]}")
+
+
+@pytest.mark.parametrize("archive", ["lines:disk/out", "disk/out.pcap"])
+@isolated
+def test_a_torn_archive_on_a_full_disk_stops_no_start(archive):
+    Path("disk").mkdir()
+    tool("mount -t tmpfs -o size=64k none disk")
+    wire = Tap()
+    for _ in range(2):
+        signer = Service(f"sign --key k.key --stream s {ANY} {wire.url} {archive}")
+        send(payloads(100, 1000), signer.port)
+        carries(signer.port, wire)
+        signer.stop(status=2)
+    assert "no room to mend its end" in signer.log
+    assert sorted(path.suffix == ".old" for path in Path("disk").iterdir()) == [False, True]
+
+
+def test_a_named_pipe_that_is_made_again_is_written():
+    os.mkfifo("pipe")
+    wire = Tap()
+    signer = Service(f"sign --key k.key --stream s {ANY} {wire.url} lines:pipe")
+    os.remove("pipe")
+    os.mkfifo("pipe")
+    carries(signer.port, wire)
+    assert tool("head -1 pipe")
+
+
+@isolated
 def test_a_dead_host_holds_up_no_other_output():
     sent = payloads(4000, 1200)
     with Host(1).entered():

@@ -1,7 +1,7 @@
 //! The way to standard error. Once its thread is started, a reader that stalls holds up only that thread.
 
 use std::collections::VecDeque;
-use std::io::{ErrorKind, Write};
+use std::io::{self, ErrorKind, Write};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -74,7 +74,7 @@ pub(super) fn post(task: Task) {
     let mut queue = lock();
     if !queue.has_thread {
         drop(queue);
-        return task.run();
+        return drop(task.run());
     }
     match task {
         // The next drawing replaces this one anyway.
@@ -110,8 +110,9 @@ fn serve() {
         };
         queue.busy_since = Some(Instant::now());
         drop(queue);
-        task.run();
+        let is_lost = task.run().is_err();
         queue = lock();
+        queue.dropped += u64::from(is_lost);
         queue.busy_since = None;
         CHANGED.notify_all();
     }
@@ -140,20 +141,21 @@ impl Task {
         if let Self::Line(line, _) = self { size_of::<Self>() + line.capacity() } else { 0 }
     }
 
-    fn run(self) {
+    fn run(self) -> io::Result<()> {
         match self {
-            Self::Line(line, Some(status)) => status.suspend(|| write(line.as_bytes())),
-            Self::Line(line, None) => write(line.as_bytes()),
+            Self::Line(line, Some(status)) => return status.suspend(|| write(line.as_bytes())),
+            Self::Line(line, None) => return write(line.as_bytes()),
             Self::Draw(status, position, text) => {
                 status.set_position(position);
                 status.set_message(text);
             }
             Self::Clear(status) => status.finish_and_clear(),
         }
+        Ok(())
     }
 }
 
-fn write(mut line: &[u8]) {
+fn write(mut line: &[u8]) -> io::Result<()> {
     let mut stderr = std::io::stderr();
     while !line.is_empty() {
         match stderr.write(line).map_err(|error| error.kind()) {
@@ -163,7 +165,8 @@ fn write(mut line: &[u8]) {
                 _ = os::is_writable(&stderr, TICK)
             }
             // With standard error gone there is nobody left to tell.
-            _ => return,
+            other => return Err(other.err().unwrap_or(ErrorKind::WriteZero).into()),
         }
     }
+    Ok(())
 }

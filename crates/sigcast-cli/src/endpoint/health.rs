@@ -8,8 +8,8 @@ use crate::{console, os, stopping};
 
 /// An output that has taken nothing for this long is stuck.
 const STALL: Duration = Duration::from_secs(1);
-/// An output works again once it has gone this long without a failure. The time doubles with each
-/// relapse, so that one which fails now and then does not fill the log.
+/// An output works again once it has gone this long without a failure. The time until that is said
+/// doubles with each relapse, so that one which fails now and then does not fill the log.
 const LEAST_CALM: Duration = Duration::from_secs(1);
 const MOST_CALM: Duration = Duration::from_secs(64);
 
@@ -52,6 +52,9 @@ pub(super) struct Health {
     has_passed_since: bool,
     recovered_at: Option<Instant>,
     calm: Duration,
+    /// How long the present kind of failure takes to show again.
+    lag: Duration,
+    last_warning: String,
 }
 
 impl Health {
@@ -64,6 +67,8 @@ impl Health {
             has_passed_since,
             recovered_at,
             calm: LEAST_CALM,
+            lag: LEAST_CALM,
+            last_warning: String::new(),
         }
     }
 
@@ -77,19 +82,27 @@ impl Health {
         self.stalled_since.get_or_insert_with(Instant::now);
     }
 
-    /// Warns, unless the output is failing already.
+    /// Warns, unless the output is down already, or has lately failed in the same way.
     pub(super) fn fail(&mut self, warning: impl Display) {
         if self.failed_at.is_none() {
             let is_relapse = self.recovered_at.is_some_and(|time| time.elapsed() < MOST_CALM);
             self.calm = if is_relapse { MOST_CALM.min(2 * self.calm) } else { LEAST_CALM };
-            console::warning(warning);
+            self.last_warning.clear();
+        }
+        if !self.has_just_failed() {
+            self.lag = LEAST_CALM;
+            let warning = warning.to_string();
+            if warning != self.last_warning {
+                console::warning(&warning);
+                self.last_warning = warning;
+            }
         }
         (self.failed_at, self.has_passed_since) = (Some(Instant::now()), false);
     }
 
     /// After a failure of a kind that takes this long to show.
     pub(super) fn demand_calm(&mut self, calm: Duration) {
-        self.calm = self.calm.max(calm);
+        (self.calm, self.lag) = (self.calm.max(calm), calm);
     }
 
     /// Says when the output works again. Call it several times a second.
@@ -110,13 +123,17 @@ impl Health {
     }
 
     pub(super) fn is_down(&self) -> bool {
-        self.is_failing() || self.is_stuck()
+        self.has_just_failed() || self.is_stuck()
+    }
+
+    fn has_just_failed(&self) -> bool {
+        self.failed_at.is_some_and(|at| !self.has_passed_since || at.elapsed() <= self.lag)
     }
 
     pub(super) fn is_waited_for(&self) -> bool {
         match self.patience {
             Patience::Endless => !(stopping::is_requested() && self.is_stuck()),
-            Patience::Brief => !self.is_down(),
+            Patience::Brief => !(self.is_failing() || self.is_stuck()),
             Patience::None => false,
         }
     }

@@ -89,6 +89,8 @@ pub struct SinkOptions {
     pub is_listed: bool,
     /// Whether to use segmentation offload where the URL does not say.
     pub offload: bool,
+    /// Whether it opens without its interface, and waits for that.
+    pub awaits_interface: bool,
 }
 
 pub trait Source: Send {
@@ -261,11 +263,13 @@ impl Endpoint {
 
     pub fn open_sink(
         &self,
-        SinkOptions { carries, access, is_listed, offload }: SinkOptions,
+        SinkOptions { carries, access, is_listed, offload, awaits_interface }: SinkOptions,
     ) -> Result<Box<dyn Sink>> {
         self.ensure_carries(carries)?;
         Ok(match self {
-            Self::Udp(url) => Box::new(udp::UdpSink::open(url, offload, access.patience)?),
+            Self::Udp(url) => {
+                Box::new(udp::UdpSink::open(url, offload, access.patience, awaits_interface)?)
+            }
             Self::Capture(path) => {
                 let output = Output::open(path, true, access)?.compressed_as(path);
                 FileSink::boxed(capture::Writer::new(path, carries.layer()), output)

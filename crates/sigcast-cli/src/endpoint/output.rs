@@ -46,7 +46,7 @@ pub struct Access {
 
 enum Home {
     /// Standard output, a pipe or a device.
-    Stream,
+    Stream(PathBuf),
     Draft {
         draft: Draft,
         /// Why the file that it replaces is kept under another name.
@@ -95,7 +95,7 @@ impl Output {
         };
         let (file, home) =
             match files::open_if_stream(path, is_alone || patience == Patience::Endless)? {
-                Some(stream) => (stream, Home::Stream),
+                Some(stream) => (stream, Home::Stream(path.into())),
                 None if in_place => append_to(path, mode)?,
                 None => {
                     files::ensure_idle(path)?;
@@ -171,9 +171,7 @@ impl Output {
 
     /// Whether its name has been taken from it, as a rotation of logs does.
     pub fn is_renamed(&self) -> bool {
-        let identity = |file: io::Result<fs::Metadata>| file.ok().map(|it| (it.dev(), it.ino()));
-        let own = identity(self.spool.file.metadata());
-        self.path().is_some_and(|path| identity(path.metadata()) != own)
+        self.path().is_some_and(|path| !names(path, &self.spool.file))
     }
 
     /// Ends a file that grows in place, and begins a new one under its name. Whatever has that name
@@ -187,7 +185,7 @@ impl Output {
     pub fn rotate(&mut self) -> Result<()> {
         match self.is_renamed().then(|| self.reopen("a new file begins")) {
             Some(Ok(())) => self.repeat_header(),
-            Some(Err(cause)) => self.spool.tolerate(cause),
+            Some(Err(cause)) => self.spool.tolerate(cause.root_cause()),
             None => Ok(()),
         }
     }
@@ -252,7 +250,23 @@ impl Output {
 
     /// Says when it is stuck, or works again. Call it several times a second.
     pub fn review(&mut self) {
+        self.follow_pipe();
         self.spool.review();
+    }
+
+    /// A reader may remove a named pipe and make it again.
+    fn follow_pipe(&mut self) {
+        if let Home::Stream(path) = &self.home
+            && self.spool.health.is_stuck()
+            && !files::is_standard(path)
+            && !names(path, &self.spool.file)
+            && let Ok(Some(pipe)) = files::open_if_stream(path, false)
+        {
+            self.spool.file = pipe;
+            if self.spool.has_written {
+                self.start_afresh();
+            }
+        }
     }
 
     pub(super) fn drain(&mut self) -> Result<()> {
@@ -296,7 +310,7 @@ impl Output {
             self.begin_file(self.is_binary.then_some("a new file begins"))?;
             console::warning(format!("{name} was deleted or replaced while it was written"));
             if tail::unfinished_line(&path, b"\n")?.is_some() {
-                tail::finish_line(&path)?;
+                tail::finish_line(&path)?.map_err(anyhow::Error::msg)?;
             }
         } else if now.len() == 0 && (!*was_empty || self.spool.has_written) {
             *was_empty = true;
@@ -304,14 +318,14 @@ impl Output {
                 "{name} was emptied while it was written; to rotate it, rename it and send SIGHUP"
             ));
             self.start_afresh();
-        } else if std::mem::take(may_be_torn) {
+        } else if *may_be_torn {
             // The start of a payload would read as a message that nobody signed.
-            let path = path.clone();
-            if !self.is_renamed()
-                && let Some(last) = tail::unfinished_line(&path, b"\n")?
+            if names(path, &self.spool.file)
+                && let Some(last) = tail::unfinished_line(path, b"\n")?
             {
-                tail::move_out(&path, last, "a torn line")?;
+                tail::move_out(path, last, "a torn line")?.map_err(anyhow::Error::msg)?;
             }
+            *may_be_torn = false;
         }
         Ok(())
     }
@@ -322,7 +336,7 @@ impl Output {
         }
         let is_usable = match self.follow_file() {
             Ok(()) => true,
-            Err(cause) => self.spool.tolerate(cause).map(|()| false)?,
+            Err(cause) => self.spool.tolerate(cause.root_cause()).map(|()| false)?,
         };
         self.spool.retry()?;
         if self.spool.take_lost_reader() {
@@ -350,6 +364,11 @@ impl Output {
         compressed.with_context(|| format!("cannot compress {}", self.spool.name))?;
         self.spool.write(&self.compressed, records)
     }
+}
+
+fn names(path: &Path, file: &File) -> bool {
+    let identity = |file: io::Result<fs::Metadata>| file.ok().map(|it| (it.dev(), it.ino()));
+    identity(path.metadata()) == identity(file.metadata())
 }
 
 fn append_to(path: &Path, mode: u32) -> Result<(File, Home)> {

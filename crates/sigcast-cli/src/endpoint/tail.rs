@@ -88,11 +88,11 @@ impl Endpoint {
                 let Some(last) = tail::unfinished_line(path, b"\r\n")? else { return Ok(learnt) };
                 // An editor may have dropped only the line's end.
                 if learnt.is_ok() {
-                    return tail::finish_line(path).map(|()| learnt);
+                    return Ok(tail::finish_line(path)?.and(learnt));
                 }
                 let learnt = read_lines(path, lines::Reader::of_finished_lines(carries))?;
                 if learnt.is_ok() {
-                    tail::move_out(path, last, "a torn line")?;
+                    return Ok(tail::move_out(path, last, "a torn line")?.and(learnt));
                 }
                 Ok(learnt)
             }
@@ -130,7 +130,7 @@ fn mend_whole<T>(
     match (source.cut_short(), torn, learnt) {
         (Some(_), None, _) => Ok(Err("it is damaged, or its compression was not finished".into())),
         (Some(_), Some(torn), Ok(learnt)) => {
-            tail::move_out(path, torn.start, "a torn record").map(|()| Ok(learnt))
+            Ok(tail::move_out(path, torn.start, "a torn record")?.map(|()| learnt))
         }
         (.., learnt) => Ok(learnt),
     }

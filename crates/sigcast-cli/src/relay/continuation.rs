@@ -97,13 +97,13 @@ fn continue_plainly(
             false => Err("it does not end in anything of this key and stream".into()),
         })
     })?;
-    match unlisted {
-        Ok(None) => Ok(()),
+    let mended = match unlisted {
         Ok(Some(offset)) => {
-            files::tail::move_out(file.path, offset, "payloads that were never signed")
+            files::tail::move_out(file.path, offset, "payloads that were never signed")?
         }
-        Err(why) => files::set_aside(file.path, &why),
-    }
+        other => other.map(drop),
+    };
+    mended.or_else(|why| files::set_aside(file.path, &why))
 }
 
 fn is_signed_by(job: &Job, file: &Existing<'_>, last: &Origin<'_>) -> bool {

@@ -56,11 +56,19 @@ impl Outputs {
         // A verifier reading a capture is paced by its input alone.
         let is_paced = plan.pace && (input == Pace::Live || plan.job.is_signer());
         let mut outputs = Self { pacer: is_paced.then(Pacer::default), ..Self::default() };
-        let additions = outputs.prepare(plan, input)?;
+        // A live flow starts on the lines that it has, if it has any.
+        let mut additions = outputs.open_sinks(plan, input, input == Pace::Live)?;
+        if additions.0.iter().all(|open| open.sink.failures().down > 0) {
+            additions = outputs.prepare(plan, input)?;
+        }
         outputs.switch_to(plan, additions).map(|()| outputs)
     }
 
     pub(super) fn prepare(&self, plan: &Plan, input: Pace) -> Result<Additions> {
+        self.open_sinks(plan, input, false)
+    }
+
+    fn open_sinks(&self, plan: &Plan, input: Pace, awaits_interface: bool) -> Result<Additions> {
         let open: HashSet<_> = self.sinks.iter().map(|open| &open.endpoint).collect();
         // Payloads and their manifests are of no use without each other, and so count as one output.
         let is_alone = plan.routes.len() == 1 && plan.output_groups().all(|group| group.len() <= 1);
@@ -87,6 +95,7 @@ impl Outputs {
                 },
                 is_listed: !offload && plan.detached.iter().any(|it| it.path().is_some()),
                 offload,
+                awaits_interface,
             };
             let sink = endpoint.open_sink(options)?;
             let is_new = !sink.output().is_some_and(Output::is_continued);
@@ -111,12 +120,15 @@ impl Outputs {
     pub(super) fn switch_to(&mut self, plan: &Plan, Additions(additions): Additions) -> Result<()> {
         let flushed = self.release(|_| true).and_then(|()| self.flush());
         let wanted: HashMap<_, _> = plan.outputs().into_iter().zip(0..).collect();
-        let (kept, closed) = self
+        let (kept, closed): (_, Vec<_>) = self
             .sinks
             .drain(..)
             .chain(additions)
             .partition(|open| wanted.contains_key(&open.endpoint));
         self.sinks = kept;
+        for Open { endpoint, .. } in &closed {
+            console::notice(format!("{endpoint} is no longer an output"));
+        }
         self.generation += 1;
         self.sinks.sort_by_key(|open| wanted[&open.endpoint]);
         self.dirty = Vec::from_iter((0..self.sinks.len()).filter(|&at| self.sinks[at].is_dirty));
@@ -160,7 +172,7 @@ impl Outputs {
             (open.generation, open.is_ending) = (self.generation, false);
             match open.sink.reopen("a new file begins") {
                 Ok(()) => console::info(format!("a new {} begins", open.endpoint)),
-                Err(cause) => console::error(format!("{cause:#}; the renamed file goes on")),
+                Err(cause) => console::error(format!("{cause:#}; no new file begins")),
             }
         }
         Ok(())

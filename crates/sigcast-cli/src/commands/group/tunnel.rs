@@ -246,6 +246,7 @@ impl Tunnel {
                 access: Access { in_place: true, mode: 0o600, ..Access::WHOLE },
                 is_listed: false,
                 offload: false,
+                awaits_interface: false,
             })
             .map(Some)
     }

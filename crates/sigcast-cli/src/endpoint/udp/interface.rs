@@ -35,6 +35,17 @@ impl Interface {
         })
     }
 
+    /// What is missing for a socket of this URL at the address `own`, if that may yet come.
+    pub(super) fn absence(url: &UdpUrl, own: Option<IpAddr>) -> Option<String> {
+        match Self::chosen(url) {
+            Err(cause) => (!cause.is::<std::io::Error>()).then(|| cause.to_string()),
+            Ok(_) => own
+                .filter(|own| !(own.is_multicast() || own.is_loopback() || own.is_unspecified()))
+                .filter(|own| Self::holding(*own).is_none())
+                .map(|own| format!("no interface has the address {own}")),
+        }
+    }
+
     /// The one on which an input hears if it names none. `None` if it hears on all, or only this host.
     pub(super) fn usual_for(input: SocketAddr) -> Option<Self> {
         match input.ip() {
@@ -49,6 +60,19 @@ impl Interface {
         let is_running = InterfaceFlags::IFF_UP | InterfaceFlags::IFF_RUNNING;
         let running = getifaddrs().ok()?.filter(|entry| entry.flags.contains(is_running));
         Some(running.map(|entry| entry.interface_name).collect())
+    }
+
+    /// The names of those that are up, but have no carrier.
+    pub(super) fn unplugged() -> Option<HashSet<String>> {
+        // The flag for running follows a carrier's return by up to a second.
+        #[cfg(target_os = "linux")]
+        let has_carrier = InterfaceFlags::IFF_LOWER_UP;
+        #[cfg(not(target_os = "linux"))]
+        let has_carrier = InterfaceFlags::IFF_RUNNING;
+        let unplugged = getifaddrs().ok()?.filter(|entry| {
+            entry.flags & (InterfaceFlags::IFF_UP | has_carrier) == InterfaceFlags::IFF_UP
+        });
+        Some(unplugged.map(|entry| entry.interface_name).collect())
     }
 
     /// For the log: which interface carries a multicast group, and who chose it.
@@ -86,7 +110,7 @@ impl Interface {
         Self::named(&holder.interface_name)
     }
 
-    fn routed_to(destination: SocketAddr) -> Option<Self> {
+    pub(super) fn routed_to(destination: SocketAddr) -> Option<Self> {
         if let Some(index) = links::route_to(destination.ip()) {
             return Self::numbered(index);
         }

@@ -50,6 +50,22 @@ impl Listener {
         })
     }
 
+    /// One that hears nothing until its interface comes. `None` if something else is wrong.
+    pub(super) fn awaiting(url: &UdpUrl) -> Option<Self> {
+        let address = url.bound();
+        Interface::absence(url, Some(address.ip()))?;
+        Some(Self {
+            socket: stand_in(address).ok()?,
+            url: url.clone(),
+            address,
+            chosen: None,
+            carrier: Some(Interface { index: 0, name: String::new() }),
+            is_stale: true,
+            is_down: true,
+            drops_of_closed: 0,
+        })
+    }
+
     /// A join is no filter: the kernel may still pass other interfaces' copies.
     pub(super) fn wants(&self, received: &Received) -> bool {
         let (url, source) = (&self.url, received.source.ip());
@@ -87,6 +103,9 @@ impl Listener {
             if self.is_stale && !os::is_readable(&self.socket, Duration::ZERO) {
                 self.replace_socket(&carrier, &mut is_replaced)?;
             }
+            if !self.is_stale {
+                self.carrier = Some(carrier.clone());
+            }
             ensure!(running.contains(&carrier.name), "interface {} is down", carrier.name);
             Ok(carrier)
         });
@@ -96,7 +115,7 @@ impl Listener {
             Err(cause) => console::warning(format!(
                 "cannot receive from {url}: {cause:#}; waiting for it to come back"
             )),
-            Ok(new) if new.name != old.name => console::warning(format!(
+            Ok(new) if new.name != old.name && old.index != 0 => console::warning(format!(
                 "{url} is now received on interface {}, and no longer on {}",
                 new.name, old.name
             )),
@@ -121,12 +140,12 @@ impl Listener {
     }
 
     fn replace_socket(&mut self, carrier: &Interface, is_replaced: &mut bool) -> Result<()> {
-        // The old socket must give up the port first. An unbound one stands in, and hears nothing.
-        let stand_in = Socket::new(Domain::for_address(self.address), Type::DGRAM, None)?;
+        // The old socket must give up the port first.
+        let stand_in = stand_in(self.address)?;
         self.drops_of_closed = self.kernel_drops();
         (self.socket, *is_replaced) = (stand_in, true);
         self.socket = bind(&self.url, self.address, Some(carrier))?;
-        self.chosen = self.chosen.is_some().then(|| carrier.clone());
+        self.chosen = Interface::chosen(&self.url)?.map(|_| carrier.clone());
         (self.carrier, self.is_stale) = (Some(carrier.clone()), false);
         Ok(())
     }
@@ -135,6 +154,11 @@ impl Listener {
         let Self { socket, url, address, chosen, .. } = self;
         for option in url.without_effect(true) {
             console::notice(format!("{url}: {option} has no effect on an input, and is ignored"));
+        }
+        if let Some(Err(cause)) = self.is_down.then(|| self.find_carrier()) {
+            return console::warning(format!(
+                "cannot receive from {url}: {cause:#}; waiting for it to come"
+            ));
         }
         let granted = sys::receive_buffer(socket);
         if granted < url.buffer_size.unwrap_or(SMALL_BUFFER) {
@@ -153,6 +177,11 @@ impl Listener {
             false => console::info(format!("listening on udp://{address}")),
         }
     }
+}
+
+/// An unbound socket, which hears nothing.
+fn stand_in(address: SocketAddr) -> io::Result<Socket> {
+    Socket::new(Domain::for_address(address), Type::DGRAM, None)
 }
 
 fn bind(url: &UdpUrl, address: SocketAddr, interface: Option<&Interface>) -> Result<Socket> {

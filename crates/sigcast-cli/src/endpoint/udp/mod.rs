@@ -1,5 +1,6 @@
 //! UDP, unicast or multicast, over IPv4 or IPv6, in batched system calls.
 
+mod carrier;
 mod interface;
 mod links;
 mod listener;

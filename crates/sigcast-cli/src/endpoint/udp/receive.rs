@@ -68,12 +68,18 @@ impl UdpSource {
         };
         // Otherwise each burst that is longer than any before it would take page faults, and more memory.
         source.batch.bytes.chunks_mut(SLOT).for_each(|slot| slot[..USUAL_DATAGRAM].fill(1));
-        source.listen(urls)?;
+        // A flow starts on the lines that it has, if it has any.
+        source.listen(urls, true)?;
+        if source.listeners.iter().all(Listener::is_down) {
+            source.listeners.clear();
+            source.listen(urls, false)?;
+        }
+        source.is_any_waiting = source.listeners.iter().any(Listener::is_waiting);
         Ok(source)
     }
 
     /// Returns the positions of the listeners that are new. On an error nothing changes.
-    fn listen(&mut self, urls: &[&UdpUrl]) -> Result<Vec<usize>> {
+    fn listen(&mut self, urls: &[&UdpUrl], awaits_interfaces: bool) -> Result<Vec<usize>> {
         enum Place {
             Kept(usize),
             New(Box<Listener>),
@@ -82,6 +88,9 @@ impl UdpSource {
         let place = |url: &&UdpUrl| match open.remove(*url) {
             Some(at) => Ok(Place::Kept(at)),
             None => Listener::open(url)
+                .or_else(|cause| {
+                    awaits_interfaces.then(|| Listener::awaiting(url)).flatten().ok_or(cause)
+                })
                 .map(|new| Place::New(new.into()))
                 .with_context(|| format!("cannot receive from {url}")),
         };
@@ -230,7 +239,7 @@ impl Source for UdpSource {
     }
 
     fn relisten(&mut self, urls: &[&UdpUrl]) -> Result<()> {
-        self.listen(urls)?.into_iter().for_each(|line| self.listeners[line].announce());
+        self.listen(urls, false)?.into_iter().for_each(|line| self.listeners[line].announce());
         Ok(())
     }
 

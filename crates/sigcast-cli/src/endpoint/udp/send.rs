@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail};
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::UdpUrl;
+use super::carrier::Carrier;
 use super::interface::{Interface, scoped, unspecified_like};
 use super::sys::{self, Train};
 use crate::console;
@@ -57,6 +58,7 @@ pub(in crate::endpoint) struct UdpSink {
     has_sent_lately: bool,
     /// A send brings ICMP's reports. After the last one, they have to be fetched.
     idle_since: Option<Instant>,
+    carrier: Carrier,
     health: Health,
     failures: Failures,
 }
@@ -119,10 +121,17 @@ impl UdpSink {
         url: &UdpUrl,
         offload: bool,
         patience: Patience,
+        awaits_interface: bool,
     ) -> Result<Self> {
         let route = Interface::chosen(url).and_then(|interface| Route::open(url, interface));
+        let is_awaited = route.is_err()
+            && awaits_interface
+            && Interface::absence(url, url.local_address).is_some();
         Ok(Self {
-            route: Some(route.with_context(|| format!("cannot send to {url}"))?),
+            route: (!is_awaited)
+                .then_some(route)
+                .transpose()
+                .with_context(|| format!("cannot send to {url}"))?,
             url: url.clone(),
             looked_at: None,
             wants_offload: url.offload.unwrap_or(offload),
@@ -134,6 +143,7 @@ impl UdpSink {
             has_sent: false,
             has_sent_lately: false,
             idle_since: None,
+            carrier: Carrier::default(),
             health: Health::new(patience),
             failures: Failures { may_be_more: true, ..Failures::default() },
         })
@@ -164,6 +174,11 @@ impl UdpSink {
                 sys::send(&route.socket, &route.destination, &self.buffer, trains)
             });
             match sent {
+                Ok(sent) if self.carrier.lacking().is_some() => {
+                    let name = self.carrier.lacking().unwrap_or_default();
+                    self.drop_until(self.next + sent, &format!("interface {name} has no carrier"));
+                    retries = 0;
+                }
                 Ok(sent) => {
                     (self.next, self.has_sent, retries) = (self.next + sent, true, 0);
                     self.has_sent_lately = true;
@@ -219,9 +234,14 @@ impl UdpSink {
         }
         let name = interface.as_ref().map(|it| it.name.clone()).unwrap_or_default();
         // The old socket must give up its port first.
-        self.route = None;
+        let had_one = self.route.take().is_some();
         self.route = Some(Route::open(&self.url, interface)?);
-        console::notice(format!("interface {name} was made again, and {} is sent on it", self.url));
+        if had_one {
+            console::notice(format!(
+                "interface {name} was made again, and {} is sent on it",
+                self.url
+            ));
+        }
         Ok(true)
     }
 
@@ -237,7 +257,8 @@ impl UdpSink {
                 (lost, cause) = (lost + 1, Some(error));
             }
         });
-        if let Some(cause) = cause {
+        // Without a carrier they have been counted already.
+        if let Some(cause) = cause.filter(|_| self.carrier.lacking().is_none()) {
             self.count_unsent(lost, &cause.to_string());
             self.health.demand_calm(NEIGHBOUR_TIMEOUT);
         }
@@ -291,7 +312,10 @@ impl Sink for UdpSink {
                 "{url}: ttl={ttl} limits these unicast datagrams too, where ffmpeg ignores it"
             ));
         }
-        if url.address.ip().is_multicast() {
+        if self.route.is_none() {
+            let cause = Interface::absence(url, url.local_address).unwrap_or_default();
+            console::warning(format!("cannot send to {url}: {cause}; waiting for it to come"));
+        } else if url.address.ip().is_multicast() {
             let interface = self.route.as_ref().and_then(|route| route.interface.as_ref());
             console::info(format!(
                 "sending to {url} ({})",
@@ -333,6 +357,9 @@ impl Sink for UdpSink {
         } else if self.idle_since.take_if(|since| since.elapsed() > NEIGHBOUR_TIMEOUT).is_some() {
             self.take_reports();
         }
+        if let Some(route) = self.route.as_ref().filter(|_| !self.url.address.ip().is_loopback()) {
+            self.carrier.review(route.interface.as_ref(), self.url.address);
+        }
         self.health.review(&self.url);
     }
 
@@ -351,7 +378,7 @@ impl Sink for UdpSink {
     }
 
     fn failures(&self) -> Failures {
-        Failures { down: self.health.is_down().into(), ..self.failures }
+        Failures { down: (self.route.is_none() || self.health.is_down()).into(), ..self.failures }
     }
 
     fn finish(mut self: Box<Self>, _: Ending) -> Result<()> {
@@ -397,9 +424,13 @@ mod tests {
     fn send_mix(prepare: impl Fn(&UdpSink)) -> bool {
         let receiver = UdpSocket::bind("127.0.0.1:0").unwrap();
         receiver.set_read_timeout(Some(Duration::from_secs(5))).unwrap();
-        let mut sink =
-            UdpSink::open(&UdpUrl::new(receiver.local_addr().unwrap()), true, Patience::None)
-                .unwrap();
+        let mut sink = UdpSink::open(
+            &UdpUrl::new(receiver.local_addr().unwrap()),
+            true,
+            Patience::None,
+            false,
+        )
+        .unwrap();
         prepare(&sink);
         let lengths =
             [9, 0, 100, 100, 100, 40, 40, 100, 0, 0, 3000, 3000].into_iter().chain([1; 70]);
