@@ -41,6 +41,17 @@ def test_a_flipped_bit_is_named_or_changes_nothing():
     assert refusals > 10
 
 
+def test_a_page_with_a_wrong_count_of_entries_is_named():
+    g.create("alice", "bob")
+    g.sign("alice", g.packets()[:1])
+    whole = REGISTRY.read_bytes()
+    for page in (at for at in range(4096, len(whole), 4096) if whole[at]):
+        for at in (page + 3, page + 6):
+            REGISTRY.write_bytes(whole[:at] + bytes([whole[at] ^ 0x80]) + whole[at + 1 :])
+            done = sigcast(f"group open g signed.pcap --frame 1 {g.TRUSTEES}", status=(0, 2))
+            assert "damaged" in done.stderr if done.returncode else done.stdout == b"alice\n"
+
+
 @isolated
 def test_a_read_only_registry_is_read_and_not_called_damaged():
     g.create("alice")

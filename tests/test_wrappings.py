@@ -34,6 +34,7 @@ UNKNOWN_TO_TSHARK = ["pseudowire without a control word"]
 FAULTS = (
     "_ws.malformed || _ws.expert.severity == error || ip.checksum.status == 0"
     " || udp.checksum.status == 0 || gre.checksum.status == 0 || eth.fcs.status == 0"
+    " || wlan.fcs.status == 0"
     ' || hsr.lsdu_size != frame.len - 14 || _ws.expert.message contains "length"'
 )
 
@@ -51,6 +52,7 @@ def innermost(path, port=40001):
 
 def faulty(path, port=40001):
     checks = "-o udp.check_checksum:TRUE -o ip.check_checksum:TRUE -o eth.check_fcs:TRUE"
+    checks += " -o wlan.check_checksum:TRUE"
     # It takes the end of PRP's trailer for a wrong FCS.
     where = f"({FAULTS}) && frame[-2:] != 88:fb"
     return tool(f"tshark -nr {path} {checks} -d udp.port=={port},data -Y '{where}'").decode()
@@ -141,6 +143,9 @@ def test_macsec_is_read_unless_it_is_encrypted():
     "frame, name",
     [
         (w.frame(PACKETS[2], "88b5 0000"), "EtherType 0x88b5"),
+        (w.frame(PACKETS[2], "8899 0400 0000 0000"), "EtherType 0x8899"),
+        (w.frame(PACKETS[2], "88a4 0000"), "EtherType 0x88a4"),
+        (w.frame(PACKETS[2], "8906" + "00" * 22 + "05"), "EtherType 0x8906"),
         (w.over_ip(PACKETS[2], 253), "IP protocol 253"),
         (w.over_ip(bytes(60), 50), "ESP is encrypted"),
         (w.over_gre(PACKETS[2], 0x8200), "EtherType 0x8200"),
@@ -348,11 +353,38 @@ def test_a_rotated_log_verifies_against_its_manifests():
     assert delivered("--detached lines:app.sig.gz lines:app.log.gz") == b"onetwo"
 
 
-@pytest.mark.parametrize("packer, command", [("xz", "xz -d"), ("bzip2", "bzip2 -d")])
+@pytest.mark.parametrize(
+    "packer, command",
+    [("xz", "xz -d"), ("lzma", "xz -d"), ("bzip2", "bzip2 -d"), ("lz4 -l", "lz4 -d")],
+)
 def test_another_archive_is_named_with_its_command(packer, command):
     Path("in").write_bytes(tool(f"{packer} -c", input=c.pcap(c.frames_of(SENT))))
     for arguments in ("sign --key k.key in out", "verify --key k.pub lines:in", "inspect in"):
         assert f"`{command}`" in refusal(arguments)
+
+
+def test_a_capture_in_another_form_is_named_with_its_command():
+    c.write("in.pcap", SENT)
+    tool("tar -czf tgz in.pcap")
+    tool("editcap -F nokiapcap in.pcap nokia")
+    Path("joined").write_bytes(2 * Path("in.pcap").read_bytes())
+    Path("long").write_bytes(tool("zstd --long=30", input=Path("in.pcap").read_bytes()))
+    for name, command in [
+        ("tgz", "tar -xf"),
+        ("nokia", "editcap -F pcapng"),
+        ("joined", "mergecap -a"),
+        ("long", "zstd -d --long=31"),
+    ]:
+        assert f"`{command}`" in refusal(f"sign --key k.key {name} out")
+
+
+def test_frames_are_numbered_as_wireshark_numbers_them():
+    call = c.block(0x204, struct.pack("<HQQIH", 0, 1, 1, 22, 1))
+    Path("in").write_bytes(c.section() + c.interface() + call + c.enhanced(w.frame(PACKETS[2])))
+    sign("in signed")
+    number = tool("tshark -nr signed -Y udp -T fields -e frame.number").decode().strip()
+    assert number == "2"
+    sigcast(f"evidence export --key k.pub signed --frame {number} proof")
 
 
 def test_frames_without_a_time_have_no_age():

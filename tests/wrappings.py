@@ -81,6 +81,11 @@ def wireless(packet, control="0802", more=b""):
     )
 
 
+def padded(frame):
+    """A driver's padding is not sent, and so not in the FCS."""
+    return frame[:26] + bytes(2) + frame[26:]
+
+
 def nflog(packet, after=b""):
     family = 2 if packet[0] >> 4 == 4 else 10
     attributes = struct.pack("<HH", 6, 10) + b"x\0\0\0" + struct.pack("<HH", 4 + len(packet), 9)
@@ -139,7 +144,10 @@ WRAPPINGS = {name: (1, wrap) for name, wrap in ETHERNET.items()} | {
     "radiotap with padding and fcs": (
         127,
         lambda p: (
-            b"\0\0\x11\0\x03\0\0\0" + bytes(8) + b"\x30" + with_fcs(wireless(p, "8802", bytes(4)))
+            b"\0\0\x11\0\x03\0\0\0"
+            + bytes(8)
+            + b"\x30"
+            + padded(with_fcs(wireless(p, "8802", bytes(2))))
         ),
     ),
     "ppi": (192, lambda p: struct.pack("<HHI", 0, 8, 1) + frame(p)),

@@ -25,9 +25,16 @@ impl Compression {
 
     /// By a file's first bytes. It fails for an archive that is not read, and names the command for it.
     pub fn of(start: &[u8]) -> Result<Option<Self>> {
-        let Some(form) = infer::get(start).map(|form| form.extension()) else { return Ok(None) };
+        let form = match (start, infer::get(start)) {
+            ([0x02, 0x21, 0x4c, 0x18, ..], _) => {
+                bail!("it is in lz4's legacy form, which `lz4 -d` unpacks")
+            }
+            ([0x5d, 0, 0, ..], _) => "lzma",
+            (_, Some(form)) => form.extension(),
+            (_, None) => return Ok(None),
+        };
         let command = match form {
-            "xz" => "xz -d",
+            "xz" | "lzma" => "xz -d",
             "bz2" => "bzip2 -d",
             "Z" => "gzip -d",
             "zip" => "unzip",
@@ -67,6 +74,14 @@ pub(super) fn inner_extension(path: &Path) -> String {
     inner.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
+/// For an input that may be waited for.
+pub fn decompressed<'a>(mut input: impl BufRead + 'a) -> Result<Box<dyn Read + 'a>> {
+    Ok(match Compression::of(input.fill_buf()?)? {
+        Some(form) => Box::new(Decompressor::new(form, input)),
+        None => Box::new(input),
+    })
+}
+
 /// Reads any number of streams in a row. It loses nothing when its input would block.
 pub(super) struct Decompressor<R> {
     input: R,
@@ -99,7 +114,11 @@ impl<R: BufRead> Read for Decompressor<R> {
         }
         while output.written_len() == 0 && !output.has_no_spare_space() {
             if let Some(cause) = &self.damage {
-                let message = format!("its {name} stream is damaged ({cause})");
+                let or = match self.form {
+                    Compression::Zstd => ", or needs `zstd -d --long=31`",
+                    _ => "",
+                };
+                let message = format!("its {name} stream is damaged ({cause}){or}");
                 return Err(io::Error::new(ErrorKind::InvalidData, message));
             }
             let mut input = PartialBuffer::new(self.input.fill_buf()?);

@@ -26,7 +26,7 @@ use anyhow::{Result, bail};
 use crate::console;
 pub use batch::{Batch, Damage, Item, Kept, Kind, Origin};
 pub use capture::{OpaqueFrames, Reassembler, Tunnels, has_offloaded_checksum, is_capture};
-pub use compression::Compression;
+pub use compression::{Compression, decompressed};
 use file_sink::FileSink;
 pub use health::{Backlog, Patience};
 pub use kind::{FileKind, is_packet, is_signed};

@@ -6,6 +6,7 @@ use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::OpenOptionsExt;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use redb::backends::FileBackend;
@@ -13,12 +14,13 @@ use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTran
 use sigcast::group::{Credential, Group, Issuer, Request, Update};
 
 use super::overlay::Overlay;
-use crate::files;
+use crate::{console, files};
 
 const VERSION: &str = "1";
 /// A check reads each page once.
 const CACHE_BYTES: usize = 16 << 20;
 const DATABASE: &str = "registry.db";
+const CONTRADICTION: &str = "its pages contradict each other";
 /// `version`, and `group` as PEM.
 const ABOUT: TableDefinition<&str, &str> = TableDefinition::new("about");
 /// Apart, since it grows with the members.
@@ -281,17 +283,28 @@ fn check(path: &Path) -> Result<(Database, bool)> {
         {
             cause
         }
-        _ => anyhow!("it is damaged ({cause}), and is left as it is; restore it from a backup"),
+        _ => damaged(cause),
     })
+}
+
+fn damaged(cause: impl std::fmt::Display) -> anyhow::Error {
+    anyhow!("it is damaged ({cause}), and is left as it is; restore it from a backup")
 }
 
 /// redb panics on some damage.
 fn without_panics<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let hook = panic::take_hook();
-    panic::set_hook(Box::new(|_| {}));
+    let (hook, has_panicked) = (panic::take_hook(), AtomicBool::new(false));
+    panic::set_hook(Box::new(move |_| {
+        // A second panic comes from a destructor during the first, and would abort the program.
+        if has_panicked.swap(true, Ordering::Relaxed) {
+            console::error(format!("cannot open {DATABASE}: {}", damaged(CONTRADICTION)));
+            console::flush();
+            std::process::exit(2);
+        }
+    }));
     let outcome = panic::catch_unwind(AssertUnwindSafe(work));
     panic::set_hook(hook);
-    outcome.unwrap_or_else(|_| Err(anyhow!("its pages contradict each other")))
+    outcome.unwrap_or_else(|_| Err(anyhow!(CONTRADICTION)))
 }
 
 fn lock(directory: &Path) -> Result<File> {

@@ -75,6 +75,7 @@ impl Tokens {
             (1..).zip(text.lines().map(without_comment)).filter(|(_, line)| !line.is_empty());
         let tokens = lines.map(|(number, line): (usize, &str)| {
             let fault = match line.bytes().all(|byte| byte.is_ascii_graphic()) {
+                true if is_dressed(line) => "write the token alone, without a name or quotes".into(),
                 true if is_guessable(line) && line.len() >= SHORTEST_TOKEN => "anyone could guess this token".into(),
                 true if line.len() >= SHORTEST_TOKEN => return Ok(Zeroizing::new(line.to_owned())),
                 _ => format!("a token is {SHORTEST_TOKEN} or more ASCII characters without spaces"),
@@ -98,6 +99,16 @@ impl Tokens {
     pub fn overlap(&self, other: &Self) -> bool {
         self.0.iter().any(|token| other.0.contains(token))
     }
+}
+
+/// As in a file of variables, or in JSON.
+fn is_dressed(line: &str) -> bool {
+    let is_quoted = |quote| line.starts_with(quote) && line.ends_with(quote);
+    let name = line.split_once('=').map_or("", |(name, _)| name).as_bytes();
+    is_quoted('"')
+        || is_quoted('\'')
+        || line.starts_with("{\"")
+        || name.last_chunk::<5>().is_some_and(|end| end.eq_ignore_ascii_case(b"token"))
 }
 
 fn without_comment(line: &str) -> &str {
@@ -152,4 +163,12 @@ fn rules_and_placeholders_are_guessable_and_random_tokens_are_not() {
     }
     let mut rng = fastrand::Rng::with_seed(1);
     assert!((0..10_000).all(|_| !is_guessable(&format!("{:016x}", rng.u64(..)))));
+}
+
+#[test]
+fn a_name_or_quotes_are_no_part_of_a_token() {
+    for line in ["API_TOKEN=9f3a", "token=9f3a", "\"9f3a\"", "'9f3a'", "{\"token\":\"9f3a\"}"] {
+        assert!(is_dressed(line), "{line}");
+    }
+    assert!(!is_dressed("OWYzYQ==") && !is_dressed("\"9f=3a"));
 }

@@ -48,8 +48,13 @@ pub(super) fn fields(toml: &str) -> Result<Vec<Field>, String> {
             1 + toml.bytes().take(offset).filter(|&byte| byte == b'\n').count()
         )
     };
-    let file: File = toml::from_str(toml)
-        .map_err(|error| at_line(error.span().map_or(0, |span| span.start), error.message()))?;
+    let file: File = toml::from_str(toml).map_err(|error| {
+        let fault = format!(
+            "{}; a schema is TOML, with a [[field]] for each field, and a range for an integer",
+            error.message()
+        );
+        at_line(error.span().map_or(0, |span| span.start), &fault)
+    })?;
     if file.version.is_some_and(|version| version != 1) {
         return Err("it is of a version other than 1".into());
     }

@@ -92,7 +92,7 @@ pub(super) fn foreign(text: &str) -> Option<&'static str> {
     const FORMS: [(&str, &str); 7] = [
         (
             "BEGIN SSH2",
-            "an SSH key in PuTTY's form, which `puttygen -O` or `ssh-keygen -i` converts",
+            "an SSH key in the form of RFC 4716, as PuTTY exports it, which `ssh-keygen -i` converts",
         ),
         (
             "PuTTY-User-Key",
@@ -102,7 +102,10 @@ pub(super) fn foreign(text: &str) -> Option<&'static str> {
         ("LS0tLS1CRUdJTi", "a PEM file that is in base64 once more, which `base64 -d` undoes"),
         ("untrusted comment:", "a key of minisign or signify, which sigcast does not use"),
         ("AGE-SECRET-KEY-", "a key of age, which cannot sign"),
-        ("\0", "binary data that is no key, or UTF-16 without a byte-order mark"),
+        (
+            "\0",
+            "binary data that is no key in a known form (`openssl pkey` converts others), or UTF-16 without a byte-order mark",
+        ),
     ];
     FORMS.into_iter().find(|(sign, _)| text.contains(sign)).map(|(_, form)| form)
 }

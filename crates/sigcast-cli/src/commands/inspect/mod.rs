@@ -203,7 +203,16 @@ impl Inspect {
             (Err(as_secret), Err(as_public)) => {
                 let is_public = as_secret.to_string().starts_with("found a public key");
                 let cause = if is_public { as_public } else { as_secret }.to_string();
-                bail!("{}: {}", neither(), cause.split(", but ").next().unwrap_or_default());
+                let advice = if file.contains(&0) {
+                    "; `editcap -F pcapng` converts other kinds of capture"
+                } else {
+                    ""
+                };
+                bail!(
+                    "{}: {}{advice}",
+                    neither(),
+                    cause.split(", but ").next().unwrap_or_default()
+                );
             }
         };
         let (id, signature, strength) = (key.id().to_string(), key.signature_len(), key.strength());
@@ -235,7 +244,8 @@ impl Inspect {
             }
             out.flush()?;
         }
-        ensure!(!overview.is_empty(), "{file} holds no datagram");
+        let cut = source.cut_short().map(|why| format!(" ({why})")).unwrap_or_default();
+        ensure!(!overview.is_empty(), "{file} holds no datagram{cut}");
         if !self.json {
             overview.lines().iter().try_for_each(|line| writeln!(out, "{line}"))?;
             out.flush()?;

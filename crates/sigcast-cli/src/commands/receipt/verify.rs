@@ -225,8 +225,10 @@ impl VerifyDocument {
 
 impl VerifyLog {
     pub fn run(self) -> Result<Outcome> {
-        let (keys, mut log) =
-            (Keys::read(&self.trust)?, BufReader::new(text::reader(stored::open(&self.log)?)?));
+        let keys = Keys::read(&self.trust)?;
+        let log = crate::endpoint::decompressed(BufReader::new(stored::open(&self.log)?));
+        let mut log =
+            BufReader::new(text::reader(log.with_context(|| self.log.display().to_string())?)?);
         let (mut out, mut line) = (BufWriter::new(std::io::stdout().lock()), Vec::new());
         let (mut lines, mut verified, mut refused, mut numbering) = (0, 0, 0, Numbering::default());
         while (&mut log).take(Entry::MAX_LINE as u64).read_until(b'\n', &mut line)? > 0 {

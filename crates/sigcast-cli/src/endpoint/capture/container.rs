@@ -9,6 +9,7 @@ use sigcast::Timestamp;
 use super::SNAP_LENGTH;
 use super::frame::Link;
 use crate::endpoint::batch::{Kind, Record, RecordForm};
+use crate::endpoint::compression::Compression;
 
 const MAX_RECORD: usize = 16 << 20;
 const MAX_INTERFACES: usize = 1 << 16;
@@ -21,8 +22,8 @@ const SIMPLE_PACKET: u32 = 3;
 const ENHANCED_PACKET: u32 = 6;
 /// The option of a packet's flags, whose bits 5 to 8 are the length of its FCS.
 const PACKET_FLAGS: u16 = 2;
-/// Records without a packet that Wireshark numbers as frames: journal entries and custom blocks.
-const NUMBERED: [u32; 3] = [9, 0x0000_0bad, 0x4000_0bad];
+/// Records without a packet that Wireshark numbers as frames: journal entries, system calls and custom blocks.
+const NUMBERED: [u32; 6] = [9, 0x204, 0x216, 0x221, 0x0000_0bad, 0x4000_0bad];
 
 /// Whether a file that starts with these bytes is a capture that is not compressed.
 pub fn is_capture(start: &[u8]) -> bool {
@@ -91,7 +92,8 @@ impl Container {
 
     fn pcap_header(&mut self, input: &[u8]) -> Result<Option<(Entry, usize)>> {
         let Some(bytes) = input.get(..PCAP_HEADER_LEN) else { return Ok(None) };
-        let (_, header) = pcap_parser::parse_pcap_header(bytes).map_err(|_| not_a_capture())?;
+        let (_, header) =
+            pcap_parser::parse_pcap_header(bytes).map_err(|_| not_a_capture(input))?;
         let form =
             if header.is_modified_format() { RecordForm::ModifiedPcap } else { RecordForm::Pcap };
         let record = *self.record.insert(Record { form, big_endian: header.is_bigendian() });
@@ -117,7 +119,14 @@ impl Container {
         let Some([seconds, fraction, captured, original]) = words(input, record.big_endian) else {
             return Ok(None);
         };
-        let data = record.form.header_len()..record.form.header_len() + within_limit(captured)?;
+        ensure!(
+            captured != 0 || !is_capture(input),
+            "another capture begins here; join captures with `mergecap -a`, and not with `cat`"
+        );
+        let captured = within_limit(captured).map_err(|cause| {
+            anyhow!("{cause}; if it is a vendor's variant of pcap, `editcap -F pcapng` converts it")
+        })?;
+        let data = record.form.header_len()..record.form.header_len() + captured;
         let (len, interface) = (data.end, &self.interfaces[0]);
         let micros =
             if interface.ticks_per_second == 1_000_000 { fraction } else { fraction / 1000 };
@@ -284,7 +293,11 @@ pub(super) fn options(mut bytes: &[u8], record: Record) -> impl Iterator<Item = 
     })
 }
 
-pub(super) fn not_a_capture() -> anyhow::Error {
+/// `start` may be that of an archive, which was itself compressed.
+pub(super) fn not_a_capture(start: &[u8]) -> anyhow::Error {
+    if let Err(archive) = Compression::of(start) {
+        return archive;
+    }
     anyhow!(
         "it is not a pcap or pcapng capture; write lines:PATH for text, or raw:PATH for a byte stream, \
          or convert another kind of capture with `editcap -F pcapng`"

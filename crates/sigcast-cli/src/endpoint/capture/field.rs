@@ -38,8 +38,8 @@ pub(super) enum Rule {
     Udp { addresses: Option<u16> },
     /// They are a GRE packet with a checksum.
     Gre,
-    /// A CRC-32 follows them.
-    Fcs,
+    /// A CRC-32 follows them. It leaves out the two bytes at `padding`, which a radio's driver has added.
+    Fcs { padding: Option<u32> },
 }
 
 impl Field {
@@ -49,7 +49,7 @@ impl Field {
 
     /// Where the last byte that it needs ends.
     pub(super) fn reach(&self) -> usize {
-        self.end as usize + if self.rule == Rule::Fcs { FCS_LEN } else { 0 }
+        self.end as usize + if matches!(self.rule, Rule::Fcs { .. }) { FCS_LEN } else { 0 }
     }
 
     /// Sets the field in the frame that starts at `frame_at` and fills the rest of `out`. Its innermost
@@ -97,14 +97,23 @@ impl Field {
                 packet[4..6].copy_from_slice(&field);
                 Some(())
             }
-            Rule::Fcs => {
-                let crc = crc32fast::hash(out.get(start..end)?);
+            Rule::Fcs { padding } => {
+                let crc = crc(out.get(frame_at..end)?, start - frame_at, padding)?;
                 out.resize(out.len().max(end + FCS_LEN), 0);
                 out[end..end + FCS_LEN].copy_from_slice(&crc.to_le_bytes());
                 Some(())
             }
         }
     }
+}
+
+/// The check sequence of `frame` from `start` on.
+pub(super) fn crc(frame: &[u8], start: usize, padding: Option<u32>) -> Option<u32> {
+    let left_out = padding.map_or(start..start, |at| at as usize..at as usize + 2);
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(frame.get(start..left_out.start)?);
+    hasher.update(frame.get(left_out.end..)?);
+    Some(hasher.finalize())
 }
 
 /// Sets the length, and IPv4's checksum. `None` if IP cannot express that length.

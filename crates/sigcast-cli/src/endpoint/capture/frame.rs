@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use etherparse::IpNumber;
 
-use super::field::{FCS_LEN, Field, Rule};
+use super::field::{FCS_LEN, Field, Rule, crc};
 use super::opening::TunnelEnds;
 use super::{Opaque, Tunnels};
 use crate::endpoint::Damage;
@@ -114,7 +114,7 @@ impl Dissector {
         let has_room = !is_cut && reach + FCS_LEN <= frame.len();
         if link.has_fcs && (has_room || is_cut || reach == content.packet().end) {
             let end = if has_room { frame.len() - FCS_LEN } else { reach };
-            self.fields.push(Field::new(Rule::Fcs, 0..end));
+            self.fields.push(Field::new(Rule::Fcs { padding: None }, 0..end));
         }
         Ok(content)
     }
@@ -146,7 +146,12 @@ impl Dissector {
     /// Notes the check sequences of the link's frame that fills `rest`. Few captures say that they have
     /// one. A switch that adds a time stamp keeps the first, and ends the frame with another.
     #[inline]
-    pub(super) fn cover_fcs(&mut self, rest: Rest<'_>, content: Content) -> Content {
+    pub(super) fn cover_fcs(
+        &mut self,
+        rest: Rest<'_>,
+        padding: Option<u32>,
+        content: Content,
+    ) -> Content {
         let first = self.reach(&content);
         if first + FCS_LEN <= rest.end() {
             let last = rest.end() - FCS_LEN;
@@ -155,9 +160,10 @@ impl Dissector {
             {
                 let stated = &rest.frame[end..end + FCS_LEN];
                 if stated != [0; FCS_LEN]
-                    && stated == crc32fast::hash(&rest.frame[rest.at..end]).to_le_bytes()
+                    && crc(&rest.frame[..end], rest.at, padding)
+                        .is_some_and(|crc| stated == crc.to_le_bytes())
                 {
-                    self.fields.push(Field::new(Rule::Fcs, rest.at..end));
+                    self.fields.push(Field::new(Rule::Fcs { padding }, rest.at..end));
                 }
             }
         }

@@ -15,17 +15,16 @@ const MACSEC_ICV_LEN: usize = 16;
 const PRP_SUFFIX: [u8; 2] = [0x88, 0xfb];
 
 /// The EtherTypes of protocols that carry no IP.
-const OTHER_ETHER_TYPES: [u16; 53] = [
+const OTHER_ETHER_TYPES: [u16; 50] = [
     // ARP, Wake-on-LAN, RARP, slow protocols, flow control, PPPoE's discovery, EAPOL and its kin.
     0x0806, 0x0842, 0x8035, 0x8808, 0x8809, 0x8863, 0x888e, 0x88c7, 0x890d,
     // Discovery, bridging, redundancy and the supervision of links.
-    0x22ea, 0x22f4, 0x8874, 0x8899, 0x88bf, 0x88ca, 0x88cc, 0x88d9, 0x88e3, 0x88f5, 0x88f6, 0x88fb,
-    0x8902, 0x8910, 0x8940, 0x893a, 0x8942, 0x9000, 0x9003,
+    0x22ea, 0x22f4, 0x8874, 0x88bf, 0x88ca, 0x88cc, 0x88d9, 0x88e3, 0x88f5, 0x88f6, 0x88fb, 0x8902,
+    0x8910, 0x8940, 0x893a, 0x8942, 0x9000, 0x9003,
     // Time, audio, and industrial buses.
-    0x22f0, 0x8819, 0x8892, 0x88a4, 0x88ab, 0x88b8, 0x88b9, 0x88ba, 0x88cd, 0x88f7,
+    0x22f0, 0x8819, 0x8892, 0x88ab, 0x88b8, 0x88b9, 0x88ba, 0x88cd, 0x88f7,
     // Storage, power lines, and a router's own.
-    0x887b, 0x88a2, 0x88e1, 0x8906, 0x8912, 0x8914, 0x8915,
-    // DEC's, AppleTalk and IPX.
+    0x887b, 0x88a2, 0x88e1, 0x8912, 0x8914, 0x8915, // DEC's, AppleTalk and IPX.
     0x6001, 0x6002, 0x6003, 0x6004, 0x809b, 0x80f3, 0x8137, 0x8138,
 ];
 
@@ -94,7 +93,7 @@ impl Dissector {
         if rest.end() > content.packet().end {
             self.cover_prp(rest, content.packet().end);
         }
-        Ok(self.cover_fcs(rest, content))
+        Ok(self.cover_fcs(rest, None, content))
     }
 
     #[inline]
@@ -152,6 +151,9 @@ impl Dissector {
                 let found = self.llc(llc);
                 self.cover(Rule::Llc, llc, found)
             }
+            // Realtek's control and loop detection, but not its tags; Fibre Channel, unless it carries IP.
+            0x8899 if matches!(rest.peek()?, [1..=3 | 0x23 | 0x25]) => Err(Miss::Other),
+            0x8906 if rest.skip(22)?.peek()? != [5] => Err(Miss::Other),
             _ if OTHER_ETHER_TYPES.contains(&kind) => Err(Miss::Other),
             _ => Err(Opaque::EtherType(kind).into()),
         }
@@ -171,8 +173,9 @@ impl Dissector {
             (824, _) => Err(Miss::Other),
             (_, 3) => self.ethernet(rest),
             (_, 4) => self.llc(rest),
-            // The numbers that Linux gives to IPX, CAN and the like.
-            (_, ..0x600) => Err(Miss::Other),
+            // The numbers that Linux gives to IPX and CAN. Its others include switches' tags.
+            (_, 1 | 0x0c..=0x0e) => Err(Miss::Other),
+            (_, ..0x600) => Err(Opaque::EtherType(protocol).into()),
             _ => self.ether_type(protocol, rest),
         }
     }

@@ -71,7 +71,7 @@ impl Parser for Reader {
             match rest {
                 [] => bail!("it is empty"),
                 _ if is_capture(rest) => bail!("the capture is cut short inside its header"),
-                _ => return Err(not_a_capture()),
+                _ => return Err(not_a_capture(rest)),
             }
         }
         self.defragmenter.give_up_all();

@@ -55,6 +55,7 @@ impl Dissector {
             return Err(Opaque::OtherWireless.into());
         }
         let content = self.llc(body)?;
-        Ok(self.cover_fcs(rest, content))
+        let padding = (body.at > rest.at + len).then_some((rest.at + len) as u32);
+        Ok(self.cover_fcs(rest, padding, content))
     }
 }
