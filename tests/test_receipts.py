@@ -192,6 +192,8 @@ def test_numbers_never_repeat_and_the_log_holds_all_that_was_answered():
 
     os.rename("log", "old")
     assert server.receipt()[1].number == listed("log")[0]["number"] == after_crash + 1
+    tool("gzip -k old")
+    assert listed("old.gz") == listed("old")
     old = Path("old").read_text()
     Path("old").write_text(old.replace(" YSB0aWNrZXQK", " YSB0aWNrZXQL"))
     assert [entry["line"] for entry in listed("old", 1) if not entry["verified"]] == [4]
