@@ -240,20 +240,30 @@ impl Batch {
 
     /// Copies an item from another batch, with `body` in place of its own.
     pub fn push_copy(&mut self, origin: &Origin<'_>, body: &[u8]) {
-        let mut item = Item { body: Span::append(&mut self.made, body), ..*origin.item };
+        // Changed in its place: a copy of what was just changed would wait for those stores.
+        self.items.push(*origin.item);
+        let Some(item) = self.items.last_mut() else { return };
+        item.body = Span::append(&mut self.made, body);
         if let Some(wrapping) = &mut item.wrapping {
-            wrapping.head = Span::append(&mut self.made, origin.batch.slice(wrapping.head));
-            wrapping.options = Span::append(&mut self.made, origin.batch.slice(wrapping.options));
-            wrapping.tail = Span::append(&mut self.made, origin.batch.slice(wrapping.tail));
-            let fields = origin.batch.fields_of(wrapping);
-            wrapping.first_field = self.fields.len() as u32;
-            self.fields.extend_from_slice(fields);
+            for span in [&mut wrapping.head, &mut wrapping.options, &mut wrapping.tail] {
+                *span = match span.len() {
+                    0 => Span::default(),
+                    _ => Span::append(&mut self.made, origin.batch.slice(*span)),
+                };
+            }
+            if wrapping.fields > 0 {
+                let fields = origin.batch.fields_of(wrapping);
+                wrapping.first_field = self.fields.len() as u32;
+                self.fields.extend_from_slice(fields);
+            }
         }
-        self.items.push(item);
     }
 
     pub(super) fn fields_of(&self, wrapping: &Wrapping) -> &[Field] {
-        &self.fields[wrapping.first_field as usize..][..wrapping.fields.into()]
+        match wrapping.fields {
+            0 => &[],
+            len => &self.fields[wrapping.first_field as usize..][..len.into()],
+        }
     }
 
     pub(super) fn slice(&self, span: Span) -> &[u8] {

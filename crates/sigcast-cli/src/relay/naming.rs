@@ -45,11 +45,15 @@ impl Naming {
     pub(super) fn stream_to(&mut self, destination: SocketAddr) -> Stream {
         match self {
             Self::Fixed { stream, .. } => *stream,
-            Self::ByDestination(known) => known.get(&destination).copied().unwrap_or_else(|| {
-                let stream = Stream::addressed_to(destination);
-                known.insert(destination, stream);
-                stream
-            }),
+            Self::ByDestination(known) => match known.iter().next_back() {
+                // Most datagrams follow one to the same place, and so need no hashing.
+                Some((last, stream)) if *last == destination => *stream,
+                _ => known.get(&destination).copied().unwrap_or_else(|| {
+                    let stream = Stream::addressed_to(destination);
+                    known.insert(destination, stream);
+                    stream
+                }),
+            },
         }
     }
 

@@ -26,8 +26,11 @@ pub(super) fn sum(bytes: &[u8]) -> u64 {
         .iter()
         .map(|word| u64::from_ne_bytes(*word))
         .fold((0, 0), |(low, high), word| (low + (word & 0xffff_ffff), high + (word >> 32)));
-    let pairs = rest.chunks(2).map(|pair| [pair[0], pair.get(1).copied().unwrap_or(0)]);
-    low + high + pairs.map(|pair| u64::from(u16::from_ne_bytes(pair))).sum::<u64>()
+    let (pairs, odd) = rest.as_chunks::<2>();
+    let odd = odd.first().map_or(0, |&byte| u16::from_ne_bytes([byte, 0]));
+    pairs
+        .iter()
+        .fold(low + high + u64::from(odd), |sum, pair| sum + u64::from(u16::from_ne_bytes(*pair)))
 }
 
 pub(super) fn fold(mut sum: u64) -> u16 {
@@ -42,9 +45,10 @@ pub(super) fn field(sum: u64) -> [u8; 2] {
     (!fold(sum)).to_ne_bytes()
 }
 
+#[inline]
 pub(super) fn addresses(source: IpAddr, destination: IpAddr) -> u64 {
     let address = |address| match address {
-        IpAddr::V4(ip) => sum(&ip.octets()),
+        IpAddr::V4(ip) => u32::from_ne_bytes(ip.octets()).into(),
         IpAddr::V6(ip) => sum(&ip.octets()),
     };
     address(source) + address(destination)
@@ -53,7 +57,7 @@ pub(super) fn addresses(source: IpAddr, destination: IpAddr) -> u64 {
 /// The sum of the addresses, protocol and length that a UDP checksum also covers.
 pub(super) fn pseudo_header(addresses: u64, udp_len: u16) -> u64 {
     let [high, low] = udp_len.to_be_bytes();
-    addresses + sum(&[0, UDP, high, low])
+    addresses + u64::from(u32::from_ne_bytes([0, UDP, high, low]))
 }
 
 #[cfg(test)]

@@ -109,19 +109,30 @@ impl Dissector {
     pub(super) fn dissect(&mut self, link: Link, frame: &[u8], is_cut: bool) -> Found {
         self.fields.clear();
         self.layers = 0;
-        let content = self.link(link.kind, Rest { frame, at: 0, is_cut })?;
-        let reach = self.reach(&content);
+        let found = self.link(link.kind, Rest { frame, at: 0, is_cut });
+        if link.has_fcs
+            && let Ok(content) = &found
+        {
+            self.cover_declared_fcs(content, frame, is_cut);
+        }
+        found
+    }
+
+    fn cover_declared_fcs(&mut self, content: &Content, frame: &[u8], is_cut: bool) {
+        let reach = self.reach(content);
         let has_room = !is_cut && reach + FCS_LEN <= frame.len();
-        if link.has_fcs && (has_room || is_cut || reach == content.packet().end) {
+        if has_room || is_cut || reach == content.packet().end {
             let end = if has_room { frame.len() - FCS_LEN } else { reach };
             self.fields.push(Field::new(Rule::Fcs { padding: None }, 0..end));
         }
-        Ok(content)
     }
 
     /// What follows the last frame's IP packet, less the padding of a short frame.
     #[inline]
     pub(super) fn tail(&self, content: &Content, frame: &[u8], is_cut: bool) -> Range<usize> {
+        if content.packet().end == frame.len() {
+            return frame.len()..frame.len();
+        }
         let reach = self.reach(content).min(frame.len());
         let is_padding = is_cut || frame[reach..].iter().all(|&byte| byte == 0);
         content.packet().end..if is_padding { reach } else { frame.len() }
@@ -146,13 +157,8 @@ impl Dissector {
     /// Notes the check sequences of the link's frame that fills `rest`. Few captures say that they have
     /// one. A switch that adds a time stamp keeps the first, and ends the frame with another.
     #[inline]
-    pub(super) fn cover_fcs(
-        &mut self,
-        rest: Rest<'_>,
-        padding: Option<u32>,
-        content: Content,
-    ) -> Content {
-        let first = self.reach(&content);
+    pub(super) fn cover_fcs(&mut self, rest: Rest<'_>, padding: Option<u32>, content: &Content) {
+        let first = self.reach(content);
         if first + FCS_LEN <= rest.end() {
             let last = rest.end() - FCS_LEN;
             for end in
@@ -167,7 +173,6 @@ impl Dissector {
                 }
             }
         }
-        content
     }
 }
 

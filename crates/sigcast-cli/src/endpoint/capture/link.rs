@@ -86,14 +86,17 @@ impl Dissector {
     #[inline]
     pub(super) fn ethernet(&mut self, rest: Rest<'_>) -> Found {
         let header = Ethernet2HeaderSlice::from_slice(rest.bytes()).map_err(|_| rest.short())?;
-        let content = match header.destination() {
-            [0x01 | 0x03, 0, 0x0c, 0, 0, _] => self.isl(rest)?,
-            _ => self.ether_type(header.ether_type().0, rest.skip(ETHERNET_HEADER_LEN)?)?,
+        let found = match header.destination() {
+            [0x01 | 0x03, 0, 0x0c, 0, 0, _] => self.isl(rest),
+            _ => self.ether_type(header.ether_type().0, rest.skip(ETHERNET_HEADER_LEN)?),
         };
-        if rest.end() > content.packet().end {
+        if let Ok(content) = &found
+            && rest.end() > content.packet().end
+        {
             self.cover_prp(rest, content.packet().end);
+            self.cover_fcs(rest, None, content);
         }
-        Ok(self.cover_fcs(rest, None, content))
+        found
     }
 
     #[inline]

@@ -194,7 +194,9 @@ impl Reader {
             }),
             body: record.part(payload),
         });
-        out.fields.extend_from_slice(fields);
+        if !fields.is_empty() {
+            out.fields.extend_from_slice(fields);
+        }
     }
 
     fn release_given_up(&mut self, out: &mut Parsed<'_>) {

@@ -56,6 +56,7 @@ impl Dissector {
         }
         let content = self.llc(body)?;
         let padding = (body.at > rest.at + len).then_some((rest.at + len) as u32);
-        Ok(self.cover_fcs(rest, padding, content))
+        self.cover_fcs(rest, padding, &content);
+        Ok(content)
     }
 }
