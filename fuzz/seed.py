@@ -49,12 +49,16 @@ def files_made_by(sigcast: str) -> dict[str, bytes]:
 
 
 def wrapped(packet: bytes) -> Iterable[bytes]:
-    """A capture in each wrapping that the tests know."""
+    """A capture in each wrapping that the tests know, and some of fragments."""
     sys.path.append(str(ROOT / "tests"))
     captures, wrappings = map(importlib.import_module, ("captures", "wrappings"))
     packets = [captures.ipv4(captures.udp(packet)), captures.udp_in_ipv6(b"two")]
     for link, wrap in wrappings.WRAPPINGS.values():
         yield captures.pcap(map(wrap, packets), link=link)
+    for places in ([1 << 13, 1], [1 << 13 | 9, 1, 1 << 13 | 9], [1 << 13, 1, 1, 1 << 13]):
+        yield captures.pcap(
+            (captures.ipv4(captures.udp(b""), fragment=at) for at in places), link=101
+        )
 
 
 def main(sigcast: str) -> None:

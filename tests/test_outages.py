@@ -155,6 +155,18 @@ def test_a_named_pipe_that_is_made_again_is_written():
     assert tool("head -1 pipe")
 
 
+def test_a_slow_reader_keeps_its_pipe_when_that_is_made_again():
+    os.mkfifo("pipe")
+    Path("in").write_text("a line\n" * 10_000)
+    signer = Service("sign --key k.key lines:in lines:pipe", ready="")
+    with open("pipe") as reader:
+        os.remove("pipe")
+        os.mkfifo("pipe")
+        time.sleep(1.5)
+        assert len(reader.readlines()) == 10_000
+    signer.wait()
+
+
 @isolated
 def test_a_dead_host_holds_up_no_other_output():
     sent = payloads(4000, 1200)

@@ -138,6 +138,10 @@ def test_a_service_cannot_have_root_hand_it_another_file(host):
     host.write("s.toml", LOCAL_SIGNER.format("linked.key"))
     assert host.fails("systemctl reload sigcast@s")
     assert "only root can write its directories" in host.log("sigcast@s")
+    host.run("ln -s /root /var/lib/sigcast/s/keys; ln -s /var/lib/sigcast/s/keys near")
+    host.run("ln -s near/ far")
+    host.write("s.toml", LOCAL_SIGNER.format("far/other.key"))
+    assert host.fails("systemctl reload sigcast@s")
     # Who owns a key that root has placed does not matter.
     host.run("chown 1234 k.key")
     host.write("s.toml", LOCAL_SIGNER.format("k.key"))

@@ -190,7 +190,8 @@ def test_an_unsigned_datagram_cannot_pose_as_amt():
     first, second = (record[16:] for record in c.records("signed")[1])
     Path("in").write_bytes(c.pcap([amt(first), amt(second)]))
     assert verify("in")["delivered"] == 2
-    for forged in (amt(second + b"more"), amt(second, c.GROUP), amt(c.ipv4(b"any", protocol=6))):
+    others = [c.ipv4(b"any", protocol=6), c.ipv4(bytes(16), fragment=1 << 13)]
+    for forged in (amt(second + b"more"), amt(second, c.GROUP), *map(amt, others)):
         Path("in").write_bytes(c.pcap([amt(first), forged]))
         assert verify("in", status=1)["rejected"] == {"unsigned": 1}
 
@@ -204,6 +205,10 @@ def test_a_tunnel_s_other_traffic_is_signed_whole_and_cannot_be_added_to(mode):
     added = c.pcap(other[2:])[len(header) :]
     Path("after").write_bytes(header + b"".join(records) + added)
     assert sum(verify(f"{mode} after", status=1)["rejected"].values()) == 1
+    if not mode:
+        piece = c.pcap([w.vxlan(w.frame(c.ipv4(bytes(16), fragment=1 << 13)))])[len(header) :]
+        Path("after").write_bytes(header + b"".join(records) + piece)
+        assert verify("after", status=1)["rejected"] == {"unsigned": 1}
     Path("before").write_bytes(header + added + b"".join(records))
     sigcast(f"verify --key k.pub {mode} before", status=(1, 2))
 
@@ -297,6 +302,8 @@ def test_fragments_that_contradict_each_other_are_refused():
         [c.flip(second[0]), *second],
         [second[0], c.flip(second[0]), second[1]],
         [second[1], beyond, second[0]],
+        [beyond, second[1], beyond],
+        [*second, second[1], c.flip(second[0])],
     ):
         Path("in").write_bytes(c.pcap([*first, *frames]))
         assert verify("in", status=1)["rejected"]["malformed"]
@@ -304,6 +311,17 @@ def test_fragments_that_contradict_each_other_are_refused():
     middle = w.frame(c.ipv4(second[0][34 + 80 :], fragment=1 << 13 | 10, ident=1))
     Path("in").write_bytes(c.pcap([*first, second[0], middle, second[1]]))
     assert verify("in")["delivered"] == 2
+
+
+def test_any_fragments_each_get_a_verdict():
+    rng, frames = random.Random(1), [w.frame(PACKETS[1])]
+    for _ in range(20_000):
+        place = rng.choice([0, 1, 2, 3, 500, 8190]) | rng.randrange(2) << 13
+        data = rng.choice([b"\0", b"\1"]) * rng.choice([0, 5, 8, 16, 24])
+        frames.append(w.frame(c.ipv4(data, fragment=place, ident=rng.randrange(50))))
+    Path("in").write_bytes(c.pcap(frames))
+    assert not verify("in --verdicts v.csv", status=1)["delivered"]
+    assert len(verdicts()) == len(frames)
 
 
 PACKERS = {"gz": "gzip", "zst": "zstd", "lz4": "lz4"}

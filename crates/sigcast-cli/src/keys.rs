@@ -123,7 +123,7 @@ impl SecretKeyReader {
             "the PIN has spaces around it, and was not tried; if they are part of it, give it as pin-value="
         );
         let is_typed = passphrase_file.is_none() && uri.pin().is_none() && uri.pin_file().is_none();
-        Ok(Pin { bytes: pin, is_typed })
+        Ok(Pin { bytes: pin, is_typed, is_kept: false })
     }
 
     fn passphrase(&self, file: Option<&Path>, what: &str) -> Result<Passphrase> {

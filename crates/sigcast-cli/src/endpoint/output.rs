@@ -254,18 +254,17 @@ impl Output {
         self.spool.review();
     }
 
-    /// A reader may remove a named pipe and make it again.
+    /// A reader may remove a named pipe and make it again. One that is only slow keeps the old pipe.
     fn follow_pipe(&mut self) {
         if let Home::Stream(path) = &self.home
             && self.spool.health.is_stuck()
+            && !self.spool.has_written
+            && self.spool.health.patience != Patience::Endless
             && !files::is_standard(path)
             && !names(path, &self.spool.file)
             && let Ok(Some(pipe)) = files::open_if_stream(path, false)
         {
             self.spool.file = pipe;
-            if self.spool.has_written {
-                self.start_afresh();
-            }
         }
     }
 

@@ -52,8 +52,9 @@ pub fn is_public(path: &Path) -> bool {
         && directories_hold(path, |directory| directory.mode() & 0o001 != 0)
 }
 
+/// An access list that lets anyone else write shows in the group's bits.
 fn only_root_writes(file: &fs::Metadata) -> bool {
-    file.uid() == 0 && file.mode() & if file.gid() == 0 { 0o002 } else { 0o022 } == 0
+    file.uid() == 0 && file.mode() & 0o022 == 0
 }
 
 /// For each directory in which a name is looked up on the way to `path`, through every link.
@@ -61,6 +62,8 @@ fn directories_hold(path: &Path, holds: impl Fn(&fs::Metadata) -> bool) -> bool 
     let Ok(whole) = std::path::absolute(path) else { return false };
     let (mut ways, mut links) = (vec![whole], 0);
     while let Some(way) = ways.pop() {
+        // A slash at the end would hide that the last name is a link.
+        let way = PathBuf::from_iter(way.components());
         for (step, directory) in way.ancestors().zip(way.ancestors().skip(1)) {
             if links > MAX_LINKS || !directory.metadata().is_ok_and(|found| holds(&found)) {
                 return false;

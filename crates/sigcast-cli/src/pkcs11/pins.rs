@@ -19,8 +19,9 @@ const UNKNOWN: &str = "????";
 #[derive(Clone)]
 pub struct Pin {
     pub bytes: Zeroizing<Vec<u8>>,
-    /// Someone has typed it just now, and so has asked for it to be tried.
     pub is_typed: bool,
+    /// The token has taken it before, and nobody has asked for this try.
+    pub is_kept: bool,
 }
 
 /// The PINs that one token has refused.
@@ -45,7 +46,7 @@ impl Refusals {
     pub(super) fn begin(&mut self, pin: &Pin, token: &TokenInfo) -> Result<()> {
         const BY_HAND: &str =
             "run `sigcast pubkey` on a terminal with no file for the PIN, and type it";
-        if pin.is_typed {
+        if pin.is_typed && !pin.is_kept {
             return Ok(());
         }
         ensure!(

@@ -76,7 +76,7 @@ impl Token {
         match outcome {
             Ok(()) => {
                 refusals.note_right();
-                pins.insert(self.name(), Pin { is_typed: false, ..pin });
+                pins.insert(self.name(), Pin { is_kept: true, ..pin });
             }
             Err(Error::Pkcs11(
                 RvError::PinIncorrect | RvError::PinInvalid | RvError::PinLenRange,

@@ -53,7 +53,7 @@ pub(super) struct Defragmenter {
     unfinished: LinkedHashMap<Name, Unfinished>,
     bytes: usize,
     given_up: Vec<(Damage, Held)>,
-    /// Keyed hashes of the latest fragments.
+    /// Keyed hashes of the latest fragments, and of the names of repeats that were passed over.
     seen: LruCache<u64, ()>,
     key: RandomState,
 }
@@ -66,6 +66,8 @@ type Name = (u32, IpAddr, IpAddr, u32, Option<u8>);
 
 struct Unfinished {
     began: Option<Timestamp>,
+    /// A host would have joined it to a repeat that was passed over here, so it is no harmless orphan.
+    follows_repeat: bool,
     data: IpDefragBuf,
     fragments: usize,
     held: Vec<Held>,
@@ -138,10 +140,12 @@ impl Defragmenter {
         // A repeat still counts towards a datagram, as it would at a host. Only a first fragment
         // begins one, or the last of one datagram would join the next of the same id.
         if is_repeat && place.offset.value() > 0 && !self.unfinished.contains_key(&name) {
+            self.seen.insert(self.key.hash_one(name), ());
             return Outcome::Repeat(records);
         }
         let datagram = self.unfinished.entry(name).or_insert_with(|| Unfinished {
             began: framed.time,
+            follows_repeat: !is_repeat && self.seen.contains_key(&self.key.hash_one(name)),
             data: IpDefragBuf::new(protocol, Vec::new(), Vec::new()),
             fragments: 0,
             held: Vec::new(),
@@ -193,7 +197,8 @@ impl Defragmenter {
     fn give_up_oldest(&mut self) {
         if let Some((_, oldest)) = self.unfinished.pop_front() {
             self.bytes -= oldest.bytes;
-            self.give_up(Damage::Orphan, oldest.held);
+            let why = if oldest.follows_repeat { Damage::Malformed } else { Damage::Orphan };
+            self.give_up(why, oldest.held);
         }
     }
 }
@@ -201,9 +206,12 @@ impl Defragmenter {
 impl Unfinished {
     fn contradicts(&self, place: Place, data: &[u8]) -> bool {
         let start = usize::from(place.offset.byte_offset());
+        let end = start + data.len();
         self.data.sections().iter().any(|known| {
-            let both = start.max(known.start.into())..(start + data.len()).min(known.end.into());
-            !both.is_empty() && data[both.start - start..both.end - start] != self.data.data()[both]
+            let both = start.max(known.start.into())..end.min(known.end.into());
+            let own = || data.get(both.start - start..both.end - start);
+            (!place.more && usize::from(known.end) > end)
+                || (!both.is_empty() && own() != self.data.data().get(both.clone()))
         })
     }
 

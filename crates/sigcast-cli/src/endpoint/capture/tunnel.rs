@@ -33,7 +33,9 @@ impl Dissector {
             (_, Tunnels::UnlessListed(is_listed), Some((to, payload))) => {
                 inner.is_ok() && !is_listed(to, payload)
             }
-            (Err(Miss::Other), _, Some((end, _))) => self.tunnel_ends.passes_over(end),
+            (Err(Miss::Other) | Ok(Content::Fragment(_)), _, Some((end, _))) => {
+                self.tunnel_ends.passes_over(end)
+            }
             _ => true,
         };
         if is_open {
@@ -109,7 +111,7 @@ impl Dissector {
     /// Only the source port marks it, so any flow's datagram could pose as it. It must be exact.
     fn amt(&mut self, rest: Rest<'_>) -> Found {
         match self.ip(rest.skip(2)?) {
-            Ok(content) if content.packet().end == rest.end() => Ok(content),
+            Ok(whole @ Content::Datagram(_)) if whole.packet().end == rest.end() => Ok(whole),
             cut @ Err(Miss::Damaged(Damage::Truncated)) => cut,
             _ => Err(Opaque::Tunnel.into()),
         }
