@@ -13,7 +13,7 @@ use crate::{files, keys, text};
 
 /// 16 random characters are beyond guessing over a network.
 const SHORTEST_TOKEN: usize = 16;
-/// Of 16 random hexadecimal digits, fewer than this are surprises once in about 100,000 times.
+/// Of 16 random hexadecimal digits, fewer than this are surprises once in about ten million times.
 const LEAST_SURPRISES: usize = 6;
 
 pub struct Credentials {
@@ -117,7 +117,7 @@ fn without_comment(line: &str) -> &str {
 }
 
 /// Whether it has few letters and digits that do not follow from those before: by repeating or
-/// counting on from the last, by repeating a pair, or by being part of a placeholder. Or whether it is
+/// counting on from the last two, by repeating a pair, or by being part of a placeholder. Or whether it is
 /// a heading between two rules.
 fn is_guessable(token: &str) -> bool {
     const PLACEHOLDERS: [&str; 7] = [
@@ -139,8 +139,10 @@ fn is_guessable(token: &str) -> bool {
         }
     }
     let is_surprise = |&at: &usize| {
+        // One small step alone is common in random digits.
+        let mut steps = text[at.saturating_sub(2)..=at].windows(2);
         at == 0
-            || text[at].abs_diff(text[at - 1]) > 1
+            || steps.any(|pair| pair[0].abs_diff(pair[1]) > 1)
                 && memchr::memmem::find(&text[..at], &text[at - 1..=at]).is_none()
     };
     let is_rule = |rule| token.starts_with(rule) && token.ends_with(rule);
@@ -156,6 +158,8 @@ fn rules_and_placeholders_are_guessable_and_random_tokens_are_not() {
         "xxxxxxxxxxxxxxxxxxxx",
         "0123456789abcdef0123456789abcdef",
         "12345678901234567890",
+        "1122334455667788",
+        "aaaabbbbccccdddd",
         "YOUR_TOKEN_HERE_1",
         "passwordpassword",
     ] {
