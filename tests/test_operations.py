@@ -156,15 +156,24 @@ def test_a_key_is_trusted_between_its_dates(dates, valid):
     )
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize(
+    ("mark", "encoding"),
+    [("", "utf-8"), ("\ufeff", "utf-8"), ("\ufeff", "utf-16-le"), ("\ufeff", "utf-16-be")],
+)
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
-def test_the_way_a_config_was_saved_changes_nothing(encoding, line_end):
+def test_the_way_a_config_was_saved_changes_nothing(mark, encoding, line_end):
     Path("in").write_text("x\n")
     os.mkdir("etc")
     text = SIGN.replace("k.key", "../k.key") + streams([("télé", "lines:../in", "lines:signed")])
-    Path("etc/s.toml").write_bytes(text.strip().replace("\n", line_end).encode(encoding))
+    Path("etc/s.toml").write_bytes((mark + text.strip().replace("\n", line_end)).encode(encoding))
     sigcast("run etc/s.toml")
     assert verify("lines:etc/signed --stream télé")["delivered"] == 1
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_a_config_in_utf_16_without_a_mark_is_refused_by_name(encoding):
+    Path("s.toml").write_bytes((SIGN + "# télé\n").encode(encoding))
+    assert "line 1 is neither UTF-8 nor UTF-16 with a byte-order mark" in refusal("run s.toml")
 
 
 ONE = streams([("a", local(5000), local(6000))])
@@ -264,9 +273,10 @@ def test_rtp_carries_its_rtcp_and_fec_ports():
         assert player.wait_for(1) == [b"port +%d" % offset]
     assert len(verifier.stop()["inputs"]) == 4
     assert "?fec=0" in refusal("sign --key k.key rtp://127.0.0.1:8000 rtp://127.0.0.1:8002")
-    assert Service("verify --key k.pub rtp://127.0.0.1:9000?fec=0&rtcpport=9100").wait_for_ports(
-        2
-    ) == [9000, 9100]
+    # As in ffmpeg, `rtcpport` is the other end's port.
+    for port, option, rtcp in [(9000, "localrtcpport=9100", 9100), (9200, "rtcpport=9300", 9201)]:
+        verifier = Service(f"verify --key k.pub rtp://127.0.0.1:{port}?fec=0&{option}")
+        assert verifier.wait_for_ports(2) == [port, rtcp]
 
 
 def test_dscp_ttl_and_source_port_reach_the_wire():

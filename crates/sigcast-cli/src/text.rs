@@ -35,7 +35,7 @@ pub fn decode(file: &[u8]) -> Result<String> {
         !ends_crlf
     });
     let invalid = str::from_utf8(&text).err().map(|error| error.valid_up_to());
-    if let Some(at) = invalid.or(memchr::memchr(0, &text)) {
+    if let Some(at) = invalid.into_iter().chain(memchr::memchr(0, &text)).min() {
         let line = 1 + memchr::memchr_iter(b'\n', &text[..at]).count();
         bail!(
             "line {line} is neither UTF-8 nor UTF-16 with a byte-order mark; save the file as UTF-8"

@@ -141,9 +141,9 @@ pub struct Origin<'a> {
     pub(super) batch: &'a Batch,
 }
 
-/// One item, kept after its batch has gone.
+/// One item, kept after its batch has gone. It is boxed, since tables of them have many empty slots.
 #[derive(Default)]
-pub struct Kept(Batch);
+pub struct Kept(Box<Batch>);
 
 impl Kept {
     /// Takes `origin`'s item in place of what it held, with `body` in place of the item's own.

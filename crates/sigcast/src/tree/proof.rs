@@ -6,9 +6,6 @@ use super::shape::{MAX_STEPS, Step};
 use super::{Context, Lineage, Shape, with_constant_width};
 use crate::hash::Digest;
 
-/// Memory for this many nodes passes to the next tree; one huge tree does not pin more for good.
-const KEPT_NODES: usize = 1024;
-
 /// A leaf and its ancestors as one path gives them. It proves nothing until the root is verified.
 pub(crate) struct Trail<'a> {
     shape: Shape,
@@ -64,12 +61,15 @@ impl ProvenTree {
     /// Starts afresh from a trail whose root the caller has verified.
     pub(crate) fn reset(&mut self, trail: &Trail<'_>) {
         let (shape, width) = (trail.shape, trail.shape.width());
+        // Memory that fits is reused. Keeping more would let each cached tree grow to the largest.
+        let len = shape.nodes() * width;
+        if !(len..=2 * len).contains(&self.nodes.capacity()) {
+            *self = Self::default();
+        }
         self.root = trail.root;
-        self.nodes.resize(shape.nodes() * width, 0);
+        self.nodes.resize(len, 0);
         self.proven.clear();
         self.proven.resize(shape.nodes(), false);
-        self.nodes.shrink_to(KEPT_NODES * size_of::<Digest>());
-        self.proven.shrink_to(KEPT_NODES);
         let mut rest = trail.path;
         for (step, own) in shape.steps(trail.index).zip(&trail.below_root) {
             gather(&mut self.nodes, step, width, own, &mut rest);

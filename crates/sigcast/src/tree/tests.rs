@@ -116,6 +116,7 @@ fn proven_tree_agrees_with_climbing_under_mutation_and_reordering() {
         let first = rng.u32(..count);
         let (leaf, path) = &proofs[first as usize];
         proven.reset(&climb(shape, &context, first, leaf, path));
+        assert!(proven.heap_bytes() <= 3 * shape.nodes() * shape.width(), "it kept a larger tree");
         for _ in 0..3 * count {
             let index = rng.u32(..count);
             let (mut leaf, mut path) = proofs[index as usize].clone();

@@ -12,6 +12,7 @@ mod manifest;
 mod mender;
 mod repair;
 mod shard;
+mod spares;
 mod strays;
 mod used;
 mod verifier;

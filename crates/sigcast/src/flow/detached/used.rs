@@ -35,6 +35,12 @@ impl UsedDigests {
     }
 
     pub(super) fn contains(&mut self, digest: &Digest) -> bool {
+        // Removals leave marks that use up a table's room. One this full would then double in size.
+        let room = self.counts.capacity() - self.counts.len();
+        if self.counts.len() >= REMEMBERED / 8 * 7 && room < self.recent.len() - self.indexed {
+            self.counts.clear();
+            self.indexed = 0;
+        }
         for used in self.recent.range(self.indexed..) {
             *self.counts.entry(*used).or_default() += 1;
         }
@@ -62,5 +68,20 @@ mod tests {
         assert!(used.contains(&[1; 32]) && !used.contains(&[2; 32]));
         used.push(&[3; 32]);
         assert!(!used.contains(&[1; 32]));
+    }
+
+    #[test]
+    fn the_index_stops_growing_once_it_is_full() {
+        let (mut used, mut rng) = (UsedDigests::default(), fastrand::Rng::with_seed(1));
+        let mut bytes_after = |count| {
+            for _ in 0..count {
+                let mut digest = [0; 32];
+                rng.fill(&mut digest);
+                used.push(&digest);
+                assert!(used.contains(&digest));
+            }
+            used.counts.allocation_size()
+        };
+        assert_eq!(bytes_after(REMEMBERED), bytes_after(100 * REMEMBERED));
     }
 }

@@ -9,6 +9,7 @@ use hashbrown::HashMap;
 
 use super::index::DigestIndex;
 use super::listings::Listed;
+use super::spares::Spares;
 use crate::Timestamp;
 use crate::flow::Stream;
 use crate::flow::budget::Sender;
@@ -23,8 +24,6 @@ const MAX_LATER_ARRIVALS: u64 = 1 << 16;
 /// among the first few of a lane.
 const STREAK: usize = 4;
 const STREAK_SOUGHT_IN: usize = 32;
-const MAX_SPARE: usize = 4096;
-const MAX_SPARE_BYTES: usize = 2048;
 
 /// One way in which a payload may have been listed.
 #[derive(Clone, Copy)]
@@ -84,7 +83,7 @@ pub(super) struct WaitingRoom {
     leaving: Vec<u64>,
     /// For other senders, then for known ones.
     loads: [Load; 2],
-    spare: Vec<Vec<u8>>,
+    spares: Spares,
 }
 
 struct Seat {
@@ -154,10 +153,13 @@ impl WaitingRoom {
             is_ended: false,
         };
         let before = std::mem::replace(&mut self.lanes.entry(name).or_insert(new).tail, seat);
-        let mut kept = self.spare.pop().unwrap_or_default();
-        payload.clone_into(&mut kept);
+        let kept = self.spares.copy_of(payload);
         let load = &mut self.loads[usize::from(pending.is_from_known)];
         (load.payloads, load.bytes) = (load.payloads + 1, load.bytes + kept.capacity());
+        // By an eighth: a ring comes to use all its pages, so one peak would double it for good.
+        if self.seats.len() == self.seats.capacity() {
+            self.seats.reserve_exact(self.seats.len() / 8 + 64);
+        }
         self.seats.push_back(Seat { pending, payload: Some(kept), lane: name, next_in_lane: seat });
         self.seat(before).next_in_lane = seat;
         seat
@@ -369,9 +371,7 @@ impl WaitingRoom {
             let load = &mut self.loads[usize::from(pending.is_from_known)];
             (load.payloads, load.bytes) = (load.payloads - 1, load.bytes - payload.capacity());
             leave(pending, &mut payload);
-            if self.spare.len() < MAX_SPARE && payload.capacity() <= MAX_SPARE_BYTES {
-                self.spare.push(payload);
-            }
+            self.spares.keep(payload);
         }
         let left = self.seats.iter().take_while(|seat| seat.payload.is_none()).count();
         self.seats.drain(..left);
