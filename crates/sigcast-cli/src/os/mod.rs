@@ -15,7 +15,9 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, poll};
-pub use process::{advice, ignores_hangup, raise_file_limit, spawn, thread_failure};
+pub use process::{
+    advice, give_back_free_memory, ignores_hangup, raise_file_limit, spawn, thread_failure,
+};
 
 #[cfg(all(target_os = "linux", not(portable)))]
 pub use linux::*;

@@ -27,6 +27,17 @@ pub fn raise_file_limit() {
         .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
 }
 
+/// glibc otherwise keeps all freed memory that lies below any in use, so one flood or outage would
+/// raise the process's size for good.
+#[allow(unsafe_code)]
+pub fn give_back_free_memory() {
+    // SAFETY: the call takes no pointer, and locks each heap that it looks through.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// What to add to an error that comes of one of the process's limits.
 pub fn advice(error: &Error) -> String {
     let code = error.chain().find_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error());

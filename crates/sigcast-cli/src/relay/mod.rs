@@ -41,6 +41,8 @@ pub use pool::Pool;
 
 /// The longest that the loop waits before it looks at signals and updates the status.
 const TICK: Duration = Duration::from_millis(100);
+/// How often free memory goes back to the system.
+const TRIMMED_EVERY: Duration = Duration::from_secs(10);
 /// Waking for each datagram costs more than signing it. While they trickle into a block that stays
 /// open anyway, they gather in the socket for this long.
 const NAP: Duration = Duration::from_micros(250);
@@ -301,7 +303,7 @@ impl Relay {
 
     fn pump(&mut self, supervisor: &mut dyn Supervisor) -> Result<Exit> {
         crate::os::sharpen_timers();
-        let (mut last_watch, mut batch) = (Instant::now(), 0);
+        let (mut last_watch, mut last_trim, mut batch) = (Instant::now(), Instant::now(), 0);
         while !supervisor.wants_stop() {
             let nap = if (1..FULL_BATCH).contains(&batch) && !self.outputs.is_paced() {
                 self.stage.holds_for().min(NAP)
@@ -328,6 +330,10 @@ impl Relay {
                 self.outputs.review();
                 supervisor.watch(self)?;
                 last_watch = Instant::now();
+                if last_watch - last_trim >= TRIMMED_EVERY {
+                    crate::os::give_back_free_memory();
+                    last_trim = last_watch;
+                }
             }
         }
         let stopped = Instant::now();

@@ -124,6 +124,28 @@ fn no_altered_repair_spoils_the_real_ones() {
     }
 }
 
+/// A copy with other padding still gives its manifest, but is not the shard that the repairs cover.
+#[test]
+fn no_altered_shard_keeps_the_real_one_from_helping_a_repair() {
+    let (key, sent) = (new_key(), payloads(2, 8));
+    let mut signer = Signer::new(&key, &blocks_of(1).detached(0.1).spread(true)).unwrap();
+    let mut outbound = Outbound::new(stream(), 1472);
+    sent.iter().for_each(|payload| signer.push(&mut outbound, payload, START).unwrap());
+    signer.poll(START);
+    let (shards, mut repairs) = (drain(&mut signer), Vec::new());
+    signer.last_notices(|repair| repairs.push(repair.to_vec())).unwrap();
+    assert_eq!(shards.len(), 2);
+    for at in 0..shards[0].len() {
+        let mut altered = shards[0].clone();
+        altered[at] ^= 1;
+        let mut listener = Listener::new(&key);
+        listener
+            .payloads(&sent, START)
+            .shards(&[altered, shards[0].clone(), repairs[0].clone()], START);
+        assert_eq!(delivered(listener.finish()), sent, "byte {at} of {}", shards[0].len());
+    }
+}
+
 #[test]
 fn a_repair_that_claims_many_fellows_is_refused_before_any_decoding() {
     let key = new_key();

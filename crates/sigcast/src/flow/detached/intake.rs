@@ -127,10 +127,14 @@ impl Intake {
         // Two keys may share the hint, and these be spare shards of the other's manifest.
         let was_accepted = hinted(Novelty::Seen).next().is_some();
         let refuse = |reason| if was_accepted { Ok(None) } else { Err(reason) };
-        if hinted(Novelty::New).next().is_none() {
+        let may_be_new = hinted(Novelty::New).next().is_some();
+        // An accepted manifest may have come in a copy that was padded or cut otherwise, which no repair covers.
+        if may_be_new || was_accepted {
+            self.mender.keep(&root, shard, arrival.datagram, reading);
+        }
+        if !may_be_new {
             return refuse(Rejection::Stale);
         }
-        self.mender.keep(&root, shard, arrival.datagram, reading);
         if !self.assembly.add_under(root, shard) {
             return Ok(None);
         }
