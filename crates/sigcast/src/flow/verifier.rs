@@ -8,7 +8,7 @@ use super::authenticator::{Authenticator, Prepared};
 use super::keyring::Keyring;
 use super::notices::{Lounge, NoticeReader};
 use super::stopwatch::Stopwatch;
-use super::wire::Header;
+use super::wire::{BlockFields, Header};
 use super::{
     Arrival, Continuity, Counters, Finding, KeyCounters, Rejection, Shard, Stream, Trust, Verdict,
     VerifierOptions,
@@ -20,7 +20,6 @@ use crate::{Error, Timestamp, Workers};
 /// one thread, and enough to be worth sharing among several.
 const GROUP: usize = 128;
 const SHARED_GROUP: usize = 1024;
-const BLOCK_HEAD_LEN: usize = 22;
 
 /// Delivers each authentic payload once, and nothing else.
 ///
@@ -196,20 +195,18 @@ impl Verifier {
 
     /// How many from the front need only the usual checks.
     fn count_ordinary(&self, arrivals: &[Arrival<'_>]) -> usize {
-        let mut last_cleared: &[u8] = &[];
-        let mut count = 0;
-        for arrival in arrivals {
-            // Packets that begin alike are of one time, salt and key.
-            let head = arrival.datagram.get(..BLOCK_HEAD_LEN).filter(|head| *head == last_cleared);
-            if head.is_none()
-                && (notice_in(arrival).is_some() || must_wait(&self.keys, &self.options, arrival))
-            {
-                break;
+        // The last block that lacked no announcement. Its other packets lack none either.
+        let mut cleared = None;
+        let is_ordinary = |arrival: &&Arrival<'_>| {
+            let block = Header::parse(arrival.datagram).ok().map(|header| header.block);
+            if block.is_some() && block == cleared {
+                return true;
             }
-            (last_cleared, count) =
-                (arrival.datagram.get(..BLOCK_HEAD_LEN).unwrap_or_default(), count + 1);
-        }
-        count
+            cleared = block.filter(|block| !lacks_announcement(&self.keys, block));
+            notice_in(arrival).is_none()
+                && (cleared.is_some() || !must_wait(&self.keys, &self.options, arrival))
+        };
+        arrivals.iter().take_while(is_ordinary).count()
     }
 
     fn release(
@@ -275,28 +272,31 @@ fn notice_in<'a>(arrival: &Arrival<'a>) -> Option<Result<Shard<'a>, Rejection>> 
     }
 }
 
+/// Whether every key that it may be under needs an announcement that has not come.
+fn lacks_announcement(keys: &Keyring, block: &BlockFields) -> bool {
+    keys.hinted(block.key_hint, block.name.id)
+        .all(|key| keys[key].key.awaits_announcement(block.name.id, block.signature_len.into()))
+}
+
 /// Whether it lacks its period's announcement, which would be refused now.
 fn is_untimely(keys: &Keyring, arrival: &Arrival<'_>) -> bool {
     Header::parse(arrival.datagram).is_ok_and(|Header { block, .. }| {
-        keys.hinted(block.key_hint, block.name.id).all(|key| {
-            keys[key].key.awaits_announcement(block.name.id, block.signature_len.into())
-                && !keys[key].is_timely(block.name.id, arrival.time)
-        })
+        let is_timely = |key: usize| keys[key].is_timely(block.name.id, arrival.time);
+        lacks_announcement(keys, &block)
+            && !keys.hinted(block.key_hint, block.name.id).any(is_timely)
     })
 }
 
 /// Whether this could be a fresh packet under a period's key that is not announced yet.
 fn must_wait(keys: &Keyring, options: &VerifierOptions, arrival: &Arrival<'_>) -> bool {
     Header::parse(arrival.datagram).is_ok_and(|Header { block, .. }| {
-        let awaits = |key: usize| {
-            keys[key].key.awaits_announcement(block.name.id, block.signature_len.into())
-                && keys[key].is_timely(block.name.id, arrival.time)
-        };
+        let is_timely = |key: usize| keys[key].is_timely(block.name.id, arrival.time);
         // Where another key shares the hint and could check it now, it is not kept waiting.
         let mut hinted = keys.hinted(block.key_hint, block.name.id).peekable();
         options.is_fresh(block.name.id, arrival.time)
             && hinted.peek().is_some()
-            && hinted.all(awaits)
+            && lacks_announcement(keys, &block)
+            && hinted.all(is_timely)
     })
 }
 

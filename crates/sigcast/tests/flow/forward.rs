@@ -206,6 +206,24 @@ fn without_a_genuine_announcement_nothing_is_delivered_and_little_is_kept() {
 }
 
 #[test]
+fn a_damaged_copy_does_not_keep_a_packet_from_waiting_for_its_announcement() {
+    let (mut key, sent) = (key(3600), payloads(1, 10));
+    let wire = run(&mut key, &sent, 0).into_iter().map(|(_, datagram)| datagram);
+    let (notices, packets): (Packets, Packets) = wire.partition(|it| cargo(it).is_some());
+    let packet = &packets[0];
+    for at in 0..packet.len() {
+        let mut altered = packet.clone();
+        altered[at] ^= 0x80;
+        for damaged in [packet[..at].to_vec(), altered] {
+            let mut receiver = receiver(&key, &VerifierOptions::new()).unwrap();
+            let came = [&[damaged, packet.clone()], &notices[..]].concat();
+            receiver.receive(&arrivals(&came, START), |_, _| {});
+            assert_eq!(receiver.counters().delivered(), 1, "byte {at}");
+        }
+    }
+}
+
+#[test]
 fn at_a_tenth_lost_every_block_that_came_is_shown_sealed() {
     let (mut key, mut rng) = (key(3600), fastrand::Rng::with_seed(6));
     let mut wire = run(&mut key, &payloads(6000, 8), 0);
