@@ -20,6 +20,7 @@ use crate::{Error, Timestamp, Workers};
 /// one thread, and enough to be worth sharing among several.
 const GROUP: usize = 128;
 const SHARED_GROUP: usize = 1024;
+const BLOCK_HEAD_LEN: usize = 22;
 
 /// Delivers each authentic payload once, and nothing else.
 ///
@@ -166,9 +167,15 @@ impl Verifier {
         while start < arrivals.len() {
             let rest = &arrivals[start..];
             let ordinary = if has_forward_key { self.count_ordinary(rest) } else { rest.len() };
-            self.verify_groups(workers, &rest[..ordinary], |at, verdict| {
+            let mut undecided = Vec::new();
+            self.verify_groups(workers, (&rest[..ordinary], may_wait), |at, verdict| {
+                if let Verdict::Waiting = verdict {
+                    undecided.push(&rest[at]);
+                }
                 report(name(start + at), verdict)
             });
+            undecided.into_iter().for_each(|arrival| self.hold(arrival));
+            self.give_up(|_| false, &mut report);
             start += ordinary + 1;
             let Some(arrival) = rest.get(ordinary) else { return };
             let verdict = match notice_in(arrival).map(|shard| {
@@ -182,9 +189,7 @@ impl Verifier {
                 }
                 Some(Err(reason)) => self.admission.reject(reason),
                 None if may_wait => {
-                    self.give_up(|_| false, &mut report);
-                    self.stopwatch.advance_within(arrival.time, self.options.hold);
-                    self.lounge.hold(arrival, self.stopwatch.reading());
+                    self.hold(arrival);
                     Verdict::Waiting
                 }
                 None => self.admission.reject(Rejection::Unverifiable),
@@ -194,19 +199,27 @@ impl Verifier {
     }
 
     /// How many from the front need only the usual checks.
-    fn count_ordinary(&self, arrivals: &[Arrival<'_>]) -> usize {
-        // The last block that lacked no announcement. Its other packets lack none either.
+    fn count_ordinary<'a>(&self, arrivals: &[Arrival<'a>]) -> usize {
+        // Packets that begin alike are of one time, salt and key. One clears the next only if their
+        // period is known: a damaged copy needs no announcement either, and says nothing of the real one.
         let mut cleared = None;
-        let is_ordinary = |arrival: &&Arrival<'_>| {
-            let block = Header::parse(arrival.datagram).ok().map(|header| header.block);
-            if block.is_some() && block == cleared {
+        let is_ordinary = |arrival: &&Arrival<'a>| {
+            let head = arrival.datagram.get(..BLOCK_HEAD_LEN);
+            if head.is_some() && head == cleared {
                 return true;
             }
-            cleared = block.filter(|block| !lacks_announcement(&self.keys, block));
+            let is_known = Header::parse(arrival.datagram)
+                .is_ok_and(|header| is_period_known(&self.keys, &header.block));
+            cleared = head.filter(|_| is_known);
             notice_in(arrival).is_none()
-                && (cleared.is_some() || !must_wait(&self.keys, &self.options, arrival))
+                && (is_known || !must_wait(&self.keys, &self.options, arrival))
         };
         arrivals.iter().take_while(is_ordinary).count()
+    }
+
+    fn hold(&mut self, arrival: &Arrival<'_>) {
+        self.stopwatch.advance_within(arrival.time, self.options.hold);
+        self.lounge.hold(arrival, self.stopwatch.reading());
     }
 
     fn release(
@@ -216,7 +229,12 @@ impl Verifier {
     ) {
         let released = self.lounge.release(|arrival| must_wait(&self.keys, &self.options, arrival));
         let arrivals = Vec::from_iter(released.iter().map(|held| held.arrival()));
-        self.verify_groups(workers, &arrivals, |at, verdict| report(arrivals[at].tag, verdict));
+        let mut undecided = Vec::new();
+        self.verify_groups(workers, (&arrivals, true), |at, verdict| match verdict {
+            Verdict::Waiting => undecided.push(&released[at]),
+            verdict => report(arrivals[at].tag, verdict),
+        });
+        undecided.into_iter().for_each(|held| self.lounge.hold(&held.arrival(), held.since));
     }
 
     fn give_up(
@@ -229,10 +247,11 @@ impl Verifier {
         }
     }
 
+    /// The caller must hold those that it calls waiting.
     fn verify_groups(
         &mut self,
         workers: Option<&dyn Workers>,
-        arrivals: &[Arrival<'_>],
+        (arrivals, may_wait): (&[Arrival<'_>], bool),
         mut report: impl FnMut(usize, Verdict<'_>),
     ) {
         let size = if workers.is_some() { SHARED_GROUP } else { GROUP };
@@ -255,6 +274,11 @@ impl Verifier {
                     Err(Rejection::BadSignature) if is_untimely(&self.keys, arrival) => {
                         self.admission.reject(Rejection::Stale)
                     }
+                    Err(Rejection::BadSignature)
+                        if may_wait && may_be_unannounced(&self.keys, &self.options, arrival) =>
+                    {
+                        Verdict::Waiting
+                    }
                     Err(reason) => self.admission.reject(*reason),
                 };
                 report(number * size + at, verdict);
@@ -272,6 +296,13 @@ fn notice_in<'a>(arrival: &Arrival<'a>) -> Option<Result<Shard<'a>, Rejection>> 
     }
 }
 
+/// Whether no packet of this time and key needs to wait, whatever length of signature it claims.
+fn is_period_known(keys: &Keyring, block: &BlockFields) -> bool {
+    keys.hinted(block.key_hint, block.name.id).map(|key| &keys[key].key).any(|key| {
+        key.announced_len().is_none_or(|len| !key.awaits_announcement(block.name.id, len))
+    })
+}
+
 /// Whether every key that it may be under needs an announcement that has not come.
 fn lacks_announcement(keys: &Keyring, block: &BlockFields) -> bool {
     keys.hinted(block.key_hint, block.name.id)
@@ -287,11 +318,25 @@ fn is_untimely(keys: &Keyring, arrival: &Arrival<'_>) -> bool {
     })
 }
 
+/// Whether a packet that has failed under one key could be of another with the same hint, whose
+/// announcement has not come.
+#[cold]
+fn may_be_unannounced(keys: &Keyring, options: &VerifierOptions, arrival: &Arrival<'_>) -> bool {
+    Header::parse(arrival.datagram).is_ok_and(|Header { block, .. }| {
+        let awaits = |key: usize| {
+            keys[key].key.awaits_announcement(block.name.id, block.signature_len.into())
+                && keys[key].is_timely(block.name.id, arrival.time)
+        };
+        options.is_fresh(block.name.id, arrival.time)
+            && keys.hinted(block.key_hint, block.name.id).any(awaits)
+    })
+}
+
 /// Whether this could be a fresh packet under a period's key that is not announced yet.
 fn must_wait(keys: &Keyring, options: &VerifierOptions, arrival: &Arrival<'_>) -> bool {
     Header::parse(arrival.datagram).is_ok_and(|Header { block, .. }| {
         let is_timely = |key: usize| keys[key].is_timely(block.name.id, arrival.time);
-        // Where another key shares the hint and could check it now, it is not kept waiting.
+        // Where another key shares the hint and could check it now, that is tried first.
         let mut hinted = keys.hinted(block.key_hint, block.name.id).peekable();
         options.is_fresh(block.name.id, arrival.time)
             && hinted.peek().is_some()

@@ -224,6 +224,34 @@ fn a_damaged_copy_does_not_keep_a_packet_from_waiting_for_its_announcement() {
 }
 
 #[test]
+fn a_packet_waits_for_its_announcement_although_another_key_has_the_same_hint() {
+    let mut by_hint = std::collections::HashMap::new();
+    let mut keys = std::iter::repeat_with(|| key(3600))
+        .find_map(|new| {
+            let hint = new.public_key().id().as_bytes()[0];
+            let earlier = by_hint.insert(hint, new)?;
+            Some([earlier, by_hint.remove(&hint)?])
+        })
+        .unwrap();
+    let [(notices_a, packets_a), (notices_b, packets_b)] = keys.each_mut().map(|key| {
+        let wire = run(key, &payloads(2, 10), 0).into_iter().map(|(_, datagram)| datagram);
+        wire.partition::<Packets, _>(|it| cargo(it).is_some())
+    });
+    for order in [
+        [&notices_a, &packets_b, &packets_a, &notices_b],
+        [&packets_b, &packets_a, &notices_a, &notices_b],
+    ] {
+        let trusted = keys.iter().map(|key| key.public_key().clone());
+        let mut receiver = Receiver::inline(trusted, &VerifierOptions::new()).unwrap();
+        let so_far = order.map(|datagrams| {
+            receiver.receive(&arrivals(datagrams, START), |_, _| {});
+            receiver.counters().delivered()
+        });
+        assert_eq!((so_far, receiver.counters().waiting()), ([0, 0, 2, 4], 0));
+    }
+}
+
+#[test]
 fn at_a_tenth_lost_every_block_that_came_is_shown_sealed() {
     let (mut key, mut rng) = (key(3600), fastrand::Rng::with_seed(6));
     let mut wire = run(&mut key, &payloads(6000, 8), 0);

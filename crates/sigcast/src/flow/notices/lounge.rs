@@ -15,7 +15,7 @@ pub(in crate::flow) struct Held {
     /// Those of its further streams that its hint allows.
     further: Box<[Stream]>,
     /// On the verifier's stopwatch.
-    since: Timestamp,
+    pub(in crate::flow) since: Timestamp,
 }
 
 impl Held {
