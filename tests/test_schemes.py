@@ -116,9 +116,11 @@ def test_a_signature_beyond_a_datagram_is_refused_inline_and_works_detached(sche
 
 
 def test_one_verifier_trusts_keys_of_several_schemes():
-    signed = b""
-    for scheme in ("p256", "ml-dsa", "effs"):
+    signed, schemes = b"", ("p256", "ml-dsa", "effs")
+    # All keys first: making one can take so long that a line signed before it goes stale.
+    for scheme in schemes:
         sigcast(f"keygen {scheme} --scheme {scheme}")
+    for scheme in schemes:
         signed += sigcast(f"sign --key {scheme}.key lines:- lines:-", input=b"x\n").stdout
     assert (
         verify("--key p256.pub --key ml-dsa.pub --key effs.pub lines:-", input=signed)["delivered"]
