@@ -212,7 +212,7 @@ impl Verifier {
                 .is_ok_and(|header| is_period_known(&self.keys, &header.block));
             cleared = head.filter(|_| is_known);
             notice_in(arrival).is_none()
-                && (is_known || !must_wait(&self.keys, &self.options, arrival))
+                && (is_known || awaiting(&self.keys, &self.options, arrival) != Awaiting::All)
         };
         arrivals.iter().take_while(is_ordinary).count()
     }
@@ -227,7 +227,9 @@ impl Verifier {
         workers: Option<&dyn Workers>,
         report: &mut impl FnMut(u64, Verdict<'_>),
     ) {
-        let released = self.lounge.release(|arrival| must_wait(&self.keys, &self.options, arrival));
+        let released = self
+            .lounge
+            .release(|arrival| awaiting(&self.keys, &self.options, arrival) == Awaiting::All);
         let arrivals = Vec::from_iter(released.iter().map(|held| held.arrival()));
         let mut undecided = Vec::new();
         self.verify_groups(workers, (&arrivals, true), |at, verdict| match verdict {
@@ -275,7 +277,8 @@ impl Verifier {
                         self.admission.reject(Rejection::Stale)
                     }
                     Err(Rejection::BadSignature)
-                        if may_wait && may_be_unannounced(&self.keys, &self.options, arrival) =>
+                        if may_wait
+                            && awaiting(&self.keys, &self.options, arrival) != Awaiting::None =>
                     {
                         Verdict::Waiting
                     }
@@ -303,46 +306,39 @@ fn is_period_known(keys: &Keyring, block: &BlockFields) -> bool {
     })
 }
 
-/// Whether every key that it may be under needs an announcement that has not come.
-fn lacks_announcement(keys: &Keyring, block: &BlockFields) -> bool {
-    keys.hinted(block.key_hint, block.name.id)
-        .all(|key| keys[key].key.awaits_announcement(block.name.id, block.signature_len.into()))
-}
-
 /// Whether it lacks its period's announcement, which would be refused now.
 fn is_untimely(keys: &Keyring, arrival: &Arrival<'_>) -> bool {
     Header::parse(arrival.datagram).is_ok_and(|Header { block, .. }| {
-        let is_timely = |key: usize| keys[key].is_timely(block.name.id, arrival.time);
-        lacks_announcement(keys, &block)
-            && !keys.hinted(block.key_hint, block.name.id).any(is_timely)
-    })
-}
-
-/// Whether a packet that has failed under one key could be of another with the same hint, whose
-/// announcement has not come.
-#[cold]
-fn may_be_unannounced(keys: &Keyring, options: &VerifierOptions, arrival: &Arrival<'_>) -> bool {
-    Header::parse(arrival.datagram).is_ok_and(|Header { block, .. }| {
-        let awaits = |key: usize| {
+        keys.hinted(block.key_hint, block.name.id).all(|key| {
             keys[key].key.awaits_announcement(block.name.id, block.signature_len.into())
-                && keys[key].is_timely(block.name.id, arrival.time)
-        };
-        options.is_fresh(block.name.id, arrival.time)
-            && keys.hinted(block.key_hint, block.name.id).any(awaits)
+                && !keys[key].is_timely(block.name.id, arrival.time)
+        })
     })
 }
 
-/// Whether this could be a fresh packet under a period's key that is not announced yet.
-fn must_wait(keys: &Keyring, options: &VerifierOptions, arrival: &Arrival<'_>) -> bool {
-    Header::parse(arrival.datagram).is_ok_and(|Header { block, .. }| {
-        let is_timely = |key: usize| keys[key].is_timely(block.name.id, arrival.time);
-        // Where another key shares the hint and could check it now, that is tried first.
-        let mut hinted = keys.hinted(block.key_hint, block.name.id).peekable();
-        options.is_fresh(block.name.id, arrival.time)
-            && hinted.peek().is_some()
-            && lacks_announcement(keys, &block)
-            && hinted.all(is_timely)
-    })
+/// Which of the keys that share a fresh packet's hint await an announcement that could still come.
+#[derive(PartialEq)]
+enum Awaiting {
+    None,
+    /// The others are tried first, and the packet waits only if it fails under them.
+    Some,
+    All,
+}
+
+fn awaiting(keys: &Keyring, options: &VerifierOptions, arrival: &Arrival<'_>) -> Awaiting {
+    let Ok(Header { block, .. }) = Header::parse(arrival.datagram) else { return Awaiting::None };
+    let hinted = || keys.hinted(block.key_hint, block.name.id);
+    let awaits = |key: usize| {
+        keys[key].key.awaits_announcement(block.name.id, block.signature_len.into())
+            && keys[key].is_timely(block.name.id, arrival.time)
+    };
+    if !options.is_fresh(block.name.id, arrival.time) || !hinted().any(awaits) {
+        Awaiting::None
+    } else if hinted().all(awaits) {
+        Awaiting::All
+    } else {
+        Awaiting::Some
+    }
 }
 
 impl fmt::Debug for Verifier {
