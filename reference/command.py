@@ -1,4 +1,4 @@
-"""Verify a signed command, as docs/command-format.md specifies.
+"""Verify a signed command, as docs/formats/commands.md specifies.
 
 Freshness, order and replay are left to the caller.
 """

@@ -1,4 +1,4 @@
-"""Verify a manifest and restore it from shards and repairs, as docs/detached-format.md specifies.
+"""Verify a manifest and restore it from shards and repairs, as docs/formats/detached.md specifies.
 
 Freshness, replay and the matching of payloads to listings are left to the caller.
 """

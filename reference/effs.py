@@ -1,4 +1,4 @@
-"""Verify an eFFS signature, as docs/effs.md specifies."""
+"""Verify an eFFS signature, as docs/formats/effs.md specifies."""
 
 from dataclasses import dataclass
 from hashlib import sha256, shake_256

@@ -1,4 +1,4 @@
-"""Verify an evidence file, as docs/detached-format.md specifies."""
+"""Verify an evidence file, as docs/formats/detached.md specifies."""
 
 from dataclasses import replace
 from itertools import pairwise

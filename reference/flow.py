@@ -1,4 +1,4 @@
-"""Verify one sigcast packet, as docs/wire-format.md specifies.
+"""Verify one sigcast packet, as docs/formats/packets.md specifies.
 
 Freshness, replay, the joining of pieces and the wholeness of a recording are left to the caller.
 """

@@ -1,4 +1,4 @@
-"""Forward-secure keys, signatures and seals, as docs/forward-format.md specifies."""
+"""Forward-secure keys, signatures and seals, as docs/formats/forward.md specifies."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace

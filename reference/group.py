@@ -1,4 +1,4 @@
-"""Verify a packet with a group's trailer, as docs/group-format.md specifies.
+"""Verify a packet with a group's trailer, as docs/formats/groups.md specifies.
 
 Freshness, replay and a tunnel's sessions are left to the caller.
 The curve is py_ecc's, so a packet takes a second.

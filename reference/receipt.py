@@ -1,4 +1,4 @@
-"""Verify a receipt or an issued document, as docs/receipt-format.md specifies."""
+"""Verify a receipt or an issued document, as docs/formats/receipts.md specifies."""
 
 from base64 import b64decode, b64encode
 from dataclasses import dataclass

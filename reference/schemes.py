@@ -1,4 +1,4 @@
-"""Public keys and signatures of every scheme in docs/wire-format.md."""
+"""Public keys and signatures of every scheme in docs/formats/packets.md."""
 
 import re
 from base64 import b64decode

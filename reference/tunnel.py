@@ -1,4 +1,4 @@
-"""Both ends of a tunnel's handshake, as docs/group-format.md specifies.
+"""Both ends of a tunnel's handshake, as docs/formats/groups.md specifies.
 
 It makes and checks no group signature, so proofs are the caller's. Each message must fit one
 datagram.

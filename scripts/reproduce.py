@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Regenerates docs/papers.md and the README's charts. It takes about a quarter of an hour."""
+"""Regenerates docs/internals/papers.md and the README's charts. It takes about a quarter of an hour."""
 
 import argparse
 import json
@@ -367,10 +367,11 @@ def main() -> None:
         "# The papers, reproduced\n\n"
         "`scripts/reproduce.py target/release/sigcast` writes this page, from `sigcast bench`, `plan` and `simulate`. "
         f"It ran on {len(processor)} cores of an {processor[0]}, a shared host whose speed drifts by up to a half.\n"
-        "Of the papers it quotes only text and tables. [Performance](performance.md) has our own targets.\n"
+        "Of the papers it quotes only text and tables. [Performance](../reference/performance.md) has our own targets.\n"
     )
     body = "".join(f"\n## {title}\n\n{text}\n" for title, text in sections.items())
-    (given.into / "papers.md").write_text(introduction + body)
+    (given.into / "internals").mkdir(exist_ok=True)
+    (given.into / "internals/papers.md").write_text(introduction + body)
     draw_charts(lab, given.into / "charts")
 
 

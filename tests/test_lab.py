@@ -71,7 +71,7 @@ def reproduces_the_papers_from(rows):
     saved = "--rows rows.json --tunnel tunnel.txt --packets 2000 --into ."
     # It runs the program dozens of times.
     tool(f"{sys.executable} {ROOT}/scripts/reproduce.py {SIGCAST} {saved}", timeout=600)
-    page = Path("papers.md").read_text()
+    page = Path("internals/papers.md").read_text()
     assert page.count("\n## ") == 5 and "the tunnel's figures" in page and "| 344 B |" in page
 
 

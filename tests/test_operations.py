@@ -209,7 +209,7 @@ def test_the_manuals_examples_are_valid():
     for name in ("studio", "studio-2027"):
         sigcast(f"keygen {name}")
     examples = re.findall(
-        r"```toml\n(.*?)```", (ROOT / "docs/operations.md").read_text(), re.DOTALL
+        r"```toml\n(.*?)```", (ROOT / "docs/reference/operations.md").read_text(), re.DOTALL
     )
     assert len(examples) == 2
     for example in examples:

@@ -12,7 +12,7 @@ from systemd import Systemd
 
 pytestmark = pytest.mark.load
 
-MANUAL = (ROOT / "docs/operations.md").read_text()
+MANUAL = (ROOT / "docs/reference/operations.md").read_text()
 SIGNER, VERIFIER = re.findall(r"```toml\n(.*?)```", MANUAL, re.S)[:2]
 STREAM = '[[stream]]\nname = "s"\nfrom = "udp://127.0.0.1:{}"\nto = {}\n'
 LOCAL_SIGNER = '[sign]\nkey = "{}"\n' + STREAM.format(5000, '"udp://127.0.0.1:5500"')

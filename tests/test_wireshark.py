@@ -19,7 +19,7 @@ from evolving import keygen
 from program import HUNG, ROOT, need, payloads, sigcast, sign
 
 PLUGIN = ROOT / "packaging/wireshark/sigcast.lua"
-TABLE = (ROOT / "docs/wireshark.md").read_text().split("## Fields")[1].split("##")[0]
+TABLE = (ROOT / "docs/reference/wireshark.md").read_text().split("## Fields")[1].split("##")[0]
 NAMES = re.findall(r"`([\w.]+)`", " ".join(re.findall(r"^\|[^|]+", TABLE, re.M)))
 DECODE_AS = "-d udp.port==40001,sigcast"
 NOBODY = 65534

@@ -1,5 +1,5 @@
 -- Shows sigcast's packets in Wireshark. It verifies nothing: every field is the packet's own claim.
--- See docs/wireshark.md. Licence: MIT or Apache-2.0.
+-- See docs/reference/wireshark.md. Licence: MIT or Apache-2.0.
 --
 -- Lua 5.2 and 5.4 share no bit operators and no 64-bit integers, so this uses neither.
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from .service import Service
 
-# At the lanes' rates, the caches of docs/limits.md are full after ten minutes.
+# At the lanes' rates, the caches of docs/reference/limits.md are full after ten minutes.
 CACHES_FULL = 11 * 60
 WINDOW = 60
 # For the allocator.

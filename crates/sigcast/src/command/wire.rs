@@ -1,4 +1,4 @@
-//! A signed command's header, as `docs/command-format.md` specifies it.
+//! A signed command's header, as `docs/formats/commands.md` specifies it.
 
 use arrayvec::ArrayVec;
 

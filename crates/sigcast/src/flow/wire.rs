@@ -1,4 +1,4 @@
-//! The bytes of a packet's header, as `docs/wire-format.md` specifies them.
+//! The bytes of a packet's header, as `docs/formats/packets.md` specifies them.
 
 pub(super) use super::run::Salt;
 use super::run::{Position, SaltLayout};

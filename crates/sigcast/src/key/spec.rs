@@ -139,7 +139,7 @@ impl KeySpec {
         }
     }
 
-    /// As `docs/forward-format.md` specifies, so that no upgrade of a library changes the key.
+    /// As `docs/formats/forward.md` specifies, so that no upgrade of a library changes the key.
     pub(super) fn derive(self, seed: &[u8; 32]) -> Result<Pair, Error> {
         let Self { scheme, k, t, .. } = self;
         let bits = self.bits.unwrap_or(DEFAULT_BITS);

@@ -1,4 +1,4 @@
-//! A receipt: its bytes, as `docs/receipt-format.md` specifies them, and its check.
+//! A receipt: its bytes, as `docs/formats/receipts.md` specifies them, and its check.
 
 use std::fmt;
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! The bytes of a manifest, as `docs/detached-format.md` specifies them.
+//! The bytes of a manifest, as `docs/formats/detached.md` specifies them.
 
 use crate::bytes::{Reader, u56};
 use crate::flow::run::{Position, SaltLayout};

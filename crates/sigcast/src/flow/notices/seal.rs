@@ -1,4 +1,4 @@
-//! The bytes of a seal, as `docs/forward-format.md` specifies them.
+//! The bytes of a seal, as `docs/formats/forward.md` specifies them.
 
 use sha2::{Digest as _, Sha256};
 

@@ -1,7 +1,7 @@
 //! Forward-secure keys: OptiSum, from Berbecaru, Albertalli and Lioy's ForwardDiffSig.
 //!
 //! Each period has a key of its own, and the public key is the root of a tree over them all. The
-//! secret holds seeds for the future only. `docs/forward-format.md` specifies it.
+//! secret holds seeds for the future only. `docs/formats/forward.md` specifies it.
 
 mod key;
 #[cfg(feature = "lab")]

@@ -1,4 +1,4 @@
-//! eFFS: Feige-Fiat-Shamir signatures with Wong and Lam's extensions, as `docs/effs.md` specifies.
+//! eFFS: Feige-Fiat-Shamir signatures with Wong and Lam's extensions, as `docs/formats/effs.md` specifies.
 //!
 //! The public key is a modulus n and k small primes v. The signer knows each s = 1/√v. For each of
 //! t rows it commits to x = r², is challenged with k bits, and answers y = r·∏s over the set bits.
