@@ -175,7 +175,7 @@ pub fn groups(input: &[u8]) {
     if let Some(ruling) = Ruling::from_bytes(input).filter(|ruling| ruling.judge(&GROUP).is_ok()) {
         assert_eq!(ruling.request().name(), "alice");
     }
-    crate::group::pieces::Joiner::new().add(([127, 0, 0, 1], 1).into(), input);
+    sigcast_relay::group::pieces::Joiner::default().add(([127, 0, 0, 1], 1).into(), input);
     let options = VerifierOptions::recorded().accept_forgeable(true);
     let mut verifier = Verifier::new([GROUP.clone()], &options).unwrap();
     verifier.push(input, 0, None, Timestamp::default());

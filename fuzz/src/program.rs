@@ -6,10 +6,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use crate::endpoint::Endpoint;
-use crate::pkcs11::Uri;
-use crate::relay::{Job, Plan, Relay, Report, Route, Signing, Supervisor, Verifying};
-use crate::{KEY, settings, units};
+use sigcast_io::{Endpoint, units};
+use sigcast_relay::job::{Job, Plan, Route, Signing, Verifying};
+use sigcast_relay::keys::pkcs11::Uri;
+use sigcast_relay::report::Report;
+use sigcast_relay::{Relay, Supervisor, settings};
+
+use crate::KEY;
 
 static DIRECTORY: LazyLock<PathBuf> = LazyLock::new(|| {
     let directory = tempfile::tempdir().unwrap().keep();
@@ -79,10 +82,11 @@ pub fn spelling(input: &[u8]) {
 
 /// As `run --check`. Inputs that could name a file outside the directory, or a module, are left out.
 pub fn config(input: &[u8]) {
-    let text = crate::text::decode(input).unwrap_or_default().replace("p://", "");
+    let text = sigcast_io::text::decode(input).unwrap_or_default().replace("p://", "");
     if !text.contains(['/', '\\'])
         && !text.to_lowercase().contains("pkcs11")
-        && let Ok(config) = crate::config::read(&file("config", input), &mut Default::default())
+        && let Ok(config) =
+            sigcast_relay::config::read(&file("config", input), &mut Default::default())
     {
         let _ = config.plan.check();
     }

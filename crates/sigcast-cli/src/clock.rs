@@ -1,50 +1,125 @@
-//! Keeps this process's time steady while the host's clock steps.
+//! `--time-server`: holds this process's clock to a Roughtime server's.
 
-use std::time::{Duration, SystemTime};
+use std::path::PathBuf;
+use std::time::Duration;
 
+use anyhow::{Result, bail, ensure};
+use clap::Args;
 use sigcast::Timestamp;
-use sigcast::clock::{Reading, SteadyClock};
+use sigcast::clock::{Reading, since_boot};
+use sigcast::roughtime::Dialect;
+use sigcast_io::{console, units};
+use sigcast_relay::receipt::{TimeClient, Unanswered};
+use sigcast_relay::{keys, signals};
 
-use crate::{console, units};
+const ASKED_EVERY: Duration = Duration::from_secs(300);
+const RETRIED_AFTER: Duration = Duration::from_secs(30);
+/// How soon a step of the host's clock is noticed, which also bounds the rate of queries.
+const WATCHED_EVERY: Duration = Duration::from_secs(1);
+/// Each attempt gets a third of this, which caps the round trip and so the width of the bounds.
+const TIMEOUT: Duration = Duration::from_secs(3);
+/// A clock that is off by 100 parts in a million drifts a second in this time.
+const LONGEST_SILENCE: Duration = Duration::from_secs(10_000);
+const DRIFT_SECONDS: f64 = 1.0;
+/// Roughtime counts whole seconds, so a smaller difference may be only its rounding.
+const NOISE_SECONDS: f64 = 1.0;
 
-const WATCHED_EVERY: Duration = Duration::from_millis(200);
-
-/// The host's wall clock, whatever [`units::now`] goes by.
-pub fn host_time() -> Timestamp {
-    SystemTime::now().into()
+#[derive(Args)]
+pub struct Clock {
+    /// Take the time from this Roughtime server, and not from the host alone
+    #[arg(long, value_name = "HOST[:PORT]", requires = "time_key")]
+    time_server: Option<String>,
+    /// That server's long-term key: a file, or the key itself in base64
+    #[arg(long, value_name = "NAME.pub", requires = "time_server")]
+    time_key: Option<PathBuf>,
 }
 
-/// From here on, [`units::now`] follows a step of the host's clock only once that has lasted. It
-/// changes nothing where a time server gives the time.
-pub fn hold_steady() -> anyhow::Result<()> {
-    let mut clock = SteadyClock::new(Reading::now());
-    if !units::count_from_boot(clock.booted_at()) {
-        return Ok(());
+impl Clock {
+    pub fn start(&self) -> Result<()> {
+        let Some((server, key)) = self.time_server.as_deref().zip(self.time_key.as_deref()) else {
+            return Ok(());
+        };
+        let (addresses, uses_tcp) = (crate::time::resolve(server)?, server.starts_with("tcp://"));
+        let client = TimeClient {
+            addresses,
+            key: keys::read_time_key(key)?,
+            dialect: Dialect::Version1,
+            uses_tcp,
+            timeout: TIMEOUT,
+        };
+        let start = Reading::now();
+        let mut synchroniser = Synchroniser { client, booted_at: start.booted_at() };
+        units::count_from_boot(synchroniser.booted_at);
+        let error = synchroniser.synchronise()?;
+        // The other end is taken to be as far off, the other way.
+        units::set_clock_skew(2 * error);
+        console::info(format!(
+            "the time is that of {server}, to within {}",
+            units::duration(error)
+        ));
+        sigcast_io::os::spawn("time", move || synchroniser.run(start)).map(drop)
     }
-    crate::os::spawn("clock", move || {
+}
+
+/// The process's time is the server's plus the time since boot. The host's clock has no part in it.
+struct Synchroniser {
+    client: TimeClient,
+    /// When the host booted, by the server's clock.
+    booted_at: Timestamp,
+}
+
+impl Synchroniser {
+    /// `asked` is what the host's clocks said at the last query.
+    fn run(mut self, mut asked: Reading) {
+        let (mut last_heard, mut pause) = (asked.since_boot, ASKED_EVERY);
         loop {
             std::thread::sleep(WATCHED_EVERY);
-            let (before, reading) = (clock.clone(), Reading::now());
-            clock.observe(reading);
-            if clock.booted_at() != before.booted_at() {
-                units::set_boot_time(clock.booted_at());
-                console::notice(format!(
-                    "the host's clock has stayed {}, so this process follows it",
-                    describe_step(before.booted_at(), clock.booted_at())
-                ));
-            } else if clock.is_riding_out_a_step() && !before.is_riding_out_a_step() {
-                console::warning(format!(
-                    "the host's clock has stepped {}; this process follows it only if that lasts {}",
-                    describe_step(clock.booted_at(), reading.booted_at()),
-                    units::duration(SteadyClock::PATIENCE)
-                ));
+            let reading = Reading::now();
+            // A step may be right, as after a virtual machine's pause, and only the server can tell.
+            let step = units::distance(asked.booted_at(), reading.booted_at());
+            if step.as_secs_f64() <= NOISE_SECONDS && reading.since_boot < asked.since_boot + pause
+            {
+                continue;
+            }
+            asked = reading;
+            match self.synchronise() {
+                Ok(_) => (last_heard, pause) = (reading.since_boot, ASKED_EVERY),
+                Err(cause) if reading.since_boot < last_heard + LONGEST_SILENCE => {
+                    console::warning(format!("{cause:#}"));
+                    pause = RETRIED_AFTER;
+                }
+                Err(cause) => {
+                    signals::fail(format!("{cause:#}, so the clock can no longer be trusted"));
+                    pause = RETRIED_AFTER;
+                }
             }
         }
-    })
-    .map(drop)
-}
+    }
 
-fn describe_step(from: Timestamp, to: Timestamp) -> String {
-    let direction = if to > from { "ahead" } else { "back" };
-    format!("{} {direction}", units::duration(units::distance(from, to)))
+    /// Corrects the time, and returns how wrong it may be until the next correction.
+    fn synchronise(&mut self) -> Result<Duration> {
+        let started = since_boot();
+        let (least, most) = match self.client.ask()? {
+            Ok(reading) => reading.offset(),
+            Err(Unanswered::Unverified(why)) => bail!("the time server's reply is refused: {why}"),
+            Err(Unanswered::Silence(_)) => {
+                bail!("the time server does not answer; `sigcast time` helps to find out why")
+            }
+        };
+        // The round trip is timed on a clock that stands still in a suspend.
+        ensure!(
+            since_boot() < started + 2 * TIMEOUT,
+            "this host was suspended while it asked the time server"
+        );
+        let (offset, margin) = ((least + most) / 2.0, (most - least) / 2.0);
+        if offset.abs() > NOISE_SECONDS {
+            let micros = self.booted_at.as_micros().saturating_add_signed((offset * 1e6) as i64);
+            self.booted_at = Timestamp::from_micros(micros);
+            units::set_boot_time(self.booted_at);
+            console::notice(format!(
+                "the clock is corrected by {offset:+.1} s, for this process only"
+            ));
+        }
+        Ok(Duration::try_from_secs_f64(margin + NOISE_SECONDS + DRIFT_SECONDS)?)
+    }
 }

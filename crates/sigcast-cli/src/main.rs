@@ -1,46 +1,108 @@
-//! The `sigcast` program.
+//! The `sigcast` program. Each subcommand has a file: arguments in, calls out.
 #![cfg_attr(not(target_os = "linux"), allow(unused, reason = "the tunnel is left out"))]
 
-mod client;
+mod answer;
+mod bench;
 mod clock;
-mod command_keys;
-mod commands;
-mod config;
-mod console;
+mod command;
+mod demo;
 mod endpoint;
-mod evolver;
-mod files;
+mod evidence;
+mod flow;
 mod group;
-mod keys;
-mod lab;
-mod metrics;
-mod os;
-mod pkcs11;
-mod quantity;
-mod relay;
-mod revocation;
-mod service;
-mod settings;
-mod signals;
-mod stopping;
-mod systemd;
-mod text;
-mod tls;
-#[cfg(target_os = "linux")]
-mod tunnel;
-mod units;
-mod version;
+mod inspect;
+mod keygen;
+mod manual;
+mod output;
+mod plan;
+mod pubkey;
+mod receipt;
+mod revoke;
+mod run;
+mod sign;
+mod simulate;
+mod time;
+mod unit;
+mod verify;
+mod workload;
 
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::Parser;
+use clap::{CommandFactory, Parser, Subcommand};
+use sigcast_io::{console, os};
+use sigcast_relay::signals;
+
+use output::Outcome;
+
+const EXIT_STATUS: &str = "\
+Exit status:
+  0  Nothing was rejected. Loss and duplicates are not rejections
+  1  Something arrived and could not be verified
+  2  Anything else, including an input with no datagram in it";
+
+/// A public-key signature on every packet of a flow
+#[derive(Parser)]
+#[command(name = "sigcast", version, after_help = EXIT_STATUS, max_term_width = 100)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Send a signed flow over a hostile link on 127.0.0.1, and show what gets through
+    Demo,
+    /// Make a key: NAME.key signs and NAME.pub verifies
+    Keygen(keygen::Keygen),
+    /// Print the public key of a secret one, in a file or a hardware module
+    Pubkey(pubkey::Pubkey),
+    /// Declare a forward-secure key compromised from some period on
+    Revoke(revoke::Revoke),
+    /// Sign every datagram from FROM, and pass it to each TO
+    Sign(Box<sign::Sign>),
+    /// Verify every datagram from FROM, and pass the authentic payloads to TO
+    Verify(Box<verify::Verify>),
+    /// Sign or verify many streams in one process, as a TOML file describes
+    Run(run::Run),
+    /// Prove one packet to a third party
+    #[command(subcommand)]
+    Evidence(evidence::Evidence),
+    /// Signed receipts and documents for many clients, from a batching server
+    #[command(subcommand)]
+    Receipt(receipt::Receipt),
+    /// Structured commands, each signed and verified in microseconds
+    #[command(subcommand, name = "command")]
+    Rapid(command::Command),
+    /// IP packets that are anonymous to all, yet attributable by trustees
+    #[command(subcommand)]
+    Group(group::Group),
+    /// Ask a Roughtime server for the time, and compare the local clock
+    Time(time::Time),
+    /// Explain a key, a capture, signed lines, a receipt or evidence, without verifying it
+    Inspect(inspect::Inspect),
+    /// Choose parameters from a model, with this machine's costs
+    #[command(subcommand)]
+    Plan(plan::Plan),
+    /// Run the real signers and verifiers in seeded virtual time
+    #[command(subcommand)]
+    Simulate(simulate::Simulate),
+    /// Measure this machine against the baselines
+    Bench(bench::Bench),
+    /// What the systemd units run before a start and for a reload
+    #[command(subcommand)]
+    Unit(unit::Unit),
+    /// Write the manual pages
+    Man(manual::Man),
+    /// Print a shell's completion script
+    Completions(manual::Completions),
+}
 
 fn main() -> ExitCode {
     let status = match run() {
         Ok(_) if signals::has_failed() => ExitCode::from(2),
-        Ok(commands::Outcome::Clean) => ExitCode::SUCCESS,
-        Ok(commands::Outcome::Rejections) => ExitCode::from(1),
+        Ok(Outcome::Clean) => ExitCode::SUCCESS,
+        Ok(Outcome::Rejections) => ExitCode::from(1),
         Err(error) => {
             console::error(format!("{error:#}{}", os::advice(&error)));
             ExitCode::from(2)
@@ -50,8 +112,39 @@ fn main() -> ExitCode {
     status
 }
 
-fn run() -> Result<commands::Outcome> {
+fn run() -> Result<Outcome> {
     // First and for every subcommand, since even the arguments may hold a PIN.
     os::forbid_core_dumps().context("cannot forbid core dumps, which would hold secrets")?;
-    commands::Arguments::parse().run()
+    Arguments::parse().run()
+}
+
+impl Arguments {
+    fn run(self) -> Result<Outcome> {
+        match self.command {
+            Command::Demo => demo::run().map(|()| Outcome::Clean),
+            Command::Keygen(keygen) => keygen.run().map(|()| Outcome::Clean),
+            Command::Pubkey(pubkey) => pubkey.run().map(|()| Outcome::Clean),
+            Command::Revoke(revoke) => revoke.run().map(|()| Outcome::Clean),
+            Command::Sign(sign) => sign.run(),
+            Command::Verify(verify) => verify.run(),
+            Command::Run(run) => run.run(),
+            Command::Evidence(evidence) => evidence.run(),
+            Command::Receipt(receipt) => receipt.run(),
+            Command::Rapid(command) => command.run(),
+            Command::Group(group) => group.run(),
+            Command::Time(time) => time.run(),
+            Command::Inspect(inspect) => inspect.run().map(|()| Outcome::Clean),
+            Command::Plan(plan) => plan.run().map(|()| Outcome::Clean),
+            Command::Simulate(simulate) => simulate.run().map(|()| Outcome::Clean),
+            Command::Bench(bench) => bench.run().map(|()| Outcome::Clean),
+            Command::Unit(unit) => unit.run().map(|()| Outcome::Clean),
+            Command::Man(man) => man.run(Self::command()).map(|()| Outcome::Clean),
+            Command::Completions(script) => script.run(Self::command()).map(|()| Outcome::Clean),
+        }
+    }
+}
+
+#[test]
+fn the_definitions_of_all_arguments_agree() {
+    Arguments::command().debug_assert();
 }

@@ -1,16 +1,92 @@
-//! What the commands of `sigcast group` keep on disk, and what else they share.
+//! `sigcast group`
 
-pub mod datagram;
-mod keys;
-mod log;
-mod overlay;
-pub mod pieces;
-mod registry;
-mod tally;
-mod tokens;
+mod case;
+mod create;
+mod explain;
+mod join;
+mod judge;
+mod members;
+mod open;
+mod revoke;
+mod share;
+mod sign;
+#[cfg(target_os = "linux")]
+mod tunnel;
+mod update;
+mod verify;
 
-pub use keys::{MAX_FILE, Watched, describe, read, read_group, read_member, store_member};
-pub use log::append_to_log;
-pub use registry::Registry;
-pub use tally::Tally;
-pub use tokens::Refilling;
+use anyhow::Result;
+use clap::Subcommand;
+use sigcast_io::console;
+
+use crate::output::Outcome;
+pub use explain::explain;
+
+#[derive(Subcommand)]
+pub enum Group {
+    /// Make a group: its public key, the issuer's key and the trustees' keys
+    Create(create::Create),
+    /// Add a member on the issuer's own machine, and write MEMBER.key
+    Enroll(join::Enroll),
+    /// Add a member by request and reply, so that the issuer never sees its secret
+    #[command(subcommand)]
+    Join(join::Join),
+    /// List the members
+    Members(members::Members),
+    /// Shut members out, by beginning a new epoch
+    Revoke(revoke::Revoke),
+    /// Bring a member's key, or a copy of group.pub, to the present epoch
+    Update(update::Update),
+    /// Add a trailer to every IP packet of a capture
+    Sign(Box<sign::Sign>),
+    /// Verify every IP packet of a capture, and pass on the authentic ones
+    Verify(Box<verify::Verify>),
+    /// Sign and verify live traffic, through a TUN device and UDP
+    #[cfg(target_os = "linux")]
+    Tunnel(Box<tunnel::Tunnel>),
+    /// As a trustee, give your part in opening some packets
+    Share(share::Share),
+    /// Name the senders of some packets, from enough trustees' shares or keys
+    Open(open::Open),
+    /// Check an opening, with only the group's public key
+    Judge(judge::Judge),
+}
+
+/// An error that means that something did not verify, and so the exit status 1.
+#[derive(Debug)]
+struct Unproved(String);
+
+impl Group {
+    pub fn run(self) -> Result<Outcome> {
+        let done = match self {
+            Self::Sign(sign) => return sign.run(),
+            Self::Verify(verify) => return verify.run(),
+            #[cfg(target_os = "linux")]
+            Self::Tunnel(tunnel) => return tunnel.run(),
+            Self::Create(create) => create.run(),
+            Self::Enroll(enroll) => enroll.run(),
+            Self::Join(join) => join.run(),
+            Self::Members(members) => members.run(),
+            Self::Revoke(revoke) => revoke.run(),
+            Self::Update(update) => update.run(),
+            Self::Share(share) => share.run(),
+            Self::Open(open) => open.run(),
+            Self::Judge(judge) => judge.run(),
+        };
+        match done {
+            Err(error) if error.is::<Unproved>() => {
+                console::error(format!("{error:#}"));
+                Ok(Outcome::Rejections)
+            }
+            other => other.map(|()| Outcome::Clean),
+        }
+    }
+}
+
+impl std::fmt::Display for Unproved {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Unproved {}

@@ -1,0 +1,118 @@
+//! How `plan`, `simulate` and `bench` give their results.
+
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use serde_json::Value;
+use sigcast_io::units::seconds;
+use sigcast_io::{Ending, Output, console, files, quantity};
+use sigcast_lab::page::{Chart, Page};
+
+use crate::output::print;
+
+#[derive(Args)]
+pub struct Answer {
+    /// Print the result as JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Also write one self-contained page with charts
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+}
+
+impl Answer {
+    /// Fails now if the page could not be written later.
+    pub fn check<'a>(&'a self, inputs: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+        let Some(path) = &self.html else { return Ok(()) };
+        ensure!(
+            !files::is_standard(path),
+            "--html takes a file, since the result goes to standard output"
+        );
+        files::ensure_distinct(inputs, [&**path]).and_then(|()| files::ensure_writable(path))
+    }
+
+    /// Prints an object, whose keys end in their units. The charts are made only for a page.
+    pub fn give(
+        &self,
+        title: &str,
+        mut result: Value,
+        charts: impl FnOnce() -> Result<Vec<Chart>>,
+    ) -> Result<()> {
+        let mut table = Vec::new();
+        tabulate(&result, 0, &mut table);
+        self.write_page(|| {
+            Ok(Page { title: title.into(), charts: charts()?, table: table.clone() })
+        })?;
+        let width = table.iter().map(|row| row[0].len() + 2).max().unwrap_or(0);
+        let lines = table.iter().map(|row| {
+            format!("{:<width$}{}", row[0], console::printable(&row[1])).trim_end().to_owned()
+        });
+        result["version"] = 1.into();
+        match print(if self.json {
+            format!("{result:#}")
+        } else {
+            Vec::from_iter(lines).join("\n")
+        }) {
+            // As under `| head`: the reader has all it wants.
+            Err(cause) if cause.kind() == ErrorKind::BrokenPipe => Ok(()),
+            other => Ok(other?),
+        }
+    }
+
+    pub fn write_page(&self, page: impl FnOnce() -> Result<Page>) -> Result<()> {
+        let Some(path) = &self.html else { return Ok(()) };
+        let (html, mut output) = (page()?.to_html()?, Output::create(path, false)?);
+        output.buffer.write_all(html.as_bytes())?;
+        output.finish(Ending::Whole)
+    }
+}
+
+fn tabulate(object: &Value, depth: usize, table: &mut Vec<Vec<String>>) {
+    for (key, value) in object.as_object().into_iter().flatten() {
+        let mut row = |name: &str, text| {
+            table.push(vec![format!("{}{}", "  ".repeat(depth), name.replace('_', " ")), text])
+        };
+        match value {
+            Value::Object(inner) if inner.is_empty() => {}
+            Value::Object(_) => {
+                row(key, String::new());
+                tabulate(value, depth + 1, table);
+            }
+            Value::Array(items) => {
+                let single = key.trim_end_matches('s');
+                (1..).zip(items).for_each(|(number, item)| {
+                    tabulate(
+                        &serde_json::json!({ format!("{single} {number}"): item }),
+                        depth,
+                        table,
+                    )
+                });
+            }
+            _ => {
+                let (name, text) = with_unit(key, value);
+                row(name, text);
+            }
+        }
+    }
+}
+
+fn with_unit<'a>(key: &'a str, value: &Value) -> (&'a str, String) {
+    type Show = fn(f64) -> String;
+    let units: [(&str, Show); 5] = [
+        ("_seconds", seconds),
+        ("_share", quantity::percent),
+        ("_bits_per_second", quantity::bit_rate),
+        ("_per_second", |rate| format!("{}/s", quantity::number(rate))),
+        ("_bytes", |bytes| format!("{} B", quantity::number(bytes))),
+    ];
+    let found = units.into_iter().find_map(|(unit, show)| Some((key.strip_suffix(unit)?, show)));
+    let (name, show) = found.unwrap_or((key, quantity::number));
+    let text = match value {
+        Value::String(text) => text.clone(),
+        Value::Bool(truth) => if *truth { "yes" } else { "no" }.into(),
+        _ => value.as_f64().map_or("none".into(), show),
+    };
+    (name, text)
+}

@@ -1,0 +1,155 @@
+//! `sigcast bench`
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use sigcast_io::{console, os, units};
+use sigcast_lab::bench::{self, Effort, Row};
+use sigcast_lab::page::{Chart, Page};
+use sigcast_relay::keys::{self, SecretKeyReader};
+
+use crate::answer::Answer;
+use crate::output::print;
+
+const HEADINGS: [&str; 5] = ["work / baseline", "sigcast", "baseline", "ratio", "target"];
+
+#[derive(Args)]
+pub struct Bench {
+    /// The suite to run [default: all]
+    suite: Option<Suite>,
+    #[command(flatten)]
+    answer: Answer,
+    /// Take few and short samples: a check that all runs, not a measurement
+    #[arg(long)]
+    quick: bool,
+    /// Measure only what blocks gain for this key, such as one in a hardware module
+    #[arg(long, value_name = "NAME.key", conflicts_with = "suite")]
+    key: Option<PathBuf>,
+    /// The file whose first line is that key's passphrase or PIN
+    #[arg(long, value_name = "FILE", requires = "key")]
+    passphrase_file: Option<PathBuf>,
+    /// For receipts: another Roughtime server to compare with, on this host's first core
+    #[arg(long, value_name = "127.0.0.1:PORT", requires = "peer_key")]
+    peer: Option<SocketAddr>,
+    /// That server's long-term key
+    #[arg(long, value_name = "KEY", requires = "peer")]
+    peer_key: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Suite {
+    /// Signing and verifying flows: in the library, in a UDP relay and as a whole program
+    Flow,
+    /// The detached mode
+    Detached,
+    /// A thousand streams against one
+    Streams,
+    /// A live verifier beside a flood of forgeries
+    Flood,
+    /// The signature schemes, and each extension of eFFS
+    Schemes,
+    /// The receipt and Roughtime server
+    Receipts,
+    /// Forward-secure keys
+    Forward,
+    /// Rapid Authentication of commands
+    Command,
+    /// Group signatures
+    Group,
+    /// The papers' sweeps over blocks, degrees, sizes and periods, and documents under Poisson load
+    Papers,
+}
+
+impl Bench {
+    pub fn run(self) -> Result<()> {
+        self.answer.check(self.key.as_deref())?;
+        if cfg!(debug_assertions) {
+            console::warning("this is a debug build; measure with `cargo run --release -- bench`");
+        }
+        console::info(format!(
+            "SHA-256 kernel: {}; ratios are medians of alternating runs",
+            sigcast::hash_kernel()
+        ));
+        let effort = if self.quick { Effort::Quick } else { Effort::Full };
+        let read = |key: &PathBuf| {
+            SecretKeyReader::default().read(key, self.passphrase_file.as_deref(), None)
+        };
+        let key = self.key.as_ref().map(read).transpose()?;
+        let peer = self.peer.zip(self.peer_key.as_deref().map(keys::read_time_key).transpose()?);
+        if !self.answer.json {
+            print(line(&HEADINGS.map(String::from)))?;
+        }
+        let mut suites = Vec::new();
+        let chosen = Suite::value_variants()
+            .iter()
+            .filter(|&&suite| self.suite.is_none_or(|wanted| wanted == suite));
+        for suite in chosen.take(if key.is_some() { 1 } else { usize::MAX }) {
+            if !os::CAN_PIN && matches!(suite, Suite::Receipts | Suite::Papers) {
+                console::notice("a suite that pins a server to a core is left out; it needs Linux");
+                continue;
+            }
+            let mut rows = Vec::new();
+            let report = &mut |row: Row| {
+                if !self.answer.json {
+                    print(line(&cells(&row)))?;
+                }
+                rows.push(row);
+                Ok(())
+            };
+            match (&key, suite) {
+                (Some(key), _) => bench::key(key, effort, report),
+                (_, Suite::Flow) => bench::flow(effort, report),
+                (_, Suite::Detached) => bench::detached(effort, report),
+                (_, Suite::Streams) => bench::streams(effort, report),
+                (_, Suite::Flood) => bench::flood(effort, report),
+                (_, Suite::Forward) => bench::forward(effort, report),
+                (_, Suite::Command) => bench::command(effort, report),
+                (_, Suite::Group) => bench::group(effort, report),
+                (_, Suite::Papers) => bench::papers(effort, report),
+                (_, Suite::Schemes) => bench::schemes(effort, report),
+                (_, Suite::Receipts) => bench::receipts(effort, peer.clone(), report),
+            }?;
+            let name =
+                suite.to_possible_value().map_or(String::new(), |value| value.get_name().into());
+            suites.push((key.as_ref().map_or(name, |key| key.public_key().description()), rows));
+        }
+        if self.answer.json {
+            let rows = suites.iter().flat_map(|(_, rows)| rows.iter().map(Row::to_json));
+            print(format!("{:#}", serde_json::Value::from_iter(rows)))?;
+        }
+        self.answer.write_page(|| Ok(page(&suites)))
+    }
+}
+
+fn page(suites: &[(String, Vec<Row>)]) -> Page {
+    let chart = |(name, rows): &(String, Vec<Row>)| Chart::Ratios {
+        title: format!("{name}: ratios to the baseline, with missed targets in orange"),
+        bars: rows.iter().map(|row| (row.name.clone(), row.ratio(), row.misses_target())).collect(),
+    };
+    let rows = suites.iter().flat_map(|(_, rows)| rows.iter().map(cells));
+    let table = [HEADINGS.map(String::from)].into_iter().chain(rows).map(Vec::from).collect();
+    Page {
+        title: format!("sigcast bench, with the SHA-256 kernel {}", sigcast::hash_kernel()),
+        charts: suites.iter().map(chart).collect(),
+        table,
+    }
+}
+
+fn line([name, ours, baseline, ratio, verdict]: &[String; 5]) -> String {
+    format!("{name:<66} {ours:>9} {baseline:>9} {ratio:>7}  {verdict}")
+}
+
+fn cells(row: &Row) -> [String; 5] {
+    let show = |value: f64| match row.unit {
+        bench::Unit::Seconds => units::duration(std::time::Duration::from_secs_f64(value)),
+        bench::Unit::Count => value.to_string(),
+        bench::Unit::PerSecond => format!("{value:.0}/s"),
+        bench::Unit::Bytes if value < 1e4 => format!("{value} B"),
+        bench::Unit::Bytes if value < 1e6 => format!("{:.1} KiB", value / 1024.0),
+        bench::Unit::Bytes => format!("{:.1} MiB", value / f64::from(1 << 20)),
+    };
+    let (ours, baseline) = (show(row.measured.ours), show(row.measured.baseline));
+    [row.name.clone(), ours, baseline, format!("{:.3}", row.ratio()), row.verdict()]
+}

@@ -1,0 +1,304 @@
+//! What `sign`, `verify` and `run` share: flags, signals, the status line, the summary and the report.
+
+use std::io::{IsTerminal, Write};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::{Args, ValueEnum};
+use sd_notify::NotifyState;
+use sigcast::flow::{Degree, NodeWidth};
+use sigcast_io::console::{self, Status};
+use sigcast_io::{Ending, Endpoint, Output, Pace, files, os, units};
+use sigcast_relay::job::{DefaultState, Job, Plan, Signing};
+use sigcast_relay::metrics::Metrics;
+use sigcast_relay::report::Report;
+use sigcast_relay::signals::{self, Signal};
+use sigcast_relay::{Relay, Supervisor, settings};
+
+use crate::clock::Clock;
+use crate::output::Outcome;
+
+/// The flags of `sign` and `verify`.
+#[derive(Args)]
+pub struct Common {
+    /// The stream's name, the same at both ends, and repeated for a recording of several [default: a multicast or captured flow's destination]
+    #[arg(long, value_name = "NAME")]
+    pub stream: Vec<String>,
+    /// Leave payloads untouched; signed manifests go to, or come from, ENDPOINT
+    #[arg(long, value_name = "ENDPOINT", value_parser = crate::endpoint::parser())]
+    pub detached: Vec<Endpoint>,
+    /// Restore the packets' original spacing, and replay a capture in real time
+    #[arg(long)]
+    pace: bool,
+    /// Threads that hash and sign or verify; more than one helps with small blocks
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = settings::parse_threads)]
+    threads: usize,
+    #[command(flatten)]
+    pub observers: Observers,
+}
+
+#[derive(Args)]
+pub struct Observers {
+    /// Write the counters as JSON on exit
+    #[arg(long, value_name = "FILE")]
+    pub report: Option<PathBuf>,
+    /// Serve Prometheus metrics at /metrics; a port alone is on 127.0.0.1
+    #[arg(long, value_name = "[ADDR:]PORT", value_parser = settings::parse_listen_address)]
+    pub metrics: Option<SocketAddr>,
+    #[command(flatten)]
+    pub logging: Logging,
+    #[command(flatten)]
+    pub clock: Clock,
+}
+
+#[derive(Args)]
+pub struct Logging {
+    /// The form of messages on standard error
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    log: LogFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+/// Makes the plan at the start, and again on each SIGHUP.
+pub type Planner<'a> = &'a mut (dyn FnMut() -> Result<Plan> + Send);
+
+impl Common {
+    pub fn run(&self, planner: Planner<'_>) -> Result<Outcome> {
+        self.observers.run(&mut || {
+            let plan = planner()?;
+            let plan =
+                if plan.detached.is_empty() { plan.detached_at(&self.detached) } else { plan };
+            let further_streams = self.stream.iter().skip(1).cloned().collect();
+            Ok(Plan { further_streams, pace: self.pace, threads: self.threads, ..plan })
+        })
+    }
+}
+
+impl Observers {
+    pub fn run(&self, planner: Planner<'_>) -> Result<Outcome> {
+        self.logging.start()?;
+        self.clock.start()?;
+        let mut planner = || {
+            Ok(Plan {
+                report: self.report.clone(),
+                default_state: DefaultState::Endpoints,
+                ..planner()?
+            })
+        };
+        serve(planner()?, self.metrics, &mut planner)
+    }
+}
+
+impl Logging {
+    pub fn start(&self) -> Result<()> {
+        if self.log == LogFormat::Json {
+            console::use_json();
+        }
+        console::write_in_background()
+    }
+
+    /// For a service, which never waits for its log.
+    pub fn start_live(&self) -> Result<()> {
+        self.start().map(|()| console::never_wait())
+    }
+}
+
+pub fn serve(plan: Plan, metrics: Option<SocketAddr>, planner: Planner<'_>) -> Result<Outcome> {
+    plan.check()?;
+    // Tried now, so that a wrong path does not cost a day's counters.
+    for path in plan.report.iter().filter(|path| !files::is_stream(path)) {
+        Output::create(path, false)?;
+    }
+    let (started, report_path) = (start(&plan, metrics, planner), plan.report.clone());
+    // It holds the first key, which a reload must be able to wipe.
+    drop(plan);
+    let (report, outcome) = match started {
+        Ok((relay, mut terminal)) => relay.run(&mut terminal),
+        Err(error) => (Report::default(), Err(error)),
+    };
+    let _ = sd_notify::notify(&[NotifyState::Stopping]);
+    if outcome.is_ok() || report.received > 0 {
+        console::summary(&report.summary(), report.to_json());
+    }
+    outcome.and(report_path.as_deref().map_or(Ok(()), |path| write_report(path, &report)))?;
+    ensure!(
+        report.commands.is_none() || report.skipped == 0,
+        "{} not signed",
+        units::count(report.skipped, "command")
+    );
+    Ok(if report.is_clean() { Outcome::Clean } else { Outcome::Rejections })
+}
+
+fn start<'a>(
+    plan: &Plan,
+    metrics: Option<SocketAddr>,
+    planner: Planner<'a>,
+) -> Result<(Relay, Terminal<'a>)> {
+    os::raise_file_limit();
+    let relay = Relay::open(plan)?;
+    if relay.pace() != Pace::Stored {
+        console::never_wait();
+    }
+    let metrics = metrics.map(|address| Metrics::serve(address, relay.report())).transpose()?;
+    let is_standard = |endpoint: &Endpoint| endpoint.path().is_some_and(files::is_standard);
+    let reads_terminal = plan.routes.iter().flat_map(|route| &route.from).any(is_standard)
+        && std::io::stdin().is_terminal();
+    let requests = listen_for_signals(relay.can_reload() && !reads_terminal)?;
+    match &plan.job {
+        Job::Sign(job) => announce_signing(job, relay.is_timed())?,
+        Job::Verify(job) => {
+            job.strength.announce(&job.keys);
+            if job.monitor {
+                console::warning(
+                    "--monitor passes on what fails too; the output is not authenticated",
+                );
+            }
+        }
+        Job::SignCommands(job) => {
+            console::info(format!("signing commands with key {}", job.key.public_key().id()))
+        }
+        Job::SignForGroup(job) => console::info(format!(
+            "signing for {}",
+            sigcast_relay::keys::group::describe(job.member.group())
+        )),
+        Job::VerifyCommands(_) | Job::VerifyForGroup(_) => {}
+    }
+    relay.announce();
+    if let Some(metrics) = &metrics {
+        console::info(format!("metrics listening on http://{}/metrics", metrics.address));
+    }
+    let _ = sd_notify::notify(&[NotifyState::Ready]);
+
+    // A status line would be drawn over what is typed or printed.
+    let writes_terminal =
+        plan.outputs().into_iter().any(is_standard) && std::io::stdout().is_terminal();
+    let status =
+        (!reads_terminal && !writes_terminal).then(|| Status::show(relay.progress().1)).flatten();
+    Ok((relay, Terminal { requests, planner, status, metrics }))
+}
+
+fn announce_signing(job: &Signing, is_timed: bool) -> Result<()> {
+    if job.blocking.redundancy.is_some()
+        && (job.blocking.node_width, job.blocking.degree) != (NodeWidth::Bytes32, Degree::BINARY)
+    {
+        console::notice(
+            "manifests list whole digests, so --node-bytes and --degree have no effect",
+        );
+    }
+    let key = job.key.public_key();
+    let key = format!("signing with {} key {}", key.description(), key.id());
+    let Some(delay) = job.blocking.delay.filter(|_| is_timed) else {
+        console::info(format!("{key}; a block closes when it is full"));
+        return Ok(());
+    };
+    let (wait, work) = (
+        if job.blocking.block == 1 { Duration::ZERO } else { delay },
+        sigcast_relay::flow::block_work(job)?,
+    );
+    let [bound, waiting, working] = [wait.saturating_add(work), wait, work].map(units::duration);
+    let whose = if job.blocking.redundancy.is_some() {
+        "payloads pass at once, and their manifests'"
+    } else {
+        "the"
+    };
+    console::info(format!(
+        "{key}; {whose} delay bound is {bound} ({waiting} waiting, {working} hashing and signing)"
+    ));
+    if !wait.is_zero() && work > wait {
+        console::warning(format!(
+            "signing is too slow for --delay {waiting}: a full block takes {working}; raise --delay or lower --block"
+        ));
+    }
+    Ok(())
+}
+
+pub fn write_report(path: &Path, report: &Report) -> Result<()> {
+    let mut output = Output::create(path, false)?;
+    writeln!(
+        output.buffer,
+        "{}",
+        console::printable_json(&format_args!("{:#}", report.to_json()))
+    )?;
+    output.finish(Ending::Whole)
+}
+
+#[derive(Default)]
+struct Requests {
+    stop: AtomicBool,
+    reload: AtomicBool,
+}
+
+fn listen_for_signals(can_reload: bool) -> Result<Arc<Requests>> {
+    let requests = Arc::new(Requests::default());
+    let shared = requests.clone();
+    signals::listen(can_reload, move |signal| match signal {
+        Signal::Reload => shared.reload.store(true, Ordering::Relaxed),
+        Signal::Stop => shared.stop.store(true, Ordering::Relaxed),
+    })?;
+    Ok(requests)
+}
+
+struct Terminal<'a> {
+    requests: Arc<Requests>,
+    planner: Planner<'a>,
+    status: Option<Status>,
+    metrics: Option<Metrics>,
+}
+
+impl Terminal<'_> {
+    /// The inner error says why the relay goes on as it was.
+    fn reload(&mut self, relay: &mut Relay) -> Result<Result<()>> {
+        relay.rotate()?;
+        let plan = (self.planner)();
+        let job = plan.as_ref().ok().map(|plan| plan.job.clone());
+        match (relay.reload(plan)?, job) {
+            (Err(cause), _) => return Ok(Err(cause)),
+            (_, Some(Job::Sign(Signing { key, .. }))) => {
+                let key = key.public_key();
+                console::info(format!(
+                    "reloaded; signing with {} key {}",
+                    key.description(),
+                    key.id()
+                ));
+            }
+            (_, job) => {
+                if let Some(Job::Verify(job)) = job {
+                    job.strength.announce(&job.keys);
+                }
+                console::info("reloaded");
+            }
+        }
+        Ok(Ok(()))
+    }
+}
+
+impl Supervisor for Terminal<'_> {
+    fn wants_stop(&self) -> bool {
+        self.requests.stop.load(Ordering::Relaxed)
+    }
+
+    fn watch(&mut self, relay: &mut Relay) -> Result<()> {
+        if self.requests.reload.swap(false, Ordering::Relaxed) {
+            signals::reloading(|| self.reload(relay))?;
+        }
+        if self.status.is_some() || self.metrics.is_some() {
+            let report = relay.report();
+            self.status
+                .iter()
+                .for_each(|status| status.update(relay.progress().0, report.status()));
+            if let Some(metrics) = &self.metrics {
+                metrics.update(report);
+            }
+        }
+        Ok(())
+    }
+}

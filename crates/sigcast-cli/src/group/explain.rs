@@ -1,0 +1,133 @@
+//! What `sigcast inspect` says of a group's files and packets.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use sigcast::group::{Group, Issuer, Member, Request, Suite, Trailer, Trustee};
+use sigcast_io::{Carries, Endpoint, Kind, Origin, files, units};
+use sigcast_relay::keys;
+
+use super::case::{CaseFile, RULINGS, SHARES};
+use crate::output::{print, print_fields};
+
+/// How many kinds of trailer an overview tells apart.
+const MAX_KINDS: usize = 64;
+
+/// Returns `false`, and prints nothing, for a file that is none of a group's.
+pub fn explain(path: &Path, is_capture: bool, as_json: bool) -> Result<bool> {
+    if is_capture {
+        return explain_capture(&Endpoint::Capture(path.into()), as_json);
+    }
+    let holds = |mark: &str| files::start_holds(path, &[mark]);
+    let about = if files::is_registry(path) {
+        json!({ "type": "group_registry" })
+    } else if files::is_log_of_openings(path) {
+        json!({ "type": "group_log" })
+    } else if holds("GROUP MEMBER KEY") {
+        let member = keys::group::read(path, Member::parse)?;
+        let mut about = describe("group_member_key", member.group());
+        (about["member"], about["has_joined"]) = (member.name().into(), member.has_joined().into());
+        about
+    } else if holds("GROUP TRUSTEE KEY") {
+        let trustee = keys::group::read(path, Trustee::parse)?;
+        json!({ "type": "group_trustee_key", "group": trustee.group().to_string(), "trustee": trustee.number() })
+    } else if holds("GROUP ISSUER KEY") {
+        keys::group::read(path, Issuer::parse).map(|_| json!({ "type": "group_issuer_key" }))?
+    } else if holds("SIGCAST GROUP REQUEST") {
+        let request = keys::group::read(path, Request::parse)?;
+        json!({ "type": "group_request", "member": request.name(), "identity": request.identity()?.id().to_string() })
+    } else if holds("BEGIN SIGCAST GROUP-") {
+        let kinds = [("GROUP CREDENTIALS", "group_update"), ("GROUP REPLY", "group_reply")];
+        describe(
+            kinds.iter().find(|(mark, _)| holds(mark)).map_or("group", |(_, kind)| kind),
+            &keys::group::read_group(path)?,
+        )
+    } else if let Some(kind) = [SHARES, RULINGS].into_iter().find(|kind| holds(kind)) {
+        let file = CaseFile::parse(&files::read_up_to(path, keys::group::MAX_FILE)?, kind)?;
+        json!({ "type": kind, "case": file.case, "frames": Vec::from_iter(file.records(|_| Some(())).map(|(frame, _)| frame)) })
+    } else {
+        return Ok(false);
+    };
+    if as_json { print(about) } else { print_fields(&about) }?;
+    Ok(true)
+}
+
+fn describe(kind: &str, group: &Group) -> Value {
+    json!({
+        "type": kind,
+        "group": group.id().to_string(),
+        "epoch": group.epoch(),
+        "epoch_start": units::date(group.epoch_start()),
+        "previous_end": group.epoch().checked_sub(1).and_then(|epoch| group.epoch_end(epoch)).map(units::date),
+        "trustees": group.trustees(),
+        "threshold": group.threshold(),
+        "suite": if group.suite() == Suite::Incremental { "incremental" } else { "compact" },
+    })
+}
+
+/// A capture counts as a group's if one of its first packets has a trailer.
+fn explain_capture(capture: &Endpoint, as_json: bool) -> Result<bool> {
+    let mut source = capture.open_source(Carries::Ip)?;
+    let (mut kinds, mut others) = (BTreeMap::<_, u64>::new(), 0);
+    let is_packet = |origin: &Origin<'_>| origin.item.kind == Kind::Datagram;
+    while let Some(batch) = source.read(Duration::from_secs(1))? {
+        if kinds.is_empty()
+            && !batch.iter().filter(is_packet).any(|origin| Trailer::parse(origin.body()).is_ok())
+        {
+            return Ok(false);
+        }
+        for origin in batch.iter().filter(is_packet) {
+            let trailer = Trailer::parse(origin.body());
+            if as_json {
+                print(describe_packet(&origin, trailer.map_err(|reason| reason.name())))?;
+            }
+            match trailer.map(|trailer| (trailer.group_hint(), trailer.epoch(), trailer.form())) {
+                Ok(kind) if kinds.len() < MAX_KINDS || kinds.contains_key(&kind) => {
+                    *kinds.entry(kind).or_default() += 1
+                }
+                _ => others += 1,
+            }
+        }
+    }
+    for ((group, epoch, form), count) in kinds.iter().filter(|_| !as_json) {
+        print(format!(
+            "group {}, epoch {epoch}: {} with {form} trailers",
+            hex::encode(group),
+            units::count(*count, "packet")
+        ))?;
+    }
+    if others > 0 && !as_json {
+        print(units::count(others, "other IP packet"))?;
+    }
+    source
+        .cut_short()
+        .filter(|_| !kinds.is_empty())
+        .map_or(Ok(!kinds.is_empty()), |why| anyhow::bail!("{why}"))
+}
+
+fn describe_packet(origin: &Origin<'_>, trailer: Result<Trailer<'_>, &str>) -> Value {
+    let item = origin.item;
+    let mut about = json!({
+        "frame": item.number,
+        "type": trailer.err().unwrap_or("group_packet"),
+        "source": item.source.ip().to_string(),
+        "destination": item.destination.ip().to_string(),
+    });
+    if let Ok(trailer) = trailer {
+        for (name, value) in [
+            ("group", hex::encode(trailer.group_hint()).into()),
+            ("epoch", trailer.epoch().into()),
+            ("signed_at", units::date(trailer.signed_at()).into()),
+            ("form", trailer.form().into()),
+            ("covers", trailer.covers().into()),
+            ("nat", trailer.is_behind_nat().into()),
+            ("t1", Value::from(hex::encode(&trailer.signature()[..48]))),
+        ] {
+            about[name] = value;
+        }
+    }
+    about
+}

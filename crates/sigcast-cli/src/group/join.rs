@@ -1,0 +1,171 @@
+//! `sigcast group join` and `sigcast group enroll`
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, Subcommand};
+use sigcast::group::{Member, Request};
+use sigcast_io::{console, files};
+use sigcast_relay::group::Registry;
+use sigcast_relay::keys::{self, SecretKeyReader};
+
+#[derive(Subcommand)]
+pub enum Join {
+    /// On the new member's machine: write MEMBER.key, and MEMBER.request for the issuer
+    Request {
+        /// The group's public key
+        #[arg(long, value_name = "group.pub")]
+        group: PathBuf,
+        /// Its last part is the member's name
+        member: PathBuf,
+        /// Sign the request with this key, which others know to be this machine's
+        #[arg(long, value_name = "NAME.key")]
+        identity: Option<PathBuf>,
+        /// The file whose first line is that key's passphrase or PIN
+        #[arg(long, value_name = "FILE", requires = "identity")]
+        passphrase_file: Option<PathBuf>,
+    },
+    /// On the issuer's machine: record the member, and write the reply
+    Issue {
+        /// The group's directory
+        #[arg(value_name = "DIR")]
+        directory: PathBuf,
+        /// MEMBER.request
+        request: PathBuf,
+        /// [default: MEMBER.reply, beside the request]
+        reply: Option<PathBuf>,
+        /// Refuse a request that this key has not signed
+        #[arg(long, value_name = "NAME.pub")]
+        identity: Option<PathBuf>,
+    },
+    /// On the new member's machine: complete MEMBER.key with the reply
+    Finish {
+        /// The key that the request was made with
+        #[arg(long, value_name = "MEMBER.key")]
+        key: PathBuf,
+        /// MEMBER.reply
+        reply: PathBuf,
+    },
+}
+
+#[derive(Args)]
+pub struct Enroll {
+    /// The group's directory
+    #[arg(value_name = "DIR")]
+    directory: PathBuf,
+    /// Writes MEMBER.key. Its last part is the member's name
+    member: PathBuf,
+}
+
+impl Join {
+    pub fn run(self) -> Result<()> {
+        match self {
+            Self::Request { group, member, identity, passphrase_file } => {
+                let (name, [key_path, request_path]) = new_files(&member, [".key", ".request"])?;
+                let identity = identity
+                    .map(|key| {
+                        SecretKeyReader::default().read(&key, passphrase_file.as_deref(), None)
+                    })
+                    .transpose()?;
+                let (member, request) =
+                    Member::apply(&keys::group::read_group(&group)?, &name, identity.as_ref())?;
+                files::create_durably(&key_path, member.to_pem()?.expose().as_bytes(), 0o600)?;
+                files::create_durably(&request_path, request.to_pem().as_bytes(), 0o666)
+                    .inspect_err(|_| drop(std::fs::remove_file(&key_path)))?;
+                console::info(format!(
+                    "keep {} secret, and give {} to the issuer; its identity is key {}",
+                    key_path.display(),
+                    request_path.display(),
+                    request.identity()?.id()
+                ));
+            }
+            Self::Issue { directory, request: path, reply, identity } => {
+                let (request, reply) = (
+                    keys::group::read(&path, Request::parse)?,
+                    reply.unwrap_or_else(|| path.with_extension("reply")),
+                );
+                let signer = request.identity()?.id();
+                if let Some(expected) = &identity {
+                    ensure!(
+                        keys::read_public(expected)?.id() == signer,
+                        "the request names key {signer}, and not {}",
+                        expected.display()
+                    );
+                }
+                super::case::ensure_replaceable(&reply, "SIGCAST GROUP REPLY")?;
+                let registry = Registry::open(&directory)?;
+                let credential =
+                    registry.admit(&request).with_context(|| path.display().to_string())?;
+                files::replace_durably(&reply, credential.reply(registry.group()).as_bytes())?;
+                console::info(format!(
+                    "admitted {}, with the identity key {signer}; give {} back to it",
+                    request.name(),
+                    reply.display()
+                ));
+            }
+            Self::Finish { key, reply } => {
+                let mut member = keys::group::read(&key, Member::parse)?;
+                keys::group::read(&reply, |file| member.finish(file))?;
+                keys::group::store_member(&key, &member)?;
+                announce(&key, &member);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Enroll {
+    /// The secret is on disk before the registry has its name, so a run that was killed can be repeated.
+    pub fn run(self) -> Result<()> {
+        let key = files::with_suffix(&keys::stem(&self.member)?, ".key");
+        if let Some(member) = keys::group::read(&key, Member::parse).ok().filter(Member::has_joined)
+        {
+            anyhow::bail!(
+                "{} already signs for {}, and is never overwritten",
+                key.display(),
+                keys::group::describe(member.group())
+            );
+        }
+        let (name, [path]) = new_files(&self.member, [".key"])?;
+        let (registry, unfinished) =
+            (Registry::open(&self.directory)?, files::with_suffix(&path, ".joining"));
+        let (mut member, request) = match registry.member(&name)? {
+            Some((request, _)) if unfinished.exists() => {
+                (keys::group::read(&unfinished, Member::parse)?, request)
+            }
+            Some(_) => anyhow::bail!("the name {name} is taken, for good; choose another"),
+            None => Member::apply(registry.group(), &name, None)?,
+        };
+        keys::group::store_member(&unfinished, &member)?;
+        member.finish(registry.admit(&request)?.reply(registry.group()).as_bytes())?;
+        files::create_durably(&path, member.to_pem()?.expose().as_bytes(), 0o600)?;
+        let _ = std::fs::remove_file(unfinished);
+        announce(&path, &member);
+        Ok(())
+    }
+}
+
+/// The member's name, and its files, which do not exist yet.
+fn new_files<const N: usize>(member: &Path, suffixes: [&str; N]) -> Result<(String, [PathBuf; N])> {
+    let stem = keys::stem(member)?;
+    let name =
+        stem.file_name().and_then(|name| name.to_str()).context("a member's name must be UTF-8")?;
+    let paths = suffixes.map(|suffix| files::with_suffix(&stem, suffix));
+    for path in &paths {
+        ensure!(
+            path.symlink_metadata().is_err(),
+            "{} exists, and is never overwritten; choose another name",
+            path.display()
+        );
+    }
+    Ok((name.into(), paths))
+}
+
+fn announce(path: &Path, member: &Member) {
+    console::info(format!(
+        "{} signs as {} for {}; keep it secret",
+        path.display(),
+        member.name(),
+        keys::group::describe(member.group())
+    ));
+}

@@ -1,0 +1,316 @@
+//! `sigcast group tunnel`
+
+use std::fs::Permissions;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::{ArgGroup, Args, value_parser};
+use sd_notify::NotifyState;
+use sigcast::group::{
+    Group, Member, Mode, Signer, SignerOptions, Trailer, Verifier, VerifierOptions,
+};
+use sigcast::key::KeyId;
+use sigcast_io::units::{self, Limit};
+use sigcast_io::{Access, Carries, Endpoint, Extent, Sink, SinkOptions, console, files};
+use sigcast_relay::group::tunnel::{self, ClaimKey, LeaseFile, MAX_CLAIMS, Prefix, Running};
+use sigcast_relay::keys::group::Watched;
+use sigcast_relay::metrics::Metrics;
+use sigcast_relay::signals::{self, Signal};
+use sigcast_relay::{keys, settings};
+
+use super::sign::Cover;
+use crate::flow::{Observers, write_report};
+use crate::output::Outcome;
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("ends").required(true).multiple(true))]
+pub struct Tunnel {
+    /// The member's key
+    #[arg(long, value_name = "MEMBER.key", required_unless_present = "unsigned")]
+    key: Option<PathBuf>,
+    /// A group whose packets are accepted; repeat it for each [default: the member's own]
+    #[arg(long, value_name = "group.pub", visible_alias = "group")]
+    trust: Vec<PathBuf>,
+    /// The local UDP address; a port alone is on 127.0.0.1 [default: any, with --peer]
+    #[arg(long, value_name = "[ADDR:]PORT", group = "ends", value_parser = settings::parse_listen_address)]
+    listen: Option<SocketAddr>,
+    /// The other end; without it this end is a server for any number of clients
+    #[arg(long, value_name = "HOST:PORT", group = "ends")]
+    peer: Option<String>,
+    /// An address for the device, such as 10.9.0.1/24; repeat it for each
+    #[arg(long, value_name = "ADDR/PREFIX", value_parser = parse_address)]
+    address: Vec<(IpAddr, u8)>,
+    /// A network behind this client, such as 192.168.7.0/24; repeat it for each
+    #[arg(long, value_name = "ADDR/PREFIX", requires = "peer", value_parser = parse_address)]
+    subnet: Vec<(IpAddr, u8)>,
+    /// The TUN device's name [default: sigcast0, or the next that is free]
+    #[arg(long, value_name = "NAME")]
+    device: Option<String>,
+    /// The device's MTU, from 1280 to 9000
+    #[arg(long, value_name = "N", default_value_t = 1280, value_parser = value_parser!(u16).range(1280..=9000))]
+    mtu: u16,
+    /// No IP packet to the peer is larger, from 576 to 2000; a longer one travels in pieces
+    #[arg(long, value_name = "N", default_value_t = 1500, value_parser = value_parser!(u16).range(576..=2000))]
+    path_mtu: u16,
+    #[command(flatten)]
+    cover: Cover,
+    /// The least time between two blocks of a flow, unless one is full
+    #[arg(long, value_name = "T", default_value = "5ms", value_parser = units::parse_duration)]
+    delay: Duration,
+    /// How many tokens to make ahead, in idle time; each serves one signature
+    #[arg(long, value_name = "N", default_value_t = 8192, value_parser = value_parser!(u32).range(..=1 << 18))]
+    tokens: u32,
+    /// Threads that check signatures; 0 checks on the one that receives [default: one for each core]
+    #[arg(long, value_name = "N", visible_alias = "threads", value_parser = value_parser!(u8))]
+    workers: Option<u8>,
+    /// Acknowledge TCP data before it is verified; a segment that fails its check then resets its connection
+    #[arg(long)]
+    early_ack: bool,
+    /// Packets dated further before or after their arrival are stale
+    #[arg(long, value_name = "T", default_value = "10s", value_parser = units::parse_limit)]
+    max_age: Limit,
+    /// Keep every verified packet in this capture, from which it can be opened; a restart continues it
+    #[arg(long, value_name = "FILE")]
+    evidence: Option<PathBuf>,
+    /// Sign and verify nothing, as a baseline for measurements
+    #[arg(long, conflicts_with_all = ["key", "trust", "evidence", "early_ack", "block", "window"])]
+    unsigned: bool,
+    #[command(flatten)]
+    observers: Observers,
+}
+
+impl Tunnel {
+    pub fn run(self) -> Result<Outcome> {
+        self.observers.logging.start_live()?;
+        self.observers.clock.start()?;
+        // Without it the replay memory would grow for ever.
+        ensure!(self.max_age.0.is_some(), "a tunnel needs a --max-age");
+        let (mut tunnel, report_path) = (self.settings()?, self.observers.report.as_deref());
+        let mut key_files =
+            Watched::new(&Vec::from_iter(self.key.iter().chain(&self.trust).cloned()));
+        files::ensure_distinct(
+            key_files.paths().iter().map(PathBuf::as_path),
+            self.evidence.as_deref().into_iter().chain(report_path),
+        )?;
+        report_path.map_or(Ok(()), files::ensure_writable)?;
+        let (mut signing_for, mut keys, mut claim_key) = (None, None, ClaimKey::of(None));
+        let mut trusted = Vec::new();
+        if let Some((member, groups)) = self.read_keys()? {
+            trusted.extend(groups.iter().map(Group::id));
+            let options = VerifierOptions::live().max_age(self.max_age.0);
+            keys = Some((self.signer(&member)?, Verifier::new(groups, &options)?));
+            (signing_for, claim_key) = (Some(identify(&member)), ClaimKey::of(Some(&member)));
+            console::info(format!("signing for {}", keys::group::describe(member.group())));
+            if tunnel.peer.is_none() {
+                let path = tunnel.lease_file.insert(LeaseFile::place(&member, tunnel.listen)?);
+                console::info(format!("keeping the clients' leases in {}", path.display()));
+            }
+        } else {
+            console::warning("with --unsigned anyone can send packets into this tunnel");
+        }
+        let (post, requests) = mpsc::channel();
+        signals::listen(true, move |signal| _ = post.send(signal))?;
+
+        let (mut metrics, mut is_up) = (None, false);
+        let (report, outcome) =
+            tunnel.run(keys, claim_key, self.open_evidence(&trusted)?, |running| {
+                if !std::mem::replace(&mut is_up, true) {
+                    metrics = self.announce(running)?;
+                }
+                let request = requests.try_recv().ok();
+                if matches!(request, Some(Signal::Reload)) {
+                    running.rotate_evidence()?;
+                }
+                if matches!(request, Some(Signal::Reload)) | key_files.has_changed() {
+                    signals::reloading(|| Ok(self.reload(running, &mut signing_for)))?;
+                }
+                metrics.iter().for_each(|metrics| metrics.update(running.report()));
+                Ok(!matches!(request, Some(Signal::Stop)))
+            })?;
+        let _ = sd_notify::notify(&[NotifyState::Stopping]);
+        console::summary(&report.summary(), report.to_json());
+        outcome.and(report_path.map_or(Ok(()), |path| write_report(path, &report)))?;
+        Ok(if report.rejected_in_all() == 0 { Outcome::Clean } else { Outcome::Rejections })
+    }
+
+    fn settings(&self) -> Result<tunnel::Tunnel> {
+        let peer = self.peer.as_deref().map(|peer| resolve(peer, self.listen)).transpose()?;
+        let any: IpAddr = if peer.is_some_and(|peer| peer.is_ipv6()) {
+            Ipv6Addr::UNSPECIFIED.into()
+        } else {
+            Ipv4Addr::UNSPECIFIED.into()
+        };
+        // One claim is kept for the device's link-local address.
+        ensure!(
+            peer.is_none() || self.address.len() + self.subnet.len() < MAX_CLAIMS,
+            "--address and --subnet name more than {} in all; join some into a wider subnet",
+            MAX_CLAIMS - 1
+        );
+        Ok(tunnel::Tunnel {
+            device: self.device.clone(),
+            addresses: self.address.clone(),
+            subnets: self
+                .subnet
+                .iter()
+                .map(|&(address, len)| Prefix::around(address, len))
+                .collect(),
+            mtu: self.mtu,
+            path_mtu: self.path_mtu.into(),
+            listen: self.listen.unwrap_or((any, 0).into()),
+            peer,
+            lease_file: None,
+            workers: self.workers.map_or_else(
+                || std::thread::available_parallelism().map_or(1, usize::from),
+                usize::from,
+            ),
+            acks_early: self.early_ack,
+            is_adaptive: self.mode() == Mode::Adaptive,
+        })
+    }
+
+    fn mode(&self) -> Mode {
+        self.cover.mode(256)
+    }
+
+    fn signer(&self, member: &Member) -> Result<Signer> {
+        Ok(Signer::new(
+            member,
+            &SignerOptions::new(self.mode()).delay(self.delay).tokens(self.tokens as usize),
+        )?)
+    }
+
+    /// The member's key has a copy of its group, which counts where that group is trusted.
+    fn read_keys(&self) -> Result<Option<(Member, Vec<Group>)>> {
+        let Some(path) = &self.key else { return Ok(None) };
+        let (member, mut groups) = (
+            keys::group::read_member(path)?,
+            self.trust
+                .iter()
+                .map(|path| keys::group::read_group(path))
+                .collect::<Result<Vec<_>>>()?,
+        );
+        let own = member.group();
+        let copy = groups.iter().filter(|group| group.id() == own.id()).map(Group::epoch).max();
+        if copy > Some(own.epoch()) {
+            console::warning(format!(
+                "the epoch of {} has ended, so its packets will be refused; run `sigcast group update`",
+                path.display()
+            ));
+        }
+        if copy.is_some() || groups.is_empty() {
+            groups.push(own.clone());
+        }
+        Ok(Some((member, groups)))
+    }
+
+    fn reload(
+        &self,
+        running: &Running<'_>,
+        signing_for: &mut Option<(String, String)>,
+    ) -> Result<()> {
+        let Some((member, groups)) = self.read_keys()? else { return Ok(()) };
+        running.trust(groups)?;
+        // Tokens are kept if they still serve.
+        if *signing_for != Some(identify(&member)) {
+            running.sign_with(self.signer(&member)?, ClaimKey::of(Some(&member)));
+            *signing_for = Some(identify(&member));
+        }
+        console::info(format!("reloaded; signing for {}", keys::group::describe(member.group())));
+        Ok(())
+    }
+
+    fn open_evidence(&self, groups: &[KeyId]) -> Result<Option<Box<dyn Sink>>> {
+        let Some(path) = &self.evidence else { return Ok(None) };
+        let capture = Endpoint::Capture(path.clone());
+        capture.ensure_same_kind(Carries::Ip)?;
+        if files::holds_data(path) {
+            // Another tunnel's file is neither cut nor moved.
+            let file = files::lock_for_appending(path, 0o600)?;
+            file.set_permissions(Permissions::from_mode(0o600))
+                .with_context(|| format!("cannot keep others from reading {}", path.display()))?;
+            let mended = capture.mend_tail(Carries::Ip, Extent::Whole, |read_all| {
+                let mut is_own = true;
+                read_all(&mut |origin| {
+                    let hint = Trailer::parse(origin.body()).map(|trailer| trailer.group_hint());
+                    is_own = hint
+                        .is_ok_and(|hint| groups.iter().any(|id| id.as_bytes().starts_with(&hint)));
+                })?;
+                Ok(is_own.then_some(()).ok_or("it is no evidence of a trusted group".into()))
+            })?;
+            mended.or_else(|why| files::set_aside(path, &why))?;
+        }
+        capture
+            .open_sink(SinkOptions {
+                carries: Carries::Ip,
+                access: Access { in_place: true, mode: 0o600, ..Access::WHOLE },
+                is_listed: false,
+                offload: false,
+                awaits_interface: false,
+            })
+            .map(Some)
+    }
+
+    fn announce(&self, running: &Running<'_>) -> Result<Option<Metrics>> {
+        let metrics = self
+            .observers
+            .metrics
+            .map(|address| Metrics::serve(address, running.report()))
+            .transpose()?;
+        console::info(format!(
+            "device {} is up, with an MTU of {}; listening on udp://{}",
+            running.device()?,
+            self.mtu,
+            running.address()?
+        ));
+        metrics.iter().for_each(|metrics| {
+            console::info(format!("metrics listening on http://{}/metrics", metrics.address))
+        });
+        let _ = sd_notify::notify(&[NotifyState::Ready]);
+        Ok(metrics)
+    }
+}
+
+fn identify(member: &Member) -> (String, String) {
+    (member.name().into(), keys::group::describe(member.group()))
+}
+
+fn resolve(peer: &str, listen: Option<SocketAddr>) -> Result<SocketAddr> {
+    let found = peer
+        .trim_start_matches("udp://")
+        .to_socket_addrs()
+        .with_context(|| format!("cannot find --peer {peer}; write HOST:PORT"))?;
+    let is_usable = |peer: &SocketAddr| {
+        let is_reachable = |own: SocketAddr| {
+            own.is_ipv4() == peer.is_ipv4() && (!own.ip().is_loopback() || peer.ip().is_loopback())
+        };
+        peer.port() != 0
+            && !peer.ip().is_unspecified()
+            && !peer.ip().is_multicast()
+            && listen.is_none_or(|own| own != *peer && is_reachable(own))
+    };
+    let usable = found
+        .map(|peer| {
+            if peer.ip().to_canonical().is_ipv4() {
+                (peer.ip().to_canonical(), peer.port()).into()
+            } else {
+                peer
+            }
+        })
+        .find(is_usable);
+    usable.with_context(|| {
+        format!("--peer {peer} is no other host's address and port that --listen can reach")
+    })
+}
+
+fn parse_address(text: &str) -> Result<(IpAddr, u8), String> {
+    let parsed = text.split_once('/').and_then(|(address, prefix)| {
+        Some((address.parse::<IpAddr>().ok()?, prefix.parse().ok()?))
+    });
+    parsed
+        .filter(|(address, prefix)| *prefix <= if address.is_ipv4() { 32 } else { 128 })
+        .ok_or_else(|| "write it as 10.9.0.1/24 or fd00::1/64".into())
+}

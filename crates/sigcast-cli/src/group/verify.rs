@@ -1,0 +1,85 @@
+//! `sigcast group verify`
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use sigcast_io::units::{Limit, parse_limit};
+use sigcast_io::{Endpoint, files};
+use sigcast_relay::job::{GroupVerifying, Job, Plan, Route};
+use sigcast_relay::keys::group::Watched;
+use sigcast_relay::{keys, settings};
+
+use crate::flow::Observers;
+use crate::output::Outcome;
+
+#[derive(Args)]
+pub struct Verify {
+    /// A group's public key; repeat it for each
+    #[arg(long, value_name = "group.pub", required = true)]
+    key: Vec<PathBuf>,
+    /// A signed capture; - is standard input
+    #[arg(value_parser = crate::endpoint::parser())]
+    from: Endpoint,
+    /// Where the authentic packets go, without their trailers
+    #[arg(value_parser = crate::endpoint::parser())]
+    to: Option<Endpoint>,
+    /// Refuse packets dated further than this from their capture [default: 10s for a live pipe, none for files]
+    #[arg(long, value_name = "T", value_parser = parse_limit)]
+    max_age: Option<Limit>,
+    /// Take packets of an epoch that `revoke --public` let anyone sign for; only for a capture from before that
+    #[arg(long)]
+    accept_forgeable: bool,
+    /// The capture is of a tunnel's UDP datagrams: verify the packets that they carry
+    #[arg(long)]
+    tunnel: bool,
+    /// Write each packet with a trailer that verifies and opens alone
+    #[arg(long, requires = "to")]
+    as_evidence: bool,
+    /// Threads that check signatures [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = settings::parse_threads)]
+    threads: Option<usize>,
+    #[command(flatten)]
+    observers: Observers,
+}
+
+impl Verify {
+    pub fn run(self) -> Result<Outcome> {
+        ensure!(
+            !self.tunnel || matches!(self.from, Endpoint::Capture(_)),
+            "--tunnel reads a capture, and {} is none",
+            self.from
+        );
+        if let Some(to) = self.to.as_ref().and_then(Endpoint::path).filter(|_| !self.as_evidence) {
+            ensure!(
+                !files::start_holds(to, &["SCG\x01", "SCG\x02"]),
+                "{} holds signed packets, which TO would overwrite; verify one capture at a time, and name a new file for the output",
+                to.display()
+            );
+        }
+        self.observers.run(&mut || {
+            let files = Watched::new(&self.key);
+            let (files_read, groups) = (
+                files.paths().to_vec(),
+                self.key.iter().map(|path| keys::group::read_group(path)).collect::<Result<_>>()?,
+            );
+            let job = GroupVerifying {
+                groups,
+                files,
+                max_age: self.max_age,
+                accepts_forgeable: self.accept_forgeable,
+                keeps_trailers: self.as_evidence,
+                is_wrapped: self.tunnel,
+            };
+            let route = Route {
+                stream: None,
+                from: vec![self.from.clone()],
+                to: self.to.iter().cloned().collect(),
+            };
+            let threads = self
+                .threads
+                .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+            Ok(Plan { files_read, threads, ..Plan::new(Job::VerifyForGroup(job), vec![route]) })
+        })
+    }
+}

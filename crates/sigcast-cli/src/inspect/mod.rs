@@ -1,0 +1,288 @@
+//! `sigcast inspect`
+
+mod packets;
+
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use serde_json::{Value, json};
+use sigcast::Error;
+use sigcast::command;
+use sigcast::flow::{Evidence, Rejection};
+use sigcast::key::{ForwardKey, PublicKey, Schedule, SecretKey};
+use sigcast::receipt::{DelegatedKey, Refusal};
+use sigcast_io::{Carries, Compression, Endpoint, FileKind, console, files, is_capture, units};
+use sigcast_relay::keys;
+
+use crate::output::print;
+use packets::{Overview, describe};
+
+#[derive(Args)]
+pub struct Inspect {
+    /// A key, a capture, signed lines, a receipt or evidence, told by content; - is a capture on standard input
+    #[arg(value_parser = crate::endpoint::parser())]
+    file: Endpoint,
+    /// One JSON object a line: for the key, or for each packet
+    #[arg(long)]
+    json: bool,
+}
+
+impl Inspect {
+    pub fn run(self) -> Result<()> {
+        match self.explain() {
+            // As under `| head`: the reader has all it wants.
+            Err(error)
+                if error
+                    .downcast_ref::<io::Error>()
+                    .is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) =>
+            {
+                Ok(())
+            }
+            other => other,
+        }
+    }
+
+    fn explain(&self) -> Result<()> {
+        let path = match &self.file {
+            Endpoint::Udp(url) => bail!("inspect reads files; record {url} into a capture first"),
+            Endpoint::Capture(path) if keys::is_uri(path) => {
+                bail!("inspect reads files; `sigcast pubkey URI` prints a module's key")
+            }
+            Endpoint::Capture(path) if !files::is_standard(path) && path.is_file() => path,
+            other => return self.packets(other),
+        };
+        let mut start = zeroize::Zeroizing::new(Vec::with_capacity(4096));
+        let read = File::open(path).and_then(|file| file.take(2048).read_to_end(&mut start));
+        read.with_context(|| format!("cannot read {}", path.display()))?;
+        if Compression::of(&start).with_context(|| path.display().to_string())?.is_some()
+            || is_capture(&start)
+        {
+            match FileKind::of(path) {
+                FileKind::SignedLines => self.packets(&Endpoint::Lines(path.clone())),
+                _ if crate::group::explain(path, true, self.json)? => Ok(()),
+                _ => self.packets(&self.file),
+            }
+        } else if crate::group::explain(path, false, self.json)? {
+            Ok(())
+        } else if !matches!(Evidence::parse(&start), Err(Rejection::Unsigned)) {
+            self.evidence(path)
+        } else if !matches!(crate::receipt::read_proof(&start), Err(Refusal::Unsigned)) {
+            self.receipt(path)
+        } else if let Some((key, is_secret)) = keys::command::find_public(path)? {
+            self.command_key(&key, is_secret)
+        } else if let Ok(revocation) = sigcast_relay::keys::revocation::Revocation::read(path) {
+            let mut fields = json!(revocation);
+            fields["type"] = "revocation".into();
+            self.show(&fields)
+        } else if starts_with_signed_line(path) {
+            self.packets(&Endpoint::Lines(path.clone()))
+        } else {
+            self.key(path)
+        }
+    }
+
+    fn show(&self, fields: &Value) -> Result<()> {
+        Ok(if self.json { print(fields) } else { crate::output::print_fields(fields) }?)
+    }
+
+    /// What has not been checked is not called false, except in JSON, where nothing else is safe to test.
+    fn show_claims(&self, mut claims: Value, checker: &str) -> Result<()> {
+        let note = format!("not checked here; `sigcast {checker}` checks it");
+        claims[if self.json { "note" } else { "verified" }] = note.into();
+        self.show(&claims)
+    }
+
+    fn evidence(&self, path: &Path) -> Result<()> {
+        let file = crate::evidence::read(path)?;
+        let evidence = Evidence::parse(&file)
+            .with_context(|| format!("{} is damaged evidence", path.display()))?;
+        let claims = json!({
+            "type": "evidence",
+            "key_id": evidence.key().to_string(),
+            "stream": evidence.stream(),
+            "proof": if evidence.is_detached() { "manifest" } else { "inline" },
+            "verified": false,
+        });
+        self.show_claims(claims, "evidence verify")
+    }
+
+    fn receipt(&self, path: &Path) -> Result<()> {
+        let hint = || {
+            format!(
+                "cannot read {} as one receipt; `sigcast receipt verify-log` lists a log",
+                path.display()
+            )
+        };
+        let file = files::read_small(path).with_context(hint)?;
+        let claims = crate::receipt::describe(
+            &crate::receipt::read_proof(&file).with_context(hint)?.0,
+            false,
+        );
+        let checker =
+            if claims["type"] == "document" { "receipt verify-document" } else { "receipt verify" };
+        self.show_claims(claims, checker)
+    }
+
+    fn command_key(&self, key: &command::PublicKey, is_secret: bool) -> Result<()> {
+        let mut about = json!({
+            "type": if is_secret { "secret_key" } else { "public_key" },
+            "scheme": "command",
+            "key_id": key.id().to_string(),
+            "bits": key.bits(),
+            "strength_bits": key.strength(),
+            "table_entries": key.schema().table_entries(),
+        });
+        if self.json {
+            about["fields"] = key
+                .schema()
+                .fields()
+                .map(|(name, takes)| json!({ "name": name, "takes": takes }))
+                .collect();
+            return Ok(print(about)?);
+        }
+        crate::output::print_fields(&about)?;
+        Ok(key
+            .schema()
+            .fields()
+            .try_for_each(|(name, takes)| print(format!("{:<16}{name}: {takes}", "field")))?)
+    }
+
+    fn key(&self, path: &Path) -> Result<()> {
+        let neither = || {
+            format!(
+                "{} is no key, capture, receipt, evidence or file of signed lines",
+                path.display()
+            )
+        };
+        let file = files::read_small(path).with_context(neither)?;
+        // The module is not loaded: that would run code which the file chose.
+        if let Some(uri) = keys::uri_in(&file).transpose()? {
+            return Ok(match self.json {
+                true => print(json!({ "type": "pkcs11_key", "uri": uri.to_string() })),
+                false => print(format!("a secret key in a hardware module, at {uri}")),
+            }?);
+        }
+        if let Some(key) = DelegatedKey::parse(&file).with_context(|| path.display().to_string())? {
+            let (delegation, validity) = (key.delegation(), key.delegation().validity());
+            let fields = json!({
+                "type": "delegated_key",
+                "key_id": key.long_term_key().id().to_string(),
+                "replica": delegation.name(),
+                "not_before": units::date(*validity.start()),
+                "not_after": units::date(*validity.end()),
+                "roughtime": key.roughtime().is_some(),
+            });
+            return self.show(&fields);
+        }
+        let forward = ForwardKey::parse(&file).with_context(|| path.display().to_string())?;
+        let public = forward
+            .as_ref()
+            .map(|key| key.public_key().clone())
+            .or_else(|| PublicKey::parse(&file).ok());
+        if let Some((key, schedule)) =
+            public.and_then(|key| key.schedule().map(|schedule| (key, schedule)))
+        {
+            let fields = describe_forward(&key, schedule, forward.map(|secret| secret.period()));
+            return self.show(&fields);
+        }
+        let (kind, key) = match (SecretKey::parse(&file), PublicKey::parse(&file)) {
+            (Ok(secret), _) => ("secret", secret.public_key().clone()),
+            (_, Ok(public)) => ("public", public),
+            (Err(Error::NeedsPassphrase), _) => {
+                let text = "a secret key under a passphrase; its public key shows the id";
+                return Ok(if self.json {
+                    print(json!({ "type": "encrypted_secret_key" }))
+                } else {
+                    print(text)
+                }?);
+            }
+            // Each parser only names a key of the other kind; what is wrong with it, the other says.
+            (Err(as_secret), Err(as_public)) => {
+                let is_public = as_secret.to_string().starts_with("found a public key");
+                let cause = if is_public { as_public } else { as_secret }.to_string();
+                let advice = if file.contains(&0) {
+                    "; `editcap -F pcapng` converts other kinds of capture"
+                } else {
+                    ""
+                };
+                bail!(
+                    "{}: {}{advice}",
+                    neither(),
+                    cause.split(", but ").next().unwrap_or_default()
+                );
+            }
+        };
+        let (id, signature, strength) = (key.id().to_string(), key.signature_len(), key.strength());
+        match self.json {
+            true => print(
+                json!({ "type": format!("{kind}_key"), "scheme": key.scheme().name(), "key_id": id,
+"description": key.description(), "signature_bytes": signature, "levels": key.levels(), "strength_bits": strength }),
+            )?,
+            false => print(format!(
+                "{}: {} {kind} key, id {id}; signatures of {signature} bytes and {strength} bits of strength",
+                console::printable(&path.to_string_lossy()),
+                key.description()
+            ))?,
+        }
+        Ok(())
+    }
+
+    fn packets(&self, file: &Endpoint) -> Result<()> {
+        let mut source = file.open_source(Carries::Packets)?;
+        let (mut out, mut overview) = (BufWriter::new(io::stdout().lock()), Overview::default());
+        while let Some(batch) = source.read(Duration::from_secs(1))? {
+            for origin in batch.iter() {
+                overview.note(&origin);
+                if self.json
+                    && let Some(object) = describe(&origin)
+                {
+                    writeln!(out, "{object}")?;
+                }
+            }
+            out.flush()?;
+        }
+        let cut = source.cut_short().map(|why| format!(" ({why})")).unwrap_or_default();
+        ensure!(!overview.is_empty(), "{file} holds no datagram{cut}");
+        if !self.json {
+            overview.lines().iter().try_for_each(|line| writeln!(out, "{line}"))?;
+            out.flush()?;
+        }
+        source.cut_short().map_or(Ok(()), |why| bail!("{why}"))
+    }
+}
+
+/// `stored` is the earliest period that a secret key still holds.
+fn describe_forward(key: &PublicKey, schedule: Schedule, stored: Option<u64>) -> Value {
+    let (now, end) = (units::now(), schedule.start_of(schedule.periods()));
+    let mut fields = json!({
+        "type": if stored.is_some() { "secret_key" } else { "public_key" },
+        "scheme": key.scheme().name(),
+        "key_id": key.id().to_string(),
+        "description": key.description(),
+        "strength_bits": key.strength(),
+        "start": units::date(schedule.start_of(0)),
+        "end": units::date(end),
+        "period_seconds": schedule.period().as_secs_f64(),
+        "safe_seconds": schedule.safe_time().as_secs_f64(),
+        "periods": schedule.periods(),
+        "period": schedule.period_at(now),
+        "seconds_left": end.saturating_since(now).as_secs(),
+        "time_left": if now < end { units::duration(end.saturating_since(now)) } else { "none: it has expired".into() },
+    });
+    if let Some(stored) = stored {
+        fields["stored_period"] = stored.into();
+    }
+    fields
+}
+
+fn starts_with_signed_line(path: &Path) -> bool {
+    let Ok(mut lines) = Endpoint::Lines(path.into()).open_source(Carries::Packets) else {
+        return false;
+    };
+    let first = lines.read(Duration::ZERO).ok().flatten();
+    first.is_some_and(|batch| batch.iter().map(|line| line.body()).any(sigcast_io::is_signed))
+}

@@ -1,0 +1,275 @@
+//! `sigcast plan flow`
+
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use clap::Args;
+use serde_json::{Value, json};
+use sigcast::flow::NodeWidth;
+use sigcast::key::SecretKey;
+use sigcast_io::quantity;
+use sigcast_io::units::{Limit, parse_limit};
+use sigcast_lab::page::{Axis, Chart};
+use sigcast_lab::plan::flow::{Candidate, DELAYS, Limits, Needs, Way};
+use sigcast_relay::settings;
+
+use crate::answer::Answer;
+use crate::keygen::SchemeName;
+use crate::workload::{self, parse_cost, scheme_flags, time_flag};
+
+/// Where nobody says, the delay that is chosen keeps within this.
+const USUAL_BUDGET: f64 = 0.02;
+
+#[derive(Args)]
+pub struct Flow {
+    #[command(flatten)]
+    workload: workload::Flow,
+    /// The longest that signing may delay a payload [default: 20ms, or none with --delay]
+    #[arg(long, value_name = "T", value_parser = parse_cost)]
+    delay_budget: Option<f64>,
+    /// The share of one core that a receiver can spare
+    #[arg(long, value_name = "SHARE", default_value = "25%", value_parser = quantity::parse_share)]
+    receiver_cpu: f64,
+    /// The same for the signer
+    #[arg(long, value_name = "SHARE", default_value = "75%", value_parser = quantity::parse_share)]
+    signer_cpu: f64,
+    /// The most that signing may add to the bytes of the payloads [default: any]
+    #[arg(long, value_name = "SHARE", value_parser = quantity::parse_ratio)]
+    max_overhead: Option<f64>,
+    /// Consider only this scheme; repeat it in the order of preference [default: ed25519, effs]
+    #[arg(long, ignore_case = true)]
+    scheme: Vec<SchemeName>,
+    /// The modulus, for rsa and effs
+    #[arg(long, value_name = "N", requires = "scheme")]
+    bits: Option<usize>,
+    /// Fix the most packets in a block
+    #[arg(long, value_name = "N", value_parser = settings::parse_block)]
+    block: Option<usize>,
+    /// Fix how long a block stays open
+    #[arg(long, value_name = "T", value_parser = parse_limit)]
+    delay: Option<Limit>,
+    /// Fix the width of the tree's nodes
+    #[arg(long, value_name = "N", conflicts_with = "detached", value_parser = settings::parse_node_bytes)]
+    node_bytes: Option<NodeWidth>,
+    /// Consider only proofs in the packets
+    #[arg(long, conflicts_with = "detached")]
+    inline: bool,
+    /// Consider only manifests on a second stream
+    #[arg(long)]
+    detached: bool,
+    #[command(flatten)]
+    answer: Answer,
+}
+
+impl Flow {
+    pub fn run(self) -> Result<()> {
+        self.answer.check(self.workload.capture_path())?;
+        let (needs, schemes) = (self.needs()?, self.schemes()?);
+        let keys = schemes
+            .iter()
+            .map(|&scheme| Ok(SecretKey::generate(scheme.spec(self.bits)?)?))
+            .collect::<Result<Vec<_>>>()?;
+        let ways = needs.ways(&keys, self.workload.given())?;
+        let (candidate, shortfall) = match needs.choose(&ways)? {
+            Ok(candidate) => (candidate, None),
+            Err(shortfall) => (shortfall.nearest, Some((shortfall.constraint, shortfall.reason))),
+        };
+        let plan = self.describe(
+            &needs,
+            &candidate,
+            (schemes[candidate.way.scheme], &keys[candidate.way.scheme]),
+        );
+        let result = match &shortfall {
+            None => {
+                let mut result = json!({ "feasible": true });
+                plan.as_object()
+                    .into_iter()
+                    .flatten()
+                    .for_each(|(key, value)| result[key] = value.clone());
+                result
+            }
+            Some((constraint, reason)) => {
+                json!({ "feasible": false, "constraint": constraint, "reason": reason, "nearest": plan })
+            }
+        };
+        let title = format!("A plan for {}", self.workload.describe(&needs.traffic));
+        self.answer.give(&title, result, || charts(&needs, &ways, &keys))?;
+        shortfall.map_or(Ok(()), |(_, reason)| bail!(reason))
+    }
+
+    /// Costs that are given are those of one scheme.
+    fn schemes(&self) -> Result<Vec<SchemeName>> {
+        let given = self.workload.given();
+        let has_costs = given.sign.or(given.verify).is_some();
+        ensure!(
+            !has_costs || self.scheme.len() <= 1,
+            "--sign-time and --verify-time are those of one --scheme"
+        );
+        Ok(match &self.scheme[..] {
+            [] if has_costs => vec![SchemeName::Ed25519],
+            [] => vec![SchemeName::Ed25519, SchemeName::Effs],
+            named => named.into(),
+        })
+    }
+
+    fn needs(&self) -> Result<Needs> {
+        let delay = self.delay_budget.unwrap_or(if self.delay.is_some() {
+            f64::INFINITY
+        } else {
+            USUAL_BUDGET
+        });
+        let limits = Limits {
+            delay,
+            signer_share: self.signer_cpu,
+            receiver_share: self.receiver_cpu,
+            overhead_share: self.max_overhead.unwrap_or(f64::INFINITY),
+        };
+        ensure!(
+            [limits.delay, limits.signer_share, limits.receiver_share, limits.overhead_share]
+                .iter()
+                .all(|&limit| limit > 0.0),
+            "--delay-budget, --max-overhead and each share of a core must be above zero"
+        );
+        ensure!(
+            self.delay.and_then(|limit| limit.0) <= Some(Duration::from_secs(3600)),
+            "--delay is at most an hour"
+        );
+        ensure!(self.workload.loss < 1.0, "with a --loss of 100% there is nothing to verify");
+        Ok(Needs {
+            traffic: self.workload.traffic()?.at_peak(),
+            room: self.workload.room(),
+            loss: self.workload.loss,
+            limits,
+            block: self.block,
+            delay: self.delay.map(|limit| limit.0),
+            node_width: self.node_bytes,
+            is_detached: (self.inline || self.detached).then_some(self.detached),
+        })
+    }
+
+    fn describe(
+        &self,
+        needs: &Needs,
+        candidate: &Candidate,
+        (scheme, key): (SchemeName, &SecretKey),
+    ) -> Value {
+        let (settings, sample, [signs, verifies]) = (
+            candidate.settings,
+            candidate.sample,
+            candidate.way.costs.rates(candidate.sample.mean_block()),
+        );
+        let is_detached = settings.redundancy.is_some();
+        let mut plan = json!({
+            "scheme": key.public_key().description(),
+            "mode": if is_detached { "detached" } else { "inline" },
+            "block": settings.block,
+            "delay_seconds": settings.delay.map(|delay| delay.as_secs_f64()),
+            "node_bytes": settings.node_width.bytes(),
+            "payloads_per_second": needs.traffic.packets_per_second,
+            "mean_block": sample.mean_block(),
+            "overhead_per_payload_bytes": sample.overhead_bytes_per_payload(),
+            "overhead_share": sample.overhead_share(),
+            "verified_share": (1.0 - needs.loss).powf(if is_detached { 1.0 } else { sample.datagrams as f64 / sample.payloads as f64 }),
+            "delay_bound_seconds": candidate.delay_bound,
+            "signer_cpu_share": candidate.signer_share,
+            "receiver_cpu_share": candidate.receiver_share,
+            "one_core_signs_per_second": signs,
+            "one_core_verifies_per_second": verifies,
+            "costs": candidate.way.costs,
+            "commands": self.commands(candidate, scheme),
+        });
+        let notes = [
+            (
+                is_detached,
+                "payloads pass at once; the bound is how long a verifier waits for their manifest",
+            ),
+            (
+                !is_detached && sample.datagrams > sample.payloads,
+                "some payloads travel in pieces, and are lost if one is",
+            ),
+            (
+                settings.node_width != NodeWidth::Bytes32,
+                "narrow nodes let the signer itself make two payloads fit one position",
+            ),
+            (
+                candidate.way.costs.io_seconds == 0.0,
+                "the shares of a core leave out sockets, which --io-time adds",
+            ),
+        ];
+        plan["notes"] =
+            notes.iter().filter(|(applies, _)| *applies).map(|(_, note)| *note).collect();
+        if self.answer.json {
+            plan["sample"] = json!(sample);
+        }
+        plan
+    }
+
+    fn commands(&self, candidate: &Candidate, scheme: SchemeName) -> Value {
+        let (settings, host) =
+            (candidate.settings, if self.workload.ipv6 { "[::1]" } else { "127.0.0.1" });
+        let url = |port: u16| {
+            if self.workload.ipv6 {
+                format!("'udp://{host}:{port}'")
+            } else {
+                format!("udp://{host}:{port}")
+            }
+        };
+        let (own, shared) = match settings.redundancy {
+            Some(loss) => (
+                format!("--redundancy {}%", (100.0 * loss).ceil()),
+                format!(" --detached {}", url(5200)),
+            ),
+            None => (format!("--node-bytes {}", settings.node_width.bytes()), String::new()),
+        };
+        let (block, delay, mtu) =
+            (settings.block, settings.delay.map_or("none".into(), time_flag), self.workload.mtu);
+        // A verifier's defaults are two seconds and ten.
+        let patience = match (candidate.delay_bound + 2.0).ceil() {
+            seconds if seconds > 3.0 && settings.redundancy.is_some() => {
+                format!(" --hold {seconds}s --max-age {}s", seconds + 10.0)
+            }
+            _ => String::new(),
+        };
+        json!({
+            "keygen": format!("sigcast keygen flow {}", scheme_flags(scheme, self.bits)),
+            "sign": format!("sigcast sign --key flow.key --block {block} --delay {delay} --mtu {mtu} {own}{shared} {} {}", url(5000), url(5100)),
+            "verify": format!("sigcast verify --key flow.pub{patience}{shared} {} {}", url(5100), url(6000)),
+        })
+    }
+}
+
+fn charts(needs: &Needs, ways: &[Way], keys: &[SecretKey]) -> Result<Vec<Chart>> {
+    let mut curves = Vec::new();
+    for way in ways.iter().filter(|way| !way.is_enlarged) {
+        let along = DELAYS[..11]
+            .iter()
+            .map(|&micros| needs.evaluate(way, Some(Duration::from_micros(micros))))
+            .collect::<Result<Vec<_>>>()?;
+        let (scheme, settings) = (keys[way.scheme].public_key().scheme().name(), along[0].settings);
+        match (settings.redundancy, settings.node_width.bytes()) {
+            (Some(_), _) => curves.push((format!("{scheme}, detached"), along)),
+            (_, 20) if needs.node_width.is_none() => {}
+            (_, width) => curves.push((format!("{scheme}, {width} B nodes"), along)),
+        }
+    }
+    let chart = |title: &str, unit, share: fn(&Candidate) -> f64| {
+        let points = |along: &[Candidate]| {
+            along
+                .iter()
+                .map(|candidate| (1e3 * candidate.delay_bound, 100.0 * share(candidate)))
+                .collect()
+        };
+        Chart::lines(
+            title,
+            [Axis::Log("delay bound, ms"), Axis::Log(unit)],
+            curves.iter().map(|(name, along)| (name.clone(), points(along))),
+        )
+    };
+    Ok(vec![
+        chart("What waiting saves a receiver", "% of a core", |candidate| candidate.receiver_share),
+        chart("What waiting saves the signer", "% of a core", |candidate| candidate.signer_share),
+        chart("What signing adds on the wire", "% of the payload", |candidate| {
+            candidate.sample.overhead_share()
+        }),
+    ])
+}

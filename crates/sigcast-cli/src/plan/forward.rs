@@ -1,0 +1,279 @@
+//! `sigcast plan forward`
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use clap::{Args, value_parser};
+use serde_json::{Value, json};
+use sigcast::key::SecretKey;
+use sigcast_io::quantity::{self, Rate};
+use sigcast_io::units::{seconds, seconds_flag};
+use sigcast_lab::page::{Axis, Chart};
+use sigcast_lab::plan::forward::{Periods, Sizes, Span};
+use sigcast_relay::settings;
+
+use crate::answer::Answer;
+use crate::keygen::SchemeName;
+use crate::workload::{parse_cost, scheme_flags, time_flag};
+
+/// A period's key is announced this long before it is used.
+const ANNOUNCED_AHEAD: f64 = 1.0;
+const SHORTEST_PERIOD: f64 = 0.01;
+const LONGEST_PERIOD: f64 = 366.0 * 86_400.0;
+/// An update makes two keys, and hashes.
+const KEYS_AN_UPDATE: f64 = 3.0;
+
+#[derive(Args)]
+pub struct Forward {
+    /// How long the key must last [default: no end]
+    #[arg(long, value_name = "T", value_parser = settings::parse_timeout)]
+    lifetime: Option<Duration>,
+    /// Or: it must last for a transfer of this size, with each packet signed alone
+    #[arg(long, value_name = "BYTES", requires = "rate", conflicts_with = "lifetime", value_parser = quantity::parse_bytes)]
+    transfer: Option<f64>,
+    /// Of the link that carries the transfer
+    #[arg(long, requires = "transfer", value_parser = quantity::parse_rate)]
+    rate: Option<Rate>,
+    /// The payload of the transfer's packets, or a range
+    #[arg(long, alias = "packet-size", value_name = "BYTES", default_value = "791", value_parser = quantity::parse_lengths)]
+    size: std::ops::RangeInclusive<usize>,
+    /// No signed IP packet of the transfer is larger
+    #[arg(long, value_name = "N", default_value_t = 1500, value_parser = settings::parse_mtu)]
+    mtu: usize,
+    /// The longest that a period may be, which is how far back a thief can forge
+    #[arg(long, value_name = "T", default_value = "5s", value_parser = settings::parse_timeout)]
+    period: Duration,
+    /// How long you trust a period's key to withstand cryptanalysis
+    #[arg(long, value_name = "T", default_value = "10years", value_parser = settings::parse_timeout)]
+    safe_time: Duration,
+    /// The longest delay in the network
+    #[arg(long, value_name = "T", default_value = "10s", value_parser = parse_cost)]
+    max_age: f64,
+    /// How far the clocks may differ
+    #[arg(long, value_name = "T", default_value = "10s", value_parser = parse_cost)]
+    max_skew: f64,
+    /// The scheme of each period's key
+    #[arg(long, default_value = "ed25519", ignore_case = true)]
+    scheme: SchemeName,
+    /// The modulus, for rsa and effs
+    #[arg(long, value_name = "N")]
+    bits: Option<usize>,
+    /// In place of a scheme: the bytes of a signature and of a public key, as with the paper's RSA
+    #[arg(long, value_name = "N", conflicts_with_all = ["scheme", "bits"], value_parser = value_parser!(u16).range(1..))]
+    base_bytes: Option<u16>,
+    /// With that: the bytes of a hash
+    #[arg(long, value_name = "N", requires = "base_bytes", value_parser = value_parser!(u8).range(1..))]
+    hash_bytes: Option<u8>,
+    /// To make one period's key [default: measured]
+    #[arg(long, value_name = "T", value_parser = parse_cost)]
+    keygen_time: Option<f64>,
+    #[command(flatten)]
+    answer: Answer,
+}
+
+impl Forward {
+    pub fn run(self) -> Result<()> {
+        self.answer.check([])?;
+        let ((sizes, keygen), span) = (self.base()?, self.span());
+        let longest = self.period.as_secs_f64().min(LONGEST_PERIOD);
+        let least = SHORTEST_PERIOD.max(KEYS_AN_UPDATE * keygen.unwrap_or(0.0));
+        let found = span.periods(longest, sizes, true).unwrap_or_else(|| span.most_periods(sizes));
+        // A lifetime too short for its periods is rounded up.
+        let periods = Periods { interval: found.interval.max(least), ..found };
+        let objection = self.objection(periods, sizes, least);
+        let mut result = json!({
+            "feasible": objection.is_none(),
+            "periods": periods.count(),
+            "update_interval_seconds": periods.interval,
+            "lifetime_seconds": periods.lifetime(),
+            "signature_bytes": periods.signature_bytes,
+            "announced_signature_bytes": sizes.signature,
+            "keygen_seconds": keygen.map(|each| each * periods.keys_to_make() as f64),
+            "update_seconds": keygen.map(|each| KEYS_AN_UPDATE * each),
+            "security_condition": {
+                "holds": periods.interval + self.margin() < self.safe_time.as_secs_f64(),
+                "exposed_seconds": periods.interval + self.margin(),
+                "by_the_paper_seconds": periods.interval + self.max_age + self.max_skew,
+                "safe_seconds": self.safe_time.as_secs_f64(),
+            },
+        });
+        if let Some(naive) = span.periods(longest, sizes, false).filter(|_| self.transfer.is_some())
+        {
+            let real = span.seconds(naive.signature_bytes + sizes.header);
+            result["ignoring_overhead"] = json!({
+                "periods": naive.count(),
+                "update_interval_seconds": naive.interval,
+                "lifetime_seconds": naive.lifetime(),
+                "signature_bytes": naive.signature_bytes,
+                "transfer_really_takes_seconds": real,
+                "keys_run_out_at_share": naive.lifetime() / real,
+            });
+        }
+        match &objection {
+            Some((constraint, reason)) => {
+                (result["constraint"], result["reason"]) =
+                    ((*constraint).into(), reason.as_str().into())
+            }
+            None if self.base_bytes.is_none() => result["commands"] = self.commands(periods),
+            None => {}
+        }
+        self.answer
+            .give("A plan for a forward-secure key", result, || Ok(charts(span, sizes, periods)))?;
+        objection.map_or(Ok(()), |(_, reason)| bail!(reason))
+    }
+
+    /// The base scheme's sizes, and the time to make a key.
+    fn base(&self) -> Result<(Sizes, Option<f64>)> {
+        if let Some(bytes) = self.base_bytes.map(usize::from) {
+            return Ok((
+                Sizes {
+                    signature: bytes,
+                    public_key: bytes,
+                    hash: self.hash_bytes.map_or(32, usize::from),
+                    header: 0,
+                },
+                self.keygen_time,
+            ));
+        }
+        let spec = self.scheme.spec(self.bits)?;
+        // The first key also pays for setting up.
+        let (key, started, mut made) = (SecretKey::generate(spec)?, Instant::now(), 0.0);
+        while self.keygen_time.is_none() && started.elapsed() < Duration::from_millis(20) {
+            made += SecretKey::generate(spec).map(|_| 1.0)?;
+        }
+        let public = key.public_key();
+        // The packet's own header states the signature's length, and IPv4 and UDP have theirs.
+        let sizes = Sizes {
+            signature: public.signature_len(),
+            public_key: public.as_bytes().len(),
+            hash: 32,
+            header: 30 + 28,
+        };
+        Ok((sizes, self.keygen_time.or(Some(started.elapsed().as_secs_f64() / made))))
+    }
+
+    fn span(&self) -> Span {
+        let packet_bytes = (self.size.start() + self.size.end()) as f64 / 2.0;
+        match (self.lifetime, self.transfer.zip(self.rate)) {
+            (Some(lifetime), _) => Span::Seconds(lifetime.as_secs_f64()),
+            (_, Some((bytes, Rate::Bits(bits_per_second)))) => {
+                Span::Transfer { bytes, bits_per_second, packet_bytes }
+            }
+            (_, Some((bytes, Rate::Packets(rate)))) => Span::Seconds(bytes / packet_bytes / rate),
+            _ => Span::Endless,
+        }
+    }
+
+    /// What a key is exposed for beside its period.
+    fn margin(&self) -> f64 {
+        ANNOUNCED_AHEAD + self.max_age + 2.0 * self.max_skew
+    }
+
+    fn objection(
+        &self,
+        periods: Periods,
+        sizes: Sizes,
+        least: f64,
+    ) -> Option<(&'static str, String)> {
+        let (spare, exposed) =
+            (self.safe_time.as_secs_f64() - self.margin(), periods.interval + self.margin());
+        let added = sizes.header + periods.signature_bytes;
+        let (constraint, cause) = if periods.interval > self.period.as_secs_f64() {
+            let why = if periods.interval == least {
+                "an update needs longer"
+            } else {
+                "a key has at most 2^32 periods"
+            };
+            (
+                "--period",
+                format!("{why}; the nearest is --period {}", seconds_flag(1.05 * periods.interval)),
+            )
+        } else if periods.interval >= spare {
+            let shorter = if spare > 1.1 * least {
+                format!("--period {}, or ", seconds_flag(0.99 * spare))
+            } else {
+                String::new()
+            };
+            (
+                "--safe-time",
+                format!(
+                    "a period's key is exposed for {}; the nearest is {shorter}--safe-time {}",
+                    seconds(exposed),
+                    seconds_flag(1.01 * exposed)
+                ),
+            )
+        } else if self.transfer.is_some()
+            && self.base_bytes.is_none()
+            && self.size.end() + added > self.mtu
+        {
+            // Smaller packets take longer, which may add a level or two.
+            let smaller = self
+                .mtu
+                .checked_sub(added + 2 * sizes.hash)
+                .filter(|&size| size >= 256)
+                .map(|size| format!("--size {size}, or "));
+            (
+                "--mtu",
+                format!(
+                    "payloads would travel in pieces, each with {added} bytes; the nearest is {}--mtu {}",
+                    smaller.unwrap_or_default(),
+                    self.size.end() + added
+                ),
+            )
+        } else {
+            return None;
+        };
+        Some((constraint, format!("{constraint} cannot be met: {cause}")))
+    }
+
+    fn commands(&self, periods: Periods) -> Value {
+        let millis = (1e3 * periods.interval).ceil() as u64;
+        let period = Duration::from_millis(millis);
+        let lifetime = match self.span() {
+            Span::Endless => String::new(),
+            _ => format!(
+                " --lifetime {}",
+                time_flag(Duration::from_millis(millis.saturating_mul(periods.count())))
+            ),
+        };
+        let (seals, signing) = if self.transfer.is_some() {
+            (" --no-seals", format!(" --block 1 --period-key inline --mtu {}", self.mtu))
+        } else {
+            ("", String::new())
+        };
+        let [age, skew] = [self.max_age, self.max_skew]
+            .map(|seconds| time_flag(Duration::from_secs_f64(seconds)));
+        let (scheme, safe) = (scheme_flags(self.scheme, self.bits), time_flag(self.safe_time));
+        json!({
+            "keygen": format!("sigcast keygen flow {scheme} --forward --period {}{lifetime} --safe-time {safe}{seals}", time_flag(period)),
+            "sign": format!("sigcast sign --key flow.key{signing} udp://127.0.0.1:5000 udp://127.0.0.1:5100"),
+            "verify": format!("sigcast verify --key flow.pub --max-age {age} --max-skew {skew} udp://127.0.0.1:5100 udp://127.0.0.1:6000"),
+        })
+    }
+}
+
+fn charts(span: Span, sizes: Sizes, chosen: Periods) -> Vec<Chart> {
+    let lifetime = |depth| {
+        if let Span::Endless = span {
+            chosen.lifetime()
+        } else {
+            span.seconds(sizes.signature_at(depth) + sizes.header)
+        }
+    };
+    let along = |bytes: &dyn Fn(u32) -> usize| {
+        (1..=32)
+            .map(|depth| (lifetime(depth) / 2f64.powi(depth as i32), bytes(depth) as f64))
+            .filter(|(period, _)| *period >= SHORTEST_PERIOD)
+            .collect()
+    };
+    let series = [
+        ("with its proof".into(), along(&|depth| sizes.signature_at(depth))),
+        ("announced".into(), along(&|_| sizes.signature)),
+        ("this plan".into(), vec![(chosen.interval, chosen.signature_bytes as f64)]),
+    ];
+    vec![Chart::lines(
+        "What shorter periods cost a signature",
+        [Axis::Log("period, s"), Axis::Linear("bytes")],
+        series,
+    )]
+}

@@ -1,0 +1,188 @@
+//! `sigcast receipt get`
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use clap::Args;
+use sigcast::key::PublicKey;
+use sigcast::receipt::Request;
+use sigcast_io::console::{self, Status};
+use sigcast_io::{files, units};
+use sigcast_relay::receipt::server::Tokens;
+use sigcast_relay::receipt::{Failure, ReceiptClient, key_of};
+use sigcast_relay::{keys, settings, signals};
+use zeroize::Zeroizing;
+
+use super::stored::{self, read_proof};
+use crate::output::{Outcome, print};
+
+#[derive(Args)]
+pub struct Get {
+    /// The service's long-term public key; repeat it for each that it has had
+    #[arg(long, value_name = "NAME.pub", required = true)]
+    key: Vec<PathBuf>,
+    /// The service, as http://HOST:PORT or https://HOST
+    #[arg(long, value_name = "URL")]
+    server: String,
+    /// The documents; only their hashes are sent. With - the receipt goes to standard output
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// The file whose first token is sent as the bearer token
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Nobody else can read the network to the server, so the token may cross it without TLS
+    #[arg(long, requires = "token_file")]
+    trusted_network: bool,
+    /// Trust these certificates for https, and not the system's
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
+    /// Files in progress at once
+    #[arg(long, value_name = "N", default_value_t = 32, value_parser = settings::parse_threads)]
+    jobs: usize,
+    /// Further attempts while the server is unreachable or busy
+    #[arg(long, value_name = "N", default_value_t = 8)]
+    retries: u32,
+    /// The longest that one attempt takes
+    #[arg(long, value_name = "T", default_value = "10s", value_parser = settings::parse_timeout)]
+    timeout: Duration,
+    /// Refuse a receipt that is dated further from this host's clock
+    #[arg(long, value_name = "T", default_value = "60s", value_parser = units::parse_limit)]
+    max_skew: units::Limit,
+    /// Replace a FILE.receipt that exists. It may be the only proof of an earlier time
+    #[arg(long)]
+    force: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Fate {
+    Written,
+    Kept,
+    Refused,
+    Failed,
+}
+
+struct Work<'a> {
+    arguments: &'a Get,
+    keys: Vec<PublicKey>,
+    client: ReceiptClient,
+}
+
+impl Get {
+    pub fn run(mut self) -> Result<Outcome> {
+        self.files = stored::documents_among(self.files);
+        let keys =
+            self.key.iter().map(|path| keys::read_public(path)).collect::<Result<Vec<_>>>()?;
+        let mut client = ReceiptClient::new(
+            &self.server,
+            keys.clone(),
+            self.ca.as_deref(),
+            (self.timeout, self.jobs),
+        )?;
+        (client.retries, client.max_skew) = (self.retries, self.max_skew.0);
+        let gives_up = client.gives_up.clone();
+        signals::listen(false, move |_| gives_up.store(true, Relaxed))?;
+        if let Some(path) = &self.token_file {
+            ensure!(
+                client.is_private() || self.trusted_network,
+                "the token would cross the network in the clear; give an https:// server, or \
+                 --trusted-network if nobody else can read that network"
+            );
+            client.authorization =
+                Some(Zeroizing::new(["Bearer ", &Tokens::read_plain(path)?[0]].concat()));
+        }
+
+        let work = Work { arguments: &self, keys, client };
+        let (next, fates) = (AtomicUsize::new(0), [const { AtomicUsize::new(0) }; 4]);
+        let status = Status::show(Some(self.files.len() as u64));
+        let worker = || {
+            while let Some(file) = self
+                .files
+                .get(next.fetch_add(1, Relaxed))
+                .filter(|_| !work.client.gives_up.load(Relaxed))
+            {
+                let fate = work.get(file).unwrap_or_else(|cause| {
+                    console::error(format!("{cause:#}"));
+                    Fate::Failed
+                });
+                fates[fate as usize].fetch_add(1, Relaxed);
+                let done: usize = fates.iter().map(|count| count.load(Relaxed)).sum();
+                status.iter().for_each(|status| {
+                    status.update(done as u64, format!("{done} of {} files", self.files.len()))
+                });
+            }
+        };
+        std::thread::scope(|scope| {
+            // With fewer threads than that, it only takes longer.
+            for _ in 1..self.jobs.min(self.files.len()) {
+                let _ = std::thread::Builder::new().spawn_scoped(scope, worker);
+            }
+            worker()
+        });
+        drop(status);
+
+        let [written, kept, refused, _] = fates.map(AtomicUsize::into_inner);
+        let kept_note =
+            if kept > 0 { format!("; {kept} had a valid one already") } else { String::new() };
+        console::info(format!("got {}{kept_note}", units::count(written as u64, "receipt")));
+        let without = self.files.len() - written - kept;
+        ensure!(
+            without == 0 || refused > 0,
+            "no receipt for {}",
+            units::count(without as u64, "file")
+        );
+        Ok(if refused == 0 { Outcome::Clean } else { Outcome::Rejections })
+    }
+}
+
+impl Work<'_> {
+    fn get(&self, file: &Path) -> Result<Fate> {
+        let (sha256, path) = (stored::sha256_of(file)?, files::with_suffix(file, ".receipt"));
+        let is_piped = files::is_standard(file);
+        if !is_piped && !self.arguments.force && path.symlink_metadata().is_ok() {
+            let stored = files::read_small(&path)?;
+            let holds = read_proof(&stored).and_then(|(receipt, _)| {
+                receipt.verify(
+                    key_of(&receipt, &self.keys),
+                    &Request::receipt(sha256, receipt.nonce()),
+                )
+            });
+            return match holds {
+                Ok(()) => Ok(Fate::Kept),
+                Err(refusal) => {
+                    bail!("{} exists, and {refusal}; move it away, or give --force", path.display())
+                }
+            };
+        }
+        let line = match self.client.get(sha256) {
+            Ok(receipt) => format!("{receipt}\n"),
+            Err(Failure::Unverified(refusal, receipt)) => {
+                let why = stored::explain(refusal, receipt.as_deref(), &self.keys);
+                console::error(format!(
+                    "the reply for {} is refused, and nothing is written: {why}",
+                    file.display()
+                ));
+                return Ok(Fate::Refused);
+            }
+            Err(Failure::Misdated(time)) => {
+                console::error(format!(
+                    "the reply for {} is dated {}, which is not now, and nothing is written; if this host's clock is wrong, raise --max-skew",
+                    file.display(),
+                    units::date(time)
+                ));
+                return Ok(Fate::Refused);
+            }
+            Err(Failure::Server(_)) if self.client.gives_up.swap(true, Relaxed) => {
+                return Ok(Fate::Failed);
+            }
+            Err(Failure::Server(cause)) => return Err(cause),
+        };
+        match (is_piped, self.arguments.force) {
+            (true, _) => print(line.trim_end())?,
+            (_, true) => files::replace_durably(&path, line.as_bytes())?,
+            _ => files::create_durably(&path, line.as_bytes(), 0o666)?,
+        }
+        Ok(Fate::Written)
+    }
+}

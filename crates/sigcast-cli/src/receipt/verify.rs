@@ -1,0 +1,301 @@
+//! `sigcast receipt verify`, `verify-document` and `verify-log`
+
+use std::collections::HashMap;
+use std::io::{BufRead, BufReader, BufWriter, Read, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use sigcast::key::PublicKey;
+use sigcast::receipt::{Receipt, Refusal, Request};
+use sigcast_io::{Ending, Output, console, files, text, units};
+use sigcast_relay::receipt::key_of;
+use sigcast_relay::receipt::server::Entry;
+use sigcast_relay::{keys, settings};
+
+use super::stored::{self, describe, read_proof};
+use crate::output::{Outcome, print, print_fields};
+
+#[derive(Args)]
+struct Trust {
+    /// The service's long-term public key; repeat it for each that it has had
+    #[arg(long, value_name = "NAME.pub", required = true)]
+    key: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+struct Check {
+    #[command(flatten)]
+    trust: Trust,
+    /// Demand this nonce, in hexadecimal: the one that you sent
+    #[arg(long, value_name = "HEX", value_parser = settings::parse_hex)]
+    nonce: Option<[u8; 32]>,
+    /// Print what is proved as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Args)]
+pub struct Verify {
+    #[command(flatten)]
+    check: Check,
+    /// The documents, each with its FILE.receipt; or one, and then its receipt. - is standard input
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct VerifyDocument {
+    #[command(flatten)]
+    check: Check,
+    /// What POST /v1/documents gave; - is standard input
+    file: PathBuf,
+    /// Where the bare document goes, once it is verified; - is standard output
+    out: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct VerifyLog {
+    #[command(flatten)]
+    trust: Trust,
+    /// The file of `receipt serve --issue-log`; - is standard input
+    log: PathBuf,
+}
+
+struct Keys(Vec<PublicKey>);
+
+impl Keys {
+    fn read(trust: &Trust) -> Result<Self> {
+        trust.key.iter().map(|path| keys::read_public(path)).collect::<Result<_>>().map(Self)
+    }
+
+    /// The reason, with its explanation.
+    fn verify(&self, receipt: &Receipt, request: &Request) -> Result<(), (Refusal, String)> {
+        receipt
+            .verify(key_of(receipt, &self.0), request)
+            .map_err(|refusal| (refusal, stored::explain(refusal, Some(receipt), &self.0)))
+    }
+}
+
+impl Check {
+    /// Says why not, or returns the receipt and the document behind it.
+    fn judge<'a>(
+        &self,
+        (file, name): (&'a [u8], &Path),
+        subject: Option<&Path>,
+        request: impl FnOnce(&[u8], [u8; 32]) -> Request,
+    ) -> Result<Option<(Receipt, &'a [u8])>> {
+        let keys = Keys::read(&self.trust)?;
+        let verified = read_proof(file).map_err(|refusal| (refusal, refusal.to_string())).and_then(
+            |(receipt, document)| {
+                keys.verify(&receipt, &request(document, self.nonce.unwrap_or(receipt.nonce())))?;
+                Ok((receipt, document))
+            },
+        );
+        if let Err((refusal, why)) = &verified {
+            let hint = if *refusal == Refusal::Unsigned {
+                "; a document is named before its receipt"
+            } else {
+                ""
+            };
+            console::error(format!("{} is refused: {why}{hint}", name.display()));
+            if self.json {
+                print(about(subject, json!({ "verified": false, "reason": refusal.name() })))?;
+            }
+        }
+        Ok(verified.ok())
+    }
+
+    fn show(&self, receipt: &Receipt, subject: Option<&Path>) -> Result<Outcome> {
+        let fields = about(subject, describe(receipt, true));
+        if self.json { print(fields) } else { print_fields(&fields) }?;
+        Ok(Outcome::Clean)
+    }
+}
+
+/// With the name of the file that they are of, as the first.
+fn about(file: Option<&Path>, mut fields: Value) -> Value {
+    if let Some((file, object)) = file.zip(fields.as_object_mut()) {
+        object.shift_insert(0, "file".into(), file.to_string_lossy().into());
+    }
+    fields
+}
+
+fn read_whole(path: &Path) -> Result<Vec<u8>> {
+    let mut content = Vec::new();
+    let read = stored::open(path)?.take(Entry::MAX_LINE as u64 + 1).read_to_end(&mut content);
+    read.with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(
+        content.len() <= Entry::MAX_LINE,
+        "{} is larger than the limit of 4 MiB",
+        path.display()
+    );
+    Ok(content)
+}
+
+impl Verify {
+    pub fn run(self) -> Result<Outcome> {
+        let beside = |file: &Path| files::with_suffix(file, ".receipt");
+        // The second of two is a document only if it holds no receipt, and either has one beside it.
+        let is_receipt_of = |file: &Path, second: &Path| {
+            *second == beside(file)
+                || !second.is_file()
+                || files::start_holds(second, &["sigcast-receipt:"])
+                || !(beside(file).exists() || beside(second).exists())
+        };
+        let pairs = match &self.files[..] {
+            [file, second] if is_receipt_of(file, second) => vec![(file.clone(), second.clone())],
+            files => stored::documents_among(files.into())
+                .into_iter()
+                .map(|file| (file.clone(), beside(&file)))
+                .collect(),
+        };
+        let (mut outcome, mut failures) = (Outcome::Clean, 0);
+        for (file, receipt) in &pairs {
+            match self.verify(file, receipt, pairs.len() > 1) {
+                Ok(Outcome::Clean) => {}
+                Ok(refused) => outcome = refused,
+                Err(cause) if pairs.len() == 1 => return Err(cause),
+                Err(cause) => {
+                    console::error(format!("{}: {cause:#}", file.display()));
+                    failures += 1;
+                }
+            }
+        }
+        ensure!(failures == 0, "{} could not be checked", units::count(failures, "file"));
+        Ok(outcome)
+    }
+
+    /// Among several, each result names its file.
+    fn verify(&self, file: &Path, receipt: &Path, is_among_several: bool) -> Result<Outcome> {
+        ensure!(
+            !files::is_standard(file)
+                || !(files::is_standard(receipt) || receipt == Path::new("-.receipt")),
+            "a document on standard input needs its receipt's file named after it"
+        );
+        let hint =
+            "give the document and then its receipt, or for an issued document use verify-document";
+        let (sha256, content) = (stored::sha256_of(file)?, read_whole(receipt).context(hint)?);
+        let subject = is_among_several.then_some(file);
+        match self
+            .check
+            .judge((&content, receipt), subject, |_, nonce| Request::receipt(sha256, nonce))?
+        {
+            Some((receipt, _)) => self.check.show(&receipt, subject),
+            None => Ok(Outcome::Rejections),
+        }
+    }
+}
+
+impl VerifyDocument {
+    pub fn run(self) -> Result<Outcome> {
+        files::ensure_distinct(
+            self.check.trust.key.iter().chain([&self.file]).map(PathBuf::as_path),
+            self.out.as_deref(),
+        )?;
+        ensure!(
+            !self.check.json || !self.out.as_deref().is_some_and(files::is_standard),
+            "--json and the document cannot share standard output"
+        );
+        let file = read_whole(&self.file)?;
+        let request =
+            |document: &[u8], nonce| Request::document(Sha256::digest(document).into(), nonce);
+        let Some((receipt, document)) = self.check.judge((&file, &self.file), None, request)?
+        else {
+            return Ok(Outcome::Rejections);
+        };
+        if let Some(path) = &self.out {
+            let mut output = Output::create(path, false)?;
+            output.buffer.extend_from_slice(document);
+            output.finish(Ending::Whole)?;
+            if files::is_standard(path) {
+                console::info(format!(
+                    "issued at {} under key {}",
+                    units::date(receipt.time()),
+                    receipt.key()
+                ));
+                return Ok(Outcome::Clean);
+            }
+        }
+        self.check.show(&receipt, None)
+    }
+}
+
+impl VerifyLog {
+    pub fn run(self) -> Result<Outcome> {
+        let keys = Keys::read(&self.trust)?;
+        let log = sigcast_io::decompressed(BufReader::new(stored::open(&self.log)?));
+        let mut log =
+            BufReader::new(text::reader(log.with_context(|| self.log.display().to_string())?)?);
+        let (mut out, mut line) = (BufWriter::new(std::io::stdout().lock()), Vec::new());
+        let (mut lines, mut verified, mut refused, mut numbering) = (0, 0, 0, Numbering::default());
+        while (&mut log).take(Entry::MAX_LINE as u64).read_until(b'\n', &mut line)? > 0 {
+            lines += 1;
+            ensure!(
+                line.len() < Entry::MAX_LINE,
+                "line {lines} of {} is longer than the limit of 4 MiB",
+                self.log.display()
+            );
+            ensure!(
+                lines > 1 || line.trim_ascii().iter().all(|&byte| byte != b'\r'),
+                "the lines of {} end in CR alone; a log's end in LF",
+                self.log.display()
+            );
+            let content = line.trim_ascii();
+            if !content.is_empty() {
+                let mut fields = match verify_entry(content, &keys) {
+                    Ok(receipt) => {
+                        verified += 1;
+                        numbering.note(&receipt);
+                        describe(&receipt, true)
+                    }
+                    Err(refusal) => {
+                        refused += 1;
+                        json!({ "verified": false, "reason": refusal.name() })
+                    }
+                };
+                fields["line"] = lines.into();
+                writeln!(out, "{fields}")?;
+            }
+            line.clear();
+        }
+        out.flush()?;
+        ensure!(verified + refused > 0, "{} holds no entry", self.log.display());
+        let Numbering { skipped, fallen, .. } = numbering;
+        console::info(format!(
+            "verified {verified}, refused {refused}; numbers skipped {skipped}, repeated or out of order {fallen}"
+        ));
+        Ok(if refused + fallen == 0 { Outcome::Clean } else { Outcome::Rejections })
+    }
+}
+
+fn verify_entry(line: &[u8], keys: &Keys) -> Result<Receipt, Refusal> {
+    let Entry { receipt, document } = Entry::parse(line)?;
+    let request = match document {
+        Some(document) => Request::document(Sha256::digest(document).into(), receipt.nonce()),
+        None => Request::receipt(receipt.sha256(), receipt.nonce()),
+    };
+    keys.verify(&receipt, &request).map(|()| receipt).map_err(|(refusal, _)| refusal)
+}
+
+/// Only verified entries come here, so it holds no more names than the key has delegated.
+#[derive(Default)]
+struct Numbering {
+    latest: HashMap<String, u64>,
+    skipped: u64,
+    fallen: u64,
+}
+
+impl Numbering {
+    fn note(&mut self, receipt: &Receipt) {
+        let Some(number) = receipt.number() else { return };
+        let replica = receipt.delegation().map_or("", |delegation| delegation.name());
+        let latest = self.latest.entry(replica.into()).or_insert(number - 1);
+        self.skipped =
+            self.skipped.saturating_add(number.saturating_sub(*latest).saturating_sub(1));
+        self.fallen += u64::from(number <= *latest);
+        *latest = number.max(*latest);
+    }
+}

@@ -1,0 +1,69 @@
+//! `sigcast run`
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use sigcast_io::{Endpoint, console, files, stopping, units};
+use sigcast_relay::job::Plan;
+use sigcast_relay::keys::SecretKeyReader;
+use sigcast_relay::{config, systemd};
+
+use crate::flow::{self, Observers};
+use crate::output::Outcome;
+
+#[derive(Args)]
+pub struct Run {
+    /// The TOML file; SIGHUP reads it and its keys again
+    file: PathBuf,
+    /// Only check the file, its keys, and that its files can be written; open no endpoint
+    #[arg(long)]
+    check: bool,
+    #[command(flatten)]
+    observers: Observers,
+}
+
+impl Run {
+    pub fn run(self) -> Result<Outcome> {
+        self.observers.logging.start()?;
+        if !self.check {
+            self.observers.clock.start()?;
+        }
+        let mut keys = SecretKeyReader::default();
+        keys.only_checks = self.check;
+        let mut read = || -> Result<_> {
+            let config = config::read(&self.file, &mut keys)?;
+            let plan =
+                Plan { report: self.observers.report.clone().or(config.report), ..config.plan };
+            plan.check().with_context(|| self.file.display().to_string())?;
+            Ok((plan, self.observers.metrics.or(config.metrics)))
+        };
+        let (plan, metrics) = read()?;
+        if self.check {
+            // An output that exists is appended to, which needs no right to its directory.
+            let outputs = Vec::from_iter(plan.outputs().into_iter().filter_map(Endpoint::path));
+            let mut made =
+                plan.files_written().filter(|path| !(outputs.contains(path) && path.exists()));
+            made.try_for_each(files::ensure_writable)?;
+            console::info(format!(
+                "{} is valid: {}",
+                self.file.display(),
+                units::count(plan.routes.len() as u64, "stream")
+            ));
+            return Ok(Outcome::Clean);
+        }
+        let is_endless = plan.routes.iter().flat_map(|route| &route.from).any(|input| {
+            input.path().is_none_or(|path| files::is_stream(path) && !files::is_standard(path))
+        });
+        let outcome = flow::serve(plan, metrics, &mut || {
+            let (plan, new_metrics) = read()?;
+            ensure!(new_metrics == metrics, "changing metrics needs a restart");
+            Ok(plan)
+        })?;
+        ensure!(
+            !(is_endless && systemd::is_service()) || stopping::is_requested(),
+            "the input has ended, and the service fails so that it is started again"
+        );
+        Ok(outcome)
+    }
+}

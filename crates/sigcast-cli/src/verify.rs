@@ -1,0 +1,122 @@
+//! `sigcast verify`
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+use sigcast::flow::Trust;
+use sigcast_io::units::{self, Limit, parse_limit};
+use sigcast_io::{Endpoint, console};
+use sigcast_relay::job::{Completeness, Job, Plan, Route, Strength, Verifying};
+use sigcast_relay::keys::revocation::Revocations;
+use sigcast_relay::{job, keys, settings};
+
+use crate::endpoint::{self, ENDPOINTS};
+use crate::flow::Common;
+use crate::output::Outcome;
+
+#[derive(Args)]
+#[command(after_help = ENDPOINTS)]
+pub struct Verify {
+    /// A trusted public key; repeat it for each
+    #[arg(long, value_name = "NAME.pub", required = true)]
+    key: Vec<PathBuf>,
+    /// Where the signed packets come from
+    #[arg(value_parser = endpoint::parser())]
+    from: Endpoint,
+    /// Where the authentic payloads go; without it they are only counted
+    #[arg(value_parser = endpoint::parser())]
+    to: Option<Endpoint>,
+    /// Another network input with the same stream; the first valid copy wins
+    #[arg(long, value_name = "ENDPOINT", value_parser = endpoint::parser())]
+    also: Vec<Endpoint>,
+    /// Packets dated further before or after their arrival are stale [default: 10s for sockets and pipes, none for files]
+    #[arg(long, value_name = "T", value_parser = parse_limit)]
+    max_age: Option<Limit>,
+    /// Longest a payload waits for its manifest or announcement [default: 2s live, none for files]
+    #[arg(long, value_name = "T", value_parser = parse_limit)]
+    hold: Option<Limit>,
+    /// Accept an extract of signed lines, or a file that is still being written
+    #[arg(long)]
+    partial: bool,
+    /// Demand of a capture, as of signed lines, that nothing is missing or out of place
+    #[arg(long, conflicts_with = "partial")]
+    whole: bool,
+    /// Keep replay protection across a restart in this file [default for a live input: one in $XDG_STATE_HOME/sigcast]
+    #[arg(long, value_name = "FILE")]
+    state: Option<PathBuf>,
+    /// Check only the first L levels of eFFS signatures: faster, and weaker [default: all]
+    #[arg(long, value_name = "L", value_parser = settings::parse_level)]
+    level: Option<usize>,
+    /// Refuse a key or level that is weaker; a level below 128 bits needs this
+    #[arg(long, value_name = "BITS", value_parser = settings::parse_strength)]
+    min_strength: Option<u32>,
+    /// For forward-secure keys: how far the signer's clock may be from this one [default: 10s, or from --time-server]
+    #[arg(long, value_name = "T", value_parser = units::parse_duration)]
+    max_skew: Option<Duration>,
+    /// A file from `sigcast revoke`, or a directory of them; SIGHUP reads it again
+    #[arg(long, value_name = "PATH")]
+    revocation: Vec<PathBuf>,
+    /// List each block and seal of a forward-secure key, and its standing, as JSON lines
+    #[arg(long, value_name = "FILE")]
+    seals: Option<PathBuf>,
+    /// Pass on what fails too, and count it
+    #[arg(long)]
+    monitor: bool,
+    /// List a verdict for each frame: JSON lines if FILE ends in .json or .jsonl, otherwise CSV
+    #[arg(long, value_name = "FILE")]
+    verdicts: Option<PathBuf>,
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Verify {
+    pub fn run(self) -> Result<Outcome> {
+        self.common.run(&mut || {
+            let revoked = Revocations::read(&self.revocation)?;
+            let trust = |key: sigcast::key::PublicKey| {
+                Trust::new(key.clone()).not_after(revoked.last_good(&key))
+            };
+            let keys: Vec<_> = self
+                .key
+                .iter()
+                .map(|path| keys::read_public(path).map(trust))
+                .collect::<Result<_>>()?;
+            revoked.announce(&keys);
+            let Self { max_age, hold, monitor, .. } = self;
+            let (state, verdicts) = (self.state.clone(), self.verdicts.clone());
+            let strength = Strength { level: self.level, least: self.min_strength };
+            let job = Verifying {
+                strength,
+                max_skew: self.max_skew,
+                seals: self.seals.clone(),
+                max_age,
+                hold,
+                monitor,
+                completeness: Completeness::from_flags(self.partial, self.whole),
+                state,
+                verdicts,
+                ..Verifying::new(keys)
+            };
+            let from = [&self.from].into_iter().chain(&self.also).cloned().collect();
+            let route = Route {
+                stream: self.common.stream.first().cloned(),
+                from,
+                to: Vec::from_iter(self.to.clone()),
+            };
+            let mut plan = Plan {
+                files_read: [&self.key[..], &revoked.files].concat(),
+                ..Plan::new(Job::Verify(job), vec![route])
+            };
+            if self.common.detached.is_empty() && job::holds_manifests(&self.from) {
+                console::notice(format!(
+                    "{} holds manifests, and is verified as a detached flow",
+                    self.from
+                ));
+                plan.detached.push(self.from.clone());
+            }
+            Ok(plan)
+        })
+    }
+}

@@ -1,0 +1,222 @@
+//! Turns a capture's records into items: every frame becomes exactly one.
+
+use std::ops::Range;
+
+use anyhow::{Result, bail};
+
+use super::Tunnels;
+use super::container::{Container, Entry, Frame, is_capture, not_a_capture};
+use super::fragments::{Defragmenter, Framed, Held, Outcome};
+use super::frame::{Content, Datagram, Dissector, Found, Layer, Miss};
+use crate::batch::{Span, Wrapping};
+use crate::input::{self, MAX_ITEMS, Parsed, Parser};
+use crate::{Item, Kind};
+
+#[derive(Default)]
+pub(crate) struct Reader {
+    container: Container,
+    dissector: Dissector,
+    defragmenter: Defragmenter,
+    frames: u64,
+    damage: Option<anyhow::Error>,
+}
+
+impl Parser for Reader {
+    fn content(&self) -> input::Content {
+        input::Content::Capture
+    }
+
+    fn parse(&mut self, input: &[u8], out: &mut Parsed<'_>) -> Result<usize> {
+        let mut at = 0;
+        while out.items.len() < MAX_ITEMS {
+            let (entry, len) = match self.container.next(&input[at..]) {
+                Ok(Some(found)) => found,
+                Ok(None) => break,
+                Err(cause) if !self.container.has_begun() => return Err(cause),
+                Err(cause) => {
+                    self.damage = Some(cause);
+                    break;
+                }
+            };
+            let record = Span::read(at..at + len);
+            match entry {
+                Entry::Header(kind, bytes) => {
+                    // A fragment's record is of no use under another section's interfaces.
+                    if kind == Kind::Section {
+                        self.defragmenter.give_up_all();
+                        self.release_given_up(out);
+                    }
+                    out.items.push(Item::new(kind, 0, Span::append(out.made, &bytes)))
+                }
+                Entry::Other { numbered: false } => {
+                    out.items.push(Item::new(Kind::Annotation, 0, record))
+                }
+                Entry::Other { numbered: true } => {
+                    self.frames += 1;
+                    out.items.push(Item::new(Kind::OtherFrame, self.frames, record));
+                }
+                Entry::Frame(frame) => self.frame(&frame, &input[at..at + len], record, out),
+            }
+            at += len;
+        }
+        Ok(at)
+    }
+
+    fn is_stuck(&self) -> bool {
+        self.damage.is_some()
+    }
+
+    fn finish(&mut self, rest: &[u8], _: bool, out: &mut Parsed<'_>) -> Result<Option<String>> {
+        if !self.container.has_begun() {
+            match rest {
+                [] => bail!("it is empty"),
+                _ if is_capture(rest) => bail!("the capture is cut short inside its header"),
+                _ => return Err(not_a_capture(rest)),
+            }
+        }
+        self.defragmenter.give_up_all();
+        self.release_given_up(out);
+        if let Some(cause) = &self.damage {
+            return Ok(Some(format!(
+                "the capture is damaged after frame {}: {cause}",
+                self.frames
+            )));
+        }
+        if let Some(destination) = self.dissector.tunnel_ends.misread {
+            return Ok(Some(format!(
+                "datagrams to {destination} are signed, but an earlier one is not, and was taken for a \
+                 tunnel's other traffic"
+            )));
+        }
+        Ok((!rest.is_empty())
+            .then(|| format!("the capture is cut short after frame {}", self.frames)))
+    }
+}
+
+impl Reader {
+    pub(crate) fn new(layer: Layer, tunnels: Tunnels) -> Self {
+        Self { dissector: Dissector::new(layer, tunnels), ..Self::default() }
+    }
+
+    #[inline]
+    fn frame(&mut self, frame: &Frame, bytes: &[u8], record: Span, out: &mut Parsed<'_>) {
+        self.frames += 1;
+        let (data, options) = (&bytes[frame.data.clone()], record.part(frame.options.clone()));
+        let is_cut = data.len() < frame.original_len;
+        match self.dissector.dissect(frame.link, data, is_cut) {
+            Ok(ref content @ Content::Datagram(ref datagram)) => {
+                let tail = self.dissector.tail(content, data, is_cut);
+                self.push_datagram(frame, datagram, tail, (record, options), out);
+            }
+            Ok(fragment) => self.reassemble(frame, bytes, Ok(fragment), options, out),
+            Err(miss) => {
+                let copy = frame.standalone_copy(bytes);
+                let record = copy.map_or(record, |copy| Span::append(out.made, &copy));
+                out.items
+                    .push(Item { time: frame.time, ..Item::new(miss.into(), self.frames, record) });
+            }
+        }
+    }
+
+    /// Takes a fragment. The packet that it completes may be a tunnel's, with another fragment inside.
+    fn reassemble(
+        &mut self,
+        frame: &Frame,
+        bytes: &[u8],
+        mut found: Found,
+        options: Span,
+        out: &mut Parsed<'_>,
+    ) {
+        let record = frame.standalone_copy(bytes).unwrap_or_else(|| bytes.to_vec());
+        let mut records = vec![Held { number: self.frames, time: frame.time, record }];
+        let (mut data, mut is_cut) =
+            (bytes[frame.data.clone()].to_vec(), frame.data.len() < frame.original_len);
+        let kind = loop {
+            let content = match &found {
+                Ok(content) => content,
+                Err(miss) => break (*miss).into(),
+            };
+            let tail = self.dissector.tail(content, &data, is_cut);
+            let fragment = match content {
+                Content::Fragment(fragment) => fragment,
+                Content::Datagram(datagram) => {
+                    records.retain(|held| held.number != self.frames);
+                    push_held(Kind::Fragment, records, out);
+                    let whole =
+                        Span::append(out.made, &[&bytes[..frame.data.start], &data].concat());
+                    return self.push_datagram(frame, datagram, tail, (whole, options), out);
+                }
+            };
+            let (interface, fields) = (frame.link.interface, &self.dissector.fields);
+            let framed =
+                Framed { interface, time: frame.time, frame: &data, fragment, tail, fields };
+            let outcome = self.defragmenter.add(&framed, records);
+            self.release_given_up(out);
+            (data, records) = match outcome {
+                Outcome::Held => return,
+                Outcome::Repeat(records) => return push_held(Kind::RepeatedFragment, records, out),
+                Outcome::Completed(whole, records) => (whole, records),
+            };
+            (found, is_cut) = (self.dissector.dissect(frame.link, &data, false), false);
+        };
+        push_held(kind, records, out);
+    }
+
+    /// `record` holds the record's header and the frame that was last dissected.
+    #[inline]
+    fn push_datagram(
+        &self,
+        frame: &Frame,
+        datagram: &Datagram,
+        tail: Range<usize>,
+        (record, options): (Span, Span),
+        out: &mut Parsed<'_>,
+    ) {
+        let in_record =
+            |range: &Range<usize>| frame.data.start + range.start..frame.data.start + range.end;
+        let (payload, fields) = (in_record(&datagram.payload), &self.dissector.fields);
+        out.items.push(Item {
+            kind: Kind::Datagram,
+            number: self.frames,
+            line: 0,
+            time: frame.time,
+            source: datagram.source,
+            destination: datagram.destination,
+            wrapping: Some(Wrapping {
+                record: frame.record,
+                head: record.part(0..payload.start),
+                tail: record.part(in_record(&tail)),
+                options,
+                ip_at: datagram.packet.start as u32,
+                ip_end: datagram.packet.end as u32,
+                first_field: out.fields.len() as u32,
+                fields: fields.len() as u16,
+            }),
+            body: record.part(payload),
+        });
+        if !fields.is_empty() {
+            out.fields.extend_from_slice(fields);
+        }
+    }
+
+    fn release_given_up(&mut self, out: &mut Parsed<'_>) {
+        for (why, held) in self.defragmenter.take_given_up() {
+            push_held(Kind::Damaged(why), [held], out);
+        }
+    }
+}
+
+impl From<Miss> for Kind {
+    fn from(miss: Miss) -> Self {
+        match miss {
+            Miss::Other => Self::OtherFrame,
+            Miss::Damaged(damage) => Self::Damaged(damage),
+        }
+    }
+}
+
+fn push_held(kind: Kind, records: impl IntoIterator<Item = Held>, out: &mut Parsed<'_>) {
+    for Held { number, time, record } in records {
+        out.items.push(Item { time, ..Item::new(kind, number, Span::append(out.made, &record)) });
+    }
+}

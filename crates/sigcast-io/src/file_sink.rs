@@ -1,0 +1,113 @@
+//! A file or pipe as a sink: a format that makes records, and an output that takes them.
+
+use anyhow::Result;
+
+use crate::{Backlog, Ending, Failures, Origin, Output, Sink};
+
+/// Its methods are those of [`Sink`].
+pub(crate) trait Format: Send {
+    fn room(&self, _mtu: usize, _origin: &Origin<'_>) -> usize {
+        usize::MAX
+    }
+
+    fn carries(&self, _datagram: &[u8]) -> bool {
+        true
+    }
+
+    fn write(&mut self, to: &mut Target, origin: &Origin<'_>, datagram: &[u8]) -> Result<()>;
+
+    fn copy(&mut self, _output: &mut Output, _origin: &Origin<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// A new file has begun under the output's name.
+    fn begin(&mut self, _output: &mut Output) -> Result<()> {
+        Ok(())
+    }
+
+    fn end(&mut self, _output: &mut Output) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Where a format writes, or counts what it cannot.
+pub(crate) struct Target {
+    pub(crate) output: Output,
+    pub(crate) failures: Failures,
+}
+
+pub(crate) struct FileSink<F> {
+    format: F,
+    target: Target,
+}
+
+impl Target {
+    pub(crate) fn leave_out(&mut self, what: &str) -> Result<()> {
+        self.failures.leave_out(self.output.name(), what);
+        Ok(())
+    }
+}
+
+impl<F: Format + 'static> FileSink<F> {
+    pub(crate) fn boxed(format: F, output: Output) -> Box<dyn Sink> {
+        Box::new(Self { format, target: Target { output, failures: Failures::default() } })
+    }
+}
+
+impl<F: Format> Sink for FileSink<F> {
+    fn room(&self, mtu: usize, origin: &Origin<'_>) -> usize {
+        self.format.room(mtu, origin)
+    }
+
+    fn carries(&self, datagram: &[u8]) -> bool {
+        self.format.carries(datagram)
+    }
+
+    fn write(&mut self, origin: &Origin<'_>, datagram: &[u8]) -> Result<()> {
+        self.format.write(&mut self.target, origin, datagram)
+    }
+
+    fn copy(&mut self, origin: &Origin<'_>) -> Result<()> {
+        self.format.copy(&mut self.target.output, origin)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.target.output.flush()
+    }
+
+    fn backlog(&self) -> Option<Backlog<'_>> {
+        self.target.output.spool.backlog()
+    }
+
+    fn review(&mut self) {
+        self.target.output.review();
+    }
+
+    fn drain(&mut self) -> Result<()> {
+        self.target.output.drain()
+    }
+
+    fn is_live(&self) -> bool {
+        self.target.output.is_live()
+    }
+
+    fn failures(&self) -> Failures {
+        let spool = &self.target.output.spool;
+        let down = spool.health.is_down().into();
+        Failures { unsent: spool.unsent, down, ..self.target.failures }
+    }
+
+    fn output(&self) -> Option<&Output> {
+        Some(&self.target.output)
+    }
+
+    fn reopen(&mut self, why: &str) -> Result<()> {
+        self.target.output.reopen(why)?;
+        self.format.begin(&mut self.target.output)
+    }
+
+    fn finish(mut self: Box<Self>, ending: Ending) -> Result<()> {
+        self.format.end(&mut self.target.output)?;
+        self.target.output.finish(ending)
+    }
+}

@@ -1,0 +1,251 @@
+//! Reads a file or pipe in bounded memory, and has a parser cut it into items.
+
+use std::fs::File;
+use std::io::{self, BufReader, ErrorKind, IsTerminal, Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::capture::Field;
+use crate::compression::{Compression, Decompressor};
+use crate::order::Order;
+use crate::os::is_readable;
+use crate::{Batch, Item, Pace, Source, files, text};
+
+/// Small enough to stay in the processor's cache. The buffer grows only for a longer record.
+const BUFFER: usize = 256 << 10;
+
+/// The most items that a parser adds at once.
+pub(crate) const MAX_ITEMS: usize = 2048;
+
+/// What a parser reads, which says what is undone before it does.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Content {
+    /// Payloads that are compressed themselves must stay so.
+    Bytes,
+    /// Payloads in any encoding. They are decompressed only if the file's name says so too.
+    Lines,
+    /// It is decompressed, and turned into UTF-8.
+    Text,
+    /// It is decompressed.
+    Capture,
+}
+
+pub(crate) trait Parser: Send {
+    fn content(&self) -> Content;
+
+    /// Adds items for the whole records at the front of `input`, and returns their length. It must
+    /// fail on a record past its limit, which is what bounds the buffer.
+    fn parse(&mut self, input: &[u8], out: &mut Parsed<'_>) -> Result<usize>;
+
+    /// Whether it has met damage that it cannot read past. The input then ends there.
+    fn is_stuck(&self) -> bool {
+        false
+    }
+
+    /// Takes what is left at the end, or where a compressed stream `is_cut`. Returns what is wrong
+    /// with that, if anything.
+    fn finish(&mut self, rest: &[u8], is_cut: bool, out: &mut Parsed<'_>)
+    -> Result<Option<String>>;
+}
+
+pub(crate) struct Parsed<'a> {
+    pub(crate) items: &'a mut Vec<Item>,
+    pub(crate) made: &'a mut Vec<u8>,
+    pub(crate) fields: &'a mut Vec<Field>,
+}
+
+pub(crate) struct FileSource<P> {
+    name: String,
+    file: Arc<Shared>,
+    reader: Box<dyn Read + Send>,
+    size: Option<u64>,
+    parser: P,
+    batch: Batch,
+    order: Option<Order>,
+    /// `batch.bytes[parsed..filled]` is yet to be parsed.
+    parsed: usize,
+    filled: usize,
+    sniffed: bool,
+    ended: bool,
+    cut_short: Option<String>,
+}
+
+struct Shared {
+    file: File,
+    bytes_read: AtomicU64,
+}
+
+/// Never blocks, so that deadlines and signals are heard through a decoder too.
+struct Eager(Arc<Shared>);
+
+impl<P: Parser> FileSource<P> {
+    pub(crate) fn open(path: &Path, parser: P) -> Result<Self> {
+        let (name, file) = match files::is_standard(path) {
+            true => ("standard input".into(), files::standard_input()),
+            false => (path.display().to_string(), File::open(path)),
+        };
+        let file = file.with_context(|| format!("cannot read {name}"))?;
+        let metadata = file.metadata()?;
+        ensure!(!metadata.is_dir(), "cannot read {name}: it is a directory");
+        if parser.content() == Content::Capture && file.is_terminal() {
+            bail!("{name} is a terminal; pipe a capture in, or write lines:- to type messages");
+        }
+        let file = Arc::new(Shared { file, bytes_read: 0.into() });
+        Ok(Self {
+            name,
+            reader: Box::new(Eager(file.clone())),
+            file,
+            size: metadata.is_file().then_some(metadata.len()),
+            sniffed: match parser.content() {
+                Content::Bytes => true,
+                Content::Lines => Compression::named_by(path).is_none(),
+                Content::Text | Content::Capture => false,
+            },
+            order: None,
+            parser,
+            batch: Batch { bytes: vec![0; BUFFER], offset: Some(0), ..Batch::default() },
+            parsed: 0,
+            filled: 0,
+            ended: false,
+            cut_short: None,
+        })
+    }
+
+    /// Gives a stored capture's frames in their order. A pipe cannot wait for that.
+    pub(crate) fn in_order(self) -> Self {
+        Self { order: self.size.map(|_| Order::default()), ..self }
+    }
+
+    /// Starts at this offset of a regular file. Call it before the first read.
+    pub(crate) fn skip_to(&mut self, offset: u64) -> io::Result<()> {
+        self.batch.offset = Some(offset);
+        (&self.file.file).seek(SeekFrom::Start(offset)).map(drop)
+    }
+
+    /// At the end of a file that is neither compressed nor damaged: the bytes after its last whole record.
+    pub(crate) fn torn_record(&self) -> Option<Range<u64>> {
+        let start = self.batch.offset.filter(|_| !self.parser.is_stuck())?;
+        Some(start..start + self.filled as u64)
+    }
+
+    fn next_batch(&mut self, mut wait: Duration) -> Result<()> {
+        loop {
+            if self.sniffed {
+                let Batch { bytes, made, items, fields, offset } = &mut self.batch;
+                *offset = offset.map(|offset| offset + self.parsed as u64);
+                bytes.copy_within(self.parsed..self.filled, 0);
+                self.filled -= self.parsed;
+                self.parsed = self
+                    .parser
+                    .parse(&bytes[..self.filled], &mut Parsed { items, made, fields })?;
+                if self.parser.is_stuck() {
+                    return self.finish(None);
+                }
+                if !items.is_empty() {
+                    return Ok(());
+                }
+                if self.parsed > 0 {
+                    continue;
+                }
+            }
+            if self.filled == self.batch.bytes.len() {
+                self.batch.bytes.resize(2 * self.filled, 0);
+            }
+            match self.reader.read(&mut self.batch.bytes[self.filled..]) {
+                Ok(0) if !self.sniffed => self.sniff()?,
+                Ok(0) => return self.finish(None),
+                Ok(len) => self.filled += len,
+                Err(error) => match error.kind() {
+                    ErrorKind::WouldBlock
+                        if is_readable(&self.file.file, std::mem::take(&mut wait)) => {}
+                    ErrorKind::WouldBlock | ErrorKind::Interrupted => return Ok(()),
+                    ErrorKind::UnexpectedEof | ErrorKind::InvalidData => {
+                        return self.finish(Some(error.to_string()));
+                    }
+                    _ => return Err(error.into()),
+                },
+            }
+            if !self.sniffed && self.filled >= Compression::MAGIC_LEN {
+                self.sniff()?;
+            }
+        }
+    }
+
+    /// Reads the file's start again, through the decoders that it needs.
+    fn sniff(&mut self) -> Result<()> {
+        self.sniffed = true;
+        let start = &self.batch.bytes[..self.filled];
+        let (compression, is_text) =
+            (Compression::of(start)?, self.parser.content() == Content::Text);
+        if compression.is_none() && !is_text {
+            return Ok(());
+        }
+        let again = io::Cursor::new(start.to_vec()).chain(Eager(self.file.clone()));
+        let bytes: Box<dyn Read + Send> = match compression {
+            Some(form) => {
+                Box::new(Decompressor::new(form, BufReader::with_capacity(BUFFER, again)))
+            }
+            None => Box::new(again),
+        };
+        self.reader = if is_text { Box::new(text::reader(bytes)?) } else { bytes };
+        (self.filled, self.batch.offset) = (0, None);
+        Ok(())
+    }
+
+    fn finish(&mut self, cut: Option<String>) -> Result<()> {
+        self.ended = true;
+        let Batch { bytes, made, items, fields, .. } = &mut self.batch;
+        let parsed = &mut Parsed { items, made, fields };
+        let problem = match (self.parser.finish(&bytes[..self.filled], cut.is_some(), parsed), cut)
+        {
+            (Err(_), Some(cut)) => bail!(cut),
+            (Ok(Some(problem)), Some(cut)) => Some(format!("{problem}: {cut}")),
+            (problem, cut) => problem?.or(cut),
+        };
+        self.cut_short = problem.map(|why| format!("{}: {why}", self.name));
+        Ok(())
+    }
+}
+
+impl<P: Parser> Source for FileSource<P> {
+    fn read(&mut self, wait: Duration) -> Result<Option<&Batch>> {
+        self.batch.clear();
+        if !self.ended {
+            self.next_batch(wait).with_context(|| self.name.clone())?;
+            self.order.iter_mut().for_each(|order| order.restore(&mut self.batch, self.ended));
+        }
+        Ok((!self.ended || !self.batch.is_empty()).then_some(&self.batch))
+    }
+
+    fn pace(&self) -> Pace {
+        if self.size.is_some() { Pace::Stored } else { Pace::Piped }
+    }
+
+    fn progress(&self) -> (u64, Option<u64>) {
+        (self.file.bytes_read.load(Ordering::Relaxed), self.size)
+    }
+
+    fn has_leftover(&self) -> bool {
+        !self.ended && self.filled > self.parsed
+    }
+
+    fn cut_short(&self) -> Option<&str> {
+        self.cut_short.as_deref()
+    }
+}
+
+impl Read for Eager {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if !is_readable(&self.0.file, Duration::ZERO) {
+            return Err(ErrorKind::WouldBlock.into());
+        }
+        let len = (&self.0.file).read(buffer)?;
+        self.0.bytes_read.fetch_add(len as u64, Ordering::Relaxed);
+        Ok(len)
+    }
+}

@@ -1,0 +1,145 @@
+//! The whole program on captures: user time against `openssl speed`, threads, and memory.
+
+use std::fs::{self, File};
+use std::io::{BufWriter, Write};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+use sigcast_io::console;
+use tempfile::TempDir;
+
+use super::{Effort, Measured, Report, Row, Target, Unit};
+
+const MEMORY_LIMIT: f64 = (64 << 20) as f64;
+
+/// A directory with a key, in which this same program is run.
+struct Workshop(TempDir);
+
+struct Usage {
+    user_seconds: f64,
+    wall_seconds: f64,
+    peak_bytes: f64,
+}
+
+pub(super) fn flow_rows(effort: Effort, report: Report<'_>) -> Result<()> {
+    let (count, rounds) = (effort.pick(300_000, 20_000), effort.pick(5, 1));
+    let shop = Workshop(tempfile::tempdir().context("cannot make a temporary directory")?);
+    shop.run("keygen bench")?;
+    shop.make_captures("long", count, 1024)?;
+    shop.make_captures("short", count / 10, 1024)?;
+    shop.make_captures("video", count / 10, 1316)?;
+    let command = |verb: &str, name: &str| match verb {
+        "sign" => format!("sign --key bench.key {name}.pcap out.pcap"),
+        _ => format!("verify --key bench.pub {name}-signed.pcap out.pcap"),
+    };
+
+    for verb in ["sign", "verify"] {
+        let ours = || Ok(shop.run(&command(verb, "long"))?.user_seconds / count as f64);
+        if Command::new("openssl").arg("version").output().is_err() {
+            console::warning(format!(
+                "skipped the {verb} program's row: it needs `openssl` on the PATH"
+            ));
+            continue;
+        }
+        let measured = Measured::alternating(rounds, ours, openssl_hmac)?;
+        report(Row::time(
+            format!("program user time, {verb} 1024 B / openssl speed HMAC"),
+            measured,
+            Target::AtMost(1.0),
+        ))?;
+    }
+    for verb in ["sign", "verify"] {
+        let wall = |flags| {
+            Ok(shop.run(&format!("{} {flags}", command(verb, "video")))?.wall_seconds * 10.0
+                / count as f64)
+        };
+        let measured = Measured::alternating(rounds, || wall("--threads 2"), || wall(""))?;
+        report(Row::time(
+            format!("program wall time, {verb} 1316 B, 2 threads / 1"),
+            measured,
+            Target::None,
+        ))?;
+    }
+    for verb in ["sign", "verify"] {
+        let peak = |name| Ok(shop.run(&command(verb, name))?.peak_bytes);
+        let measured = Measured::alternating(1, || peak("long"), || peak("short"))?;
+        let row = |name: &str, measured, target| Row {
+            unit: Unit::Bytes,
+            ..Row::time(format!("peak memory, {verb} / {name}"), measured, target)
+        };
+        report(row("a flow a tenth as long", measured, Target::None))?;
+        report(row(
+            "64 MiB",
+            Measured::of([(measured.ours, MEMORY_LIMIT)].into_iter()),
+            Target::AtMost(1.0),
+        ))?;
+    }
+    Ok(())
+}
+
+impl Workshop {
+    /// `NAME.pcap` and `NAME-signed.pcap`.
+    fn make_captures(&self, name: &str, count: usize, len: usize) -> Result<()> {
+        let (mut rng, mut payload) = (fastrand::Rng::with_seed(3), vec![0; len]);
+        let mut raw = BufWriter::new(File::create(self.0.path().join("payloads"))?);
+        for _ in 0..count {
+            rng.fill(&mut payload);
+            raw.write_all(&payload)?;
+        }
+        raw.flush()?;
+        self.run(&format!("sign --key bench.key raw:payloads?size={len} {name}-signed.pcap"))?;
+        self.run(&format!("verify --key bench.pub {name}-signed.pcap {name}.pcap"))?;
+        Ok(fs::remove_file(self.0.path().join("payloads"))?)
+    }
+
+    fn run(&self, arguments: &str) -> Result<Usage> {
+        let _ = fs::remove_file(self.0.path().join("out.pcap"));
+        let user_seconds = || {
+            getrusage(UsageWho::RUSAGE_CHILDREN)
+                .map(|usage| usage.user_time().num_microseconds() as f64 / 1e6)
+        };
+        let (user_before, started) = (user_seconds()?, Instant::now());
+        let mut command = Command::new(std::env::current_exe()?);
+        command
+            .args(arguments.split_whitespace())
+            .current_dir(self.0.path())
+            .stderr(Stdio::piped());
+        let mut child = command.spawn()?;
+        // `getrusage` would report this process's own peak, which a child inherits.
+        let mut peak_bytes = 0.0;
+        while child.try_wait()?.is_none() {
+            peak_bytes = peak_memory(child.id()).unwrap_or(peak_bytes);
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        let (wall_seconds, output) = (started.elapsed().as_secs_f64(), child.wait_with_output()?);
+        ensure!(
+            output.status.success(),
+            "sigcast {arguments}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        Ok(Usage { user_seconds: user_seconds()? - user_before, wall_seconds, peak_bytes })
+    }
+}
+
+fn peak_memory(process: u32) -> Option<f64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let kibibytes: f64 = status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse().ok()?;
+    Some(1024.0 * kibibytes)
+}
+
+/// User seconds for one HMAC of 1024 bytes.
+fn openssl_hmac() -> Result<f64> {
+    let output = Command::new("openssl")
+        .args("speed -mr -seconds 1 -bytes 1024 -hmac sha256".split(' '))
+        .output()?;
+    // The machine-readable result is `+F:<index>:<name>:<bytes a second>`.
+    let text = String::from_utf8_lossy(&output.stdout);
+    let rate = text
+        .lines()
+        .find(|line| line.starts_with("+F:"))
+        .and_then(|line| line.rsplit(':').next()?.parse::<f64>().ok());
+    Ok(1024.0 / rate.context("`openssl speed -hmac` gave no result; it needs OpenSSL 3")?)
+}

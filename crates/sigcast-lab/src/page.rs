@@ -1,0 +1,220 @@
+//! One self-contained HTML page of charts and a table.
+
+use std::fmt::Write;
+
+use anyhow::Result;
+use plotters::prelude::*;
+use sigcast_io::{console, quantity};
+
+const WIDTH: u32 = 760;
+const FONT: (&str, u32) = ("sans-serif", 15);
+/// Okabe and Ito's, which stay apart under colour blindness.
+const COLOURS: [RGBColor; 7] = [
+    RGBColor(0, 114, 178),
+    RGBColor(213, 94, 0),
+    RGBColor(0, 158, 115),
+    RGBColor(204, 121, 167),
+    RGBColor(230, 159, 0),
+    RGBColor(86, 180, 233),
+    RGBColor(0, 0, 0),
+];
+const STYLE: &str = "body{font:15px/1.5 sans-serif;max-width:780px;margin:2em auto;padding:0 1em;color:#111;background:#fff}\
+    svg{max-width:100%;height:auto}td{padding:.1em 1.5em .1em 0;vertical-align:top;overflow-wrap:anywhere}td:first-child{white-space:pre}";
+
+pub struct Page {
+    pub title: String,
+    pub charts: Vec<Chart>,
+    pub table: Vec<Vec<String>>,
+}
+
+pub enum Chart {
+    Lines {
+        title: String,
+        axes: [Axis; 2],
+        series: Vec<Series>,
+    },
+    /// Ratios around one, each with its name and whether it misses a target.
+    Ratios {
+        title: String,
+        bars: Vec<(String, f64, bool)>,
+    },
+}
+
+pub type Series = (String, Vec<(f64, f64)>);
+
+#[derive(Clone, Copy)]
+pub enum Axis {
+    Linear(&'static str),
+    Log(&'static str),
+}
+
+impl Page {
+    pub fn to_html(&self) -> Result<String> {
+        let title = escaped(&self.title);
+        let mut html = format!(
+            "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\"><meta name=\"viewport\" content=\"width=device-width\">\
+             <title>{title}</title><style>{STYLE}</style>\n<h1>{title}</h1>\n"
+        );
+        for chart in &self.charts {
+            writeln!(html, "<figure style=\"margin:1em 0\">{}</figure>", chart.to_svg()?)?;
+        }
+        html.push_str("<table>\n");
+        for row in &self.table {
+            writeln!(
+                html,
+                "<tr>{}</tr>",
+                String::from_iter(row.iter().map(|cell| format!("<td>{}</td>", escaped(cell))))
+            )?;
+        }
+        Ok(html + "</table></html>\n")
+    }
+}
+
+impl Chart {
+    pub fn lines(
+        title: impl Into<String>,
+        axes: [Axis; 2],
+        series: impl IntoIterator<Item = Series>,
+    ) -> Self {
+        Self::Lines { title: title.into(), axes, series: series.into_iter().collect() }
+    }
+
+    /// The library escapes the text that it draws.
+    fn to_svg(&self) -> Result<String> {
+        let (mut svg, (title, height)) = match self {
+            Self::Lines { title, .. } => (String::new(), (title, 420)),
+            Self::Ratios { title, bars } => (String::new(), (title, 90 + 20 * bars.len() as u32)),
+        };
+        let area = SVGBackend::with_string(&mut svg, (WIDTH, height)).into_drawing_area();
+        area.fill(&WHITE)?;
+        let plot = area.titled(&console::printable(title), ("sans-serif", 20))?;
+        match self {
+            Self::Lines { axes, series, .. } => draw_lines(&plot, *axes, series)?,
+            Self::Ratios { bars, .. } => draw_ratios(&plot, bars)?,
+        }
+        drop((plot, area));
+        Ok(svg)
+    }
+}
+
+impl Axis {
+    fn place(self, value: f64) -> f64 {
+        if let Self::Log(_) = self { value.log10() } else { value }
+    }
+
+    fn label(self, place: f64) -> String {
+        match if let Self::Log(_) = self { 10f64.powf(place) } else { place } {
+            value @ 999_999.0.. => format!("{}M", quantity::number(value / 1e6)),
+            value @ 9999.0.. => format!("{}k", quantity::number(value / 1e3)),
+            value => quantity::number(value),
+        }
+    }
+
+    fn name(self) -> &'static str {
+        let (Self::Linear(name) | Self::Log(name)) = self;
+        name
+    }
+
+    /// From zero, or over whole powers of ten, and how many labels that takes.
+    fn span(self, places: impl Iterator<Item = f64> + Clone) -> (std::ops::Range<f64>, usize) {
+        let (least, most) = (
+            places.clone().reduce(f64::min).unwrap_or(0.0),
+            places.reduce(f64::max).unwrap_or(1.0),
+        );
+        match self {
+            Self::Linear(_) => (0.0..if most > 0.0 { 1.03 * most } else { 1.0 }, 8),
+            Self::Log(_) => {
+                let span = least.floor()..most.ceil().max(least.floor() + 1.0);
+                (span.clone(), (span.end - span.start) as usize + 1)
+            }
+        }
+    }
+}
+
+type Area<'a> = DrawingArea<SVGBackend<'a>, plotters::coord::Shift>;
+
+fn draw_lines(area: &Area<'_>, [across, up]: [Axis; 2], series: &[Series]) -> Result<()> {
+    let placed = |points: &[(f64, f64)]| {
+        Vec::from_iter(
+            points
+                .iter()
+                .map(|&(x, y)| (across.place(x), up.place(y)))
+                .filter(|(x, y)| x.is_finite() && y.is_finite()),
+        )
+    };
+    let lines = Vec::from_iter(
+        series
+            .iter()
+            .map(|(name, points)| (name, placed(points)))
+            .filter(|(_, points)| !points.is_empty()),
+    );
+    let points = lines.iter().flat_map(|(_, points)| points);
+    let ((xs, x_labels), (ys, y_labels)) =
+        (across.span(points.clone().map(|point| point.0)), up.span(points.map(|point| point.1)));
+    let (plot, legend) = area.split_horizontally(WIDTH - 190);
+    let mut chart = ChartBuilder::on(&plot)
+        .margin(12)
+        .x_label_area_size(42)
+        .y_label_area_size(62)
+        .build_cartesian_2d(xs, ys)?;
+    chart
+        .configure_mesh()
+        .max_light_lines(0)
+        .x_labels(x_labels)
+        .y_labels(y_labels)
+        .x_label_formatter(&|place| across.label(*place))
+        .y_label_formatter(&|place| up.label(*place))
+        .x_desc(across.name())
+        .y_desc(up.name())
+        .label_style(FONT)
+        .draw()?;
+    for ((row, (name, points)), colour) in (0..).zip(lines).zip(COLOURS.iter().cycle()) {
+        if points.len() <= 16 {
+            chart
+                .draw_series(points.iter().map(|&point| Circle::new(point, 3, colour.filled())))?;
+        }
+        chart.draw_series(LineSeries::new(points, colour.stroke_width(2)))?;
+        legend.draw(&Rectangle::new([(2, 20 + 22 * row), (16, 24 + 22 * row)], colour.filled()))?;
+        legend.draw(&Text::new(console::printable(name), (22, 16 + 22 * row), FONT))?;
+    }
+    Ok(())
+}
+
+fn draw_ratios(area: &Area<'_>, bars: &[(String, f64, bool)]) -> Result<()> {
+    let (axis, (names, plot)) = (Axis::Log("ratio"), area.split_horizontally(WIDTH - 300));
+    let places = Vec::from_iter(bars.iter().map(|(_, ratio, _)| {
+        Some(axis.place(*ratio)).filter(|place| place.is_finite()).unwrap_or(0.0)
+    }));
+    let (span, labels) = axis.span(places.iter().copied().chain([0.0]));
+    let mut chart = ChartBuilder::on(&plot)
+        .margin(12)
+        .margin_right(24)
+        .x_label_area_size(36)
+        .build_cartesian_2d(span, bars.len() as f64..0.0)?;
+    chart
+        .configure_mesh()
+        .disable_y_mesh()
+        .max_light_lines(0)
+        .x_labels(labels)
+        .x_label_formatter(&|place| axis.label(*place))
+        .x_desc(axis.name())
+        .label_style(FONT)
+        .draw()?;
+    for ((row, (name, _, misses)), place) in (0..).map(f64::from).zip(bars).zip(places) {
+        chart.draw_series([Rectangle::new(
+            [(0.0, row + 0.15), (place, row + 0.85)],
+            COLOURS[usize::from(*misses)].filled(),
+        )])?;
+        let top = chart.backend_coord(&(0.0, row + 0.2)).1 - names.get_base_pixel().1;
+        names.draw(&Text::new(console::printable(name), (4, top), FONT))?;
+    }
+    Ok(())
+}
+
+fn escaped(text: &str) -> String {
+    console::printable(text)
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
+}

@@ -1,0 +1,313 @@
+//! Chooses a flow's settings. Sizes come from the real signer, on a sample of the traffic.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use sigcast::flow::{NodeWidth, Signer};
+use sigcast::key::SecretKey;
+use sigcast_io::quantity::percent;
+use sigcast_io::units;
+use sigcast_relay::job::Blocking;
+
+use crate::costs::{Costs, Given};
+use crate::sender::{Sender, Totals, nanoseconds};
+use crate::traffic::Traffic;
+
+/// A larger one is tried only where the one before it would fill.
+const BLOCKS: [usize; 3] = [256, 1024, 4096];
+const USUAL_REDUNDANCY: f64 = 0.1;
+const MAX_REDUNDANCY: f64 = 0.5;
+const SAMPLE: usize = 4096;
+const MAX_SAMPLE_BYTES: f64 = 32e6;
+/// In microseconds.
+pub const DELAYS: [u64; 14] = [
+    100, 200, 500, 1000, 2000, 5000, 10_000, 20_000, 50_000, 100_000, 200_000, 500_000, 1_000_000,
+    2_000_000,
+];
+/// The defaults of `sign`. A shorter delay is chosen only where the budget demands it.
+const USUAL_DELAYS: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(100)];
+/// A verifier holds a payload two seconds for its manifest.
+const LONGEST_DELAY: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub struct Needs {
+    pub traffic: Traffic,
+    pub room: usize,
+    pub loss: f64,
+    pub limits: Limits,
+    /// What the user has fixed.
+    pub block: Option<usize>,
+    pub delay: Option<Option<Duration>>,
+    pub node_width: Option<NodeWidth>,
+    pub is_detached: Option<bool>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub delay: f64,
+    pub signer_share: f64,
+    pub receiver_share: f64,
+    pub overhead_share: f64,
+}
+
+/// A scheme and a way for proofs to travel, with what they cost.
+#[derive(Clone)]
+pub struct Way {
+    /// The position of its key.
+    pub scheme: usize,
+    pub is_enlarged: bool,
+    blank_key: SecretKey,
+    settings: Blocking,
+    pub costs: Costs,
+}
+
+#[derive(Clone)]
+pub struct Candidate {
+    pub way: Way,
+    pub settings: Blocking,
+    pub sample: Totals,
+    pub delay_bound: f64,
+    pub signer_share: f64,
+    pub receiver_share: f64,
+}
+
+/// Why nothing meets the needs.
+pub struct Shortfall {
+    pub nearest: Candidate,
+    /// The option that binds, and the reason in words.
+    pub constraint: &'static str,
+    pub reason: String,
+}
+
+impl Needs {
+    /// In the order of preference: by scheme and block, and then inline, detached, with narrow nodes, and in pieces.
+    pub fn ways(&self, keys: &[SecretKey], given: Given) -> Result<Vec<Way>> {
+        let modes = [
+            (NodeWidth::Bytes32, false),
+            (NodeWidth::Bytes32, true),
+            (NodeWidth::Bytes20, false),
+            (NodeWidth::Bytes16, false),
+        ];
+        let is_allowed =
+            |&(width, is_detached): &(NodeWidth, bool)| match (self.is_detached, is_detached) {
+                (Some(fixed), _) if fixed != is_detached => false,
+                (_, true) => self.loss <= MAX_REDUNDANCY,
+                (_, false) => self.node_width.is_none_or(|fixed| fixed == width),
+            };
+        let lengths =
+            Vec::from_iter(self.traffic.payloads(1).take(self.sample_len(1)).map(|(_, len)| len));
+        let [shortest, longest] =
+            [lengths.iter().min(), lengths.iter().max()].map(|len| len.copied().unwrap_or(0));
+        let (mut ways, within_budget) =
+            (Vec::new(), self.traffic.packets_per_second * self.limits.delay);
+        for (scheme, key) in keys.iter().enumerate() {
+            let mut measured = [None; 2];
+            for (node_width, is_detached) in modes.into_iter().filter(is_allowed) {
+                for (step, block) in self
+                    .block
+                    .as_ref()
+                    .map_or(&BLOCKS[..], std::slice::from_ref)
+                    .iter()
+                    .copied()
+                    .enumerate()
+                {
+                    let redundancy = is_detached.then_some(self.loss.max(USUAL_REDUNDANCY));
+                    let settings = Blocking {
+                        block,
+                        delay: None,
+                        node_width,
+                        redundancy,
+                        ..Blocking::usual(is_detached)
+                    };
+                    let Some(signer) = Signer::new(key, &settings.options())
+                        .ok()
+                        .filter(|signer| signer.least_packet() <= self.room)
+                    else {
+                        break;
+                    };
+                    let slot = &mut measured[usize::from(is_detached)];
+                    let costs = *slot.insert(
+                        slot.map_or_else(|| Costs::of(key, &self.traffic, is_detached, given), Ok)?,
+                    );
+                    let needs_pieces =
+                        !is_detached && signer.block_capacity(longest, self.room) == 0;
+                    let fits = if needs_pieces || self.block.is_some() {
+                        block
+                    } else {
+                        signer.block_capacity(shortest, self.room)
+                    };
+                    let way = Way {
+                        scheme,
+                        is_enlarged: step > 0,
+                        blank_key: sigcast::lab::blank(key),
+                        settings: Blocking { block: fits, ..settings },
+                        costs,
+                    };
+                    ways.push(((scheme, needs_pieces, step), way));
+                    if fits < block || within_budget < block as f64 {
+                        break;
+                    }
+                }
+            }
+        }
+        ways.sort_by_key(|(rank, _)| *rank);
+        Ok(ways.into_iter().map(|(_, way)| way).collect())
+    }
+
+    /// The first way that can meet the limits, with the shortest delay from its usual one on.
+    pub fn choose(&self, ways: &[Way]) -> Result<Result<Candidate, Box<Shortfall>>> {
+        let mut tried = Vec::new();
+        for way in ways {
+            for delay in self.delays(way)? {
+                let candidate = self.evaluate(way, delay)?;
+                if self.worst(&candidate).1 <= 1.0 {
+                    return Ok(Ok(candidate));
+                }
+                tried.push(candidate);
+            }
+        }
+        let nearest =
+            tried.iter().min_by(|one, other| self.worst(one).1.total_cmp(&self.worst(other).1));
+        let advice = "no signature fits a datagram of that --mtu inline, and --detached needs an MTU of 560 and at most 50% of --loss";
+        let nearest = nearest.ok_or_else(|| anyhow!(advice))?.clone();
+        let reason = self.explain(&nearest, ways)?;
+        Ok(Err(Box::new(Shortfall { constraint: self.worst(&nearest).0, reason, nearest })))
+    }
+
+    pub fn evaluate(&self, way: &Way, delay: Option<Duration>) -> Result<Candidate> {
+        let settings = Blocking { delay, ..way.settings };
+        let mut sender =
+            Sender::new(&way.blank_key, None, (&settings, self.room), way.costs, usize::MAX)?;
+        for (time, len) in self.traffic.payloads(1).take(self.sample_len(settings.block)) {
+            sender.offer(nanoseconds(time), len, &mut |_, _, _| {})?;
+        }
+        sender.finish(&mut |_, _, _| {})?;
+        let (sample, costs, rate) = (sender.totals, way.costs, self.traffic.packets_per_second);
+        let each = |count: u64| count as f64 / sample.payloads as f64;
+        let (arriving, largest) = (1.0 - self.loss, sample.largest_block);
+        // A block costs a check unless all of it is lost.
+        let checks = each(sample.signatures)
+            * if settings.redundancy.is_some() {
+                1.0
+            } else {
+                1.0 - self.loss.powf(sample.mean_block())
+            };
+        let work = costs.sign_seconds
+            + largest as f64 * (costs.signer_payload_seconds + 2.0 * costs.io_seconds);
+        let filling = (largest - 1) as f64 / rate;
+        // Without a limit of time, or with one that is shorter than the work, a block waits for something else.
+        let wait = delay.map_or(filling, |delay| {
+            if settings.block == 1 { 0.0 } else { delay.as_secs_f64().max(work) }
+        });
+        let signer_share = rate * sample.busy_seconds / sample.payloads as f64;
+        // Bursts queue at the signer. One that cannot keep up at all is refused for that.
+        let observed = if signer_share < 1.0 { sample.longest_wait_seconds } else { 0.0 };
+        Ok(Candidate {
+            way: way.clone(),
+            settings,
+            sample,
+            delay_bound: observed.max(wait + work),
+            signer_share,
+            receiver_share: rate
+                * (checks * costs.verify_seconds
+                    + arriving
+                        * (costs.receiver_payload_seconds
+                            + (each(sample.datagrams) + 1.0) * costs.io_seconds)),
+        })
+    }
+
+    fn sample_len(&self, block: usize) -> usize {
+        let wanted = self.traffic.captured_packets().unwrap_or(SAMPLE.next_multiple_of(block));
+        wanted.min(((MAX_SAMPLE_BYTES / self.traffic.mean_len()) as usize).clamp(block, 1 << 16))
+    }
+
+    /// Round ones, and last the longest that the budget allows.
+    fn delays(&self, way: &Way) -> Result<Vec<Option<Duration>>> {
+        if let Some(fixed) = self.delay {
+            return Ok(vec![fixed]);
+        }
+        let budget = Duration::from_secs_f64(self.limits.delay).min(LONGEST_DELAY);
+        let work = self.evaluate(way, Some(budget))?.delay_bound - budget.as_secs_f64();
+        let micros = ((self.limits.delay - work.max(way.costs.sign_seconds)) * 1e6).max(0.0) as u64;
+        let step = 10u64.pow(micros.max(10).ilog10() - 1);
+        let longest = Duration::from_micros(micros / step * step).min(LONGEST_DELAY);
+        let usual = USUAL_DELAYS[usize::from(way.settings.redundancy.is_some())];
+        let round = DELAYS
+            .map(Duration::from_micros)
+            .into_iter()
+            .filter(|delay| (usual..longest).contains(delay));
+        Ok(round.chain([longest]).map(Some).collect())
+    }
+
+    /// The option whose limit it uses most of, and how much.
+    fn worst(&self, candidate: &Candidate) -> (&'static str, f64) {
+        let uses = self.uses(candidate).map(|(option, used, limit)| (option, used / limit));
+        uses.into_iter().fold(("", 0.0), |worst, next| if next.1 > worst.1 { next } else { worst })
+    }
+
+    fn uses(&self, candidate: &Candidate) -> [(&'static str, f64, f64); 4] {
+        [
+            ("--delay-budget", candidate.delay_bound, self.limits.delay),
+            ("--receiver-cpu", candidate.receiver_share, self.limits.receiver_share),
+            ("--signer-cpu", candidate.signer_share, self.limits.signer_share),
+            ("--max-overhead", candidate.sample.overhead_share(), self.limits.overhead_share),
+        ]
+    }
+
+    fn explain(&self, nearest: &Candidate, ways: &[Way]) -> Result<String> {
+        let show = |option: &str, value: f64| match option {
+            "--delay-budget" => units::seconds_flag(value),
+            _ => percent(value),
+        };
+        // A little more than was found, so that the advice holds when costs are measured again.
+        let passed = self.uses(nearest).into_iter().filter(|(_, used, limit)| used > limit);
+        let (overloaded, raised): (Vec<_>, Vec<_>) =
+            passed.partition(|(option, used, _)| option.ends_with("-cpu") && 1.05 * used > 1.0);
+        let mut needed = Vec::from_iter(
+            raised
+                .iter()
+                .map(|(option, used, _)| format!("{option} {}", show(option, 1.05 * used))),
+        );
+        if let Some(most) = overloaded.iter().map(|(_, used, _)| *used).reduce(f64::max) {
+            let each =
+                Vec::from_iter(overloaded.iter().map(|(option, ..)| format!("{option} 100%")))
+                    .join(" ");
+            needed.push(format!(
+                "the rate split over {} flows, each with {each}",
+                (1.05 * most).ceil()
+            ));
+        }
+        let mut reason = format!(
+            "{} cannot be met: the nearest plan needs {}",
+            self.worst(nearest).0,
+            needed.join(" and ")
+        );
+        let patient = Self {
+            limits: Limits { delay: 2.0 * LONGEST_DELAY.as_secs_f64(), ..self.limits },
+            ..self.clone()
+        };
+        let mut slower = Vec::new();
+        for way in
+            ways.iter().filter(|_| self.delay.is_none() && nearest.delay_bound <= self.limits.delay)
+        {
+            for delay in DELAYS
+                .map(Duration::from_micros)
+                .into_iter()
+                .filter(|delay| (self.limits.delay..=1.0).contains(&delay.as_secs_f64()))
+            {
+                let candidate = self.evaluate(way, Some(delay))?;
+                if patient.worst(&candidate).1 <= 1.0 {
+                    slower.push(candidate.delay_bound);
+                    break;
+                }
+            }
+        }
+        if let Some(bound) = slower.into_iter().reduce(f64::min) {
+            reason += &format!(
+                "; or keep that, and allow --delay-budget {}",
+                show("--delay-budget", 1.05 * bound)
+            );
+        }
+        Ok(reason)
+    }
+}

@@ -1,0 +1,229 @@
+//! A real signer in virtual time, with a bounded queue before it. Its work takes the time that its costs say.
+
+use std::collections::VecDeque;
+
+use anyhow::Result;
+use serde::Serialize;
+use sigcast::Timestamp;
+use sigcast::flow::{Outbound, Signer, Stream};
+use sigcast::key::{ForwardKey, SecretKey};
+use sigcast_relay::job::Blocking;
+
+use crate::costs::Costs;
+
+/// Of IPv4 and UDP.
+pub const HEADERS: usize = 28;
+/// What a payload needs to state when it was made, and to be recognised.
+pub(crate) const STAMP_LEN: usize = 12;
+const FILLER: u8 = 0x5a;
+
+pub struct Sender {
+    signer: Signer,
+    outbound: Outbound,
+    forward: Option<ForwardKey>,
+    is_detached: bool,
+    costs: Costs,
+    /// In nanoseconds: until when it is busy.
+    clock: u64,
+    queue: VecDeque<(u64, usize)>,
+    queue_bound: usize,
+    /// When each payload in an unsigned block was made.
+    unsigned: VecDeque<u64>,
+    payload: Vec<u8>,
+    pub totals: Totals,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Totals {
+    pub payloads: u64,
+    pub payload_bytes: u64,
+    /// A detached flow's payloads are among these.
+    pub datagrams: u64,
+    pub datagram_bytes: u64,
+    pub signatures: u64,
+    pub largest_block: usize,
+    pub dropped: u64,
+    pub busy_seconds: f64,
+    pub longest_wait_seconds: f64,
+}
+
+/// Takes a datagram's time in nanoseconds, its bytes, and whether the signer has made it.
+pub type Emit<'a> = &'a mut dyn FnMut(u64, &[u8], bool);
+
+impl Totals {
+    /// Bytes that signing adds on the wire, the headers of further datagrams among them, for each byte of payload.
+    pub fn overhead_share(&self) -> f64 {
+        (self.added_bytes() + HEADERS as u64 * (self.datagrams - self.payloads)) as f64
+            / self.payload_bytes as f64
+    }
+
+    pub fn overhead_bytes_per_payload(&self) -> f64 {
+        self.added_bytes() as f64 / self.payloads as f64
+    }
+
+    pub fn mean_block(&self) -> f64 {
+        self.payloads as f64 / self.signatures as f64
+    }
+
+    fn added_bytes(&self) -> u64 {
+        self.datagram_bytes - self.payload_bytes
+    }
+}
+
+impl Sender {
+    /// A `forward` key is that of `key`, and starts at zero, as virtual time does. `room` is
+    /// the longest UDP payload.
+    pub fn new(
+        key: &SecretKey,
+        forward: Option<ForwardKey>,
+        (settings, room): (&Blocking, usize),
+        costs: Costs,
+        queue_bound: usize,
+    ) -> Result<Self> {
+        Ok(Self {
+            // A flow with no limit on its delay is taken for a file.
+            signer: Signer::new(key, &settings.options().spread(settings.delay.is_some()))?,
+            outbound: Outbound::new(Stream::unnamed(), room),
+            forward,
+            is_detached: settings.redundancy.is_some(),
+            costs,
+            clock: 0,
+            queue: VecDeque::new(),
+            queue_bound,
+            unsigned: VecDeque::new(),
+            payload: Vec::new(),
+            totals: Totals::default(),
+        })
+    }
+
+    /// A payload is made at `time`, which is no earlier than the last.
+    pub fn offer(&mut self, time: u64, len: usize, emit: Emit<'_>) -> Result<()> {
+        self.work_until(time, emit)?;
+        if self.queue.len() < self.queue_bound {
+            self.queue.push_back((time, len));
+        } else {
+            self.totals.dropped += 1;
+        }
+        self.clock = self.clock.max(time);
+        Ok(())
+    }
+
+    pub fn finish(&mut self, emit: Emit<'_>) -> Result<()> {
+        while !self.queue.is_empty() {
+            self.work_until(self.clock + 1, emit)?;
+        }
+        // An end mark of its own would count as one payload more.
+        if self.signer.has_open_block() {
+            self.signer.finish(timestamp(self.clock));
+        }
+        self.sign_closed(emit)?;
+        Ok(self.signer.last_notices(|notice| self.totals.send(self.clock, notice, true, emit))?)
+    }
+
+    /// Nothing that it sends from now on is earlier.
+    pub fn clock(&self) -> u64 {
+        self.clock
+    }
+
+    fn work_until(&mut self, end: u64, emit: Emit<'_>) -> Result<()> {
+        while self.clock < end {
+            let now = timestamp(self.clock);
+            self.signer
+                .due_notices(now, |notice| self.totals.send(self.clock, notice, true, emit))?;
+            if let Some(key) = &mut self.forward {
+                key.advance(now)?;
+            }
+            if let Some((made, len)) = self.queue.pop_front() {
+                self.unsigned.push_back(made);
+                write_payload(made, len, &mut self.payload);
+                self.signer.push(&mut self.outbound, &self.payload, now)?;
+                (self.totals.payloads, self.totals.payload_bytes) =
+                    (self.totals.payloads + 1, self.totals.payload_bytes + len as u64);
+                if self.is_detached {
+                    self.totals.send(self.clock, &self.payload, false, emit);
+                }
+            } else {
+                let waits = [self.signer.time_to_close(now), self.signer.time_to_notice(now)]
+                    .into_iter()
+                    .flatten();
+                let next = waits.min().map(|wait| 1000 * now.saturating_add(wait).as_micros());
+                match next.filter(|&next| next < end) {
+                    Some(next) => self.clock = self.clock.max(next),
+                    None => return Ok(()),
+                }
+                self.signer.poll(timestamp(self.clock));
+            }
+            self.sign_closed(emit)?;
+        }
+        Ok(())
+    }
+
+    fn sign_closed(&mut self, emit: Emit<'_>) -> Result<()> {
+        while let Some(block) = self.signer.take_block() {
+            let signed = block.sign()?;
+            let Costs { sign_seconds, signer_payload_seconds, io_seconds, .. } = self.costs;
+            let datagrams =
+                signed.packets().len() + signed.covers() * (1 + usize::from(self.is_detached));
+            let work = sign_seconds
+                + signed.covers() as f64 * signer_payload_seconds
+                + datagrams as f64 * io_seconds;
+            self.clock += nanoseconds(work);
+            self.totals.busy_seconds += work;
+            let done = if self.is_detached {
+                signed.covers()
+            } else {
+                signed.packets().filter(|packet| packet.completes_payload()).count()
+            };
+            let wait = self
+                .unsigned
+                .drain(..done)
+                .next()
+                .map_or(0.0, |made| (self.clock - made) as f64 / 1e9);
+            self.totals.longest_wait_seconds = self.totals.longest_wait_seconds.max(wait);
+            (self.totals.signatures, self.totals.largest_block) =
+                (self.totals.signatures + 1, self.totals.largest_block.max(signed.covers()));
+            self.signer.notices_before(&signed, |notice| {
+                self.totals.send(self.clock, notice, true, emit)
+            })?;
+            signed
+                .packets()
+                .for_each(|packet| self.totals.send(self.clock, packet.bytes(), true, emit));
+            self.signer.recycle(signed);
+        }
+        Ok(())
+    }
+}
+
+impl Totals {
+    fn send(&mut self, time: u64, datagram: &[u8], is_signed: bool, emit: Emit<'_>) {
+        (self.datagrams, self.datagram_bytes) =
+            (self.datagrams + 1, self.datagram_bytes + datagram.len() as u64);
+        emit(time, datagram, is_signed);
+    }
+}
+
+pub fn nanoseconds(seconds: f64) -> u64 {
+    (seconds * 1e9).round() as u64
+}
+
+pub(crate) fn timestamp(nanoseconds: u64) -> Timestamp {
+    Timestamp::from_micros(nanoseconds / 1000)
+}
+
+fn write_payload(made: u64, len: usize, payload: &mut Vec<u8>) {
+    payload.clear();
+    payload.extend(made.to_le_bytes().into_iter().chain(check_of(made)));
+    payload.resize(len, FILLER);
+}
+
+/// When it was made, unless it is none that a sender makes.
+pub(crate) fn read_payload(payload: &[u8]) -> Option<u64> {
+    let (stamp, rest) = payload.split_first_chunk::<STAMP_LEN>()?;
+    let made = u64::from_le_bytes(*stamp.first_chunk()?);
+    (stamp[8..] == check_of(made) && rest.iter().fold(0, |all, byte| all | byte ^ FILLER) == 0)
+        .then_some(made)
+}
+
+fn check_of(made: u64) -> [u8; 4] {
+    ((made >> 32) as u32 ^ made as u32).to_le_bytes()
+}

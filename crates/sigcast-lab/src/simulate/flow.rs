@@ -1,0 +1,113 @@
+//! One signer and many receivers.
+
+use std::sync::mpsc;
+
+use anyhow::{Result, anyhow};
+use rayon::prelude::*;
+use sigcast::key::{ForwardKey, SecretKey};
+use sigcast_relay::job::Blocking;
+
+use super::link::{Datagram, Faults};
+use super::receiver::Receiver;
+use crate::costs::Costs;
+use crate::sender::{STAMP_LEN, Sender, Totals, nanoseconds};
+use crate::traffic::Traffic;
+
+/// What the signer hands over at once, while the receivers work on the last.
+const CHUNK_BYTES: usize = 1 << 20;
+const SLICES: f64 = 100.0;
+
+pub struct Scenario {
+    pub traffic: Traffic,
+    pub packets: u64,
+    pub settings: Blocking,
+    /// The longest UDP payload.
+    pub room: usize,
+    pub costs: Costs,
+    pub faults: Faults,
+    /// Of each receiver, against the costs.
+    pub speeds: Vec<f64>,
+    /// Datagrams that may wait at the signer, and at each receiver.
+    pub queue: usize,
+    pub seed: u64,
+}
+
+pub struct Outcome {
+    pub sent: Totals,
+    pub seconds: f64,
+    pub receivers: Vec<Receiver>,
+}
+
+impl Scenario {
+    /// The length of each part of a receiver's course.
+    pub fn slice_seconds(&self) -> f64 {
+        self.packets as f64 / self.traffic.packets_per_second / SLICES
+    }
+
+    /// `progress` is told how many payloads have been made.
+    pub fn run(
+        &self,
+        key: &SecretKey,
+        forward: Option<ForwardKey>,
+        progress: &(dyn Fn(u64) + Sync),
+    ) -> Result<Outcome> {
+        let (mut seeds, slice) =
+            (fastrand::Rng::with_seed(self.seed), nanoseconds(self.slice_seconds()).max(1));
+        let (sender, traffic_seed) = (
+            Sender::new(key, forward, (&self.settings, self.room), self.costs, self.queue)?,
+            seeds.u64(..),
+        );
+        let is_detached = self.settings.redundancy.is_some();
+        let receiver = |&speed: &f64| {
+            Receiver::new(
+                key,
+                is_detached,
+                (speed, self.costs, self.queue),
+                (self.faults, seeds.u64(..)),
+                slice,
+            )
+        };
+        let mut receivers = self.speeds.iter().map(receiver).collect::<Result<Vec<_>>>()?;
+        let (hand_over, chunks) = mpsc::sync_channel(2);
+        let (sent, seconds) = std::thread::scope(|scope| {
+            let signing = scope.spawn(move || {
+                self.sign(sender, traffic_seed, progress, |chunk| drop(hand_over.send(chunk)))
+            });
+            for chunk in chunks {
+                receivers.par_iter_mut().for_each(|receiver| receiver.receive(&chunk));
+            }
+            signing.join().map_err(|_| anyhow!("the signer has failed"))?
+        })?;
+        receivers.iter_mut().for_each(Receiver::finish);
+        Ok(Outcome { sent, seconds, receivers })
+    }
+
+    fn sign(
+        &self,
+        mut sender: Sender,
+        seed: u64,
+        progress: &dyn Fn(u64),
+        hand_over: impl Fn(Vec<(u64, Datagram)>),
+    ) -> Result<(Totals, f64)> {
+        let (mut chunk, mut bytes, mut last) = (Vec::new(), 0, None);
+        let mut emit = |time, datagram: &[u8], is_signed| {
+            chunk.push((time, Datagram { bytes: datagram.into(), is_signed, is_forged: false }));
+            bytes += datagram.len();
+            if bytes >= CHUNK_BYTES {
+                hand_over(std::mem::take(&mut chunk));
+                bytes = 0;
+            }
+        };
+        for (number, (time, len)) in (0..self.packets).zip(self.traffic.payloads(seed)) {
+            // Its time is all that tells a payload from the next.
+            let time = *last.insert(nanoseconds(time).max(last.map_or(0, |last| last + 1)));
+            sender.offer(time, len.max(STAMP_LEN), &mut emit)?;
+            if number % 1024 == 0 {
+                progress(number);
+            }
+        }
+        sender.finish(&mut emit)?;
+        hand_over(chunk);
+        Ok((sender.totals, sender.clock() as f64 / 1e9))
+    }
+}

@@ -1,0 +1,311 @@
+//! Verifies each command as it comes, and passes it on as JSON.
+
+use std::collections::{HashMap, HashSet};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use sigcast::Timestamp;
+use sigcast::command::{Freshness, Header, Serial, Verdict, Verifier};
+use sigcast::flow::Rejection;
+use sigcast::key::KeyId;
+use sigcast_io::{Batch, Ending, Kind, Origin, Pace, console, units};
+
+use super::json;
+use super::refusals::{Refusals, Refused};
+use super::state::State;
+use crate::job::{CommandVerifying, Job, Liveness, Plan};
+use crate::report::{CommandCounts, KeyReport, Report};
+use crate::stage::{Lines, Outputs, Stage};
+use crate::state::{StateFile, explanation, warn_of_none};
+
+/// Further than a lease and ordinary skew explain.
+const FAR_AHEAD: Duration = Duration::from_secs(60);
+
+pub(crate) struct VerifyStage {
+    job: CommandVerifying,
+    verifier: Verifier,
+    pace: Pace,
+    liveness: Liveness,
+    state: Option<State>,
+    state_identity: Option<String>,
+    /// Its own start, if it is live and has nowhere to keep its state.
+    stateless_since: Option<Timestamp>,
+    /// Each key's commands up to this may have been delivered by an earlier process.
+    restart_floors: HashMap<KeyId, Serial>,
+    before_restart: u64,
+    by_key: Vec<KeyReport>,
+    lines: Lines,
+    further_streams: Vec<String>,
+    text: Vec<u8>,
+    delivered: u64,
+    duplicate: u64,
+    refusals: Refusals,
+    /// Those that have been announced and stored.
+    unsafe_keys: HashSet<KeyId>,
+    /// The stream of the first command delivered, while the trust file serves only one.
+    only_stream: Option<String>,
+    signed_span: Option<(Timestamp, Timestamp)>,
+    strength: u32,
+}
+
+impl VerifyStage {
+    pub(crate) fn new(plan: &Plan, job: &CommandVerifying, pace: Pace) -> Result<Self> {
+        let liveness = plan.liveness(pace, job.max_age);
+        let mut stage = Self {
+            pace,
+            liveness,
+            state: None,
+            state_identity: plan.state_identity().filter(|_| !job.wants_no_state),
+            stateless_since: None,
+            restart_floors: HashMap::new(),
+            before_restart: 0,
+            by_key: Vec::new(),
+            job: job.clone(),
+            lines: Lines::new(plan)?,
+            further_streams: plan.further_streams.clone(),
+            text: Vec::new(),
+            delivered: 0,
+            duplicate: 0,
+            refusals: Refusals::new(job.logs_every_refusal),
+            unsafe_keys: HashSet::new(),
+            only_stream: None,
+            signed_span: None,
+            strength: u32::MAX,
+            verifier: verifier(job, liveness == Liveness::Live)?,
+        };
+        if liveness != Liveness::ByFirstFrame {
+            stage.open_state()?;
+        }
+        Ok(stage)
+    }
+
+    fn is_live(&self) -> bool {
+        self.liveness == Liveness::Live
+    }
+
+    fn open_state(&mut self) -> Result<()> {
+        let has_clock = matches!(self.job.freshness(self.is_live()), Freshness::Clock(_));
+        let identity = self.state_identity.as_ref().filter(|_| self.is_live());
+        let file = match (&self.job.state, identity) {
+            (Some(path), _) => Some(StateFile::named(path)?),
+            (None, Some(identity)) => match StateFile::by_default("commands", identity) {
+                Ok(file) => Some(file),
+                Err(cause) => {
+                    ensure!(
+                        has_clock,
+                        "{cause:#}; give --state FILE, or a restart would let commands be replayed"
+                    );
+                    warn_of_none(&cause);
+                    self.stateless_since = Some(units::now());
+                    None
+                }
+            },
+            (None, None) => None,
+        };
+        self.state = file.map(|file| State::open(file, has_clock)).transpose()?;
+        self.take_keys()
+    }
+
+    fn take_keys(&mut self) -> Result<()> {
+        for key in self.job.keys.iter().map(|trust| trust.key()) {
+            self.strength = self.strength.min(key.strength());
+            if self.by_key.iter().all(|known| known.key != key.id()) {
+                self.by_key.push(KeyReport { key: key.id(), delivered: 0, forbidden: 0 });
+            }
+            if self.state.as_ref().is_some_and(|state| state.is_unsafe(key.id())) {
+                self.verifier.distrust(key.id());
+                self.unsafe_keys.insert(key.id());
+            }
+            if self.unsafe_keys.contains(&key.id()) {
+                console::warning(format!(
+                    "key {} has signed two commands under one mask, so all its commands are refused; replace the key",
+                    key.id()
+                ));
+                continue;
+            }
+            let floor = self.state.as_mut().and_then(|state| state.follow(key.id()));
+            let at_start = self.stateless_since.map(|start| Serial::new(start, u64::MAX));
+            let Some(floor) = floor.or(at_start) else { continue };
+            self.verifier.raise_floor(key.id(), floor);
+            if self.job.has_clock && floor.signed_at().saturating_since(units::now()) > FAR_AHEAD {
+                console::warning(format!(
+                    "the stored state refuses all commands of key {} up to {}; if a clock was wrong, replace the key",
+                    key.id(),
+                    units::date(floor.signed_at())
+                ));
+            } else if self.is_live() {
+                self.restart_floors.insert(key.id(), floor);
+            }
+        }
+        let is_live = self.is_live();
+        self.state.as_mut().filter(|_| is_live).map_or(Ok(()), State::keep_ahead)
+    }
+
+    /// Whether an authentic command is stale only because an earlier process may have delivered it.
+    fn is_before_restart(&self, datagram: &[u8], arrived: Timestamp) -> bool {
+        let Ok(header) = Header::parse(datagram) else { return false };
+        let is_fresh = match self.job.freshness(self.is_live()) {
+            Freshness::Clock(max_age) => {
+                units::distance(header.serial().signed_at(), arrived) <= max_age
+            }
+            _ => true,
+        };
+        let covers = |(key, floor): (&KeyId, &Serial)| {
+            key.as_bytes().starts_with(&header.key_hint()) && header.serial() <= *floor
+        };
+        is_fresh && self.restart_floors.iter().any(covers)
+    }
+
+    fn judge(&mut self, origin: &Origin<'_>, outputs: &mut Outputs) -> Result<()> {
+        let (datagram, arrived) = (origin.body(), origin.item.time.unwrap_or_else(units::now));
+        let (freshness, is_piped) = (self.job.freshness(self.is_live()), self.pace == Pace::Piped);
+        let is_under_floor =
+            !self.restart_floors.is_empty() && self.is_before_restart(datagram, arrived);
+        let (line, naming) = self.lines.get(origin.item.line).context("a datagram has no route")?;
+        line.received += 1;
+        let refused = Refused { datagram, arrived, job: &self.job, freshness, is_piped, naming };
+        // In a capture the stream is named after the destination, or unnamed.
+        let (destination, is_fixed) = (origin.item.destination, naming.fixed().is_some());
+        let addressed =
+            (!is_fixed).then(|| SocketAddr::new(destination.ip(), destination.port()).to_string());
+        let mut refusal = Rejection::WrongStream;
+        let has_several = !is_fixed || !self.further_streams.is_empty();
+        let further = self.further_streams.iter().map(String::as_str);
+        for stream in addressed.as_deref().into_iter().chain(Some(naming.name())).chain(further) {
+            match self.verifier.verify_named(datagram, stream, arrived) {
+                Verdict::Delivered(command) => {
+                    if let Some(key) = self.job.lacks_streams.as_ref().filter(|_| has_several) {
+                        ensure!(
+                            self.only_stream.get_or_insert_with(|| stream.into()) == stream,
+                            "the capture has several streams and --trust has several keys, so each key must name its \
+                             streams; add streams = [\"NAME\"] under {}, or streams = [\"*\"] for all",
+                            key.display()
+                        );
+                    }
+                    let (time, is_live) = (command.serial().signed_at(), outputs.any_live());
+                    if let Some(state) = &mut self.state {
+                        state.cover(command.key(), command.serial(), is_live)?;
+                    }
+                    if self.job.has_envelope {
+                        json::write_in_envelope(&command, stream, &mut self.text)?;
+                    } else {
+                        json::write(&command, &mut self.text)?;
+                    }
+                    (self.delivered, line.first) = (self.delivered + 1, line.first + 1);
+                    let own = self.by_key.iter_mut().find(|known| known.key == command.key());
+                    own.into_iter().for_each(|own| own.delivered += 1);
+                    self.signed_span =
+                        Some(self.signed_span.map_or((time, time), |(first, last)| {
+                            (first.min(time), last.max(time))
+                        }));
+                    outputs.write(0, origin, &self.text)?;
+                    return if is_live { outputs.flush() } else { Ok(()) };
+                }
+                Verdict::Duplicate => {
+                    (self.duplicate, line.duplicate) = (self.duplicate + 1, line.duplicate + 1);
+                    return Ok(());
+                }
+                Verdict::Rejected(Rejection::Stale) if is_under_floor => {
+                    if self.before_restart == 0 {
+                        console::notice(explanation(self.state.as_ref().map(State::path)));
+                    }
+                    self.before_restart += 1;
+                    return Ok(());
+                }
+                Verdict::Rejected(Rejection::WrongStream) => {}
+                Verdict::Rejected(reason) => {
+                    if matches!(refusal, Rejection::WrongStream | Rejection::BadSignature) {
+                        refusal = reason;
+                    }
+                }
+                verdict => {
+                    self.refusals.note(verdict.name(), origin, || refused.cause(&verdict));
+                    if verdict.name() == Rejection::Forbidden.name() {
+                        let hint = Header::parse(datagram)?.key_hint();
+                        let own = self
+                            .by_key
+                            .iter_mut()
+                            .find(|known| known.key.as_bytes().starts_with(&hint));
+                        own.into_iter().for_each(|own| own.forbidden += 1);
+                    }
+                    let Verdict::UnsafeKey { key, .. } = verdict else { return Ok(()) };
+                    return self.give_up(key);
+                }
+            }
+        }
+        self.refusals.note(refusal.name(), origin, || refused.cause(&Verdict::Rejected(refusal)));
+        Ok(())
+    }
+
+    /// Announces and stores that a key is unsafe, the first time.
+    fn give_up(&mut self, key: KeyId) -> Result<()> {
+        if !self.unsafe_keys.insert(key) {
+            return Ok(());
+        }
+        let stored = self.state.as_mut().map_or(Ok(()), |state| state.distrust(key));
+        console::error(format!(
+            "key {key} is unsafe: it has signed two different commands under one mask, as a cloned virtual machine \
+             does, and whoever saw both can alter its commands. It is trusted no more; replace it at every verifier"
+        ));
+        stored
+    }
+}
+
+impl Stage for VerifyStage {
+    fn handle(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<()> {
+        for origin in batch.iter() {
+            match origin.item.kind {
+                Kind::Datagram => self.judge(&origin, outputs)?,
+                Kind::Section | Kind::Interface => outputs.copy(0, &origin)?,
+                Kind::Damaged(damage) => {
+                    if let Some(cause) = damage.refusal() {
+                        self.refusals.note(damage.name(), &origin, || cause);
+                    }
+                }
+                _ => {}
+            }
+        }
+        self.state.as_mut().map_or(Ok(()), State::renew_if_due)
+    }
+
+    fn reload(&mut self, plan: &Plan, lines: Lines) -> Result<()> {
+        if let Job::VerifyCommands(job) = &plan.job {
+            self.verifier.set_keys(job.keys.clone());
+            self.lines.switch_to(lines);
+            self.job = job.clone();
+        }
+        self.take_keys()
+    }
+
+    fn learn_liveness(&mut self, is_live: bool) -> Result<()> {
+        if self.liveness != Liveness::ByFirstFrame {
+            return Ok(());
+        }
+        self.liveness = if is_live { Liveness::Live } else { Liveness::Stored };
+        if is_live {
+            self.verifier = verifier(&self.job, true)?;
+        }
+        self.open_state()
+    }
+
+    fn commit(&mut self, _: Ending) -> Result<()> {
+        self.state.take().map_or(Ok(()), State::settle)
+    }
+
+    fn fill_in(&self, report: &mut Report) {
+        report.rejected = self.refusals.counts();
+        (report.before_restart, report.keys) = (self.before_restart, self.by_key.clone());
+        report.received =
+            self.delivered + self.duplicate + self.before_restart + report.rejected_in_all();
+        (report.delivered, report.duplicate, report.signed_span) =
+            (self.delivered, self.duplicate, self.signed_span);
+        (report.signatures, report.strength) = (self.delivered + self.duplicate, self.strength);
+        report.lines = self.lines.report(|_| 0);
+        report.commands = Some(CommandCounts::default());
+    }
+}
+
+fn verifier(job: &CommandVerifying, is_live: bool) -> Result<Verifier> {
+    Ok(Verifier::with_order(job.keys.clone(), job.freshness(is_live), job.order(is_live))?)
+}

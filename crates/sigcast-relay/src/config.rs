@@ -1,0 +1,332 @@
+//! The TOML file of `sigcast run`.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::Deserialize;
+use sigcast::Timestamp;
+use sigcast::flow::Trust;
+use sigcast_io::{Endpoint, files, text, units};
+use toml::{Spanned, Value};
+
+use crate::job::{
+    Blocking, Completeness, DefaultState, Job, Plan, Route, Signing, Strength, Verifying,
+};
+use crate::keys::revocation::Revocations;
+use crate::keys::{self, SecretKeyReader};
+use crate::settings;
+
+const MAX_STREAMS: usize = 10_000;
+
+pub struct Config {
+    pub plan: Plan,
+    pub metrics: Option<SocketAddr>,
+    pub report: Option<PathBuf>,
+}
+
+/// Values are read as the flags' parsers read them, so `2` and `"2"` are the same.
+type Setting = Option<Spanned<Value>>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    version: Setting,
+    threads: Setting,
+    metrics: Setting,
+    report: Option<PathBuf>,
+    #[serde(default)]
+    pace: bool,
+    detached: Setting,
+    sign: Option<SignTable>,
+    verify: Option<VerifyTable>,
+    #[serde(default)]
+    stream: Vec<StreamTable>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct SignTable {
+    key: PathBuf,
+    passphrase_file: Option<PathBuf>,
+    block: Setting,
+    delay: Setting,
+    degree: Setting,
+    node_bytes: Setting,
+    mtu: Setting,
+    redundancy: Setting,
+    window: Setting,
+    period_key: Setting,
+    max_jump: Setting,
+    #[serde(default)]
+    any_source: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct VerifyTable {
+    key: Vec<KeyTable>,
+    max_age: Setting,
+    hold: Setting,
+    level: Setting,
+    min_strength: Setting,
+    max_skew: Setting,
+    #[serde(default)]
+    revocations: Vec<PathBuf>,
+    seals: Option<PathBuf>,
+    state: Option<PathBuf>,
+    #[serde(default)]
+    monitor: bool,
+    #[serde(default)]
+    partial: bool,
+    #[serde(default)]
+    whole: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct KeyTable {
+    file: PathBuf,
+    not_before: Setting,
+    not_after: Setting,
+    /// Names, or prefixes that end in `*`.
+    streams: Option<Vec<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StreamTable {
+    name: Option<String>,
+    from: Spanned<Value>,
+    to: Setting,
+}
+
+/// Reads the file and the keys that it names. Paths in it count from its own directory.
+pub fn read(path: &Path, secret_keys: &mut SecretKeyReader) -> Result<Config> {
+    let content = crate::version::RUN_FILE.read(path)?;
+    let mut parse = || {
+        let text = text::decode(&content)?;
+        let directory = path.parent().unwrap_or(Path::new(""));
+        let mut reader = Reader { text: &text, path, directory, files_read: vec![path.into()] };
+        let file = reader.parse()?;
+        reader.config(file, secret_keys)
+    };
+    parse().with_context(|| path.display().to_string())
+}
+
+struct Reader<'a> {
+    text: &'a str,
+    path: &'a Path,
+    directory: &'a Path,
+    files_read: Vec<PathBuf>,
+}
+
+impl Reader<'_> {
+    fn parse(&self) -> Result<File> {
+        toml::from_str(self.text).map_err(|error| match error.span() {
+            Some(span) => anyhow!("{}: {}", self.place(span.start), error.message()),
+            None => anyhow!("{}", error.message()),
+        })
+    }
+
+    fn config(&mut self, file: File, secret_keys: &mut SecretKeyReader) -> Result<Config> {
+        self.get(&file.version, |version| {
+            (version == "1").then_some(()).ok_or("this sigcast reads version 1".into())
+        })?;
+        ensure!(!file.stream.is_empty(), "there is no [[stream]]");
+        ensure!(
+            file.stream.len() <= MAX_STREAMS,
+            "there are more than the limit of {MAX_STREAMS} streams"
+        );
+        let detached = self.endpoints(file.detached.as_ref(), file.sign.is_some())?;
+        let route = |stream: &StreamTable| {
+            let (from, to) = (
+                self.endpoints(Some(&stream.from), false)?,
+                self.endpoints(stream.to.as_ref(), true)?,
+            );
+            let place = || self.place(stream.from.span().start);
+            ensure!(!from.is_empty(), "{}: a stream needs an input", place());
+            ensure!(
+                file.sign.is_none() || !to.is_empty(),
+                "{}: a signed stream needs `to`",
+                place()
+            );
+            Ok(Route { stream: stream.name.clone(), from, to })
+        };
+        let routes = file.stream.iter().map(route).collect::<Result<Vec<_>>>()?;
+        let job = match (file.sign, file.verify) {
+            (Some(table), None) => {
+                Job::Sign(self.signing(table, !detached.is_empty(), secret_keys)?)
+            }
+            (None, Some(table)) => Job::Verify(self.verifying(table, &routes)?),
+            _ => bail!("there must be a [sign] table or a [verify] table, and not both"),
+        };
+        let plan = Plan {
+            pace: file.pace,
+            threads: self.get(&file.threads, settings::parse_threads)?.unwrap_or(1),
+            files_read: std::mem::take(&mut self.files_read),
+            allows_silence: true,
+            default_state: DefaultState::File(self.path.into()),
+            ..Plan::new(job, routes).detached_at(&detached)
+        };
+        let metrics = self.get(&file.metrics, settings::parse_listen_address)?;
+        Ok(Config { plan, metrics, report: file.report.map(|report| self.output(report)) })
+    }
+
+    fn signing(
+        &mut self,
+        table: SignTable,
+        is_detached: bool,
+        secret_keys: &mut SecretKeyReader,
+    ) -> Result<Signing> {
+        let (key, passphrase) =
+            (self.input(&table.key), table.passphrase_file.map(|file| self.input(&file)));
+        let window = self.get(&table.window, settings::parse_window)?;
+        let max_jump = self.get(&table.max_jump, settings::parse_timeout)?;
+        let (key, evolver) =
+            secret_keys.read_for_flow(&key, passphrase.as_deref(), (window, max_jump))?;
+        let defaults = Signing::new(key, is_detached);
+        self.files_read.extend(secret_keys.pin_file.clone());
+        ensure!(is_detached || table.redundancy.is_none(), "redundancy needs detached");
+        let usual = defaults.blocking;
+        let blocking = Blocking {
+            block: self.get(&table.block, settings::parse_block)?.unwrap_or(usual.block),
+            delay: self.get(&table.delay, units::parse_limit)?.map_or(usual.delay, |limit| limit.0),
+            degree: self.get(&table.degree, settings::parse_degree)?.unwrap_or(usual.degree),
+            node_width: self
+                .get(&table.node_bytes, settings::parse_node_bytes)?
+                .unwrap_or(usual.node_width),
+            redundancy: self
+                .get(&table.redundancy, settings::parse_redundancy)?
+                .or(usual.redundancy),
+            announces: self
+                .get(&table.period_key, settings::parse_period_key)?
+                .unwrap_or(usual.announces),
+        };
+        let mtu = self.get(&table.mtu, settings::parse_mtu)?.unwrap_or(defaults.mtu);
+        Ok(Signing { blocking, mtu, evolver, any_source: table.any_source, ..defaults })
+    }
+
+    fn verifying(&mut self, table: VerifyTable, routes: &[Route]) -> Result<Verifying> {
+        ensure!(!table.key.is_empty(), "there is no [[verify.key]]");
+        let revoked = Revocations::read(&Vec::from_iter(
+            table.revocations.iter().map(|path| self.directory.join(path)),
+        ))?;
+        self.files_read.extend(revoked.files.clone());
+        let mut trusted = Vec::new();
+        for key in &table.key {
+            let from = self
+                .get(&key.not_before, |text| settings::parse_date(text, "00:00:00"))?
+                .unwrap_or_default();
+            let until =
+                self.get(&key.not_after, |text| settings::parse_date(text, "23:59:59.999999"))?;
+            let until = until.unwrap_or(Timestamp::from_micros(u64::MAX));
+            ensure!(from <= until, "{}: not_after is earlier than not_before", key.file.display());
+            let public = keys::read_public(&self.input(&key.file))?;
+            let until = until.min(revoked.last_good(&public));
+            let streams =
+                key.streams.as_deref().map(|patterns| Route::streams_matching(routes, patterns));
+            let streams =
+                streams.transpose().with_context(|| key.file.display().to_string())?.flatten();
+            let trust = Trust::new(public).not_before(from).not_after(until);
+            trusted.push(streams.into_iter().fold(trust, Trust::streams));
+        }
+        let is_one_key = trusted.iter().all(|trust| trust.key().id() == trusted[0].key().id());
+        if let Some(key) =
+            table.key.iter().find(|key| key.streams.is_none() && !is_one_key && routes.len() > 1)
+        {
+            bail!(
+                "with several keys and several streams, each key must say which it may sign; add streams = [\"NAME\", \"PREFIX*\"] under {}, or streams = [\"*\"] for all",
+                key.file.display()
+            );
+        }
+        ensure!(!(table.partial && table.whole), "partial and whole exclude each other");
+        revoked.announce(&trusted);
+        Ok(Verifying {
+            max_age: self.get(&table.max_age, units::parse_limit)?,
+            hold: self.get(&table.hold, units::parse_limit)?,
+            state: table.state.map(|state| self.output(state)),
+            monitor: table.monitor,
+            completeness: Completeness::from_flags(table.partial, table.whole),
+            max_skew: self.get(&table.max_skew, units::parse_duration)?,
+            seals: table.seals.map(|seals| self.output(seals)),
+            strength: Strength {
+                level: self.get(&table.level, settings::parse_level)?,
+                least: self.get(&table.min_strength, settings::parse_strength)?,
+            },
+            ..Verifying::new(trusted)
+        })
+    }
+
+    fn input(&mut self, path: &Path) -> PathBuf {
+        if keys::is_uri(path) {
+            return path.into();
+        }
+        self.files_read.push(self.directory.join(path));
+        self.directory.join(path)
+    }
+
+    fn get<T>(
+        &self,
+        setting: &Setting,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>> {
+        let read = |setting: &Spanned<Value>| {
+            let parsed = match setting.get_ref() {
+                Value::String(text) => parse(text),
+                Value::Integer(number) => parse(&number.to_string()),
+                _ => parse(&self.text[setting.span()]),
+            };
+            parsed.map_err(|why| anyhow!("{}: {why}", self.place(setting.span().start)))
+        };
+        setting.as_ref().map(read).transpose()
+    }
+
+    fn output(&self, name: impl AsRef<Path>) -> PathBuf {
+        files::place_to_write(self.path, name.as_ref())
+    }
+
+    fn endpoints(
+        &self,
+        setting: Option<&Spanned<Value>>,
+        are_written: bool,
+    ) -> Result<Vec<Endpoint>> {
+        let Some(setting) = setting else { return Ok(Vec::new()) };
+        let endpoint = |value: &Value| {
+            let text = value
+                .as_str()
+                .context("an endpoint is a string, and several are a list of strings")?;
+            let place = |name: &Path| {
+                if are_written { self.output(name) } else { self.directory.join(name) }
+            };
+            Endpoint::parse(text.as_ref()).map(|endpoint| endpoint.placed(place))
+        };
+        let values = setting
+            .get_ref()
+            .as_array()
+            .map_or(std::slice::from_ref(setting.get_ref()), Vec::as_slice);
+        values
+            .iter()
+            .map(endpoint)
+            .collect::<Result<_>>()
+            .with_context(|| self.place(setting.span().start))
+    }
+
+    /// The number and the start of the line that holds `offset`.
+    fn place(&self, offset: usize) -> String {
+        let number =
+            memchr::memchr_iter(b'\n', &self.text.as_bytes()[..offset.min(self.text.len())])
+                .count();
+        // What follows may be a PIN.
+        let line = self.text.lines().nth(number).and_then(|line| line.split("pin-").next());
+        let line: String = line.unwrap_or_default().trim().chars().take(60).collect();
+        let is_lookalike =
+            |c: char| c.is_whitespace() && !c.is_ascii() || "“”‘’\u{200b}".contains(c);
+        let note = if line.contains(is_lookalike) {
+            ", which has a typographic space or quote"
+        } else {
+            ""
+        };
+        format!("line {} (`{line}`){note}", number + 1)
+    }
+}

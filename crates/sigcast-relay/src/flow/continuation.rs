@@ -1,0 +1,274 @@
+//! Decides, before a relay writes, what becomes of the files that its outputs already name.
+//!
+//! A live output is continued. Where that would not verify, the old file is kept under another name.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use anyhow::Result;
+use sigcast::command::{self, Freshness};
+use sigcast::flow::{Packet, Resumption, RunEnd, Signer, Stream};
+use sigcast_io::{Carries, Endpoint, Extent, Kept, Learnt, Origin, Pace, console, files, units};
+
+use crate::job::{Job, Naming, Plan, Signing};
+
+/// A kill between two writes leaves one output no further behind another than this.
+const MAX_LAG: u32 = 1 << 16;
+
+/// What a signer of flows needs to go on with the run in its files.
+pub(crate) struct Continuation {
+    pub(crate) end: RunEnd,
+    /// For each stream in the files, its route and the number of its next payload.
+    pub(crate) streams: HashMap<Stream, (usize, u32)>,
+    /// Packets that one file has and another lacks.
+    pub(crate) backfill: Vec<(Endpoint, Kept)>,
+}
+
+/// A regular file that holds something, and that some routes write.
+struct Existing<'a> {
+    endpoint: &'a Endpoint,
+    path: &'a Path,
+    /// The streams that may be in it. `None` where each is named after its destination.
+    streams: Option<Vec<Stream>>,
+    routes: Vec<usize>,
+}
+
+pub(crate) fn prepare(plan: &Plan, input: Pace) -> Result<Option<Continuation>> {
+    if !input.is_followed() {
+        return Ok(None);
+    }
+    let namings = plan.namings()?;
+    let (signed_flows, others): (Vec<_>, Vec<_>) =
+        existing_files(plan, &namings).into_iter().partition(|file| {
+            matches!(plan.job, Job::Sign(_)) && plan.carried_to(file.endpoint) == Carries::Packets
+        });
+    // Another process's file is neither cut nor moved.
+    signed_flows.iter().chain(&others).try_for_each(|file| files::ensure_idle(file.path))?;
+    let continuation = match &plan.job {
+        Job::Sign(job) => continue_run(job, &namings, &signed_flows)?,
+        _ => None,
+    };
+    let end = continuation.as_ref().map(|continuation| &continuation.end);
+    for file in &others {
+        continue_plainly(&plan.job, file, plan.carried_to(file.endpoint), end)?;
+    }
+    let is_in_step = !matches!(plan.job, Job::Sign(_)) || keep_detached_files_in_step(plan)?;
+    Ok(continuation.filter(|_| is_in_step))
+}
+
+fn existing_files<'a>(plan: &'a Plan, namings: &[Naming]) -> Vec<Existing<'a>> {
+    let mut routes = HashMap::<&Endpoint, Vec<usize>>::new();
+    for (at, route) in plan.routes.iter().enumerate() {
+        let manifests = plan.detached.iter().filter(|_| plan.job.is_signer());
+        route.to.iter().chain(manifests).for_each(|to| routes.entry(to).or_default().push(at));
+    }
+    let existing = |endpoint: &'a Endpoint| {
+        let path = endpoint.path().filter(|path| files::holds_data(path))?;
+        let routes = routes.remove(endpoint)?;
+        let streams = routes.iter().map(|&route| namings[route].fixed()).collect();
+        Some(Existing { endpoint, path, streams, routes })
+    };
+    plan.outputs().into_iter().filter_map(existing).collect()
+}
+
+/// For every output but a flow's signed one: nothing in it is numbered.
+fn continue_plainly(
+    job: &Job,
+    file: &Existing<'_>,
+    carries: Carries,
+    end: Option<&RunEnd>,
+) -> Result<()> {
+    let unlisted = file.endpoint.mend_tail(carries, Extent::Tail, |read_all| {
+        // A kill can come between payloads and their manifest.
+        let (mut last, mut unlisted, mut follows_listed) = (Kept::default(), None, false);
+        read_all(&mut |origin| {
+            if job.is_signer() {
+                last = std::mem::take(&mut last).holding(origin, origin.body());
+            }
+            let is_listed = end.is_some_and(|end| file.is_last_listed(origin, end));
+            if std::mem::replace(&mut follows_listed, is_listed) || is_listed {
+                unlisted = origin.offset().filter(|_| !is_listed);
+            }
+        })?;
+        Ok(match last.origin().is_none_or(|last| is_signed_by(job, file, &last)) {
+            true => Ok(unlisted),
+            false => Err("it does not end in anything of this key and stream".into()),
+        })
+    })?;
+    let mended = match unlisted {
+        Ok(Some(offset)) => {
+            files::tail::move_out(file.path, offset, "payloads that were never signed")?
+        }
+        other => other.map(drop),
+    };
+    mended.or_else(|why| files::set_aside(file.path, &why))
+}
+
+fn is_signed_by(job: &Job, file: &Existing<'_>, last: &Origin<'_>) -> bool {
+    match job {
+        Job::SignCommands(job) => {
+            let key = command::Trust::new(job.key.public_key().clone());
+            let Ok(mut verifier) = command::Verifier::new([key], Freshness::Any) else {
+                return false;
+            };
+            file.streams_of(last).iter().any(|stream| {
+                let verdict = verifier.verify(last.body(), stream, units::now());
+                matches!(verdict, command::Verdict::Delivered(_))
+            })
+        }
+        Job::SignForGroup(job) => job.is_of_its_group(last.body()),
+        _ => true,
+    }
+}
+
+/// The first file that can be continued decides the run.
+fn continue_run(
+    job: &Signing,
+    namings: &[Naming],
+    files: &[Existing<'_>],
+) -> Result<Option<Continuation>> {
+    let mut continued = Vec::<(&Existing<'_>, RunEnd)>::new();
+    for file in files {
+        let end = end_of(job, file)?.and_then(|end| match continued.first() {
+            Some((_, first)) if first.run() != end.run() => {
+                Err("it is of another run than the other outputs".into())
+            }
+            _ => Ok(end),
+        });
+        match end {
+            Ok(end) => continued.push((file, end)),
+            Err(why) => files::set_aside(file.path, &why)?,
+        }
+    }
+    let Some(end) = continued.first().map(|(_, end)| end.clone()) else { return Ok(None) };
+    let mut leaders = HashMap::<Stream, (&Existing<'_>, u32)>::new();
+    for (file, end) in &continued {
+        for (stream, next) in file.next_sequences(end) {
+            let leader = leaders.entry(stream).or_insert((file, next));
+            if (next.wrapping_sub(leader.1) as i32) > 0 {
+                *leader = (file, next);
+            }
+        }
+    }
+    let mut backfill = Vec::new();
+    for (file, end) in &continued {
+        let lags = file.next_sequences(end).filter(|(stream, next)| leaders[stream].1 != *next);
+        let lacking =
+            lags.map(|(stream, next)| packets_since(leaders[&stream], &stream, next, end));
+        match lacking.collect::<Result<Option<Vec<_>>>>()? {
+            Some(packets) => {
+                backfill
+                    .extend(packets.into_iter().flatten().map(|it| (file.endpoint.clone(), it)));
+                console::info(format!("continuing {}", file.path.display()));
+            }
+            None => files::set_aside(file.path, "it ends long before another output of its run")?,
+        }
+    }
+    let streams = leaders.into_iter().map(|(stream, (file, next))| {
+        let route = file.routes.iter().find(|&&route| namings[route].fixed() == Some(stream));
+        (stream, (*route.unwrap_or(&file.routes[0]), next))
+    });
+    Ok(Some(Continuation { end, streams: streams.collect(), backfill }))
+}
+
+fn end_of(job: &Signing, file: &Existing<'_>) -> Learnt<RunEnd> {
+    let is_detached = job.blocking.redundancy.is_some();
+    let fits = |end: &RunEnd| {
+        end.is_detached() == is_detached
+            && (file.streams.is_none() || file.next_sequences(end).next().is_some())
+    };
+    file.endpoint.mend_tail(Carries::Packets, file.extent(), |read_all| {
+        let mut resumption = Resumption::new(job.key.public_key());
+        read_all(&mut |origin| resumption.offer(origin.body(), &file.streams_of(origin)))?;
+        Ok(match resumption.finish().filter(fits) {
+            None => Err("it does not end in anything of this key, stream, mode and release".into()),
+            Some(end) if end.is_ambiguous() => {
+                Err("its manifests do not tell where each stream ended".into())
+            }
+            Some(end) if !Signer::new(&job.key, &job.blocking.options())?.continue_run(&end) => {
+                Err("it was begun with wider nodes".into())
+            }
+            Some(end) => Ok(end),
+        })
+    })
+}
+
+/// The leading file's packets of a stream from number `next` on. `None` if it does not have them all.
+fn packets_since(
+    (leader, its_next): (&Existing<'_>, u32),
+    stream: &Stream,
+    next: u32,
+    end: &RunEnd,
+) -> Result<Option<Vec<Kept>>> {
+    let (lag, mut packets) = (its_next.wrapping_sub(next), Vec::new());
+    if lag > MAX_LAG {
+        return Ok(None);
+    }
+    let mut has_first = false;
+    let mut visit = |origin: &Origin<'_>| {
+        let packet = Packet::parse(origin.body()).ok().filter(|packet| {
+            packet.run() == Some(end.run())
+                && packet.mark().is_none()
+                && packet.sequence().wrapping_sub(next) < lag
+                && packet.stream_hint() == stream.hint()
+                && leader.streams_of(origin).contains(stream)
+        });
+        has_first |= packet.is_some_and(|packet| packet.sequence() == next);
+        // A forward-secure key's announcements go along.
+        if packet.is_some() || has_first && Packet::parse(origin.body()).is_err() {
+            packets.push(Kept::default().holding(origin, origin.body()).unwrapped());
+        }
+    };
+    let read = leader
+        .endpoint
+        .mend_tail(Carries::Packets, leader.extent(), |read_all| read_all(&mut visit).map(Ok))?;
+    Ok((read.is_ok() && has_first).then_some(packets))
+}
+
+/// Payloads and their manifests verify only together, so their files are all continued, or none is.
+/// Returns whether all that holds something is still there.
+fn keep_detached_files_in_step(plan: &Plan) -> Result<bool> {
+    let is_file =
+        |path: &&Path| files::is_regular(path) || !files::is_standard(path) && !path.exists();
+    let manifests = Vec::from_iter(plan.detached.iter().filter_map(Endpoint::path).filter(is_file));
+    let outputs = plan.routes.iter().flat_map(|route| &route.to);
+    let payloads = Vec::from_iter(outputs.filter_map(Endpoint::path).filter(is_file));
+    let any_holds_data = |paths: &[&Path]| paths.iter().any(|path| files::holds_data(path));
+    if manifests.is_empty()
+        || payloads.is_empty()
+        || any_holds_data(&manifests) == any_holds_data(&payloads)
+    {
+        return Ok(true);
+    }
+    let why = "payloads and their manifests begin anew together";
+    manifests.iter().chain(&payloads).try_for_each(|path| files::set_aside(path, why))?;
+    Ok(false)
+}
+
+impl Existing<'_> {
+    fn streams_of(&self, origin: &Origin<'_>) -> std::borrow::Cow<'_, [Stream]> {
+        match &self.streams {
+            Some(streams) => streams.into(),
+            None => vec![Stream::addressed_to(origin.item.destination)].into(),
+        }
+    }
+
+    fn is_last_listed(&self, origin: &Origin<'_>, end: &RunEnd) -> bool {
+        let is_line = matches!(self.endpoint, Endpoint::Lines(_));
+        self.streams_of(origin).iter().any(|stream| {
+            end.lists_last(origin.body(), stream)
+                || is_line && end.lists_last(&[origin.body(), b"\n"].concat(), stream)
+        })
+    }
+
+    /// A quiet stream's last packet can be anywhere in a file that it shares.
+    fn extent(&self) -> Extent {
+        if self.routes.len() == 1 { Extent::Tail } else { Extent::Whole }
+    }
+
+    fn next_sequences<'a>(&'a self, end: &'a RunEnd) -> impl Iterator<Item = (Stream, u32)> {
+        let found = end.streams().filter(|_| self.streams.is_none());
+        let streams = self.streams.iter().flatten().chain(found);
+        streams.filter_map(|stream| Some((*stream, end.next_sequence(stream)?)))
+    }
+}

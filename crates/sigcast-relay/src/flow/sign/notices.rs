@@ -1,0 +1,76 @@
+//! Takes a forward-secure signer's announcements and seals to every output that carries its flow.
+
+use std::net::SocketAddr;
+
+use anyhow::Result;
+use hashlink::LinkedHashMap;
+use sigcast::Error;
+use sigcast_io::{Kept, Origin};
+
+use crate::stage::Outputs;
+
+/// The flows of a capture that have been idle longest get no more notices.
+const MAX_FLOWS: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Notices {
+    /// For each group of outputs, whether anything has gone there.
+    is_in_use: Vec<bool>,
+    /// In a capture each flow gets its own copy, in a frame like its latest, so that it can be cut out.
+    patterns: LinkedHashMap<Option<SocketAddr>, Kept>,
+    /// Each counts once, however many outputs and flows get a copy.
+    pub(super) sent: u64,
+}
+
+impl Notices {
+    pub(super) fn note_route(&mut self, route: usize) {
+        self.is_in_use.resize(self.is_in_use.len().max(route + 1), false);
+        self.is_in_use[route] = true;
+    }
+
+    /// After a reload, when the routes have new numbers.
+    pub(super) fn use_routes(&mut self, routes: std::ops::Range<usize>) {
+        self.is_in_use.clear();
+        routes.for_each(|route| self.note_route(route));
+    }
+
+    /// Takes the datagrams of a block. Unless the output `has_flows`, the first stands for all.
+    pub(super) fn imitate<'a>(
+        &mut self,
+        origins: impl Iterator<Item = Origin<'a>>,
+        has_flows: bool,
+    ) {
+        let mut last = None;
+        for origin in origins.take(if has_flows { usize::MAX } else { 1 }) {
+            let flow = has_flows.then_some(origin.item.destination);
+            if last.replace(flow) != Some(flow) {
+                let kept = self.patterns.remove(&flow).unwrap_or_default();
+                self.patterns.insert(flow, kept.holding(&origin, &[]));
+            }
+            while self.patterns.len() > MAX_FLOWS && self.patterns.pop_front().is_some() {}
+        }
+    }
+
+    pub(super) fn forget_flows(&mut self) {
+        self.patterns.clear();
+    }
+
+    /// Writes what `produce` gives.
+    pub(super) fn send(
+        &mut self,
+        outputs: &mut Outputs,
+        produce: impl FnOnce(&mut dyn FnMut(&[u8])) -> Result<(), Error>,
+    ) -> Result<()> {
+        let mut written = Ok(());
+        produce(&mut |datagram| {
+            self.sent += 1;
+            for origin in self.patterns.values().filter_map(Kept::origin) {
+                let mut routes = (0..self.is_in_use.len()).filter(|&route| self.is_in_use[route]);
+                if written.is_ok() {
+                    written = routes.try_for_each(|route| outputs.write(route, &origin, datagram));
+                }
+            }
+        })?;
+        written
+    }
+}

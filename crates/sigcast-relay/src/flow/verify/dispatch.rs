@@ -1,0 +1,272 @@
+//! Acts on verdicts: writes what is authentic, and counts, lists and explains the rest.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use sigcast::Timestamp;
+use sigcast::flow::{Packet, Shard, Verdict};
+use sigcast::key::PublicKey;
+use sigcast_io::{Ending, Item, Kept, Origin, Pace};
+
+use super::diagnosis::{Case, Diagnosis};
+use super::sections::{SectionId, Sections};
+use super::seen::Seen;
+use super::verdicts::Verdicts;
+use crate::job::{Plan, Verifying};
+use crate::stage::{Lines, NO_LINE, Outputs, Spread};
+use crate::state::State;
+
+/// The headers and comments of the frames whose payloads wait. Only a crafted capture gets near it.
+const MAX_WAITING_BYTES: usize = 16 << 20;
+
+pub(super) struct Dispatch {
+    pub(super) lines: Lines,
+    pub(super) keys: Vec<PublicKey>,
+    pub(super) forwarded_unverified: u64,
+    is_detached: bool,
+    monitor: bool,
+    pub(super) state: Option<State>,
+    verdicts: Option<Verdicts>,
+    pub(super) diagnosis: Diagnosis,
+    sections: Sections,
+    spread: Spread,
+    /// How each payload came that is waiting for its manifest, by tag.
+    waiting: HashMap<u64, (Kept, Passage)>,
+    waiting_bytes: usize,
+    spare: Vec<Kept>,
+}
+
+/// Where a payload goes in the output, and whether monitoring has already put it there. A reload
+/// may switch monitoring while the payload waits.
+#[derive(Clone, Copy)]
+struct Passage {
+    section: SectionId,
+    is_forwarded: bool,
+}
+
+/// The verdicts of one call to the verifier. After an error, nothing more is written.
+pub(super) struct Hearing<'a> {
+    dispatch: &'a mut Dispatch,
+    first_tag: u64,
+    seen: &'a [Seen<'a>],
+    outputs: &'a mut Outputs,
+    outcome: Result<()>,
+}
+
+impl Dispatch {
+    pub(super) fn new(plan: &Plan, job: &Verifying, pace: Pace) -> Result<Self> {
+        Ok(Self {
+            lines: Lines::new(plan)?,
+            keys: keys_of(job),
+            forwarded_unverified: 0,
+            is_detached: !plan.detached.is_empty(),
+            monitor: job.monitor,
+            state: None,
+            verdicts: job
+                .verdicts
+                .as_deref()
+                .map(|path| Verdicts::create(path, pace))
+                .transpose()?,
+            diagnosis: Diagnosis::new(job, pace, false, !plan.detached.is_empty()),
+            sections: Sections::default(),
+            spread: Spread::default(),
+            waiting: HashMap::new(),
+            waiting_bytes: 0,
+            spare: Vec::new(),
+        })
+    }
+
+    pub(super) fn reload(&mut self, job: &Verifying, lines: Lines) {
+        let moves = self.lines.switch_to(lines);
+        for (kept, _) in self.waiting.values_mut() {
+            kept.move_to_line(|line| moves.get(line).copied().flatten().unwrap_or(NO_LINE));
+        }
+        (self.keys, self.monitor) = (keys_of(job), job.monitor);
+        self.diagnosis.begin_again();
+    }
+
+    pub(super) fn rotate(&mut self) -> Result<()> {
+        self.verdicts.as_mut().map_or(Ok(()), Verdicts::rotate)
+    }
+
+    /// Lists the payloads that are left without a verdict at a stop.
+    pub(super) fn list_waiting(&mut self) -> Result<()> {
+        let Some(verdicts) = &mut self.verdicts else { return Ok(()) };
+        let mut origins = self.waiting.values().filter_map(|(kept, _)| kept.origin());
+        origins.try_for_each(|origin| verdicts.note(&origin, &[], &Verdict::Waiting))
+    }
+
+    pub(super) fn hearing<'a>(
+        &'a mut self,
+        first_tag: u64,
+        seen: &'a [Seen<'a>],
+        outputs: &'a mut Outputs,
+    ) -> Hearing<'a> {
+        Hearing { dispatch: self, first_tag, seen, outputs, outcome: Ok(()) }
+    }
+
+    pub(super) fn holds_too_many_headers(&self) -> bool {
+        self.sections.is_full() || self.waiting_bytes > MAX_WAITING_BYTES
+    }
+
+    pub(super) fn header(&mut self, origin: &Origin<'_>, outputs: &mut Outputs) -> Result<()> {
+        self.sections.add(origin, !self.waiting.is_empty(), outputs)
+    }
+
+    /// A record of a capture that is no whole datagram.
+    pub(super) fn other_frame(&mut self, item: &Item) -> Result<()> {
+        self.verdicts.as_mut().map_or(Ok(()), |verdicts| verdicts.note_frame(item))
+    }
+
+    pub(super) fn flush(&mut self) -> Result<()> {
+        self.verdicts.as_mut().map_or(Ok(()), Verdicts::flush)
+    }
+
+    pub(super) fn commit(&mut self, ending: Ending) -> Result<()> {
+        self.state.as_mut().map_or(Ok(()), State::settle)?;
+        self.verdicts.take().map_or(Ok(()), |verdicts| verdicts.finish(ending))
+    }
+
+    /// A datagram's first verdict.
+    #[inline]
+    fn act_on_new(
+        &mut self,
+        tag: u64,
+        seen: &Seen<'_>,
+        verdict: &Verdict<'_>,
+        outputs: &mut Outputs,
+    ) -> Result<()> {
+        let section = self.sections.current();
+        let is_shard = seen.is_shard || matches!(verdict, Verdict::Shard | Verdict::Mark);
+        if let Some((line, _)) = self.lines.get(seen.origin.item.line).filter(|_| !is_shard) {
+            line.received += 1;
+        }
+        // What waits may be forged, but holding it back would put a monitored stream out of order.
+        let is_forwarded = self.monitor
+            && !seen.is_shard
+            && matches!(verdict, Verdict::Rejected(_) | Verdict::Waiting | Verdict::BeforeRestart)
+            && !Packet::parse(seen.datagram).is_ok_and(|packet| packet.mark().is_some())
+            && Shard::parse(seen.datagram).is_err();
+        if is_forwarded {
+            let packet = Packet::parse(seen.datagram).ok().filter(|_| !self.is_detached);
+            let payload = packet.map_or(seen.datagram, |packet| {
+                &seen.datagram[seen.datagram.len() - packet.payload_len()..]
+            });
+            self.forwarded_unverified += 1;
+            self.write(&seen.origin, section, payload, None, outputs)?;
+        }
+        let passage = Passage { section, is_forwarded };
+        if let Verdict::Waiting = verdict {
+            let kept = self.spare.pop().unwrap_or_default().holding(&seen.origin, &[]);
+            self.waiting_bytes += kept.heap_bytes();
+            self.waiting.insert(tag, (kept, passage));
+            return Ok(());
+        }
+        self.conclude(seen, passage, verdict, outputs)
+    }
+
+    /// The verdict of a payload that has waited.
+    fn act_on_waiting(
+        &mut self,
+        tag: u64,
+        verdict: &Verdict<'_>,
+        outputs: &mut Outputs,
+    ) -> Result<()> {
+        let Some((kept, passage)) = self.waiting.remove(&tag) else { return Ok(()) };
+        if let Some(origin) = kept.origin() {
+            let seen = Seen {
+                origin,
+                datagram: &[],
+                arrived: origin.item.time.unwrap_or_default(),
+                is_shard: false,
+            };
+            self.conclude(&seen, passage, verdict, outputs)?;
+        }
+        self.waiting_bytes -= kept.heap_bytes();
+        kept.recycle_into(&mut self.spare);
+        Ok(())
+    }
+
+    #[inline]
+    fn conclude(
+        &mut self,
+        seen: &Seen<'_>,
+        passage: Passage,
+        verdict: &Verdict<'_>,
+        outputs: &mut Outputs,
+    ) -> Result<()> {
+        let item = seen.origin.item;
+        if let Some(verdicts) = &mut self.verdicts {
+            verdicts.note(&seen.origin, seen.datagram, verdict)?;
+        }
+        let line = self.lines.get(item.line).filter(|_| !seen.is_shard);
+        match (verdict, line) {
+            (Verdict::Delivered(_) | Verdict::Piece, Some((line, _))) => line.first += 1,
+            (Verdict::Duplicate, Some((line, _))) => line.duplicate += 1,
+            (Verdict::BeforeRestart, _) => {
+                self.diagnosis.explain_restart(self.state.as_ref().map(State::path))
+            }
+            (Verdict::Rejected(reason), line) => {
+                let naming = line.map(|(_, naming)| &*naming);
+                self.diagnosis.explain(*reason, &Case { seen, keys: &self.keys, naming });
+            }
+            _ => {}
+        }
+        let Verdict::Delivered(delivery) = verdict else { return Ok(()) };
+        if let Some(state) = &mut self.state {
+            state.cover(delivery.key(), delivery.signed_at(), outputs.any_live())?;
+        }
+        let original = match outputs.is_paced() && !self.is_detached {
+            true => Packet::parse(seen.datagram)
+                .ok()
+                .map(|p| self.spread.original_time(p.signed_at(), p.index(), p.count())),
+            false => item.time,
+        };
+        if passage.is_forwarded {
+            return Ok(());
+        }
+        self.write(&seen.origin, passage.section, delivery.payload(), original, outputs)
+    }
+
+    #[inline]
+    fn write(
+        &mut self,
+        origin: &Origin<'_>,
+        section: SectionId,
+        payload: &[u8],
+        original: Option<Timestamp>,
+        outputs: &mut Outputs,
+    ) -> Result<()> {
+        let Some((line, _)) = self.lines.get(origin.item.line) else { return Ok(()) };
+        self.sections.enter(section, outputs)?;
+        match original {
+            Some(_) => outputs.write_paced(line.route, origin, payload, original),
+            None => outputs.write(line.route, origin, payload),
+        }
+    }
+}
+
+impl Hearing<'_> {
+    #[inline]
+    pub(super) fn act(&mut self, tag: u64, verdict: Verdict<'_>) {
+        if self.outcome.is_ok() {
+            let is_waiting =
+                !self.dispatch.waiting.is_empty() && self.dispatch.waiting.contains_key(&tag);
+            self.outcome =
+                match tag.checked_sub(self.first_tag).and_then(|at| self.seen.get(at as usize)) {
+                    Some(seen) if !is_waiting => {
+                        self.dispatch.act_on_new(tag, seen, &verdict, self.outputs)
+                    }
+                    _ => self.dispatch.act_on_waiting(tag, &verdict, self.outputs),
+                };
+        }
+    }
+
+    pub(super) fn end(self) -> Result<()> {
+        self.outcome
+    }
+}
+
+fn keys_of(job: &Verifying) -> Vec<PublicKey> {
+    job.keys.iter().map(|trust| trust.key().clone()).collect()
+}

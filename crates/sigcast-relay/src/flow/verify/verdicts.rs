@@ -1,0 +1,147 @@
+//! `--verdicts`: a row for each frame, in the order of the frames, as CSV or JSON lines.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::net::SocketAddr;
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::{Map, Value};
+use sigcast::Timestamp;
+use sigcast::flow::{Cargo, Shard, Verdict};
+use sigcast::key::KeyId;
+use sigcast_io::units::date;
+use sigcast_io::{Access, Ending, Item, Kind, Origin, Output, Pace};
+
+use crate::stage::NO_LINE;
+
+/// Rows held back for an earlier frame that is still undecided. Past this, that one comes late.
+const MAX_HELD: usize = 70_000;
+/// No cell holds text from the input, so none needs quoting.
+const COLUMNS: [&str; 8] =
+    ["frame", "verdict", "time", "source", "destination", "key_id", "sequence", "signed_at"];
+
+pub(super) struct Verdicts {
+    output: Output,
+    is_json: bool,
+    /// By frame, then in order of decision: a train gives one frame several rows.
+    held: BTreeMap<(u64, u64), Row>,
+    rows: u64,
+    next_frame: u64,
+    is_live: bool,
+}
+
+struct Row {
+    verdict: &'static str,
+    time: Option<Timestamp>,
+    addresses: Option<(SocketAddr, SocketAddr)>,
+    signed: Option<(KeyId, u32, Timestamp)>,
+}
+
+impl Verdicts {
+    pub(super) fn create(path: &Path, pace: Pace) -> Result<Self> {
+        let is_json = path.extension().is_some_and(|extension| {
+            ["json", "jsonl", "ndjson"].iter().any(|e| extension.eq_ignore_ascii_case(e))
+        });
+        let (output, is_live) =
+            (Output::create_list(path, Access::beside(pace))?, pace == Pace::Live);
+        let output =
+            if is_json { output } else { output.headed(format!("{}\n", COLUMNS.join(",")))? };
+        Ok(Self { output, is_json, held: BTreeMap::new(), rows: 0, next_frame: 1, is_live })
+    }
+
+    pub(super) fn rotate(&mut self) -> Result<()> {
+        self.output.rotate()
+    }
+
+    pub(super) fn note(
+        &mut self,
+        origin: &Origin<'_>,
+        datagram: &[u8],
+        verdict: &Verdict<'_>,
+    ) -> Result<()> {
+        let (verdict, signed) = match verdict {
+            Verdict::Delivered(delivery) => {
+                ("delivered", Some((delivery.key(), delivery.sequence(), delivery.signed_at())))
+            }
+            Verdict::Shard => {
+                (Shard::parse(datagram).map_or(Cargo::Manifest, |shard| shard.cargo()).name(), None)
+            }
+            other => (other.name(), None),
+        };
+        let item = origin.item;
+        // The frames of a second file have numbers of their own.
+        if item.line == NO_LINE && !self.is_live {
+            return Ok(());
+        }
+        let addresses = origin.has_addresses().then_some((item.source, item.destination));
+        self.hold(item.number, Row { verdict, time: item.time, addresses, signed })
+    }
+
+    pub(super) fn note_frame(&mut self, item: &Item) -> Result<()> {
+        let verdict = match item.kind {
+            Kind::OtherFrame => "not_udp",
+            Kind::Fragment => "fragment",
+            Kind::RepeatedFragment => "repeated_fragment",
+            Kind::Damaged(damage) => damage.name(),
+            Kind::Datagram | Kind::Section | Kind::Interface | Kind::Annotation => return Ok(()),
+        };
+        self.hold(item.number, Row { verdict, time: item.time, addresses: None, signed: None })
+    }
+
+    pub(super) fn flush(&mut self) -> Result<()> {
+        self.output.review();
+        self.output.flush()
+    }
+
+    pub(super) fn finish(mut self, ending: Ending) -> Result<()> {
+        self.write_held(0)?;
+        self.output.finish(ending)
+    }
+
+    fn hold(&mut self, frame: u64, row: Row) -> Result<()> {
+        self.rows += 1;
+        self.held.insert((frame, self.rows), row);
+        self.write_held(MAX_HELD)
+    }
+
+    /// Writes the rows that are next in order, and further ones until no more than `keep` are held.
+    fn write_held(&mut self, keep: usize) -> Result<()> {
+        while self
+            .held
+            .first_key_value()
+            .is_some_and(|((frame, _), _)| *frame <= self.next_frame || self.held.len() > keep)
+            && let Some(((frame, _), row)) = self.held.pop_first()
+        {
+            self.next_frame = self.next_frame.max(frame + 1);
+            let cells: [Value; 8] = [
+                frame.into(),
+                row.verdict.into(),
+                row.time.map(date).into(),
+                row.addresses.map(|(source, _)| source.to_string()).into(),
+                row.addresses.map(|(_, destination)| destination.to_string()).into(),
+                row.signed.map(|(key, ..)| key.to_string()).into(),
+                row.signed.map(|(_, sequence, _)| sequence).into(),
+                row.signed.map(|(.., signed_at)| date(signed_at)).into(),
+            ];
+            if self.is_json {
+                writeln!(
+                    self.output.buffer,
+                    "{}",
+                    Value::from(
+                        COLUMNS.map(String::from).into_iter().zip(cells).collect::<Map<_, _>>()
+                    )
+                )?;
+            } else {
+                let plain = |cell| match cell {
+                    Value::String(text) => text,
+                    Value::Null => String::new(),
+                    number => number.to_string(),
+                };
+                writeln!(self.output.buffer, "{}", cells.map(plain).join(","))?;
+            }
+            self.output.wrote()?;
+        }
+        Ok(())
+    }
+}

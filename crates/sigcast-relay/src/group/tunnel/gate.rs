@@ -1,0 +1,229 @@
+//! Authenticates each datagram in its session, answers handshakes, and joins what is left into messages.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use sigcast_io::Peer;
+
+use super::join::{self, Answer, Claim};
+use super::listener::{Listener, Refusal};
+use super::prefix::Addresses;
+use super::session::{Role, Session};
+use super::shared::{Sessions, Shared, lock};
+use crate::group::datagram::{self, Datagram, Kind, Piece, Sealed};
+use crate::group::pieces::Joiner;
+
+/// Replies to one burst of datagrams. Anyone can cause them, and they must not fill the socket.
+const MAX_REPLIES: usize = 64;
+
+pub struct Gate {
+    /// From `--peer`.
+    only_from: Option<SocketAddr>,
+    listener: Listener,
+    joiner: Joiner,
+    decrypted: Vec<u8>,
+    replies: Vec<(Peer, Vec<u8>)>,
+    /// Datagrams of a packet that they did not complete.
+    pub pieces: u64,
+    /// Datagrams of a session that this end does not have, as after its restart.
+    pub sessionless: u64,
+}
+
+/// A message from the other end of a session, whose group signature has yet to be checked.
+pub enum Passed<'a> {
+    Packet(Arc<Session>, Standing, &'a [u8]),
+    Join(Join, &'a [u8]),
+    Admission(Admission, Standing, &'a [u8]),
+}
+
+/// Whether the other end of a session has proved that it is a member.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Standing {
+    Proved,
+    /// A server whose answer has yet to verify. Anyone on the path can get this far.
+    Unproved,
+}
+
+/// An answer that admits this end, which counts only once its proof has verified.
+pub struct Admission {
+    pub session: Arc<Session>,
+    pub answer: Answer,
+}
+
+pub struct Join {
+    pub session: Arc<Session>,
+    pub claims: Vec<Claim>,
+    pub number: u64,
+}
+
+/// A reason as reports count it, and its likely cause.
+pub struct Refused(pub &'static str, pub &'static str);
+
+const MALFORMED: Refused = Refused("malformed", "it is not from a tunnel");
+
+impl Gate {
+    pub fn new(only_from: Option<SocketAddr>, listener: Listener) -> Self {
+        Self {
+            only_from,
+            listener,
+            joiner: Joiner::default(),
+            decrypted: Vec::new(),
+            replies: Vec::new(),
+            pieces: 0,
+            sessionless: 0,
+        }
+    }
+
+    /// `None` where the datagram has been dealt with.
+    pub fn take<'a>(
+        &'a mut self,
+        shared: &Shared,
+        datagram: &'a [u8],
+        peer: Peer,
+        now: Instant,
+    ) -> Result<Option<Passed<'a>>, Refused> {
+        if self.only_from.is_some_and(|only| only != peer.address()) {
+            return Err(Refused("stranger", "only --peer is listened to"));
+        }
+        match Datagram::parse(datagram).ok_or(MALFORMED)? {
+            Datagram::Sealed(sealed) => return self.open(shared, &sealed, peer, now),
+            Datagram::Version1(_) => {
+                let cause = "it is from a tunnel of release 0.1.0, which has no handshake; upgrade both ends";
+                return Err(Refused("malformed", cause));
+            }
+            Datagram::Hello { client_key } => {
+                reply(&mut self.replies, peer, || self.listener.greet(&client_key, peer, now))
+            }
+            Datagram::Cookie { echo, server_key, cookie } => {
+                if let Some(dialer) = &mut lock(&shared.sessions).dialer {
+                    dialer.take_cookie(echo, server_key, cookie, now);
+                    shared.ring();
+                }
+            }
+            Datagram::Unknown { session } => {
+                if let Some(dialer) = &mut lock(&shared.sessions).dialer {
+                    dialer.take_unknown(session, now);
+                    shared.ring();
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn take_replies(&mut self) -> Vec<(Peer, Vec<u8>)> {
+        std::mem::take(&mut self.replies)
+    }
+
+    pub fn incomplete(&self) -> u64 {
+        self.joiner.incomplete()
+    }
+
+    fn open<'a>(
+        &'a mut self,
+        shared: &Shared,
+        sealed: &Sealed<'a>,
+        peer: Peer,
+        now: Instant,
+    ) -> Result<Option<Passed<'a>>, Refused> {
+        let message = sealed.piece.of;
+        let (id, sender) = (message.session, Role::of(message.session));
+        let Some(session) = self.session_of(shared, sealed, peer, now)? else {
+            // A goodbye is sent several times, and only the first finds its session.
+            self.sessionless += u64::from(message.kind != Kind::Goodbye);
+            if sender == Role::Client && message.kind != Kind::Goodbye {
+                reply(&mut self.replies, peer, || datagram::unknown(id));
+            }
+            return Ok(None);
+        };
+        let bytes = session
+            .open(sealed, &mut self.decrypted)
+            .filter(|_| session.receiving.id == id)
+            .ok_or(Refused("bad_signature", "it was altered or forged on its way"))?;
+        let whole = self.joiner.join(session.peer.address(), Piece { bytes, ..sealed.piece });
+
+        let Sessions { dialer, peers } = &mut *lock(&shared.sessions);
+        if sender == Role::Client
+            && matches!(message.kind, Kind::Packet | Kind::Keepalive)
+            && !peers.hear(id, message.number, peer.address(), now)
+        {
+            reply(&mut self.replies, peer, || datagram::unknown(id));
+        }
+        let Some(whole) = whole else {
+            self.pieces += u64::from(message.kind == Kind::Packet);
+            return Ok(None);
+        };
+        let standing = match (sender, &dialer) {
+            (Role::Server, Some(dialer)) if !dialer.has_established(&session) => Standing::Unproved,
+            _ => Standing::Proved,
+        };
+        match (message.kind, sender, dialer) {
+            (Kind::Packet, ..) => {
+                let source = Addresses::of(whole).ok_or(MALFORMED)?.source;
+                if sender == Role::Client && !peers.may_send_from(id, source) {
+                    return Err(Refused(
+                        "stranger",
+                        "its sender does not hold its inner source address",
+                    ));
+                }
+                return Ok(Some(Passed::Packet(session, standing, whole)));
+            }
+            (Kind::Join, ..) => {
+                let (claims, proof) = join::decode(whole).ok_or(MALFORMED)?;
+                return Ok(Some(Passed::Join(
+                    Join { session, claims, number: message.number },
+                    proof,
+                )));
+            }
+            (Kind::Answer, Role::Server, Some(dialer)) => {
+                let (answer, proof) = Answer::decode(whole).ok_or(MALFORMED)?;
+                if !answer.outcome.admits() {
+                    dialer.take_unproved(&session, &answer);
+                } else if dialer.awaits(&session, &answer) {
+                    let admission = Admission { session, answer };
+                    return Ok(Some(Passed::Admission(admission, standing, proof)));
+                }
+            }
+            (Kind::Goodbye, Role::Client, _) => peers.take_goodbye(id, now),
+            (Kind::Keepalive, Role::Client, _) => {}
+            _ => return Err(MALFORMED),
+        }
+        Ok(None)
+    }
+
+    /// The session that a datagram names, or that a join's cookie allows at this address.
+    fn session_of(
+        &mut self,
+        shared: &Shared,
+        sealed: &Sealed<'_>,
+        peer: Peer,
+        now: Instant,
+    ) -> Result<Option<Arc<Session>>, Refused> {
+        let (id, sessions) = (sealed.piece.of.session, lock(&shared.sessions));
+        let known = sessions.find(id).cloned();
+        if known.is_none() && sessions.find(id ^ 1).is_some() {
+            return Err(Refused("reflected", "this tunnel has sent it itself"));
+        }
+        drop(sessions);
+        match (sealed.opening, known) {
+            (None, known) => Ok(known),
+            (Some(_), _) if Role::of(id) == Role::Server => Err(MALFORMED),
+            (Some(_), Some(known)) => {
+                Ok(Some(known).filter(|known| known.peer.address() == peer.address()))
+            }
+            (Some(opening), None) => match self.listener.accept(opening, peer, now) {
+                Ok(session) => Ok(Some(session.into())),
+                Err(Refusal::BadCookie) => Ok(None),
+                Err(Refusal::Throttled) => {
+                    Err(Refused("throttled", "its host begins too many sessions"))
+                }
+            },
+        }
+    }
+}
+
+fn reply(replies: &mut Vec<(Peer, Vec<u8>)>, to: Peer, make: impl FnOnce() -> Vec<u8>) {
+    if replies.len() < MAX_REPLIES {
+        replies.push((to, make()));
+    }
+}

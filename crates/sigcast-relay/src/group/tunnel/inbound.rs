@@ -1,0 +1,365 @@
+//! From the peers to the device. Only [`Inbound::deliver`] writes a signed tunnel's packets there.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::{Condvar, Mutex, MutexGuard};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use sigcast::flow::Rejection;
+use sigcast::group::{Group, Trailer, Verdict, Verifier};
+use sigcast_io::{Batch, Ending, Output, Peer, Responder, Sink, console, tun, units};
+
+use super::early_ack::Ends;
+use super::gate::{Admission, Gate, Join, Passed, Refused, Standing};
+use super::join::{Answer, Outcome};
+use super::peers::{Applicant, Membership};
+use super::session::Session;
+use super::shared::{Letter, Shared, TICK, lock};
+use crate::group::Tally;
+use crate::report::Report;
+
+/// Datagrams taken in at once, after which the threads that check get their turn.
+const BURST: usize = 256;
+/// Enough of a packet for its headers.
+const HEADERS: usize = 128;
+
+pub struct Inbound<'a> {
+    shared: &'a Shared,
+    settings: Settings,
+    state: Mutex<State>,
+    has_work: Condvar,
+}
+
+pub struct Settings {
+    /// The device's.
+    pub mtu: usize,
+    pub checks_inline: bool,
+    pub tells_signer: bool,
+}
+
+struct State {
+    /// `None` delivers packets as they are.
+    verifier: Option<Verifier>,
+    evidence: Option<Box<dyn Sink>>,
+    gate: Gate,
+    /// What awaits its verdict, by its tag.
+    awaited: HashMap<u64, Awaited>,
+    next_tag: u64,
+    tally: Tally,
+    unwritten: u64,
+    /// Nothing may follow a torn record of evidence.
+    has_failed: bool,
+}
+
+enum Awaited {
+    /// With its connection, if it has been acknowledged.
+    Packet {
+        peer: Peer,
+        promise: Option<Ends>,
+    },
+    Join(Join),
+    Admission(Admission),
+}
+
+impl<'a> Inbound<'a> {
+    pub fn new(
+        shared: &'a Shared,
+        settings: Settings,
+        gate: Gate,
+        verifier: Option<Verifier>,
+        evidence: Option<Box<dyn Sink>>,
+    ) -> Self {
+        let mut tally = Tally::default();
+        tally.rejected.extend([("stranger", 0), ("reflected", 0), ("address_taken", 0)]);
+        let state = State {
+            verifier,
+            evidence,
+            gate,
+            awaited: HashMap::new(),
+            next_tag: 0,
+            tally,
+            unwritten: 0,
+            has_failed: false,
+        };
+        Self { shared, settings, state: state.into(), has_work: Condvar::new() }
+    }
+
+    pub fn receive(&self, mut socket: Responder) -> Result<()> {
+        while !self.shared.is_stopping() {
+            sigcast_io::os::is_readable(socket.socket(), TICK);
+            let (mut state, now) = (lock(&self.state), Instant::now());
+            socket
+                .receive(BURST, |datagram, peer| self.take(&mut state, datagram, peer, now))
+                .context("cannot receive")?;
+            state.gate.take_replies().iter().for_each(|(peer, reply)| socket.queue(*peer, reply));
+            state.unwritten += socket.flush();
+            for ack in self.shared.early_acks.iter().flat_map(|acks| lock(acks).take_due()) {
+                lock(&self.shared.sent).0.early_acks += 1;
+                self.shared.post(Letter::Send(ack));
+            }
+            self.deliver(&mut state)?;
+            if self.settings.checks_inline {
+                drop(self.check_all(state)?);
+            } else if !state.awaited.is_empty() {
+                drop(state);
+                self.has_work.notify_one();
+            }
+        }
+        self.check_all(lock(&self.state)).map(drop)
+    }
+
+    /// The loop of a thread that checks.
+    pub fn work(&self) -> Result<()> {
+        let mut state = lock(&self.state);
+        while !self.shared.is_stopping() {
+            state = self
+                .has_work
+                .wait_timeout(self.check_all(state)?, TICK)
+                .unwrap_or_else(|poisoned| poisoned.into_inner())
+                .0;
+        }
+        self.check_all(state).map(drop)
+    }
+
+    pub fn trust(&self, groups: Vec<Group>) -> Result<()> {
+        Ok(lock(&self.state)
+            .verifier
+            .as_mut()
+            .map_or(Ok(()), |verifier| verifier.set_groups(groups))?)
+    }
+
+    /// Stops sending to peers that have gone, or whose epoch is no longer trusted.
+    pub fn review_peers(&self) {
+        let (state, now) = (lock(&self.state), units::now());
+        lock(&self.shared.sessions).peers.review(Instant::now(), |Membership { group, epoch }| {
+            state.verifier.as_ref().is_some_and(|verifier| verifier.trusts(group, epoch, now))
+        });
+    }
+
+    /// Begins a new file of evidence, if the present one has been renamed.
+    pub fn rotate_evidence(&self) -> Result<()> {
+        let mut state = lock(&self.state);
+        let renamed =
+            state.evidence.as_mut().filter(|sink| sink.output().is_some_and(Output::is_renamed));
+        renamed.map_or(Ok(()), |sink| sink.reopen("a new file begins"))
+    }
+
+    pub fn finish_evidence(&self) -> Result<()> {
+        lock(&self.state).evidence.take().map_or(Ok(()), |evidence| evidence.finish(Ending::Whole))
+    }
+
+    pub fn fill_in(&self, report: &mut Report) {
+        let state = lock(&self.state);
+        (report.pieces, report.incomplete, report.failures.unsent) =
+            (state.gate.pieces, state.gate.incomplete(), state.unwritten);
+        report.group.iter_mut().for_each(|group| group.sessionless = state.gate.sessionless);
+        report.take_in(&state.tally);
+    }
+
+    fn take(&self, state: &mut State, datagram: &[u8], peer: Peer, now: Instant) {
+        let passed = match state.gate.take(self.shared, datagram, peer, now) {
+            Ok(Some(passed)) => passed,
+            Ok(None) => return,
+            Err(Refused(reason, cause)) => return state.tally.reject(reason, from(peer), cause),
+        };
+        let Some(verifier) = &mut state.verifier else {
+            return match passed {
+                Passed::Join(join, _) => self.admit(join, None, &mut state.tally),
+                Passed::Admission(admission, ..) => self.establish(&admission),
+                Passed::Packet(.., packet) => {
+                    state.tally.delivered += 1;
+                    state.unwritten += u64::from(
+                        tun::write(&self.shared.device, packet, self.settings.mtu).is_err(),
+                    );
+                }
+            };
+        };
+        // An impostor sends from the real server's address, and must not spend that one's budget.
+        let sender_of = |session: &Session, standing| {
+            (standing == Standing::Proved).then(|| session.peer.address())
+        };
+        let (sender, session, packet, awaited) = match passed {
+            Passed::Join(join, proof) => (
+                Some(join.session.peer.address()),
+                join.session.clone(),
+                proof,
+                Awaited::Join(join),
+            ),
+            Passed::Admission(admission, standing, proof) => {
+                let session = admission.session.clone();
+                (sender_of(&session, standing), session, proof, Awaited::Admission(admission))
+            }
+            Passed::Packet(session, standing, packet) => {
+                let sender = sender_of(&session, standing);
+                // A refused segment resets its connection, which only a member may bring about.
+                let may_ack = standing == Standing::Proved && !verifier.is_full(sender);
+                let acks = self.shared.early_acks.as_ref().filter(|_| may_ack);
+                let promise =
+                    acks.and_then(|acks| lock(acks).promise(Trailer::parse(packet).ok()?.packet()));
+                (sender, session, packet, Awaited::Packet { peer, promise })
+            }
+        };
+        state.next_tag += 1;
+        state.awaited.insert(state.next_tag, awaited);
+        let binding = &session.receiving.binding;
+        verifier.push_bound(packet, state.next_tag, sender, units::now(), binding);
+    }
+
+    fn check_all<'s>(&'s self, mut state: MutexGuard<'s, State>) -> Result<MutexGuard<'s, State>> {
+        while let Some(check) =
+            state.verifier.as_mut().and_then(|verifier| verifier.next_check(units::now()))
+        {
+            state.tally.checks += 1;
+            drop(state);
+            self.has_work.notify_one();
+            let checked = check.run();
+            state = lock(&self.state);
+            state
+                .verifier
+                .iter_mut()
+                .zip([checked])
+                .for_each(|(verifier, checked)| verifier.complete(checked));
+            self.deliver(&mut state)?;
+        }
+        self.deliver(&mut state).map(|()| state)
+    }
+
+    fn deliver(&self, state: &mut State) -> Result<()> {
+        let mut deliveries = Vec::new();
+        state.verifier.iter().for_each(|verifier| state.tally.announce(verifier.exposures()));
+        while !state.has_failed
+            && let Some((tag, verdict)) = state.verifier.as_mut().and_then(Verifier::pop)
+        {
+            let (peer, promise) = match state.awaited.remove(&tag) {
+                Some(Awaited::Packet { peer, promise }) => (peer, promise),
+                Some(Awaited::Join(join)) => {
+                    self.judge_join(join, verdict, &mut state.tally);
+                    continue;
+                }
+                Some(Awaited::Admission(admission)) => {
+                    self.judge_admission(&admission, verdict, &mut state.tally);
+                    continue;
+                }
+                None => continue,
+            };
+            if let (Verdict::Rejected(_), Some(ends)) = (&verdict, promise) {
+                self.reset(ends);
+            }
+            deliveries.extend(state.tally.count(verdict, from(peer)));
+        }
+        // What is delivered is in the evidence first.
+        if let Some(evidence) = state.evidence.as_mut().filter(|_| !deliveries.is_empty()) {
+            let (arrival, mut packets) = (Batch::of_one(Some(units::now())), deliveries.iter());
+            let origin = arrival.get(0).context("a frame has no origin")?;
+            let written =
+                packets.try_for_each(|delivery| evidence.write(&origin, &delivery.evidence()));
+            state.has_failed = true;
+            written.and_then(|()| evidence.flush()).and_then(|()| evidence.drain())?;
+            ensure!(evidence.failures().unsent == 0, "the evidence is not being read");
+            state.has_failed = false;
+        }
+        for delivery in deliveries {
+            let packet = delivery.packet();
+            self.shared.early_acks.iter().for_each(|acks| lock(acks).delivered(packet));
+            if self.settings.tells_signer {
+                self.shared.post(Letter::Seen(packet[..packet.len().min(HEADERS)].into()));
+            }
+            state.unwritten +=
+                u64::from(tun::write(&self.shared.device, packet, self.settings.mtu).is_err());
+        }
+        Ok(())
+    }
+
+    fn reset(&self, ends: Ends) {
+        let Some([inward, outward]) =
+            self.shared.early_acks.as_ref().and_then(|acks| lock(acks).break_off(ends))
+        else {
+            return;
+        };
+        console::warning(format!(
+            "data from {} to {} failed its check after an early ACK, so that connection is reset",
+            ends.1, ends.0
+        ));
+        lock(&self.shared.sent).0.resets += 1;
+        let _ = self.shared.device.send(&inward);
+        self.shared.post(Letter::Send(outward));
+    }
+
+    /// Acts on the verdict of a join's proof. A copy of a join changes nothing.
+    fn judge_join(&self, join: Join, verdict: Verdict, tally: &mut Tally) {
+        match verdict {
+            Verdict::Delivered(proof) => {
+                let membership = Membership { group: proof.group(), epoch: proof.epoch() };
+                self.admit(join, Some(membership), tally);
+            }
+            Verdict::Rejected(reason) => {
+                tally.reject(reason.name(), from(join.session.peer), Tally::cause(reason));
+                if reason != Rejection::Throttled {
+                    let answer = Answer { to: join.number, outcome: Outcome::Untrusted };
+                    self.shared.post(Letter::Answer(join.session, answer));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Acts on the verdict of a server's proof. A copy of an answer changes nothing.
+    fn judge_admission(&self, admission: &Admission, verdict: Verdict, tally: &mut Tally) {
+        match verdict {
+            Verdict::Delivered(_) => self.establish(admission),
+            Verdict::Rejected(reason) => {
+                tally.reject(reason.name(), from(admission.session.peer), Tally::cause(reason));
+                if reason != Rejection::Throttled
+                    && let Some(dialer) = &mut lock(&self.shared.sessions).dialer
+                {
+                    dialer.take_unproved(&admission.session, &admission.answer);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn establish(&self, Admission { session, answer }: &Admission) {
+        if let Some(dialer) = &mut lock(&self.shared.sessions).dialer {
+            dialer.take_admission(session, answer, Instant::now());
+            self.shared.ring();
+        }
+    }
+
+    fn admit(&self, join: Join, membership: Option<Membership>, tally: &mut Tally) {
+        let Join { session, claims, number } = join;
+        let names = Vec::from_iter(claims.iter().map(|claim| claim.prefix.to_string()));
+        let applicant = Applicant { session: session.clone(), claims, membership };
+        let mut sessions = lock(&self.shared.sessions);
+        let is_new = sessions.peers.find(session.receiving.id).is_none();
+        let outcome = sessions.peers.admit(applicant, Instant::now());
+        drop(sessions);
+        let peer = session.peer;
+        match outcome {
+            Outcome::Admitted if is_new => {
+                console::info(format!("the peer is {} for {}", peer.address(), names.join(", ")))
+            }
+            Outcome::Taken(at) | Outcome::Unfit(at) => {
+                let name = &names[usize::from(at)];
+                let cause = format!("it claims {name}, which is another member's or this end's");
+                tally.reject("address_taken", from(peer), &cause);
+            }
+            Outcome::Full => {
+                tally.reject("throttled", from(peer), "there is no room for another peer")
+            }
+            _ => {}
+        }
+        self.shared.post(Letter::Answer(session, Answer { to: number, outcome }));
+    }
+}
+
+fn from(peer: Peer) -> impl std::fmt::Display {
+    struct From(SocketAddr);
+    impl std::fmt::Display for From {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            write!(f, "a packet from {}", self.0)
+        }
+    }
+    From(peer.address())
+}

@@ -1,0 +1,89 @@
+//! What a tunnel's threads have in common.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use nix::sys::eventfd::EventFd;
+use sigcast::group::Signer;
+use sigcast_io::tun::SyncDevice;
+
+use super::dialer::Dialer;
+use super::early_ack::EarlyAcks;
+use super::join::{Answer, ClaimKey};
+use super::peers::Peers;
+use super::session::{Role, Session};
+use crate::report::TunnelCounts;
+
+/// The longest that a thread waits before it looks whether to stop.
+pub const TICK: Duration = Duration::from_millis(100);
+const MAX_LETTERS: usize = 4096;
+
+pub struct Shared {
+    pub device: SyncDevice,
+    pub sessions: Mutex<Sessions>,
+    pub early_acks: Option<Mutex<EarlyAcks>>,
+    /// With the signatures that found no token ready.
+    pub sent: Mutex<(TunnelCounts, u64)>,
+    pub letters: Mutex<Vec<Letter>>,
+    pub bell: EventFd,
+    /// Datagrams that the socket refused.
+    pub unsent: AtomicU64,
+    pub stops: AtomicBool,
+}
+
+/// Two ends that name each other as `--peer` each send in the session that they dialled themselves.
+pub struct Sessions {
+    /// With `--peer`. All packets then go there.
+    pub dialer: Option<Dialer>,
+    /// Those who have dialled this end.
+    pub peers: Peers,
+}
+
+/// For the thread that signs.
+pub enum Letter {
+    /// The start of a packet that came in.
+    Seen(Vec<u8>),
+    Send(Vec<u8>),
+    Answer(Arc<Session>, Answer),
+    Switch(Box<(Signer, ClaimKey)>),
+}
+
+impl Shared {
+    pub fn post(&self, letter: Letter) {
+        let (mut letters, is_urgent) = (lock(&self.letters), !matches!(letter, Letter::Seen(_)));
+        if letters.len() < MAX_LETTERS || matches!(letter, Letter::Switch(_)) {
+            letters.push(letter);
+        }
+        if is_urgent {
+            self.ring();
+        }
+    }
+
+    /// Wakes the thread that signs.
+    pub fn ring(&self) {
+        let _ = self.bell.write(1);
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stops.load(Ordering::Relaxed)
+    }
+
+    pub fn stop(&self) {
+        self.stops.store(true, Ordering::Relaxed);
+    }
+}
+
+impl Sessions {
+    /// The session that receives under `id`.
+    pub fn find(&self, id: u64) -> Option<&Arc<Session>> {
+        match Role::of(id) {
+            Role::Client => self.peers.find(id),
+            Role::Server => self.dialer.as_ref()?.find(id),
+        }
+    }
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,238 @@
+//! Verifies each batch of a capture, and writes its authentic packets in their order.
+
+use std::net::SocketAddr;
+
+use anyhow::Result;
+use rayon::prelude::*;
+use sigcast::Timestamp;
+use sigcast::flow::Rejection;
+use sigcast::group::{Check, Delivery, Group, Trailer, Verdict, Verifier};
+use sigcast_io::{Batch, Ending, Kind, Origin, Pace, console, units};
+
+use super::pieces::{Joined, Joiner};
+use super::{Tally, datagram};
+use crate::job::{GroupVerifying, Liveness, Plan};
+use crate::keys;
+use crate::report::{GroupCounts, Report};
+use crate::stage::{Outputs, Pool, Stage};
+use crate::state::{self, State, StateFile};
+
+pub(crate) struct VerifyStage {
+    job: GroupVerifying,
+    verifier: Verifier,
+    liveness: Liveness,
+    state: Option<State>,
+    state_identity: Option<String>,
+    /// Its own start, if it is live and has nowhere to keep its state.
+    stateless_since: Option<Timestamp>,
+    before_restart: u64,
+    pool: Pool,
+    tally: Tally,
+    joiner: Joiner,
+    pieces: u64,
+    has_warned: bool,
+    has_hinted: bool,
+}
+
+impl VerifyStage {
+    pub(crate) fn new(plan: &Plan, job: &GroupVerifying, pace: Pace, pool: Pool) -> Result<Self> {
+        let (verifier, mut tally) =
+            (Verifier::new(job.groups.clone(), &job.options(false))?, Tally::default());
+        tally.rejected.extend([("truncated", 0), ("not_understood", 0)]);
+        Ok(Self {
+            job: job.clone(),
+            verifier,
+            liveness: plan.liveness(pace, job.max_age),
+            state: None,
+            state_identity: plan.state_identity(),
+            stateless_since: None,
+            before_restart: 0,
+            pool,
+            tally,
+            joiner: Joiner::default(),
+            pieces: 0,
+            has_warned: false,
+            has_hinted: false,
+        })
+    }
+
+    fn take_new_keys(&mut self) -> Result<()> {
+        let groups = self
+            .job
+            .files
+            .paths()
+            .iter()
+            .map(|path| keys::group::read_group(path))
+            .collect::<Result<Vec<_>>>()?;
+        self.verifier.set_groups(groups.clone())?;
+        self.job.groups = groups;
+        console::info("reloaded");
+        Ok(())
+    }
+
+    /// Gives a verdict only where the verifier will give none.
+    fn take(
+        &mut self,
+        at: u64,
+        sender: Option<SocketAddr>,
+        origin: &Origin<'_>,
+    ) -> Option<Verdict> {
+        let packet =
+            match self.job.is_wrapped.then(|| self.joiner.add(origin.item.source, origin.body())) {
+                None => origin.body(),
+                Some(Joined::Whole(packet)) => packet,
+                Some(Joined::Malformed) => return Some(Verdict::Rejected(Rejection::Unsigned)),
+                Some(Joined::Piece) => {
+                    self.pieces += 1;
+                    return None;
+                }
+            };
+        if !self.job.accepts_forgeable && !self.has_warned && is_forgeable(packet, &self.job.groups)
+        {
+            console::notice(format!(
+                "frame {} is of an epoch that anyone can sign for since `revoke --public`; --accept-forgeable takes a capture that you know to be older than that",
+                origin.item.number
+            ));
+            self.has_warned = true;
+        }
+        self.verifier.push(packet, at, sender, origin.item.time.unwrap_or_else(units::now));
+        None
+    }
+
+    fn is_before_restart(&self, delivery: &Delivery) -> bool {
+        let spans = self.state.iter().flat_map(|state| state.before_restart(delivery.group()));
+        Some(delivery.signed_at()) <= self.stateless_since
+            || spans.into_iter().any(|span| span.contains(&delivery.signed_at()))
+    }
+
+    fn pass_on(
+        &mut self,
+        origin: &Origin<'_>,
+        delivery: &Delivery,
+        outputs: &mut Outputs,
+    ) -> Result<()> {
+        if let Some(state) = &mut self.state {
+            state.cover(delivery.group(), delivery.signed_at(), true)?;
+        }
+        // What a tunnel carried gets a frame of its own.
+        let new_frame = self.job.is_wrapped.then(|| Batch::of_one(origin.item.time));
+        let origin = new_frame.as_ref().and_then(|batch| batch.get(0)).unwrap_or(*origin);
+        match self.job.keeps_trailers {
+            true => outputs.write(0, &origin, &delivery.evidence()),
+            false => outputs.write(0, &origin, delivery.packet()),
+        }
+    }
+
+    fn check_waiting(&mut self, verdicts: &mut [Option<Verdict>]) {
+        loop {
+            let checks =
+                Vec::from_iter(std::iter::from_fn(|| self.verifier.next_check(units::now())));
+            if checks.is_empty() {
+                break;
+            }
+            self.tally.checks += checks.len() as u64;
+            let checked: Vec<_> = match self.pool.is_shared() {
+                true => checks.into_par_iter().map(Check::run).collect(),
+                false => checks.into_iter().map(Check::run).collect(),
+            };
+            checked.into_iter().for_each(|each| self.verifier.complete(each));
+        }
+        self.tally.announce(self.verifier.exposures());
+        while let Some((at, verdict)) = self.verifier.pop() {
+            verdicts[at as usize] = Some(verdict);
+        }
+    }
+}
+
+impl Stage for VerifyStage {
+    fn handle(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<()> {
+        if self.job.files.has_changed() {
+            self.take_new_keys().unwrap_or_else(|cause| console::not_reloaded(&cause));
+        }
+        let mut verdicts = Vec::from_iter(batch.iter().map(|_| None));
+        for (at, origin) in
+            (0..).zip(batch.iter()).filter(|(_, origin)| origin.item.kind == Kind::Datagram)
+        {
+            let sender = (self.liveness == Liveness::Live).then_some(origin.item.source);
+            if self.verifier.is_full(sender) {
+                self.check_waiting(&mut verdicts);
+            }
+            verdicts[at as usize] = self.take(at, sender, &origin);
+        }
+        self.check_waiting(&mut verdicts);
+        for (origin, verdict) in batch.iter().zip(verdicts) {
+            let frame = format!("frame {}", origin.item.number);
+            match origin.item.kind {
+                Kind::Section | Kind::Interface if !self.job.is_wrapped => {
+                    outputs.copy(0, &origin)?
+                }
+                Kind::Damaged(damage) => damage
+                    .refusal()
+                    .iter()
+                    .for_each(|cause| self.tally.reject(damage.name(), &frame, cause)),
+                _ => {}
+            }
+            let may_be_wrapped = !self.has_hinted
+                && !self.job.is_wrapped
+                && matches!(verdict, Some(Verdict::Rejected(_)));
+            if may_be_wrapped && datagram::is_carried_by(origin.body()) {
+                console::notice(format!(
+                    "{frame} seems to be a tunnel's datagram; --tunnel verifies what those carry"
+                ));
+                self.has_hinted = true;
+            }
+            if matches!(&verdict, Some(Verdict::Delivered(delivery)) if self.is_before_restart(delivery))
+            {
+                if self.before_restart == 0 {
+                    console::notice(state::explanation(self.state.as_ref().map(State::path)));
+                }
+                self.before_restart += 1;
+            } else if let Some(delivery) =
+                verdict.and_then(|verdict| self.tally.count(verdict, &frame))
+            {
+                self.pass_on(&origin, &delivery, outputs)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn learn_liveness(&mut self, is_live: bool) -> Result<()> {
+        if self.liveness != Liveness::ByFirstFrame || !is_live {
+            return Ok(());
+        }
+        self.liveness = Liveness::Live;
+        self.verifier = Verifier::new(self.job.groups.clone(), &self.job.options(true))?;
+        match self.state_identity.as_ref().map(|identity| StateFile::by_default("group", identity))
+        {
+            Some(Ok(file)) => self.state = Some(State::open(file, None)?),
+            Some(Err(cause)) => {
+                state::warn_of_none(&cause);
+                self.stateless_since = Some(units::now());
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn commit(&mut self, _: Ending) -> Result<()> {
+        self.state.as_mut().map_or(Ok(()), State::settle)
+    }
+
+    fn fill_in(&self, report: &mut Report) {
+        report.before_restart = self.before_restart;
+        (report.pieces, report.incomplete) = (self.pieces, self.joiner.incomplete());
+        report.group =
+            Some(GroupCounts { is_wrapped: self.job.is_wrapped, ..GroupCounts::default() });
+        report.take_in(&self.tally);
+    }
+}
+
+/// By its trailer's own word.
+fn is_forgeable(packet: &[u8], groups: &[Group]) -> bool {
+    Trailer::parse(packet).is_ok_and(|trailer| {
+        groups.iter().any(|group| {
+            group.id().as_bytes().starts_with(&trailer.group_hint())
+                && group.is_forgeable(trailer.epoch())
+        })
+    })
+}

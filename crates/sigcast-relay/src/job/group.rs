@@ -1,0 +1,43 @@
+//! The settings of a group's signer and verifier.
+
+use sigcast::group::{Group, Member, Mode, Trailer, VerifierOptions};
+use sigcast_io::units::Limit;
+
+use crate::keys::group::Watched;
+
+#[derive(Clone)]
+pub struct GroupSigning {
+    pub member: Member,
+    pub file: Watched,
+    pub mode: Mode,
+    pub is_behind_nat: bool,
+}
+
+#[derive(Clone)]
+pub struct GroupVerifying {
+    pub groups: Vec<Group>,
+    pub files: Watched,
+    /// `None` takes the default for the kind of input.
+    pub max_age: Option<Limit>,
+    pub accepts_forgeable: bool,
+    pub keeps_trailers: bool,
+    /// The capture is of a tunnel's UDP datagrams.
+    pub is_wrapped: bool,
+}
+
+impl GroupSigning {
+    /// Members are anonymous, so a file is its own if the trailer names its group.
+    pub(crate) fn is_of_its_group(&self, packet: &[u8]) -> bool {
+        let id = self.member.group().id();
+        Trailer::parse(packet).is_ok_and(|trailer| id.as_bytes().starts_with(&trailer.group_hint()))
+    }
+}
+
+impl GroupVerifying {
+    pub(crate) fn options(&self, is_live: bool) -> VerifierOptions {
+        let usual = if is_live { VerifierOptions::live() } else { VerifierOptions::recorded() };
+        let options =
+            self.max_age.into_iter().fold(usual, |options, limit| options.max_age(limit.0));
+        options.accept_forgeable(self.accepts_forgeable)
+    }
+}

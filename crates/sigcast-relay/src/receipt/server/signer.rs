@@ -1,0 +1,142 @@
+//! Serves the gate: numbers a batch, signs it, logs it, and only then answers.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use hyper::body::Bytes;
+use sigcast::receipt::{Issuer, Kind, Receipt, Request};
+use sigcast_io::console;
+use tokio::sync::{mpsc, oneshot};
+
+use super::ledger::Ledger;
+use super::numbers::Numbers;
+use super::{Batching, Credentials, Service, receipt_time};
+
+/// A signer that is slower than this, hashing aside, gets a thread, so that sockets are served meanwhile.
+const BRIEF: Duration = Duration::from_micros(300);
+const HASHING_EACH: Duration = Duration::from_micros(2);
+
+pub(super) struct Job {
+    pub(super) request: Request,
+    /// For the log.
+    pub(super) document: Bytes,
+    /// Dropped if there is no receipt to give.
+    pub(super) reply: oneshot::Sender<Receipt>,
+}
+
+pub(super) struct Desk {
+    credentials: Arc<Credentials>,
+    issuer: Issuer,
+    numbers: Option<Numbers>,
+    ledger: Option<Ledger>,
+    was_brief: bool,
+    told_of_expiry: bool,
+}
+
+impl Desk {
+    pub(super) fn open(service: &Service) -> Result<Self> {
+        let (options, credentials) = (&service.options, service.credentials());
+        let numbers = options.numbers.as_deref().map(Numbers::open).transpose()?;
+        let ledger = options.log.as_deref().map(Ledger::open).transpose()?;
+        if let Some((numbers, logged)) =
+            numbers.as_ref().zip(ledger.as_ref().and_then(Ledger::last_number_found))
+        {
+            numbers.ensure_past(logged)?;
+        }
+        Ok(Self {
+            issuer: issuer(&credentials, options.batching),
+            credentials,
+            numbers,
+            ledger,
+            was_brief: false,
+            told_of_expiry: false,
+        })
+    }
+
+    /// After a failure it signs nothing more, and turns away all who wait.
+    pub(super) async fn run(
+        mut self,
+        service: Arc<Service>,
+        failed: mpsc::Sender<anyhow::Error>,
+    ) -> Result<()> {
+        while service.receipts.has_work().await {
+            let (jobs, signed);
+            if self.was_brief && self.ledger.is_none() {
+                (jobs, signed) = self.serve_batch(&service);
+            } else {
+                let service = service.clone();
+                ((jobs, signed), self) =
+                    tokio::task::spawn_blocking(move || (self.serve_batch(&service), self)).await?;
+            }
+            match signed {
+                Ok(receipts) => jobs
+                    .into_iter()
+                    .zip(receipts)
+                    .for_each(|(job, receipt)| drop(job.reply.send(receipt))),
+                Err(cause) => {
+                    service.receipts.close();
+                    service.receipts.take(usize::MAX);
+                    let _ = failed.try_send(cause);
+                }
+            }
+        }
+        self.numbers.as_mut().map_or(Ok(()), Numbers::settle)
+    }
+
+    fn serve_batch(&mut self, service: &Service) -> (Vec<Job>, Result<Vec<Receipt>>) {
+        let started = Instant::now();
+        self.follow_reload(service);
+        let jobs = service.receipts.take(self.issuer.capacity());
+        let signed = self.sign(service, &jobs);
+        let taken = started.elapsed();
+        service.counters.batch_seconds.observe(taken.as_secs_f64());
+        self.was_brief = taken < BRIEF + HASHING_EACH * jobs.len() as u32;
+        (jobs, signed)
+    }
+
+    fn follow_reload(&mut self, service: &Service) {
+        let credentials = service.credentials();
+        if Arc::ptr_eq(&credentials, &self.credentials) {
+            return;
+        }
+        (self.issuer, self.credentials) =
+            (issuer(&credentials, service.options.batching), credentials);
+        self.told_of_expiry = false;
+    }
+
+    /// Outside the delegation there are no receipts, and no failure: a reload can bring a new key.
+    fn sign(&mut self, service: &Service, jobs: &[Job]) -> Result<Vec<Receipt>> {
+        let now = receipt_time();
+        if !self.issuer.can_sign(now) {
+            if !std::mem::replace(&mut self.told_of_expiry, true) {
+                console::error(
+                    "the delegation does not cover this time; renew it with `sigcast receipt delegate --renew`, and send SIGHUP",
+                );
+            }
+            return Ok(Vec::new());
+        }
+        let first_number =
+            self.numbers.as_mut().map(|numbers| numbers.take(jobs.len())).transpose()?;
+        let receipts = self.issuer.sign(
+            &Vec::from_iter(jobs.iter().map(|job| job.request)),
+            first_number,
+            now,
+        )?;
+        if let Some(ledger) = &mut self.ledger {
+            ledger.append(receipts.iter().zip(jobs.iter().map(|job| &job.document[..])))?;
+        }
+        let documents = receipts.iter().filter(|receipt| receipt.kind() == Kind::Document).count();
+        service.counters.signatures.inc();
+        service.counters.documents.inc_by(documents as u64);
+        service.counters.receipts.inc_by((receipts.len() - documents) as u64);
+        Ok(receipts)
+    }
+}
+
+fn issuer(credentials: &Credentials, batching: Batching) -> Issuer {
+    match batching {
+        Batching::Tree(degree) => credentials.key.issuer().degree(degree),
+        Batching::None => credentials.key.issuer().unbatched(),
+    }
+}

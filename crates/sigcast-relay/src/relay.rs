@@ -1,0 +1,328 @@
+//! The loop that joins endpoints to a signer or a verifier.
+
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use sigcast_io::{Ending, Endpoint, Kind, OpaqueFrames, Pace, Source};
+
+use crate::job::{Job, Plan};
+use crate::report::{self, Report};
+use crate::stage::{Close, Lines, Outputs, Pool, Stage};
+use crate::{command, flow, group};
+
+/// The longest that the loop waits before it looks at signals and updates the status.
+const TICK: Duration = Duration::from_millis(100);
+/// How often free memory goes back to the system.
+const TRIMMED_EVERY: Duration = Duration::from_secs(10);
+/// Waking for each datagram costs more than signing it. While they trickle into a block that stays
+/// open anyway, they gather in the socket for this long.
+const NAP: Duration = Duration::from_micros(250);
+/// After a batch this large the socket's buffer might not outlast a nap.
+const FULL_BATCH: usize = 64;
+/// After a stop, what the kernel has already taken in is still passed on, for this long at most.
+const LAST_CALL: Duration = Duration::from_millis(250);
+/// A piped capture whose first frame is dated within this of the clock is live. A capturing program
+/// may have buffered it for a while.
+const DATED_NOW: Duration = Duration::from_secs(60);
+/// Whoever runs a relay: the terminal and its signals, a demo or a benchmark.
+pub trait Supervisor: Send {
+    fn wants_stop(&self) -> bool;
+
+    /// Called about every [`TICK`].
+    fn watch(&mut self, _relay: &mut Relay) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub struct Relay {
+    source: Box<dyn Source>,
+    outputs: Outputs,
+    stage: Box<dyn Stage>,
+    pool: Pool,
+    frames: report::Frames,
+    opaque_frames: OpaqueFrames,
+    datagrams: u64,
+    /// An age is held against each frame's own time.
+    needs_times: bool,
+    awaits_first_frame: bool,
+    /// A detached signer's payloads and manifests verify only together.
+    files_end_together: bool,
+    allows_silence: bool,
+    fixed_settings: Vec<(&'static str, String)>,
+    reloads: u64,
+    failed_reloads: u64,
+}
+
+/// Why the loop has ended.
+#[derive(Clone, Copy, PartialEq)]
+enum Exit {
+    /// The input has, or a live flow was stopped.
+    End,
+    /// A pipe was stopped between two records.
+    Paused,
+    Interrupted,
+}
+
+impl Relay {
+    /// Opens everything. It prints only what it does to existing files.
+    pub fn open(plan: &Plan) -> Result<Self> {
+        plan.check()?;
+        let source = plan.open_source()?;
+        let (pace, pool) = (source.pace(), Pool::new(plan.threads)?);
+        let continued = flow::continuation::prepare(plan, pace)?;
+        let stage: Box<dyn Stage> = match &plan.job {
+            Job::Sign(job) => {
+                Box::new(flow::SignStage::new(plan, job, pace, pool.clone(), continued.as_ref())?)
+            }
+            Job::Verify(job) => Box::new(flow::VerifyStage::new(plan, job, pace, pool.clone())?),
+            Job::SignCommands(job) => Box::new(command::SignStage::new(plan, job, pace)?),
+            Job::VerifyCommands(job) => Box::new(command::VerifyStage::new(plan, job, pace)?),
+            Job::SignForGroup(job) => Box::new(group::SignStage::new(job)?),
+            Job::VerifyForGroup(job) => {
+                Box::new(group::VerifyStage::new(plan, job, pace, pool.clone())?)
+            }
+        };
+        let mut outputs = Outputs::open(plan, pace)?;
+        continued.map_or(Ok(()), |continued| outputs.backfill(&continued.backfill))?;
+        Ok(Self {
+            outputs,
+            source,
+            stage,
+            pool,
+            frames: report::Frames::default(),
+            opaque_frames: OpaqueFrames::default(),
+            datagrams: 0,
+            needs_times: plan.needs_times(pace),
+            awaits_first_frame: pace == Pace::Piped,
+            files_end_together: plan.job.is_signer()
+                && plan
+                    .detached
+                    .iter()
+                    .filter_map(Endpoint::path)
+                    .any(|path| !sigcast_io::files::is_stream(path)),
+            allows_silence: plan.allows_silence,
+            fixed_settings: plan.fixed_settings(),
+            reloads: 0,
+            failed_reloads: 0,
+        })
+    }
+
+    /// Whether SIGHUP asks for a rotation and a reload. For a terminal or a plain filter it means a hangup.
+    pub fn can_reload(&self) -> bool {
+        self.pace() == Pace::Live || self.outputs.any_file_in_place()
+    }
+
+    /// Ends each file that has been renamed, and begins a new one under its name.
+    pub fn rotate(&mut self) -> Result<()> {
+        self.step(Duration::ZERO)?;
+        self.outputs.find_renamed(self.files_end_together);
+        self.stage.rotate(&mut self.outputs)?;
+        self.outputs.reopen_renamed()
+    }
+
+    /// Switches to new keys and routes. Sockets that stay are kept open, so no packet is lost.
+    ///
+    /// The inner error says why the plan was refused, and the relay goes on as it was. The outer
+    /// one is a failure of the relay itself.
+    pub fn reload(&mut self, plan: Result<Plan>) -> Result<Result<()>> {
+        self.step(Duration::ZERO)?;
+        let prepared = plan.and_then(|plan| {
+            plan.check()?;
+            if let Some(((name, _), _)) =
+                plan.fixed_settings().iter().zip(&self.fixed_settings).find(|(new, old)| new != old)
+            {
+                bail!("changing {name} needs a restart");
+            }
+            let (lines, additions) =
+                (Lines::new(&plan)?, self.outputs.prepare(&plan, self.pace())?);
+            // The last step that can be refused.
+            plan.sockets().map_or(Ok(()), |urls| self.source.relisten(&urls))?;
+            Ok((plan, lines, additions))
+        });
+        let (plan, lines, additions) = match prepared {
+            Ok(prepared) => prepared,
+            Err(cause) => {
+                self.failed_reloads += 1;
+                return Ok(Err(cause));
+            }
+        };
+        additions.announce();
+        self.stage.take_leave(&plan, &mut self.outputs)?;
+        self.stage.reload(&plan, lines)?;
+        // Only an output that is being closed can fail here, and the others need not suffer for it.
+        self.outputs
+            .switch_to(&plan, additions)
+            .unwrap_or_else(|cause| sigcast_io::console::warning(format!("{cause:#}")));
+        self.reloads += 1;
+        Ok(Ok(()))
+    }
+
+    /// Says what was chosen, and last of all `listening on`.
+    pub fn announce(&self) {
+        self.outputs.announce();
+        self.source.announce();
+    }
+
+    pub fn addresses(&self) -> Vec<SocketAddr> {
+        self.source.addresses()
+    }
+
+    pub fn pace(&self) -> Pace {
+        self.source.pace()
+    }
+
+    /// Whether blocks close by the clock, and not only when they are full.
+    pub fn is_timed(&self) -> bool {
+        self.outputs.is_watched(self.pace())
+    }
+
+    pub fn progress(&self) -> (u64, Option<u64>) {
+        self.source.progress()
+    }
+
+    pub fn report(&self) -> Report {
+        let mut report = Report {
+            frames: self.frames,
+            misses: self.source.misses(),
+            unsent_by_output: self.outputs.unsent_by_output(),
+            failures: self.outputs.failures(),
+            reloads: self.reloads,
+            failed_reloads: self.failed_reloads,
+            ..Report::default()
+        };
+        self.stage.fill_in(&mut report);
+        report
+    }
+
+    /// Runs until the input ends or the supervisor stops it. The report stands even on an error.
+    pub fn run(mut self, supervisor: &mut dyn Supervisor) -> (Report, Result<()>) {
+        let outcome =
+            self.pool.clone().run(|| self.pump(supervisor)).and_then(|exit| self.close(exit));
+        (self.report(), outcome)
+    }
+
+    fn pump(&mut self, supervisor: &mut dyn Supervisor) -> Result<Exit> {
+        sigcast_io::os::sharpen_timers();
+        let (mut last_watch, mut last_trim, mut batch) = (Instant::now(), Instant::now(), 0);
+        while !supervisor.wants_stop() {
+            let nap = if (1..FULL_BATCH).contains(&batch) && !self.outputs.is_paced() {
+                self.stage.holds_for().min(NAP)
+            } else {
+                Duration::ZERO
+            };
+            let wait = if nap.is_zero() {
+                [self.stage.patience(), self.outputs.patience()]
+                    .into_iter()
+                    .flatten()
+                    .fold(TICK, Duration::min)
+            } else {
+                std::thread::sleep(nap);
+                Duration::ZERO
+            };
+            let stepped =
+                if self.outputs.wait_for_room(TICK)? { self.step(wait)? } else { Some(0) };
+            match stepped {
+                Some(size) => batch = size,
+                None if supervisor.wants_stop() => break,
+                None => return Ok(Exit::End),
+            }
+            if last_watch.elapsed() >= TICK {
+                self.outputs.review();
+                supervisor.watch(self)?;
+                last_watch = Instant::now();
+                if last_watch - last_trim >= TRIMMED_EVERY {
+                    sigcast_io::os::give_back_free_memory();
+                    last_trim = last_watch;
+                }
+            }
+        }
+        let stopped = Instant::now();
+        while self.pace() != Pace::Stored && stopped.elapsed() < LAST_CALL {
+            match (self.step(Duration::ZERO)?, self.pace()) {
+                (Some(1..), _) => {}
+                (Some(0), Pace::Live) => break,
+                // Ctrl-C ends the writer of a pipe too, so its end proves nothing now.
+                _ => {
+                    return Ok(if self.source.has_leftover() {
+                        Exit::Interrupted
+                    } else {
+                        Exit::Paused
+                    });
+                }
+            }
+        }
+        Ok(if self.pace() == Pace::Live { Exit::End } else { Exit::Interrupted })
+    }
+
+    /// Moves one batch, and returns its size; `None` at the end of the input.
+    fn step(&mut self, wait: Duration) -> Result<Option<usize>> {
+        let is_timed = self.is_timed();
+        let Some(batch) = self.source.read(wait)? else { return Ok(None) };
+        for origin in batch.iter() {
+            self.datagrams += u64::from(origin.item.kind == Kind::Datagram);
+            self.frames.count(origin.item.kind);
+            self.opaque_frames.note(origin.item);
+            ensure!(
+                !self.needs_times
+                    || origin.item.kind != Kind::Datagram
+                    || origin.item.time.is_some(),
+                "frame {} has no time, as no Simple Packet Block of pcapng has, so its age is not known; leave out --max-age",
+                origin.item.number
+            );
+        }
+        if self.awaits_first_frame
+            && let Some(frame) = batch.iter().find(|origin| origin.item.number > 0)
+        {
+            self.awaits_first_frame = false;
+            let (now, time) = (sigcast_io::units::now(), frame.item.time.unwrap_or_default());
+            self.stage.learn_liveness(sigcast_io::units::distance(now, time) <= DATED_NOW)?;
+        }
+        self.stage.handle(batch, &mut self.outputs)?;
+        if is_timed || self.outputs.has_backlog() {
+            self.outputs.flush()?;
+        }
+        Ok(Some(batch.len()))
+    }
+
+    fn close(&mut self, exit: Exit) -> Result<()> {
+        let close = match exit {
+            _ if self.source.cut_short().is_some() => Close::CutShort,
+            Exit::End if self.pace() != Pace::Live => Close::EndOfInput,
+            _ if self.pace().is_followed() => Close::Stopped,
+            _ => Close::CutShort,
+        };
+        self.stage.finish(&mut self.outputs, close)?;
+        self.outputs.drain()?;
+        let cut_short = self.source.cut_short().or(self.stage.cut_short()).map(String::from);
+        let is_silent = self.datagrams == 0 && !self.allows_silence && exit != Exit::Interrupted;
+        // The manifests of a quiet day prove that its log is empty.
+        if is_silent && !self.report().is_proved_whole() {
+            // The verdicts say which frames were cut, or not understood.
+            let has_verdicts = self.frames.refused() > 0;
+            self.stage.commit(if has_verdicts { Ending::Whole } else { Ending::Interrupted })?;
+            let cut = cut_short.map(|why| format!(" ({why})")).unwrap_or_default();
+            bail!("{}{cut}", self.report().why_no_datagram(self.pace()));
+        }
+        let unfit = self.outputs.failures().unfit;
+        let ending = if exit == Exit::Interrupted || unfit > 0 {
+            Ending::Interrupted
+        } else {
+            Ending::Whole
+        };
+        self.stage.commit(ending)?;
+        self.outputs.finish(ending)?;
+        if let Some(why) = cut_short {
+            bail!("{why}; all before that has been handled");
+        }
+        let is_cut = self.pace().is_followed() && self.source.has_leftover();
+        let left_out = if is_cut { "; its unfinished last record is left out" } else { "" };
+        ensure!(exit != Exit::Interrupted, "stopped before the end of the input{left_out}");
+        ensure!(
+            unfit == 0,
+            "the output could not carry {}",
+            sigcast_io::units::count(unfit, "payload")
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,131 @@
+//! The values of flow options, spelled the same as flags and in a file.
+
+use std::time::Duration;
+
+use sigcast::Timestamp;
+use sigcast::flow::{Degree, MAX_BLOCK, NodeWidth};
+use toml::value::{Datetime, Offset};
+
+pub fn parse_block(text: &str) -> Result<usize, String> {
+    let block = text.parse().ok().filter(|block| (1..=MAX_BLOCK).contains(block));
+    block.ok_or_else(|| format!("a block holds from 1 to {MAX_BLOCK} packets"))
+}
+
+pub fn parse_degree(text: &str) -> Result<Degree, String> {
+    let degree =
+        if text == "star" { Some(Degree::STAR) } else { text.parse().ok().and_then(Degree::new) };
+    degree.ok_or_else(|| "a degree is from 2 to 65535, or star".into())
+}
+
+pub fn parse_node_bytes(text: &str) -> Result<NodeWidth, String> {
+    text.parse().ok().and_then(NodeWidth::new).ok_or_else(|| "nodes have 32, 20 or 16 bytes".into())
+}
+
+/// The least leaves room for a signature and a piece behind IPv6's headers.
+pub fn parse_mtu(text: &str) -> Result<usize, String> {
+    text.parse()
+        .ok()
+        .filter(|mtu| (220..=65_535).contains(mtu))
+        .ok_or_else(|| "an MTU is from 220 to 65535 bytes".into())
+}
+
+pub fn parse_threads(text: &str) -> Result<usize, String> {
+    text.parse()
+        .ok()
+        .filter(|threads| (1..=256).contains(threads))
+        .ok_or_else(|| "there are from 1 to 256 threads".into())
+}
+
+pub fn parse_redundancy(text: &str) -> Result<f64, String> {
+    let share = match text.trim().strip_suffix('%') {
+        Some(percent) => percent.trim().parse().map(|percent: f64| percent / 100.0),
+        None => text.trim().parse(),
+    };
+    let range = "the share of datagrams that may be lost is from 0 to 50%, written as 20% or 0.2";
+    share.ok().filter(|share| (0.0..=0.5).contains(share)).ok_or_else(|| range.into())
+}
+
+/// A port alone means loopback.
+pub fn parse_listen_address(text: &str) -> Result<std::net::SocketAddr, String> {
+    let port =
+        text.strip_prefix("localhost").unwrap_or(text).trim_start_matches(':').parse::<u16>();
+    let on_loopback = port.map(|port| (std::net::Ipv4Addr::LOCALHOST, port).into());
+    on_loopback.or_else(|_| text.parse()).map_err(|_| {
+        "write a port for 127.0.0.1, or ADDRESS:PORT, with an IPv6 address in [brackets]".into()
+    })
+}
+
+pub fn parse_window(text: &str) -> Result<usize, String> {
+    let window = text.parse().ok().filter(|window| (1..=16).contains(window));
+    window.ok_or_else(|| "a window is from 1 to 16 bits wide".into())
+}
+
+pub fn parse_level(text: &str) -> Result<usize, String> {
+    let level = text.parse().ok().filter(|level| (1..=128).contains(level));
+    level.ok_or_else(|| "a level is from 1 to 128".into())
+}
+
+pub fn parse_strength(text: &str) -> Result<u32, String> {
+    let bits = text.parse().ok().filter(|bits| (1..=256).contains(bits));
+    bits.ok_or_else(|| "a strength is a number of bits, from 1 to 256".into())
+}
+
+/// A hash or a nonce.
+pub fn parse_hex(text: &str) -> Result<[u8; 32], String> {
+    let mut bytes = [0; 32];
+    hex::decode_to_slice(text.trim(), &mut bytes)
+        .map_err(|_| "32 bytes are needed, as 64 hexadecimal digits and nothing else")?;
+    Ok(bytes)
+}
+
+/// The bound keeps sums with the present time from overflowing.
+pub fn parse_timeout(text: &str) -> Result<Duration, String> {
+    let time = sigcast_io::units::parse_duration(text)?;
+    (0.001..=100.0 * 365.25 * 86_400.0)
+        .contains(&time.as_secs_f64())
+        .then_some(time)
+        .ok_or_else(|| "a time from 1ms to 100 years is needed".into())
+}
+
+/// Whether a forward-secure key's periods are announced.
+pub fn parse_period_key(text: &str) -> Result<bool, String> {
+    match text {
+        "announced" => Ok(true),
+        "inline" => Ok(false),
+        _ => Err("a period's key is announced, or inline in each packet".into()),
+    }
+}
+
+/// A day alone is in UTC, and means `time_of_day`.
+pub fn parse_date(text: &str, time_of_day: &str) -> Result<Timestamp, String> {
+    let wrong =
+        || "write a day as 2027-01-31, or a time with its zone as 2027-01-31T12:00:00Z".to_owned();
+    let (date, time, minutes) = match text.parse().map_err(|_| wrong())? {
+        Datetime { date: Some(date), time: None, .. } => (date, time_of_day.into(), 0),
+        Datetime { date: Some(date), time: Some(time), offset: Some(offset) } => {
+            let (second, nanosecond) = (time.second.unwrap_or(0), time.nanosecond.unwrap_or(0));
+            let time = format!("{:02}:{:02}:{second:02}.{nanosecond:09}", time.hour, time.minute);
+            (date, time, if let Offset::Custom { minutes } = offset { minutes } else { 0 })
+        }
+        _ => return Err(wrong()),
+    };
+    let local = humantime::parse_rfc3339(&format!("{date}T{time}Z")).map_err(|_| wrong())?;
+    let zone = Duration::from_secs(60 * u64::from(minutes.unsigned_abs()));
+    Ok(if minutes < 0 { local + zone } else { local - zone }.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn dates_need_a_zone_unless_they_are_whole_days() {
+        let date = |text| parse_date(text, "23:59:59.999999").map(sigcast_io::units::date);
+        assert_eq!(date("2027-01-31").unwrap(), "2027-01-31T23:59:59.999999Z");
+        assert_eq!(date("2027-01-31 12:00:00+02:30").unwrap(), "2027-01-31T09:30:00.000000Z");
+        assert_eq!(date("2027-01-31T23:00:00.5-02:00").unwrap(), "2027-02-01T01:00:00.500000Z");
+        for ambiguous in ["2027-01-31T12:00:00", "01/02/2027", "12:00:00", "2027-02-30"] {
+            assert!(date(ambiguous).is_err(), "{ambiguous}");
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! What the loop asks of a signer or a verifier, and what the loop gives them to work with.
+
+mod inputs;
+mod outputs;
+mod pacer;
+mod pool;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use sigcast_io::{Batch, Ending};
+
+use crate::job::Plan;
+use crate::report::Report;
+pub(crate) use inputs::{Lines, NO_LINE};
+pub(crate) use outputs::{Outputs, Selection};
+pub(crate) use pacer::Spread;
+pub use pool::Pool;
+
+/// What to add where something piped in is stale.
+pub(crate) const PIPES_ARE_LIVE: &str =
+    "; a pipe is live, so give --max-age none to pipe in a stored file";
+
+/// What a relay does to datagrams.
+pub(crate) trait Stage: Send {
+    /// Takes a batch, which is empty if the input is quiet.
+    fn handle(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<()>;
+
+    /// Learns from the first frame of a piped capture whether it is live, before it handles that frame.
+    fn learn_liveness(&mut self, _is_live: bool) -> Result<()> {
+        Ok(())
+    }
+
+    /// How long the loop may wait for input.
+    fn patience(&self) -> Option<Duration> {
+        None
+    }
+
+    /// How long all that arrives now would be held anyway.
+    fn holds_for(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    /// Passes on what it holds under the present routes.
+    fn flush(&mut self, _outputs: &mut Outputs) -> Result<()> {
+        Ok(())
+    }
+
+    /// Comes before files that were renamed are ended, and new ones begun.
+    fn rotate(&mut self, _outputs: &mut Outputs) -> Result<()> {
+        Ok(())
+    }
+
+    /// Comes before a reload, while the present outputs are still open.
+    fn take_leave(&mut self, _next: &Plan, outputs: &mut Outputs) -> Result<()> {
+        self.flush(outputs)
+    }
+
+    /// Takes new keys and routes.
+    fn reload(&mut self, _plan: &Plan, _lines: Lines) -> Result<()> {
+        Ok(())
+    }
+
+    /// Decides and passes on all that is held.
+    fn finish(&mut self, _outputs: &mut Outputs, _close: Close) -> Result<()> {
+        Ok(())
+    }
+
+    /// Stores what must last, once the outputs are written and before they appear.
+    fn commit(&mut self, _ending: Ending) -> Result<()> {
+        Ok(())
+    }
+
+    /// Why an input of the stage's own ended early, if one did.
+    fn cut_short(&self) -> Option<&str> {
+        None
+    }
+
+    fn fill_in(&self, report: &mut Report);
+}
+
+/// Why a stage gets no more input.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Close {
+    EndOfInput,
+    /// A live input was left while it might go on.
+    Stopped,
+    /// The input is damaged, or a file was not read to its end.
+    CutShort,
+}

@@ -1,0 +1,392 @@
+//! A relay's sinks, and which of them each route writes to.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use sigcast::Timestamp;
+use sigcast_io::{
+    Access, Backlog, Ending, Endpoint, Failures, Kept, Origin, Output, Pace, Patience, Sink,
+    SinkOptions, console, files, units,
+};
+
+use super::pacer::Pacer;
+use crate::job::{Job, Plan};
+
+#[derive(Default)]
+pub(crate) struct Outputs {
+    sinks: Vec<Open>,
+    /// Positions in `sinks`, for each of the plan's output groups.
+    routes: Vec<Vec<usize>>,
+    /// The sinks written to since the last flush, or with a backlog; of a thousand, most are neither.
+    dirty: Vec<usize>,
+    any_live: bool,
+    failures_of_closed: Failures,
+    pacer: Option<Pacer>,
+    /// Rises whenever files begin.
+    generation: u64,
+    selection: Option<Selection>,
+}
+
+/// Some of the files that grow in place.
+#[derive(Clone, Copy)]
+pub(crate) enum Selection {
+    All,
+    /// Those that [`Outputs::find_renamed`] has found.
+    Ending,
+    /// Those that are new since this generation.
+    BegunAfter(u64),
+}
+
+struct Open {
+    endpoint: Endpoint,
+    sink: Box<dyn Sink>,
+    is_dirty: bool,
+    /// Zero for a file that is continued.
+    generation: u64,
+    is_ending: bool,
+}
+
+/// The sinks that a plan needs beside those already open.
+pub(crate) struct Additions(Vec<Open>);
+
+impl Outputs {
+    pub(crate) fn open(plan: &Plan, input: Pace) -> Result<Self> {
+        // A verifier reading a capture is paced by its input alone.
+        let is_paced = plan.pace && (input == Pace::Live || plan.job.is_signer());
+        let mut outputs = Self { pacer: is_paced.then(Pacer::default), ..Self::default() };
+        // A live flow starts on the lines that it has, if it has any.
+        let mut additions = outputs.open_sinks(plan, input, input == Pace::Live)?;
+        if additions.0.iter().all(|open| open.sink.failures().down > 0) {
+            additions = outputs.prepare(plan, input)?;
+        }
+        outputs.switch_to(plan, additions).map(|()| outputs)
+    }
+
+    pub(crate) fn prepare(&self, plan: &Plan, input: Pace) -> Result<Additions> {
+        self.open_sinks(plan, input, false)
+    }
+
+    fn open_sinks(&self, plan: &Plan, input: Pace, awaits_interface: bool) -> Result<Additions> {
+        let open: HashSet<_> = self.sinks.iter().map(|open| &open.endpoint).collect();
+        // Payloads and their manifests are of no use without each other, and so count as one output.
+        let is_alone = plan.routes.len() == 1 && plan.output_groups().all(|group| group.len() <= 1);
+        let add = |endpoint: &Endpoint| {
+            ensure!(
+                self.routes.is_empty() || !endpoint.path().is_some_and(files::holds_data),
+                "{endpoint} is not empty, and a reload overwrites nothing"
+            );
+            // In a recording, a train of bare payloads could not be taken apart again.
+            let offload = plan.detached.is_empty() || matches!(plan.job, Job::Verify(_));
+            let patience = match input {
+                Pace::Live => Patience::None,
+                _ if is_alone => Patience::Endless,
+                Pace::Stored | Pace::Replayed if endpoint.url().is_none() => Patience::Endless,
+                _ => Patience::Brief,
+            };
+            let options = SinkOptions {
+                carries: plan.carried_to(endpoint),
+                access: Access {
+                    in_place: input.is_followed(),
+                    patience,
+                    is_alone,
+                    ..Access::WHOLE
+                },
+                is_listed: !offload && plan.detached.iter().any(|it| it.path().is_some()),
+                offload,
+                awaits_interface,
+            };
+            let sink = endpoint.open_sink(options)?;
+            let is_new = !sink.output().is_some_and(Output::is_continued);
+            let generation = if is_new { self.generation + 1 } else { 0 };
+            Ok(Open {
+                endpoint: endpoint.clone(),
+                sink,
+                is_dirty: false,
+                generation,
+                is_ending: false,
+            })
+        };
+        plan.outputs()
+            .into_iter()
+            .filter(|endpoint| !open.contains(endpoint))
+            .map(add)
+            .collect::<Result<_>>()
+            .map(Additions)
+    }
+
+    /// Passes on all that is held, closes the sinks that `plan` does not name, and routes by it.
+    pub(crate) fn switch_to(&mut self, plan: &Plan, Additions(additions): Additions) -> Result<()> {
+        let flushed = self.release(|_| true).and_then(|()| self.flush());
+        let wanted: HashMap<_, _> = plan.outputs().into_iter().zip(0..).collect();
+        let (kept, closed): (_, Vec<_>) = self
+            .sinks
+            .drain(..)
+            .chain(additions)
+            .partition(|open| wanted.contains_key(&open.endpoint));
+        self.sinks = kept;
+        for Open { endpoint, .. } in &closed {
+            console::notice(format!("{endpoint} is no longer an output"));
+        }
+        self.generation += 1;
+        self.sinks.sort_by_key(|open| wanted[&open.endpoint]);
+        self.dirty = Vec::from_iter((0..self.sinks.len()).filter(|&at| self.sinks[at].is_dirty));
+        self.routes = plan
+            .output_groups()
+            .map(|group| group.iter().map(|endpoint| wanted[endpoint]).collect())
+            .collect();
+        self.any_live = self.sinks.iter().any(|open| open.sink.is_live());
+        flushed.and(self.close(closed, Ending::Whole))
+    }
+
+    pub(crate) fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    pub(crate) fn has_any(&self, route: usize, selection: Selection) -> bool {
+        self.routes.get(route).into_iter().flatten().any(|&at| self.sinks[at].is_among(selection))
+    }
+
+    /// Writes only to these from now on, or with `None` to all again.
+    pub(crate) fn select(&mut self, selection: Option<Selection>) -> Result<()> {
+        let released = self.release(|_| true);
+        self.selection = selection;
+        released
+    }
+
+    /// Notes which files have been renamed. Where files `end_together`, one ends them all.
+    pub(crate) fn find_renamed(&mut self, end_together: bool) {
+        let is_renamed = |open: &Open| open.sink.output().is_some_and(Output::is_renamed);
+        let is_any = self.sinks.iter().any(is_renamed);
+        for open in &mut self.sinks {
+            open.is_ending = is_renamed(open) || (is_any && end_together);
+        }
+    }
+
+    /// Ends those files, and begins new ones under their names.
+    pub(crate) fn reopen_renamed(&mut self) -> Result<()> {
+        self.release(|_| true)?;
+        self.generation += 1;
+        for open in self.sinks.iter_mut().filter(|open| open.is_among(Selection::Ending)) {
+            (open.generation, open.is_ending) = (self.generation, false);
+            match open.sink.reopen("a new file begins") {
+                Ok(()) => console::info(format!("a new {} begins", open.endpoint)),
+                Err(cause) => console::error(format!("{cause:#}; no new file begins")),
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives files the packets that they lack.
+    pub(crate) fn backfill(&mut self, packets: &[(Endpoint, Kept)]) -> Result<()> {
+        for Open { endpoint, sink, .. } in &mut self.sinks {
+            let own = packets
+                .iter()
+                .filter(|(to, _)| to == endpoint)
+                .filter_map(|(_, kept)| kept.origin());
+            own.into_iter().try_for_each(|origin| sink.write(&origin, origin.body()))?;
+            sink.flush()?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn any_file_in_place(&self) -> bool {
+        self.sinks.iter().any(|open| open.is_among(Selection::All))
+    }
+
+    /// Whether any output of a route can carry the payload.
+    #[inline]
+    pub(crate) fn carries(&self, route: usize, payload: &[u8]) -> bool {
+        self.routes[route].iter().any(|&at| self.sinks[at].sink.carries(payload))
+    }
+
+    pub(crate) fn announce(&self) {
+        self.sinks.iter().for_each(|open| open.sink.announce());
+    }
+
+    /// Whether anything can be seen before the run has finished.
+    pub(crate) fn any_live(&self) -> bool {
+        self.any_live
+    }
+
+    /// Whether someone may be waiting for each datagram of such an input.
+    pub(crate) fn is_watched(&self, input: Pace) -> bool {
+        input == Pace::Live || (input != Pace::Stored && self.any_live)
+    }
+
+    pub(crate) fn is_paced(&self) -> bool {
+        self.pacer.is_some()
+    }
+
+    /// The longest datagram that all of a route's outputs carry within `mtu`.
+    #[inline]
+    pub(crate) fn room(&self, route: usize, mtu: usize, origin: &Origin<'_>) -> usize {
+        self.routes[route]
+            .iter()
+            .map(|&at| self.sinks[at].sink.room(mtu, origin))
+            .min()
+            .unwrap_or(usize::MAX)
+    }
+
+    #[inline]
+    pub(crate) fn write(
+        &mut self,
+        route: usize,
+        origin: &Origin<'_>,
+        datagram: &[u8],
+    ) -> Result<()> {
+        self.each(route, |sink| sink.write(origin, datagram))
+    }
+
+    /// Like [`Self::write`], but under `--pace` as long after `original` as every other datagram.
+    #[inline]
+    pub(crate) fn write_paced(
+        &mut self,
+        route: usize,
+        origin: &Origin<'_>,
+        datagram: &[u8],
+        original: Option<Timestamp>,
+    ) -> Result<()> {
+        let Some(pacer) = &mut self.pacer else { return self.write(route, origin, datagram) };
+        let now = units::now();
+        pacer.push(route, origin, datagram, original.unwrap_or(now), now);
+        self.release(|wait| wait.is_zero())
+    }
+
+    pub(crate) fn copy(&mut self, route: usize, origin: &Origin<'_>) -> Result<()> {
+        // A capture's records must keep their order.
+        if origin.item.number == 0 {
+            self.release(|_| true)?;
+        }
+        self.each(route, |sink| sink.copy(origin))
+    }
+
+    /// How long until a paced datagram is due, or a backlog is tried again.
+    pub(crate) fn patience(&self) -> Option<Duration> {
+        self.backlogs().map(|backlog| backlog.retry_after).chain(self.until_paced()).min()
+    }
+
+    /// Passes on all that is due, as far as that takes no waiting.
+    pub(crate) fn flush(&mut self) -> Result<()> {
+        self.release(|wait| wait.is_zero())?;
+        let mut outcome = Ok(());
+        self.dirty.retain(|&at| {
+            let open = &mut self.sinks[at];
+            if outcome.is_ok() {
+                outcome = open.sink.flush();
+            }
+            open.is_dirty = open.sink.backlog().is_some();
+            open.is_dirty
+        });
+        outcome
+    }
+
+    /// Waits up to `wait` for an output that holds up the input, and returns whether there is none.
+    pub(crate) fn wait_for_room(&mut self, wait: Duration) -> Result<bool> {
+        let Some(backlog) = self.backlogs().find(|backlog| backlog.holds_up_input) else {
+            return Ok(true);
+        };
+        let others =
+            self.backlogs().filter(|backlog| !backlog.holds_up_input).map(|it| it.retry_after);
+        let wait = others.chain(self.until_paced()).fold(wait, Duration::min);
+        backlog.wait(wait);
+        self.flush().map(|()| false)
+    }
+
+    pub(crate) fn has_backlog(&self) -> bool {
+        self.backlogs().next().is_some()
+    }
+
+    /// Has each output say if it is stuck, or works again.
+    pub(crate) fn review(&mut self) {
+        self.sinks.iter_mut().for_each(|open| open.sink.review());
+    }
+
+    /// The outputs that have missed something, each with its count.
+    pub(crate) fn unsent_by_output(&self) -> Vec<(String, u64)> {
+        let missing = self.sinks.iter().filter(|open| open.sink.failures().unsent > 0);
+        let (endpoints, counts): (Vec<_>, Vec<_>) =
+            missing.map(|open| (&open.endpoint, open.sink.failures().unsent)).unzip();
+        Endpoint::labels(&endpoints, true).into_iter().zip(counts).collect()
+    }
+
+    pub(crate) fn failures(&self) -> Failures {
+        self.sinks.iter().fold(self.failures_of_closed, |sum, open| sum + open.sink.failures())
+    }
+
+    /// Writes all that is held, paced datagrams at their time.
+    pub(crate) fn drain(&mut self) -> Result<()> {
+        while let Some(wait) = self.flush().map(|()| self.until_paced())? {
+            std::thread::sleep(wait);
+        }
+        self.sinks.iter_mut().try_for_each(|open| open.sink.drain())
+    }
+
+    pub(crate) fn finish(&mut self, ending: Ending) -> Result<()> {
+        let sinks = std::mem::take(&mut self.sinks);
+        self.dirty.clear();
+        self.close(sinks, ending)
+    }
+
+    /// Finishes every sink, even after one has failed.
+    fn close(&mut self, sinks: Vec<Open>, ending: Ending) -> Result<()> {
+        let mut outcome = Ok(());
+        for Open { sink, .. } in sinks {
+            self.failures_of_closed =
+                self.failures_of_closed + Failures { down: 0, ..sink.failures() };
+            outcome = outcome.and(sink.finish(ending));
+        }
+        outcome
+    }
+
+    fn backlogs(&self) -> impl Iterator<Item = Backlog<'_>> {
+        self.dirty.iter().filter_map(|&at| self.sinks[at].sink.backlog())
+    }
+
+    fn until_paced(&self) -> Option<Duration> {
+        self.pacer.as_ref()?.until_next(units::now())
+    }
+
+    fn release(&mut self, is_due: impl Fn(Duration) -> bool) -> Result<()> {
+        while self.until_paced().is_some_and(&is_due)
+            && let Some((route, kept)) = self.pacer.as_mut().and_then(Pacer::pop)
+        {
+            kept.origin().iter().try_for_each(|origin| self.write(route, origin, origin.body()))?;
+            if let Some(pacer) = &mut self.pacer {
+                pacer.recycle(kept);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn each(&mut self, route: usize, act: impl Fn(&mut dyn Sink) -> Result<()>) -> Result<()> {
+        self.routes[route].iter().try_for_each(|&at| {
+            let open = &mut self.sinks[at];
+            if self.selection.is_some_and(|selection| !open.is_among(selection)) {
+                return Ok(());
+            }
+            if !std::mem::replace(&mut open.is_dirty, true) {
+                self.dirty.push(at);
+            }
+            act(&mut *open.sink)
+        })
+    }
+}
+
+impl Open {
+    fn is_among(&self, selection: Selection) -> bool {
+        self.sink.output().and_then(Output::path).is_some()
+            && match selection {
+                Selection::All => true,
+                Selection::Ending => self.is_ending,
+                Selection::BegunAfter(generation) => self.generation > generation,
+            }
+    }
+}
+
+impl Additions {
+    pub(crate) fn announce(&self) {
+        self.0.iter().for_each(|open| open.sink.announce());
+    }
+}
