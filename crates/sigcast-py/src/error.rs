@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use pyo3::{PyErr, import_exception};
+use sigcast::group::GroupError;
 
 import_exception!(sigcast._errors, Error);
 import_exception!(sigcast._errors, BadKey);
@@ -36,7 +37,8 @@ impl From<sigcast::Error> for Failure {
     fn from(error: sigcast::Error) -> Self {
         use sigcast::Error as Cause;
         let raise = match error {
-            Cause::Key(_) | Cause::BadShare(_) => BadKey::new_err,
+            Cause::Group(GroupError::TooFewShares { .. }) => BadValue::new_err,
+            Cause::Key(_) | Cause::Group(_) | Cause::BadShare(_) => BadKey::new_err,
             Cause::NeedsPassphrase | Cause::WrongPassphrase => BadPassphrase::new_err,
             Cause::Option(_)
             | Cause::Schema(_)

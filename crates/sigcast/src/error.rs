@@ -1,30 +1,32 @@
 //! Errors of the caller or its machine. A packet that fails is a `flow::Rejection` instead.
 
+use std::borrow::Cow;
+use std::time::Duration;
+
+use crate::command::{CommandError, SchemaError};
+use crate::group::{GroupError, PacketError};
+use crate::key::{KeyError, KeyId};
+
 /// Why a key could not be used or a payload could not be signed.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The bytes are not the key that was asked for. The text says what they are instead.
-    #[error("{0}")]
-    Key(String),
+    // A file, or whoever wrote it, is at fault.
+    /// The bytes are not the key that was asked for, or the key cannot do what was asked.
+    #[error(transparent)]
+    Key(#[from] KeyError),
     /// The secret key is encrypted.
     #[error("the key is under a passphrase")]
     NeedsPassphrase,
     /// The passphrase does not decrypt the secret key.
     #[error("the passphrase is wrong")]
     WrongPassphrase,
-    /// An option is out of range. The text names it and gives the range.
-    #[error("{0}")]
-    Option(String),
-    /// A command schema is wrong. The text says where and how.
-    #[error("{0}")]
-    Schema(String),
-    /// A command does not fit its schema. The text names the field and what that allows.
-    #[error("{0}")]
-    Command(String),
-    /// An IP packet can carry no group's trailer. The text says why.
-    #[error("{0}")]
-    Packet(&'static str),
+    /// A command schema is wrong.
+    #[error(transparent)]
+    Schema(#[from] SchemaError),
+    /// A group's file, request or ruling is wrong.
+    #[error(transparent)]
+    Group(#[from] GroupError),
     /// An update of a group leaves this member out.
     #[error("the member has been revoked")]
     Revoked,
@@ -33,6 +35,17 @@ pub enum Error {
         "the share in the name of trustee {0} is wrong, or was made for another packet or case"
     )]
     BadShare(u8),
+
+    // The caller is at fault.
+    /// An option is out of range, or does not suit the key.
+    #[error(transparent)]
+    Option(#[from] OptionError),
+    /// A command does not fit its schema.
+    #[error(transparent)]
+    Command(#[from] CommandError),
+    /// An IP packet can carry no group's trailer.
+    #[error(transparent)]
+    Packet(#[from] PacketError),
     /// A payload is longer than [`MAX_PAYLOAD`](crate::flow::MAX_PAYLOAD).
     #[error("a payload is longer than the limit of 1 MiB")]
     PayloadTooLong,
@@ -48,6 +61,8 @@ pub enum Error {
     /// The time lies outside that for which the key may sign.
     #[error("the key is not valid at this time")]
     Expired,
+
+    // The machine is at fault.
     /// The operating system gave no random bytes.
     #[error("the operating system's random number generator failed")]
     Randomness,
@@ -59,4 +74,70 @@ pub enum Error {
     /// A [`RootSigner`](crate::key::RootSigner) failed. The text says how.
     #[error("the key did not sign: {0}")]
     Signer(String),
+}
+
+/// What is wrong with an option or an argument.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum OptionError {
+    /// A value lies outside its range.
+    #[error("{option} {range}")]
+    OutOfRange {
+        /// The option in words, such as "a period".
+        option: &'static str,
+        /// What the option allows, such as "is from 10 ms to a year".
+        range: Cow<'static, str>,
+    },
+    /// The option has no meaning for this kind of key. The text says why.
+    #[error("{0}")]
+    Inapplicable(&'static str),
+    /// No scheme has this name.
+    #[error("there is no scheme {:.40?}; there are {}", .0, crate::key::Scheme::names())]
+    UnknownScheme(String),
+    /// A verifier was given no key.
+    #[error("a verifier needs at least one key")]
+    NoKeys,
+    /// A signature of this many bytes does not fit inline.
+    #[error(
+        "a signature of {0} bytes is longer than a packet can carry; only the detached mode can"
+    )]
+    NeedsDetached(usize),
+    /// Checking so few levels of a signature is weaker than the verifier accepts.
+    #[error("level {level} of key {key} has a strength of {strength} bits, not {least}")]
+    TooWeak {
+        /// The key.
+        key: KeyId,
+        /// How many levels would be checked.
+        level: usize,
+        /// The strength of that check, in bits.
+        strength: u32,
+        /// The least strength that was asked for.
+        least: u32,
+    },
+    /// A verifier would accept a period's packets for longer than that period's key is safe.
+    #[error(
+        "a period, a second's announcing, the maximum age and twice the clock skew come to {window:?}, but the key's signer trusts \
+         each period's key for only {safe_time:?}"
+    )]
+    OutlastsKey {
+        /// For how long the verifier would accept them.
+        window: Duration,
+        /// The key's [safe time](crate::key::Schedule::safe_time).
+        safe_time: Duration,
+    },
+    /// The clock is this far past a forward-secure key's period, which is more than was allowed.
+    #[error(
+        "the clock is {} s past the key's period; if that is right, allow a larger max_jump",
+        .0.as_secs()
+    )]
+    ClockJump(Duration),
+    /// A limit on a command key does not fit the key's schema.
+    #[error(transparent)]
+    Limit(CommandError),
+}
+
+impl Error {
+    pub(crate) fn out_of_range(option: &'static str, range: impl Into<Cow<'static, str>>) -> Self {
+        OptionError::OutOfRange { option, range: range.into() }.into()
+    }
 }

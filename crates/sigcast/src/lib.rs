@@ -36,7 +36,7 @@ mod time;
 mod tree;
 mod workers;
 
-pub use error::Error;
+pub use error::{Error, OptionError};
 pub use hash::hash_kernel;
 pub use sender::Senders;
 pub use time::Timestamp;

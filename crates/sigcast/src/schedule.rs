@@ -32,16 +32,16 @@ impl Schedule {
         let micros = |time: Duration| u64::try_from(time.as_micros()).unwrap_or(u64::MAX);
         let schedule =
             Self { start, period: micros(period), safe_time: micros(safe_time), periods };
-        schedule.check().map(|()| schedule).map_err(|why| Error::Option(why.into()))
+        schedule.check().map(|()| schedule)
     }
 
-    fn check(self) -> Result<(), &'static str> {
+    fn check(self) -> Result<(), Error> {
         if !(SHORTEST_PERIOD..=LONGEST_PERIOD).contains(&self.period) {
-            Err("a period is from 10 ms to a year")
+            Err(Error::out_of_range("a period", "is from 10 ms to a year"))
         } else if !(2..=MAX_PERIODS).contains(&self.periods) {
-            Err("a key's lifetime is from 2 to 2^32 periods")
+            Err(Error::out_of_range("a key's lifetime", "is from 2 to 2^32 periods"))
         } else if self.safe_time <= self.period {
-            Err("a period's key must be safe for longer than the period")
+            Err(Error::out_of_range("a period's key", "must be safe for longer than the period"))
         } else {
             Ok(())
         }

@@ -182,7 +182,7 @@ fn a_wrong_command_is_explained_and_spends_no_mask() {
         ),
     ] {
         assert!(
-            matches!(signer.sign(&values, at(0)), Err(Error::Command(why)) if why.contains(words)),
+            matches!(signer.sign(&values, at(0)), Err(Error::Command(why)) if why.to_string().contains(words)),
             "{words}"
         );
     }
@@ -290,7 +290,9 @@ fn order_holds_within_a_target_and_a_stream_and_across_a_change_of_targets() {
 
     verifier.set_keys([trust(&["target", "note"]).unwrap(), trust(&["action"]).unwrap()]);
     assert_eq!([&older, &oldest].map(|one| outcome(&mut verifier, one, at(0))), ["superseded"; 2]);
-    assert!(matches!(trust(&["colour"]), Err(Error::Option(why)) if why.contains("colour")));
+    assert!(
+        matches!(trust(&["colour"]), Err(Error::Option(why)) if why.to_string().contains("colour"))
+    );
 }
 
 #[test]
@@ -413,7 +415,7 @@ fn schemas_that_are_wrong_or_too_large_are_refused_with_their_cause() {
         (many(1, "constant = 1") + &many(1, "constant = 2"), "is there twice"),
     ] {
         assert!(
-            matches!(Schema::parse(&schema), Err(Error::Schema(why)) if why.contains(words)),
+            matches!(Schema::parse(&schema), Err(Error::Schema(why)) if why.to_string().contains(words)),
             "{words}"
         );
     }

@@ -1,7 +1,8 @@
 //! Key files as people save them.
 #![allow(clippy::unwrap_used)]
 
-use sigcast::key::{PublicKey, Scheme, SecretKey};
+use sigcast::Error;
+use sigcast::key::{Found, KeyError, KeyKind, PublicKey, Scheme, SecretKey};
 
 fn as_people_save_it(pem: &str) -> Vec<Vec<u8>> {
     let utf16 = |bytes: fn(u16) -> [u8; 2]| {
@@ -53,6 +54,25 @@ fn a_wrong_file_is_named() {
             .to_string()
             .starts_with("found a public key")
     );
+}
+
+#[test]
+fn a_wrong_file_has_a_cause_that_a_caller_can_match() {
+    let cause = |label: &str| {
+        let file = format!("-----BEGIN {label}-----\nAAAA\n-----END {label}-----\n");
+        let Err(Error::Key(cause)) = SecretKey::parse(file.as_bytes()) else { panic!("{label}") };
+        cause
+    };
+    for (label, found) in [
+        ("PUBLIC KEY", Found::Key(KeyKind::Public, "SPKI")),
+        ("SIGCAST COMMAND KEY", Found::CommandKey(KeyKind::Secret)),
+        ("SIGCAST GROUP", Found::GroupFile),
+    ] {
+        assert_eq!(cause(label), KeyError::WrongKind { found, wanted: KeyKind::Secret });
+    }
+    for label in ["PUBLIC KEY", "PKCS12", "PGP MESSAGE", "DSA PRIVATE KEY", "UNHEARD OF"] {
+        assert_eq!(cause(label).names_remedy(), cause(label).to_string().contains('`'), "{label}");
+    }
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use arrayvec::ArrayVec;
 
+use super::CommandError;
 use super::field::{Code, Value};
 use super::schema::{MAX_FIELDS, Schema};
 use super::wire::{Datagram, MAX_COMMAND};
@@ -15,16 +16,15 @@ pub(super) fn write(
     schema: &Schema,
     named: &[(&str, Value<'_>)],
     datagram: &mut Datagram,
-) -> Result<(), String> {
+) -> Result<(), CommandError> {
     let mut values = ArrayVec::<_, MAX_FIELDS>::from_iter(schema.fields.iter().map(|_| None));
     for (name, value) in named {
         if values[schema.position(name)?].replace(*value).is_some() {
-            return Err(format!("the field {} is there twice", Value::Text(name)));
+            return Err(CommandError::Repeated((*name).into()));
         }
     }
-    let mut put = |bytes: &[u8]| {
-        datagram.try_extend_from_slice(bytes).map_err(|_| format!("it would be longer than {MAX_COMMAND} bytes, and not fit one datagram; shorten its text or bytes"))
-    };
+    let mut put =
+        |bytes: &[u8]| datagram.try_extend_from_slice(bytes).map_err(|_| CommandError::TooLong);
     let mut spare = [0; MAX_COMMAND];
     for (field, value) in schema.fields.iter().zip(values) {
         // A constant may be left out, but is never absent.

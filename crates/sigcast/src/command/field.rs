@@ -3,6 +3,8 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use super::CommandError;
+
 /// How many values a message lists.
 const SHOWN_VALUES: usize = 12;
 const SHOWN_CHARACTERS: usize = 60;
@@ -155,12 +157,12 @@ impl Field {
         }
     }
 
-    pub(super) fn complaint_about(&self, value: Value<'_>) -> String {
-        let fault = match value {
-            Value::Absent => "is missing".into(),
-            _ => format!("cannot be {value}"),
-        };
-        format!("the field {} {fault}; it takes {}", Value::Text(&self.name), self.kind)
+    pub(super) fn complaint_about(&self, value: Value<'_>) -> CommandError {
+        CommandError::BadValue {
+            field: self.name.clone(),
+            given: (value != Value::Absent).then(|| value.to_string()),
+            takes: self.kind.to_string(),
+        }
     }
 }
 

@@ -12,14 +12,14 @@ use crate::bignum::{Factors, KEY_STACK, Limb, Number, wiping_stack};
 use crate::bytes::{Reader, u56};
 use crate::flow::Stream;
 use crate::hash::Xof;
-use crate::key::{KeyId, SecretText, pem_section};
+use crate::key::{KeyError, KeyId, SecretText, pem_section};
 use crate::{Error, Workers, hash, random};
 
 const VERSION: u8 = 1;
 const PUBLIC_LABEL: &str = "SIGCAST COMMAND PUBLIC KEY";
 const SECRET_LABEL: &str = "SIGCAST COMMAND KEY";
 const CHECK_LABEL: &str = "sigcast/1/command-file";
-const SIZES: &str = "a command key has from 2048 to 4096 bits, in steps of 256";
+const SIZES: &str = "has from 2048 to 4096 bits, in steps of 256";
 /// Entries that one thread makes at a time.
 const SHARE: usize = 16;
 
@@ -110,7 +110,7 @@ impl PublicKey {
             .u16()
             .map(usize::from)
             .filter(|&bits| is_size(bits))
-            .ok_or_else(|| refuse(SIZES))?;
+            .ok_or_else(|| refuse(&format!("a command key {SIZES}")))?;
         let mut read = || {
             let (modulus, _table_id) = (input.slice(bits / 8)?, input.take::<16>()?);
             Some((modulus, Schema::read(&mut input).filter(|_| input.0.is_empty())?))
@@ -133,7 +133,7 @@ impl SecretKey {
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Self, Error> {
         if !is_size(bits) {
-            return Err(Error::Option(SIZES.into()));
+            return Err(Error::out_of_range("a command key", SIZES));
         }
         let seed = random::seed()?;
         let secret = wiping_stack::<KEY_STACK, _>(|| Secret::derive(&seed, bits).map(Arc::new))
@@ -286,5 +286,5 @@ fn content_of(section: &[u8]) -> Result<&[u8], Error> {
 }
 
 fn refuse(why: &str) -> Error {
-    Error::Key(format!("the command key is unusable: {why}"))
+    KeyError::invalid("command key", format!("is unusable: {why}"))
 }

@@ -29,6 +29,7 @@
 
 mod body;
 mod condensed;
+mod error;
 mod field;
 mod key;
 mod layout;
@@ -46,6 +47,7 @@ mod verdict;
 mod verifier;
 mod wire;
 
+pub use error::{CommandError, SchemaError};
 pub use field::Value;
 pub use key::{PublicKey, SecretKey};
 pub use masks::Refiller;

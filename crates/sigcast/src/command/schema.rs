@@ -1,14 +1,14 @@
 //! The fields that a key's commands have.
 
-use super::field::{Field, Kind, Literal, Value};
+use super::field::{Field, Kind, Literal};
 use super::layout::Layout;
-use super::schema_text;
+use super::{CommandError, SchemaError, schema_text};
 use crate::Error;
 use crate::bytes::Reader;
 
 pub(super) const MAX_FIELDS: usize = 64;
 const MAX_NAME: usize = 64;
-const MAX_ENTRIES: usize = 1 << 17;
+pub(super) const MAX_ENTRIES: usize = 1 << 17;
 const MAX_ENCODED: usize = 1 << 20;
 const OPTIONAL: u8 = 0x80;
 
@@ -41,38 +41,28 @@ impl Schema {
         })
     }
 
-    pub(super) fn position(&self, name: &str) -> Result<usize, String> {
+    pub(super) fn position(&self, name: &str) -> Result<usize, CommandError> {
         self.fields.iter().position(|field| field.name == name).ok_or_else(|| {
-            let names = Vec::from_iter(
-                self.fields.iter().map(|field| Value::Text(&field.name).to_string()),
-            );
-            format!("there is no field {}; the schema has {}", Value::Text(name), names.join(", "))
+            let known = self.fields.iter().map(|field| field.name.clone()).collect();
+            CommandError::UnknownField { name: name.into(), known }
         })
     }
 
-    fn new(fields: Vec<Field>) -> Result<Self, String> {
+    fn new(fields: Vec<Field>) -> Result<Self, SchemaError> {
         if !(1..=MAX_FIELDS).contains(&fields.len()) {
-            return Err(format!(
-                "a schema has from 1 to {MAX_FIELDS} of [[field]], and this has {}",
-                fields.len()
-            ));
+            return Err(SchemaError::FieldCount(fields.len()));
         }
         for (at, field) in fields.iter().enumerate() {
             let is_repeated = fields[..at].iter().any(|earlier| earlier.name == field.name);
             if let Some(fault) = is_repeated.then_some("is there twice").or(fault_of(field)) {
-                return Err(format!("the field {} {fault}", Value::Text(&field.name)));
+                return Err(SchemaError::Field(field.name.clone(), fault));
             }
         }
         let schema = Self { layout: Layout::new(&fields), fields };
         if schema.layout.entries() > MAX_ENTRIES {
-            return Err(format!(
-                "its tables would have {} entries, and the limit is {MAX_ENTRIES}; use fewer or narrower fields, or put some in one text field",
-                schema.layout.entries()
-            ));
+            return Err(SchemaError::TooManyEntries(schema.layout.entries()));
         }
-        (schema.encode().len() <= MAX_ENCODED)
-            .then_some(schema)
-            .ok_or_else(|| "its values pass the limit of 1 MiB together".into())
+        (schema.encode().len() <= MAX_ENCODED).then_some(schema).ok_or(SchemaError::TooLong)
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {

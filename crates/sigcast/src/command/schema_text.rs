@@ -4,7 +4,8 @@ use serde::Deserialize;
 use toml::Spanned;
 use toml::Value::{Float, Integer};
 
-use super::field::{Field, Kind, Literal, Value};
+use super::SchemaError;
+use super::field::{Field, Kind, Literal};
 
 /// Fits a datagram beside the default signature.
 const MAX_CONTENT: u16 = 1024;
@@ -41,28 +42,25 @@ enum Type {
     Bytes,
 }
 
-pub(super) fn fields(toml: &str) -> Result<Vec<Field>, String> {
-    let at_line = |offset: usize, fault: &str| {
-        format!(
-            "line {}: {fault}",
-            1 + toml.bytes().take(offset).filter(|&byte| byte == b'\n').count()
-        )
+pub(super) fn fields(toml: &str) -> Result<Vec<Field>, SchemaError> {
+    let at_line = |offset: usize, fault| {
+        let line = 1 + toml.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+        SchemaError::AtLine(line, Box::new(fault))
     };
     let file: File = toml::from_str(toml).map_err(|error| {
-        let fault = format!(
-            "{}; a schema is TOML, with a [[field]] for each field, and a range for an integer",
-            error.message()
-        );
-        at_line(error.span().map_or(0, |span| span.start), &fault)
+        at_line(
+            error.span().map_or(0, |span| span.start),
+            SchemaError::Syntax(error.message().into()),
+        )
     })?;
     if file.version.is_some_and(|version| version != 1) {
-        return Err("it is of a version other than 1".into());
+        return Err(SchemaError::Version);
     }
     let field = |entry: &Spanned<Entry>| {
         let (start, entry) = (entry.span().start, entry.get_ref());
-        let kind = entry.kind().map_err(|fault| {
-            at_line(start, &format!("the field {} {fault}", Value::Text(&entry.name)))
-        })?;
+        let kind = entry
+            .kind()
+            .map_err(|fault| at_line(start, SchemaError::Field(entry.name.clone(), fault)))?;
         Ok(Field { name: entry.name.clone(), kind, is_optional: entry.optional })
     };
     file.field.iter().map(field).collect()

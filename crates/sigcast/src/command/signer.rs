@@ -38,7 +38,7 @@ impl Signer {
     /// Keeps up to `masks` ready, and at most 65,536. The pool starts empty.
     pub fn new(key: &SecretKey, stream: Stream, masks: usize) -> Result<Self, Error> {
         if masks > MAX_MASKS {
-            return Err(Error::Option(format!("a pool has at most {MAX_MASKS} masks")));
+            return Err(Error::out_of_range("a pool", format!("has at most {MAX_MASKS} masks")));
         }
         Ok(Self {
             key: key.public_key().clone(),
@@ -95,7 +95,7 @@ impl Signer {
     ) -> Result<&[u8], Error> {
         self.datagram.clear();
         self.datagram.extend(std::iter::repeat_n(0, HEADER_LEN + self.key.bits() / 8));
-        body::write(self.key.schema(), values, &mut self.datagram).map_err(Error::Command)?;
+        body::write(self.key.schema(), values, &mut self.datagram)?;
 
         let millis = date.as_micros() / 1000;
         let (window, date) = (millis >> WINDOW_BITS, Timestamp::from_micros(millis * 1000));

@@ -2,11 +2,12 @@
 
 use std::ops::RangeInclusive;
 
+use super::CommandError;
 use super::field::{Code, Value};
 use super::key::PublicKey;
 use super::wire::MAX_COMMAND;
 use crate::flow::Stream;
-use crate::{Error, Timestamp};
+use crate::{Error, OptionError, Timestamp};
 
 /// A key, and the limits within which it is obeyed.
 #[derive(Clone, Debug)]
@@ -78,7 +79,7 @@ impl Trust {
         fields: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<Self, Error> {
         let positions = fields.into_iter().map(|field| self.key.schema().position(field.as_ref()));
-        let mut target = positions.collect::<Result<Vec<_>, _>>().map_err(Error::Option)?;
+        let mut target = positions.collect::<Result<Vec<_>, _>>().map_err(OptionError::Limit)?;
         target.sort_unstable();
         target.dedup();
         Ok(Self { target, ..self })
@@ -91,7 +92,7 @@ impl Trust {
         field: &str,
         allowed: impl IntoIterator<Item = RangeInclusive<Value<'a>>>,
     ) -> Result<Self, Error> {
-        let at = self.key.schema().position(field).map_err(Error::Option)?;
+        let at = self.key.schema().position(field).map_err(OptionError::Limit)?;
         let field = &self.key.schema().fields[at];
         let span = |span: RangeInclusive<Value<'a>>| {
             let ((first, last), spare) = (span.into_inner(), &mut [[0; MAX_COMMAND]; 2]);
@@ -112,14 +113,14 @@ impl Trust {
                 (Code::Content(one), Code::Content(other)) if one == other => {
                     Ok(Allowed::Content(one.into()))
                 }
-                _ => Err(format!(
-                    "{first} to {last} is no span of the field {}",
-                    Value::Text(&field.name)
-                )),
+                _ => Err(CommandError::BadSpan {
+                    field: field.name.clone(),
+                    span: format!("{first} to {last}"),
+                }),
             }
         };
         let allowed =
-            allowed.into_iter().map(span).collect::<Result<_, String>>().map_err(Error::Option)?;
+            allowed.into_iter().map(span).collect::<Result<_, _>>().map_err(OptionError::Limit)?;
         self.limits.push((at, allowed));
         Ok(self)
     }

@@ -15,7 +15,7 @@ use super::verdict::{Command, Verdict};
 use super::wire::{HEADER_LEN, Header, Serial};
 use crate::flow::{Rejection, Stream};
 use crate::key::KeyId;
-use crate::{Error, Timestamp};
+use crate::{Error, OptionError, Timestamp};
 
 /// Which commands are too old to obey. None is delivered twice in any case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,7 +109,7 @@ impl Verifier {
         };
         verifier.set_keys(keys);
         if verifier.keys.is_empty() {
-            return Err(Error::Option("a verifier needs at least one key".into()));
+            return Err(OptionError::NoKeys.into());
         }
         Ok(verifier)
     }

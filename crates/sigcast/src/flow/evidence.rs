@@ -228,8 +228,9 @@ impl EvidenceCollector {
     /// `datagram` is a signed packet, a piece, or a payload of a detached flow.
     pub fn new(key: &PublicKey, stream: &str, datagram: &[u8]) -> Result<Self, Error> {
         if u16::try_from(stream.len()).is_err() {
-            return Err(Error::Option(
-                "a stream's name in evidence has at most 65,535 bytes".into(),
+            return Err(Error::out_of_range(
+                "a stream's name in evidence",
+                "has at most 65,535 bytes",
             ));
         }
         let (key, stream, assembly) = (key.unannounced(), stream.into(), Assembly::default());

@@ -7,7 +7,7 @@ use super::options::Condition;
 use super::replay::ReplayWindow;
 use super::{Rejection, Stream, VerifierOptions};
 use crate::key::{KeyId, PublicKey};
-use crate::{Error, Timestamp};
+use crate::{Error, OptionError, Timestamp};
 
 /// A key to trust, perhaps only for some streams, or for what it signs between two dates.
 ///
@@ -164,7 +164,7 @@ impl Keyring {
         let keys =
             keys.into_iter().map(Into::into).map(at_depth).collect::<Result<Vec<_>, Error>>()?;
         if keys.is_empty() {
-            return Err(Error::Option("a verifier needs at least one key".into()));
+            return Err(OptionError::NoKeys.into());
         }
         self.keys.iter_mut().for_each(|trusted| trusted.grants.clear());
         for (condition, key, grant) in keys {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::notices::ANNOUNCED_AHEAD;
 use crate::key::{PublicKey, Schedule};
-use crate::{Error, Timestamp};
+use crate::{Error, OptionError, Timestamp};
 
 /// How many children a tree node has. Two gives the shortest packets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -204,13 +204,16 @@ impl Depth {
         let Self { level, least_strength } = self;
         let strength = key.strength_at(level);
         if level == 0 {
-            return Err(Error::Option("levels count from 1".into()));
+            return Err(Error::out_of_range("levels", "count from 1"));
         }
         if strength < least_strength {
-            return Err(Error::Option(format!(
-                "level {level} of key {} has a strength of {strength} bits, not {least_strength}",
-                key.id()
-            )));
+            return Err(OptionError::TooWeak {
+                key: key.id(),
+                level,
+                strength,
+                least: least_strength,
+            }
+            .into());
         }
         Ok(key.weakened_to(level))
     }
@@ -278,11 +281,7 @@ impl VerifierOptions {
             .into_iter()
             .fold(schedule.period(), Duration::saturating_add);
         if window >= schedule.safe_time() {
-            return Err(Error::Option(format!(
-                "a period, a second's announcing, the maximum age and twice the clock skew come to {window:?}, but the key's signer trusts \
-                 each period's key for only {:?}",
-                schedule.safe_time()
-            )));
+            return Err(OptionError::OutlastsKey { window, safe_time: schedule.safe_time() }.into());
         }
         Ok(Some(Condition { schedule, delay, skew: self.max_skew }))
     }

@@ -14,7 +14,7 @@ use super::wire::{
 };
 use super::{Block, Mark, NodeWidth, RunEnd, RunId, SignedBlock, SignerOptions, Stream};
 use crate::key::SecretKey;
-use crate::{Error, Timestamp, random};
+use crate::{Error, OptionError, Timestamp, random};
 
 /// A block closes early once it holds this much for each packet that it may have, or
 /// `LEAST_BLOCK_BYTES` if that is more. Only payloads far longer than an MTU get there.
@@ -111,11 +111,15 @@ impl Signer {
     /// Fails if an option is out of range.
     pub fn new(key: &SecretKey, options: &SignerOptions) -> Result<Self, Error> {
         if !(1..=MAX_BLOCK).contains(&options.block) {
-            return Err(Error::Option(format!("a block holds from 1 to {MAX_BLOCK} packets")));
+            return Err(Error::out_of_range(
+                "a block",
+                format!("holds from 1 to {MAX_BLOCK} packets"),
+            ));
         }
         if options.detached.is_some_and(|loss| !(0.0..=0.5).contains(&loss)) {
-            return Err(Error::Option(
-                "manifests can be made to survive a loss from 0 to 0.5".into(),
+            return Err(Error::out_of_range(
+                "manifests",
+                "can be made to survive a loss from 0 to 0.5",
             ));
         }
         let public = key.public_key();
@@ -127,9 +131,7 @@ impl Signer {
             Box::new(herald)
         });
         if options.detached.is_none() && signature_len > MAX_INLINE_SIGNATURE {
-            return Err(Error::Option(format!(
-                "a signature of {signature_len} bytes is longer than a packet can carry; only the detached mode can"
-            )));
+            return Err(OptionError::NeedsDetached(signature_len).into());
         }
         let template = BlockFields {
             name: BlockName::default(),

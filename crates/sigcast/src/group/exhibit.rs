@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::GroupError;
 use super::charter::ORIGIN;
 use super::public::Group;
 use super::trailer::{Form, Trailer};
@@ -109,11 +110,9 @@ impl Exhibit {
         }
         let charter = self.group.charter();
         if parts.len() < charter.threshold.into() {
-            return Err(Error::Option(format!(
-                "it takes {} different trustees, and has {}",
-                charter.threshold,
-                parts.len()
-            )));
+            return Err(
+                GroupError::TooFewShares { needed: charter.threshold, given: parts.len() }.into()
+            );
         }
         let mut sums = [G1::default(); 3];
         for (&own, &part) in &parts {
@@ -126,9 +125,7 @@ impl Exhibit {
             sums = [sums[0] + first * weight, sums[1] + second * weight, sums[2] + part * weight];
         }
         if sums[..2] != [charter.v, charter.u] {
-            return Err(Error::Key(
-                "the trustees' keys were not dealt from the group's own".into(),
-            ));
+            return Err(GroupError::Misdealt.into());
         }
         Ok((self.points[2] - sums[2]).encode())
     }

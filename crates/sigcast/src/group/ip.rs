@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use super::PacketError::{self, Fragment, Malformed, Routed};
+
 const ICMP: u8 = 1;
 const TCP: u8 = 6;
 const UDP: u8 = 17;
@@ -10,12 +12,6 @@ const IPV6_HEADER_LEN: usize = 40;
 /// IPv4 options that routers leave alone (RFC 2402, appendix A), beside the two of one byte.
 const STEADY_OPTIONS: [u8; 5] = [130, 133, 134, 148, 149];
 const SOURCE_ROUTES: [u8; 2] = [131, 137];
-
-/// Why a packet can carry no trailer.
-pub(super) type Flaw = &'static str;
-const MALFORMED: Flaw = "its IP header is malformed";
-const FRAGMENT: Flaw = "it is a fragment; sign before fragmenting";
-const ROUTED: Flaw = "it has a routing header, whose addresses change in transit";
 
 /// What any observer sees to be one flow. The addresses and the ports have the source first.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -84,7 +80,7 @@ pub(super) fn set_len(packet: &mut [u8]) {
 }
 
 /// Zeroes all that may change in transit, and the length, which a trailer changes. `packet` has none.
-pub(super) fn make_steady(packet: &mut [u8], is_behind_nat: bool) -> Result<Outline, Flaw> {
+pub(super) fn make_steady(packet: &mut [u8], is_behind_nat: bool) -> Result<Outline, PacketError> {
     let is_ipv4 = packet.first().is_some_and(|first| first >> 4 == 4);
     let (protocol, at) = if is_ipv4 { steady_ipv4(packet)? } else { steady_ipv6(packet)? };
     let (source, destination) = if is_ipv4 { (12..16, 16..20) } else { (8..24, 24..40) };
@@ -114,11 +110,11 @@ pub(super) fn make_steady(packet: &mut [u8], is_behind_nat: bool) -> Result<Outl
     Ok(Outline { flow, segment })
 }
 
-fn steady_ipv4(packet: &mut [u8]) -> Result<(u8, usize), Flaw> {
+fn steady_ipv4(packet: &mut [u8]) -> Result<(u8, usize), PacketError> {
     let len = 4 * usize::from(packet[0] & 15);
-    let header = packet.get_mut(..len).filter(|_| len >= 20).ok_or(MALFORMED)?;
+    let header = packet.get_mut(..len).filter(|_| len >= 20).ok_or(Malformed)?;
     if header[6] & 0x3f != 0 || header[7] != 0 {
-        return Err(FRAGMENT);
+        return Err(Fragment);
     }
     [1..4, 6..9, 10..12].into_iter().for_each(|field| header[field].fill(0));
     let mut is_routed = false;
@@ -128,35 +124,35 @@ fn steady_ipv4(packet: &mut [u8]) -> Result<(u8, usize), Flaw> {
             data.fill(0);
         }
     })
-    .ok_or(MALFORMED)?;
-    if is_routed { Err(ROUTED) } else { Ok((header[9], len)) }
+    .ok_or(Malformed)?;
+    if is_routed { Err(Routed) } else { Ok((header[9], len)) }
 }
 
-fn steady_ipv6(packet: &mut [u8]) -> Result<(u8, usize), Flaw> {
+fn steady_ipv6(packet: &mut [u8]) -> Result<(u8, usize), PacketError> {
     let header =
-        packet.get_mut(..IPV6_HEADER_LEN).filter(|header| header[0] >> 4 == 6).ok_or(MALFORMED)?;
+        packet.get_mut(..IPV6_HEADER_LEN).filter(|header| header[0] >> 4 == 6).ok_or(Malformed)?;
     header[..6].copy_from_slice(&[0x60, 0, 0, 0, 0, 0]);
     header[7] = 0;
     let (mut protocol, mut at) = (header[6], IPV6_HEADER_LEN);
     loop {
         let len = match (protocol, &packet[at..]) {
-            (43, _) => return Err(ROUTED),
+            (43, _) => return Err(Routed),
             (0 | 60, &[_, len, ..]) => 8 * (usize::from(len) + 1),
             (44, &[_, _, 0, flags, ..]) if flags & 0xf9 == 0 => 8,
-            (44, _) => return Err(FRAGMENT),
-            (0 | 60, _) => return Err(MALFORMED),
+            (44, _) => return Err(Fragment),
+            (0 | 60, _) => return Err(Malformed),
             _ => return Ok((protocol, at)),
         };
-        let extension = packet.get_mut(at..at + len).ok_or(MALFORMED)?;
+        let extension = packet.get_mut(at..at + len).ok_or(Malformed)?;
         let mut option = 2;
         while protocol != 44 && option < len {
             let kind = extension[option];
             option += 1;
             if kind != 0 {
                 let data =
-                    option + 1..option + 1 + usize::from(*extension.get(option).ok_or(MALFORMED)?);
+                    option + 1..option + 1 + usize::from(*extension.get(option).ok_or(Malformed)?);
                 option = data.end;
-                let data = extension.get_mut(data).ok_or(MALFORMED)?;
+                let data = extension.get_mut(data).ok_or(Malformed)?;
                 if kind & 0x20 != 0 {
                     data.fill(0);
                 }

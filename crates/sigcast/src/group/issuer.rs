@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use zeroize::Zeroizing;
 
+use super::GroupError;
 use super::charter::{Charter, ORIGIN, Suite};
 use super::epoch::{Change, Epoch};
 use super::join::{Credential, Request};
@@ -56,7 +57,10 @@ impl Issuer {
         now: Timestamp,
     ) -> Result<(Self, Update, Vec<Trustee>), Error> {
         if !(1..=trustees).contains(&threshold) {
-            return Err(Error::Option("the threshold is from 1 to the number of trustees".into()));
+            return Err(Error::out_of_range(
+                "the threshold",
+                "is from 1 to the number of trustees",
+            ));
         }
         wiping_stack::<KEY_STACK, _>(|| {
             let (issuer, [xi1, xi2]) = (Self::of_seed(&*random::seed()?)?, Scalar::random()?);
@@ -120,7 +124,7 @@ impl Issuer {
                     let grace = grace
                         .as_secs()
                         .try_into()
-                        .map_err(|_| Error::Option("the grace period is too long".into()))?;
+                        .map_err(|_| Error::out_of_range("the grace period", "is too long"))?;
                     let mut entries = Vec::from_iter(
                         credentials.iter().map(|each| public::entry(each.x, number, &each.a)),
                     );
@@ -168,7 +172,7 @@ impl Issuer {
 
     fn secrets(&self, group: &Group) -> Result<Secrets, Error> {
         if group.charter().issuer.id() != self.key.public_key().id() {
-            return Err(Error::Key(format!("the issuer key is not that of group {}", group.id())));
+            return Err(GroupError::OtherIssuer(group.id()).into());
         }
         let first = group.last_reissue(group.epoch());
         let epochs = &group.epochs()[first.into()..];

@@ -2,11 +2,12 @@
 
 use std::fmt;
 
+use super::GroupError;
 use super::public::Group;
 use super::{VERSION, from_pem, to_pem, versioned};
 use crate::bytes::Reader;
 use crate::curve::{G1, G2, Scalar};
-use crate::key::{KeyId, PublicKey, Scheme, SecretKey};
+use crate::key::{KeyError, KeyId, PublicKey, Scheme, SecretKey};
 use crate::{Error, random};
 
 const REQUEST: (&str, &str) = ("SIGCAST GROUP REQUEST", "a request to join a group");
@@ -67,12 +68,15 @@ impl Request {
         identity: &SecretKey,
     ) -> Result<Self, Error> {
         if !is_name(name) {
-            return Err(Error::Option(format!(
-                "a member's name has 1 to {MAX_NAME} bytes, no control characters, and no space at either end"
-            )));
+            return Err(Error::out_of_range(
+                "a member's name",
+                format!(
+                    "has 1 to {MAX_NAME} bytes, no control characters, and no space at either end"
+                ),
+            ));
         }
         if identity.public_key().scheme() == Scheme::Forward {
-            return Err(Error::Key("a forward-secure key cannot be an identity".into()));
+            return Err(KeyError::unsuitable("a forward-secure key cannot be an identity"));
         }
         let (h1, g2, [blind]) = (group.charter().h1, G2::generator(), Scalar::random()?);
         let mut bytes = [
@@ -119,11 +123,7 @@ impl Request {
     /// Checks the signature, and the proof that both points have one known logarithm.
     pub(super) fn verify(&self, group: &Group) -> Result<(), Error> {
         if self.group != *group.id().as_bytes() {
-            return Err(Error::Key(format!(
-                "the request is for group {}, and not for {}",
-                KeyId::from_bytes(self.group),
-                group.id()
-            )));
+            return Err(GroupError::OtherRequest(KeyId::from_bytes(self.group), group.id()).into());
         }
         let (signed, signature) = self.bytes.split_at(self.proof_at + 64);
         let is_proved = || {
@@ -135,7 +135,7 @@ impl Request {
         };
         (self.identity()?.verify(&signed_message(signed), signature) && is_proved() == Some(true))
             .then_some(())
-            .ok_or_else(|| Error::Key("the request was altered or forged".into()))
+            .ok_or(GroupError::ForgedRequest.into())
     }
 }
 

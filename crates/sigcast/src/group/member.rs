@@ -4,6 +4,7 @@ use std::fmt;
 
 use zeroize::{Zeroize, Zeroizing};
 
+use super::GroupError;
 use super::issuer::derived_key;
 use super::join::{Credential, Request};
 use super::public::{Group, Update};
@@ -58,16 +59,12 @@ impl Member {
     pub fn finish(&mut self, reply: &[u8]) -> Result<(), Error> {
         let (credential, group) = (Credential::in_reply(reply)?, Group::parse(reply)?);
         if self.group.later(&group)?.epoch() > group.epoch() {
-            return Err(Error::Key(
-                "the reply is older than the key; ask the issuer for it again".into(),
-            ));
+            return Err(GroupError::StaleReply.into());
         }
         let taken = wiping_stack::<KEY_STACK, _>(|| {
             self.with(&group, credential.x, G1::decode(&credential.a)?)
         });
-        *self = taken.ok_or_else(|| {
-            Error::Key("the reply is damaged, or answers another key's request".into())
-        })?;
+        *self = taken.ok_or(GroupError::WrongReply)?;
         Ok(())
     }
 
@@ -161,9 +158,7 @@ impl Member {
     }
 
     pub(super) fn ensure_joined(&self) -> Result<(), Error> {
-        self.has_joined
-            .then_some(())
-            .ok_or_else(|| Error::Key("the key has not finished joining its group".into()))
+        self.has_joined.then_some(()).ok_or(GroupError::NotJoined.into())
     }
 
     /// `None` unless that is a credential for this key's y.

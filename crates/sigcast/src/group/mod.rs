@@ -29,6 +29,7 @@
 mod binding;
 mod charter;
 mod epoch;
+mod error;
 mod exhibit;
 mod ip;
 mod issuer;
@@ -51,6 +52,7 @@ mod window;
 
 pub use binding::Binding;
 pub use charter::Suite;
+pub use error::{GroupError, PacketError};
 pub use exhibit::{Exhibit, Share};
 pub use issuer::{Issuer, Revocation};
 pub use join::{Credential, Request};
@@ -77,10 +79,10 @@ fn to_pem(label: &str, bytes: &[u8]) -> String {
 /// Reads all of the section under `label`, which holds `what`.
 fn from_pem<T>(
     file: &[u8],
-    (label, what): (&str, &str),
+    (label, what): (&str, &'static str),
     read: impl FnOnce(&[u8]) -> Option<T>,
 ) -> Result<T, Error> {
-    let bytes = pem_section(file, label)?.ok_or_else(|| Error::Key(format!("it is not {what}")))?;
+    let bytes = pem_section(file, label)?.ok_or(GroupError::WrongFile(what))?;
     read(&bytes).ok_or_else(|| damaged(what))
 }
 
@@ -91,5 +93,5 @@ fn versioned<'a, T>(bytes: &'a [u8], read: impl FnOnce(&mut Reader<'a>) -> Optio
 }
 
 fn damaged(what: &str) -> Error {
-    Error::Key(format!("it is {what}, but damaged or of a later version"))
+    GroupError::Damaged(what.into()).into()
 }

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use hashlink::LruCache;
 
+use super::GroupError;
 use super::charter::{Charter, Suite};
 use super::epoch::{Change, Epoch, EpochKey};
 use super::{VERSION, damaged, from_pem, to_pem};
@@ -106,27 +107,22 @@ impl Group {
     /// The later of two copies of one group, so that an old update takes no revocation back.
     pub fn later<'a>(&'a self, other: &'a Self) -> Result<&'a Self, Error> {
         if other.id() != self.id() {
-            return Err(Error::Key(format!(
-                "it is of group {}, and not of {}",
-                other.id(),
-                self.id()
-            )));
+            return Err(GroupError::OtherGroup(other.id(), self.id()).into());
         }
         if let Some(at) =
             self.0.epochs.iter().zip(&other.0.epochs).position(|(one, two)| one != two)
         {
-            return Err(Error::Key(format!(
-                "the issuer has signed two different epochs numbered {at}"
-            )));
+            return Err(GroupError::ConflictingEpochs(at).into());
         }
         Ok(if other.epoch() > self.epoch() { other } else { self })
     }
 
     pub(super) fn signed(charter: &[u8], epochs: &[Epoch], key: &SecretKey) -> Result<Self, Error> {
         if epochs.len() > MAX_EPOCHS {
-            return Err(Error::Option(format!(
-                "a group has at most {MAX_EPOCHS} epochs; make a new one"
-            )));
+            return Err(Error::out_of_range(
+                "a group",
+                format!("has at most {MAX_EPOCHS} epochs; make a new one"),
+            ));
         }
         let mut bytes = [charter, &(epochs.len() as u16).to_be_bytes()].concat();
         bytes.extend(epochs.iter().flat_map(Epoch::encode));

@@ -1,5 +1,6 @@
 //! The proof of an opening, which anyone can check with the group's public key.
 
+use super::GroupError;
 use super::exhibit::{Exhibit, Share};
 use super::join::{Credential, Request};
 use super::public::Group;
@@ -41,13 +42,10 @@ impl Ruling {
     /// That proves the request's [identity key](Request::identity), and not its name, since an issuer
     /// can admit a member of any name. Compare that key with one that is known from elsewhere.
     pub fn judge(&self, group: &Group) -> Result<Exhibit, Error> {
-        let exhibit = Exhibit::new(group, &self.packet)
-            .map_err(|reason| Error::Key(format!("the packet is refused as {reason}")))?;
+        let exhibit = Exhibit::new(group, &self.packet).map_err(GroupError::Unverified)?;
         let opened = exhibit.open(&self.case, &self.shares)?;
         self.request.verify(group)?;
-        let key = group
-            .audited_key(exhibit.epoch())
-            .ok_or_else(|| Error::Key("the issuer's public update is false".into()))?;
+        let key = group.audited_key(exhibit.epoch()).ok_or(GroupError::FalseUpdate)?;
         let is_member_s = || {
             let (g2, a, y2) =
                 (G2::generator(), G1::decode(&opened)?, G2::decode(&self.request.y2)?);
@@ -57,7 +55,7 @@ impl Ruling {
             )
         };
         if opened != self.credential.a || is_member_s() != Some(true) {
-            return Err(Error::Key(format!("the packet is not from {}", self.request.name())));
+            return Err(GroupError::NotFrom(self.request.name().into()).into());
         }
         Ok(exhibit)
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use hashlink::{LinkedHashMap, LruCache};
 
+use super::PacketError;
 use super::binding::{Binding, Tie};
 use super::ip::{self, Flow};
 use super::member::Member;
@@ -107,10 +108,13 @@ impl Signer {
     pub fn new(member: &Member, options: &SignerOptions) -> Result<Self, Error> {
         if matches!(options.mode, Mode::Block(count) | Mode::Window(count) if !(1..=MAX_COUNT).contains(&count))
         {
-            return Err(Error::Option(format!("a block or a window has 1 to {MAX_COUNT} packets")));
+            return Err(Error::out_of_range(
+                "a block or a window",
+                format!("has 1 to {MAX_COUNT} packets"),
+            ));
         }
         if options.tokens > MAX_TOKENS {
-            return Err(Error::Option(format!("a pool has at most {MAX_TOKENS} tokens")));
+            return Err(Error::out_of_range("a pool", format!("has at most {MAX_TOKENS} tokens")));
         }
         Ok(Self {
             group: member.group().clone(),
@@ -150,13 +154,13 @@ impl Signer {
             return Err(Error::Backlog);
         }
         if ip::stated_len(packet) != Some(packet.len()) {
-            return Err(Error::Packet("it is no IP packet of the length that it states"));
+            return Err(PacketError::WrongLength.into());
         }
         if !trailer::has_room(packet, self.group.suite(), binding.is_some()) {
-            return Err(Error::Packet("it is too long for IP to hold a trailer too"));
+            return Err(PacketError::TooLong.into());
         }
         packet.clone_into(&mut self.scratch);
-        let outline = ip::make_steady(&mut self.scratch, false).map_err(Error::Packet)?;
+        let outline = ip::make_steady(&mut self.scratch, false)?;
         let flow = outline.flow;
         let (since, block) = (self.signed_at.peek(&flow).copied(), self.block());
         if !self.open.contains_key(&flow) {
@@ -262,7 +266,7 @@ impl Signer {
         };
         let (t1, mode, out) = (token.t1(), self.options.mode, &mut self.scratch);
         let leaves = packets.iter().map(|(_, packet)| trailer::leaf(packet, (stamp, t1), out));
-        let leaves = leaves.collect::<Result<Vec<_>, _>>().map_err(Error::Packet)?;
+        let leaves = leaves.collect::<Result<Vec<_>, _>>()?;
         (self.signatures, self.slow) = (self.signatures + 1, self.slow + u64::from(!was_ready));
 
         if let Mode::Block(_) = mode {

@@ -141,7 +141,7 @@ impl Refiller {
             for (at, secret) in (2..).zip([alpha, beta, x, x * alpha, x * beta, y]) {
                 signature.extend((scalar(at)? + c * secret).encode());
             }
-            Ok(())
+            Ok::<_, Error>(())
         })?;
         signature.extend(commitments);
         Ok(signature)

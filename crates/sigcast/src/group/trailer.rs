@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 
+use super::PacketError;
 use super::binding::Tie;
 use super::charter::Suite;
 use super::epoch::EpochKey;
-use super::ip::{self, Flaw, Outline};
+use super::ip::{self, Outline};
 use super::public::Group;
 use crate::Timestamp;
 use crate::bytes::Reader;
@@ -317,7 +318,7 @@ pub(super) fn leaf(
     packet: &[u8],
     (stamp, t1): (Stamp, [u8; 48]),
     scratch: &mut Vec<u8>,
-) -> Result<(Digest, Outline), Flaw> {
+) -> Result<(Digest, Outline), PacketError> {
     packet.clone_into(scratch);
     let outline = ip::make_steady(scratch, stamp.is_behind_nat)?;
     Ok((hash::labelled("sigcast/1/group-leaf", &[&stamp.encode(), &t1, scratch]), outline))

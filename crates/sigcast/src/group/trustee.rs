@@ -4,6 +4,7 @@ use std::fmt;
 
 use zeroize::Zeroizing;
 
+use super::GroupError;
 use super::charter::ORIGIN;
 use super::exhibit::{Exhibit, Share};
 use super::{VERSION, damaged, from_pem, versioned};
@@ -64,12 +65,9 @@ impl Trustee {
     /// Anonymity is not proved against someone who can have packets opened at will, so authorise and log each use.
     pub fn share(&self, exhibit: &Exhibit, case: &str) -> Result<Share, Error> {
         if exhibit.group().id() != self.group {
-            return Err(Error::Key(format!(
-                "trustee {} is of group {}, and not of {}",
-                self.number,
-                self.group,
-                exhibit.group().id()
-            )));
+            return Err(
+                GroupError::OtherTrustee(self.number, self.group, exhibit.group().id()).into()
+            );
         }
         let share = wiping_stack::<KEY_STACK, _>(|| {
             let (secrets, blinders) = (**self.secrets, Scalar::random()?);
@@ -77,7 +75,11 @@ impl Trustee {
             let commitments = [*ORIGIN * blinders[0], *ORIGIN * blinders[1], exhibit.mix(blinders)];
             let c = exhibit.challenge(case, self.number, &part, commitments);
             let proof = [c, blinders[0] + c * secrets[0], blinders[1] + c * secrets[1]];
-            Ok(Share { trustee: self.number, part, proof: proof.map(|scalar| scalar.encode()) })
+            Ok::<_, Error>(Share {
+                trustee: self.number,
+                part,
+                proof: proof.map(|scalar| scalar.encode()),
+            })
         })?;
         exhibit
             .accepts(case, &share)

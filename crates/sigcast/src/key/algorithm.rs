@@ -4,7 +4,7 @@ use pkcs8::der::asn1::AnyRef;
 use pkcs8::der::{Tag, Tagged};
 use pkcs8::{AlgorithmIdentifierRef, ObjectIdentifier as Oid};
 
-use super::Scheme;
+use super::{KeyError, Scheme};
 use crate::Error;
 
 const ED25519: Oid = Oid::new_unwrap("1.3.101.112");
@@ -61,9 +61,8 @@ pub(super) fn scheme(found: &AlgorithmIdentifierRef<'_>) -> Result<Scheme, Error
             "an RSA key that is restricted to a hash other than SHA-256 or a salt of other than 32 bytes"
         }
         (ELLIPTIC, _) if found.parameters.is_some_and(|curve| curve.tag() == Tag::Sequence) => {
-            return Err(Error::Key(format!(
-                "the ECDSA key has explicit parameters in place of its curve's name; {NAMES_THE_CURVE}"
-            )));
+            let problem = "the ECDSA key has explicit parameters in place of its curve's name";
+            return Err(KeyError::convert(problem, NAMES_THE_CURVE));
         }
         (ELLIPTIC, _) => "an ECDSA key that does not name the curve P-256",
         (_, "1.2.840.10040.4.1") => "a DSA key",
@@ -77,9 +76,5 @@ pub(super) fn scheme(found: &AlgorithmIdentifierRef<'_>) -> Result<Scheme, Error
         }
         _ => &format!("a key of algorithm {oid}"),
     };
-    Err(unsupported(found))
-}
-
-pub(super) fn unsupported(found: &str) -> Error {
-    Error::Key(format!("found {found}, but an Ed25519, P-256, RSA, ML-DSA or eFFS key is needed"))
+    Err(KeyError::Unsupported(found.into()).into())
 }

@@ -7,8 +7,8 @@ use base64ct::{Base64, Encoding};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use zeroize::Zeroizing;
 
-use super::der;
-use super::form::{self, Form, Kind};
+use super::form::{self, Form};
+use super::{Found, KeyError, KeyKind, der};
 use crate::Error;
 
 const MAX_LABEL: usize = 40;
@@ -20,21 +20,13 @@ pub(super) struct Section {
 }
 
 /// All keys of the kind `wanted` in `file`, which is at least one.
-pub(super) fn unwrap(file: &[u8], wanted: Kind) -> Result<Vec<Section>, Error> {
-    let mismatch = |found: &str| {
-        let needed = match wanted {
-            Kind::Secret if found.contains("`sigcast") => "a secret key from `sigcast keygen`",
-            Kind::Public if found.contains("`sigcast") => "a public key from `sigcast keygen`",
-            Kind::Secret => "a secret key",
-            Kind::Public => "a public key",
-        };
-        Err(Error::Key(format!("found {found}, but {needed} is needed")))
-    };
+pub(super) fn unwrap(file: &[u8], wanted: KeyKind) -> Result<Vec<Section>, Error> {
+    let mismatch = |found| Err(KeyError::WrongKind { found, wanted }.into());
     match der::form_of(file) {
         Some(form) if form.kind() == wanted => {
             return Ok(vec![Section { form, bytes: Zeroizing::new(file.to_vec()) }]);
         }
-        Some(form) => return mismatch(form.description()),
+        Some(form) => return mismatch(form.found()),
         None => der::foreign(file).map_or(Ok(()), |found| mismatch(found).map(drop))?,
     }
 
@@ -45,20 +37,20 @@ pub(super) fn unwrap(file: &[u8], wanted: Kind) -> Result<Vec<Section>, Error> {
         let (promised, bytes) = (label.promise(), decode(digits));
         let found = bytes.as_ref().ok().and_then(|bytes| der::form_of(bytes));
         match (promised, found) {
-            (Some(Err(other)), _) => others.push((1, other.to_owned())),
+            (Some(Err(other)), _) => others.push((1, other)),
             (_, Some(form)) | (Some(Ok(form)), None) if form.kind() == wanted => {
                 sections.push(Section { form, bytes: bytes? })
             }
-            (_, Some(form)) | (Some(Ok(form)), None) => others.push((0, form.description().into())),
+            (_, Some(form)) | (Some(Ok(form)), None) => others.push((0, form.found())),
             (None, None) => others.extend(label.name().map(|name| (2, name))),
         }
     }
     // `openssl ecparam -genkey` puts the curve before the key.
     match others.into_iter().min_by_key(|(rank, _)| *rank) {
         _ if !sections.is_empty() => Ok(sections),
-        Some((_, other)) => mismatch(&other),
-        None if text.trim().is_empty() => mismatch("an empty file"),
-        None => mismatch(form::foreign(&text).unwrap_or("no key")),
+        Some((_, other)) => mismatch(other),
+        None if text.trim().is_empty() => mismatch(Found::Other("an empty file")),
+        None => mismatch(form::foreign(&text).unwrap_or(Found::Other("no key"))),
     }
 }
 
@@ -84,7 +76,7 @@ fn ascii(file: &[u8]) -> Zeroizing<String> {
 }
 
 /// Each with its base64 digits, or `None` if it has no END line.
-type Found<'a> = (Label<'a>, Option<&'a str>);
+type Armoured<'a> = (Label<'a>, Option<&'a str>);
 
 #[derive(Clone, Copy)]
 enum Label<'a> {
@@ -94,7 +86,7 @@ enum Label<'a> {
 }
 
 impl Label<'_> {
-    fn promise(self) -> Option<Result<Form, &'static str>> {
+    fn promise(self) -> Option<Result<Form, Found>> {
         match self {
             Self::Pem(label) => Form::labelled(label),
             Self::OpenSsh => Some(Ok(Form::OpenSshPublic)),
@@ -102,21 +94,21 @@ impl Label<'_> {
         }
     }
 
-    fn name(self) -> Option<String> {
+    fn name(self) -> Option<Found> {
         let Self::Pem(label) = self else { return None };
         // A line without its last dashes runs on into the secret.
         let is_label = label.len() <= MAX_LABEL
             && label.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b' '));
         if !is_label {
-            return Some("a PEM section with a damaged BEGIN line".into());
+            return Some(Found::Other("a PEM section with a damaged BEGIN line"));
         }
-        Some(format!(
-            "a PEM section labelled {label}, which `openssl pkey` converts if it is a key"
-        ))
+        let text =
+            format!("a PEM section labelled {label}, which `openssl pkey` converts if it is a key");
+        Some(Found::Convertible(text.into()))
     }
 }
 
-fn pem_sections(text: &str) -> impl Iterator<Item = Found<'_>> {
+fn pem_sections(text: &str) -> impl Iterator<Item = Armoured<'_>> {
     let sections = text.split("-----BEGIN ").skip(1).filter_map(|rest| rest.split_once("-----"));
     sections.map(|(label, rest)| {
         (Label::Pem(label), rest.split_once("-----END ").map(|(digits, _)| digits))
@@ -124,12 +116,12 @@ fn pem_sections(text: &str) -> impl Iterator<Item = Found<'_>> {
 }
 
 /// Base64 without its two lines, as a cloud's console shows a key. DER's first byte makes that an M.
-fn bare(text: &str) -> Option<Found<'_>> {
+fn bare(text: &str) -> Option<Armoured<'_>> {
     text.trim_start().starts_with('M').then_some((Label::None, Some(text)))
 }
 
 /// A key type and then its base64, anywhere in a line that is not commented out.
-fn openssh_lines(text: &str) -> impl Iterator<Item = Found<'_>> {
+fn openssh_lines(text: &str) -> impl Iterator<Item = Armoured<'_>> {
     text.split(['\n', '\r']).filter(|line| !line.trim_start().starts_with('#')).filter_map(|line| {
         let is_type =
             |word: &str| ["ssh-", "ecdsa-", "sk-"].iter().any(|start| word.starts_with(start));
@@ -142,10 +134,9 @@ fn openssh_lines(text: &str) -> impl Iterator<Item = Found<'_>> {
 
 /// Decodes in constant time, since the text may be a secret.
 fn decode(body: Option<&str>) -> Result<Zeroizing<Vec<u8>>, Error> {
-    let body = body.ok_or_else(|| Error::Key("the key is cut short: it has no END line".into()))?;
+    let body = body.ok_or_else(|| KeyError::invalid("key", "is cut short: it has no END line"))?;
     if body.contains("Proc-Type:") {
-        let advice = "`openssl pkcs8 -topk8 -v2 aes256` converts it";
-        return Err(Error::Key(format!("the key is encrypted in PEM's old way; {advice}")));
+        return Err(KeyError::convert("the key is encrypted in PEM's old way", der::REENCRYPT));
     }
     let mut digits = Zeroizing::new(Vec::with_capacity(body.len()));
     // JSON and environment variables write a line end as `\n`, and some a slash as `\/`.

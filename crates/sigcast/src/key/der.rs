@@ -10,9 +10,9 @@ use pkcs8::{
 use x509_cert::Certificate;
 use zeroize::Zeroizing;
 
-use super::Scheme;
 use super::algorithm::{identifier, scheme};
 use super::form::{self, Form};
+use super::{Found, KeyError, Scheme};
 use crate::scheme::rsa;
 use crate::{Error, random};
 
@@ -21,6 +21,8 @@ const PBKDF2_ITERATIONS: u32 = 600_000;
 /// Past these a file is refused, where it would otherwise take minutes or all memory.
 const MAX_PBKDF2_ITERATIONS: u32 = 50_000_000;
 const MAX_SCRYPT_BLOCKS: u64 = 1 << 23;
+
+pub(super) const REENCRYPT: &str = "`openssl pkcs8 -topk8 -v2 aes256` converts it";
 
 /// A secret key out of its envelope, in PKCS#8's encoding for its scheme.
 pub(super) struct Stored {
@@ -50,15 +52,15 @@ fn is_sec1(file: &[u8]) -> bool {
 }
 
 /// What `file` holds, if it is DER of a kind that has to be converted.
-pub(super) fn foreign(file: &[u8]) -> Option<&'static str> {
+pub(super) fn foreign(file: &[u8]) -> Option<Found> {
     const PKCS7: &[u8] = b"\x06\x09\x2a\x86\x48\x86\xf7\x0d\x01\x07";
     // Some tools leave its length open, as only BER may.
     let (&[0x30, len], rest) = file.split_first_chunk()? else { return None };
     match rest.get(if len > 0x80 { usize::from(len & 0x7f) } else { 0 }..)? {
         [0x02, 1, 3, 0x30, ..] => Some(form::PKCS12),
-        content if content.starts_with(PKCS7) => {
-            Some("a PKCS#7 bundle, which `openssl pkcs7 -inform der -print_certs` converts")
-        }
+        content if content.starts_with(PKCS7) => Some(form::convertible(
+            "a PKCS#7 bundle, which `openssl pkcs7 -inform der -print_certs` converts",
+        )),
         _ => None,
     }
 }
@@ -88,10 +90,10 @@ pub(super) fn decode_secret(der: &[u8]) -> Result<Stored, Error> {
 
 pub(super) fn decrypt_secret(der: &[u8], passphrase: Option<&[u8]>) -> Result<Stored, Error> {
     let unreadable = || {
-        let advice = "`openssl pkcs8 -topk8 -v2 aes256` converts it";
-        Error::Key(format!(
-            "the key is damaged, or encrypted by a method other than PBES2; {advice}"
-        ))
+        KeyError::convert(
+            "the key is damaged, or encrypted by a method other than PBES2",
+            REENCRYPT,
+        )
     };
     let info = EncryptedPrivateKeyInfoRef::from_der(der).map_err(|_| unreadable())?;
     let is_bounded = match &info.encryption_algorithm.pbes2().ok_or_else(unreadable)?.kdf {
@@ -112,9 +114,8 @@ pub(super) fn decrypt_secret(der: &[u8], passphrase: Option<&[u8]>) -> Result<St
         _ => return Err(unreadable()),
     };
     if !is_bounded {
-        return Err(Error::Key(
-            "the passphrase takes more work than the limit: 50 million rounds, or 1 GiB".into(),
-        ));
+        let limit = "work than the limit: 50 million rounds, or 1 GiB";
+        return Err(KeyError::TooCostly(limit.into()).into());
     }
     let document = info
         .decrypt(passphrase.ok_or(Error::NeedsPassphrase)?)
@@ -138,7 +139,7 @@ pub(super) fn decode_chain<'a>(
         let [issued, issuer] = [&pair[0], &pair[1]].map(Certificate::tbs_certificate);
         issued.issuer() == issuer.subject() && issued.issuer() != issued.subject()
     };
-    let first = chain.first().filter(|_| chain.windows(2).all(issues)).ok_or_else(several_keys)?;
+    let first = chain.first().filter(|_| chain.windows(2).all(issues)).ok_or(KeyError::Several)?;
     decode_public(&first.tbs_certificate().subject_public_key_info().to_der().map_err(damaged)?)
 }
 
@@ -171,10 +172,6 @@ pub(super) fn public_pem(scheme: Scheme, public: &[u8]) -> Result<String, Error>
     info.to_pem(LineEnding::LF).map_err(damaged)
 }
 
-pub(super) fn several_keys() -> Error {
-    Error::Key("found several keys; keep one key in a file".into())
-}
-
 pub(super) fn damaged(cause: impl std::fmt::Display) -> Error {
-    Error::Key(format!("the key is damaged ({cause})"))
+    KeyError::invalid("key", format!("is damaged ({cause})"))
 }

@@ -15,6 +15,7 @@
 mod algorithm;
 mod armour;
 mod der;
+mod error;
 mod external;
 mod form;
 pub(crate) mod forward;
@@ -27,6 +28,7 @@ mod wycheproof;
 
 pub use crate::schedule::Schedule;
 pub(crate) use armour::pem_section;
+pub use error::{Found, KeyError, KeyKind};
 pub use external::RootSigner;
 pub use forward::{ForwardKey, ForwardOptions};
 pub use public::{KeyId, PublicKey};

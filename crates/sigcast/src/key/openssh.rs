@@ -2,9 +2,8 @@
 
 use ssh_key::{Kdf, PrivateKey};
 
-use super::Scheme;
-use super::algorithm::unsupported;
 use super::der::{Stored, damaged};
+use super::{KeyError, Scheme};
 use crate::Error;
 use crate::bytes::Reader;
 use crate::scheme::ed25519;
@@ -26,9 +25,8 @@ pub(super) fn decode_secret(blob: &[u8], passphrase: Option<&[u8]>) -> Result<St
     let mut key = PrivateKey::from_bytes(blob).map_err(damaged)?;
     if key.is_encrypted() {
         if matches!(key.kdf(), Kdf::Bcrypt { rounds, .. } if *rounds > MAX_BCRYPT_ROUNDS) {
-            return Err(Error::Key(format!(
-                "the passphrase takes more than the limit of {MAX_BCRYPT_ROUNDS} rounds"
-            )));
+            let limit = format!("than the limit of {MAX_BCRYPT_ROUNDS} rounds");
+            return Err(KeyError::TooCostly(limit).into());
         }
         key = key
             .decrypt(passphrase.ok_or(Error::NeedsPassphrase)?)
@@ -45,13 +43,17 @@ fn check_type(mut public: Reader<'_>) -> Result<(), Error> {
         .filter(|name| name.len() < 64 && name.iter().all(u8::is_ascii_graphic))
     {
         Some(ED25519) | None => Ok(()),
-        Some(other @ (b"ssh-rsa" | b"ecdsa-sha2-nistp256")) => Err(Error::Key(format!(
-            "found an OpenSSH key of type {}, which is read only as PEM; `ssh-keygen -e -m PKCS8` \
-             converts the public key, and `ssh-keygen -p -m PKCS8` a copy of the secret one",
-            other.escape_ascii()
-        ))),
+        Some(other @ (b"ssh-rsa" | b"ecdsa-sha2-nistp256")) => Err(KeyError::convert(
+            format!(
+                "found an OpenSSH key of type {}, which is read only as PEM",
+                other.escape_ascii()
+            ),
+            "`ssh-keygen -e -m PKCS8` converts the public key, and `ssh-keygen -p -m PKCS8` a copy of \
+             the secret one",
+        )),
         Some(other) => {
-            Err(unsupported(&format!("an OpenSSH key of type {}", other.escape_ascii())))
+            let found = format!("an OpenSSH key of type {}", other.escape_ascii());
+            Err(KeyError::Unsupported(found).into())
         }
     }
 }

@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::armour::{self, Section};
-use super::form::{Form, Kind};
-use super::{Schedule, Scheme, der, forward, openssh};
+use super::form::Form;
+use super::{KeyError, KeyKind, Schedule, Scheme, der, forward, openssh};
 use crate::bytes::Reader;
 use crate::scheme::Verify;
 use crate::{Error, Timestamp, hash};
@@ -61,7 +61,7 @@ impl PublicKey {
     /// Reads the content of a key file: SPKI, PKCS#1 or an X.509 certificate, as PEM or DER, or an
     /// OpenSSH Ed25519 key. A certificate only supplies its key; its issuer and dates are not checked.
     pub fn parse(file: &[u8]) -> Result<Self, Error> {
-        let sections = armour::unwrap(file, Kind::Public)?;
+        let sections = armour::unwrap(file, KeyKind::Public)?;
         let (scheme, encoded) = match &sections[..] {
             [Section { form: Form::Spki, bytes }] => der::decode_public(bytes)?,
             [Section { form: Form::Pkcs1Public, bytes }] => (Scheme::RsaPss, bytes.to_vec()),
@@ -69,7 +69,7 @@ impl PublicKey {
             chain if chain.iter().all(|section| section.form == Form::Certificate) => {
                 der::decode_chain(chain.iter().map(|section| &section.bytes[..]))?
             }
-            _ => return Err(der::several_keys()),
+            _ => return Err(KeyError::Several.into()),
         };
         Self::from_bytes(scheme, &encoded)
     }

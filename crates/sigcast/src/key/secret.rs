@@ -8,9 +8,9 @@ use zeroize::Zeroizing;
 use super::armour::{self, Section};
 use super::der::{self, Stored};
 use super::external::External;
-use super::form::{Form, Kind};
+use super::form::Form;
 use super::forward::Usable;
-use super::{KeySpec, PublicKey, RootSigner, Scheme, openssh};
+use super::{KeyError, KeyKind, KeySpec, PublicKey, RootSigner, Scheme, openssh};
 use crate::scheme::{Pair, Sign};
 use crate::{Error, Timestamp};
 
@@ -102,8 +102,8 @@ impl SecretKey {
     }
 
     fn open(file: &[u8], passphrase: Option<&[u8]>) -> Result<Self, Error> {
-        let sections = armour::unwrap(file, Kind::Secret)?;
-        let [Section { form, bytes }] = &sections[..] else { return Err(der::several_keys()) };
+        let sections = armour::unwrap(file, KeyKind::Secret)?;
+        let [Section { form, bytes }] = &sections[..] else { return Err(KeyError::Several.into()) };
         let bare = |scheme| Stored { scheme, secret: bytes.clone(), public: None };
         let Stored { scheme, secret, public } = match form {
             Form::EncryptedPkcs8 => der::decrypt_secret(bytes, passphrase)?,
@@ -118,7 +118,7 @@ impl SecretKey {
                 .map_or(true, |public| public.id() != key.public.id())
         };
         if public.is_some_and(is_other) || key.check().is_err() {
-            return Err(Error::Key("the key's public half does not match its secret".into()));
+            return Err(KeyError::invalid("key's public half", "does not match its secret"));
         }
         Ok(key)
     }
@@ -133,7 +133,7 @@ impl SecretKey {
     fn store(&self, passphrase: Option<&[u8]>) -> Result<SecretText, Error> {
         let secret = self.inner.encode();
         let secret =
-            secret.ok_or_else(|| Error::Key("the key's secret is kept elsewhere".into()))?;
+            secret.ok_or_else(|| KeyError::unsuitable("the key's secret is kept elsewhere"))?;
         der::secret_pem(self.public.scheme(), &secret, passphrase).map(SecretText)
     }
 

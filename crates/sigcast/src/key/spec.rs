@@ -3,9 +3,10 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
+use super::KeyError;
 use crate::bytes::Reader;
 use crate::scheme::{Pair, Verify, ed25519, effs, ml_dsa, p256, rsa};
-use crate::{Error, random};
+use crate::{Error, OptionError, random};
 
 const DEFAULT_BITS: usize = 3072;
 
@@ -57,6 +58,12 @@ impl Scheme {
         }
     }
 
+    /// The names of the schemes that can make a key, for a message.
+    pub(crate) fn names() -> String {
+        let plain = Self::ALL.into_iter().filter(|&scheme| scheme != Self::Forward);
+        Vec::from_iter(plain.map(Self::name)).join(", ")
+    }
+
     pub(super) fn named(name: &[u8]) -> Option<Self> {
         Self::ALL.into_iter().find(|scheme| scheme.name().as_bytes() == name)
     }
@@ -71,7 +78,7 @@ impl Scheme {
             Self::MlDsa87 => Arc::new(ml_dsa::Public::decode(ml_dsa::SET_87, encoded)?),
             Self::Effs => Arc::new(effs::Public::decode(encoded)?),
             Self::Forward => {
-                return Err(Error::Key("a forward-secure key cannot stand here".into()));
+                return Err(KeyError::unsuitable("a forward-secure key cannot stand here"));
             }
         })
     }
@@ -85,7 +92,9 @@ impl Scheme {
             Self::MlDsa65 => ml_dsa::decode(ml_dsa::SET_65, encoded),
             Self::MlDsa87 => ml_dsa::decode(ml_dsa::SET_87, encoded),
             Self::Effs => effs::decode(encoded),
-            Self::Forward => Err(Error::Key("a forward-secure key is not stored as PKCS#8".into())),
+            Self::Forward => {
+                Err(KeyError::unsuitable("a forward-secure key is not stored as PKCS#8"))
+            }
         }
     }
 }
@@ -98,11 +107,7 @@ impl FromStr for Scheme {
         let name = name.to_ascii_lowercase();
         let known =
             if name == "ml-dsa" { Some(Self::MlDsa44) } else { Self::named(name.as_bytes()) };
-        known.ok_or_else(|| {
-            let plain = Self::ALL.into_iter().filter(|&scheme| scheme != Self::Forward);
-            let names = Vec::from_iter(plain.map(Self::name)).join(", ");
-            Error::Option(format!("there is no scheme {name:.40?}; there are {names}"))
-        })
+        known.ok_or(OptionError::UnknownScheme(name).into())
     }
 }
 
@@ -146,13 +151,14 @@ impl KeySpec {
         match scheme {
             Scheme::RsaPss => rsa::derive(bits, seed),
             Scheme::Effs => effs::derive(effs::Parameters { bits, k, t }, seed),
-            Scheme::Forward => Err(Error::Option(
-                "a forward-secure key is made by `ForwardKey`, of another scheme".into(),
+            Scheme::Forward => Err(OptionError::Inapplicable(
+                "a forward-secure key is made by `ForwardKey`, of another scheme",
+            )
+            .into()),
+            _ if self.bits.is_some() => Err(Error::out_of_range(
+                scheme.name(),
+                "has one size; only rsa and effs take a number of bits",
             )),
-            _ if self.bits.is_some() => Err(Error::Option(format!(
-                "{} has one size; only rsa and effs take a number of bits",
-                scheme.name()
-            ))),
             Scheme::Ed25519 => ed25519::decode(&ed25519::encode_seed(seed)),
             Scheme::P256 => p256::derive(seed),
             Scheme::MlDsa44 => ml_dsa::derive(ml_dsa::SET_44, seed),

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::Delegation;
 use crate::bytes::Reader;
-use crate::key::{self, KeySpec, PublicKey, Scheme, SecretKey, SecretText};
+use crate::key::{self, KeyError, KeySpec, PublicKey, Scheme, SecretKey, SecretText};
 use crate::roughtime::{Endorsements, OnlineKey};
 use crate::{Error, Timestamp};
 
@@ -52,7 +52,7 @@ impl DelegatedKey {
             };
             Some((long_term, delegation, endorsements))
         };
-        let damaged = || Error::Key("the delegation is damaged, or of a later version".into());
+        let damaged = || KeyError::invalid("delegation", "is damaged, or of a later version");
         let ((scheme, long_term), delegation, endorsements) = read().ok_or_else(damaged)?;
         Self::new(
             SecretKey::parse(file)?,
@@ -103,7 +103,7 @@ impl DelegatedKey {
     ) -> Result<Self, Error> {
         if !delegation.verify(&long_term).is_ok_and(|vouched| vouched.id() == key.public_key().id())
         {
-            return Err(Error::Key("the delegation does not verify, or is for another key".into()));
+            return Err(KeyError::invalid("delegation", "does not verify, or is for another key"));
         }
         let online = |endorsements| {
             OnlineKey::new(&long_term, key.clone(), delegation.validity(), &endorsements)

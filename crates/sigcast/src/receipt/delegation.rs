@@ -32,12 +32,13 @@ impl Delegation {
         validity: &RangeInclusive<Timestamp>,
     ) -> Result<Self, Error> {
         if !is_name(name) {
-            return Err(Error::Option(
-                "a replica's name has from 1 to 255 bytes, and no control character".into(),
+            return Err(Error::out_of_range(
+                "a replica's name",
+                "has from 1 to 255 bytes, and no control character",
             ));
         }
         if validity.is_empty() {
-            return Err(Error::Option("a delegation cannot end before it begins".into()));
+            return Err(Error::out_of_range("a delegation", "cannot end before it begins"));
         }
         let mut encoded = vec![VERSION];
         encoded.extend(

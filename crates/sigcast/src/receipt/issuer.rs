@@ -91,10 +91,13 @@ impl Issuer {
         now: Timestamp,
     ) -> Result<Vec<Receipt>, Error> {
         if requests.len() > self.capacity {
-            return Err(Error::Option(format!("a batch holds at most {} requests", self.capacity)));
+            return Err(Error::out_of_range(
+                "a batch",
+                format!("holds at most {} requests", self.capacity),
+            ));
         }
         if first_number.is_some_and(|first| first.checked_add(requests.len() as u64).is_none()) {
-            return Err(Error::Option("the numbers have run out".into()));
+            return Err(Error::out_of_range("the numbers", "have run out"));
         }
         if !self.can_sign(now) {
             return Err(Error::Expired);

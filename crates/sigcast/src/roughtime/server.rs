@@ -8,7 +8,7 @@ use super::message::{self, *};
 use super::request::PADDED_LEN;
 use super::tree::{self, Tree};
 use super::{Dialect, Request};
-use crate::key::{PublicKey, Scheme, SecretKey};
+use crate::key::{KeyError, PublicKey, Scheme, SecretKey};
 use crate::{Error, Timestamp};
 
 /// Google's replies, which have the longest hashes, are then 1008 bytes at most.
@@ -69,7 +69,7 @@ impl OnlineKey {
         {
             let delegation = delegation(dialect, key.public_key(), &validity);
             if !long_term.verify(&dialect.delegation_message(&delegation), signature) {
-                return Err(Error::Key("the key's Roughtime delegation does not verify".into()));
+                return Err(KeyError::invalid("key's Roughtime delegation", "does not verify"));
             }
             *certificate = message::nested(&[(SIG, Some(signature)), (DELE, Some(&delegation))]);
         }
@@ -103,7 +103,7 @@ impl OnlineKey {
         mut send: impl FnMut(usize, &[u8]),
     ) -> Result<(), Error> {
         if !(Duration::from_secs(1)..=MAX_RADIUS).contains(&radius) {
-            return Err(Error::Option("a radius is from one second to an hour".into()));
+            return Err(Error::out_of_range("a radius", "is from one second to an hour"));
         }
         if !self.validity.contains(&now) {
             return Err(Error::Expired);
@@ -199,7 +199,11 @@ fn delegation(
 }
 
 pub(super) fn require_ed25519(key: &PublicKey) -> Result<(), Error> {
-    let why =
-        || Error::Key(format!("Roughtime needs an Ed25519 key, and this is {}", key.description()));
+    let why = || {
+        KeyError::unsuitable(format!(
+            "Roughtime needs an Ed25519 key, and this is {}",
+            key.description()
+        ))
+    };
     (key.scheme() == Scheme::Ed25519).then_some(()).ok_or_else(why)
 }

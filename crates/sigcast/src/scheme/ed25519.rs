@@ -13,6 +13,7 @@ use zeroize::Zeroizing;
 use super::edwards_table::Multiples;
 use super::{Pair, Sign, Verify};
 use crate::Error;
+use crate::key::KeyError;
 
 /// A key earns its table with this many valid signatures, about what building it costs. One-off
 /// checks never pay for it, and nobody without the key can make a verifier build it.
@@ -40,7 +41,7 @@ pub(crate) fn decode(encoded: &[u8]) -> Result<Pair, Error> {
         .strip_prefix(&SEED_HEADER)
         .filter(|seed| seed.len() == 32)
         .and_then(|seed| Ed25519KeyPair::from_seed_unchecked(seed).ok())
-        .ok_or_else(|| Error::Key("the Ed25519 secret key is not a 32-byte seed".into()))?;
+        .ok_or_else(|| KeyError::invalid("Ed25519 secret key", "is not a 32-byte seed"))?;
     let public = Public::decode(pair.public_key().as_ref())?;
     Ok((Arc::new(Secret { pair, encoded: Zeroizing::new(encoded.to_vec()) }), Arc::new(public)))
 }
@@ -66,7 +67,7 @@ pub(crate) struct Public {
 
 impl Public {
     pub(crate) fn decode(encoded: &[u8]) -> Result<Self, Error> {
-        let refuse = |why: &str| Error::Key(format!("the Ed25519 public key {why}"));
+        let refuse = |why| KeyError::invalid("Ed25519 public key", why);
         let encoded =
             CompressedEdwardsY::from_slice(encoded).map_err(|_| refuse("is not 32 bytes long"))?;
         let point = encoded.decompress_rfc8032().ok_or_else(|| refuse("is not a curve point"))?;

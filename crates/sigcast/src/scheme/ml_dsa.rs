@@ -14,6 +14,7 @@ use zeroize::Zeroizing;
 
 use super::{Pair, Sign, Verify};
 use crate::Error;
+use crate::key::KeyError;
 
 /// The DER header of the seed form of a secret key (RFC 9881, section 6).
 const SEED_HEADER: [u8; 2] = [0x80, 0x20];
@@ -79,8 +80,8 @@ pub(crate) fn decode(set: ParameterSet, encoded: &[u8]) -> Result<Pair, Error> {
         Some(expanded) => from_expanded(expanded),
         None => from_both(),
     };
-    let why = "the ML-DSA secret key is damaged, or its parts do not belong together";
-    let pair = pair.ok_or_else(|| Error::Key(why.into()))?;
+    let why = "is damaged, or its parts do not belong together";
+    let pair = pair.ok_or_else(|| KeyError::invalid("ML-DSA secret key", why))?;
     let public = Public::decode(set, pair.public_key().as_ref())?;
     Ok((Arc::new(Secret { pair, encoded: Zeroizing::new(encoded.to_vec()) }), Arc::new(public)))
 }
@@ -105,8 +106,9 @@ impl Public {
         let len = set.signing.public_key_len();
         let key =
             ParsedPublicKey::new(set.verifying, encoded).ok().filter(|_| encoded.len() == len);
-        key.map(|key| Self { key, set })
-            .ok_or_else(|| Error::Key(format!("the ML-DSA public key is not {len} bytes long")))
+        key.map(|key| Self { key, set }).ok_or_else(|| {
+            KeyError::invalid("ML-DSA public key", format!("is not {len} bytes long"))
+        })
     }
 }
 

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use zeroize::Zeroizing;
 
-use crate::Error;
+use crate::{Error, OptionError};
 
 /// Both halves of a key.
 pub(crate) type Pair = (Arc<dyn Sign>, Arc<dyn Verify>);
@@ -27,7 +27,7 @@ pub(crate) trait Sign: Send + Sync {
 
     /// The same key with another amount of precomputation.
     fn with_window(&self, _window: usize) -> Result<Arc<dyn Sign>, Error> {
-        Err(Error::Option("only an eFFS key in a file has a window to choose".into()))
+        Err(OptionError::Inapplicable("only an eFFS key in a file has a window to choose").into())
     }
 }
 

@@ -20,6 +20,7 @@ use super::{Pair, Sign, Verify};
 use crate::Error;
 use crate::bignum::{Limb, Number};
 use crate::hash::Xof;
+use crate::key::KeyError;
 
 /// The order of the group (FIPS 186-5), and half of it.
 const ORDER: [Limb; 4] = [0xf3b9cac2fc632551, 0xbce6faada7179e84, !0, 0xffffffff00000000];
@@ -48,9 +49,9 @@ pub(crate) fn derive(seed: &[u8; 32]) -> Result<Pair, Error> {
 
 /// From SEC 1's `ECPrivateKey`.
 pub(crate) fn decode(encoded: &[u8]) -> Result<Pair, Error> {
-    let why = "the ECDSA secret key is damaged, or on a curve other than P-256";
+    let why = "is damaged, or on a curve other than P-256";
     let secret = EcdsaKeyPair::from_private_key_der(&ECDSA_P256_SHA256_FIXED_SIGNING, encoded);
-    pair(secret.map_err(|_| Error::Key(why.into()))?)
+    pair(secret.map_err(|_| KeyError::invalid("ECDSA secret key", why))?)
 }
 
 fn pair(secret: EcdsaKeyPair) -> Result<Pair, Error> {
@@ -88,7 +89,7 @@ impl Public {
             (Some(2 | 3), 33) => expand(),
             _ => None,
         };
-        key.map(Self).ok_or_else(|| Error::Key("the ECDSA public key is no point of P-256".into()))
+        key.map(Self).ok_or_else(|| KeyError::invalid("ECDSA public key", "is no point of P-256"))
     }
 }
 

@@ -18,6 +18,7 @@ use super::{Pair, Sign, Verify, factoring_strength};
 use crate::Error;
 use crate::bignum::{self, Factors, KEY_STACK, Number, wiping_stack};
 use crate::hash::Xof;
+use crate::key::KeyError;
 
 const BITS: RangeInclusive<usize> = 2048..=4096;
 
@@ -28,7 +29,7 @@ fn size(bits: usize) -> Result<KeySize, Error> {
         2048 => Ok(KeySize::Rsa2048),
         3072 => Ok(KeySize::Rsa3072),
         4096 => Ok(KeySize::Rsa4096),
-        _ => Err(Error::Option("a new RSA key has 2048, 3072 or 4096 bits".into())),
+        _ => Err(Error::out_of_range("a new RSA key", "has 2048, 3072 or 4096 bits")),
     }
 }
 
@@ -151,5 +152,5 @@ fn length_in_bits(modulus: &[u8]) -> Result<usize, Error> {
 }
 
 fn refuse(why: &str) -> Error {
-    Error::Key(format!("the RSA key cannot be used: {why}"))
+    KeyError::invalid("RSA key", format!("cannot be used: {why}"))
 }

@@ -69,7 +69,7 @@ fn fragments_routes_and_wrong_lengths_get_no_trailer() {
         (ipv4(17, &[], &[0; 65_000]), "too long"),
     ] {
         assert!(
-            matches!(signer.push(&packet, 0), Err(Error::Packet(flaw)) if flaw.contains(cause)),
+            matches!(signer.push(&packet, 0), Err(Error::Packet(flaw)) if flaw.to_string().contains(cause)),
             "{cause}"
         );
     }

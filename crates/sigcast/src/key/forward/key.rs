@@ -13,9 +13,9 @@ use super::signing::{PeriodKey, Usable};
 use super::stored::{self, State};
 use super::{Public, Schedule};
 use crate::bignum::wiping_stack;
-use crate::key::{KeySpec, PublicKey, Scheme, SecretKey, SecretText, pem_section};
+use crate::key::{KeyError, KeySpec, PublicKey, Scheme, SecretKey, SecretText, pem_section};
 use crate::schedule::MAX_PERIODS;
-use crate::{Error, Timestamp, Workers, random};
+use crate::{Error, OptionError, Timestamp, Workers, random};
 
 const LABEL: &str = "SIGCAST FORWARD KEY";
 const SEALER_LABEL: &str = "SIGCAST SEALING KEY";
@@ -78,7 +78,7 @@ impl ForwardOptions {
 
     fn schedule(&self, start: Timestamp) -> Result<Schedule, Error> {
         if self.lifetime.is_some_and(|lifetime| lifetime > MAX_LIFETIME) {
-            return Err(Error::Option("a lifetime is at most 100 years, or has no end".into()));
+            return Err(Error::out_of_range("a lifetime", "is at most 100 years, or has no end"));
         }
         let periods =
             |lifetime: Duration| lifetime.as_micros().div_ceil(self.period.as_micros().max(1));
@@ -188,8 +188,9 @@ impl ForwardKey {
             let (public, state) = stored::decode(&section)?;
             let found = sealer.as_ref().map(|sealer| (sealer.public_key().id(), sealer.period()));
             if found != public.sealer().map(|sealer| (sealer.id(), state.period)) {
-                return Err(Error::Key(
-                    "the forward-secure key is cut short, or has another's sealing key".into(),
+                return Err(KeyError::invalid(
+                    "forward-secure key",
+                    "is cut short, or has another's sealing key",
                 ));
             }
             let mut key = Self::new(public, sealer, state);
@@ -260,10 +261,7 @@ impl ForwardKey {
         let now = self.usable.steady_time(now);
         let jump = now.saturating_since(self.schedule().start_of(self.period() + 1));
         if jump > max_jump && self.period() < self.schedule().periods() {
-            return Err(Error::Option(format!(
-                "the clock is {} s past the key's period; if that is right, allow a larger max_jump",
-                jump.as_secs()
-            )));
+            return Err(OptionError::ClockJump(jump).into());
         }
         self.usable.watch_clock(now);
         self.advance(now)
@@ -324,7 +322,7 @@ impl ForwardKey {
         let key = PeriodKey { owner: self.public_key().id(), period, key, proof: proof.into() };
         holds
             .then(|| key.into())
-            .ok_or_else(|| Error::Key("the key's seeds do not match its tree".into()))
+            .ok_or_else(|| KeyError::invalid("key's seeds", "do not match its tree"))
     }
 }
 

@@ -8,7 +8,7 @@ use super::nodes::{Labour, Nodes, Plan};
 use super::seeds::Seeds;
 use crate::Error;
 use crate::hash::Digest;
-use crate::key::SecretKey;
+use crate::key::{KeyError, SecretKey};
 
 pub(super) struct OptiSum {
     pub(super) plan: Plan,
@@ -39,7 +39,7 @@ impl OptiSum {
                 }
                 plan.fill((next, size), &seed_of, labour)?;
                 if next.root() != top.lowest()[subtree as usize] {
-                    return Err(Error::Key("the key's seeds do not match its tree".into()));
+                    return Err(KeyError::invalid("key's seeds", "do not match its tree"));
                 }
                 std::mem::swap(current, next);
                 next.reuse_for(subtree + 1);

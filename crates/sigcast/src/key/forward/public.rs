@@ -8,7 +8,7 @@ use super::layers::endorsed_message;
 use super::nodes::TreeId;
 use crate::bytes::Reader;
 use crate::hash::Digest;
-use crate::key::{KeyId, PublicKey};
+use crate::key::{KeyError, KeyId, PublicKey};
 use crate::scheme::Verify;
 use crate::{Error, Timestamp};
 
@@ -236,7 +236,7 @@ impl Verify for Public {
 }
 
 fn damaged() -> Error {
-    Error::Key("the forward-secure public key is damaged, or of a later version".into())
+    KeyError::invalid("forward-secure public key", "is damaged, or of a later version")
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

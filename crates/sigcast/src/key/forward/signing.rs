@@ -8,7 +8,7 @@ use zeroize::Zeroizing;
 use super::Schedule;
 use super::public::{Proof, dated_message};
 use crate::clock::{Reading, SteadyClock};
-use crate::key::{KeyId, SecretKey};
+use crate::key::{KeyError, KeyId, SecretKey};
 use crate::scheme::Sign;
 use crate::{Error, Timestamp};
 
@@ -94,7 +94,7 @@ impl Usable {
 
 impl Sign for Usable {
     fn sign(&self, _: &[u8], _: &mut [u8]) -> Result<(), Error> {
-        Err(Error::Key("a forward-secure key signs flows only".into()))
+        Err(KeyError::unsuitable("a forward-secure key signs flows only"))
     }
 
     fn encode(&self) -> Option<Zeroizing<Vec<u8>>> {

@@ -9,7 +9,7 @@ use super::sapling::Sapling;
 use super::seeds::Seeds;
 use super::{Public, Schedule};
 use crate::bytes::Reader;
-use crate::key::KeySpec;
+use crate::key::{KeyError, KeySpec};
 use crate::scheme::Verify;
 use crate::{Error, hash};
 
@@ -58,7 +58,7 @@ fn tree_fields(tree: &OptiSum) -> [&[u8]; 4] {
 }
 
 pub(super) fn decode(bytes: &[u8]) -> Result<(Public, State), Error> {
-    let refuse = |why: &str| Error::Key(format!("the forward-secure key {why}"));
+    let refuse = |why| KeyError::invalid("forward-secure key", why);
     let content = bytes
         .split_last_chunk::<32>()
         .filter(|(content, check)| hash::labelled(CHECK_LABEL, &[content]) == **check);

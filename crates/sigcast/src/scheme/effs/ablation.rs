@@ -34,7 +34,7 @@ impl Ffs {
     /// A new key with all extensions.
     pub fn generate(bits: usize, k: usize, t: usize) -> Result<Self, Error> {
         let parameters = Parameters { bits, k, t };
-        parameters.check().map_err(Error::Option)?;
+        parameters.check()?;
         Ok(Self {
             secret: Secret::derive(parameters, &*random::seed()?)?,
             roots: None,

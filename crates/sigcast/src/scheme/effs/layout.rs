@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::Error;
 use crate::bignum::MAX_BITS;
 
 const LEAST_BITS: usize = 2048;
@@ -26,16 +27,22 @@ pub(super) struct Row<'a> {
 }
 
 impl Parameters {
-    pub(super) fn check(self) -> Result<(), String> {
+    pub(super) fn check(self) -> Result<(), Error> {
         let Self { bits, k, t } = self;
         if !(LEAST_BITS..=MAX_BITS).contains(&bits) || !bits.is_multiple_of(256) {
-            Err(format!(
-                "the modulus has {bits} bits, and needs a multiple of 256 from {LEAST_BITS} to {MAX_BITS}"
+            Err(Error::out_of_range(
+                "the modulus",
+                format!(
+                    "has {bits} bits, and needs a multiple of 256 from {LEAST_BITS} to {MAX_BITS}"
+                ),
             ))
         } else if k > MAX_K || t > MAX_T {
-            Err(format!("k is at most {MAX_K}, and t at most {MAX_T}"))
+            Err(Error::out_of_range("k", format!("is at most {MAX_K}, and t at most {MAX_T}")))
         } else if k * t < LEAST_CHALLENGE_BITS {
-            Err(format!("k·t is {}, and below {LEAST_CHALLENGE_BITS} anyone could forge", k * t))
+            Err(Error::out_of_range(
+                "k·t",
+                format!("is {}, and below {LEAST_CHALLENGE_BITS} anyone could forge", k * t),
+            ))
         } else {
             Ok(())
         }

@@ -17,7 +17,8 @@ pub(crate) use public::Public;
 pub(crate) use secret::{decode, derive};
 
 use crate::Error;
+use crate::key::KeyError;
 
 fn refuse(why: &str) -> Error {
-    Error::Key(format!("the eFFS key cannot be used: {why}"))
+    KeyError::invalid("eFFS key", format!("cannot be used: {why}"))
 }

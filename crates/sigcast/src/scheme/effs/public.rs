@@ -37,7 +37,7 @@ impl Public {
         }
         let mut field = || input.u16().map(usize::from).ok_or_else(short);
         let parameters = Parameters { bits: field()?, k: field()?, t: field()? };
-        parameters.check().map_err(|why| refuse(&why))?;
+        parameters.check().map_err(|why| refuse(&why.to_string()))?;
         let modulus = Number::from_bytes(input.slice(parameters.width()).ok_or_else(short)?);
         let primes = (0..parameters.k).map(|_| input.u16()).collect::<Option<_>>();
         Self::new(parameters, modulus, primes.ok_or_else(short)?)

@@ -31,7 +31,7 @@ pub(super) struct Secret {
 }
 
 pub(crate) fn derive(parameters: Parameters, seed: &[u8; 32]) -> Result<Pair, Error> {
-    parameters.check().map_err(Error::Option)?;
+    parameters.check()?;
     wiping_stack::<KEY_STACK, _>(|| Secret::derive(parameters, seed).map(Secret::into_pair))
 }
 
@@ -127,15 +127,21 @@ impl Secret {
 
     pub(super) fn rebuilt(&self, window: usize) -> Result<Self, Error> {
         if !(1..=MAX_WINDOW).contains(&window) {
-            return Err(Error::Option(format!("a window is from 1 to {MAX_WINDOW} bits wide")));
+            return Err(Error::out_of_range(
+                "a window",
+                format!("is from 1 to {MAX_WINDOW} bits wide"),
+            ));
         }
         let bytes = table_bytes(self.public.parameters, window);
         if bytes > MAX_TABLE_BYTES {
-            return Err(Error::Option(format!(
-                "a window of {window} bits takes {} MiB with this key, and the limit is {}",
-                bytes.div_ceil(1 << 20),
-                MAX_TABLE_BYTES >> 20
-            )));
+            return Err(Error::out_of_range(
+                "a window",
+                format!(
+                    "of {window} bits takes {} MiB with this key, and the limit is {}",
+                    bytes.div_ceil(1 << 20),
+                    MAX_TABLE_BYTES >> 20
+                ),
+            ));
         }
         let roots = self.tables.each_ref().map(Table::factors);
         Ok(Self::new(self.public.clone(), self.factors.clone(), roots, window))
