@@ -11,7 +11,6 @@
 #![deny(missing_docs)]
 
 mod bignum;
-mod bytes;
 pub mod clock;
 pub mod command;
 mod curve;
@@ -19,7 +18,6 @@ mod error;
 pub mod flow;
 mod fork;
 pub mod group;
-mod hash;
 pub mod key;
 #[cfg(feature = "lab")]
 #[doc(hidden)]
@@ -32,12 +30,11 @@ pub mod roughtime;
 mod schedule;
 mod scheme;
 mod sender;
-mod time;
-mod tree;
 mod workers;
 
 pub use error::{Error, OptionError};
-pub use hash::hash_kernel;
 pub use sender::Senders;
-pub use time::Timestamp;
+pub use sigcast_core::Timestamp;
+pub use sigcast_core::hash::hash_kernel;
+use sigcast_core::{bytes, hash, tree};
 pub use workers::Workers;

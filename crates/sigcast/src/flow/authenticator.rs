@@ -302,7 +302,7 @@ impl Authenticator {
                     // Some marks go to one file alone, so no seal lists any.
                     let is_sealed = keys[key].key.sealer().filter(|_| header.leaf.mark().is_none());
                     self.to_audit = is_sealed.map(entry);
-                    self.cache.insert(block, signature, key, &binding, &trail);
+                    self.cache.insert(block, signature, key, &binding, &trail, index, path);
                     match keys[key].replay.merits_check(&block.name, index) {
                         true => self.budget.reward(arrival.sender, payment),
                         false => self.budget.blame(arrival.sender, 0),

@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::binding::{self, Binding, SignedMessage};
 use super::detached::{Digests, Listing, Manifest, Protection, Sharder, Unprotected};
 use super::notices::{Signed, block_digest};
-use super::run::{Position, SaltLayout};
-use super::wire::{BlockFields, BlockName, LeafFields, PIECE_FIELDS_LEN, Piece, Salt};
+use super::run::{Position, Salt, SaltLayout};
+use super::wire::{BlockFields, BlockName, LeafFields, Piece};
 use super::{Mark, Stream};
 use crate::hash::Prefix;
 use crate::key::{Dated, SecretKey};
@@ -219,7 +219,10 @@ impl Buffers {
             sequence: fields.sequence,
             digest,
         });
-        let message = Manifest::compose(key, &block, holds_marks, listings, signature, manifest)?;
+        let message =
+            Manifest::compose(&key.public_key().id(), &block, holds_marks, listings, manifest);
+        key.sign(&message, signature)?;
+        manifest.extend_from_slice(signature);
         let report = |range| packets.push((range, None));
         self.for_repairer =
             sharder.cut_manifest(manifest, &block, protection, spreads, arena, report)?;
@@ -251,14 +254,10 @@ impl Buffers {
         key.sign_to_len(&message, block.signature_len.into(), signature)?;
 
         for entry in entries {
-            let marks = if entry.fields.piece.is_some() { PIECE_FIELDS_LEN } else { 0 };
-            let path_at = entry.payload_start - shape.path_len(entry.fields.index);
-            let signature_at = path_at - signature.len();
-            let start = signature_at - block.header_len() - marks;
+            let room = &mut arena[..entry.payload_start];
+            let write_path = |path: &mut [u8]| tree.write_path(shape, entry.fields.index, path);
+            let start = block.write_proof(&entry.fields, signature, room, write_path);
             packets.push((start..entry.end, entry.fields.piece));
-            block.write_header(&entry.fields, &mut arena[start..signature_at]);
-            arena[signature_at..path_at].copy_from_slice(signature);
-            tree.write_path(shape, entry.fields.index, &mut arena[path_at..entry.payload_start]);
         }
         Ok(message)
     }

@@ -66,7 +66,9 @@ impl BlockCache {
         signature: &[u8],
         key: usize,
         binding: &Binding,
-        trail: &Trail<'_>,
+        trail: &Trail,
+        index: u32,
+        path: &[u8],
     ) {
         let (mut kept_signature, mut tree) = (Vec::new(), ProvenTree::default());
         while self.blocks.len() >= MIN_BLOCKS
@@ -78,7 +80,7 @@ impl BlockCache {
             (kept_signature, tree) = (oldest.signature, oldest.tree);
         }
         signature.clone_into(&mut kept_signature);
-        tree.reset(trail);
+        tree.reset(fields.shape(), index, trail, path);
         let block = VerifiedBlock {
             fields: *fields,
             signature: kept_signature,

@@ -118,7 +118,11 @@ fn blocks_of<'a>(
     let of_manifest = |manifest: Manifest<'_>| {
         (manifest.name.id, block_digest(&manifest.signed_message(&key.id())))
     };
-    let packets = packets.into_iter().flat_map(|packet| Packet::parse(packet)?.block(key, stream));
+    let of_packet = |packet| {
+        let packet = Packet::parse(packet).ok()?;
+        Some((packet.signed_at(), block_digest(&packet.signed_message(key, stream).ok()?)))
+    };
+    let packets = packets.into_iter().filter_map(of_packet);
     let mut blocks = Vec::from_iter(
         manifest.and_then(Manifest::parse).map(of_manifest).into_iter().chain(packets),
     );

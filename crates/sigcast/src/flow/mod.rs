@@ -30,12 +30,31 @@
 //! assert_eq!(delivered, [b"trade 42"]);
 //! # Ok::<(), sigcast::Error>(())
 //! ```
+//!
+//! An eFFS signature can be checked in part first, which is faster and weaker:
+//!
+//! ```
+//! use sigcast::flow::{Checked, Content, Outbound, Packet, Signer, SignerOptions, Stream};
+//! use sigcast::key::{KeySpec, SecretKey};
+//!
+//! let key = SecretKey::generate(KeySpec::effs(64, 2))?;
+//! let (stream, now) = (Stream::unnamed(), std::time::SystemTime::now().into());
+//! let (mut signer, mut wire) = (Signer::new(&key, &SignerOptions::new())?, Vec::new());
+//! signer.push(&mut Outbound::new(stream, 1472), b"frame", now)?;
+//! signer.finish(now);
+//! signer.drain(|packet| wire = packet.to_vec())?;
+//!
+//! let packet = Packet::parse(&wire)?;
+//! let Checked::Provisional(first) = packet.verify_to(key.public_key(), &stream, 1)? else { panic!() };
+//! assert_eq!(first.strength(), 64);
+//! assert_eq!(first.complete()?, Content::Payload(b"frame"));
+//! # Ok::<(), Box<dyn core::error::Error>>(())
+//! ```
 
 mod admission;
 mod arrival;
 mod attachments;
 mod authenticator;
-mod binding;
 mod block;
 pub(crate) mod budget;
 mod cache;
@@ -48,38 +67,33 @@ mod keyring;
 mod loss;
 mod notices;
 mod options;
-mod packet;
 mod pieces;
-mod provisional;
 mod receiver;
 mod replay;
 mod resumption;
-mod run;
 mod signer;
 mod stamp;
 mod stopwatch;
-mod stream;
 #[cfg(test)]
 mod vectors;
 mod verdict;
 mod verifier;
-mod wire;
 
 pub use arrival::Arrival;
 pub use block::{Block, SignedBlock, SignedPacket};
 pub use continuity::{Continuity, Flaw};
-pub use detached::{Cargo, Shard};
 pub use evidence::{Evidence, EvidenceCollector, Statement};
 pub use keyring::{KeyCounters, Trust};
 pub use notices::{Finding, SealCounters, Standing};
-pub use options::{Degree, NodeWidth, SignerOptions, VerifierOptions};
-pub use packet::Packet;
-pub use provisional::{Checked, Provisional};
+pub use options::{SignerOptions, VerifierOptions};
 pub use receiver::Receiver;
 pub use resumption::{Resumption, RunEnd};
-pub use run::{Mark, RunId};
+pub use sigcast_core::packet::run::{Mark, RunId};
+pub use sigcast_core::packet::wire::{MAX_BLOCK, MAX_PAYLOAD, Piece};
+pub use sigcast_core::packet::{Checked, Content, Degree, NodeWidth, Packet, Provisional};
+use sigcast_core::packet::{binding, run, wire};
+pub use sigcast_core::shard::{Cargo, Shard};
+pub use sigcast_core::{Rejection, Stream};
 pub use signer::{Outbound, Signer};
-pub use stream::Stream;
-pub use verdict::{Content, Counters, Delivery, Rejection, Verdict};
+pub use verdict::{Counters, Delivery, Verdict};
 pub use verifier::Verifier;
-pub use wire::{MAX_BLOCK, MAX_PAYLOAD, Piece};

@@ -105,7 +105,7 @@ impl Resumption {
         else {
             return self.newest = Newest::Foreign;
         };
-        self.enter(packet.header.block.position());
+        self.enter(packet.header().block.position());
         // A payload whose last piece is missing gets its number again.
         let is_whole = packet.piece().is_none_or(|piece| piece.index() + 1 == piece.count());
         self.note_next(

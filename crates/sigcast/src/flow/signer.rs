@@ -168,7 +168,7 @@ impl Signer {
             last_dated: Timestamp::default(),
             herald,
             max_notice: MAX_NOTICE,
-            run: SaltLayout::of(template.node_width).new_run()?,
+            run: SaltLayout::of(template.node_width).new_run(random::array()?),
             next_block: 0,
             unfinished: None,
             last_max_packet: 0,

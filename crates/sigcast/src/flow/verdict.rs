@@ -1,8 +1,6 @@
 //! What becomes of a datagram, and the running count of that.
 
-use std::fmt;
-
-use super::{Mark, Piece, SealCounters, Stream};
+use super::{Rejection, SealCounters, Stream};
 use crate::Timestamp;
 use crate::key::KeyId;
 
@@ -22,7 +20,7 @@ pub enum Verdict<'a> {
     Shard,
     /// It could not be verified, and has changed nothing that would stop the genuine packet.
     Rejected(Rejection),
-    /// An authentic [`Mark`] of a stream's start or end. It has no payload.
+    /// An authentic [`Mark`](super::Mark) of a stream's start or end. It has no payload.
     Mark,
     /// It is authentic, but may have been delivered [before a restart](super::Receiver::resume).
     BeforeRestart,
@@ -80,72 +78,6 @@ impl<'a> Delivery<'a> {
         self.signed_at
     }
 }
-
-/// Why a datagram was refused. All but `BadSignature` and `Forbidden` rest on claims that anyone can make.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Rejection {
-    /// It was altered or forged.
-    BadSignature,
-    /// It is no sigcast packet.
-    Unsigned,
-    /// It names no trusted key.
-    UnknownKey,
-    /// It names another stream.
-    WrongStream,
-    /// It is dated too far from its arrival, or before what the replay state still covers.
-    Stale,
-    /// It starts like a sigcast packet, but breaks the format.
-    Malformed,
-    /// What it needs to be verified never came.
-    Unverifiable,
-    /// It needed a signature check while failed checks had used up their budget.
-    Throttled,
-    /// It is dated outside the time for which its key is trusted.
-    OutsideValidity,
-    /// It is authentic, but its key is not trusted for its stream.
-    Forbidden,
-}
-
-impl Rejection {
-    /// Every reason.
-    pub const ALL: &'static [Self] = &[
-        Self::BadSignature,
-        Self::Unsigned,
-        Self::UnknownKey,
-        Self::WrongStream,
-        Self::Stale,
-        Self::Malformed,
-        Self::Unverifiable,
-        Self::Throttled,
-        Self::OutsideValidity,
-        Self::Forbidden,
-    ];
-
-    /// The reason's key in reports.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::BadSignature => "bad_signature",
-            Self::Unsigned => "unsigned",
-            Self::UnknownKey => "unknown_key",
-            Self::WrongStream => "wrong_stream",
-            Self::Stale => "stale",
-            Self::Malformed => "malformed",
-            Self::Unverifiable => "unverifiable",
-            Self::Throttled => "throttled",
-            Self::OutsideValidity => "outside_validity",
-            Self::Forbidden => "forbidden",
-        }
-    }
-}
-
-impl fmt::Display for Rejection {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl std::error::Error for Rejection {}
 
 /// A verifier's totals. Each datagram is counted under its [`Verdict`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -254,16 +186,4 @@ impl Counters {
     pub fn ended(&self) -> bool {
         self.ended
     }
-}
-
-/// What an authentic packet carries.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Content<'a> {
-    /// A whole payload.
-    Payload(&'a [u8]),
-    /// Part of a payload, which only a [`Verifier`](super::Verifier) joins with the rest.
-    Piece(Piece, &'a [u8]),
-    /// No payload, but the start or the end of its stream.
-    Mark(Mark),
 }

@@ -1,49 +1,17 @@
-//! Public keys and their identifiers.
+//! Public keys.
 
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
+
+use sigcast_core::{KeyId, Rejection, RootVerifier};
 
 use super::armour::{self, Section};
 use super::form::Form;
 use super::{KeyError, KeyKind, Schedule, Scheme, der, forward, openssh};
 use crate::bytes::Reader;
 use crate::scheme::Verify;
-use crate::{Error, Timestamp, hash};
-
-/// A hash of a public key and its scheme. It displays as its first 16 hexadecimal digits.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct KeyId([u8; 32]);
-
-impl KeyId {
-    pub(crate) fn of(scheme: &str, public_key: &[u8]) -> Self {
-        Self(hash::labelled(
-            "sigcast/1/key",
-            &[&[scheme.len() as u8], scheme.as_bytes(), public_key],
-        ))
-    }
-
-    pub(crate) fn from_bytes(bytes: [u8; 32]) -> Self {
-        Self(bytes)
-    }
-
-    /// The whole hash. Each packet carries the first byte as a hint.
-    pub fn as_bytes(&self) -> &[u8; 32] {
-        &self.0
-    }
-}
-
-impl fmt::Display for KeyId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0[..8].iter().try_for_each(|byte| write!(f, "{byte:02x}"))
-    }
-}
-
-impl fmt::Debug for KeyId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "KeyId({self})")
-    }
-}
+use crate::{Error, Timestamp};
 
 /// A key that verifies. Clones share their precomputed tables.
 #[derive(Clone)]
@@ -216,6 +184,40 @@ impl PublicKey {
         levels: Range<usize>,
     ) -> bool {
         self.inner.verify_levels(message, signature, levels)
+    }
+}
+
+impl RootVerifier for PublicKey {
+    fn id(&self) -> KeyId {
+        self.id
+    }
+
+    fn signature_len(&self) -> usize {
+        self.signature_len()
+    }
+
+    fn verify_root(
+        &self,
+        signed_at: Timestamp,
+        message: &[u8],
+        signature: &[u8],
+    ) -> Result<(), Rejection> {
+        if self.awaits_announcement(signed_at, signature.len()) {
+            return Err(Rejection::Unverifiable);
+        }
+        self.verify_at(signed_at, message, signature).then_some(()).ok_or(Rejection::BadSignature)
+    }
+
+    fn levels(&self) -> usize {
+        self.levels()
+    }
+
+    fn verify_levels(&self, message: &[u8], signature: &[u8], levels: Range<usize>) -> bool {
+        self.verify_levels(message, signature, levels)
+    }
+
+    fn strength_at(&self, level: usize) -> u32 {
+        self.strength_at(level)
     }
 }
 

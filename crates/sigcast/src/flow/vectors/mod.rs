@@ -219,6 +219,7 @@ fn both_verifiers_give_each_vector_its_result() {
                 Ok(Content::Payload(bytes)) => ("payload", hex::encode(bytes)),
                 Ok(Content::Piece(_, bytes)) => ("piece", hex::encode(bytes)),
                 Ok(Content::Mark(_)) => ("mark", String::new()),
+                Ok(other) => panic!("{other:?}"),
                 Err(reason) => (reason.name(), String::new()),
             };
         assert_eq!(alone, (text("result"), text("content").into()), "{}", text("name"));

@@ -2,15 +2,12 @@
 
 use super::*;
 use crate::flow::detached::{ManifestReader, Protection, Repairer};
-use crate::flow::run::Position;
-
-const WIDE_RUN: RunId = RunId(0x0102_0304_0506);
-const NARROW_RUN: RunId = RunId(0x0304_0506);
+use crate::flow::run::{Position, SaltLayout};
 
 fn block(width: NodeWidth, number: u16) -> Block {
     let fields = BlockFields { version: Version::Two, ..fields(Degree::BINARY, width) };
     let mut block = Block::new(key(), fields, Buffers::default());
-    let run = if width == NodeWidth::Bytes32 { WIDE_RUN } else { NARROW_RUN };
+    let run = SaltLayout::of(width).new_run([0, 0, 1, 2, 3, 4, 5, 6]);
     block.position = Some(Position { run, block: Some(number) });
     block
 }

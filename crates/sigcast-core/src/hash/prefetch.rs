@@ -1,0 +1,13 @@
+//! A hint to the cache, for the kernels.
+#![allow(unsafe_code)]
+
+use core::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+
+use super::Chunk;
+
+/// `at` may lie past the end.
+#[inline(always)]
+pub(super) fn prefetch(input: &[Chunk], at: usize) {
+    // SAFETY: every x86-64 has SSE, and a prefetch never faults.
+    unsafe { _mm_prefetch::<_MM_HINT_T0>(input.as_ptr().wrapping_add(at).cast()) }
+}

@@ -1,0 +1,100 @@
+//! Four SHA-512 lanes in AVX2's registers.
+#![allow(unsafe_code)]
+
+use core::arch::x86_64::*;
+
+use super::{Chunk, INITIAL, State};
+
+#[rustfmt::skip]
+const ROUND_CONSTANTS: [u64; 80] = [
+    0x428a2f98d728ae22, 0x7137449123ef65cd, 0xb5c0fbcfec4d3b2f, 0xe9b5dba58189dbbc,
+    0x3956c25bf348b538, 0x59f111f1b605d019, 0x923f82a4af194f9b, 0xab1c5ed5da6d8118,
+    0xd807aa98a3030242, 0x12835b0145706fbe, 0x243185be4ee4b28c, 0x550c7dc3d5ffb4e2,
+    0x72be5d74f27b896f, 0x80deb1fe3b1696b1, 0x9bdc06a725c71235, 0xc19bf174cf692694,
+    0xe49b69c19ef14ad2, 0xefbe4786384f25e3, 0x0fc19dc68b8cd5b5, 0x240ca1cc77ac9c65,
+    0x2de92c6f592b0275, 0x4a7484aa6ea6e483, 0x5cb0a9dcbd41fbd4, 0x76f988da831153b5,
+    0x983e5152ee66dfab, 0xa831c66d2db43210, 0xb00327c898fb213f, 0xbf597fc7beef0ee4,
+    0xc6e00bf33da88fc2, 0xd5a79147930aa725, 0x06ca6351e003826f, 0x142929670a0e6e70,
+    0x27b70a8546d22ffc, 0x2e1b21385c26c926, 0x4d2c6dfc5ac42aed, 0x53380d139d95b3df,
+    0x650a73548baf63de, 0x766a0abb3c77b2a8, 0x81c2c92e47edaee6, 0x92722c851482353b,
+    0xa2bfe8a14cf10364, 0xa81a664bbc423001, 0xc24b8b70d0f89791, 0xc76c51a30654be30,
+    0xd192e819d6ef5218, 0xd69906245565a910, 0xf40e35855771202a, 0x106aa07032bbd1b8,
+    0x19a4c116b8d2d0c8, 0x1e376c085141ab53, 0x2748774cdf8eeb99, 0x34b0bcb5e19b48a8,
+    0x391c0cb3c5c95a63, 0x4ed8aa4ae3418acb, 0x5b9cca4f7763e373, 0x682e6ff3d6b2b8a3,
+    0x748f82ee5defb2fc, 0x78a5636f43172f60, 0x84c87814a1f0ab72, 0x8cc702081a6439ec,
+    0x90befffa23631e28, 0xa4506cebde82bde9, 0xbef9a3f7b2c67915, 0xc67178f2e372532b,
+    0xca273eceea26619c, 0xd186b8c721c0c207, 0xeada7dd6cde0eb1e, 0xf57d4f7fee6ed178,
+    0x06f067aa72176fba, 0x0a637dc5a2c898a6, 0x113f9804bef90dae, 0x1b710b35131c471b,
+    0x28db77f523047d84, 0x32caab7b40c72493, 0x3c9ebe0a15c9bebc, 0x431d67c49c100d4c,
+    0x4cc5d4becb3e42b6, 0x597f299cfc657e2a, 0x5fcb6fab3ad6faec, 0x6c44198c4a475817,
+];
+
+/// Hashes four padded messages of one length. `None` where the processor lacks AVX2.
+pub(super) fn compress(messages: [&[Chunk]; 4]) -> Option<[State; 4]> {
+    // SAFETY: the processor has the one feature that the function enables.
+    super::super::kernel::has!("avx2").then(|| unsafe { lanes(messages) })
+}
+
+/// The exclusive or of two rotations to the right, and a third or a shift.
+macro_rules! mix {
+    ($x:expr, $first:literal, $second:literal, rotate $third:literal) => {
+        _mm256_xor_si256(mix!($x, $first, $second, shift $third), _mm256_slli_epi64::<{ 64 - $third }>($x))
+    };
+    ($x:expr, $first:literal, $second:literal, shift $third:literal) => {{
+        let right = _mm256_xor_si256(_mm256_srli_epi64::<$first>($x), _mm256_srli_epi64::<$second>($x));
+        let left = _mm256_xor_si256(_mm256_slli_epi64::<{ 64 - $first }>($x), _mm256_slli_epi64::<{ 64 - $second }>($x));
+        _mm256_xor_si256(_mm256_xor_si256(right, left), _mm256_srli_epi64::<$third>($x))
+    }};
+}
+
+#[target_feature(enable = "avx2")]
+fn lanes(messages: [&[Chunk]; 4]) -> [State; 4] {
+    let (add, xor, and) = (
+        |a, b| _mm256_add_epi64(a, b),
+        |a, b| _mm256_xor_si256(a, b),
+        |a, b| _mm256_and_si256(a, b),
+    );
+    let (mut state, mut schedule) = ([_mm256_setzero_si256(); 8], [_mm256_setzero_si256(); 80]);
+    for (word, initial) in state.iter_mut().zip(INITIAL) {
+        *word = _mm256_set1_epi64x(initial as i64);
+    }
+    for chunk in 0..messages[0].len() {
+        let words = messages.map(|message| message[chunk].as_chunks::<8>().0);
+        for (at, scheduled) in schedule[..16].iter_mut().enumerate() {
+            let word = |lane: usize| i64::from_be_bytes(words[lane][at]);
+            *scheduled = _mm256_set_epi64x(word(3), word(2), word(1), word(0));
+        }
+        let mut working = state;
+        // Eight rounds at a time, so that the working variables need no moves.
+        for first in (0..80).step_by(8) {
+            for round in first..first + 8 {
+                if round >= 16 {
+                    let (early, late) = (schedule[round - 15], schedule[round - 2]);
+                    let mixed = add(mix!(early, 1, 8, shift 7), mix!(late, 19, 61, shift 6));
+                    schedule[round] = add(add(schedule[round - 16], schedule[round - 7]), mixed);
+                }
+                let [a, b, c, d, e, f, g, h] = working;
+                let input =
+                    add(add(h, schedule[round]), _mm256_set1_epi64x(ROUND_CONSTANTS[round] as i64));
+                let sum = add(add(input, xor(g, and(e, xor(f, g)))), mix!(e, 14, 18, rotate 41));
+                let majority = xor(b, and(xor(a, b), xor(b, c)));
+                working = [
+                    add(add(sum, majority), mix!(a, 28, 34, rotate 39)),
+                    a,
+                    b,
+                    c,
+                    add(d, sum),
+                    e,
+                    f,
+                    g,
+                ];
+            }
+        }
+        for (word, worked) in state.iter_mut().zip(working) {
+            *word = add(*word, worked);
+        }
+    }
+    // SAFETY: a register is four words, and any bits make a word.
+    let words: [[u64; 4]; 8] = unsafe { core::mem::transmute(state) };
+    [0, 1, 2, 3].map(|lane| words.map(|lanes| lanes[lane]))
+}

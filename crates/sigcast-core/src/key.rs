@@ -1,0 +1,72 @@
+//! What checking a packet needs of a public key. The schemes themselves live outside this crate.
+
+use core::fmt;
+use core::ops::Range;
+
+use crate::{Rejection, Timestamp, hash};
+
+/// Checks the signatures on roots. Each platform implements this on the arithmetic that it has.
+pub trait RootVerifier: fmt::Debug + Sync {
+    /// The key's identifier.
+    fn id(&self) -> KeyId;
+
+    /// The length of a signature that carries all that is needed to check it.
+    fn signature_len(&self) -> usize;
+
+    /// Checks a whole signature. A forward-secure key needs `signed_at` to find the period, and
+    /// gives [`Rejection::Unverifiable`] if it lacks that period's announcement.
+    fn verify_root(
+        &self,
+        signed_at: Timestamp,
+        message: &[u8],
+        signature: &[u8],
+    ) -> Result<(), Rejection>;
+
+    /// In how many steps a signature can be checked: t for eFFS, and otherwise one.
+    fn levels(&self) -> usize;
+
+    /// Checks some levels, counted from zero. A pass means nothing unless all earlier levels have passed.
+    fn verify_levels(&self, message: &[u8], signature: &[u8], levels: Range<usize>) -> bool;
+
+    /// The estimated work of a forgery, in bits, against a check of the first `level` levels.
+    fn strength_at(&self, level: usize) -> u32;
+}
+
+/// A hash of a public key and its scheme. It displays as its first 16 hexadecimal digits.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct KeyId([u8; 32]);
+
+impl KeyId {
+    pub fn of(scheme: &str, public_key: &[u8]) -> Self {
+        Self(hash::labelled(
+            "sigcast/1/key",
+            &[&[scheme.len() as u8], scheme.as_bytes(), public_key],
+        ))
+    }
+
+    pub fn from_bytes(bytes: [u8; 32]) -> Self {
+        Self(bytes)
+    }
+
+    /// The byte by which packets name their key.
+    pub fn hint(&self) -> u8 {
+        self.0[0]
+    }
+
+    /// The whole hash.
+    pub fn as_bytes(&self) -> &[u8; 32] {
+        &self.0
+    }
+}
+
+impl fmt::Display for KeyId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0[..8].iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+    }
+}
+
+impl fmt::Debug for KeyId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "KeyId({self})")
+    }
+}

@@ -1,0 +1,63 @@
+//! Adjustable and incremental verification: a packet checked in part, for now.
+
+use super::Content;
+use super::binding::SignedMessage;
+use crate::{Rejection, RootVerifier};
+
+/// The outcome of [`Packet::verify_to`](super::Packet::verify_to).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Checked<'a> {
+    /// All levels of the signature hold.
+    Full(Content<'a>),
+    /// The levels that were asked for hold, and there are more.
+    Provisional(Provisional<'a>),
+}
+
+/// A packet that someone without the key could have made, with about 2^[`strength`](Self::strength) hashes.
+#[derive(Clone, Debug)]
+pub struct Provisional<'a> {
+    pub(super) key: &'a dyn RootVerifier,
+    pub(super) message: SignedMessage,
+    pub(super) signature: &'a [u8],
+    pub(super) content: Content<'a>,
+    pub(super) level: usize,
+}
+
+impl<'a> Provisional<'a> {
+    /// How many of the key's levels have been checked.
+    pub fn level(&self) -> usize {
+        self.level
+    }
+
+    /// The work of forging this much, in bits.
+    pub fn strength(&self) -> u32 {
+        self.key.strength_at(self.level)
+    }
+
+    /// The content, if the check so far has `least` bits of strength or more.
+    pub fn content_at_strength(&self, least: u32) -> Option<Content<'a>> {
+        (self.strength() >= least).then_some(self.content)
+    }
+
+    /// Checks the further levels up to `level`, and none again.
+    pub fn raise(self, level: usize) -> Result<Checked<'a>, Rejection> {
+        if level >= self.key.levels() {
+            return self.complete().map(Checked::Full);
+        }
+        if level > self.level {
+            self.check_to(level)?;
+        }
+        Ok(Checked::Provisional(Self { level: level.max(self.level), ..self }))
+    }
+
+    /// Checks all further levels.
+    pub fn complete(self) -> Result<Content<'a>, Rejection> {
+        self.check_to(self.key.levels()).map(|()| self.content)
+    }
+
+    fn check_to(&self, level: usize) -> Result<(), Rejection> {
+        let holds = self.key.verify_levels(&self.message, self.signature, self.level..level);
+        holds.then_some(()).ok_or(Rejection::BadSignature)
+    }
+}

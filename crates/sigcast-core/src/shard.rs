@@ -1,0 +1,201 @@
+//! One datagram of the manifest stream.
+//!
+//! A shard carries a path in a tree over all shards of its manifest. That root is not signed. It
+//! only sorts shards, so that a corrupt or forged one cannot spoil the decoding of the real ones.
+
+use crate::bytes::{Reader, Writer, u56};
+use crate::hash::{self, Digest, Message, Prefix, Trailer};
+use crate::packet::wire::BlockName;
+use crate::tree::{self, Context, Shape};
+use crate::{Rejection, Timestamp};
+
+/// With the cargo four bytes, so that a capture of both streams can be sorted by content.
+const MAGIC: [u8; 3] = [0xe1, b'S', b'C'];
+pub const HEADER_LEN: usize = SHARED_LEN + 2;
+const SHARED_LEN: usize = 32;
+pub const NODE_BYTES: usize = 16;
+/// Holds a full block of one-payload runs, and any signature.
+const MAX_MANIFEST: usize = 3 << 20;
+const MAX_DATA_SHARDS: usize = 1 << 14;
+
+/// The most manifests that one set of repairs covers.
+pub const MAX_MANIFESTS: usize = 8;
+/// The most shards under one parity.
+pub const MAX_COVERED: usize = 64;
+/// The most repairs that cover them, whose paths then have six nodes.
+pub const MAX_REPAIRS: usize = 64;
+/// What a repair has beside the longest shard that it covers: header, path, members, length, padding.
+pub const REPAIR_OVERHEAD: usize = HEADER_LEN + 6 * NODE_BYTES + preamble_len(MAX_MANIFESTS) + 2;
+
+/// What shards carry. Announcements and seals come from forward-secure keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[repr(u8)]
+pub enum Cargo {
+    /// The digests of a detached flow's payloads.
+    Manifest = b'M',
+    /// One period's key, with its proof.
+    Announcement = b'A',
+    /// The digests of blocks, under the sealing key.
+    Seal = b'S',
+    /// Parity over the shards of several manifests.
+    Repair = b'R',
+}
+
+impl Cargo {
+    /// Whether it belongs to a detached flow, and is no notice of a forward-secure key.
+    pub fn is_of_manifests(self) -> bool {
+        matches!(self, Self::Manifest | Self::Repair)
+    }
+
+    /// In lower case, as reports spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Manifest => "manifest",
+            Self::Announcement => "announcement",
+            Self::Seal => "seal",
+            Self::Repair => "repair",
+        }
+    }
+}
+
+/// What all shards of a manifest share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Layout {
+    pub cargo: Cargo,
+    pub name: BlockName,
+    pub key_hint: u8,
+    pub manifest_len: usize,
+    /// The first so many shards are the manifest itself, and any so many restore it.
+    pub data: usize,
+    pub total: usize,
+}
+
+/// A well-formed datagram of a manifest stream. Its fields are only claims.
+#[derive(Clone, Copy, Debug)]
+pub struct Shard<'a> {
+    pub layout: Layout,
+    pub index: usize,
+    path: &'a [u8],
+    pub bytes: &'a [u8],
+}
+
+impl Layout {
+    /// Enough for half of all datagrams lost. It bounds the work that junk can ask of a decoder.
+    pub fn most_parity(data: usize) -> usize {
+        2 * data + 32
+    }
+
+    /// The code works on pairs of bytes.
+    pub fn shard_len(&self) -> usize {
+        self.manifest_len.div_ceil(self.data).next_multiple_of(2)
+    }
+
+    pub fn shape(&self) -> Shape {
+        Shape::new(self.total as u32, 2, NODE_BYTES)
+    }
+
+    pub fn header(&self, index: usize) -> [u8; HEADER_LEN] {
+        let mut header = [0; HEADER_LEN];
+        let mut out = Writer(&mut header);
+        out.put(MAGIC);
+        out.put([self.cargo as u8, self.key_hint]);
+        out.put(u56(self.name.id.as_micros()));
+        out.put(self.name.salt);
+        out.put((self.manifest_len as u32).to_be_bytes());
+        [self.data, self.total, index]
+            .into_iter()
+            .for_each(|field| out.put((field as u16).to_be_bytes()));
+        header
+    }
+
+    /// The tree's context, and the prefix of its leaves.
+    pub fn context(&self) -> (Context, Prefix) {
+        let context =
+            Context::new(hash::labelled("sigcast/1/shards", &[&self.header(0)[..SHARED_LEN]]));
+        (context, context.leaf_prefix(&[0; 31]))
+    }
+}
+
+pub fn leaf(prefix: Prefix, index: usize, bytes: &[u8]) -> Message<'_> {
+    Message { prefix, body: bytes, trailer: Trailer::default().with((index as u16).to_be_bytes()) }
+}
+
+impl<'a> Shard<'a> {
+    /// Reads a shard. This needs no key.
+    pub fn parse(datagram: &'a [u8]) -> Result<Self, Rejection> {
+        let fields = datagram.strip_prefix(&MAGIC).ok_or(Rejection::Unsigned)?;
+        let mut known =
+            [Cargo::Manifest, Cargo::Repair, Cargo::Announcement, Cargo::Seal].into_iter();
+        let cargo = known
+            .find(|&cargo| fields.first() == Some(&(cargo as u8)))
+            .ok_or(Rejection::Unsigned)?;
+        Self::parse_fields(cargo, Reader(&fields[1..])).ok_or(Rejection::Malformed)
+    }
+
+    fn parse_fields(cargo: Cargo, mut input: Reader<'a>) -> Option<Self> {
+        let [key_hint] = input.take()?;
+        let name = BlockName { id: Timestamp::from_micros(input.u56()?), salt: input.take()? };
+        let manifest_len = input.u32()? as usize;
+        let [data, total, index] = [input.u16()?, input.u16()?, input.u16()?].map(usize::from);
+        let is_sound = (1..=MAX_MANIFEST).contains(&manifest_len)
+            && (1..=MAX_DATA_SHARDS.min(manifest_len)).contains(&data)
+            && (data..=data + Layout::most_parity(data)).contains(&total)
+            && index < total;
+        let layout =
+            is_sound.then_some(Layout { cargo, name, key_hint, manifest_len, data, total })?;
+        let path = input.slice(layout.shape().path_len(index as u32))?;
+        (input.0.len() == layout.shard_len()).then_some(Self {
+            layout,
+            index,
+            path,
+            bytes: input.0,
+        })
+    }
+
+    /// What it is a part of.
+    pub fn cargo(&self) -> Cargo {
+        self.layout.cargo
+    }
+
+    pub fn is_unsalted(&self) -> bool {
+        self.layout.name.salt == [0; 12]
+    }
+
+    /// When the manifest was signed, by the signer's clock.
+    pub fn signed_at(&self) -> Timestamp {
+        self.layout.name.id
+    }
+
+    /// The first byte of the signing key's id.
+    pub fn key_hint(&self) -> u8 {
+        self.layout.key_hint
+    }
+
+    /// This shard's position, from zero.
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// How many shards the manifest has.
+    pub fn count(&self) -> usize {
+        self.layout.total
+    }
+
+    /// How many of them restore it.
+    pub fn needed(&self) -> usize {
+        self.layout.data
+    }
+
+    /// Equal for shards that belong together, and for no others.
+    pub fn root(&self) -> Digest {
+        let (context, prefix) = self.layout.context();
+        let leaf = leaf(prefix, self.index, self.bytes).digest();
+        *tree::climb(self.layout.shape(), &context, self.index as u32, &leaf, self.path).root()
+    }
+}
+
+/// The number of members and the members, filled up to an even length as a shard's content is.
+pub const fn preamble_len(members: usize) -> usize {
+    (1 + 9 * members).next_multiple_of(2)
+}
