@@ -3,10 +3,9 @@
 use std::ffi::{CStr, c_char};
 use std::time::Duration;
 
-use sigcast::Timestamp;
 use sigcast::key::{ForwardKey, PublicKey, Scheme, SecretKey};
+use sigcast::{Locked, Timestamp};
 
-use crate::lock::Locked;
 use crate::memory::{sigcast_buffer, sigcast_bytes, sigcast_time, string};
 use crate::status::{Failure, Result, given, guarded, making, release, sigcast_status};
 

@@ -9,7 +9,6 @@
 mod command;
 mod flow;
 mod key;
-mod lock;
 mod memory;
 mod outcome;
 mod receipt;

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use sigcast::Error;
+use sigcast::{Error, LockError};
 
 /// Whether a call did its work. What became of a datagram is a `sigcast_outcome`.
 pub type sigcast_status = i32;
@@ -112,4 +112,24 @@ impl From<Error> for Failure {
         };
         Self(status, error.to_string())
     }
+}
+
+impl From<LockError> for Failure {
+    fn from(error: LockError) -> Self {
+        match error {
+            LockError::Poisoned => Self::internal(),
+            LockError::Forked => Self::invalid(error.to_string()),
+        }
+    }
+}
+
+#[test]
+fn a_panic_becomes_a_status_and_shuts_its_object() {
+    let object = sigcast::Locked::from(());
+    let status = guarded(|| {
+        let _held = object.lock()?;
+        panic!("on purpose")
+    });
+    assert_eq!(status, SIGCAST_ERROR_INTERNAL);
+    assert_eq!(guarded(|| Ok(object.lock().map(drop)?)), SIGCAST_ERROR_INTERNAL);
 }

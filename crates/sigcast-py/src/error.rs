@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use pyo3::{PyErr, import_exception};
+use sigcast::LockError;
 use sigcast::group::GroupError;
 
 import_exception!(sigcast._errors, Error);
@@ -29,8 +30,13 @@ pub fn rejected(why: impl Display, reason: &'static str) -> Failure {
     Failure(Rejected::new_err((why.to_string(), reason)))
 }
 
-pub fn internal() -> Failure {
-    Failure(Error::new_err("a fault in sigcast has shut this object; please report it"))
+impl From<LockError> for Failure {
+    fn from(error: LockError) -> Self {
+        match error {
+            LockError::Poisoned => Self(Error::new_err(error.to_string())),
+            LockError::Forked => bad_value(error),
+        }
+    }
 }
 
 impl From<sigcast::Error> for Failure {

@@ -7,7 +7,6 @@ mod flow;
 mod group;
 mod key;
 mod lock;
-mod pool;
 mod receipt;
 
 #[pyo3::pymodule(name = "_sigcast")]

@@ -22,6 +22,7 @@ pub mod key;
 #[cfg(feature = "lab")]
 #[doc(hidden)]
 pub mod lab;
+mod lock;
 #[cfg(test)]
 mod published;
 mod random;
@@ -33,6 +34,7 @@ mod sender;
 mod workers;
 
 pub use error::{Error, OptionError};
+pub use lock::{LockError, Locked};
 pub use sender::Senders;
 pub use sigcast_core::Timestamp;
 pub use sigcast_core::hash::hash_kernel;

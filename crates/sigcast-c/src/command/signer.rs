@@ -2,13 +2,12 @@
 
 use std::ffi::c_char;
 
-use sigcast::Timestamp;
 use sigcast::command::Signer;
 use sigcast::flow::Stream;
+use sigcast::{Locked, Timestamp};
 
 use super::key::sigcast_command_secret_key;
 use super::value::sigcast_command;
-use crate::lock::Locked;
 use crate::memory::{array, array_mut, sigcast_buffer, sigcast_time, string};
 use crate::settings::{SIGCAST_MASKS, Settings, sigcast_setting};
 use crate::status::{given, guarded, making, release, sigcast_status};

@@ -5,14 +5,13 @@ use std::mem::MaybeUninit;
 use std::time::Duration;
 
 use bumpalo::Bump;
-use sigcast::Timestamp;
 use sigcast::command::{Freshness, Order, Serial, Trust, Value, Verdict, Verifier};
 use sigcast::flow::Stream;
+use sigcast::{Locked, Timestamp};
 
 use super::key::sigcast_command_public_key;
 use super::value::{sigcast_command, sigcast_field, sigcast_value};
 use crate::key::sigcast_key_id;
-use crate::lock::Locked;
 use crate::memory::{array, array_mut, sigcast_bytes, sigcast_time, string};
 use crate::outcome::{self, *};
 use crate::settings::*;

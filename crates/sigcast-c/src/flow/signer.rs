@@ -4,11 +4,10 @@ use std::collections::VecDeque;
 use std::ffi::c_char;
 use std::time::Duration;
 
-use sigcast::Timestamp;
 use sigcast::flow::{Degree, NodeWidth, Outbound, SignedBlock, Signer, SignerOptions, Stream};
+use sigcast::{Locked, Timestamp};
 
 use crate::key::sigcast_secret_key;
-use crate::lock::Locked;
 use crate::memory::{array, array_mut, sigcast_buffer, sigcast_bytes, sigcast_time, string};
 use crate::settings::*;
 use crate::status::{Failure, Result, given, guarded, making, release, sigcast_status};

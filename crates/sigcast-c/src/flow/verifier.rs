@@ -5,12 +5,12 @@ use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
 use std::sync::LazyLock;
 
+use sigcast::Locked;
 use sigcast::flow::{Arrival, Receiver, Stream, Verdict, VerifierOptions};
 use sigcast::key::PublicKey;
 use sigcast::{Senders, Timestamp};
 
 use crate::key::{sigcast_key_id, sigcast_public_key};
-use crate::lock::Locked;
 use crate::memory::{array, sigcast_bytes, sigcast_time, string};
 use crate::outcome::{self, *};
 use crate::settings::*;

@@ -49,7 +49,7 @@ pub fn rows(effort: Effort, report: Report<'_>) -> Result<()> {
     let mut cycle = || {
         let refiller = signer.refiller();
         let making =
-            repeated(count, || refiller.refill()?.then_some(()).context("the pool is full"))?;
+            repeated(count, || refiller.refill(NOW)?.then_some(()).context("the pool is full"))?;
         let using = repeated(count, || {
             Ok(signer
                 .push(&compact.packet, 0)

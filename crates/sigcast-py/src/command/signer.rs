@@ -13,7 +13,6 @@ use super::value::Owned;
 use crate::convert::timestamp;
 use crate::error::Result;
 use crate::lock::Locked;
-use crate::pool::refill;
 
 /// Signs one stream's commands: in microseconds while a mask is ready, and otherwise in the time of
 /// an RSA signature. Its pool of up to `masks` starts empty, also in the child of a fork.
@@ -34,7 +33,7 @@ impl CommandSigner {
     #[pyo3(signature = (most = 64, *, now = None))]
     fn refill(&self, py: Python<'_>, most: usize, now: Option<SystemTime>) -> Result<usize> {
         let refiller = self.0.with(py, |signer| Ok(signer.refiller()))?;
-        refill(py, most, || refiller.refill(timestamp(now)))
+        Ok(py.detach(|| refiller.refill_up_to(most, || timestamp(now)))?)
     }
 
     /// One datagram for each command, which is a dict of its fields.

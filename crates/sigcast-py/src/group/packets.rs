@@ -13,7 +13,6 @@ use super::{Group, GroupMember};
 use crate::convert::{Address, Batch, Seconds, datetime, limit, timestamp};
 use crate::error::{Result, bad_value};
 use crate::lock::Locked;
-use crate::pool::refill;
 
 /// Adds a trailer to IP packets. One signature covers up to `block` packets of a flow, and links them.
 #[pyclass(frozen, module = "sigcast")]
@@ -53,7 +52,7 @@ impl GroupSigner {
     #[pyo3(signature = (most = 64))]
     fn refill(&self, py: Python<'_>, most: usize) -> Result<usize> {
         let refiller = self.0.with(py, |signer| Ok(signer.refiller()))?;
-        refill(py, most, || refiller.refill_at(timestamp(None)))
+        Ok(py.detach(|| refiller.refill_up_to(most, || timestamp(None)))?)
     }
 
     /// The same whole IPv4 or IPv6 packets, signed.

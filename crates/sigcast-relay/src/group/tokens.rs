@@ -31,12 +31,12 @@ impl Refilling {
                         "the clock jumped or the machine was restored, so all tokens are made anew",
                     );
                 }
-                let Ok(has_made_one) = refiller.refill() else { break };
+                let Ok(has_made_one) = refiller.refill(units::now()) else { break };
                 wait = if has_made_one { Duration::ZERO } else { REST };
                 if !has_made_one && std::mem::take(&mut announces) {
                     console::info(format!(
                         "the pool is full, with {} ready",
-                        units::count(refiller.ready() as u64, "token")
+                        units::count(refiller.ready(units::now()) as u64, "token")
                     ));
                 }
             }

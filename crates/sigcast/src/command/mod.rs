@@ -47,10 +47,10 @@ mod verdict;
 mod verifier;
 mod wire;
 
+pub use crate::fork::{PoolEvent, Refiller};
 pub use error::{CommandError, SchemaError};
 pub use field::Value;
 pub use key::{PublicKey, SecretKey};
-pub use masks::Refiller;
 pub use schema::Schema;
 pub use signer::Signer;
 pub use trust::Trust;

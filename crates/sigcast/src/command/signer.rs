@@ -8,12 +8,12 @@ use super::body;
 use super::condensed::{Secret, is_cube_root};
 use super::field::Value;
 use super::key::{PublicKey, SecretKey};
-use super::layout::WINDOW_BITS;
-use super::masks::{MAX_MASKS, Mask, Refiller};
+use super::masks::{MAX_MASKS, Mask, Masks};
 use super::products::Products;
 use super::wire::{Datagram, HEADER_LEN, Header, Serial};
 use crate::bignum::{KEY_STACK, wiping_stack};
 use crate::flow::Stream;
+use crate::fork::{Pool, Refiller};
 use crate::{Error, Timestamp};
 
 /// How deep the stack grows while a ready mask is used, with room to spare.
@@ -26,7 +26,7 @@ pub struct Signer {
     key: PublicKey,
     secret: Arc<Secret>,
     stream_hint: u8,
-    pub(super) masks: Refiller,
+    pub(super) masks: Pool<Masks>,
     pub(super) signatures: Products,
     hashes: Products,
     datagram: Datagram,
@@ -44,7 +44,7 @@ impl Signer {
             key: key.public_key().clone(),
             secret: key.secret.clone(),
             stream_hint: stream.hint(),
-            masks: Refiller::new(key, stream, masks),
+            masks: Pool::new(Masks { key: key.clone(), stream }.into(), masks),
             signatures: Products::new(key.public_key(), None, key.entries.clone()),
             hashes: wiping_stack::<KEY_STACK, _>(|| {
                 Products::of_hashes(key.public_key(), Some(&key.secret))
@@ -57,8 +57,7 @@ impl Signer {
 
     /// What fills this signer's pool.
     pub fn refiller(&mut self) -> Refiller {
-        self.masks.disown_inherited();
-        self.masks.clone()
+        self.masks.refiller()
     }
 
     /// Returns one datagram, of at most 1452 bytes. The fields may come in any order, and a constant
@@ -98,13 +97,16 @@ impl Signer {
         body::write(self.key.schema(), values, &mut self.datagram)?;
 
         let millis = date.as_micros() / 1000;
-        let (window, date) = (millis >> WINDOW_BITS, Timestamp::from_micros(millis * 1000));
+        let (date, last) = (Timestamp::from_micros(millis * 1000), self.last);
+        // Numbers order the commands of one millisecond, and a mask can be finished after a later one.
+        let least = if date == last.signed_at() { last.number() } else { 0 };
+        let in_order = |words: &[u64]| Mask::read(words, least);
         let fast = wiping_stack::<STACK, _>(|| {
-            self.masks.take(date, self.last, now).map(|mask| self.finish(mask, millis))
+            self.masks.take(date, now, in_order).map(|mask| self.finish(mask, millis))
         });
-        fast.unwrap_or_else(|number| {
+        fast.unwrap_or_else(|label| {
             self.slow += 1;
-            wiping_stack::<KEY_STACK, _>(|| self.finish(self.masks.make(window, number)?, millis))
+            wiping_stack::<KEY_STACK, _>(|| self.finish(self.masks.recipe().mask(label)?, millis))
         })?;
         Ok(&self.datagram)
     }

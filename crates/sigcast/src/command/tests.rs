@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use num_bigint::BigUint;
 
+use super::masks::Mask;
 use super::products::Products;
 use super::wire::HEADER_LEN;
 use super::*;
 use crate::bignum::Number;
 use crate::flow::{Rejection, Stream};
+use crate::fork::Label;
 use crate::{Error, Timestamp};
 
 const NOW: Timestamp = Timestamp::from_micros(1_800_000_000_000_000);
@@ -25,11 +27,19 @@ fn signer() -> Signer {
     Signer::new(&KEY, Stream::unnamed(), 4).unwrap()
 }
 
+fn new_mask(signer: &Signer, number: u64) -> Mask {
+    signer.masks.recipe().mask(Label { window: WINDOW, number }).unwrap()
+}
+
+fn put(signer: &Signer, mask: &Mask) {
+    signer.masks.put(WINDOW, |words| mask.write(words));
+}
+
 /// One signer that stands for 40 copies of a machine: its pool holds one mask that many times.
 fn cloned_signers() -> Signer {
     let signer = Signer::new(&KEY, Stream::unnamed(), 40).unwrap();
-    let mask = signer.masks.make(WINDOW, 1).unwrap();
-    (0..40).for_each(|_| signer.masks.put(WINDOW, &mask));
+    let mask = new_mask(&signer, 1);
+    (0..40).for_each(|_| put(&signer, &mask));
     signer
 }
 
@@ -119,17 +129,17 @@ fn only_a_reused_mask_gives_a_factor_that_swaps_a_field() {
 
     // The control: with a mask put in twice, as only this module can, the forgery works.
     let mut faulty = self::signer();
-    let mask = faulty.masks.make(WINDOW, 1).unwrap();
-    (0..2).for_each(|_| faulty.masks.put(WINDOW, &mask));
+    let mask = new_mask(&faulty, 1);
+    (0..2).for_each(|_| put(&faulty, &mask));
     assert_eq!(forge(&mut faulty), None);
 }
 
 #[test]
 fn a_skipped_mask_or_a_faulty_entry_releases_nothing() {
     let mut signer = signer();
-    let mut mask = signer.masks.make(WINDOW, 1).unwrap();
+    let mut mask = new_mask(&signer, 1);
     mask.root = KEY.public_key().rsa().modulus.widen(&[1]);
-    signer.masks.put(WINDOW, &mask);
+    put(&signer, &mask);
     assert_eq!(sign(&mut signer, "open", 1), Err(Error::Signing));
     assert!(sign(&mut signer, "open", 1).is_ok());
 
@@ -307,7 +317,7 @@ fn two_commands_under_one_mask_end_the_trust_in_their_key_whatever_else_they_are
 fn serials_rise_within_a_millisecond_though_masks_are_finished_out_of_order() {
     let mut signer = signer();
     for number in [2, 1, 3] {
-        signer.masks.put(WINDOW, &signer.masks.make(WINDOW, number).unwrap());
+        put(&signer, &new_mask(&signer, number));
     }
     let values = [("action", Value::Text("open"))];
     let mut number = || Header::parse(signer.sign(&values, NOW).unwrap()).unwrap().number;

@@ -41,7 +41,7 @@ struct VmClock {
 }
 
 struct KernelLog {
-    /// It is `None` only while being dropped.
+    /// `None` only while the log is being dropped.
     file: Option<File>,
     record: Vec<u8>,
     process: u32,

@@ -13,7 +13,7 @@ const POLL_GAP: Duration = Duration::from_secs(1);
 const STEADY_POLLS: u8 = 8;
 
 /// Follows the machine's generation, and the times that a pool's callers bring.
-pub(crate) struct Watch {
+pub(super) struct Watch {
     generation: Generation,
     latest: Option<Timestamp>,
     polls: u8,
@@ -23,7 +23,7 @@ pub(crate) struct Watch {
 
 impl Watch {
     /// A pool that holds nothing needs no device.
-    pub(crate) fn new(capacity: usize) -> Self {
+    pub(super) fn new(capacity: usize) -> Self {
         Self {
             generation: (capacity > 0).then(Generation::of_this_machine).unwrap_or_default(),
             latest: None,
@@ -35,29 +35,29 @@ impl Watch {
 
     /// Whether all secrets made so far must be dropped. Ask before each use of one.
     #[must_use]
-    pub(crate) fn raises_alarm(&mut self, now: Option<Timestamp>) -> bool {
-        let is_alarmed = self.generation.has_changed() | now.is_some_and(|now| self.is_jump(now));
+    pub(super) fn raises_alarm(&mut self, now: Timestamp) -> bool {
+        let is_alarmed = self.generation.has_changed() | self.is_jump(now);
         self.alarms += u64::from(is_alarmed);
         is_alarmed
     }
 
     /// Notes that the caller has found the pool full.
-    pub(crate) fn note_poll(&mut self) {
+    pub(super) fn note_poll(&mut self) {
         self.polls = self.polls.saturating_add(1);
     }
 
     /// Notes the caller's promise to come again soon. Returns whether there was an alarm since the last.
-    pub(crate) fn note_tick(&mut self) -> bool {
+    pub(super) fn note_tick(&mut self) -> bool {
         self.polls = STEADY_POLLS;
         std::mem::replace(&mut self.alarms_at_tick, self.alarms) != self.alarms
     }
 
-    /// A secret that was begun under another count is in both copies, and may not join the pool.
-    pub(crate) fn alarms(&self) -> u64 {
+    /// How many alarms there have been.
+    pub(super) fn alarms(&self) -> u64 {
         self.alarms
     }
 
-    pub(crate) fn device(&self) -> Option<&'static str> {
+    pub(super) fn device(&self) -> Option<&'static str> {
         self.generation.device()
     }
 

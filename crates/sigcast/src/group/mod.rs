@@ -50,6 +50,7 @@ mod trustee;
 mod verifier;
 mod window;
 
+pub use crate::fork::{PoolEvent, Refiller};
 pub use binding::Binding;
 pub use charter::Suite;
 pub use error::{GroupError, PacketError};
@@ -61,7 +62,6 @@ pub use public::{Group, Update};
 pub use reuse::Exposure;
 pub use ruling::Ruling;
 pub use signer::{Mode, Signer, SignerOptions};
-pub use tokens::Refiller;
 pub use trailer::Trailer;
 pub use trustee::Trustee;
 pub use verifier::{Check, Checked, Delivery, Verdict, Verifier, VerifierOptions};

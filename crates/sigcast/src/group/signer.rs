@@ -11,9 +11,10 @@ use super::binding::{Binding, Tie};
 use super::ip::{self, Flow};
 use super::member::Member;
 use super::public::Group;
-use super::tokens::{MAX_TOKENS, Refiller};
+use super::tokens::{MAX_TOKENS, Token, Tokens};
 use super::trailer::{self, Form, Grove, MAX_COUNT, Stamp, Trailer};
 use super::window::Window;
+use crate::fork::{Pool, Refiller};
 use crate::tree::Tree;
 use crate::{Error, Timestamp};
 
@@ -48,7 +49,7 @@ pub struct SignerOptions {
 pub struct Signer {
     group: Group,
     options: SignerOptions,
-    tokens: Refiller,
+    tokens: Pool<Tokens>,
     /// In the order of their turns.
     open: LinkedHashMap<Flow, Open>,
     waiting: Waiting,
@@ -119,7 +120,7 @@ impl Signer {
         Ok(Self {
             group: member.group().clone(),
             options: options.clone(),
-            tokens: Refiller::new(member, options.tokens)?,
+            tokens: Tokens::pool(member, options.tokens)?,
             open: LinkedHashMap::new(),
             waiting: Waiting::default(),
             signed_at: LruCache::new(REMEMBERED_FLOWS),
@@ -133,8 +134,7 @@ impl Signer {
 
     /// What fills this signer's pool.
     pub fn refiller(&mut self) -> Refiller {
-        self.tokens.disown_inherited();
-        self.tokens.clone()
+        self.tokens.refiller()
     }
 
     /// Takes a whole IP packet, which comes back with its `tag`. Each flow keeps its order.
@@ -255,7 +255,7 @@ impl Signer {
         now: Timestamp,
         mut emit: impl FnMut(u64, &[u8]),
     ) -> Result<(), Error> {
-        let (token, was_ready) = self.tokens.take(now)?;
+        let (token, was_ready) = Token::take(&mut self.tokens, now)?;
         let Block { tie, packets } = self.take_turn(flow, now);
         let stamp = Stamp {
             group: self.group.hint(),
@@ -273,7 +273,7 @@ impl Signer {
             let (grove, last) = (Grove::new(stamp, &t1, leaves.len()), (leaves.len() - 1) as u8);
             let root = grove.build(&mut self.tree, leaves.iter().map(|(leaf, _)| leaf));
             let signature =
-                &self.tokens.sign(token, &trailer::block_message(stamp, last, &root))?;
+                &self.tokens.recipe().sign(token, &trailer::block_message(stamp, last, &root))?;
             for (index, (tag, packet)) in (0..=last).zip(&packets) {
                 let form = Form::Block { last, index, path: &grove.path(&self.tree, index) };
                 Trailer { packet, stamp, form, signature }.write(out);
@@ -298,8 +298,10 @@ impl Signer {
                 (count as u8, Grove::new(stamp, &t1, count).build(&mut self.tree, window.leaves()))
             }
         };
-        let signature =
-            &self.tokens.sign(token, &trailer::window_message(stamp, earlier, &root, leaf))?;
+        let signature = &self
+            .tokens
+            .recipe()
+            .sign(token, &trailer::window_message(stamp, earlier, &root, leaf))?;
         window.push(*leaf, outline.segment, now);
         self.windows.insert(flow, window);
         Trailer { packet, stamp, form: Form::Window { earlier, root }, signature }.write(out);

@@ -1,6 +1,7 @@
 //! Attacks that need the arithmetic.
 
 use super::epoch::{Change, Epoch, EpochKey};
+use super::tokens::{Token, Tokens};
 use super::*;
 use crate::Timestamp;
 use crate::curve::tests::bad_points;
@@ -18,9 +19,9 @@ fn group_of(suite: Suite) -> (Issuer, Update, Member, Request) {
 }
 
 fn sign(member: &Member) -> Vec<u8> {
-    let mut tokens = Refiller::new(member, 0).unwrap();
-    let (token, _) = tokens.take(NOW).unwrap();
-    tokens.sign(token, &MESSAGE).unwrap()
+    let mut tokens = Tokens::pool(member, 0).unwrap();
+    let (token, _) = Token::take(&mut tokens, NOW).unwrap();
+    tokens.recipe().sign(token, &MESSAGE).unwrap()
 }
 
 /// A signature by the equations as they are published, with any α, β and key.

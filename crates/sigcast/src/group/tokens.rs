@@ -1,8 +1,7 @@
 //! Tokens: all of a signature that comes before its message. Two signatures from one token give away
 //! the member's key, so a token is never stored or cloned, and leaves the pool by being wiped from it.
 
-use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use zeroize::Zeroizing;
 
@@ -12,7 +11,7 @@ use super::member::{Member, Secrets};
 use super::signature::{self, COMPACT_LEN, POINTS_LEN};
 use crate::bignum::{KEY_STACK, wiping_stack};
 use crate::curve::{G1, G1Comb, G2, Gt, GtComb, Scalar};
-use crate::fork::{Ring, Watch};
+use crate::fork::{Label, Pool, Recipe};
 use crate::hash::Digest;
 use crate::{Error, Timestamp};
 
@@ -26,26 +25,8 @@ const STACK: usize = 16 << 10;
 /// T1 to T3, the commitment's digest, the scalars, and in the incremental suite R1 to R5.
 pub(super) struct Token(Zeroizing<Vec<u8>>);
 
-/// Makes a [`Signer`](super::Signer)'s tokens, on any thread. Clones fill the same pool.
-///
-/// The pool is emptied when the machine may have been restored from a snapshot, or cloned: when the
-/// kernel [reports](Self::watched_device) that, or when the time that callers bring jumps by more than
-/// three seconds. A jump ahead can be told from a pause only while a thread [ticks](Self::tick), or
-/// keeps calling [`refill_at`](Self::refill_at) at least once a second.
-#[derive(Clone)]
-pub struct Refiller {
-    maker: Arc<Maker>,
-    pool: Arc<Mutex<Pool>>,
-    capacity: usize,
-    process: u32,
-}
-
-struct Pool {
-    tokens: Ring,
-    watch: Watch,
-}
-
-struct Maker {
+/// Makes one member's tokens, and signs with them.
+pub(super) struct Tokens {
     key: Arc<EpochKey>,
     secrets: Box<Secrets>,
     /// u, v and h.
@@ -54,75 +35,23 @@ struct Maker {
     pairings: [GtComb; 4],
 }
 
-impl Refiller {
-    /// Makes one token, in about a millisecond, or returns `false` if the pool is full.
-    ///
-    /// After a fork it does nothing in the child, where the signer gives a new one.
-    pub fn refill(&self) -> Result<bool, Error> {
-        self.make_one(None)
-    }
-
-    /// As [`refill`](Self::refill), and tells the pool the time, by the clock that the signer is given.
-    pub fn refill_at(&self, now: Timestamp) -> Result<bool, Error> {
-        self.make_one(Some(now))
-    }
-
-    /// Tells the pool the time, and promises to do so again within a second. Returns whether the pool
-    /// has been emptied since the last tick.
-    pub fn tick(&self, now: Timestamp) -> bool {
-        self.pool().is_some_and(|mut pool| {
-            pool.drop_if_copied(Some(now));
-            pool.watch.note_tick()
-        })
-    }
-
-    /// Where the kernel reports a restored virtual machine: `/dev/vmclock0` or `/dev/kmsg`. It is `None`
-    /// if this process may read neither.
-    pub fn watched_device(&self) -> Option<&'static str> {
-        self.pool()?.watch.device()
-    }
-
-    /// How many tokens are in the pool.
-    pub fn ready(&self) -> usize {
-        self.pool().map_or(0, |pool| pool.tokens.len())
-    }
-
-    pub(super) fn new(member: &Member, capacity: usize) -> Result<Self, Error> {
+impl Tokens {
+    /// An empty pool for the member.
+    pub(super) fn pool(member: &Member, capacity: usize) -> Result<Pool<Self>, Error> {
         member.ensure_joined()?;
         let key = member.group().key(member.group().epoch()).ok_or_else(|| damaged("a key"))?;
-        let maker = wiping_stack::<KEY_STACK, _>(|| {
+        let tokens = wiping_stack::<KEY_STACK, _>(|| {
             let (charter, g2, secrets) = (&key.charter, G2::generator(), member.secrets.clone());
             let pairs = [(secrets.a, g2), (charter.h, g2), (charter.h, key.w), (key.h1, g2)];
             let pairings = pairs.map(|(left, right)| GtComb::new(Gt::pairing(left, right)));
-            Arc::new(Maker {
+            Arc::new(Self {
                 bases: [charter.u, charter.v, charter.h].map(G1Comb::new),
                 pairings,
                 key,
                 secrets,
             })
         });
-        Ok(Self::empty(maker, capacity))
-    }
-
-    /// In the child of a fork, starts again with an empty pool.
-    pub(super) fn disown_inherited(&mut self) {
-        if self.process != std::process::id() {
-            *self = Self::empty(self.maker.clone(), self.capacity);
-        }
-    }
-
-    /// A token, and whether it was ready.
-    pub(super) fn take(&mut self, now: Timestamp) -> Result<(Token, bool), Error> {
-        self.disown_inherited();
-        let ready = self.pool().and_then(|mut pool| {
-            pool.drop_if_copied(Some(now));
-            pool.tokens.pop(|slot| {
-                let mut bytes = Zeroizing::new(Vec::with_capacity(size_of_val(slot)));
-                bytes.extend(slot.iter().flat_map(|word| word.to_ne_bytes()));
-                Token(bytes)
-            })
-        });
-        ready.map_or_else(|| Ok((self.maker.make()?, false)), |token| Ok((token, true)))
+        Ok(Pool::new(tokens, capacity))
     }
 
     /// Uses the token up.
@@ -130,14 +59,13 @@ impl Refiller {
         let (points, rest) = token.0.split_at(POINTS_LEN);
         let (commitment, rest) = rest.split_at(size_of::<Digest>());
         let (scalars, commitments) = rest.split_at(SCALARS_LEN);
-        let c = signature::challenge(&self.maker.key, message, commitment);
+        let c = signature::challenge(&self.key, message, commitment);
         let mut signature = Vec::with_capacity(COMPACT_LEN + commitments.len());
         signature.extend(points.iter().chain(&c.encode()));
         wiping_stack::<STACK, _>(|| {
             let scalar =
                 |at: usize| Scalar::decode(&scalars.as_chunks().0[at]).ok_or(Error::Signing);
-            let (alpha, beta, &Secrets { x, y, .. }) =
-                (scalar(0)?, scalar(1)?, &*self.maker.secrets);
+            let (alpha, beta, &Secrets { x, y, .. }) = (scalar(0)?, scalar(1)?, &*self.secrets);
             for (at, secret) in (2..).zip([alpha, beta, x, x * alpha, x * beta, y]) {
                 signature.extend((scalar(at)? + c * secret).encode());
             }
@@ -147,64 +75,11 @@ impl Refiller {
         Ok(signature)
     }
 
-    fn make_one(&self, now: Option<Timestamp>) -> Result<bool, Error> {
-        let Some(alarms) = self.pool().and_then(|mut pool| pool.alarms_if_wanting(now)) else {
-            return Ok(false);
-        };
-        let token = self.maker.make()?;
-        if let Some(mut pool) = self.pool().filter(|pool| pool.watch.alarms() == alarms) {
-            pool.tokens.push(|slot| {
-                slot.iter_mut()
-                    .zip(token.0.as_chunks().0)
-                    .for_each(|(word, bytes)| *word = u64::from_ne_bytes(*bytes));
-            });
-        }
-        Ok(true)
-    }
-
-    fn empty(maker: Arc<Maker>, capacity: usize) -> Self {
-        let tokens = Ring::new(capacity, maker.token_len() / 8);
-        let pool = Arc::new(Mutex::new(Pool { tokens, watch: Watch::new(capacity) }));
-        Self { maker, pool, capacity, process: std::process::id() }
-    }
-
-    /// `None` in the child of a fork, where a thread that is gone may hold the lock.
-    fn pool(&self) -> Option<MutexGuard<'_, Pool>> {
-        (self.process == std::process::id())
-            .then(|| self.pool.lock().unwrap_or_else(PoisonError::into_inner))
-    }
-}
-
-impl Pool {
-    fn drop_if_copied(&mut self, now: Option<Timestamp>) {
-        if self.watch.raises_alarm(now) {
-            self.tokens.clear();
-        }
-    }
-
-    /// The watch's count of alarms, or `None` if the pool is full.
-    fn alarms_if_wanting(&mut self, now: Option<Timestamp>) -> Option<u64> {
-        self.drop_if_copied(now);
-        if self.tokens.is_full() && now.is_some() {
-            self.watch.note_poll();
-        }
-        (!self.tokens.is_full()).then(|| self.watch.alarms())
-    }
-}
-
-impl Token {
-    pub(super) fn t1(&self) -> [u8; 48] {
-        self.0.as_chunks().0[0]
-    }
-}
-
-impl Maker {
     fn token_len(&self) -> usize {
         FIXED_LEN + self.key.charter.suite.signature_len() - COMPACT_LEN
     }
 
-    /// Its scalars come straight from the operating system, so no copy of the key or of the process repeats them.
-    fn make(&self) -> Result<Token, Error> {
+    fn token(&self) -> Result<Token, Error> {
         wiping_stack::<KEY_STACK, _>(|| {
             let scalars = Scalar::random()?;
             let [alpha, beta, r_alpha, r_beta, r_x, r_delta1, r_delta2, r_y] = scalars;
@@ -235,9 +110,37 @@ impl Maker {
     }
 }
 
-impl fmt::Debug for Refiller {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Refiller({})", self.maker.key.charter.id)
+impl Recipe for Tokens {
+    fn words(&self) -> usize {
+        self.token_len() / 8
+    }
+
+    fn window_micros(&self) -> Option<u64> {
+        None
+    }
+
+    /// The first word is never zero, since a compressed point starts with a flag.
+    fn make(&self, _: Label, words: &mut [u64]) -> Result<(), Error> {
+        for (word, bytes) in words.iter_mut().zip(self.token()?.0.as_chunks().0) {
+            *word = u64::from_ne_bytes(*bytes);
+        }
+        Ok(())
+    }
+}
+
+impl Token {
+    /// The next token, and whether the pool had it ready.
+    pub(super) fn take(pool: &mut Pool<Tokens>, now: Timestamp) -> Result<(Self, bool), Error> {
+        let ready = pool.take(now, now, |words| {
+            let mut bytes = Zeroizing::new(Vec::with_capacity(size_of_val(words)));
+            bytes.extend(words.iter().flat_map(|word| word.to_ne_bytes()));
+            Some(Self(bytes))
+        });
+        ready.map_or_else(|_| Ok((pool.recipe().token()?, false)), |token| Ok((token, true)))
+    }
+
+    pub(super) fn t1(&self) -> [u8; 48] {
+        self.0.as_chunks().0[0]
     }
 }
 
@@ -254,11 +157,12 @@ mod tests {
         let reply = issuer.admit(update.group(), &request).unwrap().reply(update.group());
         member.finish(reply.as_bytes()).unwrap();
 
-        let mut tokens = Refiller::new(&member, 2).unwrap();
+        let mut pool = Tokens::pool(&member, 2).unwrap();
+        let tokens = pool.refiller();
         for (time, is_ready) in [(96, false), (98, true), (102, true), (106, false)] {
             tokens.tick(second(100));
-            while tokens.refill().unwrap() {}
-            assert_eq!(tokens.take(second(time)).unwrap().1, is_ready);
+            while tokens.refill(second(100)).unwrap() {}
+            assert_eq!(Token::take(&mut pool, second(time)).unwrap().1, is_ready);
             assert_eq!(tokens.tick(second(time)), !is_ready);
         }
     }

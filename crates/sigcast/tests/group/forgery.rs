@@ -65,7 +65,7 @@ fn t1_never_repeats_across_signers_and_a_pool_that_runs_dry() {
         for _ in 0..2 {
             let refiller = signer.refiller();
             std::thread::scope(|scope| {
-                (0..2).for_each(|_| _ = scope.spawn(|| while refiller.refill().unwrap() {}))
+                (0..2).for_each(|_| _ = scope.spawn(|| while refiller.refill(NOW).unwrap() {}))
             });
             (0..30).for_each(|_| signer.push(&flow(1, 1)[0], 0).unwrap());
             signer
