@@ -15,7 +15,9 @@ import pytest
 from namespaces import UNSHARE
 from program import HUNG, ROOT, SIGCAST, need
 
-GUIDES = sorted((ROOT / "docs/guides").glob("*.md"))
+# These two are for looking things up. Every other guide is a walk-through, and is run.
+NOT_RUN = {"install", "troubleshooting"}
+GUIDES = sorted(page for page in (ROOT / "docs/guides").glob("*.md") if page.stem not in NOT_RUN)
 TOOLS = {
     "broadcast": ["ffmpeg"],
     "forensics": ["editcap", "mergecap", "text2pcap"],
