@@ -32,7 +32,7 @@ def prepare(place: Path) -> dict[str, list[str]]:
 
     build = "cargo build --release --locked --workspace --lib --bins --examples"
     subprocess.run(
-        [*build.split(), "--exclude=sigcast-fuzz", "--exclude=sigcast-public-api"],
+        [*build.split(), "--exclude=sigcast-fuzz", "--exclude=sigcast-promised"],
         cwd=ROOT,
         check=True,
     )

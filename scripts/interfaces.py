@@ -1,12 +1,15 @@
 #!/usr/bin/env python3
 """Fails if the debug build breaks what a release has promised, as tests/promised lists it.
 
-With a directory as its argument, it writes those lists for a new release.
+The lists are of C declarations, Python signatures and flags. Rust is held to its promise by
+`cargo test`, which runs each release's examples. With a directory as its argument, this script
+writes the lists and the examples there for a new release.
 """
 
 import ast
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -21,12 +24,19 @@ def output(*command: str | Path) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def rust() -> list[str]:
-    """It needs the JSON that `scripts/test` has rustdoc write."""
-    lines = output(TARGET / "debug/examples/public-api", TARGET / "doc/sigcast.json").splitlines()
-    # These come and go with the compiler and with private fields.
-    incidental = re.compile(r"impl\S* (!|core::\S*(Freeze|Unpin|UnwindSafe|StructuralPartialEq) )")
-    return [line for line in lines if not incidental.match(line)]
+def rust_examples(crates: Path = ROOT / "crates") -> str:
+    """The examples in the library's documentation, each as a test."""
+    tests = ["//! The examples in this release's documentation. They are never edited.\n"]
+    for file in sorted([*crates.glob("sigcast/src/**/*.rs"), *crates.glob("*-core/src/**/*.rs")]):
+        docs = "\n".join(re.findall(r"^ *//[/!] ?(.*)", file.read_text(), re.M))
+        name = "_".join(file.relative_to(crates).with_suffix("").parts[2:]).removesuffix("_mod")
+        blocks = re.findall(r"^```(.*?)\n(.*?)^```", docs, re.M | re.S)
+        for at, code in enumerate(code for language, code in blocks if not language):
+            code = re.sub(r"^# ", "", code, flags=re.M)
+            error = re.search(r"^Ok::<\(\), (.*)>\(\(\)\)$", code, re.M)
+            returns = f" -> Result<(), {error[1]}>" if error else ""
+            tests.append(f"#[test]\nfn {name}{at or ''}(){returns} {{\n{code}}}\n")
+    return "\n".join(tests)
 
 
 def c(header: Path = HEADER) -> list[str]:
@@ -76,29 +86,26 @@ def is_kept(promised: str, present: list[str]) -> bool:
 
 
 def breaks(promised: list[str], present: list[str]) -> list[str]:
-    gone = [f"gone or changed: {line}" for line in promised if not is_kept(line, present)]
-    # What others implement or match on cannot grow either.
-    closed = [
-        line.split()[2].rstrip(":") for line in promised if re.match("pub (trait|enum) ", line)
-    ]
-    added = [line for line in present if line not in promised]
-    return gone + [
-        f"added: {line}"
-        for line in added
-        if any(f" {name}::" in line.split("(")[0] for name in closed)
-    ]
+    return [f"gone or changed: {line}" for line in promised if not is_kept(line, present)]
+
+
+def freeze(release: Path, lists: dict[str, list[str]]) -> None:
+    release.mkdir(parents=True)
+    for name, lines in lists.items():
+        (release / f"{name}.txt").write_text("".join(f"{line}\n" for line in lines))
+    (release / "docs.rs").write_text(rust_examples())
+    shutil.copytree(ROOT / "crates/sigcast/examples", release / "examples")
+    print("name docs.rs in tests/promised/main.rs, and the examples in its Cargo.toml")
 
 
 def main() -> int:
-    present = {list_of.__name__: list_of() for list_of in (rust, c, python, flags)}
+    present = {list_of.__name__: list_of() for list_of in (c, python, flags)}
     if len(sys.argv) > 1:
-        Path(sys.argv[1]).mkdir(parents=True)
-        for name, lines in present.items():
-            Path(sys.argv[1], f"{name}.txt").write_text("".join(f"{line}\n" for line in lines))
+        freeze(Path(sys.argv[1]), present)
         return 0
     faults = [
         f"{release.name}, {name}: {fault}"
-        for release in sorted((ROOT / "tests/promised").iterdir())
+        for release in sorted((ROOT / "tests/promised").glob("*.*.*"))
         for name, lines in present.items()
         for fault in breaks((release / f"{name}.txt").read_text().splitlines(), lines)
     ]

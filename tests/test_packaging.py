@@ -81,11 +81,14 @@ def test_a_changed_header_is_a_break_and_a_longer_one_is_none():
         assert bool(interfaces.breaks(promised, interfaces.c(Path("new.h")))) == is_break
 
 
-def test_a_rust_item_may_be_added_unless_others_must_implement_it():
-    promised = (ROOT / "tests/promised/0.1.0/rust.txt").read_text().splitlines()
-    assert interfaces.breaks(promised, promised[:-1])
-    assert interfaces.breaks(promised, [*promised, "pub fn sigcast::Workers::more(&self)"])
-    assert not interfaces.breaks(promised, [*promised, "pub fn sigcast::Timestamp::more(&self)"])
+def test_freezing_a_release_makes_a_test_of_each_rust_example():
+    Path("sigcast/src/flow").mkdir(parents=True)
+    Path("sigcast/src/flow/mod.rs").write_text(
+        "//! ```text\n//! a picture\n//! ```\n"
+        "//! ```\n//! sign()?;\n//! # Ok::<(), Error>(())\n//! ```\n"
+    )
+    [test] = interfaces.rust_examples(Path()).split("#[test]\n")[1:]
+    assert test == "fn flow() -> Result<(), Error> {\nsign()?;\nOk::<(), Error>(())\n}\n"
 
 
 def test_a_keyword_argument_may_take_more_types_and_no_fewer():
