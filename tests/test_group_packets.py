@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import subprocess
+import time
 from hashlib import shake_256
 from pathlib import Path
 
@@ -148,6 +149,31 @@ def test_a_live_pipe_passes_each_packet_at_once_and_follows_a_new_epoch():
             wait_until(lambda: "reloaded" in signer.log and "reloaded" in verifier.log)
     signer.process.stdin.close()
     assert signer.wait()["delivered"] == verifier.wait()["delivered"] == 2
+
+
+def test_a_state_file_refuses_a_capture_that_was_verified_before():
+    g.create("alice")
+    g.sign("alice", g.packets(), "old.pcap")
+    assert g.verify("--state state old.pcap")["delivered"] == 6
+    assert g.verify("--state state old.pcap", status=1)["rejected"] == {"stale": 6}
+    g.sign("alice", g.packets(), "new.pcap")
+    assert g.verify("--state state new.pcap")["delivered"] == 6
+    assert "two outputs" in refusal("group verify --key g/group.pub --state state new.pcap state")
+
+
+def test_a_state_file_keeps_a_killed_live_pipe_from_delivering_twice():
+    g.create("alice")
+    g.write("live.pcap", g.sign("alice", g.packets()[:1]), start=int(time.time()))
+    verify = "group verify --key g/group.pub --max-age 5m --state state - -"
+    with open("out.pcap", "wb") as out:
+        verifier = Service(verify, "", stdin=subprocess.PIPE, stdout=out)
+    verifier.process.stdin.write(Path("live.pcap").read_bytes())
+    verifier.process.stdin.flush()
+    wait_until(lambda: len(g.read("out.pcap")) == 1)
+    verifier.kill()
+    verifier.process.stdin.close()
+    report = g.verify("--max-age 5m --state state -", input=Path("live.pcap").read_bytes())
+    assert (report["delivered"], report["before_restart"]) == (0, 1)
 
 
 def test_the_dissector_knows_a_session_s_datagrams():

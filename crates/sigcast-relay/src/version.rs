@@ -7,6 +7,8 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use sigcast_io::text;
 use zeroize::Zeroizing;
 
@@ -46,6 +48,17 @@ impl Format {
             self.latest
         );
         Ok(())
+    }
+
+    /// Parses a JSON object whose `version` is one that this format has had.
+    pub fn parse_json<T: DeserializeOwned>(self, file: &[u8]) -> Result<T> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let text = text::decode(file)?;
+        let parsed = serde_json::from_str(&text)?;
+        self.ensure_known(serde_json::from_str::<Versioned>(&text)?.version).map(|()| parsed)
     }
 
     pub fn ensure_known(self, found: u32) -> Result<()> {

@@ -27,6 +27,9 @@ pub struct Verify {
     /// Refuse packets dated further than this from their capture [default: 10s for a live pipe, none for files]
     #[arg(long, value_name = "T", value_parser = parse_limit)]
     max_age: Option<Limit>,
+    /// Keep replay protection across a restart in this file [default for a live pipe: one in $XDG_STATE_HOME/sigcast]
+    #[arg(long, value_name = "FILE")]
+    state: Option<PathBuf>,
     /// Take packets of an epoch that `revoke --public` let anyone sign for; only for a capture from before that
     #[arg(long)]
     accept_forgeable: bool,
@@ -67,6 +70,7 @@ impl Verify {
                 groups,
                 files,
                 max_age: self.max_age,
+                state: self.state.clone(),
                 accepts_forgeable: self.accept_forgeable,
                 keeps_trailers: self.as_evidence,
                 is_wrapped: self.tunnel,

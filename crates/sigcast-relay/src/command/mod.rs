@@ -3,7 +3,6 @@
 mod json;
 mod refusals;
 mod sign;
-mod state;
 mod verify;
 
 pub(crate) use sign::SignStage;

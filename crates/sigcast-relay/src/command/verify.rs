@@ -13,11 +13,10 @@ use sigcast_io::{Batch, Ending, Kind, Origin, Pace, console, units};
 
 use super::json;
 use super::refusals::{Refusals, Refused};
-use super::state::State;
 use crate::job::{CommandVerifying, Job, Liveness, Plan};
 use crate::report::{CommandCounts, KeyReport, Report};
 use crate::stage::{Lines, Outputs, Stage};
-use crate::state::{StateFile, explanation, warn_of_none};
+use crate::state::{ReplayState, Serials};
 
 /// Further than a lease and ordinary skew explain.
 const FAR_AHEAD: Duration = Duration::from_secs(60);
@@ -27,10 +26,7 @@ pub(crate) struct VerifyStage {
     verifier: Verifier,
     pace: Pace,
     liveness: Liveness,
-    state: Option<State>,
-    state_identity: Option<String>,
-    /// Its own start, if it is live and has nowhere to keep its state.
-    stateless_since: Option<Timestamp>,
+    state: ReplayState<Serials>,
     /// Each key's commands up to this may have been delivered by an earlier process.
     restart_floors: HashMap<KeyId, Serial>,
     before_restart: u64,
@@ -52,12 +48,11 @@ pub(crate) struct VerifyStage {
 impl VerifyStage {
     pub(crate) fn new(plan: &Plan, job: &CommandVerifying, pace: Pace) -> Result<Self> {
         let liveness = plan.liveness(pace, job.max_age);
+        let identity = plan.state_identity().filter(|_| !job.wants_no_state);
         let mut stage = Self {
             pace,
             liveness,
-            state: None,
-            state_identity: plan.state_identity().filter(|_| !job.wants_no_state),
-            stateless_since: None,
+            state: ReplayState::new(job.state.as_deref(), identity),
             restart_floors: HashMap::new(),
             before_restart: 0,
             by_key: Vec::new(),
@@ -86,24 +81,7 @@ impl VerifyStage {
 
     fn open_state(&mut self) -> Result<()> {
         let has_clock = matches!(self.job.freshness(self.is_live()), Freshness::Clock(_));
-        let identity = self.state_identity.as_ref().filter(|_| self.is_live());
-        let file = match (&self.job.state, identity) {
-            (Some(path), _) => Some(StateFile::named(path)?),
-            (None, Some(identity)) => match StateFile::by_default("commands", identity) {
-                Ok(file) => Some(file),
-                Err(cause) => {
-                    ensure!(
-                        has_clock,
-                        "{cause:#}; give --state FILE, or a restart would let commands be replayed"
-                    );
-                    warn_of_none(&cause);
-                    self.stateless_since = Some(units::now());
-                    None
-                }
-            },
-            (None, None) => None,
-        };
-        self.state = file.map(|file| State::open(file, has_clock)).transpose()?;
+        self.state.open(self.is_live(), has_clock)?;
         self.take_keys()
     }
 
@@ -113,7 +91,7 @@ impl VerifyStage {
             if self.by_key.iter().all(|known| known.key != key.id()) {
                 self.by_key.push(KeyReport { key: key.id(), delivered: 0, forbidden: 0 });
             }
-            if self.state.as_ref().is_some_and(|state| state.is_unsafe(key.id())) {
+            if self.state.stored.as_ref().is_some_and(|state| state.is_unsafe(key.id())) {
                 self.verifier.distrust(key.id());
                 self.unsafe_keys.insert(key.id());
             }
@@ -124,9 +102,7 @@ impl VerifyStage {
                 ));
                 continue;
             }
-            let floor = self.state.as_mut().and_then(|state| state.follow(key.id()));
-            let at_start = self.stateless_since.map(|start| Serial::new(start, u64::MAX));
-            let Some(floor) = floor.or(at_start) else { continue };
+            let Some(floor) = self.state.follow(key.id()) else { continue };
             self.verifier.raise_floor(key.id(), floor);
             if self.job.has_clock && floor.signed_at().saturating_since(units::now()) > FAR_AHEAD {
                 console::warning(format!(
@@ -139,7 +115,7 @@ impl VerifyStage {
             }
         }
         let is_live = self.is_live();
-        self.state.as_mut().filter(|_| is_live).map_or(Ok(()), State::keep_ahead)
+        self.state.stored.as_mut().filter(|_| is_live).map_or(Ok(()), Serials::keep_ahead)
     }
 
     /// Whether an authentic command is stale only because an earlier process may have delivered it.
@@ -184,7 +160,7 @@ impl VerifyStage {
                         );
                     }
                     let (time, is_live) = (command.serial().signed_at(), outputs.any_live());
-                    if let Some(state) = &mut self.state {
+                    if let Some(state) = &mut self.state.stored {
                         state.cover(command.key(), command.serial(), is_live)?;
                     }
                     if self.job.has_envelope {
@@ -207,9 +183,7 @@ impl VerifyStage {
                     return Ok(());
                 }
                 Verdict::Rejected(Rejection::Stale) if is_under_floor => {
-                    if self.before_restart == 0 {
-                        console::notice(explanation(self.state.as_ref().map(State::path)));
-                    }
+                    self.state.explain();
                     self.before_restart += 1;
                     return Ok(());
                 }
@@ -243,7 +217,7 @@ impl VerifyStage {
         if !self.unsafe_keys.insert(key) {
             return Ok(());
         }
-        let stored = self.state.as_mut().map_or(Ok(()), |state| state.distrust(key));
+        let stored = self.state.stored.as_mut().map_or(Ok(()), |state| state.distrust(key));
         console::error(format!(
             "key {key} is unsafe: it has signed two different commands under one mask, as a cloned virtual machine \
              does, and whoever saw both can alter its commands. It is trusted no more; replace it at every verifier"
@@ -266,7 +240,7 @@ impl Stage for VerifyStage {
                 _ => {}
             }
         }
-        self.state.as_mut().map_or(Ok(()), State::renew_if_due)
+        self.state.stored.as_mut().map_or(Ok(()), Serials::renew_if_due)
     }
 
     fn reload(&mut self, plan: &Plan, lines: Lines) -> Result<()> {
@@ -290,7 +264,7 @@ impl Stage for VerifyStage {
     }
 
     fn commit(&mut self, _: Ending) -> Result<()> {
-        self.state.take().map_or(Ok(()), State::settle)
+        self.state.settle()
     }
 
     fn fill_in(&self, report: &mut Report) {

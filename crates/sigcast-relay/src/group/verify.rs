@@ -4,7 +4,6 @@ use std::net::SocketAddr;
 
 use anyhow::Result;
 use rayon::prelude::*;
-use sigcast::Timestamp;
 use sigcast::flow::Rejection;
 use sigcast::group::{Check, Delivery, Group, Trailer, Verdict, Verifier};
 use sigcast_io::{Batch, Ending, Kind, Origin, Pace, console, units};
@@ -15,16 +14,13 @@ use crate::job::{GroupVerifying, Liveness, Plan};
 use crate::keys;
 use crate::report::{GroupCounts, Report};
 use crate::stage::{Outputs, Pool, Stage};
-use crate::state::{self, State, StateFile};
+use crate::state::{Floors, ReplayState};
 
 pub(crate) struct VerifyStage {
     job: GroupVerifying,
     verifier: Verifier,
     liveness: Liveness,
-    state: Option<State>,
-    state_identity: Option<String>,
-    /// Its own start, if it is live and has nowhere to keep its state.
-    stateless_since: Option<Timestamp>,
+    state: ReplayState<Floors>,
     before_restart: u64,
     pool: Pool,
     tally: Tally,
@@ -39,13 +35,13 @@ impl VerifyStage {
         let (verifier, mut tally) =
             (Verifier::new(job.groups.clone(), &job.options(false))?, Tally::default());
         tally.rejected.extend([("truncated", 0), ("not_understood", 0)]);
+        let mut state = ReplayState::<Floors>::new(job.state.as_deref(), plan.state_identity());
+        state.open("group", None, false)?;
         Ok(Self {
             job: job.clone(),
             verifier,
             liveness: plan.liveness(pace, job.max_age),
-            state: None,
-            state_identity: plan.state_identity(),
-            stateless_since: None,
+            state,
             before_restart: 0,
             pool,
             tally,
@@ -99,10 +95,24 @@ impl VerifyStage {
         None
     }
 
-    fn is_before_restart(&self, delivery: &Delivery) -> bool {
-        let spans = self.state.iter().flat_map(|state| state.before_restart(delivery.group()));
-        Some(delivery.signed_at()) <= self.stateless_since
-            || spans.into_iter().any(|span| span.contains(&delivery.signed_at()))
+    /// Counts a verdict, and returns the packet unless an earlier process may have delivered it.
+    fn admit(&mut self, verdict: Verdict, frame: &str) -> Option<Delivery> {
+        let is_before_restart = |delivery: &Delivery| {
+            let spans = self.state.before_restart(delivery.group());
+            spans.iter().any(|span| span.contains(&delivery.signed_at()))
+        };
+        if !matches!(&verdict, Verdict::Delivered(delivery) if is_before_restart(delivery)) {
+            return self.tally.count(verdict, frame);
+        }
+        if self.liveness == Liveness::Live {
+            self.state.explain();
+            self.before_restart += 1;
+        } else {
+            // A capture that was verified before is refused, so that an empty output is no success.
+            let cause = "it is no newer than what was delivered before, by the --state file";
+            self.tally.reject(Rejection::Stale.name(), frame, cause);
+        }
+        None
     }
 
     fn pass_on(
@@ -111,9 +121,8 @@ impl VerifyStage {
         delivery: &Delivery,
         outputs: &mut Outputs,
     ) -> Result<()> {
-        if let Some(state) = &mut self.state {
-            state.cover(delivery.group(), delivery.signed_at(), true)?;
-        }
+        let is_seen_at_once = self.liveness == Liveness::Live || outputs.any_live();
+        self.state.cover(delivery.group(), delivery.signed_at(), is_seen_at_once)?;
         // What a tunnel carried gets a frame of its own.
         let new_frame = self.job.is_wrapped.then(|| Batch::of_one(origin.item.time));
         let origin = new_frame.as_ref().and_then(|batch| batch.get(0)).unwrap_or(*origin);
@@ -181,15 +190,7 @@ impl Stage for VerifyStage {
                 ));
                 self.has_hinted = true;
             }
-            if matches!(&verdict, Some(Verdict::Delivered(delivery)) if self.is_before_restart(delivery))
-            {
-                if self.before_restart == 0 {
-                    console::notice(state::explanation(self.state.as_ref().map(State::path)));
-                }
-                self.before_restart += 1;
-            } else if let Some(delivery) =
-                verdict.and_then(|verdict| self.tally.count(verdict, &frame))
-            {
+            if let Some(delivery) = verdict.and_then(|verdict| self.admit(verdict, &frame)) {
                 self.pass_on(&origin, &delivery, outputs)?;
             }
         }
@@ -202,20 +203,11 @@ impl Stage for VerifyStage {
         }
         self.liveness = Liveness::Live;
         self.verifier = Verifier::new(self.job.groups.clone(), &self.job.options(true))?;
-        match self.state_identity.as_ref().map(|identity| StateFile::by_default("group", identity))
-        {
-            Some(Ok(file)) => self.state = Some(State::open(file, None)?),
-            Some(Err(cause)) => {
-                state::warn_of_none(&cause);
-                self.stateless_since = Some(units::now());
-            }
-            None => {}
-        }
-        Ok(())
+        self.state.open("group", None, true)
     }
 
     fn commit(&mut self, _: Ending) -> Result<()> {
-        self.state.as_mut().map_or(Ok(()), State::settle)
+        self.state.settle()
     }
 
     fn fill_in(&self, report: &mut Report) {

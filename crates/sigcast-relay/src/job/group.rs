@@ -1,5 +1,7 @@
 //! The settings of a group's signer and verifier.
 
+use std::path::PathBuf;
+
 use sigcast::group::{Group, Member, Mode, Trailer, VerifierOptions};
 use sigcast_io::units::Limit;
 
@@ -19,6 +21,7 @@ pub struct GroupVerifying {
     pub files: Watched,
     /// `None` takes the default for the kind of input.
     pub max_age: Option<Limit>,
+    pub state: Option<PathBuf>,
     pub accepts_forgeable: bool,
     pub keeps_trailers: bool,
     /// The capture is of a tunnel's UDP datagrams.

@@ -378,6 +378,7 @@ impl Plan {
     pub fn files_written(&self) -> impl Iterator<Item = &Path> {
         let own = match &self.job {
             Job::VerifyCommands(job) => [job.state.as_deref(), None, None],
+            Job::VerifyForGroup(job) => [job.state.as_deref(), None, None],
             Job::Verify(job) => {
                 [job.state.as_deref(), job.verdicts.as_deref(), job.seals.as_deref()]
             }

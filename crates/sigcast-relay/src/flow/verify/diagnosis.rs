@@ -1,6 +1,5 @@
 //! Explains the first refusal of each kind, since most come from a mistake in the set-up.
 
-use std::path::Path;
 use std::time::Duration;
 
 use sigcast::command::Header;
@@ -13,8 +12,7 @@ use crate::job::{Naming, Verifying};
 
 pub(super) struct Diagnosis {
     told: Vec<Rejection>,
-    has_told_of_restart: bool,
-    is_wanted: bool,
+    pub(super) is_wanted: bool,
     max_age: Option<Duration>,
     has_state: bool,
     is_piped: bool,
@@ -32,7 +30,6 @@ impl Diagnosis {
     pub(super) fn new(job: &Verifying, pace: Pace, is_live: bool, is_detached: bool) -> Self {
         Self {
             told: Vec::new(),
-            has_told_of_restart: false,
             is_wanted: job.explains,
             max_age: job.max_age_for(is_live),
             is_piped: pace == Pace::Piped,
@@ -54,12 +51,6 @@ impl Diagnosis {
                 case.seen.origin.item.number,
                 self.cause(reason, case)
             ));
-        }
-    }
-
-    pub(super) fn explain_restart(&mut self, state: Option<&Path>) {
-        if self.is_wanted && !std::mem::replace(&mut self.has_told_of_restart, true) {
-            console::notice(crate::state::explanation(state));
         }
     }
 

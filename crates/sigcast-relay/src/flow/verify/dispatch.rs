@@ -14,7 +14,7 @@ use super::seen::Seen;
 use super::verdicts::Verdicts;
 use crate::job::{Plan, Verifying};
 use crate::stage::{Lines, NO_LINE, Outputs, Spread};
-use crate::state::State;
+use crate::state::{Floors, ReplayState};
 
 /// The headers and comments of the frames whose payloads wait. Only a crafted capture gets near it.
 const MAX_WAITING_BYTES: usize = 16 << 20;
@@ -25,7 +25,7 @@ pub(super) struct Dispatch {
     pub(super) forwarded_unverified: u64,
     is_detached: bool,
     monitor: bool,
-    pub(super) state: Option<State>,
+    pub(super) state: ReplayState<Floors>,
     verdicts: Option<Verdicts>,
     pub(super) diagnosis: Diagnosis,
     sections: Sections,
@@ -61,7 +61,7 @@ impl Dispatch {
             forwarded_unverified: 0,
             is_detached: !plan.detached.is_empty(),
             monitor: job.monitor,
-            state: None,
+            state: ReplayState::new(job.state.as_deref(), plan.state_identity()),
             verdicts: job
                 .verdicts
                 .as_deref()
@@ -123,7 +123,7 @@ impl Dispatch {
     }
 
     pub(super) fn commit(&mut self, ending: Ending) -> Result<()> {
-        self.state.as_mut().map_or(Ok(()), State::settle)?;
+        self.state.settle()?;
         self.verdicts.take().map_or(Ok(()), |verdicts| verdicts.finish(ending))
     }
 
@@ -203,9 +203,7 @@ impl Dispatch {
         match (verdict, line) {
             (Verdict::Delivered(_) | Verdict::Piece, Some((line, _))) => line.first += 1,
             (Verdict::Duplicate, Some((line, _))) => line.duplicate += 1,
-            (Verdict::BeforeRestart, _) => {
-                self.diagnosis.explain_restart(self.state.as_ref().map(State::path))
-            }
+            (Verdict::BeforeRestart, _) if self.diagnosis.is_wanted => self.state.explain(),
             (Verdict::Rejected(reason), line) => {
                 let naming = line.map(|(_, naming)| &*naming);
                 self.diagnosis.explain(*reason, &Case { seen, keys: &self.keys, naming });
@@ -213,9 +211,7 @@ impl Dispatch {
             _ => {}
         }
         let Verdict::Delivered(delivery) = verdict else { return Ok(()) };
-        if let Some(state) = &mut self.state {
-            state.cover(delivery.key(), delivery.signed_at(), outputs.any_live())?;
-        }
+        self.state.cover(delivery.key(), delivery.signed_at(), outputs.any_live())?;
         let original = match outputs.is_paced() && !self.is_detached {
             true => Packet::parse(seen.datagram)
                 .ok()

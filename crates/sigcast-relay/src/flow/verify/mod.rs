@@ -23,7 +23,6 @@ pub use trains::datagrams_in;
 use crate::job::{Completeness, Job, Liveness, Plan, Verifying};
 use crate::report::{Frames, KeyReport, Report};
 use crate::stage::{Close, Lines, Outputs, Pool, Stage};
-use crate::state::{self, State, StateFile};
 use companions::Companions;
 use diagnosis::Diagnosis;
 use dispatch::Dispatch;
@@ -50,9 +49,6 @@ pub(crate) struct VerifyStage {
     /// What is asked of the input, and whether all of it has been read.
     completeness: Option<Completeness>,
     is_finished: bool,
-    state_identity: Option<String>,
-    /// Its own start, if it is live and has nowhere to keep its state.
-    stateless_since: Option<Timestamp>,
     pool: Pool,
     senders: Senders,
     companions: Companions,
@@ -93,8 +89,6 @@ impl VerifyStage {
             job: job.clone(),
             completeness,
             is_finished: false,
-            state_identity: plan.state_identity(),
-            stateless_since: None,
             pool,
             senders: Senders::new(),
             companions: Companions::new(),
@@ -103,9 +97,7 @@ impl VerifyStage {
             has_forward_key: has_forward_key(job),
             strength: job.strength.bits(&job.keys),
         };
-        if let Some(path) = &job.state {
-            stage.dispatch.state = Some(State::open(StateFile::named(path)?, stage.level())?);
-        }
+        stage.dispatch.state.open("flow", stage.level(), false)?;
         match liveness {
             Liveness::Live => stage.go_live()?,
             Liveness::Stored => stage.load_floors(),
@@ -124,16 +116,7 @@ impl VerifyStage {
         self.receiver = receiver(&self.job, is_detached, true, self.completeness)?;
         self.dispatch.diagnosis = Diagnosis::new(&self.job, self.pace, true, is_detached);
         self.liveness = Liveness::Live;
-        if let Some(identity) = self.state_identity.as_ref().filter(|_| self.job.state.is_none()) {
-            let kind = self.level().map_or("flow".into(), |level| format!("flow-level{level}"));
-            match StateFile::by_default(&kind, identity) {
-                Ok(file) => self.dispatch.state = Some(State::open(file, self.level())?),
-                Err(cause) => {
-                    state::warn_of_none(&cause);
-                    self.stateless_since = Some(units::now());
-                }
-            }
-        }
+        self.dispatch.state.open("flow", self.level(), true)?;
         self.load_floors();
         Ok(())
     }
@@ -141,12 +124,7 @@ impl VerifyStage {
     /// A stored input that was verified before is refused, so that an empty output is no success.
     fn load_floors(&mut self) {
         for key in self.job.keys.iter().map(|trust| trust.key().id()) {
-            let spans = match &self.dispatch.state {
-                Some(state) => state.before_restart(key),
-                None => {
-                    Vec::from_iter(self.stateless_since.map(|start| Timestamp::default()..=start))
-                }
-            };
+            let spans = self.dispatch.state.before_restart(key);
             match spans.last() {
                 _ if self.liveness == Liveness::Live => self.receiver.resume(key, &spans),
                 Some(last) => self.receiver.raise_floor(key, *last.end()),

@@ -1,14 +1,13 @@
 //! A replica's rising numbers. They are reserved on disk ahead of use, so that none is given twice.
 
-use std::fs::File;
 use std::num::NonZeroU64;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use sigcast_io::files;
 
-use crate::version::SERVER_NUMBERS;
+use crate::state::file::{Record, StateFile};
+use crate::version::{Format, SERVER_NUMBERS};
 
 /// A crash skips at most this many.
 const RESERVED: u64 = 100_000;
@@ -20,28 +19,22 @@ struct Stored {
     next: NonZeroU64,
 }
 
+impl Record for Stored {
+    const FORMAT: Format = SERVER_NUMBERS;
+    const IF_DAMAGED: &str = r#"is no usable file of numbers; write {"version":1,"next":N} into it, with an N above all that were given"#;
+}
+
 pub(super) struct Numbers {
-    path: PathBuf,
+    file: StateFile,
     next: NonZeroU64,
     reserved_until: NonZeroU64,
-    _lock: File,
 }
 
 impl Numbers {
     pub(super) fn open(path: &Path) -> Result<Self> {
-        let lock = files::lock_beside(path, "server")?;
-        let file =
-            path.symlink_metadata().is_ok().then(|| SERVER_NUMBERS.read(path)).transpose()?;
-        let read = |file: &[u8]| -> Result<_> {
-            let stored: Stored = serde_json::from_str(&sigcast_io::text::decode(file)?)?;
-            SERVER_NUMBERS.ensure_known(stored.version)?;
-            anyhow::Ok(stored.next)
-        };
-        let next = file.map_or(Ok(NonZeroU64::MIN), |file| read(&file));
-        let next = next.with_context(|| {
-            format!("{} is no usable file of numbers; write {{\"version\":1,\"next\":N}} into it, with an N above all that were given", path.display())
-        })?;
-        let mut numbers = Self { path: path.into(), next, reserved_until: next, _lock: lock };
+        let file = StateFile::named(path, "server")?;
+        let next = Stored::load(path)?.map_or(NonZeroU64::MIN, |stored| stored.next);
+        let mut numbers = Self { file, next, reserved_until: next };
         numbers.settle().map(|()| numbers)
     }
 
@@ -49,7 +42,7 @@ impl Numbers {
         ensure!(
             self.next.get() > logged,
             "the log holds number {logged}, which {} would give again; restore that file, or raise `next` in it",
-            self.path.display()
+            self.file.path().display()
         );
         Ok(())
     }
@@ -69,8 +62,7 @@ impl Numbers {
     }
 
     fn store(&mut self, next: NonZeroU64) -> Result<()> {
-        let content = serde_json::to_string(&Stored { version: SERVER_NUMBERS.latest, next })?;
-        files::replace_durably(&self.path, format!("{content}\n").as_bytes())?;
+        Stored { version: SERVER_NUMBERS.latest, next }.save(self.file.path())?;
         self.reserved_until = next;
         Ok(())
     }
