@@ -363,7 +363,7 @@ def forward(sc: Program) -> Case:
     early = signed_flow(sc, "layers", "plain.pcap", "layers.pcap")
     sc.skip(2 * HOUR)
     late = signed_flow(sc, "layers", "plain.txt", "layers.txt", "--period-key inline")
-    sc(f"revoke --key layers.pub --period {HOUR}")
+    sc(f"revoke --key layers.pub --from-period {HOUR}")
     return {
         "keys": keys,
         "flows": [*made, detached, early, late],

@@ -204,7 +204,7 @@ def forward_section(lab: Lab) -> str:
         mode("Continuous", "--block 4096 --delay 0", "65% payload; less delay"),
     ]
     paper = "--period 80s --base-bytes 102 --hash-bytes 20 --max-age 2s --max-skew 0"
-    counted = lab.ask(f"plan forward --transfer 1200MB --rate 1Mb/s {paper}")
+    counted = lab.ask(f"plan forward --transfer 1200MB --link-rate 1Mb/s {paper}")
     example = [["The paper", 128, "75 s", "344 B"]] + [
         [
             name,

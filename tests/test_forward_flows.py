@@ -193,7 +193,7 @@ def test_revocation_refuses_its_period_on_and_nothing_earlier():
     for hour in range(3):
         sign(f"lines:- lines:{hour}", input=b"%d\n" % hour, env=clock(f"+{hour}.5h"))
     Path("all").write_text("".join(Path(str(hour)).read_text() for hour in range(3)))
-    sigcast("revoke --key k.pub --period 1")
+    sigcast("revoke --key k.pub --from-period 1")
     report = verify("--revocation k.revoked lines:all lines:out", status=1)
     assert Path("out").read_text() == "0\n" and set(report["rejected"]) == {"outside_validity"}
     Path("k.revoked").write_text(Path("k.revoked").read_text()[:-9])
@@ -238,7 +238,7 @@ def test_evidence_has_its_period_and_a_seal_that_a_receipt_dates():
         sigcast("evidence verify --key k.pub altered", status=1)
         with pytest.raises(flow.Refused):
             evidence.examine(c.flip(file, at), key)
-    sigcast("revoke --key k.pub --period 0")
+    sigcast("revoke --key k.pub --from-period 0")
     sigcast("evidence verify --key k.pub --revocation k.revoked proof", status=1)
 
 
@@ -258,7 +258,7 @@ def test_only_a_timely_receipt_answers_a_claim_of_theft_and_only_a_later_claim()
         ("after", 0, "+500d"),
         ("other", 6, "+0"),
     ]:
-        sigcast(f"revoke --key k.pub --period {period} {name}", env=clock(offset))
+        sigcast(f"revoke --key k.pub --from-period {period} {name}", env=clock(offset))
     undated = json.loads(Path("after").read_text()) | {"version": 1}
     undated.pop("declared_at", None)
     Path("undated").write_text(json.dumps(undated))
@@ -305,7 +305,7 @@ def test_a_time_server_sets_wrong_clocks_right_at_both_ends():
 
 def test_a_service_file_takes_the_same_options():
     keygen()
-    sigcast("revoke --key k.pub --period 5")
+    sigcast("revoke --key k.pub --from-period 5")
     player = Tap()
     Path("v.toml").write_text(
         '[verify]\nmax_skew = "2s"\nseals = "seals.jsonl"\nrevocations = ["k.revoked"]\n'

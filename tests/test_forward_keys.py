@@ -170,7 +170,7 @@ def test_a_file_that_is_swapped_or_linked_is_not_overwritten():
         ("keygen x --forward --safe-time 1s", "safe"),
         ("receipt serve --key k.key --http 127.0.0.1:0", "flows"),
         ("sign --key k.key --mtu 300 lines:- {url}", "mtu"),
-        ("revoke --key k.pub --period 720", "last period, 719"),
+        ("revoke --key k.pub --from-period 720", "last period, 719"),
     ],
 )
 def test_what_cannot_work_is_refused_with_its_cause(arguments, cause):
@@ -228,7 +228,7 @@ def test_revoking_does_not_guess_that_a_signer_was_running():
     sign_line(env=clock("+2.5h"))
     shutil.copy("k.key", "stolen.key")
     told = refusal("revoke --key k.pub --time now", env=clock("+50h"))
-    assert all(way in told for way in ("--period", "key's file", "--signer-was-running"))
+    assert all(way in told for way in ("--from-period", "key's file", "--signer-was-running"))
     assert not Path("k.revoked").exists()
     assert revoked_period("--key k.key --time now", env=clock("+50h")) == 2
     sigcast("sign --key stolen.key lines:- lines:forged", input=b"x\n", env=clock("+3.5h"))

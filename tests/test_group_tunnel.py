@@ -282,7 +282,7 @@ def test_a_signed_packet_crosses_a_real_nat_only_in_the_nat_mode():
         "--block 1 --workers 0",
         "--window 8",
         "--window adaptive --early-ack",
-        "--mtu 9000 --path-mtu 576",
+        "--device-mtu 9000 --path-mtu 576",
     ],
 )
 @isolated
@@ -596,7 +596,7 @@ def test_a_peer_follows_a_new_epoch_and_a_revoked_one_receives_nothing():
     first, server, second = Host(1), Host(2), Host(3)
     far = tunnel(server, "bob", 2, f"--listen 0.0.0.0:{PORT}")
     Path("copy.pub").write_bytes(Path("g/group.pub").read_bytes())
-    revoked = tunnel(first, "alice", 1, f"--peer 10.0.0.2:{PORT} --trust copy.pub")
+    revoked = tunnel(first, "alice", 1, f"--peer 10.0.0.2:{PORT} --group copy.pub")
     tunnel(second, "carol", 3, f"--peer 10.0.0.2:{PORT}")
     sender, at_alice, at_carol = udp_socket(server), tap(first), tap(second)
     reaches(sender, "10.9.0.1", at_alice, b"before")

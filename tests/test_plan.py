@@ -57,7 +57,7 @@ def test_a_load_that_is_too_much_names_the_replicas_it_needs():
 
 def test_forwarddiffsig_s_example_with_and_without_its_overhead():
     paper = "forward --period 80s --base-bytes 102 --hash-bytes 20 --max-age 2s --max-skew 0"
-    found = plan(f"{paper} --transfer 1200MB --rate 1Mb/s --safe-time 2h")
+    found = plan(f"{paper} --transfer 1200MB --link-rate 1Mb/s --safe-time 2h")
     naive = found["ignoring_overhead"]
     assert [naive[key] for key in ("periods", "update_interval_seconds", "signature_bytes")] == [
         128,
@@ -83,7 +83,7 @@ def test_forwarddiffsig_s_example_with_and_without_its_overhead():
     ],
 )
 def test_wong_and_lam_s_key_and_signature_sizes(options, sizes):
-    found = plan(f"effs {options} --window 4")
+    found = plan(f"effs {options} --effs-window 4")
     assert [
         found[f"{part}_bytes"] for part in ("secret_key", "small_public_key", "signature")
     ] == sizes
@@ -173,7 +173,7 @@ def test_a_flow_s_measured_costs_count_sockets():
 @pytest.mark.parametrize(
     "needs",
     [
-        "--transfer 1200MB --rate 1Mb/s --size 1400",
+        "--transfer 1200MB --link-rate 1Mb/s --size 1400",
         "--lifetime 100years --period 100ms",
         "--period 1ms",
         "--safe-time 1m --period 1h",
@@ -247,7 +247,7 @@ def test_what_cannot_be_met_is_refused_with_advice_that_works(needs, constraint)
     [
         "flow --rate 2Mb/s",
         "flow --rate 2Mb/s --detached --loss 20%",
-        "forward --transfer 1MB --rate 1Mb/s --period 1s",
+        "forward --transfer 1MB --link-rate 1Mb/s --period 1s",
     ],
 )
 def test_the_printed_commands_carry_a_flow(what):

@@ -238,9 +238,9 @@ def test_slow_key_generation_shows_progress():
 
 
 def test_the_window_is_the_signer_s_own_business():
-    assert "only an eFFS key" in refusal("sign --key k.key --window 4 lines:- lines:-")
+    assert "only an eFFS key" in refusal("sign --key k.key --effs-window 4 lines:- lines:-")
     use("effs --bits 2048")
-    assert all(signs_for(f"k.key --window {window}", "k.pub") for window in (1, 12))
+    assert all(signs_for(f"k.key --effs-window {window}", "k.pub") for window in (1, 12))
 
 
 def forge(public, packet):

@@ -31,11 +31,11 @@ pub struct Bench {
     #[arg(long, value_name = "FILE", requires = "key")]
     passphrase_file: Option<PathBuf>,
     /// For receipts: another Roughtime server to compare with, on this host's first core
-    #[arg(long, value_name = "127.0.0.1:PORT", requires = "peer_key")]
-    peer: Option<SocketAddr>,
+    #[arg(long, value_name = "127.0.0.1:PORT", requires = "baseline_key")]
+    baseline_server: Option<SocketAddr>,
     /// That server's long-term key
-    #[arg(long, value_name = "KEY", requires = "peer")]
-    peer_key: Option<PathBuf>,
+    #[arg(long, value_name = "NAME.pub", requires = "baseline_server")]
+    baseline_key: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -77,7 +77,9 @@ impl Bench {
             SecretKeyReader::default().read(key, self.passphrase_file.as_deref(), None)
         };
         let key = self.key.as_ref().map(read).transpose()?;
-        let peer = self.peer.zip(self.peer_key.as_deref().map(keys::read_time_key).transpose()?);
+        let peer = self
+            .baseline_server
+            .zip(self.baseline_key.as_deref().map(keys::read_time_key).transpose()?);
         if !self.answer.json {
             print(line(&HEADINGS.map(String::from)))?;
         }

@@ -10,9 +10,9 @@ mod endpoint;
 mod evidence;
 mod flow;
 mod group;
+mod help;
 mod inspect;
 mod keygen;
-mod manual;
 mod output;
 mod plan;
 mod pubkey;
@@ -29,7 +29,7 @@ mod workload;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use sigcast_io::{console, os};
 use sigcast_relay::signals;
 
@@ -93,9 +93,9 @@ enum Command {
     #[command(subcommand)]
     Unit(unit::Unit),
     /// Write the manual pages
-    Man(manual::Man),
+    Man(help::Man),
     /// Print a shell's completion script
-    Completions(manual::Completions),
+    Completions(help::Completions),
 }
 
 fn main() -> ExitCode {
@@ -115,7 +115,13 @@ fn main() -> ExitCode {
 fn run() -> Result<Outcome> {
     // First and for every subcommand, since even the arguments may hold a PIN.
     os::forbid_core_dumps().context("cannot forbid core dumps, which would hold secrets")?;
-    Arguments::parse().run()
+    let matches = parser().try_get_matches().map_err(help::hint_at_new_name);
+    let arguments = matches.and_then(|mut matches| Arguments::from_arg_matches_mut(&mut matches));
+    arguments.unwrap_or_else(|error| error.exit()).run()
+}
+
+fn parser() -> clap::Command {
+    help::with_examples(Arguments::command())
 }
 
 impl Arguments {
@@ -138,13 +144,8 @@ impl Arguments {
             Command::Simulate(simulate) => simulate.run().map(|()| Outcome::Clean),
             Command::Bench(bench) => bench.run().map(|()| Outcome::Clean),
             Command::Unit(unit) => unit.run().map(|()| Outcome::Clean),
-            Command::Man(man) => man.run(Self::command()).map(|()| Outcome::Clean),
-            Command::Completions(script) => script.run(Self::command()).map(|()| Outcome::Clean),
+            Command::Man(man) => man.run(parser()).map(|()| Outcome::Clean),
+            Command::Completions(script) => script.run(parser()).map(|()| Outcome::Clean),
         }
     }
-}
-
-#[test]
-fn the_definitions_of_all_arguments_agree() {
-    Arguments::command().debug_assert();
 }

@@ -17,17 +17,17 @@ const ERASED_WITHIN: Duration = Duration::from_secs(1);
 #[derive(Args)]
 #[command(group = ArgGroup::new("from").required(true))]
 pub struct Revoke {
-    /// The forward-secure key, public or secret
-    #[arg(long, value_name = "NAME.pub")]
+    /// The forward-secure key. The public key is enough with --from-period or --signer-was-running; --time alone needs the secret key's file
+    #[arg(long, value_name = "NAME.pub|NAME.key")]
     key: PathBuf,
     /// The number of the first period that a thief may hold
     #[arg(long, value_name = "I", group = "from", value_parser = parse_period)]
-    period: Option<u64>,
+    from_period: Option<u64>,
     /// The earliest that the key may have been stolen: a day, a time with its zone, or now
     #[arg(long, value_name = "TIME", group = "from", value_parser = parse_time)]
     time: Option<Theft>,
     /// A signer was running with the key at that time, so the file held no older period
-    #[arg(long, conflicts_with = "period")]
+    #[arg(long, conflicts_with = "from_period")]
     signer_was_running: bool,
     /// The file to write [default: NAME.revoked]
     out: Option<PathBuf>,
@@ -70,7 +70,7 @@ impl Revoke {
         let schedule = key.schedule().with_context(|| format!("{} has no periods: only a forward-secure key has; stop trusting it, or give it a not_after", self.key.display()))?;
         let period = match self.time {
             Some(theft) => Some(self.period_held_at(theft, schedule, file)?),
-            None => self.period,
+            None => self.from_period,
         };
         let period = period.filter(|&period| period < schedule.periods()).with_context(|| {
             format!("that is after the key's last period, {}", schedule.periods() - 1)
@@ -121,13 +121,13 @@ impl Revoke {
             }
             Some(_) => bail!(
                 "{name} has changed since that time, so it does not show which period was stolen; \
-                 give --signer-was-running if a signer was running then, and otherwise --period \
-                 with the period in which it had stopped, or --period 0 if you do not know"
+                 give --signer-was-running if a signer was running then, and otherwise --from-period \
+                 with the period in which it had stopped, or --from-period 0 if you do not know"
             ),
             None if self.signer_was_running => Ok(by_clock),
             None => bail!(
                 "--time does not show which period was stolen, since a key stays in the period in \
-                 which its signer stopped; give the secret key's file as --key, or --period, or \
+                 which its signer stopped; give the secret key's file as --key, or --from-period, or \
                  --signer-was-running if a signer was running at that time"
             ),
         }

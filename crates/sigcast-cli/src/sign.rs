@@ -51,7 +51,7 @@ pub struct Sign {
     redundancy: Option<f64>,
     /// For an eFFS key: each bit more signs faster, and takes twice the memory [default: 10]
     #[arg(long, value_name = "BITS", value_parser = settings::parse_window)]
-    window: Option<usize>,
+    effs_window: Option<usize>,
     /// For a forward-secure key: announced, or inline in each packet [default: announced]
     #[arg(long, value_name = "HOW", value_parser = settings::parse_period_key)]
     period_key: Option<bool>,
@@ -72,7 +72,7 @@ impl Sign {
             let (key, evolver) = keys.read_for_flow(
                 &self.key,
                 self.passphrase_file.as_deref(),
-                (self.window, self.max_jump),
+                (self.effs_window, self.max_jump),
             )?;
             let defaults = Signing::new(key, !self.common.detached.is_empty());
             let usual = defaults.blocking;

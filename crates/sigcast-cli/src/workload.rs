@@ -62,7 +62,7 @@ pub struct Flow {
 #[group(skip)]
 pub struct Receipts {
     /// Requests a second, arriving independently
-    #[arg(long, value_name = "R", value_parser = quantity::parse_frequency)]
+    #[arg(long, value_name = "RATE", value_parser = quantity::parse_frequency)]
     pub rate: f64,
     /// For one signature [default: measured for --scheme]
     #[arg(long, value_name = "T", value_parser = parse_cost)]

@@ -33,8 +33,8 @@ pub struct Tunnel {
     #[arg(long, value_name = "MEMBER.key", required_unless_present = "unsigned")]
     key: Option<PathBuf>,
     /// A group whose packets are accepted; repeat it for each [default: the member's own]
-    #[arg(long, value_name = "group.pub", visible_alias = "group")]
-    trust: Vec<PathBuf>,
+    #[arg(long, value_name = "group.pub")]
+    group: Vec<PathBuf>,
     /// The local UDP address; a port alone is on 127.0.0.1 [default: any, with --peer]
     #[arg(long, value_name = "[ADDR:]PORT", group = "ends", value_parser = settings::parse_listen_address)]
     listen: Option<SocketAddr>,
@@ -52,7 +52,7 @@ pub struct Tunnel {
     device: Option<String>,
     /// The device's MTU, from 1280 to 9000
     #[arg(long, value_name = "N", default_value_t = 1280, value_parser = value_parser!(u16).range(1280..=9000))]
-    mtu: u16,
+    device_mtu: u16,
     /// No IP packet to the peer is larger, from 576 to 2000; a longer one travels in pieces
     #[arg(long, value_name = "N", default_value_t = 1500, value_parser = value_parser!(u16).range(576..=2000))]
     path_mtu: u16,
@@ -77,7 +77,7 @@ pub struct Tunnel {
     #[arg(long, value_name = "FILE")]
     evidence: Option<PathBuf>,
     /// Sign and verify nothing, as a baseline for measurements
-    #[arg(long, conflicts_with_all = ["key", "trust", "evidence", "early_ack", "block", "window"])]
+    #[arg(long, conflicts_with_all = ["key", "group", "evidence", "early_ack", "block", "window"])]
     unsigned: bool,
     #[command(flatten)]
     observers: Observers,
@@ -91,7 +91,7 @@ impl Tunnel {
         ensure!(self.max_age.0.is_some(), "a tunnel needs a --max-age");
         let (mut tunnel, report_path) = (self.settings()?, self.observers.report.as_deref());
         let mut key_files =
-            Watched::new(&Vec::from_iter(self.key.iter().chain(&self.trust).cloned()));
+            Watched::new(&Vec::from_iter(self.key.iter().chain(&self.group).cloned()));
         files::ensure_distinct(
             key_files.paths().iter().map(PathBuf::as_path),
             self.evidence.as_deref().into_iter().chain(report_path),
@@ -158,7 +158,7 @@ impl Tunnel {
                 .iter()
                 .map(|&(address, len)| Prefix::around(address, len))
                 .collect(),
-            mtu: self.mtu,
+            mtu: self.device_mtu,
             path_mtu: self.path_mtu.into(),
             listen: self.listen.unwrap_or((any, 0).into()),
             peer,
@@ -188,7 +188,7 @@ impl Tunnel {
         let Some(path) = &self.key else { return Ok(None) };
         let (member, mut groups) = (
             keys::group::read_member(path)?,
-            self.trust
+            self.group
                 .iter()
                 .map(|path| keys::group::read_group(path))
                 .collect::<Result<Vec<_>>>()?,
@@ -263,7 +263,7 @@ impl Tunnel {
         console::info(format!(
             "device {} is up, with an MTU of {}; listening on udp://{}",
             running.device()?,
-            self.mtu,
+            self.device_mtu,
             running.address()?
         ));
         metrics.iter().for_each(|metrics| {

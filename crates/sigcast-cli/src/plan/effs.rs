@@ -20,7 +20,7 @@ pub struct Effs {
     effs_t: u64,
     /// The bits that each table of products covers
     #[arg(long, value_name = "BITS", default_value_t = 10, value_parser = value_parser!(u64).range(1..=16))]
-    window: u64,
+    effs_window: u64,
     #[command(flatten)]
     answer: Answer,
 }
@@ -35,8 +35,8 @@ impl Effs {
             "plain_public_key_bytes": (k + 1) * modulus,
             "small_public_key_bytes": modulus + 2 * k,
             "signature_bytes": t * modulus + (k * t).div_ceil(8),
-            "table_products": products(self.window),
-            "table_bytes": products(self.window) * modulus,
+            "table_products": products(self.effs_window),
+            "table_bytes": products(self.effs_window) * modulus,
         });
         self.answer.give(&format!("eFFS({k},{t}) at {} bits", self.bits), result, || {
             let sizes = (1..=16)

@@ -29,11 +29,11 @@ pub struct Forward {
     #[arg(long, value_name = "T", value_parser = settings::parse_timeout)]
     lifetime: Option<Duration>,
     /// Or: it must last for a transfer of this size, with each packet signed alone
-    #[arg(long, value_name = "BYTES", requires = "rate", conflicts_with = "lifetime", value_parser = quantity::parse_bytes)]
+    #[arg(long, value_name = "BYTES", requires = "link_rate", conflicts_with = "lifetime", value_parser = quantity::parse_bytes)]
     transfer: Option<f64>,
     /// Of the link that carries the transfer
-    #[arg(long, requires = "transfer", value_parser = quantity::parse_rate)]
-    rate: Option<Rate>,
+    #[arg(long, value_name = "RATE", requires = "transfer", value_parser = quantity::parse_rate)]
+    link_rate: Option<Rate>,
     /// The payload of the transfer's packets, or a range
     #[arg(long, alias = "packet-size", value_name = "BYTES", default_value = "791", value_parser = quantity::parse_lengths)]
     size: std::ops::RangeInclusive<usize>,
@@ -154,7 +154,7 @@ impl Forward {
 
     fn span(&self) -> Span {
         let packet_bytes = (self.size.start() + self.size.end()) as f64 / 2.0;
-        match (self.lifetime, self.transfer.zip(self.rate)) {
+        match (self.lifetime, self.transfer.zip(self.link_rate)) {
             (Some(lifetime), _) => Span::Seconds(lifetime.as_secs_f64()),
             (_, Some((bytes, Rate::Bits(bits_per_second)))) => {
                 Span::Transfer { bytes, bits_per_second, packet_bytes }

@@ -68,7 +68,9 @@ impl SecretKeyReader {
             (None, _) => self.decode(key, &content, passphrase_file)?,
         };
         let (_, key) = self.last.insert((content, key));
-        window.map_or_else(|| Ok(key.clone()), |window| key.with_window(window)).context("--window")
+        window
+            .map_or_else(|| Ok(key.clone()), |window| key.with_window(window))
+            .context("--effs-window")
     }
 
     /// Like [`Self::read`], but a forward-secure key will do too, and comes with what evolves it.

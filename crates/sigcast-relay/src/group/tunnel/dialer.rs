@@ -176,14 +176,14 @@ impl Dialer {
         let name =
             |at: u8| self.wanted.get(usize::from(at)).map_or(String::new(), Prefix::to_string);
         let trouble = match answer.outcome {
-            Outcome::Admitted | Outcome::SolePeer => "it does not prove that it is a member; run `sigcast group update` at both ends, and check their clocks and this end's --trust".into(),
+            Outcome::Admitted | Outcome::SolePeer => "it does not prove that it is a member; run `sigcast group update` at both ends, and check their clocks and this end's --group".into(),
             Outcome::Taken(at) => format!(
                 "{} is taken there; give this end another --address or --subnet",
                 name(at)
             ),
             Outcome::Unfit(at) => format!("--subnet {} overlaps its own network", name(at)),
             Outcome::Full => "it has no room for another peer".into(),
-            Outcome::Untrusted => "it refuses this key's signature; run `sigcast group update` at both ends, and check their clocks and its --trust".into(),
+            Outcome::Untrusted => "it refuses this key's signature; run `sigcast group update` at both ends, and check their clocks and its --group".into(),
         };
         self.report(trouble);
     }
