@@ -17,7 +17,7 @@ pub struct Answer {
     /// Print the result as JSON
     #[arg(long)]
     pub json: bool,
-    /// Also write one self-contained page with charts
+    /// Also write the result as one self-contained web page with charts
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
 }

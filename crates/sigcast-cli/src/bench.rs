@@ -21,19 +21,19 @@ pub struct Bench {
     suite: Option<Suite>,
     #[command(flatten)]
     answer: Answer,
-    /// Take few and short samples: a check that all runs, not a measurement
+    /// Take a few short samples. This checks that everything runs, and is no measurement
     #[arg(long)]
     quick: bool,
-    /// Measure only what blocks gain for this key, such as one in a hardware module
+    /// Measure only how much faster this key signs in blocks. It may be in a hardware module
     #[arg(long, value_name = "NAME.key", conflicts_with = "suite")]
     key: Option<PathBuf>,
-    /// The file whose first line is that key's passphrase or PIN
+    /// Read that key's passphrase or PIN from the first line of this file
     #[arg(long, value_name = "FILE", requires = "key")]
     passphrase_file: Option<PathBuf>,
-    /// For receipts: another Roughtime server to compare with, on this host's first core
+    /// Compare the receipts suite with this Roughtime server, which runs on this host's first core
     #[arg(long, value_name = "127.0.0.1:PORT", requires = "baseline_key")]
     baseline_server: Option<SocketAddr>,
-    /// That server's long-term key
+    /// The long-term public key of the server to compare with
     #[arg(long, value_name = "NAME.pub", requires = "baseline_server")]
     baseline_key: Option<PathBuf>,
 }

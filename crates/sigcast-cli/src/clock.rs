@@ -26,10 +26,10 @@ const NOISE_SECONDS: f64 = 1.0;
 
 #[derive(Args)]
 pub struct Clock {
-    /// Take the time from this Roughtime server, and not from the host alone
+    /// Take the time from this Roughtime server instead of the host's clock
     #[arg(long, value_name = "HOST[:PORT]", requires = "time_key")]
     time_server: Option<String>,
-    /// That server's long-term key: a file, or the key itself in base64
+    /// The time server's long-term public key, as a file or as the key itself in base64
     #[arg(long, value_name = "NAME.pub", requires = "time_server")]
     time_key: Option<PathBuf>,
 }

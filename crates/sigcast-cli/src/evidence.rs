@@ -40,18 +40,18 @@ pub struct Export {
     /// The signed capture, or lines:PATH
     #[arg(value_parser = crate::endpoint::parser())]
     capture: Endpoint,
-    /// The frame's number, as Wireshark shows it; or the line's
+    /// The number of the frame, as Wireshark shows it, or the number of the line
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     frame: u64,
     /// The evidence file to write
     out: PathBuf,
-    /// The stream's name, if the signer was given one; repeat it for each in the capture
+    /// The stream's name, if the signer was given one. Repeat the flag for each stream in the capture
     #[arg(long, value_name = "NAME")]
     stream: Vec<String>,
     /// The manifests of a detached flow, if they are in another file
     #[arg(long, value_name = "ENDPOINT", value_parser = crate::endpoint::parser())]
     detached: Option<Endpoint>,
-    /// Also write the packet's seal alone, to get a receipt for it
+    /// Also write the packet's seal to this file, so that you can get a receipt for it
     #[arg(long, value_name = "FILE")]
     seal: Option<PathBuf>,
 }
@@ -69,10 +69,10 @@ pub struct Verify {
     /// Write the payload to this file
     #[arg(long, value_name = "FILE")]
     payload: Option<PathBuf>,
-    /// A file from `sigcast revoke`, or a directory of them
+    /// A file from `sigcast revoke`, or a directory of such files
     #[arg(long, value_name = "PATH")]
     revocation: Vec<PathBuf>,
-    /// A receipt for the packet's seal, which shows that it was signed by then
+    /// A receipt for the packet's seal. It shows that the packet was signed by the receipt's time
     #[arg(long, value_name = "FILE", requires = "receipt_key")]
     receipt: Option<PathBuf>,
     /// The key of the server that gave that receipt

@@ -25,16 +25,16 @@ use crate::output::Outcome;
 /// The flags of `sign` and `verify`.
 #[derive(Args)]
 pub struct Common {
-    /// The stream's name, the same at both ends, and repeated for a recording of several [default: a multicast or captured flow's destination]
+    /// The stream's name, which must be the same at both ends. Repeat the flag for a recording of several streams [default: the destination of a multicast or captured flow]
     #[arg(long, value_name = "NAME")]
     pub stream: Vec<String>,
-    /// Leave payloads untouched; signed manifests go to, or come from, ENDPOINT
+    /// Leave the payloads untouched. The signer sends signed manifests to ENDPOINT, and the verifier reads them from there
     #[arg(long, value_name = "ENDPOINT", value_parser = crate::endpoint::parser())]
     pub detached: Vec<Endpoint>,
     /// Restore the packets' original spacing, and replay a capture in real time
     #[arg(long)]
     pace: bool,
-    /// Threads that hash and sign or verify; more than one helps with small blocks
+    /// The number of threads that sign or verify. More than one helps when blocks are small
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = settings::parse_threads)]
     threads: usize,
     #[command(flatten)]
@@ -43,10 +43,10 @@ pub struct Common {
 
 #[derive(Args)]
 pub struct Observers {
-    /// Write the counters as JSON on exit
+    /// Write the counters to this file as JSON on exit
     #[arg(long, value_name = "FILE")]
     pub report: Option<PathBuf>,
-    /// Serve Prometheus metrics at /metrics; a port alone is on 127.0.0.1
+    /// Serve Prometheus metrics at /metrics. A port without an address is on 127.0.0.1
     #[arg(long, value_name = "[ADDR:]PORT", value_parser = settings::parse_listen_address)]
     pub metrics: Option<SocketAddr>,
     #[command(flatten)]
@@ -57,7 +57,7 @@ pub struct Observers {
 
 #[derive(Args)]
 pub struct Logging {
-    /// The form of messages on standard error
+    /// The format of the messages on standard error
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     log: LogFormat,
 }

@@ -18,27 +18,27 @@ const PATIENCE: Duration = Duration::from_millis(200);
 
 #[derive(Args)]
 pub struct Keygen {
-    /// The files' name, without .key or .pub
+    /// The name of the two files, without .key or .pub
     name: PathBuf,
     /// The signature scheme
     #[arg(long, default_value = "ed25519", ignore_case = true)]
     scheme: SchemeName,
-    /// The modulus: for rsa 2048, 3072 or 4096, and for effs 2048 to 8192 in steps of 256 [default: 3072]
+    /// The size of the modulus. It is 2048, 3072 or 4096 for rsa, and from 2048 to 8192 in steps of 256 for effs [default: 3072]
     #[arg(long, value_name = "N")]
     bits: Option<usize>,
-    /// For effs, the bits of strength in each level [default: 128, shared among the levels]
+    /// The bits of strength in each level of an effs key [default: 128, shared among the levels]
     #[arg(long, value_name = "K")]
     effs_k: Option<usize>,
-    /// For effs, the number of levels; K times T is at least 128 [default: 1, or enough for K]
+    /// The number of levels of an effs key. K times T must be at least 128 [default: 1, or enough for K]
     #[arg(long, value_name = "T")]
     effs_t: Option<usize>,
-    /// Make a forward-secure key: one that forgets each period's secret when the period ends
+    /// Make a forward-secure key, which forgets each period's secret when the period ends
     #[arg(long, conflicts_with_all = ["pkcs11", "passphrase", "passphrase_file"])]
     forward: bool,
     /// How long each period's key is used [default: 5s]
     #[arg(long, value_name = "T", requires = "forward", value_parser = settings::parse_timeout)]
     period: Option<Duration>,
-    /// When the key ends [default: none]
+    /// How long the key lasts [default: no end]
     #[arg(long, value_name = "T", requires = "forward", value_parser = parse_lifetime)]
     lifetime: Option<Limit>,
     /// How long you trust a period's key to withstand cryptanalysis [default: 10years]
@@ -47,23 +47,23 @@ pub struct Keygen {
     /// The scheme that seals each period's packets [default: ml-dsa]
     #[arg(long, value_name = "SCHEME", requires = "forward", ignore_case = true)]
     seal_scheme: Option<SchemeName>,
-    /// Seal nothing
+    /// Do not seal the packets of each period
     #[arg(long, requires = "forward", conflicts_with = "seal_scheme")]
     no_seals: bool,
-    /// Make the key inside a hardware module; NAME.key then holds this URI, less any PIN
+    /// Make the key inside a hardware module. NAME.key then holds this URI, without any PIN
     #[arg(long, value_name = "URI", conflicts_with = "passphrase")]
     pkcs11: Option<OsString>,
-    /// Encrypt the secret key under a passphrase, asked for on the terminal
+    /// Ask for a passphrase on the terminal, and encrypt the secret key under it
     #[arg(long)]
     passphrase: bool,
-    /// Encrypt the secret key under the first line of this file; with --pkcs11, the PIN
+    /// Encrypt the secret key under the first line of this file. With --pkcs11, that line is the PIN
     #[arg(long, value_name = "FILE", conflicts_with = "passphrase")]
     passphrase_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum SchemeName {
-    /// The choice for most flows
+    /// The right choice for most flows
     Ed25519,
     /// ECDSA, which every hardware module has
     #[value(alias = "p-256", alias = "ecdsa")]
@@ -71,14 +71,14 @@ pub enum SchemeName {
     /// RSA-PSS
     #[value(alias = "rsa-pss")]
     Rsa,
-    /// Post-quantum: ML-DSA-44, also spelled ml-dsa-44. Over UDP it needs --detached
+    /// ML-DSA-44, which is post-quantum. Over UDP it needs --detached
     #[value(alias = "ml-dsa-44")]
     MlDsa,
     #[value(name = "ml-dsa-65")]
     MlDsa65,
     #[value(name = "ml-dsa-87")]
     MlDsa87,
-    /// The fastest to verify, and no standard
+    /// eFFS, which is the fastest to verify, but is not a standard
     Effs,
 }
 

@@ -41,7 +41,7 @@ Exit status:
   1  Something arrived and could not be verified
   2  Anything else, including an input with no datagram in it";
 
-/// A public-key signature on every packet of a flow
+/// Put a public-key signature on every packet of a flow
 #[derive(Parser)]
 #[command(name = "sigcast", version, after_help = EXIT_STATUS, max_term_width = 100)]
 struct Arguments {
@@ -53,9 +53,9 @@ struct Arguments {
 enum Command {
     /// Send a signed flow over a hostile link on 127.0.0.1, and show what gets through
     Demo,
-    /// Make a key: NAME.key signs and NAME.pub verifies
+    /// Make a key pair, in which NAME.key signs and NAME.pub verifies
     Keygen(keygen::Keygen),
-    /// Print the public key of a secret one, in a file or a hardware module
+    /// Print the public key that belongs to a secret key
     Pubkey(pubkey::Pubkey),
     /// Declare a forward-secure key compromised from some period on
     Revoke(revoke::Revoke),
@@ -68,13 +68,13 @@ enum Command {
     /// Prove one packet to a third party
     #[command(subcommand)]
     Evidence(evidence::Evidence),
-    /// Signed receipts and documents for many clients, from a batching server
+    /// Issue and check signed receipts and documents
     #[command(subcommand)]
     Receipt(receipt::Receipt),
-    /// Structured commands, each signed and verified in microseconds
+    /// Sign and verify structured commands, each in microseconds
     #[command(subcommand, name = "command")]
     Rapid(command::Command),
-    /// IP packets that are anonymous to all, yet attributable by trustees
+    /// Sign IP packets anonymously for a group, so that only its trustees can name the sender
     #[command(subcommand)]
     Group(group::Group),
     /// Ask a Roughtime server for the time, and compare the local clock
@@ -89,7 +89,7 @@ enum Command {
     Simulate(simulate::Simulate),
     /// Measure this machine against the baselines
     Bench(bench::Bench),
-    /// What the systemd units run before a start and for a reload
+    /// Prepare or reload a service. The systemd units run this
     #[command(subcommand)]
     Unit(unit::Unit),
     /// Write the manual pages

@@ -8,10 +8,10 @@ use sigcast_relay::keys::{self, SecretKeyReader};
 
 #[derive(Args)]
 pub struct Pubkey {
-    /// The secret key: a file, or a PKCS#11 URI
+    /// The secret key, as a file or a PKCS#11 URI
     #[arg(value_name = "NAME.key")]
     key: PathBuf,
-    /// The file whose first line is the key's passphrase or PIN [default: ask on the terminal]
+    /// Read the key's passphrase or PIN from the first line of this file [default: ask on the terminal]
     #[arg(long, value_name = "FILE")]
     passphrase_file: Option<PathBuf>,
 }

@@ -23,10 +23,10 @@ pub struct Revoke {
     /// The number of the first period that a thief may hold
     #[arg(long, value_name = "I", group = "from", value_parser = parse_period)]
     from_period: Option<u64>,
-    /// The earliest that the key may have been stolen: a day, a time with its zone, or now
+    /// The earliest time at which the key may have been stolen. Give a date, a time with its zone, or `now`
     #[arg(long, value_name = "TIME", group = "from", value_parser = parse_time)]
     time: Option<Theft>,
-    /// A signer was running with the key at that time, so the file held no older period
+    /// State that a signer was running with the key at that time, so that the key's file held no older period
     #[arg(long, conflicts_with = "from_period")]
     signer_was_running: bool,
     /// The file to write [default: NAME.revoked]

@@ -14,9 +14,9 @@ use crate::output::Outcome;
 
 #[derive(Args)]
 pub struct Run {
-    /// The TOML file; SIGHUP reads it and its keys again
+    /// The configuration, in TOML. On SIGHUP, it and its keys are read again
     file: PathBuf,
-    /// Only check the file, its keys, and that its files can be written; open no endpoint
+    /// Check the configuration and its keys, and that its files can be written. Open no endpoint
     #[arg(long)]
     check: bool,
     #[command(flatten)]

@@ -19,10 +19,10 @@ use crate::output::Outcome;
 #[derive(Args)]
 #[command(after_help = ENDPOINTS)]
 pub struct Sign {
-    /// The secret key: a file, or a PKCS#11 URI
+    /// The secret key, as a file or a PKCS#11 URI
     #[arg(long, value_name = "NAME.key")]
     key: PathBuf,
-    /// The file whose first line is the key's passphrase or PIN [default: ask on the terminal]
+    /// Read the key's passphrase or PIN from the first line of this file [default: ask on the terminal]
     #[arg(long, value_name = "FILE")]
     passphrase_file: Option<PathBuf>,
     /// Where the payloads come from
@@ -31,34 +31,34 @@ pub struct Sign {
     /// Where the signed packets go
     #[arg(required = true, value_parser = endpoint::parser())]
     to: Vec<Endpoint>,
-    /// Most packets in a block; 1 signs each packet [default: 256, or what fits]
+    /// The most packets in a block. With 1, each packet is signed alone [default: 256, or as many as the MTU allows]
     #[arg(long, value_name = "N", value_parser = settings::parse_block)]
     block: Option<usize>,
-    /// Longest a block stays open; 0 signs whenever the signer is free, none waits for a full block [default: 1ms; detached 100ms]
+    /// The longest time that a block stays open. With 0, a block closes as soon as the signer is free. With `none`, it closes only when it is full [default: 1ms, or 100ms with --detached]
     #[arg(long, value_name = "T", value_parser = parse_limit)]
     delay: Option<Limit>,
-    /// The tree's degree, or star [default: 2]
+    /// The number of children of each node in the tree, or `star` for a single level [default: 2]
     #[arg(long, value_name = "D", value_parser = settings::parse_degree)]
     degree: Option<Degree>,
-    /// 32, 20 or 16; narrow nodes fit larger blocks, but let the signer itself equivocate [default: 32]
+    /// The size of the tree's nodes, which is 32, 20 or 16. Smaller nodes allow larger blocks, but let the signer itself make two payloads fit one signature [default: 32]
     #[arg(long, value_name = "N", value_parser = settings::parse_node_bytes)]
     node_bytes: Option<NodeWidth>,
-    /// No signed IP packet is larger [default: 1500]
+    /// The size of the largest IP packet that is sent [default: 1500]
     #[arg(long, value_name = "N", value_parser = settings::parse_mtu)]
     mtu: Option<usize>,
-    /// The share of datagrams that may be lost while manifests still arrive [default: 10%]
+    /// The share of datagrams that may be lost without losing a manifest [default: 10%]
     #[arg(long, value_name = "LOSS", requires = "detached", value_parser = settings::parse_redundancy)]
     redundancy: Option<f64>,
-    /// For an eFFS key: each bit more signs faster, and takes twice the memory [default: 10]
+    /// The width of an eFFS signer's tables. Each further bit signs faster, and doubles the memory [default: 10]
     #[arg(long, value_name = "BITS", value_parser = settings::parse_window)]
     effs_window: Option<usize>,
-    /// For a forward-secure key: announced, or inline in each packet [default: announced]
+    /// How a forward-secure signer sends each period's key: `announced` ahead of time, or `inline` in each packet [default: announced]
     #[arg(long, value_name = "HOW", value_parser = settings::parse_period_key)]
     period_key: Option<bool>,
-    /// For a forward-secure key: the most downtime that it catches up with [default: 7d]
+    /// The longest downtime after which a forward-secure key still advances to the present [default: 7d]
     #[arg(long, value_name = "T", value_parser = settings::parse_timeout)]
     max_jump: Option<Duration>,
-    /// Sign for every host that can reach FROM; without it, a unicast FROM is on loopback or has ?sources=
+    /// Sign datagrams from every host that can reach FROM. Without this flag, a unicast FROM must be on loopback or have ?sources=
     #[arg(long)]
     any_source: bool,
     #[command(flatten)]

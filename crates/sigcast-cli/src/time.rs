@@ -19,18 +19,18 @@ const USUAL_PORT: u16 = 5319;
 
 #[derive(Args)]
 pub struct Time {
-    /// The server's long-term Ed25519 key: a file, or the key itself in base64 or hexadecimal
+    /// The server's long-term Ed25519 key, as a file or as the key itself in base64 or hexadecimal
     #[arg(long, value_name = "NAME.pub")]
     key: PathBuf,
-    /// The Roughtime server, as HOST or HOST:PORT; tcp:// before it asks over TCP
+    /// The Roughtime server, as HOST or HOST:PORT. With tcp:// in front, it is asked over TCP
     server: String,
     /// Ask over TCP
     #[arg(long)]
     tcp: bool,
-    /// The protocol's generation
+    /// The version of the protocol
     #[arg(long, default_value = "1")]
     dialect: DialectName,
-    /// How long to try, in three attempts
+    /// How long to wait for the server. Three attempts share this time
     #[arg(long, value_name = "T", default_value = "3s", value_parser = settings::parse_timeout)]
     timeout: Duration,
     /// Print the result as JSON

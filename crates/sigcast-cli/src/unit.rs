@@ -11,7 +11,7 @@ use toml::Value;
 
 #[derive(Subcommand)]
 pub enum Unit {
-    /// As root: let the service read root's files that its arguments, or a TOML file among them, name
+    /// Run as root, to let the service read root's files that its arguments name, or that a TOML file among them names
     HandOver {
         #[arg(value_name = "ARGUMENT", trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<PathBuf>,

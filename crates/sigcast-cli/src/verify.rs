@@ -19,52 +19,52 @@ use crate::output::Outcome;
 #[derive(Args)]
 #[command(after_help = ENDPOINTS)]
 pub struct Verify {
-    /// A trusted public key; repeat it for each
+    /// A trusted public key. Repeat the flag for each key
     #[arg(long, value_name = "NAME.pub", required = true)]
     key: Vec<PathBuf>,
     /// Where the signed packets come from
     #[arg(value_parser = endpoint::parser())]
     from: Endpoint,
-    /// Where the authentic payloads go; without it they are only counted
+    /// Where the authentic payloads go. Without TO, they are only counted
     #[arg(value_parser = endpoint::parser())]
     to: Option<Endpoint>,
-    /// Another network input with the same stream; the first valid copy wins
+    /// Another network input that carries the same stream. The first valid copy of a packet is delivered
     #[arg(long, value_name = "ENDPOINT", value_parser = endpoint::parser())]
     also: Vec<Endpoint>,
-    /// Packets dated further before or after their arrival are stale [default: 10s for sockets and pipes, none for files]
+    /// Refuse a packet whose date differs from its arrival by more than this [default: 10s for sockets and pipes, none for files]
     #[arg(long, value_name = "T", value_parser = parse_limit)]
     max_age: Option<Limit>,
-    /// Longest a payload waits for its manifest or announcement [default: 2s live, none for files]
+    /// The longest time that a payload waits for its manifest or announcement [default: 2s for live inputs, none for files]
     #[arg(long, value_name = "T", value_parser = parse_limit)]
     hold: Option<Limit>,
     /// Accept an extract of signed lines, or a file that is still being written
     #[arg(long)]
     partial: bool,
-    /// Demand of a capture, as of signed lines, that nothing is missing or out of place
+    /// Fail if a packet of the capture is missing or out of place. Signed lines are always checked in this way
     #[arg(long, conflicts_with = "partial")]
     whole: bool,
-    /// Keep replay protection across a restart in this file [default for a live input: one in $XDG_STATE_HOME/sigcast]
+    /// Keep the replay protection in this file, so that it survives a restart [default for a live input: a file in $XDG_STATE_HOME/sigcast]
     #[arg(long, value_name = "FILE")]
     state: Option<PathBuf>,
-    /// Check only the first L levels of eFFS signatures: faster, and weaker [default: all]
+    /// Check only the first L levels of eFFS signatures. This is faster and weaker [default: all]
     #[arg(long, value_name = "L", value_parser = settings::parse_level)]
     level: Option<usize>,
-    /// Refuse a key or level that is weaker; a level below 128 bits needs this
+    /// Refuse a key or level with fewer bits of strength. A level below 128 bits needs this flag
     #[arg(long, value_name = "BITS", value_parser = settings::parse_strength)]
     min_strength: Option<u32>,
-    /// For forward-secure keys: how far the signer's clock may be from this one [default: 10s, or from --time-server]
+    /// How far the clock of a forward-secure signer may be from this one [default: 10s, or the bound that --time-server gives]
     #[arg(long, value_name = "T", value_parser = units::parse_duration)]
     max_skew: Option<Duration>,
-    /// A file from `sigcast revoke`, or a directory of them; SIGHUP reads it again
+    /// A file from `sigcast revoke`, or a directory of such files. On SIGHUP, it is read again
     #[arg(long, value_name = "PATH")]
     revocation: Vec<PathBuf>,
-    /// List each block and seal of a forward-secure key, and its standing, as JSON lines
+    /// List each block and seal of a forward-secure key in this file, with its standing, as JSON lines
     #[arg(long, value_name = "FILE")]
     seals: Option<PathBuf>,
-    /// Pass on what fails too, and count it
+    /// Also pass on the packets that fail, and count them. The output is then not authenticated
     #[arg(long)]
     monitor: bool,
-    /// List a verdict for each frame: JSON lines if FILE ends in .json or .jsonl, otherwise CSV
+    /// List a verdict for each frame in this file. The format is JSON lines if the name ends in .json or .jsonl, and otherwise CSV
     #[arg(long, value_name = "FILE")]
     verdicts: Option<PathBuf>,
     #[command(flatten)]

@@ -23,37 +23,37 @@ use crate::receipt::BatchingName;
 #[derive(Args)]
 #[group(skip)]
 pub struct Flow {
-    /// Of the payloads: 20Mb/s, 2.5MB/s or 5000pps [default: a capture's own]
+    /// The rate of the payloads, such as 20Mb/s, 2.5MB/s or 5000pps [default: the capture's own]
     #[arg(long, required_unless_present = "capture", value_parser = quantity::parse_rate)]
     rate: Option<Rate>,
-    /// Of a UDP payload, or a range such as 64-1518
+    /// The size of a UDP payload, or a range of sizes such as 64-1518
     #[arg(long, alias = "packet-size", value_name = "BYTES", default_value = "1316", value_parser = quantity::parse_lengths)]
     size: RangeInclusive<usize>,
-    /// How payloads come
+    /// How the payloads are spaced in time
     #[arg(long, value_name = "PATTERN", default_value = "constant")]
     traffic: PatternName,
-    /// Take sizes and times from the UDP datagrams in this file
+    /// Take the sizes and times of the payloads from the UDP datagrams in this capture
     #[arg(long, value_name = "FILE", conflicts_with_all = ["size", "traffic"], value_parser = crate::endpoint::parser())]
     capture: Option<Endpoint>,
-    /// No signed IP packet is larger
+    /// The size of the largest IP packet that is sent
     #[arg(long, value_name = "N", default_value_t = 1500, value_parser = settings::parse_mtu)]
     pub mtu: usize,
-    /// Count IPv6's longer header
+    /// Allow for the longer header of IPv6
     #[arg(long)]
     pub ipv6: bool,
     /// The share of datagrams that is lost
     #[arg(long, value_name = "SHARE", default_value = "0%", value_parser = quantity::parse_share)]
     pub loss: f64,
-    /// To sign one block's root [default: measured]
+    /// The time to sign one block's root [default: measured]
     #[arg(long, value_name = "T", value_parser = parse_cost)]
     sign_time: Option<f64>,
-    /// To verify one [default: measured]
+    /// The time to verify the signature of one block's root [default: measured]
     #[arg(long, value_name = "T", value_parser = parse_cost)]
     verify_time: Option<f64>,
-    /// For each payload at each end, its share of the tree included [default: measured]
+    /// The time that each end spends on a payload, including its share of the tree [default: measured]
     #[arg(long, value_name = "T", value_parser = parse_cost)]
     hash_time: Option<f64>,
-    /// To read or write one datagram [default: measured, or 0 with --hash-time]
+    /// The time to read or write one datagram [default: measured, or 0 with --hash-time]
     #[arg(long, value_name = "T", value_parser = parse_cost)]
     io_time: Option<f64>,
 }
@@ -61,34 +61,34 @@ pub struct Flow {
 #[derive(Args)]
 #[group(skip)]
 pub struct Receipts {
-    /// Requests a second, arriving independently
+    /// The number of requests a second. They arrive independently of each other
     #[arg(long, value_name = "RATE", value_parser = quantity::parse_frequency)]
     pub rate: f64,
-    /// For one signature [default: measured for --scheme]
+    /// The time to make one signature [default: measured for --scheme]
     #[arg(long, value_name = "T", value_parser = parse_cost)]
     sign_time: Option<f64>,
-    /// The whole cost of each request, HTTP included [default: measured on a real server]
+    /// The time that the server spends on a request, including HTTP [default: measured on a real server]
     #[arg(long, value_name = "T", value_parser = parse_cost)]
     hash_time: Option<f64>,
-    /// To hash one hash, if --hash-time leaves the tree out
+    /// The time to hash one node of the tree, if --hash-time leaves the tree out
     #[arg(long, value_name = "T", default_value = "0", value_parser = parse_cost)]
     node_time: f64,
     /// The signature scheme
     #[arg(long, default_value = "ed25519", ignore_case = true)]
     scheme: SchemeName,
-    /// Of each document that the server hashes; a receipt has none
+    /// The size of each document that the server hashes. It is 0 for receipts
     #[arg(long, value_name = "BYTES", default_value = "0", value_parser = quantity::parse_bytes)]
     pub document_size: f64,
     /// How requests share a signature
     #[arg(long, value_name = "HOW", default_value = "tree")]
     batching: BatchingName,
-    /// The tree's degree
+    /// The number of children of each node in the tree
     #[arg(long, value_name = "D", default_value = "2", value_parser = settings::parse_degree)]
     degree: Degree,
-    /// Servers that share the load evenly
+    /// The number of servers, which share the load evenly
     #[arg(long, value_name = "N", default_value = "1", value_parser = quantity::parse_count)]
     pub replicas: u64,
-    /// The mean response time to keep within
+    /// The longest mean response time that you accept
     #[arg(long, value_name = "T", value_parser = parse_cost)]
     pub response: Option<f64>,
 }
@@ -97,7 +97,7 @@ pub struct Receipts {
 enum PatternName {
     /// A steady bit rate
     Constant,
-    /// A bit rate that jumps, about five times a second, to within 70% of its mean
+    /// A bit rate that changes about five times a second, and stays within 70% of its mean
     Variable,
     /// Independent arrivals
     Poisson,

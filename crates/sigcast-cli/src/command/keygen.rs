@@ -12,12 +12,12 @@ use sigcast_relay::keys::NewPair;
 
 #[derive(Args)]
 pub struct Keygen {
-    /// Writes NAME.key and NAME.pub
+    /// The name of the two files, without .key or .pub
     name: PathBuf,
-    /// The commands' fields, in TOML
+    /// A TOML file that describes the fields of a command
     #[arg(long, value_name = "FILE")]
     schema: PathBuf,
-    /// The modulus: 2048 to 4096, in steps of 256
+    /// The size of the modulus, from 2048 to 4096 in steps of 256
     #[arg(long, value_name = "N", default_value_t = 3072)]
     bits: usize,
 }

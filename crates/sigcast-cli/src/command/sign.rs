@@ -18,19 +18,19 @@ pub struct Sign {
     /// The secret key, from `sigcast command keygen`
     #[arg(long, value_name = "NAME.key")]
     key: PathBuf,
-    /// JSON objects: one a line from lines:PATH or lines:-, or one a datagram
+    /// Where the commands come from. Each line or datagram is one JSON object
     #[arg(value_parser = endpoint::parser())]
     from: Endpoint,
-    /// Where signed commands go
+    /// Where the signed commands go
     #[arg(required = true, value_parser = endpoint::parser())]
     to: Vec<Endpoint>,
-    /// How many one-time masks to keep ready: the longest burst that is signed the fast way
+    /// How many one-time masks to keep ready. A longer burst of commands is signed more slowly
     #[arg(long, value_name = "N", default_value_t = 4096, value_parser = clap::value_parser!(u32).range(..=65_536))]
     masks: u32,
-    /// The stream's name, the same at both ends [default: a multicast group's address]
+    /// The stream's name, which must be the same at both ends [default: a multicast group's address]
     #[arg(long, value_name = "NAME")]
     stream: Option<String>,
-    /// Sign for every host that can reach FROM; without it, FROM is on loopback or has ?sources=
+    /// Sign commands from every host that can reach FROM. Without this flag, FROM must be on loopback or have ?sources=
     #[arg(long)]
     any_source: bool,
     #[command(flatten)]

@@ -18,40 +18,40 @@ use crate::output::Outcome;
 #[derive(Args)]
 #[command(after_help = ENDPOINTS, group = ArgGroup::new("trusted").required(true).multiple(true))]
 pub struct Verify {
-    /// A key that may command anything in its schema; repeat it for each
+    /// A key that may send any command of its schema. Repeat the flag for each key
     #[arg(long, value_name = "NAME.pub", group = "trusted")]
     key: Vec<PathBuf>,
-    /// A TOML file of keys, each with the values that it may command
+    /// A trust file, which lists keys in TOML with the values that each may command
     #[arg(long, value_name = "FILE", group = "trusted")]
     trust: Option<PathBuf>,
-    /// Signed commands
+    /// Where the signed commands come from
     #[arg(value_parser = endpoint::parser())]
     from: Endpoint,
     /// Where the JSON objects go
     #[arg(default_value = "lines:-", value_parser = endpoint::parser())]
     to: Endpoint,
-    /// Another network input with the same commands; the first valid copy wins
+    /// Another network input that carries the same commands. The first valid copy of a command is delivered
     #[arg(long, value_name = "ENDPOINT", value_parser = endpoint::parser())]
     also: Vec<Endpoint>,
-    /// Commands dated further before or after their arrival are stale [default: 10s for sockets and pipes, none for files]
+    /// Refuse a command whose date differs from its arrival by more than this [default: 10s for sockets and pipes, none for files]
     #[arg(long, value_name = "T", value_parser = parse_limit)]
     max_age: Option<Limit>,
-    /// Ignore this machine's clock; --max-age then counts back from the newest command delivered
+    /// Ignore this machine's clock. --max-age then counts back from the newest command that was delivered
     #[arg(long, conflicts_with = "time_server")]
     no_clock: bool,
-    /// Deliver no command twice, across a restart or a power cut too, by keeping this file [default for a live input: one in $XDG_STATE_HOME/sigcast]
+    /// Keep the replay protection in this file, so that no command is delivered twice, even after a restart or a power cut [default for a live input: a file in $XDG_STATE_HOME/sigcast]
     #[arg(long, value_name = "FILE")]
     state: Option<PathBuf>,
     /// Keep no state, and accept that a restart lets commands be replayed
     #[arg(long, conflicts_with = "state")]
     no_state: bool,
-    /// The stream's name, the same at both ends, and repeated for a recording of several [default: a multicast group's address]
+    /// The stream's name, which must be the same at both ends. Repeat the flag for a recording of several streams [default: a multicast group's address]
     #[arg(long, value_name = "NAME")]
     stream: Vec<String>,
     /// Wrap each command in an object that also has its signed_at, serial, key_id and stream
     #[arg(long)]
     envelope: bool,
-    /// Explain every refusal, and not only one of each kind a second
+    /// Explain every refusal. Without this flag, only one of each kind is explained in a second
     #[arg(long)]
     log_refusals: bool,
     #[command(flatten)]

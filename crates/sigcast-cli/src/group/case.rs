@@ -29,7 +29,7 @@ pub struct Frames {
     /// A capture of signed packets
     #[arg(value_parser = crate::endpoint::parser())]
     pub capture: Endpoint,
-    /// Frame numbers, as Wireshark shows them: 7, or a list such as 3,9-12
+    /// The numbers of the frames, as Wireshark shows them. Give one, or a list such as 3,9-12
     #[arg(long, value_name = "N", required = true, value_delimiter = ',', value_parser = parse_frames)]
     frame: Vec<RangeInclusive<u64>>,
 }

@@ -16,10 +16,10 @@ pub struct Create {
     /// How many trustees there are, up to 255
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u8).range(1..))]
     trustees: u8,
-    /// How many of them open a packet [default: more than half]
+    /// How many trustees it takes to open a packet [default: more than half]
     #[arg(long, value_name = "T", value_parser = value_parser!(u8).range(1..))]
     threshold: Option<u8>,
-    /// Use signatures of 1,136 bytes in place of 368, of which a corrupted one is refused sooner
+    /// Use signatures of 1,136 bytes instead of 368. A verifier refuses a corrupted one sooner
     #[arg(long)]
     incremental: bool,
 }

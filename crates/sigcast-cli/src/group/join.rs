@@ -11,39 +11,39 @@ use sigcast_relay::keys::{self, SecretKeyReader};
 
 #[derive(Subcommand)]
 pub enum Join {
-    /// On the new member's machine: write MEMBER.key, and MEMBER.request for the issuer
+    /// Write MEMBER.key, and MEMBER.request for the issuer. Run this on the new member's machine
     Request {
         /// The group's public key
         #[arg(long, value_name = "group.pub")]
         group: PathBuf,
-        /// Its last part is the member's name
+        /// The path of the new files, without a suffix. Its last part is the member's name
         member: PathBuf,
         /// Sign the request with this key, which others know to be this machine's
         #[arg(long, value_name = "NAME.key")]
         identity: Option<PathBuf>,
-        /// The file whose first line is that key's passphrase or PIN
+        /// Read that key's passphrase or PIN from the first line of this file
         #[arg(long, value_name = "FILE", requires = "identity")]
         passphrase_file: Option<PathBuf>,
     },
-    /// On the issuer's machine: record the member, and write the reply
+    /// Record the member, and write the reply. Run this on the issuer's machine
     Issue {
         /// The group's directory
         #[arg(value_name = "DIR")]
         directory: PathBuf,
-        /// MEMBER.request
+        /// The file that `group join request` wrote
         request: PathBuf,
-        /// [default: MEMBER.reply, beside the request]
+        /// The file to write [default: MEMBER.reply, beside the request]
         reply: Option<PathBuf>,
         /// Refuse a request that this key has not signed
         #[arg(long, value_name = "NAME.pub")]
         identity: Option<PathBuf>,
     },
-    /// On the new member's machine: complete MEMBER.key with the reply
+    /// Complete MEMBER.key with the issuer's reply. Run this on the new member's machine
     Finish {
         /// The key that the request was made with
         #[arg(long, value_name = "MEMBER.key")]
         key: PathBuf,
-        /// MEMBER.reply
+        /// The file that `group join issue` wrote
         reply: PathBuf,
     },
 }
@@ -53,7 +53,7 @@ pub struct Enroll {
     /// The group's directory
     #[arg(value_name = "DIR")]
     directory: PathBuf,
-    /// Writes MEMBER.key. Its last part is the member's name
+    /// The path of the new key, without .key. Its last part is the member's name
     member: PathBuf,
 }
 

@@ -19,12 +19,12 @@ pub struct Judge {
     /// The group's public key
     #[arg(long, value_name = "group.pub")]
     key: PathBuf,
-    /// What `group open --ruling` wrote
+    /// The file that `group open --ruling` wrote
     ruling: PathBuf,
-    /// Accept only a member whose request this key has signed; without it the member's name is unproved
+    /// Accept only a member whose request this key has signed. Without this flag, the member's name is not proved
     #[arg(long, value_name = "NAME.pub")]
     identity: Option<PathBuf>,
-    /// One JSON object for each frame, with its packet
+    /// Print a JSON object for each frame, with its packet
     #[arg(long)]
     json: bool,
 }

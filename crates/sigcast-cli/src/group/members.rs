@@ -14,7 +14,7 @@ pub struct Members {
     /// The group's directory
     #[arg(value_name = "DIR")]
     directory: PathBuf,
-    /// One JSON object a line, with the identity key too
+    /// Print a JSON object for each member, with its identity key
     #[arg(long)]
     json: bool,
 }

@@ -24,7 +24,7 @@ pub use explain::explain;
 
 #[derive(Subcommand)]
 pub enum Group {
-    /// Make a group: its public key, the issuer's key and the trustees' keys
+    /// Make a group, with its public key, the issuer's key and the trustees' keys
     Create(create::Create),
     /// Add a member on the issuer's own machine, and write MEMBER.key
     Enroll(join::Enroll),
@@ -37,14 +37,14 @@ pub enum Group {
     Revoke(revoke::Revoke),
     /// Bring a member's key, or a copy of group.pub, to the present epoch
     Update(update::Update),
-    /// Add a trailer to every IP packet of a capture
+    /// Sign every IP packet of a capture, by adding a trailer to it
     Sign(Box<sign::Sign>),
     /// Verify every IP packet of a capture, and pass on the authentic ones
     Verify(Box<verify::Verify>),
     /// Sign and verify live traffic, through a TUN device and UDP
     #[cfg(target_os = "linux")]
     Tunnel(Box<tunnel::Tunnel>),
-    /// As a trustee, give your part in opening some packets
+    /// Give your share as a trustee in opening some packets
     Share(share::Share),
     /// Name the senders of some packets, from enough trustees' shares or keys
     Open(open::Open),

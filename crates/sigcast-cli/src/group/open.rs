@@ -22,21 +22,21 @@ use super::judge::{Naming, print_findings};
     override_usage = "sigcast group open [OPTIONS] <DIR> <CAPTURE> --frame <N> --trustee <FILE>..."
 )]
 pub struct Open {
-    /// The group's directory, for its registry and its log
+    /// The group's directory, which holds its registry and its log
     #[arg(value_name = "DIR")]
     directory: PathBuf,
     #[command(flatten)]
     frames: Frames,
-    /// What `group share` wrote, or a trustee's key; one for each trustee
+    /// A file that `group share` wrote, or a trustee's key. Give one for each trustee
     #[arg(long, value_name = "FILE", required = true, num_args = 1..)]
     trustee: Vec<PathBuf>,
-    /// What authorises this opening [default: the shares' own]
+    /// The name of the case that authorises this opening [default: the case of the shares]
     #[arg(long, value_name = "ID", value_parser = case::parse_case)]
     case: Option<String>,
-    /// Write the proof, which `group judge` checks
+    /// Write the proof to this file, for `group judge` to check
     #[arg(long, value_name = "FILE")]
     ruling: Option<PathBuf>,
-    /// One JSON object for each frame
+    /// Print a JSON object for each frame
     #[arg(long)]
     json: bool,
 }

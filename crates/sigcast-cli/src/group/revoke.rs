@@ -17,13 +17,13 @@ pub struct Revoke {
     /// The group's directory
     #[arg(value_name = "DIR")]
     directory: PathBuf,
-    /// Their names
+    /// The names of the members to revoke
     #[arg(value_name = "MEMBER", required = true)]
     members: Vec<String>,
-    /// Let the old epoch last this much longer, for all to update; the revoked can sign as long
+    /// Let the old epoch last this much longer, so that all members can update. The revoked members can sign for as long
     #[arg(long, value_name = "T", value_parser = units::parse_duration)]
     grace: Option<Duration>,
-    /// Publish the paper's short update in place of new credentials; anyone can then sign for the old epoch
+    /// Publish one short update instead of new credentials. Anyone can then sign for the old epoch
     #[arg(long, conflicts_with = "grace")]
     public: bool,
 }

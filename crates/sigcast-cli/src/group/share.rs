@@ -13,20 +13,20 @@ use super::case::{self, CaseFile, Frames, SHARES};
 
 #[derive(Args)]
 pub struct Share {
-    /// Your key
+    /// Your key as a trustee
     #[arg(long, value_name = "trustee-N.key")]
     key: PathBuf,
     /// The group's public key
     #[arg(long, value_name = "group.pub")]
     group: PathBuf,
-    /// What authorises this opening. All trustees must write the same
+    /// The name of the case that authorises this opening. All trustees must give the same name
     #[arg(long, value_name = "ID", value_parser = case::parse_case)]
     case: String,
     #[command(flatten)]
     frames: Frames,
-    /// Where the shares go, for `group open`; - is standard output
+    /// The file for the shares, which `group open` reads, or - for standard output
     out: PathBuf,
-    /// The record of what you have helped to open [default: your key's path and .log]
+    /// The file that records what you have helped to open [default: your key's path, followed by .log]
     #[arg(long, value_name = "FILE")]
     log_file: Option<PathBuf>,
 }

@@ -18,15 +18,15 @@ pub struct Sign {
     /// The member's key
     #[arg(long, value_name = "MEMBER.key")]
     key: PathBuf,
-    /// A capture: pcap or pcapng, perhaps gzipped; - is standard input
+    /// The capture to sign, in pcap or pcapng and perhaps compressed, or - for standard input
     #[arg(value_parser = crate::endpoint::parser())]
     from: Endpoint,
-    /// Where the signed capture goes; - is standard output
+    /// The signed capture to write, or - for standard output
     #[arg(value_parser = crate::endpoint::parser())]
     to: Endpoint,
     #[command(flatten)]
     cover: Cover,
-    /// Leave unsigned what a NAT changes on the way out, the source's address and port among it
+    /// Do not sign the fields that a NAT changes on the way out, such as the source's address and port
     #[arg(long)]
     nat: bool,
     #[command(flatten)]
@@ -36,10 +36,10 @@ pub struct Sign {
 /// What one signature covers.
 #[derive(Args)]
 pub struct Cover {
-    /// One signature for up to N packets of a flow, from 1 to 256 [default: 1; in a tunnel 256]
+    /// The most packets of a flow that share one signature, from 1 to 256 [default: 1, or 256 in a tunnel]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=256))]
     block: Option<u16>,
-    /// A signature on each packet that also covers those before it in its flow, so that a verifier checks fewer
+    /// Sign each packet so that its signature covers a window of N packets of its flow. A verifier then checks fewer signatures
     #[arg(long, value_name = "N|adaptive", value_parser = parse_window, conflicts_with = "block")]
     window: Option<Mode>,
 }

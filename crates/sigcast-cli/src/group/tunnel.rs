@@ -32,48 +32,48 @@ pub struct Tunnel {
     /// The member's key
     #[arg(long, value_name = "MEMBER.key", required_unless_present = "unsigned")]
     key: Option<PathBuf>,
-    /// A group whose packets are accepted; repeat it for each [default: the member's own]
+    /// The public key of a group whose packets are accepted. Repeat the flag for each group [default: the member's own group]
     #[arg(long, value_name = "group.pub")]
     group: Vec<PathBuf>,
-    /// The local UDP address; a port alone is on 127.0.0.1 [default: any, with --peer]
+    /// The local UDP address. A port without an address is on 127.0.0.1 [default with --peer: any]
     #[arg(long, value_name = "[ADDR:]PORT", group = "ends", value_parser = settings::parse_listen_address)]
     listen: Option<SocketAddr>,
-    /// The other end; without it this end is a server for any number of clients
+    /// The other end of the tunnel. Without this flag, this end is a server for any number of clients
     #[arg(long, value_name = "HOST:PORT", group = "ends")]
     peer: Option<String>,
-    /// An address for the device, such as 10.9.0.1/24; repeat it for each
+    /// An address for the device, such as 10.9.0.1/24. Repeat the flag for each address
     #[arg(long, value_name = "ADDR/PREFIX", value_parser = parse_address)]
     address: Vec<(IpAddr, u8)>,
-    /// A network behind this client, such as 192.168.7.0/24; repeat it for each
+    /// A network behind this client, such as 192.168.7.0/24. Repeat the flag for each network
     #[arg(long, value_name = "ADDR/PREFIX", requires = "peer", value_parser = parse_address)]
     subnet: Vec<(IpAddr, u8)>,
     /// The TUN device's name [default: sigcast0, or the next that is free]
     #[arg(long, value_name = "NAME")]
     device: Option<String>,
-    /// The device's MTU, from 1280 to 9000
+    /// The MTU of the TUN device, from 1280 to 9000
     #[arg(long, value_name = "N", default_value_t = 1280, value_parser = value_parser!(u16).range(1280..=9000))]
     device_mtu: u16,
-    /// No IP packet to the peer is larger, from 576 to 2000; a longer one travels in pieces
+    /// The MTU of the path to the peer, from 576 to 2000. A signed packet that is longer travels in pieces
     #[arg(long, value_name = "N", default_value_t = 1500, value_parser = value_parser!(u16).range(576..=2000))]
     path_mtu: u16,
     #[command(flatten)]
     cover: Cover,
-    /// The least time between two blocks of a flow, unless one is full
+    /// The longest time that a block stays open. A block that is not full closes this long after the one before it
     #[arg(long, value_name = "T", default_value = "5ms", value_parser = units::parse_duration)]
     delay: Duration,
-    /// How many tokens to make ahead, in idle time; each serves one signature
+    /// How many tokens to make ahead of time, while idle. Each signature uses one
     #[arg(long, value_name = "N", default_value_t = 8192, value_parser = value_parser!(u32).range(..=1 << 18))]
     tokens: u32,
-    /// Threads that check signatures; 0 checks on the one that receives [default: one for each core]
+    /// The number of threads that check signatures. With 0, the receiving thread checks them [default: one for each core]
     #[arg(long, value_name = "N", visible_alias = "threads", value_parser = value_parser!(u8))]
     workers: Option<u8>,
-    /// Acknowledge TCP data before it is verified; a segment that fails its check then resets its connection
+    /// Acknowledge TCP data before it is verified. A segment that fails its check then resets its connection
     #[arg(long)]
     early_ack: bool,
-    /// Packets dated further before or after their arrival are stale
+    /// Refuse a packet whose date differs from its arrival by more than this
     #[arg(long, value_name = "T", default_value = "10s", value_parser = units::parse_limit)]
     max_age: Limit,
-    /// Keep every verified packet in this capture, from which it can be opened; a restart continues it
+    /// Keep every verified packet in this capture, so that trustees can open it. After a restart, the capture is continued
     #[arg(long, value_name = "FILE")]
     evidence: Option<PathBuf>,
     /// Sign and verify nothing, as a baseline for measurements

@@ -19,15 +19,15 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Args)]
 pub struct Update {
-    /// A member's key or a copy of group.pub, which is replaced; repeat it for each
+    /// A member's key or a copy of group.pub, which is updated in place. Repeat the flag for each file
     #[arg(long, value_name = "FILE", required = true)]
     key: Vec<PathBuf>,
-    /// The issuer's group.update: a file, its directory, or an http(s) URL
+    /// The issuer's group.update, as a file, its directory, or an http or https URL
     source: String,
-    /// Keep running, and look again this often
+    /// Keep running, and look for an update this often
     #[arg(long, value_name = "T", value_parser = settings::parse_timeout)]
     every: Option<Duration>,
-    /// Trust only these certificates for https
+    /// For https, trust the certificates in this file instead of the system's
     #[arg(long, value_name = "FILE")]
     ca: Option<PathBuf>,
     #[command(flatten)]

@@ -15,31 +15,31 @@ use crate::output::Outcome;
 
 #[derive(Args)]
 pub struct Verify {
-    /// A group's public key; repeat it for each
+    /// A group's public key. Repeat the flag for each group
     #[arg(long, value_name = "group.pub", required = true)]
     key: Vec<PathBuf>,
-    /// A signed capture; - is standard input
+    /// The signed capture, or - for standard input
     #[arg(value_parser = crate::endpoint::parser())]
     from: Endpoint,
     /// Where the authentic packets go, without their trailers
     #[arg(value_parser = crate::endpoint::parser())]
     to: Option<Endpoint>,
-    /// Refuse packets dated further than this from their capture [default: 10s for a live pipe, none for files]
+    /// Refuse a packet whose date differs from the time of its capture by more than this [default: 10s for a live pipe, none for files]
     #[arg(long, value_name = "T", value_parser = parse_limit)]
     max_age: Option<Limit>,
-    /// Keep replay protection across a restart in this file [default for a live pipe: one in $XDG_STATE_HOME/sigcast]
+    /// Keep the replay protection in this file, so that it survives a restart [default for a live pipe: a file in $XDG_STATE_HOME/sigcast]
     #[arg(long, value_name = "FILE")]
     state: Option<PathBuf>,
-    /// Take packets of an epoch that `revoke --public` let anyone sign for; only for a capture from before that
+    /// Accept packets of an epoch that anyone can sign for since `group revoke --public`. Use this only for a capture that is older than the revocation
     #[arg(long)]
     accept_forgeable: bool,
-    /// The capture is of a tunnel's UDP datagrams: verify the packets that they carry
+    /// Read the capture as a tunnel's UDP datagrams, and verify the packets that they carry
     #[arg(long)]
     tunnel: bool,
-    /// Write each packet with a trailer that verifies and opens alone
+    /// Write each packet with a trailer, so that it can be verified and opened alone
     #[arg(long, requires = "to")]
     as_evidence: bool,
-    /// Threads that check signatures [default: one for each core]
+    /// The number of threads that check signatures [default: one for each core]
     #[arg(long, value_name = "N", value_parser = settings::parse_threads)]
     threads: Option<usize>,
     #[command(flatten)]

@@ -23,10 +23,10 @@ use packets::{Overview, describe};
 
 #[derive(Args)]
 pub struct Inspect {
-    /// A key, a capture, signed lines, a receipt or evidence, told by content; - is a capture on standard input
+    /// The file, whose kind is recognised by its content. Give - for a capture on standard input
     #[arg(value_parser = crate::endpoint::parser())]
     file: Endpoint,
-    /// One JSON object a line: for the key, or for each packet
+    /// Print a JSON object for the file, or one for each packet
     #[arg(long)]
     json: bool,
 }

@@ -9,7 +9,7 @@ use crate::answer::Answer;
 
 #[derive(Args)]
 pub struct Effs {
-    /// The modulus; keygen takes 2048 and more
+    /// The size of the modulus. `keygen` takes 2048 and more
     #[arg(long, value_name = "N", default_value_t = 3072, value_parser = value_parser!(u64).range(8..=8192))]
     bits: u64,
     /// The bits of strength in each level
@@ -18,7 +18,7 @@ pub struct Effs {
     /// The number of levels
     #[arg(long, alias = "t", value_name = "T", default_value_t = 1, value_parser = value_parser!(u64).range(1..=128))]
     effs_t: u64,
-    /// The bits that each table of products covers
+    /// The width of a signer's tables, which is the bits that each table covers
     #[arg(long, value_name = "BITS", default_value_t = 10, value_parser = value_parser!(u64).range(1..=16))]
     effs_window: u64,
     #[command(flatten)]

@@ -30,31 +30,31 @@ pub struct Flow {
     /// The share of one core that a receiver can spare
     #[arg(long, value_name = "SHARE", default_value = "25%", value_parser = quantity::parse_share)]
     receiver_cpu: f64,
-    /// The same for the signer
+    /// The share of one core that the signer can spare
     #[arg(long, value_name = "SHARE", default_value = "75%", value_parser = quantity::parse_share)]
     signer_cpu: f64,
     /// The most that signing may add to the bytes of the payloads [default: any]
     #[arg(long, value_name = "SHARE", value_parser = quantity::parse_ratio)]
     max_overhead: Option<f64>,
-    /// Consider only this scheme; repeat it in the order of preference [default: ed25519, effs]
+    /// Consider only this scheme. Repeat the flag for each scheme, in your order of preference [default: ed25519, effs]
     #[arg(long, ignore_case = true)]
     scheme: Vec<SchemeName>,
-    /// The modulus, for rsa and effs
+    /// The size of the modulus, for rsa and effs
     #[arg(long, value_name = "N", requires = "scheme")]
     bits: Option<usize>,
-    /// Fix the most packets in a block
+    /// The most packets in a block [default: the plan chooses]
     #[arg(long, value_name = "N", value_parser = settings::parse_block)]
     block: Option<usize>,
-    /// Fix how long a block stays open
+    /// The longest time that a block stays open [default: the plan chooses]
     #[arg(long, value_name = "T", value_parser = parse_limit)]
     delay: Option<Limit>,
-    /// Fix the width of the tree's nodes
+    /// The size of the tree's nodes [default: the plan chooses]
     #[arg(long, value_name = "N", conflicts_with = "detached", value_parser = settings::parse_node_bytes)]
     node_bytes: Option<NodeWidth>,
-    /// Consider only proofs in the packets
+    /// Consider only the inline mode, in which each packet carries its proof
     #[arg(long, conflicts_with = "detached")]
     inline: bool,
-    /// Consider only manifests on a second stream
+    /// Consider only the detached mode, in which manifests travel on a second stream
     #[arg(long)]
     detached: bool,
     #[command(flatten)]

@@ -28,43 +28,43 @@ pub struct Forward {
     /// How long the key must last [default: no end]
     #[arg(long, value_name = "T", value_parser = settings::parse_timeout)]
     lifetime: Option<Duration>,
-    /// Or: it must last for a transfer of this size, with each packet signed alone
+    /// Make the key last for a transfer of this size, in which each packet is signed alone
     #[arg(long, value_name = "BYTES", requires = "link_rate", conflicts_with = "lifetime", value_parser = quantity::parse_bytes)]
     transfer: Option<f64>,
-    /// Of the link that carries the transfer
+    /// The rate of the link that carries the transfer
     #[arg(long, value_name = "RATE", requires = "transfer", value_parser = quantity::parse_rate)]
     link_rate: Option<Rate>,
-    /// The payload of the transfer's packets, or a range
+    /// The size of each payload in the transfer, or a range of sizes
     #[arg(long, alias = "packet-size", value_name = "BYTES", default_value = "791", value_parser = quantity::parse_lengths)]
     size: std::ops::RangeInclusive<usize>,
-    /// No signed IP packet of the transfer is larger
+    /// The size of the largest IP packet that is sent in the transfer
     #[arg(long, value_name = "N", default_value_t = 1500, value_parser = settings::parse_mtu)]
     mtu: usize,
-    /// The longest that a period may be, which is how far back a thief can forge
+    /// The longest period that you accept. A thief can forge packets that far back
     #[arg(long, value_name = "T", default_value = "5s", value_parser = settings::parse_timeout)]
     period: Duration,
     /// How long you trust a period's key to withstand cryptanalysis
     #[arg(long, value_name = "T", default_value = "10years", value_parser = settings::parse_timeout)]
     safe_time: Duration,
-    /// The longest delay in the network
+    /// The verifier's --max-age, which is the longest delay in the network
     #[arg(long, value_name = "T", default_value = "10s", value_parser = parse_cost)]
     max_age: f64,
-    /// How far the clocks may differ
+    /// How far the signer's clock may be from the verifier's
     #[arg(long, value_name = "T", default_value = "10s", value_parser = parse_cost)]
     max_skew: f64,
     /// The scheme of each period's key
     #[arg(long, default_value = "ed25519", ignore_case = true)]
     scheme: SchemeName,
-    /// The modulus, for rsa and effs
+    /// The size of the modulus, for rsa and effs
     #[arg(long, value_name = "N")]
     bits: Option<usize>,
-    /// In place of a scheme: the bytes of a signature and of a public key, as with the paper's RSA
+    /// Plan for a scheme whose signatures and public keys have this size, as the paper does for RSA
     #[arg(long, value_name = "N", conflicts_with_all = ["scheme", "bits"], value_parser = value_parser!(u16).range(1..))]
     base_bytes: Option<u16>,
-    /// With that: the bytes of a hash
+    /// The size of a hash, with --base-bytes
     #[arg(long, value_name = "N", requires = "base_bytes", value_parser = value_parser!(u8).range(1..))]
     hash_bytes: Option<u8>,
-    /// To make one period's key [default: measured]
+    /// The time to make one period's key [default: measured]
     #[arg(long, value_name = "T", value_parser = parse_cost)]
     keygen_time: Option<f64>,
     #[command(flatten)]

@@ -14,9 +14,9 @@ pub enum Plan {
     Flow(Box<flow::Flow>),
     /// Choose a forward-secure key's periods, and check its security condition
     Forward(Box<forward::Forward>),
-    /// A receipt server's response time, and the replicas that a load needs
+    /// Work out a receipt server's response time, and the replicas that a load needs
     Receipts(Box<receipts::Receipts>),
-    /// The sizes of FFS and eFFS keys, signatures and tables, by the paper's formulas
+    /// Work out the sizes of FFS and eFFS keys, signatures and tables
     Effs(effs::Effs),
 }
 

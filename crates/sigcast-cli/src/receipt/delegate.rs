@@ -18,13 +18,13 @@ const BACKDATED: Duration = Duration::from_secs(60);
 
 #[derive(Args)]
 pub struct Delegate {
-    /// The long-term secret key: a file, or a PKCS#11 URI
+    /// The long-term secret key, as a file or a PKCS#11 URI
     #[arg(long, value_name = "NAME.key")]
     key: PathBuf,
-    /// The file whose first line is its passphrase or PIN [default: ask on the terminal]
+    /// Read the key's passphrase or PIN from the first line of this file [default: ask on the terminal]
     #[arg(long, value_name = "FILE")]
     passphrase_file: Option<PathBuf>,
-    /// Writes REPLICA.key. Its receipts bear the file's name
+    /// The path of the new key, without .key. Its last part is the name on the replica's receipts
     replica: PathBuf,
     /// How long the replica may sign
     #[arg(long, value_name = "T", default_value = "24h", value_parser = settings::parse_timeout)]
@@ -32,7 +32,7 @@ pub struct Delegate {
     /// The replica's scheme [default: ed25519, or the long-term key's if that is ML-DSA]
     #[arg(long, ignore_case = true)]
     scheme: Option<SchemeName>,
-    /// Replace the delegated key in REPLICA.key, for a server that is then sent SIGHUP
+    /// Replace the delegated key in REPLICA.key. A running server takes the new key on SIGHUP
     #[arg(long, visible_alias = "force")]
     renew: bool,
 }

@@ -20,37 +20,37 @@ use crate::output::{Outcome, print};
 
 #[derive(Args)]
 pub struct Get {
-    /// The service's long-term public key; repeat it for each that it has had
+    /// The service's long-term public key. Repeat the flag for each key that the service has had
     #[arg(long, value_name = "NAME.pub", required = true)]
     key: Vec<PathBuf>,
     /// The service, as http://HOST:PORT or https://HOST
     #[arg(long, value_name = "URL")]
     server: String,
-    /// The documents; only their hashes are sent. With - the receipt goes to standard output
+    /// The documents, of which only the hashes are sent. For -, the receipt goes to standard output
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
-    /// The file whose first token is sent as the bearer token
+    /// Send the first token in this file as the bearer token
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
-    /// Nobody else can read the network to the server, so the token may cross it without TLS
+    /// State that nobody else can read the network to the server, so that the token may cross it without TLS
     #[arg(long, requires = "token_file")]
     trusted_network: bool,
-    /// Trust these certificates for https, and not the system's
+    /// For https, trust the certificates in this file instead of the system's
     #[arg(long, value_name = "FILE")]
     ca: Option<PathBuf>,
-    /// Files in progress at once
+    /// How many files are in progress at once
     #[arg(long, value_name = "N", default_value_t = 32, value_parser = settings::parse_threads)]
     jobs: usize,
-    /// Further attempts while the server is unreachable or busy
+    /// How often to try again while the server is unreachable or busy
     #[arg(long, value_name = "N", default_value_t = 8)]
     retries: u32,
-    /// The longest that one attempt takes
+    /// How long to wait for the server in each attempt
     #[arg(long, value_name = "T", default_value = "10s", value_parser = settings::parse_timeout)]
     timeout: Duration,
-    /// Refuse a receipt that is dated further from this host's clock
+    /// Refuse a receipt whose date differs from this host's clock by more than this
     #[arg(long, value_name = "T", default_value = "60s", value_parser = units::parse_limit)]
     max_skew: units::Limit,
-    /// Replace a FILE.receipt that exists. It may be the only proof of an earlier time
+    /// Replace an existing FILE.receipt, although it may be the only proof of an earlier time
     #[arg(long)]
     force: bool,
 }

@@ -21,7 +21,7 @@ pub enum Receipt {
     Get(get::Get),
     /// Verify a file's receipt, offline
     Verify(verify::Verify),
-    /// Verify a document that the service issued, and take it out
+    /// Verify a document that the service issued, and write it without its proof
     VerifyDocument(verify::VerifyDocument),
     /// Verify a server's log, and list it as JSON lines
     VerifyLog(verify::VerifyLog),

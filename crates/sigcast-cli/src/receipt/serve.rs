@@ -27,13 +27,13 @@ pub struct Serve {
     /// The long-term secret key, its PKCS#11 URI, or a replica's key from `receipt delegate`
     #[arg(long, value_name = "NAME.key")]
     key: PathBuf,
-    /// The file whose first line is the key's passphrase or PIN [default: ask on the terminal]
+    /// Read the key's passphrase or PIN from the first line of this file [default: ask on the terminal]
     #[arg(long, value_name = "FILE")]
     passphrase_file: Option<PathBuf>,
-    /// Serve HTTP; a port alone is on 127.0.0.1 [default: 8420, unless --roughtime is given]
+    /// Serve HTTP at this address. A port without an address is on 127.0.0.1 [default: 8420, unless --roughtime is given]
     #[arg(long, value_name = "[ADDR:]PORT", value_parser = settings::parse_listen_address)]
     http: Option<SocketAddr>,
-    /// Serve Roughtime over UDP and TCP; its usual port is 5319
+    /// Serve Roughtime over UDP and TCP at this address. Its usual port is 5319
     #[arg(long, value_name = "[ADDR:]PORT", value_parser = settings::parse_listen_address)]
     roughtime: Option<SocketAddr>,
     /// Serve HTTPS with this chain of certificates, in PEM
@@ -42,34 +42,34 @@ pub struct Serve {
     /// The certificate's secret key, in PEM
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
-    /// Give receipts only for a bearer token from this file, one on each line
+    /// Give receipts only to clients with a bearer token from this file, which has one token on each line
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
-    /// Issue documents, for a bearer token from this file
+    /// Issue documents to clients with a bearer token from this file
     #[arg(long, value_name = "FILE")]
     document_token_file: Option<PathBuf>,
-    /// Nobody else can read the network to this server, so tokens may cross it without TLS
+    /// State that nobody else can read the network to this server, so that tokens may cross it without TLS
     #[arg(long, conflicts_with = "tls_cert")]
     trusted_network: bool,
     /// Give each receipt and document a rising number, and keep the count in this file
     #[arg(long, value_name = "FILE")]
     numbers: Option<PathBuf>,
-    /// Append all that is issued to this file, durably before it is answered
+    /// Append every receipt and document to this file. Each is on disk before its client gets it
     #[arg(long, value_name = "FILE")]
     issue_log: Option<PathBuf>,
     /// How requests share a signature
     #[arg(long, value_name = "HOW", default_value = "tree")]
     batching: BatchingName,
-    /// The tree's degree [default: 2]
+    /// The number of children of each node in the tree [default: 2]
     #[arg(long, value_name = "D", value_parser = settings::parse_degree)]
     degree: Option<Degree>,
-    /// The most requests that wait for the signer; more get 503
+    /// The most requests that may wait for the signer. Further requests get the status 503
     #[arg(long, value_name = "N", default_value_t = 2048, value_parser = clap::value_parser!(u16).range(1..=MAX_QUEUE as i64))]
     queue: u16,
-    /// Roughtime: how wrong the time told may be, rounding included, from 1s to 1h
+    /// The uncertainty that Roughtime replies state, from 1s to 1h. It includes their rounding
     #[arg(long, value_name = "T", default_value = "3s", requires = "roughtime", value_parser = units::parse_duration)]
     radius: Duration,
-    /// Roughtime: how often a long-term key delegates to a new online key
+    /// How often the long-term key delegates to a new online key for Roughtime
     #[arg(long, value_name = "T", default_value = "1h", requires = "roughtime", value_parser = settings::parse_timeout)]
     rotate: Duration,
     #[command(flatten)]

@@ -20,7 +20,7 @@ use crate::output::{Outcome, print, print_fields};
 
 #[derive(Args)]
 struct Trust {
-    /// The service's long-term public key; repeat it for each that it has had
+    /// The service's long-term public key. Repeat the flag for each key that the service has had
     #[arg(long, value_name = "NAME.pub", required = true)]
     key: Vec<PathBuf>,
 }
@@ -29,7 +29,7 @@ struct Trust {
 struct Check {
     #[command(flatten)]
     trust: Trust,
-    /// Demand this nonce, in hexadecimal: the one that you sent
+    /// Accept only the nonce that you sent, given in hexadecimal
     #[arg(long, value_name = "HEX", value_parser = settings::parse_hex)]
     nonce: Option<[u8; 32]>,
     /// Print what is proved as JSON
@@ -41,7 +41,7 @@ struct Check {
 pub struct Verify {
     #[command(flatten)]
     check: Check,
-    /// The documents, each with its FILE.receipt; or one, and then its receipt. - is standard input
+    /// The documents, each with its FILE.receipt beside it. You can also give one document and then its receipt, with - for standard input
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
 }
@@ -50,9 +50,9 @@ pub struct Verify {
 pub struct VerifyDocument {
     #[command(flatten)]
     check: Check,
-    /// What POST /v1/documents gave; - is standard input
+    /// The reply of POST /v1/documents, or - for standard input
     file: PathBuf,
-    /// Where the bare document goes, once it is verified; - is standard output
+    /// Where to write the verified document without its proof, or - for standard output
     out: Option<PathBuf>,
 }
 
@@ -60,7 +60,7 @@ pub struct VerifyDocument {
 pub struct VerifyLog {
     #[command(flatten)]
     trust: Trust,
-    /// The file of `receipt serve --issue-log`; - is standard input
+    /// The file that `receipt serve --issue-log` wrote, or - for standard input
     log: PathBuf,
 }
 

@@ -40,67 +40,67 @@ pub struct Flow {
     /// How many payloads to send [default: 100k, or a capture's own]
     #[arg(long, value_name = "N", value_parser = quantity::parse_count)]
     packets: Option<u64>,
-    /// Or: for how long
+    /// How long to send, instead of --packets
     #[arg(long, value_name = "T", conflicts_with = "packets", value_parser = settings::parse_timeout)]
     duration: Option<Duration>,
     /// The signature scheme
     #[arg(long, default_value = "ed25519", ignore_case = true)]
     scheme: SchemeName,
-    /// The modulus, for rsa and effs
+    /// The size of the modulus, for rsa and effs
     #[arg(long, value_name = "N")]
     bits: Option<usize>,
     /// Use a forward-secure key of 4096 periods of five seconds
     #[arg(long)]
     forward: bool,
-    /// For that: announced, or inline in each packet [default: announced]
+    /// How a forward-secure signer sends each period's key: `announced` ahead of time, or `inline` in each packet [default: announced]
     #[arg(long, value_name = "HOW", requires = "forward", value_parser = settings::parse_period_key)]
     period_key: Option<bool>,
-    /// Most packets in a block
+    /// The most packets in a block
     #[arg(long, value_name = "N", default_value_t = 256, value_parser = settings::parse_block)]
     block: usize,
-    /// Longest a block stays open [default: 1ms; detached 100ms]
+    /// The longest time that a block stays open [default: 1ms, or 100ms with --detached]
     #[arg(long, value_name = "T", value_parser = parse_limit)]
     delay: Option<Limit>,
-    /// The tree's degree, or star
+    /// The number of children of each node in the tree, or `star` for a single level
     #[arg(long, value_name = "D", default_value = "2", value_parser = settings::parse_degree)]
     degree: Degree,
-    /// 32, 20 or 16
+    /// The size of the tree's nodes, which is 32, 20 or 16
     #[arg(long, value_name = "N", default_value = "32", value_parser = settings::parse_node_bytes)]
     node_bytes: NodeWidth,
-    /// Send manifests on a second stream
+    /// Use the detached mode, in which manifests travel on a second stream
     #[arg(long)]
     detached: bool,
-    /// The loss that manifests must survive [default: 10%]
+    /// The share of datagrams that may be lost without losing a manifest [default: 10%]
     #[arg(long, value_name = "LOSS", requires = "detached", value_parser = settings::parse_redundancy)]
     redundancy: Option<f64>,
-    /// Losses come in runs of this mean length [default: independently]
+    /// Lose datagrams in runs of this mean length [default: each is lost independently]
     #[arg(long, value_name = "N", value_parser = quantity::parse_count)]
     burst: Option<u64>,
     /// The share of datagrams that is held back, by up to --jitter
     #[arg(long, value_name = "SHARE", default_value = "0%", value_parser = parse_share)]
     reorder: f64,
-    /// The share that arrives twice
+    /// The share of datagrams that arrives twice
     #[arg(long, value_name = "SHARE", default_value = "0%", value_parser = parse_share)]
     duplicate: f64,
-    /// The share that a forger sends first, with one bit changed
+    /// The share of datagrams of which a forger first sends a copy with one bit changed
     #[arg(long, value_name = "SHARE", default_value = "0%", value_parser = parse_share)]
     forge: f64,
-    /// Of every link
+    /// The latency of every link
     #[arg(long, value_name = "T", default_value = "0", value_parser = parse_cost)]
     latency: f64,
-    /// The most that a reordered datagram or a copy is late
+    /// The longest extra delay of a reordered datagram or a copy
     #[arg(long, value_name = "T", default_value = "5ms", value_parser = parse_cost)]
     jitter: f64,
-    /// Of the receivers, as shares of the machine that the costs are for: 100%,10%
+    /// The speeds of the receivers, as shares of the machine that the costs are for, such as 100%,10%
     #[arg(long, value_name = "LIST", default_value = "100%", value_delimiter = ',', value_parser = parse_speed)]
     speeds: Vec<f64>,
-    /// How many receivers, which take the speeds in turn [default: one for each]
+    /// The number of receivers, which take the speeds in turn [default: one for each speed]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=256))]
     receivers: Option<u16>,
-    /// Datagrams that may wait at the signer, and at each receiver
+    /// The most datagrams that may wait at the signer, and at each receiver
     #[arg(long, value_name = "N", default_value_t = 4096, value_parser = value_parser!(u32).range(1..=1 << 20))]
     queue: u32,
-    /// The same seed and the same costs give the same result
+    /// The seed of the random choices. The same seed and the same costs give the same result
     #[arg(long, value_name = "N", default_value_t = 1)]
     seed: u64,
     #[command(flatten)]

@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 
 #[derive(Subcommand)]
 pub enum Simulate {
-    /// A signer, faulty links and receivers of different speeds
+    /// Simulate a signer, faulty links, and receivers of different speeds
     Flow(Box<flow::Flow>),
-    /// A receipt server under Poisson load
+    /// Simulate a receipt server under Poisson load
     Receipts(Box<receipts::Receipts>),
 }
 

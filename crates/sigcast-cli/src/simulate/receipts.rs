@@ -18,16 +18,16 @@ const REQUESTS: std::ops::RangeInclusive<f64> = 4e6..=2e8;
 pub struct Receipts {
     #[command(flatten)]
     workload: workload::Receipts,
-    /// How many arrive at one replica [default: enough for an error well under 1%]
+    /// How many requests arrive at one replica [default: enough for an error well under 1%]
     #[arg(long, value_name = "N", value_parser = quantity::parse_count)]
     requests: Option<u64>,
-    /// How many of the first really get a receipt, which is verified
+    /// How many of the first requests get a real receipt, which is verified
     #[arg(long, value_name = "N", default_value = "2000", value_parser = quantity::parse_count)]
     issued: u64,
-    /// Requests that may wait; others are refused
+    /// The most requests that may wait. Further requests are refused
     #[arg(long, value_name = "N", default_value_t = 1 << 20, value_parser = value_parser!(u32).range(1..=1 << 24))]
     queue: u32,
-    /// The same seed and the same costs give the same result
+    /// The seed of the random choices. The same seed and the same costs give the same result
     #[arg(long, value_name = "N", default_value_t = 1)]
     seed: u64,
     #[command(flatten)]
