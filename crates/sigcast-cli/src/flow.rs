@@ -15,7 +15,7 @@ use sigcast_io::console::{self, Status};
 use sigcast_io::{Ending, Endpoint, Output, Pace, files, os, units};
 use sigcast_relay::job::{DefaultState, Job, Plan, Signing};
 use sigcast_relay::metrics::Metrics;
-use sigcast_relay::report::Report;
+use sigcast_relay::report::{Report, Subject};
 use sigcast_relay::signals::{self, Signal};
 use sigcast_relay::{Relay, Supervisor, settings};
 
@@ -131,7 +131,7 @@ pub fn serve(plan: Plan, metrics: Option<SocketAddr>, planner: Planner<'_>) -> R
     }
     outcome.and(report_path.as_deref().map_or(Ok(()), |path| write_report(path, &report)))?;
     ensure!(
-        report.commands.is_none() || report.skipped == 0,
+        report.subject != Subject::Commands || report.skipped == 0,
         "{} not signed",
         units::count(report.skipped, "command")
     );

@@ -14,6 +14,7 @@ pub mod job;
 pub mod keys;
 pub mod metrics;
 pub mod receipt;
+mod refill;
 mod relay;
 pub mod report;
 pub mod settings;

@@ -1,4 +1,4 @@
-//! Serves a relay's counters to Prometheus, from a thread of its own.
+//! Counters as Prometheus reads them, and the thread that serves a relay's.
 
 use std::convert::Infallible;
 use std::fmt;
@@ -13,19 +13,20 @@ use hyper::server::conn::http1;
 use hyper::{Response, StatusCode, header};
 use hyper_util::rt::TokioIo;
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, text};
+use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 use sigcast_io::{console, os};
 use tokio::sync::Semaphore;
 
-use crate::report::{KeyReport, LineReport, Report};
+use crate::report::{COUNTERS, Counter, LineReport, Report};
 
 /// With one request to a connection and a time limit on it, idle clients cannot hold the server.
 const MAX_CONNECTIONS: usize = 64;
 const CONNECTION_TIME: Duration = Duration::from_secs(5);
 pub(crate) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
+/// The server of a relay's latest report.
 #[derive(Clone)]
 pub struct Metrics {
     latest: Arc<Mutex<Arc<Report>>>,
@@ -39,30 +40,57 @@ impl Metrics {
         listener.set_nonblocking(true)?;
         let metrics =
             Self { latest: Arc::new(Mutex::new(first.into())), address: listener.local_addr()? };
-        let mut registry = Registry::with_prefix("sigcast");
-        registry.register_collector(Box::new(metrics.clone()));
+        let served = metrics.clone();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
-        os::spawn("metrics", move || runtime.block_on(accept(listener, Arc::new(registry))))?;
+        os::spawn("metrics", move || runtime.block_on(accept(listener, served)))?;
         Ok(metrics)
     }
 
     pub fn update(&self, report: Report) {
         *self.latest.lock().unwrap_or_else(PoisonError::into_inner) = report.into();
     }
+
+    fn page(&self) -> String {
+        let report = self.latest.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let mut page = Page::of(COUNTERS, &report);
+        let reasons = report.rejected.iter();
+        page.total("rejected", "Datagrams refused")
+            .extend(reasons.map(|&(reason, count)| (vec![("reason", reason.into())], count)));
+
+        let keys = || report.keys.iter().map(|key| (vec![("key_id", key.key.to_string())], key));
+        page.total("key_delivered", "Payloads that one key has signed")
+            .extend(keys().map(|(labels, key)| (labels, key.delivered)));
+        page.total("key_forbidden", "What one key has signed beyond its limits")
+            .extend(keys().map(|(labels, key)| (labels, key.forbidden)));
+
+        let outputs = report.unsent_by_output.iter();
+        page.total("output_unsent", "Datagrams that one output did not take").extend(
+            outputs.map(|(name, count)| (vec![("output", console::printable(name))], *count)),
+        );
+
+        let labels = |LineReport { stream, input, .. }: &LineReport| {
+            vec![("stream", console::printable(stream)), ("input", console::printable(input))]
+        };
+        page.total("input_received", "Datagrams on one input")
+            .extend(report.lines.iter().map(|line| (labels(line), line.received)));
+        page.add("input_lost", MetricType::Gauge, "Packets missing on one input")
+            .extend(report.lines.iter().map(|line| (labels(line), line.lost)));
+        page.encode(|_| {})
+    }
 }
 
-async fn accept(listener: tokio::net::TcpListener, registry: Arc<Registry>) {
-    let seats = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(seat) = seats.clone().acquire_owned().await {
+async fn accept(listener: tokio::net::TcpListener, metrics: Metrics) {
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(permit) = permits.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
             // Out of descriptors, most likely.
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let registry = registry.clone();
+        let metrics = metrics.clone();
         let service = hyper::service::service_fn(move |request| {
-            std::future::ready(Ok::<_, Infallible>(respond(request.uri().path(), &registry)))
+            std::future::ready(Ok::<_, Infallible>(respond(request.uri().path(), &metrics)))
         });
         let connection = http1::Builder::new()
             .keep_alive(false)
@@ -70,21 +98,16 @@ async fn accept(listener: tokio::net::TcpListener, registry: Arc<Registry>) {
             .serve_connection(TokioIo::new(stream), service);
         tokio::spawn(async move {
             let _ = tokio::time::timeout(CONNECTION_TIME, connection).await;
-            drop(seat);
+            drop(permit);
         });
     }
 }
 
-fn respond(path: &str, registry: &Registry) -> Response<Full<Bytes>> {
-    let mut body = String::new();
-    let (status, content_type) =
-        match path == "/metrics" && text::encode(&mut body, registry).is_ok() {
-            true => (StatusCode::OK, CONTENT_TYPE),
-            false => {
-                body = "The metrics are at /metrics.\n".into();
-                (StatusCode::NOT_FOUND, "text/plain")
-            }
-        };
+fn respond(path: &str, metrics: &Metrics) -> Response<Full<Bytes>> {
+    let (status, content_type, body) = match path {
+        "/metrics" => (StatusCode::OK, CONTENT_TYPE, metrics.page()),
+        _ => (StatusCode::NOT_FOUND, "text/plain", "The metrics are at /metrics.\n".into()),
+    };
     let mut response = Response::new(body.into());
     *response.status_mut() = status;
     response
@@ -93,129 +116,76 @@ fn respond(path: &str, registry: &Registry) -> Response<Full<Bytes>> {
     response
 }
 
-impl Collector for Metrics {
-    fn encode(&self, mut out: DescriptorEncoder) -> fmt::Result {
-        let report = self.latest.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        let commands = report.commands.unwrap_or_default();
-        for (name, help, value) in [
-            (
-                "received",
-                "Datagrams received, less those waiting",
-                report.received - report.waiting,
-            ),
-            ("delivered", "Payloads passed on", report.delivered),
-            ("duplicate", "Copies of what was already accepted", report.duplicate),
-            (
-                "before_restart",
-                "Authentic, but perhaps delivered before a restart",
-                report.before_restart,
-            ),
-            ("signatures", "Signatures made or checked", report.signatures),
-            ("manifests", "Manifests made or verified", report.manifests),
-            (
-                "kernel_drops",
-                "Datagrams dropped at a socket before they were read; a lower bound with receive offload",
-                report.misses.kernel_drops,
-            ),
-            (
-                "filtered",
-                "Datagrams from a sender or interface that an input leaves out",
-                report.misses.filtered,
-            ),
-            (
-                "unsent",
-                "Datagrams that an output did not take; a lower bound for a socket",
-                report.failures.unsent,
-            ),
-            (
-                "messages_dropped",
-                "Messages for which standard error had no room",
-                console::dropped_messages(),
-            ),
-            ("unfit", "Payloads that an output cannot carry", report.failures.unfit),
-            ("signed_slowly", "Commands that found no mask ready", commands.slow),
-            ("reloads", "Reloads that took effect", report.reloads),
-            ("failed_reloads", "Reloads that were refused", report.failed_reloads),
-        ] {
-            out.encode_descriptor(name, help, None, MetricType::Counter)?
-                .encode_counter::<[(&str, &str); 0], _, u64>(&value, None)?;
-        }
-        for (name, help, value) in [
-            ("lost", "Payloads missing; it falls when a late one comes", report.lost),
-            ("incomplete", "Payloads of which only some pieces came", report.incomplete),
-            ("waiting", "Payloads waiting for their manifest", report.waiting),
-            ("inputs_down", "Inputs whose interface is gone or down", report.misses.down),
-            ("outputs_down", "Outputs that are failing or stuck", report.failures.down),
-            ("masks_ready", "Commands that could be signed the fast way", commands.masks_ready),
-        ] {
-            out.encode_descriptor(name, help, None, MetricType::Gauge)?
-                .encode_gauge(&(value as i64))?;
-        }
+/// The metrics of one moment.
+#[derive(Debug)]
+pub(crate) struct Page(Vec<Metric>);
 
-        let mut rejected =
-            out.encode_descriptor("rejected", "Datagrams refused", None, MetricType::Counter)?;
-        for (reason, value) in &report.rejected {
-            rejected
-                .encode_family(&[("reason", *reason)])?
-                .encode_counter::<[(&str, &str); 0], _, u64>(value, None)?;
-        }
-        for (name, help, count) in [
-            (
-                "key_delivered",
-                "Payloads that one key has signed",
-                (|key| key.delivered) as fn(&KeyReport) -> u64,
-            ),
-            ("key_forbidden", "What one key has signed beyond its limits", |key| key.forbidden),
-        ] {
-            let mut by_key = out.encode_descriptor(name, help, None, MetricType::Counter)?;
-            for key in &report.keys {
-                by_key
-                    .encode_family(&[("key_id", key.key.to_string())])?
-                    .encode_counter::<[(&str, &str); 0], _, u64>(&count(key), None)?;
+#[derive(Debug)]
+struct Metric {
+    name: &'static str,
+    kind: MetricType,
+    help: &'static str,
+    samples: Vec<Sample>,
+}
+
+/// A value behind its labels.
+type Sample = (Vec<(&'static str, String)>, u64);
+
+impl Page {
+    /// The counters that are metrics, and the one metric that every process has.
+    pub(crate) fn of<T>(counters: &[Counter<T>], source: &T) -> Self {
+        let mut page = Self(Vec::new());
+        for counter in counters {
+            if let Some((kind, help)) = counter.metric {
+                page.add(counter.name, kind, help).push((Vec::new(), (counter.read)(source)));
             }
         }
-        let mut unsent = out.encode_descriptor(
-            "output_unsent",
-            "Datagrams that one output did not take",
-            None,
-            MetricType::Counter,
-        )?;
-        for (output, value) in &report.unsent_by_output {
-            unsent
-                .encode_family(&[("output", console::printable(output))])?
-                .encode_counter::<[(&str, &str); 0], _, u64>(value, None)?;
-        }
-        let labels = |line: &LineReport| {
-            [
-                ("stream", console::printable(&line.stream)),
-                ("input", console::printable(&line.input)),
-            ]
-        };
-        let mut received = out.encode_descriptor(
-            "input_received",
-            "Datagrams on one input",
-            None,
-            MetricType::Counter,
-        )?;
-        for line in &report.lines {
-            received
-                .encode_family(&labels(line))?
-                .encode_counter::<[(&str, &str); 0], _, u64>(&line.received, None)?;
-        }
-        let mut lost = out.encode_descriptor(
-            "input_lost",
-            "Packets missing on one input",
-            None,
-            MetricType::Gauge,
-        )?;
-        report.lines.iter().try_for_each(|line| {
-            lost.encode_family(&labels(line))?.encode_gauge(&(line.lost as i64))
-        })
+        page.total("messages_dropped", "Messages for which standard error had no room")
+            .push((Vec::new(), console::dropped_messages()));
+        page
+    }
+
+    /// `add_more` registers metrics of other kinds, such as histograms.
+    pub(crate) fn encode(self, add_more: impl FnOnce(&mut Registry)) -> String {
+        let (mut registry, mut page) = (Registry::with_prefix("sigcast"), String::new());
+        add_more(&mut registry);
+        registry.register_collector(Box::new(self));
+        // Writing to a string cannot fail.
+        let _ = text::encode(&mut page, &registry);
+        page
+    }
+
+    fn total(&mut self, name: &'static str, help: &'static str) -> &mut Vec<Sample> {
+        self.add(name, MetricType::Counter, help)
+    }
+
+    fn add(
+        &mut self,
+        name: &'static str,
+        kind: MetricType,
+        help: &'static str,
+    ) -> &mut Vec<Sample> {
+        let at = self.0.len();
+        self.0.push(Metric { name, kind, help, samples: Vec::new() });
+        &mut self.0[at].samples
     }
 }
 
-impl fmt::Debug for Metrics {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Metrics({})", self.address)
+impl Collector for Page {
+    fn encode(&self, mut out: DescriptorEncoder) -> fmt::Result {
+        for &Metric { name, kind, help, ref samples } in &self.0 {
+            let mut metric = out.encode_descriptor(name, help, None, kind)?;
+            let encode = |sample: &mut MetricEncoder, value: &u64| match kind {
+                MetricType::Gauge => sample.encode_gauge(value),
+                _ => sample.encode_counter::<NoLabelSet, _, u64>(value, None),
+            };
+            for (labels, value) in samples {
+                match labels.is_empty() {
+                    true => encode(&mut metric, value)?,
+                    false => encode(&mut metric.encode_family(labels)?, value)?,
+                }
+            }
+        }
+        Ok(())
     }
 }

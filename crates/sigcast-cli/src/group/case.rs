@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use sigcast::flow::Rejection;
 use sigcast::group::{Exhibit, Group, Trailer};
 use sigcast_io::{Carries, Endpoint, Kind, Origin, files, text};
-use sigcast_relay::group::{self, Tally};
+use sigcast_relay::group::{self, cause_of};
 use sigcast_relay::keys;
 use sigcast_relay::version::CASE;
 
@@ -159,7 +159,7 @@ fn exhibit(group: &Group, origin: &Origin<'_>) -> Result<Exhibit> {
         let cause = match may_be_covered {
             true => "a later packet may cover it, which `sigcast group verify --as-evidence` finds",
             _ if group::datagram::is_carried_by(origin.body()) => "it seems to be a tunnel's datagram, which `sigcast group verify --tunnel --as-evidence` unwraps",
-            false => Tally::cause(reason),
+            false => cause_of(reason),
         };
         Unproved(format!("it is refused as {reason}: {cause}")).into()
     })

@@ -1,6 +1,6 @@
-//! Counts a command verifier's refusals, and says why each came about.
+//! Says why a command was refused.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use sigcast::Timestamp;
@@ -9,14 +9,12 @@ use sigcast::flow::Rejection;
 use sigcast_io::{Origin, console, units};
 
 use crate::job::{CommandVerifying, Naming};
+use crate::report::Tally;
 
 /// Each kind of refusal is explained this often at most, so that junk cannot fill a log.
 const EXPLAINED_EVERY: Duration = Duration::from_secs(1);
-/// A report has these beside the flows' reasons.
-const OWN_REASONS: [&str; 4] = ["forbidden", "superseded", "truncated", "unsafe_key"];
 
 pub(super) struct Refusals {
-    counts: BTreeMap<&'static str, u64>,
     explained_at: HashMap<&'static str, Instant>,
     logs_all: bool,
 }
@@ -33,17 +31,18 @@ pub(super) struct Refused<'a> {
 
 impl Refusals {
     pub(super) fn new(logs_all: bool) -> Self {
-        let counts = OWN_REASONS.map(|reason| (reason, 0)).into();
-        Self { counts, explained_at: HashMap::new(), logs_all }
+        Self { explained_at: HashMap::new(), logs_all }
     }
 
+    /// Counts a refusal, and explains it unless one of its kind was just explained.
     pub(super) fn note(
         &mut self,
+        tally: &mut Tally,
         reason: &'static str,
         origin: &Origin<'_>,
         cause: impl FnOnce() -> String,
     ) {
-        *self.counts.entry(reason).or_default() += 1;
+        tally.reject(reason);
         let is_due = |last: &Instant| last.elapsed() >= EXPLAINED_EVERY;
         if self.logs_all || self.explained_at.get(reason).is_none_or(is_due) {
             self.explained_at.insert(reason, Instant::now());
@@ -54,10 +53,6 @@ impl Refusals {
             }
             console::notice(message);
         }
-    }
-
-    pub(super) fn counts(&self) -> Vec<(&'static str, u64)> {
-        self.counts.clone().into_iter().collect()
     }
 }
 

@@ -1,8 +1,6 @@
 //! Signs each command as it comes, while another thread makes masks.
 
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use sigcast::Error;
@@ -12,31 +10,22 @@ use sigcast_io::{Batch, Damage, Kind, Origin, Pace, console, units};
 
 use super::json::Members;
 use crate::job::{CommandSigning, Job, Plan};
-use crate::report::{CommandCounts, Report};
+use crate::refill::MASKS;
+use crate::report::{Report, Subject};
 use crate::stage::{Lines, Outputs, Stage};
-
-/// How soon a used mask is replaced. Waking the thread would cost each command a system call.
-const REST: Duration = Duration::from_millis(10);
-/// Where both share a core, a command goes before a mask.
-const NICENESS: i32 = 10;
 
 pub(crate) struct SignStage {
     key: PublicKey,
     stream: Stream,
     signer: Signer,
-    refilling: Refilling,
+    refiller: Refiller,
+    /// `None` once the thread has ended.
+    refilling: Option<JoinHandle<Result<(), Error>>>,
     pace: Pace,
     signed: u64,
     refused: u64,
-    /// Under keys that a reload has replaced.
+    /// Commands signed slowly under keys that a reload has replaced.
     earlier_slow: u64,
-}
-
-struct Refilling {
-    refiller: Refiller,
-    /// The thread ends when this is dropped.
-    _running: mpsc::Sender<()>,
-    thread: Option<JoinHandle<Result<(), Error>>>,
 }
 
 impl SignStage {
@@ -44,12 +33,13 @@ impl SignStage {
         // A mask is made for its stream before its destination is known, so a capture's is the unnamed one.
         let stream = plan.namings()?[0].fixed().unwrap_or_else(Stream::unnamed);
         let mut signer = Signer::new(&job.key, stream, job.masks)?;
-        let refilling = Refilling::start(signer.refiller(), pace)?;
+        let refiller = signer.refiller();
         Ok(Self {
             key: job.key.public_key().clone(),
             stream,
             signer,
-            refilling,
+            refilling: Some(MASKS.keep_full(refiller.clone(), pace != Pace::Stored)?),
+            refiller,
             pace,
             signed: 0,
             refused: 0,
@@ -95,7 +85,9 @@ impl SignStage {
 
 impl Stage for SignStage {
     fn handle(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<()> {
-        self.refilling.check()?;
+        if let Some(ended) = self.refilling.take_if(|thread| thread.is_finished()) {
+            ended.join().unwrap_or(Err(Error::Signing)).context("no mask could be made")?;
+        }
         for origin in batch.iter() {
             match origin.item.kind {
                 Kind::Datagram => match self.sign(&origin, outputs)? {
@@ -125,57 +117,18 @@ impl Stage for SignStage {
         {
             self.earlier_slow += self.signer.signed_slowly();
             self.signer = Signer::new(&job.key, self.stream, job.masks)?;
-            (self.key, self.refilling) = (
-                job.key.public_key().clone(),
-                Refilling::start(self.signer.refiller(), self.pace)?,
-            );
+            self.key = job.key.public_key().clone();
+            self.refiller = self.signer.refiller();
+            self.refilling =
+                Some(MASKS.keep_full(self.refiller.clone(), self.pace != Pace::Stored)?);
         }
         Ok(())
     }
 
     fn fill_in(&self, report: &mut Report) {
-        report.is_signer = true;
-        (report.received, report.skipped) = (self.signed + self.refused, self.refused);
-        (report.delivered, report.packets, report.signatures) =
-            (self.signed, self.signed, self.signed);
-        report.commands = Some(CommandCounts {
-            slow: self.earlier_slow + self.signer.signed_slowly(),
-            masks_ready: self.refilling.refiller.ready(units::now()) as u64,
-        });
-    }
-}
-
-impl Refilling {
-    fn start(refiller: Refiller, pace: Pace) -> Result<Self> {
-        if let Some(device) = refiller.watched_device().filter(|_| pace != Pace::Stored) {
-            console::info(format!("watching {device} for a restored virtual machine"));
-        }
-        let ((running, stopped), theirs) = (mpsc::channel(), refiller.clone());
-        let thread = sigcast_io::os::spawn("masks", move || {
-            sigcast_io::os::lower_thread_priority(NICENESS);
-            let (mut wait, mut has_told) = (Duration::ZERO, pace == Pace::Stored);
-            while stopped.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {
-                if theirs.tick(units::now()) {
-                    console::notice(
-                        "the clock jumped or the machine was restored, so all masks are made anew",
-                    );
-                    has_told = pace == Pace::Stored;
-                }
-                wait = if theirs.refill(units::now())? { Duration::ZERO } else { REST };
-                if wait == REST && !std::mem::replace(&mut has_told, true) {
-                    console::info(format!(
-                        "the pool is full, with {} ready",
-                        units::count(theirs.ready(units::now()) as u64, "mask")
-                    ));
-                }
-            }
-            Ok(())
-        })?;
-        Ok(Self { refiller, _running: running, thread: Some(thread) })
-    }
-
-    fn check(&mut self) -> Result<()> {
-        let Some(ended) = self.thread.take_if(|thread| thread.is_finished()) else { return Ok(()) };
-        ended.join().unwrap_or(Err(Error::Signing)).context("no mask could be made")
+        report.count_signed(Subject::Commands, self.signed, self.refused);
+        report.signatures = self.signed;
+        report.signed_slowly = self.earlier_slow + self.signer.signed_slowly();
+        report.masks_ready = self.refiller.ready(units::now()) as u64;
     }
 }

@@ -14,7 +14,7 @@ use sigcast_io::{Batch, Ending, Kind, Origin, Pace, console, units};
 use super::json;
 use super::refusals::{Refusals, Refused};
 use crate::job::{CommandVerifying, Job, Liveness, Plan};
-use crate::report::{CommandCounts, KeyReport, Report};
+use crate::report::{KeyReport, Report, Subject, Tally};
 use crate::stage::{Lines, Outputs, Stage};
 use crate::state::{ReplayState, Serials};
 
@@ -29,19 +29,16 @@ pub(crate) struct VerifyStage {
     state: ReplayState<Serials>,
     /// Each key's commands up to this may have been delivered by an earlier process.
     restart_floors: HashMap<KeyId, Serial>,
-    before_restart: u64,
+    tally: Tally,
     by_key: Vec<KeyReport>,
     lines: Lines,
     further_streams: Vec<String>,
     text: Vec<u8>,
-    delivered: u64,
-    duplicate: u64,
     refusals: Refusals,
-    /// Those that have been announced and stored.
+    /// The unsafe keys that have been announced and stored.
     unsafe_keys: HashSet<KeyId>,
     /// The stream of the first command delivered, while the trust file serves only one.
     only_stream: Option<String>,
-    signed_span: Option<(Timestamp, Timestamp)>,
     strength: u32,
 }
 
@@ -54,18 +51,15 @@ impl VerifyStage {
             liveness,
             state: ReplayState::new(job.state.as_deref(), identity),
             restart_floors: HashMap::new(),
-            before_restart: 0,
+            tally: Tally::new(&["forbidden", "superseded", "truncated", "unsafe_key"]),
             by_key: Vec::new(),
             job: job.clone(),
             lines: Lines::new(plan)?,
             further_streams: plan.further_streams.clone(),
             text: Vec::new(),
-            delivered: 0,
-            duplicate: 0,
             refusals: Refusals::new(job.logs_every_refusal),
             unsafe_keys: HashSet::new(),
             only_stream: None,
-            signed_span: None,
             strength: u32::MAX,
             verifier: verifier(job, liveness == Liveness::Live)?,
         };
@@ -159,7 +153,7 @@ impl VerifyStage {
                             key.display()
                         );
                     }
-                    let (time, is_live) = (command.serial().signed_at(), outputs.any_live());
+                    let is_live = outputs.any_live();
                     if let Some(state) = &mut self.state.stored {
                         state.cover(command.key(), command.serial(), is_live)?;
                     }
@@ -168,23 +162,21 @@ impl VerifyStage {
                     } else {
                         json::write(&command, &mut self.text)?;
                     }
-                    (self.delivered, line.first) = (self.delivered + 1, line.first + 1);
+                    self.tally.deliver(command.serial().signed_at());
+                    line.first += 1;
                     let own = self.by_key.iter_mut().find(|known| known.key == command.key());
                     own.into_iter().for_each(|own| own.delivered += 1);
-                    self.signed_span =
-                        Some(self.signed_span.map_or((time, time), |(first, last)| {
-                            (first.min(time), last.max(time))
-                        }));
                     outputs.write(0, origin, &self.text)?;
                     return if is_live { outputs.flush() } else { Ok(()) };
                 }
                 Verdict::Duplicate => {
-                    (self.duplicate, line.duplicate) = (self.duplicate + 1, line.duplicate + 1);
+                    self.tally.duplicate += 1;
+                    line.duplicate += 1;
                     return Ok(());
                 }
                 Verdict::Rejected(Rejection::Stale) if is_under_floor => {
                     self.state.explain();
-                    self.before_restart += 1;
+                    self.tally.before_restart += 1;
                     return Ok(());
                 }
                 Verdict::Rejected(Rejection::WrongStream) => {}
@@ -194,7 +186,8 @@ impl VerifyStage {
                     }
                 }
                 verdict => {
-                    self.refusals.note(verdict.name(), origin, || refused.cause(&verdict));
+                    let cause = || refused.cause(&verdict);
+                    self.refusals.note(&mut self.tally, verdict.name(), origin, cause);
                     if verdict.name() == Rejection::Forbidden.name() {
                         let hint = Header::parse(datagram)?.key_hint();
                         let own = self
@@ -208,7 +201,8 @@ impl VerifyStage {
                 }
             }
         }
-        self.refusals.note(refusal.name(), origin, || refused.cause(&Verdict::Rejected(refusal)));
+        let cause = || refused.cause(&Verdict::Rejected(refusal));
+        self.refusals.note(&mut self.tally, refusal.name(), origin, cause);
         Ok(())
     }
 
@@ -234,7 +228,7 @@ impl Stage for VerifyStage {
                 Kind::Section | Kind::Interface => outputs.copy(0, &origin)?,
                 Kind::Damaged(damage) => {
                     if let Some(cause) = damage.refusal() {
-                        self.refusals.note(damage.name(), &origin, || cause);
+                        self.refusals.note(&mut self.tally, damage.name(), &origin, || cause);
                     }
                 }
                 _ => {}
@@ -268,15 +262,12 @@ impl Stage for VerifyStage {
     }
 
     fn fill_in(&self, report: &mut Report) {
-        report.rejected = self.refusals.counts();
-        (report.before_restart, report.keys) = (self.before_restart, self.by_key.clone());
-        report.received =
-            self.delivered + self.duplicate + self.before_restart + report.rejected_in_all();
-        (report.delivered, report.duplicate, report.signed_span) =
-            (self.delivered, self.duplicate, self.signed_span);
-        (report.signatures, report.strength) = (self.delivered + self.duplicate, self.strength);
+        self.tally.fill_in(report);
+        report.subject = Subject::Commands;
+        report.signatures = report.delivered + report.duplicate;
+        report.strength = self.strength;
+        report.keys = self.by_key.clone();
         report.lines = self.lines.report(|_| 0);
-        report.commands = Some(CommandCounts::default());
     }
 }
 

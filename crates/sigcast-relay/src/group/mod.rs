@@ -6,15 +6,13 @@ mod overlay;
 pub mod pieces;
 mod registry;
 mod sign;
-mod tally;
-mod tokens;
 #[cfg(target_os = "linux")]
 pub mod tunnel;
+mod verdicts;
 mod verify;
 
 pub use log::append_to_log;
 pub use registry::Registry;
 pub(crate) use sign::SignStage;
-pub use tally::Tally;
-pub(crate) use tokens::Refilling;
+pub use verdicts::cause_of;
 pub(crate) use verify::VerifyStage;

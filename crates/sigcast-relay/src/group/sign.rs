@@ -7,50 +7,69 @@ use sigcast::Error;
 use sigcast::group::{Member, Mode, Signer, SignerOptions};
 use sigcast_io::{Batch, Kind, console, units};
 
-use super::Refilling;
 use crate::job::GroupSigning;
-use crate::keys;
-use crate::report::{GroupCounts, Report};
+use crate::report::{Report, Subject};
 use crate::stage::{Outputs, Stage};
+use crate::{keys, refill};
 
 /// For the bursts of a live pipe.
 const TOKENS: usize = 1024;
 
 pub(crate) struct SignStage {
     job: GroupSigning,
-    signer: Signer,
-    _refilling: Refilling,
+    signing: Signing,
     signed: u64,
     skipped: u64,
-    /// Signatures, and slow ones, under keys that have been replaced.
-    earlier: (u64, u64),
+}
+
+/// A member's signer, whose tokens a thread makes. The counts go on when the key is replaced.
+pub(super) struct Signing {
+    pub(super) signer: Signer,
+    announces: bool,
+    earlier_signatures: u64,
+    earlier_slow: u64,
+}
+
+impl Signing {
+    /// If it `announces`, the user is told when the pool of tokens is full.
+    pub(super) fn start(mut signer: Signer, announces: bool) -> Result<Self> {
+        // The thread's failure is not watched for: the signer meets the same one, and reports it.
+        refill::TOKENS.keep_full(signer.refiller(), announces)?;
+        Ok(Self { signer, announces, earlier_signatures: 0, earlier_slow: 0 })
+    }
+
+    pub(super) fn switch_to(&mut self, signer: Signer) -> Result<()> {
+        let (earlier_signatures, earlier_slow) = (self.signatures(), self.signed_slowly());
+        *self = Self { earlier_signatures, earlier_slow, ..Self::start(signer, self.announces)? };
+        Ok(())
+    }
+
+    pub(super) fn signatures(&self) -> u64 {
+        self.earlier_signatures + self.signer.signatures()
+    }
+
+    pub(super) fn signed_slowly(&self) -> u64 {
+        self.earlier_slow + self.signer.signed_slowly()
+    }
 }
 
 impl SignStage {
     pub(crate) fn new(job: &GroupSigning) -> Result<Self> {
-        let (signer, _refilling) = start(&job.member, job)?;
-        Ok(Self { job: job.clone(), signer, _refilling, signed: 0, skipped: 0, earlier: (0, 0) })
+        let signing = Signing::start(signer(&job.member, job)?, false)?;
+        Ok(Self { job: job.clone(), signing, signed: 0, skipped: 0 })
     }
 
     fn take_new_key(&mut self) -> Result<()> {
         let member = keys::group::read_member(&self.job.file.paths()[0])?;
-        let (started, counts) = (start(&member, &self.job)?, self.counts());
-        ((self.signer, self._refilling), self.earlier) = (started, counts);
+        self.signing.switch_to(signer(&member, &self.job)?)?;
         console::info(format!("reloaded; signing for {}", keys::group::describe(member.group())));
         Ok(())
     }
 
     fn sign_waiting(&mut self, signed: &mut [Option<Vec<u8>>]) -> Result<()> {
-        while self
-            .signer
-            .sign_due(units::now(), |at, packet| signed[at as usize] = Some(packet.into()))?
-        {
-        }
+        let mut keep = |at, packet: &[u8]| signed[at as usize] = Some(packet.into());
+        while self.signing.signer.sign_due(units::now(), &mut keep)? {}
         Ok(())
-    }
-
-    fn counts(&self) -> (u64, u64) {
-        (self.earlier.0 + self.signer.signatures(), self.earlier.1 + self.signer.signed_slowly())
     }
 }
 
@@ -63,8 +82,8 @@ impl Stage for SignStage {
         for (at, origin) in
             (0..).zip(batch.iter()).filter(|(_, origin)| origin.item.kind == Kind::Datagram)
         {
-            self.signer.observe(origin.body());
-            match self.signer.push(&with_stated_length(origin.body()), at) {
+            self.signing.signer.observe(origin.body());
+            match self.signing.signer.push(&with_stated_length(origin.body()), at) {
                 Err(Error::Packet(flaw)) => {
                     if self.skipped == 0 {
                         console::warning(format!(
@@ -76,7 +95,7 @@ impl Stage for SignStage {
                 }
                 other => other?,
             }
-            if self.signer.is_full() || !matches!(self.job.mode, Mode::Block(2..)) {
+            if self.signing.signer.is_full() || !matches!(self.job.mode, Mode::Block(2..)) {
                 self.sign_waiting(&mut signed)?;
             }
         }
@@ -89,9 +108,9 @@ impl Stage for SignStage {
                 }
                 Kind::Fragment | Kind::RepeatedFragment => {}
                 kind => {
-                    self.skipped += u64::from(
-                        matches!(kind, Kind::Damaged(damage) if damage.refusal().is_some()                    ),
-                    );
+                    let is_refused =
+                        matches!(kind, Kind::Damaged(damage) if damage.refusal().is_some());
+                    self.skipped += u64::from(is_refused);
                     outputs.copy(0, &origin)?;
                 }
             }
@@ -100,22 +119,15 @@ impl Stage for SignStage {
     }
 
     fn fill_in(&self, report: &mut Report) {
-        let (signatures, slow) = self.counts();
-        (report.is_signer, report.received, report.skipped) =
-            (true, self.signed + self.skipped, self.skipped);
-        (report.delivered, report.packets, report.signatures) =
-            (self.signed, self.signed, signatures);
-        report.group = Some(GroupCounts { slow, ..GroupCounts::default() });
+        report.count_signed(Subject::Group, self.signed, self.skipped);
+        report.signatures = self.signing.signatures();
+        report.signed_slowly = self.signing.signed_slowly();
     }
 }
 
-fn start(member: &Member, job: &GroupSigning) -> Result<(Signer, Refilling)> {
-    let mut signer = Signer::new(
-        member,
-        &SignerOptions::new(job.mode).behind_nat(job.is_behind_nat).tokens(TOKENS),
-    )?;
-    let refilling = Refilling::start(signer.refiller(), false)?;
-    Ok((signer, refilling))
+fn signer(member: &Member, job: &GroupSigning) -> Result<Signer> {
+    let options = SignerOptions::new(job.mode).behind_nat(job.is_behind_nat).tokens(TOKENS);
+    Ok(Signer::new(member, &options)?)
 }
 
 /// Segmentation offload leaves an IPv4 packet's length zero.

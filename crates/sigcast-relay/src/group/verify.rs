@@ -9,10 +9,10 @@ use sigcast::group::{Check, Delivery, Group, Trailer, Verdict, Verifier};
 use sigcast_io::{Batch, Ending, Kind, Origin, Pace, console, units};
 
 use super::pieces::{Joined, Joiner};
-use super::{Tally, datagram};
+use super::{datagram, verdicts};
 use crate::job::{GroupVerifying, Liveness, Plan};
 use crate::keys;
-use crate::report::{GroupCounts, Report};
+use crate::report::{Report, Subject, Tally};
 use crate::stage::{Outputs, Pool, Stage};
 use crate::state::{Floors, ReplayState};
 
@@ -21,45 +21,34 @@ pub(crate) struct VerifyStage {
     verifier: Verifier,
     liveness: Liveness,
     state: ReplayState<Floors>,
-    before_restart: u64,
     pool: Pool,
     tally: Tally,
     joiner: Joiner,
-    pieces: u64,
-    has_warned: bool,
-    has_hinted: bool,
+    announced_exposures: usize,
+    has_warned_of_epoch: bool,
+    has_suggested_tunnel: bool,
 }
 
 impl VerifyStage {
     pub(crate) fn new(plan: &Plan, job: &GroupVerifying, pace: Pace, pool: Pool) -> Result<Self> {
-        let (verifier, mut tally) =
-            (Verifier::new(job.groups.clone(), &job.options(false))?, Tally::default());
-        tally.rejected.extend([("truncated", 0), ("not_understood", 0)]);
         let mut state = ReplayState::<Floors>::new(job.state.as_deref(), plan.state_identity());
         state.open("group", None, false)?;
         Ok(Self {
             job: job.clone(),
-            verifier,
+            verifier: Verifier::new(job.groups.clone(), &job.options(false))?,
             liveness: plan.liveness(pace, job.max_age),
             state,
-            before_restart: 0,
             pool,
-            tally,
+            tally: Tally::new(&["truncated", "not_understood"]),
             joiner: Joiner::default(),
-            pieces: 0,
-            has_warned: false,
-            has_hinted: false,
+            announced_exposures: 0,
+            has_warned_of_epoch: false,
+            has_suggested_tunnel: false,
         })
     }
 
     fn take_new_keys(&mut self) -> Result<()> {
-        let groups = self
-            .job
-            .files
-            .paths()
-            .iter()
-            .map(|path| keys::group::read_group(path))
-            .collect::<Result<Vec<_>>>()?;
+        let groups = keys::group::read_groups(self.job.files.paths())?;
         self.verifier.set_groups(groups.clone())?;
         self.job.groups = groups;
         console::info("reloaded");
@@ -79,17 +68,19 @@ impl VerifyStage {
                 Some(Joined::Whole(packet)) => packet,
                 Some(Joined::Malformed) => return Some(Verdict::Rejected(Rejection::Unsigned)),
                 Some(Joined::Piece) => {
-                    self.pieces += 1;
+                    self.tally.pieces += 1;
                     return None;
                 }
             };
-        if !self.job.accepts_forgeable && !self.has_warned && is_forgeable(packet, &self.job.groups)
+        if !self.job.accepts_forgeable
+            && !self.has_warned_of_epoch
+            && is_forgeable(packet, &self.job.groups)
         {
             console::notice(format!(
                 "frame {} is of an epoch that anyone can sign for since `revoke --public`; --accept-forgeable takes a capture that you know to be older than that",
                 origin.item.number
             ));
-            self.has_warned = true;
+            self.has_warned_of_epoch = true;
         }
         self.verifier.push(packet, at, sender, origin.item.time.unwrap_or_else(units::now));
         None
@@ -106,11 +97,11 @@ impl VerifyStage {
         }
         if self.liveness == Liveness::Live {
             self.state.explain();
-            self.before_restart += 1;
+            self.tally.before_restart += 1;
         } else {
             // A capture that was verified before is refused, so that an empty output is no success.
             let cause = "it is no newer than what was delivered before, by the --state file";
-            self.tally.reject(Rejection::Stale.name(), frame, cause);
+            self.tally.refuse(Rejection::Stale.name(), frame, cause);
         }
         None
     }
@@ -146,7 +137,7 @@ impl VerifyStage {
             };
             checked.into_iter().for_each(|each| self.verifier.complete(each));
         }
-        self.tally.announce(self.verifier.exposures());
+        verdicts::announce(self.verifier.exposures(), &mut self.announced_exposures);
         while let Some((at, verdict)) = self.verifier.pop() {
             verdicts[at as usize] = Some(verdict);
         }
@@ -175,20 +166,21 @@ impl Stage for VerifyStage {
                 Kind::Section | Kind::Interface if !self.job.is_wrapped => {
                     outputs.copy(0, &origin)?
                 }
-                Kind::Damaged(damage) => damage
-                    .refusal()
-                    .iter()
-                    .for_each(|cause| self.tally.reject(damage.name(), &frame, cause)),
+                Kind::Damaged(damage) => {
+                    if let Some(cause) = damage.refusal() {
+                        self.tally.refuse(damage.name(), &frame, &cause);
+                    }
+                }
                 _ => {}
             }
-            let may_be_wrapped = !self.has_hinted
+            let may_be_wrapped = !self.has_suggested_tunnel
                 && !self.job.is_wrapped
                 && matches!(verdict, Some(Verdict::Rejected(_)));
             if may_be_wrapped && datagram::is_carried_by(origin.body()) {
                 console::notice(format!(
                     "{frame} seems to be a tunnel's datagram; --tunnel verifies what those carry"
                 ));
-                self.has_hinted = true;
+                self.has_suggested_tunnel = true;
             }
             if let Some(delivery) = verdict.and_then(|verdict| self.admit(verdict, &frame)) {
                 self.pass_on(&origin, &delivery, outputs)?;
@@ -211,15 +203,15 @@ impl Stage for VerifyStage {
     }
 
     fn fill_in(&self, report: &mut Report) {
-        report.before_restart = self.before_restart;
-        (report.pieces, report.incomplete) = (self.pieces, self.joiner.incomplete());
-        report.group =
-            Some(GroupCounts { is_wrapped: self.job.is_wrapped, ..GroupCounts::default() });
-        report.take_in(&self.tally);
+        self.tally.fill_in(report);
+        report.subject = if self.job.is_wrapped { Subject::Tunnel } else { Subject::Group };
+        report.strength = verdicts::STRENGTH;
+        report.incomplete = self.joiner.incomplete();
+        report.lost = report.incomplete;
     }
 }
 
-/// By its trailer's own word.
+/// Whether the packet's trailer, unverified, names an epoch that anyone can sign for.
 fn is_forgeable(packet: &[u8], groups: &[Group]) -> bool {
     Trailer::parse(packet).is_ok_and(|trailer| {
         groups.iter().any(|group| {

@@ -29,7 +29,11 @@ pub fn read_group(path: &Path) -> Result<Group> {
     })
 }
 
-/// One that can sign.
+pub fn read_groups(paths: &[PathBuf]) -> Result<Vec<Group>> {
+    paths.iter().map(|path| read_group(path)).collect()
+}
+
+/// Reads the key of a member that has joined, and so can sign.
 pub fn read_member(path: &Path) -> Result<Member> {
     let member = read(path, Member::parse)?;
     ensure!(

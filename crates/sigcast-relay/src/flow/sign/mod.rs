@@ -387,11 +387,11 @@ impl Stage for SignStage {
         (report.signatures, report.marks) = (self.signatures, self.marks);
         report.lines = self.lines.report(|_| 0);
         if self.is_detached {
-            (report.manifests, report.shards) = (self.signatures, self.packets);
+            (report.manifests, report.manifest_shards) = (self.signatures, self.packets);
         } else {
             report.packets = self.packets;
         }
-        report.shards += self.notices.sent;
+        report.manifest_shards += self.notices.sent;
     }
 }
 

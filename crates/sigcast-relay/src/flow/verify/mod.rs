@@ -340,7 +340,7 @@ impl Stage for VerifyStage {
             }));
         let asked = self.completeness.filter(|_| self.is_finished);
         report.wholeness = asked.and_then(|asked| Some(asked.judge(&self.receiver.continuity()?)));
-        report.shards = counters.shards();
+        report.manifest_shards = counters.shards();
         report.manifests = counters.manifests();
         report.signatures = counters.signature_checks();
         report.signed_span = counters.signed_span();

@@ -16,8 +16,8 @@ use super::join::{Answer, Outcome};
 use super::peers::{Applicant, Membership};
 use super::session::Session;
 use super::shared::{Letter, Shared, TICK, lock};
-use crate::group::Tally;
-use crate::report::Report;
+use crate::group::verdicts::{self, cause_of};
+use crate::report::{Report, Tally};
 
 /// Datagrams taken in at once, after which the threads that check get their turn.
 const BURST: usize = 256;
@@ -47,6 +47,7 @@ struct State {
     awaited: HashMap<u64, Awaited>,
     next_tag: u64,
     tally: Tally,
+    announced_exposures: usize,
     unwritten: u64,
     /// Nothing may follow a torn record of evidence.
     has_failed: bool,
@@ -70,15 +71,14 @@ impl<'a> Inbound<'a> {
         verifier: Option<Verifier>,
         evidence: Option<Box<dyn Sink>>,
     ) -> Self {
-        let mut tally = Tally::default();
-        tally.rejected.extend([("stranger", 0), ("reflected", 0), ("address_taken", 0)]);
         let state = State {
             verifier,
             evidence,
             gate,
             awaited: HashMap::new(),
             next_tag: 0,
-            tally,
+            tally: Tally::new(&["stranger", "reflected", "address_taken"]),
+            announced_exposures: 0,
             unwritten: 0,
             has_failed: false,
         };
@@ -95,7 +95,7 @@ impl<'a> Inbound<'a> {
             state.gate.take_replies().iter().for_each(|(peer, reply)| socket.queue(*peer, reply));
             state.unwritten += socket.flush();
             for ack in self.shared.early_acks.iter().flat_map(|acks| lock(acks).take_due()) {
-                lock(&self.shared.sent).0.early_acks += 1;
+                lock(&self.shared.sent).early_acks += 1;
                 self.shared.post(Letter::Send(ack));
             }
             self.deliver(&mut state)?;
@@ -150,18 +150,21 @@ impl<'a> Inbound<'a> {
     }
 
     pub fn fill_in(&self, report: &mut Report) {
-        let state = lock(&self.state);
-        (report.pieces, report.incomplete, report.failures.unsent) =
-            (state.gate.pieces, state.gate.incomplete(), state.unwritten);
-        report.group.iter_mut().for_each(|group| group.sessionless = state.gate.sessionless);
-        report.take_in(&state.tally);
+        let state = &mut *lock(&self.state);
+        state.tally.pieces = state.gate.pieces;
+        state.tally.fill_in(report);
+        report.strength = verdicts::STRENGTH;
+        report.incomplete = state.gate.incomplete();
+        report.lost = report.incomplete;
+        report.sessionless = state.gate.sessionless;
+        report.failures.unsent = state.unwritten;
     }
 
     fn take(&self, state: &mut State, datagram: &[u8], peer: Peer, now: Instant) {
         let passed = match state.gate.take(self.shared, datagram, peer, now) {
             Ok(Some(passed)) => passed,
             Ok(None) => return,
-            Err(Refused(reason, cause)) => return state.tally.reject(reason, from(peer), cause),
+            Err(Refused(reason, cause)) => return state.tally.refuse(reason, from(peer), cause),
         };
         let Some(verifier) = &mut state.verifier else {
             return match passed {
@@ -227,7 +230,9 @@ impl<'a> Inbound<'a> {
 
     fn deliver(&self, state: &mut State) -> Result<()> {
         let mut deliveries = Vec::new();
-        state.verifier.iter().for_each(|verifier| state.tally.announce(verifier.exposures()));
+        if let Some(verifier) = &state.verifier {
+            verdicts::announce(verifier.exposures(), &mut state.announced_exposures);
+        }
         while !state.has_failed
             && let Some((tag, verdict)) = state.verifier.as_mut().and_then(Verifier::pop)
         {
@@ -281,7 +286,7 @@ impl<'a> Inbound<'a> {
             "data from {} to {} failed its check after an early ACK, so that connection is reset",
             ends.1, ends.0
         ));
-        lock(&self.shared.sent).0.resets += 1;
+        lock(&self.shared.sent).resets += 1;
         let _ = self.shared.device.send(&inward);
         self.shared.post(Letter::Send(outward));
     }
@@ -294,7 +299,7 @@ impl<'a> Inbound<'a> {
                 self.admit(join, Some(membership), tally);
             }
             Verdict::Rejected(reason) => {
-                tally.reject(reason.name(), from(join.session.peer), Tally::cause(reason));
+                tally.refuse(reason.name(), from(join.session.peer), cause_of(reason));
                 if reason != Rejection::Throttled {
                     let answer = Answer { to: join.number, outcome: Outcome::Untrusted };
                     self.shared.post(Letter::Answer(join.session, answer));
@@ -309,7 +314,7 @@ impl<'a> Inbound<'a> {
         match verdict {
             Verdict::Delivered(_) => self.establish(admission),
             Verdict::Rejected(reason) => {
-                tally.reject(reason.name(), from(admission.session.peer), Tally::cause(reason));
+                tally.refuse(reason.name(), from(admission.session.peer), cause_of(reason));
                 if reason != Rejection::Throttled
                     && let Some(dialer) = &mut lock(&self.shared.sessions).dialer
                 {
@@ -343,10 +348,10 @@ impl<'a> Inbound<'a> {
             Outcome::Taken(at) | Outcome::Unfit(at) => {
                 let name = &names[usize::from(at)];
                 let cause = format!("it claims {name}, which is another member's or this end's");
-                tally.reject("address_taken", from(peer), &cause);
+                tally.refuse("address_taken", from(peer), &cause);
             }
             Outcome::Full => {
-                tally.reject("throttled", from(peer), "there is no room for another peer")
+                tally.refuse("throttled", from(peer), "there is no room for another peer")
             }
             _ => {}
         }

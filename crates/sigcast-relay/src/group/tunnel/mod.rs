@@ -34,7 +34,7 @@ pub use join::{ClaimKey, MAX_CLAIMS};
 pub use lease_file::LeaseFile;
 pub use prefix::Prefix;
 
-use crate::report::{GroupCounts, Report};
+use crate::report::{Report, Subject};
 use dialer::Dialer;
 use early_ack::EarlyAcks;
 use gate::Gate;
@@ -105,6 +105,7 @@ impl Tunnel {
             sent: Mutex::default(),
             letters: Mutex::default(),
             bell: EventFd::from_flags(EfdFlags::EFD_NONBLOCK)?,
+            signed_slowly: 0.into(),
             unsent: 0.into(),
             stops: false.into(),
         };
@@ -189,14 +190,13 @@ impl Running<'_> {
     }
 
     pub fn report(&self) -> Report {
-        let (sent, slow) = *lock(&self.shared.sent);
         let peers = match &*lock(&self.shared.sessions) {
             Sessions { dialer: Some(dialer), .. } => dialer.session().is_some().into(),
             Sessions { peers, .. } => peers.everyone().count() as u64,
         };
-        let group =
-            Some(GroupCounts { slow, is_wrapped: true, tunnel: Some(sent), peers, sessionless: 0 });
-        let mut report = Report { group, ..Report::default() };
+        let sent = Some(*lock(&self.shared.sent));
+        let mut report = Report { subject: Subject::Tunnel, sent, peers, ..Report::default() };
+        report.signed_slowly = self.shared.signed_slowly.load(Ordering::Relaxed);
         self.inbound.fill_in(&mut report);
         report.misses.kernel_drops = self.socket.kernel_drops();
         report.failures.unsent += self.shared.unsent.load(Ordering::Relaxed);

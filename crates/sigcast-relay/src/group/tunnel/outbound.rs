@@ -17,9 +17,8 @@ use super::join::PROOF;
 use super::prefix::{Addresses, LINK_LOCAL};
 use super::session::Session;
 use super::shared::{Letter, Sessions, Shared, TICK, lock};
-use crate::group::Refilling;
 use crate::group::datagram::Kind;
-use crate::report::TunnelCounts;
+use crate::group::sign::Signing;
 
 /// Nothing answers a goodbye, so it is repeated against loss.
 const GOODBYES: usize = 3;
@@ -29,15 +28,13 @@ const BURST: usize = 1024;
 pub struct Outbound<'a> {
     shared: &'a Shared,
     /// `None` sends packets as they are.
-    signing: Option<(Signer, Refilling)>,
+    signing: Option<Signing>,
     fragments: Reassembler,
     wire: Wire,
     /// The sessions that the packet at hand goes to.
     recipients: Vec<Arc<Session>>,
     has_warned: bool,
     has_warned_of_source: bool,
-    /// Signatures, and slow ones, under keys that have been replaced.
-    earlier: (u64, u64),
 }
 
 struct Wire {
@@ -58,13 +55,12 @@ impl<'a> Outbound<'a> {
         let wire = Wire { socket, path_mtu, datagram: Vec::new(), packets: 0, dropped: 0 };
         Ok(Self {
             shared,
-            signing: signer.map(with_refilling).transpose()?,
+            signing: signer.map(|signer| Signing::start(signer, true)).transpose()?,
             fragments: Reassembler::default(),
             wire,
             recipients: Vec::new(),
             has_warned: false,
             has_warned_of_source: false,
-            earlier: (0, 0),
         })
     }
 
@@ -105,7 +101,7 @@ impl<'a> Outbound<'a> {
                 }
             }
             wait = TICK;
-            if let Some((signer, _)) = &mut self.signing {
+            if let Some(Signing { signer, .. }) = &mut self.signing {
                 signer.sign_due(units::now(), |id, signed| {
                     self.wire.send_signed(self.shared, id, signed)
                 })?;
@@ -144,13 +140,13 @@ impl<'a> Outbound<'a> {
     fn append_proof(&mut self, session: &Session, message: &mut Vec<u8>) -> Result<()> {
         // Packets that wait go first, so that the proof is all that the next flush emits.
         self.flush()?;
-        let Some((signer, _)) = &mut self.signing else { return Ok(()) };
+        let Some(Signing { signer, .. }) = &mut self.signing else { return Ok(()) };
         signer.push_bound(&PROOF, 0, &session.sending.binding)?;
         Ok(signer.flush(units::now(), |_, proof| message.extend_from_slice(proof))?)
     }
 
     fn is_full(&self) -> bool {
-        self.signing.as_ref().is_some_and(|(signer, _)| signer.is_full())
+        self.signing.as_ref().is_some_and(|signing| signing.signer.is_full())
     }
 
     fn take(&mut self, packet: &[u8]) -> Result<()> {
@@ -160,7 +156,7 @@ impl<'a> Outbound<'a> {
         }
         self.wire.dropped += u64::from(self.recipients.is_empty());
         for session in &self.recipients {
-            let Some((signer, _)) = &mut self.signing else {
+            let Some(Signing { signer, .. }) = &mut self.signing else {
                 self.wire.send_packet(Some(session), packet);
                 continue;
             };
@@ -209,7 +205,7 @@ impl<'a> Outbound<'a> {
         for letter in letters {
             match letter {
                 Letter::Seen(packet) => {
-                    self.signing.iter_mut().for_each(|(signer, _)| signer.observe(&packet))
+                    self.signing.iter_mut().for_each(|signing| signing.signer.observe(&packet))
                 }
                 Letter::Send(packet) => self.take(&packet)?,
                 Letter::Answer(session, answer) => {
@@ -226,8 +222,9 @@ impl<'a> Outbound<'a> {
                         dialer.switch(claim_key, Instant::now());
                     }
                     self.flush()?;
-                    (self.earlier, self.signing) =
-                        (self.signatures(), Some(with_refilling(signer)?));
+                    if let Some(signing) = &mut self.signing {
+                        signing.switch_to(signer)?;
+                    }
                 }
             }
         }
@@ -235,30 +232,19 @@ impl<'a> Outbound<'a> {
     }
 
     fn flush(&mut self) -> Result<()> {
-        let Some((signer, _)) = &mut self.signing else { return Ok(()) };
+        let Some(Signing { signer, .. }) = &mut self.signing else { return Ok(()) };
         Ok(signer
             .flush(units::now(), |id, signed| self.wire.send_signed(self.shared, id, signed))?)
     }
 
-    fn signatures(&self) -> (u64, u64) {
-        let (all, slow) = self.earlier;
-        self.signing.as_ref().map_or((0, 0), |(signer, _)| {
-            (all + signer.signatures(), slow + signer.signed_slowly())
-        })
-    }
-
     fn publish(&mut self) {
         self.shared.unsent.fetch_add(self.wire.socket.flush(), Ordering::Relaxed);
-        let ((signatures, slow), mut sent) = (self.signatures(), lock(&self.shared.sent));
-        *sent = (
-            TunnelCounts {
-                packets: self.wire.packets,
-                dropped: self.wire.dropped,
-                signatures,
-                ..sent.0
-            },
-            slow,
-        );
+        let mut sent = lock(&self.shared.sent);
+        (sent.packets, sent.dropped) = (self.wire.packets, self.wire.dropped);
+        if let Some(signing) = &self.signing {
+            sent.signatures = signing.signatures();
+            self.shared.signed_slowly.store(signing.signed_slowly(), Ordering::Relaxed);
+        }
     }
 }
 
@@ -283,9 +269,4 @@ impl Wire {
         let queue = |datagram: &[u8]| self.socket.queue(session.peer, datagram);
         session.seal(kind, message, room, &mut self.datagram, queue).is_ok()
     }
-}
-
-fn with_refilling(mut signer: Signer) -> Result<(Signer, Refilling)> {
-    let refilling = Refilling::start(signer.refiller(), true)?;
-    Ok((signer, refilling))
 }

@@ -13,7 +13,7 @@ use super::early_ack::EarlyAcks;
 use super::join::{Answer, ClaimKey};
 use super::peers::Peers;
 use super::session::{Role, Session};
-use crate::report::TunnelCounts;
+use crate::report::Sent;
 
 /// The longest that a thread waits before it looks whether to stop.
 pub const TICK: Duration = Duration::from_millis(100);
@@ -23,8 +23,8 @@ pub struct Shared {
     pub device: SyncDevice,
     pub sessions: Mutex<Sessions>,
     pub early_acks: Option<Mutex<EarlyAcks>>,
-    /// With the signatures that found no token ready.
-    pub sent: Mutex<(TunnelCounts, u64)>,
+    pub sent: Mutex<Sent>,
+    pub signed_slowly: AtomicU64,
     pub letters: Mutex<Vec<Letter>>,
     pub bell: EventFd,
     /// Datagrams that the socket refused.

@@ -97,8 +97,8 @@ impl Server {
             let most = if service.options.batching == Batching::None { 1 } else { BATCH };
             let came = self.gather(gate, most)?;
             let answered = self.answer(service, most)?;
-            service.counters.time_replies.inc_by(answered as u64);
-            service.counters.time_ignored.inc_by((came - answered) as u64);
+            service.counters.roughtime_replies.inc_by(answered as u64);
+            service.counters.roughtime_ignored.inc_by((came - answered) as u64);
             // Under a flood the socket is always readable, and HTTP must still get its turn.
             tokio::task::yield_now().await;
         }
@@ -152,7 +152,7 @@ impl Server {
                     }
                 },
             )?;
-            service.counters.time_batches.inc();
+            service.counters.roughtime_batches.inc();
         }
         udp.flush();
         self.requests.clear();

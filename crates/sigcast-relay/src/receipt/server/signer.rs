@@ -90,7 +90,7 @@ impl Desk {
         let jobs = service.receipts.take(self.issuer.capacity());
         let signed = self.sign(service, &jobs);
         let taken = started.elapsed();
-        service.counters.batch_seconds.observe(taken.as_secs_f64());
+        service.counters.batch_seconds.0.observe(taken.as_secs_f64());
         self.was_brief = taken < BRIEF + HASHING_EACH * jobs.len() as u32;
         (jobs, signed)
     }

@@ -161,12 +161,10 @@ fn health(service: &Service) -> Result<&'static str, Problem> {
 
 fn metrics_page(service: &Service) -> String {
     let counters = &service.counters;
-    counters.waiting.set(service.receipts.waiting() as i64);
-    counters.connections.set(service.seats.connections() as i64);
-    counters.delegation_end.set(match &service.credentials().key {
-        ServerKey::Delegated(key) => {
-            (key.delegation().validity().end().as_micros() / 1_000_000) as i64
-        }
+    counters.waiting.set(service.receipts.waiting() as u64);
+    counters.connections.set(service.seats.connections() as u64);
+    counters.delegation_end_seconds.set(match &service.credentials().key {
+        ServerKey::Delegated(key) => key.delegation().validity().end().as_micros() / 1_000_000,
         ServerKey::LongTerm(_) => 0,
     });
     counters.to_openmetrics()
