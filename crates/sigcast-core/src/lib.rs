@@ -9,11 +9,13 @@
 extern crate alloc;
 
 pub mod bytes;
+pub mod command;
 pub mod hash;
 mod key;
 pub mod manifest;
 pub mod packet;
 mod rejection;
+pub mod replay;
 pub mod shard;
 mod stream;
 mod time;

@@ -8,32 +8,11 @@ use subtle::ConstantTimeEq;
 use crate::Error;
 use crate::bignum::{self, Factors, Limb, Modulus, Number};
 use crate::hash::Xof;
-use crate::key::KeyId;
-
-pub(super) struct Public {
-    pub(super) modulus: Modulus,
-    /// It covers the modulus, the table id and the schema.
-    pub(super) id: KeyId,
-}
 
 pub(super) struct Secret {
     pub(super) factors: Factors,
     /// The inverses of 3 under p − 1 and q − 1.
     exponents: [Number; 2],
-}
-
-impl Public {
-    /// What the full-domain hash is drawn from. The parts have fixed lengths, and the first tells masks from entries.
-    pub(super) fn hash_stream(&self, [first, second, third]: [&[u8]; 3]) -> Xof {
-        Xof::labelled("sigcast/1/command-factor", &[self.id.as_bytes(), first, second, third])
-    }
-
-    /// The signature in `bytes`, if it is in range. Zero and n would otherwise sign everything.
-    pub(super) fn signature(&self, bytes: &[u8]) -> Option<Number> {
-        let signature = Number::from_bytes(bytes);
-        let is_below = signature.iter().rev().lt(self.modulus.value().iter().rev());
-        (is_below && signature.iter().any(|&limb| limb != 0)).then_some(signature)
-    }
 }
 
 impl Secret {
@@ -60,15 +39,15 @@ impl Secret {
         &self.factors.primes[0]
     }
 
-    /// The cube root. It is checked, since one that is wrong under one prime would give away the other.
-    pub(super) fn sign(&self, public: &Public, hash: &[Limb]) -> Result<Number, Error> {
-        let (halves, mut scaled) = (self.factors.split(hash), public.modulus.widen(hash));
+    /// The cube root. The root is checked, since one that is wrong under one prime would give away the other.
+    pub(super) fn sign(&self, modulus: &Modulus, hash: &[Limb]) -> Result<Number, Error> {
+        let (halves, mut scaled) = (self.factors.split(hash), modulus.widen(hash));
         let root = self.factors.join(
             [0, 1]
                 .map(|half| self.factors.primes[half].power(&halves[half], &self.exponents[half])),
         );
-        scale(&public.modulus, &mut scaled);
-        is_cube_root(&public.modulus, &root, &scaled).then_some(root).ok_or(Error::Signing)
+        scale(modulus, &mut scaled);
+        is_cube_root(modulus, &root, &scaled).then_some(root).ok_or(Error::Signing)
     }
 }
 

@@ -1,8 +1,7 @@
 //! Why a schema, or a command under it, is refused.
 
-use super::field::Value::Text;
-use super::schema::{MAX_ENTRIES, MAX_FIELDS};
-use super::wire::MAX_COMMAND;
+use sigcast_core::command::Value::Text;
+use sigcast_core::command::{MAX_COMMAND, MAX_ENTRIES, MAX_FIELDS};
 
 /// What is wrong with a [`Schema`](super::Schema).
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

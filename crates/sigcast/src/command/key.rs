@@ -4,14 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use sigcast_core::command::{Entry, Key};
 use zeroize::Zeroizing;
 
-use super::condensed::{self, Public, Secret};
-use super::schema::Schema;
-use crate::bignum::{Factors, KEY_STACK, Limb, Number, wiping_stack};
-use crate::bytes::{Reader, u56};
-use crate::flow::Stream;
-use crate::hash::Xof;
+use super::condensed::{self, Secret};
+use super::schema::{Field, Schema};
+use crate::bignum::{Factors, KEY_STACK, Limb, Modulus, Number, wiping_stack};
+use crate::bytes::Reader;
 use crate::key::{KeyError, KeyId, SecretText, pem_section};
 use crate::{Error, Workers, hash, random};
 
@@ -19,7 +18,7 @@ const VERSION: u8 = 1;
 const PUBLIC_LABEL: &str = "SIGCAST COMMAND PUBLIC KEY";
 const SECRET_LABEL: &str = "SIGCAST COMMAND KEY";
 const CHECK_LABEL: &str = "sigcast/1/command-file";
-const SIZES: &str = "has from 2048 to 4096 bits, in steps of 256";
+
 /// Entries that one thread makes at a time.
 const SHARE: usize = 16;
 
@@ -28,9 +27,16 @@ pub(super) type Entries = Zeroizing<Vec<Limb>>;
 
 /// Verifies commands, and pins their [`Schema`]. Clones are cheap.
 #[derive(Clone)]
-pub struct PublicKey(Arc<(Public, Schema, Vec<u8>)>);
+pub struct PublicKey(Arc<Public>);
 
-/// The primes, and the tables, which are as secret. It is wiped when its last clone is dropped.
+struct Public {
+    core: Key,
+    modulus: Modulus,
+    schema: Schema,
+    encoded: Vec<u8>,
+}
+
+/// The primes, and the tables, which are as secret. The key is wiped when its last clone is dropped.
 #[derive(Clone)]
 pub struct SecretKey {
     public: PublicKey,
@@ -48,19 +54,20 @@ impl PublicKey {
 
     /// The content of its file.
     pub fn to_pem(&self) -> String {
-        let bytes = [&self.0.2[..], &hash::labelled(CHECK_LABEL, &[&self.0.2])].concat();
+        let bytes =
+            [&self.0.encoded[..], &hash::labelled(CHECK_LABEL, &[&self.0.encoded])].concat();
         SecretText::of_section(PUBLIC_LABEL, &bytes)
             .map_or(String::new(), |text| text.expose().into())
     }
 
-    /// It covers the schema too.
+    /// The key's identifier, which covers the schema too.
     pub fn id(&self) -> KeyId {
-        self.rsa().id
+        self.core().id()
     }
 
     /// The length of the modulus, and of each signature.
     pub fn bits(&self) -> usize {
-        64 * self.rsa().modulus.len()
+        64 * self.modulus().len()
     }
 
     /// The base-2 logarithm of the work of factoring it.
@@ -70,57 +77,27 @@ impl PublicKey {
 
     /// What its commands may say.
     pub fn schema(&self) -> &Schema {
-        &self.0.1
+        &self.0.schema
     }
 
-    pub(super) fn rsa(&self) -> &Public {
-        &self.0.0
+    pub(super) fn core(&self) -> &Key {
+        &self.0.core
     }
 
-    pub(super) fn hint(&self) -> [u8; 4] {
-        self.id().as_bytes().as_chunks().0[0]
+    pub(super) fn modulus(&self) -> &Modulus {
+        &self.0.modulus
     }
 
-    pub(super) fn entry_hash(&self, entry: usize) -> Number {
-        let (table, position) = self.schema().layout.place_of(entry);
-        self.rsa().modulus.draw(&mut self.rsa().hash_stream([
-            &[1],
-            &table.to_be_bytes(),
-            &position.to_be_bytes(),
-        ]))
-    }
-
-    pub(super) fn mask_hash_stream(
-        &self,
-        stream: &Stream,
-        (window, number): (u64, u64),
-        mask: &[u8; 16],
-    ) -> Xof {
-        let mut dated = [0; 30];
-        dated[..14].copy_from_slice([window, number].map(u56).as_flattened());
-        dated[14..].copy_from_slice(mask);
-        self.rsa().hash_stream([&[0], stream.subject(), &dated])
+    pub(super) fn entry_hash(&self, entry: Entry) -> Number {
+        self.modulus().draw(&mut self.core().entry_hash(entry))
     }
 
     fn decode(encoded: &[u8]) -> Result<Self, Error> {
-        let mut input = Reader(
-            encoded.strip_prefix(&[VERSION]).ok_or_else(|| refuse("it is of a later version"))?,
-        );
-        let bits = input
-            .u16()
-            .map(usize::from)
-            .filter(|&bits| is_size(bits))
-            .ok_or_else(|| refuse(&format!("a command key {SIZES}")))?;
-        let mut read = || {
-            let (modulus, _table_id) = (input.slice(bits / 8)?, input.take::<16>()?);
-            Some((modulus, Schema::read(&mut input).filter(|_| input.0.is_empty())?))
-        };
-        let (modulus, schema) = read().ok_or_else(|| refuse("its schema is damaged"))?;
-        let public = Public {
-            modulus: condensed::modulus(modulus).map_err(refuse)?,
-            id: KeyId::of("command", encoded),
-        };
-        Ok(Self(Arc::new((public, schema, encoded.into()))))
+        let (core, definitions) = Key::parse(encoded).map_err(refuse)?;
+        let schema = Schema::new(definitions.map(Field::from).collect());
+        let schema = schema.map_err(|_| refuse("its schema is damaged"))?;
+        let modulus = condensed::modulus(core.modulus()).map_err(refuse)?;
+        Ok(Self(Arc::new(Public { core, modulus, schema, encoded: encoded.into() })))
     }
 }
 
@@ -132,31 +109,23 @@ impl SecretKey {
         workers: Option<&dyn Workers>,
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Self, Error> {
-        if !is_size(bits) {
-            return Err(Error::out_of_range("a command key", SIZES));
+        if !Key::is_size(bits) {
+            return Err(Error::out_of_range(
+                "a command key",
+                "has from 2048 to 4096 bits, in steps of 256",
+            ));
         }
         let seed = random::seed()?;
         let secret = wiping_stack::<KEY_STACK, _>(|| Secret::derive(&seed, bits).map(Arc::new))
             .ok_or(Error::Signing)?;
         let mut modulus = vec![0; bits / 8];
         secret.factors.product.value().write_bytes(&mut modulus);
-        let public = PublicKey::decode(
-            &[
-                &[VERSION][..],
-                &(bits as u16).to_be_bytes(),
-                &modulus,
-                &random::array::<16>()?,
-                &schema.encode(),
-            ]
-            .concat(),
-        )?;
+        let head = Key::head(&modulus, random::array()?);
+        let public = PublicKey::decode(&Vec::from_iter(head.chain(schema.encode())))?;
 
-        let (mut entries, done) =
-            (Zeroizing::new(vec![0; schema.layout.entries() * bits / 64]), AtomicU64::new(0));
-        let key = Self { public, secret, entries: Arc::default() };
-        key.fill((0, &mut entries), workers, &|| {
-            progress(done.fetch_add(1, Ordering::Relaxed) + 1)
-        })?;
+        let mut entries = Zeroizing::new(vec![0; public.core().layout().entry_count() * bits / 64]);
+        let (key, done) = (Self { public, secret, entries: Arc::default() }, AtomicU64::new(0));
+        key.fill(0, &mut entries, workers, &|| progress(done.fetch_add(1, Ordering::Relaxed) + 1))?;
         Ok(Self { entries: entries.into(), ..key })
     }
 
@@ -168,9 +137,9 @@ impl SecretKey {
         pem_section(file, SECRET_LABEL)?.map(decode).transpose()
     }
 
-    /// The content of its file. It holds no mask, so copies of it can sign side by side.
+    /// The content of its file. The file holds no mask, so copies of it can sign side by side.
     pub fn to_pem(&self) -> Result<SecretText, Error> {
-        let (public, modulus) = (&self.public.0.2, &self.public.rsa().modulus);
+        let (public, modulus) = (&self.public.0.encoded, self.public.modulus());
         // The capacity is final, so that no unwiped copy is left behind.
         let mut bytes = Zeroizing::new(Vec::with_capacity(
             37 + public.len() + 8 * (modulus.len() + self.entries.len()),
@@ -191,41 +160,41 @@ impl SecretKey {
         SecretText::of_section(SECRET_LABEL, &bytes)
     }
 
-    /// Its public half.
+    /// The key that verifies what this one signs.
     pub fn public_key(&self) -> &PublicKey {
         &self.public
     }
 
     pub(super) fn root(&self, hash: &[Limb]) -> Result<Number, Error> {
-        self.secret.sign(self.public.rsa(), hash)
+        self.secret.sign(self.public.modulus(), hash)
     }
 
+    /// Signs the entries from the index `first` on.
     fn fill(
         &self,
-        (first, entries): (usize, &mut [Limb]),
+        first: usize,
+        entries: &mut [Limb],
         workers: Option<&dyn Workers>,
         on_entry: &(dyn Fn() + Sync),
     ) -> Result<(), Error> {
-        let modulus = &self.public.rsa().modulus;
+        let modulus = self.public.modulus();
         let half = entries.len() / modulus.len() / 2;
         if let Some(pool) = workers.filter(|_| half >= SHARE) {
-            let ((left, right), mut outcomes) = (
-                entries.split_at_mut(half * modulus.len()),
-                (Err(Error::Signing), Err(Error::Signing)),
-            );
-            pool.join(
-                &mut || outcomes.0 = self.fill((first, left), workers, on_entry),
-                &mut || outcomes.1 = self.fill((first + half, right), workers, on_entry),
-            );
+            let (left, right) = entries.split_at_mut(half * modulus.len());
+            let mut outcomes = (Err(Error::Signing), Err(Error::Signing));
+            pool.join(&mut || outcomes.0 = self.fill(first, left, workers, on_entry), &mut || {
+                outcomes.1 = self.fill(first + half, right, workers, on_entry)
+            });
             return outcomes.0.and(outcomes.1);
         }
         wiping_stack::<KEY_STACK, _>(|| {
-            (first..).zip(entries.chunks_mut(modulus.len())).try_for_each(|(number, entry)| {
-                entry.copy_from_slice(&self.root(&self.public.entry_hash(number))?);
-                modulus.enter_montgomery(entry);
+            let places = self.public.core().layout().entries_from(first);
+            for (words, entry) in entries.chunks_mut(modulus.len()).zip(places) {
+                words.copy_from_slice(&self.root(&self.public.entry_hash(entry))?);
+                modulus.enter_montgomery(words);
                 on_entry();
-                Ok(())
-            })
+            }
+            Ok(())
         })
     }
 
@@ -236,8 +205,8 @@ impl SecretKey {
         let public = PublicKey::decode(
             input.u32().and_then(|len| input.slice(len as usize)).unwrap_or_default(),
         )?;
-        let (rsa, width, count) =
-            (public.rsa(), public.bits() / 8, public.schema().layout.entries());
+        let (modulus, width) = (public.modulus(), public.bits() / 8);
+        let count = public.core().layout().entry_count();
         let parts = || refuse("its parts do not belong together");
         let (primes, stored) = input
             .0
@@ -248,13 +217,13 @@ impl SecretKey {
             Factors::new([&primes[..width / 2], &primes[width / 2..]].map(Number::from_bytes))
                 .map_err(refuse)?;
         let secret = Secret::new(factors)
-            .filter(|secret| **secret.factors.product.value() == **rsa.modulus.value())
+            .filter(|secret| **secret.factors.product.value() == **modulus.value())
             .ok_or_else(parts)?;
 
-        let mut entries = Zeroizing::new(Vec::with_capacity(count * rsa.modulus.len()));
+        let mut entries = Zeroizing::new(Vec::with_capacity(count * modulus.len()));
         for entry in stored.chunks(width) {
-            let mut entry = rsa.modulus.reduce(&Number::from_bytes(entry));
-            rsa.modulus.enter_montgomery(&mut entry);
+            let mut entry = modulus.reduce(&Number::from_bytes(entry));
+            modulus.enter_montgomery(&mut entry);
             entries.extend_from_slice(&entry);
         }
         Ok(Self { public, secret: secret.into(), entries: entries.into() })
@@ -271,10 +240,6 @@ impl fmt::Debug for SecretKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "command::SecretKey({})", self.public.id())
     }
-}
-
-fn is_size(bits: usize) -> bool {
-    (2048..=4096).contains(&bits) && bits.is_multiple_of(256)
 }
 
 /// A section without its checksum, if that is right.

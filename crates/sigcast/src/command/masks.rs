@@ -1,10 +1,10 @@
 //! One-time masks. Two signatures under one mask would let anyone swap their fields in a third, so a
 //! mask is never stored or cloned, and leaves the pool by being wiped from it.
 
+use sigcast_core::command::WINDOW_MICROS;
 use zeroize::Zeroizing;
 
 use super::key::SecretKey;
-use super::layout::WINDOW_BITS;
 use crate::bignum::{KEY_STACK, Limb, Number, wiping_stack};
 use crate::flow::Stream;
 use crate::fork::{Label, Recipe};
@@ -32,11 +32,8 @@ impl Masks {
     /// Takes the time of one RSA signature.
     pub(super) fn mask(&self, Label { window, number }: Label) -> Result<Mask, Error> {
         let (key, value) = (self.key.public_key(), Zeroizing::new(random::array()?));
-        let hash = key.rsa().modulus.draw(&mut key.mask_hash_stream(
-            &self.stream,
-            (window, number),
-            &value,
-        ));
+        let hash =
+            key.modulus().draw(&mut key.core().mask_hash(&self.stream, window, number, &value));
         let root = self.key.root(&hash)?;
         Ok(Mask { number, value, root, hash: self.key.secret.checking_prime().reduce(&hash) })
     }
@@ -48,7 +45,7 @@ impl Recipe for Masks {
     }
 
     fn window_micros(&self) -> Option<u64> {
-        Some(1000 << WINDOW_BITS)
+        Some(WINDOW_MICROS)
     }
 
     fn make(&self, label: Label, words: &mut [u64]) -> Result<(), Error> {

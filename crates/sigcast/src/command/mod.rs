@@ -27,33 +27,27 @@
 //! # Ok::<(), sigcast::Error>(())
 //! ```
 
-mod body;
 mod condensed;
 mod error;
-mod field;
 mod key;
-mod layout;
 mod masks;
 mod products;
 mod schema;
 mod schema_text;
 mod seen;
 mod signer;
-mod target;
 #[cfg(test)]
 mod tests;
 mod trust;
 mod verdict;
 mod verifier;
-mod wire;
 
 pub use crate::fork::{PoolEvent, Refiller};
 pub use error::{CommandError, SchemaError};
-pub use field::Value;
 pub use key::{PublicKey, SecretKey};
 pub use schema::Schema;
+pub use sigcast_core::command::{Header, Serial, Value};
 pub use signer::Signer;
 pub use trust::Trust;
 pub use verdict::{Command, Verdict};
 pub use verifier::{Freshness, Order, Verifier};
-pub use wire::{Header, Serial};

@@ -3,34 +3,30 @@
 use std::sync::Arc;
 
 use hashbrown::HashMap;
+use sigcast_core::command::{Arithmetic, Entry, WideValue};
 use zeroize::Zeroizing;
 
-use super::body::Codes;
 use super::condensed::{self, Secret};
-use super::field::Code;
 use super::key::{Entries, PublicKey};
-use super::wire::Header;
-use crate::bignum::{Limb, Modulus};
-use crate::hash;
+use crate::bignum::{Modulus, Number};
+use crate::hash::Xof;
 
 /// Products of a wide field's bytes that are kept, such as one for each address.
 const RECURRING: usize = 4096;
 
-/// A wide field's position, and its value.
-type Name = (usize, Option<u128>);
-
 pub(super) struct Products {
     key: PublicKey,
-    /// With it the products are under its checking prime, and not under the modulus.
+    /// With a secret the products are under its checking prime, and not under the modulus.
     secret: Option<Arc<Secret>>,
     entries: Arc<Entries>,
     /// A slot for each of `RECURRING`, and then one for each wide field of the command in hand.
     products: Entries,
-    slots: HashMap<Name, usize>,
-    /// Slots are used in turn.
-    names: Vec<Name>,
+    slots: HashMap<WideValue, usize>,
+    /// What each slot holds. Slots are used in turn.
+    values: Vec<WideValue>,
     next_slot: usize,
-    pending: Vec<Name>,
+    /// For each wide field of the command in hand, its value if no slot had that.
+    pending: Vec<Option<WideValue>>,
 }
 
 impl Products {
@@ -39,15 +35,15 @@ impl Products {
         secret: Option<&Arc<Secret>>,
         entries: Arc<Entries>,
     ) -> Self {
-        let wide = key.schema().layout.wide.len();
+        let wide = key.core().layout().wide_field_count();
         let kept = if wide == 0 { 0 } else { RECURRING };
         Self {
             products: vec![0; (kept + wide) * modulus_of(key, secret).len()].into(),
-            // At most half full, it never has to grow.
+            // At most half full, the map never has to grow.
             slots: HashMap::with_capacity(2 * kept + 2),
-            names: Vec::with_capacity(kept),
+            values: Vec::with_capacity(kept),
             next_slot: 0,
-            pending: Vec::with_capacity(wide),
+            pending: vec![None; wide],
             key: key.clone(),
             secret: secret.cloned(),
             entries,
@@ -57,15 +53,15 @@ impl Products {
     /// Of the entries' hashes. The first table's are [scaled](condensed::scale), and so each product is. Without a
     /// secret they also make up for a mask's hash that was [drawn shifted](Modulus::draw_shifted).
     pub(super) fn of_hashes(key: &PublicKey, secret: Option<&Arc<Secret>>) -> Self {
-        let (modulus, layout) = (modulus_of(key, secret), &key.schema().layout);
+        let (modulus, layout) = (modulus_of(key, secret), key.core().layout());
         let mut first = modulus.widen(if secret.is_some() { &[1] } else { &[0, 0, 1] });
         modulus.enter_montgomery(&mut first);
         condensed::scale(modulus, &mut first);
-        let mut entries = Zeroizing::new(Vec::with_capacity(layout.entries() * modulus.len()));
-        for entry in 0..layout.entries() {
+        let mut entries = Zeroizing::new(Vec::with_capacity(layout.entry_count() * modulus.len()));
+        for entry in layout.entries_from(0) {
             let mut hash = modulus.reduce(&key.entry_hash(entry));
             modulus.enter_montgomery(&mut hash);
-            if layout.place_of(entry).0 == 0 {
+            if entry.table == 0 {
                 modulus.multiply(&mut hash, &first);
             }
             entries.extend_from_slice(&hash);
@@ -73,71 +69,67 @@ impl Products {
         Self::new(key, secret, entries.into())
     }
 
-    /// `codes` are those of `body`. All that chooses an entry is public.
-    pub(super) fn multiply(
-        &mut self,
-        product: &mut [Limb],
-        header: &Header,
-        (body, codes): (&[u8], &Codes<'_>),
-    ) {
-        let (modulus, layout) =
-            (modulus_of(&self.key, self.secret.as_ref()), &self.key.schema().layout);
-        let place = |at: usize| at * modulus.len()..(at + 1) * modulus.len();
-        let times =
-            |product: &mut [Limb], entry| modulus.multiply(product, &self.entries[place(entry)]);
-        // A word of each cache line is read first, so that they are all fetched at once.
-        let lines =
-            layout.small_entries(header.millis, codes).flat_map(|entry| place(entry).step_by(8));
-        std::hint::black_box(lines.fold(0, |any, word| any | self.entries[word]));
-        layout.small_entries(header.millis, codes).for_each(|entry| times(product, entry));
-
-        self.pending.clear();
-        for wide in &layout.wide {
-            let name = (
-                wide.field,
-                if let Code::Number(number) = codes[wide.field] { Some(number) } else { None },
-            );
-            let slot = self.slots.get(&name).copied().unwrap_or_else(|| {
-                let (slot, mut entries) =
-                    (RECURRING + self.pending.len(), layout.wide_entries(wide, name.1));
-                let part = &mut self.products[place(slot)];
-                entries
-                    .by_ref()
-                    .take(1)
-                    .for_each(|first| part.copy_from_slice(&self.entries[place(first)]));
-                entries.for_each(|entry| times(part, entry));
-                self.pending.push(name);
-                slot
-            });
-            modulus.multiply(product, &self.products[place(slot)]);
-        }
-
-        if layout.has_digest() {
-            // Nobody knows the mask before the content is chosen.
-            let digest = hash::labelled(
-                "sigcast/1/command-content",
-                &[self.key.id().as_bytes(), &header.mask, body],
-            );
-            layout.digest_entries(digest).for_each(|entry| times(product, entry));
+    /// Keeps the last command's new products. Call this once that command has verified, so that
+    /// neither junk nor a fault stays.
+    pub(super) fn remember(&mut self) {
+        let len = self.modulus().len();
+        for value in self.pending.iter_mut().filter_map(Option::take) {
+            let (slot, from) = (self.next_slot, RECURRING + value.field);
+            match self.values.get_mut(slot) {
+                Some(oldest) => _ = self.slots.remove(&std::mem::replace(oldest, value)),
+                None => self.values.push(value),
+            }
+            self.products.copy_within(from * len..(from + 1) * len, slot * len);
+            self.slots.insert(value, slot);
+            self.next_slot = (slot + 1) % RECURRING;
         }
     }
 
-    /// Keeps the last command's new products. Call it once that has verified, so that neither junk nor a fault stays.
-    pub(super) fn remember(&mut self) {
-        let len = modulus_of(&self.key, self.secret.as_ref()).len();
-        for (from, name) in (RECURRING..).zip(self.pending.drain(..)) {
-            let slot = self.next_slot;
-            match self.names.get_mut(slot) {
-                Some(oldest) => _ = self.slots.remove(&std::mem::replace(oldest, name)),
-                None => self.names.push(name),
-            }
-            self.products.copy_within(from * len..(from + 1) * len, slot * len);
-            self.slots.insert(name, slot);
-            self.next_slot = (slot + 1) % RECURRING;
+    fn modulus(&self) -> &Modulus {
+        modulus_of(&self.key, self.secret.as_ref())
+    }
+}
+
+impl Arithmetic for Products {
+    type Number = Number;
+
+    fn draw(&self, mut hash: Xof) -> Number {
+        self.modulus().draw_shifted(&mut hash)
+    }
+
+    fn multiply(&mut self, product: &mut Number, entries: impl Iterator<Item = Entry> + Clone) {
+        let modulus = self.modulus();
+        let factors =
+            entries.map(|entry| &self.entries[entry.index * modulus.len()..][..modulus.len()]);
+        // A word of each cache line is read first, so that they are all fetched at once.
+        let lines = factors.clone().flat_map(|factor| factor.iter().step_by(8));
+        std::hint::black_box(lines.fold(0, |any, word| any | word));
+        factors.for_each(|factor| modulus.multiply(product, factor));
+    }
+
+    fn multiply_wide(
+        &mut self,
+        product: &mut Number,
+        value: WideValue,
+        entries: impl Iterator<Item = Entry> + Clone,
+    ) {
+        let (modulus, kept) = (modulus_of(&self.key, self.secret.as_ref()), self.slots.get(&value));
+        let place = |at: usize| at * modulus.len()..(at + 1) * modulus.len();
+        let part = &mut self.products[place(kept.copied().unwrap_or(RECURRING + value.field))];
+        self.pending[value.field] = kept.is_none().then_some(value);
+        if kept.is_none() {
+            let mut factors = entries.map(|entry| &self.entries[place(entry.index)]);
+            factors.next().inspect(|first| part.copy_from_slice(first));
+            factors.for_each(|factor| modulus.multiply(part, factor));
         }
+        modulus.multiply(product, part);
+    }
+
+    fn is_cube(&self, product: &Number, root: &[u8]) -> bool {
+        condensed::is_cube_root(self.modulus(), &Number::from_bytes(root), product)
     }
 }
 
 fn modulus_of<'a>(key: &'a PublicKey, secret: Option<&'a Arc<Secret>>) -> &'a Modulus {
-    secret.map_or(&key.rsa().modulus, |secret| secret.checking_prime())
+    secret.map_or(key.modulus(), |secret| secret.checking_prime())
 }

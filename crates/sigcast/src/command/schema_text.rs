@@ -1,14 +1,15 @@
 //! A schema as people write it.
 
 use serde::Deserialize;
+use sigcast_core::command::{self as core, Kind};
 use toml::Spanned;
 use toml::Value::{Float, Integer};
 
 use super::SchemaError;
-use super::field::{Field, Kind, Literal};
+use super::schema::{Field, Literal};
 
 /// Fits a datagram beside the default signature.
-const MAX_CONTENT: u16 = 1024;
+const MAX_CONTENT: u64 = 1024;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -56,12 +57,11 @@ pub(super) fn fields(toml: &str) -> Result<Vec<Field>, SchemaError> {
     if file.version.is_some_and(|version| version != 1) {
         return Err(SchemaError::Version);
     }
-    let field = |entry: &Spanned<Entry>| {
-        let (start, entry) = (entry.span().start, entry.get_ref());
-        let kind = entry
-            .kind()
-            .map_err(|fault| at_line(start, SchemaError::Field(entry.name.clone(), fault)))?;
-        Ok(Field { name: entry.name.clone(), kind, is_optional: entry.optional })
+    let field = |spanned: &Spanned<Entry>| {
+        let entry = spanned.get_ref();
+        entry.field().map_err(|fault| {
+            at_line(spanned.span().start, SchemaError::Field(entry.name.clone(), fault))
+        })
     };
     file.field.iter().map(field).collect()
 }
@@ -70,40 +70,45 @@ const WHOLE_NUMBERS: &str = "has a fraction, and a command's numbers are integer
     unit, such as range = [49500, 50500] in millihertz for 49.5 to 50.5 hertz";
 
 impl Entry {
-    fn kind(&self) -> Result<Kind, &'static str> {
+    fn field(&self) -> Result<Field, &'static str> {
+        let mut listed = Vec::new();
+        let mut one_of = |values: &[toml::Value]| {
+            listed = literals(values)?;
+            Ok::<_, &str>(Kind::OneOf(listed.len()))
+        };
         let kind =
             match (self.r#type, self.values.as_deref(), self.range.as_deref(), &self.constant) {
                 (Some(Type::Ipv4), None, None, None) => Kind::Ipv4,
                 (Some(Type::Ipv6), None, None, None) => Kind::Ipv6,
                 (Some(Type::Boolean), None, None, None) => one_of(&[false.into(), true.into()])?,
                 (Some(free), None, None, None) => {
-                    let max_bytes = self.max_bytes.unwrap_or(MAX_CONTENT.into());
-                    return match (1..=MAX_CONTENT.into()).contains(&max_bytes) {
-                        true => Ok(Kind::FreeForm {
-                            is_text: matches!(free, Type::Text),
-                            max_bytes: max_bytes as u16,
-                        }),
-                        false => Err("needs max_bytes from 1 to 1024"),
+                    let max_bytes = match self.max_bytes.unwrap_or(MAX_CONTENT) {
+                        max_bytes @ 1..=MAX_CONTENT => max_bytes as u16,
+                        _ => return Err("needs max_bytes from 1 to 1024"),
                     };
+                    Kind::FreeForm { is_text: matches!(free, Type::Text), max_bytes }
                 }
                 (None, Some(values), None, None) => one_of(values)?,
-                (None, None, Some(&[Integer(least), Integer(most)]), None) => {
-                    Kind::Range { least, most }
-                }
-                (None, None, Some([Float(_), _] | [_, Float(_)]), None) => {
-                    return Err(WHOLE_NUMBERS);
-                }
-                (None, None, Some(_), None) => {
-                    return Err("needs a range of two integers, [least, most]");
-                }
+                (None, None, Some(range), None) => match *range {
+                    [Integer(least), Integer(most)] => Kind::Range { least, most },
+                    [Float(_), _] | [_, Float(_)] => return Err(WHOLE_NUMBERS),
+                    _ => return Err("needs a range of two integers, [least, most]"),
+                },
                 (None, None, None, Some(constant)) => one_of(std::slice::from_ref(constant))?,
                 _ => return Err("needs exactly one of type, values, range and constant"),
             };
-        self.max_bytes.map_or(Ok(kind), |_| Err("has max_bytes, which is for text and bytes"))
+        if self.max_bytes.is_some() && !matches!(kind, Kind::FreeForm { .. }) {
+            return Err("has max_bytes, which is for text and bytes");
+        }
+        Ok(Field {
+            name: self.name.clone(),
+            form: core::Field { kind, is_optional: self.optional },
+            listed,
+        })
     }
 }
 
-fn one_of(values: &[toml::Value]) -> Result<Kind, &'static str> {
+fn literals(values: &[toml::Value]) -> Result<Vec<Literal>, &'static str> {
     let literal = |value: &toml::Value| match value {
         toml::Value::Boolean(truth) => Ok(Literal::Boolean(*truth)),
         toml::Value::Integer(number) => Ok(Literal::Integer(*number)),
@@ -113,5 +118,5 @@ fn one_of(values: &[toml::Value]) -> Result<Kind, &'static str> {
     };
     let mut literals = values.iter().map(literal).collect::<Result<Vec<_>, _>>()?;
     literals.sort();
-    Ok(Kind::OneOf(literals))
+    Ok(literals)
 }

@@ -1,12 +1,13 @@
 //! The authentic commands of one key that a verifier remembers.
 
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::VecDeque;
 
 use hashbrown::HashMap;
+use sha2::{Digest, Sha256};
+use sigcast_core::command::{Authentic, Code, Serial};
+use sigcast_core::replay::{Entry, Floor, HeapWindow};
 
-use super::target::Target;
-use super::wire::Serial;
+use crate::flow::Stream;
 
 const DELIVERED: usize = 1 << 16;
 /// Refused commands have room of their own, so that replaying them pushes out no delivered one.
@@ -19,13 +20,18 @@ type MaskValue = [u8; 16];
 pub(super) struct Identity {
     pub(super) serial: Serial,
     pub(super) mask: MaskValue,
-    /// The end of the signature. A command has one signature, and another command has another.
+
     pub(super) fingerprint: [u8; 8],
 }
 
+/// What a command acts on: a digest of its stream and of the values of the fields that make a target.
+/// Commands are held to their order only within one target.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Target([u8; 16]);
+
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Sighting {
-    /// It is new, or it has only been refused.
+    /// The command is new, or has only been refused.
     Undelivered,
     Delivered,
     /// Another command had its mask.
@@ -46,14 +52,15 @@ pub(super) enum Retention {
 pub(super) struct Seen {
     retention: Retention,
     masks: HashMap<MaskValue, Known>,
-    delivered: BinaryHeap<Reverse<Delivery>>,
+    /// Its floor covers the commands that are forgotten.
+    delivered: HeapWindow<Serial, MaskValue, Target>,
     refused: VecDeque<MaskValue>,
     newest_for: HashMap<Target, Serial>,
     /// The newest of all from before the targets were last redefined. It counts for every target.
     newest_for_all: Option<Serial>,
-    forgotten: Option<Serial>,
+
     /// All up to this is refused.
-    pub(super) floor: Option<Serial>,
+    pub(super) floor: Floor<Serial>,
     pub(super) newest: Option<Serial>,
 }
 
@@ -62,35 +69,56 @@ struct Known {
     is_delivered: bool,
 }
 
-/// These sort by serial.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Delivery {
-    serial: Serial,
-    mask: MaskValue,
-    target: Target,
+impl Identity {
+    pub(super) fn of(command: &Authentic<'_>) -> Self {
+        Self {
+            serial: command.header.serial(),
+            mask: command.header.mask(),
+            fingerprint: command.fingerprint,
+        }
+    }
+}
+
+impl Target {
+    /// `fields` are positions in `codes`.
+    pub(super) fn of(stream: &Stream, fields: &[usize], codes: &[Code<'_>]) -> Self {
+        if fields.is_empty() {
+            return Self(stream.subject().as_chunks().0[0]);
+        }
+        let mut hash = Sha256::new_with_prefix("sigcast/1/command-target\0");
+        hash.update(stream.subject());
+        for &field in fields {
+            let (kind, number, content): (u8, u128, &[u8]) = match codes[field] {
+                Code::Absent => (0, 0, &[]),
+                Code::Number(number) => (1, number, &[]),
+                Code::Content(content) => (2, content.len() as u128, content),
+            };
+            hash.update([kind]);
+            hash.update(number.to_be_bytes());
+            hash.update(content);
+        }
+        Self(hash.finalize().as_chunks().0[0])
+    }
 }
 
 impl Seen {
     pub(super) fn new(retention: Retention) -> Self {
+        let mut delivered = HeapWindow::default();
+        delivered.set_room(DELIVERED + 1);
         Self {
             retention,
             // At most half full, the map never has to grow.
             masks: HashMap::with_capacity(2 * (DELIVERED + REFUSED) + 4),
-            delivered: BinaryHeap::with_capacity(DELIVERED + 1),
+            delivered,
             refused: VecDeque::with_capacity(REFUSED + 1),
             newest_for: HashMap::with_capacity(16),
             newest_for_all: None,
-            forgotten: None,
-            floor: None,
+            floor: Floor::default(),
             newest: None,
         }
     }
 
-    pub(super) fn raise_floor(&mut self, floor: Serial) {
-        self.floor = self.floor.max(Some(floor));
-    }
-
-    /// Call it when other fields make a target. Any earlier command may have been for any new target.
+    /// Call this when other fields make a target. Any earlier command may have been for any new target.
     pub(super) fn redefine_targets(&mut self) {
         self.newest_for = HashMap::with_capacity(2 * DELIVERED + 2);
         self.newest_for_all = self.newest;
@@ -108,7 +136,8 @@ impl Seen {
     pub(super) fn superseder(&self, serial: Serial, target: &Target) -> Option<Serial> {
         let newest = self.newest_for.get(target).copied().max(self.newest_for_all)?;
         // Two signers can give the same serial, but so does a copy of a command that is forgotten.
-        (serial < newest || (serial == newest && Some(serial) <= self.forgotten)).then_some(newest)
+        (serial < newest || (serial == newest && self.delivered.floor().covers(serial)))
+            .then_some(newest)
     }
 
     pub(super) fn note_refused(&mut self, command: &Identity) {
@@ -135,21 +164,22 @@ impl Seen {
         if self.retention == Retention::Kept {
             return;
         }
-        self.delivered.push(Reverse(Delivery { serial, mask, target }));
-        if self.delivered.len() > DELIVERED
-            && let Some(Reverse(oldest)) = self.delivered.pop()
+        if self.delivered.entry(serial, mask, || target).is_none() {
+            self.forget(Entry { date: serial, name: mask, value: target });
+        } else if self.delivered.count() > DELIVERED
+            && let Some(oldest) = self.delivered.forget_oldest()
         {
-            self.forget(&oldest);
+            self.forget(oldest);
         }
     }
 
-    fn forget(&mut self, Delivery { serial, mask, target }: &Delivery) {
-        self.masks.remove(mask);
-        self.forgotten = self.forgotten.max(Some(*serial));
+    fn forget(&mut self, forgotten: Entry<Serial, MaskValue, Target>) {
+        let Entry { date: serial, name: mask, value: target } = forgotten;
+        self.masks.remove(&mask);
         if self.retention == Retention::UnderFloor {
-            self.raise_floor(*serial);
-            if self.newest_for.get(target) == Some(serial) {
-                self.newest_for.remove(target);
+            self.floor.raise(serial);
+            if self.newest_for.get(&target) == Some(&serial) {
+                self.newest_for.remove(&target);
             }
         }
     }
@@ -159,7 +189,6 @@ impl Seen {
 mod tests {
     use super::*;
     use crate::Timestamp;
-    use crate::flow::Stream;
 
     fn command(number: usize) -> Identity {
         Identity {
@@ -184,15 +213,15 @@ mod tests {
     fn a_limit_on_age_bounds_masks_and_targets_and_the_floor_covers_the_rest() {
         let seen = overfilled(Retention::UnderFloor);
         assert_eq!((seen.masks.len(), seen.newest_for.len()), (DELIVERED, DELIVERED));
-        assert_eq!(seen.floor, Some(command(10).serial));
+        assert_eq!(seen.floor.date(), Some(command(10).serial));
     }
 
     #[test]
     fn with_no_limit_on_age_no_floor_rises_and_a_copy_is_still_known() {
         let seen = overfilled(Retention::Kept);
-        assert!(seen.floor.is_none() && seen.sighting(&command(1)) == Sighting::Delivered);
+        assert!(seen.floor.date().is_none() && seen.sighting(&command(1)) == Sighting::Delivered);
         let seen = overfilled(Retention::Superseded);
-        assert_eq!((seen.floor, seen.masks.len()), (None, DELIVERED));
+        assert_eq!((seen.floor.date(), seen.masks.len()), (None, DELIVERED));
         assert!(seen.superseder(command(1).serial, &target(1)).is_some());
         assert!(seen.superseder(command(0).serial, &target(0)).is_none());
     }
@@ -203,7 +232,7 @@ mod tests {
         seen.note_refused(&command(0));
         seen.note_delivered(&command(0), target(0));
         (1..=2 * REFUSED).for_each(|n| seen.note_refused(&command(n)));
-        assert_eq!((seen.masks.len(), seen.floor), (REFUSED + 1, None));
+        assert_eq!((seen.masks.len(), seen.floor.date()), (REFUSED + 1, None));
         assert!(seen.sighting(&command(0)) == Sighting::Delivered);
     }
 }

@@ -4,13 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::body;
+use sigcast_core::command::{Datagram, Header, Serial, Value};
+
 use super::condensed::{Secret, is_cube_root};
-use super::field::Value;
 use super::key::{PublicKey, SecretKey};
 use super::masks::{MAX_MASKS, Mask, Masks};
 use super::products::Products;
-use super::wire::{Datagram, HEADER_LEN, Header, Serial};
 use crate::bignum::{KEY_STACK, wiping_stack};
 use crate::flow::Stream;
 use crate::fork::{Pool, Refiller};
@@ -49,7 +48,7 @@ impl Signer {
             hashes: wiping_stack::<KEY_STACK, _>(|| {
                 Products::of_hashes(key.public_key(), Some(&key.secret))
             }),
-            datagram: Datagram::new(),
+            datagram: Datagram::default(),
             last: Serial::default(),
             slow: 0,
         })
@@ -92,41 +91,34 @@ impl Signer {
         date: Timestamp,
         now: Timestamp,
     ) -> Result<&[u8], Error> {
-        self.datagram.clear();
-        self.datagram.extend(std::iter::repeat_n(0, HEADER_LEN + self.key.bits() / 8));
-        body::write(self.key.schema(), values, &mut self.datagram)?;
+        self.datagram.begin(self.key.core());
+        self.key.schema().write_body(values, &mut self.datagram)?;
 
-        let millis = date.as_micros() / 1000;
-        let (date, last) = (Timestamp::from_micros(millis * 1000), self.last);
+        let (date, last) = (Timestamp::from_micros(date.as_micros() / 1000 * 1000), self.last);
         // Numbers order the commands of one millisecond, and a mask can be finished after a later one.
         let least = if date == last.signed_at() { last.number() } else { 0 };
         let in_order = |words: &[u64]| Mask::read(words, least);
         let fast = wiping_stack::<STACK, _>(|| {
-            self.masks.take(date, now, in_order).map(|mask| self.finish(mask, millis))
+            self.masks.take(date, now, in_order).map(|mask| self.finish(mask, date))
         });
         fast.unwrap_or_else(|label| {
             self.slow += 1;
-            wiping_stack::<KEY_STACK, _>(|| self.finish(self.masks.recipe().mask(label)?, millis))
+            wiping_stack::<KEY_STACK, _>(|| self.finish(self.masks.recipe().mask(label)?, date))
         })?;
-        Ok(&self.datagram)
+        Ok(self.datagram.as_bytes())
     }
 
     /// Checks before it writes, since a product that lacks its mask would give away table entries.
-    fn finish(&mut self, mut mask: Mask, millis: u64) -> Result<(), Error> {
-        let header = Header {
-            key_hint: self.key.hint(),
-            stream_hint: self.stream_hint,
-            millis,
-            number: mask.number,
-            mask: *mask.value,
-        };
-        let (head, body) = self.datagram.split_at_mut(HEADER_LEN + self.key.bits() / 8);
+    fn finish(&mut self, mut mask: Mask, date: Timestamp) -> Result<(), Error> {
+        let (key, body) = (self.key.core(), self.datagram.body());
+        let header =
+            Header::new(key.hint(), self.stream_hint, Serial::new(date, mask.number), *mask.value);
         for (products, product) in
             [(&mut self.signatures, &mut mask.root), (&mut self.hashes, &mut mask.hash)]
         {
             // Read once for each side, so that one fault cannot make both choose a wrong entry.
-            let codes = body::read(self.key.schema(), body).ok_or(Error::Signing)?;
-            products.multiply(product, &header, (body, &codes));
+            let codes = key.read_body(body).ok_or(Error::Signing)?;
+            key.multiply(products, product, &header, body, &codes);
         }
         let prime = self.secret.checking_prime();
         if !is_cube_root(prime, &prime.reduce(&mask.root), &mask.hash) {
@@ -135,8 +127,7 @@ impl Signer {
         self.signatures.remember();
         self.hashes.remember();
         self.last = header.serial();
-        header.write(head);
-        mask.root.write_bytes(&mut head[HEADER_LEN..]);
+        mask.root.write_bytes(self.datagram.finish(&header));
         Ok(())
     }
 }

@@ -4,19 +4,20 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use num_bigint::BigUint;
+use sigcast_core::command::{Arithmetic, Claim, Entry, Key};
 
 use super::masks::Mask;
 use super::products::Products;
-use super::wire::HEADER_LEN;
 use super::*;
 use crate::bignum::Number;
 use crate::flow::{Rejection, Stream};
 use crate::fork::Label;
+use crate::hash::Xof;
 use crate::{Error, Timestamp};
 
 const NOW: Timestamp = Timestamp::from_micros(1_800_000_000_000_000);
 const WINDOW: u64 = 1_800_000_000_000 >> 20;
-const SIGNATURE: std::ops::Range<usize> = HEADER_LEN..HEADER_LEN + 256;
+const SIGNATURE: std::ops::Range<usize> = 38..38 + 256;
 const SCHEMA: &str = "field = [{ name = 'action', values = ['close', 'open'] }, { name = 'target', range = [0, 9999], optional = true }]";
 
 static KEY: LazyLock<SecretKey> = LazyLock::new(|| {
@@ -63,7 +64,12 @@ fn big(number: &Number) -> BigUint {
 }
 
 fn modulus() -> BigUint {
-    big(KEY.public_key().rsa().modulus.value())
+    big(KEY.public_key().modulus().value())
+}
+
+fn entry_hash(index: usize) -> Number {
+    let key = KEY.public_key();
+    key.entry_hash(key.core().layout().entries_from(index).next().unwrap())
 }
 
 fn signature_of(datagram: &[u8]) -> BigUint {
@@ -93,7 +99,7 @@ fn a_signature_has_one_form_and_zero_is_none() {
 fn three_more_copies_of_a_value_have_no_place_in_a_command() {
     let good = sign(&mut signer(), "close", 1).unwrap();
     // By the paper's equation this signs the command with "open" added three times.
-    let open = big(&KEY.public_key().entry_hash(2049));
+    let open = big(&entry_hash(2049));
     let forged = with_signature(&good, &(signature_of(&good) * open % modulus()));
     assert_eq!(refusal(&forged), Some(Rejection::BadSignature));
     assert_eq!(refusal(&[&forged[..], &[1, 1, 1]].concat()), Some(Rejection::Malformed));
@@ -103,7 +109,7 @@ fn three_more_copies_of_a_value_have_no_place_in_a_command() {
 fn no_two_entries_share_a_hash_however_their_numbers_are_written() {
     let key = KEY.public_key();
     let hashes = std::collections::HashSet::<_>::from_iter(
-        (0..key.schema().layout.entries()).map(|entry| key.entry_hash(entry).to_vec()),
+        (0..key.core().layout().entry_count()).map(|entry| entry_hash(entry).to_vec()),
     );
     assert_eq!(hashes.len(), 2048 + 2 + 41 + 256);
     // The same digits in other slots.
@@ -138,7 +144,7 @@ fn only_a_reused_mask_gives_a_factor_that_swaps_a_field() {
 fn a_skipped_mask_or_a_faulty_entry_releases_nothing() {
     let mut signer = signer();
     let mut mask = new_mask(&signer, 1);
-    mask.root = KEY.public_key().rsa().modulus.widen(&[1]);
+    mask.root = KEY.public_key().modulus().widen(&[1]);
     put(&signer, &mask);
     assert_eq!(sign(&mut signer, "open", 1), Err(Error::Signing));
     assert!(sign(&mut signer, "open", 1).is_ok());
@@ -179,7 +185,7 @@ fn solve(rows: &[Vec<u8>], target: &[u8]) -> Option<Vec<u8>> {
 fn digest_chunks_without_a_mask_are_forged_from_enough_signatures() {
     // 32 chunks of four bits, on the key's first 512 entries.
     let (mut rng, n, seen) = (fastrand::Rng::with_seed(4), modulus(), 520);
-    let hashes = Vec::from_iter((0..512).map(|entry| KEY.public_key().entry_hash(entry)));
+    let hashes = Vec::from_iter((0..512).map(|entry| entry_hash(entry)));
     let roots = Vec::from_iter(hashes.iter().map(|hash| big(&KEY.root(hash).unwrap())));
     let hashes = Vec::from_iter(hashes.iter().map(big));
     let mut message = || {
@@ -213,15 +219,51 @@ fn digest_chunks_without_a_mask_are_forged_from_enough_signatures() {
     assert_eq!(forged.pow(3) % &n, product(&hashes, &wide(&target)));
 }
 
-/// The entries that the verifier selects for a command, each as a 1.
+/// Arithmetic as the format states it, with no tables. It marks each entry that it is given.
+struct Textbook(Vec<u8>);
+
+impl Arithmetic for Textbook {
+    type Number = BigUint;
+
+    fn draw(&self, mut hash: Xof) -> BigUint {
+        let mut bytes = [0; 256 + 16];
+        hash.read(&mut bytes);
+        BigUint::from_bytes_be(&bytes) % modulus()
+    }
+
+    fn multiply(&mut self, product: &mut BigUint, entries: impl Iterator<Item = Entry>) {
+        for entry in entries {
+            *product = &*product * self.draw(KEY.public_key().core().entry_hash(entry)) % modulus();
+            self.0[entry.index] += 1;
+        }
+    }
+
+    fn is_cube(&self, product: &BigUint, root: &[u8]) -> bool {
+        BigUint::from_bytes_be(root).pow(3) % modulus() == *product
+    }
+}
+
+/// Whether a command verifies, and the entries that the check selects, each as a 1.
+fn check_by_textbook(datagram: &[u8]) -> (bool, Vec<u8>) {
+    let key: &Key = KEY.public_key().core();
+    let (claim, mut textbook) =
+        (Claim::parse(datagram).unwrap(), Textbook(vec![0; key.layout().entry_count()]));
+    (key.verify(&claim, &Stream::unnamed(), &mut textbook).is_ok(), textbook.0)
+}
+
 fn entries_of(datagram: &[u8]) -> Vec<u8> {
-    let (schema, header) = (KEY.public_key().schema(), Header::parse(datagram).unwrap());
-    let (layout, codes) = (&schema.layout, body::read(schema, &datagram[SIGNATURE.end..]).unwrap());
-    let field::Code::Number(target) = codes[1] else { panic!() };
-    let mut row = vec![0; layout.entries()];
-    let wide = layout.wide_entries(&layout.wide[0], Some(target));
-    layout.small_entries(header.millis, &codes).chain(wide).for_each(|entry| row[entry] = 1);
-    row
+    check_by_textbook(datagram).1
+}
+
+#[test]
+fn the_check_gives_the_same_verdicts_on_plain_arithmetic() {
+    let good = sign(&mut signer(), "open", 7).unwrap();
+    assert!(check_by_textbook(&good).0);
+    for at in (3..good.len()).step_by(4) {
+        let mut changed = good.clone();
+        changed[at] ^= 1;
+        assert!(Claim::parse(&changed).is_err() || !check_by_textbook(&changed).0, "{at}");
+    }
 }
 
 /// The same attack on a real signer, whose target's two bytes are the chunks. It sees all pairs of
@@ -242,16 +284,16 @@ fn forges_an_unseen_pair(signer: &mut Signer) -> bool {
     };
     for entry in (0..rows[0].len()).filter(|&entry| rows.iter().any(|row| row[entry] == 1)) {
         let power = rows.iter().zip(&times).map(|(row, times)| row[entry] * times).sum();
-        divide(&KEY.public_key().entry_hash(entry), power);
+        divide(&entry_hash(entry), power);
     }
     let (key, headers) = (KEY.public_key(), seen.iter().map(|one| Header::parse(one).unwrap()));
     let mut powers = std::collections::BTreeMap::<_, u8>::new();
     for (header, times) in headers.zip(&times) {
-        *powers.entry((header.number, header.mask)).or_default() += times;
+        *powers.entry((header.serial().number(), header.mask())).or_default() += times;
     }
     for ((number, mask), power) in powers {
-        let mut hash = key.mask_hash_stream(&Stream::unnamed(), (WINDOW, number), &mask);
-        divide(&key.rsa().modulus.draw(&mut hash), power);
+        let mut hash = key.core().mask_hash(&Stream::unnamed(), WINDOW, number, &mask);
+        divide(&key.modulus().draw(&mut hash), power);
     }
 
     let mut verifier = Verifier::new([key.clone()], Freshness::Any).unwrap();
@@ -320,6 +362,7 @@ fn serials_rise_within_a_millisecond_though_masks_are_finished_out_of_order() {
         put(&signer, &new_mask(&signer, number));
     }
     let values = [("action", Value::Text("open"))];
-    let mut number = || Header::parse(signer.sign(&values, NOW).unwrap()).unwrap().number;
+    let mut number =
+        || Header::parse(signer.sign(&values, NOW).unwrap()).unwrap().serial().number();
     assert_eq!([number(), number()], [2, 3]);
 }

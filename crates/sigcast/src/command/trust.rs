@@ -2,10 +2,10 @@
 
 use std::ops::RangeInclusive;
 
+use sigcast_core::command::{Code, MAX_COMMAND, Value};
+
 use super::CommandError;
-use super::field::{Code, Value};
 use super::key::PublicKey;
-use super::wire::MAX_COMMAND;
 use crate::flow::Stream;
 use crate::{Error, OptionError, Timestamp};
 

@@ -1,9 +1,6 @@
 //! What becomes of a datagram that claims to be a command.
 
-use super::body;
-use super::field::Value;
-use super::key::PublicKey;
-use super::wire::Serial;
+use super::{PublicKey, Serial, Value};
 use crate::flow::Rejection;
 use crate::key::KeyId;
 
@@ -68,8 +65,8 @@ impl Verdict<'_> {
 impl<'a> Command<'a> {
     /// Its fields in the schema's order, with constants and without those that are absent.
     pub fn values(&self) -> impl Iterator<Item = (&'a str, Value<'a>)> + use<'a> {
-        let schema = self.key.schema();
-        let values = schema.fields.iter().zip(body::read(schema, self.body).unwrap_or_default());
+        let codes = self.key.core().read_body(self.body).unwrap_or_default();
+        let values = self.key.schema().fields.iter().zip(codes);
         values.filter_map(|(field, code)| {
             Some((&*field.name, field.value(code).filter(|value| *value != Value::Absent)?))
         })

@@ -3,16 +3,13 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::body::{self, Codes};
-use super::condensed::is_cube_root;
-use super::field::Value;
+use sigcast_core::command::{Authentic, Claim, Serial, Value};
+
 use super::key::PublicKey;
 use super::products::Products;
-use super::seen::{Identity, Retention, Seen, Sighting};
-use super::target::Target;
+use super::seen::{Identity, Retention, Seen, Sighting, Target};
 use super::trust::Trust;
 use super::verdict::{Command, Verdict};
-use super::wire::{HEADER_LEN, Header, Serial};
 use crate::flow::{Rejection, Stream};
 use crate::key::KeyId;
 use crate::{Error, OptionError, Timestamp};
@@ -62,23 +59,14 @@ struct Trusted {
     seen: Seen,
 }
 
-/// A datagram, and the terms on which it is judged.
-struct Arrival<'a, 's> {
-    datagram: &'a [u8],
-    header: Header,
+/// The terms on which a datagram is judged.
+struct Arrival<'s> {
     stream: &'s Stream,
-    /// It is empty if only the stream's hash is known.
+    /// Empty if only the stream's hash is known.
     stream_name: &'s str,
     time: Timestamp,
     freshness: Freshness,
     order: Order,
-}
-
-/// A command whose signature has been checked.
-struct Authentic<'a> {
-    identity: Identity,
-    body: &'a [u8],
-    codes: Codes<'a>,
 }
 
 impl Verifier {
@@ -138,7 +126,7 @@ impl Verifier {
         for Trusted { key, seen, .. } in
             self.keys.extract_if(.., |trusted| trusted.grants.is_empty())
         {
-            self.floors.extend(seen.newest.max(seen.floor).map(|floor| (key.id(), floor)));
+            self.floors.extend(seen.newest.max(seen.floor.date()).map(|floor| (key.id(), floor)));
         }
         self.keys.iter_mut().for_each(Trusted::define_target);
         std::mem::take(&mut self.floors)
@@ -152,7 +140,7 @@ impl Verifier {
             self.keys.iter_mut().find(|trusted| trusted.key.id() == key),
             self.floors.iter_mut().find(|(id, _)| *id == key),
         ) {
-            (Some(trusted), _) => trusted.seen.raise_floor(floor),
+            (Some(trusted), _) => trusted.seen.floor.raise(floor),
             (_, Some((_, kept))) => *kept = floor.max(*kept),
             _ => self.floors.push((key, floor)),
         }
@@ -193,17 +181,17 @@ impl Verifier {
         stream_name: &str,
         time: Timestamp,
     ) -> Verdict<'a> {
-        let header = match Header::parse(datagram) {
-            Ok(header) => header,
+        let claim = match Claim::parse(datagram) {
+            Ok(claim) => claim,
             Err(reason) => return Verdict::Rejected(reason),
         };
         let (freshness, order) = (self.freshness, self.order);
-        let arrival = Arrival { datagram, header, stream, stream_name, time, freshness, order };
+        let arrival = Arrival { stream, stream_name, time, freshness, order };
         let mut refusal = Rejection::UnknownKey;
-        for trusted in self.keys.iter_mut().filter(|trusted| trusted.key.hint() == header.key_hint)
-        {
+        let hint = claim.header().key_hint();
+        for trusted in self.keys.iter_mut().filter(|trusted| trusted.key.core().hint() == hint) {
             // The signature comes first, since it is cheap, and so all other verdicts are facts about a real command.
-            match trusted.authenticate(&arrival) {
+            match trusted.key.core().verify(&claim, stream, &mut trusted.hashes) {
                 Ok(ref command) => return trusted.admit(command, &arrival, &mut self.unsafe_keys),
                 Err(reason) => refusal = reason,
             }
@@ -223,38 +211,13 @@ impl Trusted {
         }
     }
 
-    fn authenticate<'a>(&mut self, arrival: &Arrival<'a, '_>) -> Result<Authentic<'a>, Rejection> {
-        let (key, Arrival { datagram, header, stream, .. }) = (&self.key, arrival);
-        if header.stream_hint != stream.hint() {
-            return Err(Rejection::WrongStream);
-        }
-        let (signature, body) =
-            datagram[HEADER_LEN..].split_at_checked(key.bits() / 8).ok_or(Rejection::Malformed)?;
-        let codes = body::read(key.schema(), body).ok_or(Rejection::Malformed)?;
-        let fingerprint = *signature.last_chunk().ok_or(Rejection::Malformed)?;
-
-        let signature = key.rsa().signature(signature).ok_or(Rejection::BadSignature)?;
-        let modulus = &key.rsa().modulus;
-        let mut product = modulus.draw_shifted(&mut key.mask_hash_stream(
-            stream,
-            (header.window(), header.number),
-            &header.mask,
-        ));
-        self.hashes.multiply(&mut product, header, (body, &codes));
-        if !is_cube_root(modulus, &signature, &product) {
-            return Err(Rejection::BadSignature);
-        }
-        let identity = Identity { serial: header.serial(), mask: header.mask, fingerprint };
-        Ok(Authentic { identity, body, codes })
-    }
-
     fn admit<'a>(
         &'a mut self,
         command: &Authentic<'a>,
-        arrival: &Arrival<'_, '_>,
+        arrival: &Arrival<'_>,
         unsafe_keys: &mut Vec<KeyId>,
     ) -> Verdict<'a> {
-        let (key, identity) = (self.key.id(), &command.identity);
+        let (key, identity) = (self.key.id(), &Identity::of(command));
         if unsafe_keys.contains(&key) {
             return Verdict::UnsafeKey { key };
         }
@@ -284,7 +247,7 @@ impl Trusted {
         Verdict::Delivered(Command { key: &self.key, serial: identity.serial, body: command.body })
     }
 
-    fn is_fresh(&self, serial: Serial, arrival: &Arrival<'_, '_>) -> bool {
+    fn is_fresh(&self, serial: Serial, arrival: &Arrival<'_>) -> bool {
         let is_recent = match (arrival.freshness, self.seen.newest) {
             (Freshness::Clock(max_age), _) => serial.signed_at().is_within(max_age, arrival.time),
             (Freshness::Serials(lag), Some(newest)) => {
@@ -292,7 +255,7 @@ impl Trusted {
             }
             _ => true,
         };
-        is_recent && Some(serial) > self.seen.floor
+        is_recent && !self.seen.floor.covers(serial)
     }
 }
 
@@ -301,9 +264,9 @@ fn objection<'a>(
     key: &'a PublicKey,
     grants: &[Trust],
     command: &Authentic<'a>,
-    arrival: &Arrival<'_, '_>,
+    arrival: &Arrival<'_>,
 ) -> Option<Verdict<'a>> {
-    let date = command.identity.serial.signed_at();
+    let date = command.header.serial().signed_at();
     let current = grants.iter().filter(|grant| grant.dates.contains(&date));
     if current.clone().next().is_none() {
         return Some(Verdict::Rejected(Rejection::OutsideValidity));

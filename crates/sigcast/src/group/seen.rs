@@ -3,7 +3,9 @@
 //! With no limit on age it forgets nothing. Otherwise it is bounded, and refuses what it has
 //! forgotten. Each channel has a part of its own, so that one which floods forgets only its own past.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
+
+use sigcast_core::replay::{Floor, HeapWindow, Novelty, Positions};
 
 use super::trailer::{Claim, Form, MAX_COUNT, Trailer};
 use crate::flow::Rejection;
@@ -42,19 +44,17 @@ pub(super) struct Seen {
     channels: HashMap<Channel, History>,
     /// The entries of all channels.
     len: usize,
-    /// Earlier seconds are forgotten in every channel.
-    floor: u64,
+    /// These seconds are forgotten in every channel.
+    floor: Floor<u64>,
     /// `None` while there is no limit on age.
     pub(super) horizon: Option<Horizon>,
 }
 
 #[derive(Default)]
 struct History {
-    /// For each name, a bit for each index.
-    seconds: BTreeMap<u64, HashMap<[u8; 16], [u64; MAX_COUNT / 64]>>,
+    /// For each second and name, the indexes that were seen. The floor is this channel's own.
+    seconds: HeapWindow<u64, (), HashMap<[u8; 16], Positions<{ MAX_COUNT / 64 }>>>,
     len: usize,
-    /// Earlier seconds are forgotten in this channel.
-    floor: u64,
 }
 
 impl Mark {
@@ -81,16 +81,18 @@ impl Mark {
 
 impl Seen {
     pub(super) fn contains(&self, Mark { channel, second, name, index }: Mark) -> bool {
-        let names = self.channels.get(&channel).and_then(|history| history.seconds.get(&second));
+        let names =
+            self.channels.get(&channel).and_then(|history| history.seconds.get(second, &()));
         names
             .and_then(|names| names.get(&name))
-            .is_some_and(|bits| bits[index / 64] >> (index % 64) & 1 == 1)
+            .is_some_and(|seen| seen.check(index) == Novelty::Seen)
     }
 
     /// Refuses a mark whose second is forgotten, or is ahead while too many others are.
     pub(super) fn admits(&self, mark: Mark) -> Result<(), Rejection> {
         let history = self.channels.get(&mark.channel);
-        if mark.second < history.map_or(0, |history| history.floor).max(self.floor) {
+        let is_forgotten = |history: &History| history.seconds.floor().covers(mark.second);
+        if self.floor.covers(mark.second) || history.is_some_and(is_forgotten) {
             return Err(Rejection::Stale);
         }
         if let (Some(history), Some(Horizon { present: Some(present), .. })) =
@@ -105,16 +107,16 @@ impl Seen {
         Ok(())
     }
 
-    /// Returns whether it is new.
+    /// Returns whether the mark is new.
     pub(super) fn insert(&mut self, Mark { channel, second, name, index }: Mark) -> bool {
         let history = self.channels.entry(channel).or_default();
-        let bits = history.seconds.entry(second).or_default().entry(name).or_insert_with(|| {
+        let Some(names) = history.seconds.entry(second, (), HashMap::new) else { return false };
+        let seen = names.entry(name).or_insert_with(|| {
             history.len += 1;
             self.len += 1;
             Default::default()
         });
-        let is_new = bits[index / 64] >> (index % 64) & 1 == 0;
-        bits[index / 64] |= 1 << (index % 64);
+        let is_new = seen.mark(index) == Novelty::New;
         if let Some(horizon) = self.horizon.filter(|_| self.size() > MAX_ENTRIES) {
             self.make_room(horizon);
         }
@@ -122,7 +124,7 @@ impl Seen {
     }
 
     pub(super) fn forget_before(&mut self, second: u64) {
-        self.floor = self.floor.max(second);
+        second.checked_sub(1).into_iter().for_each(|last| self.floor.raise(last));
     }
 
     /// A channel counts too, since it keeps its floor after its last entry.
@@ -132,7 +134,8 @@ impl Seen {
 
     fn make_room(&mut self, Horizon { oldest_fresh, .. }: Horizon) {
         for history in self.channels.values_mut() {
-            while history.seconds.keys().next().is_some_and(|&oldest| oldest < oldest_fresh) {
+            while history.seconds.entries().next().is_some_and(|oldest| oldest.date < oldest_fresh)
+            {
                 self.len -= history.forget_oldest();
             }
         }
@@ -154,26 +157,27 @@ impl Seen {
         }
     }
 
-    /// The common floor takes the place of their own, which is at most `highest_floor`.
-    fn drop_empty_channels(&mut self, highest_floor: u64) {
-        let is_spent = |history: &History| history.len == 0 && history.floor <= highest_floor;
+    /// Drops the empty channels whose floors lie before `second`. The common floor takes their floors' place.
+    fn drop_empty_channels(&mut self, second: u64) {
+        let floor = |history: &History| history.seconds.floor().date();
+        let is_spent = |history: &History| history.len == 0 && floor(history) < Some(second);
         for (_, history) in self.channels.extract_if(|_, history| is_spent(history)) {
-            self.floor = self.floor.max(history.floor);
+            floor(&history).into_iter().for_each(|last| self.floor.raise(last));
         }
     }
 }
 
 impl History {
     fn entries_after(&self, second: u64) -> usize {
-        self.seconds.range(second.saturating_add(1)..).map(|(_, names)| names.len()).sum()
+        let later = self.seconds.entries().rev().take_while(|entry| entry.date > second);
+        later.map(|entry| entry.value.len()).sum()
     }
 
     /// Forgets one second, and returns how many entries that had.
     fn forget_oldest(&mut self) -> usize {
-        let Some((second, names)) = self.seconds.pop_first() else { return 0 };
-        self.floor = self.floor.max(second.saturating_add(1));
-        self.len -= names.len();
-        names.len()
+        let forgotten = self.seconds.forget_oldest().map_or(0, |oldest| oldest.value.len());
+        self.len -= forgotten;
+        forgotten
     }
 }
 
