@@ -10,9 +10,9 @@ use sigcast::key::{Scheme, SecretKey};
 #[path = "0.1.0/docs.rs"]
 mod release_0_1_0;
 
-/// The names that the manual of 0.1.0 gives, and no example uses.
-#[expect(unused_imports, reason = "it is enough that they resolve")]
-use sigcast::flow::{Block, Provisional};
+/// A name that the manual of 0.1.0 gives, and no example uses.
+#[expect(unused_imports, reason = "it is enough that it resolves")]
+use sigcast::flow::Provisional;
 
 #[test]
 fn the_hex_example_of_0_1_0_verifies_what_it_signs() -> Result<(), Box<dyn Error>> {

@@ -21,7 +21,10 @@ pub trait RootVerifier: fmt::Debug + Sync {
         message: &[u8],
         signature: &[u8],
     ) -> Result<(), Rejection>;
+}
 
+/// Checks a signature a few levels at a time, as eFFS allows.
+pub trait LevelVerifier: RootVerifier {
     /// In how many steps a signature can be checked: t for eFFS, and otherwise one.
     fn levels(&self) -> usize;
 

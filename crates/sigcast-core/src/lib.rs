@@ -21,7 +21,7 @@ mod stream;
 mod time;
 pub mod tree;
 
-pub use key::{KeyId, RootVerifier};
+pub use key::{KeyId, LevelVerifier, RootVerifier};
 pub use rejection::Rejection;
 pub use stream::Stream;
 pub use time::Timestamp;

@@ -116,8 +116,8 @@ impl Sender {
         if self.signer.has_open_block() {
             self.signer.finish(timestamp(self.clock));
         }
-        self.sign_closed(emit)?;
-        Ok(self.signer.last_notices(|notice| self.totals.send(self.clock, notice, true, emit))?)
+        self.signer.seal(timestamp(self.clock));
+        self.sign_closed(emit)
     }
 
     /// Nothing that it sends from now on is earlier.
@@ -128,8 +128,6 @@ impl Sender {
     fn work_until(&mut self, end: u64, emit: Emit<'_>) -> Result<()> {
         while self.clock < end {
             let now = timestamp(self.clock);
-            self.signer
-                .due_notices(now, |notice| self.totals.send(self.clock, notice, true, emit))?;
             if let Some(key) = &mut self.forward {
                 key.advance(now)?;
             }
@@ -143,10 +141,8 @@ impl Sender {
                     self.totals.send(self.clock, &self.payload, false, emit);
                 }
             } else {
-                let waits = [self.signer.time_to_close(now), self.signer.time_to_notice(now)]
-                    .into_iter()
-                    .flatten();
-                let next = waits.min().map(|wait| 1000 * now.saturating_add(wait).as_micros());
+                let wait = self.signer.timeout(now);
+                let next = wait.map(|wait| 1000 * now.saturating_add(wait).as_micros());
                 match next.filter(|&next| next < end) {
                     Some(next) => self.clock = self.clock.max(next),
                     None => return Ok(()),
@@ -159,8 +155,14 @@ impl Sender {
     }
 
     fn sign_closed(&mut self, emit: Emit<'_>) -> Result<()> {
-        while let Some(block) = self.signer.take_block() {
-            let signed = block.sign()?;
+        let now = timestamp(self.clock);
+        while let Some(signed) = self.signer.take_transmit(now, None)? {
+            if signed.covers() == 0 {
+                signed
+                    .notices()
+                    .for_each(|notice| self.totals.send(self.clock, notice, true, emit));
+                continue;
+            }
             let Costs { sign_seconds, signer_payload_seconds, io_seconds, .. } = self.costs;
             let datagrams =
                 signed.packets().len() + signed.covers() * (1 + usize::from(self.is_detached));
@@ -182,12 +184,9 @@ impl Sender {
             self.totals.longest_wait_seconds = self.totals.longest_wait_seconds.max(wait);
             (self.totals.signatures, self.totals.largest_block) =
                 (self.totals.signatures + 1, self.totals.largest_block.max(signed.covers()));
-            self.signer.notices_before(&signed, |notice| {
-                self.totals.send(self.clock, notice, true, emit)
-            })?;
             signed
-                .packets()
-                .for_each(|packet| self.totals.send(self.clock, packet.bytes(), true, emit));
+                .datagrams()
+                .for_each(|datagram| self.totals.send(self.clock, datagram, true, emit));
             self.signer.recycle(signed);
         }
         Ok(())

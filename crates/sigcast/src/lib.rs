@@ -11,6 +11,7 @@
 #![deny(missing_docs)]
 
 mod bignum;
+mod budget;
 pub mod clock;
 pub mod command;
 mod curve;

@@ -1,10 +1,9 @@
 //! Payloads in, and packets out into the caller's buffers.
 
-use std::collections::VecDeque;
 use std::ffi::c_char;
 use std::time::Duration;
 
-use sigcast::flow::{Degree, NodeWidth, Outbound, SignedBlock, Signer, SignerOptions, Stream};
+use sigcast::flow::{Degree, NodeWidth, Outbound, Signer, SignerOptions, Stream, Transmit};
 use sigcast::{Locked, Timestamp};
 
 use crate::key::sigcast_secret_key;
@@ -19,11 +18,8 @@ pub struct sigcast_signer(Locked<Outbox>);
 struct Outbox {
     signer: Signer,
     outbound: Outbound,
-    /// Announcements, seals and parity, which go before `block`.
-    notices: VecDeque<Vec<u8>>,
-    /// With how many of its packets have been taken.
-    block: Option<(SignedBlock, usize)>,
-    owes_last_notices: bool,
+    /// What the caller's buffers had no room for, and how many of its datagrams they did take.
+    unfinished: Option<(Transmit, usize)>,
 }
 
 /// `stream` is signed into every packet. "" is the unnamed stream.
@@ -54,9 +50,8 @@ pub unsafe extern "C" fn sigcast_signer_new(
         if max_packet < signer.least_packet() {
             return Err(sigcast::Error::NoRoom(signer.least_packet()).into());
         }
-        let (outbound, notices) =
-            (Outbound::new(Stream::named(stream), max_packet), VecDeque::new());
-        let outbox = Outbox { signer, outbound, notices, block: None, owes_last_notices: false };
+        let outbound = Outbound::new(Stream::named(stream), max_packet);
+        let outbox = Outbox { signer, outbound, unfinished: None };
         Ok(sigcast_signer(outbox.into()))
     })
 }
@@ -144,10 +139,9 @@ pub extern "C" fn sigcast_signer_finish(
     marked: Option<&mut bool>,
 ) -> sigcast_status {
     guarded(|| {
-        let mut outbox = given(signer, "signer")?.0.lock()?;
-        let was_open = outbox.signer.finish(Timestamp::from_micros(now));
+        let was_open =
+            given(signer, "signer")?.0.lock()?.signer.finish(Timestamp::from_micros(now));
         marked.into_iter().for_each(|marked| *marked = was_open);
-        outbox.owes_last_notices = true;
         Ok(())
     })
 }
@@ -181,7 +175,7 @@ fn options(settings: &Settings<'_>) -> Result<SignerOptions> {
             .ok_or_else(|| Failure::invalid("SIGCAST_NODE_BYTES is 32, 20 or 16"))?;
         options = options.node_width(width);
     }
-    Ok(options.spread(true))
+    Ok(options)
 }
 
 impl Outbox {
@@ -191,54 +185,23 @@ impl Outbox {
         now: Timestamp,
         taken: &mut usize,
     ) -> Result {
-        self.signer.poll(now);
         while *taken < buffers.len() {
-            if let Some(notice) = self.notices.front() {
-                // SAFETY: the caller's promise.
-                unsafe { buffers[*taken].write(notice) }?;
-                *taken += 1;
-                self.notices.pop_front();
-            } else if let Some((block, given)) = &mut self.block {
-                for (packet, buffer) in block.packets().skip(*given).zip(&mut buffers[*taken..]) {
-                    // SAFETY: the caller's promise.
-                    unsafe { buffer.write(packet.bytes()) }?;
-                    (*given, *taken) = (*given + 1, *taken + 1);
-                }
-                let spent = self.block.take_if(|(block, given)| *given == block.packets().len());
-                spent.into_iter().for_each(|(block, _)| self.signer.recycle(block));
-            } else if !self.sign_next(now)? {
-                break;
+            if self.unfinished.is_none() {
+                self.unfinished = self.signer.poll_transmit(now)?.map(|transmit| (transmit, 0));
             }
+            let Some((transmit, given)) = &mut self.unfinished else { break };
+            for datagram in transmit.datagrams().skip(*given) {
+                let Some(buffer) = buffers.get_mut(*taken) else { return Ok(()) };
+                // SAFETY: the caller's promise.
+                unsafe { buffer.write(datagram) }?;
+                (*given, *taken) = (*given + 1, *taken + 1);
+            }
+            self.unfinished.take().into_iter().for_each(|(spent, _)| self.signer.recycle(spent));
         }
         Ok(())
     }
 
-    /// Returns whether that gave anything to take.
-    fn sign_next(&mut self, now: Timestamp) -> Result<bool> {
-        if self.signer.backlog() > 0 && !self.signer.can_sign(now) {
-            return Err(sigcast::Error::Expired.into());
-        }
-        let keep = |notice: &[u8]| self.notices.push_back(notice.to_vec());
-        match self.signer.take_block() {
-            Some(block) => {
-                self.signer.notices_before(&self.block.insert((block.sign()?, 0)).0, keep)?
-            }
-            None if std::mem::take(&mut self.owes_last_notices) => {
-                self.signer.last_notices(keep)?
-            }
-            None => self.signer.due_notices(now, keep)?,
-        }
-        Ok(self.has_signed())
-    }
-
-    fn has_signed(&self) -> bool {
-        self.block.is_some() || !self.notices.is_empty()
-    }
-
     fn timeout(&self, now: Timestamp) -> Option<Duration> {
-        if self.has_signed() || self.owes_last_notices || self.signer.backlog() > 0 {
-            return Some(Duration::ZERO);
-        }
-        self.signer.time_to_close(now).into_iter().chain(self.signer.time_to_notice(now)).min()
+        if self.unfinished.is_some() { Some(Duration::ZERO) } else { self.signer.timeout(now) }
     }
 }

@@ -12,7 +12,7 @@ pub use provisional::{Checked, Provisional};
 use run::{Mark, RunId};
 use wire::{Header, Piece};
 
-use crate::{Rejection, RootVerifier, Stream, Timestamp};
+use crate::{LevelVerifier, Rejection, RootVerifier, Stream, Timestamp};
 
 /// What an authentic packet carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +55,7 @@ impl<'a> Packet<'a> {
     /// at least. Only eFFS has more than one.
     pub fn verify_to(
         &self,
-        key: &'a dyn RootVerifier,
+        key: &'a dyn LevelVerifier,
         stream: &Stream,
         level: usize,
     ) -> Result<Checked<'a>, Rejection> {

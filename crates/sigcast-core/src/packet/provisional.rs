@@ -2,7 +2,7 @@
 
 use super::Content;
 use super::binding::SignedMessage;
-use crate::{Rejection, RootVerifier};
+use crate::{LevelVerifier, Rejection};
 
 /// The outcome of [`Packet::verify_to`](super::Packet::verify_to).
 #[derive(Clone, Debug)]
@@ -17,7 +17,7 @@ pub enum Checked<'a> {
 /// A packet that someone without the key could have made, with about 2^[`strength`](Self::strength) hashes.
 #[derive(Clone, Debug)]
 pub struct Provisional<'a> {
-    pub(super) key: &'a dyn RootVerifier,
+    pub(super) key: &'a dyn LevelVerifier,
     pub(super) message: SignedMessage,
     pub(super) signature: &'a [u8],
     pub(super) content: Content<'a>,

@@ -203,7 +203,6 @@ fn share_rows(report: Report<'_>) -> Result<()> {
             }
         }
         signer.drain(|datagram| sent += HEADERS + datagram.len())?;
-        signer.last_notices(|datagram| sent += HEADERS + datagram.len())?;
         let measured = Measured::of([(payload_bytes as f64, sent as f64)].into_iter());
         report(Row {
             unit: Unit::Bytes,

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList};
 use sigcast::flow::{
-    self, Degree, MAX_PAYLOAD, NodeWidth, Outbound, SignedBlock, SignerOptions, Stream,
+    self, Degree, MAX_PAYLOAD, NodeWidth, Outbound, SignerOptions, Stream, Transmit,
 };
 use sigcast::{Error, Timestamp};
 
@@ -27,13 +27,6 @@ pub struct Signer(Locked<Outbox>);
 struct Outbox {
     signer: flow::Signer,
     outbound: Outbound,
-}
-
-/// Blocks are handed over whole, so that each packet is copied only once, into its `bytes`.
-#[allow(clippy::large_enum_variant, reason = "nearly all are blocks")]
-enum Signed {
-    Notice(Vec<u8>),
-    Block(SignedBlock),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -62,7 +55,6 @@ impl Signer {
         let degree = if degree == 0 { Some(Degree::STAR) } else { Degree::new(degree) };
         let inline = SignerOptions::new()
             .block(block)
-            .spread(true)
             .delay(limit(delay.0.unwrap_or(usual_delay))?)
             .degree(degree.ok_or_else(|| bad_value("degree is 0, or at least 2"))?)
             .node_width(
@@ -111,10 +103,7 @@ impl Signer {
     #[pyo3(signature = (*, now = None))]
     fn timeout(&self, py: Python<'_>, now: Option<SystemTime>) -> Result<Option<f64>> {
         self.0.with(py, |Outbox { signer, .. }| {
-            let now = timestamp(now);
-            let wait =
-                signer.time_to_close(now).into_iter().chain(signer.time_to_notice(now)).min();
-            Ok(wait.map(|wait| wait.as_secs_f64()))
+            Ok(signer.timeout(timestamp(now)).map(|wait| wait.as_secs_f64()))
         })
     }
 }
@@ -132,55 +121,45 @@ impl Signer {
             return Err(Error::PayloadTooLong.into());
         }
         let signed = self.0.with(py, |outbox| outbox.sign(payloads, closing, timestamp(now)))?;
-        let (packets, mut blocks) = (PyList::empty(py), Vec::new());
-        for part in signed {
-            match part {
-                Signed::Notice(notice) => packets.append(PyBytes::new(py, &notice))?,
-                Signed::Block(block) => {
-                    block
-                        .packets()
-                        .try_for_each(|packet| packets.append(PyBytes::new(py, packet.bytes())))?;
-                    blocks.push(block);
-                }
-            }
+        let packets = PyList::empty(py);
+        for datagram in signed.iter().flat_map(Transmit::datagrams) {
+            packets.append(PyBytes::new(py, datagram))?;
         }
-        self.0.if_free(|outbox| blocks.into_iter().for_each(|block| outbox.signer.recycle(block)));
+        self.0.if_free(|outbox| signed.into_iter().for_each(|spent| outbox.signer.recycle(spent)));
         Ok(packets)
     }
 }
 
 impl Outbox {
-    fn sign(&mut self, payloads: &Batch, closing: Closing, now: Timestamp) -> Result<Vec<Signed>> {
+    /// Blocks are handed over whole, so that each packet is copied only once, into its `bytes`.
+    fn sign(
+        &mut self,
+        payloads: &Batch,
+        closing: Closing,
+        now: Timestamp,
+    ) -> Result<Vec<Transmit>> {
         // Before any is taken, so that the same batch can be given again once the key has advanced.
         if !self.signer.can_sign(now) {
             return Err(Error::Expired.into());
         }
         let mut signed = Vec::new();
+        let mut take = |signer: &mut flow::Signer| -> Result<()> {
+            while let Some(transmit) = signer.take_transmit(now, None)? {
+                signed.push(transmit);
+            }
+            Ok(())
+        };
         for payload in payloads.iter() {
             self.signer.push(&mut self.outbound, payload, now)?;
-            self.sign_closed(&mut signed)?;
+            if self.signer.has_full_batch(false) {
+                take(&mut self.signer)?;
+            }
         }
         match closing {
             Closing::WhenDue => self.signer.poll(now),
             Closing::Now => self.signer.flush(now),
             Closing::ForGood => _ = self.signer.finish(now),
         }
-        self.sign_closed(&mut signed)?;
-        let keep = |notice: &[u8]| signed.push(Signed::Notice(notice.into()));
-        match closing {
-            Closing::ForGood => self.signer.last_notices(keep)?,
-            _ => self.signer.due_notices(now, keep)?,
-        }
-        Ok(signed)
-    }
-
-    fn sign_closed(&mut self, signed: &mut Vec<Signed>) -> Result<()> {
-        while let Some(block) = self.signer.take_block() {
-            let block = block.sign()?;
-            self.signer
-                .notices_before(&block, |notice| signed.push(Signed::Notice(notice.into())))?;
-            signed.push(Signed::Block(block));
-        }
-        Ok(())
+        take(&mut self.signer).map(|()| signed)
     }
 }

@@ -51,49 +51,26 @@
 //! # Ok::<(), Box<dyn core::error::Error>>(())
 //! ```
 
-mod admission;
-mod arrival;
-mod attachments;
-mod authenticator;
-mod block;
-pub(crate) mod budget;
-mod cache;
-mod continuity;
-mod delayed;
 mod detached;
 mod evidence;
-mod groundwork;
-mod keyring;
-mod loss;
-mod notices;
-mod options;
-mod pieces;
+mod forward;
 mod receiver;
-mod replay;
-mod resumption;
-mod signer;
-mod stamp;
+mod shards;
+mod sign;
 mod stopwatch;
 #[cfg(test)]
 mod vectors;
-mod verdict;
-mod verifier;
+mod verify;
 
-pub use arrival::Arrival;
-pub use block::{Block, SignedBlock, SignedPacket};
-pub use continuity::{Continuity, Flaw};
 pub use evidence::{Evidence, EvidenceCollector, Statement};
-pub use keyring::{KeyCounters, Trust};
-pub use notices::{Finding, SealCounters, Standing};
-pub use options::{SignerOptions, VerifierOptions};
-pub use receiver::Receiver;
-pub use resumption::{Resumption, RunEnd};
+pub use forward::{Finding, SealCounters, Standing};
+pub use receiver::{Receiver, Verifier};
 pub use sigcast_core::packet::run::{Mark, RunId};
 pub use sigcast_core::packet::wire::{MAX_BLOCK, MAX_PAYLOAD, Piece};
 pub use sigcast_core::packet::{Checked, Content, Degree, NodeWidth, Packet, Provisional};
-use sigcast_core::packet::{binding, run, wire};
 pub use sigcast_core::shard::{Cargo, Shard};
 pub use sigcast_core::{Rejection, Stream};
-pub use signer::{Outbound, Signer};
-pub use verdict::{Counters, Delivery, Verdict};
-pub use verifier::Verifier;
+pub use sign::{Outbound, Resumption, RunEnd, SignedPacket, Signer, SignerOptions, Transmit};
+pub use verify::{
+    Arrival, Continuity, Counters, Delivery, Flaw, KeyCounters, Trust, Verdict, VerifierOptions,
+};

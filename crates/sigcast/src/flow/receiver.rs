@@ -1,20 +1,72 @@
-//! One face for the inline and the detached verifier, where verdicts may come late.
+//! The verifiers that callers hold.
 
-use std::ops::RangeInclusive;
+use std::fmt;
+use std::ops::{Deref, DerefMut, RangeInclusive};
 
-use super::detached::DetachedVerifier;
-use super::{
-    Arrival, Continuity, Counters, Finding, KeyCounters, Stream, Trust, Verdict, Verifier,
-    VerifierOptions,
+use sigcast_core::{KeyId, Stream, Timestamp};
+
+use crate::flow::detached::DetachedVerifier;
+use crate::flow::forward::Finding;
+use crate::flow::verify::{
+    Arrival, Continuity, Counters, InlineVerifier, KeyCounters, Trust, Unannounced, Verdict,
+    VerifierOptions, VerifierState,
 };
-use crate::key::KeyId;
-use crate::{Error, Timestamp, Workers};
+use crate::{Error, Workers};
+
+/// Delivers each authentic payload of an inline flow once, and nothing else.
+///
+/// Every verdict comes at once, so a packet of a forward-secure key whose announcement is still to
+/// come is refused. Keys, floors and counters are those of the [`Receiver`] that it dereferences to.
+#[derive(Debug)]
+pub struct Verifier(Receiver);
+
+impl Verifier {
+    /// Accepts packets signed by any of `keys`. Fails if there is none.
+    pub fn new(
+        keys: impl IntoIterator<Item = impl Into<Trust>>,
+        options: &VerifierOptions,
+    ) -> Result<Self, Error> {
+        Receiver::inline(keys, options).map(Self)
+    }
+
+    /// Calls `report` for each arrival, in order, with its position and its verdict.
+    pub fn verify(&mut self, arrivals: &[Arrival<'_>], mut report: impl FnMut(usize, Verdict<'_>)) {
+        self.0
+            .take(None, arrivals, Unannounced::Refuse, |at, verdict| report(at as usize, verdict));
+    }
+
+    /// Like [`verify`](Self::verify), with hashing and signature checks shared among `workers`.
+    pub fn verify_on(
+        &mut self,
+        workers: &dyn Workers,
+        arrivals: &[Arrival<'_>],
+        mut report: impl FnMut(usize, Verdict<'_>),
+    ) {
+        let report = |at, verdict: Verdict<'_>| report(at as usize, verdict);
+        self.0.take(Some(workers), arrivals, Unannounced::Refuse, report);
+    }
+}
+
+impl Deref for Verifier {
+    type Target = Receiver;
+
+    fn deref(&self) -> &Receiver {
+        &self.0
+    }
+}
+
+impl DerefMut for Verifier {
+    fn deref_mut(&mut self) -> &mut Receiver {
+        &mut self.0
+    }
+}
 
 /// Like a [`Verifier`], but it holds a datagram until its proof has come: the manifest of a
 /// detached flow, or the announcement of a forward-secure key's period.
 ///
 /// Each verdict names its datagram by the [`Arrival::tag`]. One that is [`Verdict::Waiting`] is
-/// followed by another, from any method that reports. At most 16,384 datagrams or 12 MiB wait.
+/// followed by another, from any method that reports. At most 16,384 datagrams or 12 MiB wait, and
+/// a live receiver's memory is bounded whatever arrives. Batches of 16 datagrams or more are the fastest.
 ///
 /// ```
 /// use sigcast::flow::*;
@@ -39,22 +91,14 @@ use crate::{Error, Timestamp, Workers};
 /// assert_eq!(delivered, [(7, b"untouched".to_vec())]);
 /// # Ok::<(), sigcast::Error>(())
 /// ```
-#[derive(Debug)]
-pub struct Receiver(Mode);
-
-#[derive(Debug)]
-enum Mode {
-    Inline(Box<Verifier>),
-    Detached(Box<DetachedVerifier>),
+pub struct Receiver {
+    state: Box<VerifierState>,
+    mode: Mode,
 }
 
-macro_rules! either {
-    ($mode:expr, $verifier:ident => $call:expr) => {
-        match $mode {
-            Mode::Inline($verifier) => $call,
-            Mode::Detached($verifier) => $call,
-        }
-    };
+enum Mode {
+    Inline(Box<InlineVerifier>),
+    Detached(Box<DetachedVerifier>),
 }
 
 impl Receiver {
@@ -63,7 +107,7 @@ impl Receiver {
         keys: impl IntoIterator<Item = impl Into<Trust>>,
         options: &VerifierOptions,
     ) -> Result<Self, Error> {
-        Ok(Self(Mode::Inline(Verifier::new(keys, options)?.into())))
+        Self::new(trusts(keys), options, Mode::Inline(Box::default()))
     }
 
     /// For untouched payloads, each of which is delivered as often as a trusted manifest lists it.
@@ -74,12 +118,12 @@ impl Receiver {
         keys: impl IntoIterator<Item = impl Into<Trust>>,
         options: &VerifierOptions,
     ) -> Result<Self, Error> {
-        Ok(Self(Mode::Detached(DetachedVerifier::new(keys, options)?.into())))
+        Self::new(trusts(keys), options, Mode::Detached(DetachedVerifier::new().into()))
     }
 
-    /// Whether its payloads come without their proofs.
+    /// Whether payloads come without their proofs.
     pub fn is_detached(&self) -> bool {
-        matches!(self.0, Mode::Detached(_))
+        matches!(self.mode, Mode::Detached(_))
     }
 
     /// Takes datagrams of the flow itself. Each gets a verdict now.
@@ -95,18 +139,15 @@ impl Receiver {
         arrivals: &[Arrival<'_>],
         report: impl FnMut(u64, Verdict<'_>),
     ) {
-        match &mut self.0 {
-            Mode::Inline(verifier) => verifier.verify_or_hold(workers, arrivals, report),
-            Mode::Detached(verifier) => verifier.payloads(arrivals, report),
-        }
+        self.take(workers, arrivals, Unannounced::Wait, report);
     }
 
     /// Takes datagrams of a detached flow's second stream, and reports on each and on the payloads
     /// that it releases. An inline flow has only one stream, so there this is [`receive`](Self::receive).
     pub fn manifests(&mut self, arrivals: &[Arrival<'_>], report: impl FnMut(u64, Verdict<'_>)) {
-        match &mut self.0 {
-            Mode::Inline(verifier) => verifier.verify_or_hold(None, arrivals, report),
-            Mode::Detached(verifier) => verifier.shards(arrivals, report),
+        match &mut self.mode {
+            Mode::Inline(_) => self.receive(arrivals, report),
+            Mode::Detached(detached) => detached.shards(&mut self.state, arrivals, report),
         }
     }
 
@@ -115,73 +156,129 @@ impl Receiver {
     ///
     /// A longer gap between two calls is taken for a pause of the process or a step of its clock,
     /// and counts only in part.
-    pub fn poll(&mut self, now: Timestamp, report: impl FnMut(u64, Verdict<'_>)) {
-        either!(&mut self.0, verifier => verifier.poll(now, report));
+    pub fn poll(&mut self, now: Timestamp, mut report: impl FnMut(u64, Verdict<'_>)) {
+        match &mut self.mode {
+            Mode::Inline(inline) => inline.poll(&mut self.state, now, &mut report),
+            Mode::Detached(detached) => detached.poll(&mut self.state, now, &mut report),
+        }
     }
 
     /// Like [`poll`](Self::poll), for a clock that never steps: all the time up to `now` counts.
-    pub fn expire(&mut self, now: Timestamp, report: impl FnMut(u64, Verdict<'_>)) {
-        either!(&mut self.0, verifier => verifier.expire(now, report));
+    pub fn expire(&mut self, now: Timestamp, mut report: impl FnMut(u64, Verdict<'_>)) {
+        self.state.stopwatch.advance(now);
+        if let Mode::Detached(detached) = &mut self.mode {
+            detached.note_time(&mut self.state, &mut report);
+        }
+        self.poll(now, report);
     }
 
     /// Gives up all that is still waiting, at the end of a flow or a file.
-    pub fn finish(&mut self, report: impl FnMut(u64, Verdict<'_>)) {
-        either!(&mut self.0, verifier => verifier.finish(report));
+    pub fn finish(&mut self, mut report: impl FnMut(u64, Verdict<'_>)) {
+        match &mut self.mode {
+            Mode::Inline(inline) => inline.finish(&mut self.state, &mut report),
+            Mode::Detached(detached) => detached.finish(&mut self.state, report),
+        }
     }
 
     /// Decides all that can be decided, when a verifier stops in the middle of a flow. A datagram
     /// whose proof may be on its way gets no further verdict, and stays counted as waiting.
     pub fn stop(&mut self, report: impl FnMut(u64, Verdict<'_>)) {
-        either!(&mut self.0, verifier => verifier.stop(report));
+        // Inline, what waits for an announcement holds nothing else up.
+        if let Mode::Detached(detached) = &mut self.mode {
+            detached.stop(&mut self.state, report);
+        }
     }
 
     /// What seals have shown since the last call, up to the latest 65,536 findings. At the flow's
     /// end, `is_end` adds the blocks that no seal came for.
     pub fn take_findings(&mut self, is_end: bool) -> Vec<Finding> {
-        either!(&mut self.0, verifier => verifier.take_findings(is_end).collect())
+        self.state.admission.audit.take_findings(is_end).collect()
     }
 
     /// About how many digests manifests list beyond those that payloads have reached. A reader of
     /// two files keeps the manifests ahead by this, and well under the 131,072 that are remembered.
     pub fn listed_ahead(&self) -> usize {
-        if let Mode::Detached(verifier) = &self.0 { verifier.listed_ahead() } else { 0 }
+        if let Mode::Detached(detached) = &self.mode { detached.listed_ahead() } else { 0 }
     }
 
-    /// As [`Verifier::set_keys`].
+    /// Trusts `keys` from now on, and no others. Those that stay keep their state, so no packet is
+    /// lost or delivered twice. Fails, and changes nothing, if there is none.
     pub fn set_keys(
         &mut self,
         keys: impl IntoIterator<Item = impl Into<Trust>>,
     ) -> Result<(), Error> {
-        either!(&mut self.0, verifier => verifier.set_keys(keys))
+        self.state.keys.replace(trusts(keys))
     }
 
-    /// As [`Verifier::raise_floor`].
+    /// Refuses all that `key` signed at or before `floor`, also if it is trusted only later.
+    ///
+    /// This carries replay protection across a restart. Before acting on a [`Delivery`], store a
+    /// time no earlier than its `signed_at` durably, and pass that here when starting again.
+    ///
+    /// [`Delivery`]: super::Delivery
     pub fn raise_floor(&mut self, key: KeyId, floor: Timestamp) {
-        either!(&mut self.0, verifier => verifier.raise_floor(key, floor));
+        self.state.keys.raise_floor(key, floor);
     }
 
-    /// As [`Verifier::resume`].
+    /// Like [`raise_floor`](Self::raise_floor), for the spans of signing times that an earlier process
+    /// may have delivered under a trusted key. What lies in one is still checked, and if it is
+    /// authentic it is [`Verdict::BeforeRestart`], which is no rejection.
     pub fn resume(&mut self, key: KeyId, spans: &[RangeInclusive<Timestamp>]) {
-        either!(&mut self.0, verifier => verifier.resume(key, spans));
+        self.state.keys.resume(key, spans);
     }
 
-    /// As [`Verifier::continuity`]. Call [`finish`](Self::finish) first.
+    /// Whether all that has come so far is a whole recording, if
+    /// [that is checked](VerifierOptions::checks_continuity). Call [`finish`](Self::finish) first.
     pub fn continuity(&self) -> Option<Continuity> {
-        either!(&self.0, verifier => verifier.continuity())
+        self.state.admission.continuity()
     }
 
-    /// As [`Verifier::counters_by_key`].
+    /// The totals for each key that is or has been trusted.
     pub fn counters_by_key(&self) -> Vec<(KeyId, KeyCounters)> {
-        either!(&self.0, verifier => verifier.counters_by_key())
+        self.state.keys.tallies()
     }
 
-    /// As [`Verifier::lost_in`].
+    /// The payloads of one stream of which nothing came, between those that did.
     pub fn lost_in(&self, stream: &Stream) -> u64 {
-        either!(&self.0, verifier => verifier.lost_in(stream))
+        self.state.admission.lost_in(&self.state.keys, stream)
     }
 
     /// The totals so far.
     pub fn counters(&self) -> Counters {
-        either!(&self.0, verifier => verifier.counters())
+        let waiting = match &self.mode {
+            Mode::Inline(inline) => inline.waiting(),
+            Mode::Detached(detached) => detached.waiting(),
+        };
+        Counters { waiting, ..self.state.admission.counters() }
     }
+
+    fn new(keys: Vec<Trust>, options: &VerifierOptions, mode: Mode) -> Result<Self, Error> {
+        Ok(Self { state: VerifierState::new(keys, options)?.into(), mode })
+    }
+
+    fn take(
+        &mut self,
+        workers: Option<&dyn Workers>,
+        arrivals: &[Arrival<'_>],
+        unannounced: Unannounced<'_>,
+        mut report: impl FnMut(u64, Verdict<'_>),
+    ) {
+        let state = &mut self.state;
+        match &mut self.mode {
+            Mode::Inline(inline) => {
+                inline.verify(state, workers, arrivals, unannounced, &mut report)
+            }
+            Mode::Detached(detached) => detached.payloads(state, arrivals, report),
+        }
+    }
+}
+
+impl fmt::Debug for Receiver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Receiver").field("counters", &self.counters()).finish_non_exhaustive()
+    }
+}
+
+fn trusts(keys: impl IntoIterator<Item = impl Into<Trust>>) -> Vec<Trust> {
+    keys.into_iter().map(Into::into).collect()
 }

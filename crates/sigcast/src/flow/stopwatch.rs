@@ -1,8 +1,9 @@
-//! Time that only runs forwards, made from the wall-clock times that callers bring.
+//! Time that only runs forwards, made from callers' wall-clock times, and datagrams that wait on it.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::Timestamp;
+use sigcast_core::Timestamp;
 
 /// Callers' times may be out of order by this much. More is a step of their clock.
 const DISORDER: Duration = Duration::from_secs(1);
@@ -10,34 +11,34 @@ const DISORDER: Duration = Duration::from_secs(1);
 const SHORTEST_STEP_LIMIT: Duration = Duration::from_millis(125);
 
 #[derive(Default)]
-pub(super) struct Stopwatch {
+pub(crate) struct Stopwatch {
     /// From an arbitrary start.
     reading: Timestamp,
     latest: Option<Timestamp>,
 }
 
 impl Stopwatch {
-    pub(super) fn reading(&self) -> Timestamp {
+    pub(crate) fn reading(&self) -> Timestamp {
         self.reading
     }
 
-    pub(super) fn since(&self, reading: Timestamp) -> Duration {
+    pub(crate) fn since(&self, reading: Timestamp) -> Duration {
         self.reading.saturating_since(reading)
     }
 
     /// What it would read after [`Self::advance`].
-    pub(super) fn reading_at(&self, now: Timestamp) -> Timestamp {
+    pub(crate) fn reading_at(&self, now: Timestamp) -> Timestamp {
         self.reading.saturating_add(now.saturating_since(self.latest.unwrap_or(now)))
     }
 
-    pub(super) fn advance(&mut self, now: Timestamp) {
+    pub(crate) fn advance(&mut self, now: Timestamp) {
         self.step(now, Duration::MAX);
     }
 
     /// Counts a pause of the process, or a step of its clock, as only a small part of `hold`: what
     /// something waits for may be queued behind it. Returns whether any time may have passed.
     #[inline]
-    pub(super) fn advance_within(&mut self, now: Timestamp, hold: Option<Duration>) -> bool {
+    pub(crate) fn advance_within(&mut self, now: Timestamp, hold: Option<Duration>) -> bool {
         let is_new = self.latest != Some(now);
         if is_new {
             self.step(now, (hold.unwrap_or_default() / 8).max(SHORTEST_STEP_LIMIT));
@@ -45,7 +46,7 @@ impl Stopwatch {
         is_new
     }
 
-    pub(super) fn skip_to(&mut self, reading: Timestamp) {
+    pub(crate) fn skip_to(&mut self, reading: Timestamp) {
         self.reading = self.reading.max(reading);
     }
 
@@ -54,5 +55,44 @@ impl Stopwatch {
         self.reading = self.reading.saturating_add(now.saturating_since(latest).min(limit));
         let has_stepped_back = latest.saturating_since(now) > DISORDER;
         self.latest = Some(if has_stepped_back { now } else { latest.max(now) });
+    }
+}
+
+/// Past this many, the earliest delayed datagram leaves at once.
+const MAX_DATAGRAMS: usize = 16_384;
+
+/// Datagrams that leave later, so that one burst of loss cannot take them all. Times are a
+/// [`Stopwatch`]'s readings.
+#[derive(Default)]
+pub(crate) struct Delayed {
+    /// By the time of leaving, and then of adding.
+    queue: BTreeMap<(Timestamp, u64), Vec<u8>>,
+    added: u64,
+}
+
+impl Delayed {
+    /// Has the datagrams leave evenly over `span`, the first at `start`.
+    pub(crate) fn spread(&mut self, datagrams: Vec<Vec<u8>>, start: Timestamp, span: Duration) {
+        let step = span / datagrams.len().max(1) as u32;
+        for (at, datagram) in (0..).zip(datagrams) {
+            self.added += 1;
+            self.queue.insert((start.saturating_add(step * at), self.added), datagram);
+        }
+    }
+
+    pub(crate) fn next_due(&self) -> Option<Timestamp> {
+        self.queue.first_key_value().map(|((due, _), _)| *due)
+    }
+
+    pub(crate) fn send_due(&mut self, now: Timestamp, send: &mut dyn FnMut(&[u8])) {
+        while (self.queue.len() > MAX_DATAGRAMS || self.next_due().is_some_and(|due| due <= now))
+            && let Some((_, datagram)) = self.queue.pop_first()
+        {
+            send(&datagram);
+        }
+    }
+
+    pub(crate) fn send_all(&mut self, send: &mut dyn FnMut(&[u8])) {
+        self.send_due(Timestamp::from_micros(u64::MAX), send);
     }
 }

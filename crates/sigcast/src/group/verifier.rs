@@ -17,8 +17,8 @@ use super::reuse::{Exposure, SpentTokens};
 use super::seen::{Horizon, Mark, Seen};
 use super::signature;
 use super::trailer::{self, Form, MAX_COUNT, Trailer};
+use crate::budget::{Budget, Outcome, Payment, Sender};
 use crate::flow::Rejection;
-use crate::flow::budget::{Budget, Payment, Sender};
 use crate::hash::Digest;
 use crate::key::KeyId;
 use crate::{Error, Senders, Timestamp};
@@ -288,9 +288,9 @@ impl Verifier {
             }
         }
         if is_valid && is_new {
-            self.budget.reward(line.0, payment);
+            self.budget.settle(payment, Outcome::New);
         } else {
-            self.budget.blame(line.0, SURCHARGE);
+            self.budget.settle(payment, Outcome::Wasted { surcharge: SURCHARGE });
         }
         self.settle(line, &claim, is_valid.then_some(()).ok_or(Rejection::BadSignature));
     }

@@ -23,6 +23,7 @@ mod openssh;
 mod public;
 mod secret;
 mod spec;
+mod verifying;
 #[cfg(test)]
 mod wycheproof;
 
@@ -32,7 +33,7 @@ pub use error::{Found, KeyError, KeyKind};
 pub use external::RootSigner;
 pub use forward::{ForwardKey, ForwardOptions};
 pub use public::PublicKey;
-pub(crate) use secret::Dated;
 pub use secret::{SecretKey, SecretText};
 pub use sigcast_core::KeyId;
 pub use spec::{KeySpec, Scheme};
+pub(crate) use verifying::VerifyingKey;

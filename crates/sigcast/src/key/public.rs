@@ -1,16 +1,15 @@
 //! Public keys.
 
 use std::fmt;
-use std::ops::Range;
 use std::sync::Arc;
 
-use sigcast_core::{KeyId, Rejection, RootVerifier};
+use sigcast_core::KeyId;
 
 use super::armour::{self, Section};
 use super::form::Form;
 use super::{KeyError, KeyKind, Schedule, Scheme, der, forward, openssh};
 use crate::bytes::Reader;
-use crate::scheme::Verify;
+use crate::scheme::{Check, Verify};
 use crate::{Error, Timestamp};
 
 /// A key that verifies. Clones share their precomputed tables.
@@ -19,8 +18,6 @@ pub struct PublicKey {
     scheme: Scheme,
     id: KeyId,
     pub(super) inner: Arc<dyn Verify>,
-    /// The levels that [`Self::verify`] checks: all, in every key that a caller can hold.
-    checked_levels: usize,
     /// The same as `inner`, for a forward-secure key.
     pub(super) forward: Option<Arc<forward::Public>>,
 }
@@ -102,13 +99,7 @@ impl PublicKey {
     }
 
     pub(super) fn new(scheme: Scheme, inner: Arc<dyn Verify>) -> Self {
-        Self {
-            scheme,
-            id: KeyId::of(scheme.name(), inner.encode()),
-            checked_levels: inner.levels(),
-            inner,
-            forward: None,
-        }
+        Self { scheme, id: KeyId::of(scheme.name(), inner.encode()), inner, forward: None }
     }
 
     /// The scheme's name and the bare key, each behind its length, as other formats embed a key that is
@@ -124,27 +115,38 @@ impl PublicKey {
         Some((scheme, input.u16().and_then(|len| input.slice(len.into()))?))
     }
 
-    /// A key that checks the first `level` levels only. It must never reach a caller.
-    pub(crate) fn weakened_to(self, level: usize) -> Self {
-        Self { checked_levels: level.min(self.levels()), ..self }
-    }
-
+    /// A forward-secure key refuses this: a signature without a time has no period.
     #[must_use]
     pub(crate) fn verify(&self, message: &[u8], signature: &[u8]) -> bool {
-        self.verify_levels(message, signature, 0..self.checked_levels)
+        self.inner.verify(message, signature)
     }
 
     /// For what bears a time, which a forward-secure key needs.
     #[must_use]
     pub(crate) fn verify_at(&self, time: Timestamp, message: &[u8], signature: &[u8]) -> bool {
+        let mut checks = [Check::new(message, signature).at(time)];
+        self.verify_all(&mut checks);
+        checks[0].is_valid
+    }
+
+    pub(crate) fn verify_all(&self, checks: &mut [Check<'_>]) {
+        self.verify_all_with(checks, self.levels(), &forward::Announced::new());
+    }
+
+    pub(super) fn verify_all_with(
+        &self,
+        checks: &mut [Check<'_>],
+        levels: usize,
+        announced: &forward::Announced,
+    ) {
         match &self.forward {
-            Some(forward) => forward.verify_dated((&self.id, time), message, signature),
-            None => self.verify(message, signature),
+            Some(forward) => forward.verify_dated(&self.id, announced, checks),
+            None => self.inner.verify_all(checks, 0..levels),
         }
     }
 
-    pub(super) fn of_forward(public: forward::Public) -> Self {
-        let public = Arc::new(public);
+    pub(super) fn of_forward(public: impl Into<Arc<forward::Public>>) -> Self {
+        let public = public.into();
         Self { forward: Some(public.clone()), ..Self::new(Scheme::Forward, public) }
     }
 
@@ -156,68 +158,6 @@ impl PublicKey {
     /// The length of a forward-secure signature whose period's key is announced apart.
     pub(crate) fn announced_len(&self) -> Option<usize> {
         self.forward.as_ref().map(|forward| forward.first.signature_len())
-    }
-
-    /// A copy that can [learn](Self::learn) without any other doing so.
-    pub(crate) fn unannounced(&self) -> Self {
-        self.forward
-            .as_ref()
-            .map_or_else(|| self.clone(), |forward| Self::of_forward(forward.unannounced()))
-    }
-
-    /// Takes in the proof of the period that begins at `start`. Returns whether it is new, if it holds.
-    pub(crate) fn learn(&self, start: Timestamp, proof: &[u8]) -> Option<bool> {
-        self.forward.as_ref()?.learn(start, proof)
-    }
-
-    /// Whether a signature of this length and time cannot be checked before an announcement comes.
-    pub(crate) fn awaits_announcement(&self, time: Timestamp, signature_len: usize) -> bool {
-        self.announced_len() == Some(signature_len)
-            && self.forward.as_ref().is_some_and(|forward| forward.lacks(time))
-    }
-
-    #[must_use]
-    pub(crate) fn verify_levels(
-        &self,
-        message: &[u8],
-        signature: &[u8],
-        levels: Range<usize>,
-    ) -> bool {
-        self.inner.verify_levels(message, signature, levels)
-    }
-}
-
-impl RootVerifier for PublicKey {
-    fn id(&self) -> KeyId {
-        self.id
-    }
-
-    fn signature_len(&self) -> usize {
-        self.signature_len()
-    }
-
-    fn verify_root(
-        &self,
-        signed_at: Timestamp,
-        message: &[u8],
-        signature: &[u8],
-    ) -> Result<(), Rejection> {
-        if self.awaits_announcement(signed_at, signature.len()) {
-            return Err(Rejection::Unverifiable);
-        }
-        self.verify_at(signed_at, message, signature).then_some(()).ok_or(Rejection::BadSignature)
-    }
-
-    fn levels(&self) -> usize {
-        self.levels()
-    }
-
-    fn verify_levels(&self, message: &[u8], signature: &[u8], levels: Range<usize>) -> bool {
-        self.verify_levels(message, signature, levels)
-    }
-
-    fn strength_at(&self, level: usize) -> u32 {
-        self.strength_at(level)
     }
 }
 

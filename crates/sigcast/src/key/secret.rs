@@ -11,7 +11,7 @@ use super::external::External;
 use super::form::Form;
 use super::forward::Usable;
 use super::{KeyError, KeyKind, KeySpec, PublicKey, RootSigner, Scheme, openssh};
-use crate::scheme::{Pair, Sign};
+use crate::scheme::{Pair, Request, Sign};
 use crate::{Error, Timestamp};
 
 /// A key that signs. Clones share one copy of the secret, which the last to drop wipes.
@@ -162,19 +162,19 @@ impl SecretKey {
         self.forward.as_ref()?.sealer.as_ref()
     }
 
-    /// `len` is the signature's whole length or, for a forward-secure key, its announced one.
-    pub(crate) fn sign_to_len(
-        &self,
-        message: &[u8],
-        len: usize,
-        signature: &mut Vec<u8>,
-    ) -> Result<(), Error> {
-        signature.resize(len, 0);
-        self.inner.sign(message, signature)
+    /// Whether the key can sign what is dated `now`. Only a forward-secure key ever cannot.
+    pub(crate) fn can_sign(&self, now: Timestamp) -> bool {
+        self.forward.as_ref().is_none_or(|usable| usable.at(usable.steady_time(now)).is_ok())
+    }
+
+    /// Each signature has the key's whole length or, for a forward-secure key, its announced one.
+    pub(crate) fn sign_all(&self, requests: &mut [Request<'_>]) {
+        self.inner.sign_all(requests);
     }
 
     pub(crate) fn sign(&self, message: &[u8], signature: &mut Vec<u8>) -> Result<(), Error> {
-        self.sign_to_len(message, self.public.signature_len(), signature)
+        signature.resize(self.public.signature_len(), 0);
+        self.inner.sign(message, signature)
     }
 }
 

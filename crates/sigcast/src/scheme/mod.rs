@@ -10,9 +10,47 @@ pub(crate) mod rsa;
 use std::ops::Range;
 use std::sync::Arc;
 
+use sigcast_core::Timestamp;
 use zeroize::Zeroizing;
 
 use crate::{Error, OptionError};
+
+/// Callers hand a scheme up to this many waiting signatures at once. They never wait to fill it.
+pub(crate) const LANES: usize = 16;
+
+/// One signature to make, among others under the same key.
+pub(crate) struct Request<'a> {
+    pub(crate) message: &'a [u8],
+    pub(crate) signature: &'a mut [u8],
+    /// A failure until a scheme says otherwise.
+    pub(crate) outcome: Result<(), Error>,
+}
+
+impl<'a> Request<'a> {
+    pub(crate) fn new(message: &'a [u8], signature: &'a mut [u8]) -> Self {
+        Self { message, signature, outcome: Err(Error::Signing) }
+    }
+}
+
+/// One signature to check, among others under the same key.
+pub(crate) struct Check<'a> {
+    pub(crate) message: &'a [u8],
+    pub(crate) signature: &'a [u8],
+    /// Only a forward-secure key reads this, to find the period.
+    pub(crate) signed_at: Timestamp,
+    /// False until a scheme says otherwise.
+    pub(crate) is_valid: bool,
+}
+
+impl<'a> Check<'a> {
+    pub(crate) fn new(message: &'a [u8], signature: &'a [u8]) -> Self {
+        Self { message, signature, signed_at: Timestamp::default(), is_valid: false }
+    }
+
+    pub(crate) fn at(self, signed_at: Timestamp) -> Self {
+        Self { signed_at, ..self }
+    }
+}
 
 /// Both halves of a key.
 pub(crate) type Pair = (Arc<dyn Sign>, Arc<dyn Verify>);
@@ -21,6 +59,13 @@ pub(crate) type Pair = (Arc<dyn Sign>, Arc<dyn Verify>);
 pub(crate) trait Sign: Send + Sync {
     /// Fills `signature`, which is [`Verify::signature_len`] long.
     fn sign(&self, message: &[u8], signature: &mut [u8]) -> Result<(), Error>;
+
+    /// Sets each request's outcome. A scheme that gains from a batch replaces this loop.
+    fn sign_all(&self, requests: &mut [Request<'_>]) {
+        for request in requests {
+            request.outcome = self.sign(request.message, request.signature);
+        }
+    }
 
     /// What PKCS#8 keeps in its `privateKey` field, if the secret is at hand.
     fn encode(&self) -> Option<Zeroizing<Vec<u8>>>;
@@ -51,6 +96,13 @@ pub(crate) trait Verify: Send + Sync {
     /// Checks some levels, counted from zero. It means nothing unless all before them have passed.
     fn verify_levels(&self, message: &[u8], signature: &[u8], _levels: Range<usize>) -> bool {
         self.verify(message, signature)
+    }
+
+    /// Gives each check its own verdict. A scheme that gains from a batch replaces this loop.
+    fn verify_all(&self, checks: &mut [Check<'_>], levels: Range<usize>) {
+        for check in checks {
+            check.is_valid = self.verify_levels(check.message, check.signature, levels.clone());
+        }
     }
 
     /// What is chosen beside the scheme, to be shown after its name.

@@ -110,8 +110,7 @@ fn no_altered_repair_spoils_the_real_ones() {
     let mut outbound = Outbound::new(stream(), 1472);
     sent.iter().for_each(|payload| signer.push(&mut outbound, payload, START).unwrap());
     signer.poll(START);
-    let (needed, mut repairs) = (drain(&mut signer).len(), Vec::new());
-    signer.last_notices(|repair| repairs.push(repair.to_vec())).unwrap();
+    let (needed, repairs) = (drain(&mut signer).len(), sealed(&mut signer, START));
     for bit in (0..8 * 120).chain((8 * 120..8 * repairs[0].len()).step_by(97)) {
         let mut altered = repairs[0].clone();
         altered[bit / 8] ^= 1 << (bit % 8);
@@ -132,8 +131,7 @@ fn no_altered_shard_keeps_the_real_one_from_helping_a_repair() {
     let mut outbound = Outbound::new(stream(), 1472);
     sent.iter().for_each(|payload| signer.push(&mut outbound, payload, START).unwrap());
     signer.poll(START);
-    let (shards, mut repairs) = (drain(&mut signer), Vec::new());
-    signer.last_notices(|repair| repairs.push(repair.to_vec())).unwrap();
+    let (shards, repairs) = (drain(&mut signer), sealed(&mut signer, START));
     assert_eq!(shards.len(), 2);
     for at in 0..shards[0].len() {
         let mut altered = shards[0].clone();
@@ -179,7 +177,6 @@ fn announcements_and_seals_outlast_an_outage_that_takes_their_first_sending() {
             }
             signer.poll(now);
             let mut wire = drain(&mut signer);
-            signer.due_notices(now, |notice| wire.push(notice.into())).unwrap();
             // Each outage covers the start of a long period. Short ones lose every announcement made in them.
             let is_out = (micros + 50_000) % 1_000_000 < 200_000;
             wire.retain(|datagram| !is_out || !seals && Packet::parse(datagram).is_ok());

@@ -135,7 +135,7 @@ fn run(key: &mut ForwardKey, sent: &[Vec<u8>], start: u64) -> Vec<(Timestamp, Ve
         signer.drain(|datagram| wire.push((now, datagram.to_vec()))).unwrap();
         key.advance(now).unwrap();
     }
-    signer.last_notices(|datagram| wire.push((now, datagram.to_vec()))).unwrap();
+    wire.extend(sealed(&mut signer, now).into_iter().map(|datagram| (now, datagram)));
     wire
 }
 
@@ -332,7 +332,7 @@ fn a_payload_in_pieces_is_as_late_as_its_latest_and_sealed_only_if_all_are() {
     signer.flush(after(6 * SECOND));
     wire.extend(drain(&mut signer));
     let unsealed = wire.len();
-    signer.last_notices(|datagram| wire.push(datagram.to_vec())).unwrap();
+    wire.extend(sealed(&mut signer, after(6 * SECOND)));
     let (pieces, notices): (Vec<_>, Vec<_>) =
         wire.iter().partition(|datagram| cargo(datagram).is_none());
 
@@ -392,7 +392,7 @@ fn blocks_that_are_overtaken_by_the_key_keep_their_order_and_their_seals() {
         signer.drain(|datagram| wire.push((START, datagram.to_vec()))).unwrap();
     }
     key.advance(after(1000 * SECOND)).unwrap();
-    signer.last_notices(|datagram| wire.push((START, datagram.to_vec()))).unwrap();
+    wire.extend(sealed(&mut signer, START).into_iter().map(|datagram| (START, datagram)));
     let (counters, _) = audit(&key, &wire);
     assert_eq!((counters.seals().blocks(Standing::Sealed), counters.lost()), (1510, 0));
 }
@@ -408,7 +408,7 @@ fn a_repeat_of_a_seal_is_no_splice_even_after_a_thousand_others() {
             signer.flush(time);
         }
         signer.drain(|datagram| wire.push((START, datagram.to_vec()))).unwrap();
-        signer.last_notices(|datagram| wire.push((START, datagram.to_vec()))).unwrap();
+        wire.extend(sealed(&mut signer, START).into_iter().map(|datagram| (START, datagram)));
     }
     wire.extend_from_within(..100);
     let seals = audit(&key, &wire).0.seals();

@@ -44,6 +44,11 @@ pub fn drain(signer: &mut Signer) -> Packets {
     packets
 }
 
+pub fn sealed(signer: &mut Signer, now: Timestamp) -> Packets {
+    signer.seal(now);
+    drain(signer)
+}
+
 /// One whole run of a signer.
 pub fn sign_on(
     key: &SecretKey,

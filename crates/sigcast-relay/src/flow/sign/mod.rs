@@ -9,8 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use hashlink::LruCache;
-use rayon::prelude::*;
-use sigcast::flow::{Block, RunEnd, SignedBlock, Signer, SignerOptions, Stream};
+use sigcast::flow::{RunEnd, Signer, SignerOptions, Stream, Transmit};
 use sigcast::{Error, Timestamp};
 use sigcast_io::{Batch, Carries, Endpoint, Kind, Origin, Pace, units};
 
@@ -28,8 +27,6 @@ use notices::Notices;
 const MAX_STREAMS: usize = 65_536;
 /// A block closes early when this much of other frames is waiting behind it.
 const MAX_HELD_FRAMES: usize = 4 << 20;
-/// With several threads, closed blocks of a file gather up to this size and are then shared out.
-const SHARED_BACKLOG: usize = 2 << 20;
 
 pub(crate) struct SignStage {
     signer: Signer,
@@ -48,8 +45,6 @@ pub(crate) struct SignStage {
     continued: Option<RunEnd>,
     waiting: Waiting,
     pool: Pool,
-    blocks: Vec<Block>,
-    signed: Vec<Result<SignedBlock, Error>>,
     pace: Pace,
     is_timed: bool,
     advice: Advice,
@@ -89,8 +84,6 @@ impl SignStage {
             outbound: LruCache::new(MAX_STREAMS),
             waiting: Waiting::default(),
             pool,
-            blocks: Vec::new(),
-            signed: Vec::new(),
             pace,
             is_timed: false,
             advice: Advice::new(job),
@@ -176,54 +169,45 @@ impl SignStage {
         self.evolver.is_some() || self.is_detached
     }
 
-    /// Signs and writes all closed blocks.
+    /// Signs and writes all closed blocks, and the notices that are due.
     fn emit(&mut self, outputs: &mut Outputs) -> Result<()> {
-        if self.is_detached && self.is_timed && self.signer.backlog() > 0 {
+        if self.is_detached && self.is_timed && self.signer.has_closed_block() {
             // Payloads do not wait while their manifest is made.
             outputs.flush()?;
         }
-        self.ensure_key(outputs)?;
-        self.blocks.extend(std::iter::from_fn(|| self.signer.take_block()));
-        if self.pool.is_shared() && self.blocks.len() > 1 {
-            self.signed.par_extend(self.blocks.par_drain(..).map(Block::sign));
-        } else {
-            self.signed.extend(self.blocks.drain(..).map(Block::sign));
+        // When the key fails or ends, what has been sent is still sealed.
+        if let Some(Err(failure)) = self.evolver.as_ref().map(|key| key.ensure_usable(self.now())) {
+            self.forget_unsigned();
+            self.signer.abandon(self.now());
+            let _ = self.write_all(outputs).and_then(|()| outputs.flush());
+            return Err(failure);
         }
-        let mut signed = std::mem::take(&mut self.signed);
-        for block in signed.drain(..) {
-            let block = block.inspect_err(|_| self.forget_unsigned())?;
-            if self.is_detached {
-                self.write_manifest(&block, outputs)
-            } else {
-                self.write_packets(&block, outputs)
-            }?;
-            let is_marks = !self.is_detached && block.holds_marks();
-            *(if is_marks { &mut self.marks } else { &mut self.packets }) +=
-                block.packets().len() as u64;
-            self.signatures += 1;
-            self.signer.recycle(block);
-        }
-        self.signed = signed;
+        self.write_all(outputs)?;
         self.waiting.copy_frames(outputs)?;
         self.waiting.compact();
         Ok(())
     }
 
-    fn time_to_close(&self) -> Option<Duration> {
-        self.is_timed.then(|| self.signer.time_to_close(self.now())).flatten()
+    fn write_all(&mut self, outputs: &mut Outputs) -> Result<()> {
+        let now = self.now();
+        loop {
+            let taken = self.signer.take_transmit(now, self.pool.workers());
+            let Some(block) = taken.inspect_err(|_| self.forget_unsigned())? else { return Ok(()) };
+            match block.covers() {
+                0 => self.notices.send(outputs, &block)?,
+                _ if self.is_detached => self.write_manifest(&block, outputs)?,
+                _ => self.write_packets(&block, outputs)?,
+            }
+            let is_marks = !self.is_detached && block.holds_marks();
+            *(if is_marks { &mut self.marks } else { &mut self.packets }) +=
+                block.packets().len() as u64;
+            self.signatures += u64::from(block.covers() > 0);
+            self.signer.recycle(block);
+        }
     }
 
-    /// When the key fails or ends, what has been sent is still sealed.
-    fn ensure_key(&mut self, outputs: &mut Outputs) -> Result<()> {
-        let usable =
-            self.evolver.as_ref().map_or(Ok(()), |evolver| evolver.ensure_usable(self.now()));
-        usable.inspect_err(|_| {
-            self.forget_unsigned();
-            let _ = self
-                .notices
-                .send(outputs, |send| self.signer.last_notices(send))
-                .and_then(|()| outputs.flush());
-        })
+    fn time_to_close(&self) -> Option<Duration> {
+        self.is_timed.then(|| self.signer.time_to_close(self.now())).flatten()
     }
 
     /// Inline, what the key did not sign never leaves, and so is not counted.
@@ -234,7 +218,7 @@ impl SignStage {
         self.payloads = self.payloads.saturating_sub(unsigned.count() as u64);
     }
 
-    fn write_packets(&mut self, block: &SignedBlock, outputs: &mut Outputs) -> Result<()> {
+    fn write_packets(&mut self, block: &Transmit, outputs: &mut Outputs) -> Result<()> {
         if self.evolver.is_some() {
             self.waiting.copy_frames(outputs)?;
             let flows = self
@@ -244,7 +228,7 @@ impl SignStage {
                 .skip(self.waiting.done)
                 .filter(|origin| origin.item.kind == Kind::Datagram);
             self.notices.imitate(flows.take(block.covers()), self.has_flows);
-            self.notices.send(outputs, |send| self.signer.notices_before(block, send))?;
+            self.notices.send(outputs, block)?;
         }
         for packet in block.packets() {
             self.waiting.copy_frames(outputs)?;
@@ -261,14 +245,14 @@ impl SignStage {
     }
 
     /// In a capture, a manifest has the time of its last payload, so that the two files merge in order.
-    fn write_manifest(&mut self, block: &SignedBlock, outputs: &mut Outputs) -> Result<()> {
+    fn write_manifest(&mut self, block: &Transmit, outputs: &mut Outputs) -> Result<()> {
         self.waiting.done += block.covers();
         self.manifest_origin = Batch::of_one(
             self.waiting.items.get(self.waiting.done - 1).and_then(|last| last.item.time),
         );
         let origin = self.manifest_origin.get(0).context("a manifest has no origin")?;
         self.notices.imitate([origin].into_iter(), false);
-        self.notices.send(outputs, |send| self.signer.notices_before(block, send))?;
+        self.notices.send(outputs, block)?;
         block
             .packets()
             .try_for_each(|shard| outputs.write(self.lines.routes(), &origin, shard.bytes()))
@@ -278,7 +262,6 @@ impl SignStage {
 impl Stage for SignStage {
     fn handle(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<()> {
         self.is_timed = outputs.is_watched(self.pace);
-        let gathers = if self.pool.is_shared() { SHARED_BACKLOG } else { 0 };
         let mut now = self.now();
         let last = batch.last_datagram();
         for (at, origin) in batch.iter().enumerate() {
@@ -304,7 +287,7 @@ impl Stage for SignStage {
             if is_congested {
                 self.signer.flush(now);
             }
-            if is_congested || self.signer.backlog() > gathers {
+            if is_congested || self.signer.has_full_batch(self.pool.is_shared()) {
                 self.emit(outputs)?;
                 now = self.now();
             }
@@ -313,19 +296,16 @@ impl Stage for SignStage {
         if self.is_timed && (self.pace == Pace::Live || batch.is_empty()) {
             self.signer.poll(now);
         }
-        if self.is_timed {
+        // Where nobody waits, blocks gather until they are worth sharing among threads.
+        let has_due_notices = self.has_notices() && self.pace != Pace::Stored;
+        if self.is_timed || has_due_notices || !self.pool.is_shared() {
             self.emit(outputs)?;
-        }
-        if self.has_notices() && self.pace != Pace::Stored {
-            self.ensure_key(outputs)?;
-            let now = self.now();
-            self.notices.send(outputs, |send| self.signer.due_notices(now, send))?;
         }
         Ok(())
     }
 
     fn patience(&self) -> Option<Duration> {
-        let notice = self.has_notices().then(|| self.signer.time_to_notice(self.now())).flatten();
+        let notice = self.has_notices().then(|| self.signer.time_to_take(self.now())).flatten();
         self.time_to_close().into_iter().chain(notice).min()
     }
 
@@ -336,9 +316,8 @@ impl Stage for SignStage {
     }
 
     fn flush(&mut self, outputs: &mut Outputs) -> Result<()> {
-        self.signer.flush(self.now());
-        self.emit(outputs)?;
-        self.notices.send(outputs, |send| self.signer.last_notices(send))
+        self.signer.seal(self.now());
+        self.emit(outputs)
     }
 
     fn rotate(&mut self, outputs: &mut Outputs) -> Result<()> {

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use anyhow::Result;
 use hashlink::LinkedHashMap;
-use sigcast::Error;
+use sigcast::flow::Transmit;
 use sigcast_io::{Kept, Origin};
 
 use crate::stage::Outputs;
@@ -55,22 +55,15 @@ impl Notices {
         self.patterns.clear();
     }
 
-    /// Writes what `produce` gives.
-    pub(super) fn send(
-        &mut self,
-        outputs: &mut Outputs,
-        produce: impl FnOnce(&mut dyn FnMut(&[u8])) -> Result<(), Error>,
-    ) -> Result<()> {
-        let mut written = Ok(());
-        produce(&mut |datagram| {
+    /// Writes the notices that go before `block`.
+    pub(super) fn send(&mut self, outputs: &mut Outputs, block: &Transmit) -> Result<()> {
+        for notice in block.notices() {
             self.sent += 1;
             for origin in self.patterns.values().filter_map(Kept::origin) {
                 let mut routes = (0..self.is_in_use.len()).filter(|&route| self.is_in_use[route]);
-                if written.is_ok() {
-                    written = routes.try_for_each(|route| outputs.write(route, &origin, datagram));
-                }
+                routes.try_for_each(|route| outputs.write(route, &origin, notice))?;
             }
-        })?;
-        written
+        }
+        Ok(())
     }
 }

@@ -5,8 +5,6 @@ use sigcast::flow::{Packet, Rejection, Stream};
 use sigcast::key::PublicKey;
 use sigcast_io::{Origin, has_offloaded_checksum};
 
-/// Where the key hint lies in a packet; the stream hint follows it.
-const HINTS: std::ops::Range<usize> = 21..23;
 /// Each costs a signature check, and only a payload made to look like a train needs a second.
 const MAX_STRIDES_TRIED: usize = 64;
 
@@ -47,8 +45,8 @@ fn stride(
             [&stream, &unnamed].into_iter().chain(further).any(|stream| holds(key, stream))
         })
     };
-    memchr::memmem::find_iter(&datagram[HINTS.end..], &datagram[HINTS])
-        .map(|at| at + HINTS.len())
+    first
+        .possible_successors()
         .filter(|&stride| datagram[stride..].chunks(stride).all(follows))
         .take(MAX_STRIDES_TRIED)
         .find(|&stride| Packet::parse(&datagram[..stride]).is_ok_and(is_signed))

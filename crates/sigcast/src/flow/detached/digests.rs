@@ -5,15 +5,15 @@
 
 use std::sync::LazyLock;
 
-use crate::flow::Stream;
-use crate::hash::{self, Digest, Message, Prefix, Trailer};
+use sigcast_core::Stream;
+use sigcast_core::hash::{self, Digest, Message, Prefix, Trailer};
 
 static PAYLOAD: LazyLock<Prefix> = LazyLock::new(|| Prefix::labelled("sigcast/1/payload"));
 static LISTED: LazyLock<Prefix> = LazyLock::new(|| Prefix::labelled("sigcast/1/listed"));
 
 /// Hashes in lanes, and keeps its memory.
 #[derive(Default)]
-pub(in crate::flow) struct Digests {
+pub(crate) struct Digests {
     /// Each is a payload's hash, then a stream's id.
     inputs: Vec<[u8; 63]>,
     listed: Vec<Digest>,
@@ -21,10 +21,7 @@ pub(in crate::flow) struct Digests {
 
 impl Digests {
     /// Hashes each payload, to be followed by [`Self::in_streams`].
-    pub(in crate::flow) fn hash<'a>(
-        &mut self,
-        payloads: impl Iterator<Item = &'a [u8]>,
-    ) -> &mut Self {
+    pub(crate) fn hash<'a>(&mut self, payloads: impl Iterator<Item = &'a [u8]>) -> &mut Self {
         self.inputs.clear();
         let prefix = *PAYLOAD;
         hash::digest_all(
@@ -39,10 +36,7 @@ impl Digests {
     }
 
     /// The digest of each payload last hashed, in its stream.
-    pub(in crate::flow) fn in_streams(
-        &mut self,
-        streams: impl Iterator<Item = Stream>,
-    ) -> &[Digest] {
+    pub(crate) fn in_streams(&mut self, streams: impl Iterator<Item = Stream>) -> &[Digest] {
         for (input, stream) in self.inputs.iter_mut().zip(streams) {
             input[32..].copy_from_slice(stream.subject());
         }
@@ -55,7 +49,7 @@ impl Digests {
     }
 
     /// The digest of one payload, which leaves those last hashed as they are.
-    pub(in crate::flow) fn of(payload: &[u8], stream: &Stream) -> Digest {
+    pub(crate) fn of(payload: &[u8], stream: &Stream) -> Digest {
         let hash =
             Message { prefix: *PAYLOAD, body: payload, trailer: Trailer::default() }.digest();
         let body = &[&hash[..], stream.subject()].concat();

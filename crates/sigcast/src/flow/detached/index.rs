@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use hashbrown::HashMap;
 use hashbrown::hash_map::Entry;
-
-use crate::hash::Digest;
+use sigcast_core::hash::Digest;
 
 /// It knows only the start of each digest, so callers compare the whole. Its hasher is seeded, so that
 /// nobody can choose payloads that crowd one bucket.

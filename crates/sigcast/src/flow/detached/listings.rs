@@ -3,13 +3,12 @@
 use std::collections::VecDeque;
 
 use hashbrown::HashSet;
+use sigcast_core::hash::Digest;
+use sigcast_core::packet::run::{Position, RunId};
+use sigcast_core::{Stream, Timestamp};
 
 use super::index::DigestIndex;
-use crate::Timestamp;
-use crate::flow::run::Position;
-use crate::flow::stamp::Stamp;
-use crate::flow::{RunId, Stream};
-use crate::hash::Digest;
+use crate::flow::verify::Stamp;
 
 /// Two of the largest manifests. The oldest listing goes first.
 const MAX_LISTED: usize = 1 << 17;

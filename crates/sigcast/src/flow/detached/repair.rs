@@ -5,14 +5,14 @@
 
 use std::time::Duration;
 
-use super::coding::{Sharder, Unprotected, can_protect, parity_for};
-use super::shard::{MAX_COVERED, MAX_MANIFESTS, MAX_REPAIRS, preamble_len};
-use crate::bytes::Reader;
-use crate::flow::SignedBlock;
-use crate::flow::delayed::Delayed;
-use crate::flow::stopwatch::Stopwatch;
-use crate::hash::Digest;
-use crate::{Error, Timestamp};
+use sigcast_core::Timestamp;
+use sigcast_core::bytes::Reader;
+use sigcast_core::hash::Digest;
+use sigcast_core::shard::{MAX_COVERED, MAX_MANIFESTS, MAX_REPAIRS, preamble_len};
+
+use crate::Error;
+use crate::flow::shards::{Sharder, Unprotected, can_protect, parity_for};
+use crate::flow::stopwatch::{Delayed, Stopwatch};
 
 /// Manifests gather for this long, so that an outage of 200 ms leaves some of them.
 const GATHERED_FOR: Duration = Duration::from_millis(350);
@@ -35,7 +35,7 @@ pub(super) struct Repair<'a> {
 }
 
 #[derive(Default)]
-pub(in crate::flow) struct Repairer {
+pub(crate) struct Repairer {
     /// Each manifest, with the number of its shards.
     members: Vec<(Unprotected, u8)>,
     shards: Vec<Vec<u8>>,
@@ -71,21 +71,24 @@ impl<'a> Repair<'a> {
 }
 
 impl Repairer {
-    /// Takes the shards of `block`, after sending the repairs that are due before it.
-    pub(in crate::flow) fn before(
-        &mut self,
-        manifest: Unprotected,
-        block: &SignedBlock,
-        send: &mut dyn FnMut(&[u8]),
-    ) -> Result<(), Error> {
-        let micros = (1_000_000 * block.payload_bytes() as u64 / BYTES_A_SECOND)
-            .max(1_000_000 * block.covers() as u64 / PAYLOADS_A_SECOND);
-        self.stopwatch.advance(manifest.name.id);
+    /// Moves the time on to a manifest's, or further if its payloads fill a verifier sooner.
+    pub(crate) fn note_traffic(&mut self, signed_at: Timestamp, payloads: usize, bytes: usize) {
+        let micros = (1_000_000 * bytes as u64 / BYTES_A_SECOND)
+            .max(1_000_000 * payloads as u64 / PAYLOADS_A_SECOND);
+        self.stopwatch.advance(signed_at);
         self.stopwatch.skip_to(self.last_manifest_at.saturating_add(Duration::from_micros(micros)));
         self.last_manifest_at = self.stopwatch.reading();
-        self.poll(None, send)?;
+    }
 
-        let count = self.shards.len() + block.packets().len();
+    /// Takes a manifest's shards, after sending the repairs that are due before them.
+    pub(crate) fn add<'a>(
+        &mut self,
+        manifest: Unprotected,
+        shards: impl ExactSizeIterator<Item = &'a [u8]>,
+        send: &mut dyn FnMut(&[u8]),
+    ) -> Result<(), Error> {
+        self.send_due(send)?;
+        let count = self.shards.len() + shards.len();
         let has_room = |(first, _): &(Unprotected, u8)| {
             first.key_hint == manifest.key_hint && can_protect(count, manifest.loss)
         };
@@ -95,22 +98,26 @@ impl Repairer {
         if self.members.is_empty() {
             self.opened_at = self.stopwatch.reading();
         }
-        self.members.push((manifest, block.packets().len() as u8));
-        self.shards.extend(block.packets().map(|shard| shard.bytes().into()));
+        self.members.push((manifest, shards.len() as u8));
+        self.shards.extend(shards.map(Vec::from));
         if self.members.len() == MAX_MANIFESTS { self.close() } else { Ok(()) }
     }
 
-    pub(in crate::flow) fn time_to_poll(&self, now: Timestamp) -> Option<Duration> {
+    pub(crate) fn time_to_poll(&self, now: Timestamp) -> Option<Duration> {
         let due = self.closes_at().into_iter().chain(self.repairs.next_due()).min()?;
         Some(due.saturating_since(self.stopwatch.reading_at(now)))
     }
 
-    pub(in crate::flow) fn poll(
+    pub(crate) fn poll(
         &mut self,
-        now: Option<Timestamp>,
+        now: Timestamp,
         send: &mut dyn FnMut(&[u8]),
     ) -> Result<(), Error> {
-        now.into_iter().for_each(|now| self.stopwatch.advance(now));
+        self.stopwatch.advance(now);
+        self.send_due(send)
+    }
+
+    fn send_due(&mut self, send: &mut dyn FnMut(&[u8])) -> Result<(), Error> {
         if self.closes_at().is_some_and(|due| due <= self.stopwatch.reading()) {
             self.close()?;
         }
@@ -118,7 +125,7 @@ impl Repairer {
         Ok(())
     }
 
-    pub(in crate::flow) fn finish(&mut self, send: &mut dyn FnMut(&[u8])) -> Result<(), Error> {
+    pub(crate) fn finish(&mut self, send: &mut dyn FnMut(&[u8])) -> Result<(), Error> {
         self.close().map(|()| self.repairs.send_all(send))
     }
 

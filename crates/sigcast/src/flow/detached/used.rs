@@ -3,8 +3,7 @@
 use std::collections::VecDeque;
 
 use hashbrown::HashMap;
-
-use crate::hash::Digest;
+use sigcast_core::hash::Digest;
 
 const REMEMBERED: usize = 1 << 17;
 

@@ -1,25 +1,20 @@
 //! Matches bare payloads with the digests that verified manifests list.
 
-use std::fmt;
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::intake::{Intake, Verified};
-use super::ledger::Ledger;
+use sigcast_core::hash::Digest;
+use sigcast_core::manifest::{Listing, Manifest};
+use sigcast_core::packet::run::Mark;
+use sigcast_core::packet::wire::MAX_PAYLOAD;
+use sigcast_core::shard::Shard;
+use sigcast_core::{Rejection, Stream, Timestamp};
+
+use super::delivery::Deliveries;
+use super::digests::Digests;
 use super::listings::{Listed, Listings, MissingManifests};
-use super::waiting::{Form, Patience, Pending, WaitingRoom};
-use super::{Digests, Listing, Manifest, Shard};
-use crate::flow::notices::{Finding, NoticeReader, block_digest};
-use crate::flow::stamp::Stamp;
-use crate::flow::stopwatch::Stopwatch;
-use crate::flow::wire::MAX_PAYLOAD;
-use crate::flow::{
-    Arrival, Continuity, Counters, KeyCounters, Mark, Rejection, Stream, Trust, Verdict,
-    VerifierOptions,
-};
-use crate::hash::Digest;
-use crate::key::KeyId;
-use crate::{Error, Timestamp};
+use super::manifests::{ManifestChecker, Verified};
+use super::pending::{Form, Patience, Pending, PendingPayloads};
+use crate::flow::verify::{Arrival, Stamp, Verdict, VerifierState};
 
 const GROUP: usize = 128;
 /// How often lanes that junk holds up are looked at again.
@@ -27,15 +22,12 @@ const RELEASED_EVERY: Duration = Duration::from_millis(20);
 
 /// The detached mode of a [`Receiver`](crate::flow::Receiver), whose methods describe these.
 pub(crate) struct DetachedVerifier {
-    options: VerifierOptions,
-    intake: Intake,
-    notices: NoticeReader,
+    checker: ManifestChecker,
     listings: Listings,
     missing: MissingManifests,
-    room: WaitingRoom,
-    ledger: Ledger,
-    stopwatch: Stopwatch,
-    /// These two are its readings. What came before `due` has waited for long enough.
+    pending: PendingPayloads,
+    deliveries: Deliveries,
+    /// These two are readings of the verifier's stopwatch. What came before `due` has waited for long enough.
     due: Timestamp,
     released_at: Timestamp,
     digests: Digests,
@@ -46,19 +38,13 @@ pub(crate) struct DetachedVerifier {
 }
 
 impl DetachedVerifier {
-    pub(crate) fn new(
-        keys: impl IntoIterator<Item = impl Into<Trust>>,
-        options: &VerifierOptions,
-    ) -> Result<Self, Error> {
-        Ok(Self {
-            options: options.clone(),
-            intake: Intake::new(options),
-            notices: NoticeReader::new(options),
+    pub(crate) fn new() -> Self {
+        Self {
+            checker: ManifestChecker::default(),
             listings: Listings::new(),
             missing: MissingManifests::default(),
-            room: WaitingRoom::default(),
-            ledger: Ledger::new(keys, options)?,
-            stopwatch: Stopwatch::default(),
+            pending: PendingPayloads::default(),
+            deliveries: Deliveries::new(),
             due: Timestamp::default(),
             released_at: Timestamp::default(),
             digests: Digests::default(),
@@ -66,11 +52,12 @@ impl DetachedVerifier {
             arrivals: 0,
             manifests: 0,
             first_manifest_at: None,
-        })
+        }
     }
 
     pub(crate) fn payloads(
         &mut self,
+        state: &mut VerifierState,
         arrivals: &[Arrival<'_>],
         mut report: impl FnMut(u64, Verdict<'_>),
     ) {
@@ -79,8 +66,8 @@ impl DetachedVerifier {
             let hashed = self.digests.hash(group.iter().map(|arrival| arrival.datagram));
             hashed.in_streams(group.iter().map(|arrival| arrival.stream)).clone_into(&mut digests);
             for (at, (arrival, digest)) in group.iter().zip(&digests).enumerate() {
-                self.poll(arrival.time, &mut report);
-                self.payload(arrival, (at, digest), &mut report);
+                self.poll(state, arrival.time, &mut report);
+                self.payload(state, arrival, at, digest, &mut report);
             }
         }
         self.group = digests;
@@ -88,98 +75,66 @@ impl DetachedVerifier {
 
     pub(crate) fn shards(
         &mut self,
+        state: &mut VerifierState,
         arrivals: &[Arrival<'_>],
         mut report: impl FnMut(u64, Verdict<'_>),
     ) {
         for arrival in arrivals {
-            self.poll(arrival.time, &mut report);
-            let verdict = match self.shard(arrival, &mut report) {
-                Ok(()) => self.ledger.admission.note_shard(),
-                Err(reason) => self.ledger.admission.reject(reason),
-            };
-            report(arrival.tag, verdict);
+            self.poll(state, arrival.time, &mut report);
+            let read = self.shard(state, arrival, &mut report);
+            report(arrival.tag, state.admission.note_shard(read));
         }
-    }
-
-    pub(crate) fn expire(&mut self, now: Timestamp, mut report: impl FnMut(u64, Verdict<'_>)) {
-        self.stopwatch.advance(now);
-        self.note_time(&mut report);
-        self.poll(now, report);
     }
 
     #[inline]
-    pub(crate) fn poll(&mut self, now: Timestamp, mut report: impl FnMut(u64, Verdict<'_>)) {
-        if self.stopwatch.advance_within(now, self.options.hold) {
-            self.note_time(&mut report);
+    pub(crate) fn poll(
+        &mut self,
+        state: &mut VerifierState,
+        now: Timestamp,
+        report: &mut impl FnMut(u64, Verdict<'_>),
+    ) {
+        if state.stopwatch.advance_within(now, state.options.hold) {
+            self.note_time(state, report);
         }
-        self.room.evict(self.arrivals, self.due, |pending, payload| {
-            report(pending.tag, self.ledger.conclude(pending, payload))
+        self.pending.evict(self.arrivals, self.due, |pending, payload| {
+            report(pending.tag, self.deliveries.conclude(state, pending, payload))
         });
     }
 
-    pub(crate) fn finish(&mut self, report: impl FnMut(u64, Verdict<'_>)) {
-        self.end(|_| true, report);
+    pub(crate) fn finish(
+        &mut self,
+        state: &mut VerifierState,
+        report: impl FnMut(u64, Verdict<'_>),
+    ) {
+        self.end(state, |_| true, report);
     }
 
-    pub(crate) fn stop(&mut self, report: impl FnMut(u64, Verdict<'_>)) {
-        let is_any_missing = matches!(self.patience(), Patience::Full);
-        self.end(|pending| pending.is_passed && !is_any_missing, report);
-    }
-
-    pub(crate) fn take_findings(&mut self, is_end: bool) -> impl Iterator<Item = Finding> {
-        self.ledger.admission.audit.take_findings(is_end)
+    pub(crate) fn stop(&mut self, state: &mut VerifierState, report: impl FnMut(u64, Verdict<'_>)) {
+        let is_any_missing = matches!(self.patience(state,), Patience::Full);
+        self.end(state, |pending| pending.is_passed && !is_any_missing, report);
     }
 
     pub(crate) fn listed_ahead(&self) -> usize {
         self.listings.ahead()
     }
 
-    pub(crate) fn set_keys(
-        &mut self,
-        keys: impl IntoIterator<Item = impl Into<Trust>>,
-    ) -> Result<(), Error> {
-        self.ledger.keys.replace(keys)
-    }
-
-    pub(crate) fn raise_floor(&mut self, key: KeyId, floor: Timestamp) {
-        self.ledger.keys.raise_floor(key, floor);
-    }
-
-    pub(crate) fn resume(&mut self, key: KeyId, spans: &[RangeInclusive<Timestamp>]) {
-        self.ledger.keys.resume(key, spans);
-    }
-
-    pub(crate) fn lost_in(&self, stream: &Stream) -> u64 {
-        self.ledger.admission.lost_in(&self.ledger.keys, stream)
-    }
-
-    pub(crate) fn continuity(&self) -> Option<Continuity> {
-        self.ledger.admission.continuity()
-    }
-
-    pub(crate) fn counters_by_key(&self) -> Vec<(KeyId, KeyCounters)> {
-        self.ledger.keys.tallies()
-    }
-
-    pub(crate) fn counters(&self) -> Counters {
-        Counters {
-            signature_checks: self.intake.signature_checks(),
-            waiting: self.room.len(),
-            ..self.ledger.admission.counters()
-        }
+    pub(crate) fn waiting(&self) -> u64 {
+        self.pending.len()
     }
 
     #[inline]
     fn payload(
         &mut self,
+        state: &mut VerifierState,
         arrival: &Arrival<'_>,
-        (at, digest): (usize, &Digest),
+        at: usize,
+        digest: &Digest,
         report: &mut impl FnMut(u64, Verdict<'_>),
     ) {
         self.arrivals += 1;
         let Arrival { datagram, tag, time, sender, stream, .. } = *arrival;
         if datagram.len() > MAX_PAYLOAD {
-            return report(tag, self.ledger.admission.reject(Rejection::Malformed));
+            return report(tag, state.admission.reject(Rejection::Malformed));
         }
         let form = Form { digest: *digest, stream, has_line_feed: false };
         // A line's other form may be the one that is listed here, and this one somewhere else.
@@ -192,8 +147,8 @@ impl DetachedVerifier {
         let mut pending = Pending {
             tag,
             sender,
-            is_from_known: self.ledger.knows(sender),
-            since: self.stopwatch.reading(),
+            is_from_known: self.deliveries.knows(sender),
+            since: state.stopwatch.reading(),
             arrival: self.arrivals,
             form,
             other_forms,
@@ -202,21 +157,21 @@ impl DetachedVerifier {
             is_passed: false,
         };
         let manifest = self.listings.manifest_in_use(stream.hint());
-        let found = self.use_listing(pending.forms(), time);
+        let found = self.use_listing(state, pending.forms(), time);
         if let Ok((form, listed)) = &found
-            && !self.room.is_occupied_for(&stream, sender)
+            && !self.pending.is_occupied_for(&stream, sender)
         {
             let with_line_feed = form.has_line_feed.then(|| [datagram, b"\n"].concat());
             let payload = with_line_feed.as_deref().unwrap_or(datagram);
-            return report(tag, self.ledger.deliver(form, listed, sender, payload));
+            return report(tag, self.deliveries.deliver(state, form, listed, sender, payload));
         }
         // Even a surplus copy waits: the next manifest may list the same payload again.
         pending.is_forbidden = matches!(found, Err(Rejection::Forbidden));
-        let seat = self.room.add(pending, datagram, manifest);
+        let slot = self.pending.add(pending, datagram, manifest);
         report(tag, Verdict::Waiting);
         if let Ok((form, listed)) = found {
-            self.room.list(seat, form, listed);
-            self.release(report);
+            self.pending.list(slot, form, listed);
+            self.release(state, report);
         }
     }
 
@@ -242,6 +197,7 @@ impl DetachedVerifier {
     #[inline]
     fn use_listing<'a>(
         &mut self,
+        state: &mut VerifierState,
         forms: impl Iterator<Item = &'a Form> + Clone,
         now: Timestamp,
     ) -> Result<(Form, Listed), Rejection> {
@@ -253,8 +209,8 @@ impl DetachedVerifier {
             let ((number, _), form) = nearest.ok_or(refusal)?;
             let listed = self.listings.take(number);
             let (signer, signed_at) =
-                (&mut self.ledger.keys[listed.key as usize], listed.stamp.signed_at);
-            if self.options.is_fresh(signed_at, now)
+                (&mut state.keys[listed.key as usize], listed.stamp.signed_at);
+            if state.options.is_fresh(signed_at, now)
                 && Some(signed_at) > signer.floor
                 && signer.is_timely(signed_at, now)
             {
@@ -272,153 +228,156 @@ impl DetachedVerifier {
 
     fn shard(
         &mut self,
+        state: &mut VerifierState,
         arrival: &Arrival<'_>,
         report: &mut impl FnMut(u64, Verdict<'_>),
     ) -> Result<(), Rejection> {
         let shard = Shard::parse(arrival.datagram)?;
-        let Ledger { keys, admission, .. } = &mut self.ledger;
         if !shard.cargo().is_of_manifests() {
-            return self.notices.read((keys, &mut admission.audit), &shard, arrival).map(drop);
+            return state.read_notice(&shard, arrival).map(drop);
         }
-        let verified = self.intake.take(keys, &shard, arrival, self.stopwatch.reading())?;
+        let verified = self.checker.take(state, &shard, arrival)?;
         for manifest in &verified {
-            self.take_manifest(manifest, arrival.time);
+            self.take_manifest(state, manifest, arrival.time);
         }
         if !verified.is_empty() {
-            self.release(report);
+            self.release(state, report);
+            let options = state.options.clone();
             self.listings.trim(
-                |listed| !self.options.is_fresh(listed.stamp.signed_at, arrival.time),
-                |listed, stream| self.ledger.note_absent(listed, stream),
+                |listed| !options.is_fresh(listed.stamp.signed_at, arrival.time),
+                |listed, stream| note_absent(state, listed, stream),
             );
         }
         Ok(())
     }
 
-    fn take_manifest(&mut self, verified: &Verified, now: Timestamp) {
+    fn take_manifest(&mut self, state: &mut VerifierState, verified: &Verified, now: Timestamp) {
         let Some(manifest) = verified.manifest() else { return };
         let (key, signed_at) = (verified.key(), manifest.name.id);
-        let Ledger { keys, admission, .. } = &mut self.ledger;
+        let VerifierState { keys, admission, stopwatch, .. } = state;
         let id = keys[key].id;
         admission.note_manifest();
         self.manifests += 1;
-        self.missing.note(
-            key,
-            manifest.position,
-            (self.stopwatch.reading(), self.listings.count()),
-        );
+        self.missing.note(key, manifest.position, (stopwatch.reading(), self.listings.count()));
         if manifest.holds_marks {
             for (stamp, listing) in stamped(&manifest) {
                 if let Some((mark, stream)) = Mark::from_listing(listing.digest)
                     && keys[key].permits(&stream, signed_at).is_ok()
                 {
                     admission.note_mark(&id, &stream, &stamp, mark);
-                    self.room.expect_no_more();
+                    self.pending.expect_no_more();
                 }
             }
             return;
         }
-        if keys[key].key.sealer().is_some() {
-            admission
-                .audit
-                .note_block(id, (signed_at, block_digest(&manifest.signed_message(&id))));
+        state.note_signed(key, signed_at, &manifest.signed_message(&id));
+        if state.keys[key].is_before_restart(signed_at) {
+            return manifest.listings().for_each(|listing| self.deliveries.excuse(listing.digest));
         }
-        if keys[key].is_before_restart(signed_at) {
-            return manifest.listings().for_each(|listing| self.ledger.excuse(listing.digest));
-        }
-        let is_expected = !self.options.throttle
+        let is_expected = !state.options.throttle
             || signed_at > *self.first_manifest_at.get_or_insert(signed_at)
             || manifest.position.is_some_and(|position| position.block == Some(0));
         let number = self.manifests;
         let listed = stamped(&manifest).map(|(stamp, Listing { stream_hint, digest, .. })| {
             (digest, Listed { key: key as u32, stream_hint, is_expected, manifest: number, stamp })
         });
-        self.match_waiting(listed, now);
+        self.match_waiting(state, listed, now);
     }
 
     /// Gives a manifest's listings to the payloads that wait, and keeps the rest.
     fn match_waiting<'a>(
         &mut self,
+        state: &mut VerifierState,
         listings: impl Iterator<Item = (&'a Digest, Listed)>,
         now: Timestamp,
     ) {
         // After the first loss, payloads choose in their own order among equal listings.
         let (mut is_in_step, mut choosers) = (true, Vec::new());
         for (digest, listed) in listings {
-            let next = is_in_step.then(|| self.room.next_if(digest)).flatten();
-            let Some((seat, form)) = next else {
+            let next = is_in_step.then(|| self.pending.next_if(digest)).flatten();
+            let Some((slot, form)) = next else {
                 is_in_step = false;
                 self.listings.push_unused(digest, &listed);
-                choosers.extend(self.room.take(digest));
+                choosers.extend(self.pending.take(digest));
                 continue;
             };
-            let signer = &mut self.ledger.keys[listed.key as usize];
+            let signer = &mut state.keys[listed.key as usize];
             if signer.permits(&form.stream, listed.stamp.signed_at).is_ok() {
                 self.listings.push_used(&listed, &form.stream);
-                self.room.list(seat, form, listed);
+                self.pending.list(slot, form, listed);
             } else {
-                self.room.put_back(seat, true);
+                self.pending.put_back(slot, true);
             }
         }
-        choosers.sort_unstable_by_key(|(seat, _)| *seat);
-        for (seat, form) in choosers {
-            match self.use_listing([&form].into_iter(), now) {
-                Ok((form, listed)) => self.room.list(seat, form, listed),
-                Err(reason) => self.room.put_back(seat, reason == Rejection::Forbidden),
+        choosers.sort_unstable_by_key(|(slot, _)| *slot);
+        for (slot, form) in choosers {
+            match self.use_listing(state, [&form].into_iter(), now) {
+                Ok((form, listed)) => self.pending.list(slot, form, listed),
+                Err(reason) => self.pending.put_back(slot, reason == Rejection::Forbidden),
             }
         }
     }
 
-    fn note_time(&mut self, report: &mut impl FnMut(u64, Verdict<'_>)) {
-        self.due = self.reading_before(self.options.hold);
-        self.ledger
+    pub(crate) fn note_time(
+        &mut self,
+        state: &mut VerifierState,
+        report: &mut impl FnMut(u64, Verdict<'_>),
+    ) {
+        self.due = reading_before(state, state.options.hold);
+        state
             .admission
-            .note_altered_shards(self.intake.take_altered(Some(self.stopwatch.reading())));
-        if self.room.holds_up_any() && self.stopwatch.since(self.released_at) >= RELEASED_EVERY {
-            self.release(report);
+            .note_altered_shards(self.checker.take_altered(Some(state.stopwatch.reading())));
+        if self.pending.holds_up_any() && state.stopwatch.since(self.released_at) >= RELEASED_EVERY
+        {
+            self.release(state, report);
         }
     }
 
-    fn release(&mut self, report: &mut impl FnMut(u64, Verdict<'_>)) {
-        let patience = self.patience();
-        self.released_at = self.stopwatch.reading();
-        self.release_with(patience, report);
+    fn release(&mut self, state: &mut VerifierState, report: &mut impl FnMut(u64, Verdict<'_>)) {
+        let patience = self.patience(state);
+        self.released_at = state.stopwatch.reading();
+        self.release_with(state, patience, report);
     }
 
-    fn release_with(&mut self, patience: Patience, report: &mut impl FnMut(u64, Verdict<'_>)) {
-        self.room.release(patience, |digest| self.ledger.has_delivered(digest));
-        self.room.send_leaving(|pending, payload| {
-            report(pending.tag, self.ledger.conclude(pending, payload))
+    fn release_with(
+        &mut self,
+        state: &mut VerifierState,
+        patience: Patience,
+        report: &mut impl FnMut(u64, Verdict<'_>),
+    ) {
+        self.pending.release(patience, |digest| self.deliveries.has_delivered(digest));
+        self.pending.send_leaving(|pending, payload| {
+            report(pending.tag, self.deliveries.conclude(state, pending, payload))
         });
     }
 
-    fn patience(&mut self) -> Patience {
+    fn patience(&mut self, state: &VerifierState) -> Patience {
         match self.missing.any(self.due, self.listings.count()) {
             true => Patience::Full,
-            false => Patience::Until(self.reading_before(self.options.hold.map(|hold| hold / 4))),
+            false => {
+                Patience::Until(reading_before(state, state.options.hold.map(|hold| hold / 4)))
+            }
         }
-    }
-
-    /// With `None`, a reading before which nothing came.
-    fn reading_before(&self, wait: Option<Duration>) -> Timestamp {
-        self.stopwatch.reading().saturating_sub(wait.unwrap_or(Duration::MAX))
     }
 
     /// Delivers all that is listed. Of the rest it gives up copies, and what `is_hopeless`.
     fn end(
         &mut self,
+        state: &mut VerifierState,
         is_hopeless: impl Fn(&Pending) -> bool,
         mut report: impl FnMut(u64, Verdict<'_>),
     ) {
-        self.release_with(Patience::Over, &mut report);
-        self.ledger.admission.note_altered_shards(self.intake.take_altered(None));
-        let decided =
-            self.room.seats_where(|pending| is_hopeless(pending) || self.ledger.explains(pending));
-        for seat in decided {
-            self.room.remove(seat, |pending, payload| {
-                report(pending.tag, self.ledger.conclude(pending, payload))
+        self.release_with(state, Patience::Over, &mut report);
+        state.admission.note_altered_shards(self.checker.take_altered(None));
+        let decided = self
+            .pending
+            .slots_where(|pending| is_hopeless(pending) || self.deliveries.explains(pending));
+        for slot in decided {
+            self.pending.remove(slot, |pending, payload| {
+                report(pending.tag, self.deliveries.conclude(state, pending, payload))
             });
         }
-        self.listings.expect_no_more(|listed, stream| self.ledger.note_absent(listed, stream));
+        self.listings.expect_no_more(|listed, stream| note_absent(state, listed, stream));
     }
 }
 
@@ -431,10 +390,11 @@ fn stamped<'a>(manifest: &Manifest<'a>) -> impl Iterator<Item = (Stamp, Listing<
     })
 }
 
-impl fmt::Debug for DetachedVerifier {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("DetachedVerifier")
-            .field("counters", &self.counters())
-            .finish_non_exhaustive()
-    }
+/// The stopwatch's reading `wait` ago. With `None`, a reading before which nothing came.
+fn reading_before(state: &VerifierState, wait: Option<Duration>) -> Timestamp {
+    state.stopwatch.reading().saturating_sub(wait.unwrap_or(Duration::MAX))
+}
+
+fn note_absent(state: &mut VerifierState, listed: &Listed, stream: &Stream) {
+    state.admission.note_absent(&state.keys[listed.key as usize].id, stream, &listed.stamp);
 }

@@ -1,7 +1,7 @@
 //! The vectors of manifests and evidence.
 
 use super::*;
-use crate::flow::detached::{Assembly, Protection};
+use crate::flow::shards::{Assembly, Protection};
 
 fn shards(payloads: &[Vec<u8>], loss: f64) -> Vec<Vec<u8>> {
     let mut block =

@@ -7,9 +7,10 @@ use sha2::{Digest, Sha512};
 mod detached;
 mod runs;
 
-use super::binding::{self, Binding};
-use super::block::Buffers;
-use super::wire::{BlockFields, BlockName, Header, Version};
+use sigcast_core::packet::binding::{self, Binding};
+use sigcast_core::packet::wire::{BlockFields, BlockName, Header, Version};
+
+use super::sign::block::{Block, Buffers};
 use super::*;
 use crate::key::SecretKey;
 use crate::{Timestamp, tree};
@@ -24,7 +25,7 @@ fn key() -> SecretKey {
 }
 
 fn fields(degree: Degree, node_width: NodeWidth) -> BlockFields {
-    let key_hint = key().public_key().id().as_bytes()[0];
+    let key_hint = key().public_key().id().hint();
     let (name, count, signature_len) = (BlockName { id: TIME, salt: [0; 12] }, 0, 64);
     let (ends_flow, version) = (false, Version::One);
     BlockFields { name, count, signature_len, degree, node_width, key_hint, ends_flow, version }

@@ -1,8 +1,9 @@
 //! The vectors of version 2: runs, marks and repairs.
 
 use super::*;
-use crate::flow::detached::{ManifestReader, Protection, Repairer};
-use crate::flow::run::{Position, SaltLayout};
+use crate::flow::detached::{ManifestReader, Repairer};
+use crate::flow::shards::Protection;
+use sigcast_core::packet::run::{Position, SaltLayout};
 
 fn block(width: NodeWidth, number: u16) -> Block {
     let fields = BlockFields { version: Version::Two, ..fields(Degree::BINARY, width) };
@@ -12,7 +13,7 @@ fn block(width: NodeWidth, number: u16) -> Block {
     block
 }
 
-fn datagrams(block: &SignedBlock) -> Vec<Vec<u8>> {
+fn datagrams(block: &Buffers) -> Vec<Vec<u8>> {
     block.packets().map(|packet| packet.bytes().to_vec()).collect()
 }
 
@@ -87,7 +88,7 @@ fn repaired() -> Value {
         let mut block = manifest_block(number, true);
         sequences.for_each(|at| block.add(&Stream::named(STREAM), at, None, &payload(at), 0));
         let signed = block.sign_with_salt(*b"twelve bytes").unwrap();
-        repairer.before(signed.0.for_repairer.unwrap(), &signed, &mut |_| panic!()).unwrap();
+        signed.protect(&mut repairer, &mut |_| panic!()).unwrap();
         shards.extend(datagrams(&signed));
     }
     repairer.finish(&mut |repair| repairs.push(repair.to_vec())).unwrap();

@@ -112,7 +112,7 @@ impl ForwardOptions {
 /// # Ok::<(), sigcast::Error>(())
 /// ```
 pub struct ForwardKey {
-    public: Public,
+    public: Arc<Public>,
     signing: SecretKey,
     usable: Arc<Usable>,
     pub(super) state: State,
@@ -272,8 +272,8 @@ impl ForwardKey {
             public.schedule,
             sealer.as_ref().map(|sealer| sealer.signing.clone()),
         ));
-        let signing =
-            SecretKey::of_forward(PublicKey::of_forward(public.unannounced()), usable.clone());
+        let public = Arc::new(public);
+        let signing = SecretKey::of_forward(PublicKey::of_forward(public.clone()), usable.clone());
         Self { public, signing, usable, state, keys: Vec::new(), sealer: sealer.map(Box::new) }
     }
 

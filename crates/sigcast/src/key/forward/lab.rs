@@ -1,7 +1,7 @@
 //! Plain ISum, for the benchmark to compare with.
 
 use super::nodes::{Labour, Plan, TreeId};
-use super::sapling::Sapling;
+use super::partial::PartialTree;
 use super::seeds::Seeds;
 use crate::key::Scheme;
 use crate::{Error, random};
@@ -34,7 +34,9 @@ impl ISum {
             .get(depth as usize)
             .filter(|_| depth < self.plan.depth)
             .ok_or(Error::Expired)?;
-        Sapling::new(Plan { depth, ..self.plan }).into_tree(subtree, Labour::default())?.key()?;
+        PartialTree::new(Plan { depth, ..self.plan })
+            .into_tree(subtree, Labour::default())?
+            .key()?;
         self.seeds.advance(next);
         Ok(())
     }

@@ -5,7 +5,7 @@
 
 use super::nodes::{Labour, Plan, TreeId};
 use super::optisum::OptiSum;
-use super::sapling::Sapling;
+use super::partial::PartialTree;
 use super::seeds::{self, Seed};
 use crate::Error;
 use crate::hash::Digest;
@@ -21,7 +21,7 @@ pub(super) struct Epochs {
     pub(super) tree: OptiSum,
     /// The present epoch's proof in that tree, and its signature on the tree of periods.
     pub(super) endorsement: Vec<u8>,
-    pub(super) next: Sapling,
+    pub(super) next: PartialTree,
 }
 
 pub(super) fn endorsed_message(periods: &TreeId, root: &Digest) -> Vec<u8> {
@@ -35,11 +35,11 @@ impl Layers {
         (upper, lower): (u32, u32),
         labour: Labour<'_>,
     ) -> Result<Self, Error> {
-        let tree = |depth| Sapling::new(Plan { id, spec, depth }).into_tree(seed, labour);
+        let tree = |depth| PartialTree::new(Plan { id, spec, depth }).into_tree(seed, labour);
         if upper == 0 {
             return Ok(Self { periods: tree(lower)?, epochs: None });
         }
-        let next = Sapling::new(Plan { id: id.of_epoch(0), spec, depth: lower });
+        let next = PartialTree::new(Plan { id: id.of_epoch(0), spec, depth: lower });
         let mut epochs = Epochs { tree: tree(upper)?, endorsement: Vec::new(), next };
         Ok(Self { periods: epochs.enter(0, labour)?, epochs: Some(epochs) })
     }
@@ -88,11 +88,11 @@ impl Epochs {
     /// The tree of `epoch`, at its first period.
     fn enter(&mut self, epoch: u64, labour: Labour<'_>) -> Result<OptiSum, Error> {
         let (id, plan) = (self.tree.plan.id, self.next.plan);
-        let sapling_for = |epoch| Sapling::new(Plan { id: id.of_epoch(epoch), ..plan });
-        let prepared = std::mem::replace(&mut self.next, sapling_for(epoch + 1));
-        let sapling = if epoch == self.tree.seeds.leaf { prepared } else { sapling_for(epoch) };
+        let partial_for = |epoch| PartialTree::new(Plan { id: id.of_epoch(epoch), ..plan });
+        let prepared = std::mem::replace(&mut self.next, partial_for(epoch + 1));
+        let partial = if epoch == self.tree.seeds.leaf { prepared } else { partial_for(epoch) };
         self.tree.advance(epoch, labour)?;
-        let periods = sapling.into_tree(&self.next_seed(), labour)?;
+        let periods = partial.into_tree(&self.next_seed(), labour)?;
 
         let (key, mut signature) = (self.tree.key()?, Vec::new());
         key.sign(&endorsed_message(&periods.plan.id, &periods.root()), &mut signature)?;

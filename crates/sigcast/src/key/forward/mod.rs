@@ -9,8 +9,8 @@ pub(crate) mod lab;
 mod layers;
 mod nodes;
 mod optisum;
+mod partial;
 mod public;
-mod sapling;
 mod seeds;
 mod signing;
 mod stored;
@@ -19,5 +19,5 @@ mod tests;
 
 use crate::schedule::Schedule;
 pub use key::{ForwardKey, ForwardOptions};
-pub(super) use public::Public;
+pub(super) use public::{Announced, Public};
 pub(super) use signing::Usable;

@@ -1,26 +1,20 @@
 //! The verifier: from a signature's proof to the period's key, and from that to the signature.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Schedule;
 use super::layers::endorsed_message;
 use super::nodes::TreeId;
+use crate::Error;
 use crate::bytes::Reader;
 use crate::hash::Digest;
 use crate::key::{KeyError, KeyId, PublicKey};
-use crate::scheme::Verify;
-use crate::{Error, Timestamp};
+use crate::scheme::{Check, Verify};
 
 const VERSION: u8 = 1;
 /// Packets of neighbouring periods can be in flight together.
 const REMEMBERED_PERIODS: usize = 4;
-
-/// So many of the newest announced periods are always kept, so that no replay of older
-/// announcements pushes out a live flow's present one.
-const NEWEST_PERIODS: usize = 256;
-/// So many older ones are kept too, for a file in which an earlier recording follows a later one.
-const OLDER_PERIODS: usize = 256;
 
 pub(in crate::key) struct Public {
     pub(in crate::key) schedule: Schedule,
@@ -30,19 +24,20 @@ pub(in crate::key) struct Public {
     pub(in crate::key) first: PublicKey,
     sealer: Option<PublicKey>,
     encoded: Vec<u8>,
-    /// Proofs that have passed, by period, each with its key.
+    /// Recent proofs that have passed, each with its period and key. This saves work and decides nothing.
     proven: Mutex<VecDeque<(u64, Proof, PublicKey)>>,
-    /// Proofs that came in announcements. Only a verifier's own copy of a key has any.
-    announced: Mutex<BTreeMap<u64, Proof>>,
 }
 
 pub(super) type Proof = Arc<[u8]>;
+/// The proofs that have come in announcements, by period.
+pub(in crate::key) type Announced = BTreeMap<u64, Proof>;
 
 /// What a period's key signs. It names the period, so that a signature cannot be moved to another,
 /// and whether the proof follows, so that nobody can add or strip that.
 pub(super) fn dated_message(
     key: &KeyId,
-    (period, is_announced): (u64, bool),
+    period: u64,
+    is_announced: bool,
     message: &[u8],
 ) -> Vec<u8> {
     [
@@ -59,16 +54,7 @@ impl Public {
     pub(super) fn new(schedule: Schedule, (id, root): (TreeId, Digest), first: PublicKey) -> Self {
         let encoded =
             [&[VERSION][..], &schedule.encode(), &id.0, &root, &first.to_named_bytes()].concat();
-        Self {
-            schedule,
-            id,
-            root,
-            first,
-            sealer: None,
-            encoded,
-            proven: Mutex::default(),
-            announced: Mutex::default(),
-        }
+        Self { schedule, id, root, first, sealer: None, encoded, proven: Mutex::default() }
     }
 
     /// What a sealing key signs in its first period, to certify this key's root and schedule.
@@ -105,61 +91,43 @@ impl Public {
         Ok(Self::new(schedule, tree, PublicKey::from_bytes(scheme, first)?))
     }
 
-    pub(in crate::key) fn unannounced(&self) -> Self {
-        let alone = Self::new(self.schedule, (self.id, self.root), self.first.clone());
-        Self { sealer: self.sealer.clone(), encoded: self.encoded.clone(), ..alone }
-    }
-
     pub(in crate::key) fn sealer(&self) -> Option<&PublicKey> {
         self.sealer.as_ref()
     }
 
-    pub(in crate::key) fn learn(&self, start: Timestamp, proof: &[u8]) -> Option<bool> {
-        let period = self
-            .schedule
-            .period_at(start)
-            .filter(|&period| self.schedule.start_of(period) == start)?;
-        if lock(&self.announced).get(&period).is_some_and(|known| **known == *proof) {
-            return Some(false);
-        }
-        self.prove(period, proof)?;
-        let mut announced = lock(&self.announced);
-        let is_new = announced.insert(period, proof.into()).is_none();
-        if announced.len() > NEWEST_PERIODS + OLDER_PERIODS {
-            // In a flow that moves forward, the furthest is the oldest.
-            let older = announced.keys().take(OLDER_PERIODS + 1);
-            let furthest = *older.max_by_key(|other| other.abs_diff(period))?;
-            announced.remove(&furthest);
-        }
-        Some(is_new)
-    }
-
-    pub(in crate::key) fn lacks(&self, time: Timestamp) -> bool {
-        self.schedule
-            .period_at(time)
-            .is_some_and(|period| !lock(&self.announced).contains_key(&period))
-    }
-
+    /// Hands each run of signatures of one period to that period's key.
     pub(in crate::key) fn verify_dated(
         &self,
-        (own_id, time): (&KeyId, Timestamp),
-        message: &[u8],
-        signature: &[u8],
-    ) -> bool {
-        let check = || {
-            let ((own, proof), period) = (
-                signature.split_at_checked(self.first.signature_len())?,
-                self.schedule.period_at(time)?,
-            );
-            let announced = if proof.is_empty() {
-                Some(lock(&self.announced).get(&period)?.clone())
-            } else {
-                None
-            };
-            let key = self.key_of(period, announced.as_deref().unwrap_or(proof))?;
-            Some(key.verify(&dated_message(own_id, (period, proof.is_empty()), message), own))
+        own_id: &KeyId,
+        announced: &Announced,
+        checks: &mut [Check<'_>],
+    ) {
+        let own_len = self.first.signature_len();
+        let period = |check: &Check<'_>| self.schedule.period_at(check.signed_at);
+        let is_alike = |one: &Check<'_>, next: &Check<'_>| {
+            period(one) == period(next)
+                && one.signature.get(own_len..) == next.signature.get(own_len..)
         };
-        check() == Some(true)
+        for run in checks.chunk_by_mut(is_alike) {
+            let Some((period, carried)) = period(&run[0]).zip(run[0].signature.get(own_len..))
+            else {
+                continue;
+            };
+            let is_announced = carried.is_empty();
+            let proof =
+                announced.get(&period).filter(|_| is_announced).map_or(carried, |proof| proof);
+            let Some(key) = self.key_of(period, proof) else { continue };
+            let dated =
+                |check: &Check<'_>| dated_message(own_id, period, is_announced, check.message);
+            let messages = Vec::from_iter(run.iter().map(dated));
+            let mut own = Vec::from_iter(
+                run.iter()
+                    .zip(&messages)
+                    .map(|(check, dated)| Check::new(dated, &check.signature[..own_len])),
+            );
+            key.verify_all(&mut own);
+            run.iter_mut().zip(own).for_each(|(check, own)| check.is_valid = own.is_valid);
+        }
     }
 
     fn proof_len(&self) -> usize {
@@ -169,7 +137,7 @@ impl Public {
     }
 
     /// The key that `proof` shows to be that of `period`.
-    pub(super) fn prove(&self, period: u64, proof: &[u8]) -> Option<PublicKey> {
+    pub(in crate::key) fn prove(&self, period: u64, proof: &[u8]) -> Option<PublicKey> {
         let ((upper, lower), mut input) = (
             self.schedule.depths(),
             Reader(Some(proof).filter(|proof| proof.len() == self.proof_len())?),
@@ -193,7 +161,7 @@ impl Public {
     }
 
     fn key_of(&self, period: u64, proof: &[u8]) -> Option<PublicKey> {
-        let proven = || lock(&self.proven);
+        let proven = || self.proven.lock().unwrap_or_else(PoisonError::into_inner);
         let known = proven()
             .iter()
             .find(|known| known.0 == period && *known.1 == *proof)
@@ -237,8 +205,4 @@ impl Verify for Public {
 
 fn damaged() -> Error {
     KeyError::invalid("forward-secure public key", "is damaged, or of a later version")
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -9,7 +9,7 @@ use super::Schedule;
 use super::public::{Proof, dated_message};
 use crate::clock::{Reading, SteadyClock};
 use crate::key::{KeyError, KeyId, SecretKey};
-use crate::scheme::Sign;
+use crate::scheme::{Request, Sign};
 use crate::{Error, Timestamp};
 
 /// A time that is this near to the host's clock is taken to have been read from it.
@@ -23,14 +23,27 @@ pub(super) struct PeriodKey {
 }
 
 impl Sign for PeriodKey {
-    /// Where `signature` has no room for the proof, that is announced.
     fn sign(&self, message: &[u8], signature: &mut [u8]) -> Result<(), Error> {
-        let (mut own, is_announced) =
-            (Vec::new(), signature.len() == self.key.public_key().signature_len());
-        self.key
-            .sign(&dated_message(&self.owner, (self.period, is_announced), message), &mut own)?;
-        signature.copy_from_slice(&[&own[..], &self.proof].concat()[..signature.len()]);
-        Ok(())
+        let mut request = Request::new(message, signature);
+        self.sign_all(std::slice::from_mut(&mut request));
+        request.outcome
+    }
+
+    /// Where a signature has no room for the proof, the proof is announced apart.
+    fn sign_all(&self, requests: &mut [Request<'_>]) {
+        let own_len = self.key.public_key().signature_len();
+        let messages = Vec::from_iter(requests.iter().map(|request| {
+            let is_announced = request.signature.len() == own_len;
+            dated_message(&self.owner, self.period, is_announced, request.message)
+        }));
+        let mut own = Vec::from_iter(requests.iter_mut().zip(&messages).map(|(request, dated)| {
+            let (own, proof) = request.signature.split_at_mut(own_len);
+            proof.copy_from_slice(&self.proof[..proof.len()]);
+            Request::new(dated, own)
+        }));
+        self.key.sign_all(&mut own);
+        let outcomes = Vec::from_iter(own.into_iter().map(|own| own.outcome));
+        requests.iter_mut().zip(outcomes).for_each(|(request, outcome)| request.outcome = outcome);
     }
 
     fn encode(&self) -> Option<Zeroizing<Vec<u8>>> {

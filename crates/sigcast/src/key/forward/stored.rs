@@ -5,7 +5,7 @@ use zeroize::Zeroizing;
 use super::layers::{Epochs, Layers};
 use super::nodes::{Nodes, Plan};
 use super::optisum::OptiSum;
-use super::sapling::Sapling;
+use super::partial::PartialTree;
 use super::seeds::Seeds;
 use super::{Public, Schedule};
 use crate::bytes::Reader;
@@ -108,7 +108,7 @@ impl<'a> Fields<'a> {
             is_whole.then_some(Epochs {
                 tree,
                 endorsement,
-                next: Sapling { plan, top, first, growing },
+                next: PartialTree { plan, top, first, growing },
             })
         };
         let epochs = if upper == 0 { None } else { Some(epochs()?) };

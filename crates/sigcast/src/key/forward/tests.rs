@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::layers::Layers;
 use super::nodes::{Labour, Plan, TreeId};
-use super::sapling::Sapling;
+use super::partial::PartialTree;
 use super::seeds::{self, Seeds};
 use super::*;
 use crate::hash::Digest;
@@ -91,7 +91,7 @@ fn every_path_is_that_of_a_naive_tree_whatever_the_steps() {
         };
         let levels = Vec::from_iter((0..=plan.depth).map(level));
         for step in [1, 2, 3, 7, 9, 20] {
-            let mut tree = Sapling::new(plan).into_tree(&SEED, Labour::default()).unwrap();
+            let mut tree = PartialTree::new(plan).into_tree(&SEED, Labour::default()).unwrap();
             assert_eq!(tree.root(), levels[plan.depth as usize][0]);
             for leaf in (0..tree.leaves()).step_by(step) {
                 tree.advance(leaf, Labour::default()).unwrap();
@@ -122,7 +122,7 @@ fn a_step_makes_a_fixed_number_of_keys_and_a_jump_two_subtrees_at_most() {
             assert_eq!(layers.period(), period);
         }
     }
-    let mut tree = Sapling::new(plan(10)).into_tree(&SEED, labour).unwrap();
+    let mut tree = PartialTree::new(plan(10)).into_tree(&SEED, labour).unwrap();
     for leaf in [31, 63, 500, 1023] {
         made.store(0, Ordering::Relaxed);
         tree.advance(leaf, labour).unwrap();
@@ -212,7 +212,7 @@ fn a_thief_s_keys_sign_for_no_earlier_period_under_any_proof() {
         loot.iter().flat_map(move |key| (0..9).map(move |proof| (period, key, proof)))
     }) {
         let mut own = Vec::new();
-        key.sign(&public::dated_message(&public.id(), (period, false), b"root"), &mut own).unwrap();
+        key.sign(&public::dated_message(&public.id(), period, false, b"root"), &mut own).unwrap();
         for proof in [
             observed[proof].clone(),
             [key.public_key().as_bytes(), &observed[proof][32..]].concat(),
@@ -232,13 +232,16 @@ fn a_thief_s_keys_sign_for_no_earlier_period_under_any_proof() {
 #[test]
 fn replayed_announcements_do_not_push_out_the_present_one() {
     let mut key = key_of(Scheme::Ed25519, 1024);
-    let (verifier, schedule) = (key.public_key().unannounced(), key.schedule());
+    let verifier = std::cell::RefCell::new(crate::key::VerifyingKey::new(key.public_key().clone()));
+    let schedule = key.schedule();
     let proofs = Vec::from_iter((0..1024).map(|period| {
         key.advance(during(period)).unwrap();
         key.signing_key().at(during(period)).unwrap().proof
     }));
-    let learn = |period: u64| verifier.learn(schedule.start_of(period), &proofs[period as usize]);
-    let knows = |period: u64| !verifier.awaits_announcement(during(period), 64);
+    let learn = |period: u64| {
+        verifier.borrow_mut().learn(schedule.start_of(period), &proofs[period as usize])
+    };
+    let knows = |period: u64| !verifier.borrow().awaits_announcement(during(period), 64);
     assert!((0..1024).all(|period| learn(period) == Some(true)));
     assert!(!knows(511) && (512..1024).all(knows));
     // An earlier recording in a file looks the same as a replay, and needs its own latest periods.

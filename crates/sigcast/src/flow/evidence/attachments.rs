@@ -1,0 +1,126 @@
+//! What evidence carries for a forward-secure key: its periods' keys, and seals.
+
+use std::collections::BTreeMap;
+
+use sigcast_core::bytes::Reader;
+use sigcast_core::shard::{Cargo, Shard};
+use sigcast_core::{Rejection, Timestamp};
+
+use crate::flow::forward::{Seal, SealEntry};
+use crate::flow::shards::Assembly;
+use crate::key::{PublicKey, VerifyingKey};
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Attachments {
+    /// By the start of their period.
+    proofs: BTreeMap<Timestamp, Vec<u8>>,
+    pub(super) seals: Vec<Vec<u8>>,
+}
+
+impl Attachments {
+    pub(super) fn is_empty(&self) -> bool {
+        self.proofs.is_empty() && self.seals.is_empty()
+    }
+
+    pub(super) fn read(input: &mut Reader<'_>) -> Option<Self> {
+        let record = |input: &mut Reader<'_>| {
+            input.u32().and_then(|len| input.slice(len as usize)).map(Vec::from)
+        };
+        let proofs =
+            (0..input.u16()?).map(|_| Some((Timestamp::from_micros(input.u64()?), record(input)?)));
+        let proofs = proofs
+            .collect::<Option<Vec<_>>>()
+            .filter(|proofs| proofs.is_sorted_by(|one, next| one.0 < next.0))?;
+        let seals = (0..input.u16()?).map(|_| record(input)).collect::<Option<_>>()?;
+        Some(Self { proofs: proofs.into_iter().collect(), seals }).filter(|read| !read.is_empty())
+    }
+
+    pub(super) fn write(&self, file: &mut Vec<u8>) {
+        let record = |bytes: &[u8]| [&(bytes.len() as u32).to_be_bytes(), bytes].concat();
+        file.extend((self.proofs.len() as u16).to_be_bytes());
+        for (start, proof) in &self.proofs {
+            file.extend(start.as_micros().to_be_bytes());
+            file.extend(record(proof));
+        }
+        file.extend((self.seals.len() as u16).to_be_bytes());
+        self.seals.iter().for_each(|seal| file.extend(record(seal)));
+    }
+
+    /// `key`, knowing these periods' keys and no others.
+    pub(super) fn teach(&self, key: &PublicKey) -> Result<VerifyingKey, Rejection> {
+        let mut key = VerifyingKey::new(key.clone());
+        self.proofs
+            .iter()
+            .all(|(start, proof)| key.learn(*start, proof).is_some())
+            .then_some(key)
+            .ok_or(Rejection::BadSignature)
+    }
+
+    /// Whether every one of `blocks` is sealed. Each seal must hold, list one of them, and follow
+    /// the one before, so that a receipt for the last dates all.
+    pub(super) fn seal(&self, key: &PublicKey, blocks: &[SealEntry]) -> Result<bool, Rejection> {
+        let holds = |seal: &Vec<u8>| {
+            Seal::parse(seal).is_some_and(|seal| lists_any(&seal, blocks) && seal.is_signed_by(key))
+        };
+        (self.seals.iter().all(holds) && self.is_chain())
+            .then(|| self.lists_all(blocks))
+            .ok_or(Rejection::BadSignature)
+    }
+
+    fn is_chain(&self) -> bool {
+        let seals = || self.seals.iter().filter_map(|seal| Seal::parse(seal));
+        seals().zip(seals().skip(1)).all(|(before, seal)| seal.follows(&before))
+    }
+
+    pub(super) fn lists_all(&self, blocks: &[SealEntry]) -> bool {
+        let seals = || self.seals.iter().filter_map(|seal| Seal::parse(seal));
+        blocks.iter().all(|block| seals().any(|seal| lists_any(&seal, &[*block])))
+    }
+
+    /// Keeps what `shard` completes, if it is for one of `blocks` or for a period next to `time`.
+    /// Returns whether that was a period's key, which `key` now knows.
+    pub(super) fn offer(
+        &mut self,
+        assembly: &mut Assembly,
+        shard: &Shard<'_>,
+        key: &mut VerifyingKey,
+        time: Option<Timestamp>,
+        blocks: &[SealEntry],
+    ) -> bool {
+        let start = shard.signed_at();
+        let Some(content) = assembly.add(shard).then(|| assembly.restore()).flatten() else {
+            return false;
+        };
+        let is_near = key
+            .schedule()
+            .zip(time)
+            .is_some_and(|(schedule, time)| start.is_within(2 * schedule.period(), time));
+        if shard.cargo() == Cargo::Announcement {
+            return is_near
+                && key.learn(start, content).is_some()
+                && self.proofs.insert(start, content.into()).is_none();
+        }
+        let is_needed = |seal: &Seal<'_>| {
+            blocks.iter().any(|block| lists_any(seal, &[*block]) && !self.lists_all(&[*block]))
+        };
+        if Seal::parse(content).is_some_and(|seal| is_needed(&seal) && seal.is_signed_by(key)) {
+            self.seals.push(content.into());
+        }
+        false
+    }
+
+    /// Without the keys of periods that none of `blocks` lies in, and without seals that form no chain.
+    pub(super) fn trimmed_to(mut self, key: &PublicKey, blocks: &[SealEntry]) -> Self {
+        let period = |time| key.schedule().and_then(|schedule| schedule.period_at(time));
+        self.proofs.retain(|start, _| blocks.iter().any(|(id, _)| period(*id) == period(*start)));
+        self.seals.sort_by_key(|seal| Seal::parse(seal).and_then(|seal| seal.entries().next()));
+        if !self.is_chain() {
+            self.seals.clear();
+        }
+        self
+    }
+}
+
+fn lists_any(seal: &Seal<'_>, blocks: &[SealEntry]) -> bool {
+    seal.entries().any(|entry| blocks.contains(&entry))
+}

@@ -1,0 +1,125 @@
+//! The bytes of a seal, as `docs/formats/forward.md` specifies them.
+
+use sha2::{Digest as _, Sha256};
+use sigcast_core::Timestamp;
+use sigcast_core::bytes::Reader;
+use sigcast_core::hash::{self, Digest, Message, Trailer};
+use sigcast_core::tree::{Context, Shape, Tree};
+
+use crate::Error;
+use crate::key::{PublicKey, SecretKey};
+
+const VERSION: u8 = 1;
+/// Keeps a seal's shards within one burst that a socket's buffer holds.
+pub(super) const MAX_BLOCKS: usize = 1024;
+const ENTRY_LEN: usize = 40;
+
+/// A block's id, and the digest of what was signed for it.
+pub(crate) type SealEntry = (Timestamp, Digest);
+
+/// Of the content, and not of the signature, which need not bind one message.
+pub(crate) fn block_digest(signed_message: &[u8]) -> Digest {
+    hash::labelled("sigcast/1/sealed-block", &[signed_message])
+}
+
+/// A seal's place in the chain of one run of a signer.
+#[derive(Clone, Copy)]
+pub(super) struct Link {
+    pub(super) run: [u8; 16],
+    pub(super) number: u32,
+    /// The hash of the seal before, or zeros.
+    pub(super) previous: Digest,
+}
+
+/// A well-formed seal. It is only a claim until [`Seal::is_signed_by`] says otherwise.
+pub(crate) struct Seal<'a> {
+    pub(super) link: Link,
+    pub(crate) container: u64,
+    header: &'a [u8],
+    entries: &'a [[u8; ENTRY_LEN]],
+    signature: &'a [u8],
+    bytes: &'a [u8],
+}
+
+impl<'a> Seal<'a> {
+    /// `sealer` is the sealing key of period `container`, and there is at least one entry.
+    pub(super) fn compose(
+        owner: &PublicKey,
+        sealer: &SecretKey,
+        link: Link,
+        container: u64,
+        entries: &[SealEntry],
+    ) -> Result<Vec<u8>, Error> {
+        let (container, count) =
+            ((container as u32).to_be_bytes(), (entries.len() as u16).to_be_bytes());
+        let header = [
+            &[VERSION][..],
+            &link.run,
+            &link.number.to_be_bytes(),
+            &link.previous,
+            &container,
+            &count,
+        ]
+        .concat();
+        let list = Vec::from_iter(
+            entries
+                .iter()
+                .flat_map(|(id, digest)| id.as_micros().to_be_bytes().into_iter().chain(*digest)),
+        );
+        let mut signature = Vec::new();
+        sealer.sign(&signed_message(owner, &header, list.as_chunks().0), &mut signature)?;
+        Ok([header, list, signature].concat())
+    }
+
+    pub(crate) fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let mut input = Reader(bytes);
+        let [VERSION] = input.take()? else { return None };
+        let link = Link { run: input.take()?, number: input.u32()?, previous: input.take()? };
+        let (container, count) = (input.u32()?.into(), usize::from(input.u16()?));
+        let header = &bytes[..bytes.len() - input.0.len()];
+        let entries = input
+            .slice(count * ENTRY_LEN)
+            .filter(|_| (1..=MAX_BLOCKS).contains(&count))?
+            .as_chunks()
+            .0;
+        Some(Self { link, container, header, entries, signature: input.0, bytes })
+    }
+
+    /// Only a period's own sealing key speaks for its blocks, so a later theft changes nothing about them.
+    #[must_use]
+    pub(crate) fn is_signed_by(&self, owner: &PublicKey) -> bool {
+        owner.schedule().zip(owner.sealer()).is_some_and(|(schedule, sealer)| {
+            self.entries().all(|(id, _)| schedule.period_at(id) == Some(self.container))
+                && sealer.verify_at(
+                    schedule.start_of(self.container),
+                    &signed_message(owner, self.header, self.entries),
+                    self.signature,
+                )
+        })
+    }
+
+    /// In the order in which the blocks were sent.
+    pub(crate) fn entries(&self) -> impl Iterator<Item = SealEntry> + Clone + use<'a> {
+        self.entries.iter().filter_map(|entry| {
+            let mut input = Reader(entry);
+            Some((Timestamp::from_micros(input.u64()?), input.take()?))
+        })
+    }
+
+    pub(crate) fn follows(&self, before: &Seal<'_>) -> bool {
+        self.link.previous == before.hash()
+    }
+
+    /// Plain SHA-256, as a receipt has it.
+    pub(super) fn hash(&self) -> Digest {
+        Sha256::digest(self.bytes).into()
+    }
+}
+
+fn signed_message(owner: &PublicKey, header: &[u8], entries: &[[u8; ENTRY_LEN]]) -> Vec<u8> {
+    let context = Context::new(hash::labelled("sigcast/1/seal-context", &[header]));
+    let prefix = context.leaf_prefix(&[0; 31]);
+    let leaves = entries.iter().map(|body| Message { prefix, body, trailer: Trailer::default() });
+    let root = Tree::default().build(Shape::new(entries.len() as u32, 2, 32), &context, leaves);
+    [&b"sigcast/1/seal\0"[..], owner.id().as_bytes(), header, &root].concat()
+}

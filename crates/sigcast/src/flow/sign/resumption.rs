@@ -1,0 +1,221 @@
+//! Finds where the run in a signer's own file ends, so that a restarted signer can go on with it.
+
+use std::collections::VecDeque;
+use std::fmt;
+
+use hashbrown::HashMap;
+use sigcast_core::hash::Digest;
+use sigcast_core::manifest::Manifest;
+use sigcast_core::packet::Packet;
+use sigcast_core::packet::run::{Mark, Position, RunId};
+use sigcast_core::shard::{Cargo, Shard};
+use sigcast_core::{Stream, Timestamp};
+
+use crate::flow::detached::{Digests, ManifestReader};
+use crate::flow::receiver::Receiver;
+use crate::flow::verify::{Arrival, Verdict, VerifierOptions};
+use crate::key::PublicKey;
+
+/// As many as a signer of the program numbers.
+const MAX_STREAMS: usize = 65_536;
+/// Shards of announcements: enough for several periods under the largest scheme.
+const MAX_ANNOUNCEMENTS: usize = 256;
+
+/// Reads the datagrams of a file in order. The newest is verified, which proves the key, the stream
+/// and the run. The numbers are taken on trust, since nothing tells a cut file from a killed signer's.
+pub struct Resumption {
+    key: PublicKey,
+    /// Of the latest packet or manifest.
+    position: Option<Position>,
+    newest: Newest,
+    next_sequences: HashMap<Stream, u32>,
+    /// A manifest names a payload's stream by its hint alone. `None` where numbers show two under one.
+    next_by_hint: HashMap<u8, Option<u32>>,
+    last_listed: HashMap<u8, Digest>,
+    manifests: ManifestReader,
+    announcements: VecDeque<Vec<u8>>,
+}
+
+enum Newest {
+    Foreign,
+    Packet(Vec<u8>, Stream),
+    Manifest(Vec<u8>),
+}
+
+/// Where a run ends so far.
+#[derive(Clone, Debug)]
+pub struct RunEnd {
+    run: RunId,
+    is_detached: bool,
+    pub(crate) next_block: u16,
+    next_sequences: HashMap<Stream, u32>,
+    next_by_hint: HashMap<u8, Option<u32>>,
+    last_listed: HashMap<u8, Digest>,
+}
+
+impl Resumption {
+    /// For a file that `key` may have signed.
+    pub fn new(key: &PublicKey) -> Self {
+        Self {
+            key: key.clone(),
+            position: None,
+            newest: Newest::Foreign,
+            next_sequences: HashMap::new(),
+            next_by_hint: HashMap::new(),
+            last_listed: HashMap::new(),
+            manifests: ManifestReader::default(),
+            announcements: VecDeque::new(),
+        }
+    }
+
+    /// Takes the next datagram. If it is a packet, it must be of one of `streams`.
+    pub fn offer(&mut self, datagram: &[u8], streams: &[Stream]) {
+        match (Packet::parse(datagram), Shard::parse(datagram)) {
+            (Ok(packet), _) => self.note_packet(&packet, datagram, streams),
+            (_, Ok(shard)) if shard.cargo() == Cargo::Announcement => {
+                self.announcements.push_back(datagram.into());
+                if self.announcements.len() > MAX_ANNOUNCEMENTS {
+                    self.announcements.pop_front();
+                }
+            }
+            (_, Ok(_)) => {
+                self.manifests.read(datagram).into_iter().for_each(|it| self.note_manifest(it))
+            }
+            _ => self.newest = Newest::Foreign,
+        }
+    }
+
+    /// `None` unless the file ends in a run that the key has signed, with a packet of one of the
+    /// streams that were offered, or with a manifest.
+    pub fn finish(self) -> Option<RunEnd> {
+        let is_authentic = match &self.newest {
+            Newest::Foreign => false,
+            Newest::Packet(packet, stream) => self.verifies(packet, *stream),
+            Newest::Manifest(manifest) => Manifest::parse(manifest)?.is_signed_by(&self.key),
+        };
+        let Position { run, block } = self.position.filter(|_| is_authentic)?;
+        let is_detached = matches!(self.newest, Newest::Manifest(_));
+        let Self { next_sequences, next_by_hint, last_listed, .. } = self;
+        let next_block = block.map_or(0, |block| block.wrapping_add(1));
+        Some(RunEnd { run, is_detached, next_block, next_sequences, next_by_hint, last_listed })
+    }
+
+    fn note_packet(&mut self, packet: &Packet<'_>, datagram: &[u8], streams: &[Stream]) {
+        let hinted = || streams.iter().filter(|stream| stream.hint() == packet.stream_hint());
+        let is_alone = hinted().nth(1).is_none();
+        let Some(&stream) = hinted().find(|stream| is_alone || self.verifies(datagram, **stream))
+        else {
+            return self.newest = Newest::Foreign;
+        };
+        self.enter(packet.header().block.position());
+        // A payload whose last piece is missing gets its number again.
+        let is_whole = packet.piece().is_none_or(|piece| piece.index() + 1 == piece.count());
+        self.note_next(
+            stream,
+            packet.sequence().wrapping_add((is_whole && packet.mark().is_none()).into()),
+        );
+        let mut kept = match std::mem::replace(&mut self.newest, Newest::Foreign) {
+            Newest::Packet(kept, _) => kept,
+            _ => Vec::new(),
+        };
+        datagram.clone_into(&mut kept);
+        self.newest = Newest::Packet(kept, stream);
+    }
+
+    fn note_manifest(&mut self, bytes: Vec<u8>) {
+        let Some(manifest) = Manifest::parse(&bytes) else { return self.newest = Newest::Foreign };
+        // Its parity can restore a manifest more than once.
+        if matches!(&self.newest, Newest::Manifest(last) if *last == bytes) {
+            return;
+        }
+        self.enter(manifest.position);
+        for listing in manifest.listings() {
+            if manifest.holds_marks {
+                let marked = Mark::from_listing(listing.digest);
+                marked.into_iter().for_each(|(_, stream)| self.note_next(stream, listing.sequence));
+                self.next_by_hint.remove(&listing.stream_hint);
+            } else {
+                self.last_listed.insert(listing.stream_hint, *listing.digest);
+                let next =
+                    self.next_by_hint.entry(listing.stream_hint).or_insert(Some(listing.sequence));
+                *next =
+                    next.filter(|&next| next == listing.sequence).map(|next| next.wrapping_add(1));
+            }
+        }
+        self.newest = Newest::Manifest(bytes);
+    }
+
+    fn enter(&mut self, position: Option<Position>) {
+        if std::mem::replace(&mut self.position, position).map(|it| it.run)
+            != position.map(|it| it.run)
+        {
+            self.next_sequences.clear();
+            self.next_by_hint.clear();
+            self.last_listed.clear();
+        }
+    }
+
+    fn note_next(&mut self, stream: Stream, next: u32) {
+        if self.next_sequences.len() < MAX_STREAMS || self.next_sequences.contains_key(&stream) {
+            self.next_sequences.insert(stream, next);
+        }
+    }
+
+    fn verifies(&self, packet: &[u8], stream: Stream) -> bool {
+        let Ok(mut receiver) = Receiver::inline([self.key.clone()], &VerifierOptions::recorded())
+        else {
+            return false;
+        };
+        let datagrams = self.announcements.iter().map(Vec::as_slice).chain([packet]);
+        let arrivals =
+            Vec::from_iter(datagrams.map(|it| Arrival::new(it, stream, Timestamp::default())));
+        let mut is_authentic = false;
+        receiver.receive(&arrivals, |_, verdict| {
+            is_authentic |=
+                matches!(verdict, Verdict::Delivered(_) | Verdict::Piece | Verdict::Mark)
+        });
+        is_authentic
+    }
+}
+
+impl RunEnd {
+    /// The run's id.
+    pub fn run(&self) -> RunId {
+        self.run
+    }
+
+    /// Whether the file holds manifests, and not packets.
+    pub fn is_detached(&self) -> bool {
+        self.is_detached
+    }
+
+    /// The number of a stream's next payload. `None` if the run has none of that stream, or its
+    /// manifests cannot tell it from another.
+    pub fn next_sequence(&self, stream: &Stream) -> Option<u32> {
+        let marked = || self.next_sequences.get(stream).copied();
+        self.next_by_hint.get(&stream.hint()).copied().unwrap_or_else(marked)
+    }
+
+    /// Whether this is the last payload of the stream that the manifests list.
+    pub fn lists_last(&self, payload: &[u8], stream: &Stream) -> bool {
+        self.last_listed
+            .get(&stream.hint())
+            .is_some_and(|last| *last == Digests::of(payload, stream))
+    }
+
+    /// Each stream that is known by more than its hint.
+    pub fn streams(&self) -> impl Iterator<Item = &Stream> {
+        self.next_sequences.keys()
+    }
+
+    /// Whether some stream's next number cannot be told, since manifests list two under one hint.
+    pub fn is_ambiguous(&self) -> bool {
+        self.next_by_hint.values().any(Option::is_none)
+    }
+}
+
+impl fmt::Debug for Resumption {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Resumption").field("position", &self.position).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,114 @@
+//! A datagram, with what the receiver knows about how it came.
+
+use sigcast_core::{Stream, Timestamp};
+
+use crate::budget::Sender;
+
+/// One datagram for a verifier.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Arrival<'a> {
+    pub(crate) datagram: &'a [u8],
+    pub(crate) time: Timestamp,
+    pub(crate) sender: Sender,
+    pub(crate) tag: u64,
+    pub(crate) stream: Stream,
+    or_unnamed: bool,
+    /// A port's offset, or zero.
+    companion: u8,
+    further: &'a [Stream],
+    pub(crate) is_line: bool,
+}
+
+impl<'a> Arrival<'a> {
+    /// A datagram that came at `time`, and must have been signed for `stream`.
+    #[inline]
+    pub fn new(datagram: &'a [u8], stream: Stream, time: Timestamp) -> Self {
+        Self {
+            datagram,
+            time,
+            sender: (0, 0),
+            tag: 0,
+            stream,
+            or_unnamed: false,
+            companion: 0,
+            further: &[],
+            is_line: false,
+        }
+    }
+
+    /// Accepts the unnamed stream as well, as a recording needs that may hold either.
+    #[inline]
+    pub fn or_unnamed(self) -> Self {
+        Self { or_unnamed: true, ..self }
+    }
+
+    /// Accepts [`Stream::companion`] as well, for a recorded datagram to one of RTP's further ports.
+    #[inline]
+    pub fn or_companion(self, offset: u8) -> Self {
+        Self { companion: offset, ..self }
+    }
+
+    /// Accepts each of `streams` as well, for a recording that holds several under their names.
+    #[inline]
+    pub fn or_any_of(self, streams: &'a [Stream]) -> Self {
+        Self { further: streams, ..self }
+    }
+
+    /// Says that the payload of a detached flow was read as a line. A file of lines looks the same
+    /// whether or not a payload ended in a line feed of its own, so both forms are looked for.
+    #[inline]
+    pub fn line(self) -> Self {
+        Self { is_line: true, ..self }
+    }
+
+    /// Tells senders apart, so that junk from one does not use up the signature checks of another.
+    /// [`Senders`](crate::Senders) makes both numbers of an address. They play no part in what is authentic.
+    #[inline]
+    pub fn sender(self, host: u64, port: u16) -> Self {
+        Self { sender: (host, port), ..self }
+    }
+
+    /// The number by which a verifier names this datagram, where its verdict can come late.
+    #[inline]
+    pub fn tag(self, tag: u64) -> Self {
+        Self { tag, ..self }
+    }
+
+    /// The same arrival of other bytes, without its further streams.
+    pub(crate) fn of<'b>(&self, datagram: &'b [u8]) -> Arrival<'b> {
+        let Self { time, sender, tag, stream, or_unnamed, companion, is_line, .. } = *self;
+        Arrival {
+            datagram,
+            time,
+            sender,
+            tag,
+            stream,
+            or_unnamed,
+            companion,
+            further: &[],
+            is_line,
+        }
+    }
+
+    pub(crate) fn further_streams(&self) -> &'a [Stream] {
+        self.further
+    }
+
+    /// The accepted streams beside its own.
+    #[inline]
+    pub(crate) fn other_streams(&self) -> impl Iterator<Item = Stream> {
+        let companion = (self.companion > 0).then(|| Stream::companion(self.companion.into()));
+        let others = self.or_unnamed.then(Stream::unnamed).into_iter().chain(companion.flatten());
+        others.chain(self.further.iter().copied()).filter(|other| *other != self.stream)
+    }
+
+    /// The accepted streams that a packet with this hint could belong to.
+    #[inline]
+    pub(crate) fn streams(&self, hint: u8) -> impl Iterator<Item = Stream> {
+        [self.stream]
+            .into_iter()
+            .chain(self.other_streams())
+            .filter(move |stream| stream.hint() == hint)
+    }
+}

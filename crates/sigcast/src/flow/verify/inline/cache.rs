@@ -1,0 +1,99 @@
+//! Recent blocks whose signature has been verified, with the nodes proved so far.
+
+use std::collections::VecDeque;
+
+use sigcast_core::packet::binding::Binding;
+use sigcast_core::packet::wire::{BlockFields, Header};
+use sigcast_core::tree::ProvenTree;
+
+use super::roots::{Root, SignedRoot};
+
+/// Past either bound the oldest block goes, and a late packet of it costs one more check. The
+/// bytes cover about 30,000 packets in full blocks.
+const MAX_BLOCKS: usize = 1024;
+const MAX_BYTES: usize = 2 << 20;
+/// So many blocks are kept however large they are, so that the largest blocks can overlap too.
+const MIN_BLOCKS: usize = 3;
+
+pub(super) struct VerifiedBlock {
+    fields: BlockFields,
+    signature: Vec<u8>,
+    /// A position among the verifier's keys.
+    pub(super) key: usize,
+    pub(super) binding: Binding,
+    pub(super) tree: ProvenTree,
+}
+
+#[derive(Default)]
+pub(super) struct BlockCache {
+    blocks: VecDeque<VerifiedBlock>,
+    /// Part of each block's salt, side by side, so that a miss scans little memory.
+    tags: VecDeque<u32>,
+    bytes: usize,
+}
+
+impl BlockCache {
+    /// The block with exactly these signed fields and this signature.
+    #[inline]
+    pub(super) fn find(
+        &mut self,
+        fields: &BlockFields,
+        signature: &[u8],
+    ) -> Option<&mut VerifiedBlock> {
+        let matches =
+            |block: &VerifiedBlock| block.fields == *fields && block.signature == signature;
+        if self.blocks.back().is_some_and(matches) {
+            return self.blocks.back_mut();
+        }
+        let wanted = tag(fields);
+        if !self.tags.contains(&wanted) {
+            return None;
+        }
+        let tagged = self.tags.iter().zip(&mut self.blocks).rev();
+        tagged
+            .filter(|(tag, _)| **tag == wanted)
+            .map(|(_, block)| block)
+            .find(|block| matches(block))
+    }
+
+    pub(super) fn has_name(&self, fields: &BlockFields) -> bool {
+        self.tags.contains(&tag(fields))
+            && self.blocks.iter().any(|block| block.fields.name == fields.name)
+    }
+
+    /// `root` is that of the packet with this header.
+    pub(super) fn insert(&mut self, root: &SignedRoot, header: &Header, datagram: &[u8]) {
+        let (Root { guess, trail, .. }, fields) = (root.get(), &header.block);
+        let (mut kept_signature, mut tree) = (Vec::new(), ProvenTree::default());
+        while self.blocks.len() >= MIN_BLOCKS
+            && (self.blocks.len() >= MAX_BLOCKS || self.bytes > MAX_BYTES)
+            && let Some(oldest) = self.blocks.pop_front()
+        {
+            self.tags.pop_front();
+            self.bytes -= oldest.heap_bytes();
+            (kept_signature, tree) = (oldest.signature, oldest.tree);
+        }
+        header.signature(datagram).clone_into(&mut kept_signature);
+        tree.reset(fields.shape(), header.leaf.index, trail, header.path(datagram));
+        let block = VerifiedBlock {
+            fields: *fields,
+            signature: kept_signature,
+            key: guess.key,
+            binding: guess.binding,
+            tree,
+        };
+        self.bytes += block.heap_bytes();
+        self.blocks.push_back(block);
+        self.tags.push_back(tag(fields));
+    }
+}
+
+impl VerifiedBlock {
+    fn heap_bytes(&self) -> usize {
+        self.signature.capacity() + self.tree.heap_bytes()
+    }
+}
+
+fn tag(fields: &BlockFields) -> u32 {
+    u32::from_ne_bytes(fields.name.salt.as_chunks().0[0])
+}

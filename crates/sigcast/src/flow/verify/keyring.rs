@@ -1,0 +1,274 @@
+//! The keys that a verifier trusts, each with its dates and its replay state.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::RangeInclusive;
+
+use sigcast_core::packet::wire::BlockFields;
+use sigcast_core::{KeyId, Rejection, Stream, Timestamp};
+
+use super::options::{Condition, VerifierOptions};
+use super::replay::ReplayWindow;
+use crate::key::{PublicKey, VerifyingKey};
+use crate::{Error, OptionError};
+
+/// A key to trust, perhaps only for some streams, or for what it signs between two dates.
+///
+/// The dates are held against the time that a packet claims. They bind a stolen key only where
+/// packets must also be fresh.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Trust {
+    key: PublicKey,
+    grant: Grant,
+}
+
+#[derive(Clone, Debug)]
+struct Grant {
+    dates: RangeInclusive<Timestamp>,
+    /// `None` stands for all streams.
+    streams: Option<HashSet<Stream>>,
+}
+
+impl Trust {
+    /// Trusts `key` at all times, and for all streams.
+    pub fn new(key: PublicKey) -> Self {
+        let dates = Timestamp::default()..=Timestamp::from_micros(u64::MAX);
+        Self { key, grant: Grant { dates, streams: None } }
+    }
+
+    /// Refuses what was signed before `time`.
+    pub fn not_before(self, time: Timestamp) -> Self {
+        Self { grant: Grant { dates: time..=*self.grant.dates.end(), ..self.grant }, ..self }
+    }
+
+    /// Refuses what was signed after `time`.
+    pub fn not_after(self, time: Timestamp) -> Self {
+        Self { grant: Grant { dates: *self.grant.dates.start()..=time, ..self.grant }, ..self }
+    }
+
+    /// Refuses what was signed for any other stream, as [`Rejection::Forbidden`].
+    pub fn streams(self, streams: impl IntoIterator<Item = Stream>) -> Self {
+        let streams = Some(streams.into_iter().collect());
+        Self { grant: Grant { streams, ..self.grant }, ..self }
+    }
+
+    /// The key.
+    pub fn key(&self) -> &PublicKey {
+        &self.key
+    }
+}
+
+impl From<PublicKey> for Trust {
+    fn from(key: PublicKey) -> Self {
+        Self::new(key)
+    }
+}
+
+/// A verifier's totals for one key.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct KeyCounters {
+    pub(crate) delivered: u64,
+    pub(crate) forbidden: u64,
+}
+
+impl KeyCounters {
+    /// Payloads delivered.
+    pub fn delivered(&self) -> u64 {
+        self.delivered
+    }
+
+    /// What the key has signed for a stream for which it is not trusted.
+    pub fn forbidden(&self) -> u64 {
+        self.forbidden
+    }
+}
+
+pub(crate) struct TrustedKey {
+    pub(crate) key: VerifyingKey,
+    pub(crate) id: KeyId,
+    /// Empty once the key is no longer trusted.
+    grants: Vec<Grant>,
+    condition: Option<Condition>,
+    /// Each key has its own window, so that one signer cannot raise the floor under another.
+    pub(crate) replay: ReplayWindow,
+    /// The caller's floor alone. The window's also rises as it forgets.
+    pub(crate) floor: Option<Timestamp>,
+    /// The signing times that an earlier process may have delivered.
+    before_restart: Vec<RangeInclusive<Timestamp>>,
+    pub(crate) tally: KeyCounters,
+}
+
+impl TrustedKey {
+    /// Whether a forward-secure key's packet came while its period's key was safe.
+    #[inline]
+    pub(crate) fn is_timely(&self, signed_at: Timestamp, arrived: Timestamp) -> bool {
+        self.condition.is_none_or(|condition| condition.holds(signed_at, arrived))
+    }
+
+    /// Whether the key needs an announcement that has not come, to check this block.
+    pub(crate) fn awaits(&self, block: &BlockFields) -> bool {
+        self.key.awaits_announcement(block.name.id, block.signature_len.into())
+    }
+
+    /// Whether the key is trusted for what it signs at this time.
+    #[inline]
+    pub(crate) fn check(&self, signed_at: Timestamp) -> Result<(), Rejection> {
+        match self.grants.iter().any(|grant| grant.dates.contains(&signed_at)) {
+            true => Ok(()),
+            false if self.grants.is_empty() => Err(Rejection::UnknownKey),
+            false => Err(Rejection::OutsideValidity),
+        }
+    }
+
+    /// Like [`Self::check`] for something authentic, whose stream is therefore known.
+    #[inline]
+    pub(crate) fn permits(
+        &mut self,
+        stream: &Stream,
+        signed_at: Timestamp,
+    ) -> Result<(), Rejection> {
+        let covers = |Grant { dates, streams }: &Grant| {
+            dates.contains(&signed_at) && streams.as_ref().is_none_or(|all| all.contains(stream))
+        };
+        if self.grants.iter().any(covers) {
+            return Ok(());
+        }
+        self.check(signed_at)?;
+        self.tally.forbidden += 1;
+        Err(Rejection::Forbidden)
+    }
+
+    #[inline]
+    pub(crate) fn is_before_restart(&self, signed_at: Timestamp) -> bool {
+        self.before_restart.iter().any(|span| span.contains(&signed_at))
+    }
+}
+
+/// A key keeps its position for good, so caches can name it by that. One that is withdrawn keeps
+/// its replay floor, in case it comes back.
+pub(crate) struct Keyring {
+    keys: Vec<TrustedKey>,
+    /// Callers' floors for keys that have not been trusted yet.
+    floors: HashMap<KeyId, Timestamp>,
+    options: VerifierOptions,
+}
+
+impl Keyring {
+    pub(crate) fn new(keys: Vec<Trust>, options: &VerifierOptions) -> Result<Self, Error> {
+        let mut ring = Self { keys: Vec::new(), floors: HashMap::new(), options: options.clone() };
+        ring.replace(keys).map(|()| ring)
+    }
+
+    pub(crate) fn replace(&mut self, keys: Vec<Trust>) -> Result<(), Error> {
+        let at_depth = |Trust { key, grant }| {
+            Ok((self.options.condition(key.schedule())?, self.options.depth.apply(key)?, grant))
+        };
+        let keys = keys.into_iter().map(at_depth).collect::<Result<Vec<_>, Error>>()?;
+        if keys.is_empty() {
+            return Err(OptionError::NoKeys.into());
+        }
+        self.keys.iter_mut().for_each(|trusted| trusted.grants.clear());
+        for (condition, key, grant) in keys {
+            match self.find(key.id()) {
+                Some(trusted) => trusted.grants.push(grant),
+                None => self.keys.push(TrustedKey {
+                    id: key.id(),
+                    key,
+                    grants: vec![grant],
+                    condition,
+                    replay: ReplayWindow::new(&self.options),
+                    floor: None,
+                    before_restart: Vec::new(),
+                    tally: KeyCounters::default(),
+                }),
+            }
+        }
+        self.keys
+            .iter_mut()
+            .filter(|trusted| trusted.grants.is_empty())
+            .for_each(|withdrawn| withdrawn.replay.close());
+        std::mem::take(&mut self.floors)
+            .into_iter()
+            .for_each(|(key, floor)| self.raise_floor(key, floor));
+        Ok(())
+    }
+
+    pub(crate) fn raise_floor(&mut self, key: KeyId, floor: Timestamp) {
+        if let Some(trusted) = self.find(key) {
+            trusted.replay.raise_floor(floor);
+            trusted.floor = trusted.floor.max(Some(floor));
+        } else {
+            let kept = self.floors.entry(key).or_default();
+            *kept = floor.max(*kept);
+        }
+    }
+
+    pub(crate) fn resume(&mut self, key: KeyId, spans: &[RangeInclusive<Timestamp>]) {
+        match self.find(key) {
+            Some(trusted) => trusted.before_restart = spans.into(),
+            None => spans.iter().for_each(|span| self.raise_floor(key, *span.end())),
+        }
+    }
+
+    pub(crate) fn tallies(&self) -> Vec<(KeyId, KeyCounters)> {
+        self.keys.iter().map(|trusted| (trusted.id, trusted.tally)).collect()
+    }
+
+    /// The positions of the keys that could have signed something with this hint and time.
+    pub(crate) fn hinted(&self, hint: u8, signed_at: Timestamp) -> impl Iterator<Item = usize> {
+        self.with_hint(hint).filter(move |&key| self[key].check(signed_at).is_ok())
+    }
+
+    /// The first of [`Self::hinted`], or why there is none.
+    pub(crate) fn first_hinted(&self, hint: u8, signed_at: Timestamp) -> Result<usize, Rejection> {
+        self.hinted(hint, signed_at).next().ok_or_else(|| {
+            let is_known = self.with_hint(hint).any(|key| !self[key].grants.is_empty());
+            if is_known { Rejection::OutsideValidity } else { Rejection::UnknownKey }
+        })
+    }
+
+    pub(crate) fn hinted_mut(
+        &mut self,
+        hint: u8,
+        signed_at: Timestamp,
+    ) -> impl Iterator<Item = &mut TrustedKey> {
+        self.keys
+            .iter_mut()
+            .filter(move |key| key.id.hint() == hint && key.check(signed_at).is_ok())
+    }
+
+    /// Those of the block's hinted keys that can check it now, since they await no announcement.
+    pub(crate) fn able_to_check(&self, block: &BlockFields) -> impl Iterator<Item = usize> {
+        self.hinted(block.key_hint, block.name.id).filter(|&key| !self[key].awaits(block))
+    }
+
+    pub(crate) fn has_forward_key(&self) -> bool {
+        self.keys.iter().any(|trusted| trusted.key.schedule().is_some())
+    }
+
+    pub(crate) fn ids(&self) -> impl Iterator<Item = &KeyId> {
+        self.keys.iter().map(|trusted| &trusted.id)
+    }
+
+    fn with_hint(&self, hint: u8) -> impl Iterator<Item = usize> {
+        (0..self.keys.len()).filter(move |&key| self[key].id.hint() == hint)
+    }
+
+    fn find(&mut self, id: KeyId) -> Option<&mut TrustedKey> {
+        self.keys.iter_mut().find(|trusted| trusted.id == id)
+    }
+}
+
+impl std::ops::Index<usize> for Keyring {
+    type Output = TrustedKey;
+
+    fn index(&self, key: usize) -> &TrustedKey {
+        &self.keys[key]
+    }
+}
+
+impl std::ops::IndexMut<usize> for Keyring {
+    fn index_mut(&mut self, key: usize) -> &mut TrustedKey {
+        &mut self.keys[key]
+    }
+}

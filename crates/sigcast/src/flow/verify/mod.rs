@@ -1,0 +1,26 @@
+//! Verifying. Inline, detached and forward-secure flows share what is here: the trusted keys, the
+//! flood budget, and the admission of what is authentic. `inline` takes a packet through its stages.
+
+mod admission;
+mod arrival;
+mod continuity;
+mod inline;
+mod keyring;
+mod loss;
+mod notices;
+mod options;
+mod pieces;
+mod replay;
+mod stamp;
+mod state;
+mod verdict;
+
+pub use arrival::Arrival;
+pub use continuity::{Continuity, Flaw};
+pub(crate) use inline::{InlineVerifier, Unannounced};
+pub use keyring::{KeyCounters, Trust};
+pub use options::VerifierOptions;
+pub(crate) use replay::Novelty;
+pub(crate) use stamp::Stamp;
+pub(crate) use state::VerifierState;
+pub use verdict::{Counters, Delivery, Verdict};

@@ -1,0 +1,64 @@
+//! Reads what a forward-secure signer sends beside its blocks: announcements and seals.
+
+use std::time::Duration;
+
+use sigcast_core::Rejection;
+use sigcast_core::shard::{Cargo, Shard};
+
+use super::arrival::Arrival;
+use super::state::VerifierState;
+use crate::budget::Outcome;
+use crate::flow::forward::{ANNOUNCED_AHEAD, Seal};
+
+impl VerifierState {
+    /// Takes one shard of an announcement or a seal. Returns whether a period's key has become known.
+    pub(crate) fn read_notice(
+        &mut self,
+        shard: &Shard<'_>,
+        arrival: &Arrival<'_>,
+    ) -> Result<bool, Rejection> {
+        let (time, hint) = (shard.signed_at(), shard.key_hint());
+        let is_seal = shard.cargo() == Cargo::Seal;
+        self.keys.first_hinted(hint, time)?;
+        // An announcement may come before its period. Old ones could otherwise push out the present one.
+        let later =
+            arrival.time.saturating_add(if is_seal { Duration::ZERO } else { ANNOUNCED_AHEAD });
+        let is_timely =
+            |key: usize| [arrival.time, later].iter().any(|&at| self.keys[key].is_timely(time, at));
+        if !self.keys.hinted(hint, time).any(is_timely) {
+            return Err(Rejection::Stale);
+        }
+        if !shard.is_unsalted() {
+            return Err(Rejection::BadSignature);
+        }
+        if !self.notices.add(shard) {
+            return Ok(false);
+        }
+
+        let (payment, surcharge) = (self.pay(arrival)?, self.notices.surcharge());
+        let Self { keys, admission, notices, options, .. } = self;
+        let (audit, content) = (&mut admission.audit, notices.restore().unwrap_or_default());
+        let seal = Seal::parse(content)
+            .filter(|seal| seal.entries().next().is_some_and(|(first, _)| first == time));
+        let is_new = keys.hinted_mut(hint, time).find_map(|trusted| match &seal {
+            _ if !is_seal => trusted.key.learn(time, content),
+            Some(seal) if audit.knows(trusted.id, seal) => Some(false),
+            Some(seal)
+                if trusted.is_timely(time, arrival.time) && seal.is_signed_by(&trusted.key) =>
+            {
+                // A live verifier may have joined after the seal's first blocks.
+                audit.note_seal(trusted.id, seal, options.throttle);
+                Some(true)
+            }
+            _ => None,
+        });
+        let outcome = match is_new {
+            Some(true) => Outcome::New,
+            // A repeat costs no check, but anyone can send one that needs decoding.
+            Some(false) if surcharge == 0 => Outcome::Unneeded,
+            _ => Outcome::Wasted { surcharge },
+        };
+        self.budget.settle(payment, outcome);
+        Ok(is_new.ok_or(Rejection::BadSignature)? && !is_seal)
+    }
+}

@@ -1,0 +1,189 @@
+//! What becomes of a datagram, and the running count of that.
+
+use sigcast_core::{KeyId, Rejection, Stream, Timestamp};
+
+use crate::flow::forward::SealCounters;
+
+/// What a verifier made of one datagram.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Verdict<'a> {
+    /// An authentic payload, for the first time.
+    Delivered(Delivery<'a>),
+    /// An authentic piece of a payload that is not complete yet.
+    Piece,
+    /// An authentic copy of what has been accepted before. Nothing is delivered again.
+    Duplicate,
+    /// It lacks its manifest, or its period's announcement, so far. Another verdict will follow.
+    Waiting,
+    /// A datagram of a manifest, an announcement or a seal, taken in or not needed.
+    Shard,
+    /// It could not be verified, and has changed nothing that would stop the genuine packet.
+    Rejected(Rejection),
+    /// An authentic [`Mark`](super::Mark) of a stream's start or end. It has no payload.
+    Mark,
+    /// It is authentic, but may have been delivered [before a restart](super::Receiver::resume).
+    BeforeRestart,
+}
+
+/// An authentic payload and what is known about it.
+#[derive(Debug)]
+pub struct Delivery<'a> {
+    pub(crate) payload: &'a [u8],
+    pub(crate) key: &'a KeyId,
+    pub(crate) stream: &'a Stream,
+    pub(crate) sequence: u32,
+    pub(crate) signed_at: Timestamp,
+}
+
+impl Verdict<'_> {
+    /// `delivered`, another variant's name in lower case, or a rejection's [reason](Rejection::name).
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Delivered(_) => "delivered",
+            Self::Duplicate => "duplicate",
+            Self::Piece => "piece",
+            Self::Waiting => "waiting",
+            Self::Shard => "shard",
+            Self::Rejected(reason) => reason.name(),
+            Self::Mark => "mark",
+            Self::BeforeRestart => "before_restart",
+        }
+    }
+}
+
+impl<'a> Delivery<'a> {
+    /// The bytes that the signer was given.
+    pub fn payload(&self) -> &'a [u8] {
+        self.payload
+    }
+
+    /// Which trusted key signed them.
+    pub fn key(&self) -> KeyId {
+        *self.key
+    }
+
+    /// The stream they were signed for.
+    pub fn stream(&self) -> Stream {
+        *self.stream
+    }
+
+    /// The payload's number in its stream. It starts from zero in each run.
+    pub fn sequence(&self) -> u32 {
+        self.sequence
+    }
+
+    /// When the packet's block was closed, by the signer's clock.
+    pub fn signed_at(&self) -> Timestamp {
+        self.signed_at
+    }
+}
+
+/// A verifier's totals. Each datagram is counted under its [`Verdict`].
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    pub(crate) delivered: u64,
+    pub(crate) pieces: u64,
+    pub(crate) duplicate: u64,
+    pub(crate) rejected: [u64; Rejection::ALL.len()],
+    pub(crate) waiting: u64,
+    pub(crate) shards: u64,
+    pub(crate) marks: u64,
+    pub(crate) before_restart: u64,
+    pub(crate) manifests: u64,
+    pub(crate) missing: u64,
+    pub(crate) incomplete: u64,
+    pub(crate) signature_checks: u64,
+    pub(crate) signed_span: Option<(Timestamp, Timestamp)>,
+    pub(crate) ended: bool,
+    pub(crate) seals: SealCounters,
+}
+
+impl Counters {
+    /// Datagrams given to the verifier, [`shards`](Self::shards) and [`marks`](Self::marks) aside.
+    pub fn received(&self) -> u64 {
+        self.delivered
+            + self.pieces
+            + self.duplicate
+            + self.waiting
+            + self.before_restart
+            + self.rejected.iter().sum::<u64>()
+    }
+
+    /// Payloads delivered.
+    pub fn delivered(&self) -> u64 {
+        self.delivered
+    }
+
+    /// Authentic pieces, other than the one that completed each payload.
+    pub fn pieces(&self) -> u64 {
+        self.pieces
+    }
+
+    /// Datagrams that repeated an earlier one.
+    pub fn duplicate(&self) -> u64 {
+        self.duplicate
+    }
+
+    /// Datagrams refused for `reason`.
+    pub fn rejected(&self, reason: Rejection) -> u64 {
+        self.rejected[reason as usize]
+    }
+
+    /// Payloads that are waiting for their manifest or announcement.
+    pub fn waiting(&self) -> u64 {
+        self.waiting
+    }
+
+    /// Datagrams of the manifest stream that were not rejected.
+    pub fn shards(&self) -> u64 {
+        self.shards
+    }
+
+    /// Authentic packets that mark a stream's start or end.
+    pub fn marks(&self) -> u64 {
+        self.marks
+    }
+
+    /// Authentic datagrams that may have been delivered before a restart, and were not delivered now.
+    pub fn before_restart(&self) -> u64 {
+        self.before_restart
+    }
+
+    /// What the seals of forward-secure keys have shown.
+    pub fn seals(&self) -> SealCounters {
+        self.seals
+    }
+
+    /// Manifests verified.
+    pub fn manifests(&self) -> u64 {
+        self.manifests
+    }
+
+    /// Payloads missing between those that came, the incomplete ones included, and those that
+    /// a manifest lists and that never came. The count falls again when a late one arrives.
+    pub fn lost(&self) -> u64 {
+        self.missing + self.incomplete
+    }
+
+    /// Payloads of which some pieces have come, but not all.
+    pub fn incomplete(&self) -> u64 {
+        self.incomplete
+    }
+
+    /// Signatures checked, valid or not.
+    pub fn signature_checks(&self) -> u64 {
+        self.signature_checks
+    }
+
+    /// The earliest and latest signing times among authentic packets.
+    pub fn signed_span(&self) -> Option<(Timestamp, Timestamp)> {
+        self.signed_span
+    }
+
+    /// Whether the latest authentic block is marked as the end of its flow, and its last packet
+    /// has come. If not, a tail may be missing.
+    pub fn ended(&self) -> bool {
+        self.ended
+    }
+}
