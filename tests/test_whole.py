@@ -118,3 +118,10 @@ def test_each_stream_of_a_capture_is_held_to_its_end(node_bytes):
     assert verify("out.pcap --whole")["delivered"] == 9
     c.rewrite("out.pcap", lambda records: records[:6] + records[7:])
     assert not verify("out.pcap --whole", status=1)["whole"]["holds"]
+
+
+def test_a_capture_that_is_stripped_of_every_payload_is_not_whole():
+    Path("in").write_bytes(b"".join(LINES))
+    sign("lines:in payloads.pcap --detached manifests.pcap")
+    report = verify("--whole manifests.pcap", status=1)
+    assert (report["lost"], report["whole"]["missing"]) == (1000, 1000)

@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+#[cfg(feature = "command")]
 use crate::command::{CommandError, SchemaError};
+#[cfg(feature = "group")]
 use crate::group::{GroupError, PacketError};
 use crate::key::{KeyError, KeyId};
 
@@ -22,9 +24,11 @@ pub enum Error {
     #[error("the passphrase is wrong")]
     WrongPassphrase,
     /// A command schema is wrong.
+    #[cfg(feature = "command")]
     #[error(transparent)]
     Schema(#[from] SchemaError),
     /// A group's file, request or ruling is wrong.
+    #[cfg(feature = "group")]
     #[error(transparent)]
     Group(#[from] GroupError),
     /// An update of a group leaves this member out.
@@ -41,9 +45,11 @@ pub enum Error {
     #[error(transparent)]
     Option(#[from] OptionError),
     /// A command does not fit its schema.
+    #[cfg(feature = "command")]
     #[error(transparent)]
     Command(#[from] CommandError),
     /// An IP packet can carry no group's trailer.
+    #[cfg(feature = "group")]
     #[error(transparent)]
     Packet(#[from] PacketError),
     /// A payload is longer than [`MAX_PAYLOAD`](crate::flow::MAX_PAYLOAD).
@@ -132,6 +138,7 @@ pub enum OptionError {
     )]
     ClockJump(Duration),
     /// A limit on a command key does not fit the key's schema.
+    #[cfg(feature = "command")]
     #[error(transparent)]
     Limit(CommandError),
 }

@@ -8,16 +8,26 @@
 //! [`clock`] reads the host's clocks, to keep a step of them from destroying a forward-secure key.
 //! Start with [`flow`]; for messages that cannot wait, with [`command`]; for a server that
 //! signs its replies, with [`receipt`]; or for senders who stay anonymous, with [`group`].
+//!
+//! The default features `key-files`, `command`, `group`, `receipt` and `roughtime` can each be left out.
 #![deny(missing_docs)]
+#![cfg_attr(
+    not(all(feature = "command", feature = "group", feature = "receipt")),
+    allow(dead_code, unused_imports, reason = "some shared code serves only these features")
+)]
 
 mod bignum;
 mod budget;
 pub mod clock;
+#[cfg(feature = "command")]
 pub mod command;
+#[cfg(feature = "group")]
 mod curve;
 mod error;
 pub mod flow;
+#[cfg(any(feature = "command", feature = "group"))]
 mod fork;
+#[cfg(feature = "group")]
 pub mod group;
 pub mod key;
 #[cfg(feature = "lab")]
@@ -27,7 +37,9 @@ mod lock;
 #[cfg(test)]
 mod published;
 mod random;
+#[cfg(feature = "receipt")]
 pub mod receipt;
+#[cfg(feature = "roughtime")]
 pub mod roughtime;
 mod schedule;
 mod scheme;

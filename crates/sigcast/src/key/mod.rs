@@ -12,14 +12,13 @@
 //! # Ok::<(), sigcast::Error>(())
 //! ```
 
-mod algorithm;
-mod armour;
-mod der;
+#[cfg(test)]
+mod batch_tests;
 mod error;
 mod external;
-mod form;
+#[cfg(feature = "key-files")]
+mod file;
 pub(crate) mod forward;
-mod openssh;
 mod public;
 mod secret;
 mod spec;
@@ -28,12 +27,15 @@ mod verifying;
 mod wycheproof;
 
 pub use crate::schedule::Schedule;
-pub(crate) use armour::pem_section;
 pub use error::{Found, KeyError, KeyKind};
 pub use external::RootSigner;
+#[cfg(feature = "key-files")]
+pub use file::SecretText;
+#[cfg(feature = "key-files")]
+pub(crate) use file::pem_section;
 pub use forward::{ForwardKey, ForwardOptions};
 pub use public::PublicKey;
-pub use secret::{SecretKey, SecretText};
+pub use secret::SecretKey;
 pub use sigcast_core::KeyId;
 pub use spec::{KeySpec, Scheme};
 pub(crate) use verifying::VerifyingKey;

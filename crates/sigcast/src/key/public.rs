@@ -5,9 +5,7 @@ use std::sync::Arc;
 
 use sigcast_core::KeyId;
 
-use super::armour::{self, Section};
-use super::form::Form;
-use super::{KeyError, KeyKind, Schedule, Scheme, der, forward, openssh};
+use super::{Schedule, Scheme, forward};
 use crate::bytes::Reader;
 use crate::scheme::{Check, Verify};
 use crate::{Error, Timestamp};
@@ -23,22 +21,6 @@ pub struct PublicKey {
 }
 
 impl PublicKey {
-    /// Reads the content of a key file: SPKI, PKCS#1 or an X.509 certificate, as PEM or DER, or an
-    /// OpenSSH Ed25519 key. A certificate only supplies its key; its issuer and dates are not checked.
-    pub fn parse(file: &[u8]) -> Result<Self, Error> {
-        let sections = armour::unwrap(file, KeyKind::Public)?;
-        let (scheme, encoded) = match &sections[..] {
-            [Section { form: Form::Spki, bytes }] => der::decode_public(bytes)?,
-            [Section { form: Form::Pkcs1Public, bytes }] => (Scheme::RsaPss, bytes.to_vec()),
-            [Section { form: Form::OpenSshPublic, bytes }] => openssh::decode_public(bytes)?,
-            chain if chain.iter().all(|section| section.form == Form::Certificate) => {
-                der::decode_chain(chain.iter().map(|section| &section.bytes[..]))?
-            }
-            _ => return Err(KeyError::Several.into()),
-        };
-        Self::from_bytes(scheme, &encoded)
-    }
-
     /// Reads a bare key, as SPKI holds it in `subjectPublicKey`: for P-256 a SEC 1 point, and for
     /// RSA PKCS#1's `RSAPublicKey`.
     pub fn from_bytes(scheme: Scheme, bytes: &[u8]) -> Result<Self, Error> {
@@ -51,11 +33,6 @@ impl PublicKey {
     /// The bare key, as [`from_bytes`](Self::from_bytes) reads it.
     pub fn as_bytes(&self) -> &[u8] {
         self.inner.encode()
-    }
-
-    /// The key as SPKI PEM.
-    pub fn to_pem(&self) -> Result<String, Error> {
-        der::public_pem(self.scheme, self.as_bytes())
     }
 
     /// The key's identifier.

@@ -3,14 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use zeroize::Zeroizing;
-
-use super::armour::{self, Section};
-use super::der::{self, Stored};
 use super::external::External;
-use super::form::Form;
 use super::forward::Usable;
-use super::{KeyError, KeyKind, KeySpec, PublicKey, RootSigner, Scheme, openssh};
+use super::{KeySpec, PublicKey, RootSigner, Scheme};
 use crate::scheme::{Pair, Request, Sign};
 use crate::{Error, Timestamp};
 
@@ -18,7 +13,7 @@ use crate::{Error, Timestamp};
 #[derive(Clone)]
 pub struct SecretKey {
     public: PublicKey,
-    inner: Arc<dyn Sign>,
+    pub(super) inner: Arc<dyn Sign>,
     /// The same as `inner`, for a forward-secure key.
     forward: Option<Arc<Usable>>,
 }
@@ -50,17 +45,6 @@ impl SecretKey {
         }
     }
 
-    /// Reads the content of a key file: PKCS#8 version 1 or 2, PKCS#1 or SEC 1, as PEM or DER, or an
-    /// OpenSSH Ed25519 key. An encrypted one gives [`Error::NeedsPassphrase`].
-    pub fn parse(file: &[u8]) -> Result<Self, Error> {
-        Self::open(file, None)
-    }
-
-    /// Like [`parse`](Self::parse), for a key that may be encrypted.
-    pub fn parse_with_passphrase(file: &[u8], passphrase: &[u8]) -> Result<Self, Error> {
-        Self::open(file, Some(passphrase))
-    }
-
     /// The same eFFS key with tables for `window` challenge bits at a time, from 1 to 16.
     ///
     /// A row then takes k/`window` products, and the tables hold k/`window` · 2^`window` numbers, up
@@ -71,16 +55,6 @@ impl SecretKey {
             inner: self.inner.with_window(window)?,
             forward: None,
         })
-    }
-
-    /// The key as unencrypted PKCS#8 PEM. Fails for an [external](Self::external) key.
-    pub fn to_pem(&self) -> Result<SecretText, Error> {
-        self.store(None)
-    }
-
-    /// The key as PKCS#8 PEM, encrypted with AES-256 under PBKDF2-HMAC-SHA256.
-    pub fn to_pem_with_passphrase(&self, passphrase: &[u8]) -> Result<SecretText, Error> {
-        self.store(Some(passphrase))
     }
 
     /// The key that verifies what this one signs.
@@ -97,30 +71,8 @@ impl SecretKey {
         Ok(Self::new(spec.scheme, spec.derive(seed)?))
     }
 
-    fn new(scheme: Scheme, (inner, public): Pair) -> Self {
+    pub(super) fn new(scheme: Scheme, (inner, public): Pair) -> Self {
         Self { public: PublicKey::new(scheme, public), inner, forward: None }
-    }
-
-    fn open(file: &[u8], passphrase: Option<&[u8]>) -> Result<Self, Error> {
-        let sections = armour::unwrap(file, KeyKind::Secret)?;
-        let [Section { form, bytes }] = &sections[..] else { return Err(KeyError::Several.into()) };
-        let bare = |scheme| Stored { scheme, secret: bytes.clone(), public: None };
-        let Stored { scheme, secret, public } = match form {
-            Form::EncryptedPkcs8 => der::decrypt_secret(bytes, passphrase)?,
-            Form::OpenSshSecret => openssh::decode_secret(bytes, passphrase)?,
-            Form::Pkcs1Secret => bare(Scheme::RsaPss),
-            Form::Sec1 => bare(Scheme::P256),
-            _ => der::decode_secret(bytes)?,
-        };
-        let key = Self::new(scheme, scheme.decode_secret(&secret)?);
-        let is_other = |public: Vec<u8>| {
-            PublicKey::from_bytes(scheme, &public)
-                .map_or(true, |public| public.id() != key.public.id())
-        };
-        if public.is_some_and(is_other) || key.check().is_err() {
-            return Err(KeyError::invalid("key's public half", "does not match its secret"));
-        }
-        Ok(key)
     }
 
     /// Signs a fixed message that means nothing, and verifies the result.
@@ -128,13 +80,6 @@ impl SecretKey {
         let (message, mut signature) = (b"sigcast/1/key-check\0", Vec::new());
         self.sign(message, &mut signature)?;
         self.public.verify(message, &signature).then_some(()).ok_or(Error::Signing)
-    }
-
-    fn store(&self, passphrase: Option<&[u8]>) -> Result<SecretText, Error> {
-        let secret = self.inner.encode();
-        let secret =
-            secret.ok_or_else(|| KeyError::unsuitable("the key's secret is kept elsewhere"))?;
-        der::secret_pem(self.public.scheme(), &secret, passphrase).map(SecretText)
     }
 
     pub(super) fn of_forward(public: PublicKey, usable: Arc<Usable>) -> Self {
@@ -181,31 +126,5 @@ impl SecretKey {
 impl fmt::Debug for SecretKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "SecretKey({} {})", self.public.description(), self.public.id())
-    }
-}
-
-/// Text that holds a secret. It is wiped on drop, and cannot be printed by accident.
-pub struct SecretText(Zeroizing<String>);
-
-impl SecretText {
-    /// The text itself.
-    pub fn expose(&self) -> &str {
-        &self.0
-    }
-
-    pub(crate) fn of_section(label: &str, bytes: &[u8]) -> Result<Self, Error> {
-        let section = pkcs8::der::pem::encode_string(label, pkcs8::LineEnding::LF, bytes);
-        section.map(|section| Self(section.into())).map_err(der::damaged)
-    }
-
-    /// The text with a PEM section after it.
-    pub(crate) fn with_section(self, label: &str, bytes: &[u8]) -> Result<Self, Error> {
-        Ok(Self([self.expose(), Self::of_section(label, bytes)?.expose()].concat().into()))
-    }
-}
-
-impl fmt::Debug for SecretText {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("SecretText(..)")
     }
 }

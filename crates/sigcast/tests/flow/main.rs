@@ -1,6 +1,7 @@
 //! Flows through the public API, with both ends joined in memory and time under the test's control.
 #![allow(clippy::unwrap_used)]
 
+mod batches;
 mod blocks;
 mod bursts;
 mod detached;

@@ -95,6 +95,15 @@ fn a_signer_with_no_open_block_still_marks_its_end() {
 }
 
 #[test]
+fn manifests_without_any_of_their_payloads_are_not_whole() {
+    let key = new_key();
+    let shards = sign(&key, &blocks_of(4).detached(0.1), &payloads(6, 8), START);
+    let mut listener = Listener::with(&key, &VerifierOptions::recorded());
+    listener.shards(&shards, START).finish();
+    assert_eq!((listener.0.continuity().unwrap().missing(), listener.0.counters().lost()), (6, 6));
+}
+
+#[test]
 fn a_continued_run_is_one_whole_and_a_start_mark_lets_a_file_begin_in_it() {
     let key = new_key();
     let mut parts = vec![sign(&key, &blocks_of(4), &payloads(5, 8), START)];

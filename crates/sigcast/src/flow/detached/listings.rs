@@ -156,6 +156,13 @@ impl Listings {
         }
     }
 
+    /// Takes every listing for one of `stream`, where no payload has come to tell the streams apart.
+    pub(super) fn assume(&mut self, stream: Stream) {
+        self.hints
+            .iter_mut()
+            .for_each(|hint| (hint.stream, hint.is_shared) = (Some(stream), false));
+    }
+
     /// One stream's numbers rise with its manifests' times, so a fall shows two under one hint.
     #[inline]
     fn watch_numbers(&mut self, &Listed { key, stream_hint, stamp, .. }: &Listed) {

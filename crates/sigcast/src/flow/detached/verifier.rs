@@ -377,6 +377,11 @@ impl DetachedVerifier {
                 report(pending.tag, self.deliveries.conclude(state, pending, payload))
             });
         }
+        // A stream without payloads may be another verifier's, but a recording without any is not whole.
+        if self.arrivals == 0 && state.admission.continuity().is_some_and(|found| found.is_whole())
+        {
+            self.listings.assume(Stream::unnamed());
+        }
         self.listings.expect_no_more(|listed, stream| note_absent(state, listed, stream));
     }
 }

@@ -13,7 +13,9 @@ use super::signing::{PeriodKey, Usable};
 use super::stored::{self, State};
 use super::{Public, Schedule};
 use crate::bignum::wiping_stack;
-use crate::key::{KeyError, KeySpec, PublicKey, Scheme, SecretKey, SecretText, pem_section};
+use crate::key::{KeyError, KeySpec, PublicKey, Scheme, SecretKey};
+#[cfg(feature = "key-files")]
+use crate::key::{SecretText, pem_section};
 use crate::schedule::MAX_PERIODS;
 use crate::{Error, OptionError, Timestamp, Workers, random};
 
@@ -173,47 +175,6 @@ impl ForwardKey {
         key.enter(0).map(|()| key)
     }
 
-    /// Reads the content of its file. That of any other key gives `None`.
-    pub fn parse(file: &[u8]) -> Result<Option<Self>, Error> {
-        let sealer = Self::read(pem_section(file, SEALER_LABEL)?, None)?;
-        Self::read(pem_section(file, LABEL)?, sealer)
-    }
-
-    fn read(
-        section: Option<Zeroizing<Vec<u8>>>,
-        sealer: Option<Self>,
-    ) -> Result<Option<Self>, Error> {
-        let Some(section) = section else { return Ok(None) };
-        wiping_stack::<STACK, _>(|| {
-            let (public, state) = stored::decode(&section)?;
-            let found = sealer.as_ref().map(|sealer| (sealer.public_key().id(), sealer.period()));
-            if found != public.sealer().map(|sealer| (sealer.id(), state.period)) {
-                return Err(KeyError::invalid(
-                    "forward-secure key",
-                    "is cut short, or has another's sealing key",
-                ));
-            }
-            let mut key = Self::new(public, sealer, state);
-            if let Ok(seed) = <&[u8; 32]>::try_from(&key.state.seed[..]) {
-                let present = key.state.ahead.periods.plan.key(seed)?;
-                key.keys.push(key.proven(key.state.period, present, key.state.proof.clone())?);
-                key.add_next_key()?;
-            }
-            Ok(Some(key))
-        })
-    }
-
-    /// The key as it is now. It holds the present period and those after it.
-    pub fn to_pem(&self) -> Result<SecretText, Error> {
-        let encode =
-            |key: &Self| wiping_stack::<STACK, _>(|| stored::encode(&key.public, &key.state));
-        self.sealer
-            .iter()
-            .try_fold(SecretText::of_section(LABEL, &encode(self))?, |text, sealer| {
-                text.with_section(SEALER_LABEL, &encode(sealer))
-            })
-    }
-
     /// The one key that verifies all periods.
     pub fn public_key(&self) -> &PublicKey {
         self.signing.public_key()
@@ -329,6 +290,50 @@ impl ForwardKey {
 impl Drop for ForwardKey {
     fn drop(&mut self) {
         self.usable.replace(Vec::new());
+    }
+}
+
+#[cfg(feature = "key-files")]
+impl ForwardKey {
+    /// Reads the content of its file. That of any other key gives `None`.
+    pub fn parse(file: &[u8]) -> Result<Option<Self>, Error> {
+        let sealer = Self::read(pem_section(file, SEALER_LABEL)?, None)?;
+        Self::read(pem_section(file, LABEL)?, sealer)
+    }
+
+    fn read(
+        section: Option<Zeroizing<Vec<u8>>>,
+        sealer: Option<Self>,
+    ) -> Result<Option<Self>, Error> {
+        let Some(section) = section else { return Ok(None) };
+        wiping_stack::<STACK, _>(|| {
+            let (public, state) = stored::decode(&section)?;
+            let found = sealer.as_ref().map(|sealer| (sealer.public_key().id(), sealer.period()));
+            if found != public.sealer().map(|sealer| (sealer.id(), state.period)) {
+                return Err(KeyError::invalid(
+                    "forward-secure key",
+                    "is cut short, or has another's sealing key",
+                ));
+            }
+            let mut key = Self::new(public, sealer, state);
+            if let Ok(seed) = <&[u8; 32]>::try_from(&key.state.seed[..]) {
+                let present = key.state.ahead.periods.plan.key(seed)?;
+                key.keys.push(key.proven(key.state.period, present, key.state.proof.clone())?);
+                key.add_next_key()?;
+            }
+            Ok(Some(key))
+        })
+    }
+
+    /// The key as it is now. It holds the present period and those after it.
+    pub fn to_pem(&self) -> Result<SecretText, Error> {
+        let encode =
+            |key: &Self| wiping_stack::<STACK, _>(|| stored::encode(&key.public, &key.state));
+        self.sealer
+            .iter()
+            .try_fold(SecretText::of_section(LABEL, &encode(self))?, |text, sealer| {
+                text.with_section(SEALER_LABEL, &encode(sealer))
+            })
     }
 }
 

@@ -7,9 +7,10 @@ use base64ct::{Base64, Encoding};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use zeroize::Zeroizing;
 
+use super::der;
 use super::form::{self, Form};
-use super::{Found, KeyError, KeyKind, der};
 use crate::Error;
+use crate::key::{Found, KeyError, KeyKind};
 
 const MAX_LABEL: usize = 40;
 

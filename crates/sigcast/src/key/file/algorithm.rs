@@ -4,8 +4,8 @@ use pkcs8::der::asn1::AnyRef;
 use pkcs8::der::{Tag, Tagged};
 use pkcs8::{AlgorithmIdentifierRef, ObjectIdentifier as Oid};
 
-use super::{KeyError, Scheme};
 use crate::Error;
+use crate::key::{KeyError, Scheme};
 
 const ED25519: Oid = Oid::new_unwrap("1.3.101.112");
 const ELLIPTIC: Oid = Oid::new_unwrap("1.2.840.10045.2.1");

@@ -3,9 +3,9 @@
 use ssh_key::{Kdf, PrivateKey};
 
 use super::der::{Stored, damaged};
-use super::{KeyError, Scheme};
 use crate::Error;
 use crate::bytes::Reader;
+use crate::key::{KeyError, Scheme};
 use crate::scheme::ed25519;
 
 /// `ssh-keygen` uses 16 to 24, and cautious users 100. This many take about a minute.

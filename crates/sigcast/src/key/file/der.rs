@@ -12,7 +12,7 @@ use zeroize::Zeroizing;
 
 use super::algorithm::{identifier, scheme};
 use super::form::{self, Form};
-use super::{Found, KeyError, Scheme};
+use crate::key::{Found, KeyError, Scheme};
 use crate::scheme::rsa;
 use crate::{Error, random};
 

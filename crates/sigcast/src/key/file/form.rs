@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{Found, KeyKind};
+use crate::key::{Found, KeyKind};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Form {
