@@ -234,6 +234,19 @@ def test_a_log_that_cannot_be_written_lets_no_receipt_out():
     assert "cannot write the log" in server.log
 
 
+def test_a_failed_handshake_names_its_likely_cause():
+    tool(
+        "openssl req -x509 -newkey rsa:2048 -noenc -keyout tls.key -subj /CN=s -out tls.pem "
+        "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:TRUE"
+    )
+    secure, plain = Server("--tls-cert tls.pem --tls-key tls.key"), Server()
+    Path("f").write_text("x")
+    get = "receipt get --key k.pub --retries 0 f --server"
+    assert "CA:FALSE" in refusal(f"{get} https://127.0.0.1:{secure.http_port} --ca tls.pem")
+    assert "may speak https://" in refusal(f"{get} http://127.0.0.1:{secure.http_port}")
+    assert "may speak http://" in refusal(f"{get} https://127.0.0.1:{plain.http_port}")
+
+
 def test_https():
     tool("openssl req -x509 -newkey ed25519 -noenc -keyout ca.key -subj /CN=ca -out ca.pem")
     tool(

@@ -72,7 +72,8 @@ impl Sign {
             let (key, evolver) = keys.read_for_flow(
                 &self.key,
                 self.passphrase_file.as_deref(),
-                (self.effs_window, self.max_jump),
+                self.effs_window,
+                self.max_jump,
             )?;
             let defaults = Signing::new(key, !self.common.detached.is_empty());
             let usual = defaults.blocking;

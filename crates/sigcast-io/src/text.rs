@@ -17,7 +17,7 @@ pub fn reader<R: Read>(source: R) -> io::Result<impl Read + use<R>> {
         .build_with_buffer(source, buffer)
 }
 
-/// The same for a whole file. The memory is sized at once, since growing would leave copies.
+/// Like [`reader`], for a whole file. The memory is sized at once, since growing would leave copies.
 pub fn to_utf8(file: &[u8]) -> io::Result<Zeroizing<Vec<u8>>> {
     let mut text = Zeroizing::new(Vec::with_capacity(file.len() * 3 / 2 + 64));
     reader(file)?.read_to_end(&mut text).map(|_| text)

@@ -184,7 +184,7 @@ impl Reader<'_> {
         let window = self.get(&table.window, settings::parse_window)?;
         let max_jump = self.get(&table.max_jump, settings::parse_timeout)?;
         let (key, evolver) =
-            secret_keys.read_for_flow(&key, passphrase.as_deref(), (window, max_jump))?;
+            secret_keys.read_for_flow(&key, passphrase.as_deref(), window, max_jump)?;
         let defaults = Signing::new(key, is_detached);
         self.files_read.extend(secret_keys.pin_file.clone());
         ensure!(is_detached || table.redundancy.is_none(), "redundancy needs detached");

@@ -1,14 +1,22 @@
-//! What every HTTP request of the program has in common.
+//! How the program sets up its HTTP clients, and TLS for them and for the receipt server.
 
 use std::net::IpAddr;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use sigcast_io::{files, text};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::crypto::aws_lc_rs;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use ureq::http::Uri;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use zeroize::Zeroizing;
 
-use crate::tls;
+use crate::keys;
 
 pub fn parse_url(text: &str) -> Option<Uri> {
     text.parse::<Uri>()
@@ -22,21 +30,22 @@ pub(crate) fn is_local(url: &Uri) -> bool {
     host == "localhost" || address.is_ok_and(|address| address.to_canonical().is_loopback())
 }
 
-/// It follows no redirect, and takes no status for an error.
+/// A client that follows no redirect, and takes no status for an error.
 pub fn agent(
     url: &Uri,
     authority: Option<&Path>,
-    (timeout, connections): (Duration, usize),
+    timeout: Duration,
+    connections: usize,
 ) -> Result<ureq::Agent> {
     let is_secure = url.scheme_str() == Some("https");
     ensure!(authority.is_none() || is_secure, "--ca needs an https:// server");
     let roots = match authority {
-        Some(path) => tls::certificates(path)?,
+        Some(path) => certificates(path)?,
         None if is_secure => rustls_native_certs::load_native_certs().certs,
         None => Vec::new(),
     };
     let roots = RootCerts::from(roots.iter().map(|root| Certificate::from_der(root).to_owned()));
-    let provider = tokio_rustls::rustls::crypto::aws_lc_rs::default_provider();
+    let provider = aws_lc_rs::default_provider();
     let tls =
         TlsConfig::builder().root_certs(roots).unversioned_rustls_crypto_provider(provider.into());
     let config = ureq::Agent::config_builder()
@@ -55,4 +64,33 @@ pub fn agent(
 fn has_usable_port(url: &Uri) -> bool {
     url.port_u16().is_some()
         || url.authority().is_some_and(|authority| authority.as_str() == authority.host())
+}
+
+pub fn tls_acceptor(chain: &Path, key: &Path) -> Result<TlsAcceptor> {
+    let secret = PrivateKeyDer::from_pem_slice(read_pem(key)?.as_bytes()).map_err(|_| {
+        anyhow!("{} holds no secret key in PEM without a passphrase", key.display())
+    })?;
+    keys::warn_if_public(key);
+    let config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(certificates(chain)?, secret);
+    let mut config = config
+        .with_context(|| format!("{} is no usable key for {}", key.display(), chain.display()))?;
+    config.alpn_protocols = vec![b"http/1.1".into()];
+    Ok(Arc::new(config).into())
+}
+
+/// Fails unless the file holds at least one.
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let found: Result<Vec<_>, _> =
+        CertificateDer::pem_slice_iter(read_pem(path)?.as_bytes()).collect();
+    let found = found.with_context(|| format!("{} is damaged PEM", path.display()))?;
+    ensure!(!found.is_empty(), "{} holds no certificate in PEM", path.display());
+    Ok(found)
+}
+
+fn read_pem(path: &Path) -> Result<Zeroizing<String>> {
+    let text = text::decode(&files::read_small(path)?).map(Zeroizing::new);
+    text.with_context(|| format!("{} is not PEM", path.display()))
 }

@@ -22,7 +22,6 @@ pub mod signals;
 mod stage;
 mod state;
 pub mod systemd;
-pub mod tls;
 pub mod version;
 
 pub use relay::{Relay, Supervisor};

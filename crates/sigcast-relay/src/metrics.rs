@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::fmt;
 use std::net::{SocketAddr, TcpListener};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -48,11 +48,11 @@ impl Metrics {
     }
 
     pub fn update(&self, report: Report) {
-        *self.latest.lock().unwrap_or_else(PoisonError::into_inner) = report.into();
+        *os::lock(&self.latest) = report.into();
     }
 
     fn page(&self) -> String {
-        let report = self.latest.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let report = os::lock(&self.latest).clone();
         let mut page = Page::of(COUNTERS, &report);
         let reasons = report.rejected.iter();
         page.total("rejected", "Datagrams refused")

@@ -3,7 +3,7 @@
 //! The asker binds a socket in the unit's runtime directory and sends SIGHUP. The service answers
 //! there, with the reason for a refusal or with nothing.
 
-use std::io::ErrorKind;
+use std::io::ErrorKind::{Interrupted, WouldBlock};
 use std::os::unix::net::UnixDatagram;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -29,14 +29,12 @@ pub fn ask_for_reload(process: u32) -> Result<()> {
     let socket =
         UnixDatagram::bind(&path).with_context(|| format!("cannot make {}", path.display()))?;
     socket.set_read_timeout(Some(TICK))?;
-    let (process, began, mut answer) =
-        (Pid::from_raw(process.try_into()?), Instant::now(), [0; MAX_ANSWER]);
+    let process = Pid::from_raw(process.try_into()?);
+    let (began, mut answer) = (Instant::now(), [0; MAX_ANSWER]);
     kill(process, Signal::SIGHUP).context("cannot signal the service")?;
     let len = loop {
         match socket.recv(&mut answer) {
-            Err(error)
-                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
-            {
+            Err(error) if matches!(error.kind(), WouldBlock | Interrupted) => {
                 kill(process, None).context("the service has ended")?;
                 ensure!(began.elapsed() < TIMEOUT, "the service does not answer");
             }

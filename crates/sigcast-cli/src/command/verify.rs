@@ -9,7 +9,7 @@ use sigcast_io::Endpoint;
 use sigcast_io::units::{Limit, parse_limit};
 use sigcast_relay::job::{CommandVerifying, Job, Plan, Route};
 use sigcast_relay::keys;
-use sigcast_relay::keys::command::TrustList;
+use sigcast_relay::keys::trust::TrustList;
 
 use crate::endpoint::{self, ENDPOINTS};
 use crate::flow::Observers;
@@ -64,7 +64,7 @@ impl Verify {
             let mut files_read = self.key.clone();
             let TrustList { mut keys, lacks_streams } =
                 self.trust.as_ref().map_or(Ok(TrustList::default()), |file| {
-                    keys::command::read_trust(file, &mut files_read)
+                    keys::trust::read_trust(file, &mut files_read)
                 })?;
             let limited = Vec::from_iter(keys.iter().map(|trust| trust.key().id()));
             for path in &self.key {

@@ -80,7 +80,7 @@ impl Update {
         }
         let url = http::parse_url(self.source.trim())
             .context("SOURCE is a file, or a URL such as https://example.org/group.update")?;
-        Ok(Source::Web(http::agent(&url, self.ca.as_deref(), (TIMEOUT, 1))?, url, None))
+        Ok(Source::Web(http::agent(&url, self.ca.as_deref(), TIMEOUT, 1)?, url, None))
     }
 
     fn look(&mut self, source: &mut Source, says_all: bool) -> Result<()> {

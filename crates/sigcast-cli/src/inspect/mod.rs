@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use sigcast::Error;
 use sigcast::command;
 use sigcast::flow::{Evidence, Rejection};
-use sigcast::key::{ForwardKey, PublicKey, Schedule, SecretKey};
+use sigcast::key::{ForwardKey, Found, KeyError, KeyKind, PublicKey, Schedule, SecretKey};
 use sigcast::receipt::{DelegatedKey, Refusal};
 use sigcast_io::{Carries, Compression, Endpoint, FileKind, console, files, is_capture, units};
 use sigcast_relay::keys;
@@ -202,18 +202,25 @@ impl Inspect {
             }
             // Each parser only names a key of the other kind; what is wrong with it, the other says.
             (Err(as_secret), Err(as_public)) => {
-                let is_public = as_secret.to_string().starts_with("found a public key");
-                let cause = if is_public { as_public } else { as_secret }.to_string();
+                let cause = match as_secret {
+                    Error::Key(KeyError::WrongKind {
+                        found: Found::Key(KeyKind::Public, _),
+                        ..
+                    }) => as_public,
+                    _ => as_secret,
+                };
+                // No one kind of key was asked for, so the message names only what was found.
+                let cause = match cause {
+                    Error::Key(KeyError::WrongKind { found, .. }) => format!("found {found}"),
+                    Error::Key(KeyError::Unsupported(found)) => format!("found {found}"),
+                    other => other.to_string(),
+                };
                 let advice = if file.contains(&0) {
                     "; `editcap -F pcapng` converts other kinds of capture"
                 } else {
                     ""
                 };
-                bail!(
-                    "{}: {}{advice}",
-                    neither(),
-                    cause.split(", but ").next().unwrap_or_default()
-                );
+                bail!("{}: {cause}{advice}", neither());
             }
         };
         let (id, signature, strength) = (key.id().to_string(), key.signature_len(), key.strength());

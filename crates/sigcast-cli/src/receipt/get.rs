@@ -78,7 +78,8 @@ impl Get {
             &self.server,
             keys.clone(),
             self.ca.as_deref(),
-            (self.timeout, self.jobs),
+            self.timeout,
+            self.jobs,
         )?;
         (client.retries, client.max_skew) = (self.retries, self.max_skew.0);
         let gives_up = client.gives_up.clone();

@@ -16,7 +16,7 @@ use sigcast_relay::receipt::server::{
     Batching, Credentials, MAX_QUEUE, Options, ServerKey, Service, Tokens,
 };
 use sigcast_relay::signals::{self, Signal};
-use sigcast_relay::{settings, tls};
+use sigcast_relay::{http, settings};
 
 use crate::flow::Logging;
 
@@ -201,7 +201,7 @@ impl Serve {
             .tls_cert
             .as_deref()
             .zip(self.tls_key.as_deref())
-            .map(|(chain, key)| tls::acceptor(chain, key));
+            .map(|(chain, key)| http::tls_acceptor(chain, key));
         Ok(Credentials { key, receipt_tokens, document_tokens, tls: tls.transpose()? })
     }
 

@@ -5,12 +5,13 @@ mod queue;
 use std::fmt::Display;
 use std::io::IsTerminal;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError, mpsc};
+use std::sync::{Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 
+use crate::os::{self, lock};
 use crate::units;
 use queue::Task;
 pub use queue::{dropped_messages, flush, never_wait, write_in_background};
@@ -42,7 +43,7 @@ pub fn error(message: impl Display) {
 }
 
 pub fn not_reloaded(cause: &anyhow::Error) {
-    error(format!("not reloaded, and going on as before: {cause:#}{}", crate::os::advice(cause)));
+    error(format!("not reloaded, and going on as before: {cause:#}{}", os::advice(cause)));
 }
 
 /// For people the lines, and for machines the first line with the report.
@@ -78,7 +79,7 @@ fn line(level: &str, message: &dyn Display, report: Option<Value>) -> Task {
     } else {
         format!("{level}: {}\n", printable(&message))
     };
-    Task::Line(line, STATUS.lock().unwrap_or_else(PoisonError::into_inner).clone())
+    Task::Line(line, lock(&STATUS).clone())
 }
 
 /// Escapes what is not shown as itself, so that a file or stream name cannot forge a line, steer a
@@ -161,7 +162,7 @@ impl Status {
         let style = ProgressStyle::with_template(template).ok()?.progress_chars("=> ");
         let bar =
             total_bytes.map_or_else(ProgressBar::new_spinner, ProgressBar::new).with_style(style);
-        *STATUS.lock().unwrap_or_else(PoisonError::into_inner) = Some(bar.clone());
+        *lock(&STATUS) = Some(bar.clone());
         Some(Self(bar))
     }
 
@@ -172,7 +173,7 @@ impl Status {
 
 impl Drop for Status {
     fn drop(&mut self) {
-        *STATUS.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        *lock(&STATUS) = None;
         queue::post(Task::Clear(self.0.clone()));
     }
 }

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use indicatif::ProgressBar;
 
-use crate::{os, stopping};
+use crate::os::{self, lock};
+use crate::stopping;
 
 /// Holds the first lines of 10,000 streams.
 const MAX_BYTES: usize = 4 << 20;
@@ -31,7 +32,7 @@ struct Queue {
     /// When the thread took the task that it has yet to finish.
     busy_since: Option<Instant>,
     dropped: u64,
-    /// Of those, the ones that no message has told of yet.
+    /// The dropped messages that no message has told of yet.
     untold: u64,
 }
 
@@ -48,7 +49,7 @@ static CHANGED: Condvar = Condvar::new();
 
 /// From now on a thread writes the messages. Call [`flush`] before the program ends.
 pub fn write_in_background() -> Result<()> {
-    let mut queue = lock();
+    let mut queue = lock(&QUEUE);
     if !queue.has_thread {
         os::spawn("messages", serve)?;
         queue.has_thread = true;
@@ -58,20 +59,20 @@ pub fn write_in_background() -> Result<()> {
 
 /// For live work, which must not wait: messages for which the queue has no room are dropped and counted.
 pub fn never_wait() {
-    lock().may_drop = true;
+    lock(&QUEUE).may_drop = true;
 }
 
 pub fn dropped_messages() -> u64 {
-    lock().dropped
+    lock(&QUEUE).dropped
 }
 
 /// Waits until all is written. Live work, and a program that was told to stop, give up on a stuck reader.
 pub fn flush() {
-    drop(wait_while(lock(), |queue| !queue.tasks.is_empty() || queue.busy_since.is_some()));
+    drop(wait_while(lock(&QUEUE), |queue| !queue.tasks.is_empty() || queue.busy_since.is_some()));
 }
 
 pub(super) fn post(task: Task) {
-    let mut queue = lock();
+    let mut queue = lock(&QUEUE);
     if !queue.has_thread {
         drop(queue);
         return drop(task.run());
@@ -94,7 +95,7 @@ pub(super) fn post(task: Task) {
 }
 
 fn serve() {
-    let mut queue = lock();
+    let mut queue = lock(&QUEUE);
     loop {
         let untold = if queue.tasks.is_empty() { std::mem::take(&mut queue.untold) } else { 0 };
         let task = match queue.tasks.pop_front() {
@@ -111,7 +112,7 @@ fn serve() {
         queue.busy_since = Some(Instant::now());
         drop(queue);
         let is_lost = task.run().is_err();
-        queue = lock();
+        queue = lock(&QUEUE);
         queue.dropped += u64::from(is_lost);
         queue.busy_since = None;
         CHANGED.notify_all();
@@ -130,10 +131,6 @@ fn wait_while(
         queue = CHANGED.wait_timeout(queue, TICK).unwrap_or_else(PoisonError::into_inner).0;
     }
     queue
-}
-
-fn lock() -> MutexGuard<'static, Queue> {
-    QUEUE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Task {

@@ -1,6 +1,6 @@
 //! A file that gets its name only when it is finished.
 //!
-//! On Linux it has no name until then, so a kill leaves nothing. Elsewhere, and on a file system that
+//! On Linux the file has no name until then, so a kill leaves nothing. Elsewhere, and on a file system that
 //! cannot do that, it has a temporary name that shows in a listing.
 
 use std::fs::{self, File, Permissions};
@@ -15,7 +15,7 @@ use tempfile::TempPath;
 
 use super::{directory_of, unused_name};
 
-/// Dropped without being given a name, it leaves nothing behind.
+/// A draft that is dropped without being given a name leaves nothing behind.
 pub struct Draft {
     file: File,
     temporary: Option<TempPath>,

@@ -42,7 +42,7 @@ pub fn is_placed_by_root(path: &Path) -> bool {
     path.is_file() && directories_hold(path, only_root_writes)
 }
 
-/// Whether root has also chosen what it says.
+/// Whether root has also chosen what the file says.
 pub fn is_written_by_root(path: &Path) -> bool {
     is_placed_by_root(path) && path.metadata().is_ok_and(|file| only_root_writes(&file))
 }

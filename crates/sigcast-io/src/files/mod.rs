@@ -1,6 +1,7 @@
 //! Files that appear whole or not at all, and never in place of an input.
 
 mod draft;
+mod guard;
 pub mod handed;
 mod places;
 pub mod tail;
@@ -12,11 +13,12 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use zeroize::Zeroizing;
 
 use crate::console;
 pub(crate) use draft::Draft;
+pub use guard::{ensure_distinct, is_log_of_openings, is_registry, is_same_input, start_holds};
 pub use places::{place_to_write, runtime_directory, state_directory};
 
 /// Keys, state and configuration are read whole, up to this size.
@@ -55,7 +57,7 @@ pub fn ensure_writable(path: &Path) -> Result<()> {
     if is_stream(path) { Ok(()) } else { Draft::new(path, 0o600).map(drop) }
 }
 
-/// Whether it is a regular file under its own name, and not a descriptor that leads to one.
+/// Whether `path` is a regular file under its own name, and not a descriptor that leads to one.
 pub fn is_regular(path: &Path) -> bool {
     !is_stream(path) && path.is_file()
 }
@@ -64,7 +66,7 @@ pub fn holds_data(path: &Path) -> bool {
     is_regular(path) && path.metadata().is_ok_and(|file| file.len() > 0)
 }
 
-/// Whether it is standard output, a descriptor, a pipe or a device.
+/// Whether `path` is standard output, a descriptor, a pipe or a device.
 pub fn is_stream(path: &Path) -> bool {
     // These lead to a regular file when redirected, which must not be replaced under the shell.
     let is_descriptor = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"]
@@ -73,12 +75,6 @@ pub fn is_stream(path: &Path) -> bool {
     is_standard(path)
         || is_descriptor
         || fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir())
-}
-
-pub fn is_same_input(one: &Path, other: &Path) -> bool {
-    one == other
-        || identity(one, standard_input)
-            .is_some_and(|one| Some(one) == identity(other, standard_input))
 }
 
 pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
@@ -110,7 +106,7 @@ pub fn replace_durably(path: &Path, content: &[u8]) -> Result<()> {
     replace_with_mode(path, content, 0o666)
 }
 
-/// The same, with a `mode` for the draft, which matters for a secret.
+/// Like [`replace_durably`], with a `mode` for the draft, which matters for a secret.
 pub fn replace_with_mode(path: &Path, content: &[u8], mode: u32) -> Result<()> {
     let draft = Draft::new(path, mode)?;
     let target = draft.target().to_owned();
@@ -219,116 +215,4 @@ pub fn boot_id() -> Option<String> {
 
 fn directory_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-/// Refuses outputs that are an input or each other, under any name. `-` is standard input among
-/// the inputs and standard output among the outputs.
-pub fn ensure_distinct<'a>(
-    inputs: impl IntoIterator<Item = &'a Path>,
-    outputs: impl IntoIterator<Item = &'a Path>,
-) -> Result<()> {
-    let read: Vec<_> =
-        inputs.into_iter().filter_map(|path| identity(path, standard_input)).collect();
-    let mut written = Vec::new();
-    for path in outputs {
-        let name =
-            if is_standard(path) { "standard output".into() } else { path.display().to_string() };
-        let found = identity(path, standard_output);
-        let Some(identity) = found.or(is_standard(path).then_some(Identity::Standard)) else {
-            continue;
-        };
-        if read.contains(&identity) {
-            bail!("{name} is also an input and would be overwritten; name another output");
-        }
-        if written.contains(&identity) {
-            bail!("{name} is named for two outputs; give each its own");
-        }
-        if let Some(what) = Start::of(path).treasure() {
-            bail!("{name} {what} and would be overwritten; name another output");
-        }
-        written.push(identity);
-    }
-    Ok(())
-}
-
-pub fn is_registry(path: &Path) -> bool {
-    Start::of(path).is_registry()
-}
-
-pub fn is_log_of_openings(path: &Path) -> bool {
-    Start::of(path).is_log_of_openings()
-}
-
-/// Whether a regular file has one of `labels` near its start. Some keys are too large to search whole.
-pub fn start_holds(path: &Path, labels: &[&str]) -> bool {
-    Start::of(path).holds(labels)
-}
-
-/// Empty unless the file is a regular one, and can be read.
-struct Start(Zeroizing<Vec<u8>>);
-
-impl Start {
-    fn of(path: &Path) -> Self {
-        let mut start = Zeroizing::new(Vec::with_capacity(1 << 16));
-        if path.is_file() {
-            let _ = File::open(path).and_then(|file| file.take(1 << 16).read_to_end(&mut start));
-        }
-        Self(crate::text::to_utf8(&start).unwrap_or(start))
-    }
-
-    fn holds(&self, labels: &[&str]) -> bool {
-        labels.iter().any(|label| memchr::memmem::find(&self.0, label.as_bytes()).is_some())
-    }
-
-    fn is_registry(&self) -> bool {
-        self.holds(&["redb\x1a\n"])
-    }
-
-    fn is_log_of_openings(&self) -> bool {
-        self.holds(&["\",\"trustees\":["]) && self.holds(&["\"packet\":\""])
-    }
-
-    /// What makes it a file that no output may replace.
-    fn treasure(&self) -> Option<&'static str> {
-        let secret_keys = [
-            "PRIVATE KEY-----",
-            "BEGIN SIGCAST FORWARD KEY",
-            "BEGIN SIGCAST COMMAND KEY",
-            "GROUP ISSUER KEY-----",
-            "GROUP MEMBER KEY-----",
-            "GROUP TRUSTEE KEY-----",
-        ];
-        if self.holds(&secret_keys) {
-            Some("holds a secret key")
-        } else if self.is_registry()
-            || self.is_log_of_openings()
-            || self.holds(&["BEGIN SIGCAST GROUP"])
-        {
-            Some("is one of a group's own files")
-        } else {
-            self.holds(&["PUBLIC KEY-----"]).then_some("holds a public key")
-        }
-    }
-}
-
-#[derive(PartialEq)]
-enum Identity {
-    Existing { device: u64, inode: u64 },
-    New(PathBuf),
-    Standard,
-}
-
-/// `None` for pipes, terminals and devices, which hold nothing to overwrite.
-fn identity(path: &Path, standard: fn() -> io::Result<File>) -> Option<Identity> {
-    let metadata =
-        if is_standard(path) { standard().and_then(|f| f.metadata()) } else { fs::metadata(path) };
-    match metadata {
-        Ok(found) => {
-            found.is_file().then(|| Identity::Existing { device: found.dev(), inode: found.ino() })
-        }
-        Err(_) => {
-            let path = behind_links(path);
-            Some(Identity::New(fs::canonicalize(directory_of(&path)).ok()?.join(path.file_name()?)))
-        }
-    }
 }

@@ -23,7 +23,7 @@ pub fn is_readable(fd: &impl AsFd, wait: Duration) -> bool {
     ppoll(&mut fds, Some(wait.into()), None).is_ok_and(|ready| ready > 0)
 }
 
-/// Writes what a pipe, socket or terminal takes without waiting. It is not made non-blocking, since
+/// Writes what a pipe, socket or terminal takes without waiting. The file is not made non-blocking, since
 /// other processes may share it.
 pub fn write_at_once(file: &File, bytes: &[u8]) -> io::Result<usize> {
     match pwritev2(file, &[IoSlice::new(bytes)], u64::MAX, ReadWriteFlags::NOWAIT) {
@@ -50,7 +50,7 @@ impl Readiness {
         Ok(self.0.add(socket, EpollEvent::new(EpollFlags::EPOLLIN, position as u64))?)
     }
 
-    /// The positions of up to `most`, without waiting. Those left out come first the next time.
+    /// The positions of up to `most` readable sockets, without waiting. Those left out come first the next time.
     pub fn ready(&self, most: usize) -> ArrayVec<usize, MOST_READY> {
         let mut events = [EpollEvent::empty(); MOST_READY];
         let count = self.0.wait(&mut events[..most], EpollTimeout::ZERO).unwrap_or(0);
@@ -77,7 +77,7 @@ pub fn lower_thread_priority(niceness: i32) {
     let _ = rustix::process::nice(niceness);
 }
 
-/// Those on which this thread may run.
+/// The cores on which this thread may run.
 pub fn cores() -> io::Result<Vec<usize>> {
     let allowed = sched_getaffinity(THIS_THREAD)?;
     Ok((0..CpuSet::count()).filter(|&core| allowed.is_set(core) == Ok(true)).collect())

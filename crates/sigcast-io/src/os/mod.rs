@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, poll};
 pub use process::{
-    advice, give_back_free_memory, ignores_hangup, raise_file_limit, spawn, thread_failure,
+    advice, give_back_free_memory, ignores_hangup, lock, raise_file_limit, spawn, thread_failure,
 };
 
 #[cfg(all(target_os = "linux", not(portable)))]
@@ -24,7 +24,7 @@ pub use linux::*;
 #[cfg(any(portable, not(target_os = "linux")))]
 pub use portable::*;
 
-/// Waits up to `wait`, or until a signal. One that has failed counts as writable, so that a write says why.
+/// Waits up to `wait`, or until a signal. A failed descriptor counts as writable, so that a write says why.
 pub(crate) fn is_writable(fd: &impl AsFd, wait: Duration) -> bool {
     let millis = u16::try_from(wait.as_micros().div_ceil(1000)).unwrap_or(u16::MAX);
     poll(&mut [PollFd::new(fd.as_fd(), PollFlags::POLLOUT)], millis).is_ok_and(|ready| ready > 0)

@@ -1,6 +1,7 @@
 //! The process's threads and limits, with errors that name the limit.
 
 use std::io;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::{Builder, JoinHandle};
 
 use anyhow::{Error, Result, anyhow};
@@ -12,6 +13,11 @@ pub fn spawn<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<JoinHandle<T>> {
     Builder::new().name(name.into()).spawn(work).map_err(thread_failure)
+}
+
+/// Locks a mutex even after a thread has panicked with it, so that the others can still finish.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub fn thread_failure(cause: impl std::fmt::Display) -> Error {

@@ -18,7 +18,7 @@ pub(super) struct Members(Vec<(String, Member)>);
 
 enum Member {
     Text(String),
-    /// As it was written, so that no number is rounded to an integer.
+    /// The value as it was written, so that no number is rounded to an integer.
     Other(Box<RawValue>),
 }
 
@@ -58,12 +58,11 @@ impl Members {
             }
             .ok_or(written)
         }
-        self.0
-            .iter()
-            .map(|(name, member)| {
-                value(member).map(|value| (&**name, value)).map_err(|written| (&**name, written))
-            })
-            .collect()
+        let mut values = Vec::with_capacity(self.0.len());
+        for (name, member) in &self.0 {
+            values.push((&**name, value(member).map_err(|written| (&**name, written))?));
+        }
+        Ok(values)
     }
 }
 
@@ -96,7 +95,7 @@ impl<'de> Visitor<'de> for Members {
 /// A command's fields, as one object.
 struct Fields<'a>(&'a Command<'a>);
 
-/// It holds the fields apart, since a schema may use any name.
+/// The fields are in an object of their own, since a schema may use any name.
 #[derive(serde::Serialize)]
 struct Envelope<'a> {
     signed_at: String,

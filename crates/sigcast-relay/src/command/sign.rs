@@ -66,10 +66,8 @@ impl SignStage {
 
     /// For a fraction, a list or an object, which no field takes.
     fn complaint_about(&self, name: &str, json: &str) -> anyhow::Error {
-        let (shown, quoted) = (
-            String::from_iter(json.chars().filter(|each| !each.is_control()).take(60)),
-            Value::Text(name),
-        );
+        let shown = String::from_iter(json.chars().filter(|each| !each.is_control()).take(60));
+        let quoted = Value::Text(name);
         match self.key.schema().fields().find(|(known, _)| *known == name) {
             Some((_, takes)) => anyhow!("the field {quoted} cannot be {shown}; it takes {takes}"),
             None => anyhow!("there is no field {quoted}; `sigcast inspect` lists a key's fields"),

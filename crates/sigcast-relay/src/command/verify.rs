@@ -190,10 +190,8 @@ impl VerifyStage {
                     self.refusals.note(&mut self.tally, verdict.name(), origin, cause);
                     if verdict.name() == Rejection::Forbidden.name() {
                         let hint = Header::parse(datagram)?.key_hint();
-                        let own = self
-                            .by_key
-                            .iter_mut()
-                            .find(|known| known.key.as_bytes().starts_with(&hint));
+                        let mut keys = self.by_key.iter_mut();
+                        let own = keys.find(|known| known.key.as_bytes().starts_with(&hint));
                         own.into_iter().for_each(|own| own.forbidden += 1);
                     }
                     let Verdict::UnsafeKey { key, .. } = verdict else { return Ok(()) };

@@ -14,11 +14,9 @@ pub fn append_to_log(path: &Path, case: &str, entries: impl Iterator<Item = Valu
     let time = units::date(units::now());
     let lines = entries.map(|entry| {
         let mut line = json!({ "version": 1, "time": time, "case": case });
-        entry
-            .as_object()
-            .into_iter()
-            .flatten()
-            .for_each(|(name, value)| line[name] = value.clone());
+        for (name, value) in entry.as_object().into_iter().flatten() {
+            line[name] = value.clone();
+        }
         format!("{line}\n")
     });
     let append = || {

@@ -6,7 +6,9 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
+
+use sigcast_io::os::lock;
 
 const PAGE: usize = 4096;
 
@@ -27,19 +29,15 @@ impl Overlay {
         let len = file.metadata()?.len();
         Ok(Self(Pages { file, file_len: len, len, written: HashMap::new() }.into()))
     }
-
-    fn pages(&self) -> MutexGuard<'_, Pages> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl redb::StorageBackend for Overlay {
     fn len(&self) -> io::Result<u64> {
-        Ok(self.pages().len)
+        Ok(lock(&self.0).len)
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
-        let pages = self.pages();
+        let pages = lock(&self.0);
         if offset.saturating_add(out.len() as u64) > pages.len {
             return Err(ErrorKind::UnexpectedEof.into());
         }
@@ -53,7 +51,7 @@ impl redb::StorageBackend for Overlay {
     }
 
     fn set_len(&self, len: u64) -> io::Result<()> {
-        let mut pages = self.pages();
+        let mut pages = lock(&self.0);
         pages.written.retain(|number, _| number * (PAGE as u64) < len);
         (pages.len, pages.file_len) = (len, pages.file_len.min(len));
         Ok(())
@@ -64,7 +62,7 @@ impl redb::StorageBackend for Overlay {
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> io::Result<()> {
-        let mut pages = self.pages();
+        let mut pages = lock(&self.0);
         for (number, in_page, in_bytes) in parts(offset, data.len()) {
             let mut page = pages.written.remove(&number).unwrap_or_default();
             if page.is_empty() {

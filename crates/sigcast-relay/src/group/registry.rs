@@ -23,7 +23,7 @@ const DATABASE: &str = "registry.db";
 const CONTRADICTION: &str = "its pages contradict each other";
 /// `version`, and `group` as PEM.
 const ABOUT: TableDefinition<&str, &str> = TableDefinition::new("about");
-/// Apart, since it grows with the members.
+/// The update has a table of its own, since it grows with the members.
 const UPDATE: TableDefinition<(), &str> = TableDefinition::new("update");
 /// By name: the request as PEM, and the first epoch without that member.
 const MEMBERS: TableDefinition<&str, (&str, Option<u16>)> = TableDefinition::new("members");
@@ -52,16 +52,10 @@ impl Registry {
             for (name, secret) in secrets {
                 files::create_durably(&directory.join(name), secret.as_bytes(), 0o600)?;
             }
-            let file = File::options()
-                .read(true)
-                .write(true)
-                .create_new(true)
-                .mode(0o600)
-                .open(directory.join(DATABASE))?;
-            let (database, group) = (
-                Database::builder().create_with_backend(FileBackend::new(file)?)?,
-                update.group().clone(),
-            );
+            let mut options = File::options();
+            options.read(true).write(true).create_new(true).mode(0o600);
+            let database = on_disk(options.open(directory.join(DATABASE))?)?;
+            let group = update.group().clone();
             let registry =
                 Self { _lock: lock(directory)?, directory: directory.into(), database, group };
             registry.write(|change| {
@@ -74,16 +68,12 @@ impl Registry {
         create().with_context(|| format!("cannot make the group in {}", directory.display()))
     }
 
-    /// For changing it. It waits for any other process that has it open, and checks every page.
+    /// Opens the registry for a change. Waits for any other process that has it open, and checks every page.
     pub fn open(directory: &Path) -> Result<Self> {
         Self::open_with(directory, |path| {
             let (_, is_clean) = check(path)?;
-            let file = File::options()
-                .read(true)
-                .write(true)
-                .open(path)
-                .context("it cannot be written")?;
-            let mut database = Database::builder().create_with_backend(FileBackend::new(file)?)?;
+            let file = File::options().read(true).write(true).open(path);
+            let mut database = on_disk(file.context("it cannot be written")?)?;
             if !is_clean {
                 database.check_integrity()?;
             }
@@ -91,7 +81,7 @@ impl Registry {
         })
     }
 
-    /// The same for reading, which changes nothing on the disk.
+    /// Like [`Self::open`], for reading, which changes nothing on the disk.
     pub fn read(directory: &Path) -> Result<Self> {
         Self::open_with(directory, |path| Ok(check(path)?.0))
     }
@@ -143,21 +133,15 @@ impl Registry {
     /// Brings the public files up to date, as after a crash, and returns the update.
     pub fn publish(&self) -> Result<Update> {
         if let Ok(published) = crate::keys::group::read_group(&self.directory) {
-            let is_behind = self
-                .group
-                .later(&published)
-                .map_or(true, |later| later.epoch() > self.group.epoch());
+            let later = self.group.later(&published);
+            let is_behind = later.map_or(true, |later| later.epoch() > self.group.epoch());
             ensure!(
                 !is_behind,
                 "{DATABASE} does not know the group.pub beside it; if it is from a backup, restore a later one"
             );
         }
-        let stored = self
-            .database
-            .begin_read()?
-            .open_table(UPDATE)?
-            .get(())?
-            .context("the registry holds no update")?;
+        let table = self.database.begin_read()?.open_table(UPDATE)?;
+        let stored = table.get(())?.context("the registry holds no update")?;
         for (name, content) in
             [("group.update", stored.value()), ("group.pub", &self.group.to_pem())]
         {
@@ -169,13 +153,13 @@ impl Registry {
         Ok(Update::parse(stored.value().as_bytes())?)
     }
 
-    /// Its request, and the epoch from which it is revoked.
+    /// A member's request, and the epoch from which that member is revoked.
     pub fn member(&self, name: &str) -> Result<Option<(Request, Option<u16>)>> {
         let found = self.database.begin_read()?.open_table(MEMBERS)?.get(name)?;
         found.map(|found| decode_member(found.value())).transpose()
     }
 
-    /// In the order of their names.
+    /// All members, in the order of their names.
     pub fn members(&self) -> Result<Vec<(Request, Option<u16>)>> {
         let table = self.database.begin_read()?.open_table(MEMBERS)?;
         table.iter()?.map(|entry| decode_member(entry?.1.value())).collect()
@@ -205,10 +189,8 @@ impl Registry {
             None => {}
         }
         self.write(|change| {
-            if let Some(other) = change
-                .open_table(NAME_OF_MEMBER_ID)?
-                .insert(request.member_id().as_bytes(), name)?
-            {
+            let mut names = change.open_table(NAME_OF_MEMBER_ID)?;
+            if let Some(other) = names.insert(request.member_id().as_bytes(), name)? {
                 bail!("that key has joined as {} already", other.value());
             }
             change.open_table(MEMBERS)?.insert(name, (&*request.to_pem(), None))?;
@@ -226,9 +208,8 @@ impl Registry {
     ) -> Result<()> {
         self.write(|change| {
             for request in revoked {
-                change
-                    .open_table(MEMBERS)?
-                    .insert(request.name(), (&*request.to_pem(), Some(update.group().epoch())))?;
+                let record = (&*request.to_pem(), Some(update.group().epoch()));
+                change.open_table(MEMBERS)?.insert(request.name(), record)?;
             }
             store_credentials(change, remaining)?;
             store_update(change, update)
@@ -261,6 +242,10 @@ impl Registry {
         make(&change)?;
         change.commit().map_err(|cause| cannot(cause.into()))
     }
+}
+
+fn on_disk(file: File) -> Result<Database, redb::DatabaseError> {
+    Database::builder().create_with_backend(FileBackend::new(file)?)
 }
 
 fn in_memory(file: File) -> Result<Database, redb::DatabaseError> {

@@ -66,7 +66,7 @@ pub struct Watched {
 }
 
 impl Watched {
-    /// Call it before the files are read, so that no change is missed.
+    /// Make this before the files are read, so that no change is missed.
     pub fn new(paths: &[PathBuf]) -> Self {
         let paths = Vec::from_iter(paths.iter().map(|path| file_of(path)));
         Self { versions: versions(&paths), paths, looked_at: Instant::now() }

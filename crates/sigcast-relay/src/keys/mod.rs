@@ -5,6 +5,7 @@ pub(crate) mod evolver;
 pub mod group;
 pub mod pkcs11;
 pub mod revocation;
+pub mod trust;
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -33,7 +34,7 @@ pub struct SecretKeyReader {
     pub pin_file: Option<PathBuf>,
     /// A forward-secure key is then checked, but neither locked nor changed.
     pub only_checks: bool,
-    /// The one that is running, which a reload goes on with.
+    /// The running evolver and its file, which a reload goes on with.
     evolving: Option<(PathBuf, Weak<Evolver>)>,
 }
 
@@ -51,11 +52,7 @@ impl SecretKeyReader {
         };
         let key = match (uri_in(&content), &self.last) {
             (Some(uri), _) => {
-                let uri = if is_uri(key) {
-                    uri?
-                } else {
-                    uri.with_context(|| key.display().to_string())?
-                };
+                let uri = if is_uri(key) { uri } else { uri.context(key.display().to_string()) }?;
                 if uri.pin().is_some() {
                     warn_if_public(key);
                 }
@@ -78,16 +75,13 @@ impl SecretKeyReader {
         &mut self,
         key: &Path,
         passphrase_file: Option<&Path>,
-        (window, max_jump): (Option<usize>, Option<Duration>),
+        window: Option<usize>,
+        max_jump: Option<Duration>,
     ) -> Result<(SecretKey, Option<Arc<Evolver>>)> {
-        let (whole_path, max_jump) =
-            (key.canonicalize().unwrap_or_default(), max_jump.unwrap_or(evolver::DEFAULT_MAX_JUMP));
-        let running = self
-            .evolving
-            .iter()
-            .find(|(path, _)| *path == whole_path)
-            .and_then(|(_, evolver)| evolver.upgrade());
-        if let Some(evolver) = running {
+        let whole_path = key.canonicalize().unwrap_or_default();
+        let max_jump = max_jump.unwrap_or(evolver::DEFAULT_MAX_JUMP);
+        let running = self.evolving.as_ref().filter(|(path, _)| *path == whole_path);
+        if let Some(evolver) = running.and_then(|(_, evolver)| evolver.upgrade()) {
             let is_same = read_forward(key)?
                 .is_some_and(|found| found.public_key().id() == evolver.key.public_key().id());
             ensure!(
@@ -153,17 +147,14 @@ impl SecretKeyReader {
             !matches!(DelegatedKey::parse(file), Ok(Some(_))),
             "{name} is a replica's key, which only `sigcast receipt serve` reads, and only from a regular file"
         );
-        let key = match console::while_waiting("reading the key", Duration::from_secs(2), || {
-            SecretKey::parse(file)
-        }) {
+        let parse = || SecretKey::parse(file);
+        let key = match console::while_waiting("reading the key", Duration::from_secs(2), parse) {
             Err(Error::NeedsPassphrase) => {
                 let passphrase =
                     self.passphrase(passphrase_file, &format!("Passphrase for {name}"))?;
-                let spaces = if passphrase.trim_ascii() == *passphrase {
-                    ""
-                } else {
-                    " (spaces around a passphrase are part of it)"
-                };
+                let has_spaces = passphrase.trim_ascii() != *passphrase;
+                let spaces =
+                    if has_spaces { " (spaces around a passphrase are part of it)" } else { "" };
                 SecretKey::parse_with_passphrase(file, &passphrase)
                     .map_err(|cause| anyhow!("{name}: {cause}{spaces}"))?
             }
@@ -187,10 +178,12 @@ pub fn uri_in(file: &[u8]) -> Option<Result<Uri>> {
         .lines()
         .filter(|line| !line.trim_start().starts_with('#') && Uri::is_meant_by(line.as_bytes()));
     let uri = uris.next()?;
-    Some(
-        uris.next()
-            .map_or_else(|| Uri::parse(uri.as_bytes()), |_| bail!("it holds several PKCS#11 URIs")),
-    )
+    let is_alone = uris.next().is_none();
+    Some(if is_alone {
+        Uri::parse(uri.as_bytes())
+    } else {
+        Err(anyhow!("it holds several PKCS#11 URIs"))
+    })
 }
 
 pub fn read_public(path: &Path) -> Result<PublicKey> {
@@ -248,11 +241,11 @@ pub fn read_time_key(key: &Path) -> Result<PublicKey> {
 
 /// Adds the usual cure, unless the cause names its own.
 fn explain(path: &Path, cause: &Error, extension: &str) -> anyhow::Error {
-    let cure = match cause.to_string().contains('`') {
-        true => String::new(),
-        false => format!("; give the NAME.{extension} that `sigcast keygen NAME` writes"),
-    };
-    anyhow!("{}: {cause}{cure}", path.display())
+    if matches!(cause, Error::Key(cause) if cause.names_remedy()) {
+        return anyhow!("{}: {cause}", path.display());
+    }
+    let cure = format!("give the NAME.{extension} that `sigcast keygen NAME` writes");
+    anyhow!("{}: {cause}; {cure}", path.display())
 }
 
 pub fn warn_if_public(path: &Path) {
@@ -315,7 +308,7 @@ pub struct NewPair {
 }
 
 impl NewPair {
-    /// Fails now if they could not be written later.
+    /// Fails now if the files could not be written later.
     pub fn named(name: &Path) -> Result<Self> {
         let name = stem(name)?;
         let [secret, public] = [".key", ".pub"].map(|suffix| files::with_suffix(&name, suffix));

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use sigcast::Timestamp;
 use sigcast::flow::Trust;
 use sigcast::key::{KeyId, PublicKey};
-use sigcast_io::{console, text, units};
+use sigcast_io::{console, units};
 
 use crate::settings;
 use crate::version::REVOCATION;
@@ -46,8 +46,7 @@ impl Revocation {
     pub fn read(path: &Path) -> Result<Self> {
         let file = REVOCATION.read(path)?;
         let parse = || {
-            let read: Self = serde_json::from_str(&text::decode(&file)?)?;
-            REVOCATION.ensure_known(read.version)?;
+            let read: Self = REVOCATION.parse_json(&file)?;
             ensure!(settings::parse_hex(&read.key_id).is_ok(), "its key id is damaged");
             ensure!(
                 read.declared_at.is_none() || read.declared_at().is_some(),
@@ -64,9 +63,9 @@ impl Revocation {
 /// What revocations say of one instant of a key's life.
 pub enum Claim {
     NotRevoked,
-    /// The earliest time at which a theft that covers it was claimed.
+    /// The earliest time at which a theft that covers the instant was claimed.
     DeclaredAt(Timestamp),
-    /// A revocation covers it, and does not say when it was made.
+    /// A revocation covers the instant, and does not say when it was made.
     Undated,
 }
 
@@ -85,35 +84,26 @@ impl Revocations {
                 files.push(path.clone());
                 continue;
             }
-            for entry in
-                path.read_dir().with_context(|| format!("cannot read {}", path.display()))?
-            {
-                files.extend(
-                    Some(entry?)
-                        .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
-                        .map(|entry| entry.path())
-                        .filter(|path| !path.is_dir()),
-                );
+            let cannot_read = || format!("cannot read {}", path.display());
+            for entry in path.read_dir().with_context(cannot_read)? {
+                let entry = entry?;
+                if !entry.file_name().as_encoded_bytes().starts_with(b".") && !entry.path().is_dir()
+                {
+                    files.push(entry.path());
+                }
             }
         }
-        Ok(Self {
-            all: files.iter().map(|file| Revocation::read(file)).collect::<Result<_>>()?,
-            files,
-        })
+        let all = files.iter().map(|file| Revocation::read(file)).collect::<Result<_>>()?;
+        Ok(Self { all, files })
     }
 
-    /// Says which are in force, and which are for no key among `trusted`.
+    /// Says which revocations are in force, and which are for no key among `trusted`.
     pub fn announce(&self, trusted: &[Trust]) {
         for (one, file) in self.all.iter().zip(&self.files) {
+            let (period, file) = (one.compromised_from_period, file.display());
             match trusted.iter().map(|trust| trust.key().id()).find(|id| one.is_for(id)) {
-                Some(id) => console::info(format!(
-                    "key {id} is revoked from period {}",
-                    one.compromised_from_period
-                )),
-                None => console::notice(format!(
-                    "{} is for a key that is not trusted here",
-                    file.display()
-                )),
+                Some(id) => console::info(format!("key {id} is revoked from period {period}")),
+                None => console::notice(format!("{file} is for a key that is not trusted here")),
             }
         }
     }
@@ -134,11 +124,8 @@ impl Revocations {
     /// The last instant for which `key` is still good.
     pub fn last_good(&self, key: &PublicKey) -> Timestamp {
         let own = self.all.iter().filter(|one| one.is_for(&key.id()));
-        let start = own
-            .map(|one| one.compromised_from_period)
-            .min()
-            .zip(key.schedule())
-            .map(|(period, schedule)| schedule.start_of(period));
+        let period = own.map(|one| one.compromised_from_period).min();
+        let start = period.zip(key.schedule()).map(|(period, schedule)| schedule.start_of(period));
         Timestamp::from_micros(start.map_or(u64::MAX, |start| start.as_micros().saturating_sub(1)))
     }
 }

@@ -1,5 +1,6 @@
 //! Asks a server for a receipt, again where that may help, and verifies what it gives.
 
+use std::io::ErrorKind::InvalidData;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,6 +12,7 @@ use sigcast::Timestamp;
 use sigcast::key::PublicKey;
 use sigcast::receipt::{Receipt, Refusal, Request};
 use sigcast_io::units;
+use tokio_rustls::rustls::{self, CertificateError};
 use ureq::http::{StatusCode, Uri, header};
 use zeroize::Zeroizing;
 
@@ -25,7 +27,7 @@ pub enum Failure {
     Unverified(Refusal, Option<Box<Receipt>>),
     /// The receipt is genuine, but its time is not the present.
     Misdated(Timestamp),
-    /// It did not, and other files would fare no better.
+    /// The server gave no answer, and other files would fare no better.
     Server(anyhow::Error),
 }
 
@@ -37,19 +39,23 @@ pub struct ReceiptClient {
     pub retries: u32,
     /// How far a receipt's time may be from the local clock.
     pub max_skew: Option<Duration>,
-    /// Once it is set, nothing is tried again.
+    /// Once this flag is set, nothing is tried again.
     pub gives_up: Arc<AtomicBool>,
 }
 
-/// Why one attempt failed, and the least wait before another, if one could succeed.
-struct Setback(anyhow::Error, Option<Duration>);
+struct FailedAttempt {
+    cause: anyhow::Error,
+    /// The least wait before another attempt, if one could succeed.
+    retry_after: Option<Duration>,
+}
 
 impl ReceiptClient {
     pub fn new(
         server: &str,
         keys: Vec<PublicKey>,
         authority: Option<&Path>,
-        (timeout, connections): (Duration, usize),
+        timeout: Duration,
+        connections: usize,
     ) -> Result<Self> {
         let base = server.trim().trim_end_matches('/').trim_end_matches("/v1/receipts");
         let scheme = if base.contains("://") { "" } else { "http://" };
@@ -60,7 +66,7 @@ impl ReceiptClient {
         )?;
         ensure!(!base.contains('@'), "--server takes no password; give a token with --token-file");
         Ok(Self {
-            agent: http::agent(&url, authority, (timeout, connections))?,
+            agent: http::agent(&url, authority, timeout, connections)?,
             url,
             keys,
             authorization: None,
@@ -81,91 +87,82 @@ impl ReceiptClient {
             json!({ "sha256": hex::encode(sha256), "nonce": hex::encode(nonce) }).to_string();
         let (asked, mut pause, mut retries) = (units::now(), FIRST_PAUSE, 0);
         let reply = loop {
-            match self.post(&body) {
+            let FailedAttempt { cause, retry_after } = match self.post(&body) {
                 Ok(reply) => break reply,
-                // Spread out, so that clients who were turned away together do not return together.
-                Err(Setback(_, Some(least)))
-                    if retries < self.retries && !self.gives_up.load(Ordering::Relaxed) =>
-                {
-                    std::thread::sleep(least + pause.mul_f64(fastrand::f64()))
-                }
-                Err(Setback(cause, _)) => {
-                    let tries = if retries > 0 {
-                        format!(", after {} attempts", retries + 1)
-                    } else {
-                        String::new()
-                    };
-                    return Err(Failure::Server(
-                        cause.context(format!("no receipt from {}{tries}", self.url)),
-                    ));
-                }
-            }
+                Err(failed) => failed,
+            };
+            let may_retry = retries < self.retries && !self.gives_up.load(Ordering::Relaxed);
+            let Some(least) = retry_after.filter(|_| may_retry) else {
+                let tries =
+                    if retries > 0 { &format!(", after {} attempts", retries + 1) } else { "" };
+                let cause = cause.context(format!("no receipt from {}{tries}", self.url));
+                return Err(Failure::Server(cause));
+            };
+            // Spread out, so that clients who were turned away together do not return together.
+            std::thread::sleep(least + pause.mul_f64(fastrand::f64()));
             (pause, retries) = (LONGEST_PAUSE.min(2 * pause), retries + 1);
         };
         let receipt =
             Receipt::parse(&reply).map_err(|refusal| Failure::Unverified(refusal, None))?;
         let key = key_of(&receipt, &self.keys);
-        match receipt.verify(key, &Request::receipt(sha256, nonce)) {
-            // A replica's key that has expired still signs for its own days, fresh nonce and all.
-            Ok(())
-                if self.max_skew.is_some_and(|skew| {
-                    !(asked.saturating_sub(skew)..=units::now().saturating_add(skew))
-                        .contains(&receipt.time())
-                }) =>
-            {
-                Err(Failure::Misdated(receipt.time()))
-            }
-            Ok(()) => Ok(receipt),
-            Err(refusal) => Err(Failure::Unverified(refusal, Some(receipt.into()))),
+        if let Err(refusal) = receipt.verify(key, &Request::receipt(sha256, nonce)) {
+            return Err(Failure::Unverified(refusal, Some(receipt.into())));
         }
+        // A replica's key that has expired still signs for its own days, fresh nonce and all.
+        let present = |skew| asked.saturating_sub(skew)..=units::now().saturating_add(skew);
+        if self.max_skew.is_some_and(|skew| !present(skew).contains(&receipt.time())) {
+            return Err(Failure::Misdated(receipt.time()));
+        }
+        Ok(receipt)
     }
 
-    fn post(&self, body: &str) -> Result<Vec<u8>, Setback> {
-        let broken = |cause: ureq::Error| {
-            let is_lasting = match &cause {
-                ureq::Error::Io(cause) => cause.kind() == std::io::ErrorKind::InvalidData,
-                ureq::Error::Timeout(_) | ureq::Error::ConnectionFailed => false,
-                _ => true,
-            };
-            let hints = [
-                (
-                    "CaUsedAsEndEntity",
-                    "; make the server's certificate with `-addext basicConstraints=CA:FALSE`",
-                ),
-                ("certificate", "; --ca FILE names whom to trust"),
-                ("corrupt message", "; the server may speak http://"),
-                ("http parse", "; the server may speak https://"),
-            ];
-            let hint = hints
-                .iter()
-                .find(|(sign, _)| cause.to_string().contains(sign))
-                .map_or("", |(_, hint)| hint);
-            Setback(anyhow!("{cause}{hint}"), (!is_lasting).then_some(Duration::ZERO))
-        };
+    fn post(&self, body: &str) -> Result<Vec<u8>, FailedAttempt> {
         let mut request = self.agent.post(&self.url).content_type("application/json");
         if let Some(authorization) = &self.authorization {
             request = request.header(header::AUTHORIZATION, &**authorization);
         }
-        let mut response = request.send(body).map_err(broken)?;
-        let reply =
-            response.body_mut().with_config().limit(MAX_REPLY).read_to_vec().map_err(broken)?;
+        let mut response = request.send(body)?;
+        let reply = response.body_mut().with_config().limit(MAX_REPLY).read_to_vec()?;
         let status = response.status();
         if status == StatusCode::OK {
             return Ok(reply);
         }
         let problem = serde_json::from_slice::<Value>(&reply).unwrap_or_default();
-        let detail: String = problem["detail"]
-            .as_str()
-            .map_or_else(String::new, |detail| format!(": {detail:.200}"));
+        let detail = problem["detail"].as_str().map_or(String::new(), |it| format!(": {it:.200}"));
         let hint = if status == StatusCode::UNAUTHORIZED { "; see --token-file" } else { "" };
-        let asked = response
-            .headers()
-            .get(header::RETRY_AFTER)
-            .and_then(|value| value.to_str().ok()?.parse().ok());
+        let asked = response.headers().get(header::RETRY_AFTER);
+        let asked = asked.and_then(|value| value.to_str().ok()?.parse().ok());
         let may_pass = status.is_server_error()
             || matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT);
-        let wait = may_pass.then(|| Duration::from_secs(asked.unwrap_or(0)).min(LONGEST_PAUSE));
-        Err(Setback(anyhow!("it answered {status}{detail}{hint}"), wait))
+        let retry_after =
+            may_pass.then(|| Duration::from_secs(asked.unwrap_or(0)).min(LONGEST_PAUSE));
+        Err(FailedAttempt { cause: anyhow!("it answered {status}{detail}{hint}"), retry_after })
+    }
+}
+
+impl From<ureq::Error> for FailedAttempt {
+    fn from(cause: ureq::Error) -> Self {
+        let (may_pass, of_tls) = match &cause {
+            ureq::Error::Io(cause) => {
+                (cause.kind() != InvalidData, cause.get_ref().and_then(|it| it.downcast_ref()))
+            }
+            ureq::Error::Rustls(cause) => (false, Some(cause)),
+            other => {
+                (matches!(other, ureq::Error::Timeout(_) | ureq::Error::ConnectionFailed), None)
+            }
+        };
+        let hint = match of_tls {
+            Some(rustls::Error::InvalidCertificate(CertificateError::Other(cause)))
+                if cause.0.downcast_ref() == Some(&webpki::Error::CaUsedAsEndEntity) =>
+            {
+                "; make the server's certificate with `-addext basicConstraints=CA:FALSE`"
+            }
+            Some(rustls::Error::InvalidCertificate(_)) => "; --ca FILE names whom to trust",
+            Some(rustls::Error::InvalidMessage(_)) => "; the server may speak http://",
+            _ if matches!(cause, ureq::Error::Protocol(_)) => "; the server may speak https://",
+            _ => "",
+        };
+        Self { cause: anyhow!("{cause}{hint}"), retry_after: may_pass.then_some(Duration::ZERO) }
     }
 }
 

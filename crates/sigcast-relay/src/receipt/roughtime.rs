@@ -42,10 +42,8 @@ impl Reading {
         let since_sent = |time: Timestamp| {
             (i128::from(time.as_micros()) - i128::from(self.sent.as_micros())) as f64 / 1e6
         };
-        (
-            since_sent(self.time.earliest()) - self.round_trip.as_secs_f64(),
-            since_sent(self.time.latest()),
-        )
+        let least = since_sent(self.time.earliest()) - self.round_trip.as_secs_f64();
+        (least, since_sent(self.time.latest()))
     }
 }
 
@@ -59,15 +57,11 @@ impl TimeClient {
             let mut check = |reply: &[u8]| {
                 query.verify(reply).and_then(plausible).inspect_err(|&why| refusal = Some(why)).ok()
             };
-            let exchange = Exchange {
-                address,
-                packet: query.packet(),
-                deadline: started + self.timeout / ATTEMPTS,
-            };
-            let outcome = if self.uses_tcp {
-                exchange.over_tcp(&mut check)
-            } else {
-                exchange.over_udp(&mut check)
+            let deadline = started + self.timeout / ATTEMPTS;
+            let exchange = Exchange { address, packet: query.packet(), deadline };
+            let outcome = match self.uses_tcp {
+                true => exchange.over_tcp(&mut check),
+                false => exchange.over_udp(&mut check),
             };
             failure = match (outcome, refusal, failure) {
                 (Ok(time), ..) => {

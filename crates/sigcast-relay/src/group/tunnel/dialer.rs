@@ -36,7 +36,7 @@ pub struct Dialer {
 
 struct Link {
     session: Arc<Session>,
-    /// What it may send from. `None` is anything.
+    /// The inner addresses that this end may send from. `None` allows any.
     sources: Option<Vec<Prefix>>,
 }
 
@@ -76,7 +76,7 @@ impl Dialer {
         }
     }
 
-    /// Claims these from here on. If there are too many, the first ones count.
+    /// Claims these prefixes from here on. If there are too many, the first ones count.
     pub fn want(&mut self, prefixes: &[Prefix], now: Instant) {
         let is_within_another = |prefix: &&Prefix| {
             prefixes.iter().any(|other| other.bits() < prefix.bits() && other.overlaps(**prefix))
@@ -145,13 +145,12 @@ impl Dialer {
 
     /// Anyone on the path can say that a session is unknown, so the session serves until another does.
     pub fn take_unknown(&mut self, id: u64, now: Instant) {
-        let latest = if self.attempt.is_some() { self.joining() } else { self.session() };
-        if latest.is_some_and(|session| session.sending.id == id) {
+        if self.latest().is_some_and(|session| session.sending.id == id) {
             self.start(Step::Greeting(None), now);
         }
     }
 
-    /// Whether this answers the join that is under way.
+    /// Whether `answer` is to the join that is under way.
     pub fn awaits(&self, session: &Arc<Session>, answer: &Answer) -> bool {
         matches!(
             &self.attempt,
@@ -214,6 +213,11 @@ impl Dialer {
         self.current.is_none() && now - self.started < PATIENCE
     }
 
+    /// The session of the attempt that is under way, or else the established one.
+    fn latest(&self) -> Option<&Arc<Session>> {
+        if self.attempt.is_some() { self.joining() } else { self.session() }
+    }
+
     fn joining(&self) -> Option<&Arc<Session>> {
         match &self.attempt.as_ref()?.step {
             Step::Joining { session, .. } => Some(session),
@@ -223,8 +227,7 @@ impl Dialer {
 
     /// While a hello is under way there is nothing to do, since its join will be up to date.
     fn join_again(&mut self, now: Instant) {
-        let latest = if self.attempt.is_some() { self.joining() } else { self.session() };
-        if let Some(session) = latest.cloned() {
+        if let Some(session) = self.latest().cloned() {
             self.join(session, now);
         }
     }

@@ -2,32 +2,40 @@
 //!
 //! The sender then forgets that data. If it fails its check it can never be delivered, so both ends are reset.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr::{self, V4, V6};
+use std::net::SocketAddr;
 
-use etherparse::{PacketBuilder, TcpOptionElement, TcpSlice, TransportSlice};
+use etherparse::{
+    PacketBuilder, PacketBuilderStep, TcpHeader, TcpOptionElement, TcpSlice, TransportSlice,
+};
 use hashlink::LruCache;
 
 const MAX_CONNECTIONS: usize = 4096;
 const HOP_LIMIT: u8 = 64;
 
-/// The local address, and the remote one.
-pub type Ends = (SocketAddr, SocketAddr);
+/// One direction of a TCP connection. A connection is known by the direction from its local end.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Ends {
+    pub from: SocketAddr,
+    pub to: SocketAddr,
+}
 
 pub struct EarlyAcks {
     connections: LruCache<Ends, Connection>,
-    /// Those with data that has not been acknowledged yet.
+    /// The connections with data that has not been acknowledged yet.
     due: Vec<Ends>,
 }
 
-/// As the local endpoint's own segments show it.
+/// A connection, as the local endpoint's own segments show it.
 struct Connection {
-    /// Its own shift, and whether the other end has offered one too.
-    scale: (u8, bool),
+    /// The local end's window shift, which counts only if the other end has offered one too.
+    own_shift: u8,
+    is_scaled: bool,
     next_sent: u32,
-    /// What it has really acknowledged, and what has been in its name.
+    /// What the local end has really acknowledged, and what has been acknowledged in its name.
     acknowledged: u32,
     expected: u32,
-    /// The end of its window, which an early ACK never moves.
+    /// The end of the local window, which an early ACK never moves.
     edge: Option<u32>,
     timestamps: Option<(u32, u32)>,
 }
@@ -41,22 +49,18 @@ impl EarlyAcks {
     pub fn sent(&mut self, packet: &[u8]) {
         let Some((ends, tcp)) = segment(packet) else { return };
         if tcp.syn() {
-            let shift = window_shift(&tcp);
-            // A SYN-ACK has the option only if the SYN had it.
-            let scale = (shift.unwrap_or(0), tcp.ack() && shift.is_some());
-            let (next_sent, expected) =
-                (tcp.sequence_number().wrapping_add(1), tcp.acknowledgment_number());
-            self.connections.insert(
-                ends,
-                Connection {
-                    scale,
-                    next_sent,
-                    acknowledged: expected,
-                    expected,
-                    edge: None,
-                    timestamps: None,
-                },
-            );
+            let (shift, expected) = (window_shift(&tcp), tcp.acknowledgment_number());
+            let connection = Connection {
+                own_shift: shift.unwrap_or(0),
+                // A SYN-ACK has the option only if the SYN had it.
+                is_scaled: tcp.ack() && shift.is_some(),
+                next_sent: tcp.sequence_number().wrapping_add(1),
+                acknowledged: expected,
+                expected,
+                edge: None,
+                timestamps: None,
+            };
+            self.connections.insert(ends, connection);
         } else if tcp.rst() {
             self.connections.remove(&ends);
         } else if let Some(connection) = self.connections.get_mut(&ends).filter(|_| tcp.ack()) {
@@ -66,18 +70,17 @@ impl EarlyAcks {
 
     /// Takes note of a verified packet.
     pub fn delivered(&mut self, packet: &[u8]) {
-        if let Some(((remote, local), tcp)) =
-            segment(packet).filter(|(_, tcp)| tcp.syn() && tcp.ack())
-            && let Some(connection) = self.connections.get_mut(&(local, remote))
+        if let Some((inward, tcp)) = segment(packet).filter(|(_, tcp)| tcp.syn() && tcp.ack())
+            && let Some(connection) = self.connections.get_mut(&inward.reversed())
         {
-            connection.scale.1 = window_shift(&tcp).is_some();
+            connection.is_scaled = window_shift(&tcp).is_some();
         }
     }
 
     /// Returns the connection of an unverified packet, if that is the next data within its window.
     pub fn promise(&mut self, packet: &[u8]) -> Option<Ends> {
-        let ((remote, local), tcp) = segment(packet)?;
-        let (ends, len) = ((local, remote), tcp.payload().len() as u32);
+        let (inward, tcp) = segment(packet)?;
+        let (ends, len) = (inward.reversed(), tcp.payload().len() as u32);
         let connection = self.connections.get_mut(&ends)?;
         let end = connection.expected.wrapping_add(len);
         let is_plain_data =
@@ -89,10 +92,8 @@ impl EarlyAcks {
             return None;
         }
         connection.expected = end;
-        connection.timestamps = connection
-            .timestamps
-            .zip(timestamps(&tcp))
-            .map(|((own, _), (theirs, _))| (own, theirs));
+        let both = connection.timestamps.zip(timestamps(&tcp));
+        connection.timestamps = both.map(|((own, _), (theirs, _))| (own, theirs));
         if !self.due.contains(&ends) {
             self.due.push(ends);
         }
@@ -101,41 +102,30 @@ impl EarlyAcks {
 
     /// One ACK for each connection with new promises.
     pub fn take_due(&mut self) -> Vec<Vec<u8>> {
-        self.due
-            .drain(..)
-            .filter_map(|ends| self.connections.peek(&ends)?.acknowledgement(ends))
-            .collect()
+        let due = self.due.drain(..);
+        due.filter_map(|ends| self.connections.peek(&ends)?.acknowledgement(ends)).collect()
     }
 
     /// A reset for the local endpoint, and one for the remote.
-    pub fn break_off(&mut self, (local, remote): Ends) -> Option<[Vec<u8>; 2]> {
-        let connection = self.connections.remove(&(local, remote))?;
-        let reset = |ends, sequence| {
+    pub fn break_off(&mut self, ends: Ends) -> Option<[Vec<u8>; 2]> {
+        let connection = self.connections.remove(&ends)?;
+        let reset = |ends: Ends, sequence| {
             let mut packet = Vec::new();
-            builder(ends)?
-                .tcp(ends.0.port(), ends.1.port(), sequence, 0)
-                .rst()
-                .write(&mut packet, &[])
-                .ok()?;
-            Some(packet)
+            ends.segment(sequence, 0)?.rst().write(&mut packet, &[]).ok().map(|()| packet)
         };
-        Some([
-            reset((remote, local), connection.acknowledged)?,
-            reset((local, remote), connection.next_sent)?,
-        ])
+        Some([reset(ends.reversed(), connection.acknowledged)?, reset(ends, connection.next_sent)?])
     }
 }
 
 impl Connection {
     fn shift(&self) -> u8 {
-        if self.scale.1 { self.scale.0.min(14) } else { 0 }
+        if self.is_scaled { self.own_shift.min(14) } else { 0 }
     }
 
     fn note(&mut self, tcp: &TcpSlice<'_>) {
-        let (end, acknowledged) = (
-            tcp.sequence_number().wrapping_add(tcp.payload().len() as u32 + u32::from(tcp.fin())),
-            tcp.acknowledgment_number(),
-        );
+        let len = tcp.payload().len() as u32 + u32::from(tcp.fin());
+        let end = tcp.sequence_number().wrapping_add(len);
+        let acknowledged = tcp.acknowledgment_number();
         if is_before(self.next_sent, end) {
             self.next_sent = end;
         }
@@ -149,14 +139,13 @@ impl Connection {
     fn acknowledgement(&self, ends: Ends) -> Option<Vec<u8>> {
         let window = u16::try_from(self.edge?.wrapping_sub(self.expected) >> self.shift()).ok()?;
         let options = self.timestamps.map(|(own, theirs)| TcpOptionElement::Timestamp(own, theirs));
-        let (tcp, mut packet) =
-            (builder(ends)?.tcp(ends.0.port(), ends.1.port(), self.next_sent, window), Vec::new());
+        let (tcp, mut packet) = (ends.segment(self.next_sent, window)?, Vec::new());
         tcp.ack(self.expected).options(options.as_slice()).ok()?.write(&mut packet, &[]).ok()?;
         Some(packet)
     }
 }
 
-/// Its source, its destination and itself.
+/// The TCP segment in a packet, and its direction.
 fn segment(packet: &[u8]) -> Option<(Ends, TcpSlice<'_>)> {
     // A signed packet's header counts the trailer, which is not here.
     let sliced = etherparse::LaxSlicedPacket::from_ip(packet).ok()?;
@@ -170,18 +159,23 @@ fn segment(packet: &[u8]) -> Option<(Ends, TcpSlice<'_>)> {
         }
         _ => return None,
     };
-    Some((((source, tcp.source_port()).into(), (destination, tcp.destination_port()).into()), tcp))
+    let from = (source, tcp.source_port()).into();
+    Some((Ends { from, to: (destination, tcp.destination_port()).into() }, tcp))
 }
 
-fn builder((from, to): Ends) -> Option<etherparse::PacketBuilderStep<etherparse::IpHeaders>> {
-    match (from.ip(), to.ip()) {
-        (IpAddr::V4(from), IpAddr::V4(to)) => {
-            Some(PacketBuilder::ipv4(from.octets(), to.octets(), HOP_LIMIT))
-        }
-        (IpAddr::V6(from), IpAddr::V6(to)) => {
-            Some(PacketBuilder::ipv6(from.octets(), to.octets(), HOP_LIMIT))
-        }
-        _ => None,
+impl Ends {
+    fn reversed(self) -> Self {
+        Self { from: self.to, to: self.from }
+    }
+
+    /// Begins a segment in this direction.
+    fn segment(self, sequence: u32, window: u16) -> Option<PacketBuilderStep<TcpHeader>> {
+        let ip = match (self.from.ip(), self.to.ip()) {
+            (V4(from), V4(to)) => PacketBuilder::ipv4(from.octets(), to.octets(), HOP_LIMIT),
+            (V6(from), V6(to)) => PacketBuilder::ipv6(from.octets(), to.octets(), HOP_LIMIT),
+            _ => return None,
+        };
+        Some(ip.tcp(self.from.port(), self.to.port(), sequence, window))
     }
 }
 
@@ -192,12 +186,9 @@ fn window_shift(tcp: &TcpSlice<'_>) -> Option<u8> {
 }
 
 fn timestamps(tcp: &TcpSlice<'_>) -> Option<(u32, u32)> {
-    tcp.options_iterator().find_map(|option| {
-        if let Ok(TcpOptionElement::Timestamp(own, echo)) = option {
-            Some((own, echo))
-        } else {
-            None
-        }
+    tcp.options_iterator().find_map(|option| match option {
+        Ok(TcpOptionElement::Timestamp(own, echo)) => Some((own, echo)),
+        _ => None,
     })
 }
 

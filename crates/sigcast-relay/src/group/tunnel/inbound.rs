@@ -1,21 +1,22 @@
 //! From the peers to the device. Only [`Inbound::deliver`] writes a signed tunnel's packets there.
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
-use std::sync::{Condvar, Mutex, MutexGuard};
+use std::fmt;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use sigcast::flow::Rejection;
 use sigcast::group::{Group, Trailer, Verdict, Verifier};
+use sigcast_io::os::lock;
 use sigcast_io::{Batch, Ending, Output, Peer, Responder, Sink, console, tun, units};
 
+use super::demux::{Admission, Demux, Join, Received, Refused, Trust};
 use super::early_ack::Ends;
-use super::gate::{Admission, Gate, Join, Passed, Refused, Standing};
 use super::join::{Answer, Outcome};
-use super::peers::{Applicant, Membership};
+use super::peers::{Membership, VerifiedJoin};
 use super::session::Session;
-use super::shared::{Letter, Shared, TICK, lock};
+use super::shared::{Request, Shared, TICK};
 use crate::group::verdicts::{self, cause_of};
 use crate::report::{Report, Tally};
 
@@ -32,7 +33,7 @@ pub struct Inbound<'a> {
 }
 
 pub struct Settings {
-    /// The device's.
+    /// The device's MTU.
     pub mtu: usize,
     pub checks_inline: bool,
     pub tells_signer: bool,
@@ -42,7 +43,7 @@ struct State {
     /// `None` delivers packets as they are.
     verifier: Option<Verifier>,
     evidence: Option<Box<dyn Sink>>,
-    gate: Gate,
+    demux: Demux,
     /// What awaits its verdict, by its tag.
     awaited: HashMap<u64, Awaited>,
     next_tag: u64,
@@ -54,9 +55,9 @@ struct State {
 }
 
 enum Awaited {
-    /// With its connection, if it has been acknowledged.
     Packet {
         peer: Peer,
+        /// The packet's connection, if the packet has been acknowledged early.
         promise: Option<Ends>,
     },
     Join(Join),
@@ -67,14 +68,14 @@ impl<'a> Inbound<'a> {
     pub fn new(
         shared: &'a Shared,
         settings: Settings,
-        gate: Gate,
+        demux: Demux,
         verifier: Option<Verifier>,
         evidence: Option<Box<dyn Sink>>,
     ) -> Self {
         let state = State {
             verifier,
             evidence,
-            gate,
+            demux,
             awaited: HashMap::new(),
             next_tag: 0,
             tally: Tally::new(&["stranger", "reflected", "address_taken"]),
@@ -92,11 +93,11 @@ impl<'a> Inbound<'a> {
             socket
                 .receive(BURST, |datagram, peer| self.take(&mut state, datagram, peer, now))
                 .context("cannot receive")?;
-            state.gate.take_replies().iter().for_each(|(peer, reply)| socket.queue(*peer, reply));
+            state.demux.replies.drain(..).for_each(|(peer, reply)| socket.queue(peer, &reply));
             state.unwritten += socket.flush();
             for ack in self.shared.early_acks.iter().flat_map(|acks| lock(acks).take_due()) {
                 lock(&self.shared.sent).early_acks += 1;
-                self.shared.post(Letter::Send(ack));
+                self.shared.tell_signer(Request::Send(ack));
             }
             self.deliver(&mut state)?;
             if self.settings.checks_inline {
@@ -113,20 +114,15 @@ impl<'a> Inbound<'a> {
     pub fn work(&self) -> Result<()> {
         let mut state = lock(&self.state);
         while !self.shared.is_stopping() {
-            state = self
-                .has_work
-                .wait_timeout(self.check_all(state)?, TICK)
-                .unwrap_or_else(|poisoned| poisoned.into_inner())
-                .0;
+            let waited = self.has_work.wait_timeout(self.check_all(state)?, TICK);
+            state = waited.unwrap_or_else(PoisonError::into_inner).0;
         }
         self.check_all(state).map(drop)
     }
 
     pub fn trust(&self, groups: Vec<Group>) -> Result<()> {
-        Ok(lock(&self.state)
-            .verifier
-            .as_mut()
-            .map_or(Ok(()), |verifier| verifier.set_groups(groups))?)
+        let verifier = &mut lock(&self.state).verifier;
+        Ok(verifier.as_mut().map_or(Ok(()), |verifier| verifier.set_groups(groups))?)
     }
 
     /// Stops sending to peers that have gone, or whose epoch is no longer trusted.
@@ -151,52 +147,49 @@ impl<'a> Inbound<'a> {
 
     pub fn fill_in(&self, report: &mut Report) {
         let state = &mut *lock(&self.state);
-        state.tally.pieces = state.gate.pieces;
+        state.tally.pieces = state.demux.pieces;
         state.tally.fill_in(report);
         report.strength = verdicts::STRENGTH;
-        report.incomplete = state.gate.incomplete();
+        report.incomplete = state.demux.joiner.incomplete();
         report.lost = report.incomplete;
-        report.sessionless = state.gate.sessionless;
+        report.sessionless = state.demux.sessionless;
         report.failures.unsent = state.unwritten;
     }
 
     fn take(&self, state: &mut State, datagram: &[u8], peer: Peer, now: Instant) {
-        let passed = match state.gate.take(self.shared, datagram, peer, now) {
-            Ok(Some(passed)) => passed,
+        let received = match state.demux.take(self.shared, datagram, peer, now) {
+            Ok(Some(received)) => received,
             Ok(None) => return,
-            Err(Refused(reason, cause)) => return state.tally.refuse(reason, from(peer), cause),
+            Err(Refused { reason, cause }) => {
+                return state.tally.refuse(reason, PacketFrom(peer), cause);
+            }
         };
         let Some(verifier) = &mut state.verifier else {
-            return match passed {
-                Passed::Join(join, _) => self.admit(join, None, &mut state.tally),
-                Passed::Admission(admission, ..) => self.establish(&admission),
-                Passed::Packet(.., packet) => {
+            return match received {
+                Received::Join(join, _) => self.admit(join, None, &mut state.tally),
+                Received::Admission(admission, ..) => self.establish(&admission),
+                Received::Packet(.., packet) => {
                     state.tally.delivered += 1;
-                    state.unwritten += u64::from(
-                        tun::write(&self.shared.device, packet, self.settings.mtu).is_err(),
-                    );
+                    state.unwritten += self.write_to_device(packet);
                 }
             };
         };
         // An impostor sends from the real server's address, and must not spend that one's budget.
-        let sender_of = |session: &Session, standing| {
-            (standing == Standing::Proved).then(|| session.peer.address())
-        };
-        let (sender, session, packet, awaited) = match passed {
-            Passed::Join(join, proof) => (
-                Some(join.session.peer.address()),
-                join.session.clone(),
-                proof,
-                Awaited::Join(join),
-            ),
-            Passed::Admission(admission, standing, proof) => {
-                let session = admission.session.clone();
-                (sender_of(&session, standing), session, proof, Awaited::Admission(admission))
+        let sender_of =
+            |session: &Session, trust| (trust == Trust::Proved).then(|| session.peer.address());
+        let (sender, session, packet, awaited) = match received {
+            Received::Join(join, proof) => {
+                let session = join.session.clone();
+                (Some(session.peer.address()), session, proof, Awaited::Join(join))
             }
-            Passed::Packet(session, standing, packet) => {
-                let sender = sender_of(&session, standing);
+            Received::Admission(admission, trust, proof) => {
+                let session = admission.session.clone();
+                (sender_of(&session, trust), session, proof, Awaited::Admission(admission))
+            }
+            Received::Packet(session, trust, packet) => {
+                let sender = sender_of(&session, trust);
                 // A refused segment resets its connection, which only a member may bring about.
-                let may_ack = standing == Standing::Proved && !verifier.is_full(sender);
+                let may_ack = trust == Trust::Proved && !verifier.is_full(sender);
                 let acks = self.shared.early_acks.as_ref().filter(|_| may_ack);
                 let promise =
                     acks.and_then(|acks| lock(acks).promise(Trailer::parse(packet).ok()?.packet()));
@@ -218,11 +211,9 @@ impl<'a> Inbound<'a> {
             self.has_work.notify_one();
             let checked = check.run();
             state = lock(&self.state);
-            state
-                .verifier
-                .iter_mut()
-                .zip([checked])
-                .for_each(|(verifier, checked)| verifier.complete(checked));
+            if let Some(verifier) = &mut state.verifier {
+                verifier.complete(checked);
+            }
             self.deliver(&mut state)?;
         }
         self.deliver(&mut state).map(|()| state)
@@ -251,7 +242,7 @@ impl<'a> Inbound<'a> {
             if let (Verdict::Rejected(_), Some(ends)) = (&verdict, promise) {
                 self.reset(ends);
             }
-            deliveries.extend(state.tally.count(verdict, from(peer)));
+            deliveries.extend(state.tally.count(verdict, PacketFrom(peer)));
         }
         // What is delivered is in the evidence first.
         if let Some(evidence) = state.evidence.as_mut().filter(|_| !deliveries.is_empty()) {
@@ -268,27 +259,28 @@ impl<'a> Inbound<'a> {
             let packet = delivery.packet();
             self.shared.early_acks.iter().for_each(|acks| lock(acks).delivered(packet));
             if self.settings.tells_signer {
-                self.shared.post(Letter::Seen(packet[..packet.len().min(HEADERS)].into()));
+                self.shared.tell_signer(Request::Seen(packet[..packet.len().min(HEADERS)].into()));
             }
-            state.unwritten +=
-                u64::from(tun::write(&self.shared.device, packet, self.settings.mtu).is_err());
+            state.unwritten += self.write_to_device(packet);
         }
         Ok(())
     }
 
+    /// Returns the number of packets that the device did not take.
+    fn write_to_device(&self, packet: &[u8]) -> u64 {
+        tun::write(&self.shared.device, packet, self.settings.mtu).is_err().into()
+    }
+
     fn reset(&self, ends: Ends) {
-        let Some([inward, outward]) =
-            self.shared.early_acks.as_ref().and_then(|acks| lock(acks).break_off(ends))
-        else {
-            return;
-        };
+        let resets = self.shared.early_acks.as_ref().and_then(|acks| lock(acks).break_off(ends));
+        let Some([inward, outward]) = resets else { return };
         console::warning(format!(
             "data from {} to {} failed its check after an early ACK, so that connection is reset",
-            ends.1, ends.0
+            ends.to, ends.from
         ));
         lock(&self.shared.sent).resets += 1;
         let _ = self.shared.device.send(&inward);
-        self.shared.post(Letter::Send(outward));
+        self.shared.tell_signer(Request::Send(outward));
     }
 
     /// Acts on the verdict of a join's proof. A copy of a join changes nothing.
@@ -299,10 +291,10 @@ impl<'a> Inbound<'a> {
                 self.admit(join, Some(membership), tally);
             }
             Verdict::Rejected(reason) => {
-                tally.refuse(reason.name(), from(join.session.peer), cause_of(reason));
+                tally.refuse(reason.name(), PacketFrom(join.session.peer), cause_of(reason));
                 if reason != Rejection::Throttled {
                     let answer = Answer { to: join.number, outcome: Outcome::Untrusted };
-                    self.shared.post(Letter::Answer(join.session, answer));
+                    self.shared.tell_signer(Request::Answer(join.session, answer));
                 }
             }
             _ => {}
@@ -314,7 +306,7 @@ impl<'a> Inbound<'a> {
         match verdict {
             Verdict::Delivered(_) => self.establish(admission),
             Verdict::Rejected(reason) => {
-                tally.refuse(reason.name(), from(admission.session.peer), cause_of(reason));
+                tally.refuse(reason.name(), PacketFrom(admission.session.peer), cause_of(reason));
                 if reason != Rejection::Throttled
                     && let Some(dialer) = &mut lock(&self.shared.sessions).dialer
                 {
@@ -328,17 +320,17 @@ impl<'a> Inbound<'a> {
     fn establish(&self, Admission { session, answer }: &Admission) {
         if let Some(dialer) = &mut lock(&self.shared.sessions).dialer {
             dialer.take_admission(session, answer, Instant::now());
-            self.shared.ring();
+            self.shared.wake_signer();
         }
     }
 
     fn admit(&self, join: Join, membership: Option<Membership>, tally: &mut Tally) {
         let Join { session, claims, number } = join;
         let names = Vec::from_iter(claims.iter().map(|claim| claim.prefix.to_string()));
-        let applicant = Applicant { session: session.clone(), claims, membership };
+        let join = VerifiedJoin { session: session.clone(), claims, membership };
         let mut sessions = lock(&self.shared.sessions);
         let is_new = sessions.peers.find(session.receiving.id).is_none();
-        let outcome = sessions.peers.admit(applicant, Instant::now());
+        let outcome = sessions.peers.admit(join, Instant::now());
         drop(sessions);
         let peer = session.peer;
         match outcome {
@@ -348,23 +340,22 @@ impl<'a> Inbound<'a> {
             Outcome::Taken(at) | Outcome::Unfit(at) => {
                 let name = &names[usize::from(at)];
                 let cause = format!("it claims {name}, which is another member's or this end's");
-                tally.refuse("address_taken", from(peer), &cause);
+                tally.refuse("address_taken", PacketFrom(peer), &cause);
             }
             Outcome::Full => {
-                tally.refuse("throttled", from(peer), "there is no room for another peer")
+                tally.refuse("throttled", PacketFrom(peer), "there is no room for another peer")
             }
             _ => {}
         }
-        self.shared.post(Letter::Answer(session, Answer { to: number, outcome }));
+        self.shared.tell_signer(Request::Answer(session, Answer { to: number, outcome }));
     }
 }
 
-fn from(peer: Peer) -> impl std::fmt::Display {
-    struct From(SocketAddr);
-    impl std::fmt::Display for From {
-        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-            write!(f, "a packet from {}", self.0)
-        }
+/// Names a packet in a message. It is formatted only if the message is written.
+struct PacketFrom(Peer);
+
+impl fmt::Display for PacketFrom {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "a packet from {}", self.0.address())
     }
-    From(peer.address())
 }

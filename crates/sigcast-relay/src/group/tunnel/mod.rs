@@ -3,9 +3,9 @@
 //! A client dials a server. Their handshake makes a session, in which each end proves that it is a
 //! member and the client claims its inner addresses. Each packet's signature is bound to its session.
 
+mod demux;
 mod dialer;
 mod early_ack;
-mod gate;
 mod inbound;
 mod join;
 mod lease_file;
@@ -28,6 +28,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use sigcast::group::{Group, Signer, Verifier};
+use sigcast_io::os::lock;
 use sigcast_io::{Peer, Responder, Sink, os};
 
 pub use join::{ClaimKey, MAX_CLAIMS};
@@ -35,15 +36,15 @@ pub use lease_file::LeaseFile;
 pub use prefix::Prefix;
 
 use crate::report::{Report, Subject};
+use demux::Demux;
 use dialer::Dialer;
 use early_ack::EarlyAcks;
-use gate::Gate;
 use inbound::{Inbound, Settings};
 use listener::Listener;
 use outbound::Outbound;
 use peers::Peers;
 use session::KeyPair;
-use shared::{Letter, Sessions, Shared, TICK, lock};
+use shared::{Request, Sessions, Shared, TICK};
 
 /// How soon a client claims an address that was added to its device.
 const ADDRESSES_READ_EVERY: Duration = Duration::from_secs(1);
@@ -103,8 +104,8 @@ impl Tunnel {
             sessions: Mutex::new(Sessions { dialer, peers }),
             early_acks: self.acks_early.then(|| EarlyAcks::new().into()),
             sent: Mutex::default(),
-            letters: Mutex::default(),
-            bell: EventFd::from_flags(EfdFlags::EFD_NONBLOCK)?,
+            requests: Mutex::default(),
+            waker: EventFd::from_flags(EfdFlags::EFD_NONBLOCK)?,
             signed_slowly: 0.into(),
             unsent: 0.into(),
             stops: false.into(),
@@ -115,8 +116,8 @@ impl Tunnel {
             checks_inline: self.workers == 0,
             tells_signer: self.is_adaptive,
         };
-        let gate = Gate::new(self.peer, Listener::new(key, now)?);
-        let inbound = Inbound::new(&shared, settings, gate, verifier, evidence);
+        let demux = Demux::new(self.peer, Listener::new(key, now)?);
+        let inbound = Inbound::new(&shared, settings, demux, verifier, evidence);
         let mut next_reading = now;
         let mut upkeep = || {
             if self.peer.is_some() && Instant::now() >= next_reading {
@@ -182,7 +183,7 @@ impl Running<'_> {
     }
 
     pub fn sign_with(&self, signer: Signer, claim_key: ClaimKey) {
-        self.shared.post(Letter::Switch((signer, claim_key).into()));
+        self.shared.tell_signer(Request::Switch((signer, claim_key).into()));
     }
 
     pub fn rotate_evidence(&self) -> Result<()> {

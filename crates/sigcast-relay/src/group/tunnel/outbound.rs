@@ -1,6 +1,6 @@
 //! From the device to the peers.
 
-use std::io::ErrorKind;
+use std::io::ErrorKind::{Interrupted, WouldBlock};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -10,13 +10,14 @@ use anyhow::{Context, Result};
 use nix::poll::{PollFd, PollFlags, ppoll};
 use sigcast::Error;
 use sigcast::group::Signer;
+use sigcast_io::os::lock;
 use sigcast_io::{Reassembler, Responder, console, units};
 
 use super::dialer::{Dialer, Task};
 use super::join::PROOF;
 use super::prefix::{Addresses, LINK_LOCAL};
 use super::session::Session;
-use super::shared::{Letter, Sessions, Shared, TICK, lock};
+use super::shared::{Request, Sessions, Shared, TICK};
 use crate::group::datagram::Kind;
 use crate::group::sign::Signing;
 
@@ -67,37 +68,27 @@ impl<'a> Outbound<'a> {
     pub fn run(mut self) -> Result<()> {
         let (mut packet, mut wait) = (vec![0; 1 << 16], TICK);
         while !self.shared.is_stopping() {
-            let mut sources = [self.shared.device.as_fd(), self.shared.bell.as_fd()]
+            let mut sources = [self.shared.device.as_fd(), self.shared.waker.as_fd()]
                 .map(|fd| PollFd::new(fd, PollFlags::POLLIN));
             let is_starting = self.dial()?;
             self.publish();
             let watched = usize::from(is_starting || self.is_full());
             let _ = ppoll(&mut sources[watched..], Some(wait.into()), None);
             if sources[1].any() == Some(true) {
-                let _ = self.shared.bell.read();
+                let _ = self.shared.waker.read();
             }
-            self.read_letters()?;
+            self.read_requests()?;
             for _ in 0..BURST {
                 if is_starting || self.is_full() {
                     break;
                 }
-                match self.shared.device.recv(&mut packet) {
-                    Err(cause)
-                        if matches!(
-                            cause.kind(),
-                            ErrorKind::WouldBlock | ErrorKind::Interrupted
-                        ) =>
-                    {
-                        break;
-                    }
-                    len => {
-                        let packet = &packet[..len.context("cannot read the TUN device")?];
-                        let Some(packet) = self.fragments.whole(packet, units::now()) else {
-                            continue;
-                        };
-                        self.shared.early_acks.iter().for_each(|acks| lock(acks).sent(&packet));
-                        self.take(&packet)?;
-                    }
+                let len = match self.shared.device.recv(&mut packet) {
+                    Err(cause) if matches!(cause.kind(), WouldBlock | Interrupted) => break,
+                    len => len.context("cannot read the TUN device")?,
+                };
+                if let Some(packet) = self.fragments.whole(&packet[..len], units::now()) {
+                    self.shared.early_acks.iter().for_each(|acks| lock(acks).sent(&packet));
+                    self.take(&packet)?;
                 }
             }
             wait = TICK;
@@ -173,7 +164,7 @@ impl<'a> Outbound<'a> {
         Ok(())
     }
 
-    /// Fills `recipients`.
+    /// Fills `recipients` with the sessions that a packet of these addresses may go to.
     fn route(&mut self, addresses: &Addresses) {
         let (mut sessions, source) = (lock(&self.shared.sessions), addresses.source);
         let Sessions { dialer, peers } = &mut *sessions;
@@ -200,15 +191,15 @@ impl<'a> Outbound<'a> {
         }
     }
 
-    fn read_letters(&mut self) -> Result<()> {
-        let letters = std::mem::take(&mut *lock(&self.shared.letters));
-        for letter in letters {
-            match letter {
-                Letter::Seen(packet) => {
+    fn read_requests(&mut self) -> Result<()> {
+        let requests = std::mem::take(&mut *lock(&self.shared.requests));
+        for request in requests {
+            match request {
+                Request::Seen(packet) => {
                     self.signing.iter_mut().for_each(|signing| signing.signer.observe(&packet))
                 }
-                Letter::Send(packet) => self.take(&packet)?,
-                Letter::Answer(session, answer) => {
+                Request::Send(packet) => self.take(&packet)?,
+                Request::Answer(session, answer) => {
                     let mut message = answer.encode();
                     // Only a join whose own proof has verified is admitted, so no outsider causes a signature.
                     if answer.outcome.admits() {
@@ -216,7 +207,7 @@ impl<'a> Outbound<'a> {
                     }
                     self.wire.send(&session, Kind::Answer, &message);
                 }
-                Letter::Switch(keys) => {
+                Request::Switch(keys) => {
                     let (signer, claim_key) = *keys;
                     if let Some(dialer) = &mut lock(&self.shared.sessions).dialer {
                         dialer.switch(claim_key, Instant::now());
@@ -262,7 +253,7 @@ impl Wire {
         }
     }
 
-    /// Returns whether it could be sealed.
+    /// Returns whether the message could be sealed.
     fn send(&mut self, session: &Session, kind: Kind, message: &[u8]) -> bool {
         let is_ipv4 = session.peer.address().ip().to_canonical().is_ipv4();
         let room = self.path_mtu - if is_ipv4 { 28 } else { 48 };

@@ -38,7 +38,7 @@ pub struct Peers {
 }
 
 /// A join whose proof has verified.
-pub struct Applicant {
+pub struct VerifiedJoin {
     pub session: Arc<Session>,
     pub claims: Vec<Claim>,
     /// `None` under `--unsigned`.
@@ -54,24 +54,24 @@ pub struct Membership {
 /// What outlives a server's restart.
 pub struct SavedLease {
     pub claim: Claim,
-    /// Its holder has said goodbye.
+    /// The lease's holder has said goodbye.
     pub was_given_up: bool,
 }
 
 struct Client {
-    admitted: Applicant,
+    admitted: VerifiedJoin,
     host: u64,
     heard_at: Instant,
     highest_number: u64,
-    /// Its epoch has ended, or a later session has its addresses. Nothing is sent to it.
+    /// The client's epoch has ended, or a later session has its addresses. Nothing is sent to it.
     has_lapsed: bool,
 }
 
 struct Lease {
     claim: Claim,
-    /// The id of the session that its packets go to, while there is one.
+    /// The id of the session that the lease's packets go to, while there is one.
     holder: Option<u64>,
-    /// The cookie's time of its last session. A join that was held back cannot undo a later one.
+    /// The cookie's time of the lease's last session. A join that was held back cannot undo a later one.
     issued: u64,
     host: Option<u64>,
     used_at: Instant,
@@ -83,10 +83,8 @@ impl Peers {
     pub fn of_server(own: Vec<(IpAddr, u8)>, leases: Vec<SavedLease>, now: Instant) -> Self {
         let restore = |SavedLease { claim, was_given_up }| {
             let hold = if was_given_up { HOLD_AFTER_GOODBYE } else { HOLD };
-            (
-                claim.prefix.first(),
-                Lease { claim, holder: None, issued: 0, host: None, used_at: now, hold },
-            )
+            let lease = Lease { claim, holder: None, issued: 0, host: None, used_at: now, hold };
+            (claim.prefix.first(), lease)
         };
         let leases = leases.into_iter().map(restore).collect();
         Self { leases, own: Some(own), ..Self::of_one() }
@@ -104,26 +102,19 @@ impl Peers {
     }
 
     /// All of the claims are granted, or none is.
-    pub fn admit(&mut self, mut applicant: Applicant, now: Instant) -> Outcome {
+    pub fn admit(&mut self, mut join: VerifiedJoin, now: Instant) -> Outcome {
         if self.own.is_none() {
-            applicant.claims.clear();
+            join.claims.clear();
         }
-        let session = applicant.session.clone();
+        let session = join.session.clone();
         let (id, host) = (session.receiving.id, self.senders.host(session.peer.address().ip()));
-        if let Err(refusal) = self.check(&applicant, host) {
+        if let Err(refusal) = self.check(&join, host) {
             return refusal;
         }
-        self.dismiss(id, HOLD, now);
-        for &claim in &applicant.claims {
-            let issued = issued(&session.opening.cookie);
-            let lease = Lease {
-                claim,
-                holder: Some(id),
-                issued,
-                host: Some(host),
-                used_at: now,
-                hold: HOLD,
-            };
+        self.end_session(id, HOLD, now);
+        let (holder, issued) = (Some(id), issued(&session.opening.cookie));
+        for &claim in &join.claims {
+            let lease = Lease { claim, holder, issued, host: Some(host), used_at: now, hold: HOLD };
             let replaced = self.leases.insert(claim.prefix.first(), lease);
             self.has_unsaved_leases |=
                 replaced.as_ref().is_none_or(|lease| lease.claim != claim || lease.hold != HOLD);
@@ -131,13 +122,8 @@ impl Peers {
                 earlier.has_lapsed = true;
             }
         }
-        let client = Client {
-            admitted: applicant,
-            host,
-            heard_at: now,
-            highest_number: 0,
-            has_lapsed: false,
-        };
+        let client =
+            Client { admitted: join, host, heard_at: now, highest_number: 0, has_lapsed: false };
         self.clients.insert(id, client);
         if self.own.is_some() { Outcome::Admitted } else { Outcome::SolePeer }
     }
@@ -148,7 +134,7 @@ impl Peers {
 
     /// Notes an authentic datagram, and returns whether its session is in order. If not, the client
     /// must make another: a datagram that anyone could have forwarded never moves a session.
-    pub fn hear(&mut self, id: u64, number: u64, from: SocketAddr, now: Instant) -> bool {
+    pub fn note_datagram(&mut self, id: u64, number: u64, from: SocketAddr, now: Instant) -> bool {
         let is_in_order = |client: &&mut Client| {
             !client.has_lapsed && client.admitted.session.peer.address() == from
         };
@@ -160,7 +146,7 @@ impl Peers {
     }
 
     pub fn take_goodbye(&mut self, id: u64, now: Instant) {
-        self.dismiss(id, HOLD_AFTER_GOODBYE, now);
+        self.end_session(id, HOLD_AFTER_GOODBYE, now);
         self.has_unsaved_leases = true;
     }
 
@@ -197,7 +183,7 @@ impl Peers {
             client.has_lapsed |= !client.admitted.membership.is_none_or(&is_trusted);
             silent.extend(Some(id).filter(|_| now - client.heard_at > SILENCE));
         }
-        silent.into_iter().for_each(|id| self.dismiss(id, HOLD, now));
+        silent.into_iter().for_each(|id| self.end_session(id, HOLD, now));
         let before = self.leases.len();
         self.leases.retain(|_, lease| lease.holder.is_some() || now - lease.used_at < lease.hold);
         self.has_unsaved_leases |= self.leases.len() < before;
@@ -211,11 +197,8 @@ impl Peers {
             .then(|| self.leases.values().map(save).collect())
     }
 
-    fn check(
-        &self,
-        Applicant { session, claims, .. }: &Applicant,
-        host: u64,
-    ) -> Result<(), Outcome> {
+    fn check(&self, join: &VerifiedJoin, host: u64) -> Result<(), Outcome> {
+        let VerifiedJoin { session, claims, .. } = join;
         let (id, own) = (session.receiving.id, self.own.as_deref().unwrap_or_default());
         let networks =
             || own.iter().map(|&(address, len)| Prefix::around(address, len)).chain([LINK_LOCAL]);
@@ -257,7 +240,7 @@ impl Peers {
     }
 
     /// Ends a session. Its leases wait for their member until they have been unused for `hold`.
-    fn dismiss(&mut self, id: u64, hold: Duration, now: Instant) {
+    fn end_session(&mut self, id: u64, hold: Duration, now: Instant) {
         for claim in self.clients.remove(&id).into_iter().flat_map(|client| client.admitted.claims)
         {
             let lease = self.leases.get_mut(&claim.prefix.first());

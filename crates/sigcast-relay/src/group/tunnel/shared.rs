@@ -1,11 +1,12 @@
 //! What a tunnel's threads have in common.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use nix::sys::eventfd::EventFd;
 use sigcast::group::Signer;
+use sigcast_io::os::lock;
 use sigcast_io::tun::SyncDevice;
 
 use super::dialer::Dialer;
@@ -17,7 +18,7 @@ use crate::report::Sent;
 
 /// The longest that a thread waits before it looks whether to stop.
 pub const TICK: Duration = Duration::from_millis(100);
-const MAX_LETTERS: usize = 4096;
+const MAX_REQUESTS: usize = 4096;
 
 pub struct Shared {
     pub device: SyncDevice,
@@ -25,8 +26,9 @@ pub struct Shared {
     pub early_acks: Option<Mutex<EarlyAcks>>,
     pub sent: Mutex<Sent>,
     pub signed_slowly: AtomicU64,
-    pub letters: Mutex<Vec<Letter>>,
-    pub bell: EventFd,
+    pub requests: Mutex<Vec<Request>>,
+    /// Wakes the thread that signs.
+    pub waker: EventFd,
     /// Datagrams that the socket refused.
     pub unsent: AtomicU64,
     pub stops: AtomicBool,
@@ -34,14 +36,14 @@ pub struct Shared {
 
 /// Two ends that name each other as `--peer` each send in the session that they dialled themselves.
 pub struct Sessions {
-    /// With `--peer`. All packets then go there.
+    /// Present with `--peer`. All packets then go there.
     pub dialer: Option<Dialer>,
-    /// Those who have dialled this end.
+    /// The clients that have dialled this end.
     pub peers: Peers,
 }
 
-/// For the thread that signs.
-pub enum Letter {
+/// What the other threads ask of the thread that signs.
+pub enum Request {
     /// The start of a packet that came in.
     Seen(Vec<u8>),
     Send(Vec<u8>),
@@ -50,19 +52,19 @@ pub enum Letter {
 }
 
 impl Shared {
-    pub fn post(&self, letter: Letter) {
-        let (mut letters, is_urgent) = (lock(&self.letters), !matches!(letter, Letter::Seen(_)));
-        if letters.len() < MAX_LETTERS || matches!(letter, Letter::Switch(_)) {
-            letters.push(letter);
+    pub fn tell_signer(&self, request: Request) {
+        let is_urgent = !matches!(request, Request::Seen(_));
+        let mut requests = lock(&self.requests);
+        if requests.len() < MAX_REQUESTS || matches!(request, Request::Switch(_)) {
+            requests.push(request);
         }
         if is_urgent {
-            self.ring();
+            self.wake_signer();
         }
     }
 
-    /// Wakes the thread that signs.
-    pub fn ring(&self) {
-        let _ = self.bell.write(1);
+    pub fn wake_signer(&self) {
+        let _ = self.waker.write(1);
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -82,8 +84,4 @@ impl Sessions {
             Role::Server => self.dialer.as_ref()?.find(id),
         }
     }
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -75,7 +75,7 @@ impl Server {
         let claims =
             prefixes.iter().map(|text| key.claim(prefix(text), &session.server_key)).collect();
         let membership = Some(Membership { group: MEMBERS[member].group().id(), epoch: 0 });
-        self.peers.admit(Applicant { session: session.clone(), claims, membership }, self.now)
+        self.peers.admit(VerifiedJoin { session: session.clone(), claims, membership }, self.now)
     }
 
     fn join(&mut self, member: usize, from: SocketAddr, prefixes: &[&str]) -> Outcome {
@@ -187,7 +187,7 @@ fn an_address_is_its_first_member_s_wherever_that_moves() {
     assert!(may_send(&server, &first) && !may_send(&server, &other));
 
     // Neither a forwarded datagram nor an earlier join moves her, and a new session does.
-    assert!(!server.peers.hear(first.receiving.id, 9, outer(2, 1), server.now));
+    assert!(!server.peers.note_datagram(first.receiving.id, 9, outer(2, 1), server.now));
     assert_eq!(server.admit(ALICE, &held_back, &alice), Outcome::Taken(0));
     assert_eq!(server.route("10.9.0.1"), Some(outer(1, 1)));
     assert_eq!(server.join(ALICE, outer(3, 9), &alice), Outcome::Admitted);
@@ -206,7 +206,7 @@ fn an_address_passes_on_only_once_its_packets_have_stopped() {
         } else {
             // The second is a replay, which shows no life.
             for time in [SILENCE, SECOND] {
-                server.peers.hear(session.receiving.id, 1, outer(1, 1), server.now);
+                server.peers.note_datagram(session.receiving.id, 1, outer(1, 1), server.now);
                 server.wait(time);
             }
         }

@@ -3,13 +3,14 @@
 mod store;
 
 use std::path::Path;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use sigcast::Timestamp;
-use sigcast::key::{ForwardKey, Schedule, SecretKey};
+use sigcast::key::{ForwardKey, SecretKey};
+use sigcast_io::os::{self, lock};
 use sigcast_io::{console, units};
 
 use crate::clock;
@@ -27,8 +28,13 @@ const EARLIEST_WARNING: Duration = Duration::from_secs(7 * 86_400);
 /// Stops its thread on drop, and the key then signs nothing.
 pub struct Evolver {
     pub key: SecretKey,
-    shared: Arc<(Mutex<Progress>, Condvar)>,
+    shared: Arc<Shared>,
     thread: Option<JoinHandle<()>>,
+}
+
+struct Shared {
+    progress: Mutex<Progress>,
+    changed: Condvar,
 }
 
 struct Progress {
@@ -58,16 +64,11 @@ impl Evolver {
         let usable_until = console::while_waiting("catching up", Duration::from_secs(2), || {
             evolution.step(Duration::ZERO)
         })?;
-        let shared = Arc::new((
-            Mutex::new(Progress { usable_until, failure: None, is_stopping: false }),
-            Condvar::new(),
-        ));
+        let progress = Progress { usable_until, failure: None, is_stopping: false };
+        let shared = Arc::new(Shared { progress: progress.into(), changed: Condvar::new() });
         let (key, theirs) = (evolution.key.signing_key().clone(), shared.clone());
-        Ok(Self {
-            key,
-            shared,
-            thread: Some(sigcast_io::os::spawn("periods", move || evolution.run(&theirs))?),
-        })
+        let thread = Some(os::spawn("periods", move || evolution.run(&theirs))?);
+        Ok(Self { key, shared, thread })
     }
 
     /// The time by which the key evolves, and so the one by which to date what it signs.
@@ -75,9 +76,9 @@ impl Evolver {
         units::now()
     }
 
-    /// Fails if the key has. It waits only if the key is more than a period behind, as after a suspend.
+    /// Fails if the key could not evolve. Waits only if the key is more than a period behind, as after a suspend.
     pub fn ensure_usable(&self, now: Timestamp) -> Result<()> {
-        let (progress, changed) = &*self.shared;
+        let Shared { progress, changed } = &*self.shared;
         let mut progress = lock(progress);
         // The clock is read again, since it may also have gone back meanwhile.
         while progress.failure.is_none()
@@ -94,14 +95,14 @@ impl Evolver {
 
 impl Drop for Evolver {
     fn drop(&mut self) {
-        lock(&self.shared.0).is_stopping = true;
-        self.shared.1.notify_all();
+        lock(&self.shared.progress).is_stopping = true;
+        self.shared.changed.notify_all();
         self.thread.take().into_iter().for_each(|thread| drop(thread.join()));
     }
 }
 
 impl Evolution {
-    fn run(mut self, (progress, changed): &(Mutex<Progress>, Condvar)) {
+    fn run(mut self, Shared { progress, changed }: &Shared) {
         let schedule = self.key.schedule();
         let grace = GRACE.min(schedule.period() / 4);
         loop {
@@ -132,11 +133,8 @@ impl Evolution {
             units::duration(step_back)
         );
         let end = schedule.start_of(schedule.periods());
-        if self
-            .key
-            .advance(if now < end { now.saturating_sub(grace) } else { now })
-            .context(name.clone())?
-        {
+        let time = if now < end { now.saturating_sub(grace) } else { now };
+        if self.key.advance(time).context(name.clone())? {
             self.store
                 .replace(&self.key)
                 .context("the old period's key could not be erased, so signing stops")?;
@@ -168,7 +166,7 @@ pub fn check_time(key: &ForwardKey, now: Timestamp, max_jump: Duration) -> Resul
 }
 
 fn check_jump(key: &ForwardKey, now: Timestamp, max_jump: Duration) -> Result<()> {
-    let (schedule, period): (Schedule, _) = (key.schedule(), key.period());
+    let (schedule, period) = (key.schedule(), key.period());
     let (start, jump) =
         (schedule.start_of(period), now.saturating_since(schedule.start_of(period + 1)));
     // After a shorter step back, blocks are dated at the start of the period.
@@ -187,8 +185,4 @@ fn check_jump(key: &ForwardKey, now: Timestamp, max_jump: Duration) -> Result<()
         units::date(now)
     );
     Ok(())
-}
-
-fn lock(progress: &Mutex<Progress>) -> MutexGuard<'_, Progress> {
-    progress.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -11,7 +11,7 @@ use sigcast_io::files;
 
 pub(super) struct Store {
     path: PathBuf,
-    /// Its name is fixed, so that what a crash leaves of it is found and erased.
+    /// The draft's name is fixed, so that what a crash leaves of it is found and erased.
     draft: PathBuf,
     /// The file as it was last read or written.
     known: Metadata,

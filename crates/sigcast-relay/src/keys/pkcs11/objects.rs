@@ -1,6 +1,6 @@
 //! The keys on a token: finding one, making one, and signing with it.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use aws_lc_rs::encoding::AsDer;
@@ -12,7 +12,7 @@ use cryptoki::mechanism::{Mechanism, MechanismType};
 use cryptoki::object::{Attribute, AttributeType, KeyType, ObjectClass, ObjectHandle};
 use sha2::{Digest, Sha256};
 use sigcast::key::{PublicKey, RootSigner, Scheme, SecretKey};
-use sigcast_io::console;
+use sigcast_io::{console, os};
 
 use super::Uri;
 use super::token::{Token, explain, has_ended};
@@ -61,10 +61,8 @@ impl Token {
                 Scheme::RsaPss => {
                     ensure!((2048..=4096).contains(&bits), "an RSA key has from 2048 to 4096 bits");
                     let exponent = Attribute::PublicExponent(vec![1, 0, 1]);
-                    (
-                        Mechanism::RsaPkcsKeyPairGen,
-                        vec![Attribute::ModulusBits(bits.try_into()?), exponent],
-                    )
+                    let size = Attribute::ModulusBits(bits.try_into()?);
+                    (Mechanism::RsaPkcsKeyPairGen, vec![size, exponent])
                 }
                 _ => bail!(SCHEMES),
             };
@@ -109,10 +107,8 @@ impl Token {
     }
 
     fn one(&self, class: ObjectClass, names: &[Attribute]) -> Result<Option<ObjectHandle>> {
-        let found = self
-            .session
-            .find_objects(&[names, &[Attribute::Class(class)]].concat())
-            .map_err(explain)?;
+        let template = [names, &[Attribute::Class(class)]].concat();
+        let found = self.session.find_objects(&template).map_err(explain)?;
         ensure!(found.len() <= 1, "{} keys match; choose one with object= or id=", found.len());
         Ok(found.first().copied())
     }
@@ -178,25 +174,21 @@ struct ModuleKey {
 impl ModuleKey {
     /// Some modules end a session that has been idle. This opens one more, and no further one.
     fn sign_with(&self, mechanism: &Mechanism<'_>, data: &[u8]) -> Result<Vec<u8>> {
-        let mut session = self.session.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut session = os::lock(&self.session);
         if let Some((token, secret)) = &*session {
             match token.session.sign(mechanism, *secret, data) {
                 Err(cause) if has_ended(&cause) => {}
                 signed => return signed.map_err(explain),
             }
         }
-        // It is closed first, since the new one may get its number.
+        // The old session is closed first, since the new one may get its number.
         *session = None;
         const GONE: &str = "the module or its key has gone away";
         let token = Token::open(self.uri.clone(), false).context(GONE)?;
         token.log_in_again()?;
         let secret = token.secret_half().context(GONE)?;
-        let signed = session
-            .insert((token, secret))
-            .0
-            .session
-            .sign(mechanism, secret, data)
-            .map_err(explain)?;
+        let (token, _) = session.insert((token, secret));
+        let signed = token.session.sign(mechanism, secret, data).map_err(explain)?;
         console::notice(format!(
             "{}: the module had ended its session, and a new one is open",
             self.uri
@@ -213,20 +205,12 @@ impl RootSigner for ModuleKey {
             Scheme::P256 => (Mechanism::Ecdsa, &digest[..]),
             Scheme::RsaPss => {
                 let (hash_alg, mgf) = (MechanismType::SHA256, PkcsMgfType::MGF1_SHA256);
-                (
-                    Mechanism::RsaPkcsPss(PkcsPssParams { hash_alg, mgf, s_len: 32.into() }),
-                    &digest[..],
-                )
+                let parameters = PkcsPssParams { hash_alg, mgf, s_len: 32.into() };
+                (Mechanism::RsaPkcsPss(parameters), &digest[..])
             }
             _ => (Mechanism::Eddsa(EddsaParams::new(EddsaSignatureScheme::Pure)), message),
         };
-        self.sign_with(&mechanism, data).map_err(|cause| {
-            let (name, cause) = (self.uri.to_string(), format!("{cause:#}"));
-            std::io::Error::other(if cause.starts_with(&name) {
-                cause
-            } else {
-                format!("{name}: {cause}")
-            })
-        })
+        let signed = self.sign_with(&mechanism, data);
+        signed.map_err(|cause| std::io::Error::other(format!("{}: {cause:#}", self.uri)))
     }
 }

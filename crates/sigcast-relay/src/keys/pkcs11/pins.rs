@@ -19,7 +19,7 @@ const UNKNOWN: &str = "????";
 pub struct Pin {
     pub bytes: Zeroizing<Vec<u8>>,
     pub is_typed: bool,
-    /// The token has taken it before, and nobody has asked for this try.
+    /// The token has taken this PIN before, and nobody has asked for this try.
     pub is_kept: bool,
 }
 
@@ -32,7 +32,7 @@ pub(super) struct Refusals {
 }
 
 impl Refusals {
-    /// `token` tells it from all others.
+    /// `token` is the name that tells one token from all others.
     pub(super) fn of(token: &str) -> Self {
         let name = format!("wrong-pins-{}", hex::encode(&Sha256::digest(token)[..8]));
         let path = files::state_directory().ok().map(|directory| directory.join(name));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use anyhow::{Context, Result, anyhow, bail};
 use cryptoki::context::{CInitializeArgs, CInitializeFlags, Pkcs11};
@@ -10,6 +10,7 @@ use cryptoki::error::{Error, RvError};
 use cryptoki::session::{Session, SessionState, UserType};
 use cryptoki::slot::{Slot, TokenInfo};
 use cryptoki::types::RawAuthPin;
+use sigcast_io::os::lock;
 
 use super::pins::Refusals;
 use super::{Pin, Uri};
@@ -45,43 +46,40 @@ impl Token {
 
     /// `pin` is not called while another session of this process is logged in, as on a reload.
     pub fn log_in(&self, pin: impl FnOnce(&Uri) -> Result<Pin>) -> Result<()> {
-        let state = self.session.get_session_info().map_err(explain)?.session_state();
-        let outcome = match state {
+        self.ensure_logged_in(pin).with_context(|| self.uri.to_string())
+    }
+
+    /// Logs in with the PIN that the token has last taken from this process.
+    pub(super) fn log_in_again(&self) -> Result<()> {
+        self.ensure_logged_in(|_| {
+            let pin = lock(&PINS).get(&self.name()).cloned();
+            pin.context("the module has logged the user out, and no PIN is at hand")
+        })
+    }
+
+    fn ensure_logged_in(&self, pin: impl FnOnce(&Uri) -> Result<Pin>) -> Result<()> {
+        match self.session.get_session_info().map_err(explain)?.session_state() {
             SessionState::RoUser | SessionState::RwUser => Ok(()),
             _ if !self.info.login_required() => Ok(()),
             _ if self.info.protected_authentication_path() => {
                 self.session.login(UserType::User, None).map_err(explain)
             }
             _ => self.try_pin(pin(&self.uri)?),
-        };
-        outcome.with_context(|| self.uri.to_string())
-    }
-
-    /// With the PIN that the token has last taken from this process.
-    pub(super) fn log_in_again(&self) -> Result<()> {
-        self.log_in(|_| {
-            let pin =
-                PINS.lock().unwrap_or_else(PoisonError::into_inner).get(&self.name()).cloned();
-            pin.context("the module has logged the user out, and no PIN is at hand")
-        })
+        }
     }
 
     fn try_pin(&self, pin: Pin) -> Result<()> {
         let mut refusals = Refusals::of(&self.name());
         refusals.begin(&pin, &self.info)?;
-        let outcome = self
-            .session
-            .login_with_raw(UserType::User, &RawAuthPin::new(Box::new(pin.bytes.to_vec())));
-        let mut pins = PINS.lock().unwrap_or_else(PoisonError::into_inner);
+        let raw = RawAuthPin::new(Box::new(pin.bytes.to_vec()));
+        let outcome = self.session.login_with_raw(UserType::User, &raw);
+        let mut pins = lock(&PINS);
         match outcome {
             Ok(()) => {
                 refusals.note_right();
                 pins.insert(self.name(), Pin { is_kept: true, ..pin });
             }
-            Err(Error::Pkcs11(
-                RvError::PinIncorrect | RvError::PinInvalid | RvError::PinLenRange,
-                _,
-            )) => {
+            Err(Error::Pkcs11(code, _)) if is_wrong_pin(code) => {
                 pins.remove(&self.name());
                 refusals.note_failure(&pin, true).context("the PIN is wrong")?;
             }
@@ -90,30 +88,24 @@ impl Token {
         outcome.map_err(explain)
     }
 
-    /// What tells it from every other token.
+    /// What tells this token from every other token.
     fn name(&self) -> String {
         let info = &self.info;
         [info.manufacturer_id(), info.model(), info.serial_number(), info.label()].join("\n")
     }
 }
 
+fn is_wrong_pin(code: RvError) -> bool {
+    matches!(code, RvError::PinIncorrect | RvError::PinInvalid | RvError::PinLenRange)
+}
+
 /// Whether the session has ended, so that a new one may do.
 pub(super) fn has_ended(error: &Error) -> bool {
     use RvError::*;
-    matches!(
-        error,
-        Error::Pkcs11(
-            UserNotLoggedIn
-                | SessionClosed
-                | SessionHandleInvalid
-                | ObjectHandleInvalid
-                | KeyHandleInvalid
-                | DeviceRemoved
-                | DeviceError
-                | TokenNotPresent,
-            _
-        )
-    )
+    let Error::Pkcs11(code, _) = error else { return false };
+    matches!(code, UserNotLoggedIn | SessionClosed | SessionHandleInvalid)
+        || matches!(code, ObjectHandleInvalid | KeyHandleInvalid)
+        || matches!(code, DeviceRemoved | DeviceError | TokenNotPresent)
 }
 
 fn load(uri: &Uri) -> Result<Pkcs11> {
@@ -127,7 +119,7 @@ fn load(uri: &Uri) -> Result<Pkcs11> {
     let path = path
         .canonicalize()
         .with_context(|| format!("cannot find the module {}", path.display()))?;
-    let mut modules = MODULES.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut modules = lock(&MODULES);
     if let Some((_, module)) = modules.iter().find(|(loaded, _)| *loaded == path) {
         return Ok(module.clone());
     }
@@ -174,10 +166,9 @@ fn find_slot(module: &Pkcs11, uri: &Uri) -> Result<Slot> {
             ("library-manufacturer", library.manufacturer_id()),
             ("library-version", &version),
         ];
-        if attributes
-            .iter()
-            .all(|(name, value)| uri.get(name).is_none_or(|wanted| wanted == value.as_bytes()))
-        {
+        let matches =
+            |(name, value): &(&str, &str)| uri.get(name).is_none_or(|it| it == value.as_bytes());
+        if attributes.iter().all(matches) {
             matching.push(slot);
         }
         labels.push(format!("`{}`", token.label()));
@@ -198,7 +189,7 @@ fn find_slot(module: &Pkcs11, uri: &Uri) -> Result<Slot> {
 pub(super) fn explain(error: Error) -> anyhow::Error {
     let Error::Pkcs11(code, _) = error else { return anyhow!("{error}") };
     let meaning = match code {
-        RvError::PinIncorrect | RvError::PinInvalid | RvError::PinLenRange => "the PIN is wrong",
+        _ if is_wrong_pin(code) => "the PIN is wrong",
         RvError::PinLocked => "the PIN is locked",
         RvError::MechanismInvalid | RvError::CurveNotSupported => "the module lacks this scheme",
         RvError::KeyFunctionNotPermitted => "the key may not sign",

@@ -2,35 +2,40 @@
 
 mod connections;
 mod counters;
-mod credentials;
-mod gate;
 mod http;
-mod ledger;
+mod log;
 mod numbers;
+mod queue;
 mod roughtime;
+mod routes;
 mod signer;
+mod tokens;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use sigcast::Timestamp;
 use sigcast::flow::Degree;
+use sigcast::key::{PublicKey, Scheme, SecretKey};
+use sigcast::receipt::{DelegatedKey, Issuer};
+use sigcast_io::os::lock;
 use sigcast_io::{console, units};
 use tokio::sync::{Notify, mpsc};
+use tokio_rustls::TlsAcceptor;
 
 use crate::clock;
-use connections::Seats;
+use connections::Connections;
 pub use counters::Counters;
-pub use credentials::{Credentials, ServerKey, Tokens};
-use gate::Gate;
-pub use ledger::Entry;
-use signer::Desk;
+pub use log::Entry;
+use queue::Queue;
+use signer::Signer;
+pub use tokens::Tokens;
 
-/// A request keeps its seat while it waits.
-pub const MAX_QUEUE: usize = connections::SEATS;
+/// A request keeps its slot while it waits.
+pub const MAX_QUEUE: usize = connections::SLOTS;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Batching {
@@ -50,12 +55,27 @@ pub struct Options {
     pub rotation: Duration,
 }
 
+/// What the server reads at its start, and again on each reload.
+pub struct Credentials {
+    pub key: ServerKey,
+    /// With none, anyone may have a receipt.
+    pub receipt_tokens: Option<Tokens>,
+    /// With none, nobody may have a document issued.
+    pub document_tokens: Option<Tokens>,
+    pub tls: Option<TlsAcceptor>,
+}
+
+pub enum ServerKey {
+    LongTerm(SecretKey),
+    Delegated(Box<DelegatedKey>),
+}
+
 /// What the server's tasks share, and its owner steers.
 pub struct Service {
     options: Options,
     credentials: Mutex<Arc<Credentials>>,
-    receipts: Gate<signer::Job>,
-    seats: Seats,
+    receipts: Queue<signer::Job>,
+    connections: Connections,
     stop: Notify,
     pub counters: Counters,
 }
@@ -70,8 +90,8 @@ impl Service {
     pub fn new(options: Options, credentials: Credentials) -> Result<Arc<Self>> {
         options.roughtime.map_or(Ok(()), |_| credentials.key.ensure_tells_time())?;
         Ok(Arc::new(Self {
-            receipts: Gate::new(options.queue),
-            seats: Seats::new(&credentials),
+            receipts: Queue::new(options.queue),
+            connections: Connections::new(&credentials),
             credentials: Mutex::new(credentials.into()),
             stop: Notify::new(),
             counters: Counters::default(),
@@ -82,7 +102,7 @@ impl Service {
     /// Takes effect from the next batch.
     pub fn reload(&self, credentials: Credentials) -> Result<()> {
         self.options.roughtime.map_or(Ok(()), |_| credentials.key.ensure_tells_time())?;
-        *self.credentials.lock().unwrap_or_else(PoisonError::into_inner) = credentials.into();
+        *lock(&self.credentials) = credentials.into();
         Ok(())
     }
 
@@ -100,46 +120,67 @@ impl Service {
     }
 
     async fn serve(self: &Arc<Self>, on_ready: impl FnOnce()) -> Result<()> {
-        let desk = Desk::open(self)?;
+        let signer = Signer::open(self)?;
         let http = self.options.http.map(connections::listen).transpose()?;
-        let roughtime = self
-            .options
-            .roughtime
-            .map(|address| roughtime::Server::open(self, address))
-            .transpose()?;
+        let roughtime =
+            self.options.roughtime.map(|at| roughtime::Server::open(self, at)).transpose()?;
         let (failed, mut failure) = mpsc::channel(2);
-        let desk = tokio::spawn(desk.run(self.clone(), failed.clone()));
+        let signer = tokio::spawn(signer.run(self.clone(), failed.clone()));
         if let Some(listener) = http {
             let scheme = if self.credentials().tls.is_some() { "https" } else { "http" };
             console::info(format!("listening on {scheme}://{}", listener.local_addr()?));
             tokio::spawn(connections::accept(self.clone(), listener, http::serve));
         }
         if let Some((server, listener)) = roughtime {
-            console::info(format!(
-                "Roughtime listening on udp://{0} and tcp://{0}",
-                listener.local_addr()?
-            ));
+            let address = listener.local_addr()?;
+            console::info(format!("Roughtime listening on udp://{address} and tcp://{address}"));
             server.start(self, listener, failed);
         }
         on_ready();
 
-        let sweeper = self.clone();
-        let sweeper =
-            tokio::spawn(
-                async move { sweeper.seats.sweep_until_empty(http::moves_documents).await },
-            );
+        let service = self.clone();
+        let sweeper = tokio::spawn(async move { service.connections.sweep_until_empty().await });
         let outcome = tokio::select! {
             () = self.stop.notified() => Ok(()),
             Some(cause) = failure.recv() => Err(cause),
         };
-        self.seats.close();
+        self.connections.close();
         sweeper.await?;
         self.receipts.close();
-        let settled = desk.await.context("the signer crashed")?;
+        let settled = signer.await.context("the signer crashed")?;
         failure.try_recv().map_or(outcome, Err).and(settled)
     }
 
     fn credentials(&self) -> Arc<Credentials> {
-        self.credentials.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        lock(&self.credentials).clone()
+    }
+}
+
+impl ServerKey {
+    /// What clients verify with.
+    pub fn public(&self) -> &PublicKey {
+        match self {
+            Self::LongTerm(key) => key.public_key(),
+            Self::Delegated(key) => key.long_term_key(),
+        }
+    }
+
+    fn issuer(&self) -> Issuer {
+        match self {
+            Self::LongTerm(key) => Issuer::new(key),
+            Self::Delegated(key) => Issuer::delegated(key),
+        }
+    }
+
+    fn ensure_tells_time(&self) -> Result<()> {
+        let tells_time = match self {
+            Self::LongTerm(key) => key.public_key().scheme() == Scheme::Ed25519,
+            Self::Delegated(key) => key.roughtime().is_some(),
+        };
+        ensure!(
+            tells_time,
+            "Roughtime knows Ed25519 only, for the long-term key and a replica's alike"
+        );
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! Roughtime over UDP and TCP. Both pass one gate, and share its batches.
+//! Roughtime over UDP and TCP. Both share one queue and its batches.
 
 use std::io::ErrorKind;
 use std::net::SocketAddr;
@@ -12,8 +12,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::{mpsc, oneshot};
 
-use super::connections::{self, Turn, Visitor};
-use super::gate::Gate;
+use super::connections::{self, Connection, Turn};
+use super::queue::Queue;
 use super::{Batching, Credentials, ServerKey, Service};
 use crate::clock;
 
@@ -22,8 +22,12 @@ const BATCH: usize = 256;
 /// The part of the radius that rounding to whole seconds takes.
 const ROUNDING: Duration = Duration::from_millis(500);
 
-/// A packet from TCP, and where its reply goes. That is dropped for a request that gets none.
-type Job = (Vec<u8>, oneshot::Sender<Vec<u8>>);
+/// A request from TCP.
+struct Job {
+    packet: Vec<u8>,
+    /// Dropped for a request that gets no reply.
+    reply: oneshot::Sender<Vec<u8>>,
+}
 
 enum Client {
     Udp(Peer),
@@ -45,11 +49,8 @@ impl Server {
         let bind = || {
             let tcp = connections::listen(address)?;
             let address = tcp.local_addr()?;
-            anyhow::Ok((
-                Responder::bind(address)
-                    .with_context(|| format!("cannot listen on udp://{address}"))?,
-                tcp,
-            ))
+            let udp = Responder::bind(address);
+            anyhow::Ok((udp.with_context(|| format!("cannot listen on udp://{address}"))?, tcp))
         };
         // A port that the system chose for TCP may be taken for UDP.
         let (udp, tcp) = (0..if address.port() == 0 { 8 } else { 0 })
@@ -73,29 +74,29 @@ impl Server {
         listener: TcpListener,
         failed: mpsc::Sender<anyhow::Error>,
     ) {
-        let (service, gate) = (service.clone(), Arc::new(Gate::new(service.options.queue)));
-        let entrance = gate.clone();
-        tokio::spawn(connections::accept(service.clone(), listener, move |visitor, stream| {
-            converse(visitor, stream, entrance.clone())
+        let (service, queue) = (service.clone(), Arc::new(Queue::new(service.options.queue)));
+        let for_tcp = queue.clone();
+        tokio::spawn(connections::accept(service.clone(), listener, move |connection, stream| {
+            answer_requests(connection, stream, for_tcp.clone())
         }));
         tokio::spawn(async move {
-            if let Err(cause) = self.run(&service, &gate).await {
-                gate.close();
-                gate.take(usize::MAX);
+            if let Err(cause) = self.run(&service, &queue).await {
+                queue.close();
+                queue.take(usize::MAX);
                 let _ = failed.try_send(cause);
             }
         });
     }
 
-    async fn run(&mut self, service: &Service, gate: &Gate<Job>) -> Result<()> {
+    async fn run(&mut self, service: &Service, queue: &Queue<Job>) -> Result<()> {
         loop {
             tokio::select! {
                 readable = self.readiness.readable() => readable?,
-                _ = gate.has_work() => {}
+                _ = queue.has_work() => {}
             }
             self.renew_key(service)?;
             let most = if service.options.batching == Batching::None { 1 } else { BATCH };
-            let came = self.gather(gate, most)?;
+            let came = self.gather(queue, most)?;
             let answered = self.answer(service, most)?;
             service.counters.roughtime_replies.inc_by(answered as u64);
             service.counters.roughtime_ignored.inc_by((came - answered) as u64);
@@ -105,7 +106,7 @@ impl Server {
     }
 
     /// Takes what waits, and returns how many packets that was.
-    fn gather(&mut self, gate: &Gate<Job>, most: usize) -> Result<usize> {
+    fn gather(&mut self, queue: &Queue<Job>, most: usize) -> Result<usize> {
         let Self { udp, readiness, key, requests, clients, .. } = self;
         let (mut came, mut admit) = (0, |request: Option<Request>, client: Client| {
             if let Some(request) = request {
@@ -113,7 +114,7 @@ impl Server {
                 clients.push(client);
             }
         });
-        for (packet, reply) in gate.take(most) {
+        for Job { packet, reply } in queue.take(most) {
             came += 1;
             admit(key.read_packet(&packet), Client::Tcp(Some(reply)));
         }
@@ -141,17 +142,11 @@ impl Server {
         for (requests, clients) in
             self.requests[..answered].chunks(most).zip(self.clients.chunks_mut(most))
         {
-            self.key.respond(
-                requests,
-                now,
-                service.options.radius,
-                |at, reply| match &mut clients[at] {
-                    Client::Udp(peer) => udp.queue(*peer, reply),
-                    Client::Tcp(sender) => {
-                        drop(sender.take().map(|sender| sender.send(reply.into())))
-                    }
-                },
-            )?;
+            let send = |at: usize, reply: &[u8]| match &mut clients[at] {
+                Client::Udp(peer) => udp.queue(*peer, reply),
+                Client::Tcp(sender) => _ = sender.take().map(|sender| sender.send(reply.into())),
+            };
+            self.key.respond(requests, now, service.options.radius, send)?;
             service.counters.roughtime_batches.inc();
         }
         udp.flush();
@@ -185,10 +180,10 @@ fn online_key(service: &Service, credentials: &Credentials) -> Result<OnlineKey>
 }
 
 /// Answers a connection's packets in turn, and ends it at the first that gets no reply.
-async fn converse(
-    visitor: Arc<Visitor>,
+async fn answer_requests(
+    connection: Arc<Connection>,
     mut stream: TcpStream,
-    gate: Arc<Gate<Job>>,
+    queue: Arc<Queue<Job>>,
 ) -> Option<TcpStream> {
     let mut exchange = async || {
         let mut frame = [0; FRAME_LEN];
@@ -197,12 +192,12 @@ async fn converse(
         packet.resize(roughtime::packet_len(&frame).filter(|&len| len <= Request::MAX_LEN)?, 0);
         stream.read_exact(&mut packet[FRAME_LEN..]).await.ok()?;
         let (sender, reply) = oneshot::channel();
-        visitor.pause();
-        gate.enter((packet, sender)).then_some(())?;
+        connection.pause();
+        queue.push(Job { packet, reply: sender }).then_some(())?;
         let reply = reply.await.ok()?;
-        visitor.begin(Turn::Seated);
+        connection.begin(Turn::Active);
         stream.write_all(&reply).await.ok()
     };
-    while exchange().await.is_some() && !visitor.service.seats.is_wanted_back() {}
+    while exchange().await.is_some() && !connection.service.connections.needs_room() {}
     Some(stream)
 }

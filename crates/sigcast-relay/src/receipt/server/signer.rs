@@ -1,4 +1,4 @@
-//! Serves the gate: numbers a batch, signs it, logs it, and only then answers.
+//! Serves the queue of receipts: numbers a batch, signs it, logs it, and only then answers.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,7 +9,7 @@ use sigcast::receipt::{Issuer, Kind, Receipt, Request};
 use sigcast_io::console;
 use tokio::sync::{mpsc, oneshot};
 
-use super::ledger::Ledger;
+use super::log::IssueLog;
 use super::numbers::Numbers;
 use super::{Batching, Credentials, Service, receipt_time};
 
@@ -25,36 +25,29 @@ pub(super) struct Job {
     pub(super) reply: oneshot::Sender<Receipt>,
 }
 
-pub(super) struct Desk {
+pub(super) struct Signer {
     credentials: Arc<Credentials>,
     issuer: Issuer,
     numbers: Option<Numbers>,
-    ledger: Option<Ledger>,
+    log: Option<IssueLog>,
     was_brief: bool,
     told_of_expiry: bool,
 }
 
-impl Desk {
+impl Signer {
     pub(super) fn open(service: &Service) -> Result<Self> {
         let (options, credentials) = (&service.options, service.credentials());
         let numbers = options.numbers.as_deref().map(Numbers::open).transpose()?;
-        let ledger = options.log.as_deref().map(Ledger::open).transpose()?;
-        if let Some((numbers, logged)) =
-            numbers.as_ref().zip(ledger.as_ref().and_then(Ledger::last_number_found))
-        {
+        let log = options.log.as_deref().map(IssueLog::open).transpose()?;
+        let logged = log.as_ref().and_then(|log| log.last_number_found);
+        if let (Some(numbers), Some(logged)) = (&numbers, logged) {
             numbers.ensure_past(logged)?;
         }
-        Ok(Self {
-            issuer: issuer(&credentials, options.batching),
-            credentials,
-            numbers,
-            ledger,
-            was_brief: false,
-            told_of_expiry: false,
-        })
+        let issuer = issuer(&credentials, options.batching);
+        Ok(Self { issuer, credentials, numbers, log, was_brief: false, told_of_expiry: false })
     }
 
-    /// After a failure it signs nothing more, and turns away all who wait.
+    /// After a failure the signer signs nothing more, and turns away all who wait.
     pub(super) async fn run(
         mut self,
         service: Arc<Service>,
@@ -62,7 +55,7 @@ impl Desk {
     ) -> Result<()> {
         while service.receipts.has_work().await {
             let (jobs, signed);
-            if self.was_brief && self.ledger.is_none() {
+            if self.was_brief && self.log.is_none() {
                 (jobs, signed) = self.serve_batch(&service);
             } else {
                 let service = service.clone();
@@ -100,8 +93,8 @@ impl Desk {
         if Arc::ptr_eq(&credentials, &self.credentials) {
             return;
         }
-        (self.issuer, self.credentials) =
-            (issuer(&credentials, service.options.batching), credentials);
+        self.issuer = issuer(&credentials, service.options.batching);
+        self.credentials = credentials;
         self.told_of_expiry = false;
     }
 
@@ -118,13 +111,10 @@ impl Desk {
         }
         let first_number =
             self.numbers.as_mut().map(|numbers| numbers.take(jobs.len())).transpose()?;
-        let receipts = self.issuer.sign(
-            &Vec::from_iter(jobs.iter().map(|job| job.request)),
-            first_number,
-            now,
-        )?;
-        if let Some(ledger) = &mut self.ledger {
-            ledger.append(receipts.iter().zip(jobs.iter().map(|job| &job.document[..])))?;
+        let requests = Vec::from_iter(jobs.iter().map(|job| job.request));
+        let receipts = self.issuer.sign(&requests, first_number, now)?;
+        if let Some(log) = &mut self.log {
+            log.append(receipts.iter().zip(jobs.iter().map(|job| &job.document[..])))?;
         }
         let documents = receipts.iter().filter(|receipt| receipt.kind() == Kind::Document).count();
         service.counters.signatures.inc();

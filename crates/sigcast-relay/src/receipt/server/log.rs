@@ -1,6 +1,6 @@
 //! The log of all that was issued: a receipt on each line, and behind it the document, if any.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{BufWriter, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -36,13 +36,14 @@ impl Entry {
     }
 }
 
-pub(super) struct Ledger {
+pub(super) struct IssueLog {
     file: File,
     path: PathBuf,
-    last_number_found: Option<u64>,
+    /// The number of the last entry that the file held when it was opened.
+    pub(super) last_number_found: Option<u64>,
 }
 
-impl Ledger {
+impl IssueLog {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let open = || {
             let file =
@@ -60,19 +61,10 @@ impl Ledger {
         open().with_context(|| format!("cannot keep the log in {}", path.display()))
     }
 
-    /// The number of the last entry that the file held when it was opened.
-    pub(super) fn last_number_found(&self) -> Option<u64> {
-        self.last_number_found
-    }
-
     /// Starts a new file, if the one that is open has been moved away.
     fn follow(&mut self) -> Result<()> {
-        let open = self.file.metadata()?;
-        if !self
-            .path
-            .metadata()
-            .is_ok_and(|named| (named.dev(), named.ino()) == (open.dev(), open.ino()))
-        {
+        let identity = |file: Metadata| (file.dev(), file.ino());
+        if self.path.metadata().ok().map(identity) != Some(identity(self.file.metadata()?)) {
             *self = Self::open(&self.path)?;
         }
         Ok(())
@@ -130,7 +122,7 @@ fn mend_end(mut file: &File, path: &Path) -> Result<Option<u64>> {
     if kept.is_err() && last.is_empty() {
         return Ok(None);
     }
-    // Its number must be known, or one might be given again.
+    // The last entry's number must be known, or one might be given again.
     let entry = kept.or_else(|_| Entry::parse(last));
     let entry = entry
         .context("its last entry cannot be read; move the log away, or use a later sigcast")?;

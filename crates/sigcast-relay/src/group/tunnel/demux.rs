@@ -5,25 +5,27 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use sigcast_io::Peer;
+use sigcast_io::os::lock;
 
 use super::join::{self, Answer, Claim};
 use super::listener::{Listener, Refusal};
 use super::prefix::Addresses;
 use super::session::{Role, Session};
-use super::shared::{Sessions, Shared, lock};
+use super::shared::{Sessions, Shared};
 use crate::group::datagram::{self, Datagram, Kind, Piece, Sealed};
 use crate::group::pieces::Joiner;
 
 /// Replies to one burst of datagrams. Anyone can cause them, and they must not fill the socket.
 const MAX_REPLIES: usize = 64;
 
-pub struct Gate {
-    /// From `--peer`.
+pub struct Demux {
+    /// The address of `--peer`, the only one that is listened to.
     only_from: Option<SocketAddr>,
     listener: Listener,
-    joiner: Joiner,
+    pub joiner: Joiner,
     decrypted: Vec<u8>,
-    replies: Vec<(Peer, Vec<u8>)>,
+    /// Answers to handshakes, for the receiving thread to send.
+    pub replies: Vec<(Peer, Vec<u8>)>,
     /// Datagrams of a packet that they did not complete.
     pub pieces: u64,
     /// Datagrams of a session that this end does not have, as after its restart.
@@ -31,15 +33,15 @@ pub struct Gate {
 }
 
 /// A message from the other end of a session, whose group signature has yet to be checked.
-pub enum Passed<'a> {
-    Packet(Arc<Session>, Standing, &'a [u8]),
+pub enum Received<'a> {
+    Packet(Arc<Session>, Trust, &'a [u8]),
     Join(Join, &'a [u8]),
-    Admission(Admission, Standing, &'a [u8]),
+    Admission(Admission, Trust, &'a [u8]),
 }
 
 /// Whether the other end of a session has proved that it is a member.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Standing {
+pub enum Trust {
     Proved,
     /// A server whose answer has yet to verify. Anyone on the path can get this far.
     Unproved,
@@ -58,11 +60,22 @@ pub struct Join {
 }
 
 /// A reason as reports count it, and its likely cause.
-pub struct Refused(pub &'static str, pub &'static str);
+pub struct Refused {
+    pub reason: &'static str,
+    pub cause: &'static str,
+}
 
-const MALFORMED: Refused = Refused("malformed", "it is not from a tunnel");
+const MALFORMED: Refused = Refused { reason: "malformed", cause: "it is not from a tunnel" };
+const NOT_THE_PEER: Refused = Refused { reason: "stranger", cause: "only --peer is listened to" };
+const FOREIGN_SOURCE: Refused =
+    Refused { reason: "stranger", cause: "its sender does not hold its inner source address" };
+const FORGED: Refused =
+    Refused { reason: "bad_signature", cause: "it was altered or forged on its way" };
+const REFLECTED: Refused = Refused { reason: "reflected", cause: "this tunnel has sent it itself" };
+const THROTTLED: Refused =
+    Refused { reason: "throttled", cause: "its host begins too many sessions" };
 
-impl Gate {
+impl Demux {
     pub fn new(only_from: Option<SocketAddr>, listener: Listener) -> Self {
         Self {
             only_from,
@@ -82,15 +95,15 @@ impl Gate {
         datagram: &'a [u8],
         peer: Peer,
         now: Instant,
-    ) -> Result<Option<Passed<'a>>, Refused> {
+    ) -> Result<Option<Received<'a>>, Refused> {
         if self.only_from.is_some_and(|only| only != peer.address()) {
-            return Err(Refused("stranger", "only --peer is listened to"));
+            return Err(NOT_THE_PEER);
         }
         match Datagram::parse(datagram).ok_or(MALFORMED)? {
             Datagram::Sealed(sealed) => return self.open(shared, &sealed, peer, now),
             Datagram::Version1(_) => {
                 let cause = "it is from a tunnel of release 0.1.0, which has no handshake; upgrade both ends";
-                return Err(Refused("malformed", cause));
+                return Err(Refused { cause, ..MALFORMED });
             }
             Datagram::Hello { client_key } => {
                 reply(&mut self.replies, peer, || self.listener.greet(&client_key, peer, now))
@@ -98,25 +111,17 @@ impl Gate {
             Datagram::Cookie { echo, server_key, cookie } => {
                 if let Some(dialer) = &mut lock(&shared.sessions).dialer {
                     dialer.take_cookie(echo, server_key, cookie, now);
-                    shared.ring();
+                    shared.wake_signer();
                 }
             }
             Datagram::Unknown { session } => {
                 if let Some(dialer) = &mut lock(&shared.sessions).dialer {
                     dialer.take_unknown(session, now);
-                    shared.ring();
+                    shared.wake_signer();
                 }
             }
         }
         Ok(None)
-    }
-
-    pub fn take_replies(&mut self) -> Vec<(Peer, Vec<u8>)> {
-        std::mem::take(&mut self.replies)
-    }
-
-    pub fn incomplete(&self) -> u64 {
-        self.joiner.incomplete()
     }
 
     fn open<'a>(
@@ -125,7 +130,7 @@ impl Gate {
         sealed: &Sealed<'a>,
         peer: Peer,
         now: Instant,
-    ) -> Result<Option<Passed<'a>>, Refused> {
+    ) -> Result<Option<Received<'a>>, Refused> {
         let message = sealed.piece.of;
         let (id, sender) = (message.session, Role::of(message.session));
         let Some(session) = self.session_of(shared, sealed, peer, now)? else {
@@ -136,16 +141,14 @@ impl Gate {
             }
             return Ok(None);
         };
-        let bytes = session
-            .open(sealed, &mut self.decrypted)
-            .filter(|_| session.receiving.id == id)
-            .ok_or(Refused("bad_signature", "it was altered or forged on its way"))?;
+        let opened = session.open(sealed, &mut self.decrypted);
+        let bytes = opened.filter(|_| session.receiving.id == id).ok_or(FORGED)?;
         let whole = self.joiner.join(session.peer.address(), Piece { bytes, ..sealed.piece });
 
         let Sessions { dialer, peers } = &mut *lock(&shared.sessions);
         if sender == Role::Client
             && matches!(message.kind, Kind::Packet | Kind::Keepalive)
-            && !peers.hear(id, message.number, peer.address(), now)
+            && !peers.note_datagram(id, message.number, peer.address(), now)
         {
             reply(&mut self.replies, peer, || datagram::unknown(id));
         }
@@ -153,27 +156,22 @@ impl Gate {
             self.pieces += u64::from(message.kind == Kind::Packet);
             return Ok(None);
         };
-        let standing = match (sender, &dialer) {
-            (Role::Server, Some(dialer)) if !dialer.has_established(&session) => Standing::Unproved,
-            _ => Standing::Proved,
+        let trust = match (sender, &dialer) {
+            (Role::Server, Some(dialer)) if !dialer.has_established(&session) => Trust::Unproved,
+            _ => Trust::Proved,
         };
         match (message.kind, sender, dialer) {
             (Kind::Packet, ..) => {
                 let source = Addresses::of(whole).ok_or(MALFORMED)?.source;
                 if sender == Role::Client && !peers.may_send_from(id, source) {
-                    return Err(Refused(
-                        "stranger",
-                        "its sender does not hold its inner source address",
-                    ));
+                    return Err(FOREIGN_SOURCE);
                 }
-                return Ok(Some(Passed::Packet(session, standing, whole)));
+                return Ok(Some(Received::Packet(session, trust, whole)));
             }
             (Kind::Join, ..) => {
                 let (claims, proof) = join::decode(whole).ok_or(MALFORMED)?;
-                return Ok(Some(Passed::Join(
-                    Join { session, claims, number: message.number },
-                    proof,
-                )));
+                let join = Join { session, claims, number: message.number };
+                return Ok(Some(Received::Join(join, proof)));
             }
             (Kind::Answer, Role::Server, Some(dialer)) => {
                 let (answer, proof) = Answer::decode(whole).ok_or(MALFORMED)?;
@@ -181,7 +179,7 @@ impl Gate {
                     dialer.take_unproved(&session, &answer);
                 } else if dialer.awaits(&session, &answer) {
                     let admission = Admission { session, answer };
-                    return Ok(Some(Passed::Admission(admission, standing, proof)));
+                    return Ok(Some(Received::Admission(admission, trust, proof)));
                 }
             }
             (Kind::Goodbye, Role::Client, _) => peers.take_goodbye(id, now),
@@ -202,7 +200,7 @@ impl Gate {
         let (id, sessions) = (sealed.piece.of.session, lock(&shared.sessions));
         let known = sessions.find(id).cloned();
         if known.is_none() && sessions.find(id ^ 1).is_some() {
-            return Err(Refused("reflected", "this tunnel has sent it itself"));
+            return Err(REFLECTED);
         }
         drop(sessions);
         match (sealed.opening, known) {
@@ -214,9 +212,7 @@ impl Gate {
             (Some(opening), None) => match self.listener.accept(opening, peer, now) {
                 Ok(session) => Ok(Some(session.into())),
                 Err(Refusal::BadCookie) => Ok(None),
-                Err(Refusal::Throttled) => {
-                    Err(Refused("throttled", "its host begins too many sessions"))
-                }
+                Err(Refusal::Throttled) => Err(THROTTLED),
             },
         }
     }

@@ -1,25 +1,26 @@
-//! The paper's gate: whenever the signer is free, it takes all that waits.
+//! A bounded queue with gated service: whenever the signer is free, it takes all that waits.
 
 use std::collections::VecDeque;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
+use sigcast_io::os::lock;
 use tokio::sync::Notify;
 
-pub(super) struct Gate<T> {
-    queue: Mutex<Queue<T>>,
+pub(super) struct Queue<T> {
+    state: Mutex<State<T>>,
     bound: usize,
     arrived: Notify,
 }
 
-struct Queue<T> {
+struct State<T> {
     waiting: VecDeque<T>,
     is_closed: bool,
 }
 
-impl<T> Gate<T> {
+impl<T> Queue<T> {
     pub(super) fn new(bound: usize) -> Self {
         Self {
-            queue: Mutex::new(Queue { waiting: VecDeque::new(), is_closed: false }),
+            state: Mutex::new(State { waiting: VecDeque::new(), is_closed: false }),
             bound,
             arrived: Notify::new(),
         }
@@ -27,11 +28,11 @@ impl<T> Gate<T> {
 
     /// Returns whether there was room.
     #[must_use]
-    pub(super) fn enter(&self, request: T) -> bool {
-        let mut queue = self.queue();
-        let has_room = queue.waiting.len() < self.bound && !queue.is_closed;
+    pub(super) fn push(&self, request: T) -> bool {
+        let mut state = lock(&self.state);
+        let has_room = state.waiting.len() < self.bound && !state.is_closed;
         if has_room {
-            queue.waiting.push_back(request);
+            state.waiting.push_back(request);
             self.arrived.notify_one();
         }
         has_room
@@ -39,10 +40,10 @@ impl<T> Gate<T> {
 
     /// Returns once a request waits; or `false`, once none does and none can come.
     ///
-    /// It waits for nobody. It only lets in those whose bytes have already arrived.
+    /// A batch is never delayed to grow. The yield only lets in the requests whose bytes have already arrived.
     pub(super) async fn has_work(&self) -> bool {
         while self.waiting() == 0 {
-            if self.queue().is_closed {
+            if lock(&self.state).is_closed {
                 return false;
             }
             self.arrived.notified().await;
@@ -52,20 +53,16 @@ impl<T> Gate<T> {
     }
 
     pub(super) fn take(&self, most: usize) -> Vec<T> {
-        let waiting = &mut self.queue().waiting;
+        let waiting = &mut lock(&self.state).waiting;
         waiting.drain(..most.min(waiting.len())).collect()
     }
 
     pub(super) fn waiting(&self) -> usize {
-        self.queue().waiting.len()
+        lock(&self.state).waiting.len()
     }
 
     pub(super) fn close(&self) {
-        self.queue().is_closed = true;
+        lock(&self.state).is_closed = true;
         self.arrived.notify_one();
-    }
-
-    fn queue(&self) -> MutexGuard<'_, Queue<T>> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,13 +1,10 @@
-//! What the server reads at its start, and again on each reload.
+//! The bearer tokens that authorise a client, and the checks that keep a guessable one out.
 
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};
-use sigcast::key::{PublicKey, Scheme, SecretKey};
-use sigcast::receipt::{DelegatedKey, Issuer};
 use sigcast_io::{files, text};
-use tokio_rustls::TlsAcceptor;
 use zeroize::Zeroizing;
 
 use crate::keys;
@@ -17,49 +14,6 @@ const SHORTEST_TOKEN: usize = 16;
 /// Of 16 random hexadecimal digits, fewer than this are surprises once in about ten million times.
 const LEAST_SURPRISES: usize = 6;
 
-pub struct Credentials {
-    pub key: ServerKey,
-    /// With none, anyone may have a receipt.
-    pub receipt_tokens: Option<Tokens>,
-    /// With none, nobody may have a document issued.
-    pub document_tokens: Option<Tokens>,
-    pub tls: Option<TlsAcceptor>,
-}
-
-pub enum ServerKey {
-    LongTerm(SecretKey),
-    Delegated(Box<DelegatedKey>),
-}
-
-impl ServerKey {
-    /// What clients verify with.
-    pub fn public(&self) -> &PublicKey {
-        match self {
-            Self::LongTerm(key) => key.public_key(),
-            Self::Delegated(key) => key.long_term_key(),
-        }
-    }
-
-    pub(super) fn issuer(&self) -> Issuer {
-        match self {
-            Self::LongTerm(key) => Issuer::new(key),
-            Self::Delegated(key) => Issuer::delegated(key),
-        }
-    }
-
-    pub(super) fn ensure_tells_time(&self) -> Result<()> {
-        let tells_time = match self {
-            Self::LongTerm(key) => key.public_key().scheme() == Scheme::Ed25519,
-            Self::Delegated(key) => key.roughtime().is_some(),
-        };
-        ensure!(
-            tells_time,
-            "Roughtime knows Ed25519 only, for the long-term key and a replica's alike"
-        );
-        Ok(())
-    }
-}
-
 /// Kept as hashes, so that comparing one shows nothing of it.
 pub struct Tokens(Vec<[u8; 32]>);
 
@@ -68,7 +22,7 @@ impl Tokens {
         Ok(Self(Self::read_plain(path)?.iter().map(|token| Sha256::digest(token).into()).collect()))
     }
 
-    /// One on each line, and at least one. Blank lines are skipped, and a `#` at the start or after a space begins a comment.
+    /// One token on each line, and at least one. Blank lines are skipped, and a `#` at the start or after a space begins a comment.
     pub fn read_plain(path: &Path) -> Result<Vec<Zeroizing<String>>> {
         let (file, name) = (files::read_small(path)?, path.display());
         let text = Zeroizing::new(text::decode(&file).with_context(|| name.to_string())?);
@@ -76,7 +30,7 @@ impl Tokens {
             (1..).zip(text.lines().map(without_comment)).filter(|(_, line)| !line.is_empty());
         let tokens = lines.map(|(number, line): (usize, &str)| {
             let fault = match line.bytes().all(|byte| byte.is_ascii_graphic()) {
-                true if is_dressed(line) => "write the token alone, without a name or quotes".into(),
+                true if has_name_or_quotes(line) => "write the token alone, without a name or quotes".into(),
                 true if is_guessable(line) && line.len() >= SHORTEST_TOKEN => "anyone could guess this token".into(),
                 true if line.len() >= SHORTEST_TOKEN => return Ok(Zeroizing::new(line.to_owned())),
                 _ => format!("a token is {SHORTEST_TOKEN} or more ASCII characters without spaces"),
@@ -102,8 +56,8 @@ impl Tokens {
     }
 }
 
-/// As in a file of variables, or in JSON.
-fn is_dressed(line: &str) -> bool {
+/// Whether the line is written as in a file of variables, or in JSON.
+fn has_name_or_quotes(line: &str) -> bool {
     let is_quoted = |quote| line.starts_with(quote) && line.ends_with(quote);
     let name = line.split_once('=').map_or("", |(name, _)| name).as_bytes();
     is_quoted('"')
@@ -117,7 +71,7 @@ fn without_comment(line: &str) -> &str {
     line[..line.match_indices('#').map(|(at, _)| at).find(starts_word).unwrap_or(line.len())].trim()
 }
 
-/// Whether it has few letters and digits that do not follow from those before: by repeating or
+/// Whether a token has few letters and digits that do not follow from those before: by repeating or
 /// counting on from the last two, by repeating a pair, or by being part of a placeholder. Or whether it is
 /// a heading between two rules.
 fn is_guessable(token: &str) -> bool {
@@ -173,7 +127,7 @@ fn rules_and_placeholders_are_guessable_and_random_tokens_are_not() {
 #[test]
 fn a_name_or_quotes_are_no_part_of_a_token() {
     for line in ["API_TOKEN=9f3a", "token=9f3a", "\"9f3a\"", "'9f3a'", "{\"token\":\"9f3a\"}"] {
-        assert!(is_dressed(line), "{line}");
+        assert!(has_name_or_quotes(line), "{line}");
     }
-    assert!(!is_dressed("OWYzYQ==") && !is_dressed("\"9f=3a"));
+    assert!(!has_name_or_quotes("OWYzYQ==") && !has_name_or_quotes("\"9f=3a"));
 }
