@@ -1,28 +1,20 @@
 //! `sigcast evidence`
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use sigcast::Timestamp;
-use sigcast::flow::{self, EvidenceCollector, Rejection, Statement, Stream};
-use sigcast::key::PublicKey;
+use sigcast::flow::{self, Rejection, Statement};
 use sigcast::receipt::Request;
-use sigcast_io::{
-    Carries, Damage, Ending, Endpoint, Kind, Origin, Output, Source, console, files, units,
-};
-use sigcast_relay::keys::revocation::{Claim, Revocations};
+use sigcast_io::{Ending, Endpoint, Output, console, files, units};
+use sigcast_relay::evidence::{Dating, Search, read, weigh};
+use sigcast_relay::keys::revocation::Revocations;
+use sigcast_relay::receipt::stored::read_proof;
 use sigcast_relay::{job, keys};
 
-use crate::output::{Outcome, print};
-
-/// A receipt is timely up to this long after the end of the packet's period, when its seal is due.
-const TIMELY_WITHIN: Duration = Duration::from_secs(3600);
-/// How far the signer's clock may be ahead of the receipt server's.
-const SKEW: Duration = Duration::from_secs(60);
+use crate::output::{Outcome, print, print_fields};
 
 #[derive(Subcommand)]
 pub enum Evidence {
@@ -105,13 +97,13 @@ impl Export {
         )?;
         job::ensure_not_signed(&self.out)?;
         let key = keys::read_public(&self.key)?;
-        let collectors = self.collect(&key)?;
-        let mut attempts = collectors.iter().map(EvidenceCollector::finish);
-        // A wrong guess at the stream's name says least about what is wrong.
-        let best = attempts
-            .by_ref()
-            .min_by_key(|attempt| (attempt.is_err(), *attempt == Err(Rejection::WrongStream)));
-        match best.unwrap_or(Err(Rejection::Unverifiable)) {
+        let search = Search {
+            capture: &self.capture,
+            detached: self.detached.as_ref(),
+            frame: self.frame,
+            streams: &self.stream,
+        };
+        match search.evidence(&key)? {
             Ok(file) => {
                 let statement = flow::Evidence::parse(&file)?.verify(&key)?;
                 match (&self.seal, statement.seals().last()) {
@@ -139,119 +131,6 @@ impl Export {
             }
         }
     }
-
-    /// One collector for each name that the stream may have, after it has seen all that it needs.
-    fn collect(&self, key: &PublicKey) -> Result<Vec<EvidenceCollector>> {
-        let carries = if self.detached.is_some() { Carries::Payloads } else { Carries::Packets };
-        let mut collectors = Vec::new();
-        let search = |source: Box<dyn Source>,
-                      collectors: &mut Vec<EvidenceCollector>,
-                      finds_frame: bool| {
-            scan(source, |origin| {
-                if finds_frame && collectors.is_empty() && origin.item.number == self.frame {
-                    *collectors = self.collectors_for(origin, key)?;
-                }
-                if origin.item.kind == Kind::Datagram && !collectors.is_empty() {
-                    for datagram in self.datagrams_in(origin, key) {
-                        collectors.iter_mut().for_each(|collector| collector.offer(datagram));
-                    }
-                }
-                Ok(collectors.iter().any(EvidenceCollector::is_complete))
-            })
-        };
-        let manifests =
-            self.detached.as_ref().or(job::holds_manifests(&self.capture).then_some(&self.capture));
-        let tunnels = manifests
-            .map(|it| job::tunnels_by_manifests(it, [key].into_iter(), self.stream.clone()));
-        let source = self.capture.open_source_with(carries, tunnels.unwrap_or_default())?;
-        let mut is_complete = search(source, &mut collectors, true)?;
-        ensure!(!collectors.is_empty(), "{} has no frame {}", self.capture, self.frame);
-        // What is needed may also lie before the frame, where a pipe cannot be read again.
-        let can_reread =
-            self.capture.path().is_some_and(|path| !files::is_standard(path) && path.is_file());
-        // A seal can be matched only once its block's announcement and pieces are known.
-        let passes = if key.schedule().is_some() { 2 } else { 1 };
-        let others = self.detached.iter().chain(can_reread.then_some(&self.capture));
-        let is_file = |other: &&Endpoint| other.path().is_some_and(Path::is_file);
-        for other in others.clone().chain(others.filter(is_file).take(passes - 1)) {
-            is_complete = is_complete
-                || search(other.open_source(Carries::Packets)?, &mut collectors, false)?;
-        }
-        Ok(collectors)
-    }
-
-    fn datagrams_in<'a>(
-        &self,
-        origin: &Origin<'a>,
-        key: &PublicKey,
-    ) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-        let named = Vec::from_iter(self.stream.iter().map(|name| Stream::named(name)));
-        let addressed = Stream::addressed_to(origin.item.destination);
-        sigcast_relay::flow::datagrams_in(origin, std::slice::from_ref(key), addressed, &named)
-    }
-
-    fn collectors_for(
-        &self,
-        origin: &Origin<'_>,
-        key: &PublicKey,
-    ) -> Result<Vec<EvidenceCollector>> {
-        match origin.item.kind {
-            Kind::Datagram => {}
-            Kind::Fragment | Kind::RepeatedFragment => bail!(
-                "frame {} is an IP fragment; give the frame that completes its datagram",
-                self.frame
-            ),
-            Kind::Damaged(Damage::Truncated) => {
-                bail!("frame {} was cut by the capture's snap length", self.frame)
-            }
-            Kind::Damaged(Damage::NotUnderstood(wrapping)) => {
-                bail!("frame {}: {wrapping}", self.frame)
-            }
-            _ => bail!("frame {} holds no whole UDP datagram", self.frame),
-        }
-        let mut datagrams = self.datagrams_in(origin, key);
-        let datagram = datagrams.next().unwrap_or_default();
-        if let Ok(shard) = flow::Shard::parse(datagram) {
-            bail!(
-                "frame {} is a part of a signer's {}; give a payload's frame",
-                self.frame,
-                shard.cargo().name()
-            );
-        }
-        if let Some(mark) = flow::Packet::parse(datagram).ok().and_then(|packet| packet.mark()) {
-            bail!("frame {} marks a stream's {}; give a payload's frame", self.frame, mark.name());
-        }
-        if datagrams.next().is_some() {
-            console::notice(format!(
-                "frame {} holds several packets joined by offload; this is the first",
-                self.frame
-            ));
-        }
-        let usual = [&origin.item.destination.to_string(), "", "+1", "+2", "+4"].map(String::from);
-        let names = if self.stream.is_empty() { &usual[..] } else { &self.stream };
-        // A file of lines does not show whether a payload ended in a line feed of its own.
-        let is_line = self.detached.is_some() && matches!(self.capture, Endpoint::Lines(_));
-        let forms = [Some(datagram.to_vec()), is_line.then(|| [datagram, b"\n"].concat())];
-        let guesses =
-            names.iter().flat_map(|name| forms.iter().flatten().map(move |form| (name, form)));
-        guesses.map(|(name, form)| Ok(EvidenceCollector::new(key, name, form)?)).collect()
-    }
-}
-
-/// Visits items until `visit` has had enough, and returns whether it had.
-fn scan(
-    mut source: Box<dyn Source>,
-    mut visit: impl FnMut(&Origin<'_>) -> Result<bool>,
-) -> Result<bool> {
-    while let Some(batch) = source.read(Duration::from_secs(1))? {
-        for origin in batch.iter() {
-            if visit(&origin)? {
-                return Ok(true);
-            }
-        }
-    }
-    source.cut_short().iter().for_each(console::warning);
-    Ok(false)
 }
 
 impl Verify {
@@ -325,7 +204,7 @@ impl Verify {
                 return refuse("unverifiable", "it has no seal for a receipt to date".into());
             };
             let (stored, server) = (files::read_small(path)?, keys::read_public(server)?);
-            let dated = crate::receipt::read_proof(&stored).and_then(|(receipt, _)| {
+            let dated = read_proof(&stored).and_then(|(receipt, _)| {
                 receipt
                     .verify(
                         &server,
@@ -356,67 +235,9 @@ impl Verify {
         if self.json {
             print(proved)?;
         } else if !is_piped {
-            crate::output::print_fields(&proved)?;
+            print_fields(&proved)?;
         }
         Ok(Outcome::Clean)
-    }
-}
-
-/// What a receipt for a packet's seal shows.
-#[derive(Clone, Copy)]
-struct Dating {
-    signed_at: Timestamp,
-    received_at: Timestamp,
-    /// Whether the receipt bears out the time that the packet claims.
-    is_timely: bool,
-}
-
-impl Dating {
-    fn new(key: &PublicKey, signed_at: Timestamp, received_at: Timestamp) -> Self {
-        let period_end = key
-            .schedule()
-            .and_then(|schedule| Some(schedule.start_of(schedule.period_at(signed_at)? + 1)));
-        let last = period_end.unwrap_or(signed_at).saturating_add(TIMELY_WITHIN);
-        let is_timely = (signed_at.saturating_sub(SKEW)..=last).contains(&received_at);
-        Self { signed_at, received_at, is_timely }
-    }
-
-    fn shortcoming(self) -> String {
-        format!(
-            "the receipt is dated {} {} the packet, so it proves only that the packet was signed by {}",
-            units::duration(units::distance(self.signed_at, self.received_at)),
-            if self.received_at > self.signed_at { "after" } else { "before" },
-            units::date(self.received_at)
-        )
-    }
-}
-
-/// Holds a receipt against a claim of theft. Returns what a reader must know beside "verified", or
-/// why the evidence is refused.
-fn weigh(claim: Claim, dating: Option<Dating>) -> Result<Option<String>, String> {
-    const REVOKED: &str = "it is dated in a period that is revoked";
-    match (claim, dating) {
-        (Claim::NotRevoked, _) => {
-            Ok(dating.filter(|dating| !dating.is_timely).map(Dating::shortcoming))
-        }
-        (_, None) => Err(REVOKED.into()),
-        (_, Some(dating)) if !dating.is_timely => {
-            Err(format!("{REVOKED}, and {}", dating.shortcoming()))
-        }
-        (Claim::Undated, _) => Err(format!(
-            "{REVOKED}, and the revocation does not say when it was declared, so no receipt can \
-             precede it; add that time to the revocation as declared_at, with version 2"
-        )),
-        (Claim::DeclaredAt(declared), Some(dating)) if dating.received_at < declared => {
-            Ok(Some(format!(
-                "its period is revoked, but the receipt shows that it was signed before the theft was declared, at {}",
-                units::date(declared)
-            )))
-        }
-        (Claim::DeclaredAt(declared), _) => Err(format!(
-            "{REVOKED}, and its receipt came after the theft was declared, at {}",
-            units::date(declared)
-        )),
     }
 }
 
@@ -431,14 +252,6 @@ fn proved(evidence: &flow::Evidence<'_>, statement: &Statement) -> Value {
         "payload_length": statement.payload().len(),
         "payload_sha256": hex::encode(Sha256::digest(statement.payload())),
     })
-}
-
-/// The longest payload, in its smallest pieces, takes about 6 MiB.
-pub(super) fn read(path: &Path) -> Result<zeroize::Zeroizing<Vec<u8>>> {
-    files::read_up_to(
-        if files::is_standard(path) { Path::new("/dev/stdin") } else { path },
-        16 << 20,
-    )
 }
 
 fn write(path: &Path, content: &[u8]) -> Result<()> {

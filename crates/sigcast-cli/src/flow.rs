@@ -15,11 +15,11 @@ use sigcast_io::console::{self, Status};
 use sigcast_io::{Ending, Endpoint, Output, Pace, files, os, units};
 use sigcast_relay::job::{DefaultState, Job, Plan, Signing};
 use sigcast_relay::metrics::Metrics;
+use sigcast_relay::receipt::time_server;
 use sigcast_relay::report::{Report, Subject};
 use sigcast_relay::signals::{self, Signal};
 use sigcast_relay::{Relay, Supervisor, settings};
 
-use crate::clock::Clock;
 use crate::output::Outcome;
 
 /// The flags of `sign` and `verify`.
@@ -53,6 +53,16 @@ pub struct Observers {
     pub logging: Logging,
     #[command(flatten)]
     pub clock: Clock,
+}
+
+#[derive(Args)]
+pub struct Clock {
+    /// Take the time from this Roughtime server instead of the host's clock
+    #[arg(long, value_name = "HOST[:PORT]", requires = "time_key")]
+    time_server: Option<String>,
+    /// The time server's long-term public key, as a file or as the key itself in base64
+    #[arg(long, value_name = "NAME.pub", requires = "time_server")]
+    time_key: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -98,6 +108,13 @@ impl Observers {
     }
 }
 
+impl Clock {
+    pub fn start(&self) -> Result<()> {
+        let server = self.time_server.as_deref().zip(self.time_key.as_deref());
+        server.map_or(Ok(()), |(server, key)| time_server::follow(server, key))
+    }
+}
+
 impl Logging {
     pub fn start(&self) -> Result<()> {
         if self.log == LogFormat::Json {
@@ -119,7 +136,7 @@ pub fn serve(plan: Plan, metrics: Option<SocketAddr>, planner: Planner<'_>) -> R
         Output::create(path, false)?;
     }
     let (started, report_path) = (start(&plan, metrics, planner), plan.report.clone());
-    // It holds the first key, which a reload must be able to wipe.
+    // The plan holds the first key, which a reload must be able to wipe.
     drop(plan);
     let (report, outcome) = match started {
         Ok((relay, mut terminal)) => relay.run(&mut terminal),

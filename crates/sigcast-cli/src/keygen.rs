@@ -1,4 +1,4 @@
-//! `sigcast keygen`
+//! `sigcast keygen` and `sigcast pubkey`
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -13,6 +13,8 @@ use sigcast_relay::keys::pkcs11::{Token, Uri};
 use sigcast_relay::keys::{self, NewPair, SecretKeyReader};
 use sigcast_relay::{Pool, settings};
 use zeroize::Zeroizing;
+
+use crate::output::print;
 
 const PATIENCE: Duration = Duration::from_millis(200);
 
@@ -213,5 +215,29 @@ impl Keygen {
             token.generate(self.scheme.into(), self.bits.unwrap_or(3072))
         })?;
         Ok((token.into_secret_key()?.public_key().clone(), reference.into()))
+    }
+}
+
+#[derive(Args)]
+pub struct Pubkey {
+    /// The secret key, as a file or a PKCS#11 URI
+    #[arg(value_name = "NAME.key")]
+    key: PathBuf,
+    /// Read the key's passphrase or PIN from the first line of this file [default: ask on the terminal]
+    #[arg(long, value_name = "FILE")]
+    passphrase_file: Option<PathBuf>,
+}
+
+impl Pubkey {
+    pub fn run(self) -> Result<()> {
+        if let Some((key, _)) = keys::command::find_public(&self.key)? {
+            return Ok(print(key.to_pem().trim_end())?);
+        }
+        if let Some(key) = keys::read_forward(&self.key)? {
+            return Ok(print(key.public_key().to_pem()?.trim_end())?);
+        }
+        let key =
+            SecretKeyReader::default().read(&self.key, self.passphrase_file.as_deref(), None)?;
+        Ok(print(key.public_key().to_pem()?.trim_end())?)
     }
 }

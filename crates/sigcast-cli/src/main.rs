@@ -1,11 +1,7 @@
-//! The `sigcast` program. Each subcommand has a file: arguments in, calls out.
+//! The `sigcast` program. Arguments come in, and calls to the other crates go out.
 #![cfg_attr(not(target_os = "linux"), allow(unused, reason = "the tunnel is left out"))]
 
-mod answer;
-mod bench;
-mod clock;
 mod command;
-mod demo;
 mod endpoint;
 mod evidence;
 mod flow;
@@ -13,18 +9,15 @@ mod group;
 mod help;
 mod inspect;
 mod keygen;
+mod lab;
 mod output;
-mod plan;
-mod pubkey;
 mod receipt;
 mod revoke;
 mod run;
 mod sign;
-mod simulate;
 mod time;
 mod unit;
 mod verify;
-mod workload;
 
 use std::process::ExitCode;
 
@@ -56,7 +49,7 @@ enum Command {
     /// Make a key pair, in which NAME.key signs and NAME.pub verifies
     Keygen(keygen::Keygen),
     /// Print the public key that belongs to a secret key
-    Pubkey(pubkey::Pubkey),
+    Pubkey(keygen::Pubkey),
     /// Declare a forward-secure key compromised from some period on
     Revoke(revoke::Revoke),
     /// Sign every datagram from FROM, and pass it to each TO
@@ -83,12 +76,12 @@ enum Command {
     Inspect(inspect::Inspect),
     /// Choose parameters from a model, with this machine's costs
     #[command(subcommand)]
-    Plan(plan::Plan),
+    Plan(lab::Plan),
     /// Run the real signers and verifiers in seeded virtual time
     #[command(subcommand)]
-    Simulate(simulate::Simulate),
+    Simulate(lab::Simulate),
     /// Measure this machine against the baselines
-    Bench(bench::Bench),
+    Bench(lab::bench::Bench),
     /// Prepare or reload a service. The systemd units run this
     #[command(subcommand)]
     Unit(unit::Unit),
@@ -127,7 +120,7 @@ fn parser() -> clap::Command {
 impl Arguments {
     fn run(self) -> Result<Outcome> {
         match self.command {
-            Command::Demo => demo::run().map(|()| Outcome::Clean),
+            Command::Demo => lab::demo::run().map(|()| Outcome::Clean),
             Command::Keygen(keygen) => keygen.run().map(|()| Outcome::Clean),
             Command::Pubkey(pubkey) => pubkey.run().map(|()| Outcome::Clean),
             Command::Revoke(revoke) => revoke.run().map(|()| Outcome::Clean),

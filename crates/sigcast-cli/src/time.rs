@@ -1,21 +1,19 @@
 //! `sigcast time`
 
 use std::io::ErrorKind;
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use serde_json::json;
 use sigcast::roughtime::Dialect;
 use sigcast_io::{console, units};
+use sigcast_relay::receipt::time_server::resolve;
 use sigcast_relay::receipt::{Reading, TimeClient, Unanswered};
 use sigcast_relay::{keys, settings};
 
 use crate::output::{Outcome, print};
-
-const USUAL_PORT: u16 = 5319;
 
 #[derive(Args)]
 pub struct Time {
@@ -115,18 +113,4 @@ impl Time {
             "time    {midpoint}\nbounds  {earliest} to {latest}\noffset  {offset:+.3} s ± {margin:.3} s: the local clock {verdict}"
         ))?)
     }
-}
-
-pub fn resolve(server: &str) -> Result<Vec<SocketAddr>> {
-    let name = ["udp://", "tcp://", ""]
-        .iter()
-        .find_map(|start| server.trim().strip_prefix(start))
-        .unwrap_or_default();
-    let name = name.trim_end_matches('/');
-    let found = match name.trim_matches(['[', ']']).parse::<IpAddr>() {
-        Ok(ip) => (ip, USUAL_PORT).to_socket_addrs().map(Vec::from_iter),
-        Err(_) if name.contains(':') => name.to_socket_addrs().map(Vec::from_iter),
-        Err(_) => (name, USUAL_PORT).to_socket_addrs().map(Vec::from_iter),
-    };
-    found.with_context(|| format!("cannot find the server {server}; write HOST or HOST:PORT"))
 }

@@ -4,6 +4,8 @@ use std::fmt::Write;
 
 use anyhow::Result;
 use plotters::prelude::*;
+use serde_json::Value;
+use sigcast_io::units::seconds;
 use sigcast_io::{console, quantity};
 
 const WIDTH: u32 = 760;
@@ -217,4 +219,53 @@ fn escaped(text: &str) -> String {
         .replace('<', "&lt;")
         .replace('>', "&gt;")
         .replace('"', "&quot;")
+}
+
+/// Rows of a name and a value, from an object whose keys end in their units.
+pub fn tabulate(object: &Value, depth: usize, table: &mut Vec<Vec<String>>) {
+    for (key, value) in object.as_object().into_iter().flatten() {
+        let mut row = |name: &str, text| {
+            table.push(vec![format!("{}{}", "  ".repeat(depth), name.replace('_', " ")), text])
+        };
+        match value {
+            Value::Object(inner) if inner.is_empty() => {}
+            Value::Object(_) => {
+                row(key, String::new());
+                tabulate(value, depth + 1, table);
+            }
+            Value::Array(items) => {
+                let single = key.trim_end_matches('s');
+                (1..).zip(items).for_each(|(number, item)| {
+                    tabulate(
+                        &serde_json::json!({ format!("{single} {number}"): item }),
+                        depth,
+                        table,
+                    )
+                });
+            }
+            _ => {
+                let (name, text) = with_unit(key, value);
+                row(name, text);
+            }
+        }
+    }
+}
+
+fn with_unit<'a>(key: &'a str, value: &Value) -> (&'a str, String) {
+    type Show = fn(f64) -> String;
+    let units: [(&str, Show); 5] = [
+        ("_seconds", seconds),
+        ("_share", quantity::percent),
+        ("_bits_per_second", quantity::bit_rate),
+        ("_per_second", |rate| format!("{}/s", quantity::number(rate))),
+        ("_bytes", |bytes| format!("{} B", quantity::number(bytes))),
+    ];
+    let found = units.into_iter().find_map(|(unit, show)| Some((key.strip_suffix(unit)?, show)));
+    let (name, show) = found.unwrap_or((key, quantity::number));
+    let text = match value {
+        Value::String(text) => text.clone(),
+        Value::Bool(truth) => if *truth { "yes" } else { "no" }.into(),
+        _ => value.as_f64().map_or("none".into(), show),
+    };
+    (name, text)
 }

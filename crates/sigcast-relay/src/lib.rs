@@ -7,9 +7,11 @@
 pub mod clock;
 mod command;
 pub mod config;
+pub mod evidence;
 pub mod flow;
 pub mod group;
 pub mod http;
+pub mod inspect;
 pub mod job;
 pub mod keys;
 pub mod metrics;

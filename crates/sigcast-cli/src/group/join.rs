@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
 use sigcast::group::{Member, Request};
 use sigcast_io::{console, files};
-use sigcast_relay::group::Registry;
+use sigcast_relay::group::{Registry, case};
 use sigcast_relay::keys::{self, SecretKeyReader};
 
 #[derive(Subcommand)]
@@ -92,7 +92,7 @@ impl Join {
                         expected.display()
                     );
                 }
-                super::case::ensure_replaceable(&reply, "SIGCAST GROUP REPLY")?;
+                case::ensure_replaceable(&reply, "SIGCAST GROUP REPLY")?;
                 let registry = Registry::open(&directory)?;
                 let credential =
                     registry.admit(&request).with_context(|| path.display().to_string())?;
@@ -115,7 +115,7 @@ impl Join {
 }
 
 impl Enroll {
-    /// The secret is on disk before the registry has its name, so a run that was killed can be repeated.
+    /// The secret is on disk before the registry has the member's name, so a run that was killed can be repeated.
     pub fn run(self) -> Result<()> {
         let key = files::with_suffix(&keys::stem(&self.member)?, ".key");
         if let Some(member) = keys::group::read(&key, Member::parse).ok().filter(Member::has_joined)

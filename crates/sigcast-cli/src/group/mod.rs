@@ -1,60 +1,48 @@
 //! `sigcast group`
 
-mod case;
-mod create;
-mod explain;
+mod capture;
+mod epochs;
 mod join;
-mod judge;
-mod members;
-mod open;
-mod revoke;
-mod share;
-mod sign;
+mod opening;
 #[cfg(target_os = "linux")]
 mod tunnel;
-mod update;
-mod verify;
 
 use anyhow::Result;
 use clap::Subcommand;
 use sigcast_io::console;
+use sigcast_relay::group::case::Unproved;
 
 use crate::output::Outcome;
-pub use explain::explain;
 
 #[derive(Subcommand)]
 pub enum Group {
     /// Make a group, with its public key, the issuer's key and the trustees' keys
-    Create(create::Create),
+    Create(epochs::Create),
     /// Add a member on the issuer's own machine, and write MEMBER.key
     Enroll(join::Enroll),
     /// Add a member by request and reply, so that the issuer never sees its secret
     #[command(subcommand)]
     Join(join::Join),
     /// List the members
-    Members(members::Members),
+    Members(epochs::Members),
     /// Shut members out, by beginning a new epoch
-    Revoke(revoke::Revoke),
+    Revoke(epochs::Revoke),
     /// Bring a member's key, or a copy of group.pub, to the present epoch
-    Update(update::Update),
+    Update(epochs::Update),
     /// Sign every IP packet of a capture, by adding a trailer to it
-    Sign(Box<sign::Sign>),
+    Sign(Box<capture::Sign>),
     /// Verify every IP packet of a capture, and pass on the authentic ones
-    Verify(Box<verify::Verify>),
+    Verify(Box<capture::Verify>),
     /// Sign and verify live traffic, through a TUN device and UDP
     #[cfg(target_os = "linux")]
     Tunnel(Box<tunnel::Tunnel>),
     /// Give your share as a trustee in opening some packets
-    Share(share::Share),
+    Share(opening::GiveShare),
     /// Name the senders of some packets, from enough trustees' shares or keys
-    Open(open::Open),
+    Open(opening::Open),
     /// Check an opening, with only the group's public key
-    Judge(judge::Judge),
+    Judge(opening::Judge),
 }
-
-/// An error that means that something did not verify, and so the exit status 1.
-#[derive(Debug)]
-struct Unproved(String);
 
 impl Group {
     pub fn run(self) -> Result<Outcome> {
@@ -82,11 +70,3 @@ impl Group {
         }
     }
 }
-
-impl std::fmt::Display for Unproved {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Unproved {}

@@ -22,7 +22,7 @@ use sigcast_relay::metrics::Metrics;
 use sigcast_relay::signals::{self, Signal};
 use sigcast_relay::{keys, settings};
 
-use super::sign::Cover;
+use super::capture::Cover;
 use crate::flow::{Observers, write_report};
 use crate::output::Outcome;
 

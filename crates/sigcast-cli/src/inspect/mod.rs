@@ -1,6 +1,6 @@
 //! `sigcast inspect`
 
-mod packets;
+mod group;
 
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
@@ -10,16 +10,17 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use serde_json::{Value, json};
-use sigcast::Error;
-use sigcast::command;
 use sigcast::flow::{Evidence, Rejection};
 use sigcast::key::{ForwardKey, Found, KeyError, KeyKind, PublicKey, Schedule, SecretKey};
 use sigcast::receipt::{DelegatedKey, Refusal};
+use sigcast::{Error, command};
 use sigcast_io::{Carries, Compression, Endpoint, FileKind, console, files, is_capture, units};
-use sigcast_relay::keys;
+use sigcast_relay::inspect::{Overview, describe};
+use sigcast_relay::keys::revocation::Revocation;
+use sigcast_relay::receipt::stored;
+use sigcast_relay::{evidence, keys};
 
-use crate::output::print;
-use packets::{Overview, describe};
+use crate::output::{print, print_fields};
 
 #[derive(Args)]
 pub struct Inspect {
@@ -63,18 +64,18 @@ impl Inspect {
         {
             match FileKind::of(path) {
                 FileKind::SignedLines => self.packets(&Endpoint::Lines(path.clone())),
-                _ if crate::group::explain(path, true, self.json)? => Ok(()),
+                _ if group::explain_capture(&self.file, self.json)? => Ok(()),
                 _ => self.packets(&self.file),
             }
-        } else if crate::group::explain(path, false, self.json)? {
-            Ok(())
+        } else if let Some(fields) = group::describe_file(path)? {
+            self.show(&fields)
         } else if !matches!(Evidence::parse(&start), Err(Rejection::Unsigned)) {
             self.evidence(path)
-        } else if !matches!(crate::receipt::read_proof(&start), Err(Refusal::Unsigned)) {
+        } else if !matches!(stored::read_proof(&start), Err(Refusal::Unsigned)) {
             self.receipt(path)
         } else if let Some((key, is_secret)) = keys::command::find_public(path)? {
             self.command_key(&key, is_secret)
-        } else if let Ok(revocation) = sigcast_relay::keys::revocation::Revocation::read(path) {
+        } else if let Ok(revocation) = Revocation::read(path) {
             let mut fields = json!(revocation);
             fields["type"] = "revocation".into();
             self.show(&fields)
@@ -86,7 +87,7 @@ impl Inspect {
     }
 
     fn show(&self, fields: &Value) -> Result<()> {
-        Ok(if self.json { print(fields) } else { crate::output::print_fields(fields) }?)
+        Ok(if self.json { print(fields) } else { print_fields(fields) }?)
     }
 
     /// What has not been checked is not called false, except in JSON, where nothing else is safe to test.
@@ -97,7 +98,7 @@ impl Inspect {
     }
 
     fn evidence(&self, path: &Path) -> Result<()> {
-        let file = crate::evidence::read(path)?;
+        let file = evidence::read(path)?;
         let evidence = Evidence::parse(&file)
             .with_context(|| format!("{} is damaged evidence", path.display()))?;
         let claims = json!({
@@ -118,10 +119,7 @@ impl Inspect {
             )
         };
         let file = files::read_small(path).with_context(hint)?;
-        let claims = crate::receipt::describe(
-            &crate::receipt::read_proof(&file).with_context(hint)?.0,
-            false,
-        );
+        let claims = stored::describe(&stored::read_proof(&file).with_context(hint)?.0, false);
         let checker =
             if claims["type"] == "document" { "receipt verify-document" } else { "receipt verify" };
         self.show_claims(claims, checker)
@@ -144,7 +142,7 @@ impl Inspect {
                 .collect();
             return Ok(print(about)?);
         }
-        crate::output::print_fields(&about)?;
+        print_fields(&about)?;
         Ok(key
             .schema()
             .fields()

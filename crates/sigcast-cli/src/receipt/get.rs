@@ -1,7 +1,8 @@
 //! `sigcast receipt get`
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -11,11 +12,11 @@ use sigcast::receipt::Request;
 use sigcast_io::console::{self, Status};
 use sigcast_io::{files, units};
 use sigcast_relay::receipt::server::Tokens;
+use sigcast_relay::receipt::stored::{self, read_proof};
 use sigcast_relay::receipt::{Failure, ReceiptClient, key_of};
 use sigcast_relay::{keys, settings, signals};
 use zeroize::Zeroizing;
 
-use super::stored::{self, read_proof};
 use crate::output::{Outcome, print};
 
 #[derive(Args)]
@@ -115,7 +116,7 @@ impl Get {
             }
         };
         std::thread::scope(|scope| {
-            // With fewer threads than that, it only takes longer.
+            // If a thread cannot be started, the others do its work.
             for _ in 1..self.jobs.min(self.files.len()) {
                 let _ = std::thread::Builder::new().spawn_scoped(scope, worker);
             }

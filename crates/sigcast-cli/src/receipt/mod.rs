@@ -1,9 +1,7 @@
 //! `sigcast receipt`
 
-mod delegate;
 mod get;
 mod serve;
-mod stored;
 mod verify;
 
 use anyhow::Result;
@@ -11,7 +9,6 @@ use clap::Subcommand;
 
 use crate::output::Outcome;
 pub use serve::BatchingName;
-pub use stored::{describe, read_proof};
 
 #[derive(Subcommand)]
 pub enum Receipt {
@@ -26,7 +23,7 @@ pub enum Receipt {
     /// Verify a server's log, and list it as JSON lines
     VerifyLog(verify::VerifyLog),
     /// Make a short-lived key for a replica
-    Delegate(delegate::Delegate),
+    Delegate(serve::Delegate),
 }
 
 impl Receipt {

@@ -1,7 +1,6 @@
 //! `sigcast receipt verify`, `verify-document` and `verify-log`
 
-use std::collections::HashMap;
-use std::io::{BufRead, BufReader, BufWriter, Read, Write};
+use std::io::{BufWriter, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -10,12 +9,12 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use sigcast::key::PublicKey;
 use sigcast::receipt::{Receipt, Refusal, Request};
-use sigcast_io::{Ending, Output, console, files, text, units};
+use sigcast_io::{Ending, Output, console, files, units};
 use sigcast_relay::receipt::key_of;
 use sigcast_relay::receipt::server::Entry;
+use sigcast_relay::receipt::stored::{self, LogTotals, describe, read_proof};
 use sigcast_relay::{keys, settings};
 
-use super::stored::{self, describe, read_proof};
 use crate::output::{Outcome, print, print_fields};
 
 #[derive(Args)]
@@ -71,7 +70,7 @@ impl Keys {
         trust.key.iter().map(|path| keys::read_public(path)).collect::<Result<_>>().map(Self)
     }
 
-    /// The reason, with its explanation.
+    /// A refusal comes with its explanation.
     fn verify(&self, receipt: &Receipt, request: &Request) -> Result<(), (Refusal, String)> {
         receipt
             .verify(key_of(receipt, &self.0), request)
@@ -80,10 +79,11 @@ impl Keys {
 }
 
 impl Check {
-    /// Says why not, or returns the receipt and the document behind it.
+    /// Returns the verified receipt and the document behind it, or prints why it is refused.
     fn judge<'a>(
         &self,
-        (file, name): (&'a [u8], &Path),
+        file: &'a [u8],
+        name: &Path,
         subject: Option<&Path>,
         request: impl FnOnce(&[u8], [u8; 32]) -> Request,
     ) -> Result<Option<(Receipt, &'a [u8])>> {
@@ -115,7 +115,7 @@ impl Check {
     }
 }
 
-/// With the name of the file that they are of, as the first.
+/// Puts the name of the document first among the fields.
 fn about(file: Option<&Path>, mut fields: Value) -> Value {
     if let Some((file, object)) = file.zip(fields.as_object_mut()) {
         object.shift_insert(0, "file".into(), file.to_string_lossy().into());
@@ -168,7 +168,7 @@ impl Verify {
         Ok(outcome)
     }
 
-    /// Among several, each result names its file.
+    /// Where several files are verified, each result names its file.
     fn verify(&self, file: &Path, receipt: &Path, is_among_several: bool) -> Result<Outcome> {
         ensure!(
             !files::is_standard(file)
@@ -181,7 +181,7 @@ impl Verify {
         let subject = is_among_several.then_some(file);
         match self
             .check
-            .judge((&content, receipt), subject, |_, nonce| Request::receipt(sha256, nonce))?
+            .judge(&content, receipt, subject, |_, nonce| Request::receipt(sha256, nonce))?
         {
             Some((receipt, _)) => self.check.show(&receipt, subject),
             None => Ok(Outcome::Rejections),
@@ -202,8 +202,7 @@ impl VerifyDocument {
         let file = read_whole(&self.file)?;
         let request =
             |document: &[u8], nonce| Request::document(Sha256::digest(document).into(), nonce);
-        let Some((receipt, document)) = self.check.judge((&file, &self.file), None, request)?
-        else {
+        let Some((receipt, document)) = self.check.judge(&file, &self.file, None, request)? else {
             return Ok(Outcome::Rejections);
         };
         if let Some(path) = &self.out {
@@ -226,76 +225,12 @@ impl VerifyDocument {
 impl VerifyLog {
     pub fn run(self) -> Result<Outcome> {
         let keys = Keys::read(&self.trust)?;
-        let log = sigcast_io::decompressed(BufReader::new(stored::open(&self.log)?));
-        let mut log =
-            BufReader::new(text::reader(log.with_context(|| self.log.display().to_string())?)?);
-        let (mut out, mut line) = (BufWriter::new(std::io::stdout().lock()), Vec::new());
-        let (mut lines, mut verified, mut refused, mut numbering) = (0, 0, 0, Numbering::default());
-        while (&mut log).take(Entry::MAX_LINE as u64).read_until(b'\n', &mut line)? > 0 {
-            lines += 1;
-            ensure!(
-                line.len() < Entry::MAX_LINE,
-                "line {lines} of {} is longer than the limit of 4 MiB",
-                self.log.display()
-            );
-            ensure!(
-                lines > 1 || line.trim_ascii().iter().all(|&byte| byte != b'\r'),
-                "the lines of {} end in CR alone; a log's end in LF",
-                self.log.display()
-            );
-            let content = line.trim_ascii();
-            if !content.is_empty() {
-                let mut fields = match verify_entry(content, &keys) {
-                    Ok(receipt) => {
-                        verified += 1;
-                        numbering.note(&receipt);
-                        describe(&receipt, true)
-                    }
-                    Err(refusal) => {
-                        refused += 1;
-                        json!({ "verified": false, "reason": refusal.name() })
-                    }
-                };
-                fields["line"] = lines.into();
-                writeln!(out, "{fields}")?;
-            }
-            line.clear();
-        }
-        out.flush()?;
-        ensure!(verified + refused > 0, "{} holds no entry", self.log.display());
-        let Numbering { skipped, fallen, .. } = numbering;
+        let mut out = BufWriter::new(std::io::stdout().lock());
+        let LogTotals { verified, refused, skipped, fallen } =
+            stored::verify_log(&self.log, &keys.0, &mut out)?;
         console::info(format!(
             "verified {verified}, refused {refused}; numbers skipped {skipped}, repeated or out of order {fallen}"
         ));
         Ok(if refused + fallen == 0 { Outcome::Clean } else { Outcome::Rejections })
-    }
-}
-
-fn verify_entry(line: &[u8], keys: &Keys) -> Result<Receipt, Refusal> {
-    let Entry { receipt, document } = Entry::parse(line)?;
-    let request = match document {
-        Some(document) => Request::document(Sha256::digest(document).into(), receipt.nonce()),
-        None => Request::receipt(receipt.sha256(), receipt.nonce()),
-    };
-    keys.verify(&receipt, &request).map(|()| receipt).map_err(|(refusal, _)| refusal)
-}
-
-/// Only verified entries come here, so it holds no more names than the key has delegated.
-#[derive(Default)]
-struct Numbering {
-    latest: HashMap<String, u64>,
-    skipped: u64,
-    fallen: u64,
-}
-
-impl Numbering {
-    fn note(&mut self, receipt: &Receipt) {
-        let Some(number) = receipt.number() else { return };
-        let replica = receipt.delegation().map_or("", |delegation| delegation.name());
-        let latest = self.latest.entry(replica.into()).or_insert(number - 1);
-        self.skipped =
-            self.skipped.saturating_add(number.saturating_sub(*latest).saturating_sub(1));
-        self.fallen += u64::from(number <= *latest);
-        *latest = number.max(*latest);
     }
 }

@@ -1,5 +1,7 @@
 //! The periods of a forward-secure key (ForwardDiffSig, sections V-D and VII-D).
 
+/// In seconds.
+pub const SHORTEST_PERIOD: f64 = 0.01;
 const MAX_DEPTH: u32 = 32;
 /// Past this depth a key has two layers.
 const DEEPEST_TREE: u32 = 20;

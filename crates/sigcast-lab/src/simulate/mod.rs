@@ -4,6 +4,7 @@ pub mod flow;
 mod link;
 pub mod receipts;
 mod receiver;
+pub mod report;
 
 pub use link::Faults;
 pub use receiver::Receiver;

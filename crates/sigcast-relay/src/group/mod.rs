@@ -1,5 +1,6 @@
 //! Group signatures on IP packets, in captures and through a tunnel, and what a group keeps on disk.
 
+pub mod case;
 pub mod datagram;
 mod log;
 mod overlay;
@@ -8,6 +9,7 @@ mod registry;
 mod sign;
 #[cfg(target_os = "linux")]
 pub mod tunnel;
+pub mod update;
 mod verdicts;
 mod verify;
 

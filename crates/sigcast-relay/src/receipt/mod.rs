@@ -3,6 +3,8 @@
 mod client;
 mod roughtime;
 pub mod server;
+pub mod stored;
+pub mod time_server;
 
 pub use client::{Failure, ReceiptClient, key_of};
 pub use roughtime::{Reading, TimeClient, Unanswered};

@@ -10,7 +10,7 @@ use sigcast_lab::bench::{self, Effort, Row};
 use sigcast_lab::page::{Chart, Page};
 use sigcast_relay::keys::{self, SecretKeyReader};
 
-use crate::answer::Answer;
+use super::answer::Answer;
 use crate::output::print;
 
 const HEADINGS: [&str; 5] = ["work / baseline", "sigcast", "baseline", "ratio", "target"];

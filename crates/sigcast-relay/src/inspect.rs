@@ -1,11 +1,11 @@
-//! What datagrams claim to be: one by one, and in sum.
+//! What stored datagrams claim to be, one by one and in sum. Nothing here verifies them.
 
 use serde_json::{Value, json};
 use sigcast::command::Header;
 use sigcast::flow::{Mark, Packet, Rejection, Shard};
 use sigcast_io::{Damage, Kind, OpaqueFrames, Origin, units};
 
-pub(super) fn describe(origin: &Origin<'_>) -> Option<Value> {
+pub fn describe(origin: &Origin<'_>) -> Option<Value> {
     let (item, datagram) = (origin.item, origin.body());
     let mut object = match item.kind {
         Kind::Datagram => json!({ "frame": item.number, "length": datagram.len() }),
@@ -69,7 +69,7 @@ pub(super) fn describe(origin: &Origin<'_>) -> Option<Value> {
 }
 
 #[derive(Default)]
-pub(super) struct Overview {
+pub struct Overview {
     signed: u64,
     unsigned: u64,
     shards: u64,
@@ -92,11 +92,11 @@ pub(super) struct Overview {
 }
 
 impl Overview {
-    pub(super) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.signed + self.unsigned + self.shards + self.notices + self.commands == 0
     }
 
-    pub(super) fn note(&mut self, origin: &Origin<'_>) {
+    pub fn note(&mut self, origin: &Origin<'_>) {
         match (origin.item.kind, Packet::parse(origin.body())) {
             (Kind::Datagram, Ok(packet)) => self.note_packet(&packet, origin.body().len()),
             (Kind::Datagram, Err(_)) => {
@@ -142,7 +142,7 @@ impl Overview {
         }
     }
 
-    pub(super) fn lines(&self) -> Vec<String> {
+    pub fn lines(&self) -> Vec<String> {
         let mut rows = vec![(
             "datagrams",
             format!("{} signed, {} not signed", self.signed + self.commands, self.unsigned),

@@ -9,12 +9,12 @@ use sigcast::receipt::{Issuer, Request};
 use sigcast_io::console;
 use sigcast_io::quantity::number;
 use sigcast_io::units::seconds;
-use sigcast_lab::page::{Axis, Chart};
-use sigcast_lab::plan::receipts::{Response, Server};
+use sigcast_lab::plan::charts;
+use sigcast_lab::plan::receipts::Server;
 use sigcast_relay::receipt::server::MAX_QUEUE;
 
-use crate::answer::Answer;
-use crate::workload;
+use super::answer::Answer;
+use super::workload;
 
 #[derive(Args)]
 pub struct Receipts {
@@ -109,7 +109,7 @@ impl Receipts {
                 ((*constraint).into(), reason.as_str().into());
         }
         self.answer.give(&format!("A plan for {}", load.describe()), result, || {
-            Ok(charts(server, rate))
+            Ok(charts::receipts(server, rate))
         })?;
         objection.map_or(Ok(()), |(_, reason)| bail!(reason))
     }
@@ -137,44 +137,4 @@ impl Receipts {
             "overhead_share": (batched - alone) / (self.workload.document_size + alone),
         }))
     }
-}
-
-fn charts(server: Server, rate: f64) -> Vec<Chart> {
-    let (plain, top) =
-        (server.unbatched(), server.limit().min(1e4 * rate.max(server.unbatched().limit())));
-    // Each curve ends a little short of where it rises without bound.
-    let along = |end: f64, value: &dyn Fn(f64) -> Option<f64>| {
-        let rates = (0..=120).map(|step| {
-            0.98 * end * (plain.limit() / 20.0 / end).powf(1.0 - f64::from(step) / 120.0)
-        });
-        rates.filter_map(|rate| Some((rate, value(rate)?))).collect()
-    };
-    let chart = |title: &str, unit, value: fn(Response) -> f64| {
-        let series = [
-            (
-                "no batching (M/D/1)".into(),
-                along(plain.limit(), &|rate| plain.exact(rate).map(value)),
-            ),
-            (
-                "the paper's model".into(),
-                along(top, &|rate| {
-                    server.semi_markov(rate).filter(|_| server.capacity > 1).map(value)
-                }),
-            ),
-            ("exact".into(), along(top, &|rate| server.exact(rate).map(value))),
-            (
-                "this load".into(),
-                Vec::from_iter(server.exact(rate).map(|exact| (rate, value(exact)))),
-            ),
-        ];
-        Chart::lines(
-            title,
-            [Axis::Log("requests a second, for each replica"), Axis::Log(unit)],
-            series,
-        )
-    };
-    vec![
-        chart("Mean response time", "ms", |response| 1e3 * response.seconds),
-        chart("Mean batch", "requests", |response| response.batch),
-    ]
 }

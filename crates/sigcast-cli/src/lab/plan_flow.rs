@@ -9,13 +9,13 @@ use sigcast::flow::NodeWidth;
 use sigcast::key::SecretKey;
 use sigcast_io::quantity;
 use sigcast_io::units::{Limit, parse_limit};
-use sigcast_lab::page::{Axis, Chart};
-use sigcast_lab::plan::flow::{Candidate, DELAYS, Limits, Needs, Way};
+use sigcast_lab::plan::charts;
+use sigcast_lab::plan::flow::{Candidate, Limits, Needs};
 use sigcast_relay::settings;
 
-use crate::answer::Answer;
+use super::answer::Answer;
+use super::workload::{self, parse_cost, scheme_flags, time_flag};
 use crate::keygen::SchemeName;
-use crate::workload::{self, parse_cost, scheme_flags, time_flag};
 
 /// Where nobody says, the delay that is chosen keeps within this.
 const USUAL_BUDGET: f64 = 0.02;
@@ -93,7 +93,7 @@ impl Flow {
             }
         };
         let title = format!("A plan for {}", self.workload.describe(&needs.traffic));
-        self.answer.give(&title, result, || charts(&needs, &ways, &keys))?;
+        self.answer.give(&title, result, || charts::flow(&needs, &ways, &keys))?;
         shortfall.map_or(Ok(()), |(_, reason)| bail!(reason))
     }
 
@@ -236,40 +236,4 @@ impl Flow {
             "verify": format!("sigcast verify --key flow.pub{patience}{shared} {} {}", url(5100), url(6000)),
         })
     }
-}
-
-fn charts(needs: &Needs, ways: &[Way], keys: &[SecretKey]) -> Result<Vec<Chart>> {
-    let mut curves = Vec::new();
-    for way in ways.iter().filter(|way| !way.is_enlarged) {
-        let along = DELAYS[..11]
-            .iter()
-            .map(|&micros| needs.evaluate(way, Some(Duration::from_micros(micros))))
-            .collect::<Result<Vec<_>>>()?;
-        let (scheme, settings) = (keys[way.scheme].public_key().scheme().name(), along[0].settings);
-        match (settings.redundancy, settings.node_width.bytes()) {
-            (Some(_), _) => curves.push((format!("{scheme}, detached"), along)),
-            (_, 20) if needs.node_width.is_none() => {}
-            (_, width) => curves.push((format!("{scheme}, {width} B nodes"), along)),
-        }
-    }
-    let chart = |title: &str, unit, share: fn(&Candidate) -> f64| {
-        let points = |along: &[Candidate]| {
-            along
-                .iter()
-                .map(|candidate| (1e3 * candidate.delay_bound, 100.0 * share(candidate)))
-                .collect()
-        };
-        Chart::lines(
-            title,
-            [Axis::Log("delay bound, ms"), Axis::Log(unit)],
-            curves.iter().map(|(name, along)| (name.clone(), points(along))),
-        )
-    };
-    Ok(vec![
-        chart("What waiting saves a receiver", "% of a core", |candidate| candidate.receiver_share),
-        chart("What waiting saves the signer", "% of a core", |candidate| candidate.signer_share),
-        chart("What signing adds on the wire", "% of the payload", |candidate| {
-            candidate.sample.overhead_share()
-        }),
-    ])
 }

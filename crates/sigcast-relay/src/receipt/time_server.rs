@@ -1,17 +1,19 @@
-//! `--time-server`: holds this process's clock to a Roughtime server's.
+//! Holds this process's clock to a Roughtime server's.
 
-use std::path::PathBuf;
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
-use clap::Args;
+use anyhow::{Context, Result, bail, ensure};
 use sigcast::Timestamp;
 use sigcast::clock::{Reading, since_boot};
 use sigcast::roughtime::Dialect;
 use sigcast_io::{console, units};
-use sigcast_relay::receipt::{TimeClient, Unanswered};
-use sigcast_relay::{keys, signals};
 
+use crate::receipt::{TimeClient, Unanswered};
+use crate::{keys, signals};
+
+const USUAL_PORT: u16 = 5319;
 const ASKED_EVERY: Duration = Duration::from_secs(300);
 const RETRIED_AFTER: Duration = Duration::from_secs(30);
 /// How soon a step of the host's clock is noticed, which also bounds the rate of queries.
@@ -24,41 +26,39 @@ const DRIFT_SECONDS: f64 = 1.0;
 /// Roughtime counts whole seconds, so a smaller difference may be only its rounding.
 const NOISE_SECONDS: f64 = 1.0;
 
-#[derive(Args)]
-pub struct Clock {
-    /// Take the time from this Roughtime server instead of the host's clock
-    #[arg(long, value_name = "HOST[:PORT]", requires = "time_key")]
-    time_server: Option<String>,
-    /// The time server's long-term public key, as a file or as the key itself in base64
-    #[arg(long, value_name = "NAME.pub", requires = "time_server")]
-    time_key: Option<PathBuf>,
+/// Sets the clock from `server`, and keeps correcting it on a thread of its own.
+pub fn follow(server: &str, key: &Path) -> Result<()> {
+    let (addresses, uses_tcp) = (resolve(server)?, server.starts_with("tcp://"));
+    let client = TimeClient {
+        addresses,
+        key: keys::read_time_key(key)?,
+        dialect: Dialect::Version1,
+        uses_tcp,
+        timeout: TIMEOUT,
+    };
+    let start = Reading::now();
+    let mut synchroniser = Synchroniser { client, booted_at: start.booted_at() };
+    units::count_from_boot(synchroniser.booted_at);
+    let error = synchroniser.synchronise()?;
+    // The other end is taken to be as far off, the other way.
+    units::set_clock_skew(2 * error);
+    console::info(format!("the time is that of {server}, to within {}", units::duration(error)));
+    sigcast_io::os::spawn("time", move || synchroniser.run(start)).map(drop)
 }
 
-impl Clock {
-    pub fn start(&self) -> Result<()> {
-        let Some((server, key)) = self.time_server.as_deref().zip(self.time_key.as_deref()) else {
-            return Ok(());
-        };
-        let (addresses, uses_tcp) = (crate::time::resolve(server)?, server.starts_with("tcp://"));
-        let client = TimeClient {
-            addresses,
-            key: keys::read_time_key(key)?,
-            dialect: Dialect::Version1,
-            uses_tcp,
-            timeout: TIMEOUT,
-        };
-        let start = Reading::now();
-        let mut synchroniser = Synchroniser { client, booted_at: start.booted_at() };
-        units::count_from_boot(synchroniser.booted_at);
-        let error = synchroniser.synchronise()?;
-        // The other end is taken to be as far off, the other way.
-        units::set_clock_skew(2 * error);
-        console::info(format!(
-            "the time is that of {server}, to within {}",
-            units::duration(error)
-        ));
-        sigcast_io::os::spawn("time", move || synchroniser.run(start)).map(drop)
-    }
+/// The addresses of a server that is written as `HOST` or `HOST:PORT`.
+pub fn resolve(server: &str) -> Result<Vec<SocketAddr>> {
+    let name = ["udp://", "tcp://", ""]
+        .iter()
+        .find_map(|start| server.trim().strip_prefix(start))
+        .unwrap_or_default();
+    let name = name.trim_end_matches('/');
+    let found = match name.trim_matches(['[', ']']).parse::<IpAddr>() {
+        Ok(ip) => (ip, USUAL_PORT).to_socket_addrs().map(Vec::from_iter),
+        Err(_) if name.contains(':') => name.to_socket_addrs().map(Vec::from_iter),
+        Err(_) => (name, USUAL_PORT).to_socket_addrs().map(Vec::from_iter),
+    };
+    found.with_context(|| format!("cannot find the server {server}; write HOST or HOST:PORT"))
 }
 
 /// The process's time is the server's plus the time since boot. The host's clock has no part in it.

@@ -1,12 +1,12 @@
-//! `sigcast simulate flow`
+//! `sigcast simulate`
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
-use serde_json::{Map, Value, json};
+use serde_json::json;
 use sigcast::Timestamp;
-use sigcast::flow::{Degree, NodeWidth, Rejection, Signer};
+use sigcast::flow::{Degree, NodeWidth, Signer};
 use sigcast::key::{ForwardKey, ForwardOptions, SecretKey};
 use sigcast_io::console::Progress;
 use sigcast_io::quantity::{self, parse_share};
@@ -14,16 +14,16 @@ use sigcast_io::units::{Limit, parse_limit};
 use sigcast_lab::costs::Costs;
 use sigcast_lab::page::{Axis, Chart};
 use sigcast_lab::sender::nanoseconds;
-use sigcast_lab::simulate::flow::{Outcome, Scenario};
-use sigcast_lab::simulate::{Faults, Receiver};
+use sigcast_lab::simulate::flow::Scenario;
+use sigcast_lab::simulate::report::{charts, describe, distribution, percentiles};
+use sigcast_lab::simulate::{Faults, receipts};
 use sigcast_lab::traffic::Traffic;
 use sigcast_relay::job::Blocking;
 use sigcast_relay::settings;
 
-use super::{distribution, percentiles};
-use crate::answer::Answer;
+use super::answer::Answer;
+use super::workload::{self, parse_cost};
 use crate::keygen::SchemeName;
-use crate::workload::{self, parse_cost};
 
 /// The key of ForwardDiffSig's experiments.
 const PERIOD: Duration = Duration::from_secs(5);
@@ -31,7 +31,6 @@ const PERIODS: u32 = 4096;
 const MAX_SECONDS: f64 = 365.0 * 86_400.0;
 /// Datagrams on their way, over all links.
 const MAX_IN_FLIGHT: f64 = 2e6;
-const CHARTED: usize = 7;
 
 #[derive(Args)]
 pub struct Flow {
@@ -221,80 +220,6 @@ impl Flow {
     }
 }
 
-fn describe(scenario: &Scenario, Outcome { sent, seconds, receivers }: &Outcome) -> Value {
-    let seconds = seconds.max(scenario.packets as f64 / scenario.traffic.packets_per_second / 2.0);
-    let load = |busy: f64| busy / seconds;
-    let is_saturated =
-        |receiver: &Receiver| receiver.dropped > 0 || load(receiver.busy_seconds) > 1.0;
-    let signer_is_saturated = sent.dropped > 0 || load(sent.busy_seconds) > 0.999;
-    let share =
-        |receiver: &Receiver| receiver.counters().delivered() as f64 / scenario.packets as f64;
-    let each = receivers.iter().map(|receiver| {
-        let (counters, (lost, forged)) = (receiver.counters(), receiver.link_faults());
-        let rejected = Rejection::ALL.iter().filter(|&&reason| counters.rejected(reason) > 0);
-        json!({
-            "speed_share": receiver.speed,
-            "verified_share": share(receiver),
-            "delivered": counters.delivered(),
-            "delay": percentiles(&receiver.delays),
-            "cpu_share": load(receiver.busy_seconds),
-            "saturated": is_saturated(receiver),
-            "dropped_by_queue": receiver.dropped,
-            "lost_on_link": lost,
-            "duplicate": counters.duplicate(),
-            "forged": forged,
-            "forged_delivered": receiver.forged_delivered,
-            "rejected": Map::from_iter(rejected.map(|&reason| (reason.name().into(), counters.rejected(reason).into()))),
-        })
-    });
-    json!({
-        "packets": scenario.packets,
-        "virtual_seconds": seconds,
-        "verified_share": receivers.iter().map(share).sum::<f64>() / receivers.len() as f64,
-        "saturated": signer_is_saturated || receivers.iter().any(is_saturated),
-        "overhead_per_payload_bytes": sent.overhead_bytes_per_payload(),
-        "overhead_share": sent.overhead_share(),
-        "signer": {
-            "signed_bits_per_second": 8.0 * sent.payload_bytes as f64 / seconds,
-            "datagrams": sent.datagrams,
-            "signatures": sent.signatures,
-            "mean_block": sent.mean_block(),
-            "cpu_share": load(sent.busy_seconds),
-            "saturated": signer_is_saturated,
-            "dropped_by_queue": sent.dropped,
-        },
-        "receivers": Vec::from_iter(each),
-        "costs": scenario.costs,
-    })
-}
-
-fn charts(scenario: &Scenario, outcome: &Outcome) -> Vec<Chart> {
-    let named = || {
-        (1..).zip(&outcome.receivers).take(CHARTED).map(|(number, receiver)| {
-            (format!("receiver {number}, at {}", quantity::percent(receiver.speed)), receiver)
-        })
-    };
-    let course = |receiver: &Receiver| {
-        let slices =
-            (0..).map(|number| f64::from(number) * scenario.slice_seconds()).zip(&receiver.course);
-        slices.map(|(time, (sum, count))| (time, sum / *count as f64 / 1e6)).collect()
-    };
-    let delivered =
-        named().map(|(name, receiver)| (name, distribution(&receiver.delays, scenario.packets)));
-    vec![
-        Chart::lines(
-            "Payloads verified within a delay",
-            [Axis::Log("delay, ms"), Axis::Linear("% of those sent")],
-            delivered,
-        ),
-        Chart::lines(
-            "Mean delay through the run",
-            [Axis::Linear("time, s"), Axis::Log("ms")],
-            named().map(|(name, receiver)| (name, course(receiver))),
-        ),
-    ]
-}
-
 /// A share, or a factor such as 2x. Here 1 can only be the whole.
 fn parse_speed(text: &str) -> Result<f64, String> {
     let factor = text.trim().strip_suffix('x').or((text.trim() == "1").then_some("1"));
@@ -305,4 +230,75 @@ fn parse_speed(text: &str) -> Result<f64, String> {
         .contains(&speed)
         .then_some(speed)
         .ok_or_else(|| "a speed is from 0.01% to 10000 times".into())
+}
+
+/// Near its limit a queue wanders, and its mean settles slowly.
+const REQUESTS: std::ops::RangeInclusive<f64> = 4e6..=2e8;
+
+#[derive(Args)]
+pub struct Receipts {
+    #[command(flatten)]
+    workload: workload::Receipts,
+    /// How many requests arrive at one replica [default: enough for an error well under 1%]
+    #[arg(long, value_name = "N", value_parser = quantity::parse_count)]
+    requests: Option<u64>,
+    /// How many of the first requests get a real receipt, which is verified
+    #[arg(long, value_name = "N", default_value = "2000", value_parser = quantity::parse_count)]
+    issued: u64,
+    /// The most requests that may wait. Further requests are refused
+    #[arg(long, value_name = "N", default_value_t = 1 << 20, value_parser = value_parser!(u32).range(1..=1 << 24))]
+    queue: u32,
+    /// The seed of the random choices. The same seed and the same costs give the same result
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    seed: u64,
+    #[command(flatten)]
+    answer: Answer,
+}
+
+impl Receipts {
+    pub fn run(self) -> Result<()> {
+        self.answer.check([])?;
+        let ((server, issuer, key), rate) =
+            (self.workload.server()?, self.workload.rate / self.workload.replicas as f64);
+        let (exact, slack) = (server.exact(rate), 1.0 - rate / server.limit());
+        let enough =
+            exact.map_or(0.0, |exact| (4e5 / slack / slack).max(1000.0 * exact.batch / slack));
+        let requests =
+            self.requests.unwrap_or(enough.clamp(*REQUESTS.start(), *REQUESTS.end()) as u64);
+        let scenario = receipts::Scenario {
+            server,
+            rate,
+            requests,
+            issued: self.issued,
+            queue: self.queue as usize,
+            seed: self.seed,
+        };
+        let outcome = scenario.run(&issuer, key.public_key())?;
+        let served = requests - outcome.refused;
+        let mut result = json!({
+            "mean_response_seconds": outcome.mean,
+            "standard_error_seconds": outcome.standard_error,
+            "exact_mean_response_seconds": exact.map(|exact| exact.seconds),
+            "response": percentiles(&outcome.responses),
+            "mean_batch": served as f64 / outcome.batches as f64,
+            "idle_share": outcome.idle_share,
+            "saturated": outcome.refused > 0 || exact.is_none(),
+            "requests": requests,
+            "refused": outcome.refused,
+            "receipts_verified": outcome.issued,
+            "receipt_bytes": outcome.receipt_bytes as f64 / outcome.issued as f64,
+            "costs": { "sign_seconds": server.sign, "hash_seconds": server.hash, "node_seconds": server.node },
+        });
+        if let Some(goal) = self.workload.response {
+            result["meets_response"] = (outcome.mean <= goal).into();
+        }
+        self.answer.give(&format!("A simulation of {}", self.workload.describe()), result, || {
+            let series = [("simulated".into(), distribution(&outcome.responses, requests))];
+            Ok(vec![Chart::lines(
+                "Requests answered within a time",
+                [Axis::Linear("ms"), Axis::Linear("% of all")],
+                series,
+            )])
+        })
+    }
 }

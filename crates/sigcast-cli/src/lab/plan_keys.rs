@@ -1,4 +1,4 @@
-//! `sigcast plan forward`
+//! `sigcast plan forward` and `plan effs`, which size keys.
 
 use std::time::{Duration, Instant};
 
@@ -9,16 +9,16 @@ use sigcast::key::SecretKey;
 use sigcast_io::quantity::{self, Rate};
 use sigcast_io::units::{seconds, seconds_flag};
 use sigcast_lab::page::{Axis, Chart};
-use sigcast_lab::plan::forward::{Periods, Sizes, Span};
+use sigcast_lab::plan::charts;
+use sigcast_lab::plan::forward::{Periods, SHORTEST_PERIOD, Sizes, Span};
 use sigcast_relay::settings;
 
-use crate::answer::Answer;
+use super::answer::Answer;
+use super::workload::{parse_cost, scheme_flags, time_flag};
 use crate::keygen::SchemeName;
-use crate::workload::{parse_cost, scheme_flags, time_flag};
 
 /// A period's key is announced this long before it is used.
 const ANNOUNCED_AHEAD: f64 = 1.0;
-const SHORTEST_PERIOD: f64 = 0.01;
 const LONGEST_PERIOD: f64 = 366.0 * 86_400.0;
 /// An update makes two keys, and hashes.
 const KEYS_AN_UPDATE: f64 = 3.0;
@@ -117,8 +117,9 @@ impl Forward {
             None if self.base_bytes.is_none() => result["commands"] = self.commands(periods),
             None => {}
         }
-        self.answer
-            .give("A plan for a forward-secure key", result, || Ok(charts(span, sizes, periods)))?;
+        self.answer.give("A plan for a forward-secure key", result, || {
+            Ok(charts::forward(span, sizes, periods))
+        })?;
         objection.map_or(Ok(()), |(_, reason)| bail!(reason))
     }
 
@@ -252,28 +253,46 @@ impl Forward {
     }
 }
 
-fn charts(span: Span, sizes: Sizes, chosen: Periods) -> Vec<Chart> {
-    let lifetime = |depth| {
-        if let Span::Endless = span {
-            chosen.lifetime()
-        } else {
-            span.seconds(sizes.signature_at(depth) + sizes.header)
-        }
-    };
-    let along = |bytes: &dyn Fn(u32) -> usize| {
-        (1..=32)
-            .map(|depth| (lifetime(depth) / 2f64.powi(depth as i32), bytes(depth) as f64))
-            .filter(|(period, _)| *period >= SHORTEST_PERIOD)
-            .collect()
-    };
-    let series = [
-        ("with its proof".into(), along(&|depth| sizes.signature_at(depth))),
-        ("announced".into(), along(&|_| sizes.signature)),
-        ("this plan".into(), vec![(chosen.interval, chosen.signature_bytes as f64)]),
-    ];
-    vec![Chart::lines(
-        "What shorter periods cost a signature",
-        [Axis::Log("period, s"), Axis::Linear("bytes")],
-        series,
-    )]
+#[derive(Args)]
+pub struct Effs {
+    /// The size of the modulus. `keygen` takes 2048 and more
+    #[arg(long, value_name = "N", default_value_t = 3072, value_parser = value_parser!(u64).range(8..=8192))]
+    bits: u64,
+    /// The bits of strength in each level
+    #[arg(long, alias = "k", value_name = "K", default_value_t = 128, value_parser = value_parser!(u64).range(1..=1024))]
+    effs_k: u64,
+    /// The number of levels
+    #[arg(long, alias = "t", value_name = "T", default_value_t = 1, value_parser = value_parser!(u64).range(1..=128))]
+    effs_t: u64,
+    /// The width of a signer's tables, which is the bits that each table covers
+    #[arg(long, value_name = "BITS", default_value_t = 10, value_parser = value_parser!(u64).range(1..=16))]
+    effs_window: u64,
+    #[command(flatten)]
+    answer: Answer,
+}
+
+impl Effs {
+    pub fn run(self) -> Result<()> {
+        self.answer.check([])?;
+        let (modulus, k, t) = (self.bits.div_ceil(8), self.effs_k, self.effs_t);
+        let products = |window: u64| k / window * ((1 << window) - 1) + (1 << (k % window)) - 1;
+        let result = json!({
+            "secret_key_bytes": (k + 1) * modulus,
+            "plain_public_key_bytes": (k + 1) * modulus,
+            "small_public_key_bytes": modulus + 2 * k,
+            "signature_bytes": t * modulus + (k * t).div_ceil(8),
+            "table_products": products(self.effs_window),
+            "table_bytes": products(self.effs_window) * modulus,
+        });
+        self.answer.give(&format!("eFFS({k},{t}) at {} bits", self.bits), result, || {
+            let sizes = (1..=16)
+                .map(|window| (window as f64, (products(window) * modulus) as f64 / 1e3))
+                .collect();
+            Ok(vec![Chart::lines(
+                "A signer's tables",
+                [Axis::Linear("window, bits"), Axis::Log("kB")],
+                [("tables".into(), sizes)],
+            )])
+        })
+    }
 }

@@ -8,19 +8,16 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use sigcast::group::{Group, Issuer, Member, Request, Suite, Trailer, Trustee};
 use sigcast_io::{Carries, Endpoint, Kind, Origin, files, units};
+use sigcast_relay::group::case::{CaseFile, RULINGS, SHARES};
 use sigcast_relay::keys;
 
-use super::case::{CaseFile, RULINGS, SHARES};
-use crate::output::{print, print_fields};
+use crate::output::print;
 
 /// How many kinds of trailer an overview tells apart.
 const MAX_KINDS: usize = 64;
 
-/// Returns `false`, and prints nothing, for a file that is none of a group's.
-pub fn explain(path: &Path, is_capture: bool, as_json: bool) -> Result<bool> {
-    if is_capture {
-        return explain_capture(&Endpoint::Capture(path.into()), as_json);
-    }
+/// `None` for a file that is none of a group's.
+pub fn describe_file(path: &Path) -> Result<Option<Value>> {
     let holds = |mark: &str| files::start_holds(path, &[mark]);
     let about = if files::is_registry(path) {
         json!({ "type": "group_registry" })
@@ -49,10 +46,9 @@ pub fn explain(path: &Path, is_capture: bool, as_json: bool) -> Result<bool> {
         let file = CaseFile::parse(&files::read_up_to(path, keys::group::MAX_FILE)?, kind)?;
         json!({ "type": kind, "case": file.case, "frames": Vec::from_iter(file.records(|_| Some(())).map(|(frame, _)| frame)) })
     } else {
-        return Ok(false);
+        return Ok(None);
     };
-    if as_json { print(about) } else { print_fields(&about) }?;
-    Ok(true)
+    Ok(Some(about))
 }
 
 fn describe(kind: &str, group: &Group) -> Value {
@@ -68,8 +64,9 @@ fn describe(kind: &str, group: &Group) -> Value {
     })
 }
 
-/// A capture counts as a group's if one of its first packets has a trailer.
-fn explain_capture(capture: &Endpoint, as_json: bool) -> Result<bool> {
+/// A capture counts as a group's if one of its first packets has a trailer. For any other,
+/// this prints nothing and returns false.
+pub fn explain_capture(capture: &Endpoint, as_json: bool) -> Result<bool> {
     let mut source = capture.open_source(Carries::Ip)?;
     let (mut kinds, mut others) = (BTreeMap::<_, u64>::new(), 0);
     let is_packet = |origin: &Origin<'_>| origin.item.kind == Kind::Datagram;

@@ -1,4 +1,4 @@
-//! What `share`, `open` and `judge` have in common: the frames of a case, and the files that carry it.
+//! A case before a group's trustees: the frames to open, and the files of shares and rulings.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
@@ -7,32 +7,24 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use clap::Args;
 use serde::{Deserialize, Serialize};
+use sigcast::Error;
 use sigcast::flow::Rejection;
-use sigcast::group::{Exhibit, Group, Trailer};
+use sigcast::group::{Exhibit, Group, Share, Trailer, Trustee};
 use sigcast_io::{Carries, Endpoint, Kind, Origin, files, text};
-use sigcast_relay::group::{self, cause_of};
-use sigcast_relay::keys;
-use sigcast_relay::version::CASE;
 
-use super::Unproved;
+use crate::group::{self, cause_of};
+use crate::keys;
+use crate::version::CASE;
 
 const MAX_FRAMES: usize = 10_000;
-const MAX_CASE: usize = 256;
 
 pub const SHARES: &str = "sigcast_group_shares";
 pub const RULINGS: &str = "sigcast_group_rulings";
 
-#[derive(Args)]
-pub struct Frames {
-    /// A capture of signed packets
-    #[arg(value_parser = crate::endpoint::parser())]
-    pub capture: Endpoint,
-    /// The numbers of the frames, as Wireshark shows them. Give one, or a list such as 3,9-12
-    #[arg(long, value_name = "N", required = true, value_delimiter = ',', value_parser = parse_frames)]
-    frame: Vec<RangeInclusive<u64>>,
-}
+/// An error that means that something did not verify, and so the exit status 1.
+#[derive(Debug)]
+pub struct Unproved(pub String);
 
 /// One record for each frame, in base64. The frame numbers are only labels.
 #[derive(Deserialize, Serialize)]
@@ -44,37 +36,36 @@ pub struct CaseFile {
     frames: BTreeMap<u64, String>,
 }
 
-impl Frames {
-    /// Each frame, verified.
-    pub fn exhibits(&self, group: &Group) -> Result<BTreeMap<u64, Exhibit>> {
-        let mut wanted = BTreeSet::new();
-        for number in self.frame.iter().cloned().flatten() {
-            wanted.insert(number);
-            ensure!(
-                wanted.len() <= MAX_FRAMES,
-                "--frame names more than the limit of 10,000 frames"
+/// Finds and verifies each of the frames.
+pub fn exhibits(
+    capture: &Endpoint,
+    frames: &[RangeInclusive<u64>],
+    group: &Group,
+) -> Result<BTreeMap<u64, Exhibit>> {
+    let mut wanted = BTreeSet::new();
+    for number in frames.iter().cloned().flatten() {
+        wanted.insert(number);
+        ensure!(wanted.len() <= MAX_FRAMES, "--frame names more than the limit of 10,000 frames");
+    }
+    let (mut source, mut exhibits) = (capture.open_source(Carries::Ip)?, BTreeMap::new());
+    while let Some(&missing) = wanted.first() {
+        let Some(batch) = source.read(Duration::from_secs(1))? else {
+            bail!(
+                "{} has no frame {missing}{}",
+                capture,
+                source.cut_short().map(|why| format!(" ({why})")).unwrap_or_default()
+            );
+        };
+        for origin in batch.iter().filter(|origin| wanted.remove(&origin.item.number)) {
+            let number = origin.item.number;
+            exhibits.insert(
+                number,
+                exhibit(group, &origin)
+                    .with_context(|| format!("frame {number} cannot be opened"))?,
             );
         }
-        let (mut source, mut exhibits) = (self.capture.open_source(Carries::Ip)?, BTreeMap::new());
-        while let Some(&missing) = wanted.first() {
-            let Some(batch) = source.read(Duration::from_secs(1))? else {
-                bail!(
-                    "{} has no frame {missing}{}",
-                    self.capture,
-                    source.cut_short().map(|why| format!(" ({why})")).unwrap_or_default()
-                );
-            };
-            for origin in batch.iter().filter(|origin| wanted.remove(&origin.item.number)) {
-                let number = origin.item.number;
-                exhibits.insert(
-                    number,
-                    exhibit(group, &origin)
-                        .with_context(|| format!("frame {number} cannot be opened"))?,
-                );
-            }
-        }
-        Ok(exhibits)
     }
+    Ok(exhibits)
 }
 
 impl CaseFile {
@@ -138,13 +129,6 @@ pub fn ensure_replaceable(path: &Path, mark: &str) -> Result<()> {
     files::ensure_writable(path)
 }
 
-pub fn parse_case(text: &str) -> Result<String, String> {
-    let is_valid = (1..=MAX_CASE).contains(&text.len()) && !text.contains(char::is_control);
-    is_valid
-        .then(|| text.into())
-        .ok_or_else(|| format!("a case has 1 to {MAX_CASE} bytes, and no control characters"))
-}
-
 fn exhibit(group: &Group, origin: &Origin<'_>) -> Result<Exhibit> {
     match origin.item.kind {
         Kind::Datagram => {}
@@ -165,10 +149,51 @@ fn exhibit(group: &Group, origin: &Origin<'_>) -> Result<Exhibit> {
     })
 }
 
-fn parse_frames(text: &str) -> Result<RangeInclusive<u64>, String> {
-    let (first, last) = text.split_once('-').unwrap_or((text, text));
-    match (first.trim().parse(), last.trim().parse()) {
-        (Ok(first @ 1..), Ok(last)) if first <= last => Ok(first..=last),
-        _ => Err("frames are numbered from 1; write 7, or 3,9-12".into()),
+impl std::fmt::Display for Unproved {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Unproved {}
+
+/// What one trustee has given to an opening.
+pub enum Part {
+    Key(Trustee),
+    Shares(CaseFile, BTreeMap<u64, Option<Share>>),
+}
+
+impl Part {
+    pub fn read(path: &Path) -> Result<Self> {
+        let file = files::read_up_to(path, keys::group::MAX_FILE)?;
+        if file.iter().find(|byte| byte.is_ascii_graphic()) != Some(&b'{') {
+            return Trustee::parse(&file)
+                .map(Self::Key)
+                .with_context(|| format!("{} holds neither shares nor a key", path.display()));
+        }
+        CASE.refuse_later(path, &file)?;
+        let file = CaseFile::parse(&file, SHARES)
+            .with_context(|| format!("{} holds no trustee's shares", path.display()))?;
+        let shares = file.records(Share::from_bytes).collect();
+        Ok(Self::Shares(file, shares))
+    }
+
+    pub fn share(&self, frame: u64, exhibit: &Exhibit, case: &str) -> Result<Share> {
+        let (file, shares) = match self {
+            Self::Key(trustee) => return Ok(trustee.share(exhibit, case)?),
+            Self::Shares(file, shares) => (file, shares),
+        };
+        let trustee = shares.values().flatten().next().context("its shares are damaged")?.trustee();
+        ensure!(
+            file.case == case,
+            "trustee {trustee} gave its shares for the case {:?}, and not {case:?}",
+            file.case
+        );
+        let share = shares
+            .get(&frame)
+            .with_context(|| format!("trustee {trustee} gave no share for it"))?;
+        let share = share.clone().ok_or(Error::BadShare(trustee))?;
+        ensure!(exhibit.accepts(case, &share), Error::BadShare(share.trustee()));
+        Ok(share)
     }
 }

@@ -3,6 +3,8 @@
 //! The asker binds a socket in the unit's runtime directory and sends SIGHUP. The service answers
 //! there, with the reason for a refusal or with nothing.
 
+mod hand_over;
+
 use std::io::ErrorKind::{Interrupted, WouldBlock};
 use std::os::unix::net::UnixDatagram;
 use std::path::PathBuf;
@@ -12,6 +14,8 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use sigcast_io::files;
+
+pub use hand_over::hand_over;
 
 /// A little less than systemd waits.
 const TIMEOUT: Duration = Duration::from_secs(80);

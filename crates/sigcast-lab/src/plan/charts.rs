@@ -1,0 +1,113 @@
+//! The charts of `sigcast plan`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use sigcast::key::SecretKey;
+
+use crate::page::{Axis, Chart};
+use crate::plan::flow::{Candidate, DELAYS, Needs, Way};
+use crate::plan::forward::{Periods, SHORTEST_PERIOD, Sizes, Span};
+use crate::plan::receipts::{Response, Server};
+
+pub fn flow(needs: &Needs, ways: &[Way], keys: &[SecretKey]) -> Result<Vec<Chart>> {
+    let mut curves = Vec::new();
+    for way in ways.iter().filter(|way| !way.is_enlarged) {
+        let along = DELAYS[..11]
+            .iter()
+            .map(|&micros| needs.evaluate(way, Some(Duration::from_micros(micros))))
+            .collect::<Result<Vec<_>>>()?;
+        let (scheme, settings) = (keys[way.scheme].public_key().scheme().name(), along[0].settings);
+        match (settings.redundancy, settings.node_width.bytes()) {
+            (Some(_), _) => curves.push((format!("{scheme}, detached"), along)),
+            (_, 20) if needs.node_width.is_none() => {}
+            (_, width) => curves.push((format!("{scheme}, {width} B nodes"), along)),
+        }
+    }
+    let chart = |title: &str, unit, share: fn(&Candidate) -> f64| {
+        let points = |along: &[Candidate]| {
+            along
+                .iter()
+                .map(|candidate| (1e3 * candidate.delay_bound, 100.0 * share(candidate)))
+                .collect()
+        };
+        Chart::lines(
+            title,
+            [Axis::Log("delay bound, ms"), Axis::Log(unit)],
+            curves.iter().map(|(name, along)| (name.clone(), points(along))),
+        )
+    };
+    Ok(vec![
+        chart("What waiting saves a receiver", "% of a core", |candidate| candidate.receiver_share),
+        chart("What waiting saves the signer", "% of a core", |candidate| candidate.signer_share),
+        chart("What signing adds on the wire", "% of the payload", |candidate| {
+            candidate.sample.overhead_share()
+        }),
+    ])
+}
+
+pub fn forward(span: Span, sizes: Sizes, chosen: Periods) -> Vec<Chart> {
+    let lifetime = |depth| {
+        if let Span::Endless = span {
+            chosen.lifetime()
+        } else {
+            span.seconds(sizes.signature_at(depth) + sizes.header)
+        }
+    };
+    let along = |bytes: &dyn Fn(u32) -> usize| {
+        (1..=32)
+            .map(|depth| (lifetime(depth) / 2f64.powi(depth as i32), bytes(depth) as f64))
+            .filter(|(period, _)| *period >= SHORTEST_PERIOD)
+            .collect()
+    };
+    let series = [
+        ("with its proof".into(), along(&|depth| sizes.signature_at(depth))),
+        ("announced".into(), along(&|_| sizes.signature)),
+        ("this plan".into(), vec![(chosen.interval, chosen.signature_bytes as f64)]),
+    ];
+    vec![Chart::lines(
+        "What shorter periods cost a signature",
+        [Axis::Log("period, s"), Axis::Linear("bytes")],
+        series,
+    )]
+}
+
+pub fn receipts(server: Server, rate: f64) -> Vec<Chart> {
+    let (plain, top) =
+        (server.unbatched(), server.limit().min(1e4 * rate.max(server.unbatched().limit())));
+    // Each curve ends a little short of where it rises without bound.
+    let along = |end: f64, value: &dyn Fn(f64) -> Option<f64>| {
+        let rates = (0..=120).map(|step| {
+            0.98 * end * (plain.limit() / 20.0 / end).powf(1.0 - f64::from(step) / 120.0)
+        });
+        rates.filter_map(|rate| Some((rate, value(rate)?))).collect()
+    };
+    let chart = |title: &str, unit, value: fn(Response) -> f64| {
+        let series = [
+            (
+                "no batching (M/D/1)".into(),
+                along(plain.limit(), &|rate| plain.exact(rate).map(value)),
+            ),
+            (
+                "the paper's model".into(),
+                along(top, &|rate| {
+                    server.semi_markov(rate).filter(|_| server.capacity > 1).map(value)
+                }),
+            ),
+            ("exact".into(), along(top, &|rate| server.exact(rate).map(value))),
+            (
+                "this load".into(),
+                Vec::from_iter(server.exact(rate).map(|exact| (rate, value(exact)))),
+            ),
+        ];
+        Chart::lines(
+            title,
+            [Axis::Log("requests a second, for each replica"), Axis::Log(unit)],
+            series,
+        )
+    };
+    vec![
+        chart("Mean response time", "ms", |response| 1e3 * response.seconds),
+        chart("Mean batch", "requests", |response| response.batch),
+    ]
+}

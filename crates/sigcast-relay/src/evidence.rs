@@ -1,0 +1,219 @@
+//! Evidence for third parties: finding a packet's proof in a capture, and dating it by a receipt.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use sigcast::Timestamp;
+use sigcast::flow::{self, EvidenceCollector, Rejection, Stream};
+use sigcast::key::PublicKey;
+use sigcast_io::{Carries, Damage, Endpoint, Kind, Origin, Source, console, files, units};
+
+use crate::job;
+use crate::keys::revocation::Claim;
+
+/// A receipt is timely up to this long after the end of the packet's period, when its seal is due.
+const TIMELY_WITHIN: Duration = Duration::from_secs(3600);
+/// How far the signer's clock may be ahead of the receipt server's.
+const SKEW: Duration = Duration::from_secs(60);
+
+/// One frame of a stored flow.
+pub struct Search<'a> {
+    pub capture: &'a Endpoint,
+    /// The manifests, if they are in another file.
+    pub detached: Option<&'a Endpoint>,
+    pub frame: u64,
+    /// The names that the stream may have. With none, the usual ones are tried.
+    pub streams: &'a [String],
+}
+
+impl Search<'_> {
+    /// The frame's evidence file. The inner error says why the frame proves nothing.
+    pub fn evidence(&self, key: &PublicKey) -> Result<Result<Vec<u8>, Rejection>> {
+        let collectors = self.collect(key)?;
+        let attempts = collectors.iter().map(EvidenceCollector::finish);
+        // A wrong guess at the stream's name says least about what is wrong.
+        let best = attempts
+            .min_by_key(|attempt| (attempt.is_err(), *attempt == Err(Rejection::WrongStream)));
+        Ok(best.unwrap_or(Err(Rejection::Unverifiable)))
+    }
+
+    /// One collector for each name that the stream may have, each with all that the capture offers it.
+    fn collect(&self, key: &PublicKey) -> Result<Vec<EvidenceCollector>> {
+        let carries = if self.detached.is_some() { Carries::Payloads } else { Carries::Packets };
+        let mut collectors = Vec::new();
+        let search = |source: Box<dyn Source>,
+                      collectors: &mut Vec<EvidenceCollector>,
+                      finds_frame: bool| {
+            scan(source, |origin| {
+                if finds_frame && collectors.is_empty() && origin.item.number == self.frame {
+                    *collectors = self.collectors_for(origin, key)?;
+                }
+                if origin.item.kind == Kind::Datagram && !collectors.is_empty() {
+                    for datagram in self.datagrams_in(origin, key) {
+                        collectors.iter_mut().for_each(|collector| collector.offer(datagram));
+                    }
+                }
+                Ok(collectors.iter().any(EvidenceCollector::is_complete))
+            })
+        };
+        let manifests =
+            self.detached.or(job::holds_manifests(self.capture).then_some(self.capture));
+        let tunnels = manifests
+            .map(|file| job::tunnels_by_manifests(file, [key].into_iter(), self.streams.to_vec()));
+        let source = self.capture.open_source_with(carries, tunnels.unwrap_or_default())?;
+        let mut is_complete = search(source, &mut collectors, true)?;
+        ensure!(!collectors.is_empty(), "{} has no frame {}", self.capture, self.frame);
+        // What is needed may also lie before the frame, where a pipe cannot be read again.
+        let can_reread =
+            self.capture.path().is_some_and(|path| !files::is_standard(path) && path.is_file());
+        // A seal can be matched only once its block's announcement and pieces are known.
+        let passes = if key.schedule().is_some() { 2 } else { 1 };
+        let others = self.detached.into_iter().chain(can_reread.then_some(self.capture));
+        let is_file = |other: &&Endpoint| other.path().is_some_and(Path::is_file);
+        for other in others.clone().chain(others.filter(is_file).take(passes - 1)) {
+            is_complete = is_complete
+                || search(other.open_source(Carries::Packets)?, &mut collectors, false)?;
+        }
+        Ok(collectors)
+    }
+
+    fn datagrams_in<'a>(
+        &self,
+        origin: &Origin<'a>,
+        key: &PublicKey,
+    ) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let named = Vec::from_iter(self.streams.iter().map(|name| Stream::named(name)));
+        let addressed = Stream::addressed_to(origin.item.destination);
+        crate::flow::datagrams_in(origin, std::slice::from_ref(key), addressed, &named)
+    }
+
+    fn collectors_for(
+        &self,
+        origin: &Origin<'_>,
+        key: &PublicKey,
+    ) -> Result<Vec<EvidenceCollector>> {
+        match origin.item.kind {
+            Kind::Datagram => {}
+            Kind::Fragment | Kind::RepeatedFragment => bail!(
+                "frame {} is an IP fragment; give the frame that completes its datagram",
+                self.frame
+            ),
+            Kind::Damaged(Damage::Truncated) => {
+                bail!("frame {} was cut by the capture's snap length", self.frame)
+            }
+            Kind::Damaged(Damage::NotUnderstood(wrapping)) => {
+                bail!("frame {}: {wrapping}", self.frame)
+            }
+            _ => bail!("frame {} holds no whole UDP datagram", self.frame),
+        }
+        let mut datagrams = self.datagrams_in(origin, key);
+        let datagram = datagrams.next().unwrap_or_default();
+        if let Ok(shard) = flow::Shard::parse(datagram) {
+            bail!(
+                "frame {} is a part of a signer's {}; give a payload's frame",
+                self.frame,
+                shard.cargo().name()
+            );
+        }
+        if let Some(mark) = flow::Packet::parse(datagram).ok().and_then(|packet| packet.mark()) {
+            bail!("frame {} marks a stream's {}; give a payload's frame", self.frame, mark.name());
+        }
+        if datagrams.next().is_some() {
+            console::notice(format!(
+                "frame {} holds several packets joined by offload; this is the first",
+                self.frame
+            ));
+        }
+        let usual = [&origin.item.destination.to_string(), "", "+1", "+2", "+4"].map(String::from);
+        let names = if self.streams.is_empty() { &usual[..] } else { self.streams };
+        // A file of lines does not show whether a payload ended in a line feed of its own.
+        let is_line = self.detached.is_some() && matches!(self.capture, Endpoint::Lines(_));
+        let forms = [Some(datagram.to_vec()), is_line.then(|| [datagram, b"\n"].concat())];
+        let guesses =
+            names.iter().flat_map(|name| forms.iter().flatten().map(move |form| (name, form)));
+        guesses.map(|(name, form)| Ok(EvidenceCollector::new(key, name, form)?)).collect()
+    }
+}
+
+/// Visits items until `visit` returns true, and returns whether that happened.
+fn scan(
+    mut source: Box<dyn Source>,
+    mut visit: impl FnMut(&Origin<'_>) -> Result<bool>,
+) -> Result<bool> {
+    while let Some(batch) = source.read(Duration::from_secs(1))? {
+        for origin in batch.iter() {
+            if visit(&origin)? {
+                return Ok(true);
+            }
+        }
+    }
+    source.cut_short().iter().for_each(console::warning);
+    Ok(false)
+}
+
+/// What a receipt for a packet's seal shows.
+#[derive(Clone, Copy)]
+pub struct Dating {
+    signed_at: Timestamp,
+    pub received_at: Timestamp,
+    /// Whether the receipt bears out the time that the packet claims.
+    pub is_timely: bool,
+}
+
+impl Dating {
+    pub fn new(key: &PublicKey, signed_at: Timestamp, received_at: Timestamp) -> Self {
+        let period_end = key
+            .schedule()
+            .and_then(|schedule| Some(schedule.start_of(schedule.period_at(signed_at)? + 1)));
+        let last = period_end.unwrap_or(signed_at).saturating_add(TIMELY_WITHIN);
+        let is_timely = (signed_at.saturating_sub(SKEW)..=last).contains(&received_at);
+        Self { signed_at, received_at, is_timely }
+    }
+
+    fn shortcoming(self) -> String {
+        format!(
+            "the receipt is dated {} {} the packet, so it proves only that the packet was signed by {}",
+            units::duration(units::distance(self.signed_at, self.received_at)),
+            if self.received_at > self.signed_at { "after" } else { "before" },
+            units::date(self.received_at)
+        )
+    }
+}
+
+/// Holds a receipt against a claim of theft. Returns what a reader must know beside "verified", or
+/// why the evidence is refused.
+pub fn weigh(claim: Claim, dating: Option<Dating>) -> Result<Option<String>, String> {
+    const REVOKED: &str = "it is dated in a period that is revoked";
+    match (claim, dating) {
+        (Claim::NotRevoked, _) => {
+            Ok(dating.filter(|dating| !dating.is_timely).map(Dating::shortcoming))
+        }
+        (_, None) => Err(REVOKED.into()),
+        (_, Some(dating)) if !dating.is_timely => {
+            Err(format!("{REVOKED}, and {}", dating.shortcoming()))
+        }
+        (Claim::Undated, _) => Err(format!(
+            "{REVOKED}, and the revocation does not say when it was declared, so no receipt can \
+             precede it; add that time to the revocation as declared_at, with version 2"
+        )),
+        (Claim::DeclaredAt(declared), Some(dating)) if dating.received_at < declared => {
+            Ok(Some(format!(
+                "its period is revoked, but the receipt shows that it was signed before the theft was declared, at {}",
+                units::date(declared)
+            )))
+        }
+        (Claim::DeclaredAt(declared), _) => Err(format!(
+            "{REVOKED}, and its receipt came after the theft was declared, at {}",
+            units::date(declared)
+        )),
+    }
+}
+
+/// The longest payload, in its smallest pieces, takes about 6 MiB.
+pub fn read(path: &Path) -> Result<zeroize::Zeroizing<Vec<u8>>> {
+    files::read_up_to(
+        if files::is_standard(path) { Path::new("/dev/stdin") } else { path },
+        16 << 20,
+    )
+}
