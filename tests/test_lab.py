@@ -40,7 +40,6 @@ TARGETS = {
     "a lone request, RSA-3072 / no batching": ("cost", 1.1),
     "worst update, 128 periods / one Ed25519 key": ("cost", 4),
     "worst update, 1024 periods / one Ed25519 key": ("cost", 4),
-    "worst update, 128 periods / kes-summed-ed25519": ("speedup", 20),
     "sign 1024 B, 256 a block, forward-secure / a plain key": ("cost", 1.05),
     "verify 1024 B, 256 a block, forward-secure / a plain key": ("cost", 1.05),
     "payload, 64 to 1518 B, announced / bytes sent": ("share", 0.62),

@@ -5,15 +5,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use sigcast_io::{console, os, units};
-use sigcast_lab::bench::{self, Effort, Row};
-use sigcast_lab::page::{Chart, Page};
+use sigcast_io::{console, os};
+use sigcast_lab::bench::{self, Row};
 use sigcast_relay::keys::{self, SecretKeyReader};
 
 use super::answer::Answer;
 use crate::output::print;
-
-const HEADINGS: [&str; 5] = ["work / baseline", "sigcast", "baseline", "ratio", "target"];
 
 #[derive(Args)]
 pub struct Bench {
@@ -72,7 +69,6 @@ impl Bench {
             "SHA-256 kernel: {}; ratios are medians of alternating runs",
             sigcast::hash_kernel()
         ));
-        let effort = if self.quick { Effort::Quick } else { Effort::Full };
         let read = |key: &PathBuf| {
             SecretKeyReader::default().read(key, self.passphrase_file.as_deref(), None)
         };
@@ -81,7 +77,7 @@ impl Bench {
             .baseline_server
             .zip(self.baseline_key.as_deref().map(keys::read_time_key).transpose()?);
         if !self.answer.json {
-            print(line(&HEADINGS.map(String::from)))?;
+            print(bench::headings())?;
         }
         let mut suites = Vec::new();
         let chosen = Suite::value_variants()
@@ -95,23 +91,24 @@ impl Bench {
             let mut rows = Vec::new();
             let report = &mut |row: Row| {
                 if !self.answer.json {
-                    print(line(&cells(&row)))?;
+                    print(&row)?;
                 }
                 rows.push(row);
                 Ok(())
             };
+            let run = &mut bench::Bench { is_quick: self.quick, report };
             match (&key, suite) {
-                (Some(key), _) => bench::key(key, effort, report),
-                (_, Suite::Flow) => bench::flow(effort, report),
-                (_, Suite::Detached) => bench::detached(effort, report),
-                (_, Suite::Streams) => bench::streams(effort, report),
-                (_, Suite::Flood) => bench::flood(effort, report),
-                (_, Suite::Forward) => bench::forward(effort, report),
-                (_, Suite::Command) => bench::command(effort, report),
-                (_, Suite::Group) => bench::group(effort, report),
-                (_, Suite::Papers) => bench::papers(effort, report),
-                (_, Suite::Schemes) => bench::schemes(effort, report),
-                (_, Suite::Receipts) => bench::receipts(effort, peer.clone(), report),
+                (Some(key), _) => bench::key(key, run),
+                (_, Suite::Flow) => bench::flow(run),
+                (_, Suite::Detached) => bench::detached(run),
+                (_, Suite::Streams) => bench::streams(run),
+                (_, Suite::Flood) => bench::flood(run),
+                (_, Suite::Forward) => bench::forward(run),
+                (_, Suite::Command) => bench::command(run),
+                (_, Suite::Group) => bench::group(run),
+                (_, Suite::Papers) => bench::papers(run),
+                (_, Suite::Schemes) => bench::schemes(run),
+                (_, Suite::Receipts) => bench::receipts(peer.clone(), run),
             }?;
             let name =
                 suite.to_possible_value().map_or(String::new(), |value| value.get_name().into());
@@ -121,37 +118,6 @@ impl Bench {
             let rows = suites.iter().flat_map(|(_, rows)| rows.iter().map(Row::to_json));
             print(format!("{:#}", serde_json::Value::from_iter(rows)))?;
         }
-        self.answer.write_page(|| Ok(page(&suites)))
+        self.answer.write_page(|| Ok(bench::page(&suites)))
     }
-}
-
-fn page(suites: &[(String, Vec<Row>)]) -> Page {
-    let chart = |(name, rows): &(String, Vec<Row>)| Chart::Ratios {
-        title: format!("{name}: ratios to the baseline, with missed targets in orange"),
-        bars: rows.iter().map(|row| (row.name.clone(), row.ratio(), row.misses_target())).collect(),
-    };
-    let rows = suites.iter().flat_map(|(_, rows)| rows.iter().map(cells));
-    let table = [HEADINGS.map(String::from)].into_iter().chain(rows).map(Vec::from).collect();
-    Page {
-        title: format!("sigcast bench, with the SHA-256 kernel {}", sigcast::hash_kernel()),
-        charts: suites.iter().map(chart).collect(),
-        table,
-    }
-}
-
-fn line([name, ours, baseline, ratio, verdict]: &[String; 5]) -> String {
-    format!("{name:<66} {ours:>9} {baseline:>9} {ratio:>7}  {verdict}")
-}
-
-fn cells(row: &Row) -> [String; 5] {
-    let show = |value: f64| match row.unit {
-        bench::Unit::Seconds => units::duration(std::time::Duration::from_secs_f64(value)),
-        bench::Unit::Count => value.to_string(),
-        bench::Unit::PerSecond => format!("{value:.0}/s"),
-        bench::Unit::Bytes if value < 1e4 => format!("{value} B"),
-        bench::Unit::Bytes if value < 1e6 => format!("{:.1} KiB", value / 1024.0),
-        bench::Unit::Bytes => format!("{:.1} MiB", value / f64::from(1 << 20)),
-    };
-    let (ours, baseline) = (show(row.measured.ours), show(row.measured.baseline));
-    [row.name.clone(), ours, baseline, format!("{:.3}", row.ratio()), row.verdict()]
 }

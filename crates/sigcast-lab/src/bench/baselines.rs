@@ -9,6 +9,8 @@ use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, ParsedPublicKey};
 use ed25519_dalek::{Signature, Signer, SigningKey, Verifier};
 use sha2::{Digest, Sha256};
 
+use super::Verb;
+
 const SEED: [u8; 32] = [1; 32];
 
 pub(super) fn seconds_each(count: usize, work: impl FnOnce() -> Result<()>) -> Result<f64> {
@@ -17,7 +19,7 @@ pub(super) fn seconds_each(count: usize, work: impl FnOnce() -> Result<()>) -> R
     Ok(started.elapsed().as_secs_f64() / count as f64)
 }
 
-/// The seconds that `work` takes, over `count` runs.
+/// The mean of the seconds that `count` runs of `work` take.
 pub(super) fn repeated<T>(count: usize, mut work: impl FnMut() -> Result<T>) -> Result<f64> {
     seconds_each(count, || (0..count).try_for_each(|_| work().map(drop)))
 }
@@ -31,12 +33,14 @@ pub(super) fn hmac(payloads: &[Vec<u8>]) -> Result<f64> {
     })
 }
 
+pub(super) fn ed25519(verb: Verb, payloads: &[Vec<u8>]) -> Result<f64> {
+    if verb == Verb::Sign { ed25519_sign(payloads) } else { ed25519_verify(payloads) }
+}
+
 /// The faster of aws-lc and dalek.
-pub(super) fn ed25519_sign(payloads: &[Vec<u8>]) -> Result<f64> {
-    let (aws, dalek) = (
-        Ed25519KeyPair::from_seed_unchecked(&SEED).map_err(|e| anyhow!("{e}"))?,
-        SigningKey::from_bytes(&SEED),
-    );
+fn ed25519_sign(payloads: &[Vec<u8>]) -> Result<f64> {
+    let aws = Ed25519KeyPair::from_seed_unchecked(&SEED).map_err(|e| anyhow!("{e}"))?;
+    let dalek = SigningKey::from_bytes(&SEED);
     let time = |sign: &dyn Fn(&[u8])| {
         seconds_each(payloads.len(), || {
             payloads.iter().for_each(|payload| sign(payload));
@@ -48,7 +52,7 @@ pub(super) fn ed25519_sign(payloads: &[Vec<u8>]) -> Result<f64> {
 }
 
 /// The faster of aws-lc and dalek, the latter without the strict checks.
-pub(super) fn ed25519_verify(payloads: &[Vec<u8>]) -> Result<f64> {
+fn ed25519_verify(payloads: &[Vec<u8>]) -> Result<f64> {
     let pair = Ed25519KeyPair::from_seed_unchecked(&SEED).map_err(|e| anyhow!("{e}"))?;
     let aws = ParsedPublicKey::new(&ED25519, pair.public_key()).map_err(|e| anyhow!("{e}"))?;
     let dalek = SigningKey::from_bytes(&SEED);
@@ -56,12 +60,8 @@ pub(super) fn ed25519_verify(payloads: &[Vec<u8>]) -> Result<f64> {
     let dalek = dalek.verifying_key();
     let time = |verify: &dyn Fn(&[u8], &Signature) -> bool| {
         seconds_each(payloads.len(), || {
-            ensure!(
-                payloads
-                    .iter()
-                    .zip(&signatures)
-                    .all(|(payload, signature)| verify(payload, signature))
-            );
+            let mut signed = payloads.iter().zip(&signatures);
+            ensure!(signed.all(|(payload, signature)| verify(payload, signature)));
             Ok(())
         })
     };
@@ -86,7 +86,11 @@ impl PlainTree {
         Self { key: SigningKey::from_bytes(&SEED), packets: Vec::new() }
     }
 
-    pub(super) fn sign(&mut self, payloads: &[Vec<u8>]) -> Result<f64> {
+    pub(super) fn time(&mut self, verb: Verb, payloads: &[Vec<u8>]) -> Result<f64> {
+        if verb == Verb::Sign { self.sign(payloads) } else { self.verify() }
+    }
+
+    fn sign(&mut self, payloads: &[Vec<u8>]) -> Result<f64> {
         self.packets.resize_with(payloads.len(), Vec::new);
         seconds_each(payloads.len(), || {
             for (block, packets) in payloads.chunks(LEAVES).zip(self.packets.chunks_mut(LEAVES)) {
@@ -113,7 +117,7 @@ impl PlainTree {
     }
 
     /// Verifies what was last signed, with the latest verified root cached.
-    pub(super) fn verify(&self) -> Result<f64> {
+    fn verify(&self) -> Result<f64> {
         let (key, mut verified_root) = (self.key.verifying_key(), None);
         seconds_each(self.packets.len(), || {
             for packet in &self.packets {

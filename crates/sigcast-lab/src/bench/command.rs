@@ -1,4 +1,4 @@
-//! Rapid Authentication on the paper's example: today's form of its Tables IV and VI.
+//! Rapid Authentication on the paper's example: its Tables IV and VI, on this machine.
 
 use std::hint::black_box;
 use std::net::Ipv4Addr;
@@ -11,8 +11,9 @@ use sigcast::flow::Stream;
 use sigcast::key::{self, KeySpec, Scheme};
 use sigcast_relay::Pool;
 
-use super::baselines::{self, seconds_each};
-use super::{Effort, Measured, Report, Row, Target, Unit, quantile};
+use super::Target::{AtMost, NoTarget, TimesAsFast};
+use super::baselines::{self, repeated};
+use super::{Bench, Measured, Verb, quantile};
 
 const SCHEMA: &str = include_str!("grid.toml");
 const RECURRING: usize = 1000;
@@ -38,111 +39,72 @@ enum Case {
     Dry,
 }
 
-pub fn rows(effort: Effort, report: Report<'_>) -> Result<()> {
-    for (bits, most) in [(2048, 0.5), (3072, 1.0)].into_iter().take(effort.pick(2, 1)) {
+pub fn rows(bench: &mut Bench<'_>) -> Result<()> {
+    for (bits, most) in [(2048, 0.5), (3072, 1.0)].into_iter().take(bench.pick(2, 1)) {
         let (schema, pool) = (Schema::parse(SCHEMA)?, Pool::of_all_cores()?);
         let key = pool.run(|| SecretKey::generate(schema, bits, Some(&pool), &|_| {}))?;
-        size_rows(&key, (effort, most), report)?;
+        size_rows(&key, most, bench)?;
     }
     Ok(())
 }
 
-fn size_rows(key: &SecretKey, (effort, most): (Effort, f64), report: Report<'_>) -> Result<()> {
-    let (bits, rounds, mut link) =
-        (key.public_key().bits(), effort.pick(31, 1), Link::new(key, effort)?);
-    let messages = vec![vec![7; MESSAGE_LEN]; ROUND];
-    let ed25519 =
-        || Ok(baselines::ed25519_sign(&messages)? + baselines::ed25519_verify(&messages)?);
-    let (rsa, effs) = (
-        Plain::new(KeySpec::from(Scheme::RsaPss).bits(bits))?,
-        Plain::new(KeySpec::from(Scheme::Effs).bits(bits))?,
-    );
-    let mut row = |name: &str, measured, target, unit| {
-        report(Row { unit, ..Row::time(format!("{bits} bits, {name}"), measured, target) })
-    };
+/// The rows for one size of modulus. `most` is the target for its time against Ed25519's.
+fn size_rows(key: &SecretKey, most: f64, bench: &mut Bench<'_>) -> Result<()> {
+    let (bits, rounds) = (key.public_key().bits(), bench.pick(31, 1));
+    let (mut link, messages) = (Link::new(key, bench)?, vec![vec![7; MESSAGE_LEN]; ROUND]);
+    let ed25519 = || Verb::BOTH.iter().map(|&(_, verb)| baselines::ed25519(verb, &messages)).sum();
+    let plain = |scheme| key::SecretKey::generate(KeySpec::from(scheme).bits(bits));
+    let (rsa, effs) = (plain(Scheme::RsaPss)?, plain(Scheme::Effs)?);
+    let name = |work: &str| format!("{bits} bits, {work}");
 
     let (mut all, mut signing) = (Vec::new(), Vec::new());
-    let mut ours = |case, count| {
-        let times = link.round(case, count)?;
+    let mut ours = |case| {
+        let times = link.round(case, ROUND)?;
         if case == Case::Recurring {
             all.extend(times.iter().map(|[sign, verify]| sign + verify));
             signing.extend(times.iter().map(|[sign, _]| *sign));
         }
-        Ok(times.iter().flatten().sum::<f64>() / count as f64)
+        Ok(times.iter().flatten().sum::<f64>() / ROUND as f64)
     };
-    let usual = Measured::alternating(rounds, || ours(Case::Recurring, ROUND), ed25519)?;
-    row("sign and verify / Ed25519", usual, Target::AtMost(most), Unit::Seconds)?;
-    let measured = Measured::alternating(rounds, || ours(Case::Recurring, ROUND), || rsa.both(3))?;
-    row("sign and verify / RSA", measured, Target::TimesAsFast(25.0), Unit::Seconds)?;
-    let measured =
-        Measured::alternating(rounds, || ours(Case::Recurring, ROUND), || effs.both(ROUND))?;
-    row("sign and verify / eFFS", measured, Target::None, Unit::Seconds)?;
-    let measured = Measured::alternating(rounds, || ours(Case::AllNew, ROUND), ed25519)?;
-    row("all destinations new / Ed25519", measured, Target::None, Unit::Seconds)?;
+    let usual = Measured::alternating(rounds, || ours(Case::Recurring), ed25519)?;
+    bench.time(name("sign and verify / Ed25519"), usual, AtMost(most))?;
+    let measured = Measured::alternating(rounds, || ours(Case::Recurring), || whole(&rsa, 3))?;
+    bench.time(name("sign and verify / RSA"), measured, TimesAsFast(25.0))?;
+    let measured = Measured::alternating(rounds, || ours(Case::Recurring), || whole(&effs, ROUND))?;
+    bench.time(name("sign and verify / eFFS"), measured, NoTarget)?;
+    let measured = Measured::alternating(rounds, || ours(Case::AllNew), ed25519)?;
+    bench.time(name("all destinations new / Ed25519"), measured, NoTarget)?;
 
-    let one = |ours: f64, baseline: f64| Measured::of([(ours, baseline)].into_iter());
-    let median = quantile(all.iter().copied(), 0.5);
-    row(
-        "signing alone / sign and verify",
-        one(quantile(signing.into_iter(), 0.5), median),
-        Target::None,
-        Unit::Seconds,
-    )?;
-    row(
-        "p99.9 / the median",
-        one(quantile(all.into_iter(), 0.999), median),
-        Target::None,
-        Unit::Seconds,
-    )?;
-    let dry = Vec::from_iter(
-        link.round(Case::Dry, effort.pick(200, 3))?.into_iter().map(|[sign, verify]| sign + verify),
-    );
-    let plain = rsa.both(effort.pick(50, 1))?;
-    row(
-        "dry pool, median / RSA",
-        one(quantile(dry.iter().copied(), 0.5), plain),
-        Target::None,
-        Unit::Seconds,
-    )?;
-    row(
-        "dry pool, worst / RSA",
-        one(dry.into_iter().fold(0.0, f64::max), plain),
-        Target::None,
-        Unit::Seconds,
-    )?;
-    let refill = Measured::alternating(
-        rounds.min(5),
-        || Ok(1.0 / link.refill(ROUND / 5)?),
-        || Ok(1.0 / rsa.both(10)?),
-    )?;
-    row("masks that one core refills / RSA", refill, Target::None, Unit::PerSecond)?;
+    let dry = link.round(Case::Dry, bench.pick(200, 3))?;
+    let dry = dry.iter().map(|[sign, verify]| sign + verify);
+    let (median, plain) = (quantile(all.iter().copied(), 0.5), whole(&rsa, bench.pick(50, 1))?);
+    for (work, ours, baseline) in [
+        ("signing alone / sign and verify", quantile(signing.into_iter(), 0.5), median),
+        ("p99.9 / the median", quantile(all.into_iter(), 0.999), median),
+        ("dry pool, median / RSA", quantile(dry.clone(), 0.5), plain),
+        ("dry pool, worst / RSA", dry.fold(0.0, f64::max), plain),
+    ] {
+        bench.time(name(work), Measured::once(ours, baseline), NoTarget)?;
+    }
+    let refill = || link.refill(ROUND / 5).map(f64::recip);
+    let measured = Measured::alternating(rounds.min(5), refill, || Ok(1.0 / whole(&rsa, 10)?))?;
+    bench.rate(name("masks that one core refills / RSA"), measured, NoTarget)?;
 
-    let width = (bits / 8) as f64;
-    let tables = key.public_key().schema().table_entries() as f64 * width;
-    row(
-        "one side's tables / the paper's 2,213 entries",
-        one(tables, 2213.0 * width),
-        Target::None,
-        Unit::Bytes,
-    )?;
-    let sent = link.signer.sign(
-        &[
-            ("destination", Value::Text("10.0.0.2")),
-            ("command", Value::Text(&link.commands[0])),
-            ("parameter", Value::Integer(0)),
-        ],
-        link.now,
-    )?;
-    row(
-        "a command's datagram / with Ed25519",
-        one(sent.len() as f64, (MESSAGE_LEN + 64) as f64),
-        Target::None,
-        Unit::Bytes,
-    )
+    let (entries, width) = (key.public_key().schema().table_entries() as f64, (bits / 8) as f64);
+    let measured = Measured::once(entries * width, 2213.0 * width);
+    bench.bytes(name("one side's tables / the paper's 2,213 entries"), measured, NoTarget)?;
+    let values = [
+        ("destination", Value::Text("10.0.0.2")),
+        ("command", Value::Text(&link.commands[0])),
+        ("parameter", Value::Integer(0)),
+    ];
+    let sent = link.signer.sign(&values, link.now)?.len();
+    let measured = Measured::once(sent as f64, (MESSAGE_LEN + 64) as f64);
+    bench.bytes(name("a command's datagram / with Ed25519"), measured, NoTarget)
 }
 
 impl Link {
-    fn new(key: &SecretKey, effort: Effort) -> Result<Self> {
+    fn new(key: &SecretKey, bench: &Bench<'_>) -> Result<Self> {
         let mut rng = fastrand::Rng::with_seed(1);
         let fields: toml::Table = toml::from_str(SCHEMA)?;
         let listed = fields["field"][2]["values"].as_array().into_iter().flatten();
@@ -153,11 +115,11 @@ impl Link {
                 Freshness::Clock(Duration::from_secs(1)),
             )?,
             commands: listed.filter_map(|name| name.as_str().map(String::from)).collect(),
-            destinations: (0..effort.pick(RECURRING, 20)).map(|_| rng.u32(..).into()).collect(),
+            destinations: (0..bench.pick(RECURRING, 20)).map(|_| rng.u32(..).into()).collect(),
             rng,
             now: START,
         };
-        // Each has been seen once.
+        // Both ends see each recurring destination once.
         link.refill(link.destinations.len())?;
         for destination in link.destinations.clone() {
             link.send(destination)?;
@@ -168,20 +130,16 @@ impl Link {
     /// The seconds that each mask takes.
     fn refill(&mut self, count: usize) -> Result<f64> {
         let refiller = self.signer.refiller();
-        seconds_each(count, || {
-            (0..count).try_for_each(|_| Ok(refiller.refill(self.now).map(drop)?))
-        })
+        repeated(count, || Ok(refiller.refill(self.now)?))
     }
 
-    /// It uses all the masks that it makes.
+    /// The times of `count` commands. A round uses all the masks that it makes.
     fn round(&mut self, case: Case, count: usize) -> Result<Vec<[f64; 2]>> {
         self.refill(if case == Case::Dry { 0 } else { count })?;
         let slow = self.signer.signed_slowly();
         let one = |_| {
-            let (new, known) = (
-                self.rng.u32(..).into(),
-                self.destinations[self.rng.usize(..self.destinations.len())],
-            );
+            let new = self.rng.u32(..).into();
+            let known = self.destinations[self.rng.usize(..self.destinations.len())];
             self.send(if case == Case::AllNew { new } else { known })
         };
         let times = (0..count).map(one).collect();
@@ -191,7 +149,7 @@ impl Link {
         times
     }
 
-    /// The seconds to sign one command, and to verify and decode it. Each has a time of its own.
+    /// The seconds to sign one command, and to verify and decode it. Each command has its own date.
     fn send(&mut self, destination: Ipv4Addr) -> Result<[f64; 2]> {
         self.now = self.now.saturating_add(Duration::from_millis(self.rng.u64(1..40)));
         let values = [
@@ -210,22 +168,12 @@ impl Link {
     }
 }
 
-/// A scheme that signs each message whole.
-struct Plain(key::SecretKey);
-
-impl Plain {
-    fn new(spec: KeySpec) -> Result<Self> {
-        Ok(Self(key::SecretKey::generate(spec)?))
-    }
-
-    fn both(&self, count: usize) -> Result<f64> {
-        let mut signature = Vec::new();
-        seconds_each(count, || {
-            (0..count).try_for_each(|_| {
-                sigcast::lab::sign(&self.0, &mut signature)?;
-                ensure!(sigcast::lab::verify(self.0.public_key(), &signature));
-                Ok(())
-            })
-        })
-    }
+/// The seconds to sign and to verify one whole message with an ordinary key.
+fn whole(key: &key::SecretKey, count: usize) -> Result<f64> {
+    let mut signature = Vec::new();
+    repeated(count, || {
+        sigcast::lab::sign(key, &mut signature)?;
+        ensure!(sigcast::lab::verify(key.public_key(), &signature));
+        Ok(())
+    })
 }

@@ -9,13 +9,13 @@ use sigcast::flow::{
 use sigcast::key::{Scheme, SecretKey};
 use sigcast_io::units;
 
+use super::Target::{AtMost, NoTarget};
 use super::baselines::{self, seconds_each};
-use super::library::{BATCH, payloads};
-use super::{Effort, Measured, Report, Row, Target, Unit};
+use super::library::{BATCH, MAX_PACKET, payloads};
+use super::{Bench, Measured, Verb};
+use crate::sender::HEADERS;
 
 const BLOCK: usize = 256;
-/// The IPv4 and UDP headers of each shard count as overhead too.
-const HEADERS: usize = 28;
 
 struct Flow {
     signer: Signer,
@@ -26,26 +26,23 @@ struct Flow {
 }
 
 impl Flow {
-    fn new(key: &SecretKey, effort: Effort) -> Result<Self> {
+    fn new(key: &SecretKey, bench: &Bench<'_>) -> Result<Self> {
         let mut flow = Self {
             signer: Signer::new(key, &SignerOptions::new().block(BLOCK).detached(0.1))?,
-            outbound: Outbound::new(Stream::unnamed(), 1472),
+            outbound: Outbound::new(Stream::unnamed(), MAX_PACKET),
             verifier: Receiver::detached([key.public_key().clone()], &VerifierOptions::new())?,
             payloads: payloads(1316..=1316),
             rng: fastrand::Rng::with_seed(1),
         };
-        // Until the verifier's memory of digests is full, as it is in a flow that has run for a while.
-        (0..effort.pick(160, 1)).try_for_each(|_| flow.verify(0.0).map(drop))?;
+        // Warm up until the verifier's memory of digests is full, as it is in a flow that has run for a while.
+        (0..bench.pick(160, 1)).try_for_each(|_| flow.verify(0.0).map(drop))?;
         Ok(flow)
     }
 
-    fn against_hmac(&mut self, effort: Effort) -> Result<[Measured; 2]> {
-        let (rounds, same) = (effort.pick(101, 3), self.payloads.clone());
-        let hmac = || baselines::hmac(&same);
-        Ok([
-            Measured::alternating(rounds, || self.sign(), hmac)?,
-            Measured::alternating(rounds, || self.verify(0.0), hmac)?,
-        ])
+    fn against_hmac(&mut self, bench: &Bench<'_>) -> Result<[Measured; 2]> {
+        let (rounds, same) = (bench.pick(101, 3), self.payloads.clone());
+        let ours = |verb| if verb == Verb::Sign { self.sign() } else { self.verify(0.0) };
+        Measured::both(rounds, ours, |_| baselines::hmac(&same))
     }
 
     /// Makes every payload new, as they are in a real flow.
@@ -62,7 +59,7 @@ impl Flow {
         Ok(self.signer.drain(send)?)
     }
 
-    /// The repairs that would follow later.
+    /// Sends the repair shards that would follow later.
     fn send_rest(&mut self, send: impl FnMut(&[u8])) -> Result<()> {
         self.signer.flush(units::now());
         Ok(self.signer.drain(send)?)
@@ -76,7 +73,7 @@ impl Flow {
         })
     }
 
-    /// Each block's shards, less those lost.
+    /// Each block's shards, without those that are lost.
     fn manifests(&mut self, loss: f64) -> Result<Vec<Vec<Vec<u8>>>> {
         let blocks = self.payloads.len() / BLOCK;
         self.send_rest(|_| {})?;
@@ -127,35 +124,22 @@ impl Flow {
 }
 
 /// Signing and verifying 1316-byte payloads.
-pub(super) fn against_hmac(key: &SecretKey, effort: Effort) -> Result<[Measured; 2]> {
-    Flow::new(key, effort)?.against_hmac(effort)
+pub(super) fn against_hmac(key: &SecretKey, bench: &Bench<'_>) -> Result<[Measured; 2]> {
+    Flow::new(key, bench)?.against_hmac(bench)
 }
 
-pub fn rows(effort: Effort, report: Report<'_>) -> Result<()> {
-    let mut flow = Flow::new(&SecretKey::generate(Scheme::Ed25519)?, effort)?;
-    let (rounds, same, measured) =
-        (effort.pick(101, 3), flow.payloads.clone(), flow.against_hmac(effort)?);
-    let hmac = || baselines::hmac(&same);
-    Row::pair(
-        report,
-        "1316 B detached, 256 a block / HMAC",
-        measured,
-        [Target::AtMost(0.75), Target::AtMost(0.9)],
-    )?;
-    let measured = Measured::alternating(rounds, || flow.verify(0.1), hmac)?;
-    report(Row::time("verify 1316 B detached, 10% of shards lost / HMAC", measured, Target::None))?;
+pub fn rows(bench: &mut Bench<'_>) -> Result<()> {
+    let mut flow = Flow::new(&SecretKey::generate(Scheme::Ed25519)?, bench)?;
+    let (rounds, same) = (bench.pick(101, 3), flow.payloads.clone());
+    let measured = flow.against_hmac(bench)?;
+    bench.pair("1316 B detached, 256 a block / HMAC", measured, [AtMost(0.75), AtMost(0.9)])?;
+    let measured = Measured::alternating(rounds, || flow.verify(0.1), || baselines::hmac(&same))?;
+    bench.time("verify 1316 B detached, 10% of shards lost / HMAC", measured, NoTarget)?;
 
+    // The IPv4 and UDP headers of each shard count as overhead too.
     let manifest_bytes: usize =
         flow.manifests(0.0)?.iter().flatten().map(|shard| HEADERS + shard.len()).sum();
-    let measured = Measured::of(
-        [(manifest_bytes as f64, same.iter().map(Vec::len).sum::<usize>() as f64)].into_iter(),
-    );
-    report(Row {
-        unit: Unit::Bytes,
-        ..Row::time(
-            "manifest bytes, 1316 B detached / payload bytes",
-            measured,
-            Target::AtMost(0.06),
-        )
-    })
+    let payload_bytes: usize = same.iter().map(Vec::len).sum();
+    let measured = Measured::once(manifest_bytes as f64, payload_bytes as f64);
+    bench.bytes("manifest bytes, 1316 B detached / payload bytes", measured, AtMost(0.06))
 }

@@ -2,44 +2,45 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
-use kes_summed_ed25519::kes::Sum7Kes;
-use kes_summed_ed25519::traits::KesSk;
+use anyhow::{Context, Result};
 use sigcast::Timestamp;
 use sigcast::flow::{Outbound, Signer, SignerOptions, Stream};
 use sigcast::key::{ForwardKey, ForwardOptions, Scheme, SecretKey};
 use sigcast::lab::ISum;
 use sigcast_io::units;
 
+use super::Target::{AtLeast, AtMost, Gain, NoTarget};
 use super::baselines::seconds_each;
-use super::library::{Flow, payloads};
-use super::{Effort, Measured, Report, Row, Target, Unit, quantile};
+use super::library::{Flow, MAX_PACKET, payloads};
+use super::{Bench, Measured, Verb, quantile};
+use crate::sender::HEADERS;
 
 const SECOND: Duration = Duration::from_secs(1);
-const HEADERS: usize = 28;
 
-pub fn rows(effort: Effort, report: Report<'_>) -> Result<()> {
-    update_rows(effort, report)?;
-    flow_rows(effort, report)?;
-    share_rows(report)
+pub fn rows(bench: &mut Bench<'_>) -> Result<()> {
+    update_rows(bench)?;
+    flow_rows(bench)?;
+    share_rows(bench)
 }
 
-/// Of two periods or more, starting in 1970.
-fn key(periods: u32, is_sealed: bool) -> Result<ForwardKey> {
+/// A key of two or more periods of a second, which starts in 1970.
+pub(super) fn key(periods: u32, is_sealed: bool) -> Result<ForwardKey> {
     let options =
         ForwardOptions::new(Scheme::Ed25519).period(SECOND).lifetime(Some(periods * SECOND));
-    Ok(ForwardKey::generate(
-        &if is_sealed { options } else { options.sealer(None) },
-        Timestamp::default(),
-        None,
-        &|_| {},
-    )?)
+    let options = if is_sealed { options } else { options.sealer(None) };
+    Ok(ForwardKey::generate(&options, Timestamp::default(), None, &|_| {})?)
 }
 
-/// The worst over a key's whole life. Each update counts with its least time over several
+/// A copy that evolves apart from the original.
+fn copy(key: &ForwardKey) -> Result<ForwardKey> {
+    ForwardKey::parse(key.to_pem()?.expose().as_bytes())?.context("the key is lost")
+}
+
+/// The slowest update in a key's life. Each update counts with its least time over several
 /// lives, since the greatest of thousands of single timings would only show an interrupt.
-fn worst_update<K>(
-    (periods, lives): (u32, usize),
+pub fn worst_update<K>(
+    periods: u32,
+    lives: usize,
     mut new_key: impl FnMut() -> Result<K>,
     mut update: impl FnMut(&mut K, u32) -> Result<()>,
 ) -> Result<f64> {
@@ -53,111 +54,62 @@ fn worst_update<K>(
     Ok(least.into_iter().fold(0.0, f64::max))
 }
 
-fn worst_optisum_update(periods: u32, is_sealed: bool, lives: usize) -> Result<f64> {
-    let stored = key(periods, is_sealed)?.to_pem()?;
-    let read =
-        || ForwardKey::parse(stored.expose().as_bytes())?.ok_or_else(|| anyhow!("the key is lost"));
-    worst_update((periods, lives), read, |key, period| {
+/// The slowest update of a key of sigcast's. `scripts/compare-kes` calls this too.
+pub fn worst_optisum_update(periods: u32, is_sealed: bool, lives: usize) -> Result<f64> {
+    let original = key(periods, is_sealed)?;
+    let advance = |key: &mut ForwardKey, period: u32| {
         Ok(key.advance(Timestamp::default().saturating_add(period * SECOND)).map(drop)?)
-    })
+    };
+    worst_update(periods, lives, || copy(&original), advance)
 }
 
+/// The median time to make one key of each scheme.
 fn key_generation(schemes: &[Scheme]) -> Result<f64> {
-    let once = |_| {
-        seconds_each(1, || {
-            schemes.iter().try_for_each(|&scheme| Ok(SecretKey::generate(scheme).map(drop)?))
-        })
-    };
-    Ok(quantile((0..500).map(once).collect::<Result<Vec<_>>>()?.into_iter(), 0.5))
+    let make = || schemes.iter().try_for_each(|&scheme| Ok(SecretKey::generate(scheme).map(drop)?));
+    let times = (0..500).map(|_| seconds_each(1, make)).collect::<Result<Vec<_>>>()?;
+    Ok(quantile(times.into_iter(), 0.5))
 }
 
-fn update_rows(effort: Effort, report: Report<'_>) -> Result<()> {
-    let lives = effort.pick(7, 1);
-    let mut row = |name: String, ours: f64, baseline: f64, target| {
-        report(Row::time(name, Measured::of([(ours, baseline)].into_iter()), target))
-    };
-    for depth in [7, 10, 13, 16].into_iter().take(effort.pick(4, 2)) {
+fn update_rows(bench: &mut Bench<'_>) -> Result<()> {
+    let lives = bench.pick(7, 1);
+    for depth in [7, 10, 13, 16].into_iter().take(bench.pick(4, 2)) {
         let (periods, before) = (1 << depth, key_generation(&[Scheme::Ed25519])?);
+        let name = |baseline: &str| format!("worst update, {periods} periods / {baseline}");
         let worst = worst_optisum_update(periods, false, lives)?;
         let base = before.min(key_generation(&[Scheme::Ed25519])?);
-        row(
-            format!("worst update, {periods} periods / one Ed25519 key"),
-            worst,
-            base,
-            Target::AtMost(4.0),
-        )?;
+        bench.time(name("one Ed25519 key"), Measured::once(worst, base), AtMost(4.0))?;
         let mut plain = ISum::at(depth, u64::from(periods / 2 - 1))?;
-        row(
-            format!("worst update, {periods} periods / plain ISum"),
-            worst,
-            seconds_each(1, || Ok(plain.update()?))?,
-            Target::Gain,
-        )?;
+        let base = seconds_each(1, || Ok(plain.update()?))?;
+        bench.time(name("plain ISum"), Measured::once(worst, base), Gain)?;
     }
     let base = key_generation(&[Scheme::Ed25519, Scheme::MlDsa44])?;
-    row(
-        "worst update of both tiers, 1024 periods / one key of each".into(),
-        worst_optisum_update(1024, true, lives)?,
-        base,
-        Target::None,
-    )?;
-
-    let new_kes = || {
-        let mut buffer = vec![0; Sum7Kes::SIZE + 4];
-        // The key wipes its buffer on drop.
-        let bytes = Sum7Kes::keygen(&mut buffer, &mut [1; 32]).0.as_bytes().to_vec();
-        Ok(bytes)
-    };
-    let kes = worst_update((128, lives), new_kes, |bytes, _| {
-        let mut key = Sum7Kes::from_bytes(bytes).map_err(|cause| anyhow!("{cause:?}"))?;
-        let outcome = key.update().map_err(|cause| anyhow!("{cause:?}"));
-        std::mem::forget(key);
-        outcome
-    })?;
-    row(
-        "worst update, 128 periods / kes-summed-ed25519".into(),
-        worst_optisum_update(128, false, lives)?,
-        kes,
-        Target::TimesAsFast(20.0),
-    )
+    let measured = Measured::once(worst_optisum_update(1024, true, lives)?, base);
+    bench.time("worst update of both tiers, 1024 periods / one key of each", measured, NoTarget)
 }
 
-fn flow_rows(effort: Effort, report: Report<'_>) -> Result<()> {
-    let (rounds, full, options) =
-        (effort.pick(201, 3), payloads(1024..=1024), SignerOptions::new());
+fn flow_rows(bench: &mut Bench<'_>) -> Result<()> {
+    let (rounds, full, options) = (bench.pick(201, 3), payloads(1024..=1024), SignerOptions::new());
     let lasting = ForwardOptions::new(Scheme::Ed25519)
         .period(3600 * SECOND)
         .lifetime(Some(1024 * 3600 * SECOND));
-    let (key, plain_key) = (
-        ForwardKey::generate(&lasting, units::now(), None, &|_| {})?,
-        SecretKey::generate(Scheme::Ed25519)?,
-    );
-    let flow = |key: &SecretKey| Flow::of(key, (1, 1472), &options, &full);
-    // A verifier must see all that its signer sends, so each direction has its own.
-    let (mut signs, mut verifies, mut plain) =
-        (flow(key.signing_key())?, flow(key.signing_key())?, flow(&plain_key)?);
-    let measured = [
-        Measured::alternating(rounds, || signs.sign(&full), || plain.sign(&full))?,
-        Measured::alternating(rounds, || verifies.verify(&full), || plain.verify(&full))?,
-    ];
-    Row::pair(
-        report,
-        "1024 B, 256 a block, forward-secure / a plain key",
-        measured,
-        [Target::AtMost(1.05); 2],
-    )?;
-    turn_row(effort, &full[..256], report)
+    let key = ForwardKey::generate(&lasting, units::now(), None, &|_| {})?;
+    let flow = |key: &SecretKey| Flow::of(key, 1, MAX_PACKET, &options, &full);
+    // A verifier must see all that its signer sends, so each verb has a flow of its own.
+    let mut forward = [flow(key.signing_key())?, flow(key.signing_key())?];
+    let mut plain = flow(&SecretKey::generate(Scheme::Ed25519)?)?;
+    let ours = |verb: Verb| forward[verb as usize].time(verb, &full);
+    let measured = Measured::both(rounds, ours, |verb| plain.time(verb, &full))?;
+    bench.pair("1024 B, 256 a block, forward-secure / a plain key", measured, [AtMost(1.05); 2])?;
+    turn_row(&full[..256], bench)
 }
 
 /// What the first block of a period waits for: the last period's seal, and an announcement.
-fn turn_row(effort: Effort, block: &[Vec<u8>], report: Report<'_>) -> Result<()> {
+fn turn_row(block: &[Vec<u8>], bench: &mut Bench<'_>) -> Result<()> {
     let mut key = key(256, true)?;
-    let (mut signer, mut outbound) = (
-        Signer::new(key.signing_key(), &SignerOptions::new())?,
-        Outbound::new(Stream::unnamed(), 1472),
-    );
+    let mut signer = Signer::new(key.signing_key(), &SignerOptions::new())?;
+    let mut outbound = Outbound::new(Stream::unnamed(), MAX_PACKET);
     let mut rounds = Vec::new();
-    for period in 1..=effort.pick(200, 3) as u32 {
+    for period in 1..=bench.pick(200, 3) as u32 {
         let start = Timestamp::default().saturating_add(period * SECOND);
         let mut time_block = |now: Timestamp| {
             let started = Instant::now();
@@ -168,26 +120,27 @@ fn turn_row(effort: Effort, block: &[Vec<u8>], report: Report<'_>) -> Result<()>
         rounds.push((time_block(start)?, time_block(start.saturating_add(SECOND / 100))?));
         key.advance(start)?;
     }
-    report(Row::time(
+    bench.time(
         "signing a period's first block / its second",
         Measured::of(rounds.into_iter()),
-        Target::None,
-    ))
+        NoTarget,
+    )
 }
 
 /// The paper's flow, in virtual time: five seconds of 100 Mb/s under a key of 4096 periods.
-fn share_rows(report: Report<'_>) -> Result<()> {
+fn share_rows(bench: &mut Bench<'_>) -> Result<()> {
     let (key, sizes) = (key(4096, true)?, payloads(64..=1518));
     let options = SignerOptions::new().delay(Some(Duration::from_millis(20)));
     for (name, options, is_detached, target) in [
-        ("announced", options.clone(), false, Target::AtLeast(0.62)),
-        ("proof in each packet", options.clone().announces(false), false, Target::None),
-        ("detached", options.detached(0.1), true, Target::AtLeast(0.9)),
+        ("announced", options.clone(), false, AtLeast(0.62)),
+        ("proof in each packet", options.clone().announces(false), false, NoTarget),
+        ("detached", options.detached(0.1), true, AtLeast(0.9)),
     ] {
-        let mut key = ForwardKey::parse(key.to_pem()?.expose().as_bytes())?
-            .ok_or_else(|| anyhow!("the key is lost"))?;
-        let (mut signer, mut outbound) =
-            (Signer::new(key.signing_key(), &options)?, Outbound::new(Stream::unnamed(), 1472));
+        let mut key = copy(&key)?;
+        let (mut signer, mut outbound) = (
+            Signer::new(key.signing_key(), &options)?,
+            Outbound::new(Stream::unnamed(), MAX_PACKET),
+        );
         let (mut payload_bytes, mut sent) = (0, 0);
         for payload in sizes.iter().cycle() {
             let now = Timestamp::from_micros(8 * payload_bytes as u64 / 100);
@@ -203,11 +156,8 @@ fn share_rows(report: Report<'_>) -> Result<()> {
             }
         }
         signer.drain(|datagram| sent += HEADERS + datagram.len())?;
-        let measured = Measured::of([(payload_bytes as f64, sent as f64)].into_iter());
-        report(Row {
-            unit: Unit::Bytes,
-            ..Row::time(format!("payload, 64 to 1518 B, {name} / bytes sent"), measured, target)
-        })?;
+        let measured = Measured::once(payload_bytes as f64, sent as f64);
+        bench.bytes(format!("payload, 64 to 1518 B, {name} / bytes sent"), measured, target)?;
     }
     Ok(())
 }

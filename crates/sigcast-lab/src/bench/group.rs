@@ -1,15 +1,20 @@
-//! Group signatures, in units of one pairing. `scripts/bench-tunnel` measures the tunnel.
+//! Group signatures, in units of one pairing. `scripts/bench_tunnel.py` measures the tunnel.
 
 use std::hint::black_box;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use sigcast::Timestamp;
-use sigcast::group::*;
+use sigcast::group::{
+    Exhibit, Issuer, Member, Mode, Request, Revocation, Signer, SignerOptions, Suite, Trustee,
+    Update, Verdict, Verifier, VerifierOptions,
+};
 use sigcast_relay::group::Registry;
 
+use super::Target::{AtMost, Gain, NoTarget};
 use super::baselines::repeated;
-use super::{Effort, Measured, Report, Row, Target};
+use super::{Bench, Measured};
 
 const NOW: Timestamp = Timestamp::from_micros(1_800_000_000_000_000);
 const PACKET_LEN: usize = 1280;
@@ -26,24 +31,15 @@ struct Fixture {
     packet: Vec<u8>,
 }
 
-pub fn rows(effort: Effort, report: Report<'_>) -> Result<()> {
-    let (rounds, count, pair) = (effort.pick(21, 1), effort.pick(32, 4), sigcast::lab::pairing());
+pub fn rows(bench: &mut Bench<'_>) -> Result<()> {
+    let (rounds, count, pair) = (bench.pick(21, 1), bench.pick(32, 4), sigcast::lab::pairing());
     let pairing = || repeated(count, || Ok(black_box(pair())));
     let (compact, incremental) = (Fixture::new(Suite::Compact)?, Fixture::new(Suite::Incremental)?);
-    let mut row = |name: &str,
-                   target,
-                   ours: &mut dyn FnMut() -> Result<f64>,
-                   baseline: &mut dyn FnMut() -> Result<f64>| {
-        report(Row::time(name, Measured::alternating(rounds, ours, baseline)?, target))
-    };
-
     let alone = compact.sign(Mode::Block(1), count)?;
-    row(
-        "verify a 1280 B packet / a pairing",
-        Target::AtMost(3.5),
-        &mut || compact.verify(&alone, true),
-        &mut { pairing },
-    )?;
+    let verify_alone = || compact.verify(&alone, true);
+    let measured = Measured::alternating(rounds, verify_alone, pairing)?;
+    bench.time("verify a 1280 B packet / a pairing", measured, AtMost(3.5))?;
+
     let mut signer =
         Signer::new(&compact.member, &SignerOptions::new(Mode::Block(1)).tokens(count))?;
     let mut cycle = || {
@@ -58,39 +54,29 @@ pub fn rows(effort: Effort, report: Report<'_>) -> Result<()> {
         ensure!(signer.signed_slowly() == 0, "a token was missing");
         Ok((making, using))
     };
-    row("make a token / a pairing", Target::AtMost(2.5), &mut || Ok(cycle()?.0), &mut { pairing })?;
-    row(
-        "sign a 1280 B packet with a token / a pairing",
-        Target::AtMost(0.02),
-        &mut || Ok(cycle()?.1),
-        &mut { pairing },
-    )?;
+    let measured = Measured::alternating(rounds, || Ok(cycle()?.0), pairing)?;
+    bench.time("make a token / a pairing", measured, AtMost(2.5))?;
+    let measured = Measured::alternating(rounds, || Ok(cycle()?.1), pairing)?;
+    bench.time("sign a 1280 B packet with a token / a pairing", measured, AtMost(0.02))?;
 
     let (whole, mut rng) = (incremental.sign(Mode::Block(1), count)?, fastrand::Rng::with_seed(1));
-    row(
-        "verify in the incremental suite / a pairing",
-        Target::None,
-        &mut || incremental.verify(&whole, true),
-        &mut { pairing },
-    )?;
+    let measured = Measured::alternating(rounds, || incremental.verify(&whole, true), pairing)?;
+    bench.time("verify in the incremental suite / a pairing", measured, NoTarget)?;
+    let r3 = RESPONSES.end - 16..RESPONSES.end;
     let end = whole[0].len() - PACKET_LEN - FOOTER_LEN;
     for (name, range, target) in [
-        ("refuse incrementally, any one bit wrong / a verification", 0..end, Target::AtMost(0.3)),
-        ("the same, a bit of a response / a verification", RESPONSES, Target::None),
-        (
-            "the same, only R3 wrong, as in a flood / a verification",
-            RESPONSES.end - 16..RESPONSES.end,
-            Target::None,
-        ),
+        ("refuse incrementally, any one bit wrong / a verification", 0..end, AtMost(0.3)),
+        ("the same, a bit of a response / a verification", RESPONSES, NoTarget),
+        ("the same, only R3 wrong, as in a flood / a verification", r3, NoTarget),
     ] {
-        let mut refuse = || {
+        let refuse = || {
             let mut corrupted = whole.clone();
             corrupted.iter_mut().for_each(|packet| {
                 packet[PACKET_LEN + rng.usize(range.clone())] ^= 1 << rng.u8(..8)
             });
             incremental.verify(&corrupted, false)
         };
-        row(name, target, &mut refuse, &mut || compact.verify(&alone, true))?;
+        bench.time(name, Measured::alternating(rounds, refuse, verify_alone)?, target)?;
     }
 
     for (name, mode) in [
@@ -98,40 +84,26 @@ pub fn rows(effort: Effort, report: Report<'_>) -> Result<()> {
         ("windows of 64", Mode::Window(64)),
         ("blocks of 256", Mode::Block(256)),
     ] {
-        let signed = compact.sign(mode, effort.pick(256, 16))?;
-        row(
-            &format!("verify in {name} / each packet alone"),
-            Target::Gain,
-            &mut || compact.verify(&signed, true),
-            &mut || compact.verify(&alone, true),
-        )?;
+        let signed = compact.sign(mode, bench.pick(256, 16))?;
+        let measured =
+            Measured::alternating(rounds, || compact.verify(&signed, true), verify_alone)?;
+        bench.time(format!("verify in {name} / each packet alone"), measured, Gain)?;
     }
 
-    let members = vec![compact.request.clone(); count];
-    let reissue = || {
-        compact.issuer.revoke(
-            &compact.update,
-            Revocation::Reissue(Default::default()),
-            &members,
-            NOW,
-            None,
-            &|_| {},
-        )
-    };
-    row(
-        "reissue, for each member / a pairing",
-        Target::None,
-        &mut || Ok(repeated(1, || Ok(reissue()?))? / count as f64),
-        &mut { pairing },
-    )?;
+    let (members, how) =
+        (vec![compact.request.clone(); count], Revocation::Reissue(Duration::ZERO));
+    let reissue =
+        || Ok(compact.issuer.revoke(&compact.update, how, &members, NOW, None, &|_| {})?);
+    let measured =
+        Measured::alternating(rounds, || Ok(repeated(1, reissue)? / count as f64), pairing)?;
+    bench.time("reissue, for each member / a pairing", measured, NoTarget)?;
 
-    let (place, many) = (tempfile::tempdir()?, effort.pick(100_000, 100));
+    let (place, many) = (tempfile::tempdir()?, bench.pick(100_000, 100));
     let [large, small] = [many, 10].map(|members| place.path().join(members.to_string()));
     compact.register(&large, many).and_then(|()| compact.register(&small, 10))?;
-    let name = format!("open a packet among {many} members / among 10");
-    row(&name, Target::None, &mut || compact.open(&large, &alone[0]), &mut || {
-        compact.open(&small, &alone[0])
-    })
+    let open = |directory: &Path| compact.open(directory, &alone[0]);
+    let measured = Measured::alternating(rounds, || open(&large), || open(&small))?;
+    bench.time(format!("open a packet among {many} members / among 10"), measured, NoTarget)
 }
 
 impl Fixture {
@@ -184,7 +156,7 @@ impl Fixture {
         registry.pad(&self.request, members as u64 - 1)
     }
 
-    /// From opening the registry to the name.
+    /// The time from opening the registry to knowing the sender's name.
     fn open(&self, directory: &Path, packet: &[u8]) -> Result<f64> {
         repeated(1, || {
             let exhibit = Exhibit::new(self.update.group(), packet)?;

@@ -9,9 +9,12 @@ use sigcast::flow::{
 use sigcast::key::{Scheme, SecretKey};
 use sigcast_io::units;
 
+use super::Target::{AtMost, NoTarget, TimesAsFast};
 use super::baselines::{self, PlainTree, seconds_each};
-use super::{Effort, Measured, Report, Row, Target};
+use super::{Bench, Measured, Verb};
 
+/// The longest UDP payload under an MTU of 1500.
+pub(super) const MAX_PACKET: usize = 1472;
 /// Payloads in one round.
 const ROUND: usize = 1024;
 /// Datagrams given to the verifier at once, as one batched socket call would.
@@ -30,21 +33,15 @@ pub(super) struct Flow {
 }
 
 impl Flow {
+    /// One stream under a new Ed25519 key.
     fn new(options: &SignerOptions, payloads: &[Vec<u8>]) -> Result<Self> {
-        Self::of_streams(1, options, payloads)
-    }
-
-    pub(super) fn of_streams(
-        count: usize,
-        options: &SignerOptions,
-        payloads: &[Vec<u8>],
-    ) -> Result<Self> {
-        Self::of(&SecretKey::generate(Scheme::Ed25519)?, (count, 1472), options, payloads)
+        Self::of(&SecretKey::generate(Scheme::Ed25519)?, 1, MAX_PACKET, options, payloads)
     }
 
     pub(super) fn of(
         key: &SecretKey,
-        (streams, max_packet): (usize, usize),
+        streams: usize,
+        max_packet: usize,
         options: &SignerOptions,
         payloads: &[Vec<u8>],
     ) -> Result<Self> {
@@ -70,12 +67,21 @@ impl Flow {
         Ok(self.signer.drain(send)?)
     }
 
-    pub(super) fn sign(&mut self, payloads: &[Vec<u8>]) -> Result<f64> {
+    /// The seconds for each payload.
+    pub(super) fn time(&mut self, verb: Verb, payloads: &[Vec<u8>]) -> Result<f64> {
+        if verb == Verb::Verify {
+            return self.verify(payloads);
+        }
         seconds_each(payloads.len(), || self.sign_into(payloads, |packet| _ = black_box(packet)))
     }
 
+    /// Payloads a second.
+    pub(super) fn rate(&mut self, verb: Verb, payloads: &[Vec<u8>]) -> Result<f64> {
+        self.time(verb, payloads).map(f64::recip)
+    }
+
     /// The time for each payload that arrives. Every round's packets are new to the verifier.
-    pub(super) fn verify(&mut self, payloads: &[Vec<u8>]) -> Result<f64> {
+    fn verify(&mut self, payloads: &[Vec<u8>]) -> Result<f64> {
         let mut packets = Vec::new();
         self.sign_into(payloads, |packet| packets.push(packet.to_vec()))?;
         let mut packets: Vec<_> = packets
@@ -97,10 +103,7 @@ impl Flow {
                     delivered += usize::from(matches!(black_box(verdict), Verdict::Delivered(_)));
                 });
             }
-            ensure!(
-                delivered == expected,
-                "the verifier delivered {delivered} of {expected} payloads"
-            );
+            ensure!(delivered == expected, "only {delivered} of {expected} payloads verified");
             Ok(())
         })
     }
@@ -118,10 +121,7 @@ fn against_hmac(
     payloads: &[Vec<u8>],
 ) -> Result<[Measured; 2]> {
     let mut flow = Flow::new(options, payloads)?;
-    Ok([
-        Measured::alternating(rounds, || flow.sign(payloads), || baselines::hmac(payloads))?,
-        Measured::alternating(rounds, || flow.verify(payloads), || baselines::hmac(payloads))?,
-    ])
+    Measured::both(rounds, |verb| flow.time(verb, payloads), |_| baselines::hmac(payloads))
 }
 
 /// The first two rows, for the demo.
@@ -129,44 +129,23 @@ pub fn headline() -> Result<[Measured; 2]> {
     against_hmac(31, &SignerOptions::new(), &payloads(1024..=1024))
 }
 
-pub(super) fn flow_rows(effort: Effort, report: Report<'_>) -> Result<()> {
-    let (rounds, defaults) = (effort.pick(101, 3), SignerOptions::new());
+pub(super) fn flow_rows(bench: &mut Bench<'_>) -> Result<()> {
+    let (rounds, defaults) = (bench.pick(101, 3), SignerOptions::new());
     let full = payloads(1024..=1024);
     let measured = against_hmac(rounds, &defaults, &full)?;
-    Row::pair(
-        report,
-        "1024 B, 256 a block / HMAC",
-        measured,
-        [Target::AtMost(0.75), Target::AtMost(0.9)],
-    )?;
+    bench.pair("1024 B, 256 a block / HMAC", measured, [AtMost(0.75), AtMost(0.9)])?;
 
-    let (mut flow, few) = (Flow::new(&defaults, &full)?, &full[..32]);
-    let measured = [
-        Measured::alternating(rounds, || flow.sign(&full), || baselines::ed25519_sign(few))?,
-        Measured::alternating(rounds, || flow.verify(&full), || baselines::ed25519_verify(few))?,
-    ];
-    Row::pair(
-        report,
-        "1024 B, 256 a block / Ed25519 on each",
-        measured,
-        [Target::TimesAsFast(20.0), Target::TimesAsFast(40.0)],
-    )?;
+    let mut flow = Flow::new(&defaults, &full)?;
+    let each = |verb| baselines::ed25519(verb, &full[..32]);
+    let measured = Measured::both(rounds, |verb| flow.time(verb, &full), each)?;
+    bench.pair("1024 B, 256 a block / Ed25519 on each", measured, [20.0, 40.0].map(TimesAsFast))?;
 
-    let video = payloads(1316..=1316);
-    let (mut flow, mut plain) = (
-        Flow::new(&defaults.clone().block(16).node_width(NodeWidth::Bytes16), &video)?,
-        PlainTree::new(),
-    );
-    let measured = [
-        Measured::alternating(rounds, || flow.sign(&video), || plain.sign(&video))?,
-        Measured::alternating(rounds, || flow.verify(&video), || plain.verify())?,
-    ];
-    Row::pair(
-        report,
-        "1316 B, 16 a block, 16 B nodes / plain tree",
-        measured,
-        [Target::TimesAsFast(1.5), Target::TimesAsFast(1.2)],
-    )?;
+    let (video, mut plain) = (payloads(1316..=1316), PlainTree::new());
+    let mut flow = Flow::new(&defaults.clone().block(16).node_width(NodeWidth::Bytes16), &video)?;
+    let measured =
+        Measured::both(rounds, |verb| flow.time(verb, &video), |verb| plain.time(verb, &video))?;
+    let name = "1316 B, 16 a block, 16 B nodes / plain tree";
+    bench.pair(name, measured, [1.5, 1.2].map(TimesAsFast))?;
 
     for (work, sizes) in [
         ("1316 B, defaults (4 a block)", 1316..=1316),
@@ -176,23 +155,19 @@ pub(super) fn flow_rows(effort: Effort, report: Report<'_>) -> Result<()> {
         ("64 to 1100 B mixed, 256 a block", 64..=1100),
         ("64 to 1472 B mixed, defaults", 64..=1472),
     ] {
-        Row::pair(
-            report,
-            &format!("{work} / HMAC"),
-            against_hmac(rounds / 3, &defaults, &payloads(sizes))?,
-            [Target::None; 2],
-        )?;
+        let measured = against_hmac(rounds / 3, &defaults, &payloads(sizes))?;
+        bench.pair(&format!("{work} / HMAC"), measured, [NoTarget; 2])?;
     }
 
     for loss in [10, 50] {
         let mut flow = Flow { loss: f64::from(loss) / 100.0, ..Flow::new(&defaults, &full)? };
         let measured =
             Measured::alternating(rounds, || flow.verify(&full), || baselines::hmac(&full))?;
-        report(Row::time(
+        bench.time(
             format!("verify 1024 B, 256 a block, {loss}% loss / HMAC"),
             measured,
-            Target::None,
-        ))?;
+            NoTarget,
+        )?;
     }
     Ok(())
 }

@@ -1,26 +1,37 @@
-//! The UDP relay on 127.0.0.1: its processor time, and the delay that it adds.
+//! The UDP relay on 127.0.0.1: its processor time and delay, with many streams, and under a flood.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use sigcast::flow::{Outbound, Signer, SignerOptions, Stream};
 use sigcast::key::{Scheme, SecretKey};
+use sigcast_io::os::raise_file_limit;
+use sigcast_io::units;
 use sigcast_relay::Supervisor;
-use sigcast_relay::job::{Job, Signing, Verifying};
+use sigcast_relay::job::{Job, Route, Signing, Verifying};
 
-use super::{Effort, Measured, Report, Row, Target, quantile};
+use super::Target::{AtMost, NoTarget};
+use super::library::{Flow, MAX_PACKET, payloads};
+use super::{Bench, Measured, quantile};
 use crate::loopback::{self, Background};
 
 const PAYLOAD_LEN: usize = 1024;
 /// As many as a socket buffer of the default size holds.
 const BURST: usize = 64;
-/// The spacing of the flow whose delay is measured: 10,000 packets a second.
+/// The spacing of a steady flow of 10,000 packets a second.
 const SPACING: Duration = Duration::from_micros(100);
 const DEFAULT_DELAY: Duration = Duration::from_millis(1);
 const POLL: Duration = Duration::from_millis(20);
+const STREAMS: usize = 1000;
+/// Each millisecond brings this many honest packets, and ten times as many forged ones.
+const HONEST_EACH_MILLISECOND: usize = 10;
+const FORGED_FOR_EACH: usize = 10;
+/// Where a packet's salt starts. Changing it makes a block that the verifier has not seen.
+const SALT_AT: usize = 9;
 
-pub(super) fn flow_rows(effort: Effort, report: Report<'_>) -> Result<()> {
+pub(super) fn flow_rows(bench: &mut Bench<'_>) -> Result<()> {
     let key = SecretKey::generate(Scheme::Ed25519)?;
     let signing = |delay| {
         let mut job = Signing::new(key.clone(), false);
@@ -28,26 +39,20 @@ pub(super) fn flow_rows(effort: Effort, report: Report<'_>) -> Result<()> {
         Job::Sign(job)
     };
 
-    let bursts = effort.pick(300, 10);
+    let bursts = bench.pick(300, 10);
     let measured = Measured::alternating(
-        effort.pick(7, 1),
+        bench.pick(7, 1),
         || cpu_for_each_packet(bursts, |to| loopback::relay_to(signing(DEFAULT_DELAY), to)),
         || cpu_for_each_packet(bursts, plain_relay),
     )?;
-    report(Row::time(
-        "relay CPU, signing bursts of 1024 B / plain relay",
-        measured,
-        Target::AtMost(1.0),
-    ))?;
+    bench.time("relay CPU, signing bursts of 1024 B / plain relay", measured, AtMost(1.0))?;
 
-    let (count, rounds) = (effort.pick(10_000, 300), effort.pick(3, 1));
+    let (count, rounds) = (bench.pick(10_000, 300), bench.pick(3, 1));
     for (mode, delay) in [("--delay 1ms", DEFAULT_DELAY), ("--delay 0", Duration::ZERO)] {
         let round = |_| {
             let signed = delays(count, |to| {
-                let (verifier, middle) = loopback::relay_to(
-                    Job::Verify(Verifying::new(vec![key.public_key().clone().into()])),
-                    to,
-                )?;
+                let job = Job::Verify(Verifying::new(vec![key.public_key().clone().into()]));
+                let (verifier, middle) = loopback::relay_to(job, to)?;
                 loopback::relay_to(signing(delay), middle)
                     .map(|(signer, entry)| ([signer, verifier], entry))
             })?;
@@ -62,11 +67,11 @@ pub(super) fn flow_rows(effort: Effort, report: Report<'_>) -> Result<()> {
             let at = |delays: &Vec<f64>| quantile(delays.iter().copied(), share);
             let measured =
                 Measured::of(samples.iter().map(|(signed, plain)| (at(signed), at(plain))));
-            report(Row::time(
+            bench.time(
                 format!("delay {name}, sign and verify, {mode} / plain relays"),
                 measured,
-                Target::None,
-            ))?;
+                NoTarget,
+            )?;
         }
     }
     Ok(())
@@ -130,9 +135,8 @@ fn delays<T: Send + 'static>(
         }
     });
     // The first tenth warms both relays up, and is not counted.
-    let (warm_up, began, mut payload) = (count / 10, Instant::now(), [7; PAYLOAD_LEN]);
-    for number in 0..(warm_up + count) as u32 {
-        thread::sleep((SPACING * number).saturating_sub(began.elapsed()));
+    let (warm_up, mut payload) = (count / 10, [7; PAYLOAD_LEN]);
+    for () in paced(warm_up + count, SPACING) {
         payload[..8].copy_from_slice(&epoch.elapsed().as_secs_f64().to_ne_bytes());
         sender.send_to(&payload, entry)?;
     }
@@ -141,4 +145,108 @@ fn delays<T: Send + 'static>(
     let mut delays = receiving.finish()?.0;
     ensure!(delays.len() > warm_up + count / 2, "only {} packets crossed the relays", delays.len());
     Ok(delays.split_off(warm_up))
+}
+
+/// A thousand streams against one, at the same total rate: in the library, and with their sockets.
+pub fn stream_rows(bench: &mut Bench<'_>) -> Result<()> {
+    let (rounds, payloads) = (bench.pick(101, 3), payloads(1024..=1024));
+    let new_key = || SecretKey::generate(Scheme::Ed25519);
+    let flow =
+        |streams| Flow::of(&new_key()?, streams, MAX_PACKET, &SignerOptions::new(), &payloads);
+    let (mut many, mut one) = (flow(STREAMS)?, flow(1)?);
+    let measured = Measured::both(
+        rounds,
+        |verb| many.time(verb, &payloads),
+        |verb| one.time(verb, &payloads),
+    )?;
+    bench.pair("1024 B, 1,000 streams / one", measured, [AtMost(1.2); 2])?;
+
+    raise_file_limit();
+    let (key, count) = (new_key()?, bench.pick(10_000, 1000));
+    let round = |_| Ok((stream_relay(&key, STREAMS, count)?, stream_relay(&key, 1, count)?));
+    let rounds = (0..bench.pick(5, 1)).map(round).collect::<Result<Vec<_>>>()?;
+    let cpu = Measured::of(rounds.iter().map(|(many, one)| (many.seconds_each, one.seconds_each)));
+    bench.time("relay CPU, signing 1,000 streams on sockets / one", cpu, AtMost(1.2))?;
+    let signatures =
+        Measured::of(rounds.iter().map(|(many, one)| (many.signatures, one.signatures)));
+    bench.count("relay signatures, 1,000 streams / one", signatures, NoTarget)
+}
+
+struct Cost {
+    seconds_each: f64,
+    signatures: f64,
+}
+
+/// Each stream has an input and an output socket of its own.
+fn stream_relay(key: &SecretKey, streams: usize, count: usize) -> Result<Cost> {
+    // Nobody reads these. Once one is full the kernel drops its datagrams, which favours the baseline.
+    let receivers = (0..streams).map(|_| loopback::socket(SPACING)).collect::<Result<Vec<_>>>()?;
+    let route = |(number, receiver): (usize, &std::net::UdpSocket)| {
+        let (from, to) =
+            (loopback::endpoint(loopback::any_port()), loopback::endpoint(receiver.local_addr()?));
+        Ok(Route { stream: Some(number.to_string()), from: vec![from], to: vec![to] })
+    };
+    let routes = receivers.iter().enumerate().map(route).collect::<Result<_>>()?;
+    let (signer, entries) =
+        loopback::start_relay(Job::Sign(Signing::new(key.clone(), false)), routes)?;
+    let sender = loopback::socket(SPACING)?;
+    for ((), entry) in paced(count, SPACING).zip(entries.iter().cycle()) {
+        sender.send_to(&[7; 1024], entry)?;
+    }
+    thread::sleep(Duration::from_millis(5));
+    let (report, cpu) = signer.finish()?;
+    let signed = report.delivered;
+    ensure!(signed == count as u64, "the relay signed {signed} of {count} payloads");
+    let seconds_each = cpu.as_secs_f64() / count as f64;
+    Ok(Cost { seconds_each, signatures: report.signatures as f64 })
+}
+
+/// A live verifier beside a flood of well-formed packets with bad signatures from another address.
+pub fn flood_rows(bench: &mut Bench<'_>) -> Result<()> {
+    let (key, milliseconds) = (SecretKey::generate(Scheme::Ed25519)?, bench.pick(5000, 100));
+    let sent = (milliseconds * HONEST_EACH_MILLISECOND) as f64;
+    let lost = || Ok(sent - delivered_in_flood(&key, milliseconds)? as f64);
+    let measured = Measured::alternating(bench.pick(3, 1), lost, || Ok(sent))?;
+    let name = "honest packets lost beside a tenfold flood / sent";
+    bench.count(name, measured, AtMost(0.01))
+}
+
+fn delivered_in_flood(key: &SecretKey, milliseconds: usize) -> Result<u64> {
+    let job =
+        Verifying { explains: false, ..Verifying::new(vec![key.public_key().clone().into()]) };
+    let route = Route {
+        stream: None,
+        from: vec![loopback::endpoint(loopback::any_port())],
+        to: Vec::new(),
+    };
+    let (verifier, addresses) = loopback::start_relay(Job::Verify(job), vec![route])?;
+    let honest = UdpSocket::bind(loopback::any_port())?;
+    let flooder = UdpSocket::bind((Ipv4Addr::new(127, 0, 0, 2), 0))?;
+    let mut signer = Signer::new(key, &Signing::new(key.clone(), false).blocking.options())?;
+    let (mut outbound, mut rng) =
+        (Outbound::new(Stream::unnamed(), MAX_PACKET), fastrand::Rng::with_seed(1));
+
+    for () in paced(milliseconds, Duration::from_millis(1)) {
+        (0..HONEST_EACH_MILLISECOND)
+            .try_for_each(|_| signer.push(&mut outbound, &[7; 1316], units::now()))?;
+        signer.flush(units::now());
+        let mut packets = Vec::new();
+        signer.drain(|packet| packets.push(packet.to_vec()))?;
+        for packet in packets {
+            let mut forged = packet.clone();
+            for _ in 0..FORGED_FOR_EACH {
+                rng.fill(&mut forged[SALT_AT..][..8]);
+                flooder.send_to(&forged, addresses[0])?;
+            }
+            honest.send_to(&packet, addresses[0])?;
+        }
+    }
+    Ok(verifier.finish()?.0.delivered)
+}
+
+/// Yields `count` times, evenly spaced however long the work between them takes.
+fn paced(count: usize, spacing: Duration) -> impl Iterator<Item = ()> {
+    let began = Instant::now();
+    (0..count as u32)
+        .map(move |number| thread::sleep((spacing * number).saturating_sub(began.elapsed())))
 }

@@ -11,12 +11,13 @@ use nix::sys::time::TimeValLike;
 use sigcast_io::console;
 use tempfile::TempDir;
 
-use super::{Effort, Measured, Report, Row, Target, Unit};
+use super::Target::{AtMost, NoTarget};
+use super::{Bench, Measured};
 
 const MEMORY_LIMIT: f64 = (64 << 20) as f64;
 
 /// A directory with a key, in which this same program is run.
-struct Workshop(TempDir);
+struct Workdir(TempDir);
 
 struct Usage {
     user_seconds: f64,
@@ -24,20 +25,20 @@ struct Usage {
     peak_bytes: f64,
 }
 
-pub(super) fn flow_rows(effort: Effort, report: Report<'_>) -> Result<()> {
-    let (count, rounds) = (effort.pick(300_000, 20_000), effort.pick(5, 1));
-    let shop = Workshop(tempfile::tempdir().context("cannot make a temporary directory")?);
-    shop.run("keygen bench")?;
-    shop.make_captures("long", count, 1024)?;
-    shop.make_captures("short", count / 10, 1024)?;
-    shop.make_captures("video", count / 10, 1316)?;
+pub(super) fn flow_rows(bench: &mut Bench<'_>) -> Result<()> {
+    let (count, rounds) = (bench.pick(300_000, 20_000), bench.pick(5, 1));
+    let workdir = Workdir(tempfile::tempdir().context("cannot make a temporary directory")?);
+    workdir.run("keygen bench")?;
+    workdir.make_captures("long", count, 1024)?;
+    workdir.make_captures("short", count / 10, 1024)?;
+    workdir.make_captures("video", count / 10, 1316)?;
     let command = |verb: &str, name: &str| match verb {
         "sign" => format!("sign --key bench.key {name}.pcap out.pcap"),
         _ => format!("verify --key bench.pub {name}-signed.pcap out.pcap"),
     };
 
     for verb in ["sign", "verify"] {
-        let ours = || Ok(shop.run(&command(verb, "long"))?.user_seconds / count as f64);
+        let ours = || Ok(workdir.run(&command(verb, "long"))?.user_seconds / count as f64);
         if Command::new("openssl").arg("version").output().is_err() {
             console::warning(format!(
                 "skipped the {verb} program's row: it needs `openssl` on the PATH"
@@ -45,43 +46,36 @@ pub(super) fn flow_rows(effort: Effort, report: Report<'_>) -> Result<()> {
             continue;
         }
         let measured = Measured::alternating(rounds, ours, openssl_hmac)?;
-        report(Row::time(
+        bench.time(
             format!("program user time, {verb} 1024 B / openssl speed HMAC"),
             measured,
-            Target::AtMost(1.0),
-        ))?;
+            AtMost(1.0),
+        )?;
     }
     for verb in ["sign", "verify"] {
         let wall = |flags| {
-            Ok(shop.run(&format!("{} {flags}", command(verb, "video")))?.wall_seconds * 10.0
+            Ok(workdir.run(&format!("{} {flags}", command(verb, "video")))?.wall_seconds * 10.0
                 / count as f64)
         };
         let measured = Measured::alternating(rounds, || wall("--threads 2"), || wall(""))?;
-        report(Row::time(
+        bench.time(
             format!("program wall time, {verb} 1316 B, 2 threads / 1"),
             measured,
-            Target::None,
-        ))?;
+            NoTarget,
+        )?;
     }
     for verb in ["sign", "verify"] {
-        let peak = |name| Ok(shop.run(&command(verb, name))?.peak_bytes);
+        let peak = |name| Ok(workdir.run(&command(verb, name))?.peak_bytes);
         let measured = Measured::alternating(1, || peak("long"), || peak("short"))?;
-        let row = |name: &str, measured, target| Row {
-            unit: Unit::Bytes,
-            ..Row::time(format!("peak memory, {verb} / {name}"), measured, target)
-        };
-        report(row("a flow a tenth as long", measured, Target::None))?;
-        report(row(
-            "64 MiB",
-            Measured::of([(measured.ours, MEMORY_LIMIT)].into_iter()),
-            Target::AtMost(1.0),
-        ))?;
+        bench.bytes(format!("peak memory, {verb} / a flow a tenth as long"), measured, NoTarget)?;
+        let measured = Measured::once(measured.ours, MEMORY_LIMIT);
+        bench.bytes(format!("peak memory, {verb} / 64 MiB"), measured, AtMost(1.0))?;
     }
     Ok(())
 }
 
-impl Workshop {
-    /// `NAME.pcap` and `NAME-signed.pcap`.
+impl Workdir {
+    /// Writes `NAME.pcap` and `NAME-signed.pcap`.
     fn make_captures(&self, name: &str, count: usize, len: usize) -> Result<()> {
         let (mut rng, mut payload) = (fastrand::Rng::with_seed(3), vec![0; len]);
         let mut raw = BufWriter::new(File::create(self.0.path().join("payloads"))?);

@@ -19,7 +19,7 @@ const SAMPLES: usize = 32;
 pub enum Path {
     Health,
     Receipts,
-    /// Of so many bytes.
+    /// Documents of so many bytes.
     Documents(usize),
 }
 
@@ -44,18 +44,11 @@ pub struct HttpLoad<'a> {
     sent: u64,
 }
 
-impl<'a> HttpLoad<'a> {
-    pub fn connect(server: &'a Server, path: Path, connections: usize) -> Result<Self> {
-        let connect = |_| {
-            let stream = TcpStream::connect(server.http)?;
-            stream.set_nodelay(true)?;
-            // Thousands of connections would otherwise linger, and use up the ports.
-            socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO))?;
-            Ok(Client { stream, nonce: [0; 32], reply: Vec::new() })
-        };
-        let clients = (0..connections).map(connect).collect::<Result<Vec<_>>>()?;
+impl Path {
+    /// A request whose hash and nonce are zero.
+    pub fn request(self) -> Vec<u8> {
         let body = format!(r#"{{"sha256":"{0}","nonce":"{0}"}}"#, hex::encode([0; 32]));
-        let request = match path {
+        let request = match self {
             Path::Health => "GET /health HTTP/1.1\r\nhost: bench\r\n\r\n".into(),
             Path::Receipts => format!(
                 "POST /v1/receipts HTTP/1.1\r\nhost: bench\r\ncontent-length: {}\r\n\r\n{body}",
@@ -67,8 +60,22 @@ impl<'a> HttpLoad<'a> {
                 "x".repeat(len)
             ),
         };
+        request.into()
+    }
+}
+
+impl<'a> HttpLoad<'a> {
+    pub fn connect(server: &'a Server, path: Path, connections: usize) -> Result<Self> {
+        let connect = |_| {
+            let stream = TcpStream::connect(server.http)?;
+            stream.set_nodelay(true)?;
+            // Thousands of connections would otherwise linger, and use up the ports.
+            socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO))?;
+            Ok(Client { stream, nonce: [0; 32], reply: Vec::new() })
+        };
+        let clients = (0..connections).map(connect).collect::<Result<Vec<_>>>()?;
         let readiness = Readiness::of(clients.iter().map(|client| client.stream.as_fd()))?;
-        Ok(Self { server, path, clients, readiness, request: request.into(), sent: 0 })
+        Ok(Self { server, path, clients, readiness, request: path.request(), sent: 0 })
     }
 
     /// Asks for `time`, waits for what is still out, and then verifies a sample.

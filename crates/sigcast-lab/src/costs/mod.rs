@@ -1,7 +1,8 @@
 //! What work costs on this machine: a time for each signature, payload, datagram and request.
 
 pub(crate) mod http_load;
-pub mod server;
+pub(crate) mod server;
+pub(crate) mod time_load;
 
 use std::hint::black_box;
 use std::net::{Ipv4Addr, UdpSocket};

@@ -14,14 +14,14 @@ const TRAIN: usize = 16;
 const SAMPLES: usize = 16;
 const LOST_AFTER: Duration = Duration::from_millis(20);
 
-pub(super) struct TimeLoad {
+pub struct TimeLoad {
     socket: UdpSocket,
     queries: Vec<Query>,
     trains: Vec<Vec<u8>>,
 }
 
 impl TimeLoad {
-    pub(super) fn new(server: SocketAddr, key: &PublicKey) -> Result<Self> {
+    pub fn new(server: SocketAddr, key: &PublicKey) -> Result<Self> {
         ensure!(server.ip().is_loopback(), "load goes to this host only");
         let socket = UdpSocket::bind((server.ip(), 0))?;
         socket.connect(server)?;
@@ -42,8 +42,8 @@ impl TimeLoad {
         Ok(Self { socket, queries, trains })
     }
 
-    /// Replies a second. It spins, so that no server pays for waking it.
-    pub(super) fn rate(&self, time: Duration) -> Result<f64> {
+    /// Replies a second. The load spins, so that no server pays for waking its client.
+    pub fn rate(&self, time: Duration) -> Result<f64> {
         let (started, mut trains, mut reply) =
             (Instant::now(), self.trains.iter().cycle(), [0; 2048]);
         let (mut out, mut answered, mut samples, mut last_heard) =

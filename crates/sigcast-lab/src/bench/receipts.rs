@@ -1,0 +1,148 @@
+//! The receipt and Roughtime server as a program: on one core, with load from another.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use sigcast::key::{PublicKey, Scheme, SecretKey};
+
+use super::Target::{AtLeast, AtMost, NoTarget};
+use super::{Bench, Measured};
+use crate::costs;
+use crate::costs::http_load::{CONNECTIONS, HttpLoad, Path};
+use crate::costs::server::{Rig, Server};
+use crate::costs::time_load::TimeLoad;
+use crate::plan::receipts as model;
+use crate::traffic::exponential;
+
+/// More clients than there are ever requests out, so that no arrival waits for a client.
+const CLIENTS: usize = 24;
+
+/// `peer` is another Roughtime server on this host, which the caller has pinned to the first core.
+pub fn rows(peer: Option<(SocketAddr, PublicKey)>, bench: &mut Bench<'_>) -> Result<()> {
+    let (rig, rounds) = (Rig::new()?, bench.pick(11, 1));
+    let round = Duration::from_millis(bench.pick(400, 20) as u64);
+    let pair = |scheme| anyhow::Ok((rig.start(scheme, "tree")?, rig.start(scheme, "none")?));
+    let ((ed25519, ed25519_alone), (rsa, rsa_alone)) =
+        (pair(Scheme::Ed25519)?, pair(Scheme::RsaPss)?);
+    let load = HttpLoad::connect;
+
+    let ask = |server: &Server| TimeLoad::new(server.roughtime, &server.key);
+    let (ours, unbatched) = (ask(&ed25519)?, ask(&ed25519_alone)?);
+    if let Some((address, key)) = peer {
+        let peer = TimeLoad::new(address, &key)?;
+        let measured = Measured::alternating(rounds, || ours.rate(round), || peer.rate(round))?;
+        bench.rate("Roughtime replies / the peer", measured, AtLeast(1.2))?;
+    }
+    let measured = Measured::alternating(rounds, || ours.rate(round), || unbatched.rate(round))?;
+    bench.rate("Roughtime replies / no batching", measured, NoTarget)?;
+
+    // Each round connects anew, since the server closes connections that are idle.
+    let receipts = |server, connections| load(server, Path::Receipts, connections)?.run(round);
+    let health = || load(&ed25519, Path::Health, CONNECTIONS)?.run(round);
+    let runs = (0..rounds).map(|_| Ok((receipts(&ed25519, CONNECTIONS)?, health()?)));
+    let runs = runs.collect::<Result<Vec<_>>>()?;
+    let measured = Measured::of(runs.iter().map(|(ours, health)| (ours.rate, health.rate)));
+    bench.rate("HTTP receipts, Ed25519 / the health endpoint", measured, AtLeast(0.7))?;
+    let server_time = Measured::of(
+        runs.iter().map(|(ours, health)| (ours.server_seconds_each, health.server_seconds_each)),
+    );
+
+    let simple = rig.start(Scheme::Ed25519, "simple")?;
+    for (work, ours, baseline, connections, target) in [
+        ("Ed25519 / no batching", &ed25519, &ed25519_alone, CONNECTIONS, NoTarget),
+        ("Ed25519, simple batching / tree", &simple, &ed25519, CONNECTIONS, NoTarget),
+        // This baseline serves one at a time, so more connections would only lengthen each round.
+        ("RSA-3072 / no batching", &rsa, &rsa_alone, 16, AtLeast(50.0)),
+    ] {
+        let ours = || Ok(receipts(ours, CONNECTIONS)?.rate);
+        let measured =
+            Measured::alternating(rounds, ours, || Ok(receipts(baseline, connections)?.rate))?;
+        bench.rate(format!("HTTP receipts, {work}"), measured, target)?;
+    }
+
+    let name = "server CPU for a receipt, Ed25519 / for the health endpoint";
+    bench.time(name, server_time, NoTarget)?;
+    for (work, ours, baseline, clients, target) in [
+        ("a lone request, Ed25519", &ed25519, &ed25519_alone, 1, AtMost(1.1)),
+        ("a lone request, RSA-3072", &rsa, &rsa_alone, 1, AtMost(1.1)),
+        ("response time of 8 clients, RSA-3072", &rsa, &rsa_alone, 8, NoTarget),
+        ("response time of 64 clients, RSA-3072", &rsa, &rsa_alone, 64, NoTarget),
+    ] {
+        // Each client always has one request out, so by Little's law this is the mean.
+        let response = |server| {
+            Ok(clients as f64 / load(server, Path::Receipts, clients)?.run(round / 4)?.rate)
+        };
+        let measured = Measured::alternating(2 * rounds, || response(ours), || response(baseline))?;
+        bench.time(format!("{work} / no batching"), measured, target)?;
+    }
+    Ok(())
+}
+
+/// Documents under Poisson load, against the exact model with this machine's costs.
+pub(super) fn poisson_rows(bench: &mut Bench<'_>) -> Result<()> {
+    let rig = Rig::new()?;
+    let server = rig.start(Scheme::RsaPss, "tree")?;
+    let [sign, _] = costs::signature_seconds(&SecretKey::generate(Scheme::RsaPss)?)?;
+    for len in [20, 1000, 10_000, 100_000, 1_000_000] {
+        let hash = costs::request_seconds(len)?;
+        let model = model::Server { sign, hash, node: 0.0, degree: Some(2), capacity: 1 << 16 };
+        // The load at which a server without batching becomes unstable.
+        let rate = model.unbatched().limit();
+        let exact = model.exact(rate).context("the load is unstable")?.seconds;
+        let measured =
+            Measured::once(mean_response(&server, len, rate, bench.pick(2000, 10))?, exact);
+        let name = format!("documents of {len} B, RSA-3072, {rate:.0} a second / the exact model");
+        bench.time(name, measured, NoTarget)?;
+    }
+    Ok(())
+}
+
+/// Each response counts from when its request was due.
+fn mean_response(server: &Server, len: usize, rate: f64, count: usize) -> Result<f64> {
+    let (request, mut rng) = (Path::Documents(len).request(), fastrand::Rng::with_seed(1));
+    let times =
+        std::iter::successors(Some(Instant::now() + Duration::from_millis(50)), move |last| {
+            Some(*last + Duration::from_secs_f64(exponential(&mut rng) / rate))
+        });
+    let times = Mutex::new(times.take(count));
+    let next = || times.lock().ok()?.next();
+    let client = || {
+        let (mut stream, mut sum, mut body) =
+            (BufReader::new(TcpStream::connect(server.http)?), 0.0, Vec::new());
+        stream.get_ref().set_nodelay(true)?;
+        stream.get_ref().set_read_timeout(Some(Duration::from_secs(10)))?;
+        while let Some(due) = next() {
+            std::thread::sleep(due.saturating_duration_since(Instant::now()));
+            stream.get_mut().write_all(&request)?;
+            body.resize(read_head(&mut stream)?, 0);
+            stream.read_exact(&mut body)?;
+            sum += due.elapsed().as_secs_f64();
+        }
+        anyhow::Ok(sum)
+    };
+    std::thread::scope(|scope| {
+        let clients = Vec::from_iter((0..CLIENTS).map(|_| scope.spawn(client)));
+        let sums = clients
+            .into_iter()
+            .map(|client| client.join().map_err(|_| anyhow!("a client has failed"))?);
+        Ok(sums.sum::<Result<f64>>()? / count as f64)
+    })
+}
+
+/// Returns the length of the body.
+fn read_head(stream: &mut impl BufRead) -> Result<usize> {
+    let head =
+        Vec::from_iter(stream.lines().map_while(Result::ok).take_while(|line| !line.is_empty()));
+    ensure!(
+        head.first().is_some_and(|status| status.contains(" 200 ")),
+        "the server answered {head:?}"
+    );
+    Ok(head
+        .iter()
+        .find_map(|line| line.strip_prefix("content-length: "))
+        .context("the answer has no length")?
+        .parse()?)
+}

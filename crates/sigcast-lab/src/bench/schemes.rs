@@ -1,0 +1,121 @@
+//! The signature schemes: their targets, and what blocks gain for a slow key.
+
+use std::hint::black_box;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use ed25519_dalek::{Signer, SigningKey, Verifier};
+use sigcast::flow::SignerOptions;
+use sigcast::key::{KeySpec, PublicKey, RootSigner, Scheme, SecretKey};
+use sigcast::lab;
+
+use super::Target::{AtMost, NoTarget, TimesAsFast};
+use super::library::{Flow, payloads};
+use super::{Bench, Measured, Verb, detached, tables};
+
+/// Signatures checked in turn, so that branches on their bits are not learnt.
+pub(super) const SIGNATURES: usize = 32;
+/// About what a module across a network takes.
+const LATENCY: Duration = Duration::from_millis(10);
+
+pub fn rows(bench: &mut Bench<'_>) -> Result<()> {
+    targets(bench)?;
+    slow_rows(bench)?;
+    tables::extension_rows(bench)?;
+    tables::comparison_rows(bench)
+}
+
+fn targets(bench: &mut Bench<'_>) -> Result<()> {
+    let rounds = bench.pick(101, 3);
+    let (effs, rsa) = (Timed::new(Scheme::Effs)?, Timed::new(Scheme::RsaPss)?);
+    let keys: Vec<_> =
+        (0..SIGNATURES as u8).map(|seed| SigningKey::from_bytes(&[seed; 32])).collect();
+    let signed: Vec<_> =
+        keys.iter().map(|key| (key.verifying_key(), key.sign(&lab::MESSAGE))).collect();
+    let dalek = || {
+        seconds_a_call(|call| {
+            let (key, signature) = &signed[call % SIGNATURES];
+            Ok(key.verify(&lab::MESSAGE, signature)?)
+        })
+    };
+    let measured = Measured::alternating(rounds, || effs.time(Verb::Verify), dalek)?;
+    bench.time("verify effs(128,1)-3072 / ed25519-dalek", measured, AtMost(0.2))?;
+    let measured =
+        Measured::alternating(rounds, || effs.time(Verb::Sign), || rsa.time(Verb::Sign))?;
+    bench.time(
+        "sign effs(128,1)-3072, self-check included / rsa-3072",
+        measured,
+        TimesAsFast(40.0),
+    )?;
+    let measured = detached::against_hmac(&SecretKey::generate(Scheme::MlDsa44)?, bench)?;
+    bench.pair("ml-dsa-44, 1316 B detached, 256 a block / HMAC", measured, [AtMost(1.25); 2])
+}
+
+/// Calls `work` with 0, 1, 2 and so on, for about two milliseconds.
+pub(super) fn seconds_a_call(mut work: impl FnMut(usize) -> Result<()>) -> Result<f64> {
+    let (started, mut calls) = (Instant::now(), 0);
+    while calls == 0 || started.elapsed() < Duration::from_millis(2) {
+        // In growing batches, so that reading the clock counts for nothing.
+        (calls..=2 * calls).try_for_each(|call| work(black_box(call)))?;
+        calls = 2 * calls + 1;
+    }
+    Ok(started.elapsed().as_secs_f64() / calls as f64)
+}
+
+/// A key with some of its signatures.
+pub(super) struct Timed {
+    pub(super) key: SecretKey,
+    signatures: Vec<Vec<u8>>,
+}
+
+impl Timed {
+    pub(super) fn new(spec: impl Into<KeySpec>) -> Result<Self> {
+        let key = SecretKey::generate(spec.into())?;
+        let mut signatures = vec![Vec::new(); SIGNATURES];
+        signatures.iter_mut().try_for_each(|signature| lab::sign(&key, signature))?;
+        Ok(Self { key, signatures })
+    }
+
+    pub(super) fn time(&self, verb: Verb) -> Result<f64> {
+        if verb == Verb::Sign {
+            let mut signature = Vec::new();
+            return seconds_a_call(|_| Ok(lab::sign(&self.key, &mut signature)?));
+        }
+        seconds_a_call(|call| {
+            ensure!(lab::verify(self.key.public_key(), &self.signatures[call % SIGNATURES]));
+            Ok(())
+        })
+    }
+}
+
+struct Slow(SigningKey);
+
+impl RootSigner for Slow {
+    fn sign(&self, message: &[u8]) -> std::io::Result<Vec<u8>> {
+        std::thread::sleep(LATENCY);
+        Ok(self.0.sign(message).to_bytes().into())
+    }
+}
+
+fn slow_rows(bench: &mut Bench<'_>) -> Result<()> {
+    let secret = SigningKey::from_bytes(&[1; 32]);
+    let public = PublicKey::from_bytes(Scheme::Ed25519, secret.verifying_key().as_bytes())?;
+    blocks_row(&SecretKey::external(public, Slow(secret)), "a simulated 10 ms module", bench)
+}
+
+/// Measures the user's own key. All that the key signs is thrown away.
+pub fn key_rows(key: &SecretKey, bench: &mut Bench<'_>) -> Result<()> {
+    blocks_row(key, &format!("your {} key", key.public_key().description()), bench)
+}
+
+/// What one signature a block does for a slow key, such as one in a hardware module.
+fn blocks_row(key: &SecretKey, whose: &str, bench: &mut Bench<'_>) -> Result<()> {
+    let payloads = payloads(1024..=1024);
+    let flow =
+        |block| Flow::of(key, 1, usize::MAX, &SignerOptions::new().block(block), &payloads[..1]);
+    let (mut blocks, mut each) = (flow(256)?, flow(1)?);
+    let ours = || blocks.rate(Verb::Sign, &payloads);
+    let measured =
+        Measured::alternating(bench.pick(11, 1), ours, || each.rate(Verb::Sign, &payloads[..4]))?;
+    bench.rate(format!("sign 1024 B with {whose}, 256 a block / each"), measured, NoTarget)
+}
