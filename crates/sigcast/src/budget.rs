@@ -91,13 +91,14 @@ impl Budget {
 
     /// Pays for one check, if the sender may have one.
     pub(crate) fn pay(&mut self, sender: Sender, now: Timestamp) -> Option<Payment> {
-        self.pay_above(0, sender, now)
+        self.pay_leaving(0, 0, sender, now)
     }
 
     /// Pays before the sender's earlier checks are settled. Since those may fail, this leaves the
-    /// part of the bucket that a blamed sender could not reach.
+    /// part of the bucket that a blamed sender could not reach. It also leaves one credit, for an
+    /// earlier block that can be checked only in its turn.
     pub(crate) fn pay_ahead(&mut self, sender: Sender, now: Timestamp) -> Option<Payment> {
-        self.pay_above(BUCKET_TOKENS / 2, sender, now)
+        self.pay_leaving(1, BUCKET_TOKENS / 2, sender, now)
     }
 
     pub(crate) fn settle(&mut self, Payment { sender, source }: Payment, outcome: Outcome) {
@@ -117,10 +118,16 @@ impl Budget {
         }
     }
 
-    fn pay_above(&mut self, least: i64, sender: Sender, now: Timestamp) -> Option<Payment> {
+    fn pay_leaving(
+        &mut self,
+        credits: u8,
+        tokens: i64,
+        sender: Sender,
+        now: Timestamp,
+    ) -> Option<Payment> {
         let paid = |source| Payment { sender, source };
         let Some(limits) = &mut self.0 else { return Some(paid(Source::Token)) };
-        if let Some(credit @ 1..) = limits.credit.peek_mut(&sender) {
+        if let Some(credit) = limits.credit.peek_mut(&sender).filter(|credit| **credit > credits) {
             *credit -= 1;
             return Some(paid(Source::Credit));
         }
@@ -132,7 +139,7 @@ impl Budget {
             Some(_) => BUCKET_TOKENS / 8,
             None => 0,
         };
-        (limits.level / MICROS_PER_TOKEN > reserved.max(least)).then(|| {
+        (limits.level / MICROS_PER_TOKEN > reserved.max(tokens)).then(|| {
             limits.level -= MICROS_PER_TOKEN;
             paid(Source::Token)
         })
@@ -175,10 +182,13 @@ mod tests {
     }
 
     #[test]
-    fn paying_ahead_leaves_the_tokens_that_are_kept_for_new_senders() {
+    fn paying_ahead_leaves_the_last_credit_and_the_tokens_of_new_senders() {
         let (mut budget, now) = (Budget::new(true), Timestamp::default());
         let ahead = (0..).take_while(|&host| budget.pay_ahead((host, 1), now).is_some()).count();
         assert_eq!(ahead as i64, BUCKET_TOKENS / 2);
-        assert!(budget.pay((0, 2), now).is_some());
+        let payment = budget.pay((0, 2), now).unwrap();
+        budget.settle(payment, Outcome::New);
+        assert!(budget.pay_ahead((0, 2), now).is_none());
+        assert!(budget.pay((0, 2), now).is_some_and(|payment| payment.source == Source::Credit));
     }
 }

@@ -1,7 +1,7 @@
 //! The verifiers that callers hold.
 
 use std::fmt;
-use std::ops::{Deref, DerefMut, RangeInclusive};
+use std::ops::{Deref, RangeInclusive};
 
 use sigcast_core::{KeyId, Stream, Timestamp};
 
@@ -16,7 +16,7 @@ use crate::{Error, Workers};
 /// Delivers each authentic payload of an inline flow once, and nothing else.
 ///
 /// Every verdict comes at once, so a packet of a forward-secure key whose announcement is still to
-/// come is refused. Keys, floors and counters are those of the [`Receiver`] that it dereferences to.
+/// come is refused. Its counters are those of the [`Receiver`] that it dereferences to.
 #[derive(Debug)]
 pub struct Verifier(Receiver);
 
@@ -45,6 +45,24 @@ impl Verifier {
         let report = |at, verdict: Verdict<'_>| report(at as usize, verdict);
         self.0.take(Some(workers), arrivals, Unannounced::Refuse, report);
     }
+
+    /// As [`Receiver::set_keys`].
+    pub fn set_keys(
+        &mut self,
+        keys: impl IntoIterator<Item = impl Into<Trust>>,
+    ) -> Result<(), Error> {
+        self.0.set_keys(keys)
+    }
+
+    /// As [`Receiver::raise_floor`].
+    pub fn raise_floor(&mut self, key: KeyId, floor: Timestamp) {
+        self.0.raise_floor(key, floor);
+    }
+
+    /// As [`Receiver::resume`].
+    pub fn resume(&mut self, key: KeyId, spans: &[RangeInclusive<Timestamp>]) {
+        self.0.resume(key, spans);
+    }
 }
 
 impl Deref for Verifier {
@@ -52,12 +70,6 @@ impl Deref for Verifier {
 
     fn deref(&self) -> &Receiver {
         &self.0
-    }
-}
-
-impl DerefMut for Verifier {
-    fn deref_mut(&mut self) -> &mut Receiver {
-        &mut self.0
     }
 }
 

@@ -112,3 +112,36 @@ fn blocks_outlast_a_key_that_has_not_advanced_yet() {
     let wire = drain(&mut signer);
     assert_eq!(delivered(feed(&mut live(key.signing_key()), &wire, late)), sent);
 }
+
+#[test]
+fn a_block_that_closed_under_a_wrong_clock_holds_up_no_other() {
+    let (key, sent) = (forward_key(), payloads(3, 8));
+    let mut signer = filled(key.signing_key(), &blocks_of(1), &sent, after(86_400_000_000));
+    signer.flush(START);
+    let wire = drain(&mut signer);
+    assert_eq!(delivered(feed(&mut live(key.signing_key()), &wire, START)), sent);
+}
+
+#[test]
+fn a_block_of_a_key_that_ended_and_was_replaced_holds_up_no_other() {
+    let (ended, key, late) = (forward_key(), new_key(), after(200_000_000));
+    let mut signer = filled(ended.signing_key(), &blocks_of(1), &payloads(1, 8), late);
+    signer.reconfigure(&key, &blocks_of(1), late).unwrap();
+    signer.push(&mut Outbound::new(stream(), 1472), b"next", late).unwrap();
+    assert_eq!(signer.poll_transmit(late).unwrap_err(), Error::Expired);
+    assert_eq!(delivered(feed(&mut live(&key), &drain(&mut signer), late)), [b"next"]);
+}
+
+#[test]
+fn junk_notices_from_the_signer_s_own_address_take_no_checks_from_its_blocks() {
+    let (key, sent) = (forward_key(), payloads(20, 8));
+    let wire = sign(key.signing_key(), &blocks_of(1), &sent, START);
+    let (announcement, rest) = wire.split_first().unwrap();
+    let mut junk = announcement.clone();
+    *junk.last_mut().unwrap() ^= 1;
+    let mut verifier = live(key.signing_key());
+    feed(&mut verifier, std::slice::from_ref(announcement), START);
+    feed(&mut verifier, &vec![junk; 3000], START);
+    assert!(verifier.counters().rejected(Rejection::Throttled) > 0);
+    assert_eq!(delivered(feed(&mut verifier, rest, START)), sent);
+}

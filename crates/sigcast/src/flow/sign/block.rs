@@ -129,18 +129,16 @@ impl Block {
         }
     }
 
-    pub(super) fn can_be_signed(&self, now: Timestamp) -> bool {
-        self.key.can_sign(now)
-    }
-
     /// Under a forward-secure key, dates the block after `last` and takes that period's keys. This
     /// is done in order, so that times still rise if the key moves on while blocks are signed.
-    pub(super) fn date_after(&mut self, last: &mut Timestamp) -> Result<(), Error> {
+    pub(super) fn date_after(&mut self, last: &mut Timestamp, now: Timestamp) -> Result<(), Error> {
         if self.key.public_key().schedule().is_none() {
             return Ok(());
         }
-        let earliest = self.fields.name.id.max(last.saturating_add(Duration::from_micros(1)));
-        let dated = self.key.at(earliest)?;
+        let at =
+            |time: Timestamp| self.key.at(time.max(last.saturating_add(Duration::from_micros(1))));
+        // A block that closed while the clock was far ahead is dated anew.
+        let dated = at(self.fields.name.id).or_else(|_| at(self.key.signing_time(now)))?;
         let sealer = self.key.sealer().and_then(|sealer| sealer.at(dated.time).ok());
         let sealer = sealer.filter(|sealer| sealer.time == dated.time).map(|sealer| sealer.key);
         self.period = Some(Period { key: dated.key, proof: dated.proof, sealer });

@@ -297,8 +297,8 @@ impl Signer {
 
     /// Closes the open block if it is due, and gives the next thing to send.
     ///
-    /// After [`Error::Expired`] all blocks still wait, and can be signed once the key has advanced.
-    /// After any other error one block is lost.
+    /// While the key [cannot sign](Self::can_sign), this gives [`Error::Expired`] and all blocks
+    /// wait for the key to advance. After any other failure one block is lost.
     pub fn poll_transmit(&mut self, now: Timestamp) -> Result<Option<Transmit>, Error> {
         self.poll(now);
         self.next(None)
@@ -454,7 +454,7 @@ impl Signer {
 
     fn next(&mut self, workers: Option<&dyn Workers>) -> Result<Option<Transmit>, Error> {
         if self.has_closed_block() {
-            return self.outbox.next_block(self.now, workers);
+            return self.outbox.next_block(&self.key, self.now, workers);
         }
         match std::mem::take(&mut self.is_time_new) && self.outbox.has_notices() {
             true => self.outbox.due_notices(self.key.signing_time(self.now)),

@@ -11,6 +11,7 @@ use sigcast_core::Timestamp;
 use super::block::{Block, Buffers, SignedPacket, sign_all};
 use crate::flow::detached::Repairer;
 use crate::flow::forward::Announcer;
+use crate::key::SecretKey;
 use crate::scheme::LANES;
 use crate::{Error, Workers};
 
@@ -114,13 +115,18 @@ impl Outbox {
         self.announcer.is_some() || self.repairer.is_some()
     }
 
-    /// The oldest closed block, signed, behind the notices that it needs.
+    /// The oldest closed block, signed, behind the notices that it needs. While the signer's `key`
+    /// cannot sign, all blocks wait.
     pub(super) fn next_block(
         &mut self,
+        key: &SecretKey,
         now: Timestamp,
         workers: Option<&dyn Workers>,
     ) -> Result<Option<Transmit>, Error> {
         if self.signed == 0 && !self.blocks.is_empty() {
+            if !key.can_sign(now) {
+                return Err(Error::Expired);
+            }
             self.sign_waiting(now, workers)?;
         }
         let Some(block) = self.pop() else { return Ok(None) };
@@ -174,17 +180,18 @@ impl Outbox {
 
     /// Signs the blocks at the front together: one batch of them, or with `workers` all.
     fn sign_waiting(&mut self, now: Timestamp, workers: Option<&dyn Workers>) -> Result<(), Error> {
-        if !self.blocks[0].can_be_signed(now) {
-            return Err(Error::Expired);
-        }
         let most = if workers.is_some() { usize::MAX } else { LANES };
         let mut count = 0;
         for block in self.blocks.iter_mut().take(most) {
             block.spreads =
                 self.spreads && self.urgency == Urgency::WhenDue && !block.holds_marks();
-            match block.date_after(&mut self.last_dated) {
+            match block.date_after(&mut self.last_dated, now) {
                 Ok(()) => count += 1,
-                Err(error) if count == 0 => return Err(error),
+                // A block whose key has ended and been replaced is lost, or it would hold up all others.
+                Err(error) if count == 0 => {
+                    self.pop();
+                    return Err(error);
+                }
                 Err(_) => break,
             }
         }

@@ -35,7 +35,9 @@ impl VerifierState {
             return Ok(false);
         }
 
-        let (payment, surcharge) = (self.pay(arrival)?, self.notices.surcharge());
+        let payment =
+            self.notices_budget.pay(arrival.sender, arrival.time).ok_or(Rejection::Throttled)?;
+        let surcharge = self.notices.surcharge();
         let Self { keys, admission, notices, options, .. } = self;
         let (audit, content) = (&mut admission.audit, notices.restore().unwrap_or_default());
         let seal = Seal::parse(content)
@@ -58,7 +60,7 @@ impl VerifierState {
             Some(false) if surcharge == 0 => Outcome::Unneeded,
             _ => Outcome::Wasted { surcharge },
         };
-        self.budget.settle(payment, outcome);
+        self.notices_budget.settle(payment, outcome);
         Ok(is_new.ok_or(Rejection::BadSignature)? && !is_seal)
     }
 }

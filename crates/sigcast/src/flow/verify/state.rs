@@ -21,6 +21,9 @@ pub(crate) struct VerifierState {
     pub(crate) stopwatch: Stopwatch,
     /// The shards of announcements and seals that are not whole yet.
     pub(super) notices: Assembly,
+    /// Notices do not share `budget`. A junk notice that needs decoding costs seventeen checks, and
+    /// would starve blocks that much sooner; and a seal that is throttled is never sent again.
+    pub(super) notices_budget: Budget,
 }
 
 impl VerifierState {
@@ -32,10 +35,11 @@ impl VerifierState {
             admission: Admission::new(options),
             stopwatch: Stopwatch::default(),
             notices: Assembly::default(),
+            notices_budget: Budget::new(options.throttle),
         })
     }
 
-    /// Pays for one signature check on behalf of the datagram's sender.
+    /// Pays for the check of a block or a manifest, on behalf of the datagram's sender.
     pub(crate) fn pay(&mut self, arrival: &Arrival<'_>) -> Result<Payment, Rejection> {
         self.budget.pay(arrival.sender, arrival.time).ok_or(Rejection::Throttled)
     }
