@@ -53,3 +53,8 @@ pub use sigcast_core::Timestamp;
 pub use sigcast_core::hash::hash_kernel;
 use sigcast_core::{bytes, hash, tree};
 pub use workers::Workers;
+
+/// Runs the examples of the manual's Rust page.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/reference/rust.md")]
+struct Manual;
