@@ -57,6 +57,30 @@ def extension_headers(payload):
     return c.ipv6(hop_by_hop + routing + options + c.udp(payload), "fd00::2", protocol=0)
 
 
+@pytest.mark.parametrize("kind", [131, 137], ids=["loose", "strict"])
+@pytest.mark.parametrize(("pointer", "end"), [(4, "10.0.0.9"), (8, "10.0.0.9"), (12, "10.0.0.2")])
+def test_a_checksum_covers_the_end_of_a_source_route(kind, pointer, end):
+    hops = b"".join(ipaddress.ip_address(hop).packed for hop in ["10.0.0.8", "10.0.0.9"])
+    options = bytes([148, 4, 0, 0, 1, kind, 11, pointer]) + hops
+
+    def routed(datagram):
+        return c.ethernet(c.ipv4(datagram, "10.0.0.2", options=options))
+
+    # A tunnel's own checksum is set again only if it has one.
+    vxlan = bytearray(c.udp(b"\x08" + bytes(7) + FRAMES[2], port=4789))
+    vxlan[7] = 1
+    Path("in.pcap").write_bytes(c.pcap([routed(c.udp(b"routed")), routed(bytes(vxlan))]))
+    sign("-- in.pcap signed")
+    assert verify("signed verified")["delivered"] == 2
+    addresses = ipaddress.ip_address(c.SOURCE).packed + ipaddress.ip_address(end).packed
+    for path in ["signed", "verified"]:
+        records = Path(path).read_bytes()[24:]
+        for _ in range(2):
+            length = 16 + int.from_bytes(records[8:12], "little")
+            datagram, records = records[16 + 14 + 20 + len(options) : length], records[length:]
+            assert c.checksum(addresses + b"\0\x11" + datagram[4:6] + datagram) == 0xFFFF
+
+
 def fragments(payload, ident, version):
     data, found = c.udp(payload), []
     for at in range(0, len(data), 1000):

@@ -58,11 +58,11 @@ fn round_trip(form: fn(PathBuf) -> Endpoint, input: &[u8]) {
 }
 
 pub fn capture(input: &[u8]) {
-    round_trip(Endpoint::Capture, input);
+    round_trip(Endpoint::capture, input);
 }
 
 pub fn lines(input: &[u8]) {
-    round_trip(Endpoint::Lines, input);
+    round_trip(Endpoint::lines, input);
 }
 
 /// Endpoints, PKCS#11 URIs and the values of flags. Nothing is opened, and under fuzzing no name is resolved.
@@ -96,7 +96,7 @@ pub fn config(input: &[u8]) {
 pub fn state(input: &[u8]) {
     let job = Job::Verify(Verifying { state: Some(file("state", input)), ..verifying() });
     let route =
-        Route { stream: None, from: vec![Endpoint::Lines(file("in", b""))], to: Vec::new() };
+        Route { stream: None, from: vec![Endpoint::lines(file("in", b""))], to: Vec::new() };
     if Relay::open(&Plan::new(job, vec![route])).is_err() {
         assert_eq!(fs::read(DIRECTORY.join("state")).unwrap(), input);
     }

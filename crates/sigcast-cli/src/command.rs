@@ -105,8 +105,9 @@ pub struct Sign {
 impl Sign {
     pub fn run(self) -> Result<Outcome> {
         self.observers.run(&mut || {
-            let open_input = self.from.url().filter(|_| !self.any_source);
-            open_input.map_or(Ok(()), |url| url.ensure_known_senders())?;
+            if !self.any_source {
+                self.from.ensure_known_senders()?;
+            }
             let job = CommandSigning {
                 key: keys::command::read_secret(&self.key)?,
                 masks: self.masks as usize,

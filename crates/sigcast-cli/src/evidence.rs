@@ -10,9 +10,9 @@ use sigcast::flow::{self, Rejection, Statement};
 use sigcast::receipt::Request;
 use sigcast_io::{Ending, Endpoint, Output, console, files, units};
 use sigcast_relay::evidence::{Dating, Search, read, weigh};
+use sigcast_relay::keys;
 use sigcast_relay::keys::revocation::Revocations;
 use sigcast_relay::receipt::stored::read_proof;
-use sigcast_relay::{job, keys};
 
 use crate::output::{Outcome, print, print_fields};
 
@@ -88,14 +88,14 @@ impl Export {
     fn run(&self) -> Result<Outcome> {
         let inputs = || [&self.capture].into_iter().chain(&self.detached);
         ensure!(
-            inputs().all(|input| input.url().is_none()),
+            inputs().all(|input| !input.traits().is_live),
             "evidence comes from a file; record the flow into a capture first"
         );
         files::ensure_distinct(
-            inputs().filter_map(Endpoint::path).chain([&*self.key]),
+            inputs().filter_map(|it| it.path()).chain([&*self.key]),
             [&*self.out].into_iter().chain(self.seal.as_deref()),
         )?;
-        job::ensure_not_signed(&self.out)?;
+        sigcast_io::ensure_not_signed(&self.out)?;
         let key = keys::read_public(&self.key)?;
         let search = Search {
             capture: &self.capture,

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use sigcast_io::{Endpoint, console, files, stopping, units};
+use sigcast_io::{console, files, stopping, units};
 use sigcast_relay::job::Plan;
 use sigcast_relay::keys::SecretKeyReader;
 use sigcast_relay::{config, systemd};
@@ -41,7 +41,7 @@ impl Run {
         let (plan, metrics) = read()?;
         if self.check {
             // An output that exists is appended to, which needs no right to its directory.
-            let outputs = Vec::from_iter(plan.outputs().into_iter().filter_map(Endpoint::path));
+            let outputs = Vec::from_iter(plan.outputs().into_iter().filter_map(|it| it.path()));
             let mut made =
                 plan.files_written().filter(|path| !(outputs.contains(path) && path.exists()));
             made.try_for_each(files::ensure_writable)?;

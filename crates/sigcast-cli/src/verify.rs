@@ -10,7 +10,7 @@ use sigcast_io::units::{self, Limit, parse_limit};
 use sigcast_io::{Endpoint, console};
 use sigcast_relay::job::{Completeness, Job, Plan, Route, Strength, Verifying};
 use sigcast_relay::keys::revocation::Revocations;
-use sigcast_relay::{job, keys, settings};
+use sigcast_relay::{keys, settings};
 
 use crate::endpoint::{self, ENDPOINTS};
 use crate::flow::Common;
@@ -109,7 +109,7 @@ impl Verify {
                 files_read: [&self.key[..], &revoked.files].concat(),
                 ..Plan::new(Job::Verify(job), vec![route])
             };
-            if self.common.detached.is_empty() && job::holds_manifests(&self.from) {
+            if self.common.detached.is_empty() && sigcast_io::holds_manifests(&self.from) {
                 console::notice(format!(
                     "{} holds manifests, and is verified as a detached flow",
                     self.from

@@ -1,24 +1,19 @@
 //! Where datagrams come from and go to. Every kind of endpoint moves batches.
 //!
+//! `batch` holds what is moved, and `endpoint` what every kind has in common. The kinds are `udp`,
+//! `capture`, `lines` and `raw`, of which the last three share `records`. `spelling` lists them.
+//!
 //! This crate is a part of the `sigcast` program, and promises no stable API.
 
 mod batch;
 mod capture;
-mod compression;
+mod damage;
 mod endpoint;
-mod file_sink;
-mod health;
-mod input;
-mod kind;
 mod lines;
-mod open;
-mod order;
-mod output;
 mod raw;
+mod records;
 mod replay;
 mod spelling;
-mod spool;
-mod tail;
 mod udp;
 
 pub mod console;
@@ -31,14 +26,17 @@ pub mod text;
 pub mod tun;
 pub mod units;
 
-pub use batch::{Batch, Damage, Item, Kept, Kind, Origin};
-pub use capture::{OpaqueFrames, Reassembler, Tunnels, has_offloaded_checksum, is_capture};
-pub use compression::{Compression, decompressed};
-pub use endpoint::{Carries, Ending, Failures, Misses, Pace, Sink, SinkOptions, Source};
-pub use health::{Backlog, Patience};
-pub use kind::{FileKind, is_packet, is_signed};
-pub use output::{Access, Output};
+pub use batch::{Addresses, Batch, Item, Kept, Kind, Origin};
+pub use capture::{Reassembler, ensure_not_signed, holds_manifests, tunnels_by_manifests};
+pub use damage::{Damage, OpaqueFrames};
+pub use endpoint::health::{Backlog, Patience};
+pub use endpoint::sink::{Access, DetachedPart, Ending, Failures, Sink, SinkOptions};
+pub use endpoint::traits::{
+    Boundaries, COMPANION_OFFSETS, Carries, LEAST_OVERHEAD, Pace, StreamName, Traits,
+};
+pub use endpoint::{Endpoint, Extent, Learnt, Misses, Source, Tunnels};
+pub use records::compression::{Compression, decompressed};
+pub use records::kind::{FileKind, is_capture, is_signed};
+pub use records::output::Output;
 pub use replay::Replay;
-pub use spelling::Endpoint;
-pub use tail::{Extent, Learnt};
-pub use udp::{Peer, Responder, UdpSource, UdpUrl, can_split_trains};
+pub use udp::{Peer, Responder, can_split_trains};

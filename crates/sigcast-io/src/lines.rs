@@ -1,21 +1,122 @@
 //! One message a line. A payload is a line's bytes as they are; a signed packet is in base64.
 
+use std::fs::File;
 use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use sigcast::flow::MAX_PAYLOAD;
 
-use crate::batch::Span;
-use crate::file_sink::{Format, Target};
-use crate::input::{Content, MAX_ITEMS, Parsed, Parser};
-use crate::{Carries, Damage, Item, Kind, Origin, text};
+use crate::batch::{Item, Kind, MAX_ITEMS, Origin, Span};
+use crate::damage::Damage;
+use crate::endpoint::sink::{Sink, SinkOptions};
+use crate::endpoint::traits::{Boundaries, Carries, Traits};
+use crate::endpoint::{Endpoint, Extent, Learn, Learnt, Source, SourceOptions, Transport};
+use crate::files::{Draft, tail};
+use crate::records::compression::Compression;
+use crate::records::kind::{self, FileKind, MAX_SIGNED_LINE, decode_line};
+use crate::records::output::Output;
+use crate::records::sink::{FileSink, Format, Target};
+use crate::records::source::{Content, FileSource, Parsed, Parser};
+use crate::text;
 
-/// Holds the longest packet in base64. A longer line counts as unsigned.
-const MAX_SIGNED_LINE: usize = 3 * MAX_PAYLOAD;
+/// Holds the longest signed line, and a forward-secure key's last announcement.
+const TAIL_OF_LINES: u64 = 16 << 20;
 
-pub(crate) struct Reader {
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Lines(PathBuf);
+
+impl Endpoint {
+    pub fn lines(path: PathBuf) -> Self {
+        Self::new(Lines(path))
+    }
+}
+
+impl Transport for Lines {
+    fn traits(&self) -> Traits {
+        Traits { boundaries: Boundaries::LineFeeds, ..Traits::default() }
+    }
+
+    fn source(&self, options: SourceOptions<'_>) -> Result<Box<dyn Source>> {
+        Ok(Box::new(FileSource::open(&self.0, Reader::new(options.carries))?))
+    }
+
+    fn sink(&self, SinkOptions { carries, access, .. }: SinkOptions) -> Result<Box<dyn Sink>> {
+        let output = Output::open(&self.0, false, access)?.compressed_as(&self.0);
+        Ok(FileSink::boxed(Writer { carries }, output.of_lines(carries)))
+    }
+
+    fn path(&self) -> Option<&Path> {
+        Some(&self.0)
+    }
+
+    fn ensure_same_kind(&self, carries: Carries) -> Result<()> {
+        kind::ensure_replaceable(&self.0, carries)
+    }
+
+    fn mend(&self, carries: Carries, extent: Extent, learn: Learn<'_>) -> Learnt<()> {
+        let (path, is_signed) = (&self.0, carries == Carries::Packets);
+        let is_compressed = Compression::named_by(path).is_some();
+        // A plain payload may start with any bytes.
+        if (is_compressed || is_signed) && !kind::is_compressed_as_named(path) {
+            return Ok(Err(kind::MISNAMED.into()));
+        }
+        if is_compressed {
+            return FileSource::open(path, Reader::new(carries))?.mend(path, learn);
+        }
+        let mut read_lines = |parser| {
+            let mut source = FileSource::open(path, parser)?;
+            if extent == Extent::Tail {
+                source.skip_to(path.metadata()?.len().saturating_sub(TAIL_OF_LINES))?;
+            }
+            learn(&mut |visit| source.read_all(visit))
+        };
+        if !is_signed {
+            // The output moves a torn line out at its first write.
+            return read_lines(Reader::of_finished_lines(Carries::Payloads));
+        }
+        if FileKind::of(path) != FileKind::SignedLines {
+            return Ok(Err("it holds no signed lines".into()));
+        }
+        ensure_utf8(path)?;
+        let learnt = read_lines(Reader::new(carries))?;
+        match tail::unfinished_line(path, b"\r\n")? {
+            None => Ok(learnt),
+            // An editor may have dropped only the line's end.
+            Some(_) if learnt.is_ok() => tail::finish_line(path),
+            Some(last) => match read_lines(Reader::of_finished_lines(carries))? {
+                Ok(()) => tail::move_out(path, last, "a torn line"),
+                refused => Ok(refused),
+            },
+        }
+    }
+}
+
+impl fmt::Display for Lines {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "lines:{}", self.0.display())
+    }
+}
+
+/// An editor may have saved signed lines as UTF-16, to which no UTF-8 can be appended.
+fn ensure_utf8(path: &Path) -> Result<()> {
+    let start = kind::start_of(path);
+    if text::of_message(&start).is_none_or(|text| start.ends_with(text.as_bytes())) {
+        return Ok(());
+    }
+    let draft = Draft::new(path, 0o666)?;
+    let copied = File::open(path)
+        .and_then(text::reader)
+        .and_then(|mut lines| io::copy(&mut lines, &mut draft.file()))
+        .and_then(|_| draft.file().sync_all());
+    copied.with_context(|| format!("cannot save {} as UTF-8", path.display()))?;
+    draft.publish()
+}
+
+struct Reader {
     carries: Carries,
     lines: u64,
     /// How far the unfinished line has been searched, so that a slow pipe costs linear time.
@@ -27,12 +128,12 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
-    pub(crate) fn new(carries: Carries) -> Self {
+    fn new(carries: Carries) -> Self {
         let (lines, searched, is_overlong) = Default::default();
         Self { carries, lines, searched, is_overlong, takes_unfinished: true }
     }
 
-    pub(crate) fn of_finished_lines(carries: Carries) -> Self {
+    fn of_finished_lines(carries: Carries) -> Self {
         Self { takes_unfinished: false, ..Self::new(carries) }
     }
 
@@ -61,25 +162,15 @@ impl Reader {
             }
         } else if self.carries == Carries::Packets {
             // A line that is not base64 goes on as it is, to be counted as unsigned.
-            match decode(&input[range], out.made) {
-                Some(packet) if packet.len() == 0 => return Ok(()),
-                Some(packet) => body = packet,
+            match decode_line(&input[range], out.made) {
+                Some(packet) if packet.is_empty() => return Ok(()),
+                Some(packet) => body = Span::made(packet),
                 None => {}
             }
         }
         out.items.push(Item::new(kind, self.lines, body));
         Ok(())
     }
-}
-
-/// Files that were joined have a byte-order mark in a later line too.
-fn decode(line: &[u8], made: &mut Vec<u8>) -> Option<Span> {
-    let start = made.len();
-    if STANDARD.decode_vec(text::of_message(line)?.trim_ascii(), made).is_err() {
-        made.truncate(start);
-        return None;
-    }
-    Some(Span::made(start..made.len()))
 }
 
 impl Parser for Reader {
@@ -125,8 +216,8 @@ impl Parser for Reader {
     }
 }
 
-pub(crate) struct Writer {
-    pub(crate) carries: Carries,
+struct Writer {
+    carries: Carries,
 }
 
 impl Format for Writer {

@@ -1,24 +1,88 @@
 //! A byte stream cut into payloads, or payloads joined into one.
 
-use anyhow::Result;
+use std::fmt;
+use std::path::{Path, PathBuf};
 
-use crate::batch::Span;
-use crate::file_sink::{Format, Target};
-use crate::input::{Content, MAX_ITEMS, Parsed, Parser};
-use crate::{Item, Kind, Origin, Output, console};
+use anyhow::{Context, Result, ensure};
+use sigcast::flow::MAX_PAYLOAD;
 
-pub(crate) const NO_BOUNDARIES: &str = "raw: keeps no packet boundaries, so it cannot hold signed packets; use a capture or lines:PATH";
+use crate::batch::{Item, Kind, MAX_ITEMS, Origin, Span};
+use crate::endpoint::sink::{DetachedPart, Sink, SinkOptions};
+use crate::endpoint::traits::{Boundaries, Carries, Traits};
+use crate::endpoint::{Source, SourceOptions, Transport};
+use crate::records::kind;
+use crate::records::output::Output;
+use crate::records::sink::{FileSink, Format, Target};
+use crate::records::source::{Content, FileSource, Parsed, Parser};
+use crate::{console, files};
 
-pub(crate) struct Reader {
+/// Seven MPEG-TS packets.
+const DEFAULT_SIZE: usize = 1316;
+const NO_BOUNDARIES: &str = "raw: keeps no packet boundaries, so it cannot hold signed packets; use a capture or lines:PATH";
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Raw {
+    path: PathBuf,
+    size: usize,
+}
+
+impl Raw {
+    /// Reads what follows `raw:`. A `?` starts options only if a `=` follows, so that it can also be
+    /// part of a file name.
+    pub(crate) fn parse(text: &[u8], path: impl Fn(&[u8]) -> Result<PathBuf>) -> Result<Self> {
+        let Some(at) = memchr::memrchr(b'?', text).filter(|&at| text[at..].contains(&b'=')) else {
+            return Ok(Self { path: path(text)?, size: DEFAULT_SIZE });
+        };
+        let option = String::from_utf8_lossy(&text[at + 1..]);
+        let size = option
+            .strip_prefix("size=")
+            .context("raw: has one option, as in raw:PATH?size=1316")?;
+        let size = size.parse().ok().filter(|size| (1..=MAX_PAYLOAD).contains(size));
+        let size = size.with_context(|| format!("size must be from 1 to {MAX_PAYLOAD} bytes"))?;
+        Ok(Self { path: path(&text[..at])?, size })
+    }
+}
+
+impl Transport for Raw {
+    fn traits(&self) -> Traits {
+        Traits { boundaries: Boundaries::Lost, ..Traits::default() }
+    }
+
+    fn source(&self, options: SourceOptions<'_>) -> Result<Box<dyn Source>> {
+        ensure!(options.carries != Carries::Packets, NO_BOUNDARIES);
+        Ok(Box::new(FileSource::open(&self.path, Reader { size: self.size, count: 0 })?))
+    }
+
+    fn sink(&self, options: SinkOptions) -> Result<Box<dyn Sink>> {
+        ensure!(options.carries != Carries::Packets, NO_BOUNDARIES);
+        let is_listed =
+            options.detached == Some(DetachedPart::Payloads { has_stored_manifests: true });
+        let size = (is_listed && !files::is_stream(&self.path)).then_some(self.size);
+        let output = Output::open(&self.path, true, options.access)?;
+        Ok(FileSink::boxed(Writer { size, has_short_payload: false }, output))
+    }
+
+    fn path(&self) -> Option<&Path> {
+        Some(&self.path)
+    }
+
+    fn ensure_same_kind(&self, carries: Carries) -> Result<()> {
+        kind::ensure_replaceable(&self.path, carries)
+    }
+}
+
+impl fmt::Display for Raw {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "raw:{}", self.path.display())
+    }
+}
+
+struct Reader {
     size: usize,
     count: u64,
 }
 
 impl Reader {
-    pub(crate) fn new(size: usize) -> Self {
-        Self { size, count: 0 }
-    }
-
     fn push(&mut self, range: std::ops::Range<usize>, out: &mut Parsed<'_>) {
         self.count += 1;
         out.items.push(Item::new(Kind::Datagram, self.count, Span::read(range)));
@@ -44,16 +108,10 @@ impl Parser for Reader {
     }
 }
 
-pub(crate) struct Writer {
+struct Writer {
     /// The length at which the file will be cut into payloads again, if it will.
     size: Option<usize>,
     has_short_payload: bool,
-}
-
-impl Writer {
-    pub(crate) fn new(size: Option<usize>) -> Self {
-        Self { size, has_short_payload: false }
-    }
 }
 
 impl Format for Writer {

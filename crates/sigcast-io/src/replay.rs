@@ -1,14 +1,16 @@
-//! Reads a capture no faster than it was recorded.
+//! Reads an input that has times no faster than it was recorded.
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use sigcast::Timestamp;
 
-use crate::{Batch, Pace, Source};
+use crate::batch::Batch;
+use crate::endpoint::Source;
+use crate::endpoint::traits::Pace;
 
 pub struct Replay {
-    capture: Box<dyn Source>,
+    source: Box<dyn Source>,
     read_ahead: Batch,
     next: usize,
     due: Batch,
@@ -17,8 +19,8 @@ pub struct Replay {
 }
 
 impl Replay {
-    pub fn new(capture: Box<dyn Source>) -> Self {
-        Self { capture, read_ahead: Batch::default(), next: 0, due: Batch::default(), origin: None }
+    pub fn new(source: Box<dyn Source>) -> Self {
+        Self { source, read_ahead: Batch::default(), next: 0, due: Batch::default(), origin: None }
     }
 
     /// How long until the next item is due; `None` if none has been read.
@@ -35,9 +37,9 @@ impl Source for Replay {
     fn read(&mut self, wait: Duration) -> Result<Option<&Batch>> {
         self.due.clear();
         if self.next == self.read_ahead.len() {
-            let Some(batch) = self.capture.read(wait)? else { return Ok(None) };
+            let Some(batch) = self.source.read(wait)? else { return Ok(None) };
             self.read_ahead.clear();
-            batch.iter().for_each(|origin| self.read_ahead.push_copy(&origin, origin.body()));
+            batch.iter().for_each(|origin| _ = self.read_ahead.push_copy(&origin, origin.body()));
             self.next = 0;
         }
         std::thread::sleep(self.until_next().unwrap_or_default().min(wait));
@@ -51,11 +53,11 @@ impl Source for Replay {
     }
 
     fn pace(&self) -> Pace {
-        if self.capture.pace() == Pace::Stored { Pace::Replayed } else { Pace::Piped }
+        if self.source.pace() == Pace::Stored { Pace::Replayed } else { Pace::Piped }
     }
 
     fn progress(&self) -> (u64, Option<u64>) {
-        self.capture.progress()
+        self.source.progress()
     }
 
     fn has_leftover(&self) -> bool {
@@ -63,6 +65,6 @@ impl Source for Replay {
     }
 
     fn cut_short(&self) -> Option<&str> {
-        self.capture.cut_short()
+        self.source.cut_short()
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use nix::time::ClockId;
-use sigcast_io::{Endpoint, UdpUrl};
+use sigcast_io::Endpoint;
 use sigcast_relay::job::{Job, Plan, Route};
 use sigcast_relay::report::Report;
 use sigcast_relay::{Relay, Supervisor};
@@ -18,7 +18,7 @@ pub fn any_port() -> SocketAddr {
 }
 
 pub fn endpoint(address: SocketAddr) -> Endpoint {
-    Endpoint::Udp(UdpUrl::new(address))
+    Endpoint::udp(address)
 }
 
 /// A socket whose reads give up after `patience`.

@@ -39,7 +39,7 @@ impl Traffic {
 
     /// The first million UDP datagrams, at their own pace unless there is a `rate`.
     pub fn captured(capture: &Endpoint, rate: Option<Rate>) -> Result<Self> {
-        ensure!(matches!(capture, Endpoint::Capture(_)), "--capture is a pcap or pcapng file");
+        ensure!(capture.capture_path().is_some(), "--capture is a pcap or pcapng file");
         let (mut source, mut found) = (capture.open_source(Carries::Payloads)?, Vec::new());
         while found.len() < MAX_CAPTURED
             && let Some(batch) = source.read(Duration::from_secs(1))?

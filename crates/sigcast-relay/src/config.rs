@@ -299,7 +299,7 @@ impl Reader<'_> {
             let place = |name: &Path| {
                 if are_written { self.output(name) } else { self.directory.join(name) }
             };
-            Endpoint::parse(text.as_ref()).map(|endpoint| endpoint.placed(place))
+            Endpoint::parse_placed(text.as_ref(), &place)
         };
         let values = setting
             .get_ref()

@@ -7,9 +7,10 @@ use anyhow::{Result, bail, ensure};
 use sigcast::Timestamp;
 use sigcast::flow::{self, EvidenceCollector, Rejection, Stream};
 use sigcast::key::PublicKey;
-use sigcast_io::{Carries, Damage, Endpoint, Kind, Origin, Source, console, files, units};
+use sigcast_io::{
+    Boundaries, Carries, Damage, Endpoint, Kind, Origin, Source, console, files, units,
+};
 
-use crate::job;
 use crate::keys::revocation::Claim;
 
 /// A receipt is timely up to this long after the end of the packet's period, when its seal is due.
@@ -58,10 +59,11 @@ impl Search<'_> {
             })
         };
         let manifests =
-            self.detached.or(job::holds_manifests(self.capture).then_some(self.capture));
-        let tunnels = manifests
-            .map(|file| job::tunnels_by_manifests(file, [key].into_iter(), self.streams.to_vec()));
-        let source = self.capture.open_source_with(carries, tunnels.unwrap_or_default())?;
+            self.detached.or(sigcast_io::holds_manifests(self.capture).then_some(self.capture));
+        let tunnels = manifests.map(|file| {
+            sigcast_io::tunnels_by_manifests(file, [key].into_iter(), self.streams.to_vec())
+        });
+        let source = Endpoint::open_sources(&[self.capture], carries, tunnels.unwrap_or_default())?;
         let mut is_complete = search(source, &mut collectors, true)?;
         ensure!(!collectors.is_empty(), "{} has no frame {}", self.capture, self.frame);
         // What is needed may also lie before the frame, where a pipe cannot be read again.
@@ -84,7 +86,8 @@ impl Search<'_> {
         key: &PublicKey,
     ) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         let named = Vec::from_iter(self.streams.iter().map(|name| Stream::named(name)));
-        let addressed = Stream::addressed_to(origin.item.destination);
+        let addressed =
+            origin.item.destination().map_or_else(Stream::unnamed, Stream::addressed_to);
         crate::flow::datagrams_in(origin, std::slice::from_ref(key), addressed, &named)
     }
 
@@ -125,10 +128,13 @@ impl Search<'_> {
                 self.frame
             ));
         }
-        let usual = [&origin.item.destination.to_string(), "", "+1", "+2", "+4"].map(String::from);
+        let addressed = origin.item.destination().map(|destination| destination.to_string());
+        let usual =
+            Vec::from_iter(addressed.into_iter().chain(["", "+1", "+2", "+4"].map(String::from)));
         let names = if self.streams.is_empty() { &usual[..] } else { self.streams };
         // A file of lines does not show whether a payload ended in a line feed of its own.
-        let is_line = self.detached.is_some() && matches!(self.capture, Endpoint::Lines(_));
+        let is_line =
+            self.detached.is_some() && self.capture.traits().boundaries == Boundaries::LineFeeds;
         let forms = [Some(datagram.to_vec()), is_line.then(|| [datagram, b"\n"].concat())];
         let guesses =
             names.iter().flat_map(|name| forms.iter().flatten().map(move |form| (name, form)));

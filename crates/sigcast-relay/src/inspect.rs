@@ -14,10 +14,10 @@ pub fn describe(origin: &Origin<'_>) -> Option<Value> {
         }
         _ => return None,
     };
-    if origin.has_addresses() {
+    if let Some(addresses) = item.addresses {
         object["time"] = item.time.map(units::date).into();
-        object["source"] = item.source.to_string().into();
-        object["destination"] = item.destination.to_string().into();
+        object["source"] = addresses.source.to_string().into();
+        object["destination"] = addresses.destination.to_string().into();
     }
     let fields = match (Packet::parse(datagram), Shard::parse(datagram)) {
         (_, Ok(shard)) => json!({
@@ -108,9 +108,9 @@ impl Overview {
                 }
             }
             (Kind::OtherFrame, _) => self.other_frames += 1,
-            (Kind::Damaged(Damage::NotUnderstood(_)), _) => {
+            (Kind::Damaged(Damage::NotUnderstood(wrapping)), _) => {
                 self.opaque_frames += 1;
-                self.warnings.note(origin.item);
+                self.warnings.note(origin.item.number, wrapping);
             }
             (Kind::Damaged(_), _) => self.damaged_frames += 1,
             _ => {}

@@ -19,7 +19,7 @@ use prometheus_client::registry::Registry;
 use sigcast_io::{console, os};
 use tokio::sync::Semaphore;
 
-use crate::report::{COUNTERS, Counter, LineReport, Report};
+use crate::report::{COUNTERS, Counter, InputReport, Report};
 
 /// With one request to a connection and a time limit on it, idle clients cannot hold the server.
 const MAX_CONNECTIONS: usize = 64;
@@ -69,13 +69,13 @@ impl Metrics {
             outputs.map(|(name, count)| (vec![("output", console::printable(name))], *count)),
         );
 
-        let labels = |LineReport { stream, input, .. }: &LineReport| {
+        let labels = |InputReport { stream, input, .. }: &InputReport| {
             vec![("stream", console::printable(stream)), ("input", console::printable(input))]
         };
         page.total("input_received", "Datagrams on one input")
-            .extend(report.lines.iter().map(|line| (labels(line), line.received)));
+            .extend(report.inputs.iter().map(|line| (labels(line), line.received)));
         page.add("input_lost", MetricType::Gauge, "Packets missing on one input")
-            .extend(report.lines.iter().map(|line| (labels(line), line.lost)));
+            .extend(report.inputs.iter().map(|line| (labels(line), line.lost)));
         page.encode(|_| {})
     }
 }

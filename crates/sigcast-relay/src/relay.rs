@@ -1,14 +1,20 @@
 //! The loop that joins endpoints to a signer or a verifier.
+//!
+//! To follow a packet, start at [`Relay::step`]. It reads a batch from the [`Source`], hands that to the
+//! [`Stage`], and flushes the [`Outputs`] that the stage has written to. The stages of a flow are in
+//! `flow/sign` and `flow/verify`.
 
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use sigcast_io::{Ending, Endpoint, Kind, OpaqueFrames, Pace, Source};
+use sigcast_io::{
+    Batch, Damage, Ending, Kind, OpaqueFrames, Pace, Source, console, files, os, units,
+};
 
 use crate::job::{Job, Plan};
 use crate::report::{self, Report};
-use crate::stage::{Close, Lines, Outputs, Pool, Stage};
+use crate::stage::{Close, Inputs, Outputs, Pool, Stage};
 use crate::{command, flow, group};
 
 /// The longest that the loop waits before it looks at signals and updates the status.
@@ -22,9 +28,10 @@ const NAP: Duration = Duration::from_micros(250);
 const FULL_BATCH: usize = 64;
 /// After a stop, what the kernel has already taken in is still passed on, for this long at most.
 const LAST_CALL: Duration = Duration::from_millis(250);
-/// A piped capture whose first frame is dated within this of the clock is live. A capturing program
+/// A pipe whose first item is dated within this of the clock is live. A capturing program
 /// may have buffered it for a while.
 const DATED_NOW: Duration = Duration::from_secs(60);
+
 /// Whoever runs a relay: the terminal and its signals, a demo or a benchmark.
 pub trait Supervisor: Send {
     fn wants_stop(&self) -> bool;
@@ -40,11 +47,7 @@ pub struct Relay {
     outputs: Outputs,
     stage: Box<dyn Stage>,
     pool: Pool,
-    frames: report::Frames,
-    opaque_frames: OpaqueFrames,
-    datagrams: u64,
-    /// An age is held against each frame's own time.
-    needs_times: bool,
+    census: Census,
     awaits_first_frame: bool,
     /// A detached signer's payloads and manifests verify only together.
     files_end_together: bool,
@@ -54,10 +57,20 @@ pub struct Relay {
     failed_reloads: u64,
 }
 
+/// Counts the items of the input, whatever the stage makes of them.
+#[derive(Default)]
+struct Census {
+    datagrams: u64,
+    frames: report::Frames,
+    opaque_frames: OpaqueFrames,
+    /// Whether an age is held against each datagram's own time.
+    needs_times: bool,
+}
+
 /// Why the loop has ended.
 #[derive(Clone, Copy, PartialEq)]
 enum Exit {
-    /// The input has, or a live flow was stopped.
+    /// The input has ended, or a live flow was stopped.
     End,
     /// A pipe was stopped between two records.
     Paused,
@@ -65,10 +78,9 @@ enum Exit {
 }
 
 impl Relay {
-    /// Opens everything. It prints only what it does to existing files.
+    /// Opens everything, and prints only what is done to existing files.
     pub fn open(plan: &Plan) -> Result<Self> {
-        plan.check()?;
-        let source = plan.open_source()?;
+        let source = plan.check()?.open()?;
         let (pace, pool) = (source.pace(), Pool::new(plan.threads)?);
         let continued = flow::continuation::prepare(plan, pace)?;
         let stage: Box<dyn Stage> = match &plan.job {
@@ -90,17 +102,13 @@ impl Relay {
             source,
             stage,
             pool,
-            frames: report::Frames::default(),
-            opaque_frames: OpaqueFrames::default(),
-            datagrams: 0,
-            needs_times: plan.needs_times(pace),
+            census: Census { needs_times: plan.needs_times(pace), ..Census::default() },
             awaits_first_frame: pace == Pace::Piped,
             files_end_together: plan.job.is_signer()
                 && plan
                     .detached
                     .iter()
-                    .filter_map(Endpoint::path)
-                    .any(|path| !sigcast_io::files::is_stream(path)),
+                    .any(|manifests| manifests.path().is_some_and(|path| !files::is_stream(path))),
             allows_silence: plan.allows_silence,
             fixed_settings: plan.fixed_settings(),
             reloads: 0,
@@ -121,26 +129,26 @@ impl Relay {
         self.outputs.reopen_renamed()
     }
 
-    /// Switches to new keys and routes. Sockets that stay are kept open, so no packet is lost.
+    /// Switches to new keys and routes. Endpoints that stay are kept open, so no packet is lost.
     ///
     /// The inner error says why the plan was refused, and the relay goes on as it was. The outer
     /// one is a failure of the relay itself.
     pub fn reload(&mut self, plan: Result<Plan>) -> Result<Result<()>> {
         self.step(Duration::ZERO)?;
         let prepared = plan.and_then(|plan| {
-            plan.check()?;
+            let feed = plan.check()?;
             if let Some(((name, _), _)) =
                 plan.fixed_settings().iter().zip(&self.fixed_settings).find(|(new, old)| new != old)
             {
                 bail!("changing {name} needs a restart");
             }
-            let (lines, additions) =
-                (Lines::new(&plan)?, self.outputs.prepare(&plan, self.pace())?);
+            let (inputs, additions) =
+                (Inputs::new(&plan)?, self.outputs.prepare(&plan, self.pace())?);
             // The last step that can be refused.
-            plan.sockets().map_or(Ok(()), |urls| self.source.relisten(&urls))?;
-            Ok((plan, lines, additions))
+            feed.switch(&mut *self.source)?;
+            Ok((plan, inputs, additions))
         });
-        let (plan, lines, additions) = match prepared {
+        let (plan, inputs, additions) = match prepared {
             Ok(prepared) => prepared,
             Err(cause) => {
                 self.failed_reloads += 1;
@@ -148,12 +156,12 @@ impl Relay {
             }
         };
         additions.announce();
-        self.stage.take_leave(&plan, &mut self.outputs)?;
-        self.stage.reload(&plan, lines)?;
+        self.stage.before_reload(&plan, &mut self.outputs)?;
+        self.stage.reload(&plan, inputs)?;
         // Only an output that is being closed can fail here, and the others need not suffer for it.
         self.outputs
             .switch_to(&plan, additions)
-            .unwrap_or_else(|cause| sigcast_io::console::warning(format!("{cause:#}")));
+            .unwrap_or_else(|cause| console::warning(format!("{cause:#}")));
         self.reloads += 1;
         Ok(Ok(()))
     }
@@ -183,7 +191,7 @@ impl Relay {
 
     pub fn report(&self) -> Report {
         let mut report = Report {
-            frames: self.frames,
+            frames: self.census.frames,
             misses: self.source.misses(),
             unsent_by_output: self.outputs.unsent_by_output(),
             failures: self.outputs.failures(),
@@ -203,23 +211,10 @@ impl Relay {
     }
 
     fn pump(&mut self, supervisor: &mut dyn Supervisor) -> Result<Exit> {
-        sigcast_io::os::sharpen_timers();
+        os::sharpen_timers();
         let (mut last_watch, mut last_trim, mut batch) = (Instant::now(), Instant::now(), 0);
         while !supervisor.wants_stop() {
-            let nap = if (1..FULL_BATCH).contains(&batch) && !self.outputs.is_paced() {
-                self.stage.holds_for().min(NAP)
-            } else {
-                Duration::ZERO
-            };
-            let wait = if nap.is_zero() {
-                [self.stage.patience(), self.outputs.patience()]
-                    .into_iter()
-                    .flatten()
-                    .fold(TICK, Duration::min)
-            } else {
-                std::thread::sleep(nap);
-                Duration::ZERO
-            };
+            let wait = self.nap_or_timeout(batch);
             let stepped =
                 if self.outputs.wait_for_room(TICK)? { self.step(wait)? } else { Some(0) };
             match stepped {
@@ -232,51 +227,54 @@ impl Relay {
                 supervisor.watch(self)?;
                 last_watch = Instant::now();
                 if last_watch - last_trim >= TRIMMED_EVERY {
-                    sigcast_io::os::give_back_free_memory();
+                    os::give_back_free_memory();
                     last_trim = last_watch;
                 }
             }
         }
+        self.last_call()
+    }
+
+    /// Naps while datagrams trickle into an open block. Returns how long the next read may wait.
+    fn nap_or_timeout(&self, last_batch: usize) -> Duration {
+        let trickles = (1..FULL_BATCH).contains(&last_batch) && !self.outputs.is_paced();
+        let nap = if trickles { self.stage.holds_for().min(NAP) } else { Duration::ZERO };
+        if !nap.is_zero() {
+            std::thread::sleep(nap);
+            return Duration::ZERO;
+        }
+        [self.stage.timeout(), self.outputs.timeout()]
+            .into_iter()
+            .flatten()
+            .fold(TICK, Duration::min)
+    }
+
+    /// After a request to stop, passes on what has arrived already.
+    fn last_call(&mut self) -> Result<Exit> {
         let stopped = Instant::now();
         while self.pace() != Pace::Stored && stopped.elapsed() < LAST_CALL {
             match (self.step(Duration::ZERO)?, self.pace()) {
                 (Some(1..), _) => {}
                 (Some(0), Pace::Live) => break,
                 // Ctrl-C ends the writer of a pipe too, so its end proves nothing now.
-                _ => {
-                    return Ok(if self.source.has_leftover() {
-                        Exit::Interrupted
-                    } else {
-                        Exit::Paused
-                    });
-                }
+                _ if self.source.has_leftover() => return Ok(Exit::Interrupted),
+                _ => return Ok(Exit::Paused),
             }
         }
         Ok(if self.pace() == Pace::Live { Exit::End } else { Exit::Interrupted })
     }
 
-    /// Moves one batch, and returns its size; `None` at the end of the input.
+    /// Moves one batch from the source to the outputs. Returns its size, or `None` at the end of the input.
     fn step(&mut self, wait: Duration) -> Result<Option<usize>> {
         let is_timed = self.is_timed();
         let Some(batch) = self.source.read(wait)? else { return Ok(None) };
-        for origin in batch.iter() {
-            self.datagrams += u64::from(origin.item.kind == Kind::Datagram);
-            self.frames.count(origin.item.kind);
-            self.opaque_frames.note(origin.item);
-            ensure!(
-                !self.needs_times
-                    || origin.item.kind != Kind::Datagram
-                    || origin.item.time.is_some(),
-                "frame {} has no time, as no Simple Packet Block of pcapng has, so its age is not known; leave out --max-age",
-                origin.item.number
-            );
-        }
+        self.census.count(batch)?;
         if self.awaits_first_frame
             && let Some(frame) = batch.iter().find(|origin| origin.item.number > 0)
         {
             self.awaits_first_frame = false;
-            let (now, time) = (sigcast_io::units::now(), frame.item.time.unwrap_or_default());
-            self.stage.learn_liveness(sigcast_io::units::distance(now, time) <= DATED_NOW)?;
+            let (now, time) = (units::now(), frame.item.time.unwrap_or_default());
+            self.stage.learn_liveness(units::distance(now, time) <= DATED_NOW)?;
         }
         self.stage.handle(batch, &mut self.outputs)?;
         if is_timed || self.outputs.has_backlog() {
@@ -295,11 +293,12 @@ impl Relay {
         self.stage.finish(&mut self.outputs, close)?;
         self.outputs.drain()?;
         let cut_short = self.source.cut_short().or(self.stage.cut_short()).map(String::from);
-        let is_silent = self.datagrams == 0 && !self.allows_silence && exit != Exit::Interrupted;
+        let is_silent =
+            self.census.datagrams == 0 && !self.allows_silence && exit != Exit::Interrupted;
         // The manifests of a quiet day prove that its log is empty.
         if is_silent && !self.report().is_proved_whole() {
             // The verdicts say which frames were cut, or not understood.
-            let has_verdicts = self.frames.refused() > 0;
+            let has_verdicts = self.census.frames.refused() > 0;
             self.stage.commit(if has_verdicts { Ending::Whole } else { Ending::Interrupted })?;
             let cut = cut_short.map(|why| format!(" ({why})")).unwrap_or_default();
             bail!("{}{cut}", self.report().why_no_datagram(self.pace()));
@@ -318,11 +317,27 @@ impl Relay {
         let is_cut = self.pace().is_followed() && self.source.has_leftover();
         let left_out = if is_cut { "; its unfinished last record is left out" } else { "" };
         ensure!(exit != Exit::Interrupted, "stopped before the end of the input{left_out}");
-        ensure!(
-            unfit == 0,
-            "the output could not carry {}",
-            sigcast_io::units::count(unfit, "payload")
-        );
+        ensure!(unfit == 0, "the output could not carry {}", units::count(unfit, "payload"));
+        Ok(())
+    }
+}
+
+impl Census {
+    fn count(&mut self, batch: &Batch) -> Result<()> {
+        for item in batch.iter().map(|origin| origin.item) {
+            self.frames.count(item.kind);
+            match item.kind {
+                Kind::Datagram if self.needs_times && item.time.is_none() => bail!(
+                    "frame {} has no time, as no Simple Packet Block of pcapng has, so its age is not known; leave out --max-age",
+                    item.number
+                ),
+                Kind::Datagram => self.datagrams += 1,
+                Kind::Damaged(Damage::NotUnderstood(wrapping)) => {
+                    self.opaque_frames.note(item.number, wrapping)
+                }
+                _ => {}
+            }
+        }
         Ok(())
     }
 }

@@ -115,11 +115,11 @@ pub struct Verify {
 impl Verify {
     pub fn run(self) -> Result<Outcome> {
         ensure!(
-            !self.tunnel || matches!(self.from, Endpoint::Capture(_)),
+            !self.tunnel || self.from.traits().has_flows,
             "--tunnel reads a capture, and {} is none",
             self.from
         );
-        if let Some(to) = self.to.as_ref().and_then(Endpoint::path).filter(|_| !self.as_evidence) {
+        if let Some(to) = self.to.as_ref().and_then(|it| it.path()).filter(|_| !self.as_evidence) {
             ensure!(
                 !files::start_holds(to, &["SCG\x01", "SCG\x02"]),
                 "{} holds signed packets, which TO would overwrite; verify one capture at a time, and name a new file for the output",

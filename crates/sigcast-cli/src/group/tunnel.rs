@@ -225,7 +225,7 @@ impl Tunnel {
 
     fn open_evidence(&self, groups: &[KeyId]) -> Result<Option<Box<dyn Sink>>> {
         let Some(path) = &self.evidence else { return Ok(None) };
-        let capture = Endpoint::Capture(path.clone());
+        let capture = Endpoint::capture(path.clone());
         capture.ensure_same_kind(Carries::Ip)?;
         if files::holds_data(path) {
             // Another tunnel's file is neither cut nor moved.
@@ -243,15 +243,8 @@ impl Tunnel {
             })?;
             mended.or_else(|why| files::set_aside(path, &why))?;
         }
-        capture
-            .open_sink(SinkOptions {
-                carries: Carries::Ip,
-                access: Access { in_place: true, mode: 0o600, ..Access::WHOLE },
-                is_listed: false,
-                offload: false,
-                awaits_interface: false,
-            })
-            .map(Some)
+        let access = Access { in_place: true, mode: 0o600, ..Access::WHOLE };
+        capture.open_sink(SinkOptions::new(Carries::Ip, access)).map(Some)
     }
 
     fn announce(&self, running: &Running<'_>) -> Result<Option<Metrics>> {

@@ -110,8 +110,8 @@ fn describe_packet(origin: &Origin<'_>, trailer: Result<Trailer<'_>, &str>) -> V
     let mut about = json!({
         "frame": item.number,
         "type": trailer.err().unwrap_or("group_packet"),
-        "source": item.source.ip().to_string(),
-        "destination": item.destination.ip().to_string(),
+        "source": item.source().map(|address| address.ip().to_string()),
+        "destination": item.destination().map(|address| address.ip().to_string()),
     });
     if let Ok(trailer) = trailer {
         for (name, value) in [

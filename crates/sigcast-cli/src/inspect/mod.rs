@@ -48,13 +48,15 @@ impl Inspect {
     }
 
     fn explain(&self) -> Result<()> {
-        let path = match &self.file {
-            Endpoint::Udp(url) => bail!("inspect reads files; record {url} into a capture first"),
-            Endpoint::Capture(path) if keys::is_uri(path) => {
+        let path = match self.file.capture_path() {
+            _ if self.file.traits().is_live => {
+                bail!("inspect reads files; record {} into a capture first", self.file)
+            }
+            Some(path) if keys::is_uri(path) => {
                 bail!("inspect reads files; `sigcast pubkey URI` prints a module's key")
             }
-            Endpoint::Capture(path) if !files::is_standard(path) && path.is_file() => path,
-            other => return self.packets(other),
+            Some(path) if !files::is_standard(path) && path.is_file() => path,
+            _ => return self.packets(&self.file),
         };
         let mut start = zeroize::Zeroizing::new(Vec::with_capacity(4096));
         let read = File::open(path).and_then(|file| file.take(2048).read_to_end(&mut start));
@@ -63,7 +65,7 @@ impl Inspect {
             || is_capture(&start)
         {
             match FileKind::of(path) {
-                FileKind::SignedLines => self.packets(&Endpoint::Lines(path.clone())),
+                FileKind::SignedLines => self.packets(&Endpoint::lines(path.clone())),
                 _ if group::explain_capture(&self.file, self.json)? => Ok(()),
                 _ => self.packets(&self.file),
             }
@@ -80,7 +82,7 @@ impl Inspect {
             fields["type"] = "revocation".into();
             self.show(&fields)
         } else if starts_with_signed_line(path) {
-            self.packets(&Endpoint::Lines(path.clone()))
+            self.packets(&Endpoint::lines(path.clone()))
         } else {
             self.key(path)
         }
@@ -285,7 +287,7 @@ fn describe_forward(key: &PublicKey, schedule: Schedule, stored: Option<u64>) ->
 }
 
 fn starts_with_signed_line(path: &Path) -> bool {
-    let Ok(mut lines) = Endpoint::Lines(path.into()).open_source(Carries::Packets) else {
+    let Ok(mut lines) = Endpoint::lines(path.into()).open_source(Carries::Packets) else {
         return false;
     };
     let first = lines.read(Duration::ZERO).ok().flatten();

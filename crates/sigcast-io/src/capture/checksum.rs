@@ -1,23 +1,9 @@
 //! The Internet checksum (RFC 1071). It adds in independent lanes, because a chain of carries
 //! over a packet costs half as much as signing it.
 
-use std::net::IpAddr;
-
-use etherparse::UdpHeader;
-
-use crate::Origin;
+use std::net::{IpAddr, Ipv4Addr};
 
 const UDP: u8 = 17;
-
-/// Whether a datagram was captured before the network card had finished it. Only such a one can
-/// be several datagrams that segmentation offload has joined.
-pub fn has_offloaded_checksum(origin: &Origin<'_>) -> bool {
-    let (item, udp_len) = (origin.item, UdpHeader::LEN + origin.body().len());
-    let unfinished =
-        fold(pseudo_header(addresses(item.source.ip(), item.destination.ip()), udp_len as u16))
-            .to_ne_bytes();
-    item.wrapping.is_some_and(|wrapping| origin.batch.slice(wrapping.head).ends_with(&unfinished))
-}
 
 /// The one's complement sum of `bytes`, not yet folded, in the machine's byte order.
 pub(super) fn sum(bytes: &[u8]) -> u64 {
@@ -45,13 +31,43 @@ pub(super) fn field(sum: u64) -> [u8; 2] {
     (!fold(sum)).to_ne_bytes()
 }
 
+/// The sum of the two addresses that a UDP checksum covers, in the IP packet that starts with `headers`.
 #[inline]
-pub(super) fn addresses(source: IpAddr, destination: IpAddr) -> u64 {
+pub(super) fn addresses(headers: &[u8], source: IpAddr, destination: IpAddr) -> u64 {
+    let destination = match headers {
+        [0x46..=0x4f, ..] => source_route_end(headers).map_or(destination, IpAddr::V4),
+        _ => destination,
+    };
     let address = |address| match address {
         IpAddr::V4(ip) => u32::from_ne_bytes(ip.octets()).into(),
         IpAddr::V6(ip) => sum(&ip.octets()),
     };
     address(source) + address(destination)
+}
+
+/// While an IPv4 packet is on a source route, its header names only the next hop (RFC 791, section 3.1).
+/// The checksum is checked where the route ends, and so covers that address.
+#[cold]
+fn source_route_end(headers: &[u8]) -> Option<Ipv4Addr> {
+    const END: u8 = 0;
+    const NOTHING: u8 = 1;
+    const LOOSE_ROUTE: u8 = 131;
+    const STRICT_ROUTE: u8 = 137;
+    let mut options = headers.get(20..4 * usize::from(headers.first()? & 0x0f))?;
+    loop {
+        let len = match *options {
+            [] | [END, ..] => return None,
+            [NOTHING, ..] => 1,
+            [_, len @ 2..=255, ..] => len,
+            _ => return None,
+        };
+        if let [LOOSE_ROUTE | STRICT_ROUTE, _, pointer, route @ ..] =
+            options.split_off(..len.into())?
+        {
+            // A pointer past the option says that the route has been followed to its end.
+            return route.as_chunks().0.last().filter(|_| *pointer <= len).map(|&end| end.into());
+        }
+    }
 }
 
 /// The sum of the addresses, protocol and length that a UDP checksum also covers.

@@ -6,11 +6,13 @@ use anyhow::{Result, anyhow, bail, ensure};
 use pcap_parser::{InterfaceDescriptionBlock, OptionCode};
 use sigcast::Timestamp;
 
-use super::SNAP_LENGTH;
 use super::frame::Link;
-use crate::batch::{Kind, Record, RecordForm};
-use crate::compression::Compression;
+use crate::batch::Kind;
+use crate::records::compression::Compression;
+use crate::records::kind::is_capture;
 
+/// Written into every header, because a signed frame is longer than the original.
+pub(super) const SNAP_LENGTH: u32 = 262_144;
 const MAX_RECORD: usize = 16 << 20;
 const MAX_INTERFACES: usize = 1 << 16;
 const PCAP_HEADER_LEN: usize = 24;
@@ -25,17 +27,20 @@ const PACKET_FLAGS: u16 = 2;
 /// Records without a packet that Wireshark numbers as frames: journal entries, system calls and custom blocks.
 const NUMBERED: [u32; 6] = [9, 0x204, 0x216, 0x221, 0x0000_0bad, 0x4000_0bad];
 
-/// Whether a file that starts with these bytes is a capture that is not compressed.
-pub fn is_capture(start: &[u8]) -> bool {
-    matches!(
-        start,
-        [0x0a, 0x0d, 0x0d, 0x0a, ..]
-            | [0xa1, 0xb2, 0xc3, 0xd4, ..]
-            | [0xa1, 0xb2, 0x3c, 0x4d, ..]
-            | [0xd4, 0xc3, 0xb2, 0xa1, ..]
-            | [0x4d, 0x3c, 0xb2, 0xa1, ..]
-            | [0x34, 0xcd, 0xb2, 0xa1, ..]
-    )
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Record {
+    pub(super) form: RecordForm,
+    pub(super) big_endian: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum RecordForm {
+    Pcap,
+    /// The pcap variant with 24-byte record headers.
+    ModifiedPcap,
+    /// A pcapng Enhanced Packet Block, or the older Packet Block of the same layout.
+    Enhanced,
+    Simple,
 }
 
 pub(super) enum Entry {
@@ -70,6 +75,27 @@ pub(super) struct Container {
     /// `None` before the header. For pcapng, the form of its usual record.
     record: Option<Record>,
     interfaces: Vec<Interface>,
+}
+
+impl RecordForm {
+    /// In the order of their numbers.
+    pub(super) const ALL: [Self; 4] =
+        [Self::Pcap, Self::ModifiedPcap, Self::Enhanced, Self::Simple];
+
+    pub(super) fn header_len(self) -> usize {
+        match self {
+            Self::Pcap => 16,
+            Self::ModifiedPcap => 24,
+            Self::Enhanced => 28,
+            Self::Simple => 12,
+        }
+    }
+}
+
+impl Record {
+    pub(super) fn encode(self, value: u32) -> [u8; 4] {
+        if self.big_endian { value.to_be_bytes() } else { value.to_le_bytes() }
+    }
 }
 
 impl Container {
@@ -111,7 +137,7 @@ impl Container {
         });
         let mut output = bytes.to_vec();
         output[16..20].copy_from_slice(&record.encode(header.snaplen.max(SNAP_LENGTH)));
-        Ok(Some((Entry::Header(Kind::Section, output), PCAP_HEADER_LEN)))
+        Ok(Some((Entry::Header(Kind::Boundary, output), PCAP_HEADER_LEN)))
     }
 
     #[inline]
@@ -158,7 +184,7 @@ impl Container {
                 self.interfaces.clear();
                 let mut output = block.to_vec();
                 output[16..24].fill(0xff);
-                Entry::Header(Kind::Section, output)
+                Entry::Header(Kind::Boundary, output)
             }
             INTERFACE => self.interface(block, record)?,
             ENHANCED_PACKET | OLD_PACKET => self.enhanced_packet(block, kind, record)?,
@@ -202,7 +228,7 @@ impl Container {
         if snaplen != 0 {
             output[12..16].copy_from_slice(&record.encode(snaplen.max(SNAP_LENGTH)));
         }
-        Ok(Entry::Header(Kind::Interface, output))
+        Ok(Entry::Header(Kind::Header, output))
     }
 
     /// Read by hand because the library allocates a list for each packet's options.

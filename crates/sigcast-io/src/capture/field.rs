@@ -13,7 +13,7 @@ pub(super) const FCS_LEN: usize = 4;
 
 /// One field, with the bytes of the frame that it covers.
 #[derive(Clone, Copy)]
-pub(crate) struct Field {
+pub(super) struct Field {
     rule: Rule,
     start: u32,
     end: u32,
@@ -42,24 +42,59 @@ pub(super) enum Rule {
     Fcs { padding: Option<u32> },
 }
 
+/// Where a frame's innermost IP packet ended, and where it ends with its new content.
+#[derive(Clone, Copy)]
+pub(super) struct Resized {
+    pub(super) old_end: usize,
+    pub(super) new_end: usize,
+}
+
 impl Field {
     pub(super) fn new(rule: Rule, covered: Range<usize>) -> Self {
         Self { rule, start: covered.start as u32, end: covered.end as u32 }
     }
 
-    /// Where the last byte that it needs ends.
+    /// As an envelope holds the field.
+    pub(super) fn pack(&self) -> [[u8; 4]; 4] {
+        let (rule, detail) = match self.rule {
+            Rule::Length { at } => (0, at),
+            Rule::ShortLength { at } => (1, at),
+            Rule::Llc => (2, 0),
+            Rule::Macsec { at } => (3, at),
+            Rule::Nflog => (4, 0),
+            Rule::Ip => (5, 0),
+            Rule::Udp { addresses } => (6, addresses.map_or(u32::MAX, u32::from)),
+            Rule::Gre => (7, 0),
+            Rule::Fcs { padding } => (8, padding.unwrap_or(u32::MAX)),
+        };
+        [rule, detail, self.start, self.end].map(u32::to_ne_bytes)
+    }
+
+    pub(super) fn unpack(words: &[[u8; 4]; 4]) -> Self {
+        let [rule, detail, start, end] = words.map(u32::from_ne_bytes);
+        let rule = match rule {
+            0 => Rule::Length { at: detail },
+            1 => Rule::ShortLength { at: detail },
+            2 => Rule::Llc,
+            3 => Rule::Macsec { at: detail },
+            4 => Rule::Nflog,
+            5 => Rule::Ip,
+            6 => Rule::Udp { addresses: detail.try_into().ok() },
+            7 => Rule::Gre,
+            _ => Rule::Fcs { padding: (detail != u32::MAX).then_some(detail) },
+        };
+        Self { rule, start, end }
+    }
+
+    /// Where the last byte that the field needs ends.
     pub(super) fn reach(&self) -> usize {
         self.end as usize + if matches!(self.rule, Rule::Fcs { .. }) { FCS_LEN } else { 0 }
     }
 
-    /// Sets the field in the frame that starts at `frame_at` and fills the rest of `out`. Its innermost
-    /// IP packet ended at `old_end`, and ends at `new_end`. `None` if the field cannot hold its value.
-    pub(super) fn set(
-        &self,
-        out: &mut Vec<u8>,
-        frame_at: usize,
-        (old_end, new_end): (usize, usize),
-    ) -> Option<()> {
+    /// Sets the field in the frame that starts at `frame_at` and fills the rest of `out`. Returns `None` if
+    /// the field cannot hold its value.
+    pub(super) fn set(&self, out: &mut Vec<u8>, frame_at: usize, resized: Resized) -> Option<()> {
+        let Resized { old_end, new_end } = resized;
         let moved = |at: u32| match (at as usize).checked_sub(old_end) {
             Some(behind) => frame_at + new_end + behind,
             None => frame_at + at as usize,

@@ -9,10 +9,10 @@ use etherparse::defrag::IpDefragBuf;
 use hashlink::{LinkedHashMap, LruCache};
 use sigcast::Timestamp;
 
-use super::Tunnels;
-use super::field::{Field, set_ip};
+use super::field::{Field, Resized, set_ip};
 use super::frame::{Content, Dissector, Fragment, Layer, Link, Place};
-use crate::Damage;
+use crate::damage::Damage;
+use crate::endpoint::Tunnels;
 
 /// Past any of these an unfinished datagram is given up. The time is Linux's: after it an IP id
 /// may have come round again.
@@ -61,8 +61,17 @@ pub(super) struct Defragmenter {
 /// The same for bare IP packets, whose fragments are not kept.
 pub struct Reassembler(Dissector, Defragmenter);
 
-/// The same datagram may be captured on two interfaces. IPv4 has ids for each protocol.
-type Name = (u32, IpAddr, IpAddr, u32, Option<u8>);
+/// What the fragments of one datagram share.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Name {
+    /// The same datagram may be captured on two interfaces.
+    interface: u32,
+    source: IpAddr,
+    destination: IpAddr,
+    id: u32,
+    /// IPv4 has ids for each protocol.
+    protocol: Option<u8>,
+}
 
 struct Unfinished {
     began: Option<Timestamp>,
@@ -121,13 +130,13 @@ impl Defragmenter {
         }
 
         let Fragment { source, destination, place, protocol, .. } = *framed.fragment;
-        let name = (
-            framed.interface,
+        let name = Name {
+            interface: framed.interface,
             source,
             destination,
-            place.id,
-            source.is_ipv4().then_some(protocol.0),
-        );
+            id: place.id,
+            protocol: source.is_ipv4().then_some(protocol.0),
+        };
         let data = &framed.frame[framed.fragment.data.clone()];
         let is_repeat = self.seen.insert(self.key.hash_one((name, place, data)), ()).is_some();
         // Hosts differ in which of two overlapping fragments they believe.
@@ -228,14 +237,14 @@ impl Framed<'_> {
         let Self { frame, fragment, .. } = self;
         let mut whole = [&frame[..fragment.headers_end], data].concat();
         whole[fragment.protocol_at] = fragment.protocol.0;
-        let ends = (fragment.packet.end, whole.len());
+        let resized = Resized { old_end: fragment.packet.end, new_end: whole.len() };
         let packet = &mut whole[fragment.packet.start..];
         if fragment.source.is_ipv4() {
             packet[6..8].fill(0);
         }
         set_ip(packet)?;
         whole.extend_from_slice(&frame[self.tail.clone()]);
-        self.fields.iter().try_for_each(|field| field.set(&mut whole, 0, ends))?;
+        self.fields.iter().try_for_each(|field| field.set(&mut whole, 0, resized))?;
         Some(whole)
     }
 }

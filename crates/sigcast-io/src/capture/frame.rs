@@ -10,15 +10,14 @@ use etherparse::IpNumber;
 
 use super::field::{FCS_LEN, Field, Rule, crc};
 use super::opening::TunnelEnds;
-use super::{Opaque, Tunnels};
-use crate::Damage;
 
-/// Each tag, label, link header and IP header counts.
-pub(super) const MAX_LAYERS: usize = 64;
+use crate::damage::{Damage, MAX_LAYERS, Opaque};
+use crate::endpoint::Tunnels;
+use crate::endpoint::traits::Carries;
 
 /// What counts as a datagram.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) enum Layer {
+pub(super) enum Layer {
     #[default]
     Udp,
     /// Any IP packet, with its header.
@@ -173,6 +172,12 @@ impl Dissector {
                 }
             }
         }
+    }
+}
+
+impl From<Carries> for Layer {
+    fn from(carries: Carries) -> Self {
+        if carries == Carries::Ip { Self::Ip } else { Self::Udp }
     }
 }
 

@@ -8,9 +8,8 @@ use etherparse::{
     Ipv6HeaderSlice, Ipv6RawExtHeaderSlice, UdpHeader, UdpHeaderSlice,
 };
 
-use super::Opaque;
 use super::frame::{Content, Datagram, Dissector, Found, Fragment, Layer, Miss, Place, Rest};
-use crate::Damage;
+use crate::damage::{Damage, Opaque};
 
 /// An IP packet, while its chain of headers is followed.
 #[derive(Clone, Copy)]

@@ -3,10 +3,9 @@
 use etherparse::{EtherType, Ethernet2HeaderSlice, MacsecHeaderSlice, SingleVlanHeaderSlice};
 use pcap_parser::data::{NfAttrType, parse_nflog_tlv};
 
-use super::Opaque;
 use super::field::{Field, JUMBO_LLC, MAX_LLC_LEN, Rule};
 use super::frame::{Dissector, Found, Miss, Rest};
-use crate::Damage;
+use crate::damage::{Damage, Opaque};
 
 const ETHERNET_HEADER_LEN: usize = 14;
 const ADDRESSES_LEN: usize = 12;

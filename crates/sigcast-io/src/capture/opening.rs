@@ -7,23 +7,6 @@ use etherparse::UdpHeaderSlice;
 
 const MAX_TUNNEL_ENDS: usize = 4096;
 
-/// A tunnel's own datagram can be what was signed. This says whether it is read, or the one inside.
-#[derive(Default)]
-pub enum Tunnels {
-    /// The one inside, unless the tunnel's own has a signature.
-    #[default]
-    Open,
-    /// The same, but a tunnel's datagram with no datagram inside is read itself, and so gets signed.
-    OpenForDatagrams,
-    /// A group's signer signs each IP packet as it is.
-    Closed,
-    /// As for a signer, but a detached payload shows no signature, so this is asked about the tunnel's own.
-    UnlessListed(IsListed),
-}
-
-/// It is given a datagram's destination and payload.
-pub type IsListed = Box<dyn FnMut(SocketAddr, &[u8]) -> bool + Send>;
-
 /// A tunnel's other traffic is harmless only at an address where its own datagrams are not signed.
 #[derive(Default)]
 pub(super) struct TunnelEnds {

@@ -4,26 +4,40 @@ use std::ops::Range;
 
 use anyhow::{Result, bail};
 
-use super::Tunnels;
-use super::container::{Container, Entry, Frame, is_capture, not_a_capture};
+use super::container::{Container, Entry, Frame, not_a_capture};
+use super::envelope::Envelope;
 use super::fragments::{Defragmenter, Framed, Held, Outcome};
 use super::frame::{Content, Datagram, Dissector, Found, Layer, Miss};
-use crate::batch::{Span, Wrapping};
-use crate::input::{self, MAX_ITEMS, Parsed, Parser};
-use crate::{Item, Kind};
+use super::order::Order;
+use crate::batch::{Addresses, Batch, Item, Kind, MAX_ITEMS, Span};
+use crate::endpoint::Tunnels;
+use crate::records::kind::is_capture;
+use crate::records::source::{self, Parsed, Parser};
 
 #[derive(Default)]
-pub(crate) struct Reader {
+pub(super) struct Reader {
     container: Container,
     dissector: Dissector,
     defragmenter: Defragmenter,
+    /// Without it, fragments come when their datagram is whole or given up.
+    order: Option<Order>,
     frames: u64,
     damage: Option<anyhow::Error>,
 }
 
+/// The record of a frame with a whole datagram.
+struct Whole<'a> {
+    /// The record's header and the frame that was last dissected, and their place in the batch.
+    bytes: &'a [u8],
+    span: Span,
+    options: &'a [u8],
+    /// What follows the IP packet in the frame.
+    tail: Range<usize>,
+}
+
 impl Parser for Reader {
-    fn content(&self) -> input::Content {
-        input::Content::Capture
+    fn content(&self) -> source::Content {
+        source::Content::Capture
     }
 
     fn parse(&mut self, input: &[u8], out: &mut Parsed<'_>) -> Result<usize> {
@@ -42,7 +56,7 @@ impl Parser for Reader {
             match entry {
                 Entry::Header(kind, bytes) => {
                     // A fragment's record is of no use under another section's interfaces.
-                    if kind == Kind::Section {
+                    if kind == Kind::Boundary {
                         self.defragmenter.give_up_all();
                         self.release_given_up(out);
                     }
@@ -60,6 +74,10 @@ impl Parser for Reader {
             at += len;
         }
         Ok(at)
+    }
+
+    fn reorder(&mut self, batch: &mut Batch, is_end: bool) {
+        self.order.iter_mut().for_each(|order| order.restore(batch, is_end));
     }
 
     fn is_stuck(&self) -> bool {
@@ -94,21 +112,31 @@ impl Parser for Reader {
 }
 
 impl Reader {
-    pub(crate) fn new(layer: Layer, tunnels: Tunnels) -> Self {
+    pub(super) fn new(layer: Layer, tunnels: Tunnels) -> Self {
         Self { dissector: Dissector::new(layer, tunnels), ..Self::default() }
+    }
+
+    /// Gives a stored capture's frames in their order.
+    pub(super) fn in_order(self) -> Self {
+        Self { order: Some(Order::default()), ..self }
     }
 
     #[inline]
     fn frame(&mut self, frame: &Frame, bytes: &[u8], record: Span, out: &mut Parsed<'_>) {
         self.frames += 1;
-        let (data, options) = (&bytes[frame.data.clone()], record.part(frame.options.clone()));
+        let (data, options) = (&bytes[frame.data.clone()], &bytes[frame.options.clone()]);
         let is_cut = data.len() < frame.original_len;
         match self.dissector.dissect(frame.link, data, is_cut) {
             Ok(ref content @ Content::Datagram(ref datagram)) => {
                 let tail = self.dissector.tail(content, data, is_cut);
-                self.push_datagram(frame, datagram, tail, (record, options), out);
+                self.push_datagram(
+                    frame,
+                    datagram,
+                    Whole { bytes, span: record, options, tail },
+                    out,
+                );
             }
-            Ok(fragment) => self.reassemble(frame, bytes, Ok(fragment), options, out),
+            Ok(fragment) => self.reassemble(frame, bytes, Ok(fragment), out),
             Err(miss) => {
                 let copy = frame.standalone_copy(bytes);
                 let record = copy.map_or(record, |copy| Span::append(out.made, &copy));
@@ -119,14 +147,7 @@ impl Reader {
     }
 
     /// Takes a fragment. The packet that it completes may be a tunnel's, with another fragment inside.
-    fn reassemble(
-        &mut self,
-        frame: &Frame,
-        bytes: &[u8],
-        mut found: Found,
-        options: Span,
-        out: &mut Parsed<'_>,
-    ) {
+    fn reassemble(&mut self, frame: &Frame, bytes: &[u8], mut found: Found, out: &mut Parsed<'_>) {
         let record = frame.standalone_copy(bytes).unwrap_or_else(|| bytes.to_vec());
         let mut records = vec![Held { number: self.frames, time: frame.time, record }];
         let (mut data, mut is_cut) =
@@ -142,9 +163,10 @@ impl Reader {
                 Content::Datagram(datagram) => {
                     records.retain(|held| held.number != self.frames);
                     push_held(Kind::Fragment, records, out);
-                    let whole =
-                        Span::append(out.made, &[&bytes[..frame.data.start], &data].concat());
-                    return self.push_datagram(frame, datagram, tail, (whole, options), out);
+                    let options = &bytes[frame.options.clone()];
+                    let bytes = &[&bytes[..frame.data.start], &data].concat();
+                    let whole = Whole { bytes, span: Span::append(out.made, bytes), options, tail };
+                    return self.push_datagram(frame, datagram, whole, out);
                 }
             };
             let (interface, fields) = (frame.link.interface, &self.dissector.fields);
@@ -162,41 +184,38 @@ impl Reader {
         push_held(kind, records, out);
     }
 
-    /// `record` holds the record's header and the frame that was last dissected.
     #[inline]
     fn push_datagram(
         &self,
         frame: &Frame,
         datagram: &Datagram,
-        tail: Range<usize>,
-        (record, options): (Span, Span),
+        whole: Whole<'_>,
         out: &mut Parsed<'_>,
     ) {
         let in_record =
             |range: &Range<usize>| frame.data.start + range.start..frame.data.start + range.end;
-        let (payload, fields) = (in_record(&datagram.payload), &self.dissector.fields);
+        let payload = in_record(&datagram.payload);
+        let envelope = Envelope {
+            record: frame.record,
+            head: &whole.bytes[..payload.start],
+            tail: &whole.bytes[in_record(&whole.tail)],
+            options: whole.options,
+            ip_at: datagram.packet.start,
+            ip_end: datagram.packet.end,
+        };
         out.items.push(Item {
             kind: Kind::Datagram,
             number: self.frames,
-            line: 0,
+            input: 0,
             time: frame.time,
-            source: datagram.source,
-            destination: datagram.destination,
-            wrapping: Some(Wrapping {
-                record: frame.record,
-                head: record.part(0..payload.start),
-                tail: record.part(in_record(&tail)),
-                options,
-                ip_at: datagram.packet.start as u32,
-                ip_end: datagram.packet.end as u32,
-                first_field: out.fields.len() as u32,
-                fields: fields.len() as u16,
+            addresses: Some(Addresses {
+                source: datagram.source,
+                destination: datagram.destination,
             }),
-            body: record.part(payload),
+            body: whole.span.part(payload),
+            envelope: envelope.pack(&self.dissector.fields, out.made),
+            start: whole.span.start_in_read(),
         });
-        if !fields.is_empty() {
-            out.fields.extend_from_slice(fields);
-        }
     }
 
     fn release_given_up(&mut self, out: &mut Parsed<'_>) {

@@ -3,12 +3,14 @@
 use etherparse::{IpNumber, UdpHeader, UdpHeaderSlice};
 use sigcast::group::Trailer;
 
+use super::checksum;
 use super::field::Rule;
 use super::frame::{Content, Datagram, Dissector, Found, Miss, Rest};
 use super::ip::Packet;
-use super::opening::{Tunnels, UdpTunnel};
-use super::{Opaque, checksum};
-use crate::{Damage, is_signed};
+use super::opening::UdpTunnel;
+use crate::damage::{Damage, Opaque};
+use crate::endpoint::Tunnels;
+use crate::records::kind::is_signed;
 
 impl Dissector {
     /// For a UDP datagram to a tunnel's port. One that is no such tunnel is read like any other.
@@ -102,8 +104,13 @@ impl Dissector {
             (UdpTunnel::Amt, [6, ..]) if !packet.destination.is_multicast() => self.amt(rest),
             _ => Err(Opaque::Tunnel.into()),
         };
-        let addresses = (header.checksum() != 0)
-            .then(|| checksum::fold(checksum::addresses(packet.source, packet.destination)));
+        let addresses = (header.checksum() != 0).then(|| {
+            checksum::fold(checksum::addresses(
+                packet.bytes.bytes(),
+                packet.source,
+                packet.destination,
+            ))
+        });
         let found = self.cover(Rule::Udp { addresses }, datagram, found);
         self.cover(Rule::Ip, packet.bytes, found)
     }

@@ -1,7 +1,7 @@
 //! 802.11, and the headers that a radio puts before it.
 
-use super::Opaque;
 use super::frame::{Dissector, Found, Miss, Rest};
+use crate::damage::Opaque;
 
 impl Dissector {
     pub(super) fn radiotap(&mut self, rest: Rest<'_>) -> Found {

@@ -2,39 +2,48 @@
 
 use std::fs::File;
 use std::io::{BufReader, Read};
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
 
+use anyhow::Result;
 use etherparse::{Ipv6Header, UdpHeader};
 
-use anyhow::Result;
-
-use super::container::options;
-use super::field::{set_ip, set_udp};
+use super::checksum;
+use super::container::{Record, RecordForm, SNAP_LENGTH, options};
+use super::envelope::Envelope;
+use super::field::{Resized, set_ip, set_udp};
 use super::frame::Layer;
-use super::{SNAP_LENGTH, checksum};
-use crate::batch::{Record, RecordForm, Span, Wrapping};
-use crate::compression::{Compression, Decompressor, inner_extension};
-use crate::file_sink::{Format, Target};
-use crate::{Item, Kind, Origin, Output, units};
+use crate::batch::{Addresses, Item, Kind, Origin};
+use crate::endpoint::traits::LEAST_OVERHEAD;
+use crate::records::compression::{Compression, Decompressor, inner_extension};
+use crate::records::output::Output;
+use crate::records::sink::{Format, Target};
+use crate::units;
 
+/// A frame needs addresses, so a datagram that has none gets these. Manifests go to a port of their own.
+const USUAL_SOURCE: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 50_000);
+pub(super) const USUAL_DESTINATION: SocketAddr = SocketAddr::new(USUAL_SOURCE.ip(), 50_001);
+const MANIFESTS_DESTINATION: SocketAddr = SocketAddr::new(USUAL_SOURCE.ip(), 50_002);
 const ETHERNET_HEADER_LEN: usize = 14;
-const IPV4_HEADER_LEN: usize = 20;
+
 /// The option that holds a hash of the frame, which the new frame would not match.
 const PACKET_HASH: u16 = 3;
 const SECTION: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
 const MAX_HEADERS: usize = 16 << 20;
 
-pub(crate) struct Writer {
+pub(super) struct Writer {
     layer: Layer,
     /// The form of new frames. A capture's own frames keep theirs.
     own_form: RecordForm,
+    usual: Addresses,
 }
 
 impl Writer {
-    pub(crate) fn new(path: &Path, layer: Layer) -> Self {
+    pub(super) fn new(path: &Path, layer: Layer, holds_manifests: bool) -> Self {
         let is_pcapng = inner_extension(path) == "pcapng";
-        Self { layer, own_form: if is_pcapng { RecordForm::Enhanced } else { RecordForm::Pcap } }
+        let own_form = if is_pcapng { RecordForm::Enhanced } else { RecordForm::Pcap };
+        let destination = if holds_manifests { MANIFESTS_DESTINATION } else { USUAL_DESTINATION };
+        Self { layer, own_form, usual: Addresses { source: USUAL_SOURCE, destination } }
     }
 
     /// Ethernet frames with times in microseconds.
@@ -50,7 +59,7 @@ impl Writer {
     }
 
     /// Appends a record header and frame headers for `item`, their lengths still unset.
-    fn new_head(&self, out: &mut Vec<u8>, item: &Item, datagram: &[u8]) -> Wrapping {
+    fn new_head(&self, out: &mut Vec<u8>, item: &Item, datagram: &[u8]) -> Envelope<'static> {
         let micros = item.time.unwrap_or_else(units::now).as_micros();
         let words: &[u32] = match self.own_form {
             RecordForm::Pcap => &[(micros / 1_000_000) as u32, (micros % 1_000_000) as u32, 0, 0],
@@ -59,64 +68,73 @@ impl Writer {
         out.extend(words.iter().flat_map(|word| word.to_le_bytes()));
         out.extend([0; 12]);
         match (self.layer, datagram.first()) {
-            (Layer::Udp, _) => put_udp_headers(out, item),
+            (Layer::Udp, _) => put_udp_headers(out, self.addresses_of(item)),
             (Layer::Ip, Some(0x60..=0x6f)) => out.extend([0x86, 0xdd]),
             (Layer::Ip, _) => out.extend([0x08, 0x00]),
         }
-        Wrapping {
-            record: Record { form: self.own_form, big_endian: false },
-            head: Span::default(),
-            options: Span::default(),
-            ip_at: ETHERNET_HEADER_LEN as u32,
+        let record = Record { form: self.own_form, big_endian: false };
+        Envelope {
+            record,
+            head: &[],
+            tail: &[],
+            options: &[],
+            ip_at: ETHERNET_HEADER_LEN,
             ip_end: 0,
-            tail: Span::default(),
-            first_field: 0,
-            fields: 0,
         }
+    }
+
+    #[inline]
+    fn addresses_of<'a>(&'a self, item: &'a Item) -> &'a Addresses {
+        item.addresses.as_ref().unwrap_or(&self.usual)
     }
 }
 
 impl Format for Writer {
     fn room(&self, mtu: usize, origin: &Origin<'_>) -> usize {
-        mtu.saturating_sub(ip_and_udp_headers(origin.item))
+        let Addresses { source, destination } = self.addresses_of(origin.item);
+        mtu.saturating_sub(match Envelope::of(origin) {
+            Some((envelope, _)) => envelope.ip_headers().len(),
+            None if source.is_ipv4() && destination.is_ipv4() => LEAST_OVERHEAD,
+            None => Ipv6Header::LEN + UdpHeader::LEN,
+        })
     }
 
     #[inline]
     fn write(&mut self, to: &mut Target, origin: &Origin<'_>, datagram: &[u8]) -> Result<()> {
-        let Origin { item, batch } = *origin;
-        if item.wrapping.is_none() {
+        let (envelope, fields) = Envelope::of(origin).unzip();
+        if envelope.is_none() {
             self.ensure_header(&mut to.output)?;
         }
         let out = &mut to.output.buffer;
         let start = out.len();
-        let wrapping = item.wrapping.unwrap_or_else(|| self.new_head(out, item, datagram));
-        out.extend_from_slice(batch.slice(wrapping.head));
-        let (frame_at, payload_at) = (start + wrapping.record.form.header_len(), out.len());
+        let envelope = envelope.unwrap_or_else(|| self.new_head(out, origin.item, datagram));
+        out.extend_from_slice(envelope.head);
+        let (frame_at, payload_at) = (start + envelope.record.form.header_len(), out.len());
         out.extend_from_slice(datagram);
-        let ends = (wrapping.ip_end as usize, out.len() - frame_at);
-        let mut seal_frame = || {
+        let resized = Resized { old_end: envelope.ip_end, new_end: out.len() - frame_at };
+        let seal_frame = || {
             if self.layer == Layer::Udp {
-                let addresses = checksum::addresses(item.source.ip(), item.destination.ip());
+                let Addresses { source, destination } = self.addresses_of(origin.item);
+                let ip_at = frame_at + envelope.ip_at;
+                let addresses = checksum::addresses(&out[ip_at..], source.ip(), destination.ip());
                 set_udp(&mut out[payload_at - UdpHeader::LEN..], Some(addresses))?;
-                set_ip(&mut out[frame_at + wrapping.ip_at as usize..])?;
+                set_ip(&mut out[ip_at..])?;
             }
-            out.extend_from_slice(batch.slice(wrapping.tail));
-            batch.fields_of(&wrapping).iter().try_for_each(|field| field.set(out, frame_at, ends))
+            out.extend_from_slice(envelope.tail);
+            fields.into_iter().flatten().try_for_each(|field| field.set(out, frame_at, resized))
         };
         if seal_frame().is_none() {
             out.truncate(start);
             return to.leave_out("a payload too long for a UDP datagram");
         }
-        seal_record(out, start, wrapping.record, batch.slice(wrapping.options));
+        seal_record(out, start, envelope.record, envelope.options);
         to.output.wrote()
     }
 
     fn copy(&mut self, output: &mut Output, origin: &Origin<'_>) -> Result<()> {
         match origin.item.kind {
-            Kind::Section => begin_section(output, origin.body()),
-            Kind::Interface if output.header.len() < MAX_HEADERS => {
-                output.write_header(origin.body())
-            }
+            Kind::Boundary => begin_section(output, origin.body()),
+            Kind::Header if output.header.len() < MAX_HEADERS => output.write_header(origin.body()),
             _ => {
                 output.buffer.extend_from_slice(origin.body());
                 output.wrote()
@@ -155,8 +173,8 @@ fn begin_section(output: &mut Output, header: &[u8]) -> Result<()> {
 }
 
 /// From the EtherType on.
-fn put_udp_headers(out: &mut Vec<u8>, item: &Item) {
-    match (item.source.ip(), item.destination.ip()) {
+fn put_udp_headers(out: &mut Vec<u8>, ends: &Addresses) {
+    match (ends.source.ip(), ends.destination.ip()) {
         (IpAddr::V4(source), IpAddr::V4(destination)) => {
             out.extend([0x08, 0x00, 0x45, 0, 0, 0, 0, 0, 0x40, 0, 64, 17, 0, 0]);
             out.extend(source.octets().into_iter().chain(destination.octets()));
@@ -172,20 +190,8 @@ fn put_udp_headers(out: &mut Vec<u8>, item: &Item) {
         }
     }
     out.extend(
-        [item.source.port(), item.destination.port(), 0, 0].map(u16::to_be_bytes).as_flattened(),
+        [ends.source.port(), ends.destination.port(), 0, 0].map(u16::to_be_bytes).as_flattened(),
     );
-}
-
-fn ip_and_udp_headers(item: &Item) -> usize {
-    match item.wrapping {
-        Some(wrapping) => {
-            wrapping.head.len() - wrapping.record.form.header_len() - wrapping.ip_at as usize
-        }
-        None if item.source.is_ipv4() && item.destination.is_ipv4() => {
-            IPV4_HEADER_LEN + UdpHeader::LEN
-        }
-        None => Ipv6Header::LEN + UdpHeader::LEN,
-    }
 }
 
 /// Ends the record that starts at `start`, whose frame is complete, and sets its lengths.

@@ -1,5 +1,5 @@
 //! Receives batches of datagrams from any number of sockets, and splits those that the kernel
-//! joined (GRO).
+//! joined (GRO). The relay's loop takes each batch from [`Source::read`].
 
 use std::collections::{HashMap, HashSet};
 use std::io::ErrorKind;
@@ -13,10 +13,11 @@ use super::interface::Interface;
 use super::links::Watch;
 use super::listener::Listener;
 use super::{UdpUrl, sys};
-use crate::batch::Span;
-use crate::input::MAX_ITEMS;
+use crate::batch::{Addresses, Batch, Item, Kind, MAX_ITEMS, Span};
+use crate::endpoint::traits::Pace;
+use crate::endpoint::{Endpoint, Misses, Source};
 use crate::os::{MOST_READY, Readiness, is_readable};
-use crate::{Batch, Item, Kind, Misses, Pace, Source, units};
+use crate::units;
 
 /// Holds any datagram. The odd size keeps the slots' starts out of each other's cache sets.
 const SLOT: usize = (64 << 10) + 1472;
@@ -26,7 +27,7 @@ const USUAL_DATAGRAM: usize = 1500;
 /// After a change of the network, this many listeners look at their interface between two reads.
 const FOLLOWED_AT_ONCE: usize = 16;
 
-pub struct UdpSource {
+pub(super) struct UdpSource {
     listeners: Vec<Listener>,
     /// Only for several listeners: one alone is read without asking first.
     readiness: Option<Readiness>,
@@ -48,11 +49,11 @@ pub struct UdpSource {
 
 impl UdpSource {
     /// Binds and joins. Nothing is printed until [`Source::announce`].
-    pub fn open(urls: &[&UdpUrl]) -> Result<Self> {
+    pub(super) fn open(inputs: &[&Endpoint]) -> Result<Self> {
         let mut source = Self {
             listeners: Vec::new(),
             readiness: None,
-            batch: Batch { bytes: vec![0; SLOTS * SLOT], ..Batch::default() },
+            batch: Batch::default(),
             slots_used: 0,
             count: 0,
             may_have_more: false,
@@ -65,24 +66,31 @@ impl UdpSource {
             running: HashSet::new(),
             is_any_waiting: false,
         };
+        source.batch.bytes.read = vec![0; SLOTS * SLOT];
         // Otherwise each burst that is longer than any before it would take page faults, and more memory.
-        source.batch.bytes.chunks_mut(SLOT).for_each(|slot| slot[..USUAL_DATAGRAM].fill(1));
-        // A flow starts on the lines that it has, if it has any.
-        source.listen(urls, true)?;
+        source.batch.bytes.read.chunks_mut(SLOT).for_each(|slot| slot[..USUAL_DATAGRAM].fill(1));
+        // A flow starts on the paths that it has, if it has any.
+        source.listen(inputs, true)?;
         if source.listeners.iter().all(Listener::is_down) {
             source.listeners.clear();
-            source.listen(urls, false)?;
+            source.listen(inputs, false)?;
         }
         source.is_any_waiting = source.listeners.iter().any(Listener::is_waiting);
         Ok(source)
     }
 
     /// Returns the positions of the listeners that are new. On an error nothing changes.
-    fn listen(&mut self, urls: &[&UdpUrl], awaits_interfaces: bool) -> Result<Vec<usize>> {
+    fn listen(&mut self, inputs: &[&Endpoint], awaits_interfaces: bool) -> Result<Vec<usize>> {
         enum Place {
             Kept(usize),
             New(Box<Listener>),
         }
+        let urls = inputs.iter().map(|input| {
+            input
+                .downcast::<UdpUrl>()
+                .with_context(|| format!("{input} cannot be read together with UDP"))
+        });
+        let urls = urls.collect::<Result<Vec<_>>>()?;
         let mut open: HashMap<_, _> = self.listeners.iter().map(|it| &it.url).zip(0..).collect();
         let place = |url: &&UdpUrl| match open.remove(*url) {
             Some(at) => Ok(Place::Kept(at)),
@@ -126,12 +134,12 @@ impl UdpSource {
             (self.running, self.unfollowed, self.is_any_waiting) =
                 (running, 0..self.listeners.len(), false);
         }
-        for line in self.unfollowed.by_ref().take(FOLLOWED_AT_ONCE) {
-            let listener = &mut self.listeners[line];
+        for input in self.unfollowed.by_ref().take(FOLLOWED_AT_ONCE) {
+            let listener = &mut self.listeners[input];
             if listener.follow(&self.running)
                 && let Some(readiness) = &mut self.readiness
             {
-                readiness.replace(line, listener.socket.as_fd())?;
+                readiness.replace(input, listener.socket.as_fd())?;
             }
             self.is_any_waiting |= listener.is_waiting();
         }
@@ -150,17 +158,17 @@ impl UdpSource {
         // Each ready socket gets a share, so that a busy one cannot starve the others.
         let ready = readiness.ready(MOST_READY);
         self.may_have_more = ready.is_full();
-        for &line in &ready {
-            self.may_have_more |= self.receive_from(line, SLOTS / ready.len())?;
+        for &input in &ready {
+            self.may_have_more |= self.receive_from(input, SLOTS / ready.len())?;
         }
         Ok(())
     }
 
     /// One system call. Returns whether more may be waiting.
-    fn receive_from(&mut self, line: usize, most_slots: usize) -> Result<bool> {
+    fn receive_from(&mut self, input: usize, most_slots: usize) -> Result<bool> {
         let Batch { bytes, items, .. } = &mut self.batch;
-        let (listener, time) = (&self.listeners[line], Some(units::now()));
-        let slots = &mut bytes.as_chunks_mut::<SLOT>().0
+        let (listener, time) = (&self.listeners[input], Some(units::now()));
+        let slots = &mut bytes.read.as_chunks_mut::<SLOT>().0
             [self.slots_used..SLOTS.min(self.slots_used + most_slots)];
         let outcome = sys::receive(&listener.socket, slots, |received| {
             let (start, end) = (self.slots_used * SLOT, self.slots_used * SLOT + received.len);
@@ -172,12 +180,13 @@ impl UdpSource {
             }
             let (source, port) = (received.source, listener.address.port());
             let destination = received.destination.map_or(listener.address, |ip| (ip, port).into());
+            let addresses = Some(Addresses { source, destination });
             // An empty datagram is a datagram too.
             for at in (start..end.max(start + 1)).step_by(segment) {
                 self.count += 1;
                 let item =
                     Item::new(Kind::Datagram, self.count, Span::read(at..end.min(at + segment)));
-                items.push(Item { line, time, source, destination, ..item });
+                items.push(Item { input, time, addresses, ..item });
             }
         });
         match outcome {
@@ -237,8 +246,8 @@ impl Source for UdpSource {
         }
     }
 
-    fn relisten(&mut self, urls: &[&UdpUrl]) -> Result<()> {
-        self.listen(urls, false)?.into_iter().for_each(|line| self.listeners[line].announce());
+    fn switch_to(&mut self, inputs: &[&Endpoint]) -> Result<()> {
+        self.listen(inputs, false)?.into_iter().for_each(|input| self.listeners[input].announce());
         Ok(())
     }
 

@@ -13,8 +13,10 @@ use super::UdpUrl;
 use super::carrier::Carrier;
 use super::interface::{Interface, scoped, unspecified_like};
 use super::sys::{self, Train};
-use crate::health::Health;
-use crate::{Backlog, Ending, Failures, Origin, Patience, Sink, console};
+use crate::batch::Origin;
+use crate::console;
+use crate::endpoint::health::{Backlog, Health};
+use crate::endpoint::sink::{Ending, Failures, Sink, SinkOptions};
 
 /// ffmpeg's default. The kernel's own, 1, stops at the first router.
 const MULTICAST_TTL: u8 = 16;
@@ -39,7 +41,7 @@ const UNICAST_BUFFER: usize = 68 << 10;
 /// By then Linux has given up on such a neighbour, and ICMP has said so.
 const NEIGHBOUR_TIMEOUT: Duration = Duration::from_secs(4);
 
-pub(crate) struct UdpSink {
+pub(super) struct UdpSink {
     url: UdpUrl,
     /// `None` while it cannot be opened again.
     route: Option<Route>,
@@ -116,15 +118,10 @@ impl Route {
 }
 
 impl UdpSink {
-    pub(crate) fn open(
-        url: &UdpUrl,
-        offload: bool,
-        patience: Patience,
-        awaits_interface: bool,
-    ) -> Result<Self> {
+    pub(super) fn open(url: &UdpUrl, options: SinkOptions) -> Result<Self> {
         let route = Interface::chosen(url).and_then(|interface| Route::open(url, interface));
         let is_awaited = route.is_err()
-            && awaits_interface
+            && options.awaits_interface
             && Interface::absence(url, url.local_address).is_some();
         Ok(Self {
             route: (!is_awaited)
@@ -133,7 +130,8 @@ impl UdpSink {
                 .with_context(|| format!("cannot send to {url}"))?,
             url: url.clone(),
             looked_at: None,
-            wants_offload: url.offload.unwrap_or(offload),
+            // In a recording, a train of bare payloads could not be taken apart again.
+            wants_offload: url.offload.unwrap_or(options.detached.is_none()),
             buffer: Vec::new(),
             trains: Vec::new(),
             next: 0,
@@ -143,7 +141,7 @@ impl UdpSink {
             has_sent_lately: false,
             idle_since: None,
             carrier: Carrier::default(),
-            health: Health::new(patience),
+            health: Health::new(options.access.patience),
             failures: Failures { may_be_more: true, ..Failures::default() },
         })
     }
@@ -324,7 +322,7 @@ impl Sink for UdpSink {
     }
 
     fn room(&self, mtu: usize, _: &Origin<'_>) -> usize {
-        mtu.saturating_sub(if self.url.address.is_ipv4() { 28 } else { 48 })
+        mtu.saturating_sub(self.url.overhead())
     }
 
     fn write(&mut self, _: &Origin<'_>, datagram: &[u8]) -> Result<()> {
@@ -418,18 +416,15 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+    use crate::{Access, Carries, Patience};
 
     /// Sends a mix of lengths and checks what a plain socket gets. Returns whether GSO is still on.
     fn send_mix(prepare: impl Fn(&UdpSink)) -> bool {
         let receiver = UdpSocket::bind("127.0.0.1:0").unwrap();
         receiver.set_read_timeout(Some(Duration::from_secs(5))).unwrap();
-        let mut sink = UdpSink::open(
-            &UdpUrl::new(receiver.local_addr().unwrap()),
-            true,
-            Patience::None,
-            false,
-        )
-        .unwrap();
+        let access = Access { patience: Patience::None, ..Access::WHOLE };
+        let url = UdpUrl::new(receiver.local_addr().unwrap());
+        let mut sink = UdpSink::open(&url, SinkOptions::new(Carries::Packets, access)).unwrap();
         prepare(&sink);
         let lengths =
             [9, 0, 100, 100, 100, 40, 40, 100, 0, 0, 3000, 3000].into_iter().chain([1; 70]);

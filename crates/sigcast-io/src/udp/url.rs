@@ -21,8 +21,8 @@ const IGNORED: [&str; 7] = [
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct UdpUrl {
-    pub address: SocketAddr,
+pub(crate) struct UdpUrl {
+    pub(super) address: SocketAddr,
     pub(super) local_address: Option<IpAddr>,
     pub(super) local_port: Option<u16>,
     /// A name or an index.
@@ -56,10 +56,7 @@ enum Rtp {
 }
 
 impl UdpUrl {
-    /// RTCP rides on the next port, and SMPTE 2022-1's column and row FEC two and four ports on.
-    pub const COMPANION_OFFSETS: [u16; 3] = [1, 2, 4];
-
-    pub fn new(address: SocketAddr) -> Self {
+    pub(super) fn new(address: SocketAddr) -> Self {
         Self {
             address,
             local_address: None,
@@ -79,8 +76,9 @@ impl UdpUrl {
         }
     }
 
-    /// Reads what follows `udp://` or `rtp://`.
+    /// Reads what follows `udp:` or `rtp:`.
     pub(crate) fn parse(text: &str, is_rtp: bool) -> Result<Self> {
+        let text = text.trim_start_matches('/');
         let (authority, query) = text.split_once('?').unwrap_or((text, ""));
         let authority = authority.trim_end_matches('/');
         let (source, authority) = authority.split_once('@').unwrap_or(("", authority));
@@ -140,7 +138,7 @@ impl UdpUrl {
     }
 
     /// As ffmpeg reads an input: a unicast one binds its local ports, and its other ports are the sender's.
-    pub(crate) fn into_input(mut self) -> Self {
+    pub(super) fn into_input(mut self) -> Self {
         if self.address.ip().is_multicast() {
             return self;
         }
@@ -152,30 +150,19 @@ impl UdpUrl {
         self
     }
 
+    /// The bytes of the IP and UDP headers.
+    pub(super) fn overhead(&self) -> usize {
+        if self.address.is_ipv4() { 28 } else { 48 }
+    }
+
     /// The address that an input binds.
     pub(super) fn bound(&self) -> SocketAddr {
         let local = self.local_address.filter(|_| !self.address.ip().is_multicast());
         SocketAddr::new(local.unwrap_or(self.address.ip()), self.address.port())
     }
 
-    /// The URL with the options that choose its datagrams, to tell it from another of its address.
-    pub(crate) fn with_choices(&self) -> String {
-        let list = |addresses: &[IpAddr]| {
-            Vec::from_iter(addresses.iter().map(IpAddr::to_string)).join(",")
-        };
-        let choices = [
-            ("iface", self.interface.clone().unwrap_or_default()),
-            ("localaddr", list(self.local_address.as_slice())),
-            ("sources", list(&self.sources)),
-            ("block", list(&self.blocked)),
-        ];
-        let given = choices.iter().filter(|(_, value)| !value.is_empty());
-        let query = Vec::from_iter(given.map(|(name, value)| format!("{name}={value}"))).join("&");
-        if query.is_empty() { self.to_string() } else { format!("{self}?{query}") }
-    }
-
     /// The URL of RTP's further port at this offset, if it has that one.
-    pub(crate) fn companion(&self, offset: u16) -> Option<Self> {
+    pub(super) fn rtp_port(&self, offset: u16) -> Option<Self> {
         let (port, local_port) = match self.rtp {
             Rtp::Media { rtcp: true, rtcp_port, local_rtcp_port, .. } if offset == 1 => {
                 (rtcp_port, local_rtcp_port)
@@ -197,39 +184,21 @@ impl UdpUrl {
     }
 
     /// Zero, unless this is one of RTP's further ports.
-    pub fn companion_offset(&self) -> u16 {
+    pub(super) fn rtp_offset(&self) -> u16 {
         if let Rtp::Companion(offset) = self.rtp { offset } else { 0 }
     }
 
-    /// What decides which datagrams pass here, without the options that only tune the socket.
-    pub fn place(&self) -> String {
-        let interface = self.interface.as_deref().unwrap_or_default();
-        let local = self.local_address.map(|address| address.to_string()).unwrap_or_default();
-        format!("{self} {interface} {local}")
-    }
-
     /// What to add to a message about a clash on this port.
-    pub fn advice(&self) -> &'static str {
-        if self.companion_offset() > 0 {
+    pub(super) fn advice(&self) -> &'static str {
+        if self.rtp_offset() > 0 {
             " (rtp:// uses ports +1, +2 and +4 too, unless ?rtcp=0 or ?fec=0)"
         } else {
             ""
         }
     }
 
-    /// Refuses a signer's input that takes datagrams from other hosts which `sources=` does not name.
-    pub fn ensure_known_senders(&self) -> Result<()> {
-        ensure!(
-            self.bound().ip().is_loopback()
-                || !(self.sources.is_empty() || self.sources.iter().any(IpAddr::is_unspecified)),
-            "{self} would sign for anyone on the network; listen on 127.0.0.1, name the senders with \
-             ?sources=ADDRESS, or add --any-source if a firewall keeps all others out"
-        );
-        Ok(())
-    }
-
     /// Whether this input would receive what `output` sends.
-    pub fn hears(&self, output: &Self) -> bool {
+    pub(super) fn hears(&self, output: &Self) -> bool {
         let (own, target) = (self.address.ip(), output.address.ip());
         let is_elsewhere = self.interface != output.interface
             && self.interface.is_some()
@@ -433,7 +402,7 @@ mod tests {
             ("239.1.2.3:5000?localport=6000&rtcpport=7001", [5000, 7001, 5002]),
         ] {
             let url = UdpUrl::parse(text, true).unwrap().into_input();
-            let port = |offset| url.companion(offset).unwrap().bound().port();
+            let port = |offset| url.rtp_port(offset).unwrap().bound().port();
             assert_eq!([url.bound().port(), port(1), port(2)], ports, "{text}");
         }
     }

@@ -48,8 +48,8 @@ impl Refusals {
             self.explained_at.insert(reason, Instant::now());
             let mut message =
                 format!("number {} is refused as {reason}: {}", origin.item.number, cause());
-            if self.logs_all && origin.has_addresses() {
-                message += &format!(" (from {})", origin.item.source);
+            if let Some(source) = origin.item.source().filter(|_| self.logs_all) {
+                message += &format!(" (from {source})");
             }
             console::notice(message);
         }

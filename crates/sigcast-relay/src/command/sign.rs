@@ -12,7 +12,7 @@ use super::json::Members;
 use crate::job::{CommandSigning, Job, Plan};
 use crate::refill::MASKS;
 use crate::report::{Report, Subject};
-use crate::stage::{Lines, Outputs, Stage};
+use crate::stage::{Inputs, Outputs, Stage};
 
 pub(crate) struct SignStage {
     key: PublicKey,
@@ -76,7 +76,7 @@ impl SignStage {
 
     fn refuse(&mut self, origin: &Origin<'_>, cause: &anyhow::Error) {
         self.refused += 1;
-        let unit = if origin.has_addresses() { "datagram" } else { "line" };
+        let unit = if origin.item.addresses.is_some() { "datagram" } else { "line" };
         console::error(format!("{unit} {} is not signed: {cause}", origin.item.number));
     }
 }
@@ -100,7 +100,7 @@ impl Stage for SignStage {
                     self.refuse(&origin, &anyhow!(wrapping))
                 }
                 Kind::Fragment | Kind::RepeatedFragment => {}
-                _ => outputs.copy(0, &origin)?,
+                _ => outputs.copy(&origin)?,
             }
             if outputs.any_live() {
                 outputs.flush()?;
@@ -109,7 +109,7 @@ impl Stage for SignStage {
         Ok(())
     }
 
-    fn reload(&mut self, plan: &Plan, _: Lines) -> Result<()> {
+    fn reload(&mut self, plan: &Plan, _: Inputs) -> Result<()> {
         if let Job::SignCommands(job) = &plan.job
             && job.key.public_key().id() != self.key.id()
         {

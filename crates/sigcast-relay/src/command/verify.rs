@@ -15,7 +15,7 @@ use super::json;
 use super::refusals::{Refusals, Refused};
 use crate::job::{CommandVerifying, Job, Liveness, Plan};
 use crate::report::{KeyReport, Report, Subject, Tally};
-use crate::stage::{Lines, Outputs, Stage};
+use crate::stage::{Inputs, Outputs, Stage};
 use crate::state::{ReplayState, Serials};
 
 /// Further than a lease and ordinary skew explain.
@@ -31,7 +31,7 @@ pub(crate) struct VerifyStage {
     restart_floors: HashMap<KeyId, Serial>,
     tally: Tally,
     by_key: Vec<KeyReport>,
-    lines: Lines,
+    inputs: Inputs,
     further_streams: Vec<String>,
     text: Vec<u8>,
     refusals: Refusals,
@@ -54,7 +54,7 @@ impl VerifyStage {
             tally: Tally::new(&["forbidden", "superseded", "truncated", "unsafe_key"]),
             by_key: Vec::new(),
             job: job.clone(),
-            lines: Lines::new(plan)?,
+            inputs: Inputs::new(plan)?,
             further_streams: plan.further_streams.clone(),
             text: Vec::new(),
             refusals: Refusals::new(job.logs_every_refusal),
@@ -132,13 +132,15 @@ impl VerifyStage {
         let (freshness, is_piped) = (self.job.freshness(self.is_live()), self.pace == Pace::Piped);
         let is_under_floor =
             !self.restart_floors.is_empty() && self.is_before_restart(datagram, arrived);
-        let (line, naming) = self.lines.get(origin.item.line).context("a datagram has no route")?;
-        line.received += 1;
+        let (input, naming) =
+            self.inputs.get(origin.item.input).context("a datagram has no route")?;
+        input.received += 1;
         let refused = Refused { datagram, arrived, job: &self.job, freshness, is_piped, naming };
         // In a capture the stream is named after the destination, or unnamed.
-        let (destination, is_fixed) = (origin.item.destination, naming.fixed().is_some());
-        let addressed =
-            (!is_fixed).then(|| SocketAddr::new(destination.ip(), destination.port()).to_string());
+        let (destination, is_fixed) = (origin.item.destination(), naming.fixed().is_some());
+        let addressed = destination
+            .filter(|_| !is_fixed)
+            .map(|to| SocketAddr::new(to.ip(), to.port()).to_string());
         let mut refusal = Rejection::WrongStream;
         let has_several = !is_fixed || !self.further_streams.is_empty();
         let further = self.further_streams.iter().map(String::as_str);
@@ -163,7 +165,7 @@ impl VerifyStage {
                         json::write(&command, &mut self.text)?;
                     }
                     self.tally.deliver(command.serial().signed_at());
-                    line.first += 1;
+                    input.first += 1;
                     let own = self.by_key.iter_mut().find(|known| known.key == command.key());
                     own.into_iter().for_each(|own| own.delivered += 1);
                     outputs.write(0, origin, &self.text)?;
@@ -171,7 +173,7 @@ impl VerifyStage {
                 }
                 Verdict::Duplicate => {
                     self.tally.duplicate += 1;
-                    line.duplicate += 1;
+                    input.duplicate += 1;
                     return Ok(());
                 }
                 Verdict::Rejected(Rejection::Stale) if is_under_floor => {
@@ -223,7 +225,7 @@ impl Stage for VerifyStage {
         for origin in batch.iter() {
             match origin.item.kind {
                 Kind::Datagram => self.judge(&origin, outputs)?,
-                Kind::Section | Kind::Interface => outputs.copy(0, &origin)?,
+                kind if kind.is_header() => outputs.copy(&origin)?,
                 Kind::Damaged(damage) => {
                     if let Some(cause) = damage.refusal() {
                         self.refusals.note(&mut self.tally, damage.name(), &origin, || cause);
@@ -235,10 +237,10 @@ impl Stage for VerifyStage {
         self.state.stored.as_mut().map_or(Ok(()), Serials::renew_if_due)
     }
 
-    fn reload(&mut self, plan: &Plan, lines: Lines) -> Result<()> {
+    fn reload(&mut self, plan: &Plan, inputs: Inputs) -> Result<()> {
         if let Job::VerifyCommands(job) = &plan.job {
             self.verifier.set_keys(job.keys.clone());
-            self.lines.switch_to(lines);
+            self.inputs.switch_to(inputs);
             self.job = job.clone();
         }
         self.take_keys()
@@ -265,7 +267,7 @@ impl Stage for VerifyStage {
         report.signatures = report.delivered + report.duplicate;
         report.strength = self.strength;
         report.keys = self.by_key.clone();
-        report.lines = self.lines.report(|_| 0);
+        report.inputs = self.inputs.report(|_| 0);
     }
 }
 

@@ -8,7 +8,9 @@ use std::path::Path;
 use anyhow::Result;
 use sigcast::command::{self, Freshness};
 use sigcast::flow::{Packet, Resumption, RunEnd, Signer, Stream};
-use sigcast_io::{Carries, Endpoint, Extent, Kept, Learnt, Origin, Pace, console, files, units};
+use sigcast_io::{
+    Boundaries, Carries, Endpoint, Extent, Kept, Learnt, Origin, Pace, console, files, units,
+};
 
 use crate::job::{Job, Naming, Plan, Signing};
 
@@ -18,18 +20,31 @@ const MAX_LAG: u32 = 1 << 16;
 /// What a signer of flows needs to go on with the run in its files.
 pub(crate) struct Continuation {
     pub(crate) end: RunEnd,
-    /// For each stream in the files, its route and the number of its next payload.
-    pub(crate) streams: HashMap<Stream, (usize, u32)>,
+    pub(crate) streams: HashMap<Stream, Position>,
     /// Packets that one file has and another lacks.
     pub(crate) backfill: Vec<(Endpoint, Kept)>,
+}
+
+/// Where a stream of the files goes on.
+pub(crate) struct Position {
+    pub(crate) route: usize,
+    pub(crate) next_sequence: u32,
+}
+
+/// The file that has the most of a stream.
+#[derive(Clone, Copy)]
+struct Leader<'a> {
+    file: &'a Existing<'a>,
+    next_sequence: u32,
 }
 
 /// A regular file that holds something, and that some routes write.
 struct Existing<'a> {
     endpoint: &'a Endpoint,
     path: &'a Path,
-    /// The streams that may be in it. `None` where each is named after its destination.
-    streams: Option<Vec<Stream>>,
+    /// The stream of each route's datagrams, where they have no destination or `is_by_destination` is false.
+    streams: Vec<Stream>,
+    is_by_destination: bool,
     routes: Vec<usize>,
 }
 
@@ -65,8 +80,9 @@ fn existing_files<'a>(plan: &'a Plan, namings: &[Naming]) -> Vec<Existing<'a>> {
     let existing = |endpoint: &'a Endpoint| {
         let path = endpoint.path().filter(|path| files::holds_data(path))?;
         let routes = routes.remove(endpoint)?;
-        let streams = routes.iter().map(|&route| namings[route].fixed()).collect();
-        Some(Existing { endpoint, path, streams, routes })
+        let streams = routes.iter().map(|&route| namings[route].unaddressed()).collect();
+        let is_by_destination = routes.iter().any(|&route| namings[route].fixed().is_none());
+        Some(Existing { endpoint, path, streams, is_by_destination, routes })
     };
     plan.outputs().into_iter().filter_map(existing).collect()
 }
@@ -80,17 +96,17 @@ fn continue_plainly(
 ) -> Result<()> {
     let unlisted = file.endpoint.mend_tail(carries, Extent::Tail, |read_all| {
         // A kill can come between payloads and their manifest.
-        let (mut last, mut unlisted, mut follows_listed) = (Kept::default(), None, false);
+        let (mut last, mut unlisted, mut follows_listed) = (None::<Kept>, None, false);
         read_all(&mut |origin| {
             if job.is_signer() {
-                last = std::mem::take(&mut last).holding(origin, origin.body());
+                last = Some(last.take().unwrap_or_default().holding(origin, origin.body()));
             }
             let is_listed = end.is_some_and(|end| file.is_last_listed(origin, end));
             if std::mem::replace(&mut follows_listed, is_listed) || is_listed {
                 unlisted = origin.offset().filter(|_| !is_listed);
             }
         })?;
-        Ok(match last.origin().is_none_or(|last| is_signed_by(job, file, &last)) {
+        Ok(match last.is_none_or(|last| is_signed_by(job, file, &last.origin())) {
             true => Ok(unlisted),
             false => Err("it does not end in anything of this key and stream".into()),
         })
@@ -141,18 +157,21 @@ fn continue_run(
         }
     }
     let Some(end) = continued.first().map(|(_, end)| end.clone()) else { return Ok(None) };
-    let mut leaders = HashMap::<Stream, (&Existing<'_>, u32)>::new();
+    let mut leaders = HashMap::<Stream, Leader<'_>>::new();
     for (file, end) in &continued {
         for (stream, next) in file.next_sequences(end) {
-            let leader = leaders.entry(stream).or_insert((file, next));
-            if (next.wrapping_sub(leader.1) as i32) > 0 {
-                *leader = (file, next);
+            let own = Leader { file, next_sequence: next };
+            let leader = leaders.entry(stream).or_insert(own);
+            if (next.wrapping_sub(leader.next_sequence) as i32) > 0 {
+                *leader = own;
             }
         }
     }
     let mut backfill = Vec::new();
     for (file, end) in &continued {
-        let lags = file.next_sequences(end).filter(|(stream, next)| leaders[stream].1 != *next);
+        let lags = file
+            .next_sequences(end)
+            .filter(|(stream, next)| leaders[stream].next_sequence != *next);
         let lacking =
             lags.map(|(stream, next)| packets_since(leaders[&stream], &stream, next, end));
         match lacking.collect::<Result<Option<Vec<_>>>>()? {
@@ -164,9 +183,9 @@ fn continue_run(
             None => files::set_aside(file.path, "it ends long before another output of its run")?,
         }
     }
-    let streams = leaders.into_iter().map(|(stream, (file, next))| {
+    let streams = leaders.into_iter().map(|(stream, Leader { file, next_sequence })| {
         let route = file.routes.iter().find(|&&route| namings[route].fixed() == Some(stream));
-        (stream, (*route.unwrap_or(&file.routes[0]), next))
+        (stream, Position { route: *route.unwrap_or(&file.routes[0]), next_sequence })
     });
     Ok(Some(Continuation { end, streams: streams.collect(), backfill }))
 }
@@ -175,7 +194,7 @@ fn end_of(job: &Signing, file: &Existing<'_>) -> Learnt<RunEnd> {
     let is_detached = job.blocking.redundancy.is_some();
     let fits = |end: &RunEnd| {
         end.is_detached() == is_detached
-            && (file.streams.is_none() || file.next_sequences(end).next().is_some())
+            && (file.is_by_destination || file.next_sequences(end).next().is_some())
     };
     file.endpoint.mend_tail(Carries::Packets, file.extent(), |read_all| {
         let mut resumption = Resumption::new(job.key.public_key());
@@ -195,12 +214,12 @@ fn end_of(job: &Signing, file: &Existing<'_>) -> Learnt<RunEnd> {
 
 /// The leading file's packets of a stream from number `next` on. `None` if it does not have them all.
 fn packets_since(
-    (leader, its_next): (&Existing<'_>, u32),
+    Leader { file: leader, next_sequence }: Leader<'_>,
     stream: &Stream,
     next: u32,
     end: &RunEnd,
 ) -> Result<Option<Vec<Kept>>> {
-    let (lag, mut packets) = (its_next.wrapping_sub(next), Vec::new());
+    let (lag, mut packets) = (next_sequence.wrapping_sub(next), Vec::new());
     if lag > MAX_LAG {
         return Ok(None);
     }
@@ -230,9 +249,9 @@ fn packets_since(
 fn keep_detached_files_in_step(plan: &Plan) -> Result<bool> {
     let is_file =
         |path: &&Path| files::is_regular(path) || !files::is_standard(path) && !path.exists();
-    let manifests = Vec::from_iter(plan.detached.iter().filter_map(Endpoint::path).filter(is_file));
+    let manifests = Vec::from_iter(plan.detached.iter().filter_map(|it| it.path()).filter(is_file));
     let outputs = plan.routes.iter().flat_map(|route| &route.to);
-    let payloads = Vec::from_iter(outputs.filter_map(Endpoint::path).filter(is_file));
+    let payloads = Vec::from_iter(outputs.filter_map(|it| it.path()).filter(is_file));
     let any_holds_data = |paths: &[&Path]| paths.iter().any(|path| files::holds_data(path));
     if manifests.is_empty()
         || payloads.is_empty()
@@ -247,14 +266,14 @@ fn keep_detached_files_in_step(plan: &Plan) -> Result<bool> {
 
 impl Existing<'_> {
     fn streams_of(&self, origin: &Origin<'_>) -> std::borrow::Cow<'_, [Stream]> {
-        match &self.streams {
-            Some(streams) => streams.into(),
-            None => vec![Stream::addressed_to(origin.item.destination)].into(),
+        match origin.item.destination().filter(|_| self.is_by_destination) {
+            Some(destination) => vec![Stream::addressed_to(destination)].into(),
+            None => self.streams[..].into(),
         }
     }
 
     fn is_last_listed(&self, origin: &Origin<'_>, end: &RunEnd) -> bool {
-        let is_line = matches!(self.endpoint, Endpoint::Lines(_));
+        let is_line = self.endpoint.traits().boundaries == Boundaries::LineFeeds;
         self.streams_of(origin).iter().any(|stream| {
             end.lists_last(origin.body(), stream)
                 || is_line && end.lists_last(&[origin.body(), b"\n"].concat(), stream)
@@ -267,8 +286,8 @@ impl Existing<'_> {
     }
 
     fn next_sequences<'a>(&'a self, end: &'a RunEnd) -> impl Iterator<Item = (Stream, u32)> {
-        let found = end.streams().filter(|_| self.streams.is_none());
-        let streams = self.streams.iter().flatten().chain(found);
+        let found = end.streams().filter(|_| self.is_by_destination);
+        let streams = self.streams.iter().filter(|_| !self.is_by_destination).chain(found);
         streams.filter_map(|stream| Some((*stream, end.next_sequence(stream)?)))
     }
 }

@@ -111,7 +111,7 @@ impl Stage for SignStage {
                     let is_refused =
                         matches!(kind, Kind::Damaged(damage) if damage.refusal().is_some());
                     self.skipped += u64::from(is_refused);
-                    outputs.copy(0, &origin)?;
+                    outputs.copy(&origin)?;
                 }
             }
         }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use rayon::prelude::*;
 use sigcast::flow::Rejection;
 use sigcast::group::{Check, Delivery, Group, Trailer, Verdict, Verifier};
-use sigcast_io::{Batch, Ending, Kind, Origin, Pace, console, units};
+use sigcast_io::{Batch, Ending, Kept, Kind, Origin, Pace, console, units};
 
 use super::pieces::{Joined, Joiner};
 use super::{datagram, verdicts};
@@ -62,16 +62,20 @@ impl VerifyStage {
         sender: Option<SocketAddr>,
         origin: &Origin<'_>,
     ) -> Option<Verdict> {
-        let packet =
-            match self.job.is_wrapped.then(|| self.joiner.add(origin.item.source, origin.body())) {
-                None => origin.body(),
-                Some(Joined::Whole(packet)) => packet,
-                Some(Joined::Malformed) => return Some(Verdict::Rejected(Rejection::Unsigned)),
-                Some(Joined::Piece) => {
-                    self.tally.pieces += 1;
-                    return None;
-                }
-            };
+        let packet = match origin
+            .item
+            .source()
+            .filter(|_| self.job.is_wrapped)
+            .map(|from| self.joiner.add(from, origin.body()))
+        {
+            None => origin.body(),
+            Some(Joined::Whole(packet)) => packet,
+            Some(Joined::Malformed) => return Some(Verdict::Rejected(Rejection::Unsigned)),
+            Some(Joined::Piece) => {
+                self.tally.pieces += 1;
+                return None;
+            }
+        };
         if !self.job.accepts_forgeable
             && !self.has_warned_of_epoch
             && is_forgeable(packet, &self.job.groups)
@@ -115,8 +119,8 @@ impl VerifyStage {
         let is_seen_at_once = self.liveness == Liveness::Live || outputs.any_live();
         self.state.cover(delivery.group(), delivery.signed_at(), is_seen_at_once)?;
         // What a tunnel carried gets a frame of its own.
-        let new_frame = self.job.is_wrapped.then(|| Batch::of_one(origin.item.time));
-        let origin = new_frame.as_ref().and_then(|batch| batch.get(0)).unwrap_or(*origin);
+        let new_frame = self.job.is_wrapped.then(|| Kept::default().dated(origin.item.time));
+        let origin = new_frame.as_ref().map_or(*origin, Kept::origin);
         match self.job.keeps_trailers {
             true => outputs.write(0, &origin, &delivery.evidence()),
             false => outputs.write(0, &origin, delivery.packet()),
@@ -153,7 +157,7 @@ impl Stage for VerifyStage {
         for (at, origin) in
             (0..).zip(batch.iter()).filter(|(_, origin)| origin.item.kind == Kind::Datagram)
         {
-            let sender = (self.liveness == Liveness::Live).then_some(origin.item.source);
+            let sender = origin.item.source().filter(|_| self.liveness == Liveness::Live);
             if self.verifier.is_full(sender) {
                 self.check_waiting(&mut verdicts);
             }
@@ -163,9 +167,7 @@ impl Stage for VerifyStage {
         for (origin, verdict) in batch.iter().zip(verdicts) {
             let frame = format!("frame {}", origin.item.number);
             match origin.item.kind {
-                Kind::Section | Kind::Interface if !self.job.is_wrapped => {
-                    outputs.copy(0, &origin)?
-                }
+                kind if kind.is_header() && !self.job.is_wrapped => outputs.copy(&origin)?,
                 Kind::Damaged(damage) => {
                     if let Some(cause) = damage.refusal() {
                         self.tally.refuse(damage.name(), &frame, &cause);

@@ -1,20 +1,18 @@
 //! What a relay is to do, whether flags or a file said so.
 
-mod blocking;
 mod command;
-mod completeness;
+mod feed;
 mod group;
-mod naming;
 mod plan;
-mod sniff;
-mod strength;
+mod route;
+mod sign;
+mod verify;
 
-pub use blocking::Blocking;
 pub use command::{CommandSigning, CommandVerifying};
-pub use completeness::Completeness;
 pub use group::{GroupSigning, GroupVerifying};
-pub(crate) use naming::Naming;
 pub(crate) use plan::Liveness;
-pub use plan::{DefaultState, Job, Plan, Route, Signing, Verifying};
-pub use sniff::{ensure_not_signed, holds_manifests, tunnels_by_manifests};
-pub use strength::Strength;
+pub use plan::{DefaultState, Job, Plan};
+pub(crate) use route::Naming;
+pub use route::Route;
+pub use sign::{Blocking, Signing};
+pub use verify::{Completeness, Strength, Verifying};

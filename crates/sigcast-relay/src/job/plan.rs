@@ -1,24 +1,18 @@
-//! A relay's job and routes, and the check that they fit together.
+//! A relay's job and routes, and what follows from them for each endpoint. `feed.rs` checks a plan.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail, ensure};
-use sigcast::flow::{Signer, Stream, Trust, Verifier, VerifierOptions};
-use sigcast::key::SecretKey;
-use sigcast_io::units::{self, Limit};
-use sigcast_io::{Carries, Endpoint, Pace, Replay, Source, Tunnels, UdpSource, UdpUrl, files};
-
-use super::{
-    Blocking, CommandSigning, CommandVerifying, Completeness, GroupSigning, GroupVerifying, Naming,
-    Strength,
+use anyhow::{Result, ensure};
+use sigcast_io::units::Limit;
+use sigcast_io::{
+    Access, Carries, DetachedPart, Endpoint, Pace, Patience, SinkOptions, Traits, files,
 };
-use crate::keys::evolver::Evolver;
 
-/// A detached payload names no stream, so it is looked for under each name.
-const MAX_STREAM_NAMES: usize = 256;
+use super::route::{Naming, Route};
+use super::sign::Signing;
+use super::verify::Verifying;
+use super::{CommandSigning, CommandVerifying, GroupSigning, GroupVerifying};
 
 pub struct Plan {
     pub job: Job,
@@ -37,9 +31,19 @@ pub struct Plan {
     pub default_state: DefaultState,
 }
 
+#[derive(Clone)]
+pub enum Job {
+    Sign(Signing),
+    Verify(Verifying),
+    SignCommands(CommandSigning),
+    VerifyCommands(CommandVerifying),
+    SignForGroup(GroupSigning),
+    VerifyForGroup(GroupVerifying),
+}
+
 /// What a live verifier's state is named after, where it is given no file.
 pub enum DefaultState {
-    /// It keeps none, as in a benchmark.
+    /// The verifier keeps no state, as in a benchmark.
     None,
     Endpoints,
     /// Its configuration, whose endpoints a reload can change.
@@ -51,18 +55,8 @@ pub enum DefaultState {
 pub(crate) enum Liveness {
     Live,
     Stored,
-    /// A piped capture is live if its frames are dated now.
+    /// A pipe whose datagrams have times is live if the first is dated now.
     ByFirstFrame,
-}
-
-#[derive(Clone)]
-pub enum Job {
-    Sign(Signing),
-    Verify(Verifying),
-    SignCommands(CommandSigning),
-    VerifyCommands(CommandVerifying),
-    SignForGroup(GroupSigning),
-    VerifyForGroup(GroupVerifying),
 }
 
 impl Job {
@@ -70,182 +64,8 @@ impl Job {
         matches!(self, Self::Sign(_) | Self::SignCommands(_) | Self::SignForGroup(_))
     }
 
-    fn is_for_group(&self) -> bool {
+    pub(super) fn is_for_group(&self) -> bool {
         matches!(self, Self::SignForGroup(_) | Self::VerifyForGroup(_))
-    }
-}
-
-/// One stream's way through the relay.
-#[derive(Clone, PartialEq)]
-pub struct Route {
-    pub stream: Option<String>,
-    pub from: Vec<Endpoint>,
-    pub to: Vec<Endpoint>,
-}
-
-#[derive(Clone)]
-pub struct Signing {
-    pub key: SecretKey,
-    /// For a forward-secure key.
-    pub evolver: Option<Arc<Evolver>>,
-    pub blocking: Blocking,
-    pub mtu: usize,
-    /// It signs for every host that can reach a unicast input.
-    pub any_source: bool,
-}
-
-#[derive(Clone)]
-pub struct Verifying {
-    pub keys: Vec<Trust>,
-    /// `None` takes the default for the kind of input.
-    pub max_age: Option<Limit>,
-    pub hold: Option<Limit>,
-    pub state: Option<PathBuf>,
-    pub verdicts: Option<PathBuf>,
-    pub seals: Option<PathBuf>,
-    pub max_skew: Option<Duration>,
-    pub monitor: bool,
-    /// `None` takes the default for the kind of input.
-    pub completeness: Option<Completeness>,
-    pub strength: Strength,
-    /// Whether the first refusal of each kind is explained.
-    pub explains: bool,
-}
-
-impl Signing {
-    pub fn new(key: SecretKey, is_detached: bool) -> Self {
-        Self {
-            key,
-            evolver: None,
-            blocking: Blocking::usual(is_detached),
-            mtu: 1500,
-            any_source: false,
-        }
-    }
-
-    /// Refuses a signature that no datagram could carry.
-    fn check_room(&self, outputs: &[&Endpoint]) -> Result<()> {
-        let signer = Signer::new(&self.key, &self.blocking.options());
-        let least = signer
-            .map_err(|cause| anyhow!("{cause}; add --detached ENDPOINT at both ends"))?
-            .least_packet();
-        let headers = outputs.iter().filter_map(|output| match output {
-            Endpoint::Udp(url) if url.address.is_ipv6() => Some(48),
-            Endpoint::Udp(_) | Endpoint::Capture(_) => Some(28),
-            _ => None,
-        });
-        match headers.max() {
-            Some(headers) if self.blocking.redundancy.is_none() && least + headers > self.mtu => {
-                let key = self.key.public_key();
-                ensure!(
-                    key.schedule().is_none() || least + headers > 1500,
-                    "with this forward-secure key, --mtu must be at least {}",
-                    least + headers
-                );
-                bail!(
-                    "a signature of {} bytes ({}) does not fit a datagram under an MTU of {}; add --detached ENDPOINT \
-                     at both ends. Inline needs jumbo frames, well above --mtu {}",
-                    key.signature_len(),
-                    key.description(),
-                    self.mtu,
-                    least + headers
-                )
-            }
-            _ => Ok(()),
-        }
-    }
-}
-
-impl Verifying {
-    pub fn new(keys: Vec<Trust>) -> Self {
-        Self {
-            keys,
-            max_age: None,
-            hold: None,
-            state: None,
-            verdicts: None,
-            seals: None,
-            max_skew: None,
-            monitor: false,
-            completeness: None,
-            strength: Strength::default(),
-            explains: true,
-        }
-    }
-
-    pub(crate) fn options(&self, is_live: bool) -> VerifierOptions {
-        let usual = if is_live { VerifierOptions::new() } else { VerifierOptions::recorded() };
-        let options = self.strength.apply(usual.max_age(self.max_age_for(is_live)));
-        let options = self.hold.into_iter().fold(options, |options, limit| options.hold(limit.0));
-        self.max_skew.or(units::clock_skew()).into_iter().fold(options, VerifierOptions::max_skew)
-    }
-
-    pub(crate) fn max_age_for(&self, is_live: bool) -> Option<Duration> {
-        self.max_age.map_or(is_live.then_some(Duration::from_secs(10)), |limit| limit.0)
-    }
-}
-
-impl Route {
-    /// A verifier's streams that one of `patterns` names, each with RTP's further ports. `None` for all.
-    pub(crate) fn streams_matching(
-        routes: &[Self],
-        patterns: &[String],
-    ) -> Result<Option<Vec<Stream>>> {
-        if let Some(pattern) =
-            patterns.iter().find(|it| it.strip_suffix('*').unwrap_or(it).contains('*'))
-        {
-            bail!("in the stream {pattern:?}, a * can only stand at the end");
-        }
-        if patterns.iter().any(|pattern| pattern == "*") {
-            return Ok(None);
-        }
-        let matches = |name: &str| {
-            let is_match = |it: &String| {
-                it.strip_suffix('*').map_or(it == name, |prefix| name.starts_with(prefix))
-            };
-            patterns.iter().any(is_match)
-        };
-        // A capture's streams are named after their destinations, which only whole names can give.
-        let mut streams = Vec::from_iter(patterns.iter().map(|name| Stream::named(name)));
-        for route in routes {
-            let ports = route.clone().with_bound_inputs().with_companions();
-            let namings =
-                ports.iter().map(|port| port.naming(&port.from)).collect::<Result<Vec<_>>>()?;
-            ensure!(
-                namings[0].fixed().is_some() || !patterns.iter().any(|it| it.ends_with('*')),
-                "a prefix cannot be held against a capture's streams; list their whole names, as \"239.1.2.3:5000\""
-            );
-            let is_granted =
-                |naming: &&Naming| matches(namings[0].name()) || matches(naming.name());
-            streams.extend(namings.iter().filter(is_granted).filter_map(Naming::fixed));
-        }
-        Ok(Some(streams))
-    }
-
-    /// `signed_side` is a signer's outputs, or a verifier's inputs.
-    fn naming(&self, signed_side: &[Endpoint]) -> Result<Naming> {
-        let offset = self.from.first().and_then(Endpoint::url).map_or(0, UdpUrl::companion_offset);
-        Naming::new(self.stream.as_deref(), offset, signed_side)
-    }
-
-    fn with_bound_inputs(self) -> Self {
-        Self { from: self.from.into_iter().map(Endpoint::into_input).collect(), ..self }
-    }
-
-    /// The route itself, and one for each of RTP's further ports that all its endpoints have.
-    fn with_companions(self) -> Vec<Self> {
-        let shifted = |endpoints: &[Endpoint], offset| {
-            endpoints.iter().map(|e| e.companion(offset)).collect::<Option<Vec<_>>>()
-        };
-        let companion = |offset: u16| {
-            let (from, to) = (shifted(&self.from, offset)?, shifted(&self.to, offset)?);
-            let stream = self.stream.clone();
-            from.iter().all(|input| input.url().is_some()).then_some(Self { stream, from, to })
-        };
-        let mut routes: Vec<_> =
-            UdpUrl::COMPANION_OFFSETS.into_iter().filter_map(companion).collect();
-        routes.insert(0, self);
-        routes
     }
 }
 
@@ -274,105 +94,14 @@ impl Plan {
 
     /// With the endpoints that manifests go to, or come from.
     pub fn detached_at(self, endpoints: &[Endpoint]) -> Self {
-        let place =
-            |it: &Endpoint| if self.job.is_signer() { it.clone() } else { it.clone().into_input() };
+        let place = |it: &Endpoint| {
+            if self.job.is_signer() {
+                it.clone()
+            } else {
+                it.as_input().unwrap_or_else(|| it.clone())
+            }
+        };
         Self { detached: endpoints.iter().map(place).collect(), ..self }
-    }
-
-    /// Refuses all that can be seen to be wrong without opening an endpoint.
-    pub fn check(&self) -> Result<()> {
-        self.check_files()?;
-        self.check_network()?;
-        match &self.job {
-            Job::Sign(job) => {
-                job.check_room(&self.outputs())?;
-                // Whoever joins a group has chosen to take what its senders send.
-                let inputs = self.inputs().filter_map(Endpoint::url).filter(|_| !job.any_source);
-                inputs
-                    .filter(|url| !url.address.ip().is_multicast())
-                    .try_for_each(|url| url.ensure_known_senders())?;
-            }
-            Job::Verify(job) => {
-                job.strength.check(&job.keys)?;
-                ensure!(
-                    job.completeness.is_none() || self.sockets().is_none(),
-                    "--whole and --partial are for files and pipes; on a network, loss is counted"
-                );
-                Verifier::new(job.keys.clone(), &job.options(self.sockets().is_some()))
-                    .map_err(|cause| anyhow!("{cause}; lower --max-age or --max-skew"))?;
-            }
-            _ => {}
-        }
-        let mut names = HashSet::new();
-        for naming in self.namings()? {
-            let is_distinct = naming.fixed().is_none_or(|stream| names.insert(stream));
-            ensure!(is_distinct, "two streams are both {naming}; give each a name of its own");
-        }
-
-        for group in self.output_groups() {
-            let mut seen = HashSet::new();
-            group
-                .iter()
-                .find(|output| !seen.insert(*output))
-                .map_or(Ok(()), |twice| bail!("{twice} is named for two outputs"))?;
-        }
-
-        let is_live = self.sockets().is_some();
-        ensure!(
-            is_live || self.inputs().count() == 1,
-            "several inputs must all be network endpoints; `mergecap` joins captures"
-        );
-        ensure!(
-            self.further_streams.is_empty() || !(is_live || self.job.is_signer()),
-            "only a verifier of a file or pipe takes --stream more than once; `sigcast run` gives each stream its own endpoints"
-        );
-        ensure!(
-            self.further_streams.len() < MAX_STREAM_NAMES,
-            "--stream is given more often than the limit of {MAX_STREAM_NAMES}"
-        );
-        let has_times = is_live || matches!(self.inputs().next(), Some(Endpoint::Capture(_)));
-        ensure!(
-            !self.pace || has_times,
-            "--pace needs times, which only a capture or the network has"
-        );
-        ensure!(
-            !self.detached.iter().any(|e| matches!(e, Endpoint::Raw { .. })),
-            "raw: cannot hold manifests; use a capture or lines:PATH"
-        );
-        match &self.job {
-            Job::Sign(job) if job.blocking.redundancy.is_some() => {
-                ensure!(job.mtu >= 560, "--detached needs an MTU of at least 560");
-                if let Some(shared) = self
-                    .routes
-                    .iter()
-                    .flat_map(|route| &route.to)
-                    .find(|to| self.detached.contains(to))
-                {
-                    bail!(
-                        "{shared} is named for both payloads and manifests; give --detached an endpoint of its own"
-                    );
-                }
-            }
-            Job::Verify(job) if is_live => {
-                let doubles = job.monitor
-                    && !self.detached.is_empty()
-                    && self.routes.iter().any(|route| route.from.len() > 1);
-                ensure!(
-                    !doubles,
-                    "monitoring a detached flow passes on all that comes, so several inputs would double it"
-                );
-                ensure!(
-                    self.detached.iter().all(|e| e.url().is_some()),
-                    "a live flow needs its manifests from the network too"
-                );
-            }
-            Job::Verify(_) => ensure!(
-                self.detached.len() <= 1,
-                "a file has one source of manifests; `mergecap` joins captures"
-            ),
-            _ => {}
-        }
-        Ok(())
     }
 
     pub fn files_written(&self) -> impl Iterator<Item = &Path> {
@@ -384,83 +113,19 @@ impl Plan {
             }
             _ => [None; 3],
         };
-        let outputs = self.outputs().into_iter().filter_map(Endpoint::path);
+        let outputs = self.outputs().into_iter().filter_map(|output| output.path());
         outputs.chain(own.into_iter().flatten()).chain(self.report.as_deref())
     }
 
-    fn check_files(&self) -> Result<()> {
-        let manifests_read = self.detached.iter().filter(|_| !self.job.is_signer());
-        let read = self.inputs().chain(manifests_read).filter_map(Endpoint::path);
-        files::ensure_distinct(
-            read.chain(self.files_read.iter().map(PathBuf::as_path)),
-            self.files_written(),
-        )?;
-        let strips = match &self.job {
-            Job::Verify(_) | Job::VerifyCommands(_) => true,
-            Job::VerifyForGroup(job) => !job.keeps_trailers,
-            _ => false,
-        };
-        let written = self.outputs().into_iter().filter_map(Endpoint::path);
-        written.filter(|_| strips).try_for_each(super::ensure_not_signed)?;
-        self.outputs()
-            .into_iter()
-            .try_for_each(|output| output.ensure_same_kind(self.carried_to(output)))
-    }
-
-    fn check_network(&self) -> Result<()> {
-        let mut by_port = HashMap::<u16, Vec<&UdpUrl>>::new();
-        for input in self.sockets().unwrap_or_default() {
-            let others = by_port.entry(input.address.port()).or_default();
-            ensure!(
-                input.address.port() == 0 || !others.contains(&input),
-                "{input} is named as an input twice{}",
-                input.advice()
-            );
-            others.push(input);
-        }
-        for output in self.outputs().into_iter().filter_map(Endpoint::url) {
-            ensure!(
-                !output.address.ip().is_unspecified(),
-                "{output}: an output needs a host, as in udp://127.0.0.1:5000"
-            );
-            ensure!(output.address.port() != 0, "{output}: an output needs a port other than 0");
-            if let Some(input) = by_port
-                .get(&output.address.port())
-                .into_iter()
-                .flatten()
-                .find(|input| input.hears(output))
-            {
-                bail!(
-                    "{output} is both an input and an output, so packets would go round for ever; change a port{}",
-                    input.advice()
-                );
-            }
-        }
-        Ok(())
-    }
-
-    /// Every input of a route. An item's `line` is a position in this order; a verifier's
-    /// manifest sockets come after.
+    /// The inputs of all routes. An item's `input` is a position in this order, and a live verifier's
+    /// inputs of manifests come after.
     pub(crate) fn inputs(&self) -> impl Iterator<Item = &Endpoint> {
         self.routes.iter().flat_map(|route| &route.from)
     }
 
-    /// All that is listened on, or `None` if the input is a file.
-    pub(crate) fn sockets(&self) -> Option<Vec<&UdpUrl>> {
-        let mut urls: Vec<_> = self.inputs().map(Endpoint::url).collect::<Option<_>>()?;
-        if let Job::Verify(_) = self.job {
-            urls.extend(self.detached.iter().filter_map(Endpoint::url));
-        }
-        Some(urls)
-    }
-
-    /// The position of each input's route.
-    pub(crate) fn route_of_each_line(&self) -> Vec<usize> {
-        self.routes
-            .iter()
-            .enumerate()
-            .flat_map(|(at, route)| route.from.iter().map(move |_| at))
-            .collect()
+    /// What the input is. Where there are several, all are live.
+    pub(crate) fn input_traits(&self) -> Traits {
+        self.inputs().next().map(|input| input.traits()).unwrap_or_default()
     }
 
     /// Each route's outputs, and after them a signer's outputs for manifests.
@@ -475,13 +140,17 @@ impl Plan {
         self.output_groups().flatten().filter(|output| seen.insert(*output)).collect()
     }
 
-    /// How each route's stream is named.
+    /// How each route's stream is named. No two have the same name.
     pub(crate) fn namings(&self) -> Result<Vec<Naming>> {
-        let is_signer = self.job.is_signer();
-        self.routes
-            .iter()
-            .map(|route| route.naming(if is_signer { &route.to } else { &route.from }))
-            .collect()
+        let mut streams = HashSet::new();
+        let naming = |route: &Route| {
+            let naming =
+                route.naming(if self.job.is_signer() { &route.to } else { &route.from })?;
+            let is_distinct = naming.fixed().is_none_or(|stream| streams.insert(stream));
+            ensure!(is_distinct, "two streams are both {naming}; give each a name of its own");
+            Ok(naming)
+        };
+        self.routes.iter().map(naming).collect()
     }
 
     pub(crate) fn carried_to(&self, output: &Endpoint) -> Carries {
@@ -494,33 +163,27 @@ impl Plan {
         }
     }
 
-    pub(crate) fn open_source(&self) -> Result<Box<dyn Source>> {
-        if let Some(urls) = self.sockets().filter(|_| !self.job.is_for_group()) {
-            return Ok(Box::new(UdpSource::open(&urls)?));
-        }
-        let tunnels = match (&self.job, self.detached.first()) {
-            (Job::SignForGroup(_), _) => Tunnels::Closed,
-            (Job::Sign(_), _) => Tunnels::OpenForDatagrams,
-            (Job::Verify(job), Some(manifests)) => {
-                let names = Vec::from_iter(
-                    self.routes[0].stream.iter().chain(&self.further_streams).cloned(),
-                );
-                super::tunnels_by_manifests(manifests, job.keys.iter().map(Trust::key), names)
-            }
-            _ => Tunnels::Open,
+    /// How to open an output for an input of this pace.
+    pub(crate) fn sink_options(&self, output: &Endpoint, input: Pace) -> SinkOptions {
+        // Payloads and their manifests are of no use without each other, and so count as one output.
+        let is_alone = self.routes.len() == 1 && self.output_groups().all(|group| group.len() <= 1);
+        let patience = match input {
+            Pace::Live => Patience::None,
+            _ if is_alone => Patience::Endless,
+            Pace::Stored | Pace::Replayed if !output.traits().is_live => Patience::Endless,
+            _ => Patience::Brief,
         };
-        let carries = match self.job {
-            Job::SignCommands(_) => Carries::Text,
-            Job::VerifyForGroup(GroupVerifying { is_wrapped: true, .. }) => Carries::Packets,
-            _ if self.job.is_for_group() => Carries::Ip,
-            _ if !self.job.is_signer() && self.detached.is_empty() => Carries::Packets,
-            _ => Carries::Payloads,
+        let access = Access { in_place: input.is_followed(), patience, is_alone, ..Access::WHOLE };
+        let has_stored_manifests = self.detached.iter().any(|it| !it.traits().is_live);
+        let detached = match self.detached.contains(output) {
+            _ if self.detached.is_empty() || !self.job.is_signer() => None,
+            true => Some(DetachedPart::Manifests),
+            false => Some(DetachedPart::Payloads { has_stored_manifests }),
         };
-        let file = self.routes[0].from[0].open_source_with(carries, tunnels)?;
-        Ok(if self.pace { Box::new(Replay::new(file)) } else { file })
+        SinkOptions { detached, ..SinkOptions::new(self.carried_to(output), access) }
     }
 
-    /// Whether ages are held against the times of a stored capture's frames.
+    /// Whether ages are held against the times that a stored input gives.
     pub(crate) fn needs_times(&self, input: Pace) -> bool {
         let max_age = match &self.job {
             Job::Verify(job) => job.max_age,
@@ -530,17 +193,17 @@ impl Plan {
         };
         max_age.is_some_and(|limit| limit.0.is_some())
             && !input.is_followed()
-            && matches!(self.inputs().next(), Some(Endpoint::Capture(_)))
+            && self.input_traits().has_times
     }
 
     /// `max_age` is what the user gave.
     pub(crate) fn liveness(&self, input: Pace, max_age: Option<Limit>) -> Liveness {
-        match (input, self.inputs().next()) {
-            (Pace::Live, _) => Liveness::Live,
-            (Pace::Stored | Pace::Replayed, _) => Liveness::Stored,
-            _ if max_age == Some(Limit(None)) => Liveness::Stored,
-            (_, Some(Endpoint::Capture(_))) => Liveness::ByFirstFrame,
-            _ => Liveness::Live,
+        match input {
+            Pace::Live => Liveness::Live,
+            Pace::Stored | Pace::Replayed => Liveness::Stored,
+            Pace::Piped if max_age == Some(Limit(None)) => Liveness::Stored,
+            Pace::Piped if self.input_traits().has_times => Liveness::ByFirstFrame,
+            Pace::Piped => Liveness::Live,
         }
     }
 
@@ -550,9 +213,10 @@ impl Plan {
             true => path.into(),
             false => std::path::absolute(path).unwrap_or_else(|_| path.into()),
         };
-        let place = |endpoint: &Endpoint| match endpoint {
-            Endpoint::Udp(url) => url.place(),
-            file => file.path().map(absolute).unwrap_or_default().display().to_string(),
+        let place = |endpoint: &Endpoint| {
+            endpoint
+                .path()
+                .map_or_else(|| endpoint.place(), |path| absolute(path).display().to_string())
         };
         let places = |endpoints: &[Endpoint]| BTreeSet::from_iter(endpoints.iter().map(place));
         let routes =
@@ -572,7 +236,7 @@ impl Plan {
             ("threads", self.threads.to_string()),
             ("pace", self.pace.to_string()),
         ];
-        if self.sockets().is_none() {
+        if !self.input_traits().is_live {
             fixed.push((
                 "an input that is no socket",
                 format!("{:?}", Vec::from_iter(self.inputs())),

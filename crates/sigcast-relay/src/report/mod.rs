@@ -44,7 +44,7 @@ counters! {
         pub failures: Failures,
         pub unsent_by_output: Vec<(String, u64)>,
         pub keys: Vec<KeyReport>,
-        pub lines: Vec<LineReport>,
+        pub inputs: Vec<InputReport>,
     }
 
     // In a summary's text, {protocol} is what the input's frames should carry, and {fate} is what
@@ -163,7 +163,7 @@ pub struct KeyReport {
 
 /// One input of one stream.
 #[derive(Clone, Serialize)]
-pub struct LineReport {
+pub struct InputReport {
     pub stream: String,
     pub input: String,
     pub received: u64,
@@ -187,7 +187,7 @@ impl Frames {
     #[inline]
     pub(crate) fn count(&mut self, kind: Kind) {
         match kind {
-            Kind::Datagram | Kind::Section | Kind::Interface | Kind::Annotation => {}
+            Kind::Datagram | Kind::Boundary | Kind::Header | Kind::Annotation => {}
             Kind::OtherFrame => self.other += 1,
             Kind::Fragment => self.fragments += 1,
             Kind::RepeatedFragment => self.repeated_fragments += 1,
@@ -247,7 +247,7 @@ impl Report {
         };
         insert("pieces", "rejected", rejected);
         insert("unsent", "lower_bounds", lower_bounds.map(|counter| counter.name).collect());
-        insert("marks", "inputs", json!(self.lines));
+        insert("marks", "inputs", json!(self.inputs));
         if !self.is_signer {
             let (first, last) = self.signed_span.unzip();
             insert("inputs", "first_signed_at", first.map(date).into());

@@ -3,7 +3,7 @@
 use sigcast_io::Pace;
 use sigcast_io::units::{count, date};
 
-use super::{COUNTERS, KeyReport, LineReport, Report, STANDINGS, Subject};
+use super::{COUNTERS, InputReport, KeyReport, Report, STANDINGS, Subject};
 
 /// One input or key needs no line of its own, and too many would bury the rest of the summary.
 const LISTED: std::ops::RangeInclusive<usize> = 2..=16;
@@ -50,8 +50,8 @@ impl Report {
     pub fn summary(&self) -> Vec<String> {
         let mut details = Vec::from_iter(self.rejections_in_words());
         details.extend(self.counters_in_words());
-        if !self.is_signer && LISTED.contains(&self.lines.len()) {
-            for LineReport { input, received, first, lost, .. } in &self.lines {
+        if !self.is_signer && LISTED.contains(&self.inputs.len()) {
+            for InputReport { input, received, first, lost, .. } in &self.inputs {
                 details
                     .push(format!("{input}: received {received}, first with {first}, lost {lost}"));
             }

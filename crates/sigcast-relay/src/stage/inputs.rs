@@ -6,113 +6,107 @@ use anyhow::Result;
 use sigcast::flow::Stream;
 use sigcast_io::Endpoint;
 
-use crate::job::{Naming, Plan};
-use crate::report::LineReport;
+use crate::job::{Naming, Plan, Route};
+use crate::report::InputReport;
 
-/// The line of an item that has no route: a manifest from a second file, or a waiting payload whose
+/// The input of an item that has no route: a manifest from a second file, or a waiting payload whose
 /// input a reload has removed.
-pub(crate) const NO_LINE: usize = usize::MAX;
+pub(crate) const NO_INPUT: usize = usize::MAX;
 
-pub(crate) struct Lines {
-    lines: Vec<Line>,
+/// A route has several inputs where its stream comes by redundant paths.
+pub(crate) struct Inputs {
+    /// In the order of [`Plan::inputs`].
+    inputs: Vec<Input>,
     /// For each route.
     namings: Vec<Naming>,
 }
 
-pub(crate) struct Line {
+pub(crate) struct Input {
     endpoint: Endpoint,
     label: String,
     pub(crate) route: usize,
     pub(crate) received: u64,
-    /// Authentic datagrams that came here before they came on any other line.
+    /// Authentic datagrams that came here before they came on any other input.
     pub(crate) first: u64,
     pub(crate) duplicate: u64,
 }
 
-impl Lines {
+impl Inputs {
     pub(crate) fn new(plan: &Plan) -> Result<Self> {
-        let labels = plan
-            .routes
-            .iter()
-            .flat_map(|route| Endpoint::labels(&Vec::from_iter(&route.from), false));
-        let line = |((endpoint, label), route): ((&Endpoint, String), usize)| Line {
-            endpoint: endpoint.clone(),
-            label,
-            route,
-            received: 0,
-            first: 0,
-            duplicate: 0,
-        };
-        Ok(Self {
-            lines: plan.inputs().zip(labels).zip(plan.route_of_each_line()).map(line).collect(),
-            namings: plan.namings()?,
-        })
+        let mut inputs = Vec::new();
+        for (route, Route { from, .. }) in plan.routes.iter().enumerate() {
+            let labels = Endpoint::labels(&Vec::from_iter(from), false);
+            for (endpoint, label) in from.iter().cloned().zip(labels) {
+                inputs.push(Input { endpoint, label, route, received: 0, first: 0, duplicate: 0 });
+            }
+        }
+        Ok(Self { inputs, namings: plan.namings()? })
     }
 
-    /// Takes `next`'s place. Returns the new position of each old line that stays with its stream.
+    /// Becomes `next`. Returns the new position of each old input that stays with its stream.
     pub(crate) fn switch_to(&mut self, mut next: Self) -> Vec<Option<usize>> {
         let positions: HashMap<_, _> =
-            next.lines.iter().map(|line| line.endpoint.clone()).zip(0..).collect();
-        let stays = |line: &Line| {
+            next.inputs.iter().map(|input| input.endpoint.clone()).zip(0..).collect();
+        let stays = |input: &Input| {
             let is_same_stream = |&at: &usize| {
-                next.namings[next.lines[at].route].fixed() == self.namings[line.route].fixed()
+                next.namings[next.inputs[at].route].fixed() == self.namings[input.route].fixed()
             };
-            positions.get(&line.endpoint).copied().filter(is_same_stream)
+            positions.get(&input.endpoint).copied().filter(is_same_stream)
         };
-        let moves: Vec<Option<usize>> = self.lines.iter().map(stays).collect();
-        for (old, at) in self.lines.drain(..).zip(&moves) {
-            if let Some(new) = at.map(|at| &mut next.lines[at]) {
-                *new = Line { route: new.route, label: std::mem::take(&mut new.label), ..old };
+        let moves: Vec<Option<usize>> = self.inputs.iter().map(stays).collect();
+        for (old, at) in self.inputs.drain(..).zip(&moves) {
+            if let Some(new) = at.map(|at| &mut next.inputs[at]) {
+                *new = Input { route: new.route, label: std::mem::take(&mut new.label), ..old };
             }
         }
         *self = next;
         moves
     }
 
-    /// `None` for a manifest socket, or a line that is gone.
+    /// `None` for an input of manifests, or one that is gone.
     #[inline]
-    pub(crate) fn get(&mut self, line: usize) -> Option<(&mut Line, &mut Naming)> {
-        self.lines.get_mut(line).map(|line| {
-            let naming = &mut self.namings[line.route];
-            (line, naming)
+    pub(crate) fn get(&mut self, input: usize) -> Option<(&mut Input, &mut Naming)> {
+        self.inputs.get_mut(input).map(|input| {
+            let naming = &mut self.namings[input.route];
+            (input, naming)
         })
     }
 
     #[inline]
-    pub(crate) fn route_of(&self, line: usize) -> usize {
-        self.lines[line].route
+    pub(crate) fn route_of(&self, input: usize) -> usize {
+        self.inputs[input].route
     }
 
     /// The first input of a route, if this is the one stream that the route has.
     pub(crate) fn first_of(&self, route: usize, stream: &Stream) -> Option<usize> {
         let is_its_own = self.namings[route].fixed() == Some(*stream);
-        is_its_own.then(|| self.lines.partition_point(|line| line.route < route))
+        is_its_own.then(|| self.inputs.partition_point(|input| input.route < route))
     }
 
     pub(crate) fn routes(&self) -> usize {
         self.namings.len()
     }
 
-    /// A line has lost what its stream lost, and what came only on the others. A datagram that the
-    /// network repeats on one line hides one lost there.
-    pub(crate) fn report(&self, lost_in: impl Fn(&Stream) -> u64) -> Vec<LineReport> {
-        let of_route = |lines: &[Line]| {
-            let naming = &self.namings[lines[0].route];
+    /// An input has lost what its stream lost, and what came only on the others. A datagram that the
+    /// network repeats on one input hides one lost there.
+    pub(crate) fn report(&self, lost_in: impl Fn(&Stream) -> u64) -> Vec<InputReport> {
+        let of_route = |inputs: &[Input]| {
+            let naming = &self.namings[inputs[0].route];
             let lost = naming.fixed().map_or(0, |stream| lost_in(&stream));
-            let sent = lost + lines.iter().map(|line| line.first).sum::<u64>();
-            let report = |line: &Line| LineReport {
+            let sent = lost + inputs.iter().map(|input| input.first).sum::<u64>();
+            let report = |input: &Input| InputReport {
                 stream: naming.name().into(),
-                input: line.label.clone(),
-                received: line.received,
-                first: line.first,
-                lost: if lines.len() == 1 {
+                input: input.label.clone(),
+                received: input.received,
+                first: input.first,
+                lost: if inputs.len() == 1 {
                     lost
                 } else {
-                    sent.saturating_sub(line.first + line.duplicate)
+                    sent.saturating_sub(input.first + input.duplicate)
                 },
             };
-            lines.iter().map(report).collect::<Vec<_>>()
+            inputs.iter().map(report).collect::<Vec<_>>()
         };
-        self.lines.chunk_by(|one, next| one.route == next.route).flat_map(of_route).collect()
+        self.inputs.chunk_by(|one, next| one.route == next.route).flat_map(of_route).collect()
     }
 }

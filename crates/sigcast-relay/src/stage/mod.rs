@@ -1,4 +1,7 @@
 //! What the loop asks of a signer or a verifier, and what the loop gives them to work with.
+//!
+//! A stage takes each batch in [`Stage::handle`], finds each item's route in [`Inputs`], and writes
+//! what it has made to [`Outputs`].
 
 mod inputs;
 mod outputs;
@@ -12,7 +15,7 @@ use sigcast_io::{Batch, Ending};
 
 use crate::job::Plan;
 use crate::report::Report;
-pub(crate) use inputs::{Lines, NO_LINE};
+pub(crate) use inputs::{Inputs, NO_INPUT};
 pub(crate) use outputs::{Outputs, Selection};
 pub(crate) use pacer::Spread;
 pub use pool::Pool;
@@ -26,13 +29,13 @@ pub(crate) trait Stage: Send {
     /// Takes a batch, which is empty if the input is quiet.
     fn handle(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<()>;
 
-    /// Learns from the first frame of a piped capture whether it is live, before it handles that frame.
+    /// Learns from the time of a pipe's first item whether the pipe is live, before that item is handled.
     fn learn_liveness(&mut self, _is_live: bool) -> Result<()> {
         Ok(())
     }
 
     /// How long the loop may wait for input.
-    fn patience(&self) -> Option<Duration> {
+    fn timeout(&self) -> Option<Duration> {
         None
     }
 
@@ -41,7 +44,7 @@ pub(crate) trait Stage: Send {
         Duration::ZERO
     }
 
-    /// Passes on what it holds under the present routes.
+    /// Passes on what the stage holds under the present routes.
     fn flush(&mut self, _outputs: &mut Outputs) -> Result<()> {
         Ok(())
     }
@@ -52,12 +55,12 @@ pub(crate) trait Stage: Send {
     }
 
     /// Comes before a reload, while the present outputs are still open.
-    fn take_leave(&mut self, _next: &Plan, outputs: &mut Outputs) -> Result<()> {
+    fn before_reload(&mut self, _next: &Plan, outputs: &mut Outputs) -> Result<()> {
         self.flush(outputs)
     }
 
     /// Takes new keys and routes.
-    fn reload(&mut self, _plan: &Plan, _lines: Lines) -> Result<()> {
+    fn reload(&mut self, _plan: &Plan, _inputs: Inputs) -> Result<()> {
         Ok(())
     }
 

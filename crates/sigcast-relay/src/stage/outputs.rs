@@ -1,4 +1,7 @@
 //! A relay's sinks, and which of them each route writes to.
+//!
+//! This is a packet's last stop in the relay. [`Outputs::write`] gives it to each sink of its route,
+//! and the sinks send what they have when the loop calls [`Outputs::flush`].
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -6,12 +9,12 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use sigcast::Timestamp;
 use sigcast_io::{
-    Access, Backlog, Ending, Endpoint, Failures, Kept, Origin, Output, Pace, Patience, Sink,
-    SinkOptions, console, files, units,
+    Backlog, Ending, Endpoint, Failures, Kept, Origin, Pace, Sink, SinkOptions, console, files,
+    units,
 };
 
 use super::pacer::Pacer;
-use crate::job::{Job, Plan};
+use crate::job::Plan;
 
 #[derive(Default)]
 pub(crate) struct Outputs {
@@ -23,7 +26,7 @@ pub(crate) struct Outputs {
     any_live: bool,
     failures_of_closed: Failures,
     pacer: Option<Pacer>,
-    /// Rises whenever files begin.
+    /// Counts the times that files have begun.
     generation: u64,
     selection: Option<Selection>,
 }
@@ -42,7 +45,7 @@ struct Open {
     endpoint: Endpoint,
     sink: Box<dyn Sink>,
     is_dirty: bool,
-    /// Zero for a file that is continued.
+    /// The generation in which the output began, or zero for a file that is continued.
     generation: u64,
     is_ending: bool,
 }
@@ -52,10 +55,10 @@ pub(crate) struct Additions(Vec<Open>);
 
 impl Outputs {
     pub(crate) fn open(plan: &Plan, input: Pace) -> Result<Self> {
-        // A verifier reading a capture is paced by its input alone.
+        // A verifier of a stored input is paced by its input alone.
         let is_paced = plan.pace && (input == Pace::Live || plan.job.is_signer());
         let mut outputs = Self { pacer: is_paced.then(Pacer::default), ..Self::default() };
-        // A live flow starts on the lines that it has, if it has any.
+        // A live flow starts on the paths that it has, if it has any.
         let mut additions = outputs.open_sinks(plan, input, input == Pace::Live)?;
         if additions.0.iter().all(|open| open.sink.failures().down > 0) {
             additions = outputs.prepare(plan, input)?;
@@ -69,36 +72,14 @@ impl Outputs {
 
     fn open_sinks(&self, plan: &Plan, input: Pace, awaits_interface: bool) -> Result<Additions> {
         let open: HashSet<_> = self.sinks.iter().map(|open| &open.endpoint).collect();
-        // Payloads and their manifests are of no use without each other, and so count as one output.
-        let is_alone = plan.routes.len() == 1 && plan.output_groups().all(|group| group.len() <= 1);
         let add = |endpoint: &Endpoint| {
             ensure!(
                 self.routes.is_empty() || !endpoint.path().is_some_and(files::holds_data),
                 "{endpoint} is not empty, and a reload overwrites nothing"
             );
-            // In a recording, a train of bare payloads could not be taken apart again.
-            let offload = plan.detached.is_empty() || matches!(plan.job, Job::Verify(_));
-            let patience = match input {
-                Pace::Live => Patience::None,
-                _ if is_alone => Patience::Endless,
-                Pace::Stored | Pace::Replayed if endpoint.url().is_none() => Patience::Endless,
-                _ => Patience::Brief,
-            };
-            let options = SinkOptions {
-                carries: plan.carried_to(endpoint),
-                access: Access {
-                    in_place: input.is_followed(),
-                    patience,
-                    is_alone,
-                    ..Access::WHOLE
-                },
-                is_listed: !offload && plan.detached.iter().any(|it| it.path().is_some()),
-                offload,
-                awaits_interface,
-            };
+            let options = SinkOptions { awaits_interface, ..plan.sink_options(endpoint, input) };
             let sink = endpoint.open_sink(options)?;
-            let is_new = !sink.output().is_some_and(Output::is_continued);
-            let generation = if is_new { self.generation + 1 } else { 0 };
+            let generation = if sink.is_continued() { 0 } else { self.generation + 1 };
             Ok(Open {
                 endpoint: endpoint.clone(),
                 sink,
@@ -156,11 +137,8 @@ impl Outputs {
 
     /// Notes which files have been renamed. Where files `end_together`, one ends them all.
     pub(crate) fn find_renamed(&mut self, end_together: bool) {
-        let is_renamed = |open: &Open| open.sink.output().is_some_and(Output::is_renamed);
-        let is_any = self.sinks.iter().any(is_renamed);
-        for open in &mut self.sinks {
-            open.is_ending = is_renamed(open) || (is_any && end_together);
-        }
+        let ends_all = end_together && self.sinks.iter().any(|open| open.sink.is_renamed());
+        self.sinks.iter_mut().for_each(|open| open.is_ending = ends_all || open.sink.is_renamed());
     }
 
     /// Ends those files, and begins new ones under their names.
@@ -180,11 +158,9 @@ impl Outputs {
     /// Gives files the packets that they lack.
     pub(crate) fn backfill(&mut self, packets: &[(Endpoint, Kept)]) -> Result<()> {
         for Open { endpoint, sink, .. } in &mut self.sinks {
-            let own = packets
-                .iter()
-                .filter(|(to, _)| to == endpoint)
-                .filter_map(|(_, kept)| kept.origin());
-            own.into_iter().try_for_each(|origin| sink.write(&origin, origin.body()))?;
+            for (_, packet) in packets.iter().filter(|(to, _)| to == endpoint) {
+                sink.write(&packet.origin(), packet.origin().body())?;
+            }
             sink.flush()?;
         }
         Ok(())
@@ -253,16 +229,17 @@ impl Outputs {
         self.release(|wait| wait.is_zero())
     }
 
-    pub(crate) fn copy(&mut self, route: usize, origin: &Origin<'_>) -> Result<()> {
-        // A capture's records must keep their order.
+    /// Copies an item that is no datagram. Only a file or pipe has those, and it is the only route.
+    pub(crate) fn copy(&mut self, origin: &Origin<'_>) -> Result<()> {
+        // Headers and the like, which have no number, must not overtake a paced datagram.
         if origin.item.number == 0 {
             self.release(|_| true)?;
         }
-        self.each(route, |sink| sink.copy(origin))
+        self.each(0, |sink| sink.copy(origin))
     }
 
     /// How long until a paced datagram is due, or a backlog is tried again.
-    pub(crate) fn patience(&self) -> Option<Duration> {
+    pub(crate) fn timeout(&self) -> Option<Duration> {
         self.backlogs().map(|backlog| backlog.retry_after).chain(self.until_paced()).min()
     }
 
@@ -351,7 +328,7 @@ impl Outputs {
         while self.until_paced().is_some_and(&is_due)
             && let Some((route, kept)) = self.pacer.as_mut().and_then(Pacer::pop)
         {
-            kept.origin().iter().try_for_each(|origin| self.write(route, origin, origin.body()))?;
+            self.write(route, &kept.origin(), kept.origin().body())?;
             if let Some(pacer) = &mut self.pacer {
                 pacer.recycle(kept);
             }
@@ -376,7 +353,7 @@ impl Outputs {
 
 impl Open {
     fn is_among(&self, selection: Selection) -> bool {
-        self.sink.output().and_then(Output::path).is_some()
+        self.sink.grows_in_place()
             && match selection {
                 Selection::All => true,
                 Selection::Ending => self.is_ending,

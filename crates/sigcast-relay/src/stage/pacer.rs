@@ -101,20 +101,19 @@ impl Spread {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use sigcast_io::Batch;
 
     #[test]
     fn blocks_of_an_even_flow_leave_evenly() {
         let (mut pacer, mut spread, mut departures) =
             (Pacer::default(), Spread::default(), Vec::new());
-        let batch = Batch::of_one(None);
+        let kept = Kept::default();
         // Ten packets a block, a block every 10 ms, and the signer's clock 3 s ahead.
         for micros in 1_000_000..1_200_000 {
             let now = Timestamp::from_micros(micros);
             for index in (0..10).filter(|_| micros % 10_000 == 0) {
                 let original =
                     spread.original_time(Timestamp::from_micros(micros + 3_000_000), index, 10);
-                pacer.push(0, &batch.get(0).unwrap(), b"x", original, now);
+                pacer.push(0, &kept.origin(), b"x", original, now);
             }
             while pacer.until_next(now) == Some(Duration::ZERO) && pacer.pop().is_some() {
                 departures.push(micros);

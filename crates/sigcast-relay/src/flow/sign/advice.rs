@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use sigcast::Timestamp;
 use sigcast::flow::{NodeWidth, Outbound, Signer, Stream};
-use sigcast_io::console;
+use sigcast_io::{LEAST_OVERHEAD, console};
 
 use crate::job::{Blocking, Signing};
 
@@ -67,7 +67,7 @@ pub fn block_work(job: &Signing) -> Result<Duration> {
     let mut outbound =
         Outbound::new(Stream::named("sigcast calibration"), job.mtu.max(signer.least_packet()));
     // The most packets that a block can have, at the longest length that leaves room for them.
-    let room = job.mtu.saturating_sub(28);
+    let room = job.mtu.saturating_sub(LEAST_OVERHEAD);
     let count = signer.block_capacity(0, room).max(1);
     let len = (0..room).take_while(|&len| signer.block_capacity(len, room) >= count).count();
     let (payload, sample) = (vec![0; len], count.min(1024));

@@ -1,18 +1,18 @@
 //! Marks of where a stream starts and ends, so that each of its files verifies alone.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use hashlink::LinkedHashMap;
 use sigcast::flow::{Mark, Outbound, Stream};
-use sigcast_io::{Batch, Kept, Origin, Pace};
+use sigcast_io::{Kept, Origin, Pace};
 
 use super::{MAX_STREAMS, SignStage};
-use crate::flow::continuation::Continuation;
+use crate::flow::continuation::{Continuation, Position};
 use crate::stage::{Outputs, Selection, Stage};
 
 /// A stream's numbering.
 pub(super) struct Numbered {
     pub(super) outbound: Outbound,
-    /// Its start is marked in every file of this generation or an earlier one.
+    /// The stream's start is marked in every file of this generation or an earlier one.
     pub(super) generation: u64,
 }
 
@@ -20,27 +20,27 @@ pub(super) struct Numbered {
 #[derive(Default)]
 pub(super) struct Latest(Vec<Option<(Stream, Kept)>>);
 
-/// A datagram of each stream of a capture, where block numbers cannot show that all its streams are whole.
+/// A datagram of each stream of an input with many, where block numbers cannot show that all are whole.
 pub(super) type Patterns = Option<LinkedHashMap<Stream, Kept>>;
 
 impl Latest {
     /// Only the last datagram of a batch is worth a copy, unless its stream is new.
     #[inline]
     pub(super) fn note(&mut self, stream: Stream, origin: &Origin<'_>, is_last: bool) {
-        let line = origin.item.line;
-        self.0.resize_with(self.0.len().max(line + 1), || None);
-        if is_last || self.0[line].as_ref().is_none_or(|(known, _)| *known != stream) {
-            let kept = self.0[line].take().map(|(_, kept)| kept).unwrap_or_default();
-            self.0[line] = Some((stream, kept.holding(origin, &[])));
+        let input = origin.item.input;
+        self.0.resize_with(self.0.len().max(input + 1), || None);
+        if is_last || self.0[input].as_ref().is_none_or(|(known, _)| *known != stream) {
+            let kept = self.0[input].take().map(|(_, kept)| kept).unwrap_or_default();
+            self.0[input] = Some((stream, kept.holding(origin, &[])));
         }
     }
 
-    /// After a reload, which gives each input that stays its new position.
+    /// Moves each input that stays to its position after a reload.
     pub(super) fn follow(&mut self, moves: &[Option<usize>]) {
-        for (latest, &line) in std::mem::take(&mut self.0).into_iter().zip(moves) {
-            if let Some(((stream, mut kept), line)) = latest.zip(line) {
-                kept.move_to_line(|_| line);
-                kept.origin().iter().for_each(|origin| self.note(stream, origin, true));
+        for (latest, &input) in std::mem::take(&mut self.0).into_iter().zip(moves) {
+            if let Some(((stream, mut kept), input)) = latest.zip(input) {
+                kept.item_mut().input = input;
+                self.note(stream, &kept.origin(), true);
             }
         }
     }
@@ -59,14 +59,16 @@ impl SignStage {
         if !self.signer.continue_run(&continuation.end) {
             return;
         }
-        for (&stream, &(route, next)) in continuation.streams.iter().take(MAX_STREAMS) {
-            let outbound = Outbound::new(stream, 0).continuing_at(next);
+        for (&stream, &Position { route, next_sequence }) in
+            continuation.streams.iter().take(MAX_STREAMS)
+        {
+            let outbound = Outbound::new(stream, 0).continuing_at(next_sequence);
             self.outbound.insert(stream, Numbered { outbound, generation: 0 });
             // A stream that stays quiet gets its end mark too.
-            if let Some(line) = self.lines.first_of(route, &stream) {
-                let mut pattern = Batch::of_one(None);
-                pattern.move_to_line(|_| line);
-                pattern.iter().for_each(|origin| self.latest.note(stream, &origin, true));
+            if let Some(input) = self.inputs.first_of(route, &stream) {
+                let mut pattern = Kept::default();
+                pattern.item_mut().input = input;
+                self.latest.note(stream, &pattern.origin(), true);
             }
         }
         self.continued = Some(continuation.end.clone());
@@ -106,7 +108,7 @@ impl SignStage {
         selection: Selection,
         outputs: &mut Outputs,
     ) -> Result<()> {
-        if !(0..=self.lines.routes()).any(|route| outputs.has_any(route, selection)) {
+        if !(0..=self.inputs.routes()).any(|route| outputs.has_any(route, selection)) {
             return Ok(());
         }
         self.mark_late_starts(outputs)?;
@@ -143,19 +145,18 @@ impl SignStage {
         self.each_latest(|stage, stream, origin| stage.mark(Mark::End, stream, origin, outputs))
     }
 
-    /// Of the streams that share an input with its latest.
+    /// Marks the ends of the streams that are not their input's latest.
     fn mark_ends_of_others(&mut self, outputs: &mut Outputs) -> Result<()> {
         let (mut others, mut time) = (self.patterns.take().unwrap_or_default(), None);
         for (stream, kept) in self.latest.0.iter().flatten() {
             others.remove(stream);
-            time = time.max(kept.origin().and_then(|origin| origin.item.time));
+            time = time.max(kept.origin().item.time);
         }
         if others.is_empty() {
             return Ok(());
         }
         for (stream, kept) in others {
-            let kept = kept.dated(time);
-            self.mark(Mark::End, stream, &kept.origin().context("a mark has no origin")?, outputs)?;
+            self.mark(Mark::End, stream, &kept.dated(time).origin(), outputs)?;
         }
         self.signer.flush(self.now());
         Ok(())
@@ -166,9 +167,11 @@ impl SignStage {
         mut act: impl FnMut(&mut Self, Stream, &Origin<'_>) -> Result<()>,
     ) -> Result<()> {
         let latest = std::mem::take(&mut self.latest);
-        let outcome = latest.0.iter().flatten().try_for_each(|(stream, kept)| {
-            act(self, *stream, &kept.origin().context("a mark has no origin")?)
-        });
+        let outcome = latest
+            .0
+            .iter()
+            .flatten()
+            .try_for_each(|(stream, kept)| act(self, *stream, &kept.origin()));
         self.latest = latest;
         outcome
     }
@@ -186,9 +189,9 @@ impl SignStage {
         };
         outbound.set_max_packet(room);
         self.signer.mark(outbound, mark, now)?;
-        self.waiting.items.push_copy(origin, &[]);
+        let item = self.waiting.items.push_copy(origin, &[]);
         if self.pace == Pace::Live {
-            self.waiting.items.date_last(now);
+            item.time = Some(now);
         }
         self.notices.note_route(self.signed_route(origin));
         Ok(())

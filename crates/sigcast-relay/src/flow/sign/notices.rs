@@ -9,16 +9,16 @@ use sigcast_io::{Kept, Origin};
 
 use crate::stage::Outputs;
 
-/// The flows of a capture that have been idle longest get no more notices.
+/// The flows that have been idle longest get no more notices.
 const MAX_FLOWS: usize = 256;
 
 #[derive(Default)]
 pub(super) struct Notices {
     /// For each group of outputs, whether anything has gone there.
     is_in_use: Vec<bool>,
-    /// In a capture each flow gets its own copy, in a frame like its latest, so that it can be cut out.
+    /// Where flows are kept apart, each gets its own copy in its latest envelope, so that a flow can be cut out.
     patterns: LinkedHashMap<Option<SocketAddr>, Kept>,
-    /// Each counts once, however many outputs and flows get a copy.
+    /// Each notice counts once, however many outputs and flows get a copy.
     pub(super) sent: u64,
 }
 
@@ -28,7 +28,7 @@ impl Notices {
         self.is_in_use[route] = true;
     }
 
-    /// After a reload, when the routes have new numbers.
+    /// Takes the numbers that the routes have after a reload.
     pub(super) fn use_routes(&mut self, routes: std::ops::Range<usize>) {
         self.is_in_use.clear();
         routes.for_each(|route| self.note_route(route));
@@ -42,7 +42,7 @@ impl Notices {
     ) {
         let mut last = None;
         for origin in origins.take(if has_flows { usize::MAX } else { 1 }) {
-            let flow = has_flows.then_some(origin.item.destination);
+            let flow = origin.item.destination().filter(|_| has_flows);
             if last.replace(flow) != Some(flow) {
                 let kept = self.patterns.remove(&flow).unwrap_or_default();
                 self.patterns.insert(flow, kept.holding(&origin, &[]));
@@ -59,7 +59,7 @@ impl Notices {
     pub(super) fn send(&mut self, outputs: &mut Outputs, block: &Transmit) -> Result<()> {
         for notice in block.notices() {
             self.sent += 1;
-            for origin in self.patterns.values().filter_map(Kept::origin) {
+            for origin in self.patterns.values().map(Kept::origin) {
                 let mut routes = (0..self.is_in_use.len()).filter(|&route| self.is_in_use[route]);
                 routes.try_for_each(|route| outputs.write(route, &origin, notice))?;
             }

@@ -7,13 +7,13 @@ use sigcast::flow::{Packet, Rejection, Shard};
 use sigcast::key::PublicKey;
 use sigcast_io::{Pace, console, units};
 
-use super::seen::Seen;
+use super::arrivals::Seen;
 use crate::job::{Naming, Verifying};
 
 pub(super) struct Diagnosis {
     told: Vec<Rejection>,
     pub(super) is_wanted: bool,
-    max_age: Option<Duration>,
+    pub(super) max_age: Option<Duration>,
     has_state: bool,
     is_piped: bool,
     is_detached: bool,
@@ -79,7 +79,7 @@ impl Diagnosis {
                     let hint = if self.is_piped { crate::stage::PIPES_ARE_LIVE } else { "" };
                     format!("it is dated {skew} {side} its arrival at {arrived}: clock skew past --max-age, or a replay{hint}")
                 } else if self.max_age.is_some() && keys.iter().any(|key| key.schedule().is_some()) && early > Duration::ZERO {
- format!("it came {} before its time, and too early for its period: clock skew past --max-skew", units::duration(early))
+                    format!("it came {} before its time, and too early for its period: clock skew past --max-skew", units::duration(early))
                 } else if self.has_state {
                     "it is no newer than what was delivered before, by the --state file or the replay window".into()
                 } else {
@@ -93,7 +93,7 @@ impl Diagnosis {
             (Rejection::Unsigned, _) if seen.is_shard => "it is no sigcast manifest".into(),
             (Rejection::Unsigned, _) => "it is no sigcast packet; if the flow is detached, name its manifests with --detached".into(),
             (Rejection::Malformed, _) => "it starts like sigcast's format, but is cut or damaged".into(),
-            (Rejection::Throttled, _) => format!("so many signatures fail that not all from {} are checked", seen.origin.item.source),
+            (Rejection::Throttled, _) => format!("so many signatures fail that not all from {} are checked", seen.origin.item.source().map_or("this input".into(), |source| source.to_string())),
             (Rejection::Unverifiable, _) if !self.is_detached => "its period's key was not announced in time; a signer can put it in each packet with --period-key inline".into(),
             (Rejection::Unverifiable, _) => format!("no manifest lists it for {stream}: it was altered, or its manifest is lost, late or too far from it in the file"),
             _ => "it was altered or forged".into(),

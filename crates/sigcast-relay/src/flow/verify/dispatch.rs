@@ -1,4 +1,7 @@
 //! Acts on verdicts: writes what is authentic, and counts, lists and explains the rest.
+//!
+//! Each verdict enters at [`VerdictHandler::act`] and ends in [`Dispatch::conclude`], at once or after its
+//! payload has waited for a proof. An authentic payload goes on to [`Outputs::write`].
 
 use std::collections::HashMap;
 
@@ -8,19 +11,19 @@ use sigcast::flow::{Packet, Shard, Verdict};
 use sigcast::key::PublicKey;
 use sigcast_io::{Ending, Item, Kept, Origin, Pace};
 
+use super::arrivals::Seen;
 use super::diagnosis::{Case, Diagnosis};
-use super::sections::{SectionId, Sections};
-use super::seen::Seen;
+use super::parts::{PartId, Parts};
 use super::verdicts::Verdicts;
 use crate::job::{Plan, Verifying};
-use crate::stage::{Lines, NO_LINE, Outputs, Spread};
+use crate::stage::{Inputs, NO_INPUT, Outputs, Spread};
 use crate::state::{Floors, ReplayState};
 
-/// The headers and comments of the frames whose payloads wait. Only a crafted capture gets near it.
+/// A bound on the envelopes of payloads that wait. Only a crafted input gets near it.
 const MAX_WAITING_BYTES: usize = 16 << 20;
 
 pub(super) struct Dispatch {
-    pub(super) lines: Lines,
+    pub(super) inputs: Inputs,
     pub(super) keys: Vec<PublicKey>,
     pub(super) forwarded_unverified: u64,
     is_detached: bool,
@@ -28,7 +31,7 @@ pub(super) struct Dispatch {
     pub(super) state: ReplayState<Floors>,
     verdicts: Option<Verdicts>,
     pub(super) diagnosis: Diagnosis,
-    sections: Sections,
+    parts: Parts,
     spread: Spread,
     /// How each payload came that is waiting for its manifest, by tag.
     waiting: HashMap<u64, (Kept, Passage)>,
@@ -40,12 +43,12 @@ pub(super) struct Dispatch {
 /// may switch monitoring while the payload waits.
 #[derive(Clone, Copy)]
 struct Passage {
-    section: SectionId,
+    part: PartId,
     is_forwarded: bool,
 }
 
-/// The verdicts of one call to the verifier. After an error, nothing more is written.
-pub(super) struct Hearing<'a> {
+/// Takes the verdicts of one call to the receiver. After an error, nothing more is written.
+pub(super) struct VerdictHandler<'a> {
     dispatch: &'a mut Dispatch,
     first_tag: u64,
     seen: &'a [Seen<'a>],
@@ -54,9 +57,9 @@ pub(super) struct Hearing<'a> {
 }
 
 impl Dispatch {
-    pub(super) fn new(plan: &Plan, job: &Verifying, pace: Pace) -> Result<Self> {
+    pub(super) fn new(plan: &Plan, job: &Verifying, pace: Pace, is_live: bool) -> Result<Self> {
         Ok(Self {
-            lines: Lines::new(plan)?,
+            inputs: Inputs::new(plan)?,
             keys: keys_of(job),
             forwarded_unverified: 0,
             is_detached: !plan.detached.is_empty(),
@@ -67,8 +70,8 @@ impl Dispatch {
                 .as_deref()
                 .map(|path| Verdicts::create(path, pace))
                 .transpose()?,
-            diagnosis: Diagnosis::new(job, pace, false, !plan.detached.is_empty()),
-            sections: Sections::default(),
+            diagnosis: Diagnosis::new(job, pace, is_live, !plan.detached.is_empty()),
+            parts: Parts::default(),
             spread: Spread::default(),
             waiting: HashMap::new(),
             waiting_bytes: 0,
@@ -76,10 +79,11 @@ impl Dispatch {
         })
     }
 
-    pub(super) fn reload(&mut self, job: &Verifying, lines: Lines) {
-        let moves = self.lines.switch_to(lines);
+    pub(super) fn reload(&mut self, job: &Verifying, inputs: Inputs) {
+        let moves = self.inputs.switch_to(inputs);
         for (kept, _) in self.waiting.values_mut() {
-            kept.move_to_line(|line| moves.get(line).copied().flatten().unwrap_or(NO_LINE));
+            let item = kept.item_mut();
+            item.input = moves.get(item.input).copied().flatten().unwrap_or(NO_INPUT);
         }
         (self.keys, self.monitor) = (keys_of(job), job.monitor);
         self.diagnosis.begin_again();
@@ -92,28 +96,28 @@ impl Dispatch {
     /// Lists the payloads that are left without a verdict at a stop.
     pub(super) fn list_waiting(&mut self) -> Result<()> {
         let Some(verdicts) = &mut self.verdicts else { return Ok(()) };
-        let mut origins = self.waiting.values().filter_map(|(kept, _)| kept.origin());
+        let mut origins = self.waiting.values().map(|(kept, _)| kept.origin());
         origins.try_for_each(|origin| verdicts.note(&origin, &[], &Verdict::Waiting))
     }
 
-    pub(super) fn hearing<'a>(
+    pub(super) fn handler<'a>(
         &'a mut self,
         first_tag: u64,
         seen: &'a [Seen<'a>],
         outputs: &'a mut Outputs,
-    ) -> Hearing<'a> {
-        Hearing { dispatch: self, first_tag, seen, outputs, outcome: Ok(()) }
+    ) -> VerdictHandler<'a> {
+        VerdictHandler { dispatch: self, first_tag, seen, outputs, outcome: Ok(()) }
     }
 
     pub(super) fn holds_too_many_headers(&self) -> bool {
-        self.sections.is_full() || self.waiting_bytes > MAX_WAITING_BYTES
+        self.parts.is_full() || self.waiting_bytes > MAX_WAITING_BYTES
     }
 
     pub(super) fn header(&mut self, origin: &Origin<'_>, outputs: &mut Outputs) -> Result<()> {
-        self.sections.add(origin, !self.waiting.is_empty(), outputs)
+        self.parts.add(origin, !self.waiting.is_empty(), outputs)
     }
 
-    /// A record of a capture that is no whole datagram.
+    /// Lists an item that is no whole datagram.
     pub(super) fn other_frame(&mut self, item: &Item) -> Result<()> {
         self.verdicts.as_mut().map_or(Ok(()), |verdicts| verdicts.note_frame(item))
     }
@@ -127,7 +131,7 @@ impl Dispatch {
         self.verdicts.take().map_or(Ok(()), |verdicts| verdicts.finish(ending))
     }
 
-    /// A datagram's first verdict.
+    /// Acts on a datagram's first verdict.
     #[inline]
     fn act_on_new(
         &mut self,
@@ -136,10 +140,10 @@ impl Dispatch {
         verdict: &Verdict<'_>,
         outputs: &mut Outputs,
     ) -> Result<()> {
-        let section = self.sections.current();
+        let part = self.parts.current();
         let is_shard = seen.is_shard || matches!(verdict, Verdict::Shard | Verdict::Mark);
-        if let Some((line, _)) = self.lines.get(seen.origin.item.line).filter(|_| !is_shard) {
-            line.received += 1;
+        if let Some((input, _)) = self.inputs.get(seen.origin.item.input).filter(|_| !is_shard) {
+            input.received += 1;
         }
         // What waits may be forged, but holding it back would put a monitored stream out of order.
         let is_forwarded = self.monitor
@@ -153,9 +157,9 @@ impl Dispatch {
                 &seen.datagram[seen.datagram.len() - packet.payload_len()..]
             });
             self.forwarded_unverified += 1;
-            self.write(&seen.origin, section, payload, None, outputs)?;
+            self.write(&seen.origin, part, payload, None, outputs)?;
         }
-        let passage = Passage { section, is_forwarded };
+        let passage = Passage { part, is_forwarded };
         if let Verdict::Waiting = verdict {
             let kept = self.spare.pop().unwrap_or_default().holding(&seen.origin, &[]);
             self.waiting_bytes += kept.heap_bytes();
@@ -165,7 +169,7 @@ impl Dispatch {
         self.conclude(seen, passage, verdict, outputs)
     }
 
-    /// The verdict of a payload that has waited.
+    /// Acts on the verdict of a payload that has waited.
     fn act_on_waiting(
         &mut self,
         tag: u64,
@@ -173,20 +177,19 @@ impl Dispatch {
         outputs: &mut Outputs,
     ) -> Result<()> {
         let Some((kept, passage)) = self.waiting.remove(&tag) else { return Ok(()) };
-        if let Some(origin) = kept.origin() {
-            let seen = Seen {
-                origin,
-                datagram: &[],
-                arrived: origin.item.time.unwrap_or_default(),
-                is_shard: false,
-            };
-            self.conclude(&seen, passage, verdict, outputs)?;
-        }
+        let (origin, arrived) = (kept.origin(), kept.origin().item.time.unwrap_or_default());
+        self.conclude(
+            &Seen { origin, datagram: &[], arrived, is_shard: false },
+            passage,
+            verdict,
+            outputs,
+        )?;
         self.waiting_bytes -= kept.heap_bytes();
         kept.recycle_into(&mut self.spare);
         Ok(())
     }
 
+    /// Acts on a datagram's last verdict.
     #[inline]
     fn conclude(
         &mut self,
@@ -199,13 +202,13 @@ impl Dispatch {
         if let Some(verdicts) = &mut self.verdicts {
             verdicts.note(&seen.origin, seen.datagram, verdict)?;
         }
-        let line = self.lines.get(item.line).filter(|_| !seen.is_shard);
-        match (verdict, line) {
-            (Verdict::Delivered(_) | Verdict::Piece, Some((line, _))) => line.first += 1,
-            (Verdict::Duplicate, Some((line, _))) => line.duplicate += 1,
+        let input = self.inputs.get(item.input).filter(|_| !seen.is_shard);
+        match (verdict, input) {
+            (Verdict::Delivered(_) | Verdict::Piece, Some((input, _))) => input.first += 1,
+            (Verdict::Duplicate, Some((input, _))) => input.duplicate += 1,
             (Verdict::BeforeRestart, _) if self.diagnosis.is_wanted => self.state.explain(),
-            (Verdict::Rejected(reason), line) => {
-                let naming = line.map(|(_, naming)| &*naming);
+            (Verdict::Rejected(reason), input) => {
+                let naming = input.map(|(_, naming)| &*naming);
                 self.diagnosis.explain(*reason, &Case { seen, keys: &self.keys, naming });
             }
             _ => {}
@@ -221,28 +224,28 @@ impl Dispatch {
         if passage.is_forwarded {
             return Ok(());
         }
-        self.write(&seen.origin, passage.section, delivery.payload(), original, outputs)
+        self.write(&seen.origin, passage.part, delivery.payload(), original, outputs)
     }
 
     #[inline]
     fn write(
         &mut self,
         origin: &Origin<'_>,
-        section: SectionId,
+        part: PartId,
         payload: &[u8],
         original: Option<Timestamp>,
         outputs: &mut Outputs,
     ) -> Result<()> {
-        let Some((line, _)) = self.lines.get(origin.item.line) else { return Ok(()) };
-        self.sections.enter(section, outputs)?;
+        let Some((input, _)) = self.inputs.get(origin.item.input) else { return Ok(()) };
+        self.parts.enter(part, outputs)?;
         match original {
-            Some(_) => outputs.write_paced(line.route, origin, payload, original),
-            None => outputs.write(line.route, origin, payload),
+            Some(_) => outputs.write_paced(input.route, origin, payload, original),
+            None => outputs.write(input.route, origin, payload),
         }
     }
 }
 
-impl Hearing<'_> {
+impl VerdictHandler<'_> {
     #[inline]
     pub(super) fn act(&mut self, tag: u64, verdict: Verdict<'_>) {
         if self.outcome.is_ok() {

@@ -7,7 +7,7 @@ use sigcast::Timestamp;
 use sigcast_io::{Batch, Carries, Source, files};
 
 use crate::job::Plan;
-use crate::stage::NO_LINE;
+use crate::stage::NO_INPUT;
 
 pub(super) struct ManifestFile {
     source: Box<dyn Source>,
@@ -16,7 +16,7 @@ pub(super) struct ManifestFile {
 }
 
 impl ManifestFile {
-    /// `None` if manifests come by socket, or in the payloads' own capture.
+    /// `None` if manifests come live, or in the payloads' own file.
     pub(super) fn open(plan: &Plan) -> Result<Option<Self>> {
         let (Some(manifests), Some(payloads)) = (plan.detached.first(), plan.inputs().next())
         else {
@@ -48,8 +48,9 @@ impl ManifestFile {
         };
         self.reached = batch.iter().filter_map(|origin| origin.item.time).last().or(self.reached);
         self.batch.clear();
-        batch.iter().for_each(|origin| self.batch.push_copy(&origin, origin.body()));
-        self.batch.move_to_line(|_| NO_LINE);
+        batch
+            .iter()
+            .for_each(|origin| self.batch.push_copy(&origin, origin.body()).input = NO_INPUT);
         Ok(Some(&self.batch))
     }
 

@@ -1,37 +1,38 @@
 //! Verifies a relay's datagrams, with their proofs inline or in manifests.
+//!
+//! A packet takes three steps, starting at [`Stage::handle`]:
+//! 1. `gather` works out its stream and sender, with the help of `arrivals.rs`, and adds it to a group.
+//! 2. `judge` gives the group to the library's [`Receiver`], which checks it and reports verdicts.
+//! 3. `dispatch.rs` acts on each verdict, and writes an authentic payload to the [`Outputs`].
 
-mod companions;
+mod arrivals;
 mod diagnosis;
 mod dispatch;
 mod manifests;
+mod parts;
 mod seals;
-mod sections;
-mod seen;
 mod trains;
 mod verdicts;
 
 use std::sync::Arc;
 
 use anyhow::Result;
-use arrayvec::ArrayVec;
+
 use sigcast::flow::{Arrival, Receiver, Rejection, Shard, Stream, Trust, Verdict};
 use sigcast::{Senders, Timestamp};
-use sigcast_io::{Batch, Ending, Endpoint, Kind, Origin, Pace, units};
+use sigcast_io::{Batch, Boundaries, Ending, Kind, Origin, Pace, units};
 
 pub use trains::datagrams_in;
 
 use crate::job::{Completeness, Job, Liveness, Plan, Verifying};
 use crate::report::{Frames, KeyReport, Report};
-use crate::stage::{Close, Lines, Outputs, Pool, Stage};
-use companions::Companions;
-use diagnosis::Diagnosis;
+use crate::stage::{Close, Inputs, Outputs, Pool, Stage};
+use arrivals::{Companions, Group, Seen};
+
 use dispatch::Dispatch;
 use manifests::ManifestFile;
 use seals::SealList;
-use seen::Seen;
 
-/// Datagrams handed to the verifier at once.
-const GROUP: usize = 512;
 /// Digests read from a manifest file ahead of the payloads; a quarter of what a verifier remembers.
 const LOOK_AHEAD: usize = 1 << 15;
 
@@ -39,8 +40,9 @@ pub(crate) struct VerifyStage {
     receiver: Receiver,
     dispatch: Dispatch,
     manifest_file: Option<ManifestFile>,
-    /// In a capture of both streams, manifests are told from payloads by their content.
+    /// In a recording of both streams, manifests are told from payloads by their content.
     sorts_by_content: bool,
+    /// Whether a detached payload may have lost a line feed of its own.
     reads_lines: bool,
     further_streams: Arc<[Stream]>,
     pace: Pace,
@@ -54,34 +56,26 @@ pub(crate) struct VerifyStage {
     companions: Companions,
     /// The tag of the next datagram.
     next_tag: u64,
-    /// The least since the start.
+    /// The least strength of any key since the start.
     strength: u32,
     seals: SealList,
     has_forward_key: bool,
 }
 
-/// Datagrams in both their forms: as the verifier takes them, and as they came.
-#[derive(Default)]
-struct Group<'a> {
-    arrivals: ArrayVec<Arrival<'a>, GROUP>,
-    seen: ArrayVec<Seen<'a>, GROUP>,
-    is_of_shards: bool,
-    further_streams: &'a [Stream],
-}
-
 impl VerifyStage {
     pub(crate) fn new(plan: &Plan, job: &Verifying, pace: Pace, pool: Pool) -> Result<Self> {
         let is_detached = !plan.detached.is_empty();
-        let (manifest_file, input) = (ManifestFile::open(plan)?, plan.inputs().next());
+        let (manifest_file, input) = (ManifestFile::open(plan)?, plan.input_traits());
         let liveness = plan.liveness(pace, job.max_age);
-        // In a capture, loss is the network's doing.
-        let is_log = liveness == Liveness::Stored && !matches!(input, Some(Endpoint::Capture(_)));
+        // An input that cannot lose a datagram by chance must be whole.
+        let is_log = liveness == Liveness::Stored && !input.is_lossy;
+        let is_live = liveness == Liveness::Live;
         let completeness = job.completeness.or(is_log.then_some(Completeness::Whole));
         let mut stage = Self {
-            receiver: receiver(job, is_detached, false, completeness)?,
-            dispatch: Dispatch::new(plan, job, pace)?,
+            receiver: receiver(job, is_detached, is_live, completeness)?,
+            dispatch: Dispatch::new(plan, job, pace, is_live)?,
             sorts_by_content: is_detached && pace != Pace::Live && manifest_file.is_none(),
-            reads_lines: is_detached && matches!(input, Some(Endpoint::Lines(_))),
+            reads_lines: is_detached && input.boundaries == Boundaries::LineFeeds,
             further_streams: plan.further_streams.iter().map(|name| Stream::named(name)).collect(),
             manifest_file,
             pace,
@@ -97,137 +91,7 @@ impl VerifyStage {
             has_forward_key: has_forward_key(job),
             strength: job.strength.bits(&job.keys),
         };
-        stage.dispatch.state.open("flow", stage.level(), false)?;
-        match liveness {
-            Liveness::Live => stage.go_live()?,
-            Liveness::Stored => stage.load_floors(),
-            Liveness::ByFirstFrame => {}
-        }
-        Ok(stage)
-    }
-
-    fn level(&self) -> Option<usize> {
-        self.job.strength.partial_level(self.job.keys.iter().map(Trust::key))
-    }
-
-    /// Takes the defaults of a live flow, before the first datagram.
-    fn go_live(&mut self) -> Result<()> {
-        let is_detached = self.receiver.is_detached();
-        self.receiver = receiver(&self.job, is_detached, true, self.completeness)?;
-        self.dispatch.diagnosis = Diagnosis::new(&self.job, self.pace, true, is_detached);
-        self.liveness = Liveness::Live;
-        self.dispatch.state.open("flow", self.level(), true)?;
-        self.load_floors();
-        Ok(())
-    }
-
-    /// A stored input that was verified before is refused, so that an empty output is no success.
-    fn load_floors(&mut self) {
-        for key in self.job.keys.iter().map(|trust| trust.key().id()) {
-            let spans = self.dispatch.state.before_restart(key);
-            match spans.last() {
-                _ if self.liveness == Liveness::Live => self.receiver.resume(key, &spans),
-                Some(last) => self.receiver.raise_floor(key, *last.end()),
-                None => {}
-            }
-        }
-    }
-
-    #[inline]
-    fn gather<'a>(
-        &mut self,
-        origin: Origin<'a>,
-        now: Timestamp,
-        group: &mut Group<'a>,
-        outputs: &mut Outputs,
-    ) -> Result<()> {
-        let item = origin.item;
-        let (arrived, (host, port)) = (item.time.unwrap_or(now), self.senders.of(item.source));
-        let is_shard = self.sorts_by_content && Shard::parse(origin.body()).is_ok();
-        let named = self.dispatch.lines.get(item.line).filter(|_| !is_shard);
-        let named =
-            named.map(|(_, naming)| (naming.stream_to(item.destination), naming.fixed().is_none()));
-        if group.is_of_shards != named.is_none() {
-            self.judge(group, outputs)?;
-            group.is_of_shards = named.is_none();
-        }
-        let (stream, or_unnamed) = named.unwrap_or((Stream::unnamed(), false));
-        // A detached verifier knows the two lines of a feed by their senders, and one socket may send both.
-        let port = if self.receiver.is_detached() { port ^ item.line as u16 } else { port };
-        let train_keys = if self.receiver.is_detached() { &[] } else { &self.dispatch.keys[..] };
-        for datagram in datagrams_in(&origin, train_keys, stream, group.further_streams) {
-            let arrival = Arrival::new(datagram, stream, arrived)
-                .sender(host, port)
-                .tag(self.next_tag)
-                .or_any_of(group.further_streams);
-            self.next_tag += 1;
-            group.arrivals.push(match or_unnamed {
-                true => {
-                    arrival.or_unnamed().or_companion(self.companions.offset_of(item.destination))
-                }
-                false if self.reads_lines => arrival.line(),
-                false => arrival,
-            });
-            group.seen.push(Seen { origin, datagram, arrived, is_shard: group.is_of_shards });
-            if group.arrivals.is_full() {
-                self.judge(group, outputs)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn judge(&mut self, group: &mut Group<'_>, outputs: &mut Outputs) -> Result<()> {
-        let first_tag = self.next_tag - group.seen.len() as u64;
-        let mut hearing = self.dispatch.hearing(first_tag, &group.seen, outputs);
-        let act = |tag, verdict: Verdict<'_>| hearing.act(tag, verdict);
-        match group.is_of_shards {
-            true => self.receiver.manifests(&group.arrivals, act),
-            false => self.receiver.receive_on(self.pool.workers(), &group.arrivals, act),
-        }
-        let outcome = hearing.end();
-        group.arrivals.clear();
-        group.seen.clear();
-        outcome.and_then(|()| self.seals.note(self.receiver.take_findings(false)))
-    }
-
-    /// Acts on the verdicts that `decide` gives for payloads that wait.
-    fn settle(
-        &mut self,
-        outputs: &mut Outputs,
-        decide: impl FnOnce(&mut Receiver, &mut dyn FnMut(u64, Verdict<'_>)),
-    ) -> Result<()> {
-        let mut hearing = self.dispatch.hearing(self.next_tag, &[], outputs);
-        decide(&mut self.receiver, &mut |tag, verdict| hearing.act(tag, verdict));
-        hearing.end()
-    }
-
-    /// Reads manifests from their own file for as long as `is_wanted`.
-    fn read_manifests(
-        &mut self,
-        waits: bool,
-        outputs: &mut Outputs,
-        is_wanted: impl Fn(&Receiver, &ManifestFile) -> bool,
-    ) -> Result<()> {
-        let Some(mut file) =
-            self.manifest_file.take_if(|_| self.liveness != Liveness::ByFirstFrame)
-        else {
-            return Ok(());
-        };
-        let mut feed = || {
-            while is_wanted(&self.receiver, &file)
-                && let Some(batch) = file.read(waits)?
-            {
-                let (mut group, now) = (Group::default(), units::now());
-                for origin in batch.iter().filter(|origin| origin.item.kind == Kind::Datagram) {
-                    self.gather(origin, now, &mut group, outputs)?;
-                }
-                self.judge(&mut group, outputs)?;
-            }
-            Ok(())
-        };
-        let outcome = feed();
-        self.manifest_file = Some(file);
-        outcome
+        stage.open_state().map(|()| stage)
     }
 }
 
@@ -244,7 +108,7 @@ impl Stage for VerifyStage {
         for origin in batch.iter() {
             match origin.item.kind {
                 Kind::Datagram => self.gather(origin, now, &mut group, outputs)?,
-                Kind::Section | Kind::Interface => {
+                kind if kind.is_header() => {
                     self.judge(&mut group, outputs)?;
                     self.dispatch.header(&origin, outputs)?;
                 }
@@ -275,25 +139,29 @@ impl Stage for VerifyStage {
     }
 
     fn learn_liveness(&mut self, is_live: bool) -> Result<()> {
-        match self.liveness {
-            Liveness::ByFirstFrame if is_live => return self.go_live(),
-            Liveness::ByFirstFrame => self.liveness = Liveness::Stored,
-            _ => {}
+        if self.liveness != Liveness::ByFirstFrame {
+            return Ok(());
         }
-        self.load_floors();
-        Ok(())
+        self.liveness = if is_live { Liveness::Live } else { Liveness::Stored };
+        if is_live {
+            // The receiver was made for a recording, and has seen no datagram yet.
+            self.receiver =
+                receiver(&self.job, self.receiver.is_detached(), true, self.completeness)?;
+            self.dispatch.diagnosis.max_age = self.job.max_age_for(true);
+        }
+        self.open_state()
     }
 
     fn rotate(&mut self, _: &mut Outputs) -> Result<()> {
         self.seals.rotate().and_then(|()| self.dispatch.rotate())
     }
 
-    fn reload(&mut self, plan: &Plan, lines: Lines) -> Result<()> {
+    fn reload(&mut self, plan: &Plan, inputs: Inputs) -> Result<()> {
         if let Job::Verify(job) = &plan.job {
             self.receiver.set_keys(job.keys.clone())?;
             self.has_forward_key |= has_forward_key(job);
             self.strength = self.strength.min(job.strength.bits(&job.keys));
-            self.dispatch.reload(job, lines);
+            self.dispatch.reload(job, inputs);
             self.job = job.clone();
             self.load_floors();
         }
@@ -354,9 +222,134 @@ impl Stage for VerifyStage {
         report.rejected =
             Rejection::ALL.iter().map(|&reason| (reason.name(), count(reason))).collect();
         report.rejected.extend([("truncated", truncated), ("not_understood", not_understood)]);
-        report.lines = self.dispatch.lines.report(|stream| self.receiver.lost_in(stream));
-        if let [only] = &mut report.lines[..] {
+        report.inputs = self.dispatch.inputs.report(|stream| self.receiver.lost_in(stream));
+        if let [only] = &mut report.inputs[..] {
             only.lost = report.lost;
+        }
+    }
+}
+
+impl VerifyStage {
+    /// Adds a datagram to the group, which is judged when it is full or the next datagram is of another kind.
+    #[inline]
+    fn gather<'a>(
+        &mut self,
+        origin: Origin<'a>,
+        now: Timestamp,
+        group: &mut Group<'a>,
+        outputs: &mut Outputs,
+    ) -> Result<()> {
+        let item = origin.item;
+        let (arrived, destination) = (item.time.unwrap_or(now), item.destination());
+        // Datagrams without addresses count as those of one sender.
+        let (host, port) = item.source().map_or((0, 0), |source| self.senders.of(source));
+        let is_shard = self.sorts_by_content && Shard::parse(origin.body()).is_ok();
+        let named = self.dispatch.inputs.get(item.input).filter(|_| !is_shard);
+        let named =
+            named.map(|(_, naming)| (naming.stream_to(destination), naming.fixed().is_none()));
+        if group.is_of_shards != named.is_none() {
+            self.judge(group, outputs)?;
+            group.is_of_shards = named.is_none();
+        }
+        let (stream, or_unnamed) = named.unwrap_or((Stream::unnamed(), false));
+        // A detached verifier knows the two paths of a feed by their senders, and one socket may send both.
+        let port = if self.receiver.is_detached() { port ^ item.input as u16 } else { port };
+        let train_keys = if self.receiver.is_detached() { &[] } else { &self.dispatch.keys[..] };
+        for datagram in datagrams_in(&origin, train_keys, stream, group.further_streams) {
+            let arrival = Arrival::new(datagram, stream, arrived)
+                .sender(host, port)
+                .tag(self.next_tag)
+                .or_any_of(group.further_streams);
+            self.next_tag += 1;
+            group.arrivals.push(match or_unnamed {
+                true => arrival
+                    .or_unnamed()
+                    .or_companion(destination.map_or(0, |to| self.companions.offset_of(to))),
+                false if self.reads_lines => arrival.line(),
+                false => arrival,
+            });
+            group.seen.push(Seen { origin, datagram, arrived, is_shard: group.is_of_shards });
+            if group.arrivals.is_full() {
+                self.judge(group, outputs)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Has the receiver check the group, acts on its verdicts, and empties the group.
+    fn judge(&mut self, group: &mut Group<'_>, outputs: &mut Outputs) -> Result<()> {
+        let first_tag = self.next_tag - group.seen.len() as u64;
+        let mut handler = self.dispatch.handler(first_tag, &group.seen, outputs);
+        let act = |tag, verdict: Verdict<'_>| handler.act(tag, verdict);
+        match group.is_of_shards {
+            true => self.receiver.manifests(&group.arrivals, act),
+            false => self.receiver.receive_on(self.pool.workers(), &group.arrivals, act),
+        }
+        let outcome = handler.end();
+        group.arrivals.clear();
+        group.seen.clear();
+        outcome.and_then(|()| self.seals.note(self.receiver.take_findings(false)))
+    }
+
+    /// Acts on the verdicts that `decide` gives for payloads that wait.
+    fn settle(
+        &mut self,
+        outputs: &mut Outputs,
+        decide: impl FnOnce(&mut Receiver, &mut dyn FnMut(u64, Verdict<'_>)),
+    ) -> Result<()> {
+        let mut handler = self.dispatch.handler(self.next_tag, &[], outputs);
+        decide(&mut self.receiver, &mut |tag, verdict| handler.act(tag, verdict));
+        handler.end()
+    }
+
+    /// Reads manifests from their own file for as long as `is_wanted`.
+    fn read_manifests(
+        &mut self,
+        waits: bool,
+        outputs: &mut Outputs,
+        is_wanted: impl Fn(&Receiver, &ManifestFile) -> bool,
+    ) -> Result<()> {
+        let Some(mut file) =
+            self.manifest_file.take_if(|_| self.liveness != Liveness::ByFirstFrame)
+        else {
+            return Ok(());
+        };
+        let mut feed = || {
+            while is_wanted(&self.receiver, &file)
+                && let Some(batch) = file.read(waits)?
+            {
+                let (mut group, now) = (Group::default(), units::now());
+                for origin in batch.datagrams() {
+                    self.gather(origin, now, &mut group, outputs)?;
+                }
+                self.judge(&mut group, outputs)?;
+            }
+            Ok(())
+        };
+        let outcome = feed();
+        self.manifest_file = Some(file);
+        outcome
+    }
+
+    /// Opens the state, and gives the receiver its floors once the input is known to be live or stored.
+    fn open_state(&mut self) -> Result<()> {
+        let level = self.job.strength.partial_level(self.job.keys.iter().map(Trust::key));
+        self.dispatch.state.open("flow", level, self.liveness == Liveness::Live)?;
+        if self.liveness != Liveness::ByFirstFrame {
+            self.load_floors();
+        }
+        Ok(())
+    }
+
+    /// A stored input that was verified before is refused, so that an empty output is no success.
+    fn load_floors(&mut self) {
+        for key in self.job.keys.iter().map(|trust| trust.key().id()) {
+            let spans = self.dispatch.state.before_restart(key);
+            match spans.last() {
+                _ if self.liveness == Liveness::Live => self.receiver.resume(key, &spans),
+                Some(last) => self.receiver.raise_floor(key, *last.end()),
+                None => {}
+            }
         }
     }
 }

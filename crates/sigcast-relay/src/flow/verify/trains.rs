@@ -1,9 +1,9 @@
-//! Splits packets that a capture shows joined. A recording made on the sending host, or behind
+//! Splits packets that a recording shows joined. A recording made on the sending host, or behind
 //! receive offload, holds a whole train of datagrams as one.
 
 use sigcast::flow::{Packet, Rejection, Stream};
 use sigcast::key::PublicKey;
-use sigcast_io::{Origin, has_offloaded_checksum};
+use sigcast_io::Origin;
 
 /// Each costs a signature check, and only a payload made to look like a train needs a second.
 const MAX_STRIDES_TRIED: usize = 64;
@@ -17,9 +17,8 @@ pub fn datagrams_in<'a>(
     further_streams: &[Stream],
 ) -> impl Iterator<Item = &'a [u8]> + use<'a> {
     let body = origin.body();
-    let stride = has_offloaded_checksum(origin)
-        .then(|| stride(body, keys, stream, further_streams))
-        .flatten();
+    let stride =
+        origin.may_be_train().then(|| stride(body, keys, stream, further_streams)).flatten();
     body.chunks(stride.unwrap_or(usize::MAX)).chain(body.is_empty().then_some(body))
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::net::SocketAddr;
+
 use std::path::Path;
 
 use anyhow::Result;
@@ -11,9 +11,9 @@ use sigcast::Timestamp;
 use sigcast::flow::{Cargo, Shard, Verdict};
 use sigcast::key::KeyId;
 use sigcast_io::units::date;
-use sigcast_io::{Access, Ending, Item, Kind, Origin, Output, Pace};
+use sigcast_io::{Access, Addresses, Ending, Item, Origin, Output, Pace};
 
-use crate::stage::NO_LINE;
+use crate::stage::NO_INPUT;
 
 /// Rows held back for an earlier frame that is still undecided. Past this, that one comes late.
 const MAX_HELD: usize = 70_000;
@@ -34,8 +34,15 @@ pub(super) struct Verdicts {
 struct Row {
     verdict: &'static str,
     time: Option<Timestamp>,
-    addresses: Option<(SocketAddr, SocketAddr)>,
-    signed: Option<(KeyId, u32, Timestamp)>,
+    addresses: Option<Addresses>,
+    signed: Option<Signed>,
+}
+
+#[derive(Clone, Copy)]
+struct Signed {
+    key: KeyId,
+    sequence: u32,
+    at: Timestamp,
 }
 
 impl Verdicts {
@@ -62,7 +69,8 @@ impl Verdicts {
     ) -> Result<()> {
         let (verdict, signed) = match verdict {
             Verdict::Delivered(delivery) => {
-                ("delivered", Some((delivery.key(), delivery.sequence(), delivery.signed_at())))
+                let (key, sequence) = (delivery.key(), delivery.sequence());
+                ("delivered", Some(Signed { key, sequence, at: delivery.signed_at() }))
             }
             Verdict::Shard => {
                 (Shard::parse(datagram).map_or(Cargo::Manifest, |shard| shard.cargo()).name(), None)
@@ -71,21 +79,15 @@ impl Verdicts {
         };
         let item = origin.item;
         // The frames of a second file have numbers of their own.
-        if item.line == NO_LINE && !self.is_live {
+        if item.input == NO_INPUT && !self.is_live {
             return Ok(());
         }
-        let addresses = origin.has_addresses().then_some((item.source, item.destination));
-        self.hold(item.number, Row { verdict, time: item.time, addresses, signed })
+
+        self.hold(item.number, Row { verdict, time: item.time, addresses: item.addresses, signed })
     }
 
     pub(super) fn note_frame(&mut self, item: &Item) -> Result<()> {
-        let verdict = match item.kind {
-            Kind::OtherFrame => "not_udp",
-            Kind::Fragment => "fragment",
-            Kind::RepeatedFragment => "repeated_fragment",
-            Kind::Damaged(damage) => damage.name(),
-            Kind::Datagram | Kind::Section | Kind::Interface | Kind::Annotation => return Ok(()),
-        };
+        let Some(verdict) = item.kind.verdict() else { return Ok(()) };
         self.hold(item.number, Row { verdict, time: item.time, addresses: None, signed: None })
     }
 
@@ -118,20 +120,15 @@ impl Verdicts {
                 frame.into(),
                 row.verdict.into(),
                 row.time.map(date).into(),
-                row.addresses.map(|(source, _)| source.to_string()).into(),
-                row.addresses.map(|(_, destination)| destination.to_string()).into(),
-                row.signed.map(|(key, ..)| key.to_string()).into(),
-                row.signed.map(|(_, sequence, _)| sequence).into(),
-                row.signed.map(|(.., signed_at)| date(signed_at)).into(),
+                row.addresses.map(|ends| ends.source.to_string()).into(),
+                row.addresses.map(|ends| ends.destination.to_string()).into(),
+                row.signed.map(|signed| signed.key.to_string()).into(),
+                row.signed.map(|signed| signed.sequence).into(),
+                row.signed.map(|signed| date(signed.at)).into(),
             ];
             if self.is_json {
-                writeln!(
-                    self.output.buffer,
-                    "{}",
-                    Value::from(
-                        COLUMNS.map(String::from).into_iter().zip(cells).collect::<Map<_, _>>()
-                    )
-                )?;
+                let object = Map::from_iter(COLUMNS.map(String::from).into_iter().zip(cells));
+                writeln!(self.output.buffer, "{}", Value::from(object))?;
             } else {
                 let plain = |cell| match cell {
                     Value::String(text) => text,

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use sigcast::flow::Rejection;
 use sigcast::group::{Group, Trailer, Verdict, Verifier};
 use sigcast_io::os::lock;
-use sigcast_io::{Batch, Ending, Output, Peer, Responder, Sink, console, tun, units};
+use sigcast_io::{Ending, Kept, Peer, Responder, Sink, console, tun, units};
 
 use super::demux::{Admission, Demux, Join, Received, Refused, Trust};
 use super::early_ack::Ends;
@@ -136,8 +136,7 @@ impl<'a> Inbound<'a> {
     /// Begins a new file of evidence, if the present one has been renamed.
     pub fn rotate_evidence(&self) -> Result<()> {
         let mut state = lock(&self.state);
-        let renamed =
-            state.evidence.as_mut().filter(|sink| sink.output().is_some_and(Output::is_renamed));
+        let renamed = state.evidence.as_mut().filter(|sink| sink.is_renamed());
         renamed.map_or(Ok(()), |sink| sink.reopen("a new file begins"))
     }
 
@@ -246,8 +245,9 @@ impl<'a> Inbound<'a> {
         }
         // What is delivered is in the evidence first.
         if let Some(evidence) = state.evidence.as_mut().filter(|_| !deliveries.is_empty()) {
-            let (arrival, mut packets) = (Batch::of_one(Some(units::now())), deliveries.iter());
-            let origin = arrival.get(0).context("a frame has no origin")?;
+            let (arrival, mut packets) =
+                (Kept::default().dated(Some(units::now())), deliveries.iter());
+            let origin = arrival.origin();
             let written =
                 packets.try_for_each(|delivery| evidence.write(&origin, &delivery.evidence()));
             state.has_failed = true;

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, ErrorKind, IsTerminal, Read, Seek, SeekFrom};
-use std::ops::Range;
+
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -10,17 +10,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::capture::Field;
-use crate::compression::{Compression, Decompressor};
-use crate::order::Order;
+use super::compression::{Compression, Decompressor};
+use crate::batch::{Batch, Bytes, Item, Origin};
+use crate::endpoint::traits::Pace;
+use crate::endpoint::{Learn, Learnt, Source};
 use crate::os::is_readable;
-use crate::{Batch, Item, Pace, Source, files, text};
+use crate::{files, text};
 
 /// Small enough to stay in the processor's cache. The buffer grows only for a longer record.
 const BUFFER: usize = 256 << 10;
 
-/// The most items that a parser adds at once.
-pub(crate) const MAX_ITEMS: usize = 2048;
+/// A longer rest is no record that a kill has cut, but damage with good records behind it.
+const LONGEST_TORN_RECORD: u64 = 128 << 10;
 
 /// What a parser reads, which says what is undone before it does.
 #[derive(Clone, Copy, PartialEq)]
@@ -51,12 +52,14 @@ pub(crate) trait Parser: Send {
     /// with that, if anything.
     fn finish(&mut self, rest: &[u8], is_cut: bool, out: &mut Parsed<'_>)
     -> Result<Option<String>>;
+
+    /// May put the items of a stored file in another order, holding some back until `is_end`.
+    fn reorder(&mut self, _batch: &mut Batch, _is_end: bool) {}
 }
 
 pub(crate) struct Parsed<'a> {
     pub(crate) items: &'a mut Vec<Item>,
     pub(crate) made: &'a mut Vec<u8>,
-    pub(crate) fields: &'a mut Vec<Field>,
 }
 
 pub(crate) struct FileSource<P> {
@@ -66,8 +69,8 @@ pub(crate) struct FileSource<P> {
     size: Option<u64>,
     parser: P,
     batch: Batch,
-    order: Option<Order>,
-    /// `batch.bytes[parsed..filled]` is yet to be parsed.
+
+    /// `batch.bytes.read[parsed..filled]` is yet to be parsed.
     parsed: usize,
     filled: usize,
     sniffed: bool,
@@ -96,6 +99,7 @@ impl<P: Parser> FileSource<P> {
             bail!("{name} is a terminal; pipe a capture in, or write lines:- to type messages");
         }
         let file = Arc::new(Shared { file, bytes_read: 0.into() });
+        let bytes = Bytes { read: vec![0; BUFFER], offset: Some(0), made: Vec::new() };
         Ok(Self {
             name,
             reader: Box::new(Eager(file.clone())),
@@ -106,9 +110,9 @@ impl<P: Parser> FileSource<P> {
                 Content::Lines => Compression::named_by(path).is_none(),
                 Content::Text | Content::Capture => false,
             },
-            order: None,
+
             parser,
-            batch: Batch { bytes: vec![0; BUFFER], offset: Some(0), ..Batch::default() },
+            batch: Batch { bytes, items: Vec::new() },
             parsed: 0,
             filled: 0,
             ended: false,
@@ -116,33 +120,48 @@ impl<P: Parser> FileSource<P> {
         })
     }
 
-    /// Gives a stored capture's frames in their order. A pipe cannot wait for that.
-    pub(crate) fn in_order(self) -> Self {
-        Self { order: self.size.map(|_| Order::default()), ..self }
-    }
-
     /// Starts at this offset of a regular file. Call it before the first read.
     pub(crate) fn skip_to(&mut self, offset: u64) -> io::Result<()> {
-        self.batch.offset = Some(offset);
+        self.batch.bytes.offset = Some(offset);
         (&self.file.file).seek(SeekFrom::Start(offset)).map(drop)
     }
 
-    /// At the end of a file that is neither compressed nor damaged: the bytes after its last whole record.
-    pub(crate) fn torn_record(&self) -> Option<Range<u64>> {
-        let start = self.batch.offset.filter(|_| !self.parser.is_stuck())?;
-        Some(start..start + self.filled as u64)
+    /// Shows `visit` each datagram that is left.
+    pub(crate) fn read_all(&mut self, visit: &mut dyn FnMut(&Origin<'_>)) -> Result<()> {
+        while let Some(batch) = self.read(Duration::ZERO)? {
+            batch.datagrams().for_each(|datagram| visit(&datagram));
+        }
+        Ok(())
+    }
+
+    /// Lets `learn` read the whole file at `path`. If the file can go on, a torn last record is moved out.
+    pub(crate) fn mend(mut self, path: &Path, learn: Learn<'_>) -> Learnt<()> {
+        let mut is_readable = true;
+        let learnt = learn(&mut |visit| {
+            is_readable = self.read_all(visit).is_ok();
+            Ok(())
+        })?;
+        // A compressed file has no offsets, and in a damaged one the rest is no single record.
+        let is_torn = !self.parser.is_stuck() && self.filled as u64 <= LONGEST_TORN_RECORD;
+        match (&self.cut_short, self.batch.bytes.offset.filter(|_| is_torn)) {
+            _ if !is_readable => Ok(Err("its header is cut short".into())),
+            (Some(_), None) => Ok(Err("it is damaged, or its compression was not finished".into())),
+            (Some(_), Some(torn)) if learnt.is_ok() => {
+                files::tail::move_out(path, torn, "a torn record")
+            }
+            _ => Ok(learnt),
+        }
     }
 
     fn next_batch(&mut self, mut wait: Duration) -> Result<()> {
         loop {
             if self.sniffed {
-                let Batch { bytes, made, items, fields, offset } = &mut self.batch;
+                let Batch { bytes: Bytes { read: bytes, made, offset }, items } = &mut self.batch;
                 *offset = offset.map(|offset| offset + self.parsed as u64);
                 bytes.copy_within(self.parsed..self.filled, 0);
                 self.filled -= self.parsed;
-                self.parsed = self
-                    .parser
-                    .parse(&bytes[..self.filled], &mut Parsed { items, made, fields })?;
+                self.parsed =
+                    self.parser.parse(&bytes[..self.filled], &mut Parsed { items, made })?;
                 if self.parser.is_stuck() {
                     return self.finish(None);
                 }
@@ -153,10 +172,10 @@ impl<P: Parser> FileSource<P> {
                     continue;
                 }
             }
-            if self.filled == self.batch.bytes.len() {
-                self.batch.bytes.resize(2 * self.filled, 0);
+            if self.filled == self.batch.bytes.read.len() {
+                self.batch.bytes.read.resize(2 * self.filled, 0);
             }
-            match self.reader.read(&mut self.batch.bytes[self.filled..]) {
+            match self.reader.read(&mut self.batch.bytes.read[self.filled..]) {
                 Ok(0) if !self.sniffed => self.sniff()?,
                 Ok(0) => return self.finish(None),
                 Ok(len) => self.filled += len,
@@ -179,7 +198,7 @@ impl<P: Parser> FileSource<P> {
     /// Reads the file's start again, through the decoders that it needs.
     fn sniff(&mut self) -> Result<()> {
         self.sniffed = true;
-        let start = &self.batch.bytes[..self.filled];
+        let start = &self.batch.bytes.read[..self.filled];
         let (compression, is_text) =
             (Compression::of(start)?, self.parser.content() == Content::Text);
         if compression.is_none() && !is_text {
@@ -193,14 +212,14 @@ impl<P: Parser> FileSource<P> {
             None => Box::new(again),
         };
         self.reader = if is_text { Box::new(text::reader(bytes)?) } else { bytes };
-        (self.filled, self.batch.offset) = (0, None);
+        (self.filled, self.batch.bytes.offset) = (0, None);
         Ok(())
     }
 
     fn finish(&mut self, cut: Option<String>) -> Result<()> {
         self.ended = true;
-        let Batch { bytes, made, items, fields, .. } = &mut self.batch;
-        let parsed = &mut Parsed { items, made, fields };
+        let Batch { bytes: Bytes { read: bytes, made, .. }, items } = &mut self.batch;
+        let parsed = &mut Parsed { items, made };
         let problem = match (self.parser.finish(&bytes[..self.filled], cut.is_some(), parsed), cut)
         {
             (Err(_), Some(cut)) => bail!(cut),
@@ -217,7 +236,10 @@ impl<P: Parser> Source for FileSource<P> {
         self.batch.clear();
         if !self.ended {
             self.next_batch(wait).with_context(|| self.name.clone())?;
-            self.order.iter_mut().for_each(|order| order.restore(&mut self.batch, self.ended));
+            // A pipe cannot wait for what comes late.
+            if self.size.is_some() {
+                self.parser.reorder(&mut self.batch, self.ended);
+            }
         }
         Ok((!self.ended || !self.batch.is_empty()).then_some(&self.batch))
     }

@@ -3,13 +3,13 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Batch, Kept};
+use crate::batch::{Batch, Kept};
 
 /// Past this the waiting frames go on, and the fragment comes late.
 const MAX_BYTES: usize = 16 << 20;
 
 #[derive(Default)]
-pub(crate) struct Order {
+pub(super) struct Order {
     /// By frame, and then as they came. A record that is no frame follows the frame before it.
     waiting: BTreeMap<(u64, u64), Kept>,
     bytes: usize,
@@ -20,7 +20,7 @@ pub(crate) struct Order {
 }
 
 impl Order {
-    pub(crate) fn restore(&mut self, batch: &mut Batch, is_end: bool) {
+    pub(super) fn restore(&mut self, batch: &mut Batch, is_end: bool) {
         let mut in_order = 0;
         for item in batch.items.iter().take_while(|_| self.waiting.is_empty()) {
             if item.number > self.passed + 1 {
@@ -43,7 +43,7 @@ impl Order {
         {
             let ((frame, _), kept) = first.remove_entry();
             (self.passed, self.bytes) = (self.passed.max(frame), self.bytes - kept.heap_bytes());
-            kept.origin().into_iter().for_each(|origin| batch.push_copy(&origin, origin.body()));
+            batch.push_copy(&kept.origin(), kept.origin().body());
         }
     }
 }

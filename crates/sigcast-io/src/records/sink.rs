@@ -2,9 +2,12 @@
 
 use anyhow::Result;
 
-use crate::{Backlog, Ending, Failures, Origin, Output, Sink};
+use super::output::Output;
+use crate::batch::Origin;
+use crate::endpoint::health::Backlog;
+use crate::endpoint::sink::{Ending, Failures, Sink};
 
-/// Its methods are those of [`Sink`].
+/// Makes the records of one kind of file. The methods mean what those of [`Sink`] do.
 pub(crate) trait Format: Send {
     fn room(&self, _mtu: usize, _origin: &Origin<'_>) -> usize {
         usize::MAX
@@ -97,8 +100,16 @@ impl<F: Format> Sink for FileSink<F> {
         Failures { unsent: spool.unsent, down, ..self.target.failures }
     }
 
-    fn output(&self) -> Option<&Output> {
-        Some(&self.target.output)
+    fn grows_in_place(&self) -> bool {
+        self.target.output.path().is_some()
+    }
+
+    fn is_continued(&self) -> bool {
+        self.target.output.is_continued()
+    }
+
+    fn is_renamed(&self) -> bool {
+        self.target.output.is_renamed()
     }
 
     fn reopen(&mut self, why: &str) -> Result<()> {

@@ -10,7 +10,13 @@ use sigcast::command::Header;
 use sigcast::flow::{EvidenceCollector, Shard};
 use sigcast::group::Trailer;
 use sigcast::key::PublicKey;
-use sigcast_io::{Carries, Endpoint, Kind, Tunnels, files, is_packet};
+
+use super::reader::Reader;
+use crate::endpoint::traits::Carries;
+use crate::endpoint::{Endpoint, Source, Tunnels};
+use crate::files;
+use crate::records::kind::is_packet;
+use crate::records::source::FileSource;
 
 /// A stream has sent its first manifest within this many datagrams, unless its blocks are huge.
 const DATAGRAMS_SNIFFED: usize = 8192;
@@ -24,9 +30,9 @@ struct Found {
     packets: usize,
 }
 
-/// Whether it starts like a recording of both streams of a detached flow.
+/// Whether the endpoint starts like a recording of both streams of a detached flow.
 pub fn holds_manifests(endpoint: &Endpoint) -> bool {
-    let Endpoint::Capture(path) = endpoint else { return false };
+    let Some(path) = endpoint.path().filter(|_| endpoint.traits().has_flows) else { return false };
     let found = sniff(path, Carries::Packets);
     found.shards > found.packets
 }
@@ -85,13 +91,13 @@ pub fn ensure_not_signed(output: &Path) -> Result<()> {
 fn sniff(path: &Path, carries: Carries) -> Found {
     let mut found = Found::default();
     let is_stored = !files::is_standard(path) && path.is_file();
-    let open = || Endpoint::Capture(path.into()).open_source(carries).ok();
+    let open = || FileSource::open(path, Reader::new(carries.into(), Tunnels::Open)).ok();
     let Some(mut source) = is_stored.then(open).flatten() else { return found };
     while found.datagrams < DATAGRAMS_SNIFFED
         && found.packets < 64
         && let Ok(Some(batch)) = source.read(Duration::ZERO)
     {
-        for origin in batch.iter().filter(|origin| origin.item.kind == Kind::Datagram) {
+        for origin in batch.datagrams() {
             let body = origin.body();
             found.datagrams += 1;
             found.shards +=

@@ -7,10 +7,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::compression::{Compression, Compressor};
+use super::compression::{Compression, Compressor};
+use super::kind::{self, FileKind};
+use super::spool::Spool;
+use crate::console;
+use crate::endpoint::health::Patience;
+use crate::endpoint::sink::{Access, Ending};
+use crate::endpoint::traits::Carries;
 use crate::files::{self, Draft, tail};
-use crate::spool::Spool;
-use crate::{Carries, Ending, FileKind, Pace, Patience, console, kind};
 
 const BUFFER: usize = 128 << 10;
 
@@ -21,7 +25,7 @@ pub struct Output {
     /// What a file needs before all else. One that is emptied or deleted while it grows gets it again.
     pub(crate) header: Vec<u8>,
     owes_header: bool,
-    pub(crate) spool: Spool,
+    pub(super) spool: Spool,
     is_binary: bool,
     compression: Option<Compression>,
     /// Made at the first write, so that a file to which nothing is written stays as it was.
@@ -29,18 +33,6 @@ pub struct Output {
     compressed: Vec<u8>,
     is_flushed: bool,
     home: Home,
-}
-
-/// How an output is opened.
-#[derive(Clone, Copy)]
-pub struct Access {
-    /// Whether a file is appended to under its name, or replaces that when it is finished.
-    pub in_place: bool,
-    /// Of a new file, less the umask.
-    pub mode: u32,
-    pub patience: Patience,
-    /// Whether nothing else gets what it gets.
-    pub is_alone: bool,
 }
 
 enum Home {
@@ -60,28 +52,16 @@ enum Home {
     },
 }
 
-impl Access {
-    /// For a file that appears when it is finished, and misses nothing.
-    pub const WHOLE: Self =
-        Self { in_place: false, mode: 0o666, patience: Patience::Endless, is_alone: true };
-
-    /// For a list that goes beside the outputs of such an input.
-    pub fn beside(input: Pace) -> Self {
-        let patience = if input == Pace::Live { Patience::None } else { Patience::Endless };
-        Self { in_place: input.is_followed(), patience, is_alone: false, ..Self::WHOLE }
-    }
-}
-
 impl Output {
     /// For a report or the like, which appears when it is finished.
     pub fn create(path: &Path, is_binary: bool) -> Result<Self> {
-        kind::ensure_plain(path)?;
+        kind::ensure_replaceable(path, Carries::Payloads)?;
         Self::open(path, is_binary, Access::WHOLE)
     }
 
     /// For lines that tell of a flow, and are no endpoint of it.
     pub fn create_list(path: &Path, access: Access) -> Result<Self> {
-        kind::ensure_plain(path)?;
+        kind::ensure_replaceable(path, Carries::Payloads)?;
         Self::open(path, false, access).map(|output| output.of_lines(Carries::Payloads))
     }
 
@@ -150,32 +130,32 @@ impl Output {
         self
     }
 
-    pub fn name(&self) -> &str {
+    pub(crate) fn name(&self) -> &str {
         &self.spool.name
     }
 
-    pub fn is_live(&self) -> bool {
+    pub(crate) fn is_live(&self) -> bool {
         !matches!(self.home, Home::Draft { .. })
     }
 
-    /// Whether it is appended to a file that held something.
-    pub fn is_continued(&self) -> bool {
+    /// Whether the output is appended to a file that held something.
+    pub(crate) fn is_continued(&self) -> bool {
         matches!(self.home, Home::InPlace { was_empty: false, .. })
     }
 
     /// The path of a file that grows in place.
-    pub fn path(&self) -> Option<&Path> {
+    pub(crate) fn path(&self) -> Option<&Path> {
         if let Home::InPlace { path, .. } = &self.home { Some(path) } else { None }
     }
 
-    /// Whether its name has been taken from it, as a rotation of logs does.
-    pub fn is_renamed(&self) -> bool {
+    /// Whether the file has lost its name, as in a rotation of logs.
+    pub(crate) fn is_renamed(&self) -> bool {
         self.path().is_some_and(|path| !names(path, &self.spool.file))
     }
 
     /// Ends a file that grows in place, and begins a new one under its name. Whatever has that name
     /// is kept under another, because `why`. On an error the old file goes on.
-    pub fn reopen(&mut self, why: &str) -> Result<()> {
+    pub(crate) fn reopen(&mut self, why: &str) -> Result<()> {
         self.end_file()?;
         self.begin_file(Some(why))
     }
@@ -247,7 +227,7 @@ impl Output {
         Ok(())
     }
 
-    /// Says when it is stuck, or works again. Call it several times a second.
+    /// Says when the output is stuck, or works again. Call this several times a second.
     pub fn review(&mut self) {
         self.follow_pipe();
         self.spool.review();

@@ -1,12 +1,49 @@
-//! Wrappings that cannot be looked into, and the warning that names each.
+//! Why an item gives no whole datagram, and the warnings about wrappings that cannot be looked into.
 
 use std::fmt;
 
-use super::frame::MAX_LAYERS;
-use crate::{Damage, Item, Kind, console};
+use crate::console;
 
+/// The most wrappings that are looked through. Each tag, label, link header and IP header counts.
+pub(crate) const MAX_LAYERS: usize = 64;
 const MAX_WARNINGS: usize = 16;
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Damage {
+    /// The capture's snap length cut it.
+    Truncated,
+    /// Its lengths, or its fragments, contradict each other.
+    Malformed,
+    /// It is an IP fragment whose datagram never became whole.
+    Orphan,
+    /// It has a wrapping in which anything may lie.
+    NotUnderstood(Opaque),
+}
+
+impl Damage {
+    /// As reports and verdicts spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Truncated => "truncated",
+            Self::Malformed => "malformed",
+            Self::Orphan => "orphan_fragment",
+            Self::NotUnderstood(_) => "not_understood",
+        }
+    }
+
+    /// Why a verifier refuses the frame, and a signer skips it. A capture may well begin or end
+    /// among fragments, so orphans are only counted.
+    pub fn refusal(self) -> Option<String> {
+        match self {
+            Self::Truncated => Some("the capture's snap length cut it".into()),
+            Self::Malformed => Some("its lengths or fragments disagree".into()),
+            Self::Orphan => None,
+            Self::NotUnderstood(wrapping) => Some(wrapping.to_string()),
+        }
+    }
+}
+
+/// A wrapping that cannot be looked into.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Opaque {
     LinkType(u16),
@@ -56,17 +93,12 @@ impl fmt::Display for Opaque {
 pub struct OpaqueFrames(Vec<Opaque>);
 
 impl OpaqueFrames {
-    #[inline]
-    pub fn note(&mut self, item: &Item) {
-        if let Kind::Damaged(Damage::NotUnderstood(wrapping)) = item.kind
-            && self.0.len() < MAX_WARNINGS
-            && !self.0.contains(&wrapping)
-        {
+    pub fn note(&mut self, frame: u64, wrapping: Opaque) {
+        if self.0.len() < MAX_WARNINGS && !self.0.contains(&wrapping) {
             self.0.push(wrapping);
             console::warning(format!(
-                "frame {} and its like may hide datagrams: {wrapping}; `editcap -C` cuts off a header, \
-                 and `tshark -Y FILTER -w` leaves frames out",
-                item.number
+                "frame {frame} and its like may hide datagrams: {wrapping}; `editcap -C` cuts off a header, \
+                 and `tshark -Y FILTER -w` leaves frames out"
             ));
         }
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-use crate::health::{Backlog, Health, Patience};
+use crate::endpoint::health::{Backlog, Health, Patience};
 use crate::os;
 
 /// From here an input that waits for this output is held up.
@@ -21,22 +21,22 @@ const BLOCKING_BYTES: usize = 16 << 20;
 const JOINED_BYTES: usize = 4096;
 const TICK: Duration = Duration::from_millis(100);
 
-pub(crate) struct Spool {
-    pub(crate) name: String,
-    pub(crate) file: File,
-    pub(crate) health: Health,
+pub(super) struct Spool {
+    pub(super) name: String,
+    pub(super) file: File,
+    pub(super) health: Health,
     is_regular: bool,
     /// With no other output, the run is of no use once the reader of a pipe has gone.
     is_alone: bool,
     chunks: VecDeque<Chunk>,
-    /// Of the first chunk.
+    /// How much of the first chunk has been written.
     written: usize,
     bytes: usize,
     /// Whether the present file or reader has had anything.
-    pub(crate) has_written: bool,
+    pub(super) has_written: bool,
     has_lost_reader: bool,
     /// Records that were dropped.
-    pub(crate) unsent: u64,
+    pub(super) unsent: u64,
 }
 
 struct Chunk {
@@ -45,7 +45,7 @@ struct Chunk {
 }
 
 impl Spool {
-    pub(crate) fn new(name: String, file: File, patience: Patience, is_alone: bool) -> Self {
+    pub(super) fn new(name: String, file: File, patience: Patience, is_alone: bool) -> Self {
         Self {
             name,
             is_regular: file.metadata().is_ok_and(|file| file.is_file()),
@@ -61,12 +61,12 @@ impl Spool {
         }
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.chunks.is_empty()
     }
 
     /// Takes whole records, which are then written whole and in order.
-    pub(crate) fn write(&mut self, bytes: &[u8], records: u64) -> Result<()> {
+    pub(super) fn write(&mut self, bytes: &[u8], records: u64) -> Result<()> {
         let written = if self.is_empty() { self.write_now(bytes)? } else { 0 };
         let rest = &bytes[written..];
         self.bytes += rest.len();
@@ -82,7 +82,7 @@ impl Spool {
     }
 
     /// Writes what it can of the backlog.
-    pub(crate) fn retry(&mut self) -> Result<()> {
+    pub(super) fn retry(&mut self) -> Result<()> {
         while let Some(chunk) = self.chunks.pop_front() {
             let written = self.write_now(&chunk.bytes[self.written..]);
             let len = *written.as_ref().unwrap_or(&0);
@@ -97,28 +97,28 @@ impl Spool {
     }
 
     /// Whether there is no room for more, which must then be given to [`Self::count_dropped`].
-    pub(crate) fn is_full(&self) -> bool {
+    pub(super) fn is_full(&self) -> bool {
         self.bytes > MAX_BYTES && !self.health.is_waited_for()
     }
 
-    pub(crate) fn count_dropped(&mut self, records: u64) {
+    pub(super) fn count_dropped(&mut self, records: u64) {
         self.unsent += records;
         self.fail("it does not keep up");
     }
 
     /// Drops the backlog, so that the next write begins a new file.
-    pub(crate) fn abandon(&mut self) {
+    pub(super) fn abandon(&mut self) {
         self.unsent += self.chunks.drain(..).map(|chunk| chunk.records).sum::<u64>();
         (self.written, self.bytes) = (0, 0);
     }
 
     /// Whether a pipe's reader has gone since the last call. The next one must get a file's start.
-    pub(crate) fn take_lost_reader(&mut self) -> bool {
+    pub(super) fn take_lost_reader(&mut self) -> bool {
         std::mem::take(&mut self.has_lost_reader)
     }
 
     /// Waits for as long as the backlog shrinks, or is waited for, and drops the rest.
-    pub(crate) fn drain(&mut self) -> Result<()> {
+    pub(super) fn drain(&mut self) -> Result<()> {
         self.retry()?;
         self.wait_while(|spool| {
             let is_moving = !spool.is_regular && !spool.health.is_stuck();
@@ -128,12 +128,12 @@ impl Spool {
         Ok(())
     }
 
-    pub(crate) fn backlog(&self) -> Option<Backlog<'_>> {
+    pub(super) fn backlog(&self) -> Option<Backlog<'_>> {
         (!self.is_empty())
             .then(|| self.health.backlog(self.file.as_fd(), self.bytes > WAITED_FOR_BYTES))
     }
 
-    pub(crate) fn review(&mut self) {
+    pub(super) fn review(&mut self) {
         if self.health.is_stuck() && self.health.patience != Patience::Endless {
             self.fail("its reader takes nothing");
         }
@@ -141,7 +141,7 @@ impl Spool {
     }
 
     /// Ends the run if the input waits for this output, and otherwise only warns.
-    pub(crate) fn tolerate(&mut self, cause: impl std::fmt::Display) -> Result<()> {
+    pub(super) fn tolerate(&mut self, cause: impl std::fmt::Display) -> Result<()> {
         if self.health.patience == Patience::Endless {
             bail!("cannot write {}: {cause:#}", self.name);
         }

@@ -1,0 +1,135 @@
+//! Writes what the signer has signed. Each packet takes the place of the origin that has waited for it,
+//! and goes on to [`Outputs::write`], through the pacer if there is one.
+
+use anyhow::{Context, Result};
+use sigcast::flow::Transmit;
+use sigcast_io::{Batch, Kind, Origin};
+
+use super::SignStage;
+use crate::stage::Outputs;
+
+/// The origins of datagrams whose block is not signed yet, and other items that must not overtake them.
+#[derive(Default)]
+pub(super) struct Waiting {
+    pub(super) items: Batch,
+    spare: Batch,
+    /// The items before this one have been written.
+    done: usize,
+    /// The memory taken by the items that are no datagrams.
+    pub(super) other_bytes: usize,
+}
+
+impl SignStage {
+    /// Signs and writes all closed blocks, and the notices that are due.
+    pub(super) fn emit(&mut self, outputs: &mut Outputs) -> Result<()> {
+        if self.is_detached && self.is_timed && self.signer.has_closed_block() {
+            // Payloads do not wait while their manifest is made.
+            outputs.flush()?;
+        }
+        // When the key fails or ends, what has been sent is still sealed.
+        if let Some(Err(failure)) = self.evolver.as_ref().map(|key| key.ensure_usable(self.now())) {
+            self.forget_unsigned();
+            self.signer.abandon(self.now());
+            let _ = self.write_all(outputs).and_then(|()| outputs.flush());
+            return Err(failure);
+        }
+        self.write_all(outputs)?;
+        self.waiting.copy_others(outputs)?;
+        self.waiting.compact();
+        Ok(())
+    }
+
+    fn write_all(&mut self, outputs: &mut Outputs) -> Result<()> {
+        let now = self.now();
+        loop {
+            let taken = self.signer.take_transmit(now, self.pool.workers());
+            let Some(block) = taken.inspect_err(|_| self.forget_unsigned())? else { return Ok(()) };
+            match block.covers() {
+                0 => self.notices.send(outputs, &block)?,
+                _ if self.is_detached => self.write_manifest(&block, outputs)?,
+                _ => self.write_packets(&block, outputs)?,
+            }
+            let is_marks = !self.is_detached && block.holds_marks();
+            *(if is_marks { &mut self.marks } else { &mut self.packets }) +=
+                block.packets().len() as u64;
+            self.signatures += u64::from(block.covers() > 0);
+            self.signer.recycle(block);
+        }
+    }
+
+    /// Inline, what the key did not sign never leaves, and so is not counted.
+    fn forget_unsigned(&mut self) {
+        if !self.is_detached {
+            self.payloads = self.payloads.saturating_sub(self.waiting.datagrams().count() as u64);
+        }
+    }
+
+    fn write_packets(&mut self, block: &Transmit, outputs: &mut Outputs) -> Result<()> {
+        if self.evolver.is_some() {
+            self.waiting.copy_others(outputs)?;
+            self.notices.imitate(self.waiting.datagrams().take(block.covers()), self.has_flows);
+            self.notices.send(outputs, block)?;
+        }
+        for packet in block.packets() {
+            self.waiting.copy_others(outputs)?;
+            let origin = self.waiting.front().context("a signed packet has no origin")?;
+            let route = self.inputs.route_of(origin.item.input);
+            outputs.write_paced(route, &origin, packet.bytes(), origin.item.time)?;
+            self.waiting.done += usize::from(packet.completes_payload());
+        }
+        Ok(())
+    }
+
+    /// A manifest has the time of its last payload, so that recordings of the two merge in order.
+    fn write_manifest(&mut self, block: &Transmit, outputs: &mut Outputs) -> Result<()> {
+        self.waiting.done += block.covers();
+        let last = self.waiting.items.get(self.waiting.done - 1);
+        self.manifest_origin.item_mut().time = last.and_then(|last| last.item.time);
+        let origin = self.manifest_origin.origin();
+        self.notices.imitate([origin].into_iter(), false);
+        self.notices.send(outputs, block)?;
+        block
+            .packets()
+            .try_for_each(|shard| outputs.write(self.inputs.routes(), &origin, shard.bytes()))
+    }
+}
+
+impl Waiting {
+    fn front(&self) -> Option<Origin<'_>> {
+        self.items.get(self.done)
+    }
+
+    fn datagrams(&self) -> impl Iterator<Item = Origin<'_>> {
+        self.items.iter().skip(self.done).filter(|origin| origin.item.kind == Kind::Datagram)
+    }
+
+    /// Keeps an item that is no datagram in its place.
+    pub(super) fn hold(&mut self, origin: &Origin<'_>) {
+        let before = self.items.held_bytes();
+        self.items.push_copy(origin, origin.body());
+        self.other_bytes += self.items.held_bytes() - before;
+    }
+
+    /// Copies the items at the front, up to the next datagram.
+    #[inline]
+    fn copy_others(&mut self, outputs: &mut Outputs) -> Result<()> {
+        while let Some(origin) = self.front().filter(|origin| origin.item.kind != Kind::Datagram) {
+            outputs.copy(&origin)?;
+            self.done += 1;
+        }
+        Ok(())
+    }
+
+    /// Drops the items that are done.
+    fn compact(&mut self) {
+        if self.done > 0 {
+            std::mem::swap(&mut self.items, &mut self.spare);
+            self.items.clear();
+            self.other_bytes = 0;
+            for origin in self.spare.iter().skip(std::mem::take(&mut self.done)) {
+                self.other_bytes += origin.body().len();
+                self.items.push_copy(&origin, origin.body());
+            }
+        }
+    }
+}

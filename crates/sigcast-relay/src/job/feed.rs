@@ -1,0 +1,160 @@
+//! Checks a plan. The result is its feed, and only a feed can be opened, so no check is forgotten.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+use sigcast::flow::Trust;
+use sigcast_io::{Boundaries, Carries, Endpoint, Replay, Source, Tunnels, files};
+
+use super::plan::{Job, Plan};
+
+/// A detached payload names no stream, so it is looked for under each name.
+const MAX_STREAM_NAMES: usize = 256;
+
+/// What a relay's one source reads.
+pub struct Feed<'a> {
+    plan: &'a Plan,
+    /// One file or pipe, or any number of live inputs with a verifier's manifests after them.
+    inputs: Vec<&'a Endpoint>,
+}
+
+impl Plan {
+    /// Refuses all that can be seen to be wrong without opening an endpoint.
+    pub fn check(&self) -> Result<Feed<'_>> {
+        let outputs = self.outputs();
+        self.check_files(&outputs)?;
+        let is_live = self.inputs().all(|input| input.traits().is_live);
+        let inputs = if is_live { self.live_inputs()? } else { vec![self.file_input()?] };
+        Endpoint::check_all(&inputs, &outputs)?;
+        match &self.job {
+            Job::Sign(job) => {
+                job.check_room(&outputs)?;
+                // Whoever joins a group has chosen to take what its senders send.
+                let mut open =
+                    inputs.iter().filter(|it| !job.any_source && !it.traits().is_subscription);
+                open.try_for_each(|input| input.ensure_known_senders())?;
+            }
+            Job::Verify(job) => job.check(is_live)?,
+            _ => {}
+        }
+        self.namings()?;
+        self.check_outputs()?;
+        ensure!(
+            self.further_streams.is_empty() || !(is_live || self.job.is_signer()),
+            "only a verifier of a file or pipe takes --stream more than once; `sigcast run` gives each stream its own endpoints"
+        );
+        ensure!(
+            self.further_streams.len() < MAX_STREAM_NAMES,
+            "--stream is given more often than the limit of {MAX_STREAM_NAMES}"
+        );
+        ensure!(
+            !self.pace || self.input_traits().has_times,
+            "--pace needs times, which only a capture or the network has"
+        );
+        if let Some(bytes) =
+            self.detached.iter().find(|it| it.traits().boundaries == Boundaries::Lost)
+        {
+            bail!("{bytes} cannot hold manifests; use a capture or lines:PATH");
+        }
+        Ok(Feed { plan: self, inputs })
+    }
+
+    fn live_inputs(&self) -> Result<Vec<&Endpoint>> {
+        if let (Job::Verify(job), [_, ..]) = (&self.job, &self.detached[..]) {
+            ensure!(
+                !job.monitor || self.routes.iter().all(|route| route.from.len() <= 1),
+                "monitoring a detached flow passes on all that comes, so several inputs would double it"
+            );
+            ensure!(
+                self.detached.iter().all(|manifests| manifests.traits().is_live),
+                "a live flow needs its manifests from the network too"
+            );
+        }
+        Ok(self.inputs().chain(self.manifests_read()).collect())
+    }
+
+    fn file_input(&self) -> Result<&Endpoint> {
+        let [input] = Vec::from_iter(self.inputs())[..] else {
+            bail!("several inputs must all be network endpoints; `mergecap` joins captures")
+        };
+        ensure!(
+            self.manifests_read().len() <= 1,
+            "a file has one source of manifests; `mergecap` joins captures"
+        );
+        Ok(input)
+    }
+
+    fn manifests_read(&self) -> &[Endpoint] {
+        if self.job.is_signer() { &[] } else { &self.detached }
+    }
+
+    /// No output may overwrite an input, a key or a file of another kind.
+    fn check_files(&self, outputs: &[&Endpoint]) -> Result<()> {
+        let read = self.inputs().chain(self.manifests_read()).filter_map(|input| input.path());
+        let read = read.chain(self.files_read.iter().map(PathBuf::as_path));
+        files::ensure_distinct(read, self.files_written())?;
+        let strips_proofs = match &self.job {
+            Job::VerifyForGroup(job) => !job.keeps_trailers,
+            job => !job.is_signer(),
+        };
+        for output in outputs {
+            output
+                .path()
+                .filter(|_| strips_proofs)
+                .map_or(Ok(()), sigcast_io::ensure_not_signed)?;
+            output.ensure_same_kind(self.carried_to(output))?;
+        }
+        Ok(())
+    }
+
+    /// No output may get a datagram twice, or both payloads and their manifests.
+    fn check_outputs(&self) -> Result<()> {
+        for group in self.output_groups() {
+            let mut seen = HashSet::new();
+            if let Some(twice) = group.iter().find(|output| !seen.insert(*output)) {
+                bail!("{twice} is named for two outputs");
+            }
+        }
+        let mut payloads = self.routes.iter().flat_map(|route| &route.to);
+        match payloads.find(|output| self.job.is_signer() && self.detached.contains(output)) {
+            Some(shared) => bail!(
+                "{shared} is named for both payloads and manifests; give --detached an endpoint of its own"
+            ),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Feed<'_> {
+    pub(crate) fn open(&self) -> Result<Box<dyn Source>> {
+        let Plan { job, detached, routes, further_streams, pace, .. } = self.plan;
+        let tunnels = match (job, detached.first()) {
+            (Job::SignForGroup(_), _) => Tunnels::Closed,
+            (Job::Sign(_), _) => Tunnels::OpenForDatagrams,
+            (Job::Verify(job), Some(manifests)) => {
+                let names = routes[0].stream.iter().chain(further_streams).cloned().collect();
+                sigcast_io::tunnels_by_manifests(manifests, job.keys.iter().map(Trust::key), names)
+            }
+            _ => Tunnels::Open,
+        };
+        let carries = match job {
+            Job::SignCommands(_) => Carries::Text,
+            Job::VerifyForGroup(job) if job.is_wrapped => Carries::Packets,
+            _ if job.is_for_group() => Carries::Ip,
+            _ if !job.is_signer() && detached.is_empty() => Carries::Packets,
+            _ => Carries::Payloads,
+        };
+        let source = Endpoint::open_sources(&self.inputs, carries, tunnels)?;
+        Ok(if *pace && !self.is_live() { Box::new(Replay::new(source)) } else { source })
+    }
+
+    /// Has a live source read this feed. A file or pipe is the same after a reload.
+    pub(crate) fn switch(&self, source: &mut dyn Source) -> Result<()> {
+        if self.is_live() { source.switch_to(&self.inputs) } else { Ok(()) }
+    }
+
+    fn is_live(&self) -> bool {
+        self.plan.input_traits().is_live
+    }
+}

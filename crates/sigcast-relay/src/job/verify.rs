@@ -1,0 +1,204 @@
+//! The settings of a verifier of flows: whom it trusts, how much of each signature it checks, and
+//! whether its input must be a whole recording.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use sigcast::flow::{Continuity, Flaw, Trust, Verifier, VerifierOptions};
+use sigcast::key::{PublicKey, Scheme};
+use sigcast_io::console;
+use sigcast_io::units::{self, Limit, count};
+
+use crate::report::Wholeness;
+
+/// Below this a level must be asked for by its strength too.
+const FULL: u32 = 128;
+
+#[derive(Clone)]
+pub struct Verifying {
+    pub keys: Vec<Trust>,
+    /// `None` takes the default for the kind of input.
+    pub max_age: Option<Limit>,
+    pub hold: Option<Limit>,
+    pub state: Option<PathBuf>,
+    pub verdicts: Option<PathBuf>,
+    pub seals: Option<PathBuf>,
+    pub max_skew: Option<Duration>,
+    pub monitor: bool,
+    /// `None` takes the default for the kind of input.
+    pub completeness: Option<Completeness>,
+    pub strength: Strength,
+    /// Whether the first refusal of each kind is explained.
+    pub explains: bool,
+}
+
+/// How much of each signature a verifier checks, and what that must be worth.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Strength {
+    pub level: Option<usize>,
+    /// In bits. Without it, a key may be checked in part only where that costs nothing below `FULL`.
+    pub least: Option<u32>,
+}
+
+/// What is asked of an input beside that each packet is authentic.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Completeness {
+    /// All that was signed is there, in order, up to an end mark.
+    Whole,
+    /// What is there is in order.
+    Partial,
+}
+
+impl Verifying {
+    pub fn new(keys: Vec<Trust>) -> Self {
+        Self {
+            keys,
+            max_age: None,
+            hold: None,
+            state: None,
+            verdicts: None,
+            seals: None,
+            max_skew: None,
+            monitor: false,
+            completeness: None,
+            strength: Strength::default(),
+            explains: true,
+        }
+    }
+
+    pub(super) fn check(&self, is_live: bool) -> Result<()> {
+        self.strength.check(&self.keys)?;
+        ensure!(
+            self.completeness.is_none() || !is_live,
+            "--whole and --partial are for files and pipes; on a network, loss is counted"
+        );
+        Verifier::new(self.keys.clone(), &self.options(is_live))
+            .map(drop)
+            .map_err(|cause| anyhow!("{cause}; lower --max-age or --max-skew"))
+    }
+
+    pub(crate) fn options(&self, is_live: bool) -> VerifierOptions {
+        let usual = if is_live { VerifierOptions::new() } else { VerifierOptions::recorded() };
+        let options = self.strength.apply(usual.max_age(self.max_age_for(is_live)));
+        let options = self.hold.into_iter().fold(options, |options, limit| options.hold(limit.0));
+        self.max_skew.or(units::clock_skew()).into_iter().fold(options, VerifierOptions::max_skew)
+    }
+
+    pub(crate) fn max_age_for(&self, is_live: bool) -> Option<Duration> {
+        self.max_age.map_or(is_live.then_some(Duration::from_secs(10)), |limit| limit.0)
+    }
+}
+
+impl Strength {
+    fn check(self, keys: &[Trust]) -> Result<()> {
+        for key in keys.iter().map(Trust::key) {
+            let (bits, least) = (self.of(key), self.least.unwrap_or(FULL.min(key.strength())));
+            ensure!(
+                bits >= least,
+                "{}, not {least}; if a forgery at that cost is acceptable, say so with --min-strength {bits}",
+                self.describe(key)
+            );
+        }
+        Ok(())
+    }
+
+    fn apply(self, options: VerifierOptions) -> VerifierOptions {
+        options.level(self.level.unwrap_or(usize::MAX), self.least.unwrap_or(0))
+    }
+
+    /// The strength of the weakest key.
+    pub(crate) fn bits(self, keys: &[Trust]) -> u32 {
+        keys.iter().map(|trust| self.of(trust.key())).min().unwrap_or(0)
+    }
+
+    /// The level, unless it is all that these keys have.
+    pub(crate) fn partial_level<'a>(
+        self,
+        mut keys: impl Iterator<Item = &'a PublicKey>,
+    ) -> Option<usize> {
+        self.level.filter(|&level| keys.any(|key| level < key.levels()))
+    }
+
+    pub fn announce(self, keys: &[Trust]) {
+        let keys = keys.iter().map(Trust::key);
+        for key in keys.filter(|key| self.level.is_some() || key.scheme() == Scheme::Effs) {
+            match self.of(key) {
+                bits if self.partial_level(std::iter::once(key)).is_some() => {
+                    console::warning(format!(
+                        "{}: 2^{bits} hashes forge a packet, and what is delivered is no evidence",
+                        self.describe(key)
+                    ))
+                }
+                _ => console::info(self.describe(key)),
+            }
+        }
+    }
+
+    fn of(self, key: &PublicKey) -> u32 {
+        key.strength_at(self.level.unwrap_or(usize::MAX))
+    }
+
+    fn describe(self, key: &PublicKey) -> String {
+        let (levels, bits) = (key.levels(), self.of(key));
+        let level = self.level.map_or(levels, |level| level.min(levels));
+        format!(
+            "level {level} of {levels} of {} key {} has a strength of {bits} bits",
+            key.description(),
+            key.id()
+        )
+    }
+}
+
+impl Completeness {
+    pub fn from_flags(is_partial: bool, is_whole: bool) -> Option<Self> {
+        is_whole.then_some(Self::Whole).or(is_partial.then_some(Self::Partial))
+    }
+
+    pub(crate) fn judge(self, found: &Continuity) -> Wholeness {
+        let holds = if self == Self::Whole { found.is_whole() } else { found.misplaced() == 0 };
+        let mut findings = Vec::from_iter(found.flaws().iter().map(|(_, flaw)| describe(flaw)));
+        if !holds && found.misplaced() == 0 {
+            findings
+                .push("--partial accepts an extract, or a file that is still being written".into());
+        }
+        if found.runs() > 1 {
+            findings.push(format!(
+                "it holds {} runs of its signer, and nothing signed ties one run to another",
+                found.runs()
+            ));
+        }
+        let (missing, misplaced, unfinished) =
+            (found.missing(), found.misplaced(), found.unfinished());
+        Wholeness { holds, missing, misplaced, unfinished, runs: found.runs(), findings }
+    }
+}
+
+fn describe(flaw: &Flaw) -> String {
+    match *flaw {
+        Flaw::Missing { first: 0, count: missing } => {
+            format!("missing: {} at the start of a run", count(missing, "payload"))
+        }
+        Flaw::Missing { first, count: 1 } => {
+            format!("missing: the payload with sequence number {first}")
+        }
+        Flaw::Missing { first, count } => {
+            format!("missing: {count} payloads, from sequence number {first} on")
+        }
+        Flaw::OutOfOrder { sequence, after } => {
+            format!(
+                "out of place: sequence number {sequence} comes after {after}, in the wrong order"
+            )
+        }
+        Flaw::Early(sequence) => {
+            format!("out of place: sequence number {sequence} comes far too early")
+        }
+        Flaw::Interleaved(sequence) => {
+            format!("out of place: another run lies before sequence number {sequence}")
+        }
+        Flaw::Unfinished(after) => format!(
+            "unfinished: still being written, or cut; no end mark follows sequence number {after}"
+        ),
+        _ => "out of place: a payload is there more often than it was signed".into(),
+    }
+}
