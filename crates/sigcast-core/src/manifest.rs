@@ -26,7 +26,7 @@ pub struct Manifest<'a> {
     pub holds_marks: bool,
     pub position: Option<Position>,
     pub count: usize,
-    runs: &'a [u8],
+    ranges: &'a [u8],
     body: &'a [u8],
     signature: &'a [u8],
 }
@@ -50,7 +50,7 @@ impl<'a> Manifest<'a> {
         out.extend(crate::bytes::u56(name.id.as_micros()));
         out.extend(name.salt);
         out.extend(((listings.len() - 1) as u16).to_be_bytes());
-        // Payloads that follow each other in one stream share a run's header.
+        // Payloads that follow each other in one stream share a range's header.
         let (mut expected, mut length_at, mut others) = (None, 0, 0u16);
         for Listing { stream_hint, sequence, digest } in listings {
             if expected == Some((stream_hint, sequence)) {
@@ -77,10 +77,10 @@ impl<'a> Manifest<'a> {
         };
         let name = BlockName { id: Timestamp::from_micros(input.u56()?), salt: input.take()? };
         let count = usize::from(input.u16()?) + 1;
-        let (mut unread, mut expected, runs) = (count, None, input.0);
+        let (mut unread, mut expected, ranges) = (count, None, input.0);
         while unread > 0 {
-            let (stream_hint, first, digests) = read_run(&mut input)?;
-            // A run that continues the one before would give the manifest a second encoding.
+            let (stream_hint, first, digests) = read_range(&mut input)?;
+            // A range that continues the one before would give the manifest a second encoding.
             if expected.replace((stream_hint, first.wrapping_add(digests.len() as u32)))
                 == Some((stream_hint, first))
             {
@@ -89,8 +89,8 @@ impl<'a> Manifest<'a> {
             unread = unread.checked_sub(digests.len())?;
         }
         let signature = input.0;
-        let (runs, body) =
-            (&runs[..runs.len() - signature.len()], &bytes[..bytes.len() - signature.len()]);
+        let (ranges, body) =
+            (&ranges[..ranges.len() - signature.len()], &bytes[..bytes.len() - signature.len()]);
         let position = (version == 2).then(|| SaltLayout::Wide.read(&name.salt));
         let (ends_flow, holds_marks) = (flags & END != 0, flags & MARKS != 0);
         Some(Self {
@@ -100,7 +100,7 @@ impl<'a> Manifest<'a> {
             holds_marks,
             position,
             count,
-            runs,
+            ranges,
             body,
             signature,
         })
@@ -120,8 +120,8 @@ impl<'a> Manifest<'a> {
     }
 
     pub fn listings(&self) -> impl Iterator<Item = Listing<'a>> {
-        let mut input = Reader(self.runs);
-        core::iter::from_fn(move || read_run(&mut input)).flat_map(
+        let mut input = Reader(self.ranges);
+        core::iter::from_fn(move || read_range(&mut input)).flat_map(
             |(stream_hint, first, digests)| {
                 (0..).zip(digests).map(move |(at, digest)| Listing {
                     stream_hint,
@@ -133,7 +133,7 @@ impl<'a> Manifest<'a> {
     }
 }
 
-fn read_run<'a>(input: &mut Reader<'a>) -> Option<(u8, u32, &'a [Digest])> {
+fn read_range<'a>(input: &mut Reader<'a>) -> Option<(u8, u32, &'a [Digest])> {
     let ([stream_hint], first, len) = (input.take()?, input.u32()?, usize::from(input.u16()?) + 1);
     Some((stream_hint, first, input.slice(len * size_of::<Digest>())?.as_chunks().0))
 }

@@ -9,13 +9,13 @@ use crate::packet::wire::BlockName;
 use crate::tree::{self, Context, Shape};
 use crate::{Rejection, Timestamp};
 
-/// With the cargo four bytes, so that a capture of both streams can be sorted by content.
+/// With the kind four bytes, so that a capture of both streams can be sorted by content.
 const MAGIC: [u8; 3] = [0xe1, b'S', b'C'];
 pub const HEADER_LEN: usize = SHARED_LEN + 2;
 const SHARED_LEN: usize = 32;
 pub const NODE_BYTES: usize = 16;
 /// Holds a full block of one-payload runs, and any signature.
-const MAX_MANIFEST: usize = 3 << 20;
+const MAX_CONTENT: usize = 3 << 20;
 const MAX_DATA_SHARDS: usize = 1 << 14;
 
 /// The most manifests that one set of repairs covers.
@@ -31,7 +31,7 @@ pub const REPAIR_OVERHEAD: usize = HEADER_LEN + 6 * NODE_BYTES + preamble_len(MA
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[repr(u8)]
-pub enum Cargo {
+pub enum ShardKind {
     /// The digests of a detached flow's payloads.
     Manifest = b'M',
     /// One period's key, with its proof.
@@ -42,9 +42,9 @@ pub enum Cargo {
     Repair = b'R',
 }
 
-impl Cargo {
+impl ShardKind {
     /// Whether it belongs to a detached flow, and is no notice of a forward-secure key.
-    pub fn is_of_manifests(self) -> bool {
+    pub fn is_detached(self) -> bool {
         matches!(self, Self::Manifest | Self::Repair)
     }
 
@@ -62,10 +62,10 @@ impl Cargo {
 /// What all shards of a manifest share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Layout {
-    pub cargo: Cargo,
+    pub kind: ShardKind,
     pub name: BlockName,
     pub key_hint: u8,
-    pub manifest_len: usize,
+    pub content_len: usize,
     /// The first so many shards are the manifest itself, and any so many restore it.
     pub data: usize,
     pub total: usize,
@@ -88,7 +88,7 @@ impl Layout {
 
     /// The code works on pairs of bytes.
     pub fn shard_len(&self) -> usize {
-        self.manifest_len.div_ceil(self.data).next_multiple_of(2)
+        self.content_len.div_ceil(self.data).next_multiple_of(2)
     }
 
     pub fn shape(&self) -> Shape {
@@ -99,10 +99,10 @@ impl Layout {
         let mut header = [0; HEADER_LEN];
         let mut out = Writer(&mut header);
         out.put(MAGIC);
-        out.put([self.cargo as u8, self.key_hint]);
+        out.put([self.kind as u8, self.key_hint]);
         out.put(u56(self.name.id.as_micros()));
         out.put(self.name.salt);
-        out.put((self.manifest_len as u32).to_be_bytes());
+        out.put((self.content_len as u32).to_be_bytes());
         [self.data, self.total, index]
             .into_iter()
             .for_each(|field| out.put((field as u16).to_be_bytes()));
@@ -126,24 +126,24 @@ impl<'a> Shard<'a> {
     pub fn parse(datagram: &'a [u8]) -> Result<Self, Rejection> {
         let fields = datagram.strip_prefix(&MAGIC).ok_or(Rejection::Unsigned)?;
         let mut known =
-            [Cargo::Manifest, Cargo::Repair, Cargo::Announcement, Cargo::Seal].into_iter();
-        let cargo = known
-            .find(|&cargo| fields.first() == Some(&(cargo as u8)))
-            .ok_or(Rejection::Unsigned)?;
-        Self::parse_fields(cargo, Reader(&fields[1..])).ok_or(Rejection::Malformed)
+            [ShardKind::Manifest, ShardKind::Repair, ShardKind::Announcement, ShardKind::Seal]
+                .into_iter();
+        let kind =
+            known.find(|&kind| fields.first() == Some(&(kind as u8))).ok_or(Rejection::Unsigned)?;
+        Self::parse_fields(kind, Reader(&fields[1..])).ok_or(Rejection::Malformed)
     }
 
-    fn parse_fields(cargo: Cargo, mut input: Reader<'a>) -> Option<Self> {
+    fn parse_fields(kind: ShardKind, mut input: Reader<'a>) -> Option<Self> {
         let [key_hint] = input.take()?;
         let name = BlockName { id: Timestamp::from_micros(input.u56()?), salt: input.take()? };
-        let manifest_len = input.u32()? as usize;
+        let content_len = input.u32()? as usize;
         let [data, total, index] = [input.u16()?, input.u16()?, input.u16()?].map(usize::from);
-        let is_sound = (1..=MAX_MANIFEST).contains(&manifest_len)
-            && (1..=MAX_DATA_SHARDS.min(manifest_len)).contains(&data)
+        let is_sound = (1..=MAX_CONTENT).contains(&content_len)
+            && (1..=MAX_DATA_SHARDS.min(content_len)).contains(&data)
             && (data..=data + Layout::most_parity(data)).contains(&total)
             && index < total;
         let layout =
-            is_sound.then_some(Layout { cargo, name, key_hint, manifest_len, data, total })?;
+            is_sound.then_some(Layout { kind, name, key_hint, content_len, data, total })?;
         let path = input.slice(layout.shape().path_len(index as u32))?;
         (input.0.len() == layout.shard_len()).then_some(Self {
             layout,
@@ -154,8 +154,8 @@ impl<'a> Shard<'a> {
     }
 
     /// What it is a part of.
-    pub fn cargo(&self) -> Cargo {
-        self.layout.cargo
+    pub fn kind(&self) -> ShardKind {
+        self.layout.kind
     }
 
     pub fn is_unsalted(&self) -> bool {

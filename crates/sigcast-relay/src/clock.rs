@@ -31,11 +31,11 @@ pub(crate) fn hold_steady() -> anyhow::Result<()> {
                     "the host's clock has stayed {}, so this process follows it",
                     describe_step(before.booted_at(), clock.booted_at())
                 ));
-            } else if clock.is_riding_out_a_step() && !before.is_riding_out_a_step() {
+            } else if clock.is_ignoring_a_step() && !before.is_ignoring_a_step() {
                 console::warning(format!(
                     "the host's clock has stepped {}; this process follows it only if that lasts {}",
                     describe_step(clock.booted_at(), reading.booted_at()),
-                    units::duration(SteadyClock::PATIENCE)
+                    units::duration(SteadyClock::SETTLING_TIME)
                 ));
             }
         }

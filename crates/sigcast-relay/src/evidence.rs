@@ -116,7 +116,7 @@ impl Search<'_> {
             bail!(
                 "frame {} is a part of a signer's {}; give a payload's frame",
                 self.frame,
-                shard.cargo().name()
+                shard.kind().name()
             );
         }
         if let Some(mark) = flow::Packet::parse(datagram).ok().and_then(|packet| packet.mark()) {

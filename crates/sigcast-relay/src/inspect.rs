@@ -21,7 +21,7 @@ pub fn describe(origin: &Origin<'_>) -> Option<Value> {
     }
     let fields = match (Packet::parse(datagram), Shard::parse(datagram)) {
         (_, Ok(shard)) => json!({
-            "type": format!("{}_shard", shard.cargo().name()),
+            "type": format!("{}_shard", shard.kind().name()),
             "signed_at": units::date(shard.signed_at()),
             "block_id": shard.signed_at().as_micros(),
             "key_hint": format!("{:02x}", shard.key_hint()),
@@ -100,8 +100,8 @@ impl Overview {
         match (origin.item.kind, Packet::parse(origin.body())) {
             (Kind::Datagram, Ok(packet)) => self.note_packet(&packet, origin.body().len()),
             (Kind::Datagram, Err(_)) => {
-                match Shard::parse(origin.body()).map(|shard| shard.cargo()) {
-                    Ok(cargo) if cargo.is_of_manifests() => self.shards += 1,
+                match Shard::parse(origin.body()).map(|shard| shard.kind()) {
+                    Ok(kind) if kind.is_detached() => self.shards += 1,
                     Ok(_) => self.notices += 1,
                     Err(_) if Header::parse(origin.body()).is_ok() => self.commands += 1,
                     Err(_) => self.unsigned += 1,

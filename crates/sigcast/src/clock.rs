@@ -51,7 +51,7 @@ impl Reading {
     }
 }
 
-/// The host's time, less any step that has not yet lasted for [`PATIENCE`](Self::PATIENCE).
+/// The host's time, less any step that has not yet lasted for [`SETTLING_TIME`](Self::SETTLING_TIME).
 #[derive(Clone, Debug)]
 pub struct SteadyClock {
     booted_at: Timestamp,
@@ -69,7 +69,7 @@ struct Step {
 
 impl SteadyClock {
     /// How long a step must last to be followed.
-    pub const PATIENCE: Duration = Duration::from_secs(180);
+    pub const SETTLING_TIME: Duration = Duration::from_secs(180);
 
     /// Starts at the host's time.
     pub fn new(reading: Reading) -> Self {
@@ -86,7 +86,7 @@ impl SteadyClock {
         let step = same_side.unwrap_or(Step { began: reading.since_boot, nearest: seen });
         let nearest = if seen > steady { seen.min(step.nearest) } else { seen.max(step.nearest) };
         if !seen.is_within(NOISE, steady)
-            && reading.since_boot.saturating_sub(step.began) >= Self::PATIENCE
+            && reading.since_boot.saturating_sub(step.began) >= Self::SETTLING_TIME
         {
             self.booted_at = nearest;
             self.step = Some(Step { began: reading.since_boot, nearest: seen });
@@ -103,7 +103,7 @@ impl SteadyClock {
     }
 
     /// Whether the host's clock differed from this one in the last reading.
-    pub fn is_riding_out_a_step(&self) -> bool {
+    pub fn is_ignoring_a_step(&self) -> bool {
         self.step.is_some()
     }
 }

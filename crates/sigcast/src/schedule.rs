@@ -23,10 +23,17 @@ pub struct Schedule {
     periods: u64,
 }
 
+/// The depth of the tree of epochs (zero for a key of one layer), and of each tree of periods.
+pub(crate) struct Depths {
+    pub(crate) upper: u32,
+    pub(crate) lower: u32,
+}
+
 impl Schedule {
     pub(crate) fn new(
         start: Timestamp,
-        (period, safe_time): (Duration, Duration),
+        period: Duration,
+        safe_time: Duration,
         periods: u64,
     ) -> Result<Self, Error> {
         let micros = |time: Duration| u64::try_from(time.as_micros()).unwrap_or(u64::MAX);
@@ -75,11 +82,10 @@ impl Schedule {
         )
     }
 
-    /// The depth of the tree of epochs, which is zero for a key of one layer, and of each tree of periods.
-    pub(crate) fn depths(self) -> (u32, u32) {
+    pub(crate) fn depths(self) -> Depths {
         match self.periods.next_power_of_two().ilog2() {
-            depth @ ..=DEEPEST_TREE => (0, depth),
-            depth => (depth / 2, depth - depth / 2),
+            depth @ ..=DEEPEST_TREE => Depths { upper: 0, lower: depth },
+            depth => Depths { upper: depth / 2, lower: depth - depth / 2 },
         }
     }
 

@@ -101,7 +101,7 @@ fn sniff(path: &Path, carries: Carries) -> Found {
             let body = origin.body();
             found.datagrams += 1;
             found.shards +=
-                usize::from(Shard::parse(body).is_ok_and(|shard| shard.cargo().is_of_manifests()));
+                usize::from(Shard::parse(body).is_ok_and(|shard| shard.kind().is_detached()));
             found.packets += usize::from(
                 is_packet(body) || Header::parse(body).is_ok() || Trailer::parse(body).is_ok(),
             );

@@ -68,7 +68,7 @@ pub use receiver::{Receiver, Verifier};
 pub use sigcast_core::packet::run::{Mark, RunId};
 pub use sigcast_core::packet::wire::{MAX_BLOCK, MAX_PAYLOAD, Piece};
 pub use sigcast_core::packet::{Checked, Content, Degree, NodeWidth, Packet, Provisional};
-pub use sigcast_core::shard::{Cargo, Shard};
+pub use sigcast_core::shard::{Shard, ShardKind};
 pub use sigcast_core::{Rejection, Stream};
 pub use sign::{Outbound, Resumption, RunEnd, SignedPacket, Signer, SignerOptions, Transmit};
 pub use verify::{

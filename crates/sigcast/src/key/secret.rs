@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::external::External;
-use super::forward::Usable;
+use super::forward::ActiveKeys;
 use super::{KeySpec, PublicKey, RootSigner, Scheme};
 use crate::scheme::{Pair, Request, Sign};
 use crate::{Error, Timestamp};
@@ -15,7 +15,7 @@ pub struct SecretKey {
     public: PublicKey,
     pub(super) inner: Arc<dyn Sign>,
     /// The same as `inner`, for a forward-secure key.
-    forward: Option<Arc<Usable>>,
+    forward: Option<Arc<ActiveKeys>>,
 }
 
 /// A forward-secure key's key for one time. It is kept from being wiped for as long as this is held.
@@ -82,8 +82,8 @@ impl SecretKey {
         self.public.verify(message, &signature).then_some(()).ok_or(Error::Signing)
     }
 
-    pub(super) fn of_forward(public: PublicKey, usable: Arc<Usable>) -> Self {
-        Self { public, inner: usable.clone(), forward: Some(usable) }
+    pub(super) fn of_forward(public: PublicKey, active: Arc<ActiveKeys>) -> Self {
+        Self { public, inner: active.clone(), forward: Some(active) }
     }
 
     /// The key for what is dated `time`. Only a forward-secure key has any.
@@ -96,7 +96,7 @@ impl SecretKey {
     /// step of the host's clock, as the key's periods do.
     #[inline]
     pub(crate) fn signing_time(&self, now: Timestamp) -> Timestamp {
-        self.forward.as_ref().map_or(now, |usable| usable.steady_time(now))
+        self.forward.as_ref().map_or(now, |active| active.steady_time(now))
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {
@@ -109,7 +109,7 @@ impl SecretKey {
 
     /// Whether the key can sign what is dated `now`. Only a forward-secure key ever cannot.
     pub(crate) fn can_sign(&self, now: Timestamp) -> bool {
-        self.forward.as_ref().is_none_or(|usable| usable.at(usable.steady_time(now)).is_ok())
+        self.forward.as_ref().is_none_or(|active| active.at(active.steady_time(now)).is_ok())
     }
 
     /// Each signature has the key's whole length or, for a forward-secure key, its announced one.

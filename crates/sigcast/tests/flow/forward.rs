@@ -119,8 +119,8 @@ fn a_window_that_outlasts_the_safe_time_is_refused() {
     assert!(verifier(&key(36), &VerifierOptions::recorded()).is_ok());
 }
 
-fn cargo(datagram: &[u8]) -> Option<Cargo> {
-    Shard::parse(datagram).ok().map(|shard| shard.cargo())
+fn kind(datagram: &[u8]) -> Option<ShardKind> {
+    Shard::parse(datagram).ok().map(|shard| shard.kind())
 }
 
 /// A run of blocks of two, 20 ms apart from `start` on. Each datagram comes with the time it left.
@@ -154,11 +154,11 @@ fn packets_are_no_larger_than_a_plain_key_s_and_a_late_joiner_waits_100_ms_at_mo
     let (mut key, sent) = (key(3600), payloads(600, 50));
     let wire = run(&mut key, &sent, 0);
     let plain = sign(&new_key(), &blocks_of(2), &sent[..2], START)[0].len();
-    assert!(wire.iter().all(|(_, datagram)| cargo(datagram).is_some() || datagram.len() == plain));
+    assert!(wire.iter().all(|(_, datagram)| kind(datagram).is_some() || datagram.len() == plain));
     let mut announcements =
         wire.iter().filter_map(|(time, datagram)| Some((*time, Shard::parse(datagram).ok()?)));
     let ahead = announcements.find(|(_, shard)| {
-        shard.cargo() == Cargo::Announcement && shard.signed_at() == after(5 * SECOND)
+        shard.kind() == ShardKind::Announcement && shard.signed_at() == after(5 * SECOND)
     });
     assert!((after(4 * SECOND)..after(4 * SECOND + 150_000)).contains(&ahead.unwrap().0));
 
@@ -175,8 +175,7 @@ fn packets_are_no_larger_than_a_plain_key_s_and_a_late_joiner_waits_100_ms_at_mo
                 }
             });
         }
-        let missed =
-            wire[..joined].iter().filter(|(_, datagram)| cargo(datagram).is_none()).count();
+        let missed = wire[..joined].iter().filter(|(_, datagram)| kind(datagram).is_none()).count();
         assert_eq!(arrived, sent[missed..]);
         let seals = verifier.counters().seals();
         assert_eq!((seals.unsealed_payloads(), seals.blocks(Standing::Dropped)), (0, 0));
@@ -190,7 +189,7 @@ fn without_a_genuine_announcement_nothing_is_delivered_and_little_is_kept() {
     let mut altered = wire[0].clone();
     *altered.1.last_mut().unwrap() ^= 1;
     let mut without: Vec<_> =
-        wire.iter().filter(|(_, datagram)| cargo(datagram).is_none()).cloned().collect();
+        wire.iter().filter(|(_, datagram)| kind(datagram).is_none()).cloned().collect();
     without.extend([forged, altered]);
     let (counters, _) = audit(&key, &without);
     assert_eq!(
@@ -209,7 +208,7 @@ fn without_a_genuine_announcement_nothing_is_delivered_and_little_is_kept() {
 fn a_damaged_copy_does_not_keep_a_packet_from_waiting_for_its_announcement() {
     let (mut key, sent) = (key(3600), payloads(1, 10));
     let wire = run(&mut key, &sent, 0).into_iter().map(|(_, datagram)| datagram);
-    let (notices, packets): (Packets, Packets) = wire.partition(|it| cargo(it).is_some());
+    let (notices, packets): (Packets, Packets) = wire.partition(|it| kind(it).is_some());
     let packet = &packets[0];
     for at in 0..packet.len() {
         let mut altered = packet.clone();
@@ -235,7 +234,7 @@ fn a_packet_waits_for_its_announcement_although_another_key_has_the_same_hint() 
         .unwrap();
     let [(notices_a, packets_a), (notices_b, packets_b)] = keys.each_mut().map(|key| {
         let wire = run(key, &payloads(2, 10), 0).into_iter().map(|(_, datagram)| datagram);
-        wire.partition::<Packets, _>(|it| cargo(it).is_some())
+        wire.partition::<Packets, _>(|it| kind(it).is_some())
     });
     for order in [
         [&notices_a, &packets_b, &packets_a, &notices_b],
@@ -294,7 +293,7 @@ fn dropped_reordered_and_spliced_blocks_and_seals_are_found() {
         Packet::parse(datagram).is_ok_and(|packet| packet.signed_at() == after(60_000))
     };
     let seal = |datagram: &[u8]| {
-        cargo(datagram) == Some(Cargo::Seal)
+        kind(datagram) == Some(ShardKind::Seal)
             && Shard::parse(datagram).unwrap().signed_at() == after(5 * SECOND)
     };
     assert_eq!(found(&wire), ([0; 3], [0; 3], 0));
@@ -309,7 +308,7 @@ fn dropped_reordered_and_spliced_blocks_and_seals_are_found() {
     // Whether it comes before the seal or after, and even with a seal of its own.
     let stolen = run(&mut thief, &payloads(2, 9), 30_000);
     let packets =
-        Vec::from_iter(stolen.iter().filter(|(_, datagram)| cargo(datagram).is_none()).cloned());
+        Vec::from_iter(stolen.iter().filter(|(_, datagram)| kind(datagram).is_none()).cloned());
     for spliced in [
         [&packets[..], &wire].concat(),
         [&wire[..], &packets].concat(),
@@ -334,7 +333,7 @@ fn a_payload_in_pieces_is_as_late_as_its_latest_and_sealed_only_if_all_are() {
     let unsealed = wire.len();
     wire.extend(sealed(&mut signer, after(6 * SECOND)));
     let (pieces, notices): (Vec<_>, Vec<_>) =
-        wire.iter().partition(|datagram| cargo(datagram).is_none());
+        wire.iter().partition(|datagram| kind(datagram).is_none());
 
     let judge = |revokes: bool| {
         let (mut verifier, mut times) =

@@ -52,8 +52,8 @@ impl Message {
 /// In order. Neighbours with as many chunks as each other are hashed side by side.
 pub fn digest_all(messages: &[impl core::borrow::Borrow<Message>]) -> Vec<Digest> {
     let mut digests = Vec::with_capacity(messages.len() + 1);
-    for run in messages.chunk_by(|one, next| one.borrow().0.len() == next.borrow().0.len()) {
-        let (fours, rest) = run.as_chunks::<4>();
+    for alike in messages.chunk_by(|one, next| one.borrow().0.len() == next.borrow().0.len()) {
+        let (fours, rest) = alike.as_chunks::<4>();
         for four in fours {
             let four = four.each_ref().map(|message| message.borrow());
             #[cfg(target_arch = "x86_64")]

@@ -86,7 +86,7 @@ impl Diagnosis {
                     "it is older than the replay window reaches, so it may be a replay".into()
                 }
             }
-            (Rejection::Unsigned, _) if Shard::parse(seen.datagram).is_ok_and(|shard| !shard.cargo().is_of_manifests()) => "it is of a forward-secure key, and none is trusted; check --key".into(),
+            (Rejection::Unsigned, _) if Shard::parse(seen.datagram).is_ok_and(|shard| !shard.kind().is_detached()) => "it is of a forward-secure key, and none is trusted; check --key".into(),
             (Rejection::Unsigned, Ok(_)) if seen.is_shard => "it is a signed packet, not a manifest; leave out --detached".into(),
             (Rejection::Unsigned, Ok(_)) => "it is a manifest of a detached flow; give --detached, with FROM again if that holds both streams".into(),
             (Rejection::Unsigned, _) if Header::parse(seen.datagram).is_ok() => "it is a command; `sigcast command verify` checks those".into(),

@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::{Map, Value};
 use sigcast::Timestamp;
-use sigcast::flow::{Cargo, Shard, Verdict};
+use sigcast::flow::{Shard, ShardKind, Verdict};
 use sigcast::key::KeyId;
 use sigcast_io::units::date;
 use sigcast_io::{Access, Addresses, Ending, Item, Origin, Output, Pace};
@@ -72,9 +72,10 @@ impl Verdicts {
                 let (key, sequence) = (delivery.key(), delivery.sequence());
                 ("delivered", Some(Signed { key, sequence, at: delivery.signed_at() }))
             }
-            Verdict::Shard => {
-                (Shard::parse(datagram).map_or(Cargo::Manifest, |shard| shard.cargo()).name(), None)
-            }
+            Verdict::Shard => (
+                Shard::parse(datagram).map_or(ShardKind::Manifest, |shard| shard.kind()).name(),
+                None,
+            ),
             other => (other.name(), None),
         };
         let item = origin.item;

@@ -1,8 +1,8 @@
-//! Finds out which shards were altered. This decides no delivery, and only puts them in the right counter.
+//! Detects altered shards, so that the right counter has them. No delivery depends on this.
 //!
-//! A shard alone proves nothing, and an altered one looks like the last of a manifest that is lost.
-//! It shows itself by sharing its time or its salt with a verified manifest that it is no part of.
-//! Even then it is given a moment, since two signers may sign in the same microsecond.
+//! One shard proves nothing, and an altered shard looks like the remnant of a lost manifest. It
+//! stands out by sharing a time or a salt with a verified manifest that it is no part of. Even then
+//! its verdict waits a moment, since two signers may sign in the same microsecond.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -11,10 +11,10 @@ use crate::Timestamp;
 use crate::hash::Digest;
 use sigcast_core::packet::wire::BlockName;
 
-/// Past these the oldest goes, and a suspect that nothing has contradicted stays a shard.
+/// Past either limit the oldest entry goes. An uncontradicted suspect then counts as a shard.
 const MAX_VERIFIED: usize = 64;
 const MAX_SUSPECTS: usize = 256;
-/// Longer than repairs take to follow their shards.
+/// A suspect is kept for longer than repairs take to follow their shards.
 const KEPT_FOR: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
@@ -24,7 +24,7 @@ pub(super) struct AlteredShards {
     altered: u64,
 }
 
-/// Shards of one name and root, or with no root repairs of one name, whose manifest is not verified.
+/// Shards of one name and root whose manifest is not verified. Repairs have no root here.
 struct Suspect {
     name: BlockName,
     root: Option<Digest>,
@@ -34,7 +34,7 @@ struct Suspect {
 }
 
 impl AlteredShards {
-    /// For each datagram that is counted as a shard. `now` is on any clock that only runs forwards.
+    /// Notes a datagram that is counted as a shard. `now` is on a clock that only runs forwards.
     pub(super) fn note(&mut self, name: BlockName, root: Option<Digest>, now: Timestamp) {
         let mut suspect = Suspect { name, root, count: 1, since: now, is_contradicted: false };
         if self.verified.iter().rev().any(|manifest| suspect.is_part_of(manifest)) {
@@ -64,7 +64,7 @@ impl AlteredShards {
         self.verified.push_back((name, root));
     }
 
-    /// Of those that have had their moment by `now`, or with `None` of all.
+    /// Takes the count of altered shards among the suspects due by `now`. With `None`, all are due.
     #[inline]
     pub(super) fn take_altered(&mut self, now: Option<Timestamp>) -> u64 {
         let is_due = |suspect: &Suspect| {

@@ -1,9 +1,9 @@
 //! Buffers for waiting payloads, kept for reuse.
 //!
-//! They are sorted by size. In one pile, each would in time grow to fit the longest payload of the
-//! flow, and short payloads would fill the queue long before their bytes do.
+//! Buffers are sorted by size. In one pile, each would in time grow to fit the flow's longest
+//! payload, and short payloads would fill the queue long before their bytes do.
 
-/// Sizes rise in these steps.
+/// Buffer sizes rise in steps of this many bytes.
 const STEP: usize = 64;
 const SIZES: usize = 32;
 const MAX_KEPT: usize = 4096;
@@ -15,7 +15,7 @@ pub(super) struct SpareBuffers {
 }
 
 impl SpareBuffers {
-    /// With room for a line feed after it.
+    /// Copies `payload` into a buffer that has room for a line feed after it.
     #[inline]
     pub(super) fn copy_of(&mut self, payload: &[u8]) -> Vec<u8> {
         let size = payload.len() / STEP;
@@ -25,7 +25,7 @@ impl SpareBuffers {
         buffer
     }
 
-    /// For a buffer that [`Self::copy_of`] gave.
+    /// Keeps a buffer from [`Self::copy_of`] for reuse.
     #[inline]
     pub(super) fn keep(&mut self, buffer: Vec<u8>) {
         let size = (buffer.capacity() / STEP).wrapping_sub(1);

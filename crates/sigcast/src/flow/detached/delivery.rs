@@ -1,4 +1,4 @@
-//! The last verdict of a detached flow's payload, and what that leaves behind.
+//! Gives each payload of a detached flow its final verdict, and remembers what was delivered.
 
 use hashlink::LruCache;
 use sigcast_core::Rejection;
@@ -15,7 +15,7 @@ const MAX_KNOWN_SENDERS: usize = 16_384;
 pub(super) struct Deliveries {
     used: UsedDigests,
     /// The digests that were listed by manifests from before a restart.
-    excused: UsedDigests,
+    before_restart: UsedDigests,
     /// The senders whose payloads have been delivered.
     known_senders: LruCache<Sender, ()>,
     last_known: Option<Sender>,
@@ -25,7 +25,7 @@ impl Deliveries {
     pub(super) fn new() -> Self {
         Self {
             used: UsedDigests::default(),
-            excused: UsedDigests::default(),
+            before_restart: UsedDigests::default(),
             known_senders: LruCache::new(MAX_KNOWN_SENDERS),
             last_known: None,
         }
@@ -40,11 +40,11 @@ impl Deliveries {
         self.used.contains(digest)
     }
 
-    pub(super) fn excuse(&mut self, digest: &Digest) {
-        self.excused.push(digest);
+    pub(super) fn note_before_restart(&mut self, digest: &Digest) {
+        self.before_restart.push(digest);
     }
 
-    /// Only for a payload that has used up this listing of its digest.
+    /// Delivers a payload. The caller must have used up `listed` for this payload.
     #[inline]
     pub(super) fn deliver<'a>(
         &mut self,
@@ -82,16 +82,17 @@ impl Deliveries {
         self.deliver(state, &pending.form, listed, pending.sender, payload)
     }
 
-    /// Whether something is known of an unlisted payload.
+    /// Whether an unlisted payload is known to be forbidden, a copy, or from before a restart.
     pub(super) fn explains(&mut self, pending: &Pending) -> bool {
-        let mut is_known = |digest| self.used.contains(digest) || self.excused.contains(digest);
+        let mut is_known =
+            |digest| self.used.contains(digest) || self.before_restart.contains(digest);
         pending.is_forbidden || pending.forms().any(|form| is_known(&form.digest))
     }
 
     fn give_up(&mut self, state: &mut VerifierState, pending: &Pending) -> Verdict<'static> {
         if pending.is_forbidden {
             state.admission.reject(Rejection::Forbidden)
-        } else if pending.forms().any(|form| self.excused.contains(&form.digest)) {
+        } else if pending.forms().any(|form| self.before_restart.contains(&form.digest)) {
             state.admission.note_before_restart()
         } else if let Some(form) = pending.forms().find(|form| self.used.contains(&form.digest)) {
             state.admission.note_flaw(&form.stream, Flaw::Surplus);

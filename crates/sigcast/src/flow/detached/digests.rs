@@ -1,7 +1,7 @@
 //! The digest under which a manifest lists a payload.
 //!
-//! It has no salt or position, since the payload carries none, so it is never truncated. The
-//! payload is hashed first and the stream added after, so trying a second stream costs little.
+//! The digest covers no salt or position, since the payload carries none, so it is never truncated.
+//! The stream is hashed in after the payload, so trying a second stream costs little.
 
 use std::sync::LazyLock;
 
@@ -11,16 +11,16 @@ use sigcast_core::hash::{self, Digest, Message, Prefix, Trailer};
 static PAYLOAD: LazyLock<Prefix> = LazyLock::new(|| Prefix::labelled("sigcast/1/payload"));
 static LISTED: LazyLock<Prefix> = LazyLock::new(|| Prefix::labelled("sigcast/1/listed"));
 
-/// Hashes in lanes, and keeps its memory.
+/// Hashes many payloads side by side, and reuses its buffers.
 #[derive(Default)]
 pub(crate) struct Digests {
-    /// Each is a payload's hash, then a stream's id.
+    /// Each input is a payload's hash, followed by a stream's id.
     inputs: Vec<[u8; 63]>,
     listed: Vec<Digest>,
 }
 
 impl Digests {
-    /// Hashes each payload, to be followed by [`Self::in_streams`].
+    /// Hashes each payload. [`Self::in_streams`] then gives the digests.
     pub(crate) fn hash<'a>(&mut self, payloads: impl Iterator<Item = &'a [u8]>) -> &mut Self {
         self.inputs.clear();
         let prefix = *PAYLOAD;
@@ -48,7 +48,7 @@ impl Digests {
         &self.listed
     }
 
-    /// The digest of one payload, which leaves those last hashed as they are.
+    /// The digest of one payload, hashed on its own.
     pub(crate) fn of(payload: &[u8], stream: &Stream) -> Digest {
         let hash =
             Message { prefix: *PAYLOAD, body: payload, trailer: Trailer::default() }.digest();

@@ -1,4 +1,4 @@
-//! Finds numbered things by their digest, where many may have the same.
+//! Finds the numbers of listings or waiting payloads by their digest, which several may share.
 
 use std::collections::BTreeSet;
 
@@ -6,8 +6,8 @@ use hashbrown::HashMap;
 use hashbrown::hash_map::Entry;
 use sigcast_core::hash::Digest;
 
-/// It knows only the start of each digest, so callers compare the whole. Its hasher is seeded, so that
-/// nobody can choose payloads that crowd one bucket.
+/// The index holds only the start of each digest, so callers compare the whole. The hasher is
+/// seeded, so that nobody can choose payloads that crowd one bucket.
 #[derive(Default)]
 pub(super) struct DigestIndex(HashMap<[u64; 2], Numbers>);
 
@@ -22,7 +22,7 @@ impl DigestIndex {
         self.0.is_empty()
     }
 
-    /// Returns the greatest number that the digest had before.
+    /// Adds `number`, and returns the greatest number that the digest had before.
     #[inline]
     pub(super) fn insert(&mut self, digest: &Digest, number: u64) -> Option<u64> {
         let numbers = match self.0.entry(start(digest)) {
@@ -57,8 +57,8 @@ impl DigestIndex {
         }
     }
 
-    /// The first number from `expected` on, unless one before it is far closer: loss is more common
-    /// than reordering.
+    /// The digest's first number from `expected` on, unless an earlier number is far closer. Later
+    /// numbers are preferred because loss is more common than reordering.
     #[inline]
     pub(super) fn near(&self, digest: &Digest, expected: u64) -> Option<u64> {
         let all = match self.0.get(&start(digest))? {

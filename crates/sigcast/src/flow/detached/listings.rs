@@ -1,4 +1,4 @@
-//! What verified manifests list, and which payloads and manifests have not come.
+//! Tracks what verified manifests list, and which payloads and manifests have not come.
 
 use std::collections::VecDeque;
 
@@ -10,9 +10,9 @@ use sigcast_core::{Stream, Timestamp};
 use super::index::DigestIndex;
 use crate::flow::verify::Stamp;
 
-/// Two of the largest manifests. The oldest listing goes first.
+/// Room for two of the largest manifests. Past this the oldest listing goes.
 const MAX_LISTED: usize = 1 << 17;
-/// How far one payload moves the position in the manifests, so that a stray copy cannot move it far.
+/// The most that one payload advances `position`, so that a stray copy cannot move it far.
 const MAX_ADVANCE: u64 = 8;
 /// A lost manifest's repairs have come before this many more payloads are listed.
 const LISTINGS_TO_REPAIR: u64 = 1 << 14;
@@ -21,38 +21,38 @@ const MAX_MISSING_MANIFESTS: u16 = 1024;
 /// What a verified manifest says of one digest.
 #[derive(Clone, Copy)]
 pub(super) struct Listed {
-    /// A position among the verifier's keys.
+    /// The signing key's position in the keyring.
     pub(super) key: u32,
     pub(super) stream_hint: u8,
-    /// A live verifier's first manifest may list payloads from before it listened.
+    /// False for a live verifier's first manifest, which may list payloads sent before it listened.
     pub(super) is_expected: bool,
-    /// Counts the manifests, in the order in which they were verified.
+    /// The manifest's number, in the order in which manifests were verified.
     pub(super) manifest: u64,
     pub(super) stamp: Stamp,
 }
 
-/// Listings are numbered in the order in which they were verified.
+/// The listings of verified manifests, numbered in the order in which they were verified.
 pub(super) struct Listings {
-    /// From the oldest unused one on. A used one has no digest.
+    /// The listings from the oldest unused one on. A used listing has no digest.
     entries: VecDeque<(Option<Digest>, Listed)>,
     first: u64,
     unused: DigestIndex,
-    /// About the number of the listing that payloads have reached.
+    /// Roughly the number of the listing that the arriving payloads have reached.
     position: u64,
     hints: Box<[Hint; 256]>,
 }
 
-/// A manifest names a stream by its hint alone.
+/// What is known of one stream hint. A manifest names a stream by its hint alone.
 #[derive(Clone, Copy, Default)]
 struct Hint {
-    /// The listing after the one last used.
+    /// The number of the listing after the last one used.
     expected: u64,
-    /// The newest manifest from which one was used.
+    /// The newest manifest from which a listing was used.
     manifest: u64,
     stream: Option<Stream>,
-    /// Several streams have it, so an unused listing may be of one that is not received here.
+    /// Several streams share the hint, so an unused listing may be of a stream not received here.
     is_shared: bool,
-    /// The key, the run and the last payload of the newest manifest that has it.
+    /// The key and the last payload's stamp in the newest manifest that has this hint.
     last_listed: Option<(u32, Stamp)>,
 }
 
@@ -62,7 +62,7 @@ pub(super) struct MissingManifests {
     /// For each key, the run and the number of its newest manifest.
     newest: Vec<Option<(RunId, u16)>>,
     missing: HashSet<(RunId, u16)>,
-    /// The stopwatch's reading and the count of listings, when the last went missing.
+    /// The stopwatch's reading and the count of listings when a manifest last went missing.
     noticed_at: (Timestamp, u64),
 }
 
@@ -87,15 +87,15 @@ impl Listings {
 
     #[inline]
     pub(super) fn push_unused(&mut self, digest: &Digest, listed: &Listed) {
-        self.watch_numbers(listed);
+        self.detect_shared_hint(listed);
         self.unused.insert(digest, self.count());
         self.entries.push_back((Some(*digest), *listed));
     }
 
-    /// For a listing whose payload was waiting.
+    /// Adds a listing that a waiting payload has used at once.
     #[inline]
     pub(super) fn push_used(&mut self, listed: &Listed, stream: &Stream) {
-        self.watch_numbers(listed);
+        self.detect_shared_hint(listed);
         self.note_use(self.count(), listed, stream);
         match self.entries.is_empty() {
             true => self.first += 1,
@@ -129,8 +129,8 @@ impl Listings {
         hint.is_shared |= hint.stream.get_or_insert(*stream) != stream;
     }
 
-    /// Drops the oldest listings while there are too many or they are `is_over`. `note_absent` gets
-    /// each that was never used, and is of a stream that is received here.
+    /// Drops the oldest listings while there are too many or `is_over` holds. `note_absent` gets
+    /// each dropped listing that was never used, if its stream is received here.
     pub(super) fn trim(
         &mut self,
         is_over: impl Fn(&Listed) -> bool,
@@ -148,7 +148,7 @@ impl Listings {
         }
     }
 
-    /// Gives `note_absent` the same of those that are left, and none of them again.
+    /// Gives `note_absent` the remaining unused listings as [`Self::trim`] would, each only once.
     pub(super) fn expect_no_more(&mut self, mut note_absent: impl FnMut(&Listed, &Stream)) {
         for (_, listed) in self.entries.iter_mut().filter(|(digest, _)| digest.is_some()) {
             self.hints[usize::from(listed.stream_hint)].report(listed, &mut note_absent);
@@ -156,16 +156,16 @@ impl Listings {
         }
     }
 
-    /// Takes every listing for one of `stream`, where no payload has come to tell the streams apart.
+    /// Assigns every listing to `stream`, for when no payload has come to tell the streams apart.
     pub(super) fn assume(&mut self, stream: Stream) {
         self.hints
             .iter_mut()
             .for_each(|hint| (hint.stream, hint.is_shared) = (Some(stream), false));
     }
 
-    /// One stream's numbers rise with its manifests' times, so a fall shows two under one hint.
+    /// Sequence numbers rise with time in a stream, so a fall shows that two streams share a hint.
     #[inline]
-    fn watch_numbers(&mut self, &Listed { key, stream_hint, stamp, .. }: &Listed) {
+    fn detect_shared_hint(&mut self, &Listed { key, stream_hint, stamp, .. }: &Listed) {
         let hint = &mut self.hints[usize::from(stream_hint)];
         let run = |stamp: &Stamp| stamp.position.map(|position| position.run);
         match hint
@@ -175,7 +175,7 @@ impl Listings {
             // A repaired manifest comes late.
             Some((_, last)) if stamp.signed_at < last.signed_at => return,
             Some((_, last)) if stamp.sequence <= last.sequence => {
-                // Version 1 shows a restart only by that fall.
+                // In version 1, a fall to zero is the only sign of a restart.
                 hint.is_shared |= stamp.position.is_some() || stamp.sequence > 0;
             }
             _ => {}
@@ -192,7 +192,7 @@ impl Hint {
 }
 
 impl MissingManifests {
-    /// `now` is the stopwatch's reading and the count of listings.
+    /// Notes a verified manifest. `now` is the stopwatch's reading and the count of listings.
     pub(super) fn note(&mut self, key: usize, position: Option<Position>, now: (Timestamp, u64)) {
         let Some(Position { run, block: Some(number) }) = position else { return };
         self.newest.resize(self.newest.len().max(key + 1), None);
@@ -214,7 +214,7 @@ impl MissingManifests {
         }
     }
 
-    /// Whether one may still come, if none does that was missed before the reading `given_up_before`.
+    /// Whether a missing manifest may still come. One missed before `given_up_before` will not.
     pub(super) fn any(&mut self, given_up_before: Timestamp, listings: u64) -> bool {
         let (reading, count) = self.noticed_at;
         if reading < given_up_before || listings - count > LISTINGS_TO_REPAIR {

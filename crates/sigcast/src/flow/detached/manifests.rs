@@ -1,8 +1,8 @@
-//! From shards and repairs to manifests that are authentic and new, within the flood budget.
+//! Turns shards and repairs into manifests that are authentic and new, within the flood budget.
 
 use sigcast_core::hash::Digest;
 use sigcast_core::manifest::Manifest;
-use sigcast_core::shard::{Cargo, Shard};
+use sigcast_core::shard::{Shard, ShardKind};
 use sigcast_core::{Rejection, Timestamp};
 
 use super::altered::AlteredShards;
@@ -11,7 +11,7 @@ use crate::budget::Outcome;
 use crate::flow::shards::{Assembly, DECODING_COST};
 use crate::flow::verify::{Arrival, Novelty, VerifierState};
 
-/// A passed check. Only this module makes one, and only one for each manifest.
+/// A manifest that has passed its checks. Only this module makes one, once for each manifest.
 pub(super) struct Verified {
     key: usize,
     bytes: Vec<u8>,
@@ -25,7 +25,7 @@ pub(super) struct ManifestChecker {
 }
 
 impl Verified {
-    /// A position among the verifier's keys.
+    /// The signing key's position in the keyring.
     pub(super) fn key(&self) -> usize {
         self.key
     }
@@ -36,12 +36,12 @@ impl Verified {
 }
 
 impl ManifestChecker {
-    /// How many shards have turned out to be altered since the last call. `reading` is `None` at the end.
+    /// How many shards have proved altered since the last call. `reading` is `None` at the end.
     pub(super) fn take_altered(&mut self, reading: Option<Timestamp>) -> u64 {
         self.altered.take_altered(reading)
     }
 
-    /// The manifests that a shard or a repair completes.
+    /// Takes a shard or a repair, and returns the manifests that it completes.
     pub(super) fn take(
         &mut self,
         state: &mut VerifierState,
@@ -50,7 +50,7 @@ impl ManifestChecker {
     ) -> Result<Vec<Verified>, Rejection> {
         screen(state, shard, arrival)?;
         // A repair's root is that of its own set, which no manifest can confirm.
-        let root = (shard.cargo() == Cargo::Manifest).then(|| shard.root());
+        let root = (shard.kind() == ShardKind::Manifest).then(|| shard.root());
         let verified = match root {
             Some(root) => Vec::from_iter(self.take_shard(state, shard, root, arrival)?),
             None => self.take_repair(state, shard, arrival)?,
@@ -71,7 +71,8 @@ impl ManifestChecker {
         let payment = state.pay(arrival)?;
         let mut verified = Vec::new();
         for datagram in self.decoder.restore(shard, &root) {
-            let restored = Shard::parse(&datagram).ok().filter(|it| it.cargo() == Cargo::Manifest);
+            let restored =
+                Shard::parse(&datagram).ok().filter(|it| it.kind() == ShardKind::Manifest);
             let taken = restored.map(|it| {
                 screen(state, &it, arrival)?;
                 self.take_shard(state, &it, it.root(), &arrival.of(&datagram))
@@ -96,11 +97,11 @@ impl ManifestChecker {
             keys.hinted(hint, name.id)
                 .filter(move |&key| keys[key].replay.check(&name, 0) == novelty)
         };
-        // Two keys may share the hint, and these be spare shards of the other's manifest.
+        // Two keys may share the hint, and this may be a spare shard of the other key's manifest.
         let was_accepted = hinted(Novelty::Seen).next().is_some();
         let refuse = |reason| if was_accepted { Ok(None) } else { Err(reason) };
         let may_be_new = hinted(Novelty::New).next().is_some();
-        // An accepted manifest may have come in a copy that was padded or cut otherwise, which no repair covers.
+        // An accepted manifest may have come padded or cut differently, which no repair covers.
         if may_be_new || was_accepted {
             self.decoder.keep(&root, shard, arrival.datagram, state.stopwatch.reading());
         }
@@ -141,7 +142,7 @@ impl ManifestChecker {
     }
 }
 
-/// The checks of a shard that cost nothing.
+/// Makes the checks of a shard that need no budget: its key hint and its age.
 fn screen(
     state: &VerifierState,
     shard: &Shard<'_>,

@@ -1,7 +1,7 @@
-//! Payloads that wait: for their manifest, or for an earlier payload of their stream.
+//! Holds payloads that wait for their manifest, or for an earlier payload of their stream.
 //!
-//! The payloads of one stream from one host form a lane, and leave it in the order in which they came.
-//! Junk must not hold a lane up, so a payload is passed over once its manifest should have come.
+//! The payloads of one stream from one host form a lane, and leave it in order of arrival. Junk
+//! must not hold a lane up, so a payload is passed over once its manifest should have come.
 
 use std::collections::VecDeque;
 
@@ -14,13 +14,13 @@ use super::index::DigestIndex;
 use super::listings::Listed;
 use crate::budget::Sender;
 
-/// These two hold for known senders, and again for all others, so that junk from elsewhere pushes
-/// out only junk. Past any of the three the oldest payload is given up.
+/// Known senders and all others each get these limits on payloads and bytes, so that junk from
+/// elsewhere pushes out only junk. Past any of the three limits the oldest payload is given up.
 const MAX_PAYLOADS: usize = 1 << 14;
 const MAX_BYTES: usize = 12 << 20;
 const MAX_LATER_ARRIVALS: u64 = 1 << 16;
-/// This many new payloads, listed one after another, are not all twins of lost ones. They are sought
-/// among the first few of a lane.
+/// A streak is this many new payloads with consecutive listings. They cannot all have taken the
+/// listings of identical lost payloads. Streaks are sought only near the head of a lane.
 const STREAK: usize = 4;
 const STREAK_SOUGHT_IN: usize = 32;
 
@@ -29,7 +29,7 @@ const STREAK_SOUGHT_IN: usize = 32;
 pub(super) struct Form {
     pub(super) digest: Digest,
     pub(super) stream: Stream,
-    /// It was signed with a line feed at its end.
+    /// The payload was signed with a line feed at its end.
     pub(super) has_line_feed: bool,
 }
 
@@ -38,56 +38,56 @@ pub(super) struct Pending {
     pub(super) tag: u64,
     pub(super) sender: Sender,
     pub(super) is_from_known: bool,
-    /// On the verifier's stopwatch.
+    /// The reading of the verifier's stopwatch when the payload came.
     pub(super) since: Timestamp,
-    /// Counts all payloads, those that did not have to wait too.
+    /// The payload's number among all arrivals, including those that did not wait.
     pub(super) arrival: u64,
-    /// Once it is listed, the form that was.
+    /// The first form to look for. Once the payload is listed, the form that was listed.
     pub(super) form: Form,
     pub(super) other_forms: Box<[Form]>,
     pub(super) listed: Option<Listed>,
-    /// A key that is not trusted for its stream has listed it.
+    /// The payload was listed by a key that is not trusted for its stream.
     pub(super) is_forbidden: bool,
-    /// Later payloads of its lane have left before it.
+    /// Later payloads of the same lane have left before this one.
     pub(super) is_passed: bool,
 }
 
-/// Which unlisted payloads no longer hold up their lane.
+/// Which unlisted payloads are passed over, so that they stop holding up their lane.
 #[derive(Clone, Copy)]
-pub(super) enum Patience {
-    /// None: a manifest is missing, and may still be repaired.
-    Full,
-    /// Those that came before a streak or the payloads of two later manifests, or before this reading of the stopwatch.
-    Until(Timestamp),
-    /// All.
-    Over,
+pub(super) enum PassOver {
+    /// No payload, because a manifest is missing and may still be repaired.
+    Nothing,
+    /// Payloads that came before this stopwatch reading, a streak, or the lane's horizon.
+    Before(Timestamp),
+    /// Every unlisted payload.
+    All,
 }
 
 #[derive(Default)]
 pub(super) struct PendingPayloads {
-    /// In order of arrival. One that has left keeps its slot until that reaches the front.
+    /// The payloads in order of arrival. An emptied slot stays until it reaches the front.
     slots: VecDeque<Slot>,
     first: u64,
-    /// The unlisted among the slots before `indexed`. In a flow without loss it stays empty.
+    /// The unlisted payloads in the slots before `indexed`. Without loss this index stays empty.
     unlisted: DigestIndex,
     indexed: u64,
     /// The slot after the one that was last taken for a listing.
     after_taken: u64,
-    /// One payload has come from two senders, as over the two lines of a feed.
-    has_two_lines: bool,
+    /// The same payload has come from two senders, as in a feed that is sent over two paths.
+    has_two_senders: bool,
     lanes: HashMap<u64, Lane>,
     /// Lanes with a listed payload in them.
     ready_lanes: Vec<u64>,
     /// Listed payloads that no lane holds back.
     leaving: Vec<u64>,
-    /// For other senders, then for known ones.
+    /// The load of unknown senders, and then that of known senders.
     loads: [Load; 2],
     spares: SpareBuffers,
 }
 
 struct Slot {
     pending: Pending,
-    /// `None` once it has left.
+    /// `None` once the payload has left.
     payload: Option<Vec<u8>>,
     lane: u64,
     next_in_lane: u64,
@@ -98,11 +98,11 @@ struct Lane {
     tail: u64,
     listed: usize,
     is_ready: bool,
-    /// The newest manifest that has listed one of its payloads, and the first slot that it listed.
+    /// The newest manifest that has listed a payload of the lane, and the first slot it listed.
     manifest: u64,
     first_listed: u64,
-    /// Two manifests have listed only payloads from this slot on. One could have mistaken a later
-    /// payload for its own lost twin.
+    /// Two manifests have listed only payloads from this slot on. One manifest is not enough: it
+    /// could have matched a later payload that is identical to a lost one.
     horizon: u64,
     /// The signer has marked an end behind the horizon.
     is_ended: bool,
@@ -112,7 +112,7 @@ struct Lane {
 struct Load {
     payloads: usize,
     bytes: usize,
-    /// No earlier slot counts here.
+    /// No slot before this one holds a payload of this load.
     oldest: u64,
 }
 
@@ -137,7 +137,7 @@ impl PendingPayloads {
         !self.ready_lanes.is_empty()
     }
 
-    /// Returns its slot. `manifest` is the newest from which its stream has had a payload.
+    /// Adds a payload and returns its slot. `manifest` is the newest that its stream has used.
     #[inline]
     pub(super) fn add(&mut self, pending: Pending, payload: &[u8], manifest: u64) -> u64 {
         let (slot, name) = (self.end(), lane_of(&pending.form.stream, pending.sender));
@@ -155,7 +155,7 @@ impl PendingPayloads {
         let kept = self.spares.copy_of(payload);
         let load = &mut self.loads[usize::from(pending.is_from_known)];
         (load.payloads, load.bytes) = (load.payloads + 1, load.bytes + kept.capacity());
-        // By an eighth: a ring comes to use all its pages, so one peak would double it for good.
+        // Grow by an eighth: a ring comes to use all its pages, so a doubling would last for good.
         if self.slots.len() == self.slots.capacity() {
             self.slots.reserve_exact(self.slots.len() / 8 + 64);
         }
@@ -164,7 +164,7 @@ impl PendingPayloads {
         slot
     }
 
-    /// The oldest unlisted payload with this digest, if it is the oldest of all. That needs no index.
+    /// Takes the oldest unlisted payload if it has this digest. This fast path needs no index.
     #[inline]
     pub(super) fn next_if(&mut self, digest: &Digest) -> Option<(u64, Form)> {
         self.indexed = self.indexed.max(self.first);
@@ -182,15 +182,15 @@ impl PendingPayloads {
         None
     }
 
-    /// The oldest unlisted payload with this digest. On two lines that may be the copy of an earlier
-    /// one, so there it is the one that best follows the last. Like [`Self::next_if`], it gives none twice.
+    /// Takes the oldest unlisted payload with this digest. With two senders that may be a copy, so
+    /// the payload that best follows the last is taken. No payload is taken twice.
     pub(super) fn take(&mut self, digest: &Digest) -> Option<(u64, Form)> {
         for slot in self.indexed.max(self.first)..self.end() {
             self.index(slot);
         }
         self.indexed = self.end();
         let slot =
-            self.unlisted.near(digest, if self.has_two_lines { self.after_taken } else { 0 })?;
+            self.unlisted.near(digest, if self.has_two_senders { self.after_taken } else { 0 })?;
         self.after_taken = slot + 1;
         let form = *self.slot(slot).pending.forms().find(|form| form.digest == *digest)?;
         self.unindex(slot);
@@ -203,7 +203,7 @@ impl PendingPayloads {
         self.index(slot);
     }
 
-    /// Gives a payload its listing. Those of one manifest must be given in their slots' order.
+    /// Gives a payload its listing. The listings of one manifest must be given in slot order.
     #[inline]
     pub(super) fn list(&mut self, slot: u64, form: Form, listed: Listed) {
         let Slot { pending, lane: name, .. } = &mut self.slots[(slot - self.first) as usize];
@@ -224,33 +224,33 @@ impl PendingPayloads {
         }
     }
 
-    /// Lets each listed payload leave that nothing holds up. [`Self::send_leaving`] hands them over.
+    /// Releases each listed payload that nothing holds up. [`Self::send_leaving`] hands them over.
     ///
-    /// A payload that `is_repeat` may have the listing of a lost twin, and so says nothing of those before it.
+    /// A repeated payload may hold a lost copy's listing, so it says nothing of earlier payloads.
     pub(super) fn release(
         &mut self,
-        patience: Patience,
+        pass_over: PassOver,
         mut is_repeat: impl FnMut(&Digest) -> bool,
     ) {
         for name in std::mem::take(&mut self.ready_lanes) {
             self.advance_lane(name, |_, _, _| false);
-            while let Patience::Until(_) = patience
+            while let PassOver::Before(_) = pass_over
                 && let Some(streak) = self.streak_in(name, &mut is_repeat)
             {
                 self.advance_lane(name, |_, number, _| number < streak);
             }
             let horizon = self.lanes.get(&name).filter(|lane| {
                 let at_horizon = || &self.slots[(lane.horizon - self.first) as usize].pending.form;
-                matches!(patience, Patience::Until(_))
+                matches!(pass_over, PassOver::Before(_))
                     && lane.horizon > lane.head
                     && (lane.is_ended || !is_repeat(&at_horizon().digest))
             });
             let horizon = horizon.map_or(0, |lane| lane.horizon);
-            self.advance_lane(name, |lane, number, slot| match patience {
+            self.advance_lane(name, |lane, number, slot| match pass_over {
                 _ if lane.listed == 0 => false,
-                Patience::Full => false,
-                Patience::Until(reading) => number < horizon || slot.pending.since < reading,
-                Patience::Over => true,
+                PassOver::Nothing => false,
+                PassOver::Before(reading) => number < horizon || slot.pending.since < reading,
+                PassOver::All => true,
             });
             if let Some(lane) = self.lanes.get_mut(&name) {
                 lane.is_ready = lane.listed > 0;
@@ -300,7 +300,7 @@ impl PendingPayloads {
         slots.filter(|(_, slot)| is_wanted(&slot.pending)).map(|(number, _)| number).collect()
     }
 
-    /// The signer has marked an end, so what holds up a lane now has no manifest to come.
+    /// Notes that the signer has marked an end: no manifest will come for what holds up a lane.
     pub(super) fn expect_no_more(&mut self) {
         for name in &self.ready_lanes {
             self.lanes
@@ -338,7 +338,7 @@ impl PendingPayloads {
         self.send_leaving(leave);
     }
 
-    /// Takes payloads off the front of a lane: the listed ones, and those that `may_pass` over.
+    /// Takes payloads off the front of a lane while they are listed or `may_pass` allows it.
     fn advance_lane(&mut self, name: u64, may_pass: impl Fn(&Lane, u64, &Slot) -> bool) {
         let Some(lane) = self.lanes.get_mut(&name) else { return };
         loop {
@@ -361,7 +361,7 @@ impl PendingPayloads {
         }
     }
 
-    /// In order of arrival.
+    /// Hands over the released payloads, in order of arrival.
     pub(super) fn send_leaving(&mut self, mut leave: impl FnMut(&Pending, &mut Vec<u8>)) {
         self.leaving.sort_unstable();
         for number in self.leaving.drain(..) {
@@ -381,9 +381,9 @@ impl PendingPayloads {
         let slot = &self.slots[(number - self.first) as usize];
         if slot.is_unlisted() {
             for form in slot.pending.forms() {
-                let twin = self.unlisted.insert(&form.digest, number);
-                let twin = twin.map(|twin| &self.slots[(twin - self.first) as usize].pending);
-                self.has_two_lines |= twin.is_some_and(|twin| twin.sender != slot.pending.sender);
+                let same = self.unlisted.insert(&form.digest, number);
+                let same = same.map(|same| &self.slots[(same - self.first) as usize].pending);
+                self.has_two_senders |= same.is_some_and(|same| same.sender != slot.pending.sender);
             }
         }
     }
@@ -411,7 +411,7 @@ impl Slot {
     }
 }
 
-/// Two lanes that share a name only keep one order between them.
+/// A lane's name. If two lanes collide, their payloads merely wait in one queue.
 #[inline]
 fn lane_of(stream: &Stream, (host, _): Sender) -> u64 {
     u64::from_ne_bytes(stream.subject().as_chunks().0[0]) ^ host

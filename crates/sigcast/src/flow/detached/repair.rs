@@ -1,7 +1,7 @@
-//! Parity over the shards of several manifests, spread over time.
+//! Makes repairs: parity over the shards of several manifests, spread over time.
 //!
-//! A manifest's own shards leave at once, so a burst of loss takes them together. Its own parity
-//! would have to be larger than itself to survive that. Parity that several manifests share need not.
+//! A manifest's shards leave at once, so a burst of loss takes them together. To survive that, its
+//! own parity would have to outweigh the manifest. Parity that manifests share can be smaller.
 
 use std::time::Duration;
 
@@ -19,8 +19,8 @@ const GATHERED_FOR: Duration = Duration::from_millis(350);
 /// No repair leaves sooner after the first manifest, or it could fall in the same outage.
 const EARLIEST_REPAIR: Duration = Duration::from_millis(220);
 const SPREAD_OVER: Duration = Duration::from_millis(560);
-/// A verifier holds 12 MiB or 16,384 payloads. So this much traffic counts as a second, and in a fast
-/// flow the repairs come sooner.
+/// A verifier holds 12 MiB or 16,384 payloads. This much traffic therefore counts as a second, so
+/// that the repairs of a fast flow come sooner.
 const BYTES_A_SECOND: u64 = 9 << 20;
 const PAYLOADS_A_SECOND: u64 = 12_000;
 
@@ -39,7 +39,7 @@ pub(crate) struct Repairer {
     /// Each manifest, with the number of its shards.
     members: Vec<(Unprotected, u8)>,
     shards: Vec<Vec<u8>>,
-    /// These two are readings of the stopwatch.
+    /// The stopwatch's readings at the first and the latest manifest.
     opened_at: Timestamp,
     last_manifest_at: Timestamp,
     stopwatch: Stopwatch,
@@ -64,14 +64,14 @@ impl<'a> Repair<'a> {
         self.members.iter().map(|&[root @ .., shards]| (root, shards.into()))
     }
 
-    /// How many shards it covers.
+    /// How many shards the repair covers.
     pub(super) fn covered(&self) -> usize {
         self.members().map(|(_, shards)| shards).sum()
     }
 }
 
 impl Repairer {
-    /// Moves the time on to a manifest's, or further if its payloads fill a verifier sooner.
+    /// Advances the stopwatch to a manifest's time, or further if its payloads are many or long.
     pub(crate) fn note_traffic(&mut self, signed_at: Timestamp, payloads: usize, bytes: usize) {
         let micros = (1_000_000 * bytes as u64 / BYTES_A_SECOND)
             .max(1_000_000 * payloads as u64 / PAYLOADS_A_SECOND);
@@ -144,7 +144,7 @@ impl Repairer {
         }
         preamble.resize(preamble_len(members.len()), 0);
 
-        // As many bytes as the shards have, so that the parity alone can restore them all.
+        // The parity has as many bytes as the shards, so that it alone can restore them all.
         let longest = shards.iter().map(Vec::len).max().unwrap_or(1);
         let as_many = shards.iter().map(Vec::len).sum::<usize>().div_ceil(longest);
         let count = parity_for(shards.len(), newest.loss).max(as_many).min(MAX_REPAIRS);
@@ -162,7 +162,7 @@ pub(super) fn root_start(root: &Digest) -> RootStart {
     root.as_chunks().0[0]
 }
 
-/// Appends what the parity takes a shard for: its length, its bytes, and zeros up to `len`.
+/// Appends a shard as a symbol of the code: its length, its bytes, and zeros up to `len`.
 pub(super) fn write_symbol(shard: &[u8], len: usize, out: &mut Vec<u8>) {
     let end = out.len() + len;
     out.extend((shard.len() as u16).to_be_bytes());

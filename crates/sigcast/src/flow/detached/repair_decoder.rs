@@ -4,23 +4,23 @@ use std::time::Duration;
 
 use hashlink::LinkedHashMap;
 use sigcast_core::hash::Digest;
-use sigcast_core::shard::{Cargo, MAX_COVERED, MAX_REPAIRS, Shard};
+use sigcast_core::shard::{MAX_COVERED, MAX_REPAIRS, Shard, ShardKind};
 use sigcast_core::{Rejection, Timestamp};
 
 use super::repair::{self, Repair, RootStart, root_start};
 use crate::flow::shards::{Assembly, decode};
 
-/// These bound the shards that are kept, and again the repairs. Past one, the oldest go.
+/// The kept shards and the kept repairs each have these limits. Past either, the oldest set goes.
 const MAX_SETS: usize = 16_384;
 const MAX_BYTES: usize = 4 << 20;
-/// Three times as long as repairs take to follow their shards.
+/// A set is kept for three times as long as repairs take to follow their shards.
 const KEPT_FOR: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub(super) struct RepairDecoder {
-    /// Whole datagrams, by their manifest.
+    /// The whole datagrams of shards, by their manifest's root.
     shards: Sets,
-    /// Parity alone, by the repairs' own root.
+    /// The parity that repairs carry, by the repairs' own root.
     repairs: Sets,
 }
 
@@ -35,7 +35,7 @@ struct Set {
     members: Vec<(usize, Box<[u8]>)>,
 }
 
-/// Gives the manifests in a recording, for readers that need no budget and check what they use.
+/// Reads the manifests in a recording. It has no flood budget, and callers check what they use.
 #[derive(Default)]
 pub(crate) struct ManifestReader {
     assembly: Assembly,
@@ -43,7 +43,7 @@ pub(crate) struct ManifestReader {
 }
 
 impl RepairDecoder {
-    /// Keeps a manifest's shard if a repair could cover it. `now` is on any clock that only runs forwards.
+    /// Keeps a manifest's shard if a repair could cover it. `now` must only run forwards.
     pub(super) fn keep(
         &mut self,
         root: &Digest,
@@ -56,7 +56,7 @@ impl RepairDecoder {
         }
     }
 
-    /// Takes a repair. If it and its fellows can restore what is missing, returns their name for [`Self::restore`].
+    /// Takes a repair. Once its set can restore what is missing, returns the set's root.
     pub(super) fn add(
         &mut self,
         shard: &Shard<'_>,
@@ -85,7 +85,7 @@ impl RepairDecoder {
         let known = self.known(&repair).map(|(index, _)| index).zip(symbols.chunks(len));
         let parity = parity.members.iter().map(|(index, bytes)| (covered + index, &bytes[..]));
         let mut restored = Vec::new();
-        decode((covered, shard.count()), len, known.chain(parity), |(_, symbol)| {
+        decode(covered, shard.count(), len, known.chain(parity), |(_, symbol)| {
             restored.extend(repair::read_symbol(symbol).map(Vec::from))
         });
         restored
@@ -136,7 +136,7 @@ impl ManifestReader {
     /// The manifests that `datagram` completes.
     pub(crate) fn read(&mut self, datagram: &[u8]) -> Vec<Vec<u8>> {
         match Shard::parse(datagram) {
-            Ok(shard) if shard.cargo() == Cargo::Repair => {
+            Ok(shard) if shard.kind() == ShardKind::Repair => {
                 let ready = self.decoder.add(&shard, Timestamp::default()).ok().flatten();
                 let restored =
                     ready.map(|root| self.decoder.restore(&shard, &root)).unwrap_or_default();
@@ -147,7 +147,8 @@ impl ManifestReader {
     }
 
     fn read_shard(&mut self, datagram: &[u8]) -> Option<Vec<u8>> {
-        let shard = Shard::parse(datagram).ok().filter(|shard| shard.cargo() == Cargo::Manifest)?;
+        let shard =
+            Shard::parse(datagram).ok().filter(|shard| shard.kind() == ShardKind::Manifest)?;
         let root = shard.root();
         self.decoder.keep(&root, &shard, datagram, Timestamp::default());
         self.assembly.add_under(root, &shard).then(|| self.assembly.restore().map(Vec::from))?

@@ -1,4 +1,4 @@
-//! Digests whose listing has been used. They only tell a surplus copy from junk, and decide no delivery.
+//! Remembers delivered digests, to tell a surplus copy from junk. No delivery depends on this.
 
 use std::collections::VecDeque;
 
@@ -10,11 +10,11 @@ const REMEMBERED: usize = 1 << 17;
 /// The start of a digest. Getting junk counted as a copy would take 2^79 hashes.
 type Start = [u8; 12];
 
-/// Indexed only when asked, so that a flow without copies or junk pays one sequential write.
+/// Digests are indexed only when asked for, so a clean flow pays one sequential write for each.
 #[derive(Default)]
 pub(super) struct UsedDigests {
     recent: VecDeque<Start>,
-    /// How often each occurs among the first `indexed`.
+    /// How often each digest occurs among the first `indexed` of `recent`.
     counts: HashMap<Start, u32>,
     indexed: usize,
 }
@@ -34,7 +34,7 @@ impl UsedDigests {
     }
 
     pub(super) fn contains(&mut self, digest: &Digest) -> bool {
-        // Removals leave marks that use up a table's room. One this full would then double in size.
+        // Removals leave tombstones that use up room. A table this full would then double.
         let room = self.counts.capacity() - self.counts.len();
         if self.counts.len() >= REMEMBERED / 8 * 7 && room < self.recent.len() - self.indexed {
             self.counts.clear();

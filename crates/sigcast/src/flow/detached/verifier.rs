@@ -13,21 +13,21 @@ use super::delivery::Deliveries;
 use super::digests::Digests;
 use super::listings::{Listed, Listings, MissingManifests};
 use super::manifests::{ManifestChecker, Verified};
-use super::pending::{Form, Patience, Pending, PendingPayloads};
+use super::pending::{Form, PassOver, Pending, PendingPayloads};
 use crate::flow::verify::{Arrival, Stamp, Verdict, VerifierState};
 
 const GROUP: usize = 128;
 /// How often lanes that junk holds up are looked at again.
 const RELEASED_EVERY: Duration = Duration::from_millis(20);
 
-/// The detached mode of a [`Receiver`](crate::flow::Receiver), whose methods describe these.
+/// The detached mode of [`Receiver`](crate::flow::Receiver), which documents the methods.
 pub(crate) struct DetachedVerifier {
     checker: ManifestChecker,
     listings: Listings,
     missing: MissingManifests,
     pending: PendingPayloads,
     deliveries: Deliveries,
-    /// These two are readings of the verifier's stopwatch. What came before `due` has waited for long enough.
+    /// A reading of the stopwatch. A payload that came before it has waited long enough.
     due: Timestamp,
     released_at: Timestamp,
     digests: Digests,
@@ -110,7 +110,7 @@ impl DetachedVerifier {
     }
 
     pub(crate) fn stop(&mut self, state: &mut VerifierState, report: impl FnMut(u64, Verdict<'_>)) {
-        let is_any_missing = matches!(self.patience(state,), Patience::Full);
+        let is_any_missing = matches!(self.pass_over(state), PassOver::Nothing);
         self.end(state, |pending| pending.is_passed && !is_any_missing, report);
     }
 
@@ -137,7 +137,7 @@ impl DetachedVerifier {
             return report(tag, state.admission.reject(Rejection::Malformed));
         }
         let form = Form { digest: *digest, stream, has_line_feed: false };
-        // A line's other form may be the one that is listed here, and this one somewhere else.
+        // A line may be listed here with its line feed, and somewhere else without.
         let is_settled = (!arrival.is_line && arrival.other_streams().next().is_none())
             || self
                 .listings
@@ -233,7 +233,7 @@ impl DetachedVerifier {
         report: &mut impl FnMut(u64, Verdict<'_>),
     ) -> Result<(), Rejection> {
         let shard = Shard::parse(arrival.datagram)?;
-        if !shard.cargo().is_of_manifests() {
+        if !shard.kind().is_detached() {
             return state.read_notice(&shard, arrival).map(drop);
         }
         let verified = self.checker.take(state, &shard, arrival)?;
@@ -272,7 +272,9 @@ impl DetachedVerifier {
         }
         state.note_signed(key, signed_at, &manifest.signed_message(&id));
         if state.keys[key].is_before_restart(signed_at) {
-            return manifest.listings().for_each(|listing| self.deliveries.excuse(listing.digest));
+            return manifest
+                .listings()
+                .for_each(|listing| self.deliveries.note_before_restart(listing.digest));
         }
         let is_expected = !state.options.throttle
             || signed_at > *self.first_manifest_at.get_or_insert(signed_at)
@@ -284,21 +286,21 @@ impl DetachedVerifier {
         self.match_waiting(state, listed, now);
     }
 
-    /// Gives a manifest's listings to the payloads that wait, and keeps the rest.
+    /// Gives a manifest's listings to the waiting payloads, and keeps the other listings.
     fn match_waiting<'a>(
         &mut self,
         state: &mut VerifierState,
         listings: impl Iterator<Item = (&'a Digest, Listed)>,
         now: Timestamp,
     ) {
-        // After the first loss, payloads choose in their own order among equal listings.
-        let (mut is_in_step, mut choosers) = (true, Vec::new());
+        // After the first loss, the payloads take equal listings in their own order of arrival.
+        let (mut is_in_step, mut out_of_step) = (true, Vec::new());
         for (digest, listed) in listings {
             let next = is_in_step.then(|| self.pending.next_if(digest)).flatten();
             let Some((slot, form)) = next else {
                 is_in_step = false;
                 self.listings.push_unused(digest, &listed);
-                choosers.extend(self.pending.take(digest));
+                out_of_step.extend(self.pending.take(digest));
                 continue;
             };
             let signer = &mut state.keys[listed.key as usize];
@@ -309,8 +311,8 @@ impl DetachedVerifier {
                 self.pending.put_back(slot, true);
             }
         }
-        choosers.sort_unstable_by_key(|(slot, _)| *slot);
-        for (slot, form) in choosers {
+        out_of_step.sort_unstable_by_key(|(slot, _)| *slot);
+        for (slot, form) in out_of_step {
             match self.use_listing(state, [&form].into_iter(), now) {
                 Ok((form, listed)) => self.pending.list(slot, form, listed),
                 Err(reason) => self.pending.put_back(slot, reason == Rejection::Forbidden),
@@ -334,40 +336,40 @@ impl DetachedVerifier {
     }
 
     fn release(&mut self, state: &mut VerifierState, report: &mut impl FnMut(u64, Verdict<'_>)) {
-        let patience = self.patience(state);
+        let pass_over = self.pass_over(state);
         self.released_at = state.stopwatch.reading();
-        self.release_with(state, patience, report);
+        self.release_with(state, pass_over, report);
     }
 
     fn release_with(
         &mut self,
         state: &mut VerifierState,
-        patience: Patience,
+        pass_over: PassOver,
         report: &mut impl FnMut(u64, Verdict<'_>),
     ) {
-        self.pending.release(patience, |digest| self.deliveries.has_delivered(digest));
+        self.pending.release(pass_over, |digest| self.deliveries.has_delivered(digest));
         self.pending.send_leaving(|pending, payload| {
             report(pending.tag, self.deliveries.conclude(state, pending, payload))
         });
     }
 
-    fn patience(&mut self, state: &VerifierState) -> Patience {
+    fn pass_over(&mut self, state: &VerifierState) -> PassOver {
         match self.missing.any(self.due, self.listings.count()) {
-            true => Patience::Full,
+            true => PassOver::Nothing,
             false => {
-                Patience::Until(reading_before(state, state.options.hold.map(|hold| hold / 4)))
+                PassOver::Before(reading_before(state, state.options.hold.map(|hold| hold / 4)))
             }
         }
     }
 
-    /// Delivers all that is listed. Of the rest it gives up copies, and what `is_hopeless`.
+    /// Delivers every listed payload. Of the rest, gives up the explained and the hopeless.
     fn end(
         &mut self,
         state: &mut VerifierState,
         is_hopeless: impl Fn(&Pending) -> bool,
         mut report: impl FnMut(u64, Verdict<'_>),
     ) {
-        self.release_with(state, Patience::Over, &mut report);
+        self.release_with(state, PassOver::All, &mut report);
         state.admission.note_altered_shards(self.checker.take_altered(None));
         let decided = self
             .pending

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use sigcast_core::bytes::Reader;
-use sigcast_core::shard::{Cargo, Shard};
+use sigcast_core::shard::{Shard, ShardKind};
 use sigcast_core::{Rejection, Timestamp};
 
 use crate::flow::forward::{Seal, SealEntry};
@@ -12,7 +12,7 @@ use crate::key::{PublicKey, VerifyingKey};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Attachments {
-    /// By the start of their period.
+    /// The proofs of periods' keys, by the start of their period.
     proofs: BTreeMap<Timestamp, Vec<u8>>,
     pub(super) seals: Vec<Vec<u8>>,
 }
@@ -46,8 +46,8 @@ impl Attachments {
         self.seals.iter().for_each(|seal| file.extend(record(seal)));
     }
 
-    /// `key`, knowing these periods' keys and no others.
-    pub(super) fn teach(&self, key: &PublicKey) -> Result<VerifyingKey, Rejection> {
+    /// A verifying key that knows the attached periods' keys, and no others.
+    pub(super) fn verifying_key(&self, key: &PublicKey) -> Result<VerifyingKey, Rejection> {
         let mut key = VerifyingKey::new(key.clone());
         self.proofs
             .iter()
@@ -56,9 +56,13 @@ impl Attachments {
             .ok_or(Rejection::BadSignature)
     }
 
-    /// Whether every one of `blocks` is sealed. Each seal must hold, list one of them, and follow
-    /// the one before, so that a receipt for the last dates all.
-    pub(super) fn seal(&self, key: &PublicKey, blocks: &[SealEntry]) -> Result<bool, Rejection> {
+    /// Whether all `blocks` are sealed. Each seal must be valid, list one of the blocks, and follow
+    /// the seal before it, so that a receipt for the last seal dates them all.
+    pub(super) fn check_seals(
+        &self,
+        key: &PublicKey,
+        blocks: &[SealEntry],
+    ) -> Result<bool, Rejection> {
         let holds = |seal: &Vec<u8>| {
             Seal::parse(seal).is_some_and(|seal| lists_any(&seal, blocks) && seal.is_signed_by(key))
         };
@@ -77,8 +81,8 @@ impl Attachments {
         blocks.iter().all(|block| seals().any(|seal| lists_any(&seal, &[*block])))
     }
 
-    /// Keeps what `shard` completes, if it is for one of `blocks` or for a period next to `time`.
-    /// Returns whether that was a period's key, which `key` now knows.
+    /// Keeps what `shard` completes, if that is a seal of one of `blocks` or the key of a period
+    /// near `time`. Returns whether `key` has learned a new period's key.
     pub(super) fn offer(
         &mut self,
         assembly: &mut Assembly,
@@ -95,7 +99,7 @@ impl Attachments {
             .schedule()
             .zip(time)
             .is_some_and(|(schedule, time)| start.is_within(2 * schedule.period(), time));
-        if shard.cargo() == Cargo::Announcement {
+        if shard.kind() == ShardKind::Announcement {
             return is_near
                 && key.learn(start, content).is_some()
                 && self.proofs.insert(start, content.into()).is_none();
@@ -109,7 +113,7 @@ impl Attachments {
         false
     }
 
-    /// Without the keys of periods that none of `blocks` lies in, and without seals that form no chain.
+    /// Drops the keys of periods that hold none of `blocks`, and the seals if they form no chain.
     pub(super) fn trimmed_to(mut self, key: &PublicKey, blocks: &[SealEntry]) -> Self {
         let period = |time| key.schedule().and_then(|schedule| schedule.period_at(time));
         self.proofs.retain(|start, _| blocks.iter().any(|(id, _)| period(*id) == period(*start)));

@@ -7,15 +7,15 @@ use sigcast_core::shard::Shard;
 use sigcast_core::{Rejection, Stream};
 
 use super::attachments::Attachments;
-use super::{Evidence, blocks_of, is_kin, listed_in};
+use super::{Evidence, blocks_of, listed_in, share_a_payload};
 use crate::Error;
 use crate::flow::detached::ManifestReader;
 use crate::flow::forward::SealEntry;
 use crate::flow::shards::Assembly;
 use crate::key::{PublicKey, VerifyingKey};
 
-/// Picks out of a recording what proves one datagram: its other pieces or its manifest, and under a
-/// forward-secure key its announcement and its seal. Those may need the recording offered twice.
+/// Picks from a recording what proves one datagram: its other pieces or its manifest. A
+/// forward-secure key also needs an announcement and a seal, which may take a second pass.
 pub struct EvidenceCollector {
     key: VerifyingKey,
     stream: String,
@@ -25,12 +25,12 @@ pub struct EvidenceCollector {
     manifests: ManifestReader,
     manifest: Option<Vec<u8>>,
     attachments: Attachments,
-    /// Of the manifest or the pieces so far.
+    /// The blocks of the manifest, or of the pieces found so far.
     blocks: Vec<SealEntry>,
 }
 
 impl EvidenceCollector {
-    /// `datagram` is a signed packet, a piece, or a payload of a detached flow.
+    /// Starts on `datagram`, which is a signed packet, a piece, or a payload of a detached flow.
     pub fn new(key: &PublicKey, stream: &str, datagram: &[u8]) -> Result<Self, Error> {
         if u16::try_from(stream.len()).is_err() {
             return Err(Error::out_of_range(
@@ -58,7 +58,7 @@ impl EvidenceCollector {
     /// Looks at another datagram of the recording, and keeps it if it is needed.
     pub fn offer(&mut self, datagram: &[u8]) {
         if let Ok(shard) = Shard::parse(datagram)
-            && !shard.cargo().is_of_manifests()
+            && !shard.kind().is_detached()
         {
             let time = Packet::parse(&self.datagram).ok().map(|own| own.signed_at());
             if self.attachments.offer(&mut self.assembly, &shard, &mut self.key, time, &self.blocks)
@@ -83,7 +83,8 @@ impl EvidenceCollector {
 
     fn gather(&mut self, datagram: &[u8]) {
         if let (Ok(own), Ok(other)) = (Packet::parse(&self.datagram), Packet::parse(datagram)) {
-            if (datagram == self.datagram || is_kin(&own, &other) && !self.pieces.is_empty())
+            if (datagram == self.datagram
+                || share_a_payload(&own, &other) && !self.pieces.is_empty())
                 && other.verify(&self.key, &Stream::named(&self.stream)).is_ok()
             {
                 self.pieces
@@ -110,7 +111,7 @@ impl EvidenceCollector {
             || Packet::parse(&self.datagram).is_ok_and(|own| self.pieces.len() == count(own))
     }
 
-    /// The evidence file, which verifies; or why the datagram cannot be proved.
+    /// Returns an evidence file that verifies, or the reason why the datagram cannot be proved.
     pub fn finish(&self) -> Result<Vec<u8>, Rejection> {
         if !self.has_proof() {
             let own = Packet::parse(&self.datagram).ok();

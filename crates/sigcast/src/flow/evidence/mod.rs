@@ -1,4 +1,4 @@
-//! One payload with all that a third party needs to check it, given only the public key.
+//! Evidence: one payload with all that a third party needs to check it under the public key.
 
 mod attachments;
 mod collector;
@@ -19,7 +19,7 @@ const MAGIC: &[u8; 16] = b"sigcast evidence";
 const VERSION: u8 = 1;
 const INLINE: u8 = 1;
 const DETACHED: u8 = 2;
-/// Added to either where attachments follow the records.
+/// This flag is added to the kind when attachments follow the records.
 const ATTACHED: u8 = 0x10;
 
 /// A well-formed evidence file. It is only a claim until [`Evidence::verify`] passes.
@@ -101,28 +101,28 @@ impl<'a> Evidence<'a> {
         self.stream
     }
 
-    /// Whether the proof is a manifest, and not in the packet.
+    /// Whether the proof is a manifest, and does not travel in the packet.
     pub fn is_detached(&self) -> bool {
         self.is_detached
     }
 
-    /// Checks the evidence. It needs no clock and no state, and holds for good.
+    /// Checks the evidence. The check needs no clock and no state, and its answer never expires.
     pub fn verify(&self, key: &PublicKey) -> Result<Statement, Rejection> {
         if key.id() != self.key {
             return Err(Rejection::UnknownKey);
         }
-        let (key, stream) = (&self.attachments.teach(key)?, Stream::named(self.stream));
+        let (key, stream) = (&self.attachments.verifying_key(key)?, Stream::named(self.stream));
         let (statement, blocks) = match self.records[..] {
             [manifest, payload] if self.is_detached => (
                 listed_in(manifest, payload, key, stream)?,
                 blocks_of(Some(manifest), [], key, &stream),
             ),
             _ => (
-                joined(&self.records, key, &stream)?,
+                join_pieces(&self.records, key, &stream)?,
                 blocks_of(None, self.records.iter().copied(), key, &stream),
             ),
         };
-        let is_sealed = self.attachments.seal(key, &blocks)?;
+        let is_sealed = self.attachments.check_seals(key, &blocks)?;
         Ok(Statement {
             seals: if is_sealed { self.attachments.seals.clone() } else { Vec::new() },
             ..statement
@@ -171,7 +171,11 @@ pub(super) fn listed_in(
     })
 }
 
-fn joined(packets: &[&[u8]], key: &VerifyingKey, stream: &Stream) -> Result<Statement, Rejection> {
+fn join_pieces(
+    packets: &[&[u8]],
+    key: &VerifyingKey,
+    stream: &Stream,
+) -> Result<Statement, Rejection> {
     let first = Packet::parse(packets[0])?;
     let (sequence, signed_at, node_width) =
         (first.sequence(), first.signed_at(), first.node_width());
@@ -182,7 +186,7 @@ fn joined(packets: &[&[u8]], key: &VerifyingKey, stream: &Stream) -> Result<Stat
         let part = match packet.verify(key, stream)? {
             Content::Payload(whole) if packets.len() == 1 => whole,
             Content::Piece(piece, part)
-                if is_kin(&first, &packet)
+                if share_a_payload(&first, &packet)
                     && (piece.index(), piece.count()) == (index, packets.len()) =>
             {
                 part
@@ -198,7 +202,7 @@ fn joined(packets: &[&[u8]], key: &VerifyingKey, stream: &Stream) -> Result<Stat
 }
 
 /// Whether two packets claim to be pieces of one payload.
-pub(super) fn is_kin(one: &Packet<'_>, other: &Packet<'_>) -> bool {
+pub(super) fn share_a_payload(one: &Packet<'_>, other: &Packet<'_>) -> bool {
     let payload = |packet: &Packet<'_>| {
         packet.piece().map(|Piece { payload_id, count, .. }| (payload_id, count, packet.sequence()))
     };
@@ -211,19 +215,19 @@ impl Statement {
         &self.payload
     }
 
-    /// The payload's number in its stream. For one of several identical payloads in a manifest, it
-    /// is the first one's.
+    /// The payload's number in its stream. If a manifest lists several identical payloads, this is
+    /// the number of the first.
     pub fn sequence(&self) -> u32 {
         self.sequence
     }
 
-    /// When it was signed, by the signer's own clock.
+    /// When the payload was signed, by the signer's own clock.
     pub fn signed_at(&self) -> Timestamp {
         self.signed_at
     }
 
-    /// The seals that list it, if it is sealed under a forward-secure key. There is one, unless its pieces
-    /// span two. A receipt for the last shows that the payload was signed by that time.
+    /// The seals that list the payload, under a forward-secure key. There is one, unless the pieces
+    /// span two. A receipt for the last seal shows that the payload was signed by that time.
     pub fn seals(&self) -> impl Iterator<Item = &[u8]> {
         self.seals.iter().map(Vec::as_slice)
     }

@@ -1,33 +1,33 @@
-//! The signer's side: when to announce a period's key, and when to seal.
+//! Decides when a forward-secure signer announces a period's key, and when it seals.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use sigcast_core::Timestamp;
 use sigcast_core::packet::wire::BlockName;
-use sigcast_core::shard::Cargo;
+use sigcast_core::shard::ShardKind;
 
 use super::seal::{self, Link, Seal, SealEntry};
-use crate::flow::shards::{Protection, Sharder};
+use crate::flow::shards::{Label, Protection, Sharder};
 use crate::flow::stopwatch::{Delayed, Stopwatch};
 use crate::key::{Schedule, SecretKey};
 use crate::{Error, random};
 
-/// Fits an MTU of 1500 under IPv6 too.
+/// The longest notice, which fits an MTU of 1500 under IPv6 too.
 const MAX_NOTICE: usize = 1452;
 const ANNOUNCED_EVERY: Duration = Duration::from_millis(100);
-/// Where blocks come faster than that, as from a file, a part of the flow still has announcements.
+/// A key is also announced after this many packets, so that any part of a fast flow has it.
 const PACKETS_AN_ANNOUNCEMENT: usize = 4096;
 /// The next period's key goes out this long before it is used, or half a period if that is less.
 pub(crate) const ANNOUNCED_AHEAD: Duration = Duration::from_secs(1);
-/// A flow that has gone quiet is still announced for this long, for a joiner who got its last packet.
+/// A quiet flow's key is announced for this long, for a verifier that joined at its last packet.
 const ANNOUNCED_AFTER: Duration = Duration::from_millis(500);
-/// The loss that a seal survives, where the flow names none.
+/// The least loss that a seal survives, whatever loss the flow plans for.
 const SEAL_LOSS: f64 = 0.2;
 /// A seal's shards leave over this time, so that an outage of 200 ms takes only a quarter of them.
 const SEAL_SPREAD: Duration = Duration::from_millis(800);
-/// A period's key is announced again this long after its last block, and twice as long, since a short
-/// period can lie wholly in an outage.
+/// An ended period's key is announced again after this time and after twice this time, since a
+/// short period can lie wholly in an outage.
 const ANNOUNCED_LATE: Duration = Duration::from_millis(250);
 
 /// What the announcer needs of a signed block.
@@ -37,7 +37,7 @@ pub(crate) struct SentBlock {
     pub(crate) proof: Arc<[u8]>,
     pub(crate) sealer: Option<SecretKey>,
     pub(crate) packets: usize,
-    /// A mark may go to one file alone. So no seal lists it, and it brings its own announcement.
+    /// A mark may go to only one file. So no seal lists it, and it gets its own announcement.
     pub(crate) is_mark: bool,
     pub(crate) spreads: bool,
 }
@@ -47,7 +47,7 @@ pub(crate) struct Announcer {
     schedule: Schedule,
     pub(crate) announces: bool,
     pub(crate) seal_loss: Option<f64>,
-    /// The shortest limit of any stream, which notices keep to.
+    /// The smallest packet limit of any stream, which notices must keep to.
     pub(crate) max_packet: usize,
     /// The latest block, and its period's proof.
     latest: Option<(SealEntry, Arc<[u8]>)>,
@@ -55,7 +55,7 @@ pub(crate) struct Announcer {
     packets_since: usize,
     link: Link,
     unsealed: Vec<SealEntry>,
-    /// The sealing key of the unsealed blocks' period, kept however late their seal is. It cannot sign packets.
+    /// The sealing key of the unsealed blocks' period, kept for a late seal. It signs no packets.
     sealer: Option<SecretKey>,
     sharder: Sharder,
     shards: Vec<u8>,
@@ -67,7 +67,7 @@ pub(crate) struct Announcer {
 }
 
 impl Announcer {
-    /// `None` for a key that needs none.
+    /// Returns `None` for a key that is not forward-secure.
     pub(crate) fn new(key: &SecretKey) -> Result<Option<Self>, Error> {
         let Some(schedule) = key.public_key().schedule() else { return Ok(None) };
         Ok(Some(Self {
@@ -193,19 +193,19 @@ impl Announcer {
             .filter(|dated| is_near && dated.time == next)
             .map(|dated| dated.proof);
         for (id, proof) in [(start, proof)].into_iter().chain(ahead.map(|proof| (next, proof))) {
-            let shards = self.cut(Cargo::Announcement, id, &proof, 0.0)?;
+            let shards = self.cut(ShardKind::Announcement, id, &proof, 0.0)?;
             shards.iter().for_each(|shard| send(shard));
         }
         Ok(())
     }
 
-    /// Announces the latest block's period again later, now that the period has ended.
+    /// Schedules late announcements for the latest block's period, which has just ended.
     fn announce_late(&mut self) -> Result<(), Error> {
         let Some((entry, proof)) = self.latest.clone().filter(|_| self.announces) else {
             return Ok(());
         };
         let start = self.schedule.start_of(self.period_of(entry));
-        let shards = self.cut(Cargo::Announcement, start, &proof, 0.0)?;
+        let shards = self.cut(ShardKind::Announcement, start, &proof, 0.0)?;
         let since_last_block = self.announced_at.saturating_since(entry.0);
         for wait in
             [ANNOUNCED_LATE, 2 * ANNOUNCED_LATE].into_iter().filter(|&wait| wait > since_last_block)
@@ -231,7 +231,7 @@ impl Announcer {
         let hash = Seal::parse(&seal).ok_or(Error::Signing)?.hash();
         self.link = Link { number: self.link.number.wrapping_add(1), previous: hash, ..self.link };
         let loss = self.seal_loss.map_or(SEAL_LOSS, |loss| loss.max(SEAL_LOSS));
-        let shards = self.cut(Cargo::Seal, first.0, &seal, loss)?;
+        let shards = self.cut(ShardKind::Seal, first.0, &seal, loss)?;
         // One seal never overtakes another, or a verifier would call it reordered.
         self.late_seal.send_all(send);
         let span = SEAL_SPREAD.min(self.schedule.period() / 2) * u32::from(self.spreads);
@@ -242,14 +242,14 @@ impl Announcer {
 
     fn cut(
         &mut self,
-        cargo: Cargo,
+        kind: ShardKind,
         id: Timestamp,
         content: &[u8],
         loss: f64,
     ) -> Result<Vec<Vec<u8>>, Error> {
-        let (hint, mut ranges) = (self.key.public_key().id().hint(), Vec::new());
+        let (key_hint, mut ranges) = (self.key.public_key().id().hint(), Vec::new());
         let protection = Protection { loss, max_packet: self.max_packet };
-        let label = (cargo, BlockName { id, salt: [0; 12] }, hint);
+        let label = Label { kind, name: BlockName { id, salt: [0; 12] }, key_hint };
         self.sharder
             .cut(content, label, protection, &mut self.shards, |range| ranges.push(range))?;
         Ok(ranges.into_iter().map(|range| self.shards[range].into()).collect())

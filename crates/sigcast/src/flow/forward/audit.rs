@@ -1,4 +1,4 @@
-//! Holds the blocks that came against the seals that came.
+//! Compares the blocks that a verifier has received with the seals that list them.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -8,30 +8,31 @@ use sigcast_core::{KeyId, Timestamp};
 
 use super::seal::{Seal, SealEntry};
 
-/// For each key. The oldest go first.
+/// The limits on blocks and seals hold for each key. Past them the oldest entries go.
 const MAX_BLOCKS: usize = 1 << 14;
 const MAX_SEALS: usize = 1024;
-/// For a caller that does not take them.
+/// Bounds the memory of a caller that never takes the findings.
 const MAX_FINDINGS: usize = 1 << 16;
 
 /// What is known of a block or a seal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Standing {
-    /// A block that came and that a seal lists; or a seal in its place in the chain.
+    /// The block came and a seal lists it, or the seal has its place in the chain.
     Sealed,
-    /// A block that came, and for which no seal did.
+    /// The block came, but no seal for it did.
     Unsealed,
-    /// A seal lists this block, or follows this seal, and it has not come.
+    /// The block or seal has not come, although a seal lists or follows it.
     Dropped,
-    /// It is genuine, but came after one that was sent later.
+    /// The block or seal is genuine, but came after one that was sent later.
     Reordered,
-    /// It is validly signed, and a seal contradicts it. Someone else has the key, or the signer cheats.
+    /// A seal contradicts this validly signed block or seal: the key is stolen, or the signer
+    /// cheats.
     Spliced,
 }
 
 impl Standing {
-    /// In lower case, as reports spell it.
+    /// The standing's name in lower case, as reports spell it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Sealed => "sealed",
@@ -43,7 +44,7 @@ impl Standing {
     }
 }
 
-/// News of one block or seal. A later finding about it replaces an earlier one.
+/// The standing of one block or seal. A later finding about the same one replaces an earlier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Finding {
     key: KeyId,
@@ -53,7 +54,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    /// The trusted key that it concerns.
+    /// The trusted key that the finding concerns.
     pub fn key(&self) -> KeyId {
         self.key
     }
@@ -68,13 +69,13 @@ impl Finding {
         self.standing
     }
 
-    /// The seal's SHA-256, if this is about a seal and not a block.
+    /// The seal's SHA-256, if the finding is about a seal and not a block.
     pub fn seal(&self) -> Option<[u8; 32]> {
         self.seal
     }
 }
 
-/// Totals under all forward-secure keys.
+/// What seals have shown, in total over all forward-secure keys.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SealCounters {
     sealed_payloads: u64,
@@ -89,7 +90,7 @@ impl SealCounters {
         self.sealed_payloads
     }
 
-    /// Payloads delivered from the other blocks.
+    /// Payloads delivered from blocks that no seal lists.
     pub fn unsealed_payloads(&self) -> u64 {
         self.payloads - self.sealed_payloads
     }
@@ -108,18 +109,18 @@ impl SealCounters {
 struct Block {
     standing: Standing,
     payloads: u64,
-    /// Counts the blocks as they come.
+    /// The block's number in order of arrival, or zero if it has not come.
     arrival: u64,
 }
 
 #[derive(Default)]
-struct Book {
+struct History {
     blocks: BTreeMap<SealEntry, Block>,
-    /// From each seal's first block to its last, with its hash.
+    /// For each seal, the time of its first block maps to that of its last, and the seal's hash.
     spans: BTreeMap<Timestamp, (Timestamp, Digest)>,
-    /// The blocks of each payload that lies in several, until all are sealed.
+    /// The block times of each payload whose pieces lie in several blocks, until all are sealed.
     joined: VecDeque<Box<[Timestamp]>>,
-    /// By run and number: a seal's hash, and the one that it follows.
+    /// Each seal's hash and its predecessor's hash, by the seal's run and number.
     links: LinkedHashMap<([u8; 16], u32), (Digest, Digest)>,
     highest: LinkedHashMap<[u8; 16], u32>,
     first_block: Option<Timestamp>,
@@ -134,18 +135,18 @@ struct Tally {
 
 #[derive(Default)]
 pub(crate) struct Audit {
-    books: Vec<(KeyId, Book)>,
+    histories: Vec<(KeyId, History)>,
     tally: Tally,
-    /// Payloads of one block, not yet booked, so that most cost no search.
-    run: Option<(KeyId, Timestamp, u64)>,
+    /// The latest block's payloads, which are counted together so that most cost no search.
+    uncounted: Option<(KeyId, Timestamp, u64)>,
 }
 
 impl Audit {
     pub(crate) fn counters(&self) -> SealCounters {
         let mut counters = self.tally.counters;
-        if let Some((key, id, payloads)) = self.run
-            && let Some((_, book)) = self.books.iter().find(|(own, _)| *own == key)
-            && let Some((_, block)) = book
+        if let Some((key, id, payloads)) = self.uncounted
+            && let Some((_, history)) = self.histories.iter().find(|(own, _)| *own == key)
+            && let Some((_, block)) = history
                 .blocks
                 .range(dated(id, id))
                 .find(|(_, block)| block.standing != Standing::Dropped)
@@ -165,86 +166,89 @@ impl Audit {
 
     #[inline]
     pub(crate) fn note_payload(&mut self, key: &KeyId, signed_at: Timestamp) {
-        match &mut self.run {
-            _ if self.books.is_empty() => {}
+        match &mut self.uncounted {
+            _ if self.histories.is_empty() => {}
             Some((own, id, payloads)) if *id == signed_at && own == key => *payloads += 1,
             _ => {
                 self.settle();
-                self.run = Some((*key, signed_at, 1));
+                self.uncounted = Some((*key, signed_at, 1));
             }
         }
     }
 
-    /// For a payload whose pieces are in the blocks of these times.
+    /// Counts a payload whose pieces are in the blocks of these times.
     pub(crate) fn note_joined(&mut self, key: &KeyId, times: &[Timestamp]) {
         if let [only] = times {
             return self.note_payload(key, *only);
         }
-        if let Some((_, book)) = self.books.iter_mut().find(|(own, _)| own == key) {
+        if let Some((_, history)) = self.histories.iter_mut().find(|(own, _)| own == key) {
             self.tally.counters.payloads += 1;
-            match are_listed(&book.blocks, times) {
+            match are_listed(&history.blocks, times) {
                 true => self.tally.counters.sealed_payloads += 1,
-                false => book.joined.push_back(times.into()),
+                false => history.joined.push_back(times.into()),
             }
-            while book.joined.len() > MAX_BLOCKS && book.joined.pop_front().is_some() {}
+            while history.joined.len() > MAX_BLOCKS && history.joined.pop_front().is_some() {}
         }
     }
 
-    /// For a block whose signature has just passed.
+    /// Notes a block whose signature has just passed.
     pub(crate) fn note_block(&mut self, key: KeyId, entry: SealEntry) {
-        let (book, tally) = self.open(key);
-        book.arrivals += 1;
-        book.first_block.get_or_insert(entry.0);
-        let is_spanned =
-            book.spans.range(..=entry.0).next_back().is_some_and(|(_, (last, _))| entry.0 <= *last);
-        match book.blocks.get_mut(&entry) {
+        let (history, tally) = self.open(key);
+        history.arrivals += 1;
+        history.first_block.get_or_insert(entry.0);
+        let is_spanned = history
+            .spans
+            .range(..=entry.0)
+            .next_back()
+            .is_some_and(|(_, (last, _))| entry.0 <= *last);
+        match history.blocks.get_mut(&entry) {
             Some(block) if block.standing == Standing::Dropped => {
-                tally.change((key, entry.0), block, Standing::Reordered)
+                tally.change(key, entry.0, block, Standing::Reordered)
             }
             Some(_) => {}
             None => {
-                let mut block = tally.new_block(book.arrivals);
+                let mut block = tally.new_block(history.arrivals);
                 if is_spanned {
-                    tally.change((key, entry.0), &mut block, Standing::Spliced);
+                    tally.change(key, entry.0, &mut block, Standing::Spliced);
                 }
-                book.blocks.insert(entry, block);
+                history.blocks.insert(entry, block);
             }
         }
-        book.trim(key, tally);
+        history.trim(key, tally);
     }
 
     pub(crate) fn knows(&self, key: KeyId, seal: &Seal<'_>) -> bool {
         let (hash, last) =
             (seal.hash(), seal.entries().map(|(id, _)| id).max().unwrap_or_default());
-        // A span outlasts its link.
-        let known = |book: &Book| {
-            book.links.get(&(seal.link.run, seal.link.number)).is_some_and(|link| link.0 == hash)
-                || book.spans.range(..=last).next_back().is_some_and(|(_, span)| span.1 == hash)
+        // A seal's span is remembered for longer than its link.
+        let known = |history: &History| {
+            history.links.get(&(seal.link.run, seal.link.number)).is_some_and(|link| link.0 == hash)
+                || history.spans.range(..=last).next_back().is_some_and(|(_, span)| span.1 == hash)
         };
-        self.books.iter().any(|(own, book)| *own == key && known(book))
+        self.histories.iter().any(|(own, history)| *own == key && known(history))
     }
 
-    /// For a new seal whose signature has passed. One who `joins_late` has missed nothing before its first block.
+    /// Notes a new, valid seal. A verifier that `joins_late` misses nothing before its first block.
     pub(crate) fn note_seal(&mut self, key: KeyId, seal: &Seal<'_>, joins_late: bool) {
-        let (book, tally) = self.open(key);
+        let (history, tally) = self.open(key);
         let ids = seal.entries().map(|(id, _)| id);
         let Some((first, last)) = ids.clone().min().zip(ids.max()) else { return };
         // One signer's seals never overlap, even in different runs.
         let overlaps =
-            book.spans.range(..=last).next_back().is_some_and(|(_, (end, _))| *end > first);
-        let standing = book.chain(seal, &mut tally.counters, (joins_late, overlaps));
-        tally.tell(Finding { key, signed_at: first, standing, seal: Some(seal.hash()) });
+            history.spans.range(..=last).next_back().is_some_and(|(_, (end, _))| *end > first);
+        let standing = history.chain(seal, &mut tally.counters, joins_late, overlaps);
+        tally.report(Finding { key, signed_at: first, standing, seal: Some(seal.hash()) });
 
         let (mut latest, mut start) = (0, first);
         for entry in seal.entries() {
             if joins_late
-                && book.first_block.is_none_or(|joined| entry.0 < joined)
-                && !book.blocks.contains_key(&entry)
+                && history.first_block.is_none_or(|joined| entry.0 < joined)
+                && !history.blocks.contains_key(&entry)
             {
                 start = start.max(entry.0.saturating_add(std::time::Duration::from_micros(1)));
                 continue;
             }
-            let block = book.blocks.entry(entry).or_insert_with(|| tally.new_block(0));
+            let block = history.blocks.entry(entry).or_insert_with(|| tally.new_block(0));
             let standing = match block.arrival {
                 0 => Standing::Dropped,
                 arrival if arrival < latest => Standing::Reordered,
@@ -252,45 +256,45 @@ impl Audit {
             };
             latest = latest.max(block.arrival);
             if block.standing == Standing::Unsealed {
-                tally.change((key, entry.0), block, standing);
+                tally.change(key, entry.0, block, standing);
             }
         }
-        for ((id, _), block) in book
+        for ((id, _), block) in history
             .blocks
             .range_mut(dated(first, last))
             .filter(|(_, block)| block.standing == Standing::Unsealed)
         {
-            tally.change((key, *id), block, Standing::Spliced);
+            tally.change(key, *id, block, Standing::Spliced);
         }
-        book.spans.extend((start <= last).then(|| (start, (last, seal.hash()))));
-        let waiting = book.joined.len();
-        book.joined.retain(|times| !are_listed(&book.blocks, times));
-        tally.counters.sealed_payloads += (waiting - book.joined.len()) as u64;
-        book.trim(key, tally);
+        history.spans.extend((start <= last).then(|| (start, (last, seal.hash()))));
+        let waiting = history.joined.len();
+        history.joined.retain(|times| !are_listed(&history.blocks, times));
+        tally.counters.sealed_payloads += (waiting - history.joined.len()) as u64;
+        history.trim(key, tally);
     }
 
     /// Reports the blocks that no seal has come for.
     fn finish(&mut self) {
         self.settle();
-        for (key, book) in &mut self.books {
-            while book.forget_oldest(*key, &mut self.tally) {}
+        for (key, history) in &mut self.histories {
+            while history.forget_oldest(*key, &mut self.tally) {}
         }
     }
 
-    fn open(&mut self, key: KeyId) -> (&mut Book, &mut Tally) {
+    fn open(&mut self, key: KeyId) -> (&mut History, &mut Tally) {
         self.settle();
-        let at = self.books.iter().position(|(own, _)| *own == key).unwrap_or_else(|| {
-            self.books.push((key, Book::default()));
-            self.books.len() - 1
+        let at = self.histories.iter().position(|(own, _)| *own == key).unwrap_or_else(|| {
+            self.histories.push((key, History::default()));
+            self.histories.len() - 1
         });
-        (&mut self.books[at].1, &mut self.tally)
+        (&mut self.histories[at].1, &mut self.tally)
     }
 
     fn settle(&mut self) {
         self.tally.counters = self.counters();
-        if let Some((key, id, payloads)) = self.run.take()
-            && let Some((_, book)) = self.books.iter_mut().find(|(own, _)| *own == key)
-            && let Some((_, block)) = book
+        if let Some((key, id, payloads)) = self.uncounted.take()
+            && let Some((_, history)) = self.histories.iter_mut().find(|(own, _)| *own == key)
+            && let Some((_, block)) = history
                 .blocks
                 .range_mut(dated(id, id))
                 .find(|(_, block)| block.standing != Standing::Dropped)
@@ -300,12 +304,13 @@ impl Audit {
     }
 }
 
-impl Book {
+impl History {
     fn chain(
         &mut self,
         seal: &Seal<'_>,
         counters: &mut SealCounters,
-        (joins_late, overlaps): (bool, bool),
+        joins_late: bool,
+        overlaps: bool,
     ) -> Standing {
         let (run, number, hash) = (seal.link.run, seal.link.number, seal.hash());
         let neighbour = |number: Option<u32>| self.links.get(&(run, number?));
@@ -342,14 +347,14 @@ impl Book {
         while self.highest.len() > MAX_SEALS && self.highest.pop_front().is_some() {}
     }
 
-    /// A span goes with its first block, or a late copy of that would look spliced.
+    /// Forgets the oldest block, and any span that starts there, or a late copy would look spliced.
     fn forget_oldest(&mut self, key: KeyId, tally: &mut Tally) -> bool {
         let Some(((signed_at, _), block)) = self.blocks.pop_first() else { return false };
         while self.spans.first_key_value().is_some_and(|(first, _)| *first <= signed_at)
             && self.spans.pop_first().is_some()
         {}
         if block.standing == Standing::Unsealed {
-            tally.tell(Finding { key, signed_at, standing: block.standing, seal: None });
+            tally.report(Finding { key, signed_at, standing: block.standing, seal: None });
         }
         true
     }
@@ -361,20 +366,15 @@ impl Tally {
         Block { standing: Standing::Unsealed, payloads: 0, arrival }
     }
 
-    /// From unsealed or dropped, which no payload has been counted as sealed under.
-    fn change(
-        &mut self,
-        (key, signed_at): (KeyId, Timestamp),
-        block: &mut Block,
-        standing: Standing,
-    ) {
+    /// Moves a block on from unsealed or dropped, where none of its payloads counted as sealed.
+    fn change(&mut self, key: KeyId, signed_at: Timestamp, block: &mut Block, standing: Standing) {
         self.counters.blocks[std::mem::replace(&mut block.standing, standing) as usize] -= 1;
         self.counters.blocks[standing as usize] += 1;
         self.counters.sealed_payloads += if is_listed(standing) { block.payloads } else { 0 };
-        self.tell(Finding { key, signed_at, standing, seal: None });
+        self.report(Finding { key, signed_at, standing, seal: None });
     }
 
-    fn tell(&mut self, finding: Finding) {
+    fn report(&mut self, finding: Finding) {
         if self.findings.len() == MAX_FINDINGS {
             self.findings.pop_front();
         }

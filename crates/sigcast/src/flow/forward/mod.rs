@@ -1,4 +1,4 @@
-//! What a forward-secure signer sends beside its blocks: each period's key, and seals over what it signed.
+//! What a forward-secure signer sends beside its blocks: each period's key, and seals.
 
 mod announcer;
 mod audit;

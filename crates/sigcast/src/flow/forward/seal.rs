@@ -10,14 +10,14 @@ use crate::Error;
 use crate::key::{PublicKey, SecretKey};
 
 const VERSION: u8 = 1;
-/// Keeps a seal's shards within one burst that a socket's buffer holds.
+/// This limit keeps a seal's shards within one burst that a socket's buffer holds.
 pub(super) const MAX_BLOCKS: usize = 1024;
 const ENTRY_LEN: usize = 40;
 
 /// A block's id, and the digest of what was signed for it.
 pub(crate) type SealEntry = (Timestamp, Digest);
 
-/// Of the content, and not of the signature, which need not bind one message.
+/// A block's digest covers its signed message, since a signature need not bind one message.
 pub(crate) fn block_digest(signed_message: &[u8]) -> Digest {
     hash::labelled("sigcast/1/sealed-block", &[signed_message])
 }
@@ -27,7 +27,7 @@ pub(crate) fn block_digest(signed_message: &[u8]) -> Digest {
 pub(super) struct Link {
     pub(super) run: [u8; 16],
     pub(super) number: u32,
-    /// The hash of the seal before, or zeros.
+    /// The previous seal's hash, or zeros in a run's first seal.
     pub(super) previous: Digest,
 }
 
@@ -42,7 +42,7 @@ pub(crate) struct Seal<'a> {
 }
 
 impl<'a> Seal<'a> {
-    /// `sealer` is the sealing key of period `container`, and there is at least one entry.
+    /// Writes a seal of one entry or more. `sealer` is the sealing key of period `container`.
     pub(super) fn compose(
         owner: &PublicKey,
         sealer: &SecretKey,
@@ -85,7 +85,7 @@ impl<'a> Seal<'a> {
         Some(Self { link, container, header, entries, signature: input.0, bytes })
     }
 
-    /// Only a period's own sealing key speaks for its blocks, so a later theft changes nothing about them.
+    /// Checks the seal under its own period's sealing key, which a later theft cannot reach.
     #[must_use]
     pub(crate) fn is_signed_by(&self, owner: &PublicKey) -> bool {
         owner.schedule().zip(owner.sealer()).is_some_and(|(schedule, sealer)| {
@@ -98,7 +98,7 @@ impl<'a> Seal<'a> {
         })
     }
 
-    /// In the order in which the blocks were sent.
+    /// The sealed blocks, in the order in which they were sent.
     pub(crate) fn entries(&self) -> impl Iterator<Item = SealEntry> + Clone + use<'a> {
         self.entries.iter().filter_map(|entry| {
             let mut input = Reader(entry);
@@ -110,7 +110,7 @@ impl<'a> Seal<'a> {
         self.link.previous == before.hash()
     }
 
-    /// Plain SHA-256, as a receipt has it.
+    /// The seal's SHA-256 without a label, as a receipt has it.
     pub(super) fn hash(&self) -> Digest {
         Sha256::digest(self.bytes).into()
     }

@@ -1,4 +1,4 @@
-//! Gathers shards until a manifest can be restored. Nothing here is authentic yet.
+//! Gathers shards until their manifest, announcement or seal is whole. Nothing is authentic yet.
 
 use hashlink::LinkedHashMap;
 use sigcast_core::Timestamp;
@@ -7,65 +7,63 @@ use sigcast_core::shard::{Layout, Shard};
 
 use super::coding;
 
-/// Past either bound the manifest that has been quiet longest is given up.
-const MAX_GATHERINGS: usize = 2048;
+/// Past either limit, the set that has gone longest without a shard is given up.
+const MAX_SETS: usize = 2048;
 const MAX_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
 pub(crate) struct Assembly {
-    unfinished: LinkedHashMap<Digest, Gathering>,
+    unfinished: LinkedHashMap<Digest, ShardSet>,
     bytes: usize,
-    /// The gathering last completed.
-    complete: Gathering,
-    manifest: Vec<u8>,
+    /// The set that was last completed.
+    complete: ShardSet,
+    content: Vec<u8>,
 }
 
 #[derive(Default)]
-struct Gathering {
+struct ShardSet {
     layout: Option<Layout>,
     indices: Vec<u16>,
     shards: Vec<u8>,
 }
 
 impl Assembly {
-    /// Returns whether this shard has completed a manifest, which [`Self::restore`] then gives.
+    /// Adds a shard, and returns whether its set is complete. [`Self::restore`] gives the content.
     pub(crate) fn add(&mut self, shard: &Shard<'_>) -> bool {
         self.add_under(shard.root(), shard)
     }
 
-    /// The same, for a caller that has worked out the shard's root.
+    /// Like [`Self::add`], for a caller that has already hashed the shard's root.
     pub(crate) fn add_under(&mut self, root: Digest, shard: &Shard<'_>) -> bool {
-        let mut gathering = match self.unfinished.remove(&root) {
-            Some(gathering) => {
-                self.bytes -= gathering.heap_bytes();
-                gathering
+        let mut set = match self.unfinished.remove(&root) {
+            Some(set) => {
+                self.bytes -= set.heap_bytes();
+                set
             }
-            // Not the last one's buffer: junk, or a spare shard, would hold all of it for long.
-            None => Gathering { layout: Some(shard.layout), ..Gathering::default() },
+            // A new buffer: junk or a spare shard would hold all of a reused one for a long time.
+            None => ShardSet { layout: Some(shard.layout), ..ShardSet::default() },
         };
-        // The root covers the layout, so only a hash collision could make these differ.
-        if gathering.layout == Some(shard.layout)
-            && !gathering.indices.contains(&(shard.index as u16))
-        {
-            gathering.indices.push(shard.index as u16);
-            gathering.shards.extend_from_slice(shard.bytes);
+        // The root covers the layout, so only a hash collision could make the layouts differ.
+        if set.layout == Some(shard.layout) && !set.indices.contains(&(shard.index as u16)) {
+            set.indices.push(shard.index as u16);
+            set.shards.extend_from_slice(shard.bytes);
         }
-        if gathering.layout.is_some_and(|layout| gathering.indices.len() == layout.data) {
-            self.complete = gathering;
+        if set.layout.is_some_and(|layout| set.indices.len() == layout.data) {
+            self.complete = set;
             return true;
         }
 
-        self.bytes += gathering.heap_bytes();
-        self.unfinished.insert(root, gathering);
-        while self.unfinished.len() > MAX_GATHERINGS || self.bytes > MAX_BYTES {
+        self.bytes += set.heap_bytes();
+        self.unfinished.insert(root, set);
+        while self.unfinished.len() > MAX_SETS || self.bytes > MAX_BYTES {
             self.give_up_quietest();
         }
         false
     }
 
-    /// Gives up the quietest manifests while they are dated before `time`.
+    /// Gives up the quietest sets while they are dated before `time`.
     pub(crate) fn expire(&mut self, time: Timestamp) {
-        let is_stale = |gathering: &Gathering| gathering.layout.is_some_and(|it| it.name.id < time);
+        let is_stale = |set: &ShardSet| set.layout.is_some_and(|it| it.name.id < time);
         while self.unfinished.front().is_some_and(|(_, quietest)| is_stale(quietest)) {
             self.give_up_quietest();
         }
@@ -77,22 +75,22 @@ impl Assembly {
         }
     }
 
-    /// The cost of restoring the manifest just completed, in signature checks.
+    /// The cost of restoring the set just completed, in signature checks.
     pub(crate) fn surcharge(&self) -> i64 {
-        let Gathering { layout, indices, .. } = &self.complete;
+        let ShardSet { layout, indices, .. } = &self.complete;
         let needs_decoding = layout.is_some_and(|layout| coding::needs_decoding(&layout, indices));
         if needs_decoding { coding::DECODING_COST } else { 0 }
     }
 
-    /// The bytes of the manifest just completed.
+    /// The content of the set just completed.
     pub(crate) fn restore(&mut self) -> Option<&[u8]> {
-        let Gathering { layout, indices, shards } = &self.complete;
-        coding::restore(layout.as_ref()?, indices, shards, &mut self.manifest)?;
-        Some(&self.manifest)
+        let ShardSet { layout, indices, shards } = &self.complete;
+        coding::restore(layout.as_ref()?, indices, shards, &mut self.content)?;
+        Some(&self.content)
     }
 }
 
-impl Gathering {
+impl ShardSet {
     fn heap_bytes(&self) -> usize {
         self.shards.capacity() + 2 * self.indices.capacity()
     }
@@ -102,7 +100,7 @@ impl Gathering {
 mod tests {
     use super::*;
     use sigcast_core::packet::wire::BlockName;
-    use sigcast_core::shard::Cargo;
+    use sigcast_core::shard::ShardKind;
 
     #[test]
     fn a_spare_shard_holds_only_its_own_bytes() {
@@ -111,7 +109,7 @@ mod tests {
         coding::Sharder::default()
             .cut(
                 &manifest,
-                (Cargo::Seal, name, 0),
+                coding::Label { kind: ShardKind::Seal, name, key_hint: 0 },
                 coding::Protection { loss: 0.1, max_packet: 512 },
                 &mut out,
                 |at| places.push(at),

@@ -1,4 +1,4 @@
-//! Cuts a manifest into shards with Reed-Solomon parity, and restores it from any enough of them.
+//! Cuts content into shards with Reed-Solomon parity, and restores it from enough of them.
 //!
 //! The library's low-rate codec is named outright: its default picks one of two codes by the shard
 //! counts, and the format has only this one.
@@ -12,27 +12,35 @@ use reed_solomon_simd::rate::{
 use sigcast_core::hash::Digest;
 use sigcast_core::packet::wire::{BlockFields, BlockName};
 use sigcast_core::shard::{
-    self, Cargo, HEADER_LEN, Layout, MAX_COVERED, MAX_REPAIRS, REPAIR_OVERHEAD,
+    self, HEADER_LEN, Layout, MAX_COVERED, MAX_REPAIRS, REPAIR_OVERHEAD, ShardKind,
 };
 use sigcast_core::tree::Tree;
 
 use crate::Error;
 
-/// Leaves room for the longest path, and for the longest manifest in the most shards.
+/// The smallest shard leaves room for the longest path, with the longest manifest in most shards.
 pub(crate) const MIN_SHARD_PACKET: usize = 512;
 /// Larger shards would only make the parity coarser.
 const MAX_SHARD_PACKET: usize = 9000;
 /// Decoding costs about as much as this many signature checks.
 pub(crate) const DECODING_COST: i64 = 16;
-/// The share of manifests that may be lost, at the rate of datagram loss that is planned for.
+/// The share of contents that may be lost, at the planned rate of datagram loss.
 const TOLERATED_FAILURES: f64 = 2e-5;
 
-/// What shards must survive, and fit.
+/// The loss that shards must survive, and the packet size that they must fit.
 #[derive(Clone, Copy)]
 pub(crate) struct Protection {
     /// The share of datagrams that may be lost at random.
     pub(crate) loss: f64,
     pub(crate) max_packet: usize,
+}
+
+/// What the header of each shard says of its content.
+#[derive(Clone, Copy)]
+pub(crate) struct Label {
+    pub(crate) kind: ShardKind,
+    pub(crate) name: BlockName,
+    pub(crate) key_hint: u8,
 }
 
 /// A manifest whose shards have no parity yet.
@@ -44,7 +52,7 @@ pub(crate) struct Unprotected {
     pub(crate) loss: f64,
 }
 
-/// Keeps its memory from one manifest to the next.
+/// Cuts content into shards, and reuses its buffers.
 #[derive(Default)]
 pub(crate) struct Sharder {
     shards: Vec<u8>,
@@ -53,8 +61,8 @@ pub(crate) struct Sharder {
 }
 
 impl Sharder {
-    /// Like [`Self::cut`]. Where the parity `spreads`, and the manifest is small enough for that,
-    /// its shards get none here, and what is returned is for the signer's repairer.
+    /// Like [`Self::cut`], for a manifest. If parity `spreads` over time and the manifest is small
+    /// enough, its shards get no parity here, and the returned value goes to the repairer.
     pub(crate) fn cut_manifest(
         &mut self,
         manifest: &[u8],
@@ -64,7 +72,7 @@ impl Sharder {
         out: &mut Vec<u8>,
         report: impl FnMut(Range<usize>),
     ) -> Result<Option<Unprotected>, Error> {
-        let label = (Cargo::Manifest, name, key_hint);
+        let label = Label { kind: ShardKind::Manifest, name, key_hint };
         let room = protection.max_packet.min(MAX_SHARD_PACKET) - REPAIR_OVERHEAD;
         let fits = spreads && protection.loss > 0.0 && manifest.len() <= room * MAX_COVERED;
         let bare = Protection { loss: 0.0, max_packet: room };
@@ -81,7 +89,7 @@ impl Sharder {
     pub(crate) fn cut(
         &mut self,
         content: &[u8],
-        label: (Cargo, BlockName, u8),
+        label: Label,
         protection: Protection,
         out: &mut Vec<u8>,
         report: impl FnMut(Range<usize>),
@@ -105,14 +113,14 @@ impl Sharder {
             [preamble, parity].iter().for_each(|part| self.shards.extend_from_slice(part))
         };
         parity_of(symbols, count, &mut self.work, keep).map_err(|_| Error::Signing)?;
-        let (cargo, manifest_len) = (Cargo::Repair, self.shards.len());
-        let layout = Layout { cargo, name, key_hint, manifest_len, data: count, total: count };
+        let (kind, content_len) = (ShardKind::Repair, self.shards.len());
+        let layout = Layout { kind, name, key_hint, content_len, data: count, total: count };
         let (mut out, mut ranges) = (Vec::new(), Vec::new());
         self.write(&layout, &mut out, |range| ranges.push(range));
         Ok(ranges.into_iter().map(|range| out[range].into()).collect())
     }
 
-    /// Gives each of the contents in `self.shards` its header and path, and returns their root.
+    /// Gives each shard in `self.shards` its header and path, and returns their root.
     fn write(
         &mut self,
         layout: &Layout,
@@ -140,9 +148,9 @@ impl Sharder {
         root
     }
 
-    fn encode(&mut self, manifest: &[u8], layout: &Layout) -> Result<(), reed_solomon_simd::Error> {
+    fn encode(&mut self, content: &[u8], layout: &Layout) -> Result<(), reed_solomon_simd::Error> {
         let (len, parity) = (layout.shard_len(), layout.total - layout.data);
-        manifest.clone_into(&mut self.shards);
+        content.clone_into(&mut self.shards);
         self.shards.resize(layout.total * len, 0);
         let (data, rest) = self.shards.split_at_mut(layout.data * len);
         let mut places = rest.chunks_mut(len);
@@ -158,16 +166,16 @@ pub(crate) fn can_protect(shards: usize, loss: f64) -> bool {
 }
 
 fn layout_for(
-    manifest_len: usize,
-    (cargo, name, key_hint): (Cargo, BlockName, u8),
+    content_len: usize,
+    Label { kind, name, key_hint }: Label,
     Protection { loss, max_packet }: Protection,
 ) -> Layout {
     let room = max_packet.min(MAX_SHARD_PACKET) - HEADER_LEN;
     // More shards lengthen the paths, which may take yet more shards.
-    let mut layout = Layout { cargo, name, key_hint, manifest_len, data: 1, total: 1 };
+    let mut layout = Layout { kind, name, key_hint, content_len, data: 1, total: 1 };
     loop {
         layout.total = layout.data + parity_for(layout.data, loss);
-        let data = manifest_len.div_ceil((room - layout.shape().path_len(0)) & !1);
+        let data = content_len.div_ceil((room - layout.shape().path_len(0)) & !1);
         if data <= layout.data {
             return layout;
         }
@@ -175,7 +183,7 @@ fn layout_for(
     }
 }
 
-/// Gives `keep` each of `count` parity symbols over `data`, which are equally long.
+/// Gives `keep` each of `count` parity symbols over the equally long symbols of `data`.
 fn parity_of(
     mut data: std::slice::Chunks<'_, u8>,
     count: usize,
@@ -192,10 +200,11 @@ fn parity_of(
     Ok(())
 }
 
-/// Gives `keep` each data symbol that is not among `known`, with its index. There are `data` of
-/// those in all, and the indices of the `parity` symbols count on from there.
+/// Gives `keep` each of the `data` symbols that is not among `known`, with its index. The indices
+/// of the `parity` symbols follow those of the data symbols.
 pub(crate) fn decode<'a>(
-    (data, parity): (usize, usize),
+    data: usize,
+    parity: usize,
     len: usize,
     known: impl Iterator<Item = (usize, &'a [u8])>,
     keep: impl FnMut((usize, &[u8])),
@@ -211,7 +220,7 @@ pub(crate) fn decode<'a>(
     Some(())
 }
 
-/// The fewest parity shards with which a manifest survives independent loss at this rate.
+/// The fewest parity shards with which `data` shards survive independent loss at this rate.
 pub(crate) fn parity_for(data: usize, loss: f64) -> usize {
     // The chance that the last shard needed comes after exactly `parity` losses (a negative
     // binomial), kept as a logarithm because it starts out too small for a float.
@@ -224,31 +233,31 @@ pub(crate) fn parity_for(data: usize, loss: f64) -> usize {
     (0..Layout::most_parity(data)).find(enough).unwrap_or(Layout::most_parity(data))
 }
 
-/// Whether restoring a manifest from shards of these indices takes the decoder.
+/// Whether restoring the content from the shards with these indices needs the decoder.
 pub(crate) fn needs_decoding(layout: &Layout, indices: &[u16]) -> bool {
     // With one data shard, all parity equals it.
     layout.data > 1 && indices.iter().any(|&index| usize::from(index) >= layout.data)
 }
 
-/// Restores a manifest from `layout.data` distinct shards, which lie side by side in `shards`.
+/// Restores the content from `layout.data` distinct shards, which lie side by side in `shards`.
 pub(crate) fn restore(
     layout: &Layout,
     indices: &[u16],
     shards: &[u8],
-    manifest: &mut Vec<u8>,
+    content: &mut Vec<u8>,
 ) -> Option<()> {
     let len = layout.shard_len();
     let shards = indices.iter().map(|&index| usize::from(index)).zip(shards.chunks(len));
-    manifest.resize(layout.data * len, 0);
+    content.resize(layout.data * len, 0);
     let mut place =
-        |(index, bytes): (usize, &[u8])| manifest[index * len..][..len].copy_from_slice(bytes);
+        |(index, bytes): (usize, &[u8])| content[index * len..][..len].copy_from_slice(bytes);
     if needs_decoding(layout, indices) {
         shards.clone().filter(|(index, _)| *index < layout.data).for_each(&mut place);
-        decode((layout.data, layout.total - layout.data), len, shards, place)?;
+        decode(layout.data, layout.total - layout.data, len, shards, place)?;
     } else {
         shards.for_each(|(index, bytes)| place((index % layout.data, bytes)));
     }
-    manifest.truncate(layout.manifest_len);
+    content.truncate(layout.content_len);
     Some(())
 }
 

@@ -8,7 +8,7 @@ use sigcast_core::hash::Digest;
 use sigcast_core::manifest::Manifest;
 use sigcast_core::packet::Packet;
 use sigcast_core::packet::run::{Mark, Position, RunId};
-use sigcast_core::shard::{Cargo, Shard};
+use sigcast_core::shard::{Shard, ShardKind};
 use sigcast_core::{Stream, Timestamp};
 
 use crate::flow::detached::{Digests, ManifestReader};
@@ -72,7 +72,7 @@ impl Resumption {
     pub fn offer(&mut self, datagram: &[u8], streams: &[Stream]) {
         match (Packet::parse(datagram), Shard::parse(datagram)) {
             (Ok(packet), _) => self.note_packet(&packet, datagram, streams),
-            (_, Ok(shard)) if shard.cargo() == Cargo::Announcement => {
+            (_, Ok(shard)) if shard.kind() == ShardKind::Announcement => {
                 self.announcements.push_back(datagram.into());
                 if self.announcements.len() > MAX_ANNOUNCEMENTS {
                     self.announcements.pop_front();

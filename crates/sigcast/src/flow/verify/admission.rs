@@ -1,4 +1,4 @@
-//! What follows once a payload is known to be authentic: replay, loss, pieces and the totals.
+//! Accounts for what is authentic or rejected: loss, continuity, pieces, seals and the totals.
 
 use sigcast_core::packet::run::Mark;
 use sigcast_core::{KeyId, Rejection, Stream};
@@ -54,7 +54,7 @@ impl Admission {
         Verdict::Duplicate
     }
 
-    /// The verdict of a shard that was `read`, or refused.
+    /// Counts a shard as read or refused, and returns its verdict.
     pub(crate) fn note_shard(&mut self, read: Result<(), Rejection>) -> Verdict<'static> {
         if let Err(reason) = read {
             return self.reject(reason);
@@ -63,7 +63,7 @@ impl Admission {
         Verdict::Shard
     }
 
-    /// Recounts shards that a verified manifest has since shown to be none of its own.
+    /// Recounts shards as bad signatures, once a verified manifest has shown them to be altered.
     pub(crate) fn note_altered_shards(&mut self, count: u64) {
         self.counters.shards -= count;
         self.counters.rejected[Rejection::BadSignature as usize] += count;
@@ -90,13 +90,13 @@ impl Admission {
         self.continuity.iter_mut().for_each(|check| check.note_flaw(stream, flaw));
     }
 
-    /// A verified manifest has listed a payload that never came.
+    /// Notes a payload that a verified manifest has listed, and that never came.
     pub(crate) fn note_absent(&mut self, key: &KeyId, stream: &Stream, stamp: &Stamp) {
         self.loss.note_absent(key, stream, stamp);
         self.continuity.iter_mut().for_each(|check| check.note_absent(stream, stamp.sequence));
     }
 
-    /// Only for a mark that is authentic and new.
+    /// Notes a mark, which must be authentic and new.
     pub(crate) fn note_mark(&mut self, key: &KeyId, stream: &Stream, stamp: &Stamp, mark: Mark) {
         self.note_time(&Stamp { is_last: mark == Mark::End, ..*stamp });
         if let Some(check) = &mut self.continuity {
@@ -105,7 +105,7 @@ impl Admission {
         }
     }
 
-    /// Only for a whole payload that is authentic, permitted and new.
+    /// Delivers a whole payload, which must be authentic, permitted and new.
     #[inline]
     pub(crate) fn deliver<'a>(
         &mut self,

@@ -14,7 +14,7 @@ pub struct Arrival<'a> {
     pub(crate) tag: u64,
     pub(crate) stream: Stream,
     or_unnamed: bool,
-    /// A port's offset, or zero.
+    /// The offset of a companion port whose stream is also accepted, or zero.
     companion: u8,
     further: &'a [Stream],
     pub(crate) is_line: bool,
@@ -37,7 +37,7 @@ impl<'a> Arrival<'a> {
         }
     }
 
-    /// Accepts the unnamed stream as well, as a recording needs that may hold either.
+    /// Accepts the unnamed stream as well, for a recording that may hold either stream.
     #[inline]
     pub fn or_unnamed(self) -> Self {
         Self { or_unnamed: true, ..self }
@@ -62,20 +62,20 @@ impl<'a> Arrival<'a> {
         Self { is_line: true, ..self }
     }
 
-    /// Tells senders apart, so that junk from one does not use up the signature checks of another.
-    /// [`Senders`](crate::Senders) makes both numbers of an address. They play no part in what is authentic.
+    /// Names the sender, so that one sender's junk does not use up another's signature checks.
+    /// [`Senders`](crate::Senders) makes both numbers from an address. They authenticate nothing.
     #[inline]
     pub fn sender(self, host: u64, port: u16) -> Self {
         Self { sender: (host, port), ..self }
     }
 
-    /// The number by which a verifier names this datagram, where its verdict can come late.
+    /// Sets the number by which a verifier names this datagram, whose verdict may come late.
     #[inline]
     pub fn tag(self, tag: u64) -> Self {
         Self { tag, ..self }
     }
 
-    /// The same arrival of other bytes, without its further streams.
+    /// This arrival with another datagram, and without its further streams.
     pub(crate) fn of<'b>(&self, datagram: &'b [u8]) -> Arrival<'b> {
         let Self { time, sender, tag, stream, or_unnamed, companion, is_line, .. } = *self;
         Arrival {
@@ -95,7 +95,7 @@ impl<'a> Arrival<'a> {
         self.further
     }
 
-    /// The accepted streams beside its own.
+    /// The accepted streams other than the arrival's own.
     #[inline]
     pub(crate) fn other_streams(&self) -> impl Iterator<Item = Stream> {
         let companion = (self.companion > 0).then(|| Stream::companion(self.companion.into()));

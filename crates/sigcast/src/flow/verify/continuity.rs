@@ -1,4 +1,4 @@
-//! Whether a recording is whole: every payload of each run is there, once and in order, up to an end mark.
+//! Checks that a recording has every payload of each run, once and in order, up to an end mark.
 
 use std::ops::Range;
 
@@ -8,11 +8,11 @@ use sigcast_core::{KeyId, Stream};
 
 use super::stamp::Stamp;
 
-/// Further gaps and flaws are only counted.
+/// Gaps and flaws beyond these limits are only counted.
 const MAX_GAPS: usize = 256;
 const MAX_FLAWS: usize = 16;
 
-/// What is known of whether a recording is whole, once all of it has been verified.
+/// Whether a recording is whole, as far as is known once all of it has been verified.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Continuity {
     missing: u64,
@@ -22,31 +22,31 @@ pub struct Continuity {
     flaws: Vec<(Stream, Flaw)>,
 }
 
-/// One way in which a stream's recording is not whole. Payloads are named by their sequence numbers.
+/// One way in which a stream's recording is not whole. Sequence numbers name the payloads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Flaw {
-    /// Payloads that follow each other are missing.
+    /// Consecutive payloads are missing.
     Missing {
-        /// The first of them.
+        /// The first missing payload.
         first: u32,
-        /// How many they are.
+        /// How many payloads are missing.
         count: u64,
     },
     /// A payload comes after one that was signed later.
     OutOfOrder {
-        /// The one that was signed earlier.
+        /// The payload that was signed earlier.
         sequence: u32,
-        /// The one that it comes after.
+        /// The payload that was signed later, and came first.
         after: u32,
     },
-    /// A payload of a detached flow comes far ahead of its manifest's others.
+    /// A payload of a detached flow comes far ahead of the other payloads of its manifest.
     Early(u32),
     /// A run goes on with this payload after another run has broken into it.
     Interleaved(u32),
     /// A payload of a detached flow is there more often than it was signed.
     Surplus,
-    /// A run has no end mark after this payload. It is still being written, or has been cut.
+    /// A run has no end mark after this payload. The file is still being written, or has been cut.
     Unfinished(u32),
 }
 
@@ -93,15 +93,15 @@ impl Continuity {
     }
 }
 
-/// Follows all that is authentic. Its memory grows with the streams and the runs.
+/// Follows every authentic packet. Its memory grows with the number of streams and runs.
 #[derive(Default)]
 pub(crate) struct ContinuityCheck {
     positions: HashMap<Stream, usize>,
-    /// In order of appearance.
+    /// One track for each stream, in order of appearance.
     tracks: Vec<Track>,
     last_track: usize,
     blocks: HashMap<(KeyId, RunId), Blocks>,
-    /// What is wrong whatever comes later.
+    /// The flaws that no later packet can mend.
     found: Continuity,
 }
 
@@ -111,17 +111,17 @@ struct Track {
     runs: Vec<Run>,
     /// The run of the latest payload.
     current: Option<usize>,
-    /// A verifier of one stream also sees the marks of the others in a shared manifest.
+    /// False if only marks came, as a shared manifest also has the marks of other streams.
     is_received: bool,
     /// Listings that no payload has used: the first one's sequence number, and how many.
     absent: Option<(u32, u64)>,
 }
 
-/// Sequence numbers are widened here, so that they do not wrap.
+/// One stream's part of a run. Sequence numbers are widened here, so that they do not wrap.
 struct Run {
     key: KeyId,
     id: Option<RunId>,
-    /// From the least that came to after the greatest.
+    /// The sequence numbers from the least that came to just after the greatest.
     span: Option<Range<i64>>,
     previous: i64,
     count: u64,
@@ -130,10 +130,10 @@ struct Run {
     end_mark: Option<u32>,
 }
 
-/// A run's packets in all its streams. If every one is there, the run's end is each stream's end.
+/// A run's blocks in all streams. If no packet is missing, the run's end is each stream's end.
 struct Blocks {
     numbers: Range<i64>,
-    /// Blocks whose first packet came, and how many packets those have.
+    /// How many blocks' first packets came. `expected` counts all packets of those blocks.
     begun: u64,
     expected: u64,
     packets: u64,
@@ -174,18 +174,18 @@ impl ContinuityCheck {
             self.found.add(stream, Flaw::OutOfOrder { sequence, after });
         }
         if stamp.is_last {
-            run.mark(Mark::End, sequence.wrapping_add(1));
+            run.note_mark(Mark::End, sequence.wrapping_add(1));
         }
     }
 
-    /// A detached flow's marks come in step with its manifests, and not with its payloads.
+    /// Notes a mark. A detached flow's marks come with its manifests, and not among its payloads.
     pub(crate) fn note_mark(&mut self, key: &KeyId, stream: &Stream, stamp: &Stamp, mark: Mark) {
         let at = self.track_of(stream);
         let at_run = self.tracks[at].run_of(key, stamp);
-        self.tracks[at].runs[at_run].mark(mark, stamp.sequence);
+        self.tracks[at].runs[at_run].note_mark(mark, stamp.sequence);
     }
 
-    /// A stream must be whole even where only its marks are left.
+    /// Notes that a stream is received here, so it must be whole even if only its marks are left.
     pub(crate) fn note_received(&mut self, stream: &Stream) {
         let at = self.track_of(stream);
         self.tracks[at].is_received = true;
@@ -209,7 +209,7 @@ impl ContinuityCheck {
                 let blocks = run.id.and_then(|id| self.blocks.get(&(run.key, id)));
                 run.judge(&track.stream, blocks.is_some_and(Blocks::are_whole), &mut found);
             }
-            // Most were counted as gaps. The rest lie where no payload or mark bounds them.
+            // Most absent payloads were counted as gaps. No payload or mark bounds the others.
             if let Some((first, count)) = track.absent.filter(|_| found.missing == before) {
                 found.add(&track.stream, Flaw::Missing { first, count });
             }
@@ -239,7 +239,7 @@ impl ContinuityCheck {
 }
 
 impl Track {
-    /// Version 1 names no run, so there one begins wherever the numbers start again.
+    /// Finds or starts a stamp's run. Version 1 names none, so a run begins at each number zero.
     fn run_of(&mut self, key: &KeyId, stamp: &Stamp) -> usize {
         let id = stamp.position.map(|position| position.run);
         let goes_on = |&at: &usize| {
@@ -261,7 +261,7 @@ impl Run {
         Self { key, id, span, previous: 0, count: 0, gaps: Vec::new(), start_mark, end_mark }
     }
 
-    /// Returns whether it comes in order.
+    /// Adds a payload, and returns whether it comes in order.
     fn add(&mut self, sequence: u32) -> bool {
         self.count += 1;
         let Some(span) = self.span.clone() else {
@@ -291,8 +291,8 @@ impl Run {
         }
     }
 
-    /// The earliest start and the latest end count.
-    fn mark(&mut self, mark: Mark, sequence: u32) {
+    /// Keeps the earliest start mark and the latest end mark.
+    fn note_mark(&mut self, mark: Mark, sequence: u32) {
         let is_before = |other: u32| (sequence.wrapping_sub(other) as i32) < 0;
         match mark {
             Mark::Start if self.start_mark.is_none_or(is_before) => {

@@ -6,14 +6,14 @@ use std::ops::RangeInclusive;
 use sigcast_core::packet::wire::BlockFields;
 use sigcast_core::{KeyId, Rejection, Stream, Timestamp};
 
-use super::options::{Condition, VerifierOptions};
+use super::options::{ArrivalWindow, VerifierOptions};
 use super::replay::ReplayWindow;
 use crate::key::{PublicKey, VerifyingKey};
 use crate::{Error, OptionError};
 
 /// A key to trust, perhaps only for some streams, or for what it signs between two dates.
 ///
-/// The dates are held against the time that a packet claims. They bind a stolen key only where
+/// The dates are compared with the time that a packet claims. They limit a stolen key only where
 /// packets must also be fresh.
 #[derive(Clone, Debug)]
 #[must_use]
@@ -52,7 +52,7 @@ impl Trust {
         Self { grant: Grant { streams, ..self.grant }, ..self }
     }
 
-    /// The key.
+    /// The trusted key.
     pub fn key(&self) -> &PublicKey {
         &self.key
     }
@@ -77,7 +77,7 @@ impl KeyCounters {
         self.delivered
     }
 
-    /// What the key has signed for a stream for which it is not trusted.
+    /// How many authentic packets or listings were for a stream that the key is not trusted for.
     pub fn forbidden(&self) -> u64 {
         self.forbidden
     }
@@ -86,12 +86,12 @@ impl KeyCounters {
 pub(crate) struct TrustedKey {
     pub(crate) key: VerifyingKey,
     pub(crate) id: KeyId,
-    /// Empty once the key is no longer trusted.
+    /// What the key is trusted for. The list is empty once the key is withdrawn.
     grants: Vec<Grant>,
-    condition: Option<Condition>,
+    arrival_window: Option<ArrivalWindow>,
     /// Each key has its own window, so that one signer cannot raise the floor under another.
     pub(crate) replay: ReplayWindow,
-    /// The caller's floor alone. The window's also rises as it forgets.
+    /// The floor that the caller set. The window's own floor also rises as the window forgets.
     pub(crate) floor: Option<Timestamp>,
     /// The signing times that an earlier process may have delivered.
     before_restart: Vec<RangeInclusive<Timestamp>>,
@@ -102,7 +102,7 @@ impl TrustedKey {
     /// Whether a forward-secure key's packet came while its period's key was safe.
     #[inline]
     pub(crate) fn is_timely(&self, signed_at: Timestamp, arrived: Timestamp) -> bool {
-        self.condition.is_none_or(|condition| condition.holds(signed_at, arrived))
+        self.arrival_window.is_none_or(|arrival_window| arrival_window.holds(signed_at, arrived))
     }
 
     /// Whether the key needs an announcement that has not come, to check this block.
@@ -120,7 +120,7 @@ impl TrustedKey {
         }
     }
 
-    /// Like [`Self::check`] for something authentic, whose stream is therefore known.
+    /// Like [`Self::check`], and also checks the stream of something that is authentic.
     #[inline]
     pub(crate) fn permits(
         &mut self,
@@ -144,8 +144,8 @@ impl TrustedKey {
     }
 }
 
-/// A key keeps its position for good, so caches can name it by that. One that is withdrawn keeps
-/// its replay floor, in case it comes back.
+/// The trusted keys. Each keeps its position for good, so caches can name a key by position. A
+/// withdrawn key keeps its replay floor, in case it comes back.
 pub(crate) struct Keyring {
     keys: Vec<TrustedKey>,
     /// Callers' floors for keys that have not been trusted yet.
@@ -161,21 +161,25 @@ impl Keyring {
 
     pub(crate) fn replace(&mut self, keys: Vec<Trust>) -> Result<(), Error> {
         let at_depth = |Trust { key, grant }| {
-            Ok((self.options.condition(key.schedule())?, self.options.depth.apply(key)?, grant))
+            Ok((
+                self.options.arrival_window(key.schedule())?,
+                self.options.depth.apply(key)?,
+                grant,
+            ))
         };
         let keys = keys.into_iter().map(at_depth).collect::<Result<Vec<_>, Error>>()?;
         if keys.is_empty() {
             return Err(OptionError::NoKeys.into());
         }
         self.keys.iter_mut().for_each(|trusted| trusted.grants.clear());
-        for (condition, key, grant) in keys {
+        for (arrival_window, key, grant) in keys {
             match self.find(key.id()) {
                 Some(trusted) => trusted.grants.push(grant),
                 None => self.keys.push(TrustedKey {
                     id: key.id(),
                     key,
                     grants: vec![grant],
-                    condition,
+                    arrival_window,
                     replay: ReplayWindow::new(&self.options),
                     floor: None,
                     before_restart: Vec::new(),
@@ -237,7 +241,7 @@ impl Keyring {
             .filter(move |key| key.id.hint() == hint && key.check(signed_at).is_ok())
     }
 
-    /// Those of the block's hinted keys that can check it now, since they await no announcement.
+    /// The positions of the block's hinted keys that await no announcement, and so can check it.
     pub(crate) fn able_to_check(&self, block: &BlockFields) -> impl Iterator<Item = usize> {
         self.hinted(block.key_hint, block.name.id).filter(|&key| !self[key].awaits(block))
     }

@@ -1,8 +1,8 @@
 //! Counts the sequence numbers missing between those that came.
 //!
-//! A signer starts from zero in each run. Within one run, numbers and signing times rise together;
-//! a packet that fits no known run in that way starts a new one, and counts as no loss. Version 1
-//! names no run, so there the likeliest is taken.
+//! A signer starts from zero in each run, and within a run numbers and signing times rise together.
+//! A packet that fits no known run in that way starts a new run, and counts as no loss. Version 1
+//! names no run, so there the likeliest run is taken.
 
 use std::time::Duration;
 
@@ -12,20 +12,20 @@ use sigcast_core::{KeyId, Stream, Timestamp};
 
 use super::stamp::Stamp;
 
-/// A stream that has been pushed out starts afresh, and only loss across that moment is missed.
+/// A stream that this limit pushes out starts afresh. Only loss across that moment is missed.
 const MAX_STREAMS: usize = 16_384;
-/// Enough for stragglers from before a restart, and for a standby signer.
+/// This many runs cover late packets from before a restart, and a standby signer.
 const RECENT_RUNS: usize = 4;
-/// A file's unused listings are counted long after their run.
+/// A file keeps more runs, since its unused listings are counted long after their run.
 const RUNS_OF_A_FILE: usize = 1024;
 
-/// A new run's numbers pass the old run's last. The old one is taken to go on, as a standby signer's
-/// would, only if that saves assuming the loss of this many.
+/// When a new run's numbers pass an old run's last, a packet fits both. The old run is taken to go
+/// on, as a standby signer's would, only if that avoids assuming this many losses.
 const REVIVAL_COST: u32 = 4096;
-/// The same for its very next number, at which a burst of loss in the new run can also end.
+/// The cost for the old run's very next number, where a burst of loss in the new run can end too.
 const NEXT_NUMBER_COST: u32 = 64;
-/// Until the new run has gone on alone for this long, the next number is free: two signers that
-/// start together have numbers close to each other's.
+/// Until the new run has gone on alone for this long, the old run's next number costs nothing: two
+/// signers that start together have numbers close to each other's.
 const STANDBY_SILENCE: Duration = Duration::from_secs(1);
 
 pub(crate) struct LossCounter {
@@ -39,7 +39,7 @@ type Name = (u64, u64);
 
 struct Track {
     runs: Vec<Run>,
-    /// In all its runs, forgotten ones too.
+    /// The numbers missing in all of the stream's runs, including forgotten runs.
     missing: u64,
 }
 

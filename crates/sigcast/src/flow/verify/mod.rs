@@ -1,5 +1,5 @@
-//! Verifying. Inline, detached and forward-secure flows share what is here: the trusted keys, the
-//! flood budget, and the admission of what is authentic. `inline` takes a packet through its stages.
+//! The verifier's shared parts: the trusted keys, the flood budget, and the admission of what is
+//! authentic. Every kind of flow uses them. `inline` takes a packet through its stages.
 
 mod admission;
 mod arrival;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use sigcast_core::Rejection;
-use sigcast_core::shard::{Cargo, Shard};
+use sigcast_core::shard::{Shard, ShardKind};
 
 use super::arrival::Arrival;
 use super::state::VerifierState;
@@ -11,16 +11,16 @@ use crate::budget::Outcome;
 use crate::flow::forward::{ANNOUNCED_AHEAD, Seal};
 
 impl VerifierState {
-    /// Takes one shard of an announcement or a seal. Returns whether a period's key has become known.
+    /// Takes a shard of an announcement or a seal. Returns whether a period's key has become known.
     pub(crate) fn read_notice(
         &mut self,
         shard: &Shard<'_>,
         arrival: &Arrival<'_>,
     ) -> Result<bool, Rejection> {
         let (time, hint) = (shard.signed_at(), shard.key_hint());
-        let is_seal = shard.cargo() == Cargo::Seal;
+        let is_seal = shard.kind() == ShardKind::Seal;
         self.keys.first_hinted(hint, time)?;
-        // An announcement may come before its period. Old ones could otherwise push out the present one.
+        // An announcement may come early. Old ones are refused, or they could push out the present.
         let later =
             arrival.time.saturating_add(if is_seal { Duration::ZERO } else { ANNOUNCED_AHEAD });
         let is_timely =

@@ -20,15 +20,15 @@ pub struct VerifierOptions {
     max_skew: Duration,
 }
 
-/// ForwardDiffSig's security condition, corrected to count from a period's end.
+/// When a period's packets may arrive: ForwardDiffSig's condition, counted from the period's end.
 #[derive(Clone, Copy)]
-pub(crate) struct Condition {
+pub(crate) struct ArrivalWindow {
     schedule: Schedule,
     delay: Duration,
     skew: Duration,
 }
 
-impl Condition {
+impl ArrivalWindow {
     pub(crate) fn holds(&self, signed_at: Timestamp, arrived: Timestamp) -> bool {
         let Self { schedule, delay, skew } = *self;
         schedule.period_at(signed_at).is_some_and(|period| {
@@ -92,28 +92,29 @@ impl VerifierOptions {
         Self { max_age: None, hold: None, throttle: false, checks_continuity: true, ..Self::new() }
     }
 
-    /// Whether to keep track of what [`continuity`](crate::flow::Receiver::continuity) tells. A verifier
-    /// of a file does. That takes memory for each stream and run.
+    /// Whether to track what [`continuity`](crate::flow::Receiver::continuity) reports. A verifier
+    /// of a file does so by default. Tracking takes memory for each stream and run.
     pub fn checks_continuity(self, checks_continuity: bool) -> Self {
         Self { checks_continuity, ..self }
     }
 
-    /// Packets signed further than this before or after their arrival are stale.
+    /// Sets how far from its arrival a packet's signing time may lie before the packet is stale.
     pub fn max_age(self, max_age: Option<Duration>) -> Self {
         Self { max_age, ..self }
     }
 
     /// How far this clock may be from a forward-secure signer's. The default is 10 s.
     ///
-    /// Where packets must be fresh, they must also meet the paper's security condition: they
-    /// arrive within their period, widened by this at both ends and by the maximum age at its end.
-    /// A key is refused if that window outlasts its [safe time](crate::key::Schedule::safe_time).
+    /// Where packets must be fresh, they must also meet ForwardDiffSig's security condition: they
+    /// arrive within their period, widened by this skew at both ends and by the maximum age at its
+    /// end. A key is refused if that window outlasts its [safe
+    /// time](crate::key::Schedule::safe_time).
     pub fn max_skew(self, max_skew: Duration) -> Self {
         Self { max_skew, ..self }
     }
 
-    /// How long a payload waits for its manifest or announcement. Even with `None`, it is given
-    /// up once 16,384 others or 12 MiB are waiting, or 65,536 have come after it.
+    /// How long a payload waits for its manifest or announcement. Even with `None`, a payload is
+    /// given up once 16,384 others or 12 MiB are waiting, or 65,536 have come after it.
     pub fn hold(self, hold: Option<Duration>) -> Self {
         Self { hold, ..self }
     }
@@ -128,7 +129,10 @@ impl VerifierOptions {
     }
 
     /// When packets of a key with this schedule may arrive, if that is limited.
-    pub(crate) fn condition(&self, schedule: Option<Schedule>) -> Result<Option<Condition>, Error> {
+    pub(crate) fn arrival_window(
+        &self,
+        schedule: Option<Schedule>,
+    ) -> Result<Option<ArrivalWindow>, Error> {
         let Some((schedule, delay)) = schedule.zip(self.max_age) else { return Ok(None) };
         let window = [ANNOUNCED_AHEAD, delay, self.max_skew, self.max_skew]
             .into_iter()
@@ -136,10 +140,10 @@ impl VerifierOptions {
         if window >= schedule.safe_time() {
             return Err(OptionError::OutlastsKey { window, safe_time: schedule.safe_time() }.into());
         }
-        Ok(Some(Condition { schedule, delay, skew: self.max_skew }))
+        Ok(Some(ArrivalWindow { schedule, delay, skew: self.max_skew }))
     }
 
-    /// Once something dated `fresh` has been accepted, all that is dated before this is stale.
+    /// The time before which everything is stale, once something dated `fresh` has been accepted.
     pub(crate) fn stale_before(&self, fresh: Timestamp) -> Timestamp {
         fresh.saturating_sub(self.max_age.map_or(Duration::MAX, |age| age.saturating_mul(2)))
     }

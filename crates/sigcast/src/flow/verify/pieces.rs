@@ -9,12 +9,12 @@ use sigcast_core::{KeyId, Stream, Timestamp};
 /// Past either bound the oldest unfinished payload is given up.
 const MAX_UNFINISHED: usize = 4096;
 const MAX_BYTES: usize = 8 << 20;
-/// The latest are kept whatever their age, since a payload's rest may be in a block that is still open.
+/// This many payloads never expire, since a payload's rest may be in a block that is still open.
 const NEVER_EXPIRED: usize = 64;
 /// Only buffers that a UDP datagram could fill are kept for reuse.
 const MAX_SPARE: usize = 16;
 const MAX_SPARE_BYTES: usize = 128 << 10;
-/// Buffers grow in these steps. One that moves to gain a few bytes leaves a gap that no later one fits.
+/// Buffers grow in these steps. A buffer moved for a few bytes leaves a gap that no other fits.
 const BUFFER_STEP: usize = 512;
 
 /// Everything that the pieces of one payload share.
@@ -48,16 +48,16 @@ type Part = (u16, Range<u32>, Timestamp);
 
 #[derive(Default)]
 struct Partial {
-    /// In order of arrival.
+    /// The pieces' bytes, in order of arrival.
     bytes: Vec<u8>,
-    /// In order of index.
+    /// The pieces, in order of index.
     pieces: Vec<Part>,
     /// The time of the block of the piece that came last.
     latest: Timestamp,
 }
 
 impl Reassembly {
-    /// Payloads given up or still unfinished.
+    /// How many payloads were given up or are still unfinished.
     pub(crate) fn incomplete(&self) -> u64 {
         self.given_up + self.unfinished.len() as u64
     }
@@ -76,11 +76,12 @@ impl Reassembly {
         }
     }
 
-    /// If this piece completes the payload, returns that and the times of its blocks, in rising order.
+    /// Adds a piece. If that completes the payload, returns it with its blocks' times in order.
     pub(crate) fn add(
         &mut self,
         name: PayloadName,
-        place: (u16, Timestamp),
+        index: u16,
+        time: Timestamp,
         part: &[u8],
     ) -> Option<(&[u8], &[Timestamp])> {
         let mut partial = match self.unfinished.remove(&name) {
@@ -90,7 +91,7 @@ impl Reassembly {
             }
             None => self.spare.pop().unwrap_or_default().with_room_for(name.count, part.len()),
         };
-        partial.add(place, part);
+        partial.add(index, time, part);
         if partial.pieces.len() == usize::from(name.count) {
             self.whole.clear();
             for (_, range, _) in &partial.pieces {
@@ -131,9 +132,9 @@ impl Reassembly {
 }
 
 impl Partial {
-    /// All at once: buffers that grow by doubling, and then wait for a lost piece, fragment the heap.
+    /// Reserves all room at once: buffers that double and then wait for a piece fragment the heap.
     fn with_room_for(mut self, count: u16, piece_len: usize) -> Self {
-        // Rounded up and then doubled, it is still small enough to be kept.
+        // A buffer of this size, rounded up and then doubled, is still small enough to be kept.
         let most = MAX_SPARE_BYTES / 2 - BUFFER_STEP;
         let count = usize::from(count).min(most / (piece_len + size_of::<Part>()));
         self.bytes.reserve_exact((count * piece_len).next_multiple_of(BUFFER_STEP));
@@ -142,7 +143,7 @@ impl Partial {
     }
 
     /// Ignores what only a faulty signer sends: an index twice, or more than a payload can hold.
-    fn add(&mut self, (index, time): (u16, Timestamp), part: &[u8]) {
+    fn add(&mut self, index: u16, time: Timestamp, part: &[u8]) {
         let (start, end) = (self.bytes.len(), self.bytes.len() + part.len());
         if let Err(at) = self.pieces.binary_search_by_key(&index, |(index, ..)| *index)
             && end <= MAX_PAYLOAD
@@ -175,14 +176,14 @@ mod tests {
         let second = |number: u32| Timestamp::from_micros(u64::from(number) * 1_000_000);
         for sequence in 20..1000 {
             reassembly.expire(second(sequence - 20));
-            assert!(reassembly.add(name(sequence), (0, second(sequence)), b"half").is_none());
+            assert!(reassembly.add(name(sequence), 0, second(sequence), b"half").is_none());
         }
         assert_eq!(
             (reassembly.unfinished.len(), reassembly.incomplete()),
             (NEVER_EXPIRED + 1, 980)
         );
         reassembly.expire(second(5000));
-        assert!(reassembly.add(name(999), (1, second(5020)), b"rest").is_some());
+        assert!(reassembly.add(name(999), 1, second(5020), b"rest").is_some());
     }
 
     #[test]
@@ -200,7 +201,7 @@ mod tests {
             let pieces = datagram.chunks(piece_len);
             let mut partial = Partial::default().with_room_for(pieces.len() as u16, piece_len);
             for (index, piece) in (0..).zip(pieces) {
-                partial.add((index, Timestamp::from_micros(0)), piece);
+                partial.add(index, Timestamp::from_micros(0), piece);
             }
             assert!(partial.heap_bytes() <= MAX_SPARE_BYTES, "pieces of {piece_len}");
         }

@@ -8,11 +8,11 @@ use sigcast_core::packet::wire::Header;
 pub(crate) struct Stamp {
     pub(crate) signed_at: Timestamp,
     pub(crate) sequence: u32,
-    /// It is the last of the block that ends the flow.
+    /// The payload is the last of the block that ends the flow.
     pub(crate) is_last: bool,
-    /// Of its block. Version 1 has none.
+    /// The block's position in its run. Version 1 has none.
     pub(crate) position: Option<Position>,
-    /// Its place in its block, and the block's size.
+    /// The payload's index in its block. `count` is the block's size.
     pub(crate) index: u32,
     pub(crate) count: u32,
 }

@@ -44,7 +44,7 @@ impl VerifierState {
         self.budget.pay(arrival.sender, arrival.time).ok_or(Rejection::Throttled)
     }
 
-    /// Notes a block or manifest whose signature on `message` has passed, for the seal that must list it.
+    /// Notes a block or manifest with a valid signature on `message`, which a seal must list.
     pub(crate) fn note_signed(&mut self, key: usize, signed_at: Timestamp, message: &[u8]) {
         let signer = &self.keys[key];
         if signer.key.sealer().is_some() {

@@ -1,4 +1,4 @@
-//! What becomes of a datagram, and the running count of that.
+//! The verdict that each datagram gets, and the counters of those verdicts.
 
 use sigcast_core::{KeyId, Rejection, Stream, Timestamp};
 
@@ -14,15 +14,16 @@ pub enum Verdict<'a> {
     Piece,
     /// An authentic copy of what has been accepted before. Nothing is delivered again.
     Duplicate,
-    /// It lacks its manifest, or its period's announcement, so far. Another verdict will follow.
+    /// The datagram waits for its manifest or its period's announcement. Another verdict follows.
     Waiting,
     /// A datagram of a manifest, an announcement or a seal, taken in or not needed.
     Shard,
-    /// It could not be verified, and has changed nothing that would stop the genuine packet.
+    /// The datagram is not verified, and has changed nothing that would stop the genuine packet.
     Rejected(Rejection),
-    /// An authentic [`Mark`](super::Mark) of a stream's start or end. It has no payload.
+    /// An authentic [`Mark`](crate::flow::Mark) of a stream's start or end. It has no payload.
     Mark,
-    /// It is authentic, but may have been delivered [before a restart](super::Receiver::resume).
+    /// The datagram is authentic, but may have been delivered
+    /// [before a restart](crate::flow::Receiver::resume).
     BeforeRestart,
 }
 
@@ -37,7 +38,7 @@ pub struct Delivery<'a> {
 }
 
 impl Verdict<'_> {
-    /// `delivered`, another variant's name in lower case, or a rejection's [reason](Rejection::name).
+    /// The variant's name in lower case, or for a rejection its [reason](Rejection::name).
     pub fn name(&self) -> &'static str {
         match self {
             Self::Delivered(_) => "delivered",
@@ -58,12 +59,12 @@ impl<'a> Delivery<'a> {
         self.payload
     }
 
-    /// Which trusted key signed them.
+    /// The trusted key that signed the payload.
     pub fn key(&self) -> KeyId {
         *self.key
     }
 
-    /// The stream they were signed for.
+    /// The stream that the payload was signed for.
     pub fn stream(&self) -> Stream {
         *self.stream
     }
@@ -100,7 +101,7 @@ pub struct Counters {
 }
 
 impl Counters {
-    /// Datagrams given to the verifier, [`shards`](Self::shards) and [`marks`](Self::marks) aside.
+    /// Datagrams given to the verifier, except [`shards`](Self::shards) and [`marks`](Self::marks).
     pub fn received(&self) -> u64 {
         self.delivered
             + self.pieces
@@ -160,8 +161,8 @@ impl Counters {
         self.manifests
     }
 
-    /// Payloads missing between those that came, the incomplete ones included, and those that
-    /// a manifest lists and that never came. The count falls again when a late one arrives.
+    /// Payloads that are missing between those that came, are incomplete, or are listed in a
+    /// manifest and never came. The count falls again when a late payload arrives.
     pub fn lost(&self) -> u64 {
         self.missing + self.incomplete
     }

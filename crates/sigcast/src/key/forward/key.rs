@@ -8,10 +8,10 @@ use std::time::Duration;
 use zeroize::Zeroizing;
 
 use super::layers::Layers;
-use super::nodes::{Labour, TreeId};
-use super::signing::{PeriodKey, Usable};
+use super::nodes::{KeyGeneration, TreeId};
+use super::signing::{ActiveKeys, PeriodKey};
 use super::stored::{self, State};
-use super::{Public, Schedule};
+use super::{Depths, Public, Schedule};
 use crate::bignum::wiping_stack;
 use crate::key::{KeyError, KeySpec, PublicKey, Scheme, SecretKey};
 #[cfg(feature = "key-files")]
@@ -73,7 +73,7 @@ impl ForwardOptions {
 
     /// How many keys [`ForwardKey::generate`] makes, nearly all of its work.
     pub fn work(&self) -> Result<u64, Error> {
-        let (upper, lower) = self.schedule(Timestamp::default())?.depths();
+        let Depths { upper, lower } = self.schedule(Timestamp::default())?.depths();
         Ok(((1 << lower) + if upper > 0 { 1 << upper } else { 0 })
             << usize::from(self.sealer.is_some()))
     }
@@ -87,7 +87,7 @@ impl ForwardOptions {
         let periods = self
             .lifetime
             .map_or(MAX_PERIODS, |lifetime| periods(lifetime).try_into().unwrap_or(u64::MAX));
-        Schedule::new(start, (self.period, self.safe_time), periods)
+        Schedule::new(start, self.period, self.safe_time, periods)
     }
 }
 
@@ -116,7 +116,7 @@ impl ForwardOptions {
 pub struct ForwardKey {
     public: Arc<Public>,
     signing: SecretKey,
-    usable: Arc<Usable>,
+    active: Arc<ActiveKeys>,
     pub(super) state: State,
     /// The keys of the present period and the next, as far as there are any.
     keys: Vec<Arc<PeriodKey>>,
@@ -133,13 +133,15 @@ impl ForwardKey {
     ) -> Result<Self, Error> {
         let (schedule, made) = (options.schedule(start)?, AtomicU64::new(0));
         let on_key = || progress(made.fetch_add(1, Ordering::Relaxed) + 1);
-        let labour = Labour { workers, on_key: Some(&on_key) };
+        let generation = KeyGeneration { workers, on_key: Some(&on_key) };
         let tier = |spec, sealer| {
             Self::derive(
-                (spec, schedule),
-                (TreeId(random::array()?), &*random::seed()?),
+                spec,
+                schedule,
+                TreeId(random::array()?),
+                &*random::seed()?,
                 sealer,
-                labour,
+                generation,
             )
         };
         wiping_stack::<STACK, _>(|| {
@@ -148,14 +150,16 @@ impl ForwardKey {
     }
 
     pub(super) fn derive(
-        (spec, schedule): (KeySpec, Schedule),
-        (id, seed): (TreeId, &[u8; 32]),
+        spec: KeySpec,
+        schedule: Schedule,
+        id: TreeId,
+        seed: &[u8; 32],
         sealer: Option<Self>,
-        labour: Labour<'_>,
+        generation: KeyGeneration<'_>,
     ) -> Result<Self, Error> {
-        let ahead = Layers::new((id, spec, seed), schedule.depths(), labour)?;
+        let ahead = Layers::new(id, spec, seed, schedule.depths(), generation)?;
         let mut public =
-            Public::new(schedule, (id, ahead.root()), ahead.periods.key()?.public_key().clone());
+            Public::new(schedule, id, ahead.root(), ahead.periods.key()?.public_key().clone());
         if let Some(sealer) = &sealer {
             let mut certificate = Vec::new();
             sealer
@@ -208,7 +212,7 @@ impl ForwardKey {
         }
         let period = schedule.period_at(now).unwrap_or(schedule.periods());
         wiping_stack::<STACK, _>(|| self.enter(period))
-            .inspect_err(|_| self.usable.replace(Vec::new()))?;
+            .inspect_err(|_| self.active.replace(Vec::new()))?;
         self.sealer.as_mut().map_or(Ok(true), |sealer| sealer.advance(now))
     }
 
@@ -216,37 +220,37 @@ impl ForwardKey {
     /// more than `max_jump` past the present period.
     ///
     /// Where `now` is the host's clock, a step of that clock since the first call erases nothing
-    /// until it has [lasted](crate::clock::SteadyClock::PATIENCE). Meanwhile the key and its signers
+    /// until it has [lasted](crate::clock::SteadyClock::SETTLING_TIME). Meanwhile the key and its signers
     /// go by the time since boot.
     pub fn advance_within(&mut self, now: Timestamp, max_jump: Duration) -> Result<bool, Error> {
-        let now = self.usable.steady_time(now);
+        let now = self.active.steady_time(now);
         let jump = now.saturating_since(self.schedule().start_of(self.period() + 1));
         if jump > max_jump && self.period() < self.schedule().periods() {
             return Err(OptionError::ClockJump(jump).into());
         }
-        self.usable.watch_clock(now);
+        self.active.watch_clock(now);
         self.advance(now)
     }
 
     fn new(public: Public, sealer: Option<Self>, state: State) -> Self {
-        let usable = Arc::new(Usable::new(
+        let active = Arc::new(ActiveKeys::new(
             public.schedule,
             sealer.as_ref().map(|sealer| sealer.signing.clone()),
         ));
         let public = Arc::new(public);
-        let signing = SecretKey::of_forward(PublicKey::of_forward(public.clone()), usable.clone());
-        Self { public, signing, usable, state, keys: Vec::new(), sealer: sealer.map(Box::new) }
+        let signing = SecretKey::of_forward(PublicKey::of_forward(public.clone()), active.clone());
+        Self { public, signing, active, state, keys: Vec::new(), sealer: sealer.map(Box::new) }
     }
 
     fn enter(&mut self, period: u64) -> Result<(), Error> {
         let periods = self.schedule().periods();
         self.keys.retain(|key| key.period >= period);
-        self.usable.replace(self.keys.clone());
+        self.active.replace(self.keys.clone());
         (self.state.period, self.state.seed, self.state.proof) =
             (period, Zeroizing::default(), Vec::new());
         if period < periods {
             if self.keys.is_empty() {
-                self.state.ahead.advance(period, Labour::default())?;
+                self.state.ahead.advance(period, KeyGeneration::default())?;
                 self.keys.push(self.key_ahead()?);
             }
             let seeds = &self.state.ahead.periods.seeds;
@@ -254,7 +258,7 @@ impl ForwardKey {
                 (seeds.of(seeds.leaf).to_vec().into(), self.keys[0].proof.to_vec());
         }
         match period + 1 < periods {
-            true => self.state.ahead.advance(period + 1, Labour::default())?,
+            true => self.state.ahead.advance(period + 1, KeyGeneration::default())?,
             false => self.state.ahead.end(),
         }
         self.add_next_key()
@@ -264,7 +268,7 @@ impl ForwardKey {
         if self.state.period + 1 < self.schedule().periods() {
             self.keys.push(self.key_ahead()?);
         }
-        self.usable.replace(self.keys.clone());
+        self.active.replace(self.keys.clone());
         Ok(())
     }
 
@@ -289,7 +293,7 @@ impl ForwardKey {
 
 impl Drop for ForwardKey {
     fn drop(&mut self) {
-        self.usable.replace(Vec::new());
+        self.active.replace(Vec::new());
     }
 }
 

@@ -1,6 +1,6 @@
 //! Plain ISum, for the benchmark to compare with.
 
-use super::nodes::{Labour, Plan, TreeId};
+use super::nodes::{KeyGeneration, Plan, TreeId};
 use super::partial::PartialTree;
 use super::seeds::Seeds;
 use crate::key::Scheme;
@@ -35,7 +35,7 @@ impl ISum {
             .filter(|_| depth < self.plan.depth)
             .ok_or(Error::Expired)?;
         PartialTree::new(Plan { depth, ..self.plan })
-            .into_tree(subtree, Labour::default())?
+            .into_tree(subtree, KeyGeneration::default())?
             .key()?;
         self.seeds.advance(next);
         Ok(())

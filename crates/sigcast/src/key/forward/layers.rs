@@ -3,7 +3,8 @@
 //! In the product (Malkin, Micciancio and Miner), each leaf of an upper tree vouches for one
 //! epoch's tree of periods, and is erased at once.
 
-use super::nodes::{Labour, Plan, TreeId};
+use super::Depths;
+use super::nodes::{KeyGeneration, Plan, TreeId};
 use super::optisum::OptiSum;
 use super::partial::PartialTree;
 use super::seeds::{self, Seed};
@@ -31,17 +32,19 @@ pub(super) fn endorsed_message(periods: &TreeId, root: &Digest) -> Vec<u8> {
 impl Layers {
     /// At period zero.
     pub(super) fn new(
-        (id, spec, seed): (TreeId, KeySpec, &[u8; 32]),
-        (upper, lower): (u32, u32),
-        labour: Labour<'_>,
+        id: TreeId,
+        spec: KeySpec,
+        seed: &[u8; 32],
+        Depths { upper, lower }: Depths,
+        generation: KeyGeneration<'_>,
     ) -> Result<Self, Error> {
-        let tree = |depth| PartialTree::new(Plan { id, spec, depth }).into_tree(seed, labour);
+        let tree = |depth| PartialTree::new(Plan { id, spec, depth }).into_tree(seed, generation);
         if upper == 0 {
             return Ok(Self { periods: tree(lower)?, epochs: None });
         }
         let next = PartialTree::new(Plan { id: id.of_epoch(0), spec, depth: lower });
         let mut epochs = Epochs { tree: tree(upper)?, endorsement: Vec::new(), next };
-        Ok(Self { periods: epochs.enter(0, labour)?, epochs: Some(epochs) })
+        Ok(Self { periods: epochs.enter(0, generation)?, epochs: Some(epochs) })
     }
 
     pub(super) fn root(&self) -> Digest {
@@ -54,17 +57,21 @@ impl Layers {
     }
 
     /// Moves on to `period`, which is not behind and is one of the key's.
-    pub(super) fn advance(&mut self, period: u64, labour: Labour<'_>) -> Result<(), Error> {
+    pub(super) fn advance(
+        &mut self,
+        period: u64,
+        generation: KeyGeneration<'_>,
+    ) -> Result<(), Error> {
         let (epoch, leaf) = (period / self.periods.leaves(), period % self.periods.leaves());
         if let Some(epochs) = &mut self.epochs {
             if epoch >= epochs.tree.seeds.leaf {
-                self.periods = epochs.enter(epoch, labour)?;
+                self.periods = epochs.enter(epoch, generation)?;
             }
             if epoch + 1 < epochs.tree.leaves() {
-                epochs.next.grow(&epochs.next_seed(), leaf + 1, labour)?;
+                epochs.next.grow(&epochs.next_seed(), leaf + 1, generation)?;
             }
         }
-        self.periods.advance(leaf, labour)
+        self.periods.advance(leaf, generation)
     }
 
     /// Erases every seed.
@@ -86,18 +93,18 @@ impl Epochs {
     }
 
     /// The tree of `epoch`, at its first period.
-    fn enter(&mut self, epoch: u64, labour: Labour<'_>) -> Result<OptiSum, Error> {
+    fn enter(&mut self, epoch: u64, generation: KeyGeneration<'_>) -> Result<OptiSum, Error> {
         let (id, plan) = (self.tree.plan.id, self.next.plan);
         let partial_for = |epoch| PartialTree::new(Plan { id: id.of_epoch(epoch), ..plan });
         let prepared = std::mem::replace(&mut self.next, partial_for(epoch + 1));
         let partial = if epoch == self.tree.seeds.leaf { prepared } else { partial_for(epoch) };
-        self.tree.advance(epoch, labour)?;
-        let periods = partial.into_tree(&self.next_seed(), labour)?;
+        self.tree.advance(epoch, generation)?;
+        let periods = partial.into_tree(&self.next_seed(), generation)?;
 
         let (key, mut signature) = (self.tree.key()?, Vec::new());
         key.sign(&endorsed_message(&periods.plan.id, &periods.root()), &mut signature)?;
         self.endorsement = [self.tree.proof(&key), signature].concat();
-        self.tree.advance(epoch + 1, labour)?;
+        self.tree.advance(epoch + 1, generation)?;
         Ok(periods)
     }
 }

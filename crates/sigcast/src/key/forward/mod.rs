@@ -17,7 +17,7 @@ mod stored;
 #[cfg(test)]
 mod tests;
 
-use crate::schedule::Schedule;
+use crate::schedule::{Depths, Schedule};
 pub use key::{ForwardKey, ForwardOptions};
 pub(super) use public::{Announced, Public};
-pub(super) use signing::Usable;
+pub(super) use signing::ActiveKeys;

@@ -44,7 +44,7 @@ impl TreeId {
 
 /// Threads to make keys on, and who is told of each.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Labour<'a> {
+pub(super) struct KeyGeneration<'a> {
     pub(super) workers: Option<&'a dyn Workers>,
     pub(super) on_key: Option<&'a (dyn Fn() + Sync)>,
 }
@@ -79,12 +79,13 @@ impl Plan {
     /// Adds to `subtree` until it has `count` leaves.
     pub(super) fn fill(
         &self,
-        (subtree, count): (&mut Nodes, u64),
+        subtree: &mut Nodes,
+        count: u64,
         seed_of: &(dyn Fn(u64) -> Seed + Sync),
-        labour: Labour<'_>,
+        generation: KeyGeneration<'_>,
     ) -> Result<(), Error> {
         let first = subtree.number << subtree.height;
-        let leaves = self.leaves(first + subtree.filled..first + count, seed_of, labour)?;
+        let leaves = self.leaves(first + subtree.filled..first + count, seed_of, generation)?;
         leaves.into_iter().for_each(|leaf| subtree.push(&self.id, leaf));
         Ok(())
     }
@@ -93,20 +94,20 @@ impl Plan {
         &self,
         range: Range<u64>,
         seed_of: &(dyn Fn(u64) -> Seed + Sync),
-        labour: Labour<'_>,
+        generation: KeyGeneration<'_>,
     ) -> Result<Vec<Digest>, Error> {
-        if let Some(workers) = labour.workers.filter(|_| range.end > range.start + 1) {
+        if let Some(workers) = generation.workers.filter(|_| range.end > range.start + 1) {
             let (middle, mut halves) =
                 (range.start.midpoint(range.end), (Err(Error::Signing), Err(Error::Signing)));
             workers.join(
-                &mut || halves.0 = self.leaves(range.start..middle, seed_of, labour),
-                &mut || halves.1 = self.leaves(middle..range.end, seed_of, labour),
+                &mut || halves.0 = self.leaves(range.start..middle, seed_of, generation),
+                &mut || halves.1 = self.leaves(middle..range.end, seed_of, generation),
             );
             return Ok([halves.0?, halves.1?].concat());
         }
         let leaf = |position| {
             let key = self.key(&seed_of(position))?;
-            labour.on_key.iter().for_each(|tell| tell());
+            generation.on_key.iter().for_each(|notify| notify());
             Ok(self.id.leaf(position, key.public_key().as_bytes()))
         };
         range.map(leaf).collect()

@@ -4,7 +4,7 @@
 //! which gains a leaf at each step. So every step costs the same, and memory grows with the square
 //! root of the number of leaves.
 
-use super::nodes::{Labour, Nodes, Plan};
+use super::nodes::{KeyGeneration, Nodes, Plan};
 use super::seeds::Seeds;
 use crate::Error;
 use crate::hash::Digest;
@@ -28,7 +28,11 @@ impl OptiSum {
     }
 
     /// Moves on to `leaf`, which is not behind. However far that is, it builds two subtrees at most.
-    pub(super) fn advance(&mut self, leaf: u64, labour: Labour<'_>) -> Result<(), Error> {
+    pub(super) fn advance(
+        &mut self,
+        leaf: u64,
+        generation: KeyGeneration<'_>,
+    ) -> Result<(), Error> {
         let (subtree, size) = (leaf >> self.plan.split(), self.current.capacity());
         if leaf < self.leaves() {
             let Self { plan, seeds, top, current, next } = self;
@@ -37,7 +41,7 @@ impl OptiSum {
                 if subtree != next.number {
                     next.reuse_for(subtree);
                 }
-                plan.fill((next, size), &seed_of, labour)?;
+                plan.fill(next, size, &seed_of, generation)?;
                 if next.root() != top.lowest()[subtree as usize] {
                     return Err(KeyError::invalid("key's seeds", "do not match its tree"));
                 }
@@ -45,7 +49,7 @@ impl OptiSum {
                 next.reuse_for(subtree + 1);
             }
             if next.number < top.capacity() {
-                plan.fill((next, leaf % size + 1), &seed_of, labour)?;
+                plan.fill(next, leaf % size + 1, &seed_of, generation)?;
             }
         }
         self.seeds.advance(leaf);

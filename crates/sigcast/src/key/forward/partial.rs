@@ -1,6 +1,6 @@
 //! A tree that is still being built: at once for a new key, or a leaf at a time for the next epoch.
 
-use super::nodes::{Labour, Nodes, Plan};
+use super::nodes::{KeyGeneration, Nodes, Plan};
 use super::optisum::OptiSum;
 use super::seeds::{self, Seeds};
 use crate::Error;
@@ -24,13 +24,13 @@ impl PartialTree {
         &mut self,
         seed: &[u8; 32],
         count: u64,
-        labour: Labour<'_>,
+        generation: KeyGeneration<'_>,
     ) -> Result<(), Error> {
         let Self { plan, top, first, growing } = self;
         let (size, seed_of) = (growing.capacity(), |leaf| seeds::descend(seed, plan.depth, leaf));
         while growing.number * size + growing.filled < count {
             let wanted = size.min(count - growing.number * size);
-            plan.fill((growing, wanted), &seed_of, labour)?;
+            plan.fill(growing, wanted, &seed_of, generation)?;
             if wanted == size {
                 top.push(&plan.id, growing.root());
                 if top.filled == 1 {
@@ -46,9 +46,9 @@ impl PartialTree {
     pub(super) fn into_tree(
         mut self,
         seed: &[u8; 32],
-        labour: Labour<'_>,
+        generation: KeyGeneration<'_>,
     ) -> Result<OptiSum, Error> {
-        self.grow(seed, 1 << self.plan.depth, labour)?;
+        self.grow(seed, 1 << self.plan.depth, generation)?;
         let Self { plan, top, first, mut growing } = self;
         growing.reuse_for(1);
         Ok(OptiSum {

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::Schedule;
 use super::layers::endorsed_message;
 use super::nodes::TreeId;
+use super::{Depths, Schedule};
 use crate::Error;
 use crate::bytes::Reader;
 use crate::hash::Digest;
@@ -51,7 +51,7 @@ pub(super) fn dated_message(
 }
 
 impl Public {
-    pub(super) fn new(schedule: Schedule, (id, root): (TreeId, Digest), first: PublicKey) -> Self {
+    pub(super) fn new(schedule: Schedule, id: TreeId, root: Digest, first: PublicKey) -> Self {
         let encoded =
             [&[VERSION][..], &schedule.encode(), &id.0, &root, &first.to_named_bytes()].concat();
         Self { schedule, id, root, first, sealer: None, encoded, proven: Mutex::default() }
@@ -83,12 +83,13 @@ impl Public {
             let [VERSION] = input.take()? else { return None };
             Some((
                 Schedule::read(input)?,
-                (TreeId(input.take()?), input.take()?),
+                TreeId(input.take()?),
+                input.take()?,
                 PublicKey::read_named_bytes(input)?,
             ))
         };
-        let (schedule, tree, (scheme, first)) = read().ok_or_else(damaged)?;
-        Ok(Self::new(schedule, tree, PublicKey::from_bytes(scheme, first)?))
+        let (schedule, id, root, (scheme, first)) = read().ok_or_else(damaged)?;
+        Ok(Self::new(schedule, id, root, PublicKey::from_bytes(scheme, first)?))
     }
 
     pub(in crate::key) fn sealer(&self) -> Option<&PublicKey> {
@@ -108,8 +109,8 @@ impl Public {
             period(one) == period(next)
                 && one.signature.get(own_len..) == next.signature.get(own_len..)
         };
-        for run in checks.chunk_by_mut(is_alike) {
-            let Some((period, carried)) = period(&run[0]).zip(run[0].signature.get(own_len..))
+        for group in checks.chunk_by_mut(is_alike) {
+            let Some((period, carried)) = period(&group[0]).zip(group[0].signature.get(own_len..))
             else {
                 continue;
             };
@@ -119,26 +120,27 @@ impl Public {
             let Some(key) = self.key_of(period, proof) else { continue };
             let dated =
                 |check: &Check<'_>| dated_message(own_id, period, is_announced, check.message);
-            let messages = Vec::from_iter(run.iter().map(dated));
+            let messages = Vec::from_iter(group.iter().map(dated));
             let mut own = Vec::from_iter(
-                run.iter()
+                group
+                    .iter()
                     .zip(&messages)
                     .map(|(check, dated)| Check::new(dated, &check.signature[..own_len])),
             );
             key.verify_all(&mut own);
-            run.iter_mut().zip(own).for_each(|(check, own)| check.is_valid = own.is_valid);
+            group.iter_mut().zip(own).for_each(|(check, own)| check.is_valid = own.is_valid);
         }
     }
 
     fn proof_len(&self) -> usize {
-        let ((upper, lower), key) = (self.schedule.depths(), self.first.as_bytes().len());
+        let (Depths { upper, lower }, key) = (self.schedule.depths(), self.first.as_bytes().len());
         let endorsement = key + 32 * upper as usize + self.first.signature_len();
         key + 32 * lower as usize + if upper > 0 { endorsement } else { 0 }
     }
 
     /// The key that `proof` shows to be that of `period`.
     pub(in crate::key) fn prove(&self, period: u64, proof: &[u8]) -> Option<PublicKey> {
-        let ((upper, lower), mut input) = (
+        let (Depths { upper, lower }, mut input) = (
             self.schedule.depths(),
             Reader(Some(proof).filter(|proof| proof.len() == self.proof_len())?),
         );

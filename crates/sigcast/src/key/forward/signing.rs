@@ -52,7 +52,7 @@ impl Sign for PeriodKey {
 }
 
 /// The present period's key, and the next one's, so that the turn of a period stalls nothing.
-pub(in crate::key) struct Usable {
+pub(in crate::key) struct ActiveKeys {
     pub(in crate::key) sealer: Option<SecretKey>,
     schedule: Schedule,
     keys: RwLock<Vec<Arc<PeriodKey>>>,
@@ -60,7 +60,7 @@ pub(in crate::key) struct Usable {
     clock: OnceLock<Mutex<SteadyClock>>,
 }
 
-impl Usable {
+impl ActiveKeys {
     pub(super) fn new(schedule: Schedule, sealer: Option<SecretKey>) -> Self {
         Self { sealer, schedule, keys: RwLock::default(), clock: OnceLock::new() }
     }
@@ -79,7 +79,7 @@ impl Usable {
         let mut clock = clock.lock().unwrap_or_else(PoisonError::into_inner);
         let reading = Reading::now();
         let steady = clock.observe(reading);
-        let is_stepped = clock.is_riding_out_a_step() && now.is_within(JUST_READ, reading.host);
+        let is_stepped = clock.is_ignoring_a_step() && now.is_within(JUST_READ, reading.host);
         if is_stepped { steady } else { now }
     }
 
@@ -105,7 +105,7 @@ impl Usable {
     }
 }
 
-impl Sign for Usable {
+impl Sign for ActiveKeys {
     fn sign(&self, _: &[u8], _: &mut [u8]) -> Result<(), Error> {
         Err(KeyError::unsuitable("a forward-secure key signs flows only"))
     }

@@ -7,7 +7,7 @@ use super::nodes::{Nodes, Plan};
 use super::optisum::OptiSum;
 use super::partial::PartialTree;
 use super::seeds::Seeds;
-use super::{Public, Schedule};
+use super::{Depths, Public, Schedule};
 use crate::bytes::Reader;
 use crate::key::{KeyError, KeySpec};
 use crate::scheme::Verify;
@@ -88,7 +88,8 @@ impl<'a> Fields<'a> {
         let proof = self.next()?.to_vec();
 
         // The trees stand one period ahead. At the last period they stay, without their seeds.
-        let ((upper, lower), has_ended) = (schedule.depths(), period + 1 >= schedule.periods());
+        let (Depths { upper, lower }, has_ended) =
+            (schedule.depths(), period + 1 >= schedule.periods());
         let (epoch, leaf) = ((period + 1) >> lower, (period + 1) % (1 << lower));
         let plan = |id, depth| Plan { id, spec, depth };
         let periods = self.tree(

@@ -3,8 +3,9 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use super::Depths;
 use super::layers::Layers;
-use super::nodes::{Labour, Plan, TreeId};
+use super::nodes::{KeyGeneration, Plan, TreeId};
 use super::partial::PartialTree;
 use super::seeds::{self, Seeds};
 use super::*;
@@ -27,9 +28,10 @@ fn during(period: u64) -> Timestamp {
 }
 
 fn key_of(spec: impl Into<KeySpec>, periods: u64) -> ForwardKey {
-    let times = (Duration::from_secs(1), Duration::from_secs(3600));
-    let schedule = Schedule::new(Timestamp::from_micros(1000 * SECOND), times, periods).unwrap();
-    ForwardKey::derive((spec.into(), schedule), (ID, &SEED), None, Labour::default()).unwrap()
+    let (period, safe_time) = (Duration::from_secs(1), Duration::from_secs(3600));
+    let schedule =
+        Schedule::new(Timestamp::from_micros(1000 * SECOND), period, safe_time, periods).unwrap();
+    ForwardKey::derive(spec.into(), schedule, ID, &SEED, None, KeyGeneration::default()).unwrap()
 }
 
 fn sign(key: &ForwardKey, time: Timestamp) -> Result<(Timestamp, Vec<u8>), Error> {
@@ -91,10 +93,11 @@ fn every_path_is_that_of_a_naive_tree_whatever_the_steps() {
         };
         let levels = Vec::from_iter((0..=plan.depth).map(level));
         for step in [1, 2, 3, 7, 9, 20] {
-            let mut tree = PartialTree::new(plan).into_tree(&SEED, Labour::default()).unwrap();
+            let mut tree =
+                PartialTree::new(plan).into_tree(&SEED, KeyGeneration::default()).unwrap();
             assert_eq!(tree.root(), levels[plan.depth as usize][0]);
             for leaf in (0..tree.leaves()).step_by(step) {
-                tree.advance(leaf, Labour::default()).unwrap();
+                tree.advance(leaf, KeyGeneration::default()).unwrap();
                 let path =
                     (0..plan.depth as usize).map(|level| levels[level][leaf as usize >> level ^ 1]);
                 assert_eq!(
@@ -110,22 +113,24 @@ fn every_path_is_that_of_a_naive_tree_whatever_the_steps() {
 fn a_step_makes_a_fixed_number_of_keys_and_a_jump_two_subtrees_at_most() {
     let made = AtomicU64::new(0);
     let on_key = || _ = made.fetch_add(1, Ordering::Relaxed);
-    let labour = Labour { workers: None, on_key: Some(&on_key) };
+    let generation = KeyGeneration { workers: None, on_key: Some(&on_key) };
     // Beside these, each step derives the one key that it uses, and an epoch's first one more.
-    for (depths, most) in [((0, 10), 1), ((3, 4), 3)] {
-        let mut layers = Layers::new((ID, Scheme::Ed25519.into(), &SEED), depths, labour).unwrap();
-        layers.advance(0, labour).unwrap();
+    for (upper, lower, most) in [(0, 10, 1), (3, 4, 3)] {
+        let depths = Depths { upper, lower };
+        let mut layers =
+            Layers::new(ID, Scheme::Ed25519.into(), &SEED, depths, generation).unwrap();
+        layers.advance(0, generation).unwrap();
         for period in 1..1 << (depths.0 + depths.1) {
             made.store(0, Ordering::Relaxed);
-            layers.advance(period, labour).unwrap();
+            layers.advance(period, generation).unwrap();
             assert!(made.load(Ordering::Relaxed) <= most, "period {period}");
             assert_eq!(layers.period(), period);
         }
     }
-    let mut tree = PartialTree::new(plan(10)).into_tree(&SEED, labour).unwrap();
+    let mut tree = PartialTree::new(plan(10)).into_tree(&SEED, generation).unwrap();
     for leaf in [31, 63, 500, 1023] {
         made.store(0, Ordering::Relaxed);
-        tree.advance(leaf, labour).unwrap();
+        tree.advance(leaf, generation).unwrap();
         assert!(made.load(Ordering::Relaxed) <= 2 * 32);
     }
 }
@@ -167,11 +172,11 @@ fn two_layers_cross_epochs_and_keep_nothing_that_could_endorse_the_present_one()
     for period in periods {
         key.advance(during(period)).unwrap();
         key = reread(&key);
-        for usable in period..TWO_LAYERS.min(period + 2) {
-            let (time, signature) = sign(&key, during(usable)).unwrap();
-            assert!(public.verify_at(time, b"root", &signature), "{usable}");
+        for active in period..TWO_LAYERS.min(period + 2) {
+            let (time, signature) = sign(&key, during(active)).unwrap();
+            assert!(public.verify_at(time, b"root", &signature), "{active}");
             assert!(
-                [during(usable ^ 1), during(usable ^ epoch)]
+                [during(active ^ 1), during(active ^ epoch)]
                     .iter()
                     .all(|&other| !public.verify_at(other, b"root", &signature))
             );

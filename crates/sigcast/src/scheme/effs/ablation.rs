@@ -76,7 +76,7 @@ impl Ffs {
     pub fn sign(&self, message: &[u8], signature: &mut Vec<u8>) -> Result<(), Error> {
         let Self { secret, roots, .. } = self;
         signature.resize(secret.public.signature_len(), 0);
-        secret.answer((&*random::seed()?, message), signature, |nonce, row| match roots {
+        secret.answer(&*random::seed()?, message, signature, |nonce, row| match roots {
             None => secret.times_roots(nonce, row),
             Some(roots) => {
                 let mut y = nonce.clone();
@@ -92,7 +92,7 @@ impl Ffs {
     /// Checks some levels, counted from zero.
     pub fn verify(&self, message: &[u8], signature: &[u8], levels: std::ops::Range<usize>) -> bool {
         let public = &self.secret.public;
-        public.check((message, signature), levels, |z, row| match &self.values {
+        public.check(message, signature, levels, |z, row| match &self.values {
             None => public.times_primes(z, row),
             Some(values) => {
                 values.multiply(&public.modulus, z, row);

@@ -77,7 +77,8 @@ impl Public {
     /// Fills `challenge` from the first row's commitment, the others' and the message.
     pub(super) fn challenge(
         &self,
-        (first, others): (&Number, &[u8]),
+        first: &Number,
+        others: &[u8],
         message: &[u8],
         challenge: &mut [u8],
     ) {
@@ -98,7 +99,8 @@ impl Public {
     /// `times_values` multiplies by the row's chosen values, and divides by R.
     pub(super) fn check(
         &self,
-        (message, signature): (&[u8], &[u8]),
+        message: &[u8],
+        signature: &[u8],
         rows: Range<usize>,
         times_values: impl Fn(&mut Number, Row<'_>),
     ) -> bool {
@@ -112,7 +114,7 @@ impl Public {
                 return *z == *Number::from_bytes(&signature[layout.commitment(row)]);
             }
             let mut challenge = vec![0; layout.challenge().end];
-            self.challenge((&z, &signature[layout.commitments()]), message, &mut challenge);
+            self.challenge(&z, &signature[layout.commitments()], message, &mut challenge);
             z.iter().any(|&limb| limb != 0) && challenge == signature[layout.challenge()]
         };
         signature.len() == layout.signature_len()
@@ -158,7 +160,7 @@ impl Verify for Public {
     }
 
     fn verify_levels(&self, message: &[u8], signature: &[u8], levels: Range<usize>) -> bool {
-        self.check((message, signature), levels, |z, row| self.times_primes(z, row))
+        self.check(message, signature, levels, |z, row| self.times_primes(z, row))
     }
 
     fn signature_len(&self) -> usize {

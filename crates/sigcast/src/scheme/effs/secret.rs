@@ -169,7 +169,8 @@ impl Secret {
     /// stuck still gives two messages different ones.
     pub(super) fn answer(
         &self,
-        (fresh, message): (&[u8; 32], &[u8]),
+        fresh: &[u8; 32],
+        message: &[u8],
         signature: &mut [u8],
         times_roots: impl Fn(&Number, Row<'_>) -> Number,
     ) {
@@ -191,7 +192,8 @@ impl Secret {
         }
         let (front, others) = signature.split_at_mut(layout.commitments().start);
         self.public.challenge(
-            (&commitment(&nonces[0]), others),
+            &commitment(&nonces[0]),
+            others,
             message,
             &mut front[layout.challenge()],
         );
@@ -217,7 +219,7 @@ impl Sign for Secret {
     fn sign(&self, message: &[u8], signature: &mut [u8]) -> Result<(), Error> {
         let fresh = random::seed()?;
         wiping_stack::<SIGNING_STACK, _>(|| {
-            self.answer((&fresh, message), signature, |nonce, row| self.times_roots(nonce, row))
+            self.answer(&fresh, message, signature, |nonce, row| self.times_roots(nonce, row))
         });
         // An answer that is wrong under one prime only would give the other away.
         if !self.public.verify(message, signature) {

@@ -49,7 +49,7 @@ fn set_challenge(public: &Public, first: &BigUint, signature: &mut [u8]) {
     let layout = public.parameters;
     let first = public.modulus.widen(&first.to_u64_digits());
     let (front, others) = signature.split_at_mut(layout.commitments().start);
-    public.challenge((&first, others), MESSAGE, &mut front[layout.challenge()]);
+    public.challenge(&first, others, MESSAGE, &mut front[layout.challenge()]);
 }
 
 #[test]
@@ -171,7 +171,7 @@ fn a_stuck_generator_repeats_no_commitment_and_none_is_a_square() {
     let (key, mut seen) = (&*FOUR_ROWS, std::collections::HashSet::new());
     for message in 0..64u8 {
         let mut signature = vec![0; key.public.signature_len()];
-        key.answer((&[0; 32], &[message]), &mut signature, |r, row| key.times_roots(r, row));
+        key.answer(&[0; 32], &[message], &mut signature, |r, row| key.times_roots(r, row));
         for row in 0..4 {
             let x = commitment(&key.public, &signature, row);
             // The nonce's own square is x·R².
@@ -272,7 +272,7 @@ fn published_vectors_are_what_the_code_makes() {
     let vector = |(bits, k, t)| {
         let key = key(bits, k, t);
         let (fresh, mut signature) = ([9; 32], vec![0; key.public.signature_len()]);
-        key.answer((&fresh, MESSAGE), &mut signature, |r, row| key.times_roots(r, row));
+        key.answer(&fresh, MESSAGE, &mut signature, |r, row| key.times_roots(r, row));
         serde_json::json!({
             "public_key": hex::encode(key.public.encode()),
             "secret_key": hex::encode(key.encoded()),

@@ -69,7 +69,7 @@ impl Admission {
         if !self.reassembly.has_begun(&name) {
             self.loss.note(key, stream, stamp);
         }
-        let whole = self.reassembly.add(name, (piece.index, signed_at), packet.content());
+        let whole = self.reassembly.add(name, piece.index, signed_at, packet.content());
         // A payload is as late as its latest piece, or a later period's key could add to an earlier one's.
         let Some((payload, times @ &[.., signed_at])) = whole else {
             self.counters.pieces += 1;

@@ -98,7 +98,7 @@ impl Batch {
                 Ok(header) => self.classify_packet(state, cache, arrival, header),
                 Err(Rejection::Unsigned) if state.keys.has_forward_key() => {
                     match Shard::parse(arrival.datagram) {
-                        Ok(shard) if shard.cargo().is_of_manifests() => Err(Rejection::Unsigned),
+                        Ok(shard) if shard.kind().is_detached() => Err(Rejection::Unsigned),
                         Ok(notice) => return Some(notice),
                         Err(reason) => Err(reason),
                     }
