@@ -1,4 +1,4 @@
-//! Fixed-width fields off the front of a slice, and onto it.
+//! Reads and writes big-endian fields at the front of a slice.
 
 pub struct Reader<'a>(pub &'a [u8]);
 
@@ -28,7 +28,7 @@ impl<'a> Reader<'a> {
         self.take().map(u64::from_be_bytes)
     }
 
-    /// Bytes behind their length, which has one byte.
+    /// Reads a length of one byte, and then that many bytes.
     pub fn short_string(&mut self) -> Option<&'a [u8]> {
         self.take().and_then(|[len]| self.slice(len.into()))
     }
@@ -40,7 +40,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// The slice must have room for all that is put.
+/// Writes fields to a slice, which must have room for all of them.
 pub struct Writer<'a>(pub &'a mut [u8]);
 
 impl Writer<'_> {

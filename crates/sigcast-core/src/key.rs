@@ -5,7 +5,7 @@ use core::ops::Range;
 
 use crate::{Rejection, Timestamp, hash};
 
-/// Checks the signatures on roots. Each platform implements this on the arithmetic that it has.
+/// Checks the signatures on roots. Each platform implements this with its own arithmetic.
 pub trait RootVerifier: fmt::Debug + Sync {
     /// The key's identifier.
     fn id(&self) -> KeyId;
@@ -28,7 +28,7 @@ pub trait LevelVerifier: RootVerifier {
     /// In how many steps a signature can be checked: t for eFFS, and otherwise one.
     fn levels(&self) -> usize;
 
-    /// Checks some levels, counted from zero. A pass means nothing unless all earlier levels have passed.
+    /// Checks some levels, counted from zero. A pass counts only if all earlier levels have passed.
     fn verify_levels(&self, message: &[u8], signature: &[u8], levels: Range<usize>) -> bool;
 
     /// The estimated work of a forgery, in bits, against a check of the first `level` levels.

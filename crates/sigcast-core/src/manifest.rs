@@ -22,7 +22,7 @@ pub struct Manifest<'a> {
     pub name: BlockName,
     pub key_hint: u8,
     pub ends_flow: bool,
-    /// Its listings are marks, and no payloads' digests.
+    /// The listings are start or end marks, and not the digests of payloads.
     pub holds_marks: bool,
     pub position: Option<Position>,
     pub count: usize,

@@ -2,29 +2,29 @@
 
 use core::fmt;
 
-/// Why a datagram was refused. All but `BadSignature` and `Forbidden` rest on claims that anyone can make.
+/// Why a datagram was refused. All but `BadSignature` and `Forbidden` rest on unverified claims.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Rejection {
-    /// It was altered or forged.
+    /// The datagram was altered or forged.
     BadSignature,
-    /// It is no sigcast packet.
+    /// The datagram is not a sigcast packet.
     Unsigned,
-    /// It names no trusted key.
+    /// The datagram names no trusted key.
     UnknownKey,
-    /// It names another stream.
+    /// The datagram names another stream.
     WrongStream,
-    /// It is dated too far from its arrival, or before what the replay state still covers.
+    /// The datagram is dated too far from its arrival, or before what the replay state covers.
     Stale,
-    /// It starts like a sigcast packet, but breaks the format.
+    /// The datagram starts like a sigcast packet, but breaks the format.
     Malformed,
-    /// What it needs to be verified never came.
+    /// The manifest or announcement that the datagram needs never came.
     Unverifiable,
-    /// It needed a signature check while failed checks had used up their budget.
+    /// The datagram needed a signature check after failed checks had used up the budget.
     Throttled,
-    /// It is dated outside the time for which its key is trusted.
+    /// The datagram is dated outside the time for which its key is trusted.
     OutsideValidity,
-    /// It is authentic, but its key is not trusted for its stream.
+    /// The datagram is authentic, but its key is not trusted for its stream.
     Forbidden,
 }
 

@@ -1,7 +1,7 @@
-//! One datagram of the manifest stream.
+//! The bytes of a shard: one datagram of a manifest, an announcement, a seal or a set of repairs.
 //!
-//! A shard carries a path in a tree over all shards of its manifest. That root is not signed. It
-//! only sorts shards, so that a corrupt or forged one cannot spoil the decoding of the real ones.
+//! A shard carries a path in a tree over all shards of its content. The root is not signed. It only
+//! sorts shards, so that a corrupt or forged one cannot spoil the decoding of the real ones.
 
 use crate::bytes::{Reader, Writer, u56};
 use crate::hash::{self, Digest, Message, Prefix, Trailer};
@@ -14,17 +14,17 @@ const MAGIC: [u8; 3] = [0xe1, b'S', b'C'];
 pub const HEADER_LEN: usize = SHARED_LEN + 2;
 const SHARED_LEN: usize = 32;
 pub const NODE_BYTES: usize = 16;
-/// Holds a full block of one-payload runs, and any signature.
+/// Room for a manifest of a full block, with one listing in each range and any signature.
 const MAX_CONTENT: usize = 3 << 20;
 const MAX_DATA_SHARDS: usize = 1 << 14;
 
 /// The most manifests that one set of repairs covers.
 pub const MAX_MANIFESTS: usize = 8;
-/// The most shards under one parity.
+/// The most shards that one set of repairs covers.
 pub const MAX_COVERED: usize = 64;
-/// The most repairs that cover them, whose paths then have six nodes.
+/// The most repairs in one set. Their paths then have six nodes.
 pub const MAX_REPAIRS: usize = 64;
-/// What a repair has beside the longest shard that it covers: header, path, members, length, padding.
+/// The bytes that a repair adds to the longest shard that it covers.
 pub const REPAIR_OVERHEAD: usize = HEADER_LEN + 6 * NODE_BYTES + preamble_len(MAX_MANIFESTS) + 2;
 
 /// What shards carry. Announcements and seals come from forward-secure keys.
@@ -43,12 +43,12 @@ pub enum ShardKind {
 }
 
 impl ShardKind {
-    /// Whether it belongs to a detached flow, and is no notice of a forward-secure key.
+    /// Whether shards of this kind belong to a detached flow, and not to a forward-secure key.
     pub fn is_detached(self) -> bool {
         matches!(self, Self::Manifest | Self::Repair)
     }
 
-    /// In lower case, as reports spell it.
+    /// The kind's name in lower case, as reports spell it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Manifest => "manifest",
@@ -59,19 +59,19 @@ impl ShardKind {
     }
 }
 
-/// What all shards of a manifest share.
+/// The fields that all shards of one content share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Layout {
     pub kind: ShardKind,
     pub name: BlockName,
     pub key_hint: u8,
     pub content_len: usize,
-    /// The first so many shards are the manifest itself, and any so many restore it.
+    /// The number of data shards. They come first, and any `data` shards restore the content.
     pub data: usize,
     pub total: usize,
 }
 
-/// A well-formed datagram of a manifest stream. Its fields are only claims.
+/// A well-formed shard. Its fields are only claims.
 #[derive(Clone, Copy, Debug)]
 pub struct Shard<'a> {
     pub layout: Layout,
@@ -81,12 +81,12 @@ pub struct Shard<'a> {
 }
 
 impl Layout {
-    /// Enough for half of all datagrams lost. It bounds the work that junk can ask of a decoder.
+    /// Enough parity to lose half of all datagrams. The limit bounds a decoder's work on junk.
     pub fn most_parity(data: usize) -> usize {
         2 * data + 32
     }
 
-    /// The code works on pairs of bytes.
+    /// The length of each shard's part of the content. It is even, as the code works on byte pairs.
     pub fn shard_len(&self) -> usize {
         self.content_len.div_ceil(self.data).next_multiple_of(2)
     }
@@ -153,7 +153,7 @@ impl<'a> Shard<'a> {
         })
     }
 
-    /// What it is a part of.
+    /// The kind of content that the shard is a part of.
     pub fn kind(&self) -> ShardKind {
         self.layout.kind
     }
@@ -162,7 +162,7 @@ impl<'a> Shard<'a> {
         self.layout.name.salt == [0; 12]
     }
 
-    /// When the manifest was signed, by the signer's clock.
+    /// When the content was signed, by the signer's clock.
     pub fn signed_at(&self) -> Timestamp {
         self.layout.name.id
     }
@@ -177,17 +177,17 @@ impl<'a> Shard<'a> {
         self.index
     }
 
-    /// How many shards the manifest has.
+    /// How many shards the content has.
     pub fn count(&self) -> usize {
         self.layout.total
     }
 
-    /// How many of them restore it.
+    /// How many shards restore the content.
     pub fn needed(&self) -> usize {
         self.layout.data
     }
 
-    /// Equal for shards that belong together, and for no others.
+    /// The root of the shard's tree, which is equal only for shards that belong together.
     pub fn root(&self) -> Digest {
         let (context, prefix) = self.layout.context();
         let leaf = leaf(prefix, self.index, self.bytes).digest();
@@ -195,7 +195,7 @@ impl<'a> Shard<'a> {
     }
 }
 
-/// The number of members and the members, filled up to an even length as a shard's content is.
+/// The length of a repair's list of `members` manifests, padded to be even as a shard's content is.
 pub const fn preamble_len(members: usize) -> usize {
     (1 + 9 * members).next_multiple_of(2)
 }

@@ -22,7 +22,7 @@ impl Stream {
     /// The stream that has no name.
     #[inline]
     pub fn unnamed() -> Self {
-        // The hash of the empty name, which some callers need for each packet.
+        // The hash of the empty name is a constant, since some callers need it for each packet.
         Self([
             0x3d, 0xeb, 0xaa, 0xc5, 0xe8, 0xb7, 0x37, 0x47, 0x9e, 0x50, 0xb3, 0xfb, 0xdd, 0x1f,
             0x52, 0x81, 0x9e, 0x9d, 0x30, 0x2c, 0xb9, 0x44, 0x02, 0x52, 0x0e, 0x15, 0xfa, 0xc1,
@@ -32,7 +32,7 @@ impl Stream {
 
     /// The stream named after its destination: `239.1.2.3:5000` or `[ff15::1]:5000`.
     pub fn addressed_to(destination: SocketAddr) -> Self {
-        // Built anew to drop the IPv6 zone, which differs from host to host.
+        // The address is rebuilt to drop the IPv6 zone, which differs from host to host.
         let address = SocketAddr::new(destination.ip(), destination.port());
         let mut name = ArrayString::<64>::new();
         // The longest address has 47 characters, so this cannot fail.

@@ -1,4 +1,4 @@
-//! Time as a value, which callers bring.
+//! Timestamps. This crate reads no clock, so callers pass the time in.
 
 use core::time::Duration;
 

@@ -1,4 +1,4 @@
-//! A clock that a brief step of the host's does not move.
+//! A clock that ignores brief steps of the host's clock.
 //!
 //! The host's clock can be set, and is sometimes set wrongly. The time since boot cannot be set, and
 //! counts a suspend too. So a step shows as a change in the difference between the two.
@@ -9,7 +9,7 @@ use nix::time::ClockId;
 
 use crate::Timestamp;
 
-/// A smaller difference may come from reading the two clocks one after the other.
+/// A smaller difference is no step: it may come from reading the two clocks in turn.
 const NOISE: Duration = Duration::from_millis(10);
 
 #[cfg(any(target_os = "linux", target_os = "android"))]
@@ -51,17 +51,17 @@ impl Reading {
     }
 }
 
-/// The host's time, less any step that has not yet lasted for [`SETTLING_TIME`](Self::SETTLING_TIME).
+/// The host's time, less any step that has not yet lasted [long enough](Self::SETTLING_TIME).
 #[derive(Clone, Debug)]
 pub struct SteadyClock {
     booted_at: Timestamp,
     step: Option<Step>,
 }
 
-/// The host's clock has been on one side of the steady one in every reading for a while.
+/// A time in which the host's clock is always ahead of the steady clock, or always behind it.
 #[derive(Clone, Copy, Debug)]
 struct Step {
-    /// The time since boot of the first such reading.
+    /// The time since boot at the step's first reading.
     began: Duration,
     /// The boot time of the reading that was nearest to the steady clock.
     nearest: Timestamp,
@@ -78,8 +78,8 @@ impl SteadyClock {
 
     /// Takes in a reading, and returns the steady time at its instant.
     ///
-    /// The clock moves only as far as the host's has been away all along, so a brief step is not
-    /// followed even if it comes on top of a lasting one.
+    /// The steady clock moves only by the least offset that the host's clock has had throughout. So
+    /// a brief step is not followed, even on top of a lasting one.
     pub fn observe(&mut self, reading: Reading) -> Timestamp {
         let (steady, seen) = (self.booted_at, reading.booted_at());
         let same_side = self.step.filter(|step| (step.nearest > steady) == (seen > steady));

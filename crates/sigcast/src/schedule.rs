@@ -1,23 +1,23 @@
-//! Which period holds when.
+//! The schedule of a forward-secure key, which maps times to periods.
 
 use std::time::Duration;
 
 use crate::bytes::Reader;
 use crate::{Error, Timestamp};
 
-/// With five-second periods this is 680 years.
+/// With five-second periods, this many last 680 years.
 pub(crate) const MAX_PERIODS: u64 = 1 << 32;
 /// Beyond this depth, making one tree would take too long, and a key has two layers.
 const DEEPEST_TREE: u32 = 20;
 const SHORTEST_PERIOD: u64 = 10_000;
-/// A year, which keeps every time within 63 bits for as long as the clock can count.
+/// A period lasts a year at most, which keeps every time that the clock can reach within 63 bits.
 const LONGEST_PERIOD: u64 = 366 * 86_400 * 1_000_000;
 
-/// The periods of a forward-secure key. The public key pins it.
+/// The periods of a forward-secure key. The schedule is part of the public key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Schedule {
     start: Timestamp,
-    /// Both in microseconds.
+    /// The period's length and the safe time are both in microseconds.
     period: u64,
     safe_time: u64,
     periods: u64,
@@ -59,7 +59,7 @@ impl Schedule {
         Duration::from_micros(self.period)
     }
 
-    /// How many there are. They count from zero.
+    /// How many periods there are. They are numbered from zero.
     pub fn periods(&self) -> u64 {
         self.periods
     }
@@ -69,7 +69,7 @@ impl Schedule {
         Duration::from_micros(self.safe_time)
     }
 
-    /// The period in which `time` lies, if the key lives then.
+    /// The period in which `time` lies, or `None` outside the key's lifetime.
     pub fn period_at(&self, time: Timestamp) -> Option<u64> {
         let period = time.as_micros().checked_sub(self.start.as_micros())? / self.period;
         (period < self.periods).then_some(period)

@@ -1,4 +1,4 @@
-//! Who a datagram came from, as far as flood budgets and queues tell senders apart.
+//! Numbers the senders of datagrams, so that flood budgets and queues can tell them apart.
 
 use std::hash::{BuildHasher, RandomState};
 use std::net::{IpAddr, SocketAddr};
@@ -14,7 +14,7 @@ pub struct Senders {
 }
 
 impl Senders {
-    /// With a new random key.
+    /// Starts with a new random key.
     pub fn new() -> Self {
         Self::default()
     }
@@ -29,7 +29,8 @@ impl Senders {
         (host, address.port())
     }
 
-    /// The number of a host that is given as text, perhaps with a zone. Any other text is a host of its own.
+    /// The number of an address given as text, perhaps with a zone. Other text is a host of its
+    /// own.
     pub fn named(&self, address: &str) -> u64 {
         let parsed = address.split('%').next().and_then(|address| address.parse().ok());
         parsed.map_or_else(|| self.key.hash_one(address), |address| self.host(address))

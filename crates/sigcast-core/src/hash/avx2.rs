@@ -107,7 +107,7 @@ fn sub(x: __m256i, y: __m256i) -> __m256i {
     _mm256_sub_epi32(x, y)
 }
 
-/// Without rotate instructions the rounds are bound by throughput, so any grouping will do.
+/// Does nothing: without rotate instructions throughput is the limit, so any grouping will do.
 #[inline]
 fn settled(x: __m256i) -> __m256i {
     x

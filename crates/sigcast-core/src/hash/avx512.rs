@@ -119,7 +119,7 @@ fn sub(x: __m512i, y: __m512i) -> __m512i {
     _mm512_sub_epi32(x, y)
 }
 
-/// Left alone, the compiler moves the round constant onto the critical path.
+/// Keeps the compiler from regrouping a sum, which puts the round constant on the critical path.
 #[inline]
 #[target_feature(enable = "avx512f")]
 fn settled(mut x: __m512i) -> __m512i {

@@ -58,7 +58,7 @@ impl Kernel {
         *CHOSEN
     }
 
-    /// Fastest first.
+    /// The kernels that this processor can run, fastest first.
     pub(super) fn supported() -> impl Iterator<Item = Self> {
         #[cfg(target_arch = "x86_64")]
         let tuned = {

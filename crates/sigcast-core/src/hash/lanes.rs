@@ -2,8 +2,8 @@
 
 use super::{Chunk, State};
 
-/// Feeds `kernel` until fewer than `least_busy` inputs are unfinished. What remains of those stays
-/// in `inputs`; finished inputs become empty.
+/// Feeds `kernel` until fewer than `least_busy` inputs are unfinished. Their rest stays in
+/// `inputs`, and finished inputs become empty.
 ///
 /// `kernel(states, inputs, n)` compresses the first `n` chunks of every lane.
 #[inline]

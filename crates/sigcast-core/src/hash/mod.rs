@@ -30,9 +30,10 @@ type State = [u32; 8];
 
 /// SHA-256's own block. "Block" means a group of packets everywhere else in sigcast.
 pub const CHUNK: usize = 64;
-/// Messages scheduled together: enough to pack unequal lengths well, few enough for the stack.
+/// This many messages are hashed together: enough to pack unequal lengths, few enough for the
+/// stack.
 const BATCH: usize = 128;
-/// The `0x80` byte and the 64-bit length.
+/// The least padding: the `0x80` byte and the 64-bit length.
 const PADDING: usize = 9;
 const INITIAL: State = [
     0x6a09e667, 0xbb67ae85, 0x3c6ef372, 0xa54ff53a, 0x510e527f, 0x9b05688c, 0x1f83d9ab, 0x5be0cd19,
@@ -75,7 +76,7 @@ impl Prefix {
         }
     }
 
-    /// `label`, filled up with zero bytes.
+    /// The prefix of a chunk that holds `label`, padded with zero bytes.
     pub fn labelled(label: &str) -> Self {
         let mut chunk = [0; CHUNK];
         chunk[..label.len()].copy_from_slice(label.as_bytes());
@@ -230,7 +231,7 @@ mod tests {
         for length in 321..=1600 {
             check(&mut rng, &[length; 21]);
         }
-        // Past the harness's capture, so that a kernel this processor cannot run is not forgotten.
+        // Written past the test harness's capture, so that an untested kernel is noticed.
         let names: Vec<_> = Kernel::supported().map(Kernel::name).collect();
         writeln!(std::io::stderr(), "hash kernels tested on this processor: {names:?}").unwrap();
     }

@@ -1,4 +1,4 @@
-//! What is hashed and what is signed. Between them they cover every bit of a packet.
+//! Defines a packet's leaf and its block's signed message, which together cover every bit.
 
 use arrayvec::ArrayVec;
 

@@ -1,4 +1,4 @@
-//! The two choices that shape a block's tree.
+//! The degree and the node width, which together shape a block's tree.
 
 use core::fmt;
 
@@ -12,12 +12,12 @@ impl Degree {
     /// One node over all leaves: each packet carries the hash of every other.
     pub const STAR: Self = Self(0);
 
-    /// A tree of `children` to a node, or `None` for fewer than two.
+    /// The degree with `children` children for each node, or `None` for fewer than two.
     pub fn new(children: u16) -> Option<Self> {
         (children >= 2).then_some(Self(children))
     }
 
-    /// The children to a node, or `None` for a star.
+    /// The number of children of each node, or `None` for a star.
     pub fn children(self) -> Option<u16> {
         (self != Self::STAR).then_some(self.0)
     }

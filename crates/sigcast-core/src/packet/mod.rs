@@ -1,4 +1,4 @@
-//! One packet of an inline flow: what it claims, and whether that is true.
+//! Parses and checks one packet of an inline flow.
 
 pub mod binding;
 mod geometry;
@@ -39,9 +39,9 @@ impl<'a> Packet<'a> {
         Ok(Self { header: Header::parse(datagram)?, datagram })
     }
 
-    /// Checks that `key` signed this packet for `stream`, as a third party would: with no state,
-    /// and so with no protection against replay and no check of its age. A packet whose
-    /// forward-secure key is announced apart is [`Rejection::Unverifiable`] here; evidence proves it.
+    /// Checks that `key` signed this packet for `stream`, as a third party would. The check has no
+    /// state, so it looks at neither replay nor age. A packet whose forward-secure key is announced
+    /// separately is [`Rejection::Unverifiable`] here, and needs evidence.
     pub fn verify(
         &self,
         key: &dyn RootVerifier,
@@ -114,7 +114,7 @@ impl<'a> Packet<'a> {
         self.header.block.name.id
     }
 
-    /// The block's salt: random bytes, and then its run.
+    /// The block's salt, which holds random bytes and the block's position in its run.
     pub fn salt(&self) -> &[u8] {
         &self.header.block.name.salt
     }
@@ -164,7 +164,7 @@ impl<'a> Packet<'a> {
         self.header.leaf.piece.filter(|_| self.mark().is_none())
     }
 
-    /// What the packet marks, if it carries no payload.
+    /// The mark that the packet carries in place of a payload, if any.
     pub fn mark(&self) -> Option<Mark> {
         self.header.leaf.mark()
     }

@@ -1,4 +1,4 @@
-//! Adjustable and incremental verification: a packet checked in part, for now.
+//! Checks a packet's signature to a chosen level, and later to further levels.
 
 use super::Content;
 use super::binding::SignedMessage;
@@ -14,7 +14,7 @@ pub enum Checked<'a> {
     Provisional(Provisional<'a>),
 }
 
-/// A packet that someone without the key could have made, with about 2^[`strength`](Self::strength) hashes.
+/// A packet that is checked in part. Forging it takes about 2^[`strength`](Self::strength) hashes.
 #[derive(Clone, Debug)]
 pub struct Provisional<'a> {
     pub(super) key: &'a dyn LevelVerifier,
@@ -30,7 +30,7 @@ impl<'a> Provisional<'a> {
         self.level
     }
 
-    /// The work of forging this much, in bits.
+    /// The work of forging the levels checked so far, in bits.
     pub fn strength(&self) -> u32 {
         self.key.strength_at(self.level)
     }
@@ -40,7 +40,7 @@ impl<'a> Provisional<'a> {
         (self.strength() >= least).then_some(self.content)
     }
 
-    /// Checks the further levels up to `level`, and none again.
+    /// Checks the levels up to `level` that have not been checked yet.
     pub fn raise(self, level: usize) -> Result<Checked<'a>, Rejection> {
         if level >= self.key.levels() {
             return self.complete().map(Checked::Full);
@@ -51,7 +51,7 @@ impl<'a> Provisional<'a> {
         Ok(Checked::Provisional(Self { level: level.max(self.level), ..self }))
     }
 
-    /// Checks all further levels.
+    /// Checks all remaining levels.
     pub fn complete(self) -> Result<Content<'a>, Rejection> {
         self.check_to(self.key.levels()).map(|()| self.content)
     }

@@ -29,11 +29,11 @@ pub enum Mark {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Position {
     pub run: RunId,
-    /// Counts the run's blocks from zero, and wraps. Only a wide salt has it.
+    /// The block's number in its run, which starts at zero and wraps. Only a wide salt has it.
     pub block: Option<u16>,
 }
 
-/// How the twelve bytes of a salt are shared out.
+/// How the twelve bytes of a salt are divided.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SaltLayout {
     /// Four random bytes, the block's number in two, and the run in six. Whole hashes resist
@@ -57,7 +57,7 @@ impl SaltLayout {
         run.0 & !self.run_mask() == 0
     }
 
-    /// Puts the position over the end of a salt that is random throughout.
+    /// Writes the position over the end of a salt that was filled with random bytes.
     pub fn write(self, position: Position, salt: &mut Salt) {
         let word = (u64::from(position.block.unwrap_or(0)) << 48 | position.run.0).to_be_bytes();
         match self {
@@ -83,7 +83,7 @@ impl SaltLayout {
 }
 
 impl Mark {
-    /// `start` or `end`.
+    /// The mark's name: `start` or `end`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Start => "start",
@@ -99,7 +99,7 @@ impl Mark {
         [Self::Start, Self::End].get(usize::from(code)).copied()
     }
 
-    /// What a manifest of marks has in place of a digest.
+    /// The 32 bytes that stand for this mark in a manifest, in place of a digest.
     pub fn listing(self, stream: &Stream) -> Digest {
         let mut listing = [self.code(); 32];
         listing[1..].copy_from_slice(stream.subject());

@@ -30,12 +30,12 @@ const STAR_CODE: u8 = 0;
 const LONG_DEGREE_CODE: u8 = 1;
 const LARGEST_SHORT_DEGREE: u16 = 63;
 
-/// The high bits of a packet's first byte. Neither begins an MPEG-TS, RTP or ASCII payload, so that
-/// those are told apart as unsigned. Other unsigned payloads are refused for some other reason.
+/// The format's version, in the high bits of a packet's first byte. Neither value begins an
+/// MPEG-TS, RTP or ASCII payload, so those count as unsigned. Other payloads fail otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Version {
-    /// Its salt names no run, and it has no marks.
+    /// The first version, whose salt names no run, and which has no marks.
     One = 0xd0,
     Two = 0xc0,
 }
@@ -43,8 +43,8 @@ pub enum Version {
 /// Which part of a payload a packet carries, where the payload did not fit one packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Piece {
-    /// Random for each payload. Sequence numbers repeat after a restart, and without this the
-    /// pieces of two payloads could be joined into one that nobody signed.
+    /// A random id for each payload. Sequence numbers repeat after a restart, and without the id
+    /// the pieces of two payloads could be joined into one that nobody signed.
     pub payload_id: [u8; 8],
     pub index: u16,
     pub count: u16,
@@ -61,7 +61,7 @@ impl Piece {
         self.count.into()
     }
 
-    /// A mark has the fields of a piece, with a count that no payload has.
+    /// The fields that stand for a mark: those of a piece, with a count that no payload has.
     pub fn of_mark(mark: Mark) -> Self {
         Self { payload_id: [0; 8], index: mark.code().into(), count: 0 }
     }
@@ -312,8 +312,7 @@ impl Header {
         &datagram[self.payload_at as usize..]
     }
 
-    /// Each offset after zero at which the hints of a well-formed packet stand again as they would
-    /// in a further header.
+    /// Each offset after zero at which another header with this packet's hints could begin.
     pub(super) fn repeats_of_hints(datagram: &[u8]) -> impl Iterator<Item = usize> {
         memchr::memmem::find_iter(&datagram[HINTS.end..], &datagram[HINTS])
             .map(|at| at + HINTS.len())

@@ -1,11 +1,11 @@
-//! The signer's side: a whole tree, hashed level by level.
+//! Builds a whole tree level by level, as a signer does.
 
 use alloc::vec::Vec;
 
 use super::{Context, Shape, with_constant_width};
 use crate::hash::{self, Digest, Message};
 
-/// Keeps its memory from one tree to the next.
+/// A whole tree. Its buffer is reused from one tree to the next.
 #[derive(Default)]
 pub struct Tree {
     nodes: Vec<u8>,

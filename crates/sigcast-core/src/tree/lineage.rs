@@ -11,7 +11,7 @@ use crate::hash::{self, Digest};
 const ANCESTORS: usize = 3;
 const AT_ONCE: usize = 64;
 
-/// A leaf and perhaps its next ancestors, exactly as its own path gives them. It proves nothing.
+/// A leaf and perhaps its nearest ancestors, exactly as its own path gives them. Nothing is proved.
 #[derive(Clone, Copy, Default)]
 pub struct Lineage {
     nodes: [Digest; 1 + ANCESTORS],
@@ -38,16 +38,16 @@ impl Lineage {
         &self.nodes[0]
     }
 
-    /// The node that many steps up, if it has been hashed.
+    /// The ancestor `steps` above the leaf, if it has been hashed.
     #[inline]
     pub(super) fn ancestor(&self, steps: usize) -> Option<&Digest> {
         self.nodes[..=self.ancestors].get(steps)
     }
 }
 
-/// Gives each lineage the ancestors that proving it will probably need: those below the family
-/// that it shares with the leaf before it. `branch` returns a lineage's place and that earlier
-/// leaf's index, or `None` to leave it as it is.
+/// Hashes the ancestors that proving each leaf will probably need: those below the family that it
+/// shares with the leaf before it. `branch` returns a leaf's place and that earlier leaf's index,
+/// or `None` to skip the leaf.
 pub fn raise_lineages<'a>(
     lineages: &mut [Lineage],
     branch: impl Fn(usize) -> Option<(Branch<'a>, u32)>,

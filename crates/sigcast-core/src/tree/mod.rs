@@ -26,7 +26,7 @@ pub use {
 
 use crate::hash::{CHUNK, Chunk, Digest, Message, Prefix, Trailer};
 
-/// What a leaf belongs to, such as a stream. It fills the rest of the leaf's first chunk.
+/// What a leaf belongs to, such as a stream. The subject fills the rest of the leaf's first chunk.
 pub type Subject = [u8; 31];
 
 const LEAF: u8 = 0;
@@ -48,7 +48,7 @@ impl Context {
         Prefix::new(&self.leaf_chunk(subject))
     }
 
-    /// What [`Self::leaf_prefix`] hashes, for callers that need many at once.
+    /// The chunk that [`Self::leaf_prefix`] hashes, for callers that hash many at once.
     #[inline]
     pub fn leaf_chunk(&self, subject: &Subject) -> Chunk {
         first_chunk(LEAF, &self.digest, subject)

@@ -1,4 +1,4 @@
-//! The verifier's side: from a leaf up one path to the root.
+//! Hashes from a leaf up one path to the root, as a verifier does.
 
 use arrayvec::ArrayVec;
 
@@ -6,7 +6,7 @@ use super::shape::{MAX_STEPS, Step};
 use super::{Context, Shape};
 use crate::hash::Digest;
 
-/// A leaf and its ancestors as one path gives them. It proves nothing until the root is verified.
+/// A leaf and its ancestors as one path gives them. They prove nothing until the root is verified.
 #[derive(Default)]
 pub struct Trail {
     pub(super) below_root: ArrayVec<Digest, MAX_STEPS>,
@@ -40,7 +40,7 @@ impl Trail {
     }
 }
 
-/// Lays a family out in `nodes`: its own node, and siblings taken off the front of `path`.
+/// Lays out a family (a node's children) in `nodes`: `own`, and siblings off the front of `path`.
 #[inline(always)]
 pub(super) fn gather(nodes: &mut [u8], step: Step, width: usize, own: &Digest, path: &mut &[u8]) {
     nodes[(step.first + step.own) * width..][..width].copy_from_slice(&own[..width]);

@@ -1,4 +1,4 @@
-//! The nodes already proved under a signed root, which spare a block's later packets most hashing.
+//! Keeps the nodes proved under a signed root, so that a block's later packets need few hashes.
 
 use alloc::vec::Vec;
 
@@ -17,7 +17,7 @@ use crate::hash::Digest;
 pub struct ProvenTree {
     root: Digest,
     nodes: Vec<u8>,
-    /// By the number of the family's first node.
+    /// Whether each family is proved, by the number of the family's first node.
     proven: Vec<bool>,
 }
 
@@ -41,8 +41,8 @@ impl ProvenTree {
         }
     }
 
-    /// Whether [`climb`](super::climb) would reach this tree's root, hashing only nodes not yet proved. `shape`
-    /// and `context` are those of the last [`Self::reset`].
+    /// Whether [`climb`](super::climb) would reach this tree's root. Only nodes not yet proved are
+    /// hashed. `shape` and `context` must be those of the last [`Self::reset`].
     pub fn prove(
         &mut self,
         shape: Shape,

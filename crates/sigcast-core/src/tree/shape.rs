@@ -16,7 +16,7 @@ pub struct Shape {
 pub(super) struct Step {
     /// The number of the parent's first child.
     pub(super) first: usize,
-    /// At least two: a lone child is promoted unchanged, and takes no step.
+    /// How many children the parent has: two or more, since a lone child is promoted unhashed.
     pub(super) children: usize,
     /// Which of the children lies on the path.
     pub(super) own: usize,
@@ -52,7 +52,7 @@ impl Shape {
         self.width
     }
 
-    /// All nodes below the root, promoted ones once for each level.
+    /// The number of nodes below the root. A promoted node counts once on each level.
     #[cfg(feature = "alloc")]
     pub(super) fn nodes(self) -> usize {
         core::iter::successors(Some(self.count), |len| Some(len.div_ceil(self.degree)))

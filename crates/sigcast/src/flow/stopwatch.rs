@@ -1,4 +1,5 @@
-//! Time that only runs forwards, made from callers' wall-clock times, and datagrams that wait on it.
+//! A stopwatch that callers' wall-clock times drive only forwards, and a queue of delayed
+//! datagrams.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,12 +8,13 @@ use sigcast_core::Timestamp;
 
 /// Callers' times may be out of order by this much. More is a step of their clock.
 const DISORDER: Duration = Duration::from_secs(1);
-/// A caller that looks at its sockets every 100 ms loses no time to [`Stopwatch::advance_within`].
+/// With this limit, a caller that polls every 100 ms loses no time in
+/// [`Stopwatch::advance_within`].
 const SHORTEST_STEP_LIMIT: Duration = Duration::from_millis(125);
 
 #[derive(Default)]
 pub(crate) struct Stopwatch {
-    /// From an arbitrary start.
+    /// The time that has passed since an arbitrary start.
     reading: Timestamp,
     latest: Option<Timestamp>,
 }
@@ -26,7 +28,7 @@ impl Stopwatch {
         self.reading.saturating_since(reading)
     }
 
-    /// What it would read after [`Self::advance`].
+    /// The reading that [`Self::advance`] to `now` would give.
     pub(crate) fn reading_at(&self, now: Timestamp) -> Timestamp {
         self.reading.saturating_add(now.saturating_since(self.latest.unwrap_or(now)))
     }
@@ -35,8 +37,8 @@ impl Stopwatch {
         self.step(now, Duration::MAX);
     }
 
-    /// Counts a pause of the process, or a step of its clock, as only a small part of `hold`: what
-    /// something waits for may be queued behind it. Returns whether any time may have passed.
+    /// Advances by at most a small part of `hold`, since after a pause of the process the awaited
+    /// datagram may still be queued. Returns whether any time may have passed.
     #[inline]
     pub(crate) fn advance_within(&mut self, now: Timestamp, hold: Option<Duration>) -> bool {
         let is_new = self.latest != Some(now);
@@ -65,13 +67,13 @@ const MAX_DATAGRAMS: usize = 16_384;
 /// [`Stopwatch`]'s readings.
 #[derive(Default)]
 pub(crate) struct Delayed {
-    /// By the time of leaving, and then of adding.
+    /// The datagrams by their due time, and then in the order in which they were added.
     queue: BTreeMap<(Timestamp, u64), Vec<u8>>,
     added: u64,
 }
 
 impl Delayed {
-    /// Has the datagrams leave evenly over `span`, the first at `start`.
+    /// Schedules the datagrams evenly over `span`, the first at `start`.
     pub(crate) fn spread(&mut self, datagrams: Vec<Vec<u8>>, start: Timestamp, span: Duration) {
         let step = span / datagrams.len().max(1) as u32;
         for (at, datagram) in (0..).zip(datagrams) {

@@ -1,4 +1,4 @@
-//! Why bytes are not the key that was asked for.
+//! The errors of reading and using a key.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -105,7 +105,7 @@ impl From<&'static str> for KeyError {
 }
 
 impl Found {
-    /// Sets the wanted key apart from a special one, which may be the same half of a pair.
+    /// Words that set the wanted key apart from a command or group key of the same half.
     fn contrast(&self) -> &'static str {
         if matches!(self, Self::CommandKey(_) | Self::GroupFile) {
             " from `sigcast keygen`"

@@ -27,7 +27,7 @@ use crate::scheme::{Sign, Verify};
 /// # Ok::<(), sigcast::Error>(())
 /// ```
 pub trait RootSigner: Send + Sync {
-    /// Signs a short message as the key's [`Scheme`](super::Scheme) says, hashing included.
+    /// Signs a short message as the key's [`Scheme`](super::Scheme) says, including the hashing.
     ///
     /// A P-256 signature is r and then s, 32 big-endian bytes each; either s will do. ML-DSA is the
     /// pure form with an empty context. An error's text reaches the caller as [`Error::Signer`].

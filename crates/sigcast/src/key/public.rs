@@ -1,4 +1,4 @@
-//! Public keys.
+//! Public keys of every scheme, behind one type.
 
 use std::fmt;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ pub struct PublicKey {
     scheme: Scheme,
     id: KeyId,
     pub(super) inner: Arc<dyn Verify>,
-    /// The same as `inner`, for a forward-secure key.
+    /// For a forward-secure key, `inner` under its own type.
     pub(super) forward: Option<Arc<forward::Public>>,
 }
 
@@ -70,7 +70,7 @@ impl PublicKey {
         self.strength_at(usize::MAX)
     }
 
-    /// The same against a check of the first `level` levels.
+    /// The estimated work of a forgery, in bits, against a check of the first `level` levels.
     pub fn strength_at(&self, level: usize) -> u32 {
         if level == 0 { 0 } else { self.inner.strength(level.min(self.levels())) }
     }
@@ -79,8 +79,8 @@ impl PublicKey {
         Self { scheme, id: KeyId::of(scheme.name(), inner.encode()), inner, forward: None }
     }
 
-    /// The scheme's name and the bare key, each behind its length, as other formats embed a key that is
-    /// not forward-secure.
+    /// The scheme's name and the bare key, each after its length. Other formats embed a key in this
+    /// way, unless it is forward-secure.
     pub(crate) fn to_named_bytes(&self) -> Vec<u8> {
         let (name, key) = (self.scheme.name().as_bytes(), self.as_bytes());
         [&[name.len() as u8], name, &(key.len() as u16).to_be_bytes(), key].concat()
@@ -92,13 +92,13 @@ impl PublicKey {
         Some((scheme, input.u16().and_then(|len| input.slice(len.into()))?))
     }
 
-    /// A forward-secure key refuses this: a signature without a time has no period.
+    /// Checks a signature without a time. A forward-secure key refuses it, as it has no period.
     #[must_use]
     pub(crate) fn verify(&self, message: &[u8], signature: &[u8]) -> bool {
         self.inner.verify(message, signature)
     }
 
-    /// For what bears a time, which a forward-secure key needs.
+    /// Checks a signature made at `time`, from which a forward-secure key finds the period.
     #[must_use]
     pub(crate) fn verify_at(&self, time: Timestamp, message: &[u8], signature: &[u8]) -> bool {
         let mut checks = [Check::new(message, signature).at(time)];
@@ -127,12 +127,12 @@ impl PublicKey {
         Self { forward: Some(public.clone()), ..Self::new(Scheme::Forward, public) }
     }
 
-    /// The forward-secure key that seals this one's containers.
+    /// The forward-secure key that seals this key's blocks.
     pub(crate) fn sealer(&self) -> Option<&Self> {
         self.forward.as_ref()?.sealer()
     }
 
-    /// The length of a forward-secure signature whose period's key is announced apart.
+    /// The length of a forward-secure signature whose period's key is announced separately.
     pub(crate) fn announced_len(&self) -> Option<usize> {
         self.forward.as_ref().map(|forward| forward.first.signature_len())
     }

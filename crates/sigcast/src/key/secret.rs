@@ -1,4 +1,4 @@
-//! Secret keys.
+//! Secret keys of every scheme, behind one type.
 
 use std::fmt;
 use std::sync::Arc;
@@ -14,14 +14,14 @@ use crate::{Error, Timestamp};
 pub struct SecretKey {
     public: PublicKey,
     pub(super) inner: Arc<dyn Sign>,
-    /// The same as `inner`, for a forward-secure key.
+    /// For a forward-secure key, `inner` under its own type.
     forward: Option<Arc<ActiveKeys>>,
 }
 
-/// A forward-secure key's key for one time. It is kept from being wiped for as long as this is held.
+/// One period's key of a forward-secure key. The secret is not wiped while this value is held.
 #[derive(Clone)]
 pub(crate) struct Dated {
-    /// The date that its signature must bear, which is never earlier than the one asked for.
+    /// The time that the signature must bear, which is never earlier than the time asked for.
     pub(crate) time: Timestamp,
     pub(crate) key: SecretKey,
     pub(crate) proof: Arc<[u8]>,
@@ -35,8 +35,8 @@ impl SecretKey {
         Ok(Self::new(spec.scheme, spec.generate()?))
     }
 
-    /// A key whose secret is elsewhere, with `signer`. Each of its signatures is checked under
-    /// `public` before it is used.
+    /// A key whose secret stays with `signer`. Each of its signatures is checked under `public`
+    /// before it is used.
     pub fn external(public: PublicKey, signer: impl RootSigner + 'static) -> Self {
         Self {
             inner: Arc::new(External { public: public.inner.clone(), signer }),
@@ -86,14 +86,14 @@ impl SecretKey {
         Self { public, inner: active.clone(), forward: Some(active) }
     }
 
-    /// The key for what is dated `time`. Only a forward-secure key has any.
+    /// The period's key for signing at `time`. Only a forward-secure key has periods.
     pub(crate) fn at(&self, time: Timestamp) -> Result<Dated, Error> {
         let (time, inner, proof) = self.forward.as_ref().ok_or(Error::Expired)?.at(time)?;
         Ok(Dated { time, key: Self { public: self.public.clone(), inner, forward: None }, proof })
     }
 
-    /// The time by which a signer dates and waits. For a forward-secure key it leaves out a brief
-    /// step of the host's clock, as the key's periods do.
+    /// The time by which a signer dates blocks and waits. For a forward-secure key this ignores a
+    /// brief step of the host's clock, as the key's periods do.
     #[inline]
     pub(crate) fn signing_time(&self, now: Timestamp) -> Timestamp {
         self.forward.as_ref().map_or(now, |active| active.steady_time(now))
@@ -107,12 +107,13 @@ impl SecretKey {
         self.forward.as_ref()?.sealer.as_ref()
     }
 
-    /// Whether the key can sign what is dated `now`. Only a forward-secure key ever cannot.
+    /// Whether the key can sign at `now`. Only a forward-secure key is ever unable to.
     pub(crate) fn can_sign(&self, now: Timestamp) -> bool {
         self.forward.as_ref().is_none_or(|active| active.at(active.steady_time(now)).is_ok())
     }
 
-    /// Each signature has the key's whole length or, for a forward-secure key, its announced one.
+    /// Signs a batch. Each signature has the key's full length, or a forward key's announced
+    /// length.
     pub(crate) fn sign_all(&self, requests: &mut [Request<'_>]) {
         self.inner.sign_all(requests);
     }

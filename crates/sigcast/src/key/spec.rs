@@ -1,4 +1,4 @@
-//! The schemes by name, and the code that stands behind each.
+//! Names the schemes, and dispatches to the code of each.
 
 use std::str::FromStr;
 use std::sync::Arc;
@@ -58,7 +58,7 @@ impl Scheme {
         }
     }
 
-    /// The names of the schemes that can make a key, for a message.
+    /// The names of the schemes that can make a key, joined for an error message.
     pub(crate) fn names() -> String {
         let plain = Self::ALL.into_iter().filter(|&scheme| scheme != Self::Forward);
         Vec::from_iter(plain.map(Self::name)).join(", ")
@@ -137,14 +137,14 @@ impl KeySpec {
 
     pub(super) fn generate(self) -> Result<Pair, Error> {
         match (self.scheme, self.bits) {
-            // The library's own way is the approved one, and faster.
+            // aws-lc's own key generation is the approved one, and faster.
             (Scheme::RsaPss, bits) => rsa::generate(bits.unwrap_or(DEFAULT_BITS)),
             (Scheme::P256, None) => p256::generate(),
             _ => self.derive(&*random::seed()?),
         }
     }
 
-    /// As `docs/formats/forward.md` specifies, so that no upgrade of a library changes the key.
+    /// Derives a key as `docs/formats/forward.md` specifies, so that no library upgrade changes it.
     pub(super) fn derive(self, seed: &[u8; 32]) -> Result<Pair, Error> {
         let Self { scheme, k, t, .. } = self;
         let bits = self.bits.unwrap_or(DEFAULT_BITS);
@@ -167,7 +167,7 @@ impl KeySpec {
         }
     }
 
-    /// With every default written out. Only for a spec that has made a key.
+    /// Encodes the spec with every default written out. The spec must have made a key.
     pub(super) fn encode(self) -> Vec<u8> {
         let has_modulus = matches!(self.scheme, Scheme::RsaPss | Scheme::Effs);
         let numbers =

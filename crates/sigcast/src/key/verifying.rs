@@ -8,10 +8,10 @@ use super::PublicKey;
 use super::forward::Announced;
 use crate::scheme::Check;
 
-/// So many of the newest announced periods are always kept, so that no replay of older
-/// announcements pushes out a live flow's present one.
+/// This many of the newest announced periods are always kept, so that replaying older announcements
+/// cannot push out a live flow's present period.
 const NEWEST_PERIODS: usize = 256;
-/// So many older ones are kept too, for a file in which an earlier recording follows a later one.
+/// This many older periods are kept too, for a file where an earlier recording follows a later one.
 const OLDER_PERIODS: usize = 256;
 
 #[derive(Debug)]
@@ -31,7 +31,8 @@ impl VerifyingKey {
         Self { checked_levels: level.clamp(1, self.key.levels()), ..self }
     }
 
-    /// Takes in the proof of the period that begins at `start`. If the proof holds, returns whether it is new.
+    /// Adds the proof of the period that begins at `start`. If it is valid, returns whether it is
+    /// new.
     pub(crate) fn learn(&mut self, start: Timestamp, proof: &[u8]) -> Option<bool> {
         let forward = self.key.forward.as_ref()?;
         let period = forward.schedule.period_at(start)?;
@@ -44,7 +45,7 @@ impl VerifyingKey {
         forward.prove(period, proof)?;
         let is_new = self.announced.insert(period, proof.into()).is_none();
         if self.announced.len() > NEWEST_PERIODS + OLDER_PERIODS {
-            // In a flow that moves forward, the furthest is the oldest.
+            // In a flow that moves forward, the furthest period is the oldest.
             let older = self.announced.keys().take(OLDER_PERIODS + 1);
             let furthest = *older.max_by_key(|other| other.abs_diff(period))?;
             self.announced.remove(&furthest);

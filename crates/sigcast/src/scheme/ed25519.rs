@@ -15,10 +15,10 @@ use super::{Pair, Sign, Verify};
 use crate::Error;
 use crate::key::KeyError;
 
-/// A key earns its table with this many valid signatures, about what building it costs. One-off
-/// checks never pay for it, and nobody without the key can make a verifier build it.
+/// A key gets a table after this many valid signatures, which cost about as much as building it.
+/// One-off checks never pay for a table, and nobody without the key can make a verifier build one.
 const VALID_BEFORE_TABLE: u32 = 64;
-/// Bounds the memory of a verifier that trusts many keys. The first keys to earn a table keep it.
+/// Bounds the memory of a verifier that trusts many keys. The first keys to get a table keep it.
 const MAX_TABLES: u32 = 16;
 /// The DER header of the 32-byte seed inside PKCS#8 (RFC 8410, section 7).
 const SEED_HEADER: [u8; 2] = [0x04, 0x20];

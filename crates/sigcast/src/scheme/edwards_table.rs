@@ -12,8 +12,8 @@ const LARGEST_DIGIT: usize = 128;
 
 /// Row `i` holds the point times `d · 256^i`, for `d` from 1 to `LARGEST_DIGIT`.
 ///
-/// Rows are allocated apart. A forward-secure key has a new table each period, and one piece of
-/// that size would often find no gap in the heap, and grow it.
+/// Each row is its own allocation. A forward-secure key has a new table each period, and one
+/// allocation of that size would often find no gap, and grow the heap.
 pub(super) struct Multiples([Box<[EdwardsPoint; LARGEST_DIGIT]>; DIGITS]);
 
 impl Multiples {
@@ -31,7 +31,7 @@ impl Multiples {
 
     /// Adds `scalar` times the point to `sum`.
     pub(super) fn add_product_vartime(&self, scalar: &Scalar, sum: &mut EdwardsPoint) {
-        // Looked up first and added after, so that the cache misses overlap.
+        // The terms are all looked up before any is added, so that the cache misses overlap.
         let mut terms = ArrayVec::<(EdwardsPoint, bool), DIGITS>::new();
         let mut carry = 0;
         for (row, &byte) in self.0.iter().zip(scalar.as_bytes()) {

@@ -55,8 +55,8 @@ pub(crate) fn derive(set: ParameterSet, seed: &[u8; 32]) -> Result<Pair, Error> 
     decode(set, &Zeroizing::new([&SEED_HEADER[..], seed].concat()))
 }
 
-/// From the seed, the expanded key, or both. Tools from before RFC 9881 write either bare, or put the
-/// public key behind the expanded one.
+/// Reads a seed, an expanded key, or both. Tools from before RFC 9881 write either one bare, or put
+/// the public key after the expanded key.
 pub(crate) fn decode(set: ParameterSet, encoded: &[u8]) -> Result<Pair, Error> {
     let from_seed = |seed: &[u8]| PqdsaKeyPair::from_seed(set.signing, seed).ok();
     let from_both = || {

@@ -1,4 +1,4 @@
-//! Signature schemes, each behind two traits.
+//! The signature schemes. Each implements `Sign` for its secret half and `Verify` for its public.
 
 pub(crate) mod ed25519;
 mod edwards_table;
@@ -15,14 +15,14 @@ use zeroize::Zeroizing;
 
 use crate::{Error, OptionError};
 
-/// Callers hand a scheme up to this many waiting signatures at once. They never wait to fill it.
+/// Callers hand a scheme up to this many signatures at once, and never wait to fill a batch.
 pub(crate) const LANES: usize = 16;
 
 /// One signature to make, among others under the same key.
 pub(crate) struct Request<'a> {
     pub(crate) message: &'a [u8],
     pub(crate) signature: &'a mut [u8],
-    /// A failure until a scheme says otherwise.
+    /// The outcome is a failure until a scheme sets it.
     pub(crate) outcome: Result<(), Error>,
 }
 
@@ -36,9 +36,9 @@ impl<'a> Request<'a> {
 pub(crate) struct Check<'a> {
     pub(crate) message: &'a [u8],
     pub(crate) signature: &'a [u8],
-    /// Only a forward-secure key reads this, to find the period.
+    /// Only a forward-secure key reads the time, to find the period.
     pub(crate) signed_at: Timestamp,
-    /// False until a scheme says otherwise.
+    /// The verdict is false until a scheme sets it.
     pub(crate) is_valid: bool,
 }
 
@@ -93,7 +93,7 @@ pub(crate) trait Verify: Send + Sync {
         1
     }
 
-    /// Checks some levels, counted from zero. It means nothing unless all before them have passed.
+    /// Checks some levels, counted from zero. A pass counts only if all earlier levels have passed.
     fn verify_levels(&self, message: &[u8], signature: &[u8], _levels: Range<usize>) -> bool {
         self.verify(message, signature)
     }
@@ -105,7 +105,7 @@ pub(crate) trait Verify: Send + Sync {
         }
     }
 
-    /// What is chosen beside the scheme, to be shown after its name.
+    /// The key's parameters as text, to be shown after the scheme's name.
     fn parameters(&self) -> String {
         String::new()
     }
@@ -114,7 +114,7 @@ pub(crate) trait Verify: Send + Sync {
     fn normalise(&self, _signature: &mut [u8]) {}
 }
 
-/// From NIST SP 800-57, part 1, table 2.
+/// The strength in bits of a modulus of this length, from NIST SP 800-57, part 1, table 2.
 pub(crate) fn factoring_strength(bits: usize) -> u32 {
     match bits {
         ..3072 => 112,

@@ -32,7 +32,8 @@ pub(crate) fn generate() -> Result<Pair, Error> {
     pair(EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING).map_err(|_| Error::Randomness)?)
 }
 
-/// The secret is the first 32 bytes of the seed's stream that are a number from 1 to the order less one.
+/// Derives a key from the first 32 bytes of the seed's stream that are from 1 to the order less
+/// one.
 pub(crate) fn derive(seed: &[u8; 32]) -> Result<Pair, Error> {
     let (mut stream, mut encoded) =
         (Xof::labelled("sigcast/1/p256-key", &[seed]), Zeroizing::new([0; 39]));
@@ -47,7 +48,7 @@ pub(crate) fn derive(seed: &[u8; 32]) -> Result<Pair, Error> {
     }
 }
 
-/// From SEC 1's `ECPrivateKey`.
+/// Reads SEC 1's `ECPrivateKey`.
 pub(crate) fn decode(encoded: &[u8]) -> Result<Pair, Error> {
     let why = "is damaged, or on a curve other than P-256";
     let secret = EcdsaKeyPair::from_private_key_der(&ECDSA_P256_SHA256_FIXED_SIGNING, encoded);
@@ -121,7 +122,7 @@ fn is_high(signature: &[u8]) -> bool {
     Number::new(&HALF_ORDER, 4).subtract(&Number::from_bytes(&signature[32..])).into()
 }
 
-/// An s beyond the order stays as it is, and fails.
+/// Replaces a high s with its negative. An s beyond the order stays as it is, and fails to verify.
 fn lower(signature: &mut [u8]) {
     let mut negative = Number::new(&ORDER, 4);
     let is_beyond: bool = negative.subtract(&Number::from_bytes(&signature[32..])).into();

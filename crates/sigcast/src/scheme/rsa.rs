@@ -37,7 +37,7 @@ pub(crate) fn generate(bits: usize) -> Result<Pair, Error> {
     pair(KeyPair::generate(size(bits)?).map_err(|_| Error::Randomness)?)
 }
 
-/// From the first two primes of the seed's stream under which 65537 has an inverse.
+/// Derives a key from the first two primes of the seed's stream under which 65537 has an inverse.
 pub(crate) fn derive(bits: usize, seed: &[u8; 32]) -> Result<Pair, Error> {
     size(bits)?;
     wiping_stack::<KEY_STACK, _>(|| {
@@ -70,7 +70,7 @@ pub(crate) fn derive(bits: usize, seed: &[u8; 32]) -> Result<Pair, Error> {
     })
 }
 
-/// From PKCS#1's `RSAPrivateKey`.
+/// Reads PKCS#1's `RSAPrivateKey`.
 pub(crate) fn decode(encoded: &[u8]) -> Result<Pair, Error> {
     let [_version, modulus, ..] = integers::<9>(encoded)
         .ok_or_else(|| refuse("it is damaged, or has more than two primes"))?;
@@ -78,7 +78,7 @@ pub(crate) fn decode(encoded: &[u8]) -> Result<Pair, Error> {
     pair(KeyPair::from_der(encoded).map_err(|_| refuse("its parts do not belong together"))?)
 }
 
-/// Whether this is one of PKCS#1's two structures: with nine integers the secret, with two the public.
+/// The `N` integers of a PKCS#1 structure. A secret key has nine, and a public key two.
 pub(crate) fn integers<const N: usize>(der: &[u8]) -> Option<[&[u8]; N]> {
     let integers: [UintRef<'_>; N] = Vec::from_der(der).ok()?.try_into().ok()?;
     Some(integers.map(|integer| integer.as_bytes()))
@@ -90,7 +90,7 @@ fn pair(secret: KeyPair) -> Result<Pair, Error> {
 }
 
 impl Sign for Secret {
-    /// The library checks its result, so a fault in one half of it does not give the key away.
+    /// aws-lc checks its result, so a fault under one prime does not give the key away.
     fn sign(&self, message: &[u8], signature: &mut [u8]) -> Result<(), Error> {
         self.0
             .sign(&RSA_PSS_SHA256, &SystemRandom::new(), message, signature)
@@ -110,7 +110,7 @@ pub(crate) struct Public {
 }
 
 impl Public {
-    /// From PKCS#1's `RSAPublicKey`.
+    /// Reads PKCS#1's `RSAPublicKey`.
     pub(crate) fn decode(encoded: &[u8]) -> Result<Self, Error> {
         let [modulus, _exponent] = integers(encoded).ok_or_else(|| refuse("it is damaged"))?;
         let bits = length_in_bits(modulus)?;

@@ -35,7 +35,7 @@ pub(super) fn compress(messages: [&[Chunk]; 4]) -> Option<[State; 4]> {
     super::super::kernel::has!("avx2").then(|| unsafe { lanes(messages) })
 }
 
-/// The exclusive or of two rotations to the right, and a third or a shift.
+/// The exclusive or of two right rotations of `$x` and a third rotation or a shift.
 macro_rules! mix {
     ($x:expr, $first:literal, $second:literal, rotate $third:literal) => {
         _mm256_xor_si256(mix!($x, $first, $second, shift $third), _mm256_slli_epi64::<{ 64 - $third }>($x))

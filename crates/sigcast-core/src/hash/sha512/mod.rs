@@ -1,4 +1,4 @@
-//! SHA-512 over many messages at once, for Roughtime, where it is most of a server's own work.
+//! SHA-512 over many messages at once. Hashing is most of a Roughtime server's own work.
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
@@ -49,7 +49,7 @@ impl Message {
     }
 }
 
-/// In order. Neighbours with as many chunks as each other are hashed side by side.
+/// The messages' digests in order. Neighbours with equally many chunks are hashed side by side.
 pub fn digest_all(messages: &[impl core::borrow::Borrow<Message>]) -> Vec<Digest> {
     let mut digests = Vec::with_capacity(messages.len() + 1);
     for alike in messages.chunk_by(|one, next| one.borrow().0.len() == next.borrow().0.len()) {

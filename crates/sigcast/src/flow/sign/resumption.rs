@@ -1,4 +1,4 @@
-//! Finds where the run in a signer's own file ends, so that a restarted signer can go on with it.
+//! Finds where the run in a signer's own file ends, so that a restarted signer can continue it.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -16,20 +16,20 @@ use crate::flow::receiver::Receiver;
 use crate::flow::verify::{Arrival, Verdict, VerifierOptions};
 use crate::key::PublicKey;
 
-/// As many as a signer of the program numbers.
+/// The most streams that the program's signer numbers.
 const MAX_STREAMS: usize = 65_536;
-/// Shards of announcements: enough for several periods under the largest scheme.
+/// This many announcement shards cover several periods under the largest scheme.
 const MAX_ANNOUNCEMENTS: usize = 256;
 
-/// Reads the datagrams of a file in order. The newest is verified, which proves the key, the stream
-/// and the run. The numbers are taken on trust, since nothing tells a cut file from a killed signer's.
+/// Reads a file's datagrams in order. The newest is verified, which proves the key, the stream and
+/// the run. The numbers are taken on trust: a cut file looks like a killed signer's.
 pub struct Resumption {
     key: PublicKey,
-    /// Of the latest packet or manifest.
+    /// The position of the latest packet or manifest.
     position: Option<Position>,
     newest: Newest,
     next_sequences: HashMap<Stream, u32>,
-    /// A manifest names a payload's stream by its hint alone. `None` where numbers show two under one.
+    /// The next sequence number for each hint in manifests, or `None` if two streams share it.
     next_by_hint: HashMap<u8, Option<u32>>,
     last_listed: HashMap<u8, Digest>,
     manifests: ManifestReader,
@@ -42,7 +42,7 @@ enum Newest {
     Manifest(Vec<u8>),
 }
 
-/// Where a run ends so far.
+/// Where a file's last run ends, with the numbers from which a signer continues it.
 #[derive(Clone, Debug)]
 pub struct RunEnd {
     run: RunId,
@@ -54,7 +54,7 @@ pub struct RunEnd {
 }
 
 impl Resumption {
-    /// For a file that `key` may have signed.
+    /// Starts on a file that `key` may have signed.
     pub fn new(key: &PublicKey) -> Self {
         Self {
             key: key.clone(),
@@ -68,7 +68,7 @@ impl Resumption {
         }
     }
 
-    /// Takes the next datagram. If it is a packet, it must be of one of `streams`.
+    /// Takes the next datagram. A packet counts only if it belongs to one of `streams`.
     pub fn offer(&mut self, datagram: &[u8], streams: &[Stream]) {
         match (Packet::parse(datagram), Shard::parse(datagram)) {
             (Ok(packet), _) => self.note_packet(&packet, datagram, streams),
@@ -85,8 +85,8 @@ impl Resumption {
         }
     }
 
-    /// `None` unless the file ends in a run that the key has signed, with a packet of one of the
-    /// streams that were offered, or with a manifest.
+    /// Returns the run's end, or `None` unless the file ends with a manifest, or a packet of an
+    /// offered stream, that the key has signed.
     pub fn finish(self) -> Option<RunEnd> {
         let is_authentic = match &self.newest {
             Newest::Foreign => false,
@@ -124,7 +124,7 @@ impl Resumption {
 
     fn note_manifest(&mut self, bytes: Vec<u8>) {
         let Some(manifest) = Manifest::parse(&bytes) else { return self.newest = Newest::Foreign };
-        // Its parity can restore a manifest more than once.
+        // Parity shards can restore the same manifest more than once.
         if matches!(&self.newest, Newest::Manifest(last) if *last == bytes) {
             return;
         }
@@ -189,14 +189,14 @@ impl RunEnd {
         self.is_detached
     }
 
-    /// The number of a stream's next payload. `None` if the run has none of that stream, or its
-    /// manifests cannot tell it from another.
+    /// The number of a stream's next payload. `None` if the run has no payload of that stream, or
+    /// if its manifests cannot tell the stream from another.
     pub fn next_sequence(&self, stream: &Stream) -> Option<u32> {
         let marked = || self.next_sequences.get(stream).copied();
         self.next_by_hint.get(&stream.hint()).copied().unwrap_or_else(marked)
     }
 
-    /// Whether this is the last payload of the stream that the manifests list.
+    /// Whether `payload` is the last that the manifests list for `stream`.
     pub fn lists_last(&self, payload: &[u8], stream: &Stream) -> bool {
         self.last_listed
             .get(&stream.hint())

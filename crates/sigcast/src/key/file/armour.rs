@@ -20,7 +20,7 @@ pub(super) struct Section {
     pub(super) bytes: Zeroizing<Vec<u8>>,
 }
 
-/// All keys of the kind `wanted` in `file`, which is at least one.
+/// All keys of the kind `wanted` in `file`. A file with none is an error.
 pub(super) fn unwrap(file: &[u8], wanted: KeyKind) -> Result<Vec<Section>, Error> {
     let mismatch = |found| Err(KeyError::WrongKind { found, wanted }.into());
     match der::form_of(file) {
@@ -64,8 +64,8 @@ pub(crate) fn pem_section(file: &[u8], label: &str) -> Result<Option<Zeroizing<V
         .transpose()
 }
 
-/// Keys are ASCII, so all else is what a page or an editor has put around them. The capacity is final,
-/// so that no unwiped copy is left behind.
+/// Keeps only the ASCII of `file`: keys are ASCII, and the rest came from a page or an editor. The
+/// capacity is final, so that no unwiped copy is left behind.
 fn ascii(file: &[u8]) -> Zeroizing<String> {
     let mut text = Zeroizing::new(Vec::with_capacity(file.len() * 3 / 2 + 64));
     let decoder =
@@ -76,7 +76,7 @@ fn ascii(file: &[u8]) -> Zeroizing<String> {
     String::from_utf8(std::mem::take(&mut text)).unwrap_or_default().into()
 }
 
-/// Each with its base64 digits, or `None` if it has no END line.
+/// A section's label and its base64 digits. The digits are `None` if the END line is missing.
 type Armoured<'a> = (Label<'a>, Option<&'a str>);
 
 #[derive(Clone, Copy)]
@@ -116,12 +116,13 @@ fn pem_sections(text: &str) -> impl Iterator<Item = Armoured<'_>> {
     })
 }
 
-/// Base64 without its two lines, as a cloud's console shows a key. DER's first byte makes that an M.
+/// Base64 without BEGIN and END lines, as cloud consoles show a key. DER always starts with M
+/// there.
 fn bare(text: &str) -> Option<Armoured<'_>> {
     text.trim_start().starts_with('M').then_some((Label::None, Some(text)))
 }
 
-/// A key type and then its base64, anywhere in a line that is not commented out.
+/// Finds a key type followed by base64, anywhere in a line that is not commented out.
 fn openssh_lines(text: &str) -> impl Iterator<Item = Armoured<'_>> {
     text.split(['\n', '\r']).filter(|line| !line.trim_start().starts_with('#')).filter_map(|line| {
         let is_type =

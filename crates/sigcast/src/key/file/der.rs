@@ -18,7 +18,7 @@ use crate::{Error, random};
 
 /// PBKDF2 and not scrypt, because OpenSSL refuses scrypt with enough memory to be the better one.
 const PBKDF2_ITERATIONS: u32 = 600_000;
-/// Past these a file is refused, where it would otherwise take minutes or all memory.
+/// A file past these limits is refused, since opening it would take minutes or all memory.
 const MAX_PBKDF2_ITERATIONS: u32 = 50_000_000;
 const MAX_SCRYPT_BLOCKS: u64 = 1 << 23;
 
@@ -46,7 +46,7 @@ pub(super) fn form_of(file: &[u8]) -> Option<Form> {
     .find_map(|(form, fits)| fits.then_some(form))
 }
 
-/// It starts with the version, 1, and the secret number.
+/// A SEC 1 key starts with its version, 1, and then the secret number.
 fn is_sec1(file: &[u8]) -> bool {
     AnyRef::from_der(file).is_ok_and(|key| key.value().starts_with(&[0x02, 1, 1, 0x04]))
 }
@@ -54,7 +54,7 @@ fn is_sec1(file: &[u8]) -> bool {
 /// What `file` holds, if it is DER of a kind that has to be converted.
 pub(super) fn foreign(file: &[u8]) -> Option<Found> {
     const PKCS7: &[u8] = b"\x06\x09\x2a\x86\x48\x86\xf7\x0d\x01\x07";
-    // Some tools leave its length open, as only BER may.
+    // Some tools leave the outer length open, as only BER may.
     let (&[0x30, len], rest) = file.split_first_chunk()? else { return None };
     match rest.get(if len > 0x80 { usize::from(len & 0x7f) } else { 0 }..)? {
         [0x02, 1, 3, 0x30, ..] => Some(form::PKCS12),
@@ -98,7 +98,7 @@ pub(super) fn decrypt_secret(der: &[u8], passphrase: Option<&[u8]>) -> Result<St
     let info = EncryptedPrivateKeyInfoRef::from_der(der).map_err(|_| unreadable())?;
     let is_bounded = match &info.encryption_algorithm.pbes2().ok_or_else(unreadable)?.kdf {
         Kdf::Pbkdf2(kdf) => kdf.iteration_count <= MAX_PBKDF2_ITERATIONS,
-        // The library panics on these.
+        // The `pkcs8` crate panics on these parameters.
         Kdf::Scrypt(kdf) if !kdf.cost_parameter.is_power_of_two() || kdf.cost_parameter < 2 => {
             return Err(unreadable());
         }
@@ -129,8 +129,8 @@ pub(super) fn decode_public(der: &[u8]) -> Result<(Scheme, Vec<u8>), Error> {
     Ok((scheme(&info.algorithm)?, key.to_vec()))
 }
 
-/// The key of the first certificate, if each after it is the issuer of the one before. Nothing else
-/// in them is looked at: the user trusts the file.
+/// The first certificate's key, if each later certificate is the issuer of the one before. Nothing
+/// else in the chain is checked: the user trusts the file.
 pub(super) fn decode_chain<'a>(
     chain: impl Iterator<Item = &'a [u8]>,
 ) -> Result<(Scheme, Vec<u8>), Error> {
@@ -143,7 +143,7 @@ pub(super) fn decode_chain<'a>(
     decode_public(&first.tbs_certificate().subject_public_key_info().to_der().map_err(damaged)?)
 }
 
-/// Version 1, without the public half: OpenSSL 3.0 reads no other.
+/// Writes PKCS#8 version 1, without the public half, since OpenSSL 3.0 reads no other.
 pub(super) fn secret_pem(
     scheme: Scheme,
     secret: &[u8],

@@ -1,4 +1,4 @@
-//! The forms in which keys are stored.
+//! Names the forms in which keys are stored, and recognises forms that need converting.
 
 use std::borrow::Cow;
 

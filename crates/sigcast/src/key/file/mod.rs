@@ -1,4 +1,4 @@
-//! Key files: the forms in which keys are read and written.
+//! Reads and writes key files.
 
 mod algorithm;
 mod armour;
@@ -96,7 +96,7 @@ impl SecretKey {
 pub struct SecretText(Zeroizing<String>);
 
 impl SecretText {
-    /// The text itself.
+    /// The secret text.
     pub fn expose(&self) -> &str {
         &self.0
     }

@@ -1,4 +1,4 @@
-//! OpenSSH's own key formats.
+//! Reads OpenSSH's own key formats.
 
 use ssh_key::{Kdf, PrivateKey};
 
@@ -8,7 +8,7 @@ use crate::bytes::Reader;
 use crate::key::{KeyError, Scheme};
 use crate::scheme::ed25519;
 
-/// `ssh-keygen` uses 16 to 24, and cautious users 100. This many take about a minute.
+/// The most bcrypt rounds, about a minute's work. `ssh-keygen` uses 16 to 24, cautious users 100.
 const MAX_BCRYPT_ROUNDS: u32 = 10_000;
 
 const ED25519: &[u8] = b"ssh-ed25519";
@@ -37,7 +37,7 @@ pub(super) fn decode_secret(blob: &[u8], passphrase: Option<&[u8]>) -> Result<St
     Ok(Stored { scheme: Scheme::Ed25519, secret, public: Some(pair.public.0.to_vec()) })
 }
 
-/// The library cannot name a type that it was built without.
+/// Refuses other key types by name, since `ssh_key` cannot name a type that it was built without.
 fn check_type(mut public: Reader<'_>) -> Result<(), Error> {
     match string(&mut public)
         .filter(|name| name.len() < 64 && name.iter().all(u8::is_ascii_graphic))
@@ -58,7 +58,7 @@ fn check_type(mut public: Reader<'_>) -> Result<(), Error> {
     }
 }
 
-/// It follows the cipher, the key derivation with its options, and the number of keys.
+/// A secret key's public half, which follows the cipher, the key derivation and the key count.
 fn public_half(blob: &[u8]) -> Option<Reader<'_>> {
     let mut input = Reader(blob.strip_prefix(b"openssh-key-v1\0")?);
     (0..3).try_for_each(|_| string(&mut input).map(drop))?;

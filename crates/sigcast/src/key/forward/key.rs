@@ -1,4 +1,4 @@
-//! A key that evolves.
+//! The secret half of a forward-secure key, which evolves from period to period.
 
 use std::fmt;
 use std::sync::Arc;
@@ -38,8 +38,8 @@ pub struct ForwardOptions {
 }
 
 impl ForwardOptions {
-    /// A key of `spec` for every five seconds, each taken to be safe for ten years, with no planned end and
-    /// with ML-DSA-44 seals.
+    /// The defaults: a key of `spec` for every five seconds, each taken to be safe for ten years,
+    /// with no planned end and with ML-DSA-44 seals.
     pub fn new(spec: impl Into<KeySpec>) -> Self {
         Self {
             spec: spec.into(),
@@ -55,7 +55,7 @@ impl ForwardOptions {
         Self { period, ..self }
     }
 
-    /// When the key ends. One of up to 2^20 periods has shorter signatures than one with no end.
+    /// When the key ends. A key of up to 2^20 periods has shorter signatures than one with no end.
     pub fn lifetime(self, lifetime: Option<Duration>) -> Self {
         Self { lifetime, ..self }
     }
@@ -65,13 +65,13 @@ impl ForwardOptions {
         Self { safe_time, ..self }
     }
 
-    /// The scheme of the second tier: a forward-secure key on the same schedule, which certifies
-    /// the first and seals what it signs in each period. With `None` nothing is sealed.
+    /// The scheme of the sealing key: a second forward-secure key on the same schedule, which
+    /// certifies the first and seals what it signs in each period. With `None` nothing is sealed.
     pub fn sealer(self, sealer: Option<KeySpec>) -> Self {
         Self { sealer, ..self }
     }
 
-    /// How many keys [`ForwardKey::generate`] makes, nearly all of its work.
+    /// How many keys [`ForwardKey::generate`] makes, which is nearly all of its work.
     pub fn work(&self) -> Result<u64, Error> {
         let Depths { upper, lower } = self.schedule(Timestamp::default())?.depths();
         Ok(((1 << lower) + if upper > 0 { 1 << upper } else { 0 })
@@ -91,7 +91,7 @@ impl ForwardOptions {
     }
 }
 
-/// A secret that forgets: once it has [advanced](Self::advance), it can sign for no earlier period.
+/// A forward-secure secret key. Once [advanced](Self::advance), it signs for no earlier period.
 ///
 /// Call [`advance_within`](Self::advance_within) at the start of each period, also when idle, and
 /// replace the stored key at once: any copy that remains can sign for the periods that it still holds.
@@ -124,7 +124,7 @@ pub struct ForwardKey {
 }
 
 impl ForwardKey {
-    /// Makes a key whose first period begins at `start`. `progress` is told how many keys are made so far.
+    /// Makes a key whose first period begins at `start`. `progress` gets the count of keys made.
     pub fn generate(
         options: &ForwardOptions,
         start: Timestamp,
@@ -184,27 +184,28 @@ impl ForwardKey {
         self.signing.public_key()
     }
 
-    /// For a [`Signer`](crate::flow::Signer). It signs for the present period and the next, and for
-    /// none once this key is dropped.
+    /// The key to give a [`Signer`](crate::flow::Signer). It signs for the present period and the
+    /// next, and for none once this key is dropped.
     pub fn signing_key(&self) -> &SecretKey {
         &self.signing
     }
 
-    /// Its periods.
+    /// The key's periods.
     pub fn schedule(&self) -> Schedule {
         self.public.schedule
     }
 
-    /// The earliest period that it can sign for. Once it has ended, the number of periods.
+    /// The earliest period that the key can sign for. Once the key has ended, the number of
+    /// periods.
     pub fn period(&self) -> u64 {
         self.state.period
     }
 
     /// Gives up all periods that ended by `now`, for good, and returns whether there were any.
     ///
-    /// It takes `now` as true, which suits virtual time and a time that is already checked. For the
-    /// host's clock, call [`advance_within`](Self::advance_within).
-    /// After an error the key signs nothing, and must not be stored.
+    /// The key trusts `now`, which suits virtual time or a time that is already checked. For the
+    /// host's clock, call [`advance_within`](Self::advance_within). After an error the key signs
+    /// nothing, and must not be stored.
     pub fn advance(&mut self, now: Timestamp) -> Result<bool, Error> {
         let schedule = self.schedule();
         if now < schedule.start_of(self.period() + 1) || self.period() == schedule.periods() {
@@ -278,7 +279,7 @@ impl ForwardKey {
         self.proven(ahead.period(), key, proof)
     }
 
-    /// No key is used that a verifier would refuse.
+    /// Checks a period's key against its proof, so that no key is used that verifiers would refuse.
     fn proven(&self, period: u64, key: SecretKey, proof: Vec<u8>) -> Result<Arc<PeriodKey>, Error> {
         let holds = self
             .public
@@ -299,7 +300,7 @@ impl Drop for ForwardKey {
 
 #[cfg(feature = "key-files")]
 impl ForwardKey {
-    /// Reads the content of its file. That of any other key gives `None`.
+    /// Reads the content of a key file. Returns `None` if the file holds another kind of key.
     pub fn parse(file: &[u8]) -> Result<Option<Self>, Error> {
         let sealer = Self::read(pem_section(file, SEALER_LABEL)?, None)?;
         Self::read(pem_section(file, LABEL)?, sealer)
@@ -329,7 +330,7 @@ impl ForwardKey {
         })
     }
 
-    /// The key as it is now. It holds the present period and those after it.
+    /// The key's present state as PEM, which holds the present period and all later ones.
     pub fn to_pem(&self) -> Result<SecretText, Error> {
         let encode =
             |key: &Self| wiping_stack::<STACK, _>(|| stored::encode(&key.public, &key.state));

@@ -6,8 +6,8 @@ use super::seeds::Seeds;
 use crate::key::Scheme;
 use crate::{Error, random};
 
-/// The sum composition without caches: it keeps only the seeds to its right, so on turning into a
-/// subtree it must build all of that again to learn its paths.
+/// The sum composition without caches. It keeps only the seeds to its right, so on entering a
+/// subtree it must rebuild the whole subtree to learn the paths.
 pub struct ISum {
     plan: Plan,
     seeds: Seeds,

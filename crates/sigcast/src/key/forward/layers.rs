@@ -1,4 +1,4 @@
-//! All of a key's periods: one tree, or for a key with no planned end the product of two.
+//! All periods of a key, in one tree or, for a key with no planned end, in the product of two.
 //!
 //! In the product (Malkin, Micciancio and Miner), each leaf of an upper tree vouches for one
 //! epoch's tree of periods, and is erased at once.
@@ -18,9 +18,9 @@ pub(super) struct Layers {
 }
 
 pub(super) struct Epochs {
-    /// It stands at the epoch after the present one.
+    /// The tree of epochs, which stands at the epoch after the present one.
     pub(super) tree: OptiSum,
-    /// The present epoch's proof in that tree, and its signature on the tree of periods.
+    /// The present epoch's proof in `tree`, and its signature on the tree of periods.
     pub(super) endorsement: Vec<u8>,
     pub(super) next: PartialTree,
 }
@@ -30,7 +30,7 @@ pub(super) fn endorsed_message(periods: &TreeId, root: &Digest) -> Vec<u8> {
 }
 
 impl Layers {
-    /// At period zero.
+    /// Makes the layers, which stand at period zero.
     pub(super) fn new(
         id: TreeId,
         spec: KeySpec,
@@ -56,7 +56,7 @@ impl Layers {
         epoch * self.periods.leaves() + self.periods.seeds.leaf
     }
 
-    /// Moves on to `period`, which is not behind and is one of the key's.
+    /// Moves on to `period`, which must be in the schedule and not before the present period.
     pub(super) fn advance(
         &mut self,
         period: u64,
@@ -81,7 +81,7 @@ impl Layers {
         trees.for_each(|tree| tree.seeds.advance(tree.leaves()));
     }
 
-    /// What follows a period's own proof.
+    /// The epoch's endorsement, which follows a period's own proof. One layer has none.
     pub(super) fn endorsement(&self) -> &[u8] {
         self.epochs.as_ref().map_or(&[], |epochs| &epochs.endorsement)
     }
@@ -92,7 +92,7 @@ impl Epochs {
         seeds::child(&self.tree.seeds.of(self.tree.seeds.leaf), 1)
     }
 
-    /// The tree of `epoch`, at its first period.
+    /// Enters `epoch`, and returns its tree at the first period.
     fn enter(&mut self, epoch: u64, generation: KeyGeneration<'_>) -> Result<OptiSum, Error> {
         let (id, plan) = (self.tree.plan.id, self.next.plan);
         let partial_for = |epoch| PartialTree::new(Plan { id: id.of_epoch(epoch), ..plan });

@@ -24,7 +24,7 @@ impl TreeId {
         hash::labelled("sigcast/1/forward-node", &parts)
     }
 
-    /// The sides come from the position alone, so a key proves nothing for another period.
+    /// Hashes up to the root. Only the position picks the sides, so a key fits no other period.
     pub(super) fn climb(&self, position: u64, public_key: &[u8], path: &[Digest]) -> Digest {
         let step = |own: Digest, (level, sibling): (u32, &Digest)| {
             let pair = if position >> level & 1 == 0 { [&own, sibling] } else { [sibling, &own] };
@@ -33,7 +33,7 @@ impl TreeId {
         (0..).zip(path).fold(self.leaf(position, public_key), step)
     }
 
-    /// The tree of periods in one epoch of this tree.
+    /// The id of the tree of periods in one epoch of this tree.
     pub(super) fn of_epoch(&self, epoch: u64) -> Self {
         Self(hash::labelled(
             "sigcast/1/forward-epoch-tree",
@@ -42,7 +42,7 @@ impl TreeId {
     }
 }
 
-/// Threads to make keys on, and who is told of each.
+/// How keys are generated: on which threads, and with which callback after each key.
 #[derive(Clone, Copy, Default)]
 pub(super) struct KeyGeneration<'a> {
     pub(super) workers: Option<&'a dyn Workers>,
@@ -71,7 +71,7 @@ impl Plan {
         Nodes::new(0, self.split(), number)
     }
 
-    /// A leaf's other child is left for the tree of an epoch.
+    /// Derives a leaf's key from its left child. The right child seeds the tree of an epoch.
     pub(super) fn key(&self, leaf_seed: &[u8; 32]) -> Result<SecretKey, Error> {
         SecretKey::derive(self.spec, &seeds::child(leaf_seed, 0))
     }
@@ -120,7 +120,7 @@ pub(super) struct Nodes {
     /// The level of its lowest nodes in the whole tree.
     base: u32,
     height: u32,
-    /// Its root's position on its level.
+    /// The position of this part's root on its level.
     pub(super) number: u64,
     pub(super) filled: u64,
     /// Node n has the children 2n and 2n + 1.
@@ -136,7 +136,7 @@ impl Nodes {
         1 << self.height
     }
 
-    /// Empties it for another subtree, with no allocation.
+    /// Empties the nodes for another subtree, without allocating.
     pub(super) fn reuse_for(&mut self, number: u64) {
         (self.number, self.filled) = (number, 0);
     }
@@ -152,7 +152,7 @@ impl Nodes {
         }
     }
 
-    /// Only once it is full.
+    /// The root, which is valid only once the nodes are full.
     pub(super) fn root(&self) -> Digest {
         self.heap[1]
     }
@@ -161,7 +161,7 @@ impl Nodes {
         &self.heap[self.capacity() as usize..][..self.filled as usize]
     }
 
-    /// The siblings above one of its lowest nodes, upwards.
+    /// The siblings on the way up from the lowest node at `index`.
     pub(super) fn path(&self, index: u64) -> impl Iterator<Item = &Digest> {
         (0..self.height)
             .map(move |level| &self.heap[((self.capacity() + index) >> level ^ 1) as usize])

@@ -1,4 +1,4 @@
-//! One tree as it moves through its leaves, with the paper's double cache.
+//! One tree as it moves through its leaves, with ForwardDiffSig's double cache.
 //!
 //! The caches hold public hashes only: the top of the tree, the subtree in use, and the next one,
 //! which gains a leaf at each step. So every step costs the same, and memory grows with the square
@@ -27,7 +27,7 @@ impl OptiSum {
         self.top.root()
     }
 
-    /// Moves on to `leaf`, which is not behind. However far that is, it builds two subtrees at most.
+    /// Moves on to `leaf`, which must not be behind. Any jump builds two subtrees at most.
     pub(super) fn advance(
         &mut self,
         leaf: u64,
@@ -61,7 +61,7 @@ impl OptiSum {
         self.plan.key(&self.seeds.of(self.seeds.leaf))
     }
 
-    /// The paper's short proof for that key: the key itself, and one hash for each level.
+    /// The short proof of the present leaf's `key`: the public key, and one hash for each level.
     pub(super) fn proof(&self, key: &SecretKey) -> Vec<u8> {
         let path = self
             .current

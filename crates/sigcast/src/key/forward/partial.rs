@@ -5,7 +5,7 @@ use super::optisum::OptiSum;
 use super::seeds::{self, Seeds};
 use crate::Error;
 
-/// It holds nothing secret: each call is given the seed.
+/// A partial tree holds nothing secret: each call is given the seed.
 pub(super) struct PartialTree {
     pub(super) plan: Plan,
     pub(super) top: Nodes,
@@ -42,7 +42,7 @@ impl PartialTree {
         Ok(())
     }
 
-    /// Finishes it. The tree stands at its first leaf.
+    /// Finishes the tree, which then stands at its first leaf.
     pub(super) fn into_tree(
         mut self,
         seed: &[u8; 32],

@@ -1,4 +1,4 @@
-//! The verifier: from a signature's proof to the period's key, and from that to the signature.
+//! The public half of a forward-secure key: a proof gives a period's key, which checks signatures.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -13,18 +13,18 @@ use crate::key::{KeyError, KeyId, PublicKey};
 use crate::scheme::{Check, Verify};
 
 const VERSION: u8 = 1;
-/// Packets of neighbouring periods can be in flight together.
+/// A few periods are cached, since packets of neighbouring periods can be in flight together.
 const REMEMBERED_PERIODS: usize = 4;
 
 pub(in crate::key) struct Public {
     pub(in crate::key) schedule: Schedule,
     pub(super) id: TreeId,
     root: Digest,
-    /// The key of period zero, which stands for the scheme, lengths and strength of all.
+    /// The key of period zero, which has the scheme, lengths and strength of every period's key.
     pub(in crate::key) first: PublicKey,
     sealer: Option<PublicKey>,
     encoded: Vec<u8>,
-    /// Recent proofs that have passed, each with its period and key. This saves work and decides nothing.
+    /// A cache of recent valid proofs, each with its period and key. It changes no verdict.
     proven: Mutex<VecDeque<(u64, Proof, PublicKey)>>,
 }
 
@@ -32,8 +32,8 @@ pub(super) type Proof = Arc<[u8]>;
 /// The proofs that have come in announcements, by period.
 pub(in crate::key) type Announced = BTreeMap<u64, Proof>;
 
-/// What a period's key signs. It names the period, so that a signature cannot be moved to another,
-/// and whether the proof follows, so that nobody can add or strip that.
+/// The message that a period's key signs. It names the period, so that a signature cannot move to
+/// another. It says whether the proof follows, so that nobody can add or strip the proof.
 pub(super) fn dated_message(
     key: &KeyId,
     period: u64,
@@ -96,7 +96,7 @@ impl Public {
         self.sealer.as_ref()
     }
 
-    /// Hands each run of signatures of one period to that period's key.
+    /// Hands each group of consecutive signatures of one period to that period's key.
     pub(in crate::key) fn verify_dated(
         &self,
         own_id: &KeyId,
@@ -178,7 +178,7 @@ impl Public {
 }
 
 impl Verify for Public {
-    /// A signature means nothing without its time.
+    /// Refuses every signature, since a signature without its time has no period.
     fn verify(&self, _: &[u8], _: &[u8]) -> bool {
         false
     }

@@ -16,14 +16,14 @@ pub(super) fn descend(seed: &[u8; 32], height: u32, leaf: u64) -> Seed {
 }
 
 pub(super) struct Seeds {
-    /// Past the last leaf, nothing is left.
+    /// The present leaf. Once this is past the last leaf, no seed is left.
     pub(super) leaf: u64,
-    /// For each height, the right sibling of the leaf's ancestor, or zeros; then the leaf's own.
+    /// For each height, the seed of the ancestor's right sibling, or zeros. The leaf's own is last.
     pub(super) stored: Zeroizing<Vec<[u8; 32]>>,
 }
 
 impl Seeds {
-    /// At the first leaf. The root is not kept.
+    /// The seeds for the first leaf. The root is not kept.
     pub(super) fn new(root: &[u8; 32], depth: u32) -> Self {
         let mut seeds = Self { leaf: 0, stored: Zeroizing::new(vec![[0; 32]; depth as usize + 1]) };
         seeds.unfold(root, depth);
@@ -39,7 +39,7 @@ impl Seeds {
         }
     }
 
-    /// Erases all that leads to a leaf before `leaf`, in one jump.
+    /// Erases every seed that leads to a leaf before `leaf`, in one jump.
     pub(super) fn advance(&mut self, leaf: u64) {
         let Some(height) = (leaf ^ self.leaf).checked_ilog2().filter(|_| leaf > self.leaf) else {
             return;
@@ -53,7 +53,7 @@ impl Seeds {
         self.unfold(&ancestor, height);
     }
 
-    /// Replaces what is stored below `height` with what lies under that ancestor of the leaf.
+    /// Replaces the seeds below `height` with those that derive from the leaf's `ancestor`.
     fn unfold(&mut self, ancestor: &[u8; 32], height: u32) {
         let mut seed = Zeroizing::new(*ancestor);
         for bit in (0..height).rev() {

@@ -1,4 +1,4 @@
-//! The keys that a signer may use now. They change under it, and it never waits for that.
+//! The period keys that a signer may use now. They are replaced without making the signer wait.
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 use std::time::Duration;
@@ -12,7 +12,7 @@ use crate::key::{KeyError, KeyId, SecretKey};
 use crate::scheme::{Request, Sign};
 use crate::{Error, Timestamp};
 
-/// A time that is this near to the host's clock is taken to have been read from it.
+/// A time this near to the host's clock is taken to have been read from that clock.
 const JUST_READ: Duration = Duration::from_secs(1);
 
 pub(super) struct PeriodKey {
@@ -29,7 +29,7 @@ impl Sign for PeriodKey {
         request.outcome
     }
 
-    /// Where a signature has no room for the proof, the proof is announced apart.
+    /// A signature with no room for the proof goes without, and the proof is announced separately.
     fn sign_all(&self, requests: &mut [Request<'_>]) {
         let own_len = self.key.public_key().signature_len();
         let messages = Vec::from_iter(requests.iter().map(|request| {
@@ -51,12 +51,12 @@ impl Sign for PeriodKey {
     }
 }
 
-/// The present period's key, and the next one's, so that the turn of a period stalls nothing.
+/// The keys of the present period and the next, so that the turn of a period stalls nothing.
 pub(in crate::key) struct ActiveKeys {
     pub(in crate::key) sealer: Option<SecretKey>,
     schedule: Schedule,
     keys: RwLock<Vec<Arc<PeriodKey>>>,
-    /// Set once the key has been advanced by the host's clock.
+    /// The steady clock, which is set once the key has been advanced by the host's clock.
     clock: OnceLock<Mutex<SteadyClock>>,
 }
 
@@ -73,7 +73,7 @@ impl ActiveKeys {
         }
     }
 
-    /// `now`, unless it was read from the host's clock during a step that has not yet lasted.
+    /// Returns `now`, or the steady time if `now` was read from the host's clock in a brief step.
     pub(in crate::key) fn steady_time(&self, now: Timestamp) -> Timestamp {
         let Some(clock) = self.clock.get() else { return now };
         let mut clock = clock.lock().unwrap_or_else(PoisonError::into_inner);
@@ -83,7 +83,8 @@ impl ActiveKeys {
         if is_stepped { steady } else { now }
     }
 
-    /// What was dated in a period that has been given up since is dated anew, at the present one's start.
+    /// The signing time, key and proof for `time`. An erased period's time moves to the present's
+    /// start.
     pub(in crate::key) fn at(
         &self,
         time: Timestamp,
@@ -97,7 +98,7 @@ impl ActiveKeys {
     }
 
     pub(super) fn replace(&self, keys: Vec<Arc<PeriodKey>>) {
-        // The old ones are wiped after the lock is released.
+        // The old keys are wiped after the lock is released.
         let _old = std::mem::replace(
             &mut *self.keys.write().unwrap_or_else(PoisonError::into_inner),
             keys,

@@ -1,4 +1,4 @@
-//! The bytes of a forward-secure secret key. All positions follow from its period, and are not stored.
+//! The bytes of a forward-secure secret key. Positions follow from the period, and are not stored.
 
 use zeroize::Zeroizing;
 
@@ -16,13 +16,13 @@ use crate::{Error, hash};
 const VERSION: u8 = 1;
 const CHECK_LABEL: &str = "sigcast/1/forward-file";
 
-/// What is stored.
+/// The state that a key file stores.
 pub(super) struct State {
     pub(super) period: u64,
     /// The present period's leaf seed and its proof. Both are empty once the key has ended.
     pub(super) seed: Zeroizing<Vec<u8>>,
     pub(super) proof: Vec<u8>,
-    /// It stands at the period after the present one.
+    /// The trees, which stand at the period after the present one.
     pub(super) ahead: Layers,
 }
 

@@ -120,7 +120,7 @@ fn a_step_makes_a_fixed_number_of_keys_and_a_jump_two_subtrees_at_most() {
         let mut layers =
             Layers::new(ID, Scheme::Ed25519.into(), &SEED, depths, generation).unwrap();
         layers.advance(0, generation).unwrap();
-        for period in 1..1 << (depths.0 + depths.1) {
+        for period in 1..1 << (upper + lower) {
             made.store(0, Ordering::Relaxed);
             layers.advance(period, generation).unwrap();
             assert!(made.load(Ordering::Relaxed) <= most, "period {period}");

@@ -7,10 +7,10 @@ use crate::bignum::{Modulus, Number};
 use crate::scheme::Verify;
 use crate::{Error, random};
 
-/// Enough to take the prime 2 past the longest modulus.
+/// This many squarings take the prime 2 past the longest modulus.
 const SQUARINGS: usize = 14;
 
-/// How much of eFFS is used. Each includes those before it.
+/// How much of eFFS is used. Each variant includes the extensions before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Extensions {
     /// Plain FFS, with public values as long as the modulus.
@@ -24,9 +24,9 @@ pub enum Extensions {
 /// A throwaway key that signs and verifies with some extensions only.
 pub struct Ffs {
     secret: Secret,
-    /// Without the Chinese remainder theorem: the roots under the whole modulus.
+    /// The roots under the whole modulus, for a key without the Chinese remainder theorem.
     roots: Option<Table>,
-    /// Without small values.
+    /// The public values, for a key without small values.
     values: Option<Table>,
 }
 
@@ -42,7 +42,7 @@ impl Ffs {
         })
     }
 
-    /// A key on the same modulus.
+    /// A key on the same modulus that uses only these extensions.
     pub fn with(&self, extensions: Extensions) -> Result<Self, Error> {
         if let Extensions::Window(window) = extensions {
             return Ok(Self { secret: self.secret.rebuilt(window)?, roots: None, values: None });

@@ -62,7 +62,7 @@ impl Parameters {
         start..start + self.width()
     }
 
-    /// `row` is not the first.
+    /// Where the commitment of `row` lies. The first row has none in a signature.
     pub(super) fn commitment(self, row: usize) -> Range<usize> {
         self.answer(self.t + row - 1)
     }
@@ -81,7 +81,7 @@ impl Parameters {
 }
 
 impl Row<'_> {
-    /// 0 or 1. Each byte's highest bit comes first.
+    /// The challenge bit in `column`, as 0 or 1. Each byte's highest bit comes first.
     #[inline]
     pub(super) fn bit(self, column: usize) -> usize {
         let at = self.start + column;

@@ -1,4 +1,4 @@
-//! The verifier. All that it handles is public, so its time may depend on any of it.
+//! Verifies eFFS signatures. Every input is public, so the timing may depend on any of them.
 
 use std::ops::Range;
 
@@ -74,7 +74,7 @@ impl Public {
         Ok(Self { parameters, modulus, primes, largest_answer, encoded, digest })
     }
 
-    /// Fills `challenge` from the first row's commitment, the others' and the message.
+    /// Fills `challenge` from the first row's commitment, the other commitments and the message.
     pub(super) fn challenge(
         &self,
         first: &Number,
@@ -96,7 +96,7 @@ impl Public {
         challenge.last_mut().into_iter().for_each(|last| *last &= 0xff << spare_bits);
     }
 
-    /// `times_values` multiplies by the row's chosen values, and divides by R.
+    /// Checks `rows`. `times_values` multiplies by a row's chosen values, and divides by R.
     pub(super) fn check(
         &self,
         message: &[u8],
@@ -124,7 +124,8 @@ impl Public {
             && rows.into_iter().all(holds)
     }
 
-    /// With y = 0 anyone could sign, and n − y would be a second signature.
+    /// Checks the numbers' ranges: with y = 0 anyone could sign, and n − y would be a second
+    /// signature.
     fn is_in_range(&self, signature: &[u8]) -> bool {
         let (layout, is_positive) = (self.parameters, |bytes: &[u8]| bytes.iter().any(|&b| b != 0));
         let modulus = &self.encoded[HEADER_LEN..][..layout.width()];
@@ -138,13 +139,15 @@ impl Public {
     pub(super) fn times_primes(&self, z: &mut Number, row: Row<'_>) {
         let mut product = Number::new(&[1], 1);
         for (group, primes) in self.primes.chunks(4).enumerate() {
-            // One limb short of the modulus, the product is still below it.
+            // While the product is one limb shorter than the modulus, it is still below the
+            // modulus.
             if product.len() == self.modulus.len() - 1 {
                 self.modulus.multiply(z, &self.modulus.widen(&product));
                 self.modulus.enter_montgomery(z);
                 product = Number::new(&[1], 1);
             }
-            // No branch: the bits are random, and half of all guesses would be wrong.
+            // This has no branch, since the bits are random and half of all predictions would be
+            // wrong.
             let factor = |(at, &prime): (usize, &u16)| {
                 1 + row.bit(4 * group + at) as u64 * u64::from(prime - 1)
             };

@@ -1,4 +1,4 @@
-//! The signer, and the making of its key.
+//! Makes eFFS keys, and signs with them.
 
 use std::sync::Arc;
 
@@ -13,10 +13,11 @@ use crate::hash::Xof;
 use crate::scheme::{Pair, Sign, Verify};
 use crate::{Error, random};
 
-/// 13 products under each prime for the default key, from 4.6 MiB. Wider windows gain little.
+/// The default key then takes 13 products under each prime, from 4.6 MiB. Wider windows gain
+/// little.
 const DEFAULT_WINDOW: usize = 10;
 const DEFAULT_TABLE_BYTES: usize = 8 << 20;
-/// How deep the stack grows while it signs, with room to spare.
+/// How deep the stack grows during signing, with room to spare.
 const SIGNING_STACK: usize = 32 << 10;
 const MAX_WINDOW: usize = 16;
 const MAX_TABLE_BYTES: usize = 256 << 20;
@@ -26,7 +27,7 @@ pub(super) struct Secret {
     pub(super) factors: Arc<Factors>,
     /// Products of the roots, under each prime.
     pub(super) tables: [Table; 2],
-    /// Stands in for the whole key in the nonce.
+    /// A hash of the whole key, from which nonces are derived.
     nonce_key: Zeroizing<Vec<u8>>,
 }
 
@@ -39,7 +40,7 @@ pub(crate) fn decode(encoded: &[u8]) -> Result<Pair, Error> {
     wiping_stack::<KEY_STACK, _>(|| read(encoded))
 }
 
-/// From the public key followed by the two primes.
+/// Reads the public key, followed by the two primes.
 fn read(encoded: &[u8]) -> Result<Pair, Error> {
     let mut input = Reader(encoded);
     let public = Public::read(&mut input)?;
@@ -78,7 +79,7 @@ fn roots_of(
     factors: &Factors,
     k: usize,
 ) -> (Vec<u16>, [Vec<Number>; 2]) {
-    // Under a prime that is 3 modulo 4, that is v to the power (p − 3)/4.
+    // Under a prime p that is 3 modulo 4, 1/√v is v to the power (p − 3)/4.
     let root = |prime: &Modulus, value: u16| {
         let mut checked = prime.widen(&[value.into()]);
         let mut root = prime.power(&checked, &prime.value().shifted_right(2));
@@ -165,8 +166,8 @@ impl Secret {
 
     /// Writes a signature that is not checked yet. `times_roots` multiplies by the row's chosen roots.
     ///
-    /// The nonces hang on the key and the message as well as on `fresh`, so a generator that is
-    /// stuck still gives two messages different ones.
+    /// The nonces depend on the key and the message as well as on `fresh`, so a stuck random
+    /// generator still gives two messages different nonces.
     pub(super) fn answer(
         &self,
         fresh: &[u8; 32],
@@ -175,7 +176,7 @@ impl Secret {
         times_roots: impl Fn(&Number, Row<'_>) -> Number,
     ) {
         let (layout, n) = (self.public.parameters, &self.public.modulus);
-        // Each is taken for r·R, which makes the answer y·R.
+        // Each nonce is taken to be r·R, which makes the answer y·R.
         let nonce = |row: usize| {
             let parts = [&self.nonce_key[..], fresh, &(row as u16).to_be_bytes()[..], message];
             n.draw(&mut Xof::labelled("sigcast/1/effs-nonce", &parts))

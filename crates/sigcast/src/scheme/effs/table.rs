@@ -1,4 +1,4 @@
-//! The paper's precomputation: for each window of factors, the product of every subset.
+//! Wong and Lam's precomputation: for each window of factors, the product of every subset.
 //!
 //! The entries are secret, but the challenge that picks one is public, so a plain lookup is safe.
 
@@ -21,7 +21,7 @@ impl Table {
         factors / window * ((1 << window) - 1) + (1 << (factors % window)) - 1
     }
 
-    /// The factors are in Montgomery form.
+    /// Builds the table from `factors`, which are in Montgomery form.
     pub(super) fn new(modulus: &Modulus, factors: &[Number], window: usize) -> Self {
         // The capacity is final, so that no unwiped copy is left behind.
         let len = modulus.len();
@@ -41,7 +41,7 @@ impl Table {
         Self { entries, len, window, factors: factors.len() }
     }
 
-    /// The factors that it was made from.
+    /// The factors that the table was built from.
     pub(super) fn factors(&self) -> Vec<Number> {
         let mut factors = Vec::with_capacity(self.factors);
         let alone = |at: usize| self.entry(at / self.window, 1 << (at % self.window));
