@@ -1,6 +1,7 @@
 //! The caller's memory. Each `unsafe` function trusts that a pointer, unless null, has what C says it has.
 
 use std::ffi::{CStr, c_char};
+use std::mem::MaybeUninit;
 
 use crate::status::{Failure, Result, SIGCAST_ERROR_SHORT, given};
 
@@ -91,6 +92,18 @@ pub(crate) unsafe fn array_mut<'a, T>(
     check(first, count, what)?;
     // SAFETY: as in `array`.
     Ok(unsafe { std::slice::from_raw_parts_mut(first, count) })
+}
+
+/// Room for results, which need not be initialised. It is zeroed, so that a failure leaves no verdict.
+pub(crate) unsafe fn zeroed<'a, T>(
+    first: *mut T,
+    count: usize,
+    what: &str,
+) -> Result<&'a mut [MaybeUninit<T>]> {
+    // SAFETY: the caller's promise.
+    let places = unsafe { array_mut(first.cast(), count, what) }?;
+    places.fill_with(MaybeUninit::zeroed);
+    Ok(places)
 }
 
 #[inline]

@@ -1,15 +1,13 @@
 //! Receipts: one signature for a batch of requests.
 
 use std::fmt::Write;
-use std::mem::MaybeUninit;
 use std::num::NonZeroU64;
 
-use sha2::{Digest, Sha256};
 use sigcast::Timestamp;
 use sigcast::receipt::{DelegatedKey, Issuer, Receipt, Refusal, Request};
 
 use crate::key::{sigcast_public_key, sigcast_secret_key};
-use crate::memory::{array, array_mut, sigcast_buffer, sigcast_bytes, sigcast_time};
+use crate::memory::{array, array_mut, sigcast_buffer, sigcast_bytes, sigcast_time, zeroed};
 use crate::outcome::{self, SIGCAST_DELIVERED, sigcast_outcome};
 use crate::status::{Failure, Result, given, guarded, making, release, sigcast_status};
 
@@ -49,7 +47,7 @@ pub unsafe extern "C" fn sigcast_request_init(
     guarded(|| {
         let request = given(request, "request")?;
         // SAFETY: the caller's promise.
-        let sha256 = Sha256::digest(unsafe { document.read("document") }?).into();
+        let sha256 = Request::hash(unsafe { document.read("document") }?);
         let new = sigcast_request { kind, sha256, nonce: Request::nonce()? };
         let _ = new.read()?;
         *request = new;
@@ -89,9 +87,8 @@ pub unsafe extern "C" fn sigcast_issuer_parse(
     making(issuer, || {
         // SAFETY: the caller's promise.
         let key = DelegatedKey::parse(unsafe { file.read("file") }?)?;
-        Ok(sigcast_issuer(Issuer::delegated(
-            &key.ok_or_else(|| Failure::not_the_key("delegated key"))?,
-        )))
+        let key = key.ok_or_else(|| Failure::not_the_key("delegated key"))?;
+        Ok(sigcast_issuer(Issuer::delegated(&key)))
     })
 }
 
@@ -148,14 +145,9 @@ pub unsafe extern "C" fn sigcast_receipts_verify(
     verdicts: *mut sigcast_receipt_verdict,
 ) -> sigcast_status {
     guarded(|| {
-        // SAFETY: the caller's promise, for the arrays and each receipt. The verdicts need not be initialised.
+        // SAFETY: the caller's promise, for the arrays and each receipt.
         unsafe {
-            let verdicts = array_mut(
-                verdicts.cast::<MaybeUninit<sigcast_receipt_verdict>>(),
-                count,
-                "verdicts",
-            )?;
-            verdicts.fill_with(MaybeUninit::zeroed);
+            let verdicts = zeroed(verdicts, count, "verdicts")?;
             let (key, requests) = (&given(key, "key")?.0, array(requests, count, "requests")?);
             for ((line, request), verdict) in
                 array(receipts, count, "receipts")?.iter().zip(requests).zip(verdicts)

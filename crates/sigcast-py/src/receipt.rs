@@ -4,7 +4,6 @@ use std::num::NonZeroU64;
 use std::time::SystemTime;
 
 use pyo3::prelude::*;
-use sha2::{Digest, Sha256};
 use sigcast::receipt::{self, DelegatedKey, Issuer, Refusal};
 
 use crate::convert::{Data, File, datetime, timestamp};
@@ -48,8 +47,8 @@ impl Request {
         };
         let sha256 = match (document, sha256) {
             // Releasing the GIL costs more than hashing a short one.
-            (Some(document), None) if document.len() < 4096 => Sha256::digest(&*document).into(),
-            (Some(document), None) => py.detach(|| Sha256::digest(&*document).into()),
+            (Some(document), None) if document.len() < 4096 => receipt::Request::hash(&document),
+            (Some(document), None) => py.detach(|| receipt::Request::hash(&document)),
             (None, Some(sha256)) => exact(sha256, "sha256")?,
             _ => return Err(bad_value("give either a document or its sha256")),
         };
@@ -105,10 +104,9 @@ impl Receipt {
     /// Reads a receipt's line, or the first line of an issued document. Raises Rejected if it is none.
     #[staticmethod]
     fn parse(line: File) -> Result<Self> {
-        let first = line.split(|&byte| byte == b'\n').next().unwrap_or_default();
-        match receipt::Receipt::parse(first) {
-            Ok(proof) if proof.kind() == receipt::Kind::Document => Ok(Self(proof)),
-            _ => receipt::Receipt::parse(&line).map(Self).map_err(refused),
+        match receipt::Receipt::split_document(&line) {
+            Some((proof, _)) => Ok(Self(proof)),
+            None => receipt::Receipt::parse(&line).map(Self).map_err(refused),
         }
     }
 

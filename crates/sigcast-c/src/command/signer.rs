@@ -30,9 +30,8 @@ pub unsafe extern "C" fn sigcast_command_signer_new(
             (string(stream, "stream")?, Settings::read(settings, setting_count, &[SIGCAST_MASKS])?)
         };
         let masks = settings.count(SIGCAST_MASKS).unwrap_or(4096);
-        Ok(sigcast_command_signer(
-            Signer::new(&given(key, "key")?.0, Stream::named(stream), masks)?.into(),
-        ))
+        let made = Signer::new(&given(key, "key")?.0, Stream::named(stream), masks)?;
+        Ok(sigcast_command_signer(made.into()))
     })
 }
 

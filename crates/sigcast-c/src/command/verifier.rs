@@ -1,7 +1,6 @@
 //! The verifier of commands.
 
 use std::ffi::c_char;
-use std::mem::MaybeUninit;
 use std::time::Duration;
 
 use bumpalo::Bump;
@@ -12,7 +11,7 @@ use sigcast::{Locked, Timestamp};
 use super::key::sigcast_command_public_key;
 use super::value::{sigcast_command, sigcast_field, sigcast_value};
 use crate::key::sigcast_key_id;
-use crate::memory::{array, array_mut, sigcast_bytes, sigcast_time, string};
+use crate::memory::{array, sigcast_bytes, sigcast_time, string, zeroed};
 use crate::outcome::{self, *};
 use crate::settings::*;
 use crate::status::{Failure, Result, given, guarded, making, release, sigcast_status};
@@ -23,7 +22,6 @@ pub struct sigcast_command_verifier(Locked<Inbox>);
 
 /// A command's place in the order of its key's commands: by `signed_at`, and then by `number`.
 #[repr(C)]
-#[derive(Default)]
 pub struct sigcast_serial {
     pub signed_at: sigcast_time,
     pub number: u64,
@@ -60,18 +58,13 @@ pub unsafe extern "C" fn sigcast_command_verifier_new(
     let known = [SIGCAST_MAX_AGE, SIGCAST_MAX_LAG, SIGCAST_RECORDED];
     making(verifier, || {
         // SAFETY: the caller's promise.
-        let (keys, stream, settings) = unsafe {
-            (
-                read_keys(keys, key_count)?,
-                string(stream, "stream")?,
-                Settings::read(settings, setting_count, &known)?,
-            )
-        };
+        let (keys, stream) = unsafe { (read_keys(keys, key_count)?, string(stream, "stream")?) };
+        // SAFETY: the caller's promise.
+        let settings = unsafe { Settings::read(settings, setting_count, &known) }?;
         let order = if settings.is_on(SIGCAST_RECORDED) { Order::Ignored } else { Order::Enforced };
         let verifier = Verifier::with_order(keys, freshness(&settings)?, order)?;
-        Ok(sigcast_command_verifier(
-            Inbox { verifier, stream: Stream::named(stream), kept: Default::default() }.into(),
-        ))
+        let inbox = Inbox { verifier, stream: Stream::named(stream), kept: Default::default() };
+        Ok(sigcast_command_verifier(inbox.into()))
     })
 }
 
@@ -85,14 +78,9 @@ pub unsafe extern "C" fn sigcast_command_verifier_verify(
     verdicts: *mut sigcast_command_verdict,
 ) -> sigcast_status {
     guarded(|| {
-        // SAFETY: the caller's promise. The verdicts need not be initialised.
+        // SAFETY: the caller's promise.
         let (datagrams, verdicts) = unsafe {
-            let verdicts = array_mut(
-                verdicts.cast::<MaybeUninit<sigcast_command_verdict>>(),
-                count,
-                "verdicts",
-            )?;
-            verdicts.fill_with(MaybeUninit::zeroed);
+            let verdicts = zeroed(verdicts, count, "verdicts")?;
             // All are read first, so that a failure uses up no command.
             let datagrams =
                 array(datagrams, count, "datagrams")?.iter().map(|one| one.read("a datagram"));
@@ -102,11 +90,9 @@ pub unsafe extern "C" fn sigcast_command_verifier_verify(
         kept.swap(0, 1);
         let [kept, _] = kept;
         kept.reset();
+        let now = Timestamp::from_micros(now);
         for (datagram, verdict) in datagrams.into_iter().zip(verdicts) {
-            verdict.write(translate(
-                verifier.verify(datagram, stream, Timestamp::from_micros(now)),
-                kept,
-            ));
+            verdict.write(translate(verifier.verify(datagram, stream, now), kept));
         }
         Ok(())
     })
@@ -137,11 +123,8 @@ pub extern "C" fn sigcast_command_verifier_raise_floor(
 ) -> sigcast_status {
     guarded(|| {
         let floor = Serial::new(Timestamp::from_micros(floor.signed_at), floor.number);
-        given(verifier, "verifier")?
-            .0
-            .lock()?
-            .verifier
-            .raise_floor(given(key, "key")?.0.key().id(), floor);
+        let mut inbox = given(verifier, "verifier")?.0.lock()?;
+        inbox.verifier.raise_floor(given(key, "key")?.0.key().id(), floor);
         Ok(())
     })
 }
@@ -186,22 +169,17 @@ fn freshness(settings: &Settings<'_>) -> Result<Freshness> {
 }
 
 fn translate(verdict: Verdict<'_>, kept: &Bump) -> sigcast_command_verdict {
-    let (mut serial, mut key) = (sigcast_serial::default(), sigcast_key_id::default());
+    let serial = verdict.serial().unwrap_or_default();
+    let serial =
+        sigcast_serial { signed_at: serial.signed_at().as_micros(), number: serial.number() };
+    let key = sigcast_key_id { bytes: verdict.key().map_or([0; 32], |key| *key.as_bytes()) };
     let none = sigcast_command { fields: std::ptr::null(), field_count: 0 };
     let (outcome, command) = match verdict {
-        Verdict::Delivered(command) => {
-            (serial.signed_at, serial.number) =
-                (command.serial().signed_at().as_micros(), command.serial().number());
-            key.bytes = *command.key().as_bytes();
-            (SIGCAST_DELIVERED, keep_fields(command.values(), kept))
-        }
+        Verdict::Delivered(command) => (SIGCAST_DELIVERED, keep_fields(command.values(), kept)),
         Verdict::Forbidden { field, value, .. } => {
             (SIGCAST_FORBIDDEN, keep_fields([(field, value)].into_iter(), kept))
         }
-        Verdict::UnsafeKey { key: id, .. } => {
-            key.bytes = *id.as_bytes();
-            (SIGCAST_UNSAFE_KEY, none)
-        }
+        Verdict::UnsafeKey { .. } => (SIGCAST_UNSAFE_KEY, none),
         Verdict::Superseded { .. } => (SIGCAST_SUPERSEDED, none),
         Verdict::Duplicate => (SIGCAST_DUPLICATE, none),
         Verdict::Rejected(reason) => (outcome::of_rejection(reason), none),

@@ -70,10 +70,8 @@ impl CommandVerifier {
     ) -> Result<Vec<CommandVerdict>> {
         self.verifier.with(py, |verifier| {
             let now = timestamp(now);
-            Ok(datagrams
-                .iter()
-                .map(|datagram| verifier.verify(datagram, &self.stream, now).into())
-                .collect())
+            let judge = |datagram| verifier.verify(datagram, &self.stream, now).into();
+            Ok(datagrams.iter().map(judge).collect())
         })
     }
 
@@ -148,20 +146,12 @@ impl CommandVerdict {
 impl From<Verdict<'_>> for CommandVerdict {
     fn from(verdict: Verdict<'_>) -> Self {
         let own = |(name, value): (&str, Value<'_>)| (name.into(), Owned::of(value));
-        let bare = Self { outcome: verdict.name(), fields: Vec::new(), key: None, serial: None };
-        match verdict {
-            Verdict::Delivered(command) => Self {
-                fields: command.values().map(own).collect(),
-                key: Some(command.key()),
-                serial: Some(command.serial()),
-                ..bare
-            },
-            Verdict::Forbidden { field, value, .. } => {
-                Self { fields: vec![own((field, value))], ..bare }
-            }
-            Verdict::UnsafeKey { key, .. } => Self { key: Some(key), ..bare },
-            _ => bare,
-        }
+        let fields = match &verdict {
+            Verdict::Delivered(command) => command.values().map(own).collect(),
+            Verdict::Forbidden { field, value, .. } => vec![own((field, *value))],
+            _ => Vec::new(),
+        };
+        Self { outcome: verdict.name(), fields, key: verdict.key(), serial: verdict.serial() }
     }
 }
 

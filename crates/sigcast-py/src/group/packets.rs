@@ -63,20 +63,7 @@ impl GroupSigner {
         packets: Batch,
         now: Option<SystemTime>,
     ) -> Result<Vec<Vec<u8>>> {
-        self.0.with(py, |signer| {
-            // What a failed batch left behind must not pass for this one's.
-            signer.flush(timestamp(now), |_, _| {})?;
-            let mut signed = vec![Vec::new(); packets.iter().len()];
-            let mut keep = |at: u64, packet: &[u8]| signed[at as usize] = packet.into();
-            for (tag, packet) in (0..).zip(packets.iter()) {
-                signer.push(packet, tag)?;
-                if signer.is_full() {
-                    signer.flush(timestamp(now), &mut keep)?;
-                }
-            }
-            signer.flush(timestamp(now), keep)?;
-            Ok(signed)
-        })
+        self.0.with(py, |signer| Ok(signer.sign_all(packets.iter(), || timestamp(now))?))
     }
 }
 

@@ -51,12 +51,8 @@ impl Factors {
         p.enter_montgomery(&mut inverse_of_q);
         let mut wide_q = product.widen(q.value());
         product.enter_montgomery(&mut wide_q);
-        Ok(Self {
-            primes: [p, q],
-            product,
-            inverse_of_q: inverse_of_q.scrubbed(),
-            q: wide_q.scrubbed(),
-        })
+        let inverse_of_q = inverse_of_q.scrubbed();
+        Ok(Self { primes: [p, q], product, inverse_of_q, q: wide_q.scrubbed() })
     }
 
     /// The inverses of a small odd number under (p − 1)(q − 1), p − 1 and q − 1, if it has them.

@@ -7,7 +7,6 @@ mod factors;
 mod modulus;
 mod number;
 mod primes;
-mod stack;
 mod sys;
 #[cfg(test)]
 mod tests;
@@ -16,4 +15,18 @@ pub(crate) use factors::Factors;
 pub(crate) use modulus::Modulus;
 pub(crate) use number::{Limb, MAX_BITS, Number};
 pub(crate) use primes::{check_modulus, jacobi_vartime, small_primes};
-pub(crate) use stack::{KEY_STACK, wiping_stack};
+
+/// How deep the stack grows while a key is made or read, with room to spare.
+pub(crate) const KEY_STACK: usize = 128 << 10;
+
+/// Runs `work`, then overwrites `BYTES` of the stack that it used. A number that is moved leaves a
+/// copy there, which no destructor reaches. What `work` returns must hold its secrets on the heap.
+pub(crate) fn wiping_stack<const BYTES: usize, T>(work: impl FnOnce() -> T) -> T {
+    #[inline(never)]
+    fn below<T>(work: impl FnOnce() -> T) -> T {
+        work()
+    }
+    let outcome = below(work);
+    below(|| _ = std::hint::black_box(&mut [0u8; BYTES]));
+    outcome
+}

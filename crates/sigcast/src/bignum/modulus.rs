@@ -18,11 +18,8 @@ impl Modulus {
     pub(crate) fn new(value: Number) -> Option<Self> {
         (value.first()? & value.last()? >> 63 == 1).then(|| {
             let montgomery = Montgomery::new(&value);
-            Self {
-                r_squared: montgomery.r_squared().scrubbed(),
-                montgomery,
-                value: value.scrubbed(),
-            }
+            let r_squared = montgomery.r_squared().scrubbed();
+            Self { value: value.scrubbed(), r_squared, montgomery }
         })
     }
 
@@ -124,17 +121,14 @@ impl Modulus {
         for at in 0..SURPLUS_LIMBS {
             let (times, mut carry) = (u128::from(wide[at].wrapping_mul(inverse).wrapping_neg()), 0);
             let (within, above) = wide[at..].split_at_mut(self.len());
-            for (limb, term) in within
-                .iter_mut()
-                .zip(self.value.iter().copied())
-                .chain(above.iter_mut().map(|limb| (limb, 0)))
-            {
+            let above = above.iter_mut().map(|limb| (limb, 0));
+            for (limb, term) in within.iter_mut().zip(self.value.iter().copied()).chain(above) {
                 let sum = u128::from(*limb) + times * u128::from(term) + carry;
                 (*limb, carry) = (sum as Limb, sum >> 64);
             }
             overflow |= carry as u8;
         }
-        // It is below R plus the modulus, and so below three times that.
+        // The result is below R plus the modulus, and so below three times that.
         let mut shifted = self.widen(&wide[SURPLUS_LIMBS..]);
         self.reduce_once(&mut shifted, overflow.into());
         self.reduce_once(&mut shifted, Choice::from(0));

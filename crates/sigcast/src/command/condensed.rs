@@ -20,11 +20,8 @@ impl Secret {
         // 2^64 is 1 modulo 3, so a number has the residue of the sum of its limbs.
         let has_cube_roots =
             |prime: &[Limb]| prime.iter().map(|limb| limb % 3).sum::<Limb>() % 3 == 2;
-        Self::new(Factors::search_among(
-            &mut Xof::labelled("sigcast/1/command-primes", &[seed]),
-            bits,
-            has_cube_roots,
-        ))
+        let mut candidates = Xof::labelled("sigcast/1/command-primes", &[seed]);
+        Self::new(Factors::search_among(&mut candidates, bits, has_cube_roots))
     }
 
     pub(super) fn new(factors: Factors) -> Option<Self> {
@@ -42,10 +39,9 @@ impl Secret {
     /// The cube root. The root is checked, since one that is wrong under one prime would give away the other.
     pub(super) fn sign(&self, modulus: &Modulus, hash: &[Limb]) -> Result<Number, Error> {
         let (halves, mut scaled) = (self.factors.split(hash), modulus.widen(hash));
-        let root = self.factors.join(
-            [0, 1]
-                .map(|half| self.factors.primes[half].power(&halves[half], &self.exponents[half])),
-        );
+        let root_under =
+            |at: usize| self.factors.primes[at].power(&halves[at], &self.exponents[at]);
+        let root = self.factors.join([0, 1].map(root_under));
         scale(modulus, &mut scaled);
         is_cube_root(modulus, &root, &scaled).then_some(root).ok_or(Error::Signing)
     }
@@ -62,11 +58,8 @@ pub(super) fn is_cube_root(modulus: &Modulus, root: &[Limb], scaled: &[Limb]) ->
     let mut cube = modulus.widen(root);
     modulus.square(&mut cube);
     modulus.multiply(&mut cube, root);
-    cube.iter()
-        .zip(scaled)
-        .fold(0, |difference, (one, other)| difference | one ^ other)
-        .ct_eq(&0)
-        .into()
+    let difference = cube.iter().zip(scaled).fold(0, |any, (one, other)| any | one ^ other);
+    difference.ct_eq(&0).into()
 }
 
 /// Says why nobody should trust this modulus, where that is plain to see.

@@ -20,7 +20,7 @@ const SECRET_LABEL: &str = "SIGCAST COMMAND KEY";
 const CHECK_LABEL: &str = "sigcast/1/command-file";
 
 /// Entries that one thread makes at a time.
-const SHARE: usize = 16;
+const GRAIN: usize = 16;
 
 /// All entries in Montgomery form, end to end.
 pub(super) type Entries = Zeroizing<Vec<Limb>>;
@@ -45,14 +45,14 @@ pub struct SecretKey {
 }
 
 impl PublicKey {
-    /// Reads the content of its file. That of any other key gives `None`.
+    /// Reads the content of a key file. Any other kind of key gives `None`.
     pub fn parse(file: &[u8]) -> Result<Option<Self>, Error> {
         pem_section(file, PUBLIC_LABEL)?
             .map(|section| Self::decode(content_of(&section)?))
             .transpose()
     }
 
-    /// The content of its file.
+    /// The content of the key's file.
     pub fn to_pem(&self) -> String {
         let bytes =
             [&self.0.encoded[..], &hash::labelled(CHECK_LABEL, &[&self.0.encoded])].concat();
@@ -70,12 +70,12 @@ impl PublicKey {
         64 * self.modulus().len()
     }
 
-    /// The base-2 logarithm of the work of factoring it.
+    /// The base-2 logarithm of the work of factoring the modulus.
     pub fn strength(&self) -> u32 {
         crate::scheme::factoring_strength(self.bits())
     }
 
-    /// What its commands may say.
+    /// What the key's commands may say.
     pub fn schema(&self) -> &Schema {
         &self.0.schema
     }
@@ -110,10 +110,8 @@ impl SecretKey {
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Self, Error> {
         if !Key::is_size(bits) {
-            return Err(Error::out_of_range(
-                "a command key",
-                "has from 2048 to 4096 bits, in steps of 256",
-            ));
+            let range = "has from 2048 to 4096 bits, in steps of 256";
+            return Err(Error::out_of_range("a command key", range));
         }
         let seed = random::seed()?;
         let secret = wiping_stack::<KEY_STACK, _>(|| Secret::derive(&seed, bits).map(Arc::new))
@@ -129,7 +127,7 @@ impl SecretKey {
         Ok(Self { entries: entries.into(), ..key })
     }
 
-    /// Reads the content of its file. That of any other key gives `None`.
+    /// Reads the content of a key file. Any other kind of key gives `None`.
     pub fn parse(file: &[u8]) -> Result<Option<Self>, Error> {
         let decode = |section: Zeroizing<Vec<u8>>| {
             wiping_stack::<KEY_STACK, _>(|| Self::decode(content_of(&section)?))
@@ -137,13 +135,12 @@ impl SecretKey {
         pem_section(file, SECRET_LABEL)?.map(decode).transpose()
     }
 
-    /// The content of its file. The file holds no mask, so copies of it can sign side by side.
+    /// The content of the key's file. The file holds no mask, so copies of it can sign side by side.
     pub fn to_pem(&self) -> Result<SecretText, Error> {
         let (public, modulus) = (&self.public.0.encoded, self.public.modulus());
         // The capacity is final, so that no unwiped copy is left behind.
-        let mut bytes = Zeroizing::new(Vec::with_capacity(
-            37 + public.len() + 8 * (modulus.len() + self.entries.len()),
-        ));
+        let len = 37 + public.len() + 8 * (modulus.len() + self.entries.len());
+        let mut bytes = Zeroizing::new(Vec::with_capacity(len));
         bytes.extend([&[VERSION][..], &(public.len() as u32).to_be_bytes(), public].concat());
         let mut put =
             |number: &Number| bytes.extend(number.iter().rev().flat_map(|limb| limb.to_be_bytes()));
@@ -179,7 +176,7 @@ impl SecretKey {
     ) -> Result<(), Error> {
         let modulus = self.public.modulus();
         let half = entries.len() / modulus.len() / 2;
-        if let Some(pool) = workers.filter(|_| half >= SHARE) {
+        if let Some(pool) = workers.filter(|_| half >= GRAIN) {
             let (left, right) = entries.split_at_mut(half * modulus.len());
             let mut outcomes = (Err(Error::Signing), Err(Error::Signing));
             pool.join(&mut || outcomes.0 = self.fill(first, left, workers, on_entry), &mut || {
@@ -199,29 +196,23 @@ impl SecretKey {
     }
 
     fn decode(encoded: &[u8]) -> Result<Self, Error> {
-        let mut input = Reader(
-            encoded.strip_prefix(&[VERSION]).ok_or_else(|| refuse("it is of a later version"))?,
-        );
-        let public = PublicKey::decode(
-            input.u32().and_then(|len| input.slice(len as usize)).unwrap_or_default(),
-        )?;
+        let rest = encoded.strip_prefix(&[VERSION]);
+        let mut input = Reader(rest.ok_or_else(|| refuse("it is of a later version"))?);
+        let public = input.u32().and_then(|len| input.slice(len as usize));
+        let public = PublicKey::decode(public.unwrap_or_default())?;
         let (modulus, width) = (public.modulus(), public.bits() / 8);
         let count = public.core().layout().entry_count();
         let parts = || refuse("its parts do not belong together");
-        let (primes, stored) = input
-            .0
-            .split_at_checked(width)
-            .filter(|(_, stored)| stored.len() == count * width)
-            .ok_or_else(parts)?;
-        let factors =
-            Factors::new([&primes[..width / 2], &primes[width / 2..]].map(Number::from_bytes))
-                .map_err(refuse)?;
+        let primes =
+            input.slice(width).filter(|_| input.0.len() == count * width).ok_or_else(parts)?;
+        let (p, q) = primes.split_at(width / 2);
+        let factors = Factors::new([p, q].map(Number::from_bytes)).map_err(refuse)?;
         let secret = Secret::new(factors)
             .filter(|secret| **secret.factors.product.value() == **modulus.value())
             .ok_or_else(parts)?;
 
         let mut entries = Zeroizing::new(Vec::with_capacity(count * modulus.len()));
-        for entry in stored.chunks(width) {
+        for entry in input.0.chunks(width) {
             let mut entry = modulus.reduce(&Number::from_bytes(entry));
             modulus.enter_montgomery(&mut entry);
             entries.extend_from_slice(&entry);

@@ -6,6 +6,7 @@ use sigcast_core::command::{Code, MAX_COMMAND, Value};
 
 use super::CommandError;
 use super::key::PublicKey;
+use super::schema::Field;
 use crate::flow::Stream;
 use crate::{Error, OptionError, Timestamp};
 
@@ -15,8 +16,8 @@ use crate::{Error, OptionError, Timestamp};
 pub struct Trust {
     pub(super) key: PublicKey,
     pub(super) dates: RangeInclusive<Timestamp>,
-    /// By field. All must hold.
-    limits: Vec<(usize, Vec<Allowed>)>,
+    /// All must hold.
+    limits: Vec<Limit>,
     /// The positions of the fields that make a target, in rising order.
     pub(super) target: Vec<usize>,
     /// `None` allows all.
@@ -30,6 +31,12 @@ enum Streams {
 }
 
 #[derive(Clone, Debug)]
+struct Limit {
+    field: usize,
+    allowed: Vec<Allowed>,
+}
+
+#[derive(Clone, Debug)]
 enum Allowed {
     Absent,
     Numbers(RangeInclusive<u128>),
@@ -39,13 +46,8 @@ enum Allowed {
 impl Trust {
     /// For any command at any time.
     pub fn new(key: PublicKey) -> Self {
-        Self {
-            key,
-            dates: Timestamp::default()..=Timestamp::from_micros(u64::MAX),
-            limits: Vec::new(),
-            target: Vec::new(),
-            streams: None,
-        }
+        let dates = Timestamp::default()..=Timestamp::from_micros(u64::MAX);
+        Self { key, dates, limits: Vec::new(), target: Vec::new(), streams: None }
     }
 
     /// The key that is trusted.
@@ -65,10 +67,8 @@ impl Trust {
             Some(start) => Streams::StartingWith(start.into()),
             None => Streams::One(Stream::named(pattern)),
         };
-        Self {
-            streams: Some(patterns.into_iter().map(|one| parse(one.as_ref())).collect()),
-            ..self
-        }
+        let streams = Some(patterns.into_iter().map(|one| parse(one.as_ref())).collect());
+        Self { streams, ..self }
     }
 
     /// Names the fields that say what a command acts on. A command then [supersedes](super::Order) only
@@ -94,34 +94,9 @@ impl Trust {
     ) -> Result<Self, Error> {
         let at = self.key.schema().position(field).map_err(OptionError::Limit)?;
         let field = &self.key.schema().fields[at];
-        let span = |span: RangeInclusive<Value<'a>>| {
-            let ((first, last), spare) = (span.into_inner(), &mut [[0; MAX_COMMAND]; 2]);
-            let [for_first, for_last] = spare;
-            let code =
-                |value, spare| field.code(value, spare).ok_or_else(|| field.complaint_about(value));
-            let is_ordered = matches!(
-                (first, last),
-                (Value::Integer(_), Value::Integer(_)) | (Value::Address(_), Value::Address(_))
-            );
-            match (code(first, for_first)?, code(last, for_last)?) {
-                (Code::Number(least), Code::Number(most))
-                    if least == most || (is_ordered && least < most) =>
-                {
-                    Ok(Allowed::Numbers(least..=most))
-                }
-                (Code::Absent, Code::Absent) => Ok(Allowed::Absent),
-                (Code::Content(one), Code::Content(other)) if one == other => {
-                    Ok(Allowed::Content(one.into()))
-                }
-                _ => Err(CommandError::BadSpan {
-                    field: field.name.clone(),
-                    span: format!("{first} to {last}"),
-                }),
-            }
-        };
-        let allowed =
-            allowed.into_iter().map(span).collect::<Result<_, _>>().map_err(OptionError::Limit)?;
-        self.limits.push((at, allowed));
+        let allowed = allowed.into_iter().map(|span| Allowed::new(field, span));
+        let allowed = allowed.collect::<Result<_, _>>().map_err(OptionError::Limit)?;
+        self.limits.push(Limit { field: at, allowed });
         Ok(self)
     }
 
@@ -136,16 +111,44 @@ impl Trust {
 
     /// The first field whose value is beyond the limits.
     pub(super) fn objection(&self, codes: &[Code<'_>]) -> Option<usize> {
-        let allows = |allowed: &Allowed, code| match (allowed, code) {
-            (Allowed::Absent, Code::Absent) => true,
-            (Allowed::Numbers(span), Code::Number(number)) => span.contains(&number),
-            (Allowed::Content(listed), Code::Content(content)) => listed == content,
+        let is_passed =
+            |limit: &&Limit| !limit.allowed.iter().any(|one| one.has(codes[limit.field]));
+        self.limits.iter().find(is_passed).map(|limit| limit.field)
+    }
+}
+
+impl Allowed {
+    fn new(field: &Field, span: RangeInclusive<Value<'_>>) -> Result<Self, CommandError> {
+        let ((first, last), [for_first, for_last]) =
+            (span.into_inner(), &mut [[0; MAX_COMMAND]; 2]);
+        let code =
+            |value, spare| field.code(value, spare).ok_or_else(|| field.complaint_about(value));
+        let is_ordered = matches!(
+            (first, last),
+            (Value::Integer(_), Value::Integer(_)) | (Value::Address(_), Value::Address(_))
+        );
+        Ok(match (code(first, for_first)?, code(last, for_last)?) {
+            (Code::Number(least), Code::Number(most))
+                if least == most || (is_ordered && least < most) =>
+            {
+                Self::Numbers(least..=most)
+            }
+            (Code::Absent, Code::Absent) => Self::Absent,
+            (Code::Content(one), Code::Content(other)) if one == other => Self::Content(one.into()),
+            _ => {
+                let span = format!("{first} to {last}");
+                return Err(CommandError::BadSpan { field: field.name.clone(), span });
+            }
+        })
+    }
+
+    fn has(&self, code: Code<'_>) -> bool {
+        match (self, code) {
+            (Self::Absent, Code::Absent) => true,
+            (Self::Numbers(span), Code::Number(number)) => span.contains(&number),
+            (Self::Content(listed), Code::Content(content)) => listed == content,
             _ => false,
-        };
-        self.limits
-            .iter()
-            .find(|(field, all)| !all.iter().any(|one| allows(one, codes[*field])))
-            .map(|(field, _)| *field)
+        }
     }
 }
 

@@ -12,7 +12,7 @@ pub enum Verdict<'a> {
     Delivered(Command<'a>),
     /// An authentic copy of one that has been delivered.
     Duplicate,
-    /// It is authentic, but its key is not trusted with this value.
+    /// The command is authentic, but its key is not trusted with this value.
     #[non_exhaustive]
     Forbidden {
         /// The first field that is beyond its [limit](super::Trust::limit).
@@ -20,18 +20,18 @@ pub enum Verdict<'a> {
         /// That field's value.
         value: Value<'a>,
     },
-    /// It is not authentic, or its date is refused. It stops no other command.
+    /// The command is not authentic, or its date is refused. That stops no other command.
     Rejected(Rejection),
-    /// It is authentic, but its key is not trusted with this [stream](super::Trust::streams). Its name
-    /// is `forbidden` too.
+    /// The command is authentic, but its key is not trusted with this [stream](super::Trust::streams). The
+    /// verdict's name is `forbidden` too.
     ForbiddenStream,
-    /// It is authentic, but a later command for the same target has been delivered.
+    /// The command is authentic, but a later command for the same target has been delivered.
     #[non_exhaustive]
     Superseded {
         /// The serial of the newest such command.
         newest: Serial,
     },
-    /// Its key has signed two commands under one mask, so others can alter that key's commands. None
+    /// The command's key has signed two commands under one mask, so others can alter that key's commands. None
     /// is delivered any more. Store the key's id, and [`distrust`](super::Verifier::distrust) it after a restart.
     #[non_exhaustive]
     UnsafeKey {
@@ -60,10 +60,24 @@ impl Verdict<'_> {
             Self::Rejected(reason) => reason.name(),
         }
     }
+
+    /// The key of a delivered command, or the key that is unsafe.
+    pub fn key(&self) -> Option<KeyId> {
+        match self {
+            Self::Delivered(command) => Some(command.key()),
+            Self::UnsafeKey { key } => Some(*key),
+            _ => None,
+        }
+    }
+
+    /// The serial of a delivered command.
+    pub fn serial(&self) -> Option<Serial> {
+        if let Self::Delivered(command) = self { Some(command.serial) } else { None }
+    }
 }
 
 impl<'a> Command<'a> {
-    /// Its fields in the schema's order, with constants and without those that are absent.
+    /// The command's fields in the schema's order, with constants and without those that are absent.
     pub fn values(&self) -> impl Iterator<Item = (&'a str, Value<'a>)> + use<'a> {
         let codes = self.key.core().read_body(self.body).unwrap_or_default();
         let values = self.key.schema().fields.iter().zip(codes);

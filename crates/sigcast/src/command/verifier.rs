@@ -88,13 +88,8 @@ impl Verifier {
         freshness: Freshness,
         order: Order,
     ) -> Result<Self, Error> {
-        let mut verifier = Self {
-            keys: Vec::new(),
-            floors: Vec::new(),
-            unsafe_keys: Vec::new(),
-            freshness,
-            order,
-        };
+        let (floors, unsafe_keys) = Default::default();
+        let mut verifier = Self { keys: Vec::new(), floors, unsafe_keys, freshness, order };
         verifier.set_keys(keys);
         if verifier.keys.is_empty() {
             return Err(OptionError::NoKeys.into());
@@ -123,23 +118,20 @@ impl Verifier {
                 }),
             }
         }
-        for Trusted { key, seen, .. } in
-            self.keys.extract_if(.., |trusted| trusted.grants.is_empty())
-        {
+        let withdrawn = self.keys.extract_if(.., |trusted| trusted.grants.is_empty());
+        for Trusted { key, seen, .. } in withdrawn {
             self.floors.extend(seen.newest.max(seen.floor.date()).map(|floor| (key.id(), floor)));
         }
         self.keys.iter_mut().for_each(Trusted::define_target);
-        std::mem::take(&mut self.floors)
-            .into_iter()
-            .for_each(|(key, floor)| self.raise_floor(key, floor));
+        for (key, floor) in std::mem::take(&mut self.floors) {
+            self.raise_floor(key, floor);
+        }
     }
 
     /// Refuses all of this key's commands up to `floor`, as after a restart.
     pub fn raise_floor(&mut self, key: KeyId, floor: Serial) {
-        match (
-            self.keys.iter_mut().find(|trusted| trusted.key.id() == key),
-            self.floors.iter_mut().find(|(id, _)| *id == key),
-        ) {
+        let trusted = self.keys.iter_mut().find(|trusted| trusted.key.id() == key);
+        match (trusted, self.floors.iter_mut().find(|(id, _)| *id == key)) {
             (Some(trusted), _) => trusted.seen.floor.raise(floor),
             (_, Some((_, kept))) => *kept = floor.max(*kept),
             _ => self.floors.push((key, floor)),

@@ -14,12 +14,12 @@ pub(crate) struct G1Comb(Vec<Affine>);
 /// For secret exponents of a base that may be secret too.
 pub(crate) struct GtComb(Vec<Gt>);
 
-/// For public scalars only: its time depends on them.
+/// For public scalars only: the time taken depends on them.
 pub(crate) struct PublicComb(Vec<Affine>);
 
 impl G1Comb {
     pub(crate) fn new(base: G1) -> Self {
-        Self(G1::to_affine(&multiples(base, (64, NIBBLE_ROW), Add::add)))
+        Self(G1::to_affine(&multiples(base, 64, NIBBLE_ROW, Add::add)))
     }
 
     pub(crate) fn times(&self, factor: Scalar) -> G1 {
@@ -31,7 +31,7 @@ impl G1Comb {
 
 impl GtComb {
     pub(crate) fn new(base: Gt) -> Self {
-        Self(multiples(base, (64, NIBBLE_ROW), Mul::mul))
+        Self(multiples(base, 64, NIBBLE_ROW, Mul::mul))
     }
 
     pub(crate) fn power(&self, exponent: Scalar) -> Gt {
@@ -49,21 +49,18 @@ impl Drop for GtComb {
 
 impl PublicComb {
     pub(crate) fn new(base: G1) -> Self {
-        Self(G1::to_affine(&multiples(base, (32, BYTE_ROW), Add::add)))
+        Self(G1::to_affine(&multiples(base, 32, BYTE_ROW, Add::add)))
     }
 
     pub(crate) fn times_vartime(&self, factor: Scalar) -> G1 {
         let digits = factor.plain().b.map(usize::from);
-        let entries = self
-            .0
-            .chunks(BYTE_ROW)
-            .zip(digits)
-            .filter_map(|(row, digit)| row.get(digit.checked_sub(1)?));
+        let rows = self.0.chunks(BYTE_ROW).zip(digits);
+        let entries = rows.filter_map(|(row, digit)| row.get(digit.checked_sub(1)?));
         entries.fold(G1::default(), |sum, entry| sum.add_affine(entry))
     }
 }
 
-fn multiples<T: Copy>(mut base: T, (rows, row_len): (usize, usize), add: fn(T, T) -> T) -> Vec<T> {
+fn multiples<T: Copy>(mut base: T, rows: usize, row_len: usize, add: fn(T, T) -> T) -> Vec<T> {
     let mut table = Vec::with_capacity(rows * row_len);
     for _ in 0..rows {
         let mut multiple = base;

@@ -64,10 +64,10 @@ impl Scalar {
         Self(computed!(blst_fr_from_scalar(&plain)))
     }
 
-    /// `None` unless it is below the group's order.
+    /// `None` unless the number is below the group's order.
     pub(crate) fn decode(bytes: &[u8; 32]) -> Option<Self> {
         let plain: blst_scalar = computed!(blst_scalar_from_bendian(bytes.as_ptr()));
-        // SAFETY: it reads the scalar.
+        // SAFETY: the function reads the scalar.
         unsafe { blst_scalar_fr_check(&plain) }
             .then(|| Self(computed!(blst_fr_from_scalar(&plain))))
     }
@@ -130,7 +130,7 @@ impl G1 {
     /// `None` off the curve, off the subgroup, and for the identity.
     pub(crate) fn decode(bytes: &[u8; 48]) -> Option<Self> {
         let mut point = blst_p1_affine::default();
-        // SAFETY: it reads 48 bytes, and the others read the point.
+        // SAFETY: the function reads 48 bytes, and the others read the point.
         let is_valid = unsafe {
             blst_p1_uncompress(&mut point, bytes.as_ptr()) == BLST_ERROR::BLST_SUCCESS
                 && !blst_p1_affine_is_inf(&point)
@@ -162,7 +162,7 @@ impl Sub for G1 {
 
     #[allow(clippy::suspicious_arithmetic_impl)]
     fn sub(self, mut other: Self) -> Self {
-        // SAFETY: it changes the point in place.
+        // SAFETY: the function changes the point in place.
         unsafe { blst_p1_cneg(&mut other.0, true) };
         self + other
     }
@@ -179,14 +179,14 @@ impl Mul<Scalar> for G1 {
 
 impl G2 {
     pub(crate) fn generator() -> Self {
-        // SAFETY: it points to a constant.
+        // SAFETY: the function returns a pointer to a constant.
         Self(unsafe { *blst_p2_generator() })
     }
 
     /// `None` off the curve, off the subgroup, and for the identity.
     pub(crate) fn decode(bytes: &[u8; 96]) -> Option<Self> {
         let mut point = blst_p2_affine::default();
-        // SAFETY: it reads 96 bytes, and the others read the point.
+        // SAFETY: the function reads 96 bytes, and the others read the point.
         let is_valid = unsafe {
             blst_p2_uncompress(&mut point, bytes.as_ptr()) == BLST_ERROR::BLST_SUCCESS
                 && !blst_p2_affine_is_inf(&point)
@@ -214,7 +214,7 @@ impl Lines {
     pub(crate) fn new(point: G2) -> Self {
         let affine: blst_p2_affine = computed!(blst_p2_to_affine(&point.0));
         let mut lines = Box::new([blst_fp6::default(); LINES]);
-        // SAFETY: it writes that many lines.
+        // SAFETY: the function writes that many lines.
         unsafe { blst_precompute_lines(lines.as_mut_ptr(), &affine) };
         Self(lines)
     }
@@ -225,7 +225,7 @@ impl Gt {
 
     /// A Miller loop and a final exponentiation. The identity on either side gives one.
     pub(crate) fn pairing(left: G1, right: G2) -> Self {
-        // SAFETY: they read the points.
+        // SAFETY: the functions read the points.
         if unsafe { blst_p1_is_inf(&left.0) || blst_p2_is_inf(&right.0) } {
             return Self::default();
         }
@@ -254,7 +254,7 @@ impl Gt {
 /// An entry of a table.
 ///
 /// # Safety
-/// It consists of 64-bit words alone, and any values of them are valid.
+/// The type consists of 64-bit words alone, and any values of them are valid.
 pub(super) unsafe trait Words: Copy + Default {
     fn words(&self) -> &[u64] {
         // SAFETY: by the trait's contract.

@@ -1,19 +1,18 @@
 //! Ties signed packets to one channel, so that nobody can carry them over to another.
 
-use std::fmt;
-
 use zeroize::Zeroizing;
 
+use super::debug_as;
 use super::ip::Flow;
 use crate::hash;
 
-/// What a bound packet's trailer carries. It differs for each flow, and so links none to another.
+/// What a bound packet's trailer carries. A tie differs for each flow, and so links none to another.
 pub(super) type Tie = [u8; 16];
 
 /// A secret that the two ends of one channel share, such as one direction of a tunnel's session.
 ///
 /// A packet from [`Signer::push_bound`](super::Signer::push_bound) passes
-/// [`Verifier::push_bound`](super::Verifier::push_bound) only with the same binding. It still
+/// [`Verifier::push_bound`](super::Verifier::push_bound) only with the same binding. The packet still
 /// verifies and opens without one, as evidence must.
 #[derive(Clone)]
 pub struct Binding {
@@ -26,10 +25,8 @@ impl Binding {
     /// `secret` must serve no other channel, and both ends must have had a part in choosing it.
     pub fn new(secret: &[u8; 32]) -> Self {
         let name = hash::labelled("sigcast/1/group-channel", &[secret]);
-        Self {
-            secret: Zeroizing::new(*secret),
-            channel: u128::from_be_bytes(name.as_chunks().0[0]),
-        }
+        let channel = u128::from_be_bytes(name.as_chunks().0[0]);
+        Self { secret: Zeroizing::new(*secret), channel }
     }
 
     pub(super) fn tie(&self, flow: &Flow) -> Tie {
@@ -40,8 +37,4 @@ impl Binding {
     }
 }
 
-impl fmt::Debug for Binding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Binding(..)")
-    }
-}
+debug_as!(Binding, |_| "Binding(..)");

@@ -10,7 +10,7 @@ use crate::key::{KeyId, PublicKey, Scheme};
 /// G, of which the opener's bases and the trustees' keys are multiples.
 pub(super) static ORIGIN: LazyLock<G1> = LazyLock::new(|| G1::hash("sigcast/1/group-origin", &[]));
 
-/// The form of a group's signatures. It is the same for all members, so that it tells none apart.
+/// The form of a group's signatures. The suite is the same for all members, so that it tells none apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Suite {
@@ -72,20 +72,9 @@ impl Charter {
         let [g1, h1] = ["sigcast/1/group-g1", "sigcast/1/group-h1"]
             .map(|label| G1::hash(label, id.as_bytes()));
         let tables = OnceLock::new();
-        (1..=count).contains(&threshold).then_some(Self {
-            bytes,
-            id,
-            suite,
-            threshold,
-            issuer,
-            u,
-            v,
-            h,
-            trustees,
-            g1,
-            h1,
-            tables,
-        })
+        let charter =
+            Self { bytes, id, suite, threshold, issuer, u, v, h, trustees, g1, h1, tables };
+        (1..=count).contains(&threshold).then_some(charter)
     }
 
     /// Four megabytes, made at the first use.

@@ -9,7 +9,7 @@ use crate::hash::{self, Digest};
 
 pub(super) static G2_LINES: LazyLock<Lines> = LazyLock::new(|| Lines::new(G2::generator()));
 
-/// As it is stored. Its points are decoded only when it is used.
+/// An epoch as it is stored. Its points are decoded only when the epoch is used.
 #[derive(Clone, PartialEq)]
 pub(super) struct Epoch {
     /// In seconds since 1970.
@@ -30,7 +30,7 @@ pub(super) enum Change {
 pub(super) struct EpochKey {
     pub(super) charter: Arc<Charter>,
     pub(super) number: u16,
-    /// It covers the group's id.
+    /// Covers the group's id.
     pub(super) digest: Digest,
     pub(super) w: G2,
     pub(super) w_lines: Lines,
@@ -79,20 +79,10 @@ impl EpochKey {
             }
         };
         let w = G2::decode(&epoch.w)?;
-        let digest = hash::labelled(
-            "sigcast/1/group-epoch",
-            &[charter.id.as_bytes(), &number.to_be_bytes(), &epoch.encode()],
-        );
-        Some(Self {
-            charter: charter.clone(),
-            number,
-            digest,
-            w,
-            w_lines: Lines::new(w),
-            g1,
-            h1,
-            revoked_x,
-        })
+        let parts = [&charter.id.as_bytes()[..], &number.to_be_bytes(), &epoch.encode()];
+        let digest = hash::labelled("sigcast/1/group-epoch", &parts);
+        let w_lines = Lines::new(w);
+        Some(Self { charter: charter.clone(), number, digest, w, w_lines, g1, h1, revoked_x })
     }
 
     /// Whether `quotient` is `point` divided by γ + x.

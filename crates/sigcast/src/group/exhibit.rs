@@ -1,12 +1,9 @@
 //! A packet that is to be opened, and the trustees' shares of its opening.
 
-use std::fmt;
-
-use super::GroupError;
 use super::charter::ORIGIN;
 use super::public::Group;
 use super::trailer::{Form, Trailer};
-use super::{VERSION, signature, versioned};
+use super::{GroupError, VERSION, debug_as, signature, versioned};
 use crate::bytes::Reader;
 use crate::curve::{G1, Scalar};
 use crate::flow::Rejection;
@@ -48,6 +45,7 @@ impl Exhibit {
         let point = |at: usize| {
             G1::decode(&trailer.signature.as_chunks().0[at]).ok_or(Rejection::BadSignature)
         };
+        let covered = [&key.digest[..], &claim.leaf, &claim.id];
         Ok(Self {
             group: group.clone(),
             packet: packet.into(),
@@ -56,39 +54,36 @@ impl Exhibit {
             is_late: trailer.is_late(group, 0),
             is_covered: matches!(trailer.form, Form::Covered { .. }),
             points: [point(0)?, point(1)?, point(2)?],
-            digest: hash::labelled(
-                "sigcast/1/group-exhibit",
-                &[&key.digest, &claim.leaf, &claim.id],
-            ),
+            digest: hash::labelled("sigcast/1/group-exhibit", &covered),
         })
     }
 
-    /// The group that it verified in.
+    /// The group that the packet verified in.
     pub fn group(&self) -> &Group {
         &self.group
     }
 
-    /// The epoch of its signature.
+    /// The epoch of the packet's signature.
     pub fn epoch(&self) -> u16 {
         self.epoch
     }
 
-    /// By its sender's clock, in whole seconds.
+    /// When the packet was signed, by its sender's clock, in whole seconds.
     pub fn signed_at(&self) -> Timestamp {
         self.signed_at
     }
 
-    /// Whether it is dated after its epoch had ended.
+    /// Whether the packet is dated after its epoch had ended.
     pub fn is_late(&self) -> bool {
         self.is_late
     }
 
-    /// Whether it has the signature of a later packet's window. It then opens to the member who vouched for it.
+    /// Whether the packet has the signature of a later packet's window. It then opens to the member who vouched for it.
     pub fn is_covered(&self) -> bool {
         self.is_covered
     }
 
-    /// It covers the signature and all that it signs, and names the packet in a log.
+    /// A digest of the signature and all that it signs, which names the packet in a log.
     pub fn digest(&self) -> [u8; 32] {
         self.digest
     }
@@ -103,16 +98,13 @@ impl Exhibit {
     pub fn open(&self, case: &str, shares: &[Share]) -> Result<[u8; 48], Error> {
         let mut parts = std::collections::BTreeMap::new();
         for share in shares {
-            parts.insert(
-                share.trustee,
-                self.checked(case, share).ok_or(Error::BadShare(share.trustee))?,
-            );
+            let part = self.checked(case, share).ok_or(Error::BadShare(share.trustee))?;
+            parts.insert(share.trustee, part);
         }
         let charter = self.group.charter();
-        if parts.len() < charter.threshold.into() {
-            return Err(
-                GroupError::TooFewShares { needed: charter.threshold, given: parts.len() }.into()
-            );
+        let (needed, given) = (charter.threshold, parts.len());
+        if given < needed.into() {
+            return Err(GroupError::TooFewShares { needed, given }.into());
         }
         let mut sums = [G1::default(); 3];
         for (&own, &part) in &parts {
@@ -142,35 +134,30 @@ impl Exhibit {
         commitments: [G1; 3],
     ) -> Scalar {
         let commitments = commitments.map(|point| point.encode());
-        Scalar::hash(
-            "sigcast/1/group-share",
-            &[&self.digest, &[trustee], part, commitments.as_flattened(), case.as_bytes()],
-        )
+        let parts =
+            [&self.digest[..], &[trustee], part, commitments.as_flattened(), case.as_bytes()];
+        Scalar::hash("sigcast/1/group-share", &parts)
     }
 
     fn checked(&self, case: &str, share: &Share) -> Option<G1> {
         let keys = self.group.charter().trustees.get(usize::from(share.trustee).checked_sub(1)?)?;
-        let (part, [c, first, second]) =
-            (G1::decode(&share.part)?, share.proof.each_ref().map(Scalar::decode));
+        let part = G1::decode(&share.part)?;
+        let [c, first, second] = share.proof.each_ref().map(Scalar::decode);
         let (c, responses) = (c?, [first?, second?]);
         let [first, second] = [0, 1].map(|at| *ORIGIN * responses[at] - keys[at] * c);
-        let expected = self.challenge(
-            case,
-            share.trustee,
-            &share.part,
-            [first, second, self.mix(responses) - part * c],
-        );
+        let commitments = [first, second, self.mix(responses) - part * c];
+        let expected = self.challenge(case, share.trustee, &share.part, commitments);
         (expected.encode() == share.proof[0]).then_some(part)
     }
 }
 
 impl Share {
-    /// The number of the trustee whom it names.
+    /// The number of the trustee whom the share names.
     pub fn trustee(&self) -> u8 {
         self.trustee
     }
 
-    /// 146 bytes.
+    /// The share in 146 bytes.
     pub fn to_bytes(&self) -> Vec<u8> {
         [&[VERSION, self.trustee][..], &self.part, self.proof.as_flattened()].concat()
     }
@@ -184,14 +171,5 @@ impl Share {
     }
 }
 
-impl fmt::Debug for Exhibit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Exhibit({})", hex::encode(self.digest))
-    }
-}
-
-impl fmt::Debug for Share {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Share({})", self.trustee)
-    }
-}
+debug_as!(Exhibit, |this| "Exhibit({})", hex::encode(this.digest));
+debug_as!(Share, |this| "Share({})", this.trustee);

@@ -1,26 +1,25 @@
 //! Makes a group, admits its members and shuts them out.
 
-use std::fmt;
 use std::time::Duration;
 
 use zeroize::Zeroizing;
 
-use super::GroupError;
 use super::charter::{Charter, ORIGIN, Suite};
 use super::epoch::{Change, Epoch};
 use super::join::{Credential, Request};
 use super::public::{self, Group, Update};
 use super::trustee::{self, Trustee};
-use super::{VERSION, damaged, from_pem, versioned};
+use super::{FileKind, GroupError, damaged, debug_as, seconds};
 use crate::bignum::{KEY_STACK, wiping_stack};
 use crate::curve::{G1, G2, Scalar};
 use crate::hash::Xof;
 use crate::key::{Scheme, SecretKey, SecretText};
 use crate::{Error, Timestamp, Workers, random};
 
-const ISSUER: (&str, &str) = ("SIGCAST GROUP ISSUER KEY", "a group's issuer key");
+const ISSUER: FileKind =
+    FileKind { label: "SIGCAST GROUP ISSUER KEY", content: "a group's issuer key" };
 /// Members that one thread takes at a time.
-const SHARE: usize = 256;
+const GRAIN: usize = 256;
 
 /// One seed, from which each epoch's γ follows, so that the file never changes.
 ///
@@ -57,10 +56,8 @@ impl Issuer {
         now: Timestamp,
     ) -> Result<(Self, Update, Vec<Trustee>), Error> {
         if !(1..=trustees).contains(&threshold) {
-            return Err(Error::out_of_range(
-                "the threshold",
-                "is from 1 to the number of trustees",
-            ));
+            let range = "is from 1 to the number of trustees";
+            return Err(Error::out_of_range("the threshold", range));
         }
         wiping_stack::<KEY_STACK, _>(|| {
             let (issuer, [xi1, xi2]) = (Self::of_seed(&*random::seed()?)?, Scalar::random()?);
@@ -68,7 +65,7 @@ impl Issuer {
             let keys = Vec::from_iter(shares.iter().map(|pair| pair.map(|share| *ORIGIN * share)));
             let bases = [xi2, xi1, xi1 * xi2].map(|factor| *ORIGIN * factor);
             let charter = Charter::encode(suite, threshold, issuer.key.public_key(), bases, &keys);
-            let start = now.as_micros() / 1_000_000;
+            let start = seconds(now);
             let change = Change::Reissue { grace: 0, credentials: public::digest_of(&[]) };
             let w = (G2::generator() * issuer.gamma(0, start)).encode();
             let group = Group::signed(&charter, &[Epoch { start, change, w }], &issuer.key)?;
@@ -82,14 +79,12 @@ impl Issuer {
 
     /// Reads what [`Self::to_pem`] wrote.
     pub fn parse(file: &[u8]) -> Result<Self, Error> {
-        wiping_stack::<KEY_STACK, _>(|| {
-            Self::of_seed(&from_pem(file, ISSUER, |bytes| versioned(bytes, |input| input.take()))?)
-        })
+        ISSUER.read_secret(file, |input| Some(Self::of_seed(&input.take()?)))?
     }
 
     /// The content of `issuer.key`.
     pub fn to_pem(&self) -> Result<SecretText, Error> {
-        SecretText::of_section(ISSUER.0, &Zeroizing::new([&[VERSION], &self.seed[..]].concat()))
+        ISSUER.write_secret(&[&self.seed[..]])
     }
 
     /// Verifies a request, and gives its credential for the present epoch: the same one each time.
@@ -110,7 +105,7 @@ impl Issuer {
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<(Update, Vec<Credential>), Error> {
         wiping_stack::<KEY_STACK, _>(|| {
-            let (group, start) = (&present.group, now.as_micros() / 1_000_000 + 1);
+            let (group, start) = (&present.group, seconds(now) + 1);
             let (number, old) = (group.epoch() + 1, self.secrets(group)?);
             let secrets = match how {
                 Revocation::Reissue(_) => {
@@ -118,37 +113,24 @@ impl Issuer {
                 }
                 Revocation::Public(revoked) => old.without(self.x(revoked)),
             };
-            let credentials = self.credentials(group, &secrets, remaining, (workers, progress))?;
-            let (change, entries) = match how {
+            let credentials = self.credentials(group, &secrets, remaining, workers, progress)?;
+            let mut entries = present.entries.clone();
+            let change = match how {
                 Revocation::Reissue(grace) => {
-                    let grace = grace
-                        .as_secs()
-                        .try_into()
-                        .map_err(|_| Error::out_of_range("the grace period", "is too long"))?;
-                    let mut entries = Vec::from_iter(
-                        credentials.iter().map(|each| public::entry(each.x, number, &each.a)),
-                    );
-                    entries.sort_unstable();
-                    (
-                        Change::Reissue { grace, credentials: public::digest_of(&entries) },
-                        entries.into(),
-                    )
+                    let too_long = |_| Error::out_of_range("the grace period", "is too long");
+                    let grace = grace.as_secs().try_into().map_err(too_long)?;
+                    entries = public::entries(&credentials, number).into();
+                    Change::Reissue { grace, credentials: public::digest_of(&entries) }
                 }
                 Revocation::Public(revoked) => {
-                    let [g1, h1] = [group.charter().g1, group.charter().h1]
-                        .map(|base| (base * secrets.scale).encode());
-                    (
-                        Change::Public { x: self.x(revoked).encode(), g1, h1 },
-                        present.entries.clone(),
-                    )
+                    let bases = [group.charter().g1, group.charter().h1];
+                    let [g1, h1] = bases.map(|base| (base * secrets.scale).encode());
+                    Change::Public { x: self.x(revoked).encode(), g1, h1 }
                 }
             };
             let epoch = Epoch { start, change, w: (G2::generator() * secrets.gamma).encode() };
-            let group = Group::signed(
-                &group.charter().bytes,
-                &[group.epochs(), &[epoch]].concat(),
-                &self.key,
-            )?;
+            let epochs = [group.epochs(), &[epoch]].concat();
+            let group = Group::signed(&group.charter().bytes, &epochs, &self.key)?;
             Ok((Update { group, entries }, credentials))
         })
     }
@@ -158,12 +140,10 @@ impl Issuer {
         Ok(Self { seed: Box::new((*seed).into()), key })
     }
 
-    /// The start is part of it, so that a registry from a backup repeats no γ.
+    /// The start is hashed too, so that a registry from a backup repeats no γ.
     fn gamma(&self, epoch: u16, start: u64) -> Scalar {
-        Scalar::hash(
-            "sigcast/1/group-gamma",
-            &[&self.seed[..], &epoch.to_be_bytes(), &start.to_be_bytes()],
-        )
+        let parts = [&self.seed[..], &epoch.to_be_bytes(), &start.to_be_bytes()];
+        Scalar::hash("sigcast/1/group-gamma", &parts)
     }
 
     fn x(&self, request: &Request) -> Scalar {
@@ -191,8 +171,8 @@ impl Issuer {
         secrets: Secrets,
         request: &Request,
     ) -> Result<Credential, Error> {
-        let (x, y1) =
-            (self.x(request), G1::decode(&request.y1).ok_or_else(|| damaged("a request"))?);
+        let y1 = G1::decode(&request.y1).ok_or_else(|| damaged("a request"))?;
+        let x = self.x(request);
         Ok(Credential { x, a: ((group.charter().g1 + y1) * secrets.without(x).scale).encode() })
     }
 
@@ -201,9 +181,10 @@ impl Issuer {
         group: &Group,
         secrets: &Secrets,
         members: &[Request],
-        (workers, progress): (Option<&dyn Workers>, &(dyn Fn(u64) + Sync)),
+        workers: Option<&dyn Workers>,
+        progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Vec<Credential>, Error> {
-        if members.len() <= SHARE {
+        if members.len() <= GRAIN {
             let made = wiping_stack::<KEY_STACK, _>(|| {
                 members.iter().map(|each| self.credential(group, *secrets, each)).collect()
             });
@@ -212,7 +193,7 @@ impl Issuer {
         }
         let (left, right) = members.split_at(members.len() / 2);
         let (mut first, mut second) = (Ok(Vec::new()), Ok(Vec::new()));
-        let half = |members| self.credentials(group, secrets, members, (workers, progress));
+        let half = |members| self.credentials(group, secrets, members, workers, progress);
         match workers {
             Some(workers) => workers.join(&mut || first = half(left), &mut || second = half(right)),
             None => (first, second) = (half(left), half(right)),
@@ -238,8 +219,4 @@ pub(super) fn derived_key(label: &str, secret: &[u8; 32]) -> Result<SecretKey, E
     SecretKey::derive(Scheme::Ed25519.into(), &seed)
 }
 
-impl fmt::Debug for Issuer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Issuer(..)")
-    }
-}
+debug_as!(Issuer, |_| "Issuer(..)");

@@ -1,20 +1,20 @@
 //! What passes between a machine and the issuer when it joins. The member's secret y is no part of it.
 
-use std::fmt;
-
-use super::GroupError;
 use super::public::Group;
-use super::{VERSION, from_pem, to_pem, versioned};
+use super::{FileKind, GroupError, VERSION, debug_as, versioned, with_signature};
 use crate::bytes::Reader;
 use crate::curve::{G1, G2, Scalar};
 use crate::key::{KeyError, KeyId, PublicKey, Scheme, SecretKey};
 use crate::{Error, random};
 
-const REQUEST: (&str, &str) = ("SIGCAST GROUP REQUEST", "a request to join a group");
-const REPLY: (&str, &str) = ("SIGCAST GROUP REPLY", "an issuer's reply to a request");
+const REQUEST: FileKind =
+    FileKind { label: "SIGCAST GROUP REQUEST", content: "a request to join a group" };
+const REPLY: FileKind =
+    FileKind { label: "SIGCAST GROUP REPLY", content: "an issuer's reply to a request" };
+const SIGNED_AS: &[u8] = b"sigcast/1/group-join\0";
 const MAX_NAME: usize = 64;
 
-/// A machine's signed wish to join under a name. It is what a [`Ruling`](super::Ruling) later points to.
+/// A machine's signed wish to join under a name. A [`Ruling`](super::Ruling) later points to it.
 #[derive(Clone)]
 pub struct Request {
     bytes: Vec<u8>,
@@ -38,25 +38,25 @@ pub struct Credential {
 impl Request {
     /// Reads what [`Self::to_pem`] wrote, and does not verify it.
     pub fn parse(file: &[u8]) -> Result<Self, Error> {
-        from_pem(file, REQUEST, Self::decode)
+        REQUEST.read(file, Self::decode)
     }
 
-    /// As a file.
+    /// The content of the request's file.
     pub fn to_pem(&self) -> String {
-        to_pem(REQUEST.0, &self.bytes)
+        REQUEST.write(&self.bytes)
     }
 
-    /// The name that it asks for, which has no control characters.
+    /// The name that the machine asks for, which has no control characters.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// The key that signed it. An issuer can make up a member of any name, but not one with this key.
+    /// The key that signed the request. An issuer can make up a member of any name, but not one with this key.
     pub fn identity(&self) -> Result<PublicKey, Error> {
         PublicKey::from_bytes(self.identity.0, &self.identity.1)
     }
 
-    /// It is the same for all requests with one secret. Admit only one of them.
+    /// An id that is the same for all requests with one secret. Admit only one of them.
     pub fn member_id(&self) -> KeyId {
         KeyId::of("group-member", &self.y1)
     }
@@ -68,12 +68,10 @@ impl Request {
         identity: &SecretKey,
     ) -> Result<Self, Error> {
         if !is_name(name) {
-            return Err(Error::out_of_range(
-                "a member's name",
-                format!(
-                    "has 1 to {MAX_NAME} bytes, no control characters, and no space at either end"
-                ),
-            ));
+            let range = format!(
+                "has 1 to {MAX_NAME} bytes, no control characters, and no space at either end"
+            );
+            return Err(Error::out_of_range("a member's name", range));
         }
         if identity.public_key().scheme() == Scheme::Forward {
             return Err(KeyError::unsuitable("a forward-secure key cannot be an identity"));
@@ -92,9 +90,7 @@ impl Request {
         .concat();
         let c = challenge(&bytes, h1 * blind, g2 * blind);
         bytes.extend([c.encode(), (blind + c * y).encode()].as_flattened());
-        let mut signature = Vec::new();
-        identity.sign(&signed_message(&bytes), &mut signature)?;
-        Self::decode(&[bytes, signature].concat()).ok_or(Error::Signing)
+        Self::decode(&with_signature(SIGNED_AS, bytes, identity)?).ok_or(Error::Signing)
     }
 
     pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
@@ -105,15 +101,8 @@ impl Request {
             .filter(|(scheme, _)| *scheme != Scheme::Forward)?;
         let (y1, y2, proof_at) = (input.take()?, input.take()?, bytes.len() - input.0.len());
         input.slice(64)?;
-        Some(Self {
-            bytes: bytes.into(),
-            group,
-            name,
-            identity: (scheme, key.into()),
-            y1,
-            y2,
-            proof_at,
-        })
+        let identity = (scheme, key.into());
+        Some(Self { bytes: bytes.into(), group, name, identity, y1, y2, proof_at })
     }
 
     pub(super) fn as_bytes(&self) -> &[u8] {
@@ -133,7 +122,8 @@ impl Request {
             let second = G2::generator() * response + G2::decode(&self.y2)? * -c;
             Some(challenge(&signed[..self.proof_at], first, second).encode() == c.encode())
         };
-        (self.identity()?.verify(&signed_message(signed), signature) && is_proved() == Some(true))
+        let is_signed = self.identity()?.verify(&[SIGNED_AS, signed].concat(), signature);
+        (is_signed && is_proved() == Some(true))
             .then_some(())
             .ok_or(GroupError::ForgedRequest.into())
     }
@@ -147,10 +137,10 @@ impl Credential {
 
     /// The file for [`Member::finish`](super::Member::finish). `group` is as it was at the admission.
     pub fn reply(&self, group: &Group) -> String {
-        group.to_pem() + &to_pem(REPLY.0, &self.to_bytes())
+        group.to_pem() + &REPLY.write(&self.to_bytes())
     }
 
-    /// For a registry.
+    /// The credential as a registry stores it.
     pub fn to_bytes(&self) -> Vec<u8> {
         [&[VERSION][..], &self.x.encode(), &self.a].concat()
     }
@@ -163,7 +153,7 @@ impl Credential {
     }
 
     pub(super) fn in_reply(file: &[u8]) -> Result<Self, Error> {
-        from_pem(file, REPLY, Self::from_bytes)
+        REPLY.read(file, Self::from_bytes)
     }
 }
 
@@ -180,18 +170,5 @@ fn challenge(statement: &[u8], first: G1, second: G2) -> Scalar {
     Scalar::hash("sigcast/1/group-join-proof", &[&first.encode(), &second.encode(), statement])
 }
 
-fn signed_message(bytes: &[u8]) -> Vec<u8> {
-    [b"sigcast/1/group-join\0", bytes].concat()
-}
-
-impl fmt::Debug for Request {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Request({:?})", self.name)
-    }
-}
-
-impl fmt::Debug for Credential {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Credential(..)")
-    }
-}
+debug_as!(Request, |this| "Request({:?})", this.name);
+debug_as!(Credential, |_| "Credential(..)");

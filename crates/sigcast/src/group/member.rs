@@ -1,21 +1,19 @@
 //! A member's key, from its request to its revocation.
 
-use std::fmt;
+use zeroize::Zeroize;
 
-use zeroize::{Zeroize, Zeroizing};
-
-use super::GroupError;
 use super::issuer::derived_key;
 use super::join::{Credential, Request};
 use super::public::{Group, Update};
-use super::{VERSION, damaged, from_pem, versioned};
+use super::{FileKind, GroupError, damaged, debug_as};
 use crate::Error;
 use crate::bignum::{KEY_STACK, wiping_stack};
 use crate::curve::{G1, Scalar};
 use crate::hash::Xof;
 use crate::key::{SecretKey, SecretText};
 
-const MEMBER: (&str, &str) = ("SIGCAST GROUP MEMBER KEY", "a group member's key");
+const MEMBER: FileKind =
+    FileKind { label: "SIGCAST GROUP MEMBER KEY", content: "a group member's key" };
 
 /// A secret key that signs for a group, in one epoch.
 #[derive(Clone)]
@@ -48,14 +46,13 @@ impl Member {
             [secrets.y] = Scalar::random()?;
             let own = derived_key("sigcast/1/group-identity", &secrets.y.encode())?;
             let request = Request::new(group, name, secrets.y, identity.unwrap_or(&own))?;
-            Ok((
-                Self { group: group.clone(), name: name.into(), has_joined: false, secrets },
-                request,
-            ))
+            let member =
+                Self { group: group.clone(), name: name.into(), has_joined: false, secrets };
+            Ok((member, request))
         })
     }
 
-    /// Takes the issuer's [reply](Credential::reply), once it has checked that it makes a working key.
+    /// Takes the issuer's [reply](Credential::reply), after checking that the reply makes a working key.
     pub fn finish(&mut self, reply: &[u8]) -> Result<(), Error> {
         let (credential, group) = (Credential::in_reply(reply)?, Group::parse(reply)?);
         if self.group.later(&group)?.epoch() > group.epoch() {
@@ -76,8 +73,8 @@ impl Member {
             return Ok(());
         }
         *self = wiping_stack::<KEY_STACK, _>(|| {
-            let (&Secrets { x, y, a }, reissue) =
-                (&*self.secrets, group.last_reissue(group.epoch()));
+            let Secrets { x, y, a } = *self.secrets;
+            let reissue = group.last_reissue(group.epoch());
             let mut a = if reissue > own { update.find(x).ok_or(Error::Revoked)? } else { a };
             for number in own.max(reissue) + 1..=group.epoch() {
                 let key = group.key(number).ok_or_else(|| damaged("an update"))?;
@@ -103,25 +100,17 @@ impl Member {
 
     /// Reads what [`Self::to_pem`] wrote.
     pub fn parse(file: &[u8]) -> Result<Self, Error> {
-        wiping_stack::<KEY_STACK, _>(|| {
-            from_pem(file, MEMBER, |bytes| {
-                versioned(bytes, |input| {
-                    let mut secrets = Box::<Secrets>::default();
-                    secrets.y = Scalar::decode(&input.take()?)?;
-                    let (x, a, name) = (input.take()?, input.take()?, input.short_string()?);
-                    let group = Group::decode(std::mem::take(&mut input.0))?;
-                    let key = Self {
-                        group,
-                        name: str::from_utf8(name).ok()?.into(),
-                        has_joined: false,
-                        secrets,
-                    };
-                    if (x, a) == ([0; 32], G1::default().encode()) {
-                        return Some(key);
-                    }
-                    key.with(&key.group, Scalar::decode(&x)?, G1::decode(&a)?)
-                })
-            })
+        MEMBER.read_secret(file, |input| {
+            let mut secrets = Box::<Secrets>::default();
+            secrets.y = Scalar::decode(&input.take()?)?;
+            let (x, a) = (input.take()?, input.take()?);
+            let name = str::from_utf8(input.short_string()?).ok()?.into();
+            let group = Group::decode(std::mem::take(&mut input.0))?;
+            let key = Self { group, name, has_joined: false, secrets };
+            if (x, a) == ([0; 32], G1::default().encode()) {
+                return Some(key);
+            }
+            key.with(&key.group, Scalar::decode(&x)?, G1::decode(&a)?)
         })
     }
 
@@ -129,16 +118,8 @@ impl Member {
     pub fn to_pem(&self) -> Result<SecretText, Error> {
         wiping_stack::<KEY_STACK, _>(|| {
             let (Secrets { x, y, a }, name) = (&*self.secrets, self.name.as_bytes());
-            let parts = [
-                &[VERSION][..],
-                &y.encode(),
-                &x.encode(),
-                &a.encode(),
-                &[name.len() as u8],
-                name,
-                self.group.as_bytes(),
-            ];
-            SecretText::of_section(MEMBER.0, &Zeroizing::new(parts.concat()))
+            let (y, x, a) = (y.encode(), x.encode(), a.encode());
+            MEMBER.write_secret(&[&y, &x, &a, &[name.len() as u8], name, self.group.as_bytes()])
         })
     }
 
@@ -147,12 +128,12 @@ impl Member {
         &self.group
     }
 
-    /// The name in its request.
+    /// The name in the member's request.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Whether it has taken a reply.
+    /// Whether the member has taken the issuer's reply.
     pub fn has_joined(&self) -> bool {
         self.has_joined
     }
@@ -181,8 +162,4 @@ impl Drop for Secrets {
     }
 }
 
-impl fmt::Debug for Member {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Member({:?})", self.group)
-    }
-}
+debug_as!(Member, |this| "Member({:?})", this.group);

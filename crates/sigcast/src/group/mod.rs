@@ -66,24 +66,61 @@ pub use trailer::Trailer;
 pub use trustee::Trustee;
 pub use verifier::{Check, Checked, Delivery, Verdict, Verifier, VerifierOptions};
 
-use crate::Error;
+use zeroize::Zeroizing;
+
+use crate::bignum::{KEY_STACK, wiping_stack};
 use crate::bytes::Reader;
-use crate::key::{SecretText, pem_section};
+use crate::key::{SecretKey, SecretText, pem_section};
+use crate::{Error, Timestamp};
 
 const VERSION: u8 = 1;
 
-fn to_pem(label: &str, bytes: &[u8]) -> String {
-    SecretText::of_section(label, bytes).map_or(String::new(), |text| text.expose().into())
+/// Implements `Debug` with one line of text, which leaves out secrets and tables.
+macro_rules! debug_as {
+    ($type:ty, |$this:pat_param| $($text:tt)+) => {
+        impl std::fmt::Debug for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                let $this = self;
+                write!(f, $($text)+)
+            }
+        }
+    };
+}
+use debug_as;
+
+/// One of a group's files, which is a PEM section.
+struct FileKind {
+    label: &'static str,
+    /// What the file holds, for messages.
+    content: &'static str,
 }
 
-/// Reads all of the section under `label`, which holds `what`.
-fn from_pem<T>(
-    file: &[u8],
-    (label, what): (&str, &'static str),
-    read: impl FnOnce(&[u8]) -> Option<T>,
-) -> Result<T, Error> {
-    let bytes = pem_section(file, label)?.ok_or(GroupError::WrongFile(what))?;
-    read(&bytes).ok_or_else(|| damaged(what))
+impl FileKind {
+    fn read<T>(&self, file: &[u8], decode: impl FnOnce(&[u8]) -> Option<T>) -> Result<T, Error> {
+        let bytes = pem_section(file, self.label)?.ok_or(GroupError::WrongFile(self.content))?;
+        decode(&bytes).ok_or_else(|| damaged(self.content))
+    }
+
+    fn write(&self, bytes: &[u8]) -> String {
+        SecretText::of_section(self.label, bytes).map_or(String::new(), |text| text.expose().into())
+    }
+
+    /// Reads a section that starts with the version, and leaves none of it on the stack.
+    fn read_secret<T>(
+        &self,
+        file: &[u8],
+        read: impl FnOnce(&mut Reader<'_>) -> Option<T>,
+    ) -> Result<T, Error> {
+        wiping_stack::<KEY_STACK, _>(|| self.read(file, |bytes| versioned(bytes, read)))
+    }
+
+    /// Writes the version and then `parts`.
+    fn write_secret(&self, parts: &[&[u8]]) -> Result<SecretText, Error> {
+        SecretText::of_section(
+            self.label,
+            &Zeroizing::new([&[&[VERSION][..]], parts].concat().concat()),
+        )
+    }
 }
 
 /// Reads all of `bytes`, which start with the version.
@@ -94,4 +131,20 @@ fn versioned<'a, T>(bytes: &'a [u8], read: impl FnOnce(&mut Reader<'a>) -> Optio
 
 fn damaged(what: &str) -> Error {
     GroupError::Damaged(what.into()).into()
+}
+
+/// A group's times are whole seconds since 1970.
+fn seconds(time: Timestamp) -> u64 {
+    time.as_micros() / 1_000_000
+}
+
+fn time_of(seconds: u64) -> Timestamp {
+    Timestamp::from_micros(seconds.saturating_mul(1_000_000))
+}
+
+/// `bytes` with the signature that `key` makes on `label` and them.
+fn with_signature(label: &[u8], bytes: Vec<u8>, key: &SecretKey) -> Result<Vec<u8>, Error> {
+    let mut signature = Vec::new();
+    key.sign(&[label, &bytes].concat(), &mut signature)?;
+    Ok([bytes, signature].concat())
 }

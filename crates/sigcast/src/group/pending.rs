@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::epoch::EpochKey;
 use super::seen::Mark;
-use super::trailer::{Claim, Form, Grove, MAX_COUNT, Stamp, Trailer};
+use super::trailer::{Claim, Form, MAX_COUNT, SaltedTree, Stamp, Trailer};
 use crate::flow::Rejection;
 use crate::hash::Digest;
 use crate::tree::Tree;
@@ -53,7 +53,7 @@ pub(super) struct Cover {
     signature: Vec<u8>,
     leaf: Digest,
     earlier: u8,
-    grove: Grove,
+    salted: SaltedTree,
     tree: Tree,
 }
 
@@ -193,19 +193,19 @@ impl Pending {
         end: usize,
         count: u8,
         trailer: &Trailer<'_>,
-    ) -> Option<(Grove, Tree, Digest)> {
+    ) -> Option<(SaltedTree, Tree, Digest)> {
         let start = end.checked_sub(self.forgotten + usize::from(count)).filter(|_| count > 0)?;
-        let (grove, mut tree) =
-            (Grove::new(trailer.stamp, &trailer.t1(), count.into()), Tree::default());
-        let root = grove.build(&mut tree, self.leaves.range(start..start + usize::from(count)));
-        Some((grove, tree, root))
+        let (salted, mut tree) =
+            (SaltedTree::new(trailer.stamp, &trailer.t1(), count.into()), Tree::default());
+        let root = salted.build(&mut tree, self.leaves.range(start..start + usize::from(count)));
+        Some((salted, tree, root))
     }
 
     fn cover(&self, covering: &Held) -> Option<Arc<Cover>> {
         let (trailer, earlier) = (Trailer::parse(&covering.bytes).ok()?, covering.reach as u8);
-        let (grove, tree, _) = self.tree_before(covering.position?, earlier, &trailer)?;
+        let (salted, tree, _) = self.tree_before(covering.position?, earlier, &trailer)?;
         let (stamp, signature) = (trailer.stamp, trailer.signature.into());
-        Some(Arc::new(Cover { stamp, signature, leaf: covering.claim.leaf, earlier, grove, tree }))
+        Some(Arc::new(Cover { stamp, signature, leaf: covering.claim.leaf, earlier, salted, tree }))
     }
 }
 
@@ -227,7 +227,7 @@ impl Cover {
         let form = Form::Covered {
             earlier: self.earlier,
             index,
-            path: &self.grove.path(&self.tree, index),
+            path: &self.salted.path(&self.tree, index),
             t1: own.t1(),
             seconds: own.stamp.seconds,
             covering: self.leaf,

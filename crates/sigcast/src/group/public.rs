@@ -1,22 +1,23 @@
 //! A group's public key, and the updates that carry it on.
 
-use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use hashlink::LruCache;
 
-use super::GroupError;
 use super::charter::{Charter, Suite};
 use super::epoch::{Change, Epoch, EpochKey};
-use super::{VERSION, damaged, from_pem, to_pem};
+use super::join::Credential;
+use super::{FileKind, GroupError, VERSION, damaged, debug_as, time_of, with_signature};
 use crate::bytes::Reader;
 use crate::curve::{G1, Scalar};
 use crate::hash::{self, Digest};
 use crate::key::{KeyId, SecretKey};
 use crate::{Error, Timestamp};
 
-const GROUP: (&str, &str) = ("SIGCAST GROUP", "a group's public key");
-const CREDENTIALS: (&str, &str) = ("SIGCAST GROUP CREDENTIALS", "a group's update");
+const GROUP: FileKind = FileKind { label: "SIGCAST GROUP", content: "a group's public key" };
+const CREDENTIALS: FileKind =
+    FileKind { label: "SIGCAST GROUP CREDENTIALS", content: "a group's update" };
+const SIGNED_AS: &[u8] = b"sigcast/1/group\0";
 const MAX_EPOCHS: usize = 1 << 14;
 const CACHED_KEYS: usize = 16;
 const TAG_LEN: usize = 16;
@@ -48,45 +49,39 @@ pub struct Update {
 impl Group {
     /// Reads `group.pub`, or the same in an update or a reply to a request.
     pub fn parse(file: &[u8]) -> Result<Self, Error> {
-        from_pem(file, GROUP, Self::decode)
+        GROUP.read(file, Self::decode)
     }
 
     /// The content of `group.pub`.
     pub fn to_pem(&self) -> String {
-        to_pem(GROUP.0, self.as_bytes())
+        GROUP.write(self.as_bytes())
     }
 
-    /// It is the same in every epoch.
+    /// The group's identifier, which is the same in every epoch.
     pub fn id(&self) -> KeyId {
         self.0.charter.id
     }
 
-    /// The latest, counted from zero.
+    /// The latest epoch, counted from zero.
     pub fn epoch(&self) -> u16 {
         (self.0.epochs.len() - 1) as u16
     }
 
     /// When the latest epoch began.
     pub fn epoch_start(&self) -> Timestamp {
-        Timestamp::from_micros(
-            self.0.epochs[usize::from(self.epoch())].start.saturating_mul(1_000_000),
-        )
+        time_of(self.0.epochs[usize::from(self.epoch())].start)
     }
 
     /// From when that epoch's packets are refused, if it has an end yet.
     pub fn epoch_end(&self, epoch: u16) -> Option<Timestamp> {
-        self.end_of(epoch)
-            .filter(|_| epoch < self.epoch())
-            .map(|end| Timestamp::from_micros(end.saturating_mul(1_000_000)))
+        self.end_of(epoch).filter(|_| epoch < self.epoch()).map(time_of)
     }
 
     /// Whether a public update has let anyone sign for that epoch. Its packets then prove nothing,
     /// unless they are known to have been recorded before.
     pub fn is_forgeable(&self, epoch: u16) -> bool {
-        matches!(
-            self.0.epochs.get(usize::from(epoch) + 1),
-            Some(Epoch { change: Change::Public { .. }, .. })
-        )
+        let next = self.0.epochs.get(usize::from(epoch) + 1);
+        matches!(next, Some(Epoch { change: Change::Public { .. }, .. }))
     }
 
     /// How many trustees open a packet.
@@ -94,12 +89,12 @@ impl Group {
         self.0.charter.threshold
     }
 
-    /// How many there are.
+    /// How many trustees the group has.
     pub fn trustees(&self) -> u8 {
         self.0.charter.trustees.len() as u8
     }
 
-    /// The form of its signatures.
+    /// The form of the group's signatures.
     pub fn suite(&self) -> Suite {
         self.0.charter.suite
     }
@@ -109,8 +104,7 @@ impl Group {
         if other.id() != self.id() {
             return Err(GroupError::OtherGroup(other.id(), self.id()).into());
         }
-        if let Some(at) =
-            self.0.epochs.iter().zip(&other.0.epochs).position(|(one, two)| one != two)
+        if let Some(at) = self.epochs().iter().zip(other.epochs()).position(|(one, two)| one != two)
         {
             return Err(GroupError::ConflictingEpochs(at).into());
         }
@@ -119,16 +113,12 @@ impl Group {
 
     pub(super) fn signed(charter: &[u8], epochs: &[Epoch], key: &SecretKey) -> Result<Self, Error> {
         if epochs.len() > MAX_EPOCHS {
-            return Err(Error::out_of_range(
-                "a group",
-                format!("has at most {MAX_EPOCHS} epochs; make a new one"),
-            ));
+            let range = format!("has at most {MAX_EPOCHS} epochs; make a new one");
+            return Err(Error::out_of_range("a group", range));
         }
         let mut bytes = [charter, &(epochs.len() as u16).to_be_bytes()].concat();
         bytes.extend(epochs.iter().flat_map(Epoch::encode));
-        let mut signature = Vec::new();
-        key.sign(&signed_message(&bytes), &mut signature)?;
-        Self::decode(&[bytes, signature].concat()).ok_or(Error::Signing)
+        Self::decode(&with_signature(SIGNED_AS, bytes, key)?).ok_or(Error::Signing)
     }
 
     pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
@@ -143,17 +133,10 @@ impl Group {
         }
         let is_valid = input.0.is_empty()
             && matches!(epochs.first()?.change, Change::Reissue { .. })
-            && charter.issuer.verify(&signed_message(signed), signature);
+            && charter.issuer.verify(&[SIGNED_AS, signed].concat(), signature);
         let keys = Mutex::new(LruCache::new(CACHED_KEYS));
-        is_valid.then(|| {
-            Self(Arc::new(Inner {
-                bytes: bytes.into(),
-                charter: charter.into(),
-                epochs,
-                ends,
-                keys,
-            }))
-        })
+        let inner = Inner { bytes: bytes.into(), charter: charter.into(), epochs, ends, keys };
+        is_valid.then(|| Self(inner.into()))
     }
 
     pub(super) fn as_bytes(&self) -> &[u8] {
@@ -207,24 +190,22 @@ impl Update {
     /// Reads what [`Self::to_pem`] wrote.
     pub fn parse(file: &[u8]) -> Result<Self, Error> {
         let group = Group::parse(file)?;
-        let entries: Arc<[Entry]> = from_pem(file, CREDENTIALS, |bytes| {
-            match bytes.strip_prefix(&[VERSION])?.as_chunks() {
-                (entries, []) => Some(entries.into()),
-                _ => None,
-            }
+        let entries: Arc<[Entry]> = CREDENTIALS.read(file, |bytes| {
+            let (entries, rest) = bytes.strip_prefix(&[VERSION])?.as_chunks();
+            rest.is_empty().then(|| entries.into())
         })?;
         match group.epochs()[usize::from(group.last_reissue(group.epoch()))].change {
             Change::Reissue { credentials, .. } if credentials == digest_of(&entries) => {
                 Ok(Self { group, entries })
             }
-            _ => Err(damaged(CREDENTIALS.1)),
+            _ => Err(damaged(CREDENTIALS.content)),
         }
     }
 
     /// The group's key, and 87 bytes for each member.
     pub fn to_pem(&self) -> String {
         self.group.to_pem()
-            + &to_pem(CREDENTIALS.0, &[&[VERSION], self.entries.as_flattened()].concat())
+            + &CREDENTIALS.write(&[&[VERSION], self.entries.as_flattened()].concat())
     }
 
     /// The part that verifiers need.
@@ -240,11 +221,15 @@ impl Update {
     }
 }
 
-pub(super) fn entry(x: Scalar, epoch: u16, a: &[u8; 48]) -> Entry {
-    let mut entry = [0; _];
-    entry[..TAG_LEN].copy_from_slice(&tag(x, epoch));
-    entry[TAG_LEN..].copy_from_slice(a);
-    entry
+/// The entries of a reissue, in rising order.
+pub(super) fn entries(credentials: &[Credential], epoch: u16) -> Vec<Entry> {
+    let mut entries = vec![[0; _]; credentials.len()];
+    for (entry, credential) in entries.iter_mut().zip(credentials) {
+        entry[..TAG_LEN].copy_from_slice(&tag(credential.x, epoch));
+        entry[TAG_LEN..].copy_from_slice(&credential.a);
+    }
+    entries.sort_unstable();
+    entries
 }
 
 pub(super) fn digest_of(entries: &[Entry]) -> Digest {
@@ -255,18 +240,5 @@ fn tag(x: Scalar, epoch: u16) -> [u8; TAG_LEN] {
     hash::labelled("sigcast/1/group-tag", &[&x.encode(), &epoch.to_be_bytes()]).as_chunks().0[0]
 }
 
-fn signed_message(bytes: &[u8]) -> Vec<u8> {
-    [b"sigcast/1/group\0", bytes].concat()
-}
-
-impl fmt::Debug for Group {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Group({}, epoch {})", self.id(), self.epoch())
-    }
-}
-
-impl fmt::Debug for Update {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Update({:?})", self.group)
-    }
-}
+debug_as!(Group, |this| "Group({}, epoch {})", this.id(), this.epoch());
+debug_as!(Update, |this| "Update({:?})", this.group);

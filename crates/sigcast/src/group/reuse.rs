@@ -1,8 +1,8 @@
 //! Finds two different signatures from one token. Together they give away their member's key.
 
 use std::collections::HashMap;
-use std::fmt;
 
+use super::debug_as;
 use crate::hash::Digest;
 use crate::key::KeyId;
 
@@ -60,11 +60,7 @@ impl SpentTokens {
     }
 }
 
-impl fmt::Debug for Exposure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Exposure({}, epoch {})", self.group, self.epoch)
-    }
-}
+debug_as!(Exposure, |this| "Exposure({}, epoch {})", this.group, this.epoch);
 
 #[test]
 fn a_bounded_memory_keeps_a_whole_generation_and_no_more_than_two() {

@@ -1,10 +1,9 @@
 //! The proof of an opening, which anyone can check with the group's public key.
 
-use super::GroupError;
 use super::exhibit::{Exhibit, Share};
 use super::join::{Credential, Request};
 use super::public::Group;
-use super::{VERSION, versioned};
+use super::{GroupError, VERSION, versioned};
 use crate::Error;
 use crate::bytes::Reader;
 use crate::curve::{G1, G2, Gt};
@@ -28,13 +27,8 @@ impl Ruling {
         request: Request,
         credential: Credential,
     ) -> Self {
-        Self {
-            case: case.into(),
-            packet: exhibit.packet.clone(),
-            request,
-            credential,
-            shares: shares.into(),
-        }
+        let packet = exhibit.packet.clone();
+        Self { case: case.into(), packet, request, credential, shares: shares.into() }
     }
 
     /// Checks the packet, the shares and the request, and that they belong together. Returns the verified packet.
@@ -46,15 +40,12 @@ impl Ruling {
         let opened = exhibit.open(&self.case, &self.shares)?;
         self.request.verify(group)?;
         let key = group.audited_key(exhibit.epoch()).ok_or(GroupError::FalseUpdate)?;
-        let is_member_s = || {
-            let (g2, a, y2) =
-                (G2::generator(), G1::decode(&opened)?, G2::decode(&self.request.y2)?);
-            Some(
-                Gt::pairing(a, key.w + g2 * self.credential.x)
-                    == Gt::pairing(key.g1, g2) * Gt::pairing(key.h1, y2),
-            )
+        let fits_request = || {
+            let (a, y2) = (G1::decode(&opened)?, G2::decode(&self.request.y2)?);
+            let left = Gt::pairing(a, key.w + G2::generator() * self.credential.x);
+            Some(left == Gt::pairing(key.g1, G2::generator()) * Gt::pairing(key.h1, y2))
         };
-        if opened != self.credential.a || is_member_s() != Some(true) {
+        if opened != self.credential.a || fits_request() != Some(true) {
             return Err(GroupError::NotFrom(self.request.name().into()).into());
         }
         Ok(exhibit)
@@ -70,17 +61,17 @@ impl Ruling {
         &self.packet
     }
 
-    /// Of the member whom it names.
+    /// The request of the member whom the ruling names.
     pub fn request(&self) -> &Request {
         &self.request
     }
 
-    /// The trustees' parts in it.
+    /// The trustees' parts in the opening.
     pub fn shares(&self) -> &[Share] {
         &self.shares
     }
 
-    /// To store or send.
+    /// The ruling as it is stored or sent.
     pub fn to_bytes(&self) -> Vec<u8> {
         let head = [
             self.case.as_bytes().into(),
@@ -101,8 +92,8 @@ impl Ruling {
         }
         versioned(bytes, |input| {
             let (case, packet) = (str::from_utf8(part(input)?).ok()?.into(), part(input)?.into());
-            let (request, credential) =
-                (Request::decode(part(input)?)?, Credential::from_bytes(part(input)?)?);
+            let request = Request::decode(part(input)?)?;
+            let credential = Credential::from_bytes(part(input)?)?;
             let mut shares = Vec::new();
             while !input.0.is_empty() && shares.len() < u8::MAX.into() {
                 shares.push(Share::from_bytes(part(input)?)?);

@@ -1,6 +1,6 @@
-//! The replay memory. Packets have no counter, so it holds the signatures that were verified.
+//! The replay memory. Packets have no counter, so the memory holds the signatures that were verified.
 //!
-//! With no limit on age it forgets nothing. Otherwise it is bounded, and refuses what it has
+//! With no limit on age the memory forgets nothing. Otherwise it is bounded, and refuses what it has
 //! forgotten. Each channel has a part of its own, so that one which floods forgets only its own past.
 
 use std::collections::HashMap;
@@ -64,7 +64,7 @@ impl Mark {
             Form::Block { index, .. } => {
                 Self::new(channel, trailer.stamp.seconds, &claim.id, index)
             }
-            _ => Self::new(channel, trailer.own().0.seconds, &claim.leaf, 0),
+            _ => Self::new(channel, trailer.own_stamp().seconds, &claim.leaf, 0),
         }
     }
 

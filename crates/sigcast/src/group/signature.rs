@@ -1,6 +1,6 @@
 //! The group signature of Boneh, Boyen and Shacham, with a secret y that the issuer never sees.
 //!
-//! It is T1, T2, T3, c, and the responses for α, β, x, δ1, δ2 and y. The incremental suite adds R1, R2, R4, R5 and R3.
+//! A signature is T1, T2, T3, c, and the responses for α, β, x, δ1, δ2 and y. The incremental suite adds R1, R2, R4, R5 and R3.
 
 use super::charter::Suite;
 use super::epoch::{EpochKey, G2_LINES};
@@ -38,12 +38,8 @@ pub(super) fn verify(key: &EpochKey, message: &Digest, signature: &[u8]) -> bool
 fn check(key: &EpochKey, message: &Digest, signature: &[u8]) -> Option<bool> {
     let (points, rest) = signature.split_at(POINTS_LEN);
     let (scalars, carried) = rest.split_at(COMPACT_LEN - POINTS_LEN);
-    let mut proof = Proof {
-        key,
-        points: points.as_chunks().0,
-        decoded: [None; 3],
-        scalars: [Scalar::default(); 7],
-    };
+    let (encoded, zeros) = (points.as_chunks().0, [Scalar::default(); 7]);
+    let mut proof = Proof { key, points: encoded, decoded: [None; 3], scalars: zeros };
     for (scalar, bytes) in proof.scalars.iter_mut().zip(scalars.as_chunks().0) {
         *scalar = Scalar::decode(bytes)?;
     }
@@ -68,7 +64,7 @@ fn check(key: &EpochKey, message: &Digest, signature: &[u8]) -> Option<bool> {
 struct Proof<'a> {
     key: &'a EpochKey,
     points: &'a [[u8; 48]],
-    /// A subgroup check is dear, so it waits until an equation needs the point.
+    /// A subgroup check is dear, so a point is decoded only when an equation needs it.
     decoded: [Option<G1>; 3],
     scalars: [Scalar; 7],
 }

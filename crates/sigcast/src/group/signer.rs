@@ -1,19 +1,18 @@
 //! Gathers each flow's packets, and gives them their trailers.
 
 use std::collections::VecDeque;
-use std::fmt;
 use std::time::Duration;
 
 use hashlink::{LinkedHashMap, LruCache};
 
-use super::PacketError;
 use super::binding::{Binding, Tie};
 use super::ip::{self, Flow};
 use super::member::Member;
 use super::public::Group;
 use super::tokens::{MAX_TOKENS, Token, Tokens};
-use super::trailer::{self, Form, Grove, MAX_COUNT, Stamp, Trailer};
+use super::trailer::{self, Form, MAX_COUNT, SaltedTree, Stamp, Trailer};
 use super::window::Window;
+use super::{PacketError, debug_as, seconds};
 use crate::fork::{Pool, Refiller};
 use crate::tree::Tree;
 use crate::{Error, Timestamp};
@@ -23,14 +22,14 @@ const MAX_SIGNATURES: usize = 256;
 const MAX_BYTES: usize = 16 << 20;
 const REMEMBERED_FLOWS: usize = 1024;
 
-/// What one signature covers. It is never more than one visible flow, since it links its packets.
+/// What one signature covers. That is never more than one visible flow, since a signature links its packets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Mode {
-    /// A tree of up to this many packets, from 1 to 256. It spares both ends.
+    /// A tree of up to this many packets, from 1 to 256. This spares both ends.
     Block(usize),
     /// Each packet has a signature, which also covers those before it: this many in all, from 1 to 256.
-    /// It spares the verifier.
+    /// This spares the verifier.
     Window(usize),
     /// The same, for the packets that are in flight. See [`Signer::observe`].
     Adaptive,
@@ -109,10 +108,8 @@ impl Signer {
     pub fn new(member: &Member, options: &SignerOptions) -> Result<Self, Error> {
         if matches!(options.mode, Mode::Block(count) | Mode::Window(count) if !(1..=MAX_COUNT).contains(&count))
         {
-            return Err(Error::out_of_range(
-                "a block or a window",
-                format!("has 1 to {MAX_COUNT} packets"),
-            ));
+            let range = format!("has 1 to {MAX_COUNT} packets");
+            return Err(Error::out_of_range("a block or a window", range));
         }
         if options.tokens > MAX_TOKENS {
             return Err(Error::out_of_range("a pool", format!("has at most {MAX_TOKENS} tokens")));
@@ -139,7 +136,8 @@ impl Signer {
 
     /// Takes a whole IP packet, which comes back with its `tag`. Each flow keeps its order.
     ///
-    /// It gives [`Error::Packet`] for one that can carry no trailer, and [`Error::Backlog`] while it [is full](Self::is_full).
+    /// Gives [`Error::Packet`] for a packet that can carry no trailer, and [`Error::Backlog`] while the
+    /// signer [is full](Self::is_full).
     pub fn push(&mut self, packet: &[u8], tag: u64) -> Result<(), Error> {
         self.hold(packet, tag, None)
     }
@@ -194,7 +192,7 @@ impl Signer {
         }
     }
 
-    /// Whether it takes no more until some are signed.
+    /// Whether the signer takes no more packets until some are signed.
     pub fn is_full(&self) -> bool {
         self.waiting.signatures >= MAX_SIGNATURES || self.waiting.bytes >= MAX_BYTES
     }
@@ -218,6 +216,25 @@ impl Signer {
         due.map_or(Ok(false), |flow| self.sign(flow, now, emit).map(|()| true))
     }
 
+    /// Signs whole IP packets at once, and returns them in their order. Packets that were pushed
+    /// earlier and still wait, as after a failure, are dropped.
+    pub fn sign_all<'a>(
+        &mut self,
+        packets: impl IntoIterator<Item = &'a [u8]>,
+        clock: impl Fn() -> Timestamp,
+    ) -> Result<Vec<Vec<u8>>, Error> {
+        self.flush(clock(), |_, _| {})?;
+        let (mut packets, mut signed) = (packets.into_iter().peekable(), Vec::new());
+        while let Some(packet) = packets.next() {
+            self.push(packet, signed.len() as u64)?;
+            signed.push(Vec::new());
+            if self.is_full() || packets.peek().is_none() {
+                self.flush(clock(), |at, packet| signed[at as usize] = packet.into())?;
+            }
+        }
+        Ok(signed)
+    }
+
     /// Signs all that waits.
     pub fn flush(&mut self, now: Timestamp, mut emit: impl FnMut(u64, &[u8])) -> Result<(), Error> {
         while let Some((&flow, _)) = self.open.front() {
@@ -226,7 +243,7 @@ impl Signer {
         Ok(())
     }
 
-    /// How many it has made.
+    /// How many signatures have been made.
     pub fn signatures(&self) -> u64 {
         self.signatures
     }
@@ -260,22 +277,23 @@ impl Signer {
         let stamp = Stamp {
             group: self.group.hint(),
             epoch: self.group.epoch(),
-            seconds: now.as_micros() / 1_000_000,
+            seconds: seconds(now),
             is_behind_nat: self.options.is_behind_nat,
             tie,
         };
         let (t1, mode, out) = (token.t1(), self.options.mode, &mut self.scratch);
-        let leaves = packets.iter().map(|(_, packet)| trailer::leaf(packet, (stamp, t1), out));
+        let leaves = packets.iter().map(|(_, packet)| trailer::leaf(packet, stamp, &t1, out));
         let leaves = leaves.collect::<Result<Vec<_>, _>>()?;
         (self.signatures, self.slow) = (self.signatures + 1, self.slow + u64::from(!was_ready));
 
         if let Mode::Block(_) = mode {
-            let (grove, last) = (Grove::new(stamp, &t1, leaves.len()), (leaves.len() - 1) as u8);
-            let root = grove.build(&mut self.tree, leaves.iter().map(|(leaf, _)| leaf));
+            let (salted, last) =
+                (SaltedTree::new(stamp, &t1, leaves.len()), (leaves.len() - 1) as u8);
+            let root = salted.build(&mut self.tree, leaves.iter().map(|(leaf, _)| leaf));
             let signature =
                 &self.tokens.recipe().sign(token, &trailer::block_message(stamp, last, &root))?;
             for (index, (tag, packet)) in (0..=last).zip(&packets) {
-                let form = Form::Block { last, index, path: &grove.path(&self.tree, index) };
+                let form = Form::Block { last, index, path: &salted.path(&self.tree, index) };
                 Trailer { packet, stamp, form, signature }.write(out);
                 emit(*tag, out);
             }
@@ -294,9 +312,10 @@ impl Signer {
         }
         let (earlier, root) = match window.leaves().len() {
             0 => (0, [0; 32]),
-            count => {
-                (count as u8, Grove::new(stamp, &t1, count).build(&mut self.tree, window.leaves()))
-            }
+            count => (
+                count as u8,
+                SaltedTree::new(stamp, &t1, count).build(&mut self.tree, window.leaves()),
+            ),
         };
         let signature = &self
             .tokens
@@ -326,8 +345,4 @@ impl Signer {
     }
 }
 
-impl fmt::Debug for Signer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "group::Signer({:?})", self.group)
-    }
-}
+debug_as!(Signer, |this| "group::Signer({:?})", this.group);

@@ -44,12 +44,8 @@ impl Tokens {
             let (charter, g2, secrets) = (&key.charter, G2::generator(), member.secrets.clone());
             let pairs = [(secrets.a, g2), (charter.h, g2), (charter.h, key.w), (key.h1, g2)];
             let pairings = pairs.map(|(left, right)| GtComb::new(Gt::pairing(left, right)));
-            Arc::new(Self {
-                bases: [charter.u, charter.v, charter.h].map(G1Comb::new),
-                pairings,
-                key,
-                secrets,
-            })
+            let bases = [charter.u, charter.v, charter.h].map(G1Comb::new);
+            Arc::new(Self { key, secrets, bases, pairings })
         });
         Ok(Pool::new(tokens, capacity))
     }

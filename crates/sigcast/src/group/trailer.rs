@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 
-use super::PacketError;
 use super::binding::Tie;
 use super::charter::Suite;
 use super::epoch::EpochKey;
 use super::ip::{self, Outline};
 use super::public::Group;
+use super::{PacketError, time_of};
 use crate::Timestamp;
 use crate::bytes::Reader;
 use crate::flow::Rejection;
-use crate::hash::{self, Digest, Message};
+use crate::hash::{self, Digest, Message, Prefix};
 use crate::tree::{self, Context, Shape, Tree};
 
 /// The most packets under one signature.
@@ -64,14 +64,15 @@ pub(super) struct Claim {
     pub(super) outline: Outline,
     pub(super) leaf: Digest,
     pub(super) message: Digest,
-    /// Of the message and the signature.
+    /// A digest of the message and the signature.
     pub(super) id: Digest,
 }
 
 /// The tree under one signature.
-pub(super) struct Grove {
+pub(super) struct SaltedTree {
     shape: Shape,
     context: Context,
+    leaves: Prefix,
 }
 
 impl<'a> Trailer<'a> {
@@ -85,19 +86,19 @@ impl<'a> Trailer<'a> {
             .ok_or(Rejection::Malformed)
     }
 
-    /// The start of its group's id.
+    /// The start of the group's id.
     pub fn group_hint(&self) -> [u8; 8] {
         self.stamp.group
     }
 
-    /// The epoch of its signature.
+    /// The epoch of the signature.
     pub fn epoch(&self) -> u16 {
         self.stamp.epoch
     }
 
-    /// By its sender's clock, in whole seconds.
+    /// When the packet was signed, by its sender's clock, in whole seconds.
     pub fn signed_at(&self) -> Timestamp {
-        Timestamp::from_micros(self.own().0.seconds.saturating_mul(1_000_000))
+        time_of(self.own_stamp().seconds)
     }
 
     /// Whether the fields that a NAT changes are left unsigned.
@@ -105,7 +106,7 @@ impl<'a> Trailer<'a> {
         self.stamp.is_behind_nat
     }
 
-    /// Whether it was signed with a [`Binding`](super::Binding), as a tunnel's packets are.
+    /// Whether the packet was signed with a [`Binding`](super::Binding), as a tunnel's packets are.
     pub fn is_bound(&self) -> bool {
         self.stamp.tie.is_some()
     }
@@ -115,7 +116,7 @@ impl<'a> Trailer<'a> {
         ["block", "window", "covered"][usize::from(self.form.footer()[2])]
     }
 
-    /// How many packets its signature covers.
+    /// How many packets the signature covers.
     pub fn covers(&self) -> usize {
         usize::from(self.form.footer()[0]) + 1
     }
@@ -140,32 +141,21 @@ impl<'a> Trailer<'a> {
             if version == BOUND { Some(*last(size_of::<Tie>())?.first_chunk()?) } else { None };
         let signature = last(suite.signature_len())?;
         let form = match flags & !(NAT | INCREMENTAL) {
-            0 if index <= count => Form::Block {
-                last: count,
-                index,
-                path: last(shape(usize::from(count) + 1).path_len(index.into()))?,
-            },
+            0 if index <= count => {
+                let path = last(shape(usize::from(count) + 1).path_len(index.into()))?;
+                Form::Block { last: count, index, path }
+            }
             1 if index == 0 => Form::Window { earlier: count, root: *last(32)?.first_chunk()? },
             2 if index < count => {
                 let mut own = Reader(last(48 + 8 + 32)?);
                 let path = last(shape(count.into()).path_len(index.into()))?;
-                Form::Covered {
-                    earlier: count,
-                    index,
-                    path,
-                    t1: own.take()?,
-                    seconds: own.u64()?,
-                    covering: own.take()?,
-                }
+                let (t1, seconds, covering) = (own.take()?, own.u64()?, own.take()?);
+                Form::Covered { earlier: count, index, path, t1, seconds, covering }
             }
             _ => return None,
         };
-        Some(Self {
-            packet: rest,
-            stamp: Stamp { group, epoch, seconds, is_behind_nat: flags & NAT != 0, tie },
-            form,
-            signature,
-        })
+        let stamp = Stamp { group, epoch, seconds, is_behind_nat: flags & NAT != 0, tie };
+        Some(Self { packet: rest, stamp, form, signature })
     }
 
     /// Replaces the content of `out` with the packet and this trailer, which have room in one IP packet.
@@ -191,15 +181,13 @@ impl<'a> Trailer<'a> {
     }
 
     pub(super) fn key_in(&self, group: &Group) -> Result<Arc<EpochKey>, Rejection> {
-        (group.hint() == self.stamp.group)
-            .then(|| group.key(self.stamp.epoch))
-            .flatten()
-            .ok_or(Rejection::UnknownKey)
+        let key = (group.hint() == self.stamp.group).then(|| group.key(self.stamp.epoch));
+        key.flatten().ok_or(Rejection::UnknownKey)
     }
 
-    /// Whether its epoch had ended by its own time, or by the second `arrived`.
+    /// Whether the packet's epoch had ended by its own time, or by the second `arrived`.
     pub(super) fn is_late(&self, group: &Group, arrived: u64) -> bool {
-        Some(self.stamp.seconds.max(self.own().0.seconds).max(arrived))
+        Some(self.stamp.seconds.max(self.own_stamp().seconds).max(arrived))
             >= group.end_of(self.stamp.epoch)
     }
 
@@ -207,19 +195,20 @@ impl<'a> Trailer<'a> {
         self.signature.as_chunks().0[0]
     }
 
-    /// The stamp and the T1 in this packet's leaf.
-    pub(super) fn own(&self) -> (Stamp, [u8; 48]) {
+    /// The stamp in this packet's leaf. A covered packet has a time of its own.
+    pub(super) fn own_stamp(&self) -> Stamp {
         match self.form {
-            Form::Covered { t1, seconds, .. } => (Stamp { seconds, ..self.stamp }, t1),
-            _ => (self.stamp, self.t1()),
+            Form::Covered { seconds, .. } => Stamp { seconds, ..self.stamp },
+            _ => self.stamp,
         }
     }
 
     pub(super) fn claim(&self, scratch: &mut Vec<u8>) -> Result<Claim, Rejection> {
+        let t1 = if let Form::Covered { t1, .. } = self.form { t1 } else { self.t1() };
         let (leaf, outline) =
-            leaf(self.packet, self.own(), scratch).map_err(|_| Rejection::Malformed)?;
+            leaf(self.packet, self.own_stamp(), &t1, scratch).map_err(|_| Rejection::Malformed)?;
         let climb = |count: usize, index: u8, path| {
-            Grove::new(self.stamp, &self.t1(), count).climb(index, &leaf, path)
+            SaltedTree::new(self.stamp, &self.t1(), count).climb(index, &leaf, path)
         };
         let message = match self.form {
             Form::Block { last, index, path } => {
@@ -230,12 +219,8 @@ impl<'a> Trailer<'a> {
                 window_message(self.stamp, earlier, &climb(earlier.into(), index, path), &covering)
             }
         };
-        Ok(Claim {
-            outline,
-            leaf,
-            message,
-            id: hash::labelled("sigcast/1/group-claim", &[&message, self.signature]),
-        })
+        let id = hash::labelled("sigcast/1/group-claim", &[&message, self.signature]);
+        Ok(Claim { outline, leaf, message, id })
     }
 }
 
@@ -262,28 +247,22 @@ impl Stamp {
     }
 }
 
-impl Grove {
+impl SaltedTree {
     /// T1 is new for each signature, and so salts its tree.
     pub(super) fn new(stamp: Stamp, t1: &[u8; 48], count: usize) -> Self {
-        let digest = hash::labelled(
-            "sigcast/1/group-tree",
-            &[&stamp.encode(), t1, &(count as u16).to_be_bytes()],
-        );
-        Self { shape: shape(count), context: Context::new(digest) }
+        let parts = [&stamp.encode()[..], t1, &(count as u16).to_be_bytes()];
+        let digest = hash::labelled("sigcast/1/group-tree", &parts);
+        let context = Context::new(digest);
+        Self { shape: shape(count), context, leaves: context.leaf_prefix(&[0; 31]) }
     }
 
-    /// Takes as many leaves as it was made for, and returns the root.
+    /// Takes as many leaves as the tree was made for, and returns the root.
     pub(super) fn build<'a>(
         &self,
         tree: &mut Tree,
         leaves: impl Iterator<Item = &'a Digest>,
     ) -> Digest {
-        let prefix = self.context.leaf_prefix(&[0; 31]);
-        let messages = (0..=u8::MAX).zip(leaves).map(|(index, body)| Message {
-            prefix,
-            body,
-            trailer: hash::Trailer::default().with([index]),
-        });
+        let messages = (0..=u8::MAX).zip(leaves).map(|(index, body)| self.leaf(index, body));
         tree.build(self.shape, &self.context, messages)
     }
 
@@ -294,16 +273,12 @@ impl Grove {
     }
 
     fn climb(&self, index: u8, body: &Digest, path: &[u8]) -> Digest {
-        let (prefix, trailer) =
-            (self.context.leaf_prefix(&[0; 31]), hash::Trailer::default().with([index]));
-        *tree::climb(
-            self.shape,
-            &self.context,
-            index.into(),
-            &Message { prefix, body, trailer }.digest(),
-            path,
-        )
-        .root()
+        let leaf = self.leaf(index, body).digest();
+        *tree::climb(self.shape, &self.context, index.into(), &leaf, path).root()
+    }
+
+    fn leaf<'a>(&self, index: u8, body: &'a Digest) -> Message<'a> {
+        Message { prefix: self.leaves, body, trailer: hash::Trailer::default().with([index]) }
     }
 }
 
@@ -316,12 +291,13 @@ pub(super) fn has_room(packet: &[u8], suite: Suite, is_bound: bool) -> bool {
 /// T1 makes the leaves of two equal packets differ.
 pub(super) fn leaf(
     packet: &[u8],
-    (stamp, t1): (Stamp, [u8; 48]),
+    stamp: Stamp,
+    t1: &[u8; 48],
     scratch: &mut Vec<u8>,
 ) -> Result<(Digest, Outline), PacketError> {
     packet.clone_into(scratch);
     let outline = ip::make_steady(scratch, stamp.is_behind_nat)?;
-    Ok((hash::labelled("sigcast/1/group-leaf", &[&stamp.encode(), &t1, scratch]), outline))
+    Ok((hash::labelled("sigcast/1/group-leaf", &[&stamp.encode(), t1, scratch]), outline))
 }
 
 pub(super) fn block_message(stamp: Stamp, last: u8, root: &Digest) -> Digest {

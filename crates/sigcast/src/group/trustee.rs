@@ -1,19 +1,17 @@
 //! A trustee's Shamir shares of the opener's two secrets.
 
-use std::fmt;
-
 use zeroize::Zeroizing;
 
-use super::GroupError;
 use super::charter::ORIGIN;
 use super::exhibit::{Exhibit, Share};
-use super::{VERSION, damaged, from_pem, versioned};
+use super::{FileKind, GroupError, damaged, debug_as};
 use crate::Error;
 use crate::bignum::{KEY_STACK, wiping_stack};
 use crate::curve::Scalar;
 use crate::key::{KeyId, SecretText};
 
-const TRUSTEE: (&str, &str) = ("SIGCAST GROUP TRUSTEE KEY", "a group trustee's key");
+const TRUSTEE: FileKind =
+    FileKind { label: "SIGCAST GROUP TRUSTEE KEY", content: "a group trustee's key" };
 
 /// A secret key that helps to open a group's packets, in all epochs.
 pub struct Trustee {
@@ -25,17 +23,10 @@ pub struct Trustee {
 impl Trustee {
     /// Reads what [`Self::to_pem`] wrote.
     pub fn parse(file: &[u8]) -> Result<Self, Error> {
-        wiping_stack::<KEY_STACK, _>(|| {
-            from_pem(file, TRUSTEE, |bytes| {
-                versioned(bytes, |input| {
-                    let (group, [number]) = (KeyId::from_bytes(input.take()?), input.take()?);
-                    Some(Self::new(
-                        group,
-                        number,
-                        &[Scalar::decode(&input.take()?)?, Scalar::decode(&input.take()?)?],
-                    ))
-                })
-            })
+        TRUSTEE.read_secret(file, |input| {
+            let (group, [number]) = (KeyId::from_bytes(input.take()?), input.take()?);
+            let secrets = [Scalar::decode(&input.take()?)?, Scalar::decode(&input.take()?)?];
+            Some(Self::new(group, number, &secrets))
         })
     }
 
@@ -43,19 +34,16 @@ impl Trustee {
     pub fn to_pem(&self) -> Result<SecretText, Error> {
         wiping_stack::<KEY_STACK, _>(|| {
             let secrets = self.secrets.map(|secret| secret.encode());
-            let bytes =
-                [&[VERSION][..], self.group.as_bytes(), &[self.number], secrets.as_flattened()]
-                    .concat();
-            SecretText::of_section(TRUSTEE.0, &Zeroizing::new(bytes))
+            TRUSTEE.write_secret(&[self.group.as_bytes(), &[self.number], secrets.as_flattened()])
         })
     }
 
-    /// From 1.
+    /// The trustee's number, counted from 1.
     pub fn number(&self) -> u8 {
         self.number
     }
 
-    /// The id of its group.
+    /// The id of the trustee's group.
     pub fn group(&self) -> KeyId {
         self.group
     }
@@ -64,10 +52,9 @@ impl Trustee {
     ///
     /// Anonymity is not proved against someone who can have packets opened at will, so authorise and log each use.
     pub fn share(&self, exhibit: &Exhibit, case: &str) -> Result<Share, Error> {
-        if exhibit.group().id() != self.group {
-            return Err(
-                GroupError::OtherTrustee(self.number, self.group, exhibit.group().id()).into()
-            );
+        let theirs = exhibit.group().id();
+        if theirs != self.group {
+            return Err(GroupError::OtherTrustee(self.number, self.group, theirs).into());
         }
         let share = wiping_stack::<KEY_STACK, _>(|| {
             let (secrets, blinders) = (**self.secrets, Scalar::random()?);
@@ -75,16 +62,11 @@ impl Trustee {
             let commitments = [*ORIGIN * blinders[0], *ORIGIN * blinders[1], exhibit.mix(blinders)];
             let c = exhibit.challenge(case, self.number, &part, commitments);
             let proof = [c, blinders[0] + c * secrets[0], blinders[1] + c * secrets[1]];
-            Ok::<_, Error>(Share {
-                trustee: self.number,
-                part,
-                proof: proof.map(|scalar| scalar.encode()),
-            })
+            let proof = proof.map(|scalar| scalar.encode());
+            Ok::<_, Error>(Share { trustee: self.number, part, proof })
         })?;
-        exhibit
-            .accepts(case, &share)
-            .then_some(share)
-            .ok_or_else(|| damaged(&format!("the key of trustee {}", self.number)))
+        let is_damaged = || damaged(&format!("the key of trustee {}", self.number));
+        exhibit.accepts(case, &share).then_some(share).ok_or_else(is_damaged)
     }
 
     pub(super) fn new(group: KeyId, number: u8, secrets: &[Scalar; 2]) -> Self {
@@ -108,8 +90,4 @@ pub(super) fn deal(
     Ok(shares)
 }
 
-impl fmt::Debug for Trustee {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Trustee({} of {})", self.number, self.group)
-    }
-}
+debug_as!(Trustee, |this| "Trustee({} of {})", this.number, this.group);

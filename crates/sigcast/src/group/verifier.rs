@@ -321,7 +321,9 @@ impl Verifier {
         if let Some(max_age) = self.max_age {
             let fresh =
                 seconds(arrived.saturating_sub(max_age))..=seconds(arrived.saturating_add(max_age));
-            if ![trailer.stamp, trailer.own().0].iter().all(|stamp| fresh.contains(&stamp.seconds))
+            if ![trailer.stamp, trailer.own_stamp()]
+                .iter()
+                .all(|stamp| fresh.contains(&stamp.seconds))
             {
                 return Err(Rejection::Stale);
             }

@@ -78,10 +78,9 @@ impl Batcher {
             Ok(receipts) => receipts.into_iter().map(Ok).collect(),
             Err(error) => vec![Err(error); count],
         };
-        senders
-            .into_iter()
-            .zip(outcomes)
-            .for_each(|(sender, outcome)| drop(sender.send(Turn::Done(outcome))));
+        for (sender, outcome) in senders.into_iter().zip(outcomes) {
+            let _ = sender.send(Turn::Done(outcome));
+        }
     }
 
     fn gate(&self) -> MutexGuard<'_, Gate> {

@@ -29,7 +29,7 @@ impl DelegatedKey {
         validity: RangeInclusive<Timestamp>,
     ) -> Result<Self, Error> {
         let key = SecretKey::generate(spec)?;
-        let delegation = Delegation::sign(long_term, (name, key.public_key()), &validity)?;
+        let delegation = Delegation::sign(long_term, name, key.public_key(), &validity)?;
         let tells_time =
             [long_term, &key].iter().all(|key| key.public_key().scheme() == Scheme::Ed25519);
         let endorsements =
@@ -37,7 +37,7 @@ impl DelegatedKey {
         Self::new(key, long_term.public_key().clone(), delegation, endorsements.transpose()?)
     }
 
-    /// Reads the content of its file. That of a plain key gives `None`.
+    /// Reads the content of a replica's key file. A plain key gives `None`.
     pub fn parse(file: &[u8]) -> Result<Option<Self>, Error> {
         let Some(section) = key::pem_section(file, LABEL)? else { return Ok(None) };
         let read = || {
@@ -54,13 +54,8 @@ impl DelegatedKey {
         };
         let damaged = || KeyError::invalid("delegation", "is damaged, or of a later version");
         let ((scheme, long_term), delegation, endorsements) = read().ok_or_else(damaged)?;
-        Self::new(
-            SecretKey::parse(file)?,
-            PublicKey::from_bytes(scheme, long_term)?,
-            delegation,
-            endorsements,
-        )
-        .map(Some)
+        let (key, long_term) = (SecretKey::parse(file)?, PublicKey::from_bytes(scheme, long_term)?);
+        Self::new(key, long_term, delegation, endorsements).map(Some)
     }
 
     /// The secret key as PKCS#8 PEM, and the delegation in a section after it.

@@ -28,24 +28,20 @@ struct Fields {
 impl Delegation {
     pub(super) fn sign(
         long_term: &SecretKey,
-        (name, key): (&str, &PublicKey),
+        name: &str,
+        key: &PublicKey,
         validity: &RangeInclusive<Timestamp>,
     ) -> Result<Self, Error> {
         if !is_name(name) {
-            return Err(Error::out_of_range(
-                "a replica's name",
-                "has from 1 to 255 bytes, and no control character",
-            ));
+            let range = "has from 1 to 255 bytes, and no control character";
+            return Err(Error::out_of_range("a replica's name", range));
         }
         if validity.is_empty() {
             return Err(Error::out_of_range("a delegation", "cannot end before it begins"));
         }
         let mut encoded = vec![VERSION];
-        encoded.extend(
-            [validity.start(), validity.end()]
-                .iter()
-                .flat_map(|time| time.as_micros().to_be_bytes()),
-        );
+        encoded.extend(validity.start().as_micros().to_be_bytes());
+        encoded.extend(validity.end().as_micros().to_be_bytes());
         encoded.push(name.len() as u8);
         encoded.extend(name.as_bytes());
         encoded.extend(key.to_named_bytes());
@@ -62,17 +58,8 @@ impl Delegation {
         let name = str::from_utf8(input.short_string()?).ok().filter(|name| is_name(name))?.into();
         let (scheme, key) = PublicKey::read_named_bytes(&mut input)?;
         let signature_at = encoded.len() - input.0.len();
-        Some(Self(
-            Fields {
-                validity,
-                name,
-                scheme,
-                key: key.into(),
-                encoded: encoded.into(),
-                signature_at,
-            }
-            .into(),
-        ))
+        let (key, encoded) = (key.into(), encoded.into());
+        Some(Self(Fields { validity, name, scheme, key, encoded, signature_at }.into()))
     }
 
     /// The replica's key, if `long_term` vouches for it.
@@ -81,10 +68,8 @@ impl Delegation {
         if !long_term.verify(&signed_message(&long_term.id(), body), signature) {
             return Err(Refusal::BadSignature);
         }
-        PublicKey::from_bytes(self.0.scheme, &self.0.key)
-            .ok()
-            .filter(|key| key.as_bytes() == self.0.key)
-            .ok_or(Refusal::Malformed)
+        let key = PublicKey::from_bytes(self.0.scheme, &self.0.key).ok();
+        key.filter(|key| key.as_bytes() == self.0.key).ok_or(Refusal::Malformed)
     }
 
     pub(super) fn as_bytes(&self) -> &[u8] {
@@ -96,7 +81,7 @@ impl Delegation {
         &self.0.name
     }
 
-    /// The times that its receipts may bear.
+    /// The times that the replica's receipts may bear.
     pub fn validity(&self) -> RangeInclusive<Timestamp> {
         self.0.validity.clone()
     }

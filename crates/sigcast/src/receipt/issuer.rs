@@ -14,7 +14,7 @@ use crate::{Error, Timestamp, random};
 /// Wide trees send every client many hashes, and their batches are kept small enough for this.
 const MAX_PATH_BYTES: usize = 8 << 10;
 
-/// Turns a batch of requests into their receipts, with one signature. It keeps no state.
+/// Turns a batch of requests into their receipts, with one signature. An issuer keeps no state.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Issuer {
@@ -28,14 +28,8 @@ pub struct Issuer {
 impl Issuer {
     /// Signs binary trees with the long-term key itself.
     pub fn new(key: &SecretKey) -> Self {
-        let long_term = key.public_key().id();
-        Self {
-            key: key.clone(),
-            long_term,
-            delegation: None,
-            degree: Degree::BINARY,
-            capacity: MAX_BLOCK,
-        }
+        let (long_term, degree) = (key.public_key().id(), Degree::BINARY);
+        Self { key: key.clone(), long_term, delegation: None, degree, capacity: MAX_BLOCK }
     }
 
     /// Signs binary trees as a replica.
@@ -64,7 +58,7 @@ impl Issuer {
         self.capacity
     }
 
-    /// Whether `now` lies within its delegation, if it has one.
+    /// Whether `now` lies within the issuer's delegation, if there is one.
     pub fn can_sign(&self, now: Timestamp) -> bool {
         self.delegation.as_ref().is_none_or(|delegation| delegation.validity().contains(&now))
     }
@@ -72,7 +66,7 @@ impl Issuer {
     /// The receipts of up to [`capacity`](Self::capacity) requests, in their order.
     ///
     /// With a `first_number` they are numbered from it, and the caller sees that none is used twice.
-    /// Outside its delegation it gives [`Error::Expired`].
+    /// Outside the delegation this gives [`Error::Expired`].
     pub fn sign(
         &self,
         requests: &[Request],
@@ -81,20 +75,19 @@ impl Issuer {
     ) -> Result<Vec<Receipt>, Error> {
         let mut blinders = vec![[0; 32]; requests.len().min(self.capacity)];
         random::fill(blinders.as_flattened_mut())?;
-        self.sign_with(requests, (first_number, &blinders), now)
+        self.sign_with(requests, first_number, &blinders, now)
     }
 
     pub(super) fn sign_with(
         &self,
         requests: &[Request],
-        (first_number, blinders): (Option<NonZeroU64>, &[[u8; 32]]),
+        first_number: Option<NonZeroU64>,
+        blinders: &[[u8; 32]],
         now: Timestamp,
     ) -> Result<Vec<Receipt>, Error> {
         if requests.len() > self.capacity {
-            return Err(Error::out_of_range(
-                "a batch",
-                format!("holds at most {} requests", self.capacity),
-            ));
+            let range = format!("holds at most {} requests", self.capacity);
+            return Err(Error::out_of_range("a batch", range));
         }
         if first_number.is_some_and(|first| first.checked_add(requests.len() as u64).is_none()) {
             return Err(Error::out_of_range("the numbers", "have run out"));
@@ -105,30 +98,20 @@ impl Issuer {
         if requests.is_empty() {
             return Ok(Vec::new());
         }
-        let leaf = |((index, &request), &blinder): ((u16, &Request), &[u8; 32])| Leaf {
-            index,
-            number: first_number.map_or(0, |first| first.get() + u64::from(index)),
-            request,
-            blinder,
-        };
-        let leaves = (0..=u16::MAX).zip(requests).zip(blinders).map(leaf);
+        let leaves =
+            (0..=u16::MAX).zip(requests).zip(blinders).map(|((index, &request), &blinder)| {
+                let number = first_number.map_or(0, |first| first.get() + u64::from(index));
+                Leaf { index, number, request, blinder }
+            });
         let (count, delegation) = (requests.len() as u32, self.delegation.clone());
-        let fields = BatchFields {
-            issuer: self.long_term,
-            time: now,
-            degree: self.degree,
-            count,
-            delegation,
-        };
+        let (issuer, degree) = (self.long_term, self.degree);
+        let fields = BatchFields { issuer, time: now, degree, count, delegation };
         let (shape, encoded) = (fields.shape(), fields.encode());
-        let (binding, encoded_leaves) =
-            (Binding::new(&encoded), Vec::from_iter(leaves.clone().map(|leaf| leaf.encode())));
+        let binding = Binding::new(&encoded);
+        let encoded_leaves = Vec::from_iter(leaves.clone().map(|leaf| leaf.encode()));
+        let messages = encoded_leaves.iter().map(|leaf| binding.leaf(leaf));
         let (mut tree, mut signature) = (Tree::default(), Vec::new());
-        let root = tree.build(
-            shape,
-            &binding.context,
-            encoded_leaves.iter().map(|leaf| binding.leaf(leaf)),
-        );
+        let root = tree.build(shape, &binding.context, messages);
         self.key.sign(&binding.signed_message(&root), &mut signature)?;
 
         let batch = Arc::new(Shared { fields, encoded, signature });

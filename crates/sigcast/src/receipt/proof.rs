@@ -26,7 +26,7 @@ pub(super) struct Shared {
 
 /// A well-formed receipt. Its fields are only claims until [`Receipt::verify`] passes.
 ///
-/// It displays as its stored form, which is one line of ASCII.
+/// A receipt displays as its stored form, which is one line of ASCII.
 #[derive(Clone, Debug)]
 pub struct Receipt {
     pub(super) batch: Arc<Shared>,
@@ -42,6 +42,14 @@ impl Receipt {
             digits.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).collect();
         let bytes = BASE64_STANDARD.decode(digits).ok();
         bytes.and_then(|bytes| Self::decode(Reader(&bytes))).ok_or(Refusal::Malformed)
+    }
+
+    /// Splits an issued document's file into the proof on its first line and the document's bytes.
+    /// Any other file gives `None`.
+    pub fn split_document(file: &[u8]) -> Option<(Self, &[u8])> {
+        let line = file.split_inclusive(|&byte| byte == b'\n').next()?;
+        let proof = Self::parse(line).ok().filter(|proof| proof.kind() == Kind::Document)?;
+        Some((proof, &file[line.len()..]))
     }
 
     fn decode(mut input: Reader<'_>) -> Option<Self> {
@@ -98,7 +106,7 @@ impl Receipt {
         require(own.nonce == request.nonce, Refusal::OtherNonce)
     }
 
-    /// Whether it is a receipt or an issued document.
+    /// Whether this is a receipt or an issued document.
     pub fn kind(&self) -> Kind {
         self.leaf.request.kind
     }
@@ -118,7 +126,7 @@ impl Receipt {
         self.batch.fields.time
     }
 
-    /// Its number among all that its replica has issued, if that one numbers them.
+    /// The receipt's number among all that its replica has issued, if that one numbers them.
     pub fn number(&self) -> Option<u64> {
         Some(self.leaf.number).filter(|&number| number > 0)
     }
@@ -141,18 +149,11 @@ impl Receipt {
 
 impl fmt::Display for Receipt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let parts = [
-            &[VERSION][..],
-            &self.leaf.encode(),
-            &self.batch.encoded,
-            &self.path,
-            &self.batch.signature,
-        ];
-        let mut line = String::with_capacity(
-            START.len() + parts.iter().map(|part| part.len() * 4 / 3 + 4).sum::<usize>(),
-        );
+        let (Shared { encoded, signature, .. }, leaf) = (&*self.batch, self.leaf.encode());
+        let bytes = [&[VERSION][..], &leaf, encoded, &self.path, signature].concat();
+        let mut line = String::with_capacity(START.len() + bytes.len().div_ceil(3) * 4);
         line.push_str(START);
-        BASE64_STANDARD.encode_string(parts.concat(), &mut line);
+        BASE64_STANDARD.encode_string(bytes, &mut line);
         f.write_str(&line)
     }
 }

@@ -1,5 +1,7 @@
 //! What a client asks for, and why it may not have got it.
 
+use sha2::{Digest as _, Sha256};
+
 use crate::hash::Digest;
 use crate::{Error, random};
 
@@ -7,9 +9,9 @@ use crate::{Error, random};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Kind {
-    /// That somebody showed it this hash. Anyone may ask for that, so it vouches for no content.
+    /// That somebody showed the server this hash. Anyone may ask for that, so it vouches for no content.
     Receipt = 1,
-    /// That it issued this document.
+    /// That the server issued this document.
     Document = 2,
 }
 
@@ -33,6 +35,11 @@ impl Request {
         Self { kind: Kind::Document, sha256, nonce }
     }
 
+    /// The SHA-256 hash by which a request names `document`.
+    pub fn hash(document: &[u8]) -> [u8; 32] {
+        Sha256::digest(document).into()
+    }
+
     /// A fresh nonce. The client draws it, so that no earlier reply can be passed off as new.
     pub fn nonce() -> Result<[u8; 32], Error> {
         random::array()
@@ -43,28 +50,28 @@ impl Request {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refusal {
-    /// It does not start as a receipt does.
+    /// The line does not start as a receipt does.
     #[error("it is no sigcast receipt")]
     Unsigned,
-    /// It breaks the format.
+    /// The receipt breaks the format.
     #[error("it is damaged, or of a later version")]
     Malformed,
-    /// It names another key.
+    /// The receipt names another key.
     #[error("it was issued under another key")]
     UnknownKey,
-    /// It, or its delegation, is altered or forged.
+    /// The receipt, or its delegation, is altered or forged.
     #[error("its signature does not verify")]
     BadSignature,
-    /// It is dated outside its delegation.
+    /// The receipt is dated outside its delegation.
     #[error("it is dated outside the time for which its replica was delegated")]
     OutsideValidity,
-    /// It is a receipt where a document was wanted, or the other way round.
+    /// The proof is a receipt where a document was wanted, or the other way round.
     #[error("it is of the other kind: a receipt is no issued document")]
     OtherKind,
-    /// It is for another document.
+    /// The receipt is for another document.
     #[error("it is for another document")]
     OtherDocument,
-    /// It answers another request for the same document.
+    /// The receipt answers another request for the same document.
     #[error("it has another nonce, so it answers another request")]
     OtherNonce,
 }

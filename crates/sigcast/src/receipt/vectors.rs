@@ -50,13 +50,13 @@ fn published_vectors_are_what_the_code_makes() {
         let blinders = Vec::from_iter((0..count).map(|n| [n as u8; 32]));
         let issuer = Issuer::new(&long_term).degree(degree);
         issuer
-            .sign_with(&vec![request; count], (NonZeroU64::new(number), &blinders), NOW)
+            .sign_with(&vec![request; count], NonZeroU64::new(number), &blinders, NOW)
             .unwrap()
             .remove(count * 2 / 3)
     };
     let later = Timestamp::from_micros(NOW.as_micros() + 1);
     let delegate = |by: &SecretKey| {
-        Delegation::sign(by, ("zürich-1", key("6b").public_key()), &(NOW..=NOW)).unwrap()
+        Delegation::sign(by, "zürich-1", key("6b").public_key(), &(NOW..=NOW)).unwrap()
     };
     let cases = [
         ("alone", one_of(1, Degree::BINARY, 0, wanted), "valid"),
@@ -81,10 +81,7 @@ fn published_vectors_are_what_the_code_makes() {
         ),
         (
             "another key",
-            Issuer::new(&key("6b"))
-                .sign_with(&[wanted], (None, &[[0; 32]]), NOW)
-                .unwrap()
-                .remove(0),
+            Issuer::new(&key("6b")).sign_with(&[wanted], None, &[[0; 32]], NOW).unwrap().remove(0),
             "unknown_key",
         ),
         (

@@ -28,19 +28,19 @@ pub struct SignedTime {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum BadReply {
-    /// It breaks the format, or is of a version that was not asked for.
+    /// The reply breaks the format, or is of a version that was not asked for.
     #[error("it is no Roughtime reply of the version that was asked for")]
     Malformed,
     /// The trusted key has not vouched for the key that signed.
     #[error("the server does not speak for this key")]
     UnknownKey,
-    /// It is dated outside the time for which its key was vouched.
+    /// The reply is dated outside the time for which its key was vouched.
     #[error("it is dated outside its key's validity")]
     OutsideValidity,
-    /// Its signature fails.
+    /// The reply's signature fails.
     #[error("its signature does not verify")]
     BadSignature,
-    /// It answers another query.
+    /// The reply answers another query.
     #[error("it answers another request")]
     OtherRequest,
 }
@@ -88,16 +88,12 @@ impl Query {
         let is_ours = root.is_some_and(|root| root[..width] == *reply.root)
             && reply.nonce.is_none_or(|nonce| nonce == self.request.nonce());
         require(is_ours, BadReply::OtherRequest)?;
-        require(
-            self.key.verify(&dialect.delegation_message(reply.delegation), reply.endorsement),
-            BadReply::UnknownKey,
-        )?;
+        let delegation = dialect.delegation_message(reply.delegation);
+        require(self.key.verify(&delegation, reply.endorsement), BadReply::UnknownKey)?;
         let online = PublicKey::from_bytes(Scheme::Ed25519, reply.online_key)
             .map_err(|_| BadReply::Malformed)?;
-        require(
-            online.verify(&dialect.response_message(reply.response), reply.signature),
-            BadReply::BadSignature,
-        )?;
+        let response = dialect.response_message(reply.response);
+        require(online.verify(&response, reply.signature), BadReply::BadSignature)?;
         require(reply.validity.contains(&reply.midpoint), BadReply::OutsideValidity)?;
         let midpoint = reply.midpoint.checked_mul(dialect.unit()).ok_or(BadReply::Malformed)?;
         let radius = Duration::from_micros(u64::from(reply.radius) * dialect.unit());

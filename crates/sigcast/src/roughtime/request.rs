@@ -38,10 +38,8 @@ impl Request {
             }
             None => (Dialect::Google, Message::parse(packet)?),
         };
-        message
-            .get(SRV)
-            .is_none_or(|wanted| wanted == server)
-            .then(|| Self::new(dialect, packet, message))?
+        let is_for_us = message.get(SRV).is_none_or(|wanted| wanted == server);
+        is_for_us.then(|| Self::new(dialect, packet, message))?
     }
 
     pub(super) fn new(dialect: Dialect, packet: &[u8], message: Message<'_>) -> Option<Self> {
@@ -50,11 +48,8 @@ impl Request {
             .filter(|nonce| nonce.len() == dialect.width() && packet.len() <= Self::MAX_LEN)?;
         let mut nonce = [0; 64];
         nonce[..given.len()].copy_from_slice(given);
-        Some(Self {
-            dialect,
-            nonce,
-            leaf: tree::leaf(if dialect.is_recent() { packet } else { given }),
-        })
+        let leaf = tree::leaf(if dialect.is_recent() { packet } else { given });
+        Some(Self { dialect, nonce, leaf })
     }
 
     pub(super) fn nonce(&self) -> &[u8] {
