@@ -149,13 +149,12 @@ pub unsafe extern "C" fn sigcast_receipts_verify(
         unsafe {
             let verdicts = zeroed(verdicts, count, "verdicts")?;
             let (key, requests) = (&given(key, "key")?.0, array(requests, count, "requests")?);
-            for ((line, request), verdict) in
-                array(receipts, count, "receipts")?.iter().zip(requests).zip(verdicts)
-            {
-                let (receipt, request) = (Receipt::parse(line.read("a receipt")?), request.read()?);
-                verdict.write(translate(
-                    receipt.and_then(|receipt| receipt.verify(key, &request).map(|()| receipt)),
-                ));
+            let lines = array(receipts, count, "receipts")?.iter().zip(requests);
+            let claims =
+                lines.map(|(line, request)| Ok((line.read("a receipt")?, request.read()?)));
+            let verified = Receipt::verify_all(key, &claims.collect::<Result<Vec<_>>>()?);
+            for (verdict, verified) in verdicts.iter_mut().zip(verified) {
+                verdict.write(translate(verified));
             }
         }
         Ok(())

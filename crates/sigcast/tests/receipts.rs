@@ -56,6 +56,43 @@ fn every_position_verifies_for_its_own_request_only() {
 }
 
 #[test]
+fn receipts_that_are_verified_together_get_the_verdicts_that_they_get_alone() {
+    let (long_term, other) = (key(), key());
+    let replica = |of| {
+        Issuer::delegated(&DelegatedKey::generate(of, "r", Scheme::Ed25519, at(0)..=at(9)).unwrap())
+    };
+    let issuers = [
+        Issuer::new(&long_term),
+        replica(&long_term),
+        replica(&long_term),
+        Issuer::new(&other),
+        replica(&other),
+    ];
+    let (mut rng, mut claims) = (fastrand::Rng::with_seed(3), Vec::new());
+    for _ in 0..60 {
+        let asked = requests(rng.usize(1..6));
+        let receipts = issuers[rng.usize(..5)].sign(&asked, None, at(5)).unwrap();
+        for (receipt, request) in receipts.iter().zip(&asked) {
+            let mut line = receipt.to_string();
+            let end = line.len();
+            match rng.u8(..8) {
+                0 => line.replace_range(end - 20..end - 16, "AAAA"),
+                1 => line.truncate(30),
+                _ => {}
+            }
+            claims.push((line, if rng.u8(..8) == 0 { requests(1)[0] } else { *request }));
+        }
+    }
+    let public = long_term.public_key();
+    let lines = Vec::from_iter(claims.iter().map(|(line, request)| (line.as_bytes(), *request)));
+    let together = Receipt::verify_all(public, &lines).into_iter().map(|verdict| verdict.map(drop));
+    let alone = Vec::from_iter(claims.iter().map(|(line, request)| check(line, public, request)));
+    assert_eq!(Vec::from_iter(together), alone);
+    let refusals = [Refusal::BadSignature, Refusal::Malformed, Refusal::UnknownKey].map(Err);
+    assert!(alone.contains(&Ok(())) && refusals.iter().all(|refusal| alone.contains(refusal)));
+}
+
+#[test]
 fn every_bit_counts_even_for_one_who_takes_the_receipt_s_word_for_the_request() {
     let long_term = key();
     let replica = DelegatedKey::generate(&long_term, "a", Scheme::P256, at(0)..=at(9)).unwrap();

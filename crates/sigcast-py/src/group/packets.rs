@@ -4,7 +4,6 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::SystemTime;
 
 use pyo3::prelude::*;
-use sigcast::Timestamp;
 use sigcast::group::{
     self, Delivery, Mode, Signer, SignerOptions, Verdict, Verifier, VerifierOptions,
 };
@@ -100,16 +99,8 @@ impl GroupVerifier {
     ) -> Result<Vec<GroupVerdict>> {
         let sender = sender.map(parse_address).transpose()?;
         self.0.with(py, |verifier| {
-            let (now, mut verdicts) = (timestamp(now), Vec::new());
-            for (at, packet) in (0..).zip(packets.iter()) {
-                if verifier.is_full(sender) {
-                    settle(verifier, now, &mut verdicts);
-                }
-                verifier.push(packet, at, sender, now);
-            }
-            settle(verifier, now, &mut verdicts);
-            verdicts.sort_by_key(|(at, _)| *at);
-            Ok(verdicts.into_iter().map(|(_, verdict)| GroupVerdict(verdict)).collect())
+            let verdicts = verifier.verify_all(packets.iter(), sender, timestamp(now));
+            Ok(verdicts.into_iter().map(GroupVerdict).collect())
         })
     }
 
@@ -179,13 +170,6 @@ fn parse_address(address: Address) -> Result<SocketAddr> {
     let address = host.split('%').next().and_then(|address| address.parse::<IpAddr>().ok());
     Ok((address.ok_or_else(|| bad_value(format!("the sender {host:?} is no IP address")))?, port)
         .into())
-}
-
-fn settle(verifier: &mut Verifier, now: Timestamp, verdicts: &mut Vec<(u64, Verdict)>) {
-    while let Some(check) = verifier.next_check(now) {
-        verifier.complete(check.run());
-    }
-    verdicts.extend(std::iter::from_fn(|| verifier.pop()));
 }
 
 fn cloned(groups: Vec<PyRef<'_, Group>>) -> Vec<group::Group> {

@@ -37,6 +37,7 @@ mod join;
 mod member;
 mod pending;
 mod public;
+mod queues;
 mod reuse;
 mod ruling;
 mod seen;
@@ -47,6 +48,7 @@ mod tests;
 mod tokens;
 mod trailer;
 mod trustee;
+mod verdict;
 mod verifier;
 mod window;
 
@@ -64,7 +66,8 @@ pub use ruling::Ruling;
 pub use signer::{Mode, Signer, SignerOptions};
 pub use trailer::Trailer;
 pub use trustee::Trustee;
-pub use verifier::{Check, Checked, Delivery, Verdict, Verifier, VerifierOptions};
+pub use verdict::{Delivery, Verdict};
+pub use verifier::{Check, Checked, Verifier, VerifierOptions};
 
 use zeroize::Zeroizing;
 

@@ -29,12 +29,18 @@ pub(super) struct Held {
     pub(super) stamp: Stamp,
     pub(super) claim: Claim,
     pub(super) mark: Mark,
-    /// Its part of a check, in 256ths.
+    /// The packet's part of a check, in 256ths.
     pub(super) weight: usize,
     pub(super) state: State,
-    /// For a window's packet, the number of its leaf.
-    position: Option<usize>,
-    /// How many of the leaves before its own are known to be what it covers.
+    /// Only a window's packet has one, and only its first copy.
+    pub(super) window: Option<Place>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    /// The number of the packet's leaf.
+    position: usize,
+    /// How many of the leaves before that are known to be what the packet covers.
     reach: usize,
 }
 
@@ -58,45 +64,26 @@ pub(super) struct Cover {
 }
 
 impl Pending {
-    pub(super) fn push(
-        &mut self,
-        (tag, bytes): (u64, &[u8]),
-        trailer: &Trailer<'_>,
-        key: Arc<EpochKey>,
-        claim: Claim,
-        mark: Mark,
-        is_known: bool,
-    ) -> &Held {
-        let (mut position, mut reach) = (None, 0);
+    /// Works out the packet's place and weight. A packet that shares a check with others weighs little.
+    pub(super) fn push(&mut self, mut held: Held, trailer: &Trailer<'_>) -> &Held {
+        let Claim { leaf, id, .. } = held.claim;
         if let Form::Window { earlier, root } = trailer.form
-            && !self.has_seen(&claim.leaf)
+            && !self.has_seen(&leaf)
         {
-            let end = self.forgotten + self.leaves.len();
-            if self.tree_before(end, earlier, trailer).is_some_and(|(.., own)| own == root) {
-                reach = earlier.into();
-            }
-            position = Some(end);
-            self.leaves.push_back(claim.leaf);
+            let position = self.forgotten + self.leaves.len();
+            let tree = self.tree_before(position, earlier, trailer);
+            let reach = if tree.is_some_and(|(.., own)| own == root) { earlier.into() } else { 0 };
+            held.window = Some(Place { position, reach });
+            self.leaves.push_back(leaf);
         }
-        let twin = self.held.back().filter(|last| last.claim.id == claim.id);
-        let state = match twin.map(|twin| &twin.state) {
-            _ if is_known => State::Valid(None),
-            Some(&State::Checking(id)) if id == claim.id => State::Checking(id),
-            _ => State::Waiting,
-        };
-        let weight = if is_known || twin.is_some() { 1 } else { MAX_COUNT / (reach + 1) };
-        self.held.push_back(Held {
-            tag,
-            bytes: bytes.into(),
-            key,
-            stamp: trailer.stamp,
-            claim,
-            mark,
-            weight,
-            state,
-            position,
-            reach,
-        });
+        let twin = self.held.back().filter(|last| last.claim.id == id);
+        match twin.map(|twin| &twin.state) {
+            _ if !held.is_waiting() => {}
+            Some(&State::Checking(awaited)) if awaited == id => held.state = State::Checking(id),
+            Some(_) => {}
+            None => held.weight = MAX_COUNT / (held.reach() + 1),
+        }
+        self.held.push_back(held);
         &self.held[self.held.len() - 1]
     }
 
@@ -110,20 +97,20 @@ impl Pending {
         }
     }
 
+    pub(super) fn has_waiting(&self) -> bool {
+        self.held.iter().any(Held::is_waiting)
+    }
+
     /// The packet whose signature is to be checked next. All that it would settle then wait for that.
     pub(super) fn choose(&mut self) -> Option<&Held> {
-        let is_waiting = |held: &Held| matches!(held.state, State::Waiting);
-        let first = self.held.iter().position(is_waiting)?;
+        let first = self.held.iter().position(Held::is_waiting)?;
         let candidates = first..self.held.len().min(first + MAX_COUNT);
-        let chosen = candidates
-            .rev()
-            .find(|&at| {
-                is_waiting(&self.held[at]) && self.held[at].index_of(&self.held[first]).is_some()
-            })
-            .unwrap_or(first);
+        let covers_first =
+            |held: &Held| held.is_waiting() && held.index_of(&self.held[first]).is_some();
+        let chosen = candidates.rev().find(|&at| covers_first(&self.held[at])).unwrap_or(first);
         for at in first..self.held.len() {
             let (held, covering) = (&self.held[at], &self.held[chosen]);
-            if is_waiting(held)
+            if held.is_waiting()
                 && (held.claim.id == covering.claim.id || covering.index_of(held).is_some())
             {
                 self.held[at].state = State::Checking(covering.claim.id);
@@ -133,7 +120,7 @@ impl Pending {
     }
 
     pub(super) fn settle(&mut self, id: &Digest, outcome: Result<(), Rejection>) {
-        let covering = self.held.iter().position(|held| held.claim.id == *id && held.reach > 0);
+        let covering = self.held.iter().position(|held| held.claim.id == *id && held.reach() > 0);
         let cover = covering
             .filter(|_| outcome.is_ok())
             .and_then(|at| Some((at, self.cover(&self.held[at])?)));
@@ -164,7 +151,7 @@ impl Pending {
     pub(super) fn pop(&mut self) -> Option<Held> {
         let (State::Valid(_) | State::Refused(_)) = self.held.front()?.state else { return None };
         let first = self.held.pop_front()?;
-        let needed = first.position.map_or(0, |own| (own + 1).saturating_sub(MAX_COUNT - 1));
+        let needed = first.window.map_or(0, |own| (own.position + 1).saturating_sub(MAX_COUNT - 1));
         self.leaves.drain(..needed.saturating_sub(self.forgotten));
         self.forgotten = self.forgotten.max(needed);
         Some(first)
@@ -175,7 +162,7 @@ impl Pending {
     }
 
     /// Gives back the memory of a burst, and returns whether anything is worth keeping.
-    pub(super) fn rest(&mut self) -> bool {
+    pub(super) fn shrink(&mut self) -> bool {
         self.held = VecDeque::new();
         self.forgotten += self.leaves.drain(..self.leaves.len().saturating_sub(MAX_COUNT)).len();
         self.leaves.shrink_to(MAX_COUNT);
@@ -202,22 +189,33 @@ impl Pending {
     }
 
     fn cover(&self, covering: &Held) -> Option<Arc<Cover>> {
-        let (trailer, earlier) = (Trailer::parse(&covering.bytes).ok()?, covering.reach as u8);
-        let (salted, tree, _) = self.tree_before(covering.position?, earlier, &trailer)?;
+        let (trailer, earlier) = (Trailer::parse(&covering.bytes).ok()?, covering.reach() as u8);
+        let (salted, tree, _) = self.tree_before(covering.window?.position, earlier, &trailer)?;
         let (stamp, signature) = (trailer.stamp, trailer.signature.into());
         Some(Arc::new(Cover { stamp, signature, leaf: covering.claim.leaf, earlier, salted, tree }))
     }
 }
 
 impl Held {
+    fn is_waiting(&self) -> bool {
+        matches!(self.state, State::Waiting)
+    }
+
+    fn reach(&self) -> usize {
+        self.window.map_or(0, |place| place.reach)
+    }
+
     /// Where this packet's window has `earlier`. A member of one group, epoch or channel vouches for no other's.
     fn index_of(&self, earlier: &Self) -> Option<u8> {
-        let distance =
-            self.position?.checked_sub(earlier.position?).filter(|&distance| distance > 0)?;
+        let distance = self
+            .window?
+            .position
+            .checked_sub(earlier.window?.position)
+            .filter(|&distance| distance > 0)?;
         let is_alike = self.key.digest == earlier.key.digest
             && self.stamp.is_behind_nat == earlier.stamp.is_behind_nat
             && self.stamp.tie == earlier.stamp.tie;
-        self.reach.checked_sub(distance).filter(|_| is_alike).map(|index| index as u8)
+        self.reach().checked_sub(distance).filter(|_| is_alike).map(|index| index as u8)
     }
 }
 

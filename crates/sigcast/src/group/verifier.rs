@@ -1,7 +1,6 @@
 //! Holds packets until their signatures are checked, which the caller can do on any threads.
 
-use std::collections::{HashMap, VecDeque};
-use std::fmt;
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,27 +9,23 @@ use hashlink::{LinkedHashMap, LruCache};
 
 use super::binding::Binding;
 use super::epoch::EpochKey;
-use super::ip::{self, Flow};
-use super::pending::{Cover, Held, Pending, State};
+use super::pending::{Held, State};
 use super::public::Group;
+use super::queues::{Queues, Source};
 use super::reuse::{Exposure, SpentTokens};
 use super::seen::{Horizon, Mark, Seen};
-use super::signature;
-use super::trailer::{self, Form, MAX_COUNT, Trailer};
+use super::trailer::{self, Form, Trailer};
+use super::verdict::{Delivery, Verdict};
+use super::{debug_as, ip, seconds, signature};
 use crate::budget::{Budget, Outcome, Payment, Sender};
 use crate::flow::Rejection;
 use crate::hash::Digest;
 use crate::key::KeyId;
 use crate::{Error, Senders, Timestamp};
 
-/// What may wait: for one sender, and for all. Past half a second of checks, a queue only adds delay.
-const SENDER_LIMIT: Load = Load { packets: 4096, bytes: 8 << 20, weight: 256 * MAX_COUNT };
-const LIMIT: Load = Load { packets: 16_384, bytes: 32 << 20, weight: usize::MAX };
 /// A failed check costs the budget of 80 in a flow, which leaves them a tenth of a core.
 const SURCHARGE: i64 = 79;
-const REMEMBERED: usize = 1024;
-
-type Line = (Sender, Flow);
+const REMEMBERED_CLAIMS: usize = 1024;
 
 /// The choices of a [`Verifier`].
 #[derive(Clone, Debug)]
@@ -50,13 +45,9 @@ pub struct Verifier {
     groups: Vec<Group>,
     max_age: Option<Duration>,
     accepts_forgeable: bool,
-    /// In the order of their turns.
-    busy: LinkedHashMap<Line, Pending>,
-    /// Flows with nothing held, but with leaves that a window may yet cover.
-    resting: LruCache<Line, Pending>,
-    loads: HashMap<Sender, Load>,
-    load: Load,
+    queues: Queues,
     verdicts: VecDeque<(u64, Verdict)>,
+    /// The claims whose signatures have lately verified.
     valid: LruCache<Digest, ()>,
     seen: Seen,
     spent: SpentTokens,
@@ -65,13 +56,6 @@ pub struct Verifier {
     budget: Budget,
     senders: Senders,
     scratch: Vec<u8>,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Load {
-    packets: usize,
-    bytes: usize,
-    weight: usize,
 }
 
 /// One signature to check, which takes about two milliseconds. Its packets wait until it is completed.
@@ -85,37 +69,18 @@ pub struct Check {
 
 /// The outcome of a [`Check`].
 #[must_use]
-pub struct Checked(Ticket, bool);
+pub struct Checked {
+    ticket: Ticket,
+    is_valid: bool,
+}
 
 struct Ticket {
-    line: Line,
+    source: Source,
     claim: Digest,
     t1: [u8; 48],
     payment: Payment,
     /// A replay earns its sender nothing.
     is_new: bool,
-}
-
-/// What a verifier made of one packet.
-#[derive(Debug)]
-#[non_exhaustive]
-pub enum Verdict {
-    /// Some member sent it, and it is here for the first time.
-    Delivered(Delivery),
-    /// A copy of one that has been delivered.
-    Duplicate,
-    /// It could not be verified.
-    Rejected(Rejection),
-}
-
-/// An authentic packet.
-pub struct Delivery {
-    signed: Vec<u8>,
-    packet: Vec<u8>,
-    cover: Option<(Arc<Cover>, u8)>,
-    group: KeyId,
-    epoch: u16,
-    signed_at: Timestamp,
 }
 
 impl VerifierOptions {
@@ -161,12 +126,9 @@ impl Verifier {
             groups: Vec::new(),
             max_age: options.max_age,
             accepts_forgeable: options.accepts_forgeable,
-            busy: LinkedHashMap::new(),
-            resting: LruCache::new(REMEMBERED),
-            loads: HashMap::new(),
-            load: Load::default(),
+            queues: Queues::new(),
             verdicts: VecDeque::new(),
-            valid: LruCache::new(REMEMBERED),
+            valid: LruCache::new(REMEMBERED_CLAIMS),
             seen: Seen::default(),
             spent: SpentTokens::new(options.max_age.is_some()),
             exposures: Vec::new(),
@@ -240,64 +202,75 @@ impl Verifier {
 
     /// Whether a packet from `sender` would be refused as [`Rejection::Throttled`], until checks complete.
     pub fn is_full(&self, sender: Option<SocketAddr>) -> bool {
-        self.has_no_room(self.name(sender))
+        self.queues.is_full(self.name(sender))
     }
 
     /// The next signature to check, with the flows taking turns.
     pub fn next_check(&mut self, now: Timestamp) -> Option<Check> {
-        let mut idle = 0;
-        while idle < self.busy.len() {
-            let line = *self.busy.front()?.0;
-            let Some(held) = self.busy.to_back(&line)?.choose() else {
-                idle += 1;
-                continue;
-            };
+        loop {
+            let (source, held) = self.queues.choose()?;
             let claim = held.claim.id;
-            let outcome = if self.valid.contains_key(&claim) {
-                Ok(())
-            } else if let Some(payment) = self.budget.pay(line.0, now) {
-                let (t1, signature) = Trailer::parse(&held.bytes)
-                    .map_or(([0; 48], Vec::new()), |trailer| {
-                        (trailer.t1(), trailer.signature.into())
-                    });
+            if self.valid.contains_key(&claim) {
+                self.settle(source, &claim, Ok(()));
+            } else if let Some(payment) = self.budget.pay(source.sender, now) {
+                let parts = |trailer: Trailer<'_>| (trailer.t1(), trailer.signature.into());
+                let (t1, signature) =
+                    Trailer::parse(&held.bytes).map_or(([0; 48], Vec::new()), parts);
                 let is_new = !self.seen.contains(held.mark);
-                return Some(Check {
-                    ticket: Ticket { line, claim, t1, payment, is_new },
-                    key: held.key.clone(),
-                    message: held.claim.message,
-                    signature,
-                });
+                let ticket = Ticket { source, claim, t1, payment, is_new };
+                let (key, message) = (held.key.clone(), held.claim.message);
+                return Some(Check { ticket, key, message, signature });
             } else {
-                Err(Rejection::Throttled)
-            };
-            self.settle(line, &claim, outcome);
-            idle = 0;
+                self.settle(source, &claim, Err(Rejection::Throttled));
+            }
         }
-        None
     }
 
     /// Takes back a check of this verifier's.
-    pub fn complete(
-        &mut self,
-        Checked(Ticket { line, claim, t1, payment, is_new }, is_valid): Checked,
-    ) {
+    pub fn complete(&mut self, Checked { ticket, is_valid }: Checked) {
+        let Ticket { source, claim, t1, payment, is_new } = ticket;
         if is_valid {
             self.valid.insert(claim, ());
             if self.spent.is_reused(&t1, &claim) {
-                self.expose(line, &claim);
+                self.expose(source, &claim);
             }
         }
-        if is_valid && is_new {
-            self.budget.settle(payment, Outcome::New);
-        } else {
-            self.budget.settle(payment, Outcome::Wasted { surcharge: SURCHARGE });
+        let wasted = Outcome::Wasted { surcharge: SURCHARGE };
+        self.budget.settle(payment, if is_valid && is_new { Outcome::New } else { wasted });
+        self.settle(source, &claim, is_valid.then_some(()).ok_or(Rejection::BadSignature));
+    }
+
+    /// Verifies packets from one sender on this thread, and returns their verdicts in their order. Do
+    /// not mix this with [`push`](Self::push): verdicts that were not popped yet are dropped.
+    pub fn verify_all<'a>(
+        &mut self,
+        packets: impl IntoIterator<Item = &'a [u8]>,
+        sender: Option<SocketAddr>,
+        arrived: Timestamp,
+    ) -> Vec<Verdict> {
+        self.check_all(arrived);
+        self.verdicts.clear();
+        for (tag, packet) in (0..).zip(packets) {
+            if self.is_full(sender) {
+                self.check_all(arrived);
+            }
+            self.push(packet, tag, sender, arrived);
         }
-        self.settle(line, &claim, is_valid.then_some(()).ok_or(Rejection::BadSignature));
+        self.check_all(arrived);
+        let mut verdicts = Vec::from(std::mem::take(&mut self.verdicts));
+        verdicts.sort_by_key(|(tag, _)| *tag);
+        verdicts.into_iter().map(|(_, verdict)| verdict).collect()
     }
 
     /// The next verdict and its packet's tag. Take them all after each step, since they are not bounded.
     pub fn pop(&mut self) -> Option<(u64, Verdict)> {
         self.verdicts.pop_front()
+    }
+
+    fn check_all(&mut self, now: Timestamp) {
+        while let Some(check) = self.next_check(now) {
+            self.complete(check.run());
+        }
     }
 
     fn hold(
@@ -309,11 +282,8 @@ impl Verifier {
         binding: Option<&Binding>,
     ) -> Result<(), Rejection> {
         let trailer = Trailer::parse(packet)?;
-        let group = self
-            .groups
-            .iter()
-            .find(|group| group.hint() == trailer.stamp.group)
-            .ok_or(Rejection::UnknownKey)?;
+        let group = self.groups.iter().find(|group| group.hint() == trailer.stamp.group);
+        let group = group.ok_or(Rejection::UnknownKey)?;
         let key = trailer.key_in(group)?;
         if trailer.is_late(group, seconds(arrived)) || self.is_open_to_anyone(group, key.number) {
             return Err(Rejection::OutsideValidity);
@@ -333,20 +303,19 @@ impl Verifier {
             });
         }
         let claim = trailer.claim(&mut self.scratch)?;
-        if binding
-            .is_some_and(|binding| trailer.stamp.tie != Some(binding.tie(&claim.outline.flow)))
-        {
+        let flow = claim.outline.flow;
+        if binding.is_some_and(|binding| trailer.stamp.tie != Some(binding.tie(&flow))) {
             return Err(Rejection::WrongStream);
         }
-        let (line, is_windowed) =
-            ((sender, claim.outline.flow), matches!(trailer.form, Form::Window { .. }));
+        let source = Source { sender, flow };
+        let is_windowed = matches!(trailer.form, Form::Window { .. });
         let mark = Mark::of(&trailer, &claim, binding.map(|binding| binding.channel));
         if self.seen.contains(mark) && self.seen.contains(mark.of_signature(&trailer, &claim)) {
             self.verdicts.push_back((tag, Verdict::Duplicate));
             return Ok(());
         }
-        if self.has_no_room(sender) {
-            if let Some(pending) = self.busy.get_mut(&line).filter(|_| is_windowed) {
+        if self.queues.is_full(sender) {
+            if let Some(pending) = self.queues.get(&source).filter(|_| is_windowed) {
                 pending.pass_over(claim.leaf);
             }
             return Err(Rejection::Throttled);
@@ -355,42 +324,26 @@ impl Verifier {
             return Err(Rejection::Malformed);
         }
         self.seen.admits(mark)?;
-        let is_known = self.valid.contains_key(&claim.id);
-        if !self.busy.contains_key(&line) {
-            self.busy.insert(line, self.resting.remove(&line).unwrap_or_default());
-        }
-        let held = self.busy[&line].push((tag, packet), &trailer, key, claim, mark, is_known);
-        for load in [&mut self.load, self.loads.entry(sender).or_default()] {
-            load.change(held, usize::wrapping_add);
-        }
-        self.release(line);
+        let state =
+            if self.valid.contains_key(&claim.id) { State::Valid(None) } else { State::Waiting };
+        let (bytes, stamp) = (packet.into(), trailer.stamp);
+        let held = Held { tag, bytes, key, stamp, claim, mark, weight: 1, state, window: None };
+        self.queues.push(source, held, &trailer);
+        self.release(source);
         Ok(())
     }
 
-    fn settle(&mut self, line: Line, claim: &Digest, outcome: Result<(), Rejection>) {
-        if let Some(pending) = self.busy.get_mut(&line) {
+    fn settle(&mut self, source: Source, claim: &Digest, outcome: Result<(), Rejection>) {
+        if let Some(pending) = self.queues.get(&source) {
             pending.settle(claim, outcome);
-            self.release(line);
+            self.release(source);
         }
     }
 
-    fn release(&mut self, line: Line) {
-        while let Some(held) = self.busy[&line].pop() {
-            let own = self.loads.entry(line.0).or_default();
-            for load in [&mut self.load, own] {
-                load.change(&held, usize::wrapping_sub);
-            }
-            if own.packets == 0 {
-                self.loads.remove(&line.0);
-            }
+    fn release(&mut self, source: Source) {
+        while let Some(held) = self.queues.pop(&source) {
             let judged = (held.tag, self.judge(held));
             self.verdicts.push_back(judged);
-        }
-        if self.busy[&line].is_empty()
-            && let Some(mut pending) = self.busy.remove(&line)
-            && pending.rest()
-        {
-            self.resting.insert(line, pending);
         }
     }
 
@@ -400,7 +353,8 @@ impl Verifier {
             (State::Refused(reason), _) => return Verdict::Rejected(reason),
             _ => return Verdict::Rejected(Rejection::Unverifiable),
         };
-        if self.is_exposed(held.key.charter.id, held.key.number) {
+        let (group, epoch) = (held.key.charter.id, held.key.number);
+        if self.is_exposed(group, epoch) {
             return Verdict::Rejected(Rejection::OutsideValidity);
         }
         if let Err(reason) = self.seen.admits(held.mark) {
@@ -412,23 +366,16 @@ impl Verifier {
         self.seen.insert(held.mark.of_signature(&trailer, &held.claim));
         let (mut packet, signed_at) = (trailer.packet.to_vec(), trailer.signed_at());
         ip::set_len(&mut packet);
-        Verdict::Delivered(Delivery {
-            signed: held.bytes,
-            packet,
-            cover,
-            group: held.key.charter.id,
-            epoch: held.key.number,
-            signed_at,
-        })
+        Verdict::Delivered(Delivery { signed: held.bytes, packet, cover, group, epoch, signed_at })
     }
 
     /// The valid signature of `claim` is the second from its token.
-    fn expose(&mut self, line: Line, claim: &Digest) {
-        if let Some(held) = self.busy.get(&line).and_then(|pending| pending.find(claim))
-            && !self.is_exposed(held.key.charter.id, held.key.number)
-        {
-            let (group, epoch) = (held.key.charter.id, held.key.number);
-            self.exposures.push(Exposure { group, epoch, packet: held.bytes.clone() });
+    fn expose(&mut self, source: Source, claim: &Digest) {
+        let held = self.queues.get(&source).and_then(|pending| pending.find(claim));
+        let Some(Held { key, bytes, .. }) = held else { return };
+        let exposure = Exposure { group: key.charter.id, epoch: key.number, packet: bytes.clone() };
+        if !self.is_exposed(exposure.group, exposure.epoch) {
+            self.exposures.push(exposure);
         }
     }
 
@@ -443,89 +390,14 @@ impl Verifier {
     fn name(&self, sender: Option<SocketAddr>) -> Sender {
         sender.map_or((0, 0), |sender| (self.senders.host(sender.ip()), sender.port()))
     }
-
-    fn has_no_room(&self, sender: Sender) -> bool {
-        self.load.reaches(LIMIT)
-            || self.loads.get(&sender).is_some_and(|load| load.reaches(SENDER_LIMIT))
-    }
-}
-
-impl Load {
-    fn change(&mut self, held: &Held, by: fn(usize, usize) -> usize) {
-        *self = Self {
-            packets: by(self.packets, 1),
-            bytes: by(self.bytes, held.bytes.len()),
-            weight: by(self.weight, held.weight),
-        };
-    }
-
-    fn reaches(self, limit: Self) -> bool {
-        self.packets >= limit.packets || self.bytes >= limit.bytes || self.weight >= limit.weight
-    }
 }
 
 impl Check {
     /// Does the work.
     pub fn run(self) -> Checked {
-        Checked(self.ticket, signature::verify(&self.key, &self.message, &self.signature))
+        let is_valid = signature::verify(&self.key, &self.message, &self.signature);
+        Checked { ticket: self.ticket, is_valid }
     }
 }
 
-impl Verdict {
-    /// `delivered`, another variant's name in lower case, or a rejection's [reason](Rejection::name).
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Delivered(_) => "delivered",
-            Self::Duplicate => "duplicate",
-            Self::Rejected(reason) => reason.name(),
-        }
-    }
-}
-
-impl Delivery {
-    /// The IP packet without its trailer.
-    pub fn packet(&self) -> &[u8] {
-        &self.packet
-    }
-
-    /// The packet with a trailer that verifies and opens alone. One that a window has covered gets that
-    /// window's signature, since its own was never checked.
-    pub fn evidence(&self) -> Vec<u8> {
-        let mut evidence = self.signed.clone();
-        if let (Some((cover, index)), Ok(own)) = (&self.cover, Trailer::parse(&self.signed)) {
-            cover.write(*index, &own, &mut evidence);
-        }
-        evidence
-    }
-
-    /// The id of its sender's group.
-    pub fn group(&self) -> KeyId {
-        self.group
-    }
-
-    /// The epoch of its signature.
-    pub fn epoch(&self) -> u16 {
-        self.epoch
-    }
-
-    /// By its sender's clock, in whole seconds.
-    pub fn signed_at(&self) -> Timestamp {
-        self.signed_at
-    }
-}
-
-fn seconds(time: Timestamp) -> u64 {
-    time.as_micros() / 1_000_000
-}
-
-impl fmt::Debug for Verifier {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(&self.groups).finish()
-    }
-}
-
-impl fmt::Debug for Delivery {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Delivery({} bytes from {})", self.packet.len(), self.group)
-    }
-}
+debug_as!(Verifier, |this| "{:?}", this.groups);

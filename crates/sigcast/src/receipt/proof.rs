@@ -11,6 +11,7 @@ use super::{Delegation, Kind, Refusal, Request};
 use crate::bytes::Reader;
 use crate::flow::Degree;
 use crate::key::{KeyId, PublicKey};
+use crate::scheme::{Check, LANES};
 use crate::{Timestamp, tree};
 
 const START: &str = "sigcast-receipt:";
@@ -79,31 +80,75 @@ impl Receipt {
     ///
     /// Someone who was not the client takes the nonce from [`Receipt::nonce`].
     pub fn verify(&self, key: &PublicKey, request: &Request) -> Result<(), Refusal> {
-        let (Shared { fields, encoded, signature }, own) = (&*self.batch, &self.leaf.request);
-        let require = |holds: bool, otherwise| holds.then_some(()).ok_or(otherwise);
-        require(fields.issuer == key.id(), Refusal::UnknownKey)?;
-        let delegate =
-            fields.delegation.as_ref().map(|delegation| delegation.verify(key)).transpose()?;
-        let binding = Binding::new(encoded);
-        let leaf = binding.leaf(&self.leaf.encode()).digest();
-        let trail = tree::climb(
-            fields.shape(),
-            &binding.context,
-            self.leaf.index.into(),
-            &leaf,
-            &self.path,
+        let is_signed = self.signer(key)?.verify(&self.signed_message(), &self.batch.signature);
+        self.judge(is_signed, request)
+    }
+
+    /// Reads and [verifies](Self::verify) each line against its request. Neighbours from one replica
+    /// share the check of its delegation, and their signatures are checked together.
+    pub fn verify_all(key: &PublicKey, claims: &[(&[u8], Request)]) -> Vec<Result<Self, Refusal>> {
+        let mut verdicts = Vec::with_capacity(claims.len());
+        for claims in claims.chunks(LANES) {
+            let receipts = Vec::from_iter(claims.iter().map(|(line, _)| Self::parse(line)));
+            let parsed = Vec::from_iter(receipts.iter().flatten());
+            let runs = parsed.chunk_by(|one, next| one.has_signer_of(next));
+            let mut outcomes =
+                Vec::from_iter(runs.flat_map(|run| Self::check_signatures(run, key))).into_iter();
+            verdicts.extend(receipts.into_iter().zip(claims).map(|(receipt, (_, request))| {
+                let receipt = receipt?;
+                let is_signed = outcomes.next().unwrap_or(Ok(false))?;
+                receipt.judge(is_signed, request).map(|()| receipt)
+            }));
+        }
+        verdicts
+    }
+
+    /// Whether each of some receipts that name one signer is signed by it.
+    fn check_signatures(run: &[&Self], key: &PublicKey) -> Vec<Result<bool, Refusal>> {
+        let signer = match run[0].signer(key) {
+            // A forward-secure key signs only flows.
+            Ok(signer) if signer.schedule().is_some() => return vec![Ok(false); run.len()],
+            Ok(signer) => signer,
+            Err(refusal) => return vec![Err(refusal); run.len()],
+        };
+        let messages = Vec::from_iter(run.iter().map(|receipt| receipt.signed_message()));
+        let signed = messages.iter().zip(run);
+        let mut checks = Vec::from_iter(
+            signed.map(|(message, receipt)| Check::new(message, &receipt.batch.signature)),
         );
-        let signer = delegate.as_ref().unwrap_or(key);
-        require(
-            signer.verify(&binding.signed_message(trail.root()), signature),
-            Refusal::BadSignature,
-        )?;
-        let is_in_time =
-            self.delegation().is_none_or(|delegation| delegation.validity().contains(&fields.time));
-        require(is_in_time, Refusal::OutsideValidity)?;
-        require(own.kind == request.kind, Refusal::OtherKind)?;
-        require(own.sha256 == request.sha256, Refusal::OtherDocument)?;
-        require(own.nonce == request.nonce, Refusal::OtherNonce)
+        signer.verify_all(&mut checks);
+        checks.iter().map(|check| Ok(check.is_valid)).collect()
+    }
+
+    fn has_signer_of(&self, other: &Self) -> bool {
+        let [own, theirs] = [self, other].map(|one| one.delegation().map(Delegation::as_bytes));
+        self.key() == other.key() && own == theirs
+    }
+
+    /// `key` itself, or the replica's key if `key` vouches for that.
+    fn signer(&self, key: &PublicKey) -> Result<PublicKey, Refusal> {
+        if self.key() != key.id() {
+            return Err(Refusal::UnknownKey);
+        }
+        self.delegation().map_or_else(|| Ok(key.clone()), |delegation| delegation.verify(key))
+    }
+
+    fn signed_message(&self) -> Vec<u8> {
+        let (binding, shape) = (Binding::new(&self.batch.encoded), self.batch.fields.shape());
+        let leaf = binding.leaf(&self.leaf.encode()).digest();
+        let trail = tree::climb(shape, &binding.context, self.leaf.index.into(), &leaf, &self.path);
+        binding.signed_message(trail.root())
+    }
+
+    /// The checks that follow the signature's.
+    fn judge(&self, is_signed: bool, request: &Request) -> Result<(), Refusal> {
+        let require = |holds: bool, otherwise| holds.then_some(()).ok_or(otherwise);
+        require(is_signed, Refusal::BadSignature)?;
+        let is_in_time = |delegation: &Delegation| delegation.validity().contains(&self.time());
+        require(self.delegation().is_none_or(is_in_time), Refusal::OutsideValidity)?;
+        require(self.kind() == request.kind, Refusal::OtherKind)?;
+        require(self.sha256() == request.sha256, Refusal::OtherDocument)?;
+        require(self.nonce() == request.nonce, Refusal::OtherNonce)
     }
 
     /// Whether this is a receipt or an issued document.

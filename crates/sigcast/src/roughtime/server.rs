@@ -9,6 +9,7 @@ use super::request::PADDED_LEN;
 use super::tree::{self, Tree};
 use super::{Dialect, Request};
 use crate::key::{KeyError, PublicKey, Scheme, SecretKey};
+use crate::scheme::{self, Check, LANES};
 use crate::{Error, Timestamp};
 
 /// Google's replies, which have the longest hashes, are then 1008 bytes at most.
@@ -28,6 +29,15 @@ pub struct OnlineKey {
     certificates: [Vec<u8>; Dialect::ALL.len()],
 }
 
+/// Requests of one dialect, with their positions, that share a signature.
+struct Batch<'a> {
+    dialect: Dialect,
+    requests: &'a [(usize, &'a Request)],
+    tree: Tree,
+    /// The SREP message, which is what is signed.
+    response: Vec<u8>,
+}
+
 impl OnlineKey {
     /// Makes a new key, and has `long_term`, which must be Ed25519, vouch for it.
     pub fn generate(
@@ -45,14 +55,10 @@ impl OnlineKey {
         validity: &RangeInclusive<Timestamp>,
     ) -> Result<Endorsements, Error> {
         require_ed25519(long_term.public_key()).and(require_ed25519(online))?;
-        let (mut endorsements, mut signature) = ([[0; 64]; Dialect::ALL.len()], Vec::new());
-        for (dialect, endorsement) in Dialect::ALL.into_iter().zip(&mut endorsements) {
-            long_term.sign(
-                &dialect.delegation_message(&delegation(dialect, online, validity)),
-                &mut signature,
-            )?;
-            endorsement.copy_from_slice(&signature);
-        }
+        let vouched =
+            |dialect: Dialect| dialect.delegation_message(&delegation(dialect, online, validity));
+        let mut endorsements = [[0; 64]; Dialect::ALL.len()];
+        sign_all(long_term, &Dialect::ALL.map(vouched), &mut endorsements)?;
         Ok(endorsements)
     }
 
@@ -63,20 +69,27 @@ impl OnlineKey {
         endorsements: &Endorsements,
     ) -> Result<Self, Error> {
         require_ed25519(long_term).and(require_ed25519(key.public_key()))?;
-        let mut certificates = Dialect::ALL.map(|_| Vec::new());
-        for ((dialect, signature), certificate) in
-            Dialect::ALL.into_iter().zip(endorsements).zip(&mut certificates)
-        {
-            let delegation = delegation(dialect, key.public_key(), &validity);
-            if !long_term.verify(&dialect.delegation_message(&delegation), signature) {
-                return Err(KeyError::invalid("key's Roughtime delegation", "does not verify"));
-            }
-            *certificate = message::nested(&[(SIG, Some(signature)), (DELE, Some(&delegation))]);
+        let delegations =
+            Dialect::ALL.map(|dialect| delegation(dialect, key.public_key(), &validity));
+        let messages =
+            Dialect::ALL.map(|dialect| dialect.delegation_message(&delegations[dialect as usize]));
+        let mut checks = Vec::from_iter(
+            messages
+                .iter()
+                .zip(endorsements)
+                .map(|(message, signature)| Check::new(message, signature)),
+        );
+        long_term.verify_all(&mut checks);
+        if !checks.iter().all(|check| check.is_valid) {
+            return Err(KeyError::invalid("key's Roughtime delegation", "does not verify"));
         }
+        let certificates = std::array::from_fn(|at| {
+            message::nested(&[(SIG, Some(&endorsements[at])), (DELE, Some(&delegations[at]))])
+        });
         Ok(Self { key, server_id: tree::server_id(long_term.as_bytes()), validity, certificates })
     }
 
-    /// When it answers.
+    /// The times at which the key answers.
     pub fn validity(&self) -> RangeInclusive<Timestamp> {
         self.validity.clone()
     }
@@ -93,8 +106,8 @@ impl OnlineKey {
 
     /// Calls `send` with each request's position and its reply, which is under 1024 bytes.
     ///
-    /// It signs once for each dialect and each 512 requests. `radius`, from one second to an hour,
-    /// is how wrong `now` may be once it is rounded to a second. Outside its validity it gives [`Error::Expired`].
+    /// The key signs once for each dialect and each 512 requests. `radius`, from one second to an hour,
+    /// is how wrong `now` may be once it is rounded to a second. Outside the key's validity this gives [`Error::Expired`].
     pub fn respond(
         &self,
         requests: &[Request],
@@ -108,65 +121,66 @@ impl OnlineKey {
         if !self.validity.contains(&now) {
             return Err(Error::Expired);
         }
-        for dialect in Dialect::ALL {
-            let chosen: Vec<_> =
-                requests.iter().enumerate().filter(|(_, one)| one.dialect == dialect).collect();
-            for batch in chosen.chunks(MAX_BATCH) {
-                self.respond_in(dialect, batch, (now, radius), &mut send)?;
-            }
+        let mut waiting = Vec::from_iter(requests.iter().enumerate());
+        waiting.sort_by_key(|(_, request)| request.dialect as usize);
+        let runs = waiting.chunk_by(|(_, one), (_, next)| one.dialect == next.dialect);
+        let batches = Vec::from_iter(
+            runs.flat_map(|run| run.chunks(MAX_BATCH))
+                .map(|requests| Batch::new(requests, now, radius)),
+        );
+        let messages = batches.iter().map(|batch| batch.dialect.response_message(&batch.response));
+        let mut signatures = vec![[0; 64]; batches.len()];
+        sign_all(&self.key, &Vec::from_iter(messages), &mut signatures)?;
+        for (batch, signature) in batches.iter().zip(&signatures) {
+            batch.reply(signature, &self.certificates[batch.dialect as usize], &mut send);
         }
         Ok(())
     }
+}
 
-    fn respond_in(
-        &self,
-        dialect: Dialect,
-        batch: &[(usize, &Request)],
-        (now, radius): (Timestamp, Duration),
-        send: &mut impl FnMut(usize, &[u8]),
-    ) -> Result<(), Error> {
-        let tree = Tree::new(
-            &Vec::from_iter(batch.iter().map(|(_, request)| &request.leaf)),
-            dialect.width(),
-        );
+impl<'a> Batch<'a> {
+    /// There is at least one request.
+    fn new(requests: &'a [(usize, &'a Request)], now: Timestamp, radius: Duration) -> Self {
+        let dialect = requests[0].1.dialect;
+        let leaves = Vec::from_iter(requests.iter().map(|(_, request)| &request.leaf));
+        let tree = Tree::new(&leaves, dialect.width());
         let (unit, is_recent) = (dialect.unit(), dialect.is_recent());
-        let version = dialect.version().map(u32::to_le_bytes);
-        let version = version.as_ref().map(|version| &version[..]);
+        let version = dialect.version().filter(|_| is_recent).map(u32::to_le_bytes);
         let mut versions: Vec<_> = Dialect::ALL.into_iter().filter_map(Dialect::version).collect();
         versions.sort_unstable();
         let versions: Vec<u8> = versions.into_iter().flat_map(u32::to_le_bytes).collect();
         let midpoint = now.as_micros().saturating_add(unit / 2) / unit;
         let response = message::nested(&[
-            (VER, version.filter(|_| is_recent)),
+            (VER, version.as_ref().map(|version| &version[..])),
             (RADI, Some(&((radius.as_micros() as u64).div_ceil(unit) as u32).to_le_bytes())),
             (MIDP, Some(&midpoint.to_le_bytes())),
             (VERS, is_recent.then_some(&versions)),
             (ROOT, Some(tree.root())),
         ]);
-        let (mut signature, mut path, mut reply) =
-            (Vec::new(), Vec::new(), Vec::with_capacity(PADDED_LEN));
-        self.key.sign(&dialect.response_message(&response), &mut signature)?;
+        Self { dialect, requests, tree, response }
+    }
 
-        for (index, (position, request)) in batch.iter().enumerate() {
-            tree.write_path(index, &mut path);
+    fn reply(&self, signature: &[u8], certificate: &[u8], send: &mut impl FnMut(usize, &[u8])) {
+        let (is_framed, is_recent) = (self.dialect.is_framed(), self.dialect.is_recent());
+        let version = self.dialect.version().filter(|_| !is_recent).map(u32::to_le_bytes);
+        let (mut path, mut reply) = (Vec::new(), Vec::with_capacity(PADDED_LEN));
+        for (index, (position, request)) in self.requests.iter().enumerate() {
+            self.tree.write_path(index, &mut path);
+            let (kind, index) = (1u32.to_le_bytes(), (index as u32).to_le_bytes());
+            let fields = [
+                (SIG, Some(signature)),
+                (VER, version.as_ref().map(|version| &version[..])),
+                (NONC, Some(request.nonce())),
+                (TYPE, is_recent.then_some(&kind[..])),
+                (PATH, Some(&path[..])),
+                (SREP, Some(&self.response[..])),
+                (CERT, Some(certificate)),
+                (INDX, Some(&index[..])),
+            ];
             reply.clear();
-            message::write(
-                &mut reply,
-                dialect.is_framed(),
-                &[
-                    (SIG, Some(&signature)),
-                    (VER, version.filter(|_| !is_recent)),
-                    (NONC, Some(request.nonce())),
-                    (TYPE, is_recent.then_some(&1u32.to_le_bytes())),
-                    (PATH, Some(&path)),
-                    (SREP, Some(&response)),
-                    (CERT, Some(&self.certificates[dialect as usize])),
-                    (INDX, Some(&(index as u32).to_le_bytes())),
-                ],
-            );
+            message::write(&mut reply, is_framed, &fields);
             send(*position, &reply);
         }
-        Ok(())
     }
 }
 
@@ -184,6 +198,19 @@ impl fmt::Debug for OnlineKey {
     }
 }
 
+/// `key` is an Ed25519 key.
+fn sign_all(
+    key: &SecretKey,
+    messages: &[Vec<u8>],
+    signatures: &mut [[u8; 64]],
+) -> Result<(), Error> {
+    let pairs = messages.iter().zip(signatures);
+    let mut requests =
+        Vec::from_iter(pairs.map(|(message, place)| scheme::Request::new(message, place)));
+    requests.chunks_mut(LANES).for_each(|lanes| key.sign_all(lanes));
+    requests.into_iter().try_for_each(|request| request.outcome)
+}
+
 /// The DELE message. Its ends are rounded outwards, so that every rounded midpoint lies between.
 fn delegation(
     dialect: Dialect,
@@ -199,11 +226,9 @@ fn delegation(
 }
 
 pub(super) fn require_ed25519(key: &PublicKey) -> Result<(), Error> {
-    let why = || {
-        KeyError::unsuitable(format!(
-            "Roughtime needs an Ed25519 key, and this is {}",
-            key.description()
-        ))
-    };
-    (key.scheme() == Scheme::Ed25519).then_some(()).ok_or_else(why)
+    if key.scheme() == Scheme::Ed25519 {
+        return Ok(());
+    }
+    let found = key.description();
+    Err(KeyError::unsuitable(format!("Roughtime needs an Ed25519 key, and this is {found}")))
 }
