@@ -50,7 +50,7 @@ impl Products {
         }
     }
 
-    /// Of the entries' hashes. The first table's are [scaled](condensed::scale), and so each product is. Without a
+    /// Products of the entries' hashes. The first table's are [scaled](condensed::scale), and so each product is. Without a
     /// secret they also make up for a mask's hash that was [drawn shifted](Modulus::draw_shifted).
     pub(super) fn of_hashes(key: &PublicKey, secret: Option<&Arc<Secret>>) -> Self {
         let (modulus, layout) = (modulus_of(key, secret), key.core().layout());

@@ -52,7 +52,7 @@ pub(super) enum Retention {
 pub(super) struct Seen {
     retention: Retention,
     masks: HashMap<MaskValue, Known>,
-    /// Its floor covers the commands that are forgotten.
+    /// This window's floor covers the commands that are forgotten.
     delivered: HeapWindow<Serial, MaskValue, Target>,
     refused: VecDeque<MaskValue>,
     newest_for: HashMap<Target, Serial>,

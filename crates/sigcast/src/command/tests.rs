@@ -185,7 +185,7 @@ fn solve(rows: &[Vec<u8>], target: &[u8]) -> Option<Vec<u8>> {
 fn digest_chunks_without_a_mask_are_forged_from_enough_signatures() {
     // 32 chunks of four bits, on the key's first 512 entries.
     let (mut rng, n, seen) = (fastrand::Rng::with_seed(4), modulus(), 520);
-    let hashes = Vec::from_iter((0..512).map(|entry| entry_hash(entry)));
+    let hashes = Vec::from_iter((0..512).map(entry_hash));
     let roots = Vec::from_iter(hashes.iter().map(|hash| big(&KEY.root(hash).unwrap())));
     let hashes = Vec::from_iter(hashes.iter().map(big));
     let mut message = || {

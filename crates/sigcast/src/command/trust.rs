@@ -44,7 +44,7 @@ enum Allowed {
 }
 
 impl Trust {
-    /// For any command at any time.
+    /// Trusts the key with any command at any time.
     pub fn new(key: PublicKey) -> Self {
         let dates = Timestamp::default()..=Timestamp::from_micros(u64::MAX);
         Self { key, dates, limits: Vec::new(), target: Vec::new(), streams: None }

@@ -8,13 +8,13 @@ use super::sys::{Affine, G1, Gt, Scalar, Words};
 const NIBBLE_ROW: usize = 15;
 const BYTE_ROW: usize = 255;
 
-/// For secret scalars.
+/// A table for secret scalars.
 pub(crate) struct G1Comb(Vec<Affine>);
 
-/// For secret exponents of a base that may be secret too.
+/// A table for secret exponents of a base that may be secret too.
 pub(crate) struct GtComb(Vec<Gt>);
 
-/// For public scalars only: the time taken depends on them.
+/// A table for public scalars only: the time taken depends on them.
 pub(crate) struct PublicComb(Vec<Affine>);
 
 impl G1Comb {

@@ -71,7 +71,7 @@ struct Shared {
 }
 
 struct Stock {
-    /// For even and odd windows.
+    /// One queue for even windows, and one for odd ones.
     queues: [Queue; 2],
     last_number: u64,
     watch: Watch,

@@ -75,7 +75,7 @@ impl<'a> Message<'a> {
         self.get(tag)?.try_into().ok().map(u64::from_le_bytes)
     }
 
-    /// From 1 to 32 version numbers.
+    /// The version numbers under `tag`, if there are from 1 to 32.
     pub(super) fn versions(&self, tag: Tag) -> Option<impl Iterator<Item = u32> + Clone + use<'a>> {
         let versions = self.get(tag)?.as_chunks().0;
         (1..=32).contains(&versions.len()).then(|| versions.iter().copied().map(u32::from_le_bytes))

@@ -186,7 +186,7 @@ impl<'a> Batch<'a> {
 
 #[cfg(test)]
 impl OnlineKey {
-    /// As a thief would use it.
+    /// The key as a thief would use it.
     pub(super) fn at_all_times(self) -> Self {
         Self { validity: Timestamp::default()..=Timestamp::from_micros(u64::MAX), ..self }
     }

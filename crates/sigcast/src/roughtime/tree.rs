@@ -33,7 +33,7 @@ pub(super) fn climb(leaf: &Message, mut index: u32, path: &[u8], width: usize) -
     (index == 0 && path.len().is_multiple_of(width) && path.len() <= 32 * width).then_some(root)
 }
 
-/// Its levels, from the leaves up. One of odd length is filled up with zeros.
+/// A tree's levels, from the leaves up. A level of odd length is filled up with zeros.
 pub(super) struct Tree {
     levels: Vec<Vec<Hash>>,
     width: usize,

@@ -28,10 +28,7 @@ pub struct Resumption {
     /// The position of the latest packet or manifest.
     position: Option<Position>,
     newest: Newest,
-    next_sequences: HashMap<Stream, u32>,
-    /// The next sequence number for each hint in manifests, or `None` if two streams share it.
-    next_by_hint: HashMap<u8, Option<u32>>,
-    last_listed: HashMap<u8, Digest>,
+    streams: StreamEnds,
     manifests: ManifestReader,
     announcements: VecDeque<Vec<u8>>,
 }
@@ -48,7 +45,14 @@ pub struct RunEnd {
     run: RunId,
     is_detached: bool,
     pub(crate) next_block: u16,
+    streams: StreamEnds,
+}
+
+/// Where each stream of a run ends so far.
+#[derive(Clone, Debug, Default)]
+struct StreamEnds {
     next_sequences: HashMap<Stream, u32>,
+    /// The next sequence number for each hint in manifests, or `None` if two streams share it.
     next_by_hint: HashMap<u8, Option<u32>>,
     last_listed: HashMap<u8, Digest>,
 }
@@ -60,9 +64,7 @@ impl Resumption {
             key: key.clone(),
             position: None,
             newest: Newest::Foreign,
-            next_sequences: HashMap::new(),
-            next_by_hint: HashMap::new(),
-            last_listed: HashMap::new(),
+            streams: StreamEnds::default(),
             manifests: ManifestReader::default(),
             announcements: VecDeque::new(),
         }
@@ -78,9 +80,11 @@ impl Resumption {
                     self.announcements.pop_front();
                 }
             }
-            (_, Ok(_)) => {
-                self.manifests.read(datagram).into_iter().for_each(|it| self.note_manifest(it))
-            }
+            (_, Ok(_)) => self
+                .manifests
+                .read(datagram)
+                .into_iter()
+                .for_each(|bytes| self.note_manifest(bytes)),
             _ => self.newest = Newest::Foreign,
         }
     }
@@ -95,9 +99,9 @@ impl Resumption {
         };
         let Position { run, block } = self.position.filter(|_| is_authentic)?;
         let is_detached = matches!(self.newest, Newest::Manifest(_));
-        let Self { next_sequences, next_by_hint, last_listed, .. } = self;
+
         let next_block = block.map_or(0, |block| block.wrapping_add(1));
-        Some(RunEnd { run, is_detached, next_block, next_sequences, next_by_hint, last_listed })
+        Some(RunEnd { run, is_detached, next_block, streams: self.streams })
     }
 
     fn note_packet(&mut self, packet: &Packet<'_>, datagram: &[u8], streams: &[Stream]) {
@@ -110,10 +114,8 @@ impl Resumption {
         self.enter(packet.header().block.position());
         // A payload whose last piece is missing gets its number again.
         let is_whole = packet.piece().is_none_or(|piece| piece.index() + 1 == piece.count());
-        self.note_next(
-            stream,
-            packet.sequence().wrapping_add((is_whole && packet.mark().is_none()).into()),
-        );
+        let is_counted = is_whole && packet.mark().is_none();
+        self.streams.note_next(stream, packet.sequence().wrapping_add(is_counted.into()));
         let mut kept = match std::mem::replace(&mut self.newest, Newest::Foreign) {
             Newest::Packet(kept, _) => kept,
             _ => Vec::new(),
@@ -129,35 +131,14 @@ impl Resumption {
             return;
         }
         self.enter(manifest.position);
-        for listing in manifest.listings() {
-            if manifest.holds_marks {
-                let marked = Mark::from_listing(listing.digest);
-                marked.into_iter().for_each(|(_, stream)| self.note_next(stream, listing.sequence));
-                self.next_by_hint.remove(&listing.stream_hint);
-            } else {
-                self.last_listed.insert(listing.stream_hint, *listing.digest);
-                let next =
-                    self.next_by_hint.entry(listing.stream_hint).or_insert(Some(listing.sequence));
-                *next =
-                    next.filter(|&next| next == listing.sequence).map(|next| next.wrapping_add(1));
-            }
-        }
+        self.streams.note_listings(&manifest);
         self.newest = Newest::Manifest(bytes);
     }
 
     fn enter(&mut self, position: Option<Position>) {
-        if std::mem::replace(&mut self.position, position).map(|it| it.run)
-            != position.map(|it| it.run)
-        {
-            self.next_sequences.clear();
-            self.next_by_hint.clear();
-            self.last_listed.clear();
-        }
-    }
-
-    fn note_next(&mut self, stream: Stream, next: u32) {
-        if self.next_sequences.len() < MAX_STREAMS || self.next_sequences.contains_key(&stream) {
-            self.next_sequences.insert(stream, next);
+        let run_of = |position: Option<Position>| position.map(|position| position.run);
+        if run_of(std::mem::replace(&mut self.position, position)) != run_of(position) {
+            self.streams = StreamEnds::default();
         }
     }
 
@@ -178,6 +159,30 @@ impl Resumption {
     }
 }
 
+impl StreamEnds {
+    fn note_next(&mut self, stream: Stream, next: u32) {
+        if self.next_sequences.len() < MAX_STREAMS || self.next_sequences.contains_key(&stream) {
+            self.next_sequences.insert(stream, next);
+        }
+    }
+
+    fn note_listings(&mut self, manifest: &Manifest<'_>) {
+        for listing in manifest.listings() {
+            if manifest.holds_marks {
+                let marked = Mark::from_listing(listing.digest);
+                marked.into_iter().for_each(|(_, stream)| self.note_next(stream, listing.sequence));
+                self.next_by_hint.remove(&listing.stream_hint);
+            } else {
+                self.last_listed.insert(listing.stream_hint, *listing.digest);
+                let next =
+                    self.next_by_hint.entry(listing.stream_hint).or_insert(Some(listing.sequence));
+                *next =
+                    next.filter(|&next| next == listing.sequence).map(|next| next.wrapping_add(1));
+            }
+        }
+    }
+}
+
 impl RunEnd {
     /// The run's id.
     pub fn run(&self) -> RunId {
@@ -192,25 +197,23 @@ impl RunEnd {
     /// The number of a stream's next payload. `None` if the run has no payload of that stream, or
     /// if its manifests cannot tell the stream from another.
     pub fn next_sequence(&self, stream: &Stream) -> Option<u32> {
-        let marked = || self.next_sequences.get(stream).copied();
-        self.next_by_hint.get(&stream.hint()).copied().unwrap_or_else(marked)
+        let marked = || self.streams.next_sequences.get(stream).copied();
+        self.streams.next_by_hint.get(&stream.hint()).copied().unwrap_or_else(marked)
     }
 
     /// Whether `payload` is the last that the manifests list for `stream`.
     pub fn lists_last(&self, payload: &[u8], stream: &Stream) -> bool {
-        self.last_listed
-            .get(&stream.hint())
-            .is_some_and(|last| *last == Digests::of(payload, stream))
+        self.streams.last_listed.get(&stream.hint()) == Some(&Digests::of(payload, stream))
     }
 
     /// Each stream that is known by more than its hint.
     pub fn streams(&self) -> impl Iterator<Item = &Stream> {
-        self.next_sequences.keys()
+        self.streams.next_sequences.keys()
     }
 
     /// Whether some stream's next number cannot be told, since manifests list two under one hint.
     pub fn is_ambiguous(&self) -> bool {
-        self.next_by_hint.values().any(Option::is_none)
+        self.streams.next_by_hint.values().any(Option::is_none)
     }
 }
 
