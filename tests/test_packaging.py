@@ -1,8 +1,9 @@
-"""Manual pages, completions, units, the Debian packages, and the check of released interfaces."""
+"""Manual pages, completions, units, packages and their notices, and the released interfaces."""
 
 import os
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -62,6 +63,35 @@ def test_the_debian_packages_hold_a_working_program():
         "usr/lib/*/pkgconfig/sigcast.pc",
     ]:
         assert list(Path("root").glob(pattern)), pattern
+    program = assert_notices("root/usr/share/doc/sigcast/NOTICES", "sigcast-cli")
+    assert "Meta Platforms" in program and "Yann Collet" in program
+    # packaging/install-c has written these.
+    assert "zstd" not in assert_notices("root/usr/share/doc/libsigcast-dev/NOTICES", "sigcast-c")
+
+
+def assert_notices(path, package):
+    """Checks that every linked crate has a licence's text, and the bundled C code its own."""
+    text = Path(path).read_text()
+    sections = [part.split("-" * 79, 1) for part in text.split("=" * 79 + "\n") if "-" * 79 in part]
+    tree = tool(f"cargo tree -p {package} -e normal,no-proc-macro --prefix none", cwd=ROOT).decode()
+    crates = set(re.findall(r"^(?!sigcast)(\S+) v(\S+)", tree, re.M))
+    licensed = "".join(names for names, body in sections if "permission" in body.lower())
+    assert len(crates) > 40
+    assert crates <= set(re.findall(r"^(\S+) (\S+) \(", licensed, re.M))
+    for holder in ["Amazon.com", "OpenSSL", "fiat-crypto authors", "Supranational", "Rust Project"]:
+        assert holder in text
+    assert "GNU GENERAL PUBLIC LICENSE" not in text
+    return text
+
+
+def test_the_wheel_s_metadata_holds_the_notices():
+    # This is the step of a wheel's build that gathers its licence files. It compiles nothing.
+    step = f"import wheel_backend as b; b.prepare_metadata_for_build_wheel('{Path.cwd()}')"
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    env = {**os.environ, "PYTHONPATH": "packaging", "PATH": path}
+    tool(f'{sys.executable} -c "{step}"', cwd=ROOT, env=env)
+    [notices] = Path().glob("sigcast-*.dist-info/licenses/NOTICES")
+    assert "pyo3" in assert_notices(notices, "sigcast-py")
 
 
 def test_a_changed_header_is_a_break_and_a_longer_one_is_none():
