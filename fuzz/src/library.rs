@@ -11,7 +11,7 @@ use sigcast::roughtime::{Dialect, OnlineKey, Query};
 
 use crate::KEY;
 
-/// Each behind its length in two bytes.
+/// Splits the input into datagrams, each of which follows its length in two bytes.
 fn datagrams(mut input: &[u8]) -> Vec<&[u8]> {
     let next = || {
         let (len, rest) = input.split_first_chunk()?;
@@ -108,7 +108,8 @@ pub fn keys(input: &[u8]) {
     }
 }
 
-/// As a line, and as the bytes within one. Only the vectors' own requests were ever signed.
+/// Reads the input as a receipt's line, and as the bytes within one. Only the vectors' own
+/// requests were ever signed.
 pub fn receipts(input: &[u8]) {
     let wrapped = format!("sigcast-receipt:{}", BASE64_STANDARD.encode(input));
     for receipt in [input, wrapped.as_bytes()].into_iter().flat_map(Receipt::parse) {
@@ -142,7 +143,7 @@ pub fn roughtime(input: &[u8]) {
     }
 }
 
-/// As a schema, a key and a datagram. Only the vectors' own datagrams were ever signed.
+/// Reads the input as a schema, a key and a datagram. Only the vectors' own datagrams were signed.
 pub fn commands(input: &[u8]) {
     use sigcast::command::{Freshness, PublicKey, Schema, SecretKey, Verdict, Verifier};
     const VECTORS: &str = include_str!("../../docs/vectors/commands.json");
@@ -159,7 +160,8 @@ pub fn commands(input: &[u8]) {
     }
 }
 
-/// As each of a group's files, a tunnel's datagram and a packet. The verifier and a trustee agree.
+/// Reads the input as each of a group's files, a tunnel's datagram and a packet. The verifier and a
+/// trustee must agree.
 pub fn groups(input: &[u8]) {
     use sigcast::group::{
         Exhibit, Group, Issuer, Member, Request, Ruling, Share, Trustee, Update, Verdict, Verifier,

@@ -80,7 +80,8 @@ pub fn spelling(input: &[u8]) {
     assert!(settings::parse_redundancy(&text).ok().is_none_or(|loss| (0.0..=0.5).contains(&loss)));
 }
 
-/// As `run --check`. Inputs that could name a file outside the directory, or a module, are left out.
+/// Reads the input as `run --check` does, unless it could name a module or a file outside the
+/// directory.
 pub fn config(input: &[u8]) {
     let text = sigcast_io::text::decode(input).unwrap_or_default().replace("p://", "");
     if !text.contains(['/', '\\'])

@@ -123,7 +123,7 @@ impl Logging {
         console::write_in_background()
     }
 
-    /// For a service, which never waits for its log.
+    /// Starts the log of a service, which must never wait for it.
     pub fn start_live(&self) -> Result<()> {
         self.start().map(|()| console::never_wait())
     }
@@ -131,7 +131,7 @@ impl Logging {
 
 pub fn serve(plan: Plan, metrics: Option<SocketAddr>, planner: Planner<'_>) -> Result<Outcome> {
     plan.check()?;
-    // Tried now, so that a wrong path does not cost a day's counters.
+    // The report is created now, so that a wrong path does not cost a day's counters.
     for path in plan.report.iter().filter(|path| !files::is_stream(path)) {
         Output::create(path, false)?;
     }
@@ -217,10 +217,8 @@ fn announce_signing(job: &Signing, is_timed: bool) -> Result<()> {
         console::info(format!("{key}; a block closes when it is full"));
         return Ok(());
     };
-    let (wait, work) = (
-        if job.blocking.block == 1 { Duration::ZERO } else { delay },
-        sigcast_relay::flow::block_work(job)?,
-    );
+    let wait = if job.blocking.block == 1 { Duration::ZERO } else { delay };
+    let work = sigcast_relay::flow::block_work(job)?;
     let [bound, waiting, working] = [wait.saturating_add(work), wait, work].map(units::duration);
     let whose = if job.blocking.redundancy.is_some() {
         "payloads pass at once, and their manifests'"

@@ -16,7 +16,7 @@ use zeroize::Zeroizing;
 
 use crate::output::print;
 
-const PATIENCE: Duration = Duration::from_millis(200);
+const NOTICE_AFTER: Duration = Duration::from_millis(200);
 
 #[derive(Args)]
 pub struct Keygen {
@@ -158,7 +158,7 @@ impl Keygen {
             Some(file) => Some(keys::read_passphrase(file)?),
             None => self.passphrase.then(keys::ask_new_passphrase).transpose()?,
         };
-        let key = console::while_waiting("searching for primes and roots", PATIENCE, || {
+        let key = console::while_waiting("searching for primes and roots", NOTICE_AFTER, || {
             SecretKey::generate(spec)
         })?;
         let pem = passphrase
@@ -211,7 +211,7 @@ impl Keygen {
         let (_, reference) = (self.spec()?, format!("{uri}\n"));
         let token = Token::open(uri, true)?;
         token.log_in(|uri| SecretKeyReader::default().pin(uri, self.passphrase_file.as_deref()))?;
-        console::while_waiting("the module is making the key", PATIENCE, || {
+        console::while_waiting("the module is making the key", NOTICE_AFTER, || {
             token.generate(self.scheme.into(), self.bits.unwrap_or(3072))
         })?;
         Ok((token.into_secret_key()?.public_key().clone(), reference.into()))

@@ -22,7 +22,7 @@ const QUIET: Duration = Duration::from_millis(100);
 
 /// What the link did.
 #[derive(Default)]
-pub struct Mischief {
+pub struct LinkCounts {
     pub passed: u64,
     pub dropped: u64,
     pub reordered: u64,
@@ -41,7 +41,7 @@ pub struct Received {
 
 pub struct Outcome {
     pub signer: Report,
-    pub link: Mischief,
+    pub link: LinkCounts,
     pub verifier: Report,
     pub received: Received,
 }
@@ -54,8 +54,9 @@ pub fn run(key: &SecretKey) -> Result<Outcome> {
         loopback::relay_to(Job::Verify(verifying), receiver.local_addr()?)?;
     let (signer, signer_address) =
         loopback::relay_to(Job::Sign(Signing::new(key.clone(), false)), link.local_addr()?)?;
-    let strays = strays(key)?;
-    let link = Background::start(move |stop| meddle(&link, verifier_address, &strays, &stop));
+    let injections = injections(key)?;
+    let link =
+        Background::start(move |stop| hostile_link(&link, verifier_address, &injections, &stop));
     let receiver = Background::start(move |stop| Ok(receive(&receiver, &stop)));
 
     let sender = loopback::socket(QUIET)?;
@@ -83,23 +84,28 @@ fn payload(number: u32) -> Vec<u8> {
 
 /// What an attacker might have at hand: a bare payload, its own signature, the real signer's
 /// packet from another stream, and one recorded an hour ago.
-fn strays(key: &SecretKey) -> Result<Vec<Vec<u8>>> {
+fn injections(key: &SecretKey) -> Result<Vec<Vec<u8>>> {
     let (now, intruder) = (units::now(), SecretKey::generate(Scheme::Ed25519)?);
     let hour_ago = Timestamp::from_micros(now.as_micros().saturating_sub(3_600_000_000));
-    let mut strays = vec![b"trust me".to_vec()];
+    let mut injections = vec![b"trust me".to_vec()];
     for (key, stream, time) in
         [(&intruder, "", now), (key, "another channel", now), (key, "", hour_ago)]
     {
         let mut signer = Signer::new(key, &SignerOptions::new())?;
         signer.push(&mut Outbound::new(Stream::named(stream), 1472), b"trust me", time)?;
         signer.flush(time);
-        signer.drain(|packet| strays.push(packet.to_vec()))?;
+        signer.drain(|packet| injections.push(packet.to_vec()))?;
     }
-    Ok(strays)
+    Ok(injections)
 }
 
-fn meddle(socket: &UdpSocket, to: SocketAddr, strays: &[Vec<u8>], stop: &Stop) -> Result<Mischief> {
-    let (mut rng, mut done) = (fastrand::Rng::with_seed(1), Mischief::default());
+fn hostile_link(
+    socket: &UdpSocket,
+    to: SocketAddr,
+    injections: &[Vec<u8>],
+    stop: &Stop,
+) -> Result<LinkCounts> {
+    let (mut rng, mut done) = (fastrand::Rng::with_seed(1), LinkCounts::default());
     let (mut buffer, mut held) = ([0; 2048], None::<Vec<u8>>);
     loop {
         let packet = match socket.recv(&mut buffer) {
@@ -136,7 +142,7 @@ fn meddle(socket: &UdpSocket, to: SocketAddr, strays: &[Vec<u8>], stop: &Stop) -
             }
             14 => {
                 done.injected += 1;
-                socket.send_to(&strays[rng.usize(..strays.len())], to)?;
+                socket.send_to(&injections[rng.usize(..injections.len())], to)?;
             }
             _ => {}
         }

@@ -35,13 +35,20 @@ pub enum Chart {
         axes: [Axis; 2],
         series: Vec<Series>,
     },
-    /// Ratios around one, each with its name and whether it misses a target.
+    /// Ratios around one.
     Ratios {
         title: String,
-        bars: Vec<(String, f64, bool)>,
+        bars: Vec<Bar>,
     },
 }
 
+pub struct Bar {
+    pub name: String,
+    pub ratio: f64,
+    pub misses_target: bool,
+}
+
+/// A line's name and its points.
 pub type Series = (String, Vec<(f64, f64)>);
 
 #[derive(Clone, Copy)]
@@ -81,7 +88,7 @@ impl Chart {
         Self::Lines { title: title.into(), axes, series: series.into_iter().collect() }
     }
 
-    /// The library escapes the text that it draws.
+    /// plotters escapes the text that it draws.
     fn to_svg(&self) -> Result<String> {
         let (mut svg, (title, height)) = match self {
             Self::Lines { title, .. } => (String::new(), (title, 420)),
@@ -117,12 +124,10 @@ impl Axis {
         name
     }
 
-    /// From zero, or over whole powers of ten, and how many labels that takes.
+    /// The axis's range, from zero or over whole powers of ten, and how many labels it takes.
     fn span(self, places: impl Iterator<Item = f64> + Clone) -> (std::ops::Range<f64>, usize) {
-        let (least, most) = (
-            places.clone().reduce(f64::min).unwrap_or(0.0),
-            places.reduce(f64::max).unwrap_or(1.0),
-        );
+        let least = places.clone().reduce(f64::min).unwrap_or(0.0);
+        let most = places.reduce(f64::max).unwrap_or(1.0);
         match self {
             Self::Linear(_) => (0.0..if most > 0.0 { 1.03 * most } else { 1.0 }, 8),
             Self::Log(_) => {
@@ -182,9 +187,9 @@ fn draw_lines(area: &Area<'_>, [across, up]: [Axis; 2], series: &[Series]) -> Re
     Ok(())
 }
 
-fn draw_ratios(area: &Area<'_>, bars: &[(String, f64, bool)]) -> Result<()> {
+fn draw_ratios(area: &Area<'_>, bars: &[Bar]) -> Result<()> {
     let (axis, (names, plot)) = (Axis::Log("ratio"), area.split_horizontally(WIDTH - 300));
-    let places = Vec::from_iter(bars.iter().map(|(_, ratio, _)| {
+    let places = Vec::from_iter(bars.iter().map(|Bar { ratio, .. }| {
         Some(axis.place(*ratio)).filter(|place| place.is_finite()).unwrap_or(0.0)
     }));
     let (span, labels) = axis.span(places.iter().copied().chain([0.0]));
@@ -202,10 +207,12 @@ fn draw_ratios(area: &Area<'_>, bars: &[(String, f64, bool)]) -> Result<()> {
         .x_desc(axis.name())
         .label_style(FONT)
         .draw()?;
-    for ((row, (name, _, misses)), place) in (0..).map(f64::from).zip(bars).zip(places) {
+    for ((row, Bar { name, misses_target, .. }), place) in
+        (0..).map(f64::from).zip(bars).zip(places)
+    {
         chart.draw_series([Rectangle::new(
             [(0.0, row + 0.15), (place, row + 0.85)],
-            COLOURS[usize::from(*misses)].filled(),
+            COLOURS[usize::from(*misses_target)].filled(),
         )])?;
         let top = chart.backend_coord(&(0.0, row + 0.2)).1 - names.get_base_pixel().1;
         names.draw(&Text::new(console::printable(name), (4, top), FONT))?;

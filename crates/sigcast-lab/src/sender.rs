@@ -1,4 +1,5 @@
-//! A real signer in virtual time, with a bounded queue before it. Its work takes the time that its costs say.
+//! A real signer in virtual time, behind a bounded queue. Each piece of work takes the time that
+//! the costs give it.
 
 use std::collections::VecDeque;
 
@@ -11,9 +12,9 @@ use sigcast_relay::job::Blocking;
 
 use crate::costs::Costs;
 
-/// Of IPv4 and UDP.
+/// The bytes of the IPv4 and UDP headers.
 pub const HEADERS: usize = 28;
-/// What a payload needs to state when it was made, and to be recognised.
+/// The bytes at the start of a payload that say when it was made, with a check of that time.
 pub(crate) const STAMP_LEN: usize = 12;
 const FILLER: u8 = 0x5a;
 
@@ -23,7 +24,7 @@ pub struct Sender {
     forward: Option<ForwardKey>,
     is_detached: bool,
     costs: Costs,
-    /// In nanoseconds: until when it is busy.
+    /// The time until which the signer is busy, in nanoseconds.
     clock: u64,
     queue: VecDeque<(u64, usize)>,
     queue_bound: usize,
@@ -76,7 +77,8 @@ impl Sender {
     pub fn new(
         key: &SecretKey,
         forward: Option<ForwardKey>,
-        (settings, room): (&Blocking, usize),
+        settings: &Blocking,
+        room: usize,
         costs: Costs,
         queue_bound: usize,
     ) -> Result<Self> {
@@ -120,7 +122,7 @@ impl Sender {
         self.sign_closed(emit)
     }
 
-    /// Nothing that it sends from now on is earlier.
+    /// The sender's time. Nothing that is sent later has an earlier one.
     pub fn clock(&self) -> u64 {
         self.clock
     }
@@ -215,7 +217,7 @@ fn write_payload(made: u64, len: usize, payload: &mut Vec<u8>) {
     payload.resize(len, FILLER);
 }
 
-/// When it was made, unless it is none that a sender makes.
+/// When the payload was made, or `None` if no sender makes such a payload.
 pub(crate) fn read_payload(payload: &[u8]) -> Option<u64> {
     let (stamp, rest) = payload.split_first_chunk::<STAMP_LEN>()?;
     let made = u64::from_le_bytes(*stamp.first_chunk()?);

@@ -28,7 +28,7 @@ pub struct Traffic {
 #[derive(Clone)]
 enum Source {
     Drawn(Pattern, RangeInclusive<usize>),
-    /// Each length, and the time until the next as a multiple of the mean. It repeats.
+    /// Each payload's length, and the time until the next as a multiple of the mean. The list repeats.
     Captured(std::sync::Arc<[(usize, f64)]>),
 }
 
@@ -104,7 +104,7 @@ impl Traffic {
         if let Source::Captured(all) = &self.source { Some(all.len()) } else { None }
     }
 
-    /// Without end: each payload's time in seconds, from zero, and its length.
+    /// An endless run of payloads, each as its time in seconds from zero and its length.
     pub(crate) fn payloads(&self, seed: u64) -> impl Iterator<Item = (f64, usize)> + Send + use<> {
         let (source, mean_len, mean_gap) =
             (self.source.clone(), self.mean_len(), self.packets_per_second.recip());
@@ -133,7 +133,7 @@ impl Traffic {
     }
 }
 
-/// With a mean of one.
+/// Draws from the exponential distribution with a mean of one.
 pub(crate) fn exponential(rng: &mut fastrand::Rng) -> f64 {
     -(1.0 - rng.f64()).ln()
 }

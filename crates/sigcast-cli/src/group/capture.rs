@@ -128,10 +128,9 @@ impl Verify {
         }
         self.observers.run(&mut || {
             let files = Watched::new(&self.key);
-            let (files_read, groups) = (
-                files.paths().to_vec(),
-                self.key.iter().map(|path| keys::group::read_group(path)).collect::<Result<_>>()?,
-            );
+            let files_read = files.paths().to_vec();
+            let groups =
+                self.key.iter().map(|path| keys::group::read_group(path)).collect::<Result<_>>()?;
             let job = GroupVerifying {
                 groups,
                 files,

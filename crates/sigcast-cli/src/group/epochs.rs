@@ -108,12 +108,9 @@ impl Revoke {
     pub fn run(self) -> Result<()> {
         let mut registry = Registry::open(&self.directory)?;
         let present = registry.publish()?;
-        let (cutoff, mut is_in_grace) = (
-            units::now().saturating_add(
-                self.grace.unwrap_or_default().saturating_add(Duration::from_secs(1)),
-            ),
-            false,
-        );
+        let cutoff = units::now()
+            .saturating_add(self.grace.unwrap_or_default().saturating_add(Duration::from_secs(1)));
+        let mut is_in_grace = false;
         for name in &self.members {
             let (_, revoked_from) = registry.member(name)?.with_context(|| {
                 format!("no member is named {name}; `sigcast group members` lists them")

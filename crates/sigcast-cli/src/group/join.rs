@@ -80,10 +80,8 @@ impl Join {
                 ));
             }
             Self::Issue { directory, request: path, reply, identity } => {
-                let (request, reply) = (
-                    keys::group::read(&path, Request::parse)?,
-                    reply.unwrap_or_else(|| path.with_extension("reply")),
-                );
+                let request = keys::group::read(&path, Request::parse)?;
+                let reply = reply.unwrap_or_else(|| path.with_extension("reply"));
                 let signer = request.identity()?.id();
                 if let Some(expected) = &identity {
                     ensure!(

@@ -71,10 +71,8 @@ pub struct GiveShare {
 
 impl GiveShare {
     pub fn run(self) -> Result<()> {
-        let (trustee, log) = (
-            keys::group::read(&self.key, Trustee::parse)?,
-            self.log_file.unwrap_or_else(|| files::with_suffix(&self.key, ".log")),
-        );
+        let trustee = keys::group::read(&self.key, Trustee::parse)?;
+        let log = self.log_file.unwrap_or_else(|| files::with_suffix(&self.key, ".log"));
         keys::warn_if_public(&self.key);
         files::ensure_distinct(
             [&*self.key, &*self.group].into_iter().chain(self.frames.capture.path()),
@@ -215,7 +213,7 @@ impl Open {
         Ok(parts)
     }
 
-    /// Enough good shares for one frame. Bad ones are named, and left out.
+    /// Collects enough good shares for one frame. A bad share gets a warning, and is left out.
     fn shares(
         &self,
         parts: &[Part],
@@ -278,10 +276,8 @@ enum Naming {
 
 impl Judge {
     pub fn run(self) -> Result<()> {
-        let (group, identity) = (
-            keys::group::read_group(&self.key)?,
-            self.identity.as_deref().map(keys::read_public).transpose()?,
-        );
+        let group = keys::group::read_group(&self.key)?;
+        let identity = self.identity.as_deref().map(keys::read_public).transpose()?;
         let file = files::read_up_to(&self.ruling, keys::group::MAX_FILE)?;
         CASE.refuse_later(&self.ruling, &file)?;
         let file = CaseFile::parse(&file, RULINGS).map_err(|cause| {
@@ -295,11 +291,9 @@ impl Judge {
                 .filter(|ruling| ruling.case() == file.case)
                 .ok_or_else(|| false_because("it is damaged, or of another case"))?;
             if let Ok(trailer) = Trailer::parse(ruling.packet()) {
-                let (id, epoch, own) = (
-                    hex::encode(trailer.group_hint()),
-                    trailer.epoch(),
-                    keys::group::describe(&group),
-                );
+                let id = hex::encode(trailer.group_hint());
+                let epoch = trailer.epoch();
+                let own = keys::group::describe(&group);
                 if id != group.id().to_string() || epoch > group.epoch() {
                     bail!(Unproved(format!(
                         "frame {frame} cannot be judged: it is of group {id}, epoch {epoch}, and --key is of {own}; `sigcast group update` brings later epochs"

@@ -87,7 +87,7 @@ impl Tunnel {
     pub fn run(self) -> Result<Outcome> {
         self.observers.logging.start_live()?;
         self.observers.clock.start()?;
-        // Without it the replay memory would grow for ever.
+        // Without a limit on age, the memory of past packets would grow for ever.
         ensure!(self.max_age.0.is_some(), "a tunnel needs a --max-age");
         let (mut tunnel, report_path) = (self.settings()?, self.observers.report.as_deref());
         let mut key_files =
@@ -186,13 +186,12 @@ impl Tunnel {
     /// The member's key has a copy of its group, which counts where that group is trusted.
     fn read_keys(&self) -> Result<Option<(Member, Vec<Group>)>> {
         let Some(path) = &self.key else { return Ok(None) };
-        let (member, mut groups) = (
-            keys::group::read_member(path)?,
-            self.group
-                .iter()
-                .map(|path| keys::group::read_group(path))
-                .collect::<Result<Vec<_>>>()?,
-        );
+        let member = keys::group::read_member(path)?;
+        let mut groups = self
+            .group
+            .iter()
+            .map(|path| keys::group::read_group(path))
+            .collect::<Result<Vec<_>>>()?;
         let own = member.group();
         let copy = groups.iter().filter(|group| group.id() == own.id()).map(Group::epoch).max();
         if copy > Some(own.epoch()) {
@@ -214,7 +213,7 @@ impl Tunnel {
     ) -> Result<()> {
         let Some((member, groups)) = self.read_keys()? else { return Ok(()) };
         running.trust(groups)?;
-        // Tokens are kept if they still serve.
+        // The signer keeps its tokens unless the member or the epoch has changed.
         if *signing_for != Some(identify(&member)) {
             running.sign_with(self.signer(&member)?, ClaimKey::of(Some(&member)));
             *signing_for = Some(identify(&member));

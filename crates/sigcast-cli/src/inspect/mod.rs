@@ -92,7 +92,7 @@ impl Inspect {
         Ok(if self.json { print(fields) } else { print_fields(fields) }?)
     }
 
-    /// What has not been checked is not called false, except in JSON, where nothing else is safe to test.
+    /// A table says that the claims are unchecked. JSON keeps `verified: false`, which scripts test.
     fn show_claims(&self, mut claims: Value, checker: &str) -> Result<()> {
         let note = format!("not checked here; `sigcast {checker}` checks it");
         claims[if self.json { "note" } else { "verified" }] = note.into();

@@ -9,7 +9,7 @@ use sigcast_io::{console, os};
 use sigcast_lab::bench::{self, Row};
 use sigcast_relay::keys::{self, SecretKeyReader};
 
-use super::answer::Answer;
+use super::results::ResultFlags;
 use crate::output::print;
 
 #[derive(Args)]
@@ -17,7 +17,7 @@ pub struct Bench {
     /// The suite to run [default: all]
     suite: Option<Suite>,
     #[command(flatten)]
-    answer: Answer,
+    results: ResultFlags,
     /// Take a few short samples. This checks that everything runs, and is no measurement
     #[arg(long)]
     quick: bool,
@@ -61,7 +61,7 @@ enum Suite {
 
 impl Bench {
     pub fn run(self) -> Result<()> {
-        self.answer.check(self.key.as_deref())?;
+        self.results.check(self.key.as_deref())?;
         if cfg!(debug_assertions) {
             console::warning("this is a debug build; measure with `cargo run --release -- bench`");
         }
@@ -76,7 +76,7 @@ impl Bench {
         let peer = self
             .baseline_server
             .zip(self.baseline_key.as_deref().map(keys::read_time_key).transpose()?);
-        if !self.answer.json {
+        if !self.results.json {
             print(bench::headings())?;
         }
         let mut suites = Vec::new();
@@ -90,7 +90,7 @@ impl Bench {
             }
             let mut rows = Vec::new();
             let report = &mut |row: Row| {
-                if !self.answer.json {
+                if !self.results.json {
                     print(&row)?;
                 }
                 rows.push(row);
@@ -114,10 +114,10 @@ impl Bench {
                 suite.to_possible_value().map_or(String::new(), |value| value.get_name().into());
             suites.push((key.as_ref().map_or(name, |key| key.public_key().description()), rows));
         }
-        if self.answer.json {
+        if self.results.json {
             let rows = suites.iter().flat_map(|(_, rows)| rows.iter().map(Row::to_json));
             print(format!("{:#}", serde_json::Value::from_iter(rows)))?;
         }
-        self.answer.write_page(|| Ok(bench::page(&suites)))
+        self.results.write_page(|| Ok(bench::page(&suites)))
     }
 }

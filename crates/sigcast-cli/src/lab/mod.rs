@@ -1,11 +1,11 @@
 //! The subcommands that measure, model and show: `bench`, `plan`, `simulate` and `demo`.
 
-mod answer;
 pub mod bench;
 pub mod demo;
 mod plan_flow;
 mod plan_keys;
 mod plan_receipts;
+mod results;
 mod simulate;
 mod workload;
 

@@ -13,11 +13,11 @@ use sigcast_lab::plan::charts;
 use sigcast_lab::plan::flow::{Candidate, Limits, Needs};
 use sigcast_relay::settings;
 
-use super::answer::Answer;
+use super::results::ResultFlags;
 use super::workload::{self, parse_cost, scheme_flags, time_flag};
 use crate::keygen::SchemeName;
 
-/// Where nobody says, the delay that is chosen keeps within this.
+/// The delay budget in seconds, unless --delay-budget or --delay is given.
 const USUAL_BUDGET: f64 = 0.02;
 
 #[derive(Args)]
@@ -58,34 +58,30 @@ pub struct Flow {
     #[arg(long)]
     detached: bool,
     #[command(flatten)]
-    answer: Answer,
+    results: ResultFlags,
 }
 
 impl Flow {
     pub fn run(self) -> Result<()> {
-        self.answer.check(self.workload.capture_path())?;
+        self.results.check(self.workload.capture_path())?;
         let (needs, schemes) = (self.needs()?, self.schemes()?);
         let keys = schemes
             .iter()
             .map(|&scheme| Ok(SecretKey::generate(scheme.spec(self.bits)?)?))
             .collect::<Result<Vec<_>>>()?;
-        let ways = needs.ways(&keys, self.workload.given())?;
-        let (candidate, shortfall) = match needs.choose(&ways)? {
+        let designs = needs.designs(&keys, self.workload.given())?;
+        let (candidate, shortfall) = match needs.choose(&designs)? {
             Ok(candidate) => (candidate, None),
             Err(shortfall) => (shortfall.nearest, Some((shortfall.constraint, shortfall.reason))),
         };
-        let plan = self.describe(
-            &needs,
-            &candidate,
-            (schemes[candidate.way.scheme], &keys[candidate.way.scheme]),
-        );
+        let chosen = candidate.design.scheme;
+        let plan = self.describe(&needs, &candidate, schemes[chosen], &keys[chosen]);
         let result = match &shortfall {
             None => {
                 let mut result = json!({ "feasible": true });
-                plan.as_object()
-                    .into_iter()
-                    .flatten()
-                    .for_each(|(key, value)| result[key] = value.clone());
+                for (key, value) in plan.as_object().into_iter().flatten() {
+                    result[key] = value.clone();
+                }
                 result
             }
             Some((constraint, reason)) => {
@@ -93,7 +89,7 @@ impl Flow {
             }
         };
         let title = format!("A plan for {}", self.workload.describe(&needs.traffic));
-        self.answer.give(&title, result, || charts::flow(&needs, &ways, &keys))?;
+        self.results.give(&title, result, || charts::flow(&needs, &designs, &keys))?;
         shortfall.map_or(Ok(()), |(_, reason)| bail!(reason))
     }
 
@@ -151,13 +147,11 @@ impl Flow {
         &self,
         needs: &Needs,
         candidate: &Candidate,
-        (scheme, key): (SchemeName, &SecretKey),
+        scheme: SchemeName,
+        key: &SecretKey,
     ) -> Value {
-        let (settings, sample, [signs, verifies]) = (
-            candidate.settings,
-            candidate.sample,
-            candidate.way.costs.rates(candidate.sample.mean_block()),
-        );
+        let Candidate { settings, sample, .. } = *candidate;
+        let [signs, verifies] = candidate.design.costs.rates(sample.mean_block());
         let is_detached = settings.redundancy.is_some();
         let mut plan = json!({
             "scheme": key.public_key().description(),
@@ -175,7 +169,7 @@ impl Flow {
             "receiver_cpu_share": candidate.receiver_share,
             "one_core_signs_per_second": signs,
             "one_core_verifies_per_second": verifies,
-            "costs": candidate.way.costs,
+            "costs": candidate.design.costs,
             "commands": self.commands(candidate, scheme),
         });
         let notes = [
@@ -192,27 +186,23 @@ impl Flow {
                 "narrow nodes let the signer itself make two payloads fit one position",
             ),
             (
-                candidate.way.costs.io_seconds == 0.0,
+                candidate.design.costs.io_seconds == 0.0,
                 "the shares of a core leave out sockets, which --io-time adds",
             ),
         ];
         plan["notes"] =
             notes.iter().filter(|(applies, _)| *applies).map(|(_, note)| *note).collect();
-        if self.answer.json {
+        if self.results.json {
             plan["sample"] = json!(sample);
         }
         plan
     }
 
     fn commands(&self, candidate: &Candidate, scheme: SchemeName) -> Value {
-        let (settings, host) =
-            (candidate.settings, if self.workload.ipv6 { "[::1]" } else { "127.0.0.1" });
-        let url = |port: u16| {
-            if self.workload.ipv6 {
-                format!("'udp://{host}:{port}'")
-            } else {
-                format!("udp://{host}:{port}")
-            }
+        let settings = candidate.settings;
+        let url = |port: u16| match self.workload.ipv6 {
+            true => format!("'udp://[::1]:{port}'"),
+            false => format!("udp://127.0.0.1:{port}"),
         };
         let (own, shared) = match settings.redundancy {
             Some(loss) => (
@@ -223,7 +213,7 @@ impl Flow {
         };
         let (block, delay, mtu) =
             (settings.block, settings.delay.map_or("none".into(), time_flag), self.workload.mtu);
-        // A verifier's defaults are two seconds and ten.
+        // A verifier's defaults are --hold 2s and --max-age 10s.
         let patience = match (candidate.delay_bound + 2.0).ceil() {
             seconds if seconds > 3.0 && settings.redundancy.is_some() => {
                 format!(" --hold {seconds}s --max-age {}s", seconds + 10.0)

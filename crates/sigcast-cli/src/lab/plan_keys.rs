@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::{Args, value_parser};
 use serde_json::{Value, json};
 use sigcast::key::SecretKey;
@@ -13,7 +13,7 @@ use sigcast_lab::plan::charts;
 use sigcast_lab::plan::forward::{Periods, SHORTEST_PERIOD, Sizes, Span};
 use sigcast_relay::settings;
 
-use super::answer::Answer;
+use super::results::{Objection, ResultFlags};
 use super::workload::{parse_cost, scheme_flags, time_flag};
 use crate::keygen::SchemeName;
 
@@ -68,12 +68,12 @@ pub struct Forward {
     #[arg(long, value_name = "T", value_parser = parse_cost)]
     keygen_time: Option<f64>,
     #[command(flatten)]
-    answer: Answer,
+    results: ResultFlags,
 }
 
 impl Forward {
     pub fn run(self) -> Result<()> {
-        self.answer.check([])?;
+        self.results.check([])?;
         let ((sizes, keygen), span) = (self.base()?, self.span());
         let longest = self.period.as_secs_f64().min(LONGEST_PERIOD);
         let least = SHORTEST_PERIOD.max(KEYS_AN_UPDATE * keygen.unwrap_or(0.0));
@@ -109,32 +109,19 @@ impl Forward {
                 "keys_run_out_at_share": naive.lifetime() / real,
             });
         }
-        match &objection {
-            Some((constraint, reason)) => {
-                (result["constraint"], result["reason"]) =
-                    ((*constraint).into(), reason.as_str().into())
-            }
-            None if self.base_bytes.is_none() => result["commands"] = self.commands(periods),
-            None => {}
+        if objection.is_none() && self.base_bytes.is_none() {
+            result["commands"] = self.commands(periods);
         }
-        self.answer.give("A plan for a forward-secure key", result, || {
-            Ok(charts::forward(span, sizes, periods))
-        })?;
-        objection.map_or(Ok(()), |(_, reason)| bail!(reason))
+        let charts = || charts::forward(span, sizes, periods);
+        self.results.give_plan("A plan for a forward-secure key", result, objection, charts)
     }
 
     /// The base scheme's sizes, and the time to make a key.
     fn base(&self) -> Result<(Sizes, Option<f64>)> {
         if let Some(bytes) = self.base_bytes.map(usize::from) {
-            return Ok((
-                Sizes {
-                    signature: bytes,
-                    public_key: bytes,
-                    hash: self.hash_bytes.map_or(32, usize::from),
-                    header: 0,
-                },
-                self.keygen_time,
-            ));
+            let hash = self.hash_bytes.map_or(32, usize::from);
+            let sizes = Sizes { signature: bytes, public_key: bytes, hash, header: 0 };
+            return Ok((sizes, self.keygen_time));
         }
         let spec = self.scheme.spec(self.bits)?;
         // The first key also pays for setting up.
@@ -165,66 +152,46 @@ impl Forward {
         }
     }
 
-    /// What a key is exposed for beside its period.
+    /// The seconds for which a period's key is exposed outside its period.
     fn margin(&self) -> f64 {
         ANNOUNCED_AHEAD + self.max_age + 2.0 * self.max_skew
     }
 
-    fn objection(
-        &self,
-        periods: Periods,
-        sizes: Sizes,
-        least: f64,
-    ) -> Option<(&'static str, String)> {
-        let (spare, exposed) =
-            (self.safe_time.as_secs_f64() - self.margin(), periods.interval + self.margin());
-        let added = sizes.header + periods.signature_bytes;
-        let (constraint, cause) = if periods.interval > self.period.as_secs_f64() {
-            let why = if periods.interval == least {
-                "an update needs longer"
-            } else {
-                "a key has at most 2^32 periods"
-            };
-            (
-                "--period",
-                format!("{why}; the nearest is --period {}", seconds_flag(1.05 * periods.interval)),
-            )
-        } else if periods.interval >= spare {
-            let shorter = if spare > 1.1 * least {
-                format!("--period {}, or ", seconds_flag(0.99 * spare))
-            } else {
-                String::new()
-            };
-            (
-                "--safe-time",
-                format!(
-                    "a period's key is exposed for {}; the nearest is {shorter}--safe-time {}",
-                    seconds(exposed),
-                    seconds_flag(1.01 * exposed)
-                ),
-            )
-        } else if self.transfer.is_some()
-            && self.base_bytes.is_none()
-            && self.size.end() + added > self.mtu
-        {
-            // Smaller packets take longer, which may add a level or two.
-            let smaller = self
-                .mtu
-                .checked_sub(added + 2 * sizes.hash)
-                .filter(|&size| size >= 256)
-                .map(|size| format!("--size {size}, or "));
-            (
-                "--mtu",
-                format!(
-                    "payloads would travel in pieces, each with {added} bytes; the nearest is {}--mtu {}",
-                    smaller.unwrap_or_default(),
-                    self.size.end() + added
-                ),
-            )
-        } else {
-            return None;
+    /// `least` is the shortest period that leaves time for an update.
+    fn objection(&self, periods: Periods, sizes: Sizes, least: f64) -> Option<Objection> {
+        let unmet = |flag, why: &str, nearest: String| {
+            Some(Objection { flag, cause: format!("{why}; the nearest is {nearest}") })
         };
-        Some((constraint, format!("{constraint} cannot be met: {cause}")))
+        if periods.interval > self.period.as_secs_f64() {
+            let why = match periods.interval == least {
+                true => "an update needs longer",
+                false => "a key has at most 2^32 periods",
+            };
+            return unmet(
+                "--period",
+                why,
+                format!("--period {}", seconds_flag(1.05 * periods.interval)),
+            );
+        }
+        let spare = self.safe_time.as_secs_f64() - self.margin();
+        if periods.interval >= spare {
+            let exposed = periods.interval + self.margin();
+            let shorter = (spare > 1.1 * least)
+                .then(|| format!("--period {}, or ", seconds_flag(0.99 * spare)));
+            let (shorter, safer) = (shorter.unwrap_or_default(), seconds_flag(1.01 * exposed));
+            let why = format!("a period's key is exposed for {}", seconds(exposed));
+            return unmet("--safe-time", &why, format!("{shorter}--safe-time {safer}"));
+        }
+        let added = sizes.header + periods.signature_bytes;
+        let needed = self.size.end() + added;
+        if self.transfer.is_none() || self.base_bytes.is_some() || needed <= self.mtu {
+            return None;
+        }
+        // Smaller packets make the transfer longer, which may add a level or two to the tree.
+        let smaller = self.mtu.checked_sub(added + 2 * sizes.hash).filter(|&size| size >= 256);
+        let smaller = smaller.map(|size| format!("--size {size}, or ")).unwrap_or_default();
+        let why = format!("payloads would travel in pieces, each with {added} bytes");
+        unmet("--mtu", &why, format!("{smaller}--mtu {needed}"))
     }
 
     fn commands(&self, periods: Periods) -> Value {
@@ -268,12 +235,12 @@ pub struct Effs {
     #[arg(long, value_name = "BITS", default_value_t = 10, value_parser = value_parser!(u64).range(1..=16))]
     effs_window: u64,
     #[command(flatten)]
-    answer: Answer,
+    results: ResultFlags,
 }
 
 impl Effs {
     pub fn run(self) -> Result<()> {
-        self.answer.check([])?;
+        self.results.check([])?;
         let (modulus, k, t) = (self.bits.div_ceil(8), self.effs_k, self.effs_t);
         let products = |window: u64| k / window * ((1 << window) - 1) + (1 << (k % window)) - 1;
         let result = json!({
@@ -284,7 +251,7 @@ impl Effs {
             "table_products": products(self.effs_window),
             "table_bytes": products(self.effs_window) * modulus,
         });
-        self.answer.give(&format!("eFFS({k},{t}) at {} bits", self.bits), result, || {
+        self.results.give(&format!("eFFS({k},{t}) at {} bits", self.bits), result, || {
             let sizes = (1..=16)
                 .map(|window| (window as f64, (products(window) * modulus) as f64 / 1e3))
                 .collect();

@@ -1,6 +1,6 @@
 //! `sigcast plan receipts`
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::Args;
 use serde_json::{Value, json};
 use sigcast::Timestamp;
@@ -13,7 +13,7 @@ use sigcast_lab::plan::charts;
 use sigcast_lab::plan::receipts::Server;
 use sigcast_relay::receipt::server::MAX_QUEUE;
 
-use super::answer::Answer;
+use super::results::{Objection, ResultFlags};
 use super::workload;
 
 #[derive(Args)]
@@ -21,58 +21,39 @@ pub struct Receipts {
     #[command(flatten)]
     workload: workload::Receipts,
     #[command(flatten)]
-    answer: Answer,
+    results: ResultFlags,
 }
 
 impl Receipts {
     pub fn run(self) -> Result<()> {
-        self.answer.check([])?;
+        self.results.check([])?;
         let ((server, issuer, key), load) = (self.workload.server()?, &self.workload);
-        let (rate, goal, plain) = (
-            load.rate / load.replicas as f64,
-            load.response.unwrap_or(f64::INFINITY),
-            server.unbatched(),
-        );
+        let (rate, plain) = (load.rate / load.replicas as f64, server.unbatched());
+        let goal = load.response.unwrap_or(f64::INFINITY);
         let real = Server { capacity: server.capacity.min(MAX_QUEUE), ..server };
-        let (exact, paper, needed) = (
-            server.exact(rate),
-            server.semi_markov(rate).filter(|_| server.capacity > 1),
-            real.replicas(load.rate, goal),
-        );
+        let (exact, needed) = (server.exact(rate), real.replicas(load.rate, goal));
+        let paper = server.semi_markov(rate).filter(|_| server.capacity > 1);
+        let unmet = |flag, cause: &str| {
+            let nearest = needed.map(|needed| format!("; the nearest is --replicas {needed}"));
+            Some(Objection { flag, cause: format!("{cause}{}", nearest.unwrap_or_default()) })
+        };
+        let alone = plain.limit().recip();
         let objection = match (exact, needed) {
-            (Some(exact), Some(needed))
-                if exact.seconds <= goal && needed > load.replicas && load.is_measured() =>
-            {
-                let reason = format!(
-                    "--rate cannot be met: the queue of `receipt serve` would overflow; the nearest is --replicas {needed}"
-                );
-                Some(("--rate", reason))
+            (Some(exact), _) if exact.seconds <= goal => {
+                unmet("--rate", "the queue of `receipt serve` would overflow")
+                    .filter(|_| needed > Some(load.replicas) && load.is_measured())
             }
-            (Some(exact), _) if exact.seconds <= goal => None,
-            (_, None) if goal > plain.limit().recip() => {
-                Some(("--rate", "--rate cannot be met: it needs more than 500M replicas".into()))
+            (_, None) if goal > alone => unmet("--rate", "it needs more than 500M replicas"),
+            (_, None) => {
+                unmet("--response", &format!("one request alone takes {}", seconds(alone)))
             }
-            (_, None) => Some((
-                "--response",
-                format!(
-                    "--response cannot be met: one request alone takes {}",
-                    seconds(plain.limit().recip())
-                ),
-            )),
-            (Some(exact), Some(needed)) => Some((
-                "--response",
-                format!(
-                    "--response cannot be met: it takes {}; the nearest is --replicas {needed}",
-                    seconds(exact.seconds)
-                ),
-            )),
-            (None, Some(needed)) => Some((
-                "--rate",
-                format!(
-                    "--rate cannot be met: one replica is unstable from {} a second; the nearest is --replicas {needed}",
-                    number(if load.is_measured() { real.limit() } else { server.limit() })
-                ),
-            )),
+            (Some(exact), _) => {
+                unmet("--response", &format!("it takes {}", seconds(exact.seconds)))
+            }
+            (None, _) => {
+                let limit = number(if load.is_measured() { real.limit() } else { server.limit() });
+                unmet("--rate", &format!("one replica is unstable from {limit} a second"))
+            }
         };
         let mut result = json!({
             "feasible": objection.is_none(),
@@ -104,33 +85,20 @@ impl Receipts {
             console::warning(&note);
             result["note"] = note.into();
         }
-        if let Some((constraint, reason)) = &objection {
-            (result["constraint"], result["reason"]) =
-                ((*constraint).into(), reason.as_str().into());
-        }
-        self.answer.give(&format!("A plan for {}", load.describe()), result, || {
-            Ok(charts::receipts(server, rate))
-        })?;
-        objection.map_or(Ok(()), |(_, reason)| bail!(reason))
+        let title = format!("A plan for {}", load.describe());
+        self.results.give_plan(&title, result, objection, || charts::receipts(server, rate))
     }
 
-    /// From real receipts, in a batch of the mean size.
+    /// What batching adds to a reply, measured on real receipts in a batch of the mean size.
     fn network(&self, issuer: &Issuer, key: &SecretKey, batch: f64) -> Result<Value> {
         let mean_len = |issuer: &Issuer, count: usize| {
-            let receipts = issuer.sign(
-                &vec![Request::receipt([0; 32], [0; 32]); count],
-                None,
-                Timestamp::default(),
-            )?;
-            anyhow::Ok(
-                receipts.iter().map(|receipt| receipt.to_string().len()).sum::<usize>() as f64
-                    / count as f64,
-            )
+            let requests = vec![Request::receipt([0; 32], [0; 32]); count];
+            let receipts = issuer.sign(&requests, None, Timestamp::default())?;
+            let bytes: usize = receipts.iter().map(|receipt| receipt.to_string().len()).sum();
+            anyhow::Ok(bytes as f64 / count as f64)
         };
-        let (batched, alone) = (
-            mean_len(issuer, (batch.round() as usize).clamp(1, issuer.capacity()))?,
-            mean_len(&Issuer::new(key), 1)?,
-        );
+        let batched = mean_len(issuer, (batch.round() as usize).clamp(1, issuer.capacity()))?;
+        let alone = mean_len(&Issuer::new(key), 1)?;
         Ok(json!({
             "receipt_bytes": batched,
             "unbatched_receipt_bytes": alone,

@@ -21,7 +21,7 @@ use sigcast_lab::traffic::Traffic;
 use sigcast_relay::job::Blocking;
 use sigcast_relay::settings;
 
-use super::answer::Answer;
+use super::results::ResultFlags;
 use super::workload::{self, parse_cost};
 use crate::keygen::SchemeName;
 
@@ -29,7 +29,7 @@ use crate::keygen::SchemeName;
 const PERIOD: Duration = Duration::from_secs(5);
 const PERIODS: u32 = 4096;
 const MAX_SECONDS: f64 = 365.0 * 86_400.0;
-/// Datagrams on their way, over all links.
+/// The most datagrams that may be on their way, over all links.
 const MAX_IN_FLIGHT: f64 = 2e6;
 
 #[derive(Args)]
@@ -103,12 +103,12 @@ pub struct Flow {
     #[arg(long, value_name = "N", default_value_t = 1)]
     seed: u64,
     #[command(flatten)]
-    answer: Answer,
+    results: ResultFlags,
 }
 
 impl Flow {
     pub fn run(self) -> Result<()> {
-        self.answer.check(self.workload.capture_path())?;
+        self.results.check(self.workload.capture_path())?;
         let (traffic, spec) = (self.workload.traffic()?, self.scheme.spec(self.bits)?);
         let (packets, base) = (self.packets(&traffic)?, SecretKey::generate(spec)?);
         let costs = Costs::of(&base, &traffic, self.detached, self.workload.given())?;
@@ -144,7 +144,7 @@ impl Flow {
         let outcome = scenario.run(&key, forward, &|done| progress.reach(done))?;
         drop(progress);
         let title = format!("A simulation of {}", self.workload.describe(&scenario.traffic));
-        self.answer
+        self.results
             .give(&title, describe(&scenario, &outcome), || Ok(charts(&scenario, &outcome)))?;
         ensure!(
             outcome.receivers.iter().all(|receiver| receiver.forged_delivered == 0),
@@ -252,12 +252,12 @@ pub struct Receipts {
     #[arg(long, value_name = "N", default_value_t = 1)]
     seed: u64,
     #[command(flatten)]
-    answer: Answer,
+    results: ResultFlags,
 }
 
 impl Receipts {
     pub fn run(self) -> Result<()> {
-        self.answer.check([])?;
+        self.results.check([])?;
         let ((server, issuer, key), rate) =
             (self.workload.server()?, self.workload.rate / self.workload.replicas as f64);
         let (exact, slack) = (server.exact(rate), 1.0 - rate / server.limit());
@@ -292,7 +292,7 @@ impl Receipts {
         if let Some(goal) = self.workload.response {
             result["meets_response"] = (outcome.mean <= goal).into();
         }
-        self.answer.give(&format!("A simulation of {}", self.workload.describe()), result, || {
+        self.results.give(&format!("A simulation of {}", self.workload.describe()), result, || {
             let series = [("simulated".into(), distribution(&outcome.responses, requests))];
             Ok(vec![Chart::lines(
                 "Requests answered within a time",

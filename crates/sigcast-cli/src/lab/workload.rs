@@ -11,7 +11,7 @@ use sigcast::key::{Scheme, SecretKey};
 use sigcast::receipt::Issuer;
 use sigcast_io::quantity::{self, Rate};
 use sigcast_io::{Endpoint, units};
-use sigcast_lab::costs::{self, Given};
+use sigcast_lab::costs::{self, GivenCosts};
 use sigcast_lab::plan::receipts::Server;
 use sigcast_lab::sender::HEADERS;
 use sigcast_lab::traffic::{Pattern, Traffic};
@@ -136,8 +136,8 @@ impl Flow {
         self.mtu - HEADERS - if self.ipv6 { 20 } else { 0 }
     }
 
-    pub fn given(&self) -> Given {
-        Given {
+    pub fn given(&self) -> GivenCosts {
+        GivenCosts {
             sign: self.sign_time,
             verify: self.verify_time,
             hash: self.hash_time,
@@ -147,7 +147,7 @@ impl Flow {
 }
 
 impl Receipts {
-    /// The model, and the real thing with a key of its own.
+    /// The model of the server, and a real issuer with a new key.
     pub fn server(&self) -> Result<(Server, Issuer, SecretKey)> {
         ensure!(self.document_size <= f64::from(1 << 20), "--document-size is at most 1MiB");
         let key = SecretKey::generate(Scheme::from(self.scheme))?;
@@ -187,7 +187,7 @@ impl Receipts {
     }
 }
 
-/// As `keygen` takes them.
+/// The flags that choose this scheme in `keygen`.
 pub fn scheme_flags(scheme: SchemeName, bits: Option<usize>) -> String {
     let name = scheme.to_possible_value().map_or(String::new(), |value| value.get_name().into());
     format!("--scheme {name}{}", bits.map_or(String::new(), |bits| format!(" --bits {bits}")))
@@ -200,7 +200,7 @@ pub fn parse_cost(text: &str) -> Result<f64, String> {
         .ok_or_else(|| "it is at most an hour".into())
 }
 
-/// Exactly, and as a flag takes it.
+/// Writes a time exactly, in the form that a flag takes.
 pub fn time_flag(time: Duration) -> String {
     let units = [(1_000_000, "s"), (1000, "ms"), (1, "us")];
     let (micros, unit) = units

@@ -57,7 +57,7 @@ pub struct Get {
 }
 
 #[derive(Clone, Copy)]
-enum Fate {
+enum FileOutcome {
     Written,
     Kept,
     Refused,
@@ -96,7 +96,7 @@ impl Get {
         }
 
         let work = Work { arguments: &self, keys, client };
-        let (next, fates) = (AtomicUsize::new(0), [const { AtomicUsize::new(0) }; 4]);
+        let (next, outcomes) = (AtomicUsize::new(0), [const { AtomicUsize::new(0) }; 4]);
         let status = Status::show(Some(self.files.len() as u64));
         let worker = || {
             while let Some(file) = self
@@ -104,12 +104,12 @@ impl Get {
                 .get(next.fetch_add(1, Relaxed))
                 .filter(|_| !work.client.gives_up.load(Relaxed))
             {
-                let fate = work.get(file).unwrap_or_else(|cause| {
+                let outcome = work.get(file).unwrap_or_else(|cause| {
                     console::error(format!("{cause:#}"));
-                    Fate::Failed
+                    FileOutcome::Failed
                 });
-                fates[fate as usize].fetch_add(1, Relaxed);
-                let done: usize = fates.iter().map(|count| count.load(Relaxed)).sum();
+                outcomes[outcome as usize].fetch_add(1, Relaxed);
+                let done: usize = outcomes.iter().map(|count| count.load(Relaxed)).sum();
                 status.iter().for_each(|status| {
                     status.update(done as u64, format!("{done} of {} files", self.files.len()))
                 });
@@ -124,7 +124,7 @@ impl Get {
         });
         drop(status);
 
-        let [written, kept, refused, _] = fates.map(AtomicUsize::into_inner);
+        let [written, kept, refused, _] = outcomes.map(AtomicUsize::into_inner);
         let kept_note =
             if kept > 0 { format!("; {kept} had a valid one already") } else { String::new() };
         console::info(format!("got {}{kept_note}", units::count(written as u64, "receipt")));
@@ -139,7 +139,7 @@ impl Get {
 }
 
 impl Work<'_> {
-    fn get(&self, file: &Path) -> Result<Fate> {
+    fn get(&self, file: &Path) -> Result<FileOutcome> {
         let (sha256, path) = (stored::sha256_of(file)?, files::with_suffix(file, ".receipt"));
         let is_piped = files::is_standard(file);
         if !is_piped && !self.arguments.force && path.symlink_metadata().is_ok() {
@@ -151,7 +151,7 @@ impl Work<'_> {
                 )
             });
             return match holds {
-                Ok(()) => Ok(Fate::Kept),
+                Ok(()) => Ok(FileOutcome::Kept),
                 Err(refusal) => {
                     bail!("{} exists, and {refusal}; move it away, or give --force", path.display())
                 }
@@ -165,7 +165,7 @@ impl Work<'_> {
                     "the reply for {} is refused, and nothing is written: {why}",
                     file.display()
                 ));
-                return Ok(Fate::Refused);
+                return Ok(FileOutcome::Refused);
             }
             Err(Failure::Misdated(time)) => {
                 console::error(format!(
@@ -173,10 +173,10 @@ impl Work<'_> {
                     file.display(),
                     units::date(time)
                 ));
-                return Ok(Fate::Refused);
+                return Ok(FileOutcome::Refused);
             }
             Err(Failure::Server(_)) if self.client.gives_up.swap(true, Relaxed) => {
-                return Ok(Fate::Failed);
+                return Ok(FileOutcome::Failed);
             }
             Err(Failure::Server(cause)) => return Err(cause),
         };
@@ -185,6 +185,6 @@ impl Work<'_> {
             (_, true) => files::replace_durably(&path, line.as_bytes())?,
             _ => files::create_durably(&path, line.as_bytes(), 0o666)?,
         }
-        Ok(Fate::Written)
+        Ok(FileOutcome::Written)
     }
 }

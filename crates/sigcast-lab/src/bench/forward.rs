@@ -137,10 +137,8 @@ fn share_rows(bench: &mut Bench<'_>) -> Result<()> {
         ("detached", options.detached(0.1), true, AtLeast(0.9)),
     ] {
         let mut key = copy(&key)?;
-        let (mut signer, mut outbound) = (
-            Signer::new(key.signing_key(), &options)?,
-            Outbound::new(Stream::unnamed(), MAX_PACKET),
-        );
+        let mut signer = Signer::new(key.signing_key(), &options)?;
+        let mut outbound = Outbound::new(Stream::unnamed(), MAX_PACKET);
         let (mut payload_bytes, mut sent) = (0, 0);
         for payload in sizes.iter().cycle() {
             let now = Timestamp::from_micros(8 * payload_bytes as u64 / 100);

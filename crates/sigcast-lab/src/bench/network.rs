@@ -18,7 +18,7 @@ use super::{Bench, Measured, quantile};
 use crate::loopback::{self, Background};
 
 const PAYLOAD_LEN: usize = 1024;
-/// As many as a socket buffer of the default size holds.
+/// As many datagrams as a socket buffer of the default size holds.
 const BURST: usize = 64;
 /// The spacing of a steady flow of 10,000 packets a second.
 const SPACING: Duration = Duration::from_micros(100);

@@ -9,7 +9,7 @@ use super::Target::{NoTarget, Within};
 use super::baselines::repeated;
 use super::library::{Flow, MAX_PACKET, payloads};
 use super::{Bench, Measured, Verb, forward, quantile, receipts};
-use crate::costs::{Costs, Given};
+use crate::costs::{Costs, GivenCosts};
 use crate::traffic::{Pattern, Traffic};
 
 /// Room for any path, so that the MTU shrinks no block.
@@ -69,7 +69,7 @@ fn planner_rows(key: &SecretKey, bench: &mut Bench<'_>) -> Result<()> {
             (Flow::of(key, 1, MAX_PACKET, &SignerOptions::new(), &all)?, Vec::new());
         for _ in 0..bench.pick(7, 1) {
             let planned =
-                Costs::of(key, &traffic, false, Given::default())?.rates(f64::from(block));
+                Costs::of(key, &traffic, false, GivenCosts::default())?.rates(f64::from(block));
             let times = (0..9)
                 .map(|_| Ok([flow.time(Verb::Sign, &all)?, flow.time(Verb::Verify, &all)?]))
                 .collect::<Result<Vec<_>>>()?;

@@ -12,7 +12,7 @@ use super::Target::{AtLeast, AtMost, NoTarget};
 use super::{Bench, Measured};
 use crate::costs;
 use crate::costs::http_load::{CONNECTIONS, HttpLoad, Path};
-use crate::costs::server::{Rig, Server};
+use crate::costs::server::{PinnedCores, Server};
 use crate::costs::time_load::TimeLoad;
 use crate::plan::receipts as model;
 use crate::traffic::exponential;
@@ -22,9 +22,9 @@ const CLIENTS: usize = 24;
 
 /// `peer` is another Roughtime server on this host, which the caller has pinned to the first core.
 pub fn rows(peer: Option<(SocketAddr, PublicKey)>, bench: &mut Bench<'_>) -> Result<()> {
-    let (rig, rounds) = (Rig::new()?, bench.pick(11, 1));
+    let (cores, rounds) = (PinnedCores::new()?, bench.pick(11, 1));
     let round = Duration::from_millis(bench.pick(400, 20) as u64);
-    let pair = |scheme| anyhow::Ok((rig.start(scheme, "tree")?, rig.start(scheme, "none")?));
+    let pair = |scheme| anyhow::Ok((cores.start(scheme, "tree")?, cores.start(scheme, "none")?));
     let ((ed25519, ed25519_alone), (rsa, rsa_alone)) =
         (pair(Scheme::Ed25519)?, pair(Scheme::RsaPss)?);
     let load = HttpLoad::connect;
@@ -50,7 +50,7 @@ pub fn rows(peer: Option<(SocketAddr, PublicKey)>, bench: &mut Bench<'_>) -> Res
         runs.iter().map(|(ours, health)| (ours.server_seconds_each, health.server_seconds_each)),
     );
 
-    let simple = rig.start(Scheme::Ed25519, "simple")?;
+    let simple = cores.start(Scheme::Ed25519, "simple")?;
     for (work, ours, baseline, connections, target) in [
         ("Ed25519 / no batching", &ed25519, &ed25519_alone, CONNECTIONS, NoTarget),
         ("Ed25519, simple batching / tree", &simple, &ed25519, CONNECTIONS, NoTarget),
@@ -83,8 +83,8 @@ pub fn rows(peer: Option<(SocketAddr, PublicKey)>, bench: &mut Bench<'_>) -> Res
 
 /// Documents under Poisson load, against the exact model with this machine's costs.
 pub(super) fn poisson_rows(bench: &mut Bench<'_>) -> Result<()> {
-    let rig = Rig::new()?;
-    let server = rig.start(Scheme::RsaPss, "tree")?;
+    let cores = PinnedCores::new()?;
+    let server = cores.start(Scheme::RsaPss, "tree")?;
     let [sign, _] = costs::signature_seconds(&SecretKey::generate(Scheme::RsaPss)?)?;
     for len in [20, 1000, 10_000, 100_000, 1_000_000] {
         let hash = costs::request_seconds(len)?;
@@ -100,7 +100,7 @@ pub(super) fn poisson_rows(bench: &mut Bench<'_>) -> Result<()> {
     Ok(())
 }
 
-/// Each response counts from when its request was due.
+/// The mean response time. Each counts from when its request was due, however late that was sent.
 fn mean_response(server: &Server, len: usize, rate: f64, count: usize) -> Result<f64> {
     let (request, mut rng) = (Path::Documents(len).request(), fastrand::Rng::with_seed(1));
     let times =

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use sigcast_io::units;
 
 use super::Measured;
-use crate::page::{Chart, Page};
+use crate::page::{Bar, Chart, Page};
 
 const HEADINGS: [&str; 5] = ["work / baseline", "sigcast", "baseline", "ratio", "target"];
 
@@ -119,9 +119,14 @@ impl fmt::Display for Row {
 
 /// A chart for each named suite, and a table of all rows.
 pub fn page(suites: &[(String, Vec<Row>)]) -> Page {
+    let bar = |row: &Row| Bar {
+        name: row.name.clone(),
+        ratio: row.ratio(),
+        misses_target: row.misses_target(),
+    };
     let chart = |(name, rows): &(String, Vec<Row>)| Chart::Ratios {
         title: format!("{name}: ratios to the baseline, with missed targets in orange"),
-        bars: rows.iter().map(|row| (row.name.clone(), row.ratio(), row.misses_target())).collect(),
+        bars: rows.iter().map(bar).collect(),
     };
     let rows = suites.iter().flat_map(|(_, rows)| rows.iter().map(cells));
     let table = [HEADINGS.map(String::from)].into_iter().chain(rows).map(Vec::from).collect();

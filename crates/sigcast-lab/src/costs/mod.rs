@@ -42,13 +42,13 @@ pub struct Costs {
     pub verify_seconds: f64,
     pub signer_payload_seconds: f64,
     pub receiver_payload_seconds: f64,
-    /// At each end, for each datagram that it reads or writes.
+    /// The time that each end takes to read or write one datagram.
     pub io_seconds: f64,
 }
 
 /// Costs that the user knows better.
 #[derive(Clone, Copy, Default)]
-pub struct Given {
+pub struct GivenCosts {
     pub sign: Option<f64>,
     pub verify: Option<f64>,
     pub hash: Option<f64>,
@@ -66,7 +66,12 @@ impl Costs {
     }
 
     /// Measures what is not given.
-    pub fn of(key: &SecretKey, traffic: &Traffic, is_detached: bool, given: Given) -> Result<Self> {
+    pub fn of(
+        key: &SecretKey,
+        traffic: &Traffic,
+        is_detached: bool,
+        given: GivenCosts,
+    ) -> Result<Self> {
         let [sign, verify] = match (given.sign, given.verify) {
             (Some(sign), Some(verify)) => [sign, verify],
             _ => signature_seconds(key)?,
@@ -92,27 +97,26 @@ impl Costs {
     }
 }
 
-/// To sign and to verify a block of one empty payload.
+/// The times to sign and to verify a block of one empty payload.
 pub fn signature_seconds(key: &SecretKey) -> Result<[f64; 2]> {
-    measure(key, (1, false), &mut [const { Vec::new() }; 8])
+    measure(key, 1, false, &mut [const { Vec::new() }; 8])
 }
 
 fn payload_seconds(traffic: &Traffic, is_detached: bool) -> Result<[f64; 2]> {
-    let (key, blocks) = (
-        SecretKey::generate(Scheme::Ed25519)?,
-        (ROUND_BYTES / BLOCK / traffic.mean_len().ceil() as usize).clamp(1, 4),
-    );
+    let key = SecretKey::generate(Scheme::Ed25519)?;
+    let blocks = (ROUND_BYTES / BLOCK / traffic.mean_len().ceil() as usize).clamp(1, 4);
     let mut payloads =
         Vec::from_iter(traffic.payloads(1).take(blocks * BLOCK).map(|(_, len)| vec![0x5a; len]));
     let (all, signature) =
-        (measure(&key, (BLOCK, is_detached), &mut payloads)?, signature_seconds(&key)?);
+        (measure(&key, BLOCK, is_detached, &mut payloads)?, signature_seconds(&key)?);
     Ok([0, 1].map(|end| (all[end] - signature[end] / BLOCK as f64).max(all[end] / 10.0)))
 }
 
 /// The times to sign and to verify, for each payload.
 fn measure(
     key: &SecretKey,
-    (block, is_detached): (usize, bool),
+    block: usize,
+    is_detached: bool,
     payloads: &mut [Vec<u8>],
 ) -> Result<[f64; 2]> {
     let options = SignerOptions::new().block(block);

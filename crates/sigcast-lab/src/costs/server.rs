@@ -9,11 +9,11 @@ use anyhow::{Context, Result, bail};
 use sigcast::key::{PublicKey, Scheme, SecretKey};
 use sigcast_io::{files, os};
 
-/// For documents. The server is on loopback, and its key is thrown away.
+/// The bearer token for documents. The server is on loopback, and its key is thrown away.
 pub(crate) const TOKEN: &str = "only-for-the-benchmark";
 
 /// Keeps its servers on the first core, and the caller on the last.
-pub struct Rig {
+pub struct PinnedCores {
     cores: Vec<usize>,
 }
 
@@ -25,7 +25,7 @@ pub struct Server {
     pub roughtime: SocketAddr,
 }
 
-impl Rig {
+impl PinnedCores {
     pub fn new() -> Result<Self> {
         Ok(Self { cores: os::cores()? })
     }
@@ -38,7 +38,7 @@ impl Rig {
     }
 }
 
-impl Drop for Rig {
+impl Drop for PinnedCores {
     fn drop(&mut self) {
         let _ = os::pin(&self.cores);
     }

@@ -6,18 +6,19 @@ use anyhow::Result;
 use sigcast::key::SecretKey;
 
 use crate::page::{Axis, Chart};
-use crate::plan::flow::{Candidate, DELAYS, Needs, Way};
+use crate::plan::flow::{Candidate, DELAYS, Design, Needs};
 use crate::plan::forward::{Periods, SHORTEST_PERIOD, Sizes, Span};
 use crate::plan::receipts::{Response, Server};
 
-pub fn flow(needs: &Needs, ways: &[Way], keys: &[SecretKey]) -> Result<Vec<Chart>> {
+pub fn flow(needs: &Needs, designs: &[Design], keys: &[SecretKey]) -> Result<Vec<Chart>> {
     let mut curves = Vec::new();
-    for way in ways.iter().filter(|way| !way.is_enlarged) {
+    for design in designs.iter().filter(|design| !design.is_enlarged) {
         let along = DELAYS[..11]
             .iter()
-            .map(|&micros| needs.evaluate(way, Some(Duration::from_micros(micros))))
+            .map(|&micros| needs.evaluate(design, Some(Duration::from_micros(micros))))
             .collect::<Result<Vec<_>>>()?;
-        let (scheme, settings) = (keys[way.scheme].public_key().scheme().name(), along[0].settings);
+        let (scheme, settings) =
+            (keys[design.scheme].public_key().scheme().name(), along[0].settings);
         match (settings.redundancy, settings.node_width.bytes()) {
             (Some(_), _) => curves.push((format!("{scheme}, detached"), along)),
             (_, 20) if needs.node_width.is_none() => {}

@@ -9,17 +9,17 @@ use sigcast_io::quantity::percent;
 use sigcast_io::units;
 use sigcast_relay::job::Blocking;
 
-use crate::costs::{Costs, Given};
+use crate::costs::{Costs, GivenCosts};
 use crate::sender::{Sender, Totals, nanoseconds};
 use crate::traffic::Traffic;
 
-/// A larger one is tried only where the one before it would fill.
+/// A larger block is tried only where the one before it would fill.
 const BLOCKS: [usize; 3] = [256, 1024, 4096];
 const USUAL_REDUNDANCY: f64 = 0.1;
 const MAX_REDUNDANCY: f64 = 0.5;
 const SAMPLE: usize = 4096;
 const MAX_SAMPLE_BYTES: f64 = 32e6;
-/// In microseconds.
+/// The round delays that a plan chooses from, in microseconds.
 pub const DELAYS: [u64; 14] = [
     100, 200, 500, 1000, 2000, 5000, 10_000, 20_000, 50_000, 100_000, 200_000, 500_000, 1_000_000,
     2_000_000,
@@ -52,8 +52,8 @@ pub struct Limits {
 
 /// A scheme and a way for proofs to travel, with what they cost.
 #[derive(Clone)]
-pub struct Way {
-    /// The position of its key.
+pub struct Design {
+    /// The position of the scheme's key among those that were given.
     pub scheme: usize,
     pub is_enlarged: bool,
     blank_key: SecretKey,
@@ -63,7 +63,7 @@ pub struct Way {
 
 #[derive(Clone)]
 pub struct Candidate {
-    pub way: Way,
+    pub design: Design,
     pub settings: Blocking,
     pub sample: Totals,
     pub delay_bound: f64,
@@ -80,8 +80,9 @@ pub struct Shortfall {
 }
 
 impl Needs {
-    /// In the order of preference: by scheme and block, and then inline, detached, with narrow nodes, and in pieces.
-    pub fn ways(&self, keys: &[SecretKey], given: Given) -> Result<Vec<Way>> {
+    /// The designs that fit, in the order of preference. That is by scheme and block, and then
+    /// inline, detached, with narrow nodes, and in pieces.
+    pub fn designs(&self, keys: &[SecretKey], given: GivenCosts) -> Result<Vec<Design>> {
         let modes = [
             (NodeWidth::Bytes32, false),
             (NodeWidth::Bytes32, true),
@@ -98,7 +99,7 @@ impl Needs {
             Vec::from_iter(self.traffic.payloads(1).take(self.sample_len(1)).map(|(_, len)| len));
         let [shortest, longest] =
             [lengths.iter().min(), lengths.iter().max()].map(|len| len.copied().unwrap_or(0));
-        let (mut ways, within_budget) =
+        let (mut designs, within_budget) =
             (Vec::new(), self.traffic.packets_per_second * self.limits.delay);
         for (scheme, key) in keys.iter().enumerate() {
             let mut measured = [None; 2];
@@ -136,30 +137,30 @@ impl Needs {
                     } else {
                         signer.block_capacity(shortest, self.room)
                     };
-                    let way = Way {
+                    let design = Design {
                         scheme,
                         is_enlarged: step > 0,
                         blank_key: sigcast::lab::blank(key),
                         settings: Blocking { block: fits, ..settings },
                         costs,
                     };
-                    ways.push(((scheme, needs_pieces, step), way));
+                    designs.push(((scheme, needs_pieces, step), design));
                     if fits < block || within_budget < block as f64 {
                         break;
                     }
                 }
             }
         }
-        ways.sort_by_key(|(rank, _)| *rank);
-        Ok(ways.into_iter().map(|(_, way)| way).collect())
+        designs.sort_by_key(|(rank, _)| *rank);
+        Ok(designs.into_iter().map(|(_, design)| design).collect())
     }
 
-    /// The first way that can meet the limits, with the shortest delay from its usual one on.
-    pub fn choose(&self, ways: &[Way]) -> Result<Result<Candidate, Box<Shortfall>>> {
+    /// The first design that can meet the limits, with the shortest delay from the usual one on.
+    pub fn choose(&self, designs: &[Design]) -> Result<Result<Candidate, Box<Shortfall>>> {
         let mut tried = Vec::new();
-        for way in ways {
-            for delay in self.delays(way)? {
-                let candidate = self.evaluate(way, delay)?;
+        for design in designs {
+            for delay in self.delays(design)? {
+                let candidate = self.evaluate(design, delay)?;
                 if self.worst(&candidate).1 <= 1.0 {
                     return Ok(Ok(candidate));
                 }
@@ -170,19 +171,19 @@ impl Needs {
             tried.iter().min_by(|one, other| self.worst(one).1.total_cmp(&self.worst(other).1));
         let advice = "no signature fits a datagram of that --mtu inline, and --detached needs an MTU of 560 and at most 50% of --loss";
         let nearest = nearest.ok_or_else(|| anyhow!(advice))?.clone();
-        let reason = self.explain(&nearest, ways)?;
+        let reason = self.explain(&nearest, designs)?;
         Ok(Err(Box::new(Shortfall { constraint: self.worst(&nearest).0, reason, nearest })))
     }
 
-    pub fn evaluate(&self, way: &Way, delay: Option<Duration>) -> Result<Candidate> {
-        let settings = Blocking { delay, ..way.settings };
+    pub fn evaluate(&self, design: &Design, delay: Option<Duration>) -> Result<Candidate> {
+        let settings = Blocking { delay, ..design.settings };
         let mut sender =
-            Sender::new(&way.blank_key, None, (&settings, self.room), way.costs, usize::MAX)?;
+            Sender::new(&design.blank_key, None, &settings, self.room, design.costs, usize::MAX)?;
         for (time, len) in self.traffic.payloads(1).take(self.sample_len(settings.block)) {
             sender.offer(nanoseconds(time), len, &mut |_, _, _| {})?;
         }
         sender.finish(&mut |_, _, _| {})?;
-        let (sample, costs, rate) = (sender.totals, way.costs, self.traffic.packets_per_second);
+        let (sample, costs, rate) = (sender.totals, design.costs, self.traffic.packets_per_second);
         let each = |count: u64| count as f64 / sample.payloads as f64;
         let (arriving, largest) = (1.0 - self.loss, sample.largest_block);
         // A block costs a check unless all of it is lost.
@@ -203,7 +204,7 @@ impl Needs {
         // Bursts queue at the signer. One that cannot keep up at all is refused for that.
         let observed = if signer_share < 1.0 { sample.longest_wait_seconds } else { 0.0 };
         Ok(Candidate {
-            way: way.clone(),
+            design: design.clone(),
             settings,
             sample,
             delay_bound: observed.max(wait + work),
@@ -221,17 +222,18 @@ impl Needs {
         wanted.min(((MAX_SAMPLE_BYTES / self.traffic.mean_len()) as usize).clamp(block, 1 << 16))
     }
 
-    /// Round ones, and last the longest that the budget allows.
-    fn delays(&self, way: &Way) -> Result<Vec<Option<Duration>>> {
+    /// The delays to try: round ones, and then the longest that the budget allows.
+    fn delays(&self, design: &Design) -> Result<Vec<Option<Duration>>> {
         if let Some(fixed) = self.delay {
             return Ok(vec![fixed]);
         }
         let budget = Duration::from_secs_f64(self.limits.delay).min(LONGEST_DELAY);
-        let work = self.evaluate(way, Some(budget))?.delay_bound - budget.as_secs_f64();
-        let micros = ((self.limits.delay - work.max(way.costs.sign_seconds)) * 1e6).max(0.0) as u64;
+        let work = self.evaluate(design, Some(budget))?.delay_bound - budget.as_secs_f64();
+        let micros =
+            ((self.limits.delay - work.max(design.costs.sign_seconds)) * 1e6).max(0.0) as u64;
         let step = 10u64.pow(micros.max(10).ilog10() - 1);
         let longest = Duration::from_micros(micros / step * step).min(LONGEST_DELAY);
-        let usual = USUAL_DELAYS[usize::from(way.settings.redundancy.is_some())];
+        let usual = USUAL_DELAYS[usize::from(design.settings.redundancy.is_some())];
         let round = DELAYS
             .map(Duration::from_micros)
             .into_iter()
@@ -239,7 +241,7 @@ impl Needs {
         Ok(round.chain([longest]).map(Some).collect())
     }
 
-    /// The option whose limit it uses most of, and how much.
+    /// The option whose limit the candidate uses most of, and the share that is used.
     fn worst(&self, candidate: &Candidate) -> (&'static str, f64) {
         let uses = self.uses(candidate).map(|(option, used, limit)| (option, used / limit));
         uses.into_iter().fold(("", 0.0), |worst, next| if next.1 > worst.1 { next } else { worst })
@@ -254,7 +256,7 @@ impl Needs {
         ]
     }
 
-    fn explain(&self, nearest: &Candidate, ways: &[Way]) -> Result<String> {
+    fn explain(&self, nearest: &Candidate, designs: &[Design]) -> Result<String> {
         let show = |option: &str, value: f64| match option {
             "--delay-budget" => units::seconds_flag(value),
             _ => percent(value),
@@ -287,15 +289,16 @@ impl Needs {
             ..self.clone()
         };
         let mut slower = Vec::new();
-        for way in
-            ways.iter().filter(|_| self.delay.is_none() && nearest.delay_bound <= self.limits.delay)
+        for design in designs
+            .iter()
+            .filter(|_| self.delay.is_none() && nearest.delay_bound <= self.limits.delay)
         {
             for delay in DELAYS
                 .map(Duration::from_micros)
                 .into_iter()
                 .filter(|delay| (self.limits.delay..=1.0).contains(&delay.as_secs_f64()))
             {
-                let candidate = self.evaluate(way, Some(delay))?;
+                let candidate = self.evaluate(design, Some(delay))?;
                 if patient.worst(&candidate).1 <= 1.0 {
                     slower.push(candidate.delay_bound);
                     break;

@@ -90,7 +90,7 @@ impl Periods {
         self.interval * self.count() as f64
     }
 
-    /// By `keygen`, for one tier.
+    /// How many keys `keygen` makes for one tier.
     pub fn keys_to_make(self) -> u64 {
         if self.depth > DEEPEST_TREE {
             (1 << (self.depth / 2)) + (1 << self.depth.div_ceil(2))

@@ -6,9 +6,9 @@ const MAX_TERMS: usize = 20_000_000;
 #[derive(Clone, Copy)]
 pub struct Server {
     pub sign: f64,
-    /// Of one request's document.
+    /// The time to hash one request's document.
     pub hash: f64,
-    /// Of one hash.
+    /// The time to hash one node of the tree.
     pub node: f64,
     /// `None` for simple batching.
     pub degree: Option<u16>,

@@ -25,7 +25,7 @@ pub struct Scenario {
     pub room: usize,
     pub costs: Costs,
     pub faults: Faults,
-    /// Of each receiver, against the costs.
+    /// The speed of each receiver, as a share of the machine that the costs are for.
     pub speeds: Vec<f64>,
     /// Datagrams that may wait at the signer, and at each receiver.
     pub queue: usize,
@@ -39,7 +39,7 @@ pub struct Outcome {
 }
 
 impl Scenario {
-    /// The length of each part of a receiver's course.
+    /// The length of each of the slices in which a run's delays are averaged.
     pub fn slice_seconds(&self) -> f64 {
         self.packets as f64 / self.traffic.packets_per_second / SLICES
     }
@@ -51,22 +51,10 @@ impl Scenario {
         forward: Option<ForwardKey>,
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Outcome> {
-        let (mut seeds, slice) =
-            (fastrand::Rng::with_seed(self.seed), nanoseconds(self.slice_seconds()).max(1));
-        let (sender, traffic_seed) = (
-            Sender::new(key, forward, (&self.settings, self.room), self.costs, self.queue)?,
-            seeds.u64(..),
-        );
-        let is_detached = self.settings.redundancy.is_some();
-        let receiver = |&speed: &f64| {
-            Receiver::new(
-                key,
-                is_detached,
-                (speed, self.costs, self.queue),
-                (self.faults, seeds.u64(..)),
-                slice,
-            )
-        };
+        let mut seeds = fastrand::Rng::with_seed(self.seed);
+        let sender = Sender::new(key, forward, &self.settings, self.room, self.costs, self.queue)?;
+        let traffic_seed = seeds.u64(..);
+        let receiver = |&speed: &f64| Receiver::new(self, key, speed, seeds.u64(..));
         let mut receivers = self.speeds.iter().map(receiver).collect::<Result<Vec<_>>>()?;
         let (hand_over, chunks) = mpsc::sync_channel(2);
         let (sent, seconds) = std::thread::scope(|scope| {
@@ -99,7 +87,7 @@ impl Scenario {
             }
         };
         for (number, (time, len)) in (0..self.packets).zip(self.traffic.payloads(seed)) {
-            // Its time is all that tells a payload from the next.
+            // Only the time tells one payload from the next, so no two may share one.
             let time = *last.insert(nanoseconds(time).max(last.map_or(0, |last| last + 1)));
             sender.offer(time, len.max(STAMP_LEN), &mut emit)?;
             if number % 1024 == 0 {

@@ -27,7 +27,7 @@ pub struct Link {
     faults: Faults,
     rng: fastrand::Rng,
     was_lost: bool,
-    /// By the time of arrival, and then of sending.
+    /// Ordered by the time of arrival, and then by the order of sending.
     on_the_way: BTreeMap<(u64, u64), Datagram>,
     sent: u64,
     pub lost: u64,

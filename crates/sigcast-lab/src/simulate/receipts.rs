@@ -18,7 +18,7 @@ pub struct Scenario {
     pub server: Server,
     pub rate: f64,
     pub requests: u64,
-    /// So many of the first are really signed and verified. The rest only take their time.
+    /// How many of the first requests are really signed and verified. The rest only take their time.
     pub issued: u64,
     pub queue: usize,
     pub seed: u64,

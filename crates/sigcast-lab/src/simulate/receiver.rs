@@ -7,16 +7,17 @@ use hdrhistogram::Histogram;
 use sigcast::flow::{self, Arrival, Counters, Stream, Verdict, VerifierOptions};
 use sigcast::key::SecretKey;
 
-use super::link::{Datagram, Faults, Link};
+use super::flow::Scenario;
+use super::link::{Datagram, Link};
 use crate::costs::{self, Costs};
 use crate::sender::{nanoseconds, read_payload, timestamp};
 
-/// How often, in datagrams, it gives up what has waited too long.
-const TIDIED_EVERY: u64 = 256;
+/// After so many datagrams, the verifier gives up on those that have waited too long.
+const EXPIRED_EVERY: u64 = 256;
 
 pub struct Receiver {
     pub speed: f64,
-    link: Link,
+    pub(super) link: Link,
     verifier: flow::Receiver,
     costs: Costs,
     /// When each datagram in the queue will be done.
@@ -27,46 +28,36 @@ pub struct Receiver {
     pub dropped: u64,
     pub forged_delivered: u64,
     pub busy_seconds: f64,
-    /// From a payload's making to its delivery.
+    /// The times from each payload's making to its delivery.
     pub delays: Histogram<u64>,
     /// The sum of the delays and their number, for payloads made in each slice of the run.
-    pub course: Vec<(f64, u64)>,
+    pub delays_by_slice: Vec<(f64, u64)>,
     slice: u64,
 }
 
 impl Receiver {
-    pub(super) fn new(
-        key: &SecretKey,
-        is_detached: bool,
-        (speed, costs, queue_bound): (f64, Costs, usize),
-        (faults, seed): (Faults, u64),
-        slice: u64,
-    ) -> Result<Self> {
+    pub(super) fn new(scenario: &Scenario, key: &SecretKey, speed: f64, seed: u64) -> Result<Self> {
+        let is_detached = scenario.settings.redundancy.is_some();
         Ok(Self {
             speed,
-            link: Link::new(faults, seed),
+            link: Link::new(scenario.faults, seed),
             verifier: costs::receiver(key, is_detached, &VerifierOptions::new())?,
-            costs,
+            costs: scenario.costs,
             queue: VecDeque::new(),
-            queue_bound,
+            queue_bound: scenario.queue,
             checks: 0,
             taken: 0,
             dropped: 0,
             forged_delivered: 0,
             busy_seconds: 0.0,
             delays: Histogram::new(3)?,
-            course: Vec::new(),
-            slice,
+            delays_by_slice: Vec::new(),
+            slice: nanoseconds(scenario.slice_seconds()).max(1),
         })
     }
 
     pub fn counters(&self) -> Counters {
         self.verifier.counters()
-    }
-
-    /// Datagrams that the link has lost, and forged.
-    pub fn link_faults(&self) -> (u64, u64) {
-        (self.link.lost, self.link.forged)
     }
 
     pub(super) fn receive(&mut self, sent: &[(u64, Datagram)]) {
@@ -109,7 +100,7 @@ impl Receiver {
             false => self.verifier.receive(&[arrival], note),
         }
         self.taken += 1;
-        if self.taken.is_multiple_of(TIDIED_EVERY) {
+        if self.taken.is_multiple_of(EXPIRED_EVERY) {
             self.verifier.expire(now, |_, _| {});
         }
         let checks = self.verifier.counters().signature_checks();
@@ -131,7 +122,8 @@ impl Receiver {
 
     fn note_delay(&mut self, made: u64, delay: u64) {
         let (slice, _) = ((made / self.slice).min(1000) as usize, self.delays.record(delay));
-        self.course.resize(self.course.len().max(slice + 1), (0.0, 0));
-        self.course[slice] = (self.course[slice].0 + delay as f64, self.course[slice].1 + 1);
+        self.delays_by_slice.resize(self.delays_by_slice.len().max(slice + 1), (0.0, 0));
+        self.delays_by_slice[slice] =
+            (self.delays_by_slice[slice].0 + delay as f64, self.delays_by_slice[slice].1 + 1);
     }
 }

@@ -20,7 +20,7 @@ pub fn describe(scenario: &Scenario, Outcome { sent, seconds, receivers }: &Outc
     let share =
         |receiver: &Receiver| receiver.counters().delivered() as f64 / scenario.packets as f64;
     let each = receivers.iter().map(|receiver| {
-        let (counters, (lost, forged)) = (receiver.counters(), receiver.link_faults());
+        let counters = receiver.counters();
         let rejected = Rejection::ALL.iter().filter(|&&reason| counters.rejected(reason) > 0);
         json!({
             "speed_share": receiver.speed,
@@ -30,9 +30,9 @@ pub fn describe(scenario: &Scenario, Outcome { sent, seconds, receivers }: &Outc
             "cpu_share": load(receiver.busy_seconds),
             "saturated": is_saturated(receiver),
             "dropped_by_queue": receiver.dropped,
-            "lost_on_link": lost,
+            "lost_on_link": receiver.link.lost,
             "duplicate": counters.duplicate(),
-            "forged": forged,
+            "forged": receiver.link.forged,
             "forged_delivered": receiver.forged_delivered,
             "rejected": Map::from_iter(rejected.map(|&reason| (reason.name().into(), counters.rejected(reason).into()))),
         })
@@ -64,9 +64,10 @@ pub fn charts(scenario: &Scenario, outcome: &Outcome) -> Vec<Chart> {
             (format!("receiver {number}, at {}", quantity::percent(receiver.speed)), receiver)
         })
     };
-    let course = |receiver: &Receiver| {
-        let slices =
-            (0..).map(|number| f64::from(number) * scenario.slice_seconds()).zip(&receiver.course);
+    let delays_by_slice = |receiver: &Receiver| {
+        let slices = (0..)
+            .map(|number| f64::from(number) * scenario.slice_seconds())
+            .zip(&receiver.delays_by_slice);
         slices.map(|(time, (sum, count))| (time, sum / *count as f64 / 1e6)).collect()
     };
     let delivered =
@@ -80,7 +81,7 @@ pub fn charts(scenario: &Scenario, outcome: &Outcome) -> Vec<Chart> {
         Chart::lines(
             "Mean delay through the run",
             [Axis::Linear("time, s"), Axis::Log("ms")],
-            named().map(|(name, receiver)| (name, course(receiver))),
+            named().map(|(name, receiver)| (name, delays_by_slice(receiver))),
         ),
     ]
 }

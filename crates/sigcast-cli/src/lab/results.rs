@@ -3,7 +3,7 @@
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
 use serde_json::Value;
 use sigcast_io::{Ending, Output, console, files};
@@ -12,7 +12,7 @@ use sigcast_lab::page::{Chart, Page, tabulate};
 use crate::output::print;
 
 #[derive(Args)]
-pub struct Answer {
+pub struct ResultFlags {
     /// Print the result as JSON
     #[arg(long)]
     pub json: bool,
@@ -21,7 +21,14 @@ pub struct Answer {
     html: Option<PathBuf>,
 }
 
-impl Answer {
+/// Why a plan cannot be met.
+pub struct Objection {
+    /// The flag whose value is in the way.
+    pub flag: &'static str,
+    pub cause: String,
+}
+
+impl ResultFlags {
     /// Fails now if the page could not be written later.
     pub fn check<'a>(&'a self, inputs: impl IntoIterator<Item = &'a Path>) -> Result<()> {
         let Some(path) = &self.html else { return Ok(()) };
@@ -58,6 +65,24 @@ impl Answer {
             Err(cause) if cause.kind() == ErrorKind::BrokenPipe => Ok(()),
             other => Ok(other?),
         }
+    }
+
+    /// Prints a plan, and then fails if there is an objection to it.
+    pub fn give_plan(
+        &self,
+        title: &str,
+        mut plan: Value,
+        objection: Option<Objection>,
+        charts: impl FnOnce() -> Vec<Chart>,
+    ) -> Result<()> {
+        let mut reason = None;
+        if let Some(Objection { flag, cause }) = objection {
+            plan["constraint"] = flag.into();
+            plan["reason"] =
+                reason.insert(format!("{flag} cannot be met: {cause}")).as_str().into();
+        }
+        self.give(title, plan, || Ok(charts()))?;
+        reason.map_or(Ok(()), |reason| bail!(reason))
     }
 
     pub fn write_page(&self, page: impl FnOnce() -> Result<Page>) -> Result<()> {
