@@ -38,7 +38,9 @@ def test_the_stubs_describe_the_module():
 
 
 def test_the_page_s_examples_run():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/reference/python.md").read_text(), re.S)
+    blocks = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/reference/python.md").read_text(), re.S
+    )
     assert len(blocks) >= 4
     run_python("-c", "\n".join(blocks))
 

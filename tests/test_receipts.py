@@ -84,7 +84,9 @@ def test_an_earlier_receipt_is_never_lost_by_accident():
 
 def test_the_manual_s_commands_work():
     need("curl", "openssl")
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/reference/receipts.md").read_text(), re.DOTALL)
+    blocks = re.findall(
+        r"```sh\n(.*?)```", (ROOT / "docs/reference/receipts.md").read_text(), re.DOTALL
+    )
     port, script = free_port(), "\n".join(blocks[1:3])
     serve = re.search(r"sigcast receipt serve --key office.key (.*)", script)
     script = script.replace(serve[0], "").replace("8420", str(port)).replace("office", "k")
