@@ -48,16 +48,21 @@ def notices_of(crate: dict[str, Any]) -> list[str]:
     ]
     sources = [file for file in files if file.suffix in SOURCE_SUFFIXES]
     texts = [read(file) for file in files if NOTICE_FILE.match(file.name) and file not in sources]
-    # zstd offers the GPL beside a BSD licence, and the BSD licence is the one that is taken.
-    texts = [text for text in texts if not text.lstrip().startswith("GNU GENERAL PUBLIC LICENSE")]
+    # zstd offers the GPL beside a BSD licence, which is the one that is taken. Some crates have
+    # only the path of a licence file that was not packaged.
+    texts = [text for text in texts if not re.match(r"\s*GNU GENERAL PUBLIC LICENSE|\.\./", text)]
     if texts:
         return texts
-    # The Apache licence has the same text for every author, so the project's copy can stand in.
-    if "AND" in crate["license"] or "Apache-2.0" not in crate["license"]:
+    # These two licences have one text for all authors, so the project's copies can stand in.
+    offered = crate["license"].split(" OR ")
+    if "Apache-2.0" in offered:
+        terms = read(ROOT / "LICENSE-APACHE")
+    elif "MIT" in offered:
+        terms = "".join(read(ROOT / "LICENSE-MIT").partition("Permission is")[1:])
+    else:
         sys.exit(f"{crate['name']} has no licence file; add its notice to {__file__}")
     lines = {line for file in sources for line in COPYRIGHT_LINE.findall(read(file))}
-    holders = sorted(lines) or [f"By {author}" for author in crate["authors"]]
-    return ["\n".join(holders), read(ROOT / "LICENSE-APACHE")]
+    return ["\n".join(sorted(lines) or [f"By {author}" for author in crate["authors"]]), terms]
 
 
 def standard_library() -> list[str]:
