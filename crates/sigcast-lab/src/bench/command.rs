@@ -11,7 +11,7 @@ use sigcast::flow::Stream;
 use sigcast::key::{self, KeySpec, Scheme};
 use sigcast_relay::Pool;
 
-use super::Target::{AtMost, NoTarget, TimesAsFast};
+use super::Target::{AtMost, Ratio, TimesAsFast};
 use super::baselines::{self, repeated};
 use super::{Bench, Measured, Verb, quantile};
 
@@ -71,9 +71,9 @@ fn size_rows(key: &SecretKey, most: f64, bench: &mut Bench<'_>) -> Result<()> {
     let measured = Measured::alternating(rounds, || ours(Case::Recurring), || whole(&rsa, 3))?;
     bench.time(name("sign and verify / RSA"), measured, TimesAsFast(25.0))?;
     let measured = Measured::alternating(rounds, || ours(Case::Recurring), || whole(&effs, ROUND))?;
-    bench.time(name("sign and verify / eFFS"), measured, NoTarget)?;
+    bench.time(name("sign and verify / eFFS"), measured, Ratio)?;
     let measured = Measured::alternating(rounds, || ours(Case::AllNew), ed25519)?;
-    bench.time(name("all destinations new / Ed25519"), measured, NoTarget)?;
+    bench.time(name("all destinations new / Ed25519"), measured, Ratio)?;
 
     let dry = link.round(Case::Dry, bench.pick(200, 3))?;
     let dry = dry.iter().map(|[sign, verify]| sign + verify);
@@ -84,15 +84,15 @@ fn size_rows(key: &SecretKey, most: f64, bench: &mut Bench<'_>) -> Result<()> {
         ("dry pool, median / RSA", quantile(dry.clone(), 0.5), plain),
         ("dry pool, worst / RSA", dry.fold(0.0, f64::max), plain),
     ] {
-        bench.time(name(work), Measured::once(ours, baseline), NoTarget)?;
+        bench.time(name(work), Measured::once(ours, baseline), Ratio)?;
     }
     let refill = || link.refill(ROUND / 5).map(f64::recip);
     let measured = Measured::alternating(rounds.min(5), refill, || Ok(1.0 / whole(&rsa, 10)?))?;
-    bench.rate(name("masks that one core refills / RSA"), measured, NoTarget)?;
+    bench.rate(name("masks that one core refills / RSA"), measured, Ratio)?;
 
     let (entries, width) = (key.public_key().schema().table_entries() as f64, (bits / 8) as f64);
     let measured = Measured::once(entries * width, 2213.0 * width);
-    bench.bytes(name("one side's tables / the paper's 2,213 entries"), measured, NoTarget)?;
+    bench.bytes(name("one side's tables / the paper's 2,213 entries"), measured, Ratio)?;
     let values = [
         ("destination", Value::Text("10.0.0.2")),
         ("command", Value::Text(&link.commands[0])),
@@ -100,7 +100,7 @@ fn size_rows(key: &SecretKey, most: f64, bench: &mut Bench<'_>) -> Result<()> {
     ];
     let sent = link.signer.sign(&values, link.now)?.len();
     let measured = Measured::once(sent as f64, (MESSAGE_LEN + 64) as f64);
-    bench.bytes(name("a command's datagram / with Ed25519"), measured, NoTarget)
+    bench.bytes(name("a command's datagram / with Ed25519"), measured, Ratio)
 }
 
 impl Link {

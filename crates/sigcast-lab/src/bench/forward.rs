@@ -9,7 +9,7 @@ use sigcast::key::{ForwardKey, ForwardOptions, Scheme, SecretKey};
 use sigcast::lab::ISum;
 use sigcast_io::units;
 
-use super::Target::{AtLeast, AtMost, Gain, NoTarget};
+use super::Target::{AtLeast, AtMost, Gain, Ratio};
 use super::baselines::seconds_each;
 use super::library::{Flow, MAX_PACKET, payloads};
 use super::{Bench, Measured, Verb, quantile};
@@ -84,7 +84,7 @@ fn update_rows(bench: &mut Bench<'_>) -> Result<()> {
     }
     let base = key_generation(&[Scheme::Ed25519, Scheme::MlDsa44])?;
     let measured = Measured::once(worst_optisum_update(1024, true, lives)?, base);
-    bench.time("worst update of both tiers, 1024 periods / one key of each", measured, NoTarget)
+    bench.time("worst update of both tiers, 1024 periods / one key of each", measured, Ratio)
 }
 
 fn flow_rows(bench: &mut Bench<'_>) -> Result<()> {
@@ -123,7 +123,7 @@ fn turn_row(block: &[Vec<u8>], bench: &mut Bench<'_>) -> Result<()> {
     bench.time(
         "signing a period's first block / its second",
         Measured::of(rounds.into_iter()),
-        NoTarget,
+        Ratio,
     )
 }
 
@@ -133,7 +133,7 @@ fn share_rows(bench: &mut Bench<'_>) -> Result<()> {
     let options = SignerOptions::new().delay(Some(Duration::from_millis(20)));
     for (name, options, is_detached, target) in [
         ("announced", options.clone(), false, AtLeast(0.62)),
-        ("proof in each packet", options.clone().announces(false), false, NoTarget),
+        ("proof in each packet", options.clone().announces(false), false, Ratio),
         ("detached", options.detached(0.1), true, AtLeast(0.9)),
     ] {
         let mut key = copy(&key)?;

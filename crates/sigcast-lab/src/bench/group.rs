@@ -12,7 +12,7 @@ use sigcast::group::{
 };
 use sigcast_relay::group::Registry;
 
-use super::Target::{AtMost, Gain, NoTarget};
+use super::Target::{AtMost, Gain, Ratio};
 use super::baselines::repeated;
 use super::{Bench, Measured};
 
@@ -61,13 +61,13 @@ pub fn rows(bench: &mut Bench<'_>) -> Result<()> {
 
     let (whole, mut rng) = (incremental.sign(Mode::Block(1), count)?, fastrand::Rng::with_seed(1));
     let measured = Measured::alternating(rounds, || incremental.verify(&whole, true), pairing)?;
-    bench.time("verify in the incremental suite / a pairing", measured, NoTarget)?;
+    bench.time("verify in the incremental suite / a pairing", measured, Ratio)?;
     let r3 = RESPONSES.end - 16..RESPONSES.end;
     let end = whole[0].len() - PACKET_LEN - FOOTER_LEN;
     for (name, range, target) in [
         ("refuse incrementally, any one bit wrong / a verification", 0..end, AtMost(0.3)),
-        ("the same, a bit of a response / a verification", RESPONSES, NoTarget),
-        ("the same, only R3 wrong, as in a flood / a verification", r3, NoTarget),
+        ("the same, a bit of a response / a verification", RESPONSES, Ratio),
+        ("the same, only R3 wrong, as in a flood / a verification", r3, Ratio),
     ] {
         let refuse = || {
             let mut corrupted = whole.clone();
@@ -96,14 +96,14 @@ pub fn rows(bench: &mut Bench<'_>) -> Result<()> {
         || Ok(compact.issuer.revoke(&compact.update, how, &members, NOW, None, &|_| {})?);
     let measured =
         Measured::alternating(rounds, || Ok(repeated(1, reissue)? / count as f64), pairing)?;
-    bench.time("reissue, for each member / a pairing", measured, NoTarget)?;
+    bench.time("reissue, for each member / a pairing", measured, Ratio)?;
 
     let (place, many) = (tempfile::tempdir()?, bench.pick(100_000, 100));
     let [large, small] = [many, 10].map(|members| place.path().join(members.to_string()));
     compact.register(&large, many).and_then(|()| compact.register(&small, 10))?;
     let open = |directory: &Path| compact.open(directory, &alone[0]);
     let measured = Measured::alternating(rounds, || open(&large), || open(&small))?;
-    bench.time(format!("open a packet among {many} members / among 10"), measured, NoTarget)
+    bench.time(format!("open a packet among {many} members / among 10"), measured, Ratio)
 }
 
 impl Fixture {

@@ -9,7 +9,7 @@ use sigcast::flow::{
 use sigcast::key::{Scheme, SecretKey};
 use sigcast_io::units;
 
-use super::Target::{AtMost, NoTarget, TimesAsFast};
+use super::Target::{AtMost, Ratio, TimesAsFast};
 use super::baselines::{self, PlainTree, seconds_each};
 use super::{Bench, Measured, Verb};
 
@@ -156,18 +156,14 @@ pub(super) fn flow_rows(bench: &mut Bench<'_>) -> Result<()> {
         ("64 to 1472 B mixed, defaults", 64..=1472),
     ] {
         let measured = against_hmac(rounds / 3, &defaults, &payloads(sizes))?;
-        bench.pair(&format!("{work} / HMAC"), measured, [NoTarget; 2])?;
+        bench.pair(&format!("{work} / HMAC"), measured, [Ratio; 2])?;
     }
 
     for loss in [10, 50] {
         let mut flow = Flow { loss: f64::from(loss) / 100.0, ..Flow::new(&defaults, &full)? };
         let measured =
             Measured::alternating(rounds, || flow.verify(&full), || baselines::hmac(&full))?;
-        bench.time(
-            format!("verify 1024 B, 256 a block, {loss}% loss / HMAC"),
-            measured,
-            NoTarget,
-        )?;
+        bench.time(format!("verify 1024 B, 256 a block, {loss}% loss / HMAC"), measured, Ratio)?;
     }
     Ok(())
 }

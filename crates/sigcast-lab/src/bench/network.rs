@@ -12,7 +12,7 @@ use sigcast_io::units;
 use sigcast_relay::Supervisor;
 use sigcast_relay::job::{Job, Route, Signing, Verifying};
 
-use super::Target::{AtMost, NoTarget};
+use super::Target::{AtMost, Ratio};
 use super::library::{Flow, MAX_PACKET, payloads};
 use super::{Bench, Measured, quantile};
 use crate::loopback::{self, Background};
@@ -70,7 +70,7 @@ pub(super) fn flow_rows(bench: &mut Bench<'_>) -> Result<()> {
             bench.time(
                 format!("delay {name}, sign and verify, {mode} / plain relays"),
                 measured,
-                NoTarget,
+                Ratio,
             )?;
         }
     }
@@ -169,7 +169,7 @@ pub fn stream_rows(bench: &mut Bench<'_>) -> Result<()> {
     bench.time("relay CPU, signing 1,000 streams on sockets / one", cpu, AtMost(1.2))?;
     let signatures =
         Measured::of(rounds.iter().map(|(many, one)| (many.signatures, one.signatures)));
-    bench.count("relay signatures, 1,000 streams / one", signatures, NoTarget)
+    bench.count("relay signatures, 1,000 streams / one", signatures, Ratio)
 }
 
 struct Cost {

@@ -5,7 +5,7 @@ use sigcast::flow::{Degree, SignerOptions};
 use sigcast::key::{Scheme, SecretKey};
 use sigcast_io::quantity::Rate;
 
-use super::Target::{NoTarget, Within};
+use super::Target::{Ratio, Within};
 use super::baselines::repeated;
 use super::library::{Flow, MAX_PACKET, payloads};
 use super::{Bench, Measured, Verb, forward, quantile, receipts};
@@ -29,11 +29,7 @@ pub fn rows(bench: &mut Bench<'_>) -> Result<()> {
         for (word, verb) in Verb::BOTH {
             let (ours, baseline) = (|| flow.rate(verb, &all), || alone.rate(verb, &all[..32]));
             let name = format!("{word} {len} B, {block} a block, degree {degree} / each alone");
-            bench.rate(
-                name,
-                Measured::alternating(bench.pick(15, 1), ours, baseline)?,
-                NoTarget,
-            )?;
+            bench.rate(name, Measured::alternating(bench.pick(15, 1), ours, baseline)?, Ratio)?;
         }
         anyhow::Ok(())
     };
@@ -54,7 +50,7 @@ pub fn rows(bench: &mut Bench<'_>) -> Result<()> {
         let forward = || repeated(1, || forward::key(periods, false));
         let plain = || repeated(1, || Ok(SecretKey::generate(Scheme::Ed25519)?));
         let name = format!("generate a key of {periods} periods / one Ed25519 key");
-        bench.time(name, Measured::alternating(bench.pick(15, 1), forward, plain)?, NoTarget)?;
+        bench.time(name, Measured::alternating(bench.pick(15, 1), forward, plain)?, Ratio)?;
     }
     planner_rows(&key, bench)?;
     receipts::poisson_rows(bench)

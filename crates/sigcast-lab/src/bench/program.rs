@@ -11,7 +11,7 @@ use nix::sys::time::TimeValLike;
 use sigcast_io::console;
 use tempfile::TempDir;
 
-use super::Target::{AtMost, NoTarget};
+use super::Target::{AtMost, Ratio};
 use super::{Bench, Measured};
 
 const MEMORY_LIMIT: f64 = (64 << 20) as f64;
@@ -58,16 +58,12 @@ pub(super) fn flow_rows(bench: &mut Bench<'_>) -> Result<()> {
                 / count as f64)
         };
         let measured = Measured::alternating(rounds, || wall("--threads 2"), || wall(""))?;
-        bench.time(
-            format!("program wall time, {verb} 1316 B, 2 threads / 1"),
-            measured,
-            NoTarget,
-        )?;
+        bench.time(format!("program wall time, {verb} 1316 B, 2 threads / 1"), measured, Ratio)?;
     }
     for verb in ["sign", "verify"] {
         let peak = |name| Ok(workdir.run(&command(verb, name))?.peak_bytes);
         let measured = Measured::alternating(1, || peak("long"), || peak("short"))?;
-        bench.bytes(format!("peak memory, {verb} / a flow a tenth as long"), measured, NoTarget)?;
+        bench.bytes(format!("peak memory, {verb} / a flow a tenth as long"), measured, Ratio)?;
         let measured = Measured::once(measured.ours, MEMORY_LIMIT);
         bench.bytes(format!("peak memory, {verb} / 64 MiB"), measured, AtMost(1.0))?;
     }

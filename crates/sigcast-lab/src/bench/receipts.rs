@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 use sigcast::key::{PublicKey, Scheme, SecretKey};
 
-use super::Target::{AtLeast, AtMost, NoTarget};
+use super::Target::{AtLeast, AtMost, Ratio};
 use super::{Bench, Measured};
 use crate::costs;
 use crate::costs::http_load::{CONNECTIONS, HttpLoad, Path};
@@ -37,7 +37,7 @@ pub fn rows(peer: Option<(SocketAddr, PublicKey)>, bench: &mut Bench<'_>) -> Res
         bench.rate("Roughtime replies / the peer", measured, AtLeast(1.2))?;
     }
     let measured = Measured::alternating(rounds, || ours.rate(round), || unbatched.rate(round))?;
-    bench.rate("Roughtime replies / no batching", measured, NoTarget)?;
+    bench.rate("Roughtime replies / no batching", measured, Ratio)?;
 
     // Each round connects anew, since the server closes connections that are idle.
     let receipts = |server, connections| load(server, Path::Receipts, connections)?.run(round);
@@ -52,8 +52,8 @@ pub fn rows(peer: Option<(SocketAddr, PublicKey)>, bench: &mut Bench<'_>) -> Res
 
     let simple = cores.start(Scheme::Ed25519, "simple")?;
     for (work, ours, baseline, connections, target) in [
-        ("Ed25519 / no batching", &ed25519, &ed25519_alone, CONNECTIONS, NoTarget),
-        ("Ed25519, simple batching / tree", &simple, &ed25519, CONNECTIONS, NoTarget),
+        ("Ed25519 / no batching", &ed25519, &ed25519_alone, CONNECTIONS, Ratio),
+        ("Ed25519, simple batching / tree", &simple, &ed25519, CONNECTIONS, Ratio),
         // This baseline serves one at a time, so more connections would only lengthen each round.
         ("RSA-3072 / no batching", &rsa, &rsa_alone, 16, AtLeast(50.0)),
     ] {
@@ -64,12 +64,12 @@ pub fn rows(peer: Option<(SocketAddr, PublicKey)>, bench: &mut Bench<'_>) -> Res
     }
 
     let name = "server CPU for a receipt, Ed25519 / for the health endpoint";
-    bench.time(name, server_time, NoTarget)?;
+    bench.time(name, server_time, Ratio)?;
     for (work, ours, baseline, clients, target) in [
         ("a lone request, Ed25519", &ed25519, &ed25519_alone, 1, AtMost(1.1)),
         ("a lone request, RSA-3072", &rsa, &rsa_alone, 1, AtMost(1.1)),
-        ("response time of 8 clients, RSA-3072", &rsa, &rsa_alone, 8, NoTarget),
-        ("response time of 64 clients, RSA-3072", &rsa, &rsa_alone, 64, NoTarget),
+        ("response time of 8 clients, RSA-3072", &rsa, &rsa_alone, 8, Ratio),
+        ("response time of 64 clients, RSA-3072", &rsa, &rsa_alone, 64, Ratio),
     ] {
         // Each client always has one request out, so by Little's law this is the mean.
         let response = |server| {
@@ -95,7 +95,7 @@ pub(super) fn poisson_rows(bench: &mut Bench<'_>) -> Result<()> {
         let measured =
             Measured::once(mean_response(&server, len, rate, bench.pick(2000, 10))?, exact);
         let name = format!("documents of {len} B, RSA-3072, {rate:.0} a second / the exact model");
-        bench.time(name, measured, NoTarget)?;
+        bench.time(name, measured, Ratio)?;
     }
     Ok(())
 }

@@ -20,8 +20,9 @@ pub(super) enum Unit {
 
 #[derive(Clone, Copy)]
 pub(super) enum Target {
-    NoTarget,
-    /// sigcast's figure over the baseline's.
+    /// sigcast's figure over the baseline's, with nothing to reach.
+    Ratio,
+    /// A limit on that ratio.
     AtMost(f64),
     AtLeast(f64),
     /// How far that ratio may be from one.
@@ -52,7 +53,7 @@ impl Row {
     /// The target, and whether it is met.
     fn outcome(&self) -> Option<(f64, bool)> {
         match self.target {
-            Target::NoTarget | Target::Gain => None,
+            Target::Ratio | Target::Gain => None,
             Target::AtMost(most) => Some((most, self.ratio() <= most)),
             Target::Within(most) => Some((most, (self.ratio() - 1.0).abs() <= most)),
             Target::TimesAsFast(least) | Target::AtLeast(least) => {

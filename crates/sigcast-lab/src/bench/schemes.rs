@@ -9,7 +9,7 @@ use sigcast::flow::SignerOptions;
 use sigcast::key::{KeySpec, PublicKey, RootSigner, Scheme, SecretKey};
 use sigcast::lab;
 
-use super::Target::{AtMost, NoTarget, TimesAsFast};
+use super::Target::{AtMost, Ratio, TimesAsFast};
 use super::library::{Flow, payloads};
 use super::{Bench, Measured, Verb, detached, tables};
 
@@ -117,5 +117,5 @@ fn blocks_row(key: &SecretKey, whose: &str, bench: &mut Bench<'_>) -> Result<()>
     let ours = || blocks.rate(Verb::Sign, &payloads);
     let measured =
         Measured::alternating(bench.pick(11, 1), ours, || each.rate(Verb::Sign, &payloads[..4]))?;
-    bench.rate(format!("sign 1024 B with {whose}, 256 a block / each"), measured, NoTarget)
+    bench.rate(format!("sign 1024 B with {whose}, 256 a block / each"), measured, Ratio)
 }

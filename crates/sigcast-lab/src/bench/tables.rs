@@ -9,7 +9,7 @@ use sigcast::key::{KeySpec, Scheme, SecretKey};
 use sigcast::lab::{Extensions, Ffs, MESSAGE};
 use zeroize::Zeroizing;
 
-use super::Target::{Gain, NoTarget};
+use super::Target::{Gain, Ratio};
 use super::library::{Flow, payloads};
 use super::schemes::{SIGNATURES, Timed, seconds_a_call};
 use super::{Bench, Measured, Verb};
@@ -73,14 +73,14 @@ pub(super) fn extension_rows(bench: &mut Bench<'_>) -> Result<()> {
     }
     for (name, t, full, _) in &keys[1..] {
         let measured = Measured::alternating(rounds, || full.sign(), || keys[0].2.sign())?;
-        bench.time(format!("table 5: sign {name}, {t} levels / 1 level"), measured, NoTarget)?;
+        bench.time(format!("table 5: sign {name}, {t} levels / 1 level"), measured, Ratio)?;
     }
     for (name, t, full, _) in &keys[1..] {
         for (from, to) in (0..*t).flat_map(|from| (from + 1..=*t).map(move |to| (from, to))) {
             let measured =
                 Measured::alternating(rounds, || full.verify(from..to), || full.verify(0..*t))?;
             let name = format!("table 6: verify {name}, level {from} to {to} / all levels");
-            bench.time(name, measured, NoTarget)?;
+            bench.time(name, measured, Ratio)?;
         }
     }
     Ok(())
@@ -103,7 +103,7 @@ pub(super) fn comparison_rows(bench: &mut Bench<'_>) -> Result<()> {
         let parts = ["secret key", "public key", "signature"].into_iter();
         for ((part, ours), baseline) in parts.zip(sizes(&other.key)?).zip(sizes(&base.key)?) {
             let measured = Measured::once(ours as f64, baseline as f64);
-            bench.bytes(format!("table 7: {part} of {}", against(other)), measured, NoTarget)?;
+            bench.bytes(format!("table 7: {part} of {}", against(other)), measured, Ratio)?;
         }
     }
 
@@ -111,7 +111,7 @@ pub(super) fn comparison_rows(bench: &mut Bench<'_>) -> Result<()> {
     for other in &others {
         for (word, verb) in Verb::BOTH {
             let measured = Measured::alternating(rounds, || other.time(verb), || base.time(verb))?;
-            bench.time(format!("table 8: {word} {}", against(other)), measured, NoTarget)?;
+            bench.time(format!("table 8: {word} {}", against(other)), measured, Ratio)?;
         }
     }
 
@@ -124,7 +124,7 @@ pub(super) fn comparison_rows(bench: &mut Bench<'_>) -> Result<()> {
             let rate = |flow: &mut Flow| flow.rate(verb, payloads);
             let measured = Measured::alternating(rounds, || rate(&mut flow), || rate(&mut base))?;
             let name = format!("table 9: {word} 1024 B, 16 a block, {}", against(other));
-            bench.rate(name, measured, NoTarget)?;
+            bench.rate(name, measured, Ratio)?;
         }
     }
     Ok(())
