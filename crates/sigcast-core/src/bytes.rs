@@ -33,6 +33,11 @@ impl<'a> Reader<'a> {
         self.take().and_then(|[len]| self.slice(len.into()))
     }
 
+    /// Reads a length of four bytes, and then that many bytes.
+    pub fn long_string(&mut self) -> Option<&'a [u8]> {
+        self.u32().and_then(|len| self.slice(len as usize))
+    }
+
     #[inline]
     pub fn u56(&mut self) -> Option<u64> {
         let [a, b, c, d, e, f, g] = self.take()?;

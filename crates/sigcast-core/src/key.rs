@@ -40,6 +40,7 @@ pub trait LevelVerifier: RootVerifier {
 pub struct KeyId([u8; 32]);
 
 impl KeyId {
+    /// The id of the bare `public_key` under the scheme with this name.
     pub fn of(scheme: &str, public_key: &[u8]) -> Self {
         Self(hash::labelled(
             "sigcast/1/key",
@@ -47,6 +48,7 @@ impl KeyId {
         ))
     }
 
+    /// The id whose whole hash is `bytes`.
     pub fn from_bytes(bytes: [u8; 32]) -> Self {
         Self(bytes)
     }

@@ -9,7 +9,7 @@ use crate::packet::wire::BlockName;
 use crate::tree::{self, Context, Shape};
 use crate::{Rejection, Timestamp};
 
-/// With the kind four bytes, so that a capture of both streams can be sorted by content.
+/// The kind follows these bytes, so that a capture of both streams can be sorted by content.
 const MAGIC: [u8; 3] = [0xe1, b'S', b'C'];
 pub const HEADER_LEN: usize = SHARED_LEN + 2;
 const SHARED_LEN: usize = 32;
@@ -74,9 +74,11 @@ pub struct Layout {
 /// A well-formed shard. Its fields are only claims.
 #[derive(Clone, Copy, Debug)]
 pub struct Shard<'a> {
+    /// The fields that this shard shares with the others of its content.
     pub layout: Layout,
-    pub index: usize,
+    index: usize,
     path: &'a [u8],
+    /// This shard's part of the content, or of the parity.
     pub bytes: &'a [u8],
 }
 
@@ -158,6 +160,7 @@ impl<'a> Shard<'a> {
         self.layout.kind
     }
 
+    /// Whether the salt is all zeros, as it must be in an announcement or a seal.
     pub fn is_unsalted(&self) -> bool {
         self.layout.name.salt == [0; 12]
     }

@@ -29,8 +29,7 @@ impl Senders {
         (host, address.port())
     }
 
-    /// The number of an address given as text, perhaps with a zone. Other text is a host of its
-    /// own.
+    /// The host of an address given as text, perhaps with a zone. Other text is a host of its own.
     pub fn named(&self, address: &str) -> u64 {
         let parsed = address.split('%').next().and_then(|address| address.parse().ok());
         parsed.map_or_else(|| self.key.hash_one(address), |address| self.host(address))

@@ -1,4 +1,4 @@
-//! SHA-256: labelled hashes one at a time, and many messages at once.
+//! Labelled hashes one at a time, and SHA-256 over many messages at once.
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
@@ -15,14 +15,13 @@ mod rounds;
 pub mod sha512;
 #[cfg(target_arch = "x86_64")]
 mod sha_ext;
-mod xof;
 
 use arrayvec::ArrayVec;
 use sha2::block_api::compress256;
 use sha2::{Digest as _, Sha256};
+use shake::{ExtendableOutput, Shake256, Shake256Reader, XofReader};
 
 use kernel::Kernel;
-pub use xof::Xof;
 
 pub type Digest = [u8; 32];
 pub type Chunk = [u8; CHUNK];
@@ -30,8 +29,7 @@ type State = [u32; 8];
 
 /// SHA-256's own block. "Block" means a group of packets everywhere else in sigcast.
 pub const CHUNK: usize = 64;
-/// This many messages are hashed together: enough to pack unequal lengths, few enough for the
-/// stack.
+/// Messages in a batch: enough to pack unequal lengths well, and few enough for the stack.
 const BATCH: usize = 128;
 /// The least padding: the `0x80` byte and the 64-bit length.
 const PADDING: usize = 9;
@@ -87,6 +85,12 @@ impl Prefix {
         let mut state = INITIAL;
         compress256(&mut state, core::slice::from_ref(chunk));
         Self(state)
+    }
+
+    /// The message of this prefix and `body`, with no trailer.
+    #[inline]
+    pub fn message(self, body: &[u8]) -> Message<'_> {
+        Message { prefix: self, body, trailer: Trailer::default() }
     }
 }
 
@@ -185,6 +189,25 @@ fn to_digest(state: &State) -> Digest {
         *bytes = word.to_be_bytes();
     }
     digest
+}
+
+/// SHAKE256, for outputs wider than a digest. Its state is wiped on drop.
+pub struct Xof(Shake256Reader);
+
+impl Xof {
+    /// Absorbs `label`, a zero byte, then `parts`. Only the last part may vary in length.
+    pub fn labelled(label: &str, parts: &[&[u8]]) -> Self {
+        let mut hash = Shake256::default();
+        [label.as_bytes(), &[0]]
+            .iter()
+            .chain(parts)
+            .for_each(|part| shake::Update::update(&mut hash, part));
+        Self(hash.finalize_xof())
+    }
+
+    pub fn read(&mut self, bytes: &mut [u8]) {
+        self.0.read(bytes);
+    }
 }
 
 #[cfg(test)]

@@ -91,10 +91,12 @@ impl Mark {
         }
     }
 
+    /// The mark's number on the wire.
     pub fn code(self) -> u8 {
         self as u8
     }
 
+    /// The mark with this [`code`](Self::code), if there is one.
     pub fn from_code(code: u16) -> Option<Self> {
         [Self::Start, Self::End].get(usize::from(code)).copied()
     }
@@ -106,6 +108,7 @@ impl Mark {
         listing
     }
 
+    /// Reads a [`listing`](Self::listing).
     pub fn from_listing(&[code, subject @ ..]: &Digest) -> Option<(Self, Stream)> {
         Some((Self::from_code(code.into())?, Stream::from_subject(subject)))
     }

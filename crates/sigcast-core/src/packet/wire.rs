@@ -46,7 +46,9 @@ pub struct Piece {
     /// A random id for each payload. Sequence numbers repeat after a restart, and without the id
     /// the pieces of two payloads could be joined into one that nobody signed.
     pub payload_id: [u8; 8],
+    /// The piece's position, from zero.
     pub index: u16,
+    /// How many pieces the payload has, or zero for a mark.
     pub count: u16,
 }
 
@@ -66,6 +68,7 @@ impl Piece {
         Self { payload_id: [0; 8], index: mark.code().into(), count: 0 }
     }
 
+    /// The mark that these fields stand for, if any.
     #[inline]
     pub fn as_mark(&self) -> Option<Mark> {
         Mark::from_code(self.index).filter(|&mark| *self == Self::of_mark(mark))

@@ -7,7 +7,7 @@
 #[cfg(feature = "alloc")]
 mod build;
 #[cfg(feature = "alloc")]
-mod lineage;
+mod prehash;
 mod proof;
 #[cfg(feature = "alloc")]
 mod proven;
@@ -20,7 +20,7 @@ use shape::Step;
 #[cfg(feature = "alloc")]
 pub use {
     build::Tree,
-    lineage::{Branch, Lineage, raise_lineages},
+    prehash::{Branch, Prehash, hash_ancestors},
     proven::ProvenTree,
 };
 

@@ -6,7 +6,7 @@ use arrayvec::ArrayVec;
 
 use super::proof::gather;
 use super::shape::MAX_STEPS;
-use super::{Context, Lineage, Shape, Trail, with_constant_width};
+use super::{Context, Prehash, Shape, Trail, with_constant_width};
 use crate::hash::Digest;
 
 /// The part of a tree that is known to hang from a verified root.
@@ -48,16 +48,16 @@ impl ProvenTree {
         shape: Shape,
         context: &Context,
         index: u32,
-        lineage: &Lineage,
+        prehash: &Prehash,
         path: &[u8],
     ) -> bool {
         if shape.count() == 1 {
-            return *lineage.leaf() == self.root;
+            return *prehash.leaf() == self.root;
         }
         with_constant_width!(shape.width(), |width| {
             let mut steps = shape.steps(index);
             let mut new_families = ArrayVec::<usize, MAX_STEPS>::new();
-            let (mut own, mut rest) = (*lineage.leaf(), path);
+            let (mut own, mut rest) = (*prehash.leaf(), path);
             let joint = loop {
                 let Some(step) = steps.next() else { return false };
                 if self.proven[step.first] {
@@ -66,7 +66,7 @@ impl ProvenTree {
                 gather(&mut self.nodes, step, width, &own, &mut rest);
                 let children = &self.nodes[step.first * width..][..step.children * width];
                 new_families.push(step.first);
-                own = lineage.ancestor(new_families.len()).copied().unwrap_or_else(|| {
+                own = prehash.ancestor(new_families.len()).copied().unwrap_or_else(|| {
                     context.node(step.parent_level, step.parent_position, children).digest()
                 });
             };

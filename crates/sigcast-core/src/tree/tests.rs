@@ -127,12 +127,12 @@ fn proven_tree_agrees_with_climbing_under_mutation_and_reordering() {
                 _ => {}
             }
             let alone = root_from(shape, &context, index, &leaf, &path) == root;
-            let (mut lineage, earlier) = ([Lineage::new(&leaf)], rng.u32(..count));
-            raise_lineages(&mut lineage, |_| {
+            let (mut prehash, earlier) = ([Prehash::new(&leaf)], rng.u32(..count));
+            hash_ancestors(&mut prehash, |_| {
                 Some((Branch { shape, context: &context, index, path: &path }, earlier))
             });
             assert_eq!(
-                proven.prove(shape, &context, index, &lineage[0], &path),
+                proven.prove(shape, &context, index, &prehash[0], &path),
                 alone,
                 "{shape:?}"
             );

@@ -130,7 +130,7 @@ impl Receiver {
         keys: impl IntoIterator<Item = impl Into<Trust>>,
         options: &VerifierOptions,
     ) -> Result<Self, Error> {
-        Self::new(trusts(keys), options, Mode::Detached(DetachedVerifier::new().into()))
+        Self::new(trusts(keys), options, Mode::Detached(DetachedVerifier::default().into()))
     }
 
     /// Whether payloads come without their proofs.

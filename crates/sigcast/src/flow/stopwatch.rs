@@ -1,5 +1,4 @@
-//! A stopwatch that callers' wall-clock times drive only forwards, and a queue of delayed
-//! datagrams.
+//! A stopwatch that callers' times drive only forwards, and a queue of delayed datagrams.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,8 +7,7 @@ use sigcast_core::Timestamp;
 
 /// Callers' times may be out of order by this much. More is a step of their clock.
 const DISORDER: Duration = Duration::from_secs(1);
-/// With this limit, a caller that polls every 100 ms loses no time in
-/// [`Stopwatch::advance_within`].
+/// A caller that polls every 100 ms loses no time to this limit on a step.
 const SHORTEST_STEP_LIMIT: Duration = Duration::from_millis(125);
 
 #[derive(Default)]

@@ -15,7 +15,6 @@
 #[cfg(test)]
 mod batch_tests;
 mod error;
-mod external;
 #[cfg(feature = "key-files")]
 mod file;
 pub(crate) mod forward;
@@ -28,14 +27,13 @@ mod wycheproof;
 
 pub use crate::schedule::Schedule;
 pub use error::{Found, KeyError, KeyKind};
-pub use external::RootSigner;
 #[cfg(feature = "key-files")]
 pub use file::SecretText;
 #[cfg(feature = "key-files")]
 pub(crate) use file::pem_section;
 pub use forward::{ForwardKey, ForwardOptions};
 pub use public::PublicKey;
-pub use secret::SecretKey;
+pub use secret::{RootSigner, SecretKey};
 pub use sigcast_core::KeyId;
 pub use spec::{KeySpec, Scheme};
 pub(crate) use verifying::VerifyingKey;

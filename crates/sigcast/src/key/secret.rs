@@ -1,12 +1,13 @@
-//! Secret keys of every scheme, behind one type.
+//! Secret keys of every scheme behind one type, including keys whose secret is kept elsewhere.
 
 use std::fmt;
 use std::sync::Arc;
 
-use super::external::External;
+use zeroize::Zeroizing;
+
 use super::forward::ActiveKeys;
-use super::{KeySpec, PublicKey, RootSigner, Scheme};
-use crate::scheme::{Pair, Request, Sign};
+use super::{KeySpec, PublicKey, Scheme};
+use crate::scheme::{Pair, Request, Sign, Verify};
 use crate::{Error, Timestamp};
 
 /// A key that signs. Clones share one copy of the secret, which the last to drop wipes.
@@ -112,8 +113,7 @@ impl SecretKey {
         self.forward.as_ref().is_none_or(|active| active.at(active.steady_time(now)).is_ok())
     }
 
-    /// Signs a batch. Each signature has the key's full length, or a forward key's announced
-    /// length.
+    /// Signs a batch. Each signature has the key's full length, or else its announced length.
     pub(crate) fn sign_all(&self, requests: &mut [Request<'_>]) {
         self.inner.sign_all(requests);
     }
@@ -127,5 +127,57 @@ impl SecretKey {
 impl fmt::Debug for SecretKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "SecretKey({} {})", self.public.description(), self.public.id())
+    }
+}
+
+/// Signs for a key in a hardware module or a remote service, once for each block.
+///
+/// ```
+/// use ed25519_dalek::{Signer, SigningKey};
+/// use sigcast::key::{PublicKey, RootSigner, Scheme, SecretKey};
+///
+/// struct Vault(SigningKey);
+///
+/// impl RootSigner for Vault {
+///     fn sign(&self, message: &[u8]) -> std::io::Result<Vec<u8>> {
+///         Ok(self.0.sign(message).to_bytes().into())
+///     }
+/// }
+///
+/// let vault = Vault(SigningKey::from_bytes(&[7; 32]));
+/// let public = PublicKey::from_bytes(Scheme::Ed25519, vault.0.verifying_key().as_bytes())?;
+/// SecretKey::external(public, vault).check()?;
+/// # Ok::<(), sigcast::Error>(())
+/// ```
+pub trait RootSigner: Send + Sync {
+    /// Signs a short message as the key's [`Scheme`](super::Scheme) says, including the hashing.
+    ///
+    /// A P-256 signature is r and then s, 32 big-endian bytes each; either s will do. ML-DSA is the
+    /// pure form with an empty context. An error's text reaches the caller as [`Error::Signer`].
+    fn sign(&self, message: &[u8]) -> std::io::Result<Vec<u8>>;
+}
+
+struct External<S> {
+    public: Arc<dyn Verify>,
+    signer: S,
+}
+
+impl<S: RootSigner> Sign for External<S> {
+    fn sign(&self, message: &[u8], signature: &mut [u8]) -> Result<(), Error> {
+        // A faulty signature can give a key away, so it is wiped and never copied out.
+        let made = self.signer.sign(message).map_err(|cause| Error::Signer(cause.to_string()))?;
+        let mut made = Zeroizing::new(made);
+        if made.len() == signature.len() {
+            self.public.normalise(&mut made);
+            if self.public.verify(message, &made) {
+                signature.copy_from_slice(&made);
+                return Ok(());
+            }
+        }
+        Err(Error::Signer("its signature does not verify under its public key".into()))
+    }
+
+    fn encode(&self) -> Option<Zeroizing<Vec<u8>>> {
+        None
     }
 }

@@ -31,8 +31,7 @@ impl VerifyingKey {
         Self { checked_levels: level.clamp(1, self.key.levels()), ..self }
     }
 
-    /// Adds the proof of the period that begins at `start`. If it is valid, returns whether it is
-    /// new.
+    /// Adds the proof of the period at `start`. For a valid proof, returns whether it is new.
     pub(crate) fn learn(&mut self, start: Timestamp, proof: &[u8]) -> Option<bool> {
         let forward = self.key.forward.as_ref()?;
         let period = forward.schedule.period_at(start)?;

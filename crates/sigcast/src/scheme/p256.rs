@@ -32,8 +32,7 @@ pub(crate) fn generate() -> Result<Pair, Error> {
     pair(EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING).map_err(|_| Error::Randomness)?)
 }
 
-/// Derives a key from the first 32 bytes of the seed's stream that are from 1 to the order less
-/// one.
+/// The secret is the first 32 bytes of the seed's stream that are nonzero and below the order.
 pub(crate) fn derive(seed: &[u8; 32]) -> Result<Pair, Error> {
     let (mut stream, mut encoded) =
         (Xof::labelled("sigcast/1/p256-key", &[seed]), Zeroizing::new([0; 39]));

@@ -6,7 +6,7 @@
 use std::sync::LazyLock;
 
 use sigcast_core::Stream;
-use sigcast_core::hash::{self, Digest, Message, Prefix, Trailer};
+use sigcast_core::hash::{self, Digest, Prefix};
 
 static PAYLOAD: LazyLock<Prefix> = LazyLock::new(|| Prefix::labelled("sigcast/1/payload"));
 static LISTED: LazyLock<Prefix> = LazyLock::new(|| Prefix::labelled("sigcast/1/listed"));
@@ -24,14 +24,11 @@ impl Digests {
     pub(crate) fn hash<'a>(&mut self, payloads: impl Iterator<Item = &'a [u8]>) -> &mut Self {
         self.inputs.clear();
         let prefix = *PAYLOAD;
-        hash::digest_all(
-            payloads.map(|body| Message { prefix, body, trailer: Trailer::default() }),
-            |digest| {
-                let mut input = [0; 63];
-                input[..32].copy_from_slice(digest);
-                self.inputs.push(input);
-            },
-        );
+        hash::digest_all(payloads.map(|body| prefix.message(body)), |digest| {
+            let mut input = [0; 63];
+            input[..32].copy_from_slice(digest);
+            self.inputs.push(input);
+        });
         self
     }
 
@@ -42,24 +39,22 @@ impl Digests {
         }
         self.listed.clear();
         let prefix = *LISTED;
-        let messages =
-            self.inputs.iter().map(|body| Message { prefix, body, trailer: Trailer::default() });
+        let messages = self.inputs.iter().map(|body| prefix.message(body));
         hash::digest_all(messages, |digest| self.listed.push(*digest));
         &self.listed
     }
 
     /// The digest of one payload, hashed on its own.
     pub(crate) fn of(payload: &[u8], stream: &Stream) -> Digest {
-        let hash =
-            Message { prefix: *PAYLOAD, body: payload, trailer: Trailer::default() }.digest();
+        let hash = PAYLOAD.message(payload).digest();
         let body = &[&hash[..], stream.subject()].concat();
-        Message { prefix: *LISTED, body, trailer: Trailer::default() }.digest()
+        LISTED.message(body).digest()
     }
 
     /// The digest of payload number `at` in another stream.
     pub(super) fn in_stream(&self, at: usize, stream: &Stream) -> Digest {
         let mut input = self.inputs[at];
         input[32..].copy_from_slice(stream.subject());
-        Message { prefix: *LISTED, body: &input, trailer: Trailer::default() }.digest()
+        LISTED.message(&input).digest()
     }
 }

@@ -66,12 +66,14 @@ pub(super) struct MissingManifests {
     noticed_at: (Timestamp, u64),
 }
 
-impl Listings {
-    pub(super) fn new() -> Self {
+impl Default for Listings {
+    fn default() -> Self {
         let (entries, unused) = Default::default();
         Self { entries, first: 0, unused, position: 0, hints: Box::new([Hint::default(); 256]) }
     }
+}
 
+impl Listings {
     pub(super) fn count(&self) -> u64 {
         self.first + self.entries.len() as u64
     }

@@ -11,7 +11,6 @@ mod manifests;
 mod pending;
 mod repair;
 mod repair_decoder;
-mod used;
 mod verifier;
 
 pub(crate) use digests::Digests;

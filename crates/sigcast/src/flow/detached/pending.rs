@@ -93,6 +93,7 @@ struct Slot {
     next_in_lane: u64,
 }
 
+#[derive(Default)]
 struct Lane {
     head: u64,
     tail: u64,
@@ -141,16 +142,7 @@ impl PendingPayloads {
     #[inline]
     pub(super) fn add(&mut self, pending: Pending, payload: &[u8], manifest: u64) -> u64 {
         let (slot, name) = (self.end(), lane_of(&pending.form.stream, pending.sender));
-        let new = Lane {
-            head: slot,
-            tail: slot,
-            listed: 0,
-            is_ready: false,
-            manifest,
-            first_listed: 0,
-            horizon: 0,
-            is_ended: false,
-        };
+        let new = Lane { head: slot, tail: slot, manifest, ..Lane::default() };
         let before = std::mem::replace(&mut self.lanes.entry(name).or_insert(new).tail, slot);
         let kept = self.spares.copy_of(payload);
         let load = &mut self.loads[usize::from(pending.is_from_known)];
@@ -381,9 +373,9 @@ impl PendingPayloads {
         let slot = &self.slots[(number - self.first) as usize];
         if slot.is_unlisted() {
             for form in slot.pending.forms() {
-                let same = self.unlisted.insert(&form.digest, number);
-                let same = same.map(|same| &self.slots[(same - self.first) as usize].pending);
-                self.has_two_senders |= same.is_some_and(|same| same.sender != slot.pending.sender);
+                let earlier = self.unlisted.insert(&form.digest, number);
+                let copy = earlier.map(|at| &self.slots[(at - self.first) as usize].pending);
+                self.has_two_senders |= copy.is_some_and(|copy| copy.sender != slot.pending.sender);
             }
         }
     }

@@ -52,7 +52,7 @@ impl RepairDecoder {
         now: Timestamp,
     ) {
         if shard.needed() == shard.count() && shard.count() <= MAX_COVERED {
-            self.shards.add(root_start(root), shard.index, datagram, now);
+            self.shards.add(root_start(root), shard.index(), datagram, now);
         }
     }
 
@@ -70,7 +70,7 @@ impl RepairDecoder {
             return Ok(None);
         }
         let root = root_start(&shard.root());
-        self.repairs.add(root, shard.index, repair.parity, now);
+        self.repairs.add(root, shard.index(), repair.parity, now);
         Ok((self.repairs.members(&root).len() >= missing).then_some(root))
     }
 

@@ -21,6 +21,7 @@ const GROUP: usize = 128;
 const RELEASED_EVERY: Duration = Duration::from_millis(20);
 
 /// The detached mode of [`Receiver`](crate::flow::Receiver), which documents the methods.
+#[derive(Default)]
 pub(crate) struct DetachedVerifier {
     checker: ManifestChecker,
     listings: Listings,
@@ -38,23 +39,6 @@ pub(crate) struct DetachedVerifier {
 }
 
 impl DetachedVerifier {
-    pub(crate) fn new() -> Self {
-        Self {
-            checker: ManifestChecker::default(),
-            listings: Listings::new(),
-            missing: MissingManifests::default(),
-            pending: PendingPayloads::default(),
-            deliveries: Deliveries::new(),
-            due: Timestamp::default(),
-            released_at: Timestamp::default(),
-            digests: Digests::default(),
-            group: Vec::new(),
-            arrivals: 0,
-            manifests: 0,
-            first_manifest_at: None,
-        }
-    }
-
     pub(crate) fn payloads(
         &mut self,
         state: &mut VerifierState,

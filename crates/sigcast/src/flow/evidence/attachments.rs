@@ -23,9 +23,7 @@ impl Attachments {
     }
 
     pub(super) fn read(input: &mut Reader<'_>) -> Option<Self> {
-        let record = |input: &mut Reader<'_>| {
-            input.u32().and_then(|len| input.slice(len as usize)).map(Vec::from)
-        };
+        let record = |input: &mut Reader<'_>| input.long_string().map(Vec::from);
         let proofs =
             (0..input.u16()?).map(|_| Some((Timestamp::from_micros(input.u64()?), record(input)?)));
         let proofs = proofs
@@ -58,11 +56,7 @@ impl Attachments {
 
     /// Whether all `blocks` are sealed. Each seal must be valid, list one of the blocks, and follow
     /// the seal before it, so that a receipt for the last seal dates them all.
-    pub(super) fn check_seals(
-        &self,
-        key: &PublicKey,
-        blocks: &[SealEntry],
-    ) -> Result<bool, Rejection> {
+    pub(super) fn check(&self, key: &PublicKey, blocks: &[SealEntry]) -> Result<bool, Rejection> {
         let holds = |seal: &Vec<u8>| {
             Seal::parse(seal).is_some_and(|seal| lists_any(&seal, blocks) && seal.is_signed_by(key))
         };

@@ -7,7 +7,7 @@ use sigcast_core::shard::Shard;
 use sigcast_core::{Rejection, Stream};
 
 use super::attachments::Attachments;
-use super::{Evidence, blocks_of, listed_in, share_a_payload};
+use super::{Evidence, are_siblings, blocks_of, listed_in};
 use crate::Error;
 use crate::flow::detached::ManifestReader;
 use crate::flow::forward::SealEntry;
@@ -83,8 +83,7 @@ impl EvidenceCollector {
 
     fn gather(&mut self, datagram: &[u8]) {
         if let (Ok(own), Ok(other)) = (Packet::parse(&self.datagram), Packet::parse(datagram)) {
-            if (datagram == self.datagram
-                || share_a_payload(&own, &other) && !self.pieces.is_empty())
+            if (datagram == self.datagram || are_siblings(&own, &other) && !self.pieces.is_empty())
                 && other.verify(&self.key, &Stream::named(&self.stream)).is_ok()
             {
                 self.pieces

@@ -57,9 +57,7 @@ impl<'a> Evidence<'a> {
         let stream = input.u16().and_then(|len| str::from_utf8(input.slice(len.into())?).ok())?;
         let count =
             input.u16().filter(|&count| if kind == DETACHED { count == 2 } else { count > 0 })?;
-        let records = (0..count)
-            .map(|_| input.u32().and_then(|len| input.slice(len as usize)))
-            .collect::<Option<_>>()?;
+        let records = (0..count).map(|_| input.long_string()).collect::<Option<_>>()?;
         let attachments = if flags & ATTACHED == 0 {
             Attachments::default()
         } else {
@@ -118,11 +116,11 @@ impl<'a> Evidence<'a> {
                 blocks_of(Some(manifest), [], key, &stream),
             ),
             _ => (
-                join_pieces(&self.records, key, &stream)?,
+                join(&self.records, key, &stream)?,
                 blocks_of(None, self.records.iter().copied(), key, &stream),
             ),
         };
-        let is_sealed = self.attachments.check_seals(key, &blocks)?;
+        let is_sealed = self.attachments.check(key, &blocks)?;
         Ok(Statement {
             seals: if is_sealed { self.attachments.seals.clone() } else { Vec::new() },
             ..statement
@@ -171,11 +169,7 @@ pub(super) fn listed_in(
     })
 }
 
-fn join_pieces(
-    packets: &[&[u8]],
-    key: &VerifyingKey,
-    stream: &Stream,
-) -> Result<Statement, Rejection> {
+fn join(packets: &[&[u8]], key: &VerifyingKey, stream: &Stream) -> Result<Statement, Rejection> {
     let first = Packet::parse(packets[0])?;
     let (sequence, signed_at, node_width) =
         (first.sequence(), first.signed_at(), first.node_width());
@@ -186,7 +180,7 @@ fn join_pieces(
         let part = match packet.verify(key, stream)? {
             Content::Payload(whole) if packets.len() == 1 => whole,
             Content::Piece(piece, part)
-                if share_a_payload(&first, &packet)
+                if are_siblings(&first, &packet)
                     && (piece.index(), piece.count()) == (index, packets.len()) =>
             {
                 part
@@ -202,7 +196,7 @@ fn join_pieces(
 }
 
 /// Whether two packets claim to be pieces of one payload.
-pub(super) fn share_a_payload(one: &Packet<'_>, other: &Packet<'_>) -> bool {
+pub(super) fn are_siblings(one: &Packet<'_>, other: &Packet<'_>) -> bool {
     let payload = |packet: &Packet<'_>| {
         packet.piece().map(|Piece { payload_id, count, .. }| (payload_id, count, packet.sequence()))
     };

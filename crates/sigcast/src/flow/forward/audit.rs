@@ -26,8 +26,7 @@ pub enum Standing {
     Dropped,
     /// The block or seal is genuine, but came after one that was sent later.
     Reordered,
-    /// A seal contradicts this validly signed block or seal: the key is stolen, or the signer
-    /// cheats.
+    /// A seal contradicts this validly signed item: the key is stolen, or the signer cheats.
     Spliced,
 }
 
@@ -196,11 +195,7 @@ impl Audit {
         let (history, tally) = self.open(key);
         history.arrivals += 1;
         history.first_block.get_or_insert(entry.0);
-        let is_spanned = history
-            .spans
-            .range(..=entry.0)
-            .next_back()
-            .is_some_and(|(_, (last, _))| entry.0 <= *last);
+        let is_spanned = history.span_before(entry.0).is_some_and(|(last, _)| entry.0 <= *last);
         match history.blocks.get_mut(&entry) {
             Some(block) if block.standing == Standing::Dropped => {
                 tally.change(key, entry.0, block, Standing::Reordered)
@@ -223,7 +218,7 @@ impl Audit {
         // A seal's span is remembered for longer than its link.
         let known = |history: &History| {
             history.links.get(&(seal.link.run, seal.link.number)).is_some_and(|link| link.0 == hash)
-                || history.spans.range(..=last).next_back().is_some_and(|(_, span)| span.1 == hash)
+                || history.span_before(last).is_some_and(|span| span.1 == hash)
         };
         self.histories.iter().any(|(own, history)| *own == key && known(history))
     }
@@ -234,8 +229,7 @@ impl Audit {
         let ids = seal.entries().map(|(id, _)| id);
         let Some((first, last)) = ids.clone().min().zip(ids.max()) else { return };
         // One signer's seals never overlap, even in different runs.
-        let overlaps =
-            history.spans.range(..=last).next_back().is_some_and(|(_, (end, _))| *end > first);
+        let overlaps = history.span_before(last).is_some_and(|(end, _)| *end > first);
         let standing = history.chain(seal, &mut tally.counters, joins_late, overlaps);
         tally.report(Finding { key, signed_at: first, standing, seal: Some(seal.hash()) });
 
@@ -305,6 +299,11 @@ impl Audit {
 }
 
 impl History {
+    /// The end and the hash of the last seal that starts no later than `time`.
+    fn span_before(&self, time: Timestamp) -> Option<&(Timestamp, Digest)> {
+        self.spans.range(..=time).next_back().map(|(_, span)| span)
+    }
+
     fn chain(
         &mut self,
         seal: &Seal<'_>,

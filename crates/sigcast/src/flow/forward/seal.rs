@@ -3,7 +3,7 @@
 use sha2::{Digest as _, Sha256};
 use sigcast_core::Timestamp;
 use sigcast_core::bytes::Reader;
-use sigcast_core::hash::{self, Digest, Message, Trailer};
+use sigcast_core::hash::{self, Digest};
 use sigcast_core::tree::{Context, Shape, Tree};
 
 use crate::Error;
@@ -119,7 +119,7 @@ impl<'a> Seal<'a> {
 fn signed_message(owner: &PublicKey, header: &[u8], entries: &[[u8; ENTRY_LEN]]) -> Vec<u8> {
     let context = Context::new(hash::labelled("sigcast/1/seal-context", &[header]));
     let prefix = context.leaf_prefix(&[0; 31]);
-    let leaves = entries.iter().map(|body| Message { prefix, body, trailer: Trailer::default() });
+    let leaves = entries.iter().map(|body| prefix.message(body));
     let root = Tree::default().build(Shape::new(entries.len() as u32, 2, 32), &context, leaves);
     [&b"sigcast/1/seal\0"[..], owner.id().as_bytes(), header, &root].concat()
 }

@@ -44,8 +44,8 @@ impl Assembly {
             None => ShardSet { layout: Some(shard.layout), ..ShardSet::default() },
         };
         // The root covers the layout, so only a hash collision could make the layouts differ.
-        if set.layout == Some(shard.layout) && !set.indices.contains(&(shard.index as u16)) {
-            set.indices.push(shard.index as u16);
+        if set.layout == Some(shard.layout) && !set.indices.contains(&(shard.index() as u16)) {
+            set.indices.push(shard.index() as u16);
             set.shards.extend_from_slice(shard.bytes);
         }
         if set.layout.is_some_and(|layout| set.indices.len() == layout.data) {

@@ -161,11 +161,8 @@ impl Keyring {
 
     pub(crate) fn replace(&mut self, keys: Vec<Trust>) -> Result<(), Error> {
         let at_depth = |Trust { key, grant }| {
-            Ok((
-                self.options.arrival_window(key.schedule())?,
-                self.options.depth.apply(key)?,
-                grant,
-            ))
+            let arrival_window = self.options.arrival_window(key.schedule())?;
+            Ok((arrival_window, self.options.depth.apply(key)?, grant))
         };
         let keys = keys.into_iter().map(at_depth).collect::<Result<Vec<_>, Error>>()?;
         if keys.is_empty() {

@@ -7,7 +7,6 @@ mod continuity;
 mod inline;
 mod keyring;
 mod loss;
-mod notices;
 mod options;
 mod pieces;
 mod replay;

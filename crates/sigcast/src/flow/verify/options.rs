@@ -105,10 +105,9 @@ impl VerifierOptions {
 
     /// How far this clock may be from a forward-secure signer's. The default is 10 s.
     ///
-    /// Where packets must be fresh, they must also meet ForwardDiffSig's security condition: they
-    /// arrive within their period, widened by this skew at both ends and by the maximum age at its
-    /// end. A key is refused if that window outlasts its [safe
-    /// time](crate::key::Schedule::safe_time).
+    /// Fresh packets must also meet ForwardDiffSig's security condition: they arrive within their
+    /// period, widened by this skew at both ends and by the maximum age at its end. A key is
+    /// refused if that window outlasts its [safe time](crate::key::Schedule::safe_time).
     pub fn max_skew(self, max_skew: Duration) -> Self {
         Self { max_skew, ..self }
     }

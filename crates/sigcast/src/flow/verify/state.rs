@@ -1,5 +1,8 @@
-//! The state that every kind of flow verifies against.
+//! The state that every kind of flow verifies against, which announcements and seals update.
 
+use std::time::Duration;
+
+use sigcast_core::shard::{Shard, ShardKind};
 use sigcast_core::{Rejection, Timestamp};
 
 use super::admission::Admission;
@@ -7,8 +10,8 @@ use super::arrival::Arrival;
 use super::keyring::{Keyring, Trust};
 use super::options::VerifierOptions;
 use crate::Error;
-use crate::budget::{Budget, Payment};
-use crate::flow::forward::block_digest;
+use crate::budget::{Budget, Outcome, Payment};
+use crate::flow::forward::{ANNOUNCED_AHEAD, Seal, block_digest};
 use crate::flow::shards::Assembly;
 use crate::flow::stopwatch::Stopwatch;
 
@@ -50,5 +53,58 @@ impl VerifierState {
         if signer.key.sealer().is_some() {
             self.admission.audit.note_block(signer.id, (signed_at, block_digest(message)));
         }
+    }
+
+    /// Takes a shard of an announcement or a seal. Returns whether a period's key has become known.
+    pub(crate) fn read_notice(
+        &mut self,
+        shard: &Shard<'_>,
+        arrival: &Arrival<'_>,
+    ) -> Result<bool, Rejection> {
+        let (time, hint) = (shard.signed_at(), shard.key_hint());
+        let is_seal = shard.kind() == ShardKind::Seal;
+        self.keys.first_hinted(hint, time)?;
+        // An announcement may come early. Old ones are refused, or they could push out the present.
+        let later =
+            arrival.time.saturating_add(if is_seal { Duration::ZERO } else { ANNOUNCED_AHEAD });
+        let is_timely =
+            |key: usize| [arrival.time, later].iter().any(|&at| self.keys[key].is_timely(time, at));
+        if !self.keys.hinted(hint, time).any(is_timely) {
+            return Err(Rejection::Stale);
+        }
+        if !shard.is_unsalted() {
+            return Err(Rejection::BadSignature);
+        }
+        if !self.notices.add(shard) {
+            return Ok(false);
+        }
+
+        let payment =
+            self.notices_budget.pay(arrival.sender, arrival.time).ok_or(Rejection::Throttled)?;
+        let surcharge = self.notices.surcharge();
+        let Self { keys, admission, notices, options, .. } = self;
+        let (audit, content) = (&mut admission.audit, notices.restore().unwrap_or_default());
+        let seal = Seal::parse(content)
+            .filter(|seal| seal.entries().next().is_some_and(|(first, _)| first == time));
+        let is_new = keys.hinted_mut(hint, time).find_map(|trusted| match &seal {
+            _ if !is_seal => trusted.key.learn(time, content),
+            Some(seal) if audit.knows(trusted.id, seal) => Some(false),
+            Some(seal)
+                if trusted.is_timely(time, arrival.time) && seal.is_signed_by(&trusted.key) =>
+            {
+                // A live verifier may have joined after the seal's first blocks.
+                audit.note_seal(trusted.id, seal, options.throttle);
+                Some(true)
+            }
+            _ => None,
+        });
+        let outcome = match is_new {
+            Some(true) => Outcome::New,
+            // A repeat costs no check, but anyone can send one that needs decoding.
+            Some(false) if surcharge == 0 => Outcome::Unneeded,
+            _ => Outcome::Wasted { surcharge },
+        };
+        self.notices_budget.settle(payment, outcome);
+        Ok(is_new.ok_or(Rejection::BadSignature)? && !is_seal)
     }
 }

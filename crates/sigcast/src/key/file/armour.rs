@@ -116,8 +116,7 @@ fn pem_sections(text: &str) -> impl Iterator<Item = Armoured<'_>> {
     })
 }
 
-/// Base64 without BEGIN and END lines, as cloud consoles show a key. DER always starts with M
-/// there.
+/// Finds base64 with no BEGIN line, as cloud consoles show keys. Encoded DER starts with M.
 fn bare(text: &str) -> Option<Armoured<'_>> {
     text.trim_start().starts_with('M').then_some((Label::None, Some(text)))
 }

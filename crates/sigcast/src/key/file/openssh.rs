@@ -39,7 +39,8 @@ pub(super) fn decode_secret(blob: &[u8], passphrase: Option<&[u8]>) -> Result<St
 
 /// Refuses other key types by name, since `ssh_key` cannot name a type that it was built without.
 fn check_type(mut public: Reader<'_>) -> Result<(), Error> {
-    match string(&mut public)
+    match public
+        .long_string()
         .filter(|name| name.len() < 64 && name.iter().all(u8::is_ascii_graphic))
     {
         Some(ED25519) | None => Ok(()),
@@ -61,11 +62,7 @@ fn check_type(mut public: Reader<'_>) -> Result<(), Error> {
 /// A secret key's public half, which follows the cipher, the key derivation and the key count.
 fn public_half(blob: &[u8]) -> Option<Reader<'_>> {
     let mut input = Reader(blob.strip_prefix(b"openssh-key-v1\0")?);
-    (0..3).try_for_each(|_| string(&mut input).map(drop))?;
+    (0..3).try_for_each(|_| input.long_string().map(drop))?;
     input.u32()?;
-    string(&mut input).map(Reader)
-}
-
-fn string<'a>(input: &mut Reader<'a>) -> Option<&'a [u8]> {
-    input.u32().and_then(|len| input.slice(len as usize))
+    input.long_string().map(Reader)
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use zeroize::Zeroizing;
 
 use super::layers::Layers;
-use super::nodes::{KeyGeneration, TreeId};
+use super::nodes::{Keygen, TreeId};
 use super::signing::{ActiveKeys, PeriodKey};
 use super::stored::{self, State};
 use super::{Depths, Public, Schedule};
@@ -133,7 +133,7 @@ impl ForwardKey {
     ) -> Result<Self, Error> {
         let (schedule, made) = (options.schedule(start)?, AtomicU64::new(0));
         let on_key = || progress(made.fetch_add(1, Ordering::Relaxed) + 1);
-        let generation = KeyGeneration { workers, on_key: Some(&on_key) };
+        let keygen = Keygen { workers, on_key: Some(&on_key) };
         let tier = |spec, sealer| {
             Self::derive(
                 spec,
@@ -141,7 +141,7 @@ impl ForwardKey {
                 TreeId(random::array()?),
                 &*random::seed()?,
                 sealer,
-                generation,
+                keygen,
             )
         };
         wiping_stack::<STACK, _>(|| {
@@ -155,9 +155,9 @@ impl ForwardKey {
         id: TreeId,
         seed: &[u8; 32],
         sealer: Option<Self>,
-        generation: KeyGeneration<'_>,
+        keygen: Keygen<'_>,
     ) -> Result<Self, Error> {
-        let ahead = Layers::new(id, spec, seed, schedule.depths(), generation)?;
+        let ahead = Layers::new(id, spec, seed, schedule.depths(), keygen)?;
         let mut public =
             Public::new(schedule, id, ahead.root(), ahead.periods.key()?.public_key().clone());
         if let Some(sealer) = &sealer {
@@ -195,8 +195,7 @@ impl ForwardKey {
         self.public.schedule
     }
 
-    /// The earliest period that the key can sign for. Once the key has ended, the number of
-    /// periods.
+    /// The earliest period that the key can sign for, or the number of periods once it has ended.
     pub fn period(&self) -> u64 {
         self.state.period
     }
@@ -251,7 +250,7 @@ impl ForwardKey {
             (period, Zeroizing::default(), Vec::new());
         if period < periods {
             if self.keys.is_empty() {
-                self.state.ahead.advance(period, KeyGeneration::default())?;
+                self.state.ahead.advance(period, Keygen::default())?;
                 self.keys.push(self.key_ahead()?);
             }
             let seeds = &self.state.ahead.periods.seeds;
@@ -259,7 +258,7 @@ impl ForwardKey {
                 (seeds.of(seeds.leaf).to_vec().into(), self.keys[0].proof.to_vec());
         }
         match period + 1 < periods {
-            true => self.state.ahead.advance(period + 1, KeyGeneration::default())?,
+            true => self.state.ahead.advance(period + 1, Keygen::default())?,
             false => self.state.ahead.end(),
         }
         self.add_next_key()

@@ -1,7 +1,7 @@
 //! Plain ISum, for the benchmark to compare with.
 
-use super::nodes::{KeyGeneration, Plan, TreeId};
-use super::partial::PartialTree;
+use super::nodes::{Keygen, Plan, TreeId};
+use super::optisum::PartialTree;
 use super::seeds::Seeds;
 use crate::key::Scheme;
 use crate::{Error, random};
@@ -35,7 +35,7 @@ impl ISum {
             .filter(|_| depth < self.plan.depth)
             .ok_or(Error::Expired)?;
         PartialTree::new(Plan { depth, ..self.plan })
-            .into_tree(subtree, KeyGeneration::default())?
+            .into_tree(subtree, Keygen::default())?
             .key()?;
         self.seeds.advance(next);
         Ok(())

@@ -4,9 +4,8 @@
 //! epoch's tree of periods, and is erased at once.
 
 use super::Depths;
-use super::nodes::{KeyGeneration, Plan, TreeId};
-use super::optisum::OptiSum;
-use super::partial::PartialTree;
+use super::nodes::{Keygen, Plan, TreeId};
+use super::optisum::{OptiSum, PartialTree};
 use super::seeds::{self, Seed};
 use crate::Error;
 use crate::hash::Digest;
@@ -36,15 +35,15 @@ impl Layers {
         spec: KeySpec,
         seed: &[u8; 32],
         Depths { upper, lower }: Depths,
-        generation: KeyGeneration<'_>,
+        keygen: Keygen<'_>,
     ) -> Result<Self, Error> {
-        let tree = |depth| PartialTree::new(Plan { id, spec, depth }).into_tree(seed, generation);
+        let tree = |depth| PartialTree::new(Plan { id, spec, depth }).into_tree(seed, keygen);
         if upper == 0 {
             return Ok(Self { periods: tree(lower)?, epochs: None });
         }
         let next = PartialTree::new(Plan { id: id.of_epoch(0), spec, depth: lower });
         let mut epochs = Epochs { tree: tree(upper)?, endorsement: Vec::new(), next };
-        Ok(Self { periods: epochs.enter(0, generation)?, epochs: Some(epochs) })
+        Ok(Self { periods: epochs.enter(0, keygen)?, epochs: Some(epochs) })
     }
 
     pub(super) fn root(&self) -> Digest {
@@ -57,21 +56,17 @@ impl Layers {
     }
 
     /// Moves on to `period`, which must be in the schedule and not before the present period.
-    pub(super) fn advance(
-        &mut self,
-        period: u64,
-        generation: KeyGeneration<'_>,
-    ) -> Result<(), Error> {
+    pub(super) fn advance(&mut self, period: u64, keygen: Keygen<'_>) -> Result<(), Error> {
         let (epoch, leaf) = (period / self.periods.leaves(), period % self.periods.leaves());
         if let Some(epochs) = &mut self.epochs {
             if epoch >= epochs.tree.seeds.leaf {
-                self.periods = epochs.enter(epoch, generation)?;
+                self.periods = epochs.enter(epoch, keygen)?;
             }
             if epoch + 1 < epochs.tree.leaves() {
-                epochs.next.grow(&epochs.next_seed(), leaf + 1, generation)?;
+                epochs.next.grow(&epochs.next_seed(), leaf + 1, keygen)?;
             }
         }
-        self.periods.advance(leaf, generation)
+        self.periods.advance(leaf, keygen)
     }
 
     /// Erases every seed.
@@ -93,18 +88,18 @@ impl Epochs {
     }
 
     /// Enters `epoch`, and returns its tree at the first period.
-    fn enter(&mut self, epoch: u64, generation: KeyGeneration<'_>) -> Result<OptiSum, Error> {
+    fn enter(&mut self, epoch: u64, keygen: Keygen<'_>) -> Result<OptiSum, Error> {
         let (id, plan) = (self.tree.plan.id, self.next.plan);
         let partial_for = |epoch| PartialTree::new(Plan { id: id.of_epoch(epoch), ..plan });
         let prepared = std::mem::replace(&mut self.next, partial_for(epoch + 1));
         let partial = if epoch == self.tree.seeds.leaf { prepared } else { partial_for(epoch) };
-        self.tree.advance(epoch, generation)?;
-        let periods = partial.into_tree(&self.next_seed(), generation)?;
+        self.tree.advance(epoch, keygen)?;
+        let periods = partial.into_tree(&self.next_seed(), keygen)?;
 
         let (key, mut signature) = (self.tree.key()?, Vec::new());
         key.sign(&endorsed_message(&periods.plan.id, &periods.root()), &mut signature)?;
         self.endorsement = [self.tree.proof(&key), signature].concat();
-        self.tree.advance(epoch + 1, generation)?;
+        self.tree.advance(epoch + 1, keygen)?;
         Ok(periods)
     }
 }

@@ -9,7 +9,6 @@ pub(crate) mod lab;
 mod layers;
 mod nodes;
 mod optisum;
-mod partial;
 mod public;
 mod seeds;
 mod signing;

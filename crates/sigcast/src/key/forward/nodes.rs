@@ -44,7 +44,7 @@ impl TreeId {
 
 /// How keys are generated: on which threads, and with which callback after each key.
 #[derive(Clone, Copy, Default)]
-pub(super) struct KeyGeneration<'a> {
+pub(super) struct Keygen<'a> {
     pub(super) workers: Option<&'a dyn Workers>,
     pub(super) on_key: Option<&'a (dyn Fn() + Sync)>,
 }
@@ -82,10 +82,10 @@ impl Plan {
         subtree: &mut Nodes,
         count: u64,
         seed_of: &(dyn Fn(u64) -> Seed + Sync),
-        generation: KeyGeneration<'_>,
+        keygen: Keygen<'_>,
     ) -> Result<(), Error> {
         let first = subtree.number << subtree.height;
-        let leaves = self.leaves(first + subtree.filled..first + count, seed_of, generation)?;
+        let leaves = self.leaves(first + subtree.filled..first + count, seed_of, keygen)?;
         leaves.into_iter().for_each(|leaf| subtree.push(&self.id, leaf));
         Ok(())
     }
@@ -94,20 +94,20 @@ impl Plan {
         &self,
         range: Range<u64>,
         seed_of: &(dyn Fn(u64) -> Seed + Sync),
-        generation: KeyGeneration<'_>,
+        keygen: Keygen<'_>,
     ) -> Result<Vec<Digest>, Error> {
-        if let Some(workers) = generation.workers.filter(|_| range.end > range.start + 1) {
+        if let Some(workers) = keygen.workers.filter(|_| range.end > range.start + 1) {
             let (middle, mut halves) =
                 (range.start.midpoint(range.end), (Err(Error::Signing), Err(Error::Signing)));
             workers.join(
-                &mut || halves.0 = self.leaves(range.start..middle, seed_of, generation),
-                &mut || halves.1 = self.leaves(middle..range.end, seed_of, generation),
+                &mut || halves.0 = self.leaves(range.start..middle, seed_of, keygen),
+                &mut || halves.1 = self.leaves(middle..range.end, seed_of, keygen),
             );
             return Ok([halves.0?, halves.1?].concat());
         }
         let leaf = |position| {
             let key = self.key(&seed_of(position))?;
-            generation.on_key.iter().for_each(|notify| notify());
+            keygen.on_key.iter().for_each(|notify| notify());
             Ok(self.id.leaf(position, key.public_key().as_bytes()))
         };
         range.map(leaf).collect()

@@ -83,8 +83,7 @@ impl ActiveKeys {
         if is_stepped { steady } else { now }
     }
 
-    /// The signing time, key and proof for `time`. An erased period's time moves to the present's
-    /// start.
+    /// The date, key and proof for `time`. A time in an erased period moves up to the present one.
     pub(in crate::key) fn at(
         &self,
         time: Timestamp,

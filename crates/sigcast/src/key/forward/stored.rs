@@ -4,8 +4,7 @@ use zeroize::Zeroizing;
 
 use super::layers::{Epochs, Layers};
 use super::nodes::{Nodes, Plan};
-use super::optisum::OptiSum;
-use super::partial::PartialTree;
+use super::optisum::{OptiSum, PartialTree};
 use super::seeds::Seeds;
 use super::{Depths, Public, Schedule};
 use crate::bytes::Reader;
@@ -75,7 +74,7 @@ struct Fields<'a>(Reader<'a>);
 
 impl<'a> Fields<'a> {
     fn next(&mut self) -> Option<&'a [u8]> {
-        self.0.u32().and_then(|len| self.0.slice(len as usize))
+        self.0.long_string()
     }
 
     fn state(&mut self, public: &Public) -> Option<State> {

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::Depths;
 use super::layers::Layers;
-use super::nodes::{KeyGeneration, Plan, TreeId};
-use super::partial::PartialTree;
+use super::nodes::{Keygen, Plan, TreeId};
+use super::optisum::PartialTree;
 use super::seeds::{self, Seeds};
 use super::*;
 use crate::hash::Digest;
@@ -31,7 +31,7 @@ fn key_of(spec: impl Into<KeySpec>, periods: u64) -> ForwardKey {
     let (period, safe_time) = (Duration::from_secs(1), Duration::from_secs(3600));
     let schedule =
         Schedule::new(Timestamp::from_micros(1000 * SECOND), period, safe_time, periods).unwrap();
-    ForwardKey::derive(spec.into(), schedule, ID, &SEED, None, KeyGeneration::default()).unwrap()
+    ForwardKey::derive(spec.into(), schedule, ID, &SEED, None, Keygen::default()).unwrap()
 }
 
 fn sign(key: &ForwardKey, time: Timestamp) -> Result<(Timestamp, Vec<u8>), Error> {
@@ -93,11 +93,10 @@ fn every_path_is_that_of_a_naive_tree_whatever_the_steps() {
         };
         let levels = Vec::from_iter((0..=plan.depth).map(level));
         for step in [1, 2, 3, 7, 9, 20] {
-            let mut tree =
-                PartialTree::new(plan).into_tree(&SEED, KeyGeneration::default()).unwrap();
+            let mut tree = PartialTree::new(plan).into_tree(&SEED, Keygen::default()).unwrap();
             assert_eq!(tree.root(), levels[plan.depth as usize][0]);
             for leaf in (0..tree.leaves()).step_by(step) {
-                tree.advance(leaf, KeyGeneration::default()).unwrap();
+                tree.advance(leaf, Keygen::default()).unwrap();
                 let path =
                     (0..plan.depth as usize).map(|level| levels[level][leaf as usize >> level ^ 1]);
                 assert_eq!(
@@ -113,24 +112,23 @@ fn every_path_is_that_of_a_naive_tree_whatever_the_steps() {
 fn a_step_makes_a_fixed_number_of_keys_and_a_jump_two_subtrees_at_most() {
     let made = AtomicU64::new(0);
     let on_key = || _ = made.fetch_add(1, Ordering::Relaxed);
-    let generation = KeyGeneration { workers: None, on_key: Some(&on_key) };
+    let keygen = Keygen { workers: None, on_key: Some(&on_key) };
     // Beside these, each step derives the one key that it uses, and an epoch's first one more.
     for (upper, lower, most) in [(0, 10, 1), (3, 4, 3)] {
         let depths = Depths { upper, lower };
-        let mut layers =
-            Layers::new(ID, Scheme::Ed25519.into(), &SEED, depths, generation).unwrap();
-        layers.advance(0, generation).unwrap();
+        let mut layers = Layers::new(ID, Scheme::Ed25519.into(), &SEED, depths, keygen).unwrap();
+        layers.advance(0, keygen).unwrap();
         for period in 1..1 << (upper + lower) {
             made.store(0, Ordering::Relaxed);
-            layers.advance(period, generation).unwrap();
+            layers.advance(period, keygen).unwrap();
             assert!(made.load(Ordering::Relaxed) <= most, "period {period}");
             assert_eq!(layers.period(), period);
         }
     }
-    let mut tree = PartialTree::new(plan(10)).into_tree(&SEED, generation).unwrap();
+    let mut tree = PartialTree::new(plan(10)).into_tree(&SEED, keygen).unwrap();
     for leaf in [31, 63, 500, 1023] {
         made.store(0, Ordering::Relaxed);
-        tree.advance(leaf, generation).unwrap();
+        tree.advance(leaf, keygen).unwrap();
         assert!(made.load(Ordering::Relaxed) <= 2 * 32);
     }
 }

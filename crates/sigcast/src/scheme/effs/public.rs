@@ -124,8 +124,7 @@ impl Public {
             && rows.into_iter().all(holds)
     }
 
-    /// Checks the numbers' ranges: with y = 0 anyone could sign, and n − y would be a second
-    /// signature.
+    /// Ranges matter: with y = 0 anyone could sign, and n − y would be a second signature.
     fn is_in_range(&self, signature: &[u8]) -> bool {
         let (layout, is_positive) = (self.parameters, |bytes: &[u8]| bytes.iter().any(|&b| b != 0));
         let modulus = &self.encoded[HEADER_LEN..][..layout.width()];
@@ -139,15 +138,13 @@ impl Public {
     pub(super) fn times_primes(&self, z: &mut Number, row: Row<'_>) {
         let mut product = Number::new(&[1], 1);
         for (group, primes) in self.primes.chunks(4).enumerate() {
-            // While the product is one limb shorter than the modulus, it is still below the
-            // modulus.
+            // A product that is one limb shorter than the modulus is still below it.
             if product.len() == self.modulus.len() - 1 {
                 self.modulus.multiply(z, &self.modulus.widen(&product));
                 self.modulus.enter_montgomery(z);
                 product = Number::new(&[1], 1);
             }
-            // This has no branch, since the bits are random and half of all predictions would be
-            // wrong.
+            // A branch on these random bits would be mispredicted half of the time.
             let factor = |(at, &prime): (usize, &u16)| {
                 1 + row.bit(4 * group + at) as u64 * u64::from(prime - 1)
             };

@@ -13,8 +13,7 @@ use crate::hash::Xof;
 use crate::scheme::{Pair, Sign, Verify};
 use crate::{Error, random};
 
-/// The default key then takes 13 products under each prime, from 4.6 MiB. Wider windows gain
-/// little.
+/// The default key takes 13 products under each prime, from 4.6 MiB. Wider windows gain little.
 const DEFAULT_WINDOW: usize = 10;
 const DEFAULT_TABLE_BYTES: usize = 8 << 20;
 /// How deep the stack grows during signing, with room to spare.

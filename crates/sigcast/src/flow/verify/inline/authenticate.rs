@@ -2,7 +2,7 @@
 
 use sigcast_core::packet::binding::Binding;
 use sigcast_core::packet::wire::Header;
-use sigcast_core::tree::Lineage;
+use sigcast_core::tree::Prehash;
 use sigcast_core::{Rejection, Stream};
 
 use super::batch::Classified;
@@ -88,17 +88,17 @@ fn prove(
     let (key, binding, datagram) = (block.key, &block.binding, arrival.datagram);
     let (shape, index, path) = (header.block.shape(), header.leaf.index, header.path(datagram));
     let mut proves =
-        |lineage: &Lineage| block.tree.prove(shape, &binding.context, index, lineage, path);
-    if let Some((guess, lineage)) = hashed
+        |prehash: &Prehash| block.tree.prove(shape, &binding.context, index, prehash, path);
+    if let Some((guess, prehash)) = hashed
         && guess.key == key
-        && proves(lineage)
+        && proves(prehash)
     {
         return Ok(guess.stream);
     }
     arrival
         .streams(header.leaf.stream_hint)
         .filter(|stream| hashed.is_none_or(|(guess, _)| !guess.is(key, stream)))
-        .find(|stream| proves(&Lineage::new(&binding.leaf(stream, header, datagram))))
+        .find(|stream| proves(&Prehash::new(&binding.leaf(stream, header, datagram))))
         .ok_or(Rejection::BadSignature)
 }
 

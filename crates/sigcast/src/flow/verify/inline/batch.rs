@@ -7,7 +7,7 @@ use sigcast_core::hash::{self, Prefix};
 use sigcast_core::packet::binding::{self, Binding};
 use sigcast_core::packet::wire::{BlockName, Header};
 use sigcast_core::shard::Shard;
-use sigcast_core::tree::{self, Branch, Lineage};
+use sigcast_core::tree::{self, Branch, Prehash};
 use sigcast_core::{Rejection, Stream};
 
 use super::cache::BlockCache;
@@ -30,7 +30,7 @@ pub(super) struct Batch {
     classes: Vec<Class>,
     candidates: Vec<Candidate>,
     /// One for each candidate, under its guess.
-    lineages: Vec<Lineage>,
+    prehashes: Vec<Prehash>,
     unhashed: Vec<Header>,
     guesses: Vec<Guess>,
     /// The leaves' prefix under each guess.
@@ -73,7 +73,7 @@ pub(super) struct NewBlock {
 /// One packet, with all that the batch has worked out for it.
 pub(super) struct Classified<'a> {
     pub(super) header: &'a Header,
-    pub(super) hashed: Option<(&'a Guess, &'a Lineage)>,
+    pub(super) hashed: Option<(&'a Guess, &'a Prehash)>,
     pub(super) new_block: Option<&'a NewBlock>,
 }
 
@@ -110,17 +110,17 @@ impl Batch {
         None
     }
 
-    /// Gives each candidate its lineage.
+    /// Gives each candidate its prehash.
     pub(super) fn hash(&mut self, workers: Option<&dyn Workers>, arrivals: &[Arrival<'_>]) {
         let chunk = |guess: &Guess| guess.binding.context.leaf_chunk(guess.stream.subject());
         self.prefixes.clear();
         Prefix::all(self.guesses.iter().map(chunk), |prefix| self.prefixes.push(prefix));
-        let mut lineages = std::mem::take(&mut self.lineages);
+        let mut prehashes = std::mem::take(&mut self.prehashes);
         // Cleared, so that a task that the workers fail to run leaves nothing that could pass.
-        lineages.clear();
-        lineages.resize(self.candidates.len(), Lineage::default());
-        self.hash_part(workers, arrivals, &self.candidates, &mut lineages);
-        self.lineages = lineages;
+        prehashes.clear();
+        prehashes.resize(self.candidates.len(), Prehash::default());
+        self.hash_part(workers, arrivals, &self.candidates, &mut prehashes);
+        self.prehashes = prehashes;
     }
 
     /// Checks the signatures of all new blocks, those of one key together.
@@ -130,7 +130,7 @@ impl Batch {
         workers: Option<&dyn Workers>,
         arrivals: &[Arrival<'_>],
     ) {
-        let Self { candidates, lineages, new_blocks, .. } = self;
+        let Self { candidates, prehashes, new_blocks, .. } = self;
         new_blocks.sort_unstable_by_key(|block| block.guess.key);
         for (at, block) in new_blocks.iter().enumerate() {
             candidates[block.candidate].new_block = Some(at);
@@ -141,7 +141,7 @@ impl Batch {
             for run in blocks.chunk_by_mut(|one, next| one.guess.key == next.guess.key) {
                 let claims = run.iter().map(|block| {
                     let Candidate { header, arrival, .. } = &candidates[block.candidate];
-                    let leaf = lineages[block.candidate].leaf();
+                    let leaf = prehashes[block.candidate].leaf();
                     ClaimedRoot::new(block.guess, header, arrivals[*arrival].datagram, leaf)
                 });
                 let roots = check_together(&keys[run[0].guess.key].key, claims);
@@ -160,7 +160,7 @@ impl Batch {
             }
             Class::Candidate(at) => {
                 let Candidate { header, guess, new_block, .. } = &self.candidates[at];
-                let hashed = Some((&self.guesses[*guess], &self.lineages[at]));
+                let hashed = Some((&self.guesses[*guess], &self.prehashes[at]));
                 Ok(Classified {
                     header,
                     hashed,
@@ -249,25 +249,25 @@ impl Batch {
         workers: Option<&dyn Workers>,
         arrivals: &[Arrival<'_>],
         candidates: &[Candidate],
-        lineages: &mut [Lineage],
+        prehashes: &mut [Prehash],
     ) {
         if let Some(pool) = workers.filter(|_| candidates.len() >= 2 * LEAST_SHARED_LEAVES) {
             let (front, back) = candidates.split_at(candidates.len() / 2);
-            let (front_lineages, back_lineages) = lineages.split_at_mut(front.len());
+            let (front_prehashes, back_prehashes) = prehashes.split_at_mut(front.len());
             return pool.join(
-                &mut || self.hash_part(workers, arrivals, front, front_lineages),
-                &mut || self.hash_part(workers, arrivals, back, back_lineages),
+                &mut || self.hash_part(workers, arrivals, front, front_prehashes),
+                &mut || self.hash_part(workers, arrivals, back, back_prehashes),
             );
         }
         let leaves = candidates.iter().map(|Candidate { header, arrival, guess, .. }| {
             let payload = header.payload(arrivals[*arrival].datagram);
             binding::leaf(self.prefixes[*guess], &header.leaf, payload)
         });
-        let mut unset = lineages.iter_mut();
+        let mut unset = prehashes.iter_mut();
         hash::digest_all(leaves, |leaf| {
-            unset.next().into_iter().for_each(|lineage| *lineage = Lineage::new(leaf))
+            unset.next().into_iter().for_each(|prehash| *prehash = Prehash::new(leaf))
         });
-        tree::raise_lineages(lineages, |at| {
+        tree::hash_ancestors(prehashes, |at| {
             let Candidate { header, arrival, guess, follows, .. } = &candidates[at];
             let branch = Branch {
                 shape: header.block.shape(),

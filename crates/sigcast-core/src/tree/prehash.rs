@@ -13,7 +13,7 @@ const AT_ONCE: usize = 64;
 
 /// A leaf and perhaps its nearest ancestors, exactly as its own path gives them. Nothing is proved.
 #[derive(Clone, Copy, Default)]
-pub struct Lineage {
+pub struct Prehash {
     nodes: [Digest; 1 + ANCESTORS],
     ancestors: usize,
 }
@@ -26,12 +26,12 @@ pub struct Branch<'a> {
     pub path: &'a [u8],
 }
 
-impl Lineage {
+impl Prehash {
     #[inline]
     pub fn new(leaf: &Digest) -> Self {
-        let mut lineage = Self::default();
-        lineage.nodes[0] = *leaf;
-        lineage
+        let mut prehash = Self::default();
+        prehash.nodes[0] = *leaf;
+        prehash
     }
 
     pub fn leaf(&self) -> &Digest {
@@ -48,44 +48,44 @@ impl Lineage {
 /// Hashes the ancestors that proving each leaf will probably need: those below the family that it
 /// shares with the leaf before it. `branch` returns a leaf's place and that earlier leaf's index,
 /// or `None` to skip the leaf.
-pub fn raise_lineages<'a>(
-    lineages: &mut [Lineage],
+pub fn hash_ancestors<'a>(
+    prehashes: &mut [Prehash],
     branch: impl Fn(usize) -> Option<(Branch<'a>, u32)>,
 ) {
-    for (number, lineages) in lineages.chunks_mut(AT_ONCE).enumerate() {
-        let mut climbers = ArrayVec::<_, AT_ONCE>::new();
-        for at in 0..lineages.len() {
+    for (number, prehashes) in prehashes.chunks_mut(AT_ONCE).enumerate() {
+        let mut leaves = ArrayVec::<_, AT_ONCE>::new();
+        for at in 0..prehashes.len() {
             if let Some((branch, earlier)) = branch(number * AT_ONCE + at)
                 && branch.shape.degree() == 2
                 && (branch.index ^ earlier) > 1
             {
                 let own_levels = (branch.index ^ earlier).ilog2() as u8;
-                climbers.push((at, branch.shape.steps(branch.index), own_levels, branch));
+                leaves.push((at, branch.shape.steps(branch.index), own_levels, branch));
             }
         }
         for height in 0..ANCESTORS {
             let mut families = ArrayVec::<([u8; 64], Step), AT_ONCE>::new();
-            climbers.retain(|(at, steps, own_levels, branch)| {
+            leaves.retain(|(at, steps, own_levels, branch)| {
                 let Some(step) = steps.next().filter(|step| step.parent_level <= *own_levels)
                 else {
                     return false;
                 };
-                let (mut family, own) = ([0; 64], &lineages[*at].nodes[height]);
+                let (mut family, own) = ([0; 64], &prehashes[*at].nodes[height]);
                 with_constant_width!(branch.shape.width(), |width| {
                     gather(&mut family, Step { first: 0, ..step }, width, own, &mut branch.path);
                 });
                 families.push((family, step));
                 true
             });
-            let parents = climbers.iter().zip(&families).map(|((.., branch), (family, step))| {
+            let parents = leaves.iter().zip(&families).map(|((.., branch), (family, step))| {
                 let children = &family[..2 * branch.shape.width()];
                 branch.context.node(step.parent_level, step.parent_position, children)
             });
-            let mut owners = climbers.iter().map(|(at, ..)| *at);
+            let mut owners = leaves.iter().map(|(at, ..)| *at);
             hash::digest_all(parents, |parent| {
                 if let Some(at) = owners.next() {
-                    lineages[at].nodes[height + 1] = *parent;
-                    lineages[at].ancestors = height + 1;
+                    prehashes[at].nodes[height + 1] = *parent;
+                    prehashes[at].ancestors = height + 1;
                 }
             });
         }
