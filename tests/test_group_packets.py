@@ -156,6 +156,7 @@ def test_a_state_file_refuses_a_capture_that_was_verified_before():
     g.sign("alice", g.packets(), "old.pcap")
     assert g.verify("--state state old.pcap")["delivered"] == 6
     assert g.verify("--state state old.pcap", status=1)["rejected"] == {"stale": 6}
+    time.sleep(1)  # A trailer is dated in whole seconds.
     g.sign("alice", g.packets(), "new.pcap")
     assert g.verify("--state state new.pcap")["delivered"] == 6
     assert "two outputs" in refusal("group verify --key g/group.pub --state state new.pcap state")

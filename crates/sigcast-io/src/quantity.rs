@@ -9,6 +9,8 @@ pub enum Rate {
 }
 
 const MAX_PAYLOAD: f64 = 65_507.0;
+/// Every `f64` can be written out in this many characters.
+const LONGEST_NUMBER: usize = 330;
 
 /// Bits, bytes or packets a second.
 pub fn parse_rate(text: &str) -> Result<Rate, String> {
@@ -73,6 +75,13 @@ pub fn parse_bytes(text: &str) -> Result<f64, String> {
     }
 }
 
+/// A size in a URL, with ffmpeg's prefixes: `K`, `M` and `G` count in thousands, and with an `i` in 1024s.
+pub(crate) fn parse_url_bytes(text: &str) -> Option<usize> {
+    let (number, unit) = split(text).ok()?;
+    let (factor, rest) = prefixed(&unit);
+    matches!(rest, "" | "i").then_some((number * factor) as usize)
+}
+
 /// One length, or a range from which lengths are drawn evenly.
 pub fn parse_lengths(text: &str) -> Result<RangeInclusive<usize>, String> {
     let (least, most) =
@@ -87,7 +96,7 @@ pub fn parse_lengths(text: &str) -> Result<RangeInclusive<usize>, String> {
 
 pub fn parse_share(text: &str) -> Result<f64, String> {
     match parse_ratio(text)? {
-        ..=1.0 => parse_ratio(text),
+        share @ ..=1.0 => Ok(share),
         _ => Err("it is at most 100%".into()),
     }
 }
@@ -118,11 +127,8 @@ pub fn parse_count(text: &str) -> Result<u64, String> {
 
 /// Three significant digits, or all before the point.
 pub fn number(value: f64) -> String {
-    let decimals = if value == 0.0 {
-        0
-    } else {
-        (2 - value.abs().log10().floor() as i32).clamp(0, 12) as usize
-    };
+    let magnitude = if value == 0.0 { 2 } else { value.abs().log10().floor() as i32 };
+    let decimals = (2 - magnitude).clamp(0, 12) as usize;
     let text = format!("{value:.decimals$}");
     if decimals == 0 { text } else { text.trim_end_matches('0').trim_end_matches('.').into() }
 }
@@ -137,10 +143,8 @@ pub fn percent(share: f64) -> String {
 }
 
 pub fn bit_rate(bits: f64) -> String {
-    let (factor, prefix) = [(1e9, "G"), (1e6, "M"), (1e3, "k")]
-        .into_iter()
-        .find(|(factor, _)| bits >= *factor)
-        .unwrap_or((1.0, ""));
+    let prefixes = [(1e9, "G"), (1e6, "M"), (1e3, "k")];
+    let (factor, prefix) = prefixes.into_iter().find(|it| bits >= it.0).unwrap_or((1.0, ""));
     format!("{} {prefix}b/s", number(bits / factor))
 }
 
@@ -150,10 +154,8 @@ fn split(text: &str) -> Result<(f64, String), String> {
         return Err("a comma could mark decimals or thousands: write 1.5 or 1500".into());
     }
     let text = text.trim().replace('_', "");
-    let mut starts = (1..=text.len().min(40))
-        .rev()
-        .filter_map(|end| Some((text.get(..end)?.parse::<f64>().ok()?, end)));
-    match starts.next() {
+    let start = |end| Some((text.get(..end)?.parse::<f64>().ok()?, end));
+    match (1..=text.len().min(LONGEST_NUMBER)).rev().find_map(start) {
         Some((number, end)) if number.is_finite() && number >= 0.0 => {
             Ok((number, text[end..].split_whitespace().collect()))
         }
@@ -210,6 +212,12 @@ mod tests {
         assert_eq!(["64-1518", "64B..1518B"].map(parse_lengths), [Ok(64..=1518), Ok(64..=1518)]);
         assert_eq!(["5%", "5 %", "0.05"].map(parse_share), [const { Ok(0.05) }; 3]);
         assert_eq!(["1M", "1e6", "1000k"].map(parse_count), [const { Ok(1_000_000) }; 3]);
+    }
+
+    #[test]
+    fn sizes_in_a_url_have_the_prefixes_of_ffmpeg() {
+        let sizes = ["4096", "10M", "8Mi", "1.5k", "M", "ten"].map(parse_url_bytes);
+        assert_eq!(sizes, [Some(4096), Some(10_000_000), Some(8 << 20), Some(1500), None, None]);
     }
 
     #[test]

@@ -1,14 +1,17 @@
-//! The values of flow options, spelled the same as flags and in a file.
+//! The values that options allow, spelled the same as flags and in a file.
 
+use std::net::{Ipv4Addr, SocketAddr};
+use std::ops::RangeInclusive;
+use std::str::FromStr;
 use std::time::Duration;
 
 use sigcast::Timestamp;
 use sigcast::flow::{Degree, MAX_BLOCK, NodeWidth};
+use sigcast_io::quantity;
 use toml::value::{Datetime, Offset};
 
 pub fn parse_block(text: &str) -> Result<usize, String> {
-    let block = text.parse().ok().filter(|block| (1..=MAX_BLOCK).contains(block));
-    block.ok_or_else(|| format!("a block holds from 1 to {MAX_BLOCK} packets"))
+    within(text, 1..=MAX_BLOCK, &format!("a block holds from 1 to {MAX_BLOCK} packets"))
 }
 
 pub fn parse_degree(text: &str) -> Result<Degree, String> {
@@ -21,53 +24,43 @@ pub fn parse_node_bytes(text: &str) -> Result<NodeWidth, String> {
     text.parse().ok().and_then(NodeWidth::new).ok_or_else(|| "nodes have 32, 20 or 16 bytes".into())
 }
 
-/// The least leaves room for a signature and a piece behind IPv6's headers.
+/// The least MTU leaves room for a signature and a piece behind IPv6's headers.
 pub fn parse_mtu(text: &str) -> Result<usize, String> {
-    text.parse()
-        .ok()
-        .filter(|mtu| (220..=65_535).contains(mtu))
-        .ok_or_else(|| "an MTU is from 220 to 65535 bytes".into())
+    within(text, 220..=65_535, "an MTU is from 220 to 65535 bytes")
 }
 
 pub fn parse_threads(text: &str) -> Result<usize, String> {
-    text.parse()
-        .ok()
-        .filter(|threads| (1..=256).contains(threads))
-        .ok_or_else(|| "there are from 1 to 256 threads".into())
+    within(text, 1..=256, "there are from 1 to 256 threads")
 }
 
 pub fn parse_redundancy(text: &str) -> Result<f64, String> {
-    let share = match text.trim().strip_suffix('%') {
-        Some(percent) => percent.trim().parse().map(|percent: f64| percent / 100.0),
-        None => text.trim().parse(),
-    };
     let range = "the share of datagrams that may be lost is from 0 to 50%, written as 20% or 0.2";
-    share.ok().filter(|share| (0.0..=0.5).contains(share)).ok_or_else(|| range.into())
+    quantity::parse_ratio(text)
+        .ok()
+        .filter(|share| (0.0..=0.5).contains(share))
+        .ok_or_else(|| range.into())
 }
 
 /// A port alone means loopback.
-pub fn parse_listen_address(text: &str) -> Result<std::net::SocketAddr, String> {
+pub fn parse_listen_address(text: &str) -> Result<SocketAddr, String> {
     let port =
         text.strip_prefix("localhost").unwrap_or(text).trim_start_matches(':').parse::<u16>();
-    let on_loopback = port.map(|port| (std::net::Ipv4Addr::LOCALHOST, port).into());
+    let on_loopback = port.map(|port| (Ipv4Addr::LOCALHOST, port).into());
     on_loopback.or_else(|_| text.parse()).map_err(|_| {
         "write a port for 127.0.0.1, or ADDRESS:PORT, with an IPv6 address in [brackets]".into()
     })
 }
 
 pub fn parse_window(text: &str) -> Result<usize, String> {
-    let window = text.parse().ok().filter(|window| (1..=16).contains(window));
-    window.ok_or_else(|| "a window is from 1 to 16 bits wide".into())
+    within(text, 1..=16, "a window is from 1 to 16 bits wide")
 }
 
 pub fn parse_level(text: &str) -> Result<usize, String> {
-    let level = text.parse().ok().filter(|level| (1..=128).contains(level));
-    level.ok_or_else(|| "a level is from 1 to 128".into())
+    within(text, 1..=128, "a level is from 1 to 128")
 }
 
 pub fn parse_strength(text: &str) -> Result<u32, String> {
-    let bits = text.parse().ok().filter(|bits| (1..=256).contains(bits));
-    bits.ok_or_else(|| "a strength is a number of bits, from 1 to 256".into())
+    within(text, 1..=256, "a strength is a number of bits, from 1 to 256")
 }
 
 /// A hash or a nonce.
@@ -81,10 +74,8 @@ pub fn parse_hex(text: &str) -> Result<[u8; 32], String> {
 /// The bound keeps sums with the present time from overflowing.
 pub fn parse_timeout(text: &str) -> Result<Duration, String> {
     let time = sigcast_io::units::parse_duration(text)?;
-    (0.001..=100.0 * 365.25 * 86_400.0)
-        .contains(&time.as_secs_f64())
-        .then_some(time)
-        .ok_or_else(|| "a time from 1ms to 100 years is needed".into())
+    let is_within = (0.001..=100.0 * 365.25 * 86_400.0).contains(&time.as_secs_f64());
+    is_within.then_some(time).ok_or_else(|| "a time from 1ms to 100 years is needed".into())
 }
 
 /// Whether a forward-secure key's periods are announced.
@@ -114,9 +105,25 @@ pub fn parse_date(text: &str, time_of_day: &str) -> Result<Timestamp, String> {
     Ok(if minutes < 0 { local + zone } else { local - zone }.into())
 }
 
+/// Parses a whole number. `rule` says the range in words, and is the error.
+fn within<T: FromStr + PartialOrd>(
+    text: &str,
+    range: RangeInclusive<T>,
+    rule: &str,
+) -> Result<T, String> {
+    text.parse().ok().filter(|number| range.contains(number)).ok_or_else(|| rule.into())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn redundancy_is_a_share_of_at_most_a_half() {
+        assert_eq!(["20%", " 20 % ", "0.2", "2e-1"].map(parse_redundancy), [const { Ok(0.2) }; 4]);
+        assert_eq!(parse_redundancy("0"), Ok(0.0));
+        assert!(["51%", "20", "-1%", "nan"].iter().all(|text| parse_redundancy(text).is_err()));
+    }
 
     #[test]
     fn dates_need_a_zone_unless_they_are_whole_days() {

@@ -262,7 +262,8 @@ impl UdpUrl {
                 )
             }
             "buffer_size" => {
-                let size = bytes(value).filter(|size| (1..=1 << 30).contains(size));
+                let size = crate::quantity::parse_url_bytes(value)
+                    .filter(|size| (1..=1 << 30).contains(size));
                 self.buffer_size =
                     Some(size.ok_or_else(|| wrong("bytes up to 1Gi, as in 212992, 10M or 8Mi"))?);
             }
@@ -333,17 +334,6 @@ fn number<T: FromStr>(text: &str) -> Option<T> {
     text.parse().ok()
 }
 
-/// With ffmpeg's prefixes: `K`, `M` and `G` count in thousands, and with an `i` in 1024s.
-fn bytes(text: &str) -> Option<usize> {
-    let (text, base) = text.strip_suffix('i').map_or((text, 1000f64), |text| (text, 1024.0));
-    let (digits, power) = [['K', 'k'], ['M', 'm'], ['G', 'g']]
-        .into_iter()
-        .zip(1..)
-        .find_map(|(names, power)| Some((text.strip_suffix(names)?, power)))
-        .unwrap_or((text, 0));
-    Some((number::<f64>(digits)? * base.powi(power)) as usize)
-}
-
 fn dscp(text: &str) -> Option<u8> {
     match text.to_ascii_lowercase().as_bytes() {
         b"ef" => Some(46),
@@ -385,12 +375,6 @@ mod tests {
         assert_eq!((url.interface.as_deref(), url.dscp), (Some("eth0"), Some(34)));
         assert_eq!(url.timeout, Some(Duration::from_micros(1500)));
         assert_eq!(url.without_effect(true).collect::<Vec<_>>(), ["dscp", "ttl"]);
-    }
-
-    #[test]
-    fn sizes_have_the_prefixes_of_ffmpeg() {
-        let sizes = ["4096", "10M", "8Mi", "1.5k", "M", "ten"].map(bytes);
-        assert_eq!(sizes, [Some(4096), Some(10_000_000), Some(8 << 20), Some(1500), None, None]);
     }
 
     #[test]
