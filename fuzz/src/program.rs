@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use sigcast_io::{Endpoint, units};
+use sigcast_io::{Endpoint, quantity, units};
 use sigcast_relay::job::{Job, Plan, Route, Signing, Verifying};
 use sigcast_relay::keys::pkcs11::Uri;
 use sigcast_relay::report::Report;
@@ -75,7 +75,7 @@ pub fn spelling(input: &[u8]) {
         assert!(again.pin().is_none() && again.to_string() == shown);
     }
     let text = String::from_utf8_lossy(input);
-    let _ = units::parse_duration(&text).map(units::duration);
+    let _ = quantity::parse_duration(&text).map(units::duration);
     let _ = (settings::parse_degree(&text), settings::parse_listen_address(&text));
     assert!(settings::parse_redundancy(&text).ok().is_none_or(|loss| (0.0..=0.5).contains(&loss)));
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args, Subcommand};
 use sigcast::command::{Schema, SecretKey, Trust};
 use sigcast_io::console::{self, Progress};
-use sigcast_io::units::{Limit, parse_limit};
+use sigcast_io::quantity::{Limit, parse_limit};
 use sigcast_io::{Endpoint, text};
 use sigcast_relay::Pool;
 use sigcast_relay::job::{CommandSigning, CommandVerifying, Job, Plan, Route};

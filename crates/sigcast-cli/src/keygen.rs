@@ -8,7 +8,8 @@ use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use sigcast::key::{ForwardKey, ForwardOptions, KeySpec, PublicKey, Scheme, SecretKey};
 use sigcast_io::console::{self, Progress};
-use sigcast_io::units::{self, Limit};
+use sigcast_io::quantity::{self, Limit};
+use sigcast_io::{clock, units};
 use sigcast_relay::keys::pkcs11::{Token, Uri};
 use sigcast_relay::keys::{self, NewPair, SecretKeyReader};
 use sigcast_relay::{Pool, settings};
@@ -99,7 +100,7 @@ impl From<SchemeName> for Scheme {
 }
 
 fn parse_lifetime(text: &str) -> Result<Limit, String> {
-    units::parse_limit(text)?.0.map(|_| settings::parse_timeout(text)).transpose().map(Limit)
+    quantity::parse_limit(text)?.0.map(|_| settings::parse_timeout(text)).transpose().map(Limit)
 }
 
 impl SchemeName {
@@ -201,7 +202,7 @@ impl Keygen {
         }
         let progress = Progress::start(work, "keys");
         let key = pool.run(|| {
-            ForwardKey::generate(&options, units::now(), Some(&pool), &|made| progress.reach(made))
+            ForwardKey::generate(&options, clock::now(), Some(&pool), &|made| progress.reach(made))
         })?;
         Ok((key.public_key().clone(), Zeroizing::new(key.to_pem()?.expose().into())))
     }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::{ArgGroup, Args};
 use sigcast::Timestamp;
 use sigcast::key::Schedule;
-use sigcast_io::{console, files, units};
+use sigcast_io::{clock, console, files, units};
 use sigcast_relay::keys::revocation::Revocation;
 use sigcast_relay::{keys, settings};
 
@@ -104,7 +104,7 @@ impl Revoke {
         file: Option<KeyFile>,
     ) -> Result<u64> {
         let time = match theft {
-            Theft::Now => units::now(),
+            Theft::Now => clock::now(),
             Theft::At(time) => time,
         };
         let lagging = time.saturating_sub(ERASED_WITHIN).max(schedule.start_of(0));

@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::Args;
 use sigcast::flow::{Degree, NodeWidth};
 use sigcast_io::Endpoint;
-use sigcast_io::units::{Limit, parse_limit};
+use sigcast_io::quantity::{Limit, parse_limit};
 use sigcast_relay::job::{Blocking, Job, Plan, Route, Signing};
 use sigcast_relay::keys::SecretKeyReader;
 use sigcast_relay::settings;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 use sigcast::flow::Trust;
-use sigcast_io::units::{self, Limit, parse_limit};
+use sigcast_io::quantity::{self, Limit, parse_limit};
 use sigcast_io::{Endpoint, console};
 use sigcast_relay::job::{Completeness, Job, Plan, Route, Strength, Verifying};
 use sigcast_relay::keys::revocation::Revocations;
@@ -53,7 +53,7 @@ pub struct Verify {
     #[arg(long, value_name = "BITS", value_parser = settings::parse_strength)]
     min_strength: Option<u32>,
     /// How far the clock of a forward-secure signer may be from this one [default: 10s, or the bound that --time-server gives]
-    #[arg(long, value_name = "T", value_parser = units::parse_duration)]
+    #[arg(long, value_name = "T", value_parser = quantity::parse_duration)]
     max_skew: Option<Duration>,
     /// A file from `sigcast revoke`, or a directory of such files. On SIGHUP, it is read again
     #[arg(long, value_name = "PATH")]

@@ -16,6 +16,7 @@ mod replay;
 mod spelling;
 mod udp;
 
+pub mod clock;
 pub mod console;
 pub mod files;
 pub mod os;

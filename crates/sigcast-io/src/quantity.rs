@@ -1,6 +1,7 @@
-//! Rates, sizes and shares as people write them. What could mean two things is refused.
+//! Reads durations, rates, sizes and shares as people write them. What could mean two things is refused.
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Rate {
@@ -11,6 +12,31 @@ pub enum Rate {
 const MAX_PAYLOAD: f64 = 65_507.0;
 /// Every `f64` can be written out in this many characters.
 const LONGEST_NUMBER: usize = 330;
+
+/// A duration that can be switched off.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Limit(pub Option<Duration>);
+
+pub fn parse_limit(text: &str) -> Result<Limit, String> {
+    match text.trim() {
+        "none" | "off" => Ok(Limit(None)),
+        text => parse_duration(text).map(|duration| Limit(Some(duration))),
+    }
+}
+
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let text = text.trim();
+    match text.parse::<f64>() {
+        Ok(0.0) => Ok(Duration::ZERO),
+        Ok(1e-9..) => Err(format!("the unit is missing: write {text}ms, {text}s or {text}h")),
+        _ if text.ends_with('M') => Err("M could be minutes or months: write min or months".into()),
+        _ if text.contains(',') => {
+            Err("a comma could mark decimals or thousands: write 1.5ms or 1500ms".into())
+        }
+        _ => humantime::parse_duration(&text.replace('\u{3bc}', "u"))
+            .map_err(|_| "write a time such as 250us, 1.5ms, 10s or 2h".into()),
+    }
+}
 
 /// Bits, bytes or packets a second.
 pub fn parse_rate(text: &str) -> Result<Rate, String> {
@@ -125,29 +151,6 @@ pub fn parse_count(text: &str) -> Result<u64, String> {
     }
 }
 
-/// Three significant digits, or all before the point.
-pub fn number(value: f64) -> String {
-    let magnitude = if value == 0.0 { 2 } else { value.abs().log10().floor() as i32 };
-    let decimals = (2 - magnitude).clamp(0, 12) as usize;
-    let text = format!("{value:.decimals$}");
-    if decimals == 0 { text } else { text.trim_end_matches('0').trim_end_matches('.').into() }
-}
-
-pub fn percent(share: f64) -> String {
-    // Or 99.99% would read as all.
-    if (0.995..1.0).contains(&share) {
-        format!("{}%", (1e6 * share).floor() / 1e4)
-    } else {
-        format!("{}%", number(100.0 * share))
-    }
-}
-
-pub fn bit_rate(bits: f64) -> String {
-    let prefixes = [(1e9, "G"), (1e6, "M"), (1e3, "k")];
-    let (factor, prefix) = prefixes.into_iter().find(|it| bits >= it.0).unwrap_or((1.0, ""));
-    format!("{} {prefix}b/s", number(bits / factor))
-}
-
 /// The number, and its unit without spaces.
 fn split(text: &str) -> Result<(f64, String), String> {
     if text.contains(',') {
@@ -181,6 +184,25 @@ fn prefixed(unit: &str) -> (f64, &str) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn durations_are_read_as_people_write_them() {
+        for (text, micros) in [
+            ("0", 0),
+            ("250us", 250),
+            ("250µs", 250),
+            ("250μs", 250),
+            ("1.5ms", 1500),
+            ("2 s", 2_000_000),
+        ] {
+            assert_eq!(parse_duration(text), Ok(Duration::from_micros(micros)), "{text}");
+        }
+        assert_eq!(parse_limit("none"), Ok(Limit(None)));
+        assert!(parse_duration("5").unwrap_err().contains("5ms"));
+        for text in ["", "-1s", "fast", "1,5ms", "5M", "99999999999999999999999s"] {
+            assert!(parse_duration(text).is_err(), "{text}");
+        }
+    }
 
     #[test]
     fn quantities_are_read_as_people_write_them() {
@@ -247,11 +269,5 @@ mod tests {
                 && parse_lengths("9-3").is_err()
                 && parse_count("1.5").is_err()
         );
-    }
-
-    #[test]
-    fn numbers_are_shown_without_false_roundness() {
-        assert_eq!([243.9, 0.01234, 2.0, 13_775.2].map(number), ["244", "0.0123", "2", "13775"]);
-        assert_eq!([0.99999, 1.0, 0.125].map(percent), ["99.999%", "100%", "12.5%"]);
     }
 }

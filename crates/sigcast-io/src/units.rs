@@ -1,80 +1,13 @@
-//! Times and counts, as people write and read them.
+//! Writes times, counts and rates for people to read. [`crate::quantity`] reads what they write.
 
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, UNIX_EPOCH};
 
 use sigcast::Timestamp;
-use sigcast::clock::since_boot;
 
 /// The last second that RFC 3339 can express.
 const END_OF_9999: Duration = Duration::from_secs(253_402_300_799);
 
-/// When the host booted, in microseconds since 1970. While it is `BY_HOST`, the time is the host's.
-static BOOTED_AT: AtomicU64 = AtomicU64::new(BY_HOST);
-const BY_HOST: u64 = u64::MAX;
-/// How far two clocks that follow the time server can differ.
-static SKEW: OnceLock<Duration> = OnceLock::new();
-
-/// This process's time. It costs one reading of one clock.
-pub fn now() -> Timestamp {
-    match BOOTED_AT.load(Ordering::Relaxed) {
-        BY_HOST => SystemTime::now().into(),
-        booted_at => Timestamp::from_micros(booted_at).saturating_add(since_boot()),
-    }
-}
-
-/// Makes [`now`] count from boot, so that no step of the host's clock moves it. Only the first call
-/// does so and returns `true`. That caller then keeps the time right, with [`set_boot_time`].
-pub fn count_from_boot(booted_at: Timestamp) -> bool {
-    BOOTED_AT
-        .compare_exchange(BY_HOST, booted_at.as_micros(), Ordering::Relaxed, Ordering::Relaxed)
-        .is_ok()
-}
-
-pub fn set_boot_time(booted_at: Timestamp) {
-    BOOTED_AT.store(booted_at.as_micros().min(BY_HOST - 1), Ordering::Relaxed);
-}
-
-/// The time between two instants, whichever is the earlier.
-pub fn distance(one: Timestamp, other: Timestamp) -> Duration {
-    Duration::from_micros(one.as_micros().abs_diff(other.as_micros()))
-}
-
-pub fn set_clock_skew(skew: Duration) {
-    SKEW.get_or_init(|| skew);
-}
-
-pub fn clock_skew() -> Option<Duration> {
-    SKEW.get().copied()
-}
-
-/// A duration that can be switched off.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Limit(pub Option<Duration>);
-
-pub fn parse_limit(text: &str) -> Result<Limit, String> {
-    match text.trim() {
-        "none" | "off" => Ok(Limit(None)),
-        text => parse_duration(text).map(|duration| Limit(Some(duration))),
-    }
-}
-
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let text = text.trim();
-    match text.parse::<f64>() {
-        Ok(0.0) => Ok(Duration::ZERO),
-        Ok(1e-9..) => Err(format!("the unit is missing: write {text}ms, {text}s or {text}h")),
-        _ if text.ends_with('M') => Err("M could be minutes or months: write min or months".into()),
-        _ if text.contains(',') => {
-            Err("a comma could mark decimals or thousands: write 1.5ms or 1500ms".into())
-        }
-        _ => humantime::parse_duration(&text.replace('\u{3bc}', "u"))
-            .map_err(|_| "write a time such as 250us, 1.5ms, 10s or 2h".into()),
-    }
-}
-
-/// Three significant digits.
+/// A duration to three significant digits.
 pub fn duration(duration: Duration) -> String {
     let seconds = duration.as_secs_f64();
     let (value, unit) = match seconds {
@@ -95,7 +28,7 @@ pub fn seconds(seconds: f64) -> String {
     Duration::try_from_secs_f64(seconds).map_or("no end".into(), duration)
 }
 
-/// As a flag takes it.
+/// A time in the form that a flag takes.
 pub fn seconds_flag(time: f64) -> String {
     seconds(time).replace(' ', "").replace('µ', "u")
 }
@@ -111,28 +44,32 @@ pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// Three significant digits, or all before the point.
+pub fn number(value: f64) -> String {
+    let magnitude = if value == 0.0 { 2 } else { value.abs().log10().floor() as i32 };
+    let decimals = (2 - magnitude).clamp(0, 12) as usize;
+    let text = format!("{value:.decimals$}");
+    if decimals == 0 { text } else { text.trim_end_matches('0').trim_end_matches('.').into() }
+}
+
+pub fn percent(share: f64) -> String {
+    // Or 99.99% would read as all.
+    if (0.995..1.0).contains(&share) {
+        format!("{}%", (1e6 * share).floor() / 1e4)
+    } else {
+        format!("{}%", number(100.0 * share))
+    }
+}
+
+pub fn bit_rate(bits: f64) -> String {
+    let prefixes = [(1e9, "G"), (1e6, "M"), (1e3, "k")];
+    let (factor, prefix) = prefixes.into_iter().find(|it| bits >= it.0).unwrap_or((1.0, ""));
+    format!("{} {prefix}b/s", number(bits / factor))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn durations_are_read_as_people_write_them() {
-        for (text, micros) in [
-            ("0", 0),
-            ("250us", 250),
-            ("250µs", 250),
-            ("250μs", 250),
-            ("1.5ms", 1500),
-            ("2 s", 2_000_000),
-        ] {
-            assert_eq!(parse_duration(text), Ok(Duration::from_micros(micros)), "{text}");
-        }
-        assert_eq!(parse_limit("none"), Ok(Limit(None)));
-        assert!(parse_duration("5").unwrap_err().contains("5ms"));
-        for text in ["", "-1s", "fast", "1,5ms", "5M", "99999999999999999999999s"] {
-            assert!(parse_duration(text).is_err(), "{text}");
-        }
-    }
 
     #[test]
     fn times_are_shown_at_any_size() {
@@ -140,5 +77,11 @@ mod tests {
         assert_eq!(duration(Duration::from_secs(10)), "10 s");
         assert_eq!(date(Timestamp::from_micros(1)), "1970-01-01T00:00:00.000001Z");
         assert_eq!(date(Timestamp::from_micros(u64::MAX)), "9999-12-31T23:59:59.000000Z");
+    }
+
+    #[test]
+    fn numbers_are_shown_without_false_roundness() {
+        assert_eq!([243.9, 0.01234, 2.0, 13_775.2].map(number), ["244", "0.0123", "2", "13775"]);
+        assert_eq!([0.99999, 1.0, 0.125].map(percent), ["99.999%", "100%", "12.5%"]);
     }
 }

@@ -8,7 +8,7 @@ use anyhow::Result;
 use sigcast::Timestamp;
 use sigcast::flow::{Outbound, Packet, Signer, SignerOptions, Stream};
 use sigcast::key::{Scheme, SecretKey};
-use sigcast_io::units;
+use sigcast_io::clock;
 use sigcast_relay::Supervisor;
 use sigcast_relay::job::{Job, Signing, Verifying};
 use sigcast_relay::report::Report;
@@ -85,7 +85,7 @@ fn payload(number: u32) -> Vec<u8> {
 /// What an attacker might have at hand: a bare payload, its own signature, the real signer's
 /// packet from another stream, and one recorded an hour ago.
 fn injections(key: &SecretKey) -> Result<Vec<Vec<u8>>> {
-    let (now, intruder) = (units::now(), SecretKey::generate(Scheme::Ed25519)?);
+    let (now, intruder) = (clock::now(), SecretKey::generate(Scheme::Ed25519)?);
     let hour_ago = Timestamp::from_micros(now.as_micros().saturating_sub(3_600_000_000));
     let mut injections = vec![b"trust me".to_vec()];
     for (key, stream, time) in

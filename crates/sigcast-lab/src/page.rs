@@ -5,8 +5,8 @@ use std::fmt::Write;
 use anyhow::Result;
 use plotters::prelude::*;
 use serde_json::Value;
-use sigcast_io::units::seconds;
-use sigcast_io::{console, quantity};
+use sigcast_io::console;
+use sigcast_io::units::{self, seconds};
 
 const WIDTH: u32 = 760;
 const FONT: (&str, u32) = ("sans-serif", 15);
@@ -113,9 +113,9 @@ impl Axis {
 
     fn label(self, place: f64) -> String {
         match if let Self::Log(_) = self { 10f64.powf(place) } else { place } {
-            value @ 999_999.0.. => format!("{}M", quantity::number(value / 1e6)),
-            value @ 9999.0.. => format!("{}k", quantity::number(value / 1e3)),
-            value => quantity::number(value),
+            value @ 999_999.0.. => format!("{}M", units::number(value / 1e6)),
+            value @ 9999.0.. => format!("{}k", units::number(value / 1e3)),
+            value => units::number(value),
         }
     }
 
@@ -262,13 +262,13 @@ fn with_unit<'a>(key: &'a str, value: &Value) -> (&'a str, String) {
     type Show = fn(f64) -> String;
     let units: [(&str, Show); 5] = [
         ("_seconds", seconds),
-        ("_share", quantity::percent),
-        ("_bits_per_second", quantity::bit_rate),
-        ("_per_second", |rate| format!("{}/s", quantity::number(rate))),
-        ("_bytes", |bytes| format!("{} B", quantity::number(bytes))),
+        ("_share", units::percent),
+        ("_bits_per_second", units::bit_rate),
+        ("_per_second", |rate| format!("{}/s", units::number(rate))),
+        ("_bytes", |bytes| format!("{} B", units::number(bytes))),
     ];
     let found = units.into_iter().find_map(|(unit, show)| Some((key.strip_suffix(unit)?, show)));
-    let (name, show) = found.unwrap_or((key, quantity::number));
+    let (name, show) = found.unwrap_or((key, units::number));
     let text = match value {
         Value::String(text) => text.clone(),
         Value::Bool(truth) => if *truth { "yes" } else { "no" }.into(),

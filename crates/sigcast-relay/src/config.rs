@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use sigcast::Timestamp;
 use sigcast::flow::Trust;
-use sigcast_io::{Endpoint, files, text, units};
+use sigcast_io::{Endpoint, files, quantity, text};
 use toml::{Spanned, Value};
 
 use crate::job::{
@@ -191,7 +191,9 @@ impl Reader<'_> {
         let usual = defaults.blocking;
         let blocking = Blocking {
             block: self.get(&table.block, settings::parse_block)?.unwrap_or(usual.block),
-            delay: self.get(&table.delay, units::parse_limit)?.map_or(usual.delay, |limit| limit.0),
+            delay: self
+                .get(&table.delay, quantity::parse_limit)?
+                .map_or(usual.delay, |limit| limit.0),
             degree: self.get(&table.degree, settings::parse_degree)?.unwrap_or(usual.degree),
             node_width: self
                 .get(&table.node_bytes, settings::parse_node_bytes)?
@@ -243,12 +245,12 @@ impl Reader<'_> {
         ensure!(!(table.partial && table.whole), "partial and whole exclude each other");
         revoked.announce(&trusted);
         Ok(Verifying {
-            max_age: self.get(&table.max_age, units::parse_limit)?,
-            hold: self.get(&table.hold, units::parse_limit)?,
+            max_age: self.get(&table.max_age, quantity::parse_limit)?,
+            hold: self.get(&table.hold, quantity::parse_limit)?,
             state: table.state.map(|state| self.output(state)),
             monitor: table.monitor,
             completeness: Completeness::from_flags(table.partial, table.whole),
-            max_skew: self.get(&table.max_skew, units::parse_duration)?,
+            max_skew: self.get(&table.max_skew, quantity::parse_duration)?,
             seals: table.seals.map(|seals| self.output(seals)),
             strength: Strength {
                 level: self.get(&table.level, settings::parse_level)?,

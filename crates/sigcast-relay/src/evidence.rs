@@ -8,7 +8,7 @@ use sigcast::Timestamp;
 use sigcast::flow::{self, EvidenceCollector, Rejection, Stream};
 use sigcast::key::PublicKey;
 use sigcast_io::{
-    Boundaries, Carries, Damage, Endpoint, Kind, Origin, Source, console, files, units,
+    Boundaries, Carries, Damage, Endpoint, Kind, Origin, Source, clock, console, files, units,
 };
 
 use crate::keys::revocation::Claim;
@@ -180,7 +180,7 @@ impl Dating {
     fn shortcoming(self) -> String {
         format!(
             "the receipt is dated {} {} the packet, so it proves only that the packet was signed by {}",
-            units::duration(units::distance(self.signed_at, self.received_at)),
+            units::duration(clock::distance(self.signed_at, self.received_at)),
             if self.received_at > self.signed_at { "after" } else { "before" },
             units::date(self.received_at)
         )

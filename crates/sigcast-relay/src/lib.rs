@@ -4,7 +4,6 @@
 //! This crate is a part of the program, and promises no stable API.
 #![cfg_attr(not(target_os = "linux"), allow(unused, reason = "the tunnel is left out"))]
 
-pub mod clock;
 mod command;
 pub mod config;
 pub mod evidence;

@@ -5,7 +5,7 @@ use std::thread::JoinHandle;
 use anyhow::Result;
 use sigcast::Error;
 use sigcast::command::{PoolEvent, Refiller};
-use sigcast_io::{console, os, units};
+use sigcast_io::{clock, console, os, units};
 
 /// A kind of one-time secret.
 pub(crate) struct Secrets {
@@ -32,7 +32,7 @@ impl Secrets {
         }
         os::spawn(&format!("{noun}s"), move || {
             os::lower_thread_priority(niceness);
-            refiller.keep_full(units::now, |event| match event {
+            refiller.keep_full(clock::now, |event| match event {
                 PoolEvent::Full(ready) if announces => console::info(format!(
                     "the pool is full, with {} ready",
                     units::count(ready as u64, noun)

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use sigcast_io::{
-    Batch, Damage, Ending, Kind, OpaqueFrames, Pace, Source, console, files, os, units,
+    Batch, Damage, Ending, Kind, OpaqueFrames, Pace, Source, clock, console, files, os, units,
 };
 
 use crate::job::{Job, Plan};
@@ -273,8 +273,8 @@ impl Relay {
             && let Some(frame) = batch.iter().find(|origin| origin.item.number > 0)
         {
             self.awaits_first_frame = false;
-            let (now, time) = (units::now(), frame.item.time.unwrap_or_default());
-            self.stage.learn_liveness(units::distance(now, time) <= DATED_NOW)?;
+            let (now, time) = (clock::now(), frame.item.time.unwrap_or_default());
+            self.stage.learn_liveness(clock::distance(now, time) <= DATED_NOW)?;
         }
         self.stage.handle(batch, &mut self.outputs)?;
         if is_timed || self.outputs.has_backlog() {

@@ -73,7 +73,7 @@ pub fn parse_hex(text: &str) -> Result<[u8; 32], String> {
 
 /// The bound keeps sums with the present time from overflowing.
 pub fn parse_timeout(text: &str) -> Result<Duration, String> {
-    let time = sigcast_io::units::parse_duration(text)?;
+    let time = sigcast_io::quantity::parse_duration(text)?;
     let is_within = (0.001..=100.0 * 365.25 * 86_400.0).contains(&time.as_secs_f64());
     is_within.then_some(time).ok_or_else(|| "a time from 1ms to 100 years is needed".into())
 }

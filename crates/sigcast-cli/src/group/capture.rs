@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
 use sigcast::group::Mode;
-use sigcast_io::units::{Limit, parse_limit};
+use sigcast_io::quantity::{Limit, parse_limit};
 use sigcast_io::{Endpoint, files};
 use sigcast_relay::job::{GroupSigning, GroupVerifying, Job, Plan, Route};
 use sigcast_relay::keys::group::Watched;

@@ -10,7 +10,7 @@ use clap::{Args, value_parser};
 use serde_json::json;
 use sigcast::group::{Issuer, Revocation, Suite};
 use sigcast_io::console::{self, Progress};
-use sigcast_io::units;
+use sigcast_io::{clock, quantity, units};
 use sigcast_relay::group::Registry;
 use sigcast_relay::group::update::Updater;
 use sigcast_relay::{Pool, keys, settings, signals};
@@ -42,7 +42,7 @@ impl Create {
             "--threshold {threshold} is more than the {count} of --trustees"
         );
         let suite = if self.incremental { Suite::Incremental } else { Suite::Compact };
-        let (issuer, update, trustees) = Issuer::create(threshold, count, suite, units::now())?;
+        let (issuer, update, trustees) = Issuer::create(threshold, count, suite, clock::now())?;
         let mut secrets = vec![("issuer.key".to_owned(), issuer.to_pem()?)];
         for trustee in &trustees {
             secrets.push((format!("trustee-{}.key", trustee.number()), trustee.to_pem()?));
@@ -97,7 +97,7 @@ pub struct Revoke {
     #[arg(value_name = "MEMBER", required = true)]
     members: Vec<String>,
     /// Let the old epoch last this much longer, so that all members can update. The revoked members can sign for as long
-    #[arg(long, value_name = "T", value_parser = units::parse_duration)]
+    #[arg(long, value_name = "T", value_parser = quantity::parse_duration)]
     grace: Option<Duration>,
     /// Publish one short update instead of new credentials. Anyone can then sign for the old epoch
     #[arg(long, conflicts_with = "grace")]
@@ -108,7 +108,7 @@ impl Revoke {
     pub fn run(self) -> Result<()> {
         let mut registry = Registry::open(&self.directory)?;
         let present = registry.publish()?;
-        let cutoff = units::now()
+        let cutoff = clock::now()
             .saturating_add(self.grace.unwrap_or_default().saturating_add(Duration::from_secs(1)));
         let mut is_in_grace = false;
         for name in &self.members {
@@ -140,13 +140,13 @@ impl Revoke {
             (Progress::start(remaining.len() as u64, "credentials"), AtomicU64::new(0));
         let advance = |more| progress.reach(done.fetch_add(more, Ordering::Relaxed) + more);
         let (update, credentials) = pool.run(|| {
-            issuer.revoke(&present, how, &remaining, units::now(), Some(&pool), &advance)
+            issuer.revoke(&present, how, &remaining, clock::now(), Some(&pool), &advance)
         })?;
         drop(progress);
         registry.begin_epoch(&update, &revoked, remaining.iter().zip(&credentials))?;
         // Packets are dated in whole seconds, so none that is signed after this command ends is of the old epoch.
         std::thread::sleep(
-            update.group().epoch_start().saturating_since(units::now()).min(Duration::from_secs(1)),
+            update.group().epoch_start().saturating_since(clock::now()).min(Duration::from_secs(1)),
         );
         if matches!(how, Revocation::Public(_)) {
             console::notice(

@@ -14,7 +14,7 @@ use sigcast::group::{
     Group, Member, Mode, Signer, SignerOptions, Trailer, Verifier, VerifierOptions,
 };
 use sigcast::key::KeyId;
-use sigcast_io::units::{self, Limit};
+use sigcast_io::quantity::{self, Limit};
 use sigcast_io::{Access, Carries, Endpoint, Extent, Sink, SinkOptions, console, files};
 use sigcast_relay::group::tunnel::{self, ClaimKey, LeaseFile, MAX_CLAIMS, Prefix, Running};
 use sigcast_relay::keys::group::Watched;
@@ -59,7 +59,7 @@ pub struct Tunnel {
     #[command(flatten)]
     cover: Cover,
     /// The longest time that a block stays open. A block that is not full closes this long after the one before it
-    #[arg(long, value_name = "T", default_value = "5ms", value_parser = units::parse_duration)]
+    #[arg(long, value_name = "T", default_value = "5ms", value_parser = quantity::parse_duration)]
     delay: Duration,
     /// How many tokens to make ahead of time, while idle. Each signature uses one
     #[arg(long, value_name = "N", default_value_t = 8192, value_parser = value_parser!(u32).range(..=1 << 18))]
@@ -71,7 +71,7 @@ pub struct Tunnel {
     #[arg(long)]
     early_ack: bool,
     /// Refuse a packet whose date differs from its arrival by more than this
-    #[arg(long, value_name = "T", default_value = "10s", value_parser = units::parse_limit)]
+    #[arg(long, value_name = "T", default_value = "10s", value_parser = quantity::parse_limit)]
     max_age: Limit,
     /// Keep every verified packet in this capture, so that trustees can open it. After a restart, the capture is continued
     #[arg(long, value_name = "FILE")]

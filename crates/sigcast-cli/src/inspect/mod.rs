@@ -14,7 +14,9 @@ use sigcast::flow::{Evidence, Rejection};
 use sigcast::key::{ForwardKey, Found, KeyError, KeyKind, PublicKey, Schedule, SecretKey};
 use sigcast::receipt::{DelegatedKey, Refusal};
 use sigcast::{Error, command};
-use sigcast_io::{Carries, Compression, Endpoint, FileKind, console, files, is_capture, units};
+use sigcast_io::{
+    Carries, Compression, Endpoint, FileKind, clock, console, files, is_capture, units,
+};
 use sigcast_relay::inspect::{Overview, describe};
 use sigcast_relay::keys::revocation::Revocation;
 use sigcast_relay::receipt::stored;
@@ -264,7 +266,7 @@ impl Inspect {
 
 /// `stored` is the earliest period that a secret key still holds.
 fn describe_forward(key: &PublicKey, schedule: Schedule, stored: Option<u64>) -> Value {
-    let (now, end) = (units::now(), schedule.start_of(schedule.periods()));
+    let (now, end) = (clock::now(), schedule.start_of(schedule.periods()));
     let mut fields = json!({
         "type": if stored.is_some() { "secret_key" } else { "public_key" },
         "scheme": key.scheme().name(),

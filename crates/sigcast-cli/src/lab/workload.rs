@@ -124,10 +124,10 @@ impl Flow {
     }
 
     pub fn describe(&self, traffic: &Traffic) -> String {
-        let rate = quantity::bit_rate(traffic.bits_per_second());
+        let rate = units::bit_rate(traffic.bits_per_second());
         match &self.capture {
             Some(capture) => format!("{capture} at {rate}"),
-            None => format!("{rate} in payloads of {} B", quantity::number(traffic.mean_len())),
+            None => format!("{rate} in payloads of {} B", units::number(traffic.mean_len())),
         }
     }
 
@@ -183,7 +183,7 @@ impl Receipts {
     }
 
     pub fn describe(&self) -> String {
-        format!("{} requests a second", quantity::number(self.rate))
+        format!("{} requests a second", units::number(self.rate))
     }
 }
 
@@ -194,7 +194,7 @@ pub fn scheme_flags(scheme: SchemeName, bits: Option<usize>) -> String {
 }
 
 pub fn parse_cost(text: &str) -> Result<f64, String> {
-    let time = units::parse_duration(text)?;
+    let time = quantity::parse_duration(text)?;
     (time <= Duration::from_secs(3600))
         .then_some(time.as_secs_f64())
         .ok_or_else(|| "it is at most an hour".into())

@@ -10,7 +10,7 @@ use clap::Args;
 use sigcast::key::PublicKey;
 use sigcast::receipt::Request;
 use sigcast_io::console::{self, Status};
-use sigcast_io::{files, units};
+use sigcast_io::{files, quantity, units};
 use sigcast_relay::receipt::server::Tokens;
 use sigcast_relay::receipt::stored::{self, read_proof};
 use sigcast_relay::receipt::{Failure, ReceiptClient, key_of};
@@ -49,8 +49,8 @@ pub struct Get {
     #[arg(long, value_name = "T", default_value = "10s", value_parser = settings::parse_timeout)]
     timeout: Duration,
     /// Refuse a receipt whose date differs from this host's clock by more than this
-    #[arg(long, value_name = "T", default_value = "60s", value_parser = units::parse_limit)]
-    max_skew: units::Limit,
+    #[arg(long, value_name = "T", default_value = "60s", value_parser = quantity::parse_limit)]
+    max_skew: quantity::Limit,
     /// Replace an existing FILE.receipt, although it may be the only proof of an earlier time
     #[arg(long)]
     force: bool,

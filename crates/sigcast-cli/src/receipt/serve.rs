@@ -12,7 +12,7 @@ use sd_notify::NotifyState;
 use sigcast::flow::Degree;
 use sigcast::key::Scheme;
 use sigcast::receipt::DelegatedKey;
-use sigcast_io::{console, files, os, units};
+use sigcast_io::{clock, console, files, os, quantity, units};
 use sigcast_relay::keys::{self, SecretKeyReader, stem};
 use sigcast_relay::receipt::server::{
     Batching, Credentials, MAX_QUEUE, Options, ServerKey, Service, Tokens,
@@ -70,7 +70,7 @@ pub struct Serve {
     #[arg(long, value_name = "N", default_value_t = 2048, value_parser = clap::value_parser!(u16).range(1..=MAX_QUEUE as i64))]
     queue: u16,
     /// The uncertainty that Roughtime replies state, from 1s to 1h. It includes their rounding
-    #[arg(long, value_name = "T", default_value = "3s", requires = "roughtime", value_parser = units::parse_duration)]
+    #[arg(long, value_name = "T", default_value = "3s", requires = "roughtime", value_parser = quantity::parse_duration)]
     radius: Duration,
     /// How often the long-term key delegates to a new online key for Roughtime
     #[arg(long, value_name = "T", default_value = "1h", requires = "roughtime", value_parser = settings::parse_timeout)]
@@ -177,7 +177,7 @@ impl Serve {
             Some(key) => {
                 let end = *key.delegation().validity().end();
                 ensure!(
-                    units::now() <= end,
+                    clock::now() <= end,
                     "the delegation in {} ended at {}; renew it with `sigcast receipt delegate --renew`",
                     self.key.display(),
                     units::date(end)
@@ -298,7 +298,7 @@ impl Delegate {
             }
             _ => Scheme::Ed25519,
         };
-        let now = units::now();
+        let now = clock::now();
         let end = now.saturating_add(self.lifetime);
         let key =
             DelegatedKey::generate(&long_term, name, scheme, now.saturating_sub(BACKDATED)..=end)?

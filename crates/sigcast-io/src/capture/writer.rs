@@ -14,11 +14,11 @@ use super::envelope::Envelope;
 use super::field::{Resized, set_ip, set_udp};
 use super::frame::Layer;
 use crate::batch::{Addresses, Item, Kind, Origin};
+use crate::clock;
 use crate::endpoint::traits::LEAST_OVERHEAD;
 use crate::records::compression::{Compression, Decompressor, inner_extension};
 use crate::records::output::Output;
 use crate::records::sink::{Format, Target};
-use crate::units;
 
 /// A frame needs addresses, so a datagram that has none gets these. Manifests go to a port of their own.
 const USUAL_SOURCE: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 50_000);
@@ -60,7 +60,7 @@ impl Writer {
 
     /// Appends a record header and frame headers for `item`, their lengths still unset.
     fn new_head(&self, out: &mut Vec<u8>, item: &Item, datagram: &[u8]) -> Envelope<'static> {
-        let micros = item.time.unwrap_or_else(units::now).as_micros();
+        let micros = item.time.unwrap_or_else(clock::now).as_micros();
         let words: &[u32] = match self.own_form {
             RecordForm::Pcap => &[(micros / 1_000_000) as u32, (micros % 1_000_000) as u32, 0, 0],
             _ => &[6, 0, 0, (micros >> 32) as u32, micros as u32, 0, 0],

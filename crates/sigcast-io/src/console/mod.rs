@@ -12,7 +12,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 
 use crate::os::{self, lock};
-use crate::units;
+use crate::{clock, units};
 use queue::Task;
 pub use queue::{dropped_messages, flush, never_wait, write_in_background};
 
@@ -69,7 +69,7 @@ fn line(level: &str, message: &dyn Display, report: Option<Value>) -> Task {
     let message = message.to_string();
     let line = if IS_JSON.load(Ordering::Relaxed) {
         let mut object =
-            json!({ "time": units::date(units::now()), "level": level, "message": message });
+            json!({ "time": units::date(clock::now()), "level": level, "message": message });
         if let Some(report) = report {
             object["report"] = report;
         }

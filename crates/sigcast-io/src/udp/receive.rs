@@ -14,10 +14,10 @@ use super::links::Watch;
 use super::listener::Listener;
 use super::{UdpUrl, sys};
 use crate::batch::{Addresses, Batch, Item, Kind, MAX_ITEMS, Span};
+use crate::clock;
 use crate::endpoint::traits::Pace;
 use crate::endpoint::{Endpoint, Misses, Source};
 use crate::os::{MOST_READY, Readiness, is_readable};
-use crate::units;
 
 /// Holds any datagram. The odd size keeps the slots' starts out of each other's cache sets.
 const SLOT: usize = (64 << 10) + 1472;
@@ -167,7 +167,7 @@ impl UdpSource {
     /// One system call. Returns whether more may be waiting.
     fn receive_from(&mut self, input: usize, most_slots: usize) -> Result<bool> {
         let Batch { bytes, items, .. } = &mut self.batch;
-        let (listener, time) = (&self.listeners[input], Some(units::now()));
+        let (listener, time) = (&self.listeners[input], Some(clock::now()));
         let slots = &mut bytes.read.as_chunks_mut::<SLOT>().0
             [self.slots_used..SLOTS.min(self.slots_used + most_slots)];
         let outcome = sys::receive(&listener.socket, slots, |received| {

@@ -7,7 +7,7 @@ use sigcast::flow::{
     Arrival, Outbound, Receiver, Signer, SignerOptions, Stream, Verdict, VerifierOptions,
 };
 use sigcast::key::{Scheme, SecretKey};
-use sigcast_io::units;
+use sigcast_io::clock;
 
 use super::Target::{AtMost, Ratio};
 use super::baselines::{self, seconds_each};
@@ -51,7 +51,7 @@ impl Flow {
     }
 
     fn sign_block(&mut self, block: usize, send: impl FnMut(&[u8])) -> Result<()> {
-        let now = units::now();
+        let now = clock::now();
         for payload in &self.payloads[block * BLOCK..][..BLOCK] {
             self.signer.push(&mut self.outbound, payload, now)?;
         }
@@ -61,7 +61,7 @@ impl Flow {
 
     /// Sends the repair shards that would follow later.
     fn send_rest(&mut self, send: impl FnMut(&[u8])) -> Result<()> {
-        self.signer.flush(units::now());
+        self.signer.flush(clock::now());
         Ok(self.signer.drain(send)?)
     }
 
@@ -102,7 +102,7 @@ impl Flow {
                 for (batch, are_shards) in
                     block.chunks(BATCH).map(|batch| (batch, false)).chain([(&shards[..], true)])
                 {
-                    let now = units::now();
+                    let now = clock::now();
                     arrivals.clear();
                     arrivals.extend(
                         batch.iter().map(|datagram| Arrival::new(datagram, Stream::unnamed(), now)),

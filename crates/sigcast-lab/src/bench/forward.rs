@@ -7,7 +7,7 @@ use sigcast::Timestamp;
 use sigcast::flow::{Outbound, Signer, SignerOptions, Stream};
 use sigcast::key::{ForwardKey, ForwardOptions, Scheme, SecretKey};
 use sigcast::lab::ISum;
-use sigcast_io::units;
+use sigcast_io::clock;
 
 use super::Target::{AtLeast, AtMost, Gain, Ratio};
 use super::baselines::seconds_each;
@@ -92,7 +92,7 @@ fn flow_rows(bench: &mut Bench<'_>) -> Result<()> {
     let lasting = ForwardOptions::new(Scheme::Ed25519)
         .period(3600 * SECOND)
         .lifetime(Some(1024 * 3600 * SECOND));
-    let key = ForwardKey::generate(&lasting, units::now(), None, &|_| {})?;
+    let key = ForwardKey::generate(&lasting, clock::now(), None, &|_| {})?;
     let flow = |key: &SecretKey| Flow::of(key, 1, MAX_PACKET, &options, &full);
     // A verifier must see all that its signer sends, so each verb has a flow of its own.
     let mut forward = [flow(key.signing_key())?, flow(key.signing_key())?];

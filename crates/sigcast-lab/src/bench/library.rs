@@ -7,7 +7,7 @@ use sigcast::flow::{
     Arrival, NodeWidth, Outbound, Signer, SignerOptions, Stream, Verdict, Verifier, VerifierOptions,
 };
 use sigcast::key::{Scheme, SecretKey};
-use sigcast_io::units;
+use sigcast_io::clock;
 
 use super::Target::{AtMost, Ratio, TimesAsFast};
 use super::baselines::{self, PlainTree, seconds_each};
@@ -58,7 +58,7 @@ impl Flow {
     }
 
     fn sign_into(&mut self, payloads: &[Vec<u8>], mut send: impl FnMut(&[u8])) -> Result<()> {
-        let now = units::now();
+        let now = clock::now();
         for (payload, stream) in payloads.iter().zip((0..self.streams.len()).cycle()) {
             self.signer.push(&mut self.streams[stream].1, payload, now)?;
             self.signer.drain(&mut send)?;
@@ -94,7 +94,7 @@ impl Flow {
         let (mut arrivals, mut delivered) = (Vec::with_capacity(BATCH), 0);
         seconds_each(expected, || {
             for batch in packets.chunks(BATCH) {
-                let now = units::now();
+                let now = clock::now();
                 arrivals.clear();
                 arrivals.extend(
                     batch.iter().map(|(packet, stream)| Arrival::new(packet, *stream, now)),

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use sigcast::flow::{Outbound, Signer, SignerOptions, Stream};
 use sigcast::key::{Scheme, SecretKey};
+use sigcast_io::clock;
 use sigcast_io::os::raise_file_limit;
-use sigcast_io::units;
 use sigcast_relay::Supervisor;
 use sigcast_relay::job::{Job, Route, Signing, Verifying};
 
@@ -228,8 +228,8 @@ fn delivered_in_flood(key: &SecretKey, milliseconds: usize) -> Result<u64> {
 
     for () in paced(milliseconds, Duration::from_millis(1)) {
         (0..HONEST_EACH_MILLISECOND)
-            .try_for_each(|_| signer.push(&mut outbound, &[7; 1316], units::now()))?;
-        signer.flush(units::now());
+            .try_for_each(|_| signer.push(&mut outbound, &[7; 1316], clock::now()))?;
+        signer.flush(clock::now());
         let mut packets = Vec::new();
         signer.drain(|packet| packets.push(packet.to_vec()))?;
         for packet in packets {

@@ -5,8 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use sigcast::flow::{NodeWidth, Signer};
 use sigcast::key::SecretKey;
-use sigcast_io::quantity::percent;
-use sigcast_io::units;
+use sigcast_io::units::{self, percent};
 use sigcast_relay::job::Blocking;
 
 use crate::costs::{Costs, GivenCosts};

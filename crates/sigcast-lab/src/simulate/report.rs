@@ -3,7 +3,7 @@
 use hdrhistogram::Histogram;
 use serde_json::{Map, Value, json};
 use sigcast::flow::Rejection;
-use sigcast_io::quantity;
+use sigcast_io::units;
 
 use crate::page::{Axis, Chart};
 use crate::simulate::Receiver;
@@ -61,7 +61,7 @@ pub fn describe(scenario: &Scenario, Outcome { sent, seconds, receivers }: &Outc
 pub fn charts(scenario: &Scenario, outcome: &Outcome) -> Vec<Chart> {
     let named = || {
         (1..).zip(&outcome.receivers).take(CHARTED).map(|(number, receiver)| {
-            (format!("receiver {number}, at {}", quantity::percent(receiver.speed)), receiver)
+            (format!("receiver {number}, at {}", units::percent(receiver.speed)), receiver)
         })
     };
     let delays_by_slice = |receiver: &Receiver| {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow};
 use sigcast::Error;
 use sigcast::command::{PublicKey, Refiller, Signer, Value};
 use sigcast::flow::Stream;
-use sigcast_io::{Batch, Damage, Kind, Origin, Pace, console, units};
+use sigcast_io::{Batch, Damage, Kind, Origin, Pace, clock, console};
 
 use super::json::Members;
 use crate::job::{CommandSigning, Job, Plan};
@@ -57,7 +57,7 @@ impl SignStage {
             Ok(values) => values,
             Err((name, json)) => return Ok(Err(self.complaint_about(name, json))),
         };
-        match self.signer.sign_in_order(&values, units::now()) {
+        match self.signer.sign_in_order(&values, clock::now()) {
             Ok(datagram) => outputs.write(0, origin, datagram).map(Ok),
             Err(Error::Command(cause)) => Ok(Err(anyhow!(cause))),
             Err(fault) => Err(fault.into()),
@@ -127,6 +127,6 @@ impl Stage for SignStage {
         report.count_signed(Subject::Commands, self.signed, self.refused);
         report.signatures = self.signed;
         report.signed_slowly = self.earlier_slow + self.signer.signed_slowly();
-        report.masks_ready = self.refiller.ready(units::now()) as u64;
+        report.masks_ready = self.refiller.ready(clock::now()) as u64;
     }
 }

@@ -9,7 +9,7 @@ use sigcast::Timestamp;
 use sigcast::command::{Freshness, Header, Serial, Verdict, Verifier};
 use sigcast::flow::Rejection;
 use sigcast::key::KeyId;
-use sigcast_io::{Batch, Ending, Kind, Origin, Pace, console, units};
+use sigcast_io::{Batch, Ending, Kind, Origin, Pace, clock, console, units};
 
 use super::json;
 use super::refusals::{Refusals, Refused};
@@ -98,7 +98,7 @@ impl VerifyStage {
             }
             let Some(floor) = self.state.follow(key.id()) else { continue };
             self.verifier.raise_floor(key.id(), floor);
-            if self.job.has_clock && floor.signed_at().saturating_since(units::now()) > FAR_AHEAD {
+            if self.job.has_clock && floor.signed_at().saturating_since(clock::now()) > FAR_AHEAD {
                 console::warning(format!(
                     "the stored state refuses all commands of key {} up to {}; if a clock was wrong, replace the key",
                     key.id(),
@@ -117,7 +117,7 @@ impl VerifyStage {
         let Ok(header) = Header::parse(datagram) else { return false };
         let is_fresh = match self.job.freshness(self.is_live()) {
             Freshness::Clock(max_age) => {
-                units::distance(header.serial().signed_at(), arrived) <= max_age
+                clock::distance(header.serial().signed_at(), arrived) <= max_age
             }
             _ => true,
         };
@@ -128,7 +128,7 @@ impl VerifyStage {
     }
 
     fn judge(&mut self, origin: &Origin<'_>, outputs: &mut Outputs) -> Result<()> {
-        let (datagram, arrived) = (origin.body(), origin.item.time.unwrap_or_else(units::now));
+        let (datagram, arrived) = (origin.body(), origin.item.time.unwrap_or_else(clock::now));
         let (freshness, is_piped) = (self.job.freshness(self.is_live()), self.pace == Pace::Piped);
         let is_under_floor =
             !self.restart_floors.is_empty() && self.is_before_restart(datagram, arrived);

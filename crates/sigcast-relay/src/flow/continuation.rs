@@ -9,7 +9,7 @@ use anyhow::Result;
 use sigcast::command::{self, Freshness};
 use sigcast::flow::{Packet, Resumption, RunEnd, Signer, Stream};
 use sigcast_io::{
-    Boundaries, Carries, Endpoint, Extent, Kept, Learnt, Origin, Pace, console, files, units,
+    Boundaries, Carries, Endpoint, Extent, Kept, Learnt, Origin, Pace, clock, console, files,
 };
 
 use crate::job::{Job, Naming, Plan, Signing};
@@ -128,7 +128,7 @@ fn is_signed_by(job: &Job, file: &Existing<'_>, last: &Origin<'_>) -> bool {
                 return false;
             };
             file.streams_of(last).iter().any(|stream| {
-                let verdict = verifier.verify(last.body(), stream, units::now());
+                let verdict = verifier.verify(last.body(), stream, clock::now());
                 matches!(verdict, command::Verdict::Delivered(_))
             })
         }

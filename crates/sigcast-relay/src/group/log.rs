@@ -7,11 +7,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use sigcast_io::{files, units};
+use sigcast_io::{clock, files, units};
 
 /// Each of `entries` is an object, and becomes a line with the time and the case.
 pub fn append_to_log(path: &Path, case: &str, entries: impl Iterator<Item = Value>) -> Result<()> {
-    let time = units::date(units::now());
+    let time = units::date(clock::now());
     let lines = entries.map(|entry| {
         let mut line = json!({ "version": 1, "time": time, "case": case });
         for (name, value) in entry.as_object().into_iter().flatten() {

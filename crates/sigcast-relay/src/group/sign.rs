@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use anyhow::Result;
 use sigcast::Error;
 use sigcast::group::{Member, Mode, Signer, SignerOptions};
-use sigcast_io::{Batch, Kind, console, units};
+use sigcast_io::{Batch, Kind, clock, console};
 
 use crate::job::GroupSigning;
 use crate::report::{Report, Subject};
@@ -68,7 +68,7 @@ impl SignStage {
 
     fn sign_waiting(&mut self, signed: &mut [Option<Vec<u8>>]) -> Result<()> {
         let mut keep = |at, packet: &[u8]| signed[at as usize] = Some(packet.into());
-        while self.signing.signer.sign_due(units::now(), &mut keep)? {}
+        while self.signing.signer.sign_due(clock::now(), &mut keep)? {}
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use rayon::prelude::*;
 use sigcast::flow::Rejection;
 use sigcast::group::{Check, Delivery, Group, Trailer, Verdict, Verifier};
-use sigcast_io::{Batch, Ending, Kept, Kind, Origin, Pace, console, units};
+use sigcast_io::{Batch, Ending, Kept, Kind, Origin, Pace, clock, console};
 
 use super::pieces::{Joined, Joiner};
 use super::{datagram, verdicts};
@@ -86,7 +86,7 @@ impl VerifyStage {
             ));
             self.has_warned_of_epoch = true;
         }
-        self.verifier.push(packet, at, sender, origin.item.time.unwrap_or_else(units::now));
+        self.verifier.push(packet, at, sender, origin.item.time.unwrap_or_else(clock::now));
         None
     }
 
@@ -130,7 +130,7 @@ impl VerifyStage {
     fn check_waiting(&mut self, verdicts: &mut [Option<Verdict>]) {
         loop {
             let checks =
-                Vec::from_iter(std::iter::from_fn(|| self.verifier.next_check(units::now())));
+                Vec::from_iter(std::iter::from_fn(|| self.verifier.next_check(clock::now())));
             if checks.is_empty() {
                 break;
             }

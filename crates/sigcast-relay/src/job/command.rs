@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use sigcast::command::{Freshness, Order, SecretKey, Trust};
-use sigcast_io::units::Limit;
+use sigcast_io::quantity::Limit;
 
 const MAX_AGE: Duration = Duration::from_secs(10);
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use sigcast::group::{Group, Member, Mode, Trailer, VerifierOptions};
-use sigcast_io::units::Limit;
+use sigcast_io::quantity::Limit;
 
 use crate::keys::group::Watched;
 

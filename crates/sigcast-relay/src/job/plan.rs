@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use sigcast_io::units::Limit;
+use sigcast_io::quantity::Limit;
 use sigcast_io::{
     Access, Carries, DetachedPart, Endpoint, Pace, Patience, SinkOptions, Traits, files,
 };

@@ -7,8 +7,9 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use sigcast::flow::{Continuity, Flaw, Trust, Verifier, VerifierOptions};
 use sigcast::key::{PublicKey, Scheme};
-use sigcast_io::console;
-use sigcast_io::units::{self, Limit, count};
+use sigcast_io::quantity::Limit;
+use sigcast_io::units::count;
+use sigcast_io::{clock, console};
 
 use crate::report::Wholeness;
 
@@ -82,7 +83,7 @@ impl Verifying {
         let usual = if is_live { VerifierOptions::new() } else { VerifierOptions::recorded() };
         let options = self.strength.apply(usual.max_age(self.max_age_for(is_live)));
         let options = self.hold.into_iter().fold(options, |options, limit| options.hold(limit.0));
-        self.max_skew.or(units::clock_skew()).into_iter().fold(options, VerifierOptions::max_skew)
+        self.max_skew.or(clock::clock_skew()).into_iter().fold(options, VerifierOptions::max_skew)
     }
 
     pub(crate) fn max_age_for(&self, is_live: bool) -> Option<Duration> {

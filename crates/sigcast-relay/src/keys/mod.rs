@@ -17,7 +17,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use sigcast::Error;
 use sigcast::key::{ForwardKey, PublicKey, Scheme, SecretKey};
 use sigcast::receipt::DelegatedKey;
-use sigcast_io::{console, files, text, units};
+use sigcast_io::{clock, console, files, text};
 use zeroize::Zeroizing;
 
 use evolver::Evolver;
@@ -100,7 +100,7 @@ impl SecretKeyReader {
         );
         warn_if_public(key);
         if self.only_checks {
-            evolver::check_time(&forward, units::now(), max_jump)
+            evolver::check_time(&forward, clock::now(), max_jump)
                 .with_context(|| key.display().to_string())?;
             files::ensure_writable(key)
                 .context("a forward-secure key is rewritten as it evolves")?;

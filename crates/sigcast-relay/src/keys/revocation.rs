@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use sigcast::Timestamp;
 use sigcast::flow::Trust;
 use sigcast::key::{KeyId, PublicKey};
-use sigcast_io::{console, units};
+use sigcast_io::{clock, console, units};
 
 use crate::settings;
 use crate::version::REVOCATION;
@@ -31,7 +31,7 @@ impl Revocation {
             version: REVOCATION.latest,
             key_id: hex::encode(key.id().as_bytes()),
             compromised_from_period: period,
-            declared_at: Some(units::date(units::now())),
+            declared_at: Some(units::date(clock::now())),
         }
     }
 

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use sigcast::Timestamp;
 use sigcast::key::PublicKey;
 use sigcast::receipt::{Receipt, Refusal, Request};
-use sigcast_io::units;
+use sigcast_io::clock;
 use tokio_rustls::rustls::{self, CertificateError};
 use ureq::http::{StatusCode, Uri, header};
 use zeroize::Zeroizing;
@@ -85,7 +85,7 @@ impl ReceiptClient {
         let nonce = Request::nonce().map_err(|cause| Failure::Server(cause.into()))?;
         let body =
             json!({ "sha256": hex::encode(sha256), "nonce": hex::encode(nonce) }).to_string();
-        let (asked, mut pause, mut retries) = (units::now(), FIRST_PAUSE, 0);
+        let (asked, mut pause, mut retries) = (clock::now(), FIRST_PAUSE, 0);
         let reply = loop {
             let FailedAttempt { cause, retry_after } = match self.post(&body) {
                 Ok(reply) => break reply,
@@ -109,7 +109,7 @@ impl ReceiptClient {
             return Err(Failure::Unverified(refusal, Some(receipt.into())));
         }
         // A replica's key that has expired still signs for its own days, fresh nonce and all.
-        let present = |skew| asked.saturating_sub(skew)..=units::now().saturating_add(skew);
+        let present = |skew| asked.saturating_sub(skew)..=clock::now().saturating_add(skew);
         if self.max_skew.is_some_and(|skew| !present(skew).contains(&receipt.time())) {
             return Err(Failure::Misdated(receipt.time()));
         }

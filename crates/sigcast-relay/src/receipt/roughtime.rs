@@ -8,7 +8,7 @@ use anyhow::Result;
 use sigcast::Timestamp;
 use sigcast::key::PublicKey;
 use sigcast::roughtime::{self, BadReply, Dialect, FRAME_LEN, Query, SignedTime};
-use sigcast_io::units;
+use sigcast_io::clock;
 
 const ATTEMPTS: u32 = 3;
 const MAX_REPLY: usize = 4096;
@@ -53,7 +53,7 @@ impl TimeClient {
         let mut failure = Unanswered::Silence(ErrorKind::TimedOut.into());
         for &address in self.addresses.iter().cycle().take(ATTEMPTS as usize) {
             let query = Query::new(&self.key, self.dialect)?;
-            let (sent, started, mut refusal) = (units::now(), Instant::now(), None);
+            let (sent, started, mut refusal) = (clock::now(), Instant::now(), None);
             let mut check = |reply: &[u8]| {
                 query.verify(reply).and_then(plausible).inspect_err(|&why| refusal = Some(why)).ok()
             };

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use sigcast::Timestamp;
 use sigcast::clock::{Reading, since_boot};
 use sigcast::roughtime::Dialect;
-use sigcast_io::{console, units};
+use sigcast_io::{clock, console, units};
 
 use crate::receipt::{TimeClient, Unanswered};
 use crate::{keys, signals};
@@ -38,10 +38,10 @@ pub fn follow(server: &str, key: &Path) -> Result<()> {
     };
     let start = Reading::now();
     let mut synchroniser = Synchroniser { client, booted_at: start.booted_at() };
-    units::count_from_boot(synchroniser.booted_at);
+    clock::count_from_boot(synchroniser.booted_at);
     let error = synchroniser.synchronise()?;
     // The other end is taken to be as far off, the other way.
-    units::set_clock_skew(2 * error);
+    clock::set_clock_skew(2 * error);
     console::info(format!("the time is that of {server}, to within {}", units::duration(error)));
     sigcast_io::os::spawn("time", move || synchroniser.run(start)).map(drop)
 }
@@ -76,7 +76,7 @@ impl Synchroniser {
             std::thread::sleep(WATCHED_EVERY);
             let reading = Reading::now();
             // A step may be right, as after a virtual machine's pause, and only the server can tell.
-            let step = units::distance(asked.booted_at(), reading.booted_at());
+            let step = clock::distance(asked.booted_at(), reading.booted_at());
             if step.as_secs_f64() <= NOISE_SECONDS && reading.since_boot < asked.since_boot + pause
             {
                 continue;
@@ -115,7 +115,7 @@ impl Synchroniser {
         if offset.abs() > NOISE_SECONDS {
             let micros = self.booted_at.as_micros().saturating_add_signed((offset * 1e6) as i64);
             self.booted_at = Timestamp::from_micros(micros);
-            units::set_boot_time(self.booted_at);
+            clock::set_boot_time(self.booted_at);
             console::notice(format!(
                 "the clock is corrected by {offset:+.1} s, for this process only"
             ));

@@ -9,8 +9,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use sigcast::Timestamp;
 use sigcast_io::{
-    Backlog, Ending, Endpoint, Failures, Kept, Origin, Pace, Sink, SinkOptions, console, files,
-    units,
+    Backlog, Ending, Endpoint, Failures, Kept, Origin, Pace, Sink, SinkOptions, clock, console,
+    files,
 };
 
 use super::pacer::Pacer;
@@ -224,7 +224,7 @@ impl Outputs {
         original: Option<Timestamp>,
     ) -> Result<()> {
         let Some(pacer) = &mut self.pacer else { return self.write(route, origin, datagram) };
-        let now = units::now();
+        let now = clock::now();
         pacer.push(route, origin, datagram, original.unwrap_or(now), now);
         self.release(|wait| wait.is_zero())
     }
@@ -321,7 +321,7 @@ impl Outputs {
     }
 
     fn until_paced(&self) -> Option<Duration> {
-        self.pacer.as_ref()?.until_next(units::now())
+        self.pacer.as_ref()?.until_next(clock::now())
     }
 
     fn release(&mut self, is_due: impl Fn(Duration) -> bool) -> Result<()> {

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use sigcast::Timestamp;
-use sigcast_io::{console, units};
+use sigcast_io::{clock, console};
 
 use file::StateFile;
 pub(crate) use floors::Floors;
@@ -79,7 +79,7 @@ impl<S> ReplayState<S> {
                 console::warning(format!(
                     "no replay state is kept ({cause:#}), so all that is dated before this start is refused; give --state FILE"
                 ));
-                self.stateless_since = Some(units::now());
+                self.stateless_since = Some(clock::now());
                 Ok(None)
             }
         }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use sigcast::Timestamp;
 use sigcast::command::Serial;
 use sigcast::key::KeyId;
-use sigcast_io::units;
+use sigcast_io::clock;
 
 use super::file::{Record, StateFile};
 use super::lease::{LEASE, LeaseWriter, Leased, StoredId};
@@ -158,7 +158,7 @@ impl Serials {
         for (&key, lease) in &mut self.leases {
             let by_signer =
                 lease.newest.map(|(time, arrival)| time.saturating_add(arrival.elapsed()));
-            let present = by_signer.max(self.has_clock.then(units::now));
+            let present = by_signer.max(self.has_clock.then(clock::now));
             lease.renewed_until = present.map(|present| present.saturating_add(LEASE));
             // A clock that was set back shortens the lease.
             lease.durable_until = lease.durable_until.min(lease.renewed_until);

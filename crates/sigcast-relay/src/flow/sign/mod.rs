@@ -17,7 +17,7 @@ use anyhow::{Context, Result, anyhow};
 use hashlink::LruCache;
 use sigcast::flow::{RunEnd, Signer, SignerOptions, Stream};
 use sigcast::{Error, Timestamp};
-use sigcast_io::{Batch, Carries, Kept, Kind, LEAST_OVERHEAD, Origin, Pace, units};
+use sigcast_io::{Batch, Carries, Kept, Kind, LEAST_OVERHEAD, Origin, Pace, clock};
 
 use super::continuation::Continuation;
 use crate::job::{Job, Plan, Route, Signing};
@@ -270,7 +270,7 @@ impl SignStage {
     }
 
     fn now(&self) -> Timestamp {
-        self.evolver.as_ref().map_or_else(units::now, |evolver| evolver.signing_time())
+        self.evolver.as_ref().map_or_else(clock::now, |evolver| evolver.signing_time())
     }
 
     /// The group of outputs that gets a datagram's proof.

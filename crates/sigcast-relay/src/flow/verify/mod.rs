@@ -20,7 +20,7 @@ use anyhow::Result;
 
 use sigcast::flow::{Arrival, Receiver, Rejection, Shard, Stream, Trust, Verdict};
 use sigcast::{Senders, Timestamp};
-use sigcast_io::{Batch, Boundaries, Ending, Kind, Origin, Pace, units};
+use sigcast_io::{Batch, Boundaries, Ending, Kind, Origin, Pace, clock};
 
 pub use trains::datagrams_in;
 
@@ -103,7 +103,7 @@ impl Stage for VerifyStage {
         let delivered = self.manifest_file.as_ref().map(|_| self.receiver.counters().delivered());
         let ahead = self.receiver.listed_ahead();
         let (streams, mut group, now) =
-            (self.further_streams.clone(), Group::default(), units::now());
+            (self.further_streams.clone(), Group::default(), clock::now());
         group.further_streams = &streams;
         for origin in batch.iter() {
             match origin.item.kind {
@@ -318,7 +318,7 @@ impl VerifyStage {
             while is_wanted(&self.receiver, &file)
                 && let Some(batch) = file.read(waits)?
             {
-                let (mut group, now) = (Group::default(), units::now());
+                let (mut group, now) = (Group::default(), clock::now());
                 for origin in batch.datagrams() {
                     self.gather(origin, now, &mut group, outputs)?;
                 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use sigcast::flow::Rejection;
 use sigcast::group::{Group, Trailer, Verdict, Verifier};
 use sigcast_io::os::lock;
-use sigcast_io::{Ending, Kept, Peer, Responder, Sink, console, tun, units};
+use sigcast_io::{Ending, Kept, Peer, Responder, Sink, clock, console, tun};
 
 use super::demux::{Admission, Demux, Join, Received, Refused, Trust};
 use super::early_ack::Ends;
@@ -127,7 +127,7 @@ impl<'a> Inbound<'a> {
 
     /// Stops sending to peers that have gone, or whose epoch is no longer trusted.
     pub fn review_peers(&self) {
-        let (state, now) = (lock(&self.state), units::now());
+        let (state, now) = (lock(&self.state), clock::now());
         lock(&self.shared.sessions).peers.review(Instant::now(), |Membership { group, epoch }| {
             state.verifier.as_ref().is_some_and(|verifier| verifier.trusts(group, epoch, now))
         });
@@ -198,12 +198,12 @@ impl<'a> Inbound<'a> {
         state.next_tag += 1;
         state.awaited.insert(state.next_tag, awaited);
         let binding = &session.receiving.binding;
-        verifier.push_bound(packet, state.next_tag, sender, units::now(), binding);
+        verifier.push_bound(packet, state.next_tag, sender, clock::now(), binding);
     }
 
     fn check_all<'s>(&'s self, mut state: MutexGuard<'s, State>) -> Result<MutexGuard<'s, State>> {
         while let Some(check) =
-            state.verifier.as_mut().and_then(|verifier| verifier.next_check(units::now()))
+            state.verifier.as_mut().and_then(|verifier| verifier.next_check(clock::now()))
         {
             state.tally.checks += 1;
             drop(state);
@@ -246,7 +246,7 @@ impl<'a> Inbound<'a> {
         // What is delivered is in the evidence first.
         if let Some(evidence) = state.evidence.as_mut().filter(|_| !deliveries.is_empty()) {
             let (arrival, mut packets) =
-                (Kept::default().dated(Some(units::now())), deliveries.iter());
+                (Kept::default().dated(Some(clock::now())), deliveries.iter());
             let origin = arrival.origin();
             let written =
                 packets.try_for_each(|delivery| evidence.write(&origin, &delivery.evidence()));

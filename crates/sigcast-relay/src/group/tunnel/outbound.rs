@@ -11,7 +11,7 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use sigcast::Error;
 use sigcast::group::Signer;
 use sigcast_io::os::lock;
-use sigcast_io::{Reassembler, Responder, console, units};
+use sigcast_io::{Reassembler, Responder, clock, console};
 
 use super::dialer::{Dialer, Task};
 use super::join::PROOF;
@@ -86,17 +86,17 @@ impl<'a> Outbound<'a> {
                     Err(cause) if matches!(cause.kind(), WouldBlock | Interrupted) => break,
                     len => len.context("cannot read the TUN device")?,
                 };
-                if let Some(packet) = self.fragments.whole(&packet[..len], units::now()) {
+                if let Some(packet) = self.fragments.whole(&packet[..len], clock::now()) {
                     self.shared.early_acks.iter().for_each(|acks| lock(acks).sent(&packet));
                     self.take(&packet)?;
                 }
             }
             wait = TICK;
             if let Some(Signing { signer, .. }) = &mut self.signing {
-                signer.sign_due(units::now(), |id, signed| {
+                signer.sign_due(clock::now(), |id, signed| {
                     self.wire.send_signed(self.shared, id, signed)
                 })?;
-                wait = signer.patience(units::now()).map_or(TICK, |patience| patience.min(TICK));
+                wait = signer.patience(clock::now()).map_or(TICK, |patience| patience.min(TICK));
             }
         }
         self.flush()?;
@@ -133,7 +133,7 @@ impl<'a> Outbound<'a> {
         self.flush()?;
         let Some(Signing { signer, .. }) = &mut self.signing else { return Ok(()) };
         signer.push_bound(&PROOF, 0, &session.sending.binding)?;
-        Ok(signer.flush(units::now(), |_, proof| message.extend_from_slice(proof))?)
+        Ok(signer.flush(clock::now(), |_, proof| message.extend_from_slice(proof))?)
     }
 
     fn is_full(&self) -> bool {
@@ -225,7 +225,7 @@ impl<'a> Outbound<'a> {
     fn flush(&mut self) -> Result<()> {
         let Some(Signing { signer, .. }) = &mut self.signing else { return Ok(()) };
         Ok(signer
-            .flush(units::now(), |id, signed| self.wire.send_signed(self.shared, id, signed))?)
+            .flush(clock::now(), |id, signed| self.wire.send_signed(self.shared, id, signed))?)
     }
 
     fn publish(&mut self) {

@@ -11,9 +11,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use sigcast::Timestamp;
 use sigcast::key::{ForwardKey, SecretKey};
 use sigcast_io::os::{self, lock};
-use sigcast_io::{console, units};
+use sigcast_io::{clock, console, units};
 
-use crate::clock;
 use store::Store;
 
 pub const DEFAULT_MAX_JUMP: Duration = Duration::from_secs(7 * 86_400);
@@ -58,7 +57,7 @@ impl Evolver {
     pub fn start(path: &Path, max_jump: Duration) -> Result<Self> {
         clock::hold_steady()?;
         let (store, key) = Store::open(path)?;
-        check_time(&key, units::now(), max_jump).with_context(|| path.display().to_string())?;
+        check_time(&key, clock::now(), max_jump).with_context(|| path.display().to_string())?;
         let mut evolution =
             Evolution { key, store, max_jump, has_warned: false, latest: Timestamp::default() };
         let usable_until = console::while_waiting("catching up", Duration::from_secs(2), || {
@@ -73,7 +72,7 @@ impl Evolver {
 
     /// The time by which the key evolves, and so the one by which to date what it signs.
     pub fn signing_time(&self) -> Timestamp {
-        units::now()
+        clock::now()
     }
 
     /// Fails if the key could not evolve. Waits only if the key is more than a period behind, as after a suspend.
@@ -117,13 +116,13 @@ impl Evolution {
                 return;
             }
             let due = schedule.start_of(self.key.period() + 1).saturating_add(grace);
-            drop(changed.wait_timeout(progress, TICK.min(due.saturating_since(units::now()))));
+            drop(changed.wait_timeout(progress, TICK.min(due.saturating_since(clock::now()))));
         }
     }
 
     /// Returns until when the key may be used.
     fn step(&mut self, grace: Duration) -> Result<Timestamp> {
-        let (now, schedule, name) = (units::now(), self.key.schedule(), self.store.name());
+        let (now, schedule, name) = (clock::now(), self.key.schedule(), self.store.name());
         check_jump(&self.key, now, self.max_jump).context(name.clone())?;
         self.latest = self.latest.max(now);
         let step_back = self.latest.saturating_since(now);

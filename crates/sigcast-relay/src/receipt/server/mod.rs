@@ -22,11 +22,10 @@ use sigcast::flow::Degree;
 use sigcast::key::{PublicKey, Scheme, SecretKey};
 use sigcast::receipt::{DelegatedKey, Issuer};
 use sigcast_io::os::lock;
-use sigcast_io::{console, units};
+use sigcast_io::{clock, console};
 use tokio::sync::{Notify, mpsc};
 use tokio_rustls::TlsAcceptor;
 
-use crate::clock;
 use connections::Connections;
 pub use counters::Counters;
 pub use log::Entry;
@@ -83,7 +82,7 @@ pub struct Service {
 /// A receipt says "by this time". While the host's clock has stepped, nobody knows which of the two
 /// clocks is right, and only the later time is true in either case.
 fn receipt_time() -> Timestamp {
-    units::now().max(clock::host_time())
+    clock::now().max(clock::host_time())
 }
 
 impl Service {

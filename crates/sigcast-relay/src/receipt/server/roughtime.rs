@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use sigcast::roughtime::{self, FRAME_LEN, OnlineKey, Request};
-use sigcast_io::{Peer, Responder, units};
+use sigcast_io::{Peer, Responder, clock};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::{mpsc, oneshot};
@@ -15,7 +15,6 @@ use tokio::sync::{mpsc, oneshot};
 use super::connections::{self, Connection, Turn};
 use super::queue::Queue;
 use super::{Batching, Credentials, ServerKey, Service};
-use crate::clock;
 
 /// Larger batches would only delay their first request.
 const BATCH: usize = 256;
@@ -134,9 +133,9 @@ impl Server {
     }
 
     fn answer(&mut self, service: &Service, most: usize) -> Result<usize> {
-        let (udp, now) = (&mut self.udp, units::now());
+        let (udp, now) = (&mut self.udp, clock::now());
         // After a step of the host's clock either time may be right, so the radius must cover both.
-        let is_sure = units::distance(now, clock::host_time()) + ROUNDING <= service.options.radius;
+        let is_sure = clock::distance(now, clock::host_time()) + ROUNDING <= service.options.radius;
         let can_answer = is_sure && self.key.validity().contains(&now);
         let answered = if can_answer { self.requests.len() } else { 0 };
         for (requests, clients) in
@@ -158,7 +157,7 @@ impl Server {
     fn renew_key(&mut self, service: &Service) -> Result<()> {
         let (credentials, made) = (service.credentials(), *self.key.validity().start());
         let is_due = matches!(credentials.key, ServerKey::LongTerm(_))
-            && !(made..made.saturating_add(service.options.rotation)).contains(&units::now());
+            && !(made..made.saturating_add(service.options.rotation)).contains(&clock::now());
         if is_due || !Arc::ptr_eq(&credentials, &self.credentials) {
             (self.key, self.credentials) = (online_key(service, &credentials)?, credentials);
         }
@@ -168,7 +167,7 @@ impl Server {
 
 /// A key of the server's own making is vouched for twice as long as it is used.
 fn online_key(service: &Service, credentials: &Credentials) -> Result<OnlineKey> {
-    let now = units::now();
+    let now = clock::now();
     match &credentials.key {
         ServerKey::LongTerm(key) => {
             Ok(OnlineKey::generate(key, now..=now.saturating_add(2 * service.options.rotation))?)
