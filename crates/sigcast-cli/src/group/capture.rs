@@ -129,8 +129,7 @@ impl Verify {
         self.observers.run(&mut || {
             let files = Watched::new(&self.key);
             let files_read = files.paths().to_vec();
-            let groups =
-                self.key.iter().map(|path| keys::group::read_group(path)).collect::<Result<_>>()?;
+            let groups = keys::group::read_groups(&self.key)?;
             let job = GroupVerifying {
                 groups,
                 files,

@@ -1,8 +1,6 @@
 //! `sigcast group tunnel`
 
-use std::fs::Permissions;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::mpsc;
 use std::time::Duration;
@@ -10,12 +8,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args, value_parser};
 use sd_notify::NotifyState;
-use sigcast::group::{
-    Group, Member, Mode, Signer, SignerOptions, Trailer, Verifier, VerifierOptions,
-};
-use sigcast::key::KeyId;
+use sigcast::group::{Group, Member, Mode, Signer, SignerOptions, Verifier, VerifierOptions};
 use sigcast_io::quantity::{self, Limit};
-use sigcast_io::{Access, Carries, Endpoint, Extent, Sink, SinkOptions, console, files};
+use sigcast_io::{console, files};
 use sigcast_relay::group::tunnel::{self, ClaimKey, LeaseFile, MAX_CLAIMS, Prefix, Running};
 use sigcast_relay::keys::group::Watched;
 use sigcast_relay::metrics::Metrics;
@@ -115,22 +110,22 @@ impl Tunnel {
         let (post, requests) = mpsc::channel();
         signals::listen(true, move |signal| _ = post.send(signal))?;
 
+        let evidence = self.evidence.as_deref().map(|path| tunnel::open_evidence(path, &trusted));
         let (mut metrics, mut is_up) = (None, false);
-        let (report, outcome) =
-            tunnel.run(keys, claim_key, self.open_evidence(&trusted)?, |running| {
-                if !std::mem::replace(&mut is_up, true) {
-                    metrics = self.announce(running)?;
-                }
-                let request = requests.try_recv().ok();
-                if matches!(request, Some(Signal::Reload)) {
-                    running.rotate_evidence()?;
-                }
-                if matches!(request, Some(Signal::Reload)) | key_files.has_changed() {
-                    signals::reloading(|| Ok(self.reload(running, &mut signing_for)))?;
-                }
-                metrics.iter().for_each(|metrics| metrics.update(running.report()));
-                Ok(!matches!(request, Some(Signal::Stop)))
-            })?;
+        let (report, outcome) = tunnel.run(keys, claim_key, evidence.transpose()?, |running| {
+            if !std::mem::replace(&mut is_up, true) {
+                metrics = self.announce(running)?;
+            }
+            let request = requests.try_recv().ok();
+            if matches!(request, Some(Signal::Reload)) {
+                running.rotate_evidence()?;
+            }
+            if matches!(request, Some(Signal::Reload)) | key_files.has_changed() {
+                signals::reloading(|| Ok(self.reload(running, &mut signing_for)))?;
+            }
+            metrics.iter().for_each(|metrics| metrics.update(running.report()));
+            Ok(!matches!(request, Some(Signal::Stop)))
+        })?;
         let _ = sd_notify::notify(&[NotifyState::Stopping]);
         console::summary(&report.summary(), report.to_json());
         outcome.and(report_path.map_or(Ok(()), |path| write_report(path, &report)))?;
@@ -187,11 +182,7 @@ impl Tunnel {
     fn read_keys(&self) -> Result<Option<(Member, Vec<Group>)>> {
         let Some(path) = &self.key else { return Ok(None) };
         let member = keys::group::read_member(path)?;
-        let mut groups = self
-            .group
-            .iter()
-            .map(|path| keys::group::read_group(path))
-            .collect::<Result<Vec<_>>>()?;
+        let mut groups = keys::group::read_groups(&self.group)?;
         let own = member.group();
         let copy = groups.iter().filter(|group| group.id() == own.id()).map(Group::epoch).max();
         if copy > Some(own.epoch()) {
@@ -220,30 +211,6 @@ impl Tunnel {
         }
         console::info(format!("reloaded; signing for {}", keys::group::describe(member.group())));
         Ok(())
-    }
-
-    fn open_evidence(&self, groups: &[KeyId]) -> Result<Option<Box<dyn Sink>>> {
-        let Some(path) = &self.evidence else { return Ok(None) };
-        let capture = Endpoint::capture(path.clone());
-        capture.ensure_same_kind(Carries::Ip)?;
-        if files::holds_data(path) {
-            // Another tunnel's file is neither cut nor moved.
-            let file = files::lock_for_appending(path, 0o600)?;
-            file.set_permissions(Permissions::from_mode(0o600))
-                .with_context(|| format!("cannot keep others from reading {}", path.display()))?;
-            let mended = capture.mend_tail(Carries::Ip, Extent::Whole, |read_all| {
-                let mut is_own = true;
-                read_all(&mut |origin| {
-                    let hint = Trailer::parse(origin.body()).map(|trailer| trailer.group_hint());
-                    is_own = hint
-                        .is_ok_and(|hint| groups.iter().any(|id| id.as_bytes().starts_with(&hint)));
-                })?;
-                Ok(is_own.then_some(()).ok_or("it is no evidence of a trusted group".into()))
-            })?;
-            mended.or_else(|why| files::set_aside(path, &why))?;
-        }
-        let access = Access { in_place: true, mode: 0o600, ..Access::WHOLE };
-        capture.open_sink(SinkOptions::new(Carries::Ip, access)).map(Some)
     }
 
     fn announce(&self, running: &Running<'_>) -> Result<Option<Metrics>> {

@@ -12,6 +12,7 @@ use sigcast_io::{
     Boundaries, Carries, Endpoint, Extent, Kept, Learnt, Origin, Pace, clock, console, files,
 };
 
+use crate::group;
 use crate::job::{Job, Naming, Plan, Signing};
 
 /// A kill between two writes leaves one output no further behind another than this.
@@ -65,7 +66,14 @@ pub(crate) fn prepare(plan: &Plan, input: Pace) -> Result<Option<Continuation>> 
     };
     let end = continuation.as_ref().map(|continuation| &continuation.end);
     for file in &others {
-        continue_plainly(&plan.job, file, plan.carried_to(file.endpoint), end)?;
+        let carries = plan.carried_to(file.endpoint);
+        match end {
+            Some(end) => continue_payloads(file, carries, end)?,
+            None => continue_plainly(file.endpoint, carries, Extent::Tail, |last| {
+                let why = "it does not end in anything of this key and stream";
+                is_signed_by(&plan.job, file, last).then_some(()).ok_or(why)
+            })?,
+        }
     }
     let is_in_step = !matches!(plan.job, Job::Sign(_)) || keep_detached_files_in_step(plan)?;
     Ok(continuation.filter(|_| is_in_step))
@@ -87,29 +95,36 @@ fn existing_files<'a>(plan: &'a Plan, namings: &[Naming]) -> Vec<Existing<'a>> {
     plan.outputs().into_iter().filter_map(existing).collect()
 }
 
-/// For every output but a flow's signed one: nothing in it is numbered.
-fn continue_plainly(
-    job: &Job,
-    file: &Existing<'_>,
+/// Mends the end of a file in which nothing is numbered. If `check_last` refuses the file's last
+/// datagram, the file is set aside for that reason.
+pub(crate) fn continue_plainly(
+    endpoint: &Endpoint,
     carries: Carries,
-    end: Option<&RunEnd>,
+    extent: Extent,
+    check_last: impl Fn(&Origin<'_>) -> Result<(), &'static str>,
 ) -> Result<()> {
-    let unlisted = file.endpoint.mend_tail(carries, Extent::Tail, |read_all| {
-        // A kill can come between payloads and their manifest.
-        let (mut last, mut unlisted, mut follows_listed) = (None::<Kept>, None, false);
+    let Some(path) = endpoint.path() else { return Ok(()) };
+    let mended = endpoint.mend_tail(carries, extent, |read_all| {
+        let mut last = None::<Kept>;
         read_all(&mut |origin| {
-            if job.is_signer() {
-                last = Some(last.take().unwrap_or_default().holding(origin, origin.body()));
-            }
-            let is_listed = end.is_some_and(|end| file.is_last_listed(origin, end));
+            last = Some(last.take().unwrap_or_default().holding(origin, origin.body()))
+        })?;
+        Ok(last.map_or(Ok(()), |last| check_last(&last.origin())).map_err(String::from))
+    })?;
+    mended.or_else(|why| files::set_aside(path, &why))
+}
+
+/// Mends a detached signer's file of payloads. A kill can come between payloads and their manifest.
+fn continue_payloads(file: &Existing<'_>, carries: Carries, end: &RunEnd) -> Result<()> {
+    let unlisted = file.endpoint.mend_tail(carries, Extent::Tail, |read_all| {
+        let (mut unlisted, mut follows_listed) = (None, false);
+        read_all(&mut |origin| {
+            let is_listed = file.is_last_listed(origin, end);
             if std::mem::replace(&mut follows_listed, is_listed) || is_listed {
                 unlisted = origin.offset().filter(|_| !is_listed);
             }
         })?;
-        Ok(match last.is_none_or(|last| is_signed_by(job, file, &last.origin())) {
-            true => Ok(unlisted),
-            false => Err("it does not end in anything of this key and stream".into()),
-        })
+        Ok(Ok(unlisted))
     })?;
     let mended = match unlisted {
         Ok(Some(offset)) => {
@@ -132,7 +147,7 @@ fn is_signed_by(job: &Job, file: &Existing<'_>, last: &Origin<'_>) -> bool {
                 matches!(verdict, command::Verdict::Delivered(_))
             })
         }
-        Job::SignForGroup(job) => job.is_of_its_group(last.body()),
+        Job::SignForGroup(job) => group::names_any_of(last.body(), &[job.member.group().id()]),
         _ => true,
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use sigcast::group::{Group, Member, Mode, Trailer, VerifierOptions};
+use sigcast::group::{Group, Member, Mode, VerifierOptions};
 use sigcast_io::quantity::Limit;
 
 use crate::keys::group::Watched;
@@ -26,14 +26,6 @@ pub struct GroupVerifying {
     pub keeps_trailers: bool,
     /// The capture is of a tunnel's UDP datagrams.
     pub is_wrapped: bool,
-}
-
-impl GroupSigning {
-    /// Members are anonymous, so a file is its own if the trailer names its group.
-    pub(crate) fn is_of_its_group(&self, packet: &[u8]) -> bool {
-        let id = self.member.group().id();
-        Trailer::parse(packet).is_ok_and(|trailer| id.as_bytes().starts_with(&trailer.group_hint()))
-    }
 }
 
 impl GroupVerifying {

@@ -18,8 +18,10 @@ mod shared;
 #[cfg(test)]
 mod tests;
 
+use std::fs::Permissions;
 use std::net::{IpAddr, SocketAddr};
-use std::path::PathBuf;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::Ordering;
 use std::thread::Builder;
@@ -28,13 +30,17 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use sigcast::group::{Group, Signer, Verifier};
+use sigcast::key::KeyId;
 use sigcast_io::os::lock;
-use sigcast_io::{Peer, Responder, Sink, os};
+use sigcast_io::{
+    Access, Carries, Endpoint, Extent, Peer, Responder, Sink, SinkOptions, files, os,
+};
 
 pub use join::{ClaimKey, MAX_CLAIMS};
 pub use lease_file::LeaseFile;
 pub use prefix::Prefix;
 
+use crate::flow::continuation::continue_plainly;
 use crate::report::{Report, Subject};
 use demux::Demux;
 use dialer::Dialer;
@@ -167,6 +173,24 @@ impl Tunnel {
             dialer.want(&wanted, Instant::now());
         }
     }
+}
+
+/// Opens the capture that keeps each verified packet of `groups`, and continues it if it exists.
+pub fn open_evidence(path: &Path, groups: &[KeyId]) -> Result<Box<dyn Sink>> {
+    let capture = Endpoint::capture(path.to_owned());
+    capture.ensure_same_kind(Carries::Ip)?;
+    if files::holds_data(path) {
+        // Another tunnel's file is neither cut nor moved.
+        let file = files::lock_for_appending(path, 0o600)?;
+        file.set_permissions(Permissions::from_mode(0o600))
+            .with_context(|| format!("cannot keep others from reading {}", path.display()))?;
+        continue_plainly(&capture, Carries::Ip, Extent::Whole, |last| {
+            let is_own = super::names_any_of(last.body(), groups);
+            is_own.then_some(()).ok_or("it is no evidence of a trusted group")
+        })?;
+    }
+    let access = Access { in_place: true, mode: 0o600, ..Access::WHOLE };
+    capture.open_sink(SinkOptions::new(Carries::Ip, access))
 }
 
 impl Running<'_> {
