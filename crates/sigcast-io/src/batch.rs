@@ -30,11 +30,11 @@ pub(crate) struct Bytes {
 #[derive(Clone, Copy, Default)]
 pub struct Item {
     pub kind: Kind,
-    /// Its number in its input, from 1, or zero for a record that the input does not count.
+    /// The item's number in its input, from 1, or zero for a record that the input does not count.
     pub number: u64,
     /// The position, among its source's inputs, of the one that it came from.
     pub input: usize,
-    /// When it arrived, where the input says.
+    /// When the item arrived, where the input says.
     pub time: Option<Timestamp>,
     pub addresses: Option<Addresses>,
     /// A datagram's payload, or the whole record of anything else.
@@ -42,7 +42,7 @@ pub struct Item {
     /// What surrounded the datagram, so that a sink of the source's own kind can put the same around
     /// its replacement. The first byte names that kind, and only that kind knows the rest.
     pub(crate) envelope: Span,
-    /// Where its record starts in [`Bytes::read`], if it lies there.
+    /// Where the item's record starts in [`Bytes::read`], if it lies there.
     pub(crate) start: Option<u32>,
 }
 
@@ -194,7 +194,7 @@ impl<'a> Origin<'a> {
         self.slice(self.item.body)
     }
 
-    /// Where its record starts in the file.
+    /// Where the item's record starts in the file.
     pub fn offset(&self) -> Option<u64> {
         Some(self.bytes.offset? + u64::from(self.item.start?))
     }

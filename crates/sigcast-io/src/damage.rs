@@ -10,18 +10,18 @@ const MAX_WARNINGS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Damage {
-    /// The capture's snap length cut it.
+    /// The capture's snap length cut the frame.
     Truncated,
-    /// Its lengths, or its fragments, contradict each other.
+    /// The frame's lengths, or its fragments, contradict each other.
     Malformed,
-    /// It is an IP fragment whose datagram never became whole.
+    /// The frame is an IP fragment whose datagram never became whole.
     Orphan,
-    /// It has a wrapping in which anything may lie.
+    /// The frame has a wrapping in which anything may lie.
     NotUnderstood(Opaque),
 }
 
 impl Damage {
-    /// As reports and verdicts spell it.
+    /// The name in reports and verdicts.
     pub fn name(self) -> &'static str {
         match self {
             Self::Truncated => "truncated",

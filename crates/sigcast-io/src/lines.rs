@@ -19,7 +19,7 @@ use crate::files::{Draft, tail};
 use crate::records::compression::Compression;
 use crate::records::kind::{self, FileKind, MAX_SIGNED_LINE, decode_line};
 use crate::records::output::Output;
-use crate::records::sink::{FileSink, Format, Target};
+use crate::records::sink::{FileSink, Format};
 use crate::records::source::{Content, FileSource, Parsed, Parser};
 use crate::text;
 
@@ -228,13 +228,13 @@ impl Format for Writer {
             || memchr::memchr(b'\n', without_line_feed(datagram)).is_none()
     }
 
-    fn write(&mut self, to: &mut Target, _: &Origin<'_>, datagram: &[u8]) -> Result<()> {
+    fn write(&mut self, output: &mut Output, _: &Origin<'_>, datagram: &[u8]) -> Result<()> {
         if !self.carries(datagram) {
-            return to.leave_out(
+            return output.leave_out(
                 "a payload of several lines, which only raw:PATH or a capture can hold,",
             );
         }
-        let buffer = &mut to.output.buffer;
+        let buffer = &mut output.buffer;
         if self.carries == Carries::Packets {
             let start = buffer.len();
             buffer.resize(start + datagram.len().div_ceil(3) * 4, 0);
@@ -243,7 +243,7 @@ impl Format for Writer {
             buffer.extend_from_slice(without_line_feed(datagram));
         }
         buffer.push(b'\n');
-        to.output.wrote()
+        output.wrote()
     }
 }
 

@@ -12,7 +12,7 @@ use crate::endpoint::traits::{Boundaries, Carries, Traits};
 use crate::endpoint::{Source, SourceOptions, Transport};
 use crate::records::kind;
 use crate::records::output::Output;
-use crate::records::sink::{FileSink, Format, Target};
+use crate::records::sink::{FileSink, Format};
 use crate::records::source::{Content, FileSource, Parsed, Parser};
 use crate::{console, files};
 
@@ -115,20 +115,20 @@ struct Writer {
 }
 
 impl Format for Writer {
-    fn write(&mut self, to: &mut Target, _: &Origin<'_>, datagram: &[u8]) -> Result<()> {
+    fn write(&mut self, output: &mut Output, _: &Origin<'_>, datagram: &[u8]) -> Result<()> {
         if let Some(size) = self.size {
             let is_lost = self.has_short_payload || !(1..=size).contains(&datagram.len());
-            if is_lost && to.failures.unfit == 0 {
+            if is_lost && output.failures.unfit == 0 {
                 console::warning(format!(
                     "{} cannot be verified, since not all its payloads have {size} bytes; give their ?size=, or write a capture",
-                    to.output.name()
+                    output.name()
                 ));
             }
-            to.failures.unfit += u64::from(is_lost);
+            output.failures.unfit += u64::from(is_lost);
             self.has_short_payload = datagram.len() < size;
         }
-        to.output.buffer.extend_from_slice(datagram);
-        to.output.wrote()
+        output.buffer.extend_from_slice(datagram);
+        output.wrote()
     }
 
     fn begin(&mut self, _: &mut Output) -> Result<()> {

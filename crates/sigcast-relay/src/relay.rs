@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use sigcast_io::{
-    Batch, Damage, Ending, Kind, OpaqueFrames, Pace, Source, clock, console, files, os, units,
+    Batch, Damage, Ending, Kind, OpaqueFrames, Pace, Source, clock, console, os, units,
 };
 
 use crate::job::{Job, Plan};
@@ -22,11 +22,11 @@ const TICK: Duration = Duration::from_millis(100);
 /// How often free memory goes back to the system.
 const TRIMMED_EVERY: Duration = Duration::from_secs(10);
 /// Waking for each datagram costs more than signing it. While they trickle into a block that stays
-/// open anyway, they gather in the socket for this long.
+/// open anyway, they gather in the input for this long.
 const NAP: Duration = Duration::from_micros(250);
-/// After a batch this large the socket's buffer might not outlast a nap.
+/// After a batch this large the input's buffer might not outlast a nap.
 const FULL_BATCH: usize = 64;
-/// After a stop, what the kernel has already taken in is still passed on, for this long at most.
+/// After a stop, what has already arrived is still passed on, for this long at most.
 const LAST_CALL: Duration = Duration::from_millis(250);
 /// A pipe whose first item is dated within this of the clock is live. A capturing program
 /// may have buffered it for a while.
@@ -49,7 +49,7 @@ pub struct Relay {
     pool: Pool,
     census: Census,
     awaits_first_frame: bool,
-    /// A detached signer's payloads and manifests verify only together.
+
     files_end_together: bool,
     allows_silence: bool,
     fixed_settings: Vec<(&'static str, String)>,
@@ -104,16 +104,129 @@ impl Relay {
             pool,
             census: Census { needs_times: plan.needs_times(pace), ..Census::default() },
             awaits_first_frame: pace == Pace::Piped,
-            files_end_together: plan.job.is_signer()
-                && plan
-                    .detached
-                    .iter()
-                    .any(|manifests| manifests.path().is_some_and(|path| !files::is_stream(path))),
+            files_end_together: plan.files_end_together(),
             allows_silence: plan.allows_silence,
             fixed_settings: plan.fixed_settings(),
             reloads: 0,
             failed_reloads: 0,
         })
+    }
+
+    /// Runs until the input ends or the supervisor stops it. The report stands even on an error.
+    pub fn run(mut self, supervisor: &mut dyn Supervisor) -> (Report, Result<()>) {
+        let outcome =
+            self.pool.clone().run(|| self.pump(supervisor)).and_then(|exit| self.close(exit));
+        (self.report(), outcome)
+    }
+
+    /// Takes steps until the input ends, or a stop is asked for.
+    fn pump(&mut self, supervisor: &mut dyn Supervisor) -> Result<Exit> {
+        os::sharpen_timers();
+        let (mut last_watch, mut last_trim, mut batch) = (Instant::now(), Instant::now(), 0);
+        while !supervisor.wants_stop() {
+            let wait = self.nap_or_timeout(batch);
+            let stepped =
+                if self.outputs.wait_for_room(TICK)? { self.step(wait)? } else { Some(0) };
+            match stepped {
+                Some(size) => batch = size,
+                None if supervisor.wants_stop() => break,
+                None => return Ok(Exit::End),
+            }
+            if last_watch.elapsed() >= TICK {
+                self.outputs.review();
+                supervisor.watch(self)?;
+                last_watch = Instant::now();
+                if last_watch - last_trim >= TRIMMED_EVERY {
+                    os::give_back_free_memory();
+                    last_trim = last_watch;
+                }
+            }
+        }
+        self.last_call()
+    }
+
+    /// Moves one batch from the source to the outputs. Returns its size, or `None` at the end of the input.
+    fn step(&mut self, wait: Duration) -> Result<Option<usize>> {
+        let is_timed = self.is_timed();
+        let Some(batch) = self.source.read(wait)? else { return Ok(None) };
+        self.census.count(batch)?;
+        if self.awaits_first_frame
+            && let Some(frame) = batch.iter().find(|origin| origin.item.number > 0)
+        {
+            self.awaits_first_frame = false;
+            let (now, time) = (clock::now(), frame.item.time.unwrap_or_default());
+            self.stage.learn_liveness(clock::distance(now, time) <= DATED_NOW)?;
+        }
+        self.stage.handle(batch, &mut self.outputs)?;
+        if is_timed || self.outputs.has_backlog() {
+            self.outputs.flush()?;
+        }
+        Ok(Some(batch.len()))
+    }
+
+    /// Naps while datagrams trickle into an open block. Returns how long the next read may wait.
+    fn nap_or_timeout(&self, last_batch: usize) -> Duration {
+        let trickles = (1..FULL_BATCH).contains(&last_batch) && !self.outputs.is_paced();
+        let nap = if trickles { self.stage.holds_for().min(NAP) } else { Duration::ZERO };
+        if !nap.is_zero() {
+            std::thread::sleep(nap);
+            return Duration::ZERO;
+        }
+        self.stage.timeout().into_iter().chain(self.outputs.timeout()).fold(TICK, Duration::min)
+    }
+
+    /// After a request to stop, passes on what has arrived already.
+    fn last_call(&mut self) -> Result<Exit> {
+        let stopped = Instant::now();
+        while self.pace() != Pace::Stored && stopped.elapsed() < LAST_CALL {
+            match (self.step(Duration::ZERO)?, self.pace()) {
+                (Some(1..), _) => {}
+                (Some(0), Pace::Live) => break,
+                // Ctrl-C ends the writer of a pipe too, so its end proves nothing now.
+                _ if self.source.has_leftover() => return Ok(Exit::Interrupted),
+                _ => return Ok(Exit::Paused),
+            }
+        }
+        Ok(if self.pace() == Pace::Live { Exit::End } else { Exit::Interrupted })
+    }
+
+    /// Passes on what is still held, and finishes the outputs.
+    fn close(&mut self, exit: Exit) -> Result<()> {
+        let close = match exit {
+            _ if self.source.cut_short().is_some() => Close::CutShort,
+            Exit::End if self.pace() != Pace::Live => Close::EndOfInput,
+            _ if self.pace().is_followed() => Close::Stopped,
+            _ => Close::CutShort,
+        };
+        self.stage.finish(&mut self.outputs, close)?;
+        self.outputs.drain()?;
+        let cut_short = self.source.cut_short().or(self.stage.cut_short()).map(String::from);
+        let is_silent =
+            self.census.datagrams == 0 && !self.allows_silence && exit != Exit::Interrupted;
+        // The manifests of a quiet day prove that its log is empty.
+        if is_silent && !self.report().is_proved_whole() {
+            // The verdicts say which frames were cut, or not understood.
+            let has_verdicts = self.census.frames.refused() > 0;
+            self.stage.commit(if has_verdicts { Ending::Whole } else { Ending::Interrupted })?;
+            let cut = cut_short.map(|why| format!(" ({why})")).unwrap_or_default();
+            bail!("{}{cut}", self.report().why_no_datagram(self.pace()));
+        }
+        let unfit = self.outputs.failures().unfit;
+        let ending = if exit == Exit::Interrupted || unfit > 0 {
+            Ending::Interrupted
+        } else {
+            Ending::Whole
+        };
+        self.stage.commit(ending)?;
+        self.outputs.finish(ending)?;
+        if let Some(why) = cut_short {
+            bail!("{why}; all before that has been handled");
+        }
+        let is_cut = self.pace().is_followed() && self.source.has_leftover();
+        let left_out = if is_cut { "; its unfinished last record is left out" } else { "" };
+        ensure!(exit != Exit::Interrupted, "stopped before the end of the input{left_out}");
+        ensure!(unfit == 0, "the output could not carry {}", units::count(unfit, "payload"));
+        Ok(())
     }
 
     /// Whether SIGHUP asks for a rotation and a reload. For a terminal or a plain filter it means a hangup.
@@ -201,124 +314,6 @@ impl Relay {
         };
         self.stage.fill_in(&mut report);
         report
-    }
-
-    /// Runs until the input ends or the supervisor stops it. The report stands even on an error.
-    pub fn run(mut self, supervisor: &mut dyn Supervisor) -> (Report, Result<()>) {
-        let outcome =
-            self.pool.clone().run(|| self.pump(supervisor)).and_then(|exit| self.close(exit));
-        (self.report(), outcome)
-    }
-
-    fn pump(&mut self, supervisor: &mut dyn Supervisor) -> Result<Exit> {
-        os::sharpen_timers();
-        let (mut last_watch, mut last_trim, mut batch) = (Instant::now(), Instant::now(), 0);
-        while !supervisor.wants_stop() {
-            let wait = self.nap_or_timeout(batch);
-            let stepped =
-                if self.outputs.wait_for_room(TICK)? { self.step(wait)? } else { Some(0) };
-            match stepped {
-                Some(size) => batch = size,
-                None if supervisor.wants_stop() => break,
-                None => return Ok(Exit::End),
-            }
-            if last_watch.elapsed() >= TICK {
-                self.outputs.review();
-                supervisor.watch(self)?;
-                last_watch = Instant::now();
-                if last_watch - last_trim >= TRIMMED_EVERY {
-                    os::give_back_free_memory();
-                    last_trim = last_watch;
-                }
-            }
-        }
-        self.last_call()
-    }
-
-    /// Naps while datagrams trickle into an open block. Returns how long the next read may wait.
-    fn nap_or_timeout(&self, last_batch: usize) -> Duration {
-        let trickles = (1..FULL_BATCH).contains(&last_batch) && !self.outputs.is_paced();
-        let nap = if trickles { self.stage.holds_for().min(NAP) } else { Duration::ZERO };
-        if !nap.is_zero() {
-            std::thread::sleep(nap);
-            return Duration::ZERO;
-        }
-        [self.stage.timeout(), self.outputs.timeout()]
-            .into_iter()
-            .flatten()
-            .fold(TICK, Duration::min)
-    }
-
-    /// After a request to stop, passes on what has arrived already.
-    fn last_call(&mut self) -> Result<Exit> {
-        let stopped = Instant::now();
-        while self.pace() != Pace::Stored && stopped.elapsed() < LAST_CALL {
-            match (self.step(Duration::ZERO)?, self.pace()) {
-                (Some(1..), _) => {}
-                (Some(0), Pace::Live) => break,
-                // Ctrl-C ends the writer of a pipe too, so its end proves nothing now.
-                _ if self.source.has_leftover() => return Ok(Exit::Interrupted),
-                _ => return Ok(Exit::Paused),
-            }
-        }
-        Ok(if self.pace() == Pace::Live { Exit::End } else { Exit::Interrupted })
-    }
-
-    /// Moves one batch from the source to the outputs. Returns its size, or `None` at the end of the input.
-    fn step(&mut self, wait: Duration) -> Result<Option<usize>> {
-        let is_timed = self.is_timed();
-        let Some(batch) = self.source.read(wait)? else { return Ok(None) };
-        self.census.count(batch)?;
-        if self.awaits_first_frame
-            && let Some(frame) = batch.iter().find(|origin| origin.item.number > 0)
-        {
-            self.awaits_first_frame = false;
-            let (now, time) = (clock::now(), frame.item.time.unwrap_or_default());
-            self.stage.learn_liveness(clock::distance(now, time) <= DATED_NOW)?;
-        }
-        self.stage.handle(batch, &mut self.outputs)?;
-        if is_timed || self.outputs.has_backlog() {
-            self.outputs.flush()?;
-        }
-        Ok(Some(batch.len()))
-    }
-
-    fn close(&mut self, exit: Exit) -> Result<()> {
-        let close = match exit {
-            _ if self.source.cut_short().is_some() => Close::CutShort,
-            Exit::End if self.pace() != Pace::Live => Close::EndOfInput,
-            _ if self.pace().is_followed() => Close::Stopped,
-            _ => Close::CutShort,
-        };
-        self.stage.finish(&mut self.outputs, close)?;
-        self.outputs.drain()?;
-        let cut_short = self.source.cut_short().or(self.stage.cut_short()).map(String::from);
-        let is_silent =
-            self.census.datagrams == 0 && !self.allows_silence && exit != Exit::Interrupted;
-        // The manifests of a quiet day prove that its log is empty.
-        if is_silent && !self.report().is_proved_whole() {
-            // The verdicts say which frames were cut, or not understood.
-            let has_verdicts = self.census.frames.refused() > 0;
-            self.stage.commit(if has_verdicts { Ending::Whole } else { Ending::Interrupted })?;
-            let cut = cut_short.map(|why| format!(" ({why})")).unwrap_or_default();
-            bail!("{}{cut}", self.report().why_no_datagram(self.pace()));
-        }
-        let unfit = self.outputs.failures().unfit;
-        let ending = if exit == Exit::Interrupted || unfit > 0 {
-            Ending::Interrupted
-        } else {
-            Ending::Whole
-        };
-        self.stage.commit(ending)?;
-        self.outputs.finish(ending)?;
-        if let Some(why) = cut_short {
-            bail!("{why}; all before that has been handled");
-        }
-        let is_cut = self.pace().is_followed() && self.source.has_leftover();
-        let left_out = if is_cut { "; its unfinished last record is left out" } else { "" };
-        ensure!(exit != Exit::Interrupted, "stopped before the end of the input{left_out}");
-        ensure!(unfit == 0, "the output could not carry {}", units::count(unfit, "payload"));
-        Ok(())
     }
 }
 

@@ -19,26 +19,26 @@ pub(super) struct Field {
     end: u32,
 }
 
-/// An offset `at` counts from the frame's start.
+/// How a field follows from the bytes that it covers. An offset `at` counts from the frame's start.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Rule {
-    /// Their number, in two bytes.
+    /// The number of bytes, in two bytes.
     Length { at: u32 },
-    /// The same in the low 12 bits, as HSR and PRP have it.
+    /// The number in the low 12 bits, as HSR and PRP have it.
     ShortLength { at: u32 },
-    /// The two bytes before them are their number, or [`JUMBO_LLC`].
+    /// The number, in the two bytes before the covered ones, or [`JUMBO_LLC`].
     Llc,
-    /// Their number in one byte if it is below 48, and otherwise zero.
+    /// The number in one byte if it is below 48, and otherwise zero.
     Macsec { at: u32 },
-    /// They are an attribute of NFLOG, which starts with its length and is padded to whole words.
+    /// The bytes are an attribute of NFLOG, which starts with its length and is padded to whole words.
     Nflog,
-    /// They are an IP packet.
+    /// The bytes are an IP packet.
     Ip,
-    /// They are a UDP datagram. It has a checksum if the sum of its two addresses is given.
+    /// The bytes are a UDP datagram, which has a checksum if the sum of its two addresses is given.
     Udp { addresses: Option<u16> },
-    /// They are a GRE packet with a checksum.
+    /// The bytes are a GRE packet with a checksum.
     Gre,
-    /// A CRC-32 follows them. It leaves out the two bytes at `padding`, which a radio's driver has added.
+    /// A CRC-32 follows the bytes, and leaves out the two bytes at `padding`, which a radio's driver has added.
     Fcs { padding: Option<u32> },
 }
 

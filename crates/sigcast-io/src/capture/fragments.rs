@@ -42,7 +42,7 @@ pub(super) struct Framed<'a> {
 }
 
 pub(super) enum Outcome {
-    /// Its records are kept, or have been given up.
+    /// The fragment's records are kept, or have been given up.
     Held,
     Repeat(Vec<Held>),
     /// A frame as if the datagram had never been fragmented, and the records of all its fragments.
@@ -58,7 +58,7 @@ pub(super) struct Defragmenter {
     key: RandomState,
 }
 
-/// The same for bare IP packets, whose fragments are not kept.
+/// Reassembles bare IP packets, whose fragments are not kept.
 pub struct Reassembler(Dissector, Defragmenter);
 
 /// What the fragments of one datagram share.
@@ -75,7 +75,7 @@ struct Name {
 
 struct Unfinished {
     began: Option<Timestamp>,
-    /// A host would have joined it to a repeat that was passed over here, so it is no harmless orphan.
+    /// A host would have joined the datagram to a repeat that was passed over here, so it is no harmless orphan.
     follows_repeat: bool,
     data: IpDefragBuf,
     fragments: usize,

@@ -9,7 +9,7 @@ use std::ops::Range;
 use etherparse::IpNumber;
 
 use super::field::{FCS_LEN, Field, Rule, crc};
-use super::opening::TunnelEnds;
+use super::tunnel::TunnelEnds;
 
 use crate::damage::{Damage, MAX_LAYERS, Opaque};
 use crate::endpoint::Tunnels;
@@ -40,7 +40,7 @@ pub(super) enum Miss {
 }
 
 pub(super) struct Datagram {
-    /// Its IP packet.
+    /// The datagram's IP packet.
     pub(super) packet: Range<usize>,
     pub(super) source: SocketAddr,
     /// The final one, if a routing header names others on the way.
@@ -83,9 +83,9 @@ pub(super) struct Dissector {
     pub(super) layer: Layer,
     pub(super) tunnels: Tunnels,
     pub(super) tunnel_ends: TunnelEnds,
-    /// Those of the last frame.
+    /// The fields of the last frame.
     pub(super) fields: Vec<Field>,
-    /// It never falls, so that it also bounds the guesses at what MPLS carries.
+    /// The layers entered so far. The count never falls, so that it also bounds the guesses at what MPLS carries.
     layers: usize,
 }
 

@@ -134,7 +134,7 @@ impl Dissector {
             })
             .ok_or(Miss::Damaged(Damage::Malformed))
         });
-        match super::opening::UdpTunnel::at(&header) {
+        match super::tunnel::UdpTunnel::at(&header) {
             None => datagram.map(Content::Datagram),
             Some(_) => self.datagram_or_inner(packet, datagram),
         }

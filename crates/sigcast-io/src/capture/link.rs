@@ -225,7 +225,7 @@ impl Dissector {
         }
     }
 
-    /// Its check value stays as it was, since only the switches have the key.
+    /// MACsec's check value stays as it was, since only the switches have the key.
     fn macsec(&mut self, rest: Rest<'_>) -> Found {
         let header = MacsecHeaderSlice::from_slice(rest.bytes()).map_err(|_| rest.short())?;
         let kind = header.next_ether_type().ok_or(Opaque::Macsec)?;

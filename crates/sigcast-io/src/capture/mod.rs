@@ -9,7 +9,6 @@ mod frame;
 mod ip;
 mod link;
 
-mod opening;
 mod order;
 mod reader;
 mod sniff;

@@ -19,7 +19,7 @@ pub(super) struct Reader {
     container: Container,
     dissector: Dissector,
     defragmenter: Defragmenter,
-    /// Without it, fragments come when their datagram is whole or given up.
+    /// Without an order, fragments come when their datagram is whole or given up.
     order: Option<Order>,
     frames: u64,
     damage: Option<anyhow::Error>,

@@ -18,7 +18,7 @@ use crate::clock;
 use crate::endpoint::traits::LEAST_OVERHEAD;
 use crate::records::compression::{Compression, Decompressor, inner_extension};
 use crate::records::output::Output;
-use crate::records::sink::{Format, Target};
+use crate::records::sink::Format;
 
 /// A frame needs addresses, so a datagram that has none gets these. Manifests go to a port of their own.
 const USUAL_SOURCE: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 50_000);
@@ -100,12 +100,12 @@ impl Format for Writer {
     }
 
     #[inline]
-    fn write(&mut self, to: &mut Target, origin: &Origin<'_>, datagram: &[u8]) -> Result<()> {
+    fn write(&mut self, output: &mut Output, origin: &Origin<'_>, datagram: &[u8]) -> Result<()> {
         let (envelope, fields) = Envelope::of(origin).unzip();
         if envelope.is_none() {
-            self.ensure_header(&mut to.output)?;
+            self.ensure_header(output)?;
         }
-        let out = &mut to.output.buffer;
+        let out = &mut output.buffer;
         let start = out.len();
         let envelope = envelope.unwrap_or_else(|| self.new_head(out, origin.item, datagram));
         out.extend_from_slice(envelope.head);
@@ -125,10 +125,10 @@ impl Format for Writer {
         };
         if seal_frame().is_none() {
             out.truncate(start);
-            return to.leave_out("a payload too long for a UDP datagram");
+            return output.leave_out("a payload too long for a UDP datagram");
         }
         seal_record(out, start, envelope.record, envelope.options);
-        to.output.wrote()
+        output.wrote()
     }
 
     fn copy(&mut self, output: &mut Output, origin: &Origin<'_>) -> Result<()> {

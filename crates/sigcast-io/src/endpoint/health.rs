@@ -18,7 +18,7 @@ const MOST_CALM: Duration = Duration::from_secs(64);
 pub enum Patience {
     /// Nothing is dropped, and a file that cannot be written ends the run.
     Endless,
-    /// Until it is stuck, since other outputs wait too.
+    /// The input waits until the output is stuck, since other outputs wait too.
     Brief,
     /// A live flow never waits.
     None,
@@ -26,7 +26,7 @@ pub enum Patience {
 
 /// What an output holds that it could not pass on yet.
 pub struct Backlog<'a> {
-    /// It becomes writable when there is room.
+    /// The descriptor that becomes writable when there is room.
     fd: BorrowedFd<'a>,
     pub holds_up_input: bool,
     pub retry_after: Duration,
@@ -100,12 +100,12 @@ impl Health {
         (self.failed_at, self.has_passed_since) = (Some(Instant::now()), false);
     }
 
-    /// After a failure of a kind that takes this long to show.
+    /// Waits longer for a recovery, after a failure of a kind that takes this long to show.
     pub(crate) fn demand_calm(&mut self, calm: Duration) {
         (self.calm, self.lag) = (self.calm.max(calm), calm);
     }
 
-    /// Says when the output works again. Call it several times a second.
+    /// Says when the output works again. Call this several times a second.
     pub(crate) fn review(&mut self, name: impl Display) {
         if self.has_passed_since && self.failed_at.take_if(|at| at.elapsed() > self.calm).is_some()
         {

@@ -138,7 +138,7 @@ pub struct SourceOptions<'a> {
     pub(crate) tunnels: Tunnels,
 }
 
-/// A tunnel's own datagram can be what was signed. This says whether it is read, or the one inside.
+/// A tunnel's own datagram can be what was signed. This says whether that one is read, or the one inside.
 #[derive(Default)]
 pub enum Tunnels {
     /// The one inside, unless the tunnel's own has a signature.
@@ -158,11 +158,11 @@ pub type IsListed = Box<dyn FnMut(SocketAddr, &[u8]) -> bool + Send>;
 /// Datagrams that came to a live input, and were not passed on.
 #[derive(Clone, Copy, Default)]
 pub struct Misses {
-    /// They were not read in time.
+    /// Datagrams that were not read in time.
     pub kernel_drops: u64,
     /// With receive offload, the kernel counts a train of datagrams as one drop.
     pub may_be_more: bool,
-    /// They are from a sender or an interface that the URL leaves out.
+    /// Datagrams from a sender or an interface that the URL leaves out.
     pub filtered: u64,
     /// Inputs whose interface is gone or down.
     pub down: u64,
@@ -193,6 +193,10 @@ impl Endpoint {
     /// The endpoint as its own type, if it is of that kind.
     pub(crate) fn downcast<T: Transport>(&self) -> Option<&T> {
         (&*self.0 as &dyn Any).downcast_ref()
+    }
+
+    pub fn into_input(self) -> Self {
+        self.as_input().unwrap_or(self)
     }
 
     pub fn open_source(&self, carries: Carries) -> Result<Box<dyn Source>> {

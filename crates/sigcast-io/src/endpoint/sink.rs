@@ -119,11 +119,11 @@ impl SinkOptions {
 }
 
 impl Access {
-    /// For a file that appears when it is finished, and misses nothing.
+    /// The access to a file that appears when it is finished, and misses nothing.
     pub const WHOLE: Self =
         Self { in_place: false, mode: 0o666, patience: Patience::Endless, is_alone: true };
 
-    /// For a list that goes beside the outputs of such an input.
+    /// The access to a list that goes beside the outputs of such an input.
     pub fn beside(input: Pace) -> Self {
         let patience = if input == Pace::Live { Patience::None } else { Patience::Endless };
         Self { in_place: input.is_followed(), patience, is_alone: false, ..Self::WHOLE }
@@ -137,7 +137,7 @@ pub struct Failures {
     pub unsent: u64,
     /// The kernel does not tell of every datagram that it drops on the way out.
     pub may_be_more: bool,
-    /// The endpoint has no way to carry them.
+    /// Datagrams that the endpoint has no way to carry.
     pub unfit: u64,
     /// Outputs that are failing or stuck.
     pub down: u64,

@@ -19,14 +19,14 @@ pub struct Traits {
     pub is_lossy: bool,
     /// Each datagram has the time of its arrival.
     pub has_times: bool,
-    /// It holds many flows, which it keeps apart by their addresses.
+    /// The endpoint holds many flows, and keeps them apart by their addresses.
     pub has_flows: bool,
-    /// It can hold whole IP packets.
+    /// The endpoint can hold whole IP packets.
     pub holds_ip: bool,
     /// An input hears only a group or a topic that the user has chosen, together with its senders.
     pub is_subscription: bool,
     pub boundaries: Boundaries,
-    /// The least bytes that it adds to a datagram, if the MTU binds it.
+    /// The least bytes that the endpoint adds to a datagram, where the MTU applies.
     pub overhead: Option<usize>,
 }
 
@@ -64,13 +64,13 @@ pub enum Carries {
 /// How an open input comes in time.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Pace {
-    /// All of it is there, as in a regular file.
+    /// The whole input is there, as in a regular file.
     Stored,
-    /// It is stored, but read no faster than it was recorded.
+    /// The input is stored, but read no faster than it was recorded.
     Replayed,
-    /// It comes from a pipe or terminal, whose writer waits for its reader.
+    /// The input comes from a pipe or terminal, whose writer waits for its reader.
     Piped,
-    /// It comes as it happens, and waits for nobody.
+    /// The input comes as it happens, and waits for nobody.
     Live,
 }
 

@@ -23,7 +23,7 @@ impl Compression {
     /// As many bytes as this show whether a file is compressed.
     pub(crate) const MAGIC_LEN: usize = 4;
 
-    /// By a file's first bytes. It fails for an archive that is not read, and names the command for it.
+    /// Tells the form by a file's first bytes. Fails for an archive that is not read, and names the command for it.
     pub fn of(start: &[u8]) -> Result<Option<Self>> {
         let form = match (start, infer::get(start)) {
             ([0x02, 0x21, 0x4c, 0x18, ..], _) => {
@@ -45,7 +45,7 @@ impl Compression {
         bail!("it is a .{form} file, which `{command}` unpacks")
     }
 
-    /// By the end of a file's name.
+    /// Tells the form by the end of a file's name.
     pub(crate) fn named_by(path: &Path) -> Option<Self> {
         Self::with_extension(&path.extension()?.to_str()?.to_lowercase())
     }
@@ -74,7 +74,7 @@ pub(crate) fn inner_extension(path: &Path) -> String {
     inner.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
-/// For an input that may be waited for.
+/// Undoes any compression of an input that may be waited for.
 pub fn decompressed<'a>(mut input: impl BufRead + 'a) -> Result<Box<dyn Read + 'a>> {
     Ok(match Compression::of(input.fill_buf()?)? {
         Some(form) => Box::new(Decompressor::new(form, input)),
@@ -90,7 +90,7 @@ pub(crate) struct Decompressor<R> {
     is_between_streams: bool,
     /// The last read was filled, so the codec may hold more.
     has_more: bool,
-    /// It comes after what was decoded before it.
+    /// An error that is reported once all before it has been read.
     damage: Option<io::Error>,
 }
 
@@ -158,7 +158,7 @@ pub(crate) struct Compressor {
 }
 
 impl Compressor {
-    /// At the fastest level, since signatures do not compress.
+    /// Compresses at the fastest level, since signatures do not compress.
     pub(crate) fn new(form: Compression) -> Self {
         let codec: Box<dyn EncodeV2 + Send> = match form {
             Compression::Gzip => Box::new(GzipEncoder::new(Level::Fastest.into())),

@@ -24,7 +24,7 @@ const LINES_SNIFFED: usize = 16;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum FileKind {
-    /// It is empty or missing, or no regular file.
+    /// The file is empty or missing, or no regular file.
     Nothing,
     Capture,
     /// Packets, shards or commands.
@@ -93,7 +93,7 @@ pub(crate) fn is_compressed_as_named(path: &Path) -> bool {
     Compression::of(&start_of(path)).ok() == Some(Compression::named_by(path))
 }
 
-/// Enough to tell a file's form. It is empty unless the file is a regular one.
+/// Reads enough to tell a file's form, or nothing if the file is no regular one.
 pub(crate) fn start_of(path: &Path) -> Vec<u8> {
     let mut start = Vec::new();
     if files::is_regular(path) {

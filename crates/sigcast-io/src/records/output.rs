@@ -12,7 +12,7 @@ use super::kind::{self, FileKind};
 use super::spool::Spool;
 use crate::console;
 use crate::endpoint::health::Patience;
-use crate::endpoint::sink::{Access, Ending};
+use crate::endpoint::sink::{Access, Ending, Failures};
 use crate::endpoint::traits::Carries;
 use crate::files::{self, Draft, tail};
 
@@ -22,6 +22,8 @@ pub struct Output {
     /// Writers append a record here, and then call [`Output::wrote`].
     pub buffer: Vec<u8>,
     records: u64,
+    /// What a format could not write.
+    pub(crate) failures: Failures,
     /// What a file needs before all else. One that is emptied or deleted while it grows gets it again.
     pub(crate) header: Vec<u8>,
     owes_header: bool,
@@ -53,13 +55,13 @@ enum Home {
 }
 
 impl Output {
-    /// For a report or the like, which appears when it is finished.
+    /// Opens a report or the like, which appears when it is finished.
     pub fn create(path: &Path, is_binary: bool) -> Result<Self> {
         kind::ensure_replaceable(path, Carries::Payloads)?;
         Self::open(path, is_binary, Access::WHOLE)
     }
 
-    /// For lines that tell of a flow, and are no endpoint of it.
+    /// Opens a list of lines that tell of a flow, and are no endpoint of the flow.
     pub fn create_list(path: &Path, access: Access) -> Result<Self> {
         kind::ensure_replaceable(path, Carries::Payloads)?;
         Self::open(path, false, access).map(|output| output.of_lines(Carries::Payloads))
@@ -88,6 +90,7 @@ impl Output {
         Ok(Self {
             buffer: Vec::new(),
             records: 0,
+            failures: Failures::default(),
             header: Vec::new(),
             owes_header: false,
             spool: Spool::new(name, file, patience, is_alone),
@@ -175,6 +178,12 @@ impl Output {
         if self.buffer.len() >= BUFFER { self.pass_on() } else { Ok(()) }
     }
 
+    /// Counts a datagram that the format has no way to carry.
+    pub(crate) fn leave_out(&mut self, what: &str) -> Result<()> {
+        self.failures.leave_out(&self.spool.name, what);
+        Ok(())
+    }
+
     /// Passes on a part of the header. If that has to be dropped, the whole header follows later.
     pub(crate) fn write_header(&mut self, part: &[u8]) -> Result<()> {
         self.pass_on()?;
@@ -207,7 +216,7 @@ impl Output {
         }
     }
 
-    /// Fails, once the file is finished, if it has missed anything.
+    /// Finishes the file, and fails if any record is missing from it.
     pub fn finish(mut self, ending: Ending) -> Result<()> {
         self.end_file()?;
         let Spool { name, unsent, .. } = &self.spool;

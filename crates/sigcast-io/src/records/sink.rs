@@ -17,13 +17,13 @@ pub(crate) trait Format: Send {
         true
     }
 
-    fn write(&mut self, to: &mut Target, origin: &Origin<'_>, datagram: &[u8]) -> Result<()>;
+    fn write(&mut self, output: &mut Output, origin: &Origin<'_>, datagram: &[u8]) -> Result<()>;
 
     fn copy(&mut self, _output: &mut Output, _origin: &Origin<'_>) -> Result<()> {
         Ok(())
     }
 
-    /// A new file has begun under the output's name.
+    /// Starts the new file that has begun under the output's name.
     fn begin(&mut self, _output: &mut Output) -> Result<()> {
         Ok(())
     }
@@ -33,27 +33,14 @@ pub(crate) trait Format: Send {
     }
 }
 
-/// Where a format writes, or counts what it cannot.
-pub(crate) struct Target {
-    pub(crate) output: Output,
-    pub(crate) failures: Failures,
-}
-
 pub(crate) struct FileSink<F> {
     format: F,
-    target: Target,
-}
-
-impl Target {
-    pub(crate) fn leave_out(&mut self, what: &str) -> Result<()> {
-        self.failures.leave_out(self.output.name(), what);
-        Ok(())
-    }
+    output: Output,
 }
 
 impl<F: Format + 'static> FileSink<F> {
     pub(crate) fn boxed(format: F, output: Output) -> Box<dyn Sink> {
-        Box::new(Self { format, target: Target { output, failures: Failures::default() } })
+        Box::new(Self { format, output })
     }
 }
 
@@ -67,58 +54,58 @@ impl<F: Format> Sink for FileSink<F> {
     }
 
     fn write(&mut self, origin: &Origin<'_>, datagram: &[u8]) -> Result<()> {
-        self.format.write(&mut self.target, origin, datagram)
+        self.format.write(&mut self.output, origin, datagram)
     }
 
     fn copy(&mut self, origin: &Origin<'_>) -> Result<()> {
-        self.format.copy(&mut self.target.output, origin)
+        self.format.copy(&mut self.output, origin)
     }
 
     fn flush(&mut self) -> Result<()> {
-        self.target.output.flush()
+        self.output.flush()
     }
 
     fn backlog(&self) -> Option<Backlog<'_>> {
-        self.target.output.spool.backlog()
+        self.output.spool.backlog()
     }
 
     fn review(&mut self) {
-        self.target.output.review();
+        self.output.review();
     }
 
     fn drain(&mut self) -> Result<()> {
-        self.target.output.drain()
+        self.output.drain()
     }
 
     fn is_live(&self) -> bool {
-        self.target.output.is_live()
+        self.output.is_live()
     }
 
     fn failures(&self) -> Failures {
-        let spool = &self.target.output.spool;
+        let spool = &self.output.spool;
         let down = spool.health.is_down().into();
-        Failures { unsent: spool.unsent, down, ..self.target.failures }
+        Failures { unsent: spool.unsent, down, ..self.output.failures }
     }
 
     fn grows_in_place(&self) -> bool {
-        self.target.output.path().is_some()
+        self.output.path().is_some()
     }
 
     fn is_continued(&self) -> bool {
-        self.target.output.is_continued()
+        self.output.is_continued()
     }
 
     fn is_renamed(&self) -> bool {
-        self.target.output.is_renamed()
+        self.output.is_renamed()
     }
 
     fn reopen(&mut self, why: &str) -> Result<()> {
-        self.target.output.reopen(why)?;
-        self.format.begin(&mut self.target.output)
+        self.output.reopen(why)?;
+        self.format.begin(&mut self.output)
     }
 
     fn finish(mut self: Box<Self>, ending: Ending) -> Result<()> {
-        self.format.end(&mut self.target.output)?;
-        self.target.output.finish(ending)
+        self.format.end(&mut self.output)?;
+        self.output.finish(ending)
     }
 }

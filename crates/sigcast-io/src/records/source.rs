@@ -23,16 +23,16 @@ const BUFFER: usize = 256 << 10;
 /// A longer rest is no record that a kill has cut, but damage with good records behind it.
 const LONGEST_TORN_RECORD: u64 = 128 << 10;
 
-/// What a parser reads, which says what is undone before it does.
+/// What a parser reads. This says which encodings are undone first.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Content {
     /// Payloads that are compressed themselves must stay so.
     Bytes,
     /// Payloads in any encoding. They are decompressed only if the file's name says so too.
     Lines,
-    /// It is decompressed, and turned into UTF-8.
+    /// Text is decompressed, and turned into UTF-8.
     Text,
-    /// It is decompressed.
+    /// A capture is decompressed.
     Capture,
 }
 
@@ -43,7 +43,7 @@ pub(crate) trait Parser: Send {
     /// fail on a record past its limit, which is what bounds the buffer.
     fn parse(&mut self, input: &[u8], out: &mut Parsed<'_>) -> Result<usize>;
 
-    /// Whether it has met damage that it cannot read past. The input then ends there.
+    /// Whether the parser has met damage that it cannot read past. The input then ends there.
     fn is_stuck(&self) -> bool {
         false
     }
@@ -120,7 +120,7 @@ impl<P: Parser> FileSource<P> {
         })
     }
 
-    /// Starts at this offset of a regular file. Call it before the first read.
+    /// Starts at this offset of a regular file. Call this before the first read.
     pub(crate) fn skip_to(&mut self, offset: u64) -> io::Result<()> {
         self.batch.bytes.offset = Some(offset);
         (&self.file.file).seek(SeekFrom::Start(offset)).map(drop)

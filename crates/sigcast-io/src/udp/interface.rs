@@ -1,13 +1,16 @@
-//! Which network interface a URL means.
+//! Which network interface a URL means, and whether its cable is pulled.
 
 use std::collections::HashSet;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::sync::{LazyLock, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use nix::ifaddrs::getifaddrs;
 use nix::net::if_::{InterfaceFlags, if_indextoname, if_nametoindex};
 
-use super::{UdpUrl, links};
+use super::UdpUrl;
+use super::links::{self, Watch};
 
 #[derive(Clone)]
 pub struct Interface {
@@ -16,7 +19,7 @@ pub struct Interface {
 }
 
 impl Interface {
-    /// The one that the URL names, outright or for a multicast group by its local address.
+    /// The interface that the URL names, outright or for a multicast group by its local address.
     pub(super) fn chosen(url: &UdpUrl) -> Result<Option<Self>> {
         let local = url
             .local_address
@@ -46,7 +49,7 @@ impl Interface {
         }
     }
 
-    /// The one on which an input hears if it names none. `None` if it hears on all, or only this host.
+    /// The interface on which an input hears by default. `None` if the input hears on all, or only this host.
     pub(super) fn usual_for(input: SocketAddr) -> Option<Self> {
         match input.ip() {
             group if group.is_multicast() => Self::routed_to(input),
@@ -55,15 +58,15 @@ impl Interface {
         }
     }
 
-    /// The names of those that are up, and have a carrier.
+    /// The names of the interfaces that are up, and have a carrier.
     pub(super) fn running() -> Option<HashSet<String>> {
         let is_running = InterfaceFlags::IFF_UP | InterfaceFlags::IFF_RUNNING;
         let running = getifaddrs().ok()?.filter(|entry| entry.flags.contains(is_running));
         Some(running.map(|entry| entry.interface_name).collect())
     }
 
-    /// The names of those that are up, but have no carrier.
-    pub(super) fn unplugged() -> Option<HashSet<String>> {
+    /// The names of the interfaces that are up, but have no carrier.
+    fn unplugged() -> Option<HashSet<String>> {
         // The flag for running follows a carrier's return by up to a second.
         #[cfg(target_os = "linux")]
         let has_carrier = InterfaceFlags::IFF_LOWER_UP;
@@ -75,7 +78,7 @@ impl Interface {
         Some(unplugged.map(|entry| entry.interface_name).collect())
     }
 
-    /// For the log: which interface carries a multicast group, and who chose it.
+    /// Says which interface carries a multicast group, and who chose it.
     pub(super) fn describe(chosen: Option<&Self>, group: SocketAddr) -> String {
         let advice = "chosen by the routing table; ?iface=NAME picks another";
         match (chosen, Self::routed_to(group)) {
@@ -110,7 +113,7 @@ impl Interface {
         Self::named(&holder.interface_name)
     }
 
-    pub(super) fn routed_to(destination: SocketAddr) -> Option<Self> {
+    fn routed_to(destination: SocketAddr) -> Option<Self> {
         if let Some(index) = links::route_to(destination.ip()) {
             return Self::numbered(index);
         }
@@ -131,4 +134,55 @@ pub(super) fn scoped(mut address: SocketAddr, interface: Option<&Interface>) -> 
         address.set_scope_id(interface.index);
     }
     address
+}
+
+/// How often an output without a carrier asks whether its route has moved.
+const ASK_EVERY: Duration = Duration::from_secs(1);
+
+/// One for all outputs, of which there may be thousands.
+static UNPLUGGED: LazyLock<Mutex<Unplugged>> = LazyLock::new(|| {
+    let watch = Watch::new();
+    Mutex::new(Unplugged { watch, names: Interface::unplugged().unwrap_or_default(), changes: 1 })
+});
+
+struct Unplugged {
+    watch: Watch,
+    names: HashSet<String>,
+    changes: u64,
+}
+
+/// Whether an output's cable is pulled. The kernel then takes each datagram, and drops it without a word.
+#[derive(Default)]
+pub(super) struct Carrier {
+    changes_seen: u64,
+    /// The interface that lacks a carrier, and when that was found.
+    lost: Option<(String, Instant)>,
+}
+
+impl Carrier {
+    /// Call this several times a second.
+    pub(super) fn review(&mut self, chosen: Option<&Interface>, destination: SocketAddr) {
+        let all = &mut *UNPLUGGED.lock().unwrap_or_else(PoisonError::into_inner);
+        if all.watch.look(!all.names.is_empty()).is_some()
+            && let Some(names) = Interface::unplugged().filter(|names| *names != all.names)
+        {
+            (all.names, all.changes) = (names, all.changes + 1);
+        }
+        let is_due = self.lost.as_ref().is_some_and(|(_, found)| found.elapsed() > ASK_EVERY);
+        if std::mem::replace(&mut self.changes_seen, all.changes) == all.changes && !is_due {
+            return;
+        }
+        let own = || chosen.cloned().or_else(|| Interface::routed_to(destination));
+        self.lost = (!all.names.is_empty())
+            .then(own)
+            .flatten()
+            .filter(|own| all.names.contains(&own.name))
+            .map(|own| (own.name, Instant::now()));
+    }
+
+    /// The name of the interface, while it has no carrier.
+    #[inline]
+    pub(super) fn lacking(&self) -> Option<&str> {
+        self.lost.as_ref().map(|(name, _)| name.as_str())
+    }
 }

@@ -1,4 +1,4 @@
-//! One bound socket, joined to its group if it has one. It follows its interface when that is made again.
+//! One bound socket, joined to its group if it has one. The socket follows an interface that is made again.
 
 use std::collections::HashSet;
 use std::io::{self, ErrorKind};
@@ -21,9 +21,10 @@ pub(super) struct Listener {
     pub(super) socket: Socket,
     pub(super) url: UdpUrl,
     pub(super) address: SocketAddr,
-    /// The interface that the URL names, on which alone it hears.
+    /// The interface that the URL names, on which alone the socket hears.
     chosen: Option<Interface>,
-    /// The one that it depends on: that one, or its group's by the routing table, or its address's.
+    /// The interface that the socket depends on: the chosen one, the group's by the routing table, or
+    /// the one that holds the address.
     carrier: Option<Interface>,
     /// The socket belongs to an interface that has been deleted.
     is_stale: bool,
@@ -50,7 +51,7 @@ impl Listener {
         })
     }
 
-    /// One that hears nothing until its interface comes. `None` if something else is wrong.
+    /// Makes a listener that hears nothing until its interface comes. `None` if something else is wrong.
     pub(super) fn awaiting(url: &UdpUrl) -> Option<Self> {
         let address = url.bound();
         Interface::absence(url, Some(address.ip()))?;
@@ -83,7 +84,7 @@ impl Listener {
         self.is_down
     }
 
-    /// Whether it has yet to be mended.
+    /// Whether the socket has yet to be mended.
     pub(super) fn is_waiting(&self) -> bool {
         self.is_down || self.is_stale
     }
@@ -92,8 +93,8 @@ impl Listener {
         self.is_stale |= self.carrier.as_ref().is_some_and(|it| indices.contains(&it.index));
     }
 
-    /// Looks at its interface after a change; `running` names those that are up. Returns whether it
-    /// has another socket now.
+    /// Looks at the interface after a change, where `running` names those that are up. Returns whether
+    /// the socket was replaced.
     pub(super) fn follow(&mut self, running: &HashSet<String>) -> bool {
         let Some(old) = self.carrier.clone() else { return false };
         let mut is_replaced = false;

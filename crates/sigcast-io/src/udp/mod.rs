@@ -2,7 +2,6 @@
 //!
 //! A datagram comes in through `receive.rs`, and leaves through `send.rs`.
 
-mod carrier;
 mod interface;
 mod links;
 mod listener;

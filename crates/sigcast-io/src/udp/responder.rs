@@ -15,15 +15,18 @@ const BUFFER: usize = 2 << 20;
 
 /// A sender, and the local address that it wrote to, where the socket has several.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Peer(SocketAddr, Option<IpAddr>);
+pub struct Peer {
+    address: SocketAddr,
+    local: Option<IpAddr>,
+}
 
 impl Peer {
     pub fn at(address: SocketAddr) -> Self {
-        Self(address, None)
+        Self { address, local: None }
     }
 
     pub fn address(self) -> SocketAddr {
-        self.0
+        self.address
     }
 }
 
@@ -83,7 +86,7 @@ impl Responder {
             });
             most -= received.len();
             for (one, slot) in received.drain(..).zip(&self.slots) {
-                report(&slot[..one.len], Peer(one.source, one.destination));
+                report(&slot[..one.len], Peer { address: one.source, local: one.destination });
             }
             match outcome {
                 Ok(true) => {}
@@ -94,12 +97,9 @@ impl Responder {
         Ok(true)
     }
 
-    pub fn queue(&mut self, Peer(to, from): Peer, reply: &[u8]) {
-        self.replies.push(Reply {
-            bytes: self.out.len()..self.out.len() + reply.len(),
-            to: to.into(),
-            from,
-        });
+    pub fn queue(&mut self, peer: Peer, reply: &[u8]) {
+        let bytes = self.out.len()..self.out.len() + reply.len();
+        self.replies.push(Reply { bytes, to: peer.address.into(), from: peer.local });
         self.out.extend_from_slice(reply);
     }
 

@@ -10,8 +10,8 @@ use anyhow::{Context, Result, bail};
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::UdpUrl;
-use super::carrier::Carrier;
-use super::interface::{Interface, scoped, unspecified_like};
+
+use super::interface::{Carrier, Interface, scoped, unspecified_like};
 use super::sys::{self, Train};
 use crate::batch::Origin;
 use crate::console;
@@ -43,7 +43,7 @@ const NEIGHBOUR_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub(super) struct UdpSink {
     url: UdpUrl,
-    /// `None` while it cannot be opened again.
+    /// `None` while the socket cannot be opened again.
     route: Option<Route>,
     looked_at: Option<Instant>,
     wants_offload: bool,
@@ -55,7 +55,7 @@ pub(super) struct UdpSink {
     /// The trains before this one have been waiting since this time.
     waiting: Option<(usize, Instant)>,
     has_sent: bool,
-    /// Since the last review.
+    /// Whether anything was sent since the last review.
     has_sent_lately: bool,
     /// A send brings ICMP's reports. After the last one, they have to be fetched.
     idle_since: Option<Instant>,

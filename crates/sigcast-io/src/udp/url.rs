@@ -137,7 +137,7 @@ impl UdpUrl {
         Ok(url)
     }
 
-    /// As ffmpeg reads an input: a unicast one binds its local ports, and its other ports are the sender's.
+    /// Reads the URL as ffmpeg reads an input: a unicast one binds its local ports, and its other ports are the sender's.
     pub(super) fn into_input(mut self) -> Self {
         if self.address.ip().is_multicast() {
             return self;

@@ -24,7 +24,7 @@ pub struct GroupVerifying {
     pub state: Option<PathBuf>,
     pub accepts_forgeable: bool,
     pub keeps_trailers: bool,
-    /// The capture is of a tunnel's UDP datagrams.
+    /// The input holds a tunnel's datagrams, and not the IP packets that those carry.
     pub is_wrapped: bool,
 }
 

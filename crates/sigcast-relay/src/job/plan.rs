@@ -46,7 +46,7 @@ pub enum DefaultState {
     /// The verifier keeps no state, as in a benchmark.
     None,
     Endpoints,
-    /// Its configuration, whose endpoints a reload can change.
+    /// The configuration file, whose endpoints a reload can change.
     File(PathBuf),
 }
 
@@ -92,29 +92,22 @@ impl Plan {
         }
     }
 
-    /// With the endpoints that manifests go to, or come from.
+    /// Sets the endpoints that manifests go to, or come from.
     pub fn detached_at(self, endpoints: &[Endpoint]) -> Self {
-        let place = |it: &Endpoint| {
-            if self.job.is_signer() {
-                it.clone()
-            } else {
-                it.as_input().unwrap_or_else(|| it.clone())
-            }
-        };
-        Self { detached: endpoints.iter().map(place).collect(), ..self }
+        let as_used =
+            if self.job.is_signer() { std::convert::identity } else { Endpoint::into_input };
+        Self { detached: endpoints.iter().cloned().map(as_used).collect(), ..self }
     }
 
     pub fn files_written(&self) -> impl Iterator<Item = &Path> {
         let own = match &self.job {
-            Job::VerifyCommands(job) => [job.state.as_deref(), None, None],
-            Job::VerifyForGroup(job) => [job.state.as_deref(), None, None],
-            Job::Verify(job) => {
-                [job.state.as_deref(), job.verdicts.as_deref(), job.seals.as_deref()]
-            }
-            _ => [None; 3],
+            Job::VerifyCommands(job) => vec![&job.state],
+            Job::VerifyForGroup(job) => vec![&job.state],
+            Job::Verify(job) => vec![&job.state, &job.verdicts, &job.seals],
+            _ => Vec::new(),
         };
         let outputs = self.outputs().into_iter().filter_map(|output| output.path());
-        outputs.chain(own.into_iter().flatten()).chain(self.report.as_deref())
+        outputs.chain(own.into_iter().chain([&self.report]).filter_map(Option::as_deref))
     }
 
     /// The inputs of all routes. An item's `input` is a position in this order, and a live verifier's
@@ -196,7 +189,7 @@ impl Plan {
             && self.input_traits().has_times
     }
 
-    /// `max_age` is what the user gave.
+    /// Decides by the pace of the input, and by the `max_age` that the user gave.
     pub(crate) fn liveness(&self, input: Pace, max_age: Option<Limit>) -> Liveness {
         match input {
             Pace::Live => Liveness::Live,
@@ -213,10 +206,9 @@ impl Plan {
             true => path.into(),
             false => std::path::absolute(path).unwrap_or_else(|_| path.into()),
         };
-        let place = |endpoint: &Endpoint| {
-            endpoint
-                .path()
-                .map_or_else(|| endpoint.place(), |path| absolute(path).display().to_string())
+        let place = |endpoint: &Endpoint| match endpoint.path() {
+            Some(path) => absolute(path).display().to_string(),
+            None => endpoint.place(),
         };
         let places = |endpoints: &[Endpoint]| BTreeSet::from_iter(endpoints.iter().map(place));
         let routes =
@@ -228,6 +220,12 @@ impl Plan {
         }
     }
 
+    /// Whether renaming one file ends them all. A detached signer's payloads and manifests verify only together.
+    pub(crate) fn files_end_together(&self) -> bool {
+        let mut paths = self.detached.iter().filter_map(|manifests| manifests.path());
+        self.job.is_signer() && paths.any(|path| !files::is_stream(path))
+    }
+
     /// What a reload cannot change, by name.
     pub(crate) fn fixed_settings(&self) -> Vec<(&'static str, String)> {
         let mut fixed = vec![
@@ -237,10 +235,8 @@ impl Plan {
             ("pace", self.pace.to_string()),
         ];
         if !self.input_traits().is_live {
-            fixed.push((
-                "an input that is no socket",
-                format!("{:?}", Vec::from_iter(self.inputs())),
-            ));
+            let input = format!("{:?}", self.inputs().next());
+            fixed.push(("an input that is no socket", input));
         }
         if let Job::Verify(Verifying { max_age, hold, state, strength, max_skew, seals, .. }) =
             &self.job

@@ -96,8 +96,7 @@ impl Route {
     }
 
     pub(super) fn with_bound_inputs(self) -> Self {
-        let from = self.from.into_iter().map(|input| input.as_input().unwrap_or(input)).collect();
-        Self { from, ..self }
+        Self { from: self.from.into_iter().map(Endpoint::into_input).collect(), ..self }
     }
 
     /// The route itself, and one for each companion, such as RTCP, that all its endpoints have.

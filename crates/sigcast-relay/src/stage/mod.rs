@@ -44,19 +44,14 @@ pub(crate) trait Stage: Send {
         Duration::ZERO
     }
 
-    /// Passes on what the stage holds under the present routes.
-    fn flush(&mut self, _outputs: &mut Outputs) -> Result<()> {
-        Ok(())
-    }
-
     /// Comes before files that were renamed are ended, and new ones begun.
     fn rotate(&mut self, _outputs: &mut Outputs) -> Result<()> {
         Ok(())
     }
 
     /// Comes before a reload, while the present outputs are still open.
-    fn before_reload(&mut self, _next: &Plan, outputs: &mut Outputs) -> Result<()> {
-        self.flush(outputs)
+    fn before_reload(&mut self, _next: &Plan, _outputs: &mut Outputs) -> Result<()> {
+        Ok(())
     }
 
     /// Takes new keys and routes.

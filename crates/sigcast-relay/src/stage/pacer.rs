@@ -17,9 +17,14 @@ pub(crate) struct Pacer {
     queue: VecDeque<Queued>,
     bytes: usize,
     spare: Vec<Kept>,
-    /// From a datagram's own time to its departure, in microseconds, and when that was last set.
-    /// It includes the offset between two hosts' clocks.
-    delay: Option<(i64, i64)>,
+    delay: Option<Delay>,
+}
+
+/// The time from a datagram's own time to its departure, which includes the offset between two hosts' clocks.
+#[derive(Clone, Copy)]
+struct Delay {
+    micros: i64,
+    set_at: i64,
 }
 
 struct Queued {
@@ -40,16 +45,13 @@ impl Pacer {
     ) {
         let [original, now] = [original, now].map(|time| time.as_micros().min(1 << 60) as i64);
         let needed = now - original;
-        let (delay, since) = self.delay.unwrap_or((needed, now));
-        let relaxed = (now - since).max(0) / RELAXATION;
-        self.delay = Some(match delay - relaxed {
-            delay if (needed..needed + MAX_WAIT_MICROS).contains(&delay) => {
-                (delay, since + relaxed * RELAXATION)
-            }
-            _ => (needed, now),
-        });
-        let due =
-            Timestamp::from_micros(self.delay.map_or(now, |(delay, _)| original + delay) as u64);
+        let fresh = Delay { micros: needed, set_at: now };
+        let Delay { micros, set_at } = self.delay.unwrap_or(fresh);
+        let relaxed = (now - set_at).max(0) / RELAXATION;
+        let kept = Delay { micros: micros - relaxed, set_at: set_at + relaxed * RELAXATION };
+        let suffices = (needed..needed + MAX_WAIT_MICROS).contains(&kept.micros);
+        let delay = self.delay.insert(if suffices { kept } else { fresh });
+        let due = Timestamp::from_micros((original + delay.micros) as u64);
         let datagram = self.spare.pop().unwrap_or_default().holding(origin, datagram);
         self.bytes += datagram.heap_bytes();
         self.queue.push_back(Queued { due, route, datagram });

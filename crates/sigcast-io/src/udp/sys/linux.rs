@@ -1,4 +1,4 @@
-//! Linux socket calls that no safe library offers in this form. All of the program's `unsafe`.
+//! Linux socket calls that no safe library offers in this form.
 #![allow(unsafe_code)]
 
 use std::io;

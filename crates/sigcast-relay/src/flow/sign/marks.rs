@@ -7,7 +7,7 @@ use sigcast_io::{Kept, Origin, Pace};
 
 use super::{MAX_STREAMS, SignStage};
 use crate::flow::continuation::{Continuation, Position};
-use crate::stage::{Outputs, Selection, Stage};
+use crate::stage::{Outputs, Selection};
 
 /// A stream's numbering.
 pub(super) struct Numbered {
@@ -16,7 +16,7 @@ pub(super) struct Numbered {
     pub(super) generation: u64,
 }
 
-/// For each input, its latest stream and a datagram whose addresses a mark can take.
+/// For each input, its latest stream and a datagram whose addresses and envelope a mark can take.
 #[derive(Default)]
 pub(super) struct Latest(Vec<Option<(Stream, Kept)>>);
 

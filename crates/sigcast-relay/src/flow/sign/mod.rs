@@ -161,11 +161,6 @@ impl Stage for SignStage {
             .unwrap_or_default()
     }
 
-    fn flush(&mut self, outputs: &mut Outputs) -> Result<()> {
-        self.signer.seal(self.now());
-        self.emit(outputs)
-    }
-
     fn rotate(&mut self, outputs: &mut Outputs) -> Result<()> {
         self.mark_ends_in(Selection::Ending, outputs)
     }
@@ -267,6 +262,12 @@ impl SignStage {
         }
         self.advice.consider(&self.signer, payload.len(), room);
         Ok(())
+    }
+
+    /// Closes the open block, and writes all that is held.
+    fn flush(&mut self, outputs: &mut Outputs) -> Result<()> {
+        self.signer.seal(self.now());
+        self.emit(outputs)
     }
 
     fn now(&self) -> Timestamp {

@@ -13,7 +13,6 @@ const GROUP: usize = 512;
 const REMEMBERED_DESTINATIONS: usize = 4096;
 
 /// Datagrams in both their forms: as the verifier takes them, and as they came.
-#[derive(Default)]
 pub(super) struct Group<'a> {
     pub(super) arrivals: ArrayVec<Arrival<'a>, GROUP>,
     pub(super) seen: ArrayVec<Seen<'a>, GROUP>,
@@ -35,6 +34,18 @@ pub(super) struct Seen<'a> {
 pub(super) struct Companions {
     seen: LruCache<SocketAddr, ()>,
     last: Option<(SocketAddr, u8)>,
+}
+
+impl<'a> Group<'a> {
+    #[inline]
+    pub(super) fn new(further_streams: &'a [Stream]) -> Self {
+        Self {
+            arrivals: ArrayVec::new(),
+            seen: ArrayVec::new(),
+            is_of_shards: false,
+            further_streams,
+        }
+    }
 }
 
 impl Companions {

@@ -13,8 +13,8 @@ use sigcast_io::{Ending, Item, Kept, Origin, Pace};
 
 use super::arrivals::Seen;
 use super::diagnosis::{Case, Diagnosis};
+use super::lists::VerdictList;
 use super::parts::{PartId, Parts};
-use super::verdicts::Verdicts;
 use crate::job::{Plan, Verifying};
 use crate::stage::{Inputs, NO_INPUT, Outputs, Spread};
 use crate::state::{Floors, ReplayState};
@@ -29,7 +29,7 @@ pub(super) struct Dispatch {
     is_detached: bool,
     monitor: bool,
     pub(super) state: ReplayState<Floors>,
-    verdicts: Option<Verdicts>,
+    verdicts: Option<VerdictList>,
     pub(super) diagnosis: Diagnosis,
     parts: Parts,
     spread: Spread,
@@ -56,8 +56,30 @@ pub(super) struct VerdictHandler<'a> {
     outcome: Result<()>,
 }
 
+impl VerdictHandler<'_> {
+    #[inline]
+    pub(super) fn act(&mut self, tag: u64, verdict: Verdict<'_>) {
+        if self.outcome.is_ok() {
+            let is_waiting =
+                !self.dispatch.waiting.is_empty() && self.dispatch.waiting.contains_key(&tag);
+            self.outcome =
+                match tag.checked_sub(self.first_tag).and_then(|at| self.seen.get(at as usize)) {
+                    Some(seen) if !is_waiting => {
+                        self.dispatch.act_on_new(tag, seen, &verdict, self.outputs)
+                    }
+                    _ => self.dispatch.act_on_waiting(tag, &verdict, self.outputs),
+                };
+        }
+    }
+
+    pub(super) fn end(self) -> Result<()> {
+        self.outcome
+    }
+}
+
 impl Dispatch {
     pub(super) fn new(plan: &Plan, job: &Verifying, pace: Pace, is_live: bool) -> Result<Self> {
+        let verdicts = job.verdicts.as_deref().map(|path| VerdictList::create(path, pace));
         Ok(Self {
             inputs: Inputs::new(plan)?,
             keys: keys_of(job),
@@ -65,11 +87,7 @@ impl Dispatch {
             is_detached: !plan.detached.is_empty(),
             monitor: job.monitor,
             state: ReplayState::new(job.state.as_deref(), plan.state_identity()),
-            verdicts: job
-                .verdicts
-                .as_deref()
-                .map(|path| Verdicts::create(path, pace))
-                .transpose()?,
+            verdicts: verdicts.transpose()?,
             diagnosis: Diagnosis::new(job, pace, is_live, !plan.detached.is_empty()),
             parts: Parts::default(),
             spread: Spread::default(),
@@ -90,7 +108,7 @@ impl Dispatch {
     }
 
     pub(super) fn rotate(&mut self) -> Result<()> {
-        self.verdicts.as_mut().map_or(Ok(()), Verdicts::rotate)
+        self.verdicts.as_mut().map_or(Ok(()), VerdictList::rotate)
     }
 
     /// Lists the payloads that are left without a verdict at a stop.
@@ -123,7 +141,7 @@ impl Dispatch {
     }
 
     pub(super) fn flush(&mut self) -> Result<()> {
-        self.verdicts.as_mut().map_or(Ok(()), Verdicts::flush)
+        self.verdicts.as_mut().map_or(Ok(()), VerdictList::flush)
     }
 
     pub(super) fn commit(&mut self, ending: Ending) -> Result<()> {
@@ -242,27 +260,6 @@ impl Dispatch {
             Some(_) => outputs.write_paced(input.route, origin, payload, original),
             None => outputs.write(input.route, origin, payload),
         }
-    }
-}
-
-impl VerdictHandler<'_> {
-    #[inline]
-    pub(super) fn act(&mut self, tag: u64, verdict: Verdict<'_>) {
-        if self.outcome.is_ok() {
-            let is_waiting =
-                !self.dispatch.waiting.is_empty() && self.dispatch.waiting.contains_key(&tag);
-            self.outcome =
-                match tag.checked_sub(self.first_tag).and_then(|at| self.seen.get(at as usize)) {
-                    Some(seen) if !is_waiting => {
-                        self.dispatch.act_on_new(tag, seen, &verdict, self.outputs)
-                    }
-                    _ => self.dispatch.act_on_waiting(tag, &verdict, self.outputs),
-                };
-        }
-    }
-
-    pub(super) fn end(self) -> Result<()> {
-        self.outcome
     }
 }
 

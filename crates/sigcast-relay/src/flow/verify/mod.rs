@@ -8,16 +8,15 @@
 mod arrivals;
 mod diagnosis;
 mod dispatch;
+mod lists;
 mod manifests;
 mod parts;
-mod seals;
+
 mod trains;
-mod verdicts;
 
 use std::sync::Arc;
 
 use anyhow::Result;
-
 use sigcast::flow::{Arrival, Receiver, Rejection, Shard, Stream, Trust, Verdict};
 use sigcast::{Senders, Timestamp};
 use sigcast_io::{Batch, Boundaries, Ending, Kind, Origin, Pace, clock};
@@ -28,13 +27,9 @@ use crate::job::{Completeness, Job, Liveness, Plan, Verifying};
 use crate::report::{Frames, KeyReport, Report};
 use crate::stage::{Close, Inputs, Outputs, Pool, Stage};
 use arrivals::{Companions, Group, Seen};
-
 use dispatch::Dispatch;
+use lists::SealList;
 use manifests::ManifestFile;
-use seals::SealList;
-
-/// Digests read from a manifest file ahead of the payloads; a quarter of what a verifier remembers.
-const LOOK_AHEAD: usize = 1 << 15;
 
 pub(crate) struct VerifyStage {
     receiver: Receiver,
@@ -48,8 +43,8 @@ pub(crate) struct VerifyStage {
     pace: Pace,
     liveness: Liveness,
     job: Verifying,
-    /// What is asked of the input, and whether all of it has been read.
     completeness: Option<Completeness>,
+    /// Whether the whole input has been read.
     is_finished: bool,
     pool: Pool,
     senders: Senders,
@@ -97,14 +92,9 @@ impl VerifyStage {
 
 impl Stage for VerifyStage {
     fn handle(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<()> {
-        // Two pipes may have one writer, who cannot go on until the payloads are read.
-        let waits = self.pace == Pace::Stored;
-        self.read_manifests(waits, outputs, |receiver, _| receiver.listed_ahead() < LOOK_AHEAD)?;
-        let delivered = self.manifest_file.as_ref().map(|_| self.receiver.counters().delivered());
-        let ahead = self.receiver.listed_ahead();
-        let (streams, mut group, now) =
-            (self.further_streams.clone(), Group::default(), clock::now());
-        group.further_streams = &streams;
+        let before = self.read_manifests_ahead(outputs)?;
+        let (further_streams, now) = (self.further_streams.clone(), clock::now());
+        let mut group = Group::new(&further_streams);
         for origin in batch.iter() {
             match origin.item.kind {
                 Kind::Datagram => self.gather(origin, now, &mut group, outputs)?,
@@ -116,15 +106,7 @@ impl Stage for VerifyStage {
             }
         }
         self.judge(&mut group, outputs)?;
-        // Nothing matched: perhaps an extract from further on. The times say how far it is worth reading.
-        let delivered = delivered.filter(|_| self.receiver.listed_ahead() >= ahead);
-        let latest =
-            delivered.and_then(|_| batch.iter().filter_map(|origin| origin.item.time).max());
-        self.read_manifests(waits, outputs, |receiver, file| {
-            receiver.counters().waiting() > 0
-                && Some(receiver.counters().delivered()) == delivered
-                && file.is_before(latest)
-        })?;
+        before.map_or(Ok(()), |before| self.search_manifests(before, batch, outputs))?;
         if self.dispatch.holds_too_many_headers() {
             self.settle(outputs, |receiver, act| receiver.finish(act))?;
         }
@@ -230,7 +212,7 @@ impl Stage for VerifyStage {
 }
 
 impl VerifyStage {
-    /// Adds a datagram to the group, which is judged when it is full or the next datagram is of another kind.
+    /// Adds a datagram to the group, which is judged when it is full or shards and payloads alternate.
     #[inline]
     fn gather<'a>(
         &mut self,
@@ -244,14 +226,16 @@ impl VerifyStage {
         // Datagrams without addresses count as those of one sender.
         let (host, port) = item.source().map_or((0, 0), |source| self.senders.of(source));
         let is_shard = self.sorts_by_content && Shard::parse(origin.body()).is_ok();
-        let named = self.dispatch.inputs.get(item.input).filter(|_| !is_shard);
-        let named =
-            named.map(|(_, naming)| (naming.stream_to(destination), naming.fixed().is_none()));
-        if group.is_of_shards != named.is_none() {
+        // A shard of a manifest belongs to no route, and so has no naming.
+        let naming =
+            self.dispatch.inputs.get(item.input).filter(|_| !is_shard).map(|(_, naming)| naming);
+        let (is_shard, is_guess) =
+            (naming.is_none(), naming.as_ref().is_some_and(|it| it.fixed().is_none()));
+        let stream = naming.map_or(Stream::unnamed(), |naming| naming.stream_to(destination));
+        if group.is_of_shards != is_shard {
             self.judge(group, outputs)?;
-            group.is_of_shards = named.is_none();
+            group.is_of_shards = is_shard;
         }
-        let (stream, or_unnamed) = named.unwrap_or((Stream::unnamed(), false));
         // A detached verifier knows the two paths of a feed by their senders, and one socket may send both.
         let port = if self.receiver.is_detached() { port ^ item.input as u16 } else { port };
         let train_keys = if self.receiver.is_detached() { &[] } else { &self.dispatch.keys[..] };
@@ -261,14 +245,15 @@ impl VerifyStage {
                 .tag(self.next_tag)
                 .or_any_of(group.further_streams);
             self.next_tag += 1;
-            group.arrivals.push(match or_unnamed {
+            // A recorded flow is named after its destination only if it was signed with such a name.
+            group.arrivals.push(match is_guess {
                 true => arrival
                     .or_unnamed()
                     .or_companion(destination.map_or(0, |to| self.companions.offset_of(to))),
                 false if self.reads_lines => arrival.line(),
                 false => arrival,
             });
-            group.seen.push(Seen { origin, datagram, arrived, is_shard: group.is_of_shards });
+            group.seen.push(Seen { origin, datagram, arrived, is_shard });
             if group.arrivals.is_full() {
                 self.judge(group, outputs)?;
             }
@@ -300,35 +285,6 @@ impl VerifyStage {
         let mut handler = self.dispatch.handler(self.next_tag, &[], outputs);
         decide(&mut self.receiver, &mut |tag, verdict| handler.act(tag, verdict));
         handler.end()
-    }
-
-    /// Reads manifests from their own file for as long as `is_wanted`.
-    fn read_manifests(
-        &mut self,
-        waits: bool,
-        outputs: &mut Outputs,
-        is_wanted: impl Fn(&Receiver, &ManifestFile) -> bool,
-    ) -> Result<()> {
-        let Some(mut file) =
-            self.manifest_file.take_if(|_| self.liveness != Liveness::ByFirstFrame)
-        else {
-            return Ok(());
-        };
-        let mut feed = || {
-            while is_wanted(&self.receiver, &file)
-                && let Some(batch) = file.read(waits)?
-            {
-                let (mut group, now) = (Group::default(), clock::now());
-                for origin in batch.datagrams() {
-                    self.gather(origin, now, &mut group, outputs)?;
-                }
-                self.judge(&mut group, outputs)?;
-            }
-            Ok(())
-        };
-        let outcome = feed();
-        self.manifest_file = Some(file);
-        outcome
     }
 
     /// Opens the state, and gives the receiver its floors once the input is known to be live or stored.

@@ -1,4 +1,4 @@
-//! `--verdicts`: a row for each frame, in the order of the frames, as CSV or JSON lines.
+//! The lists that a verifier writes beside its output.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -6,12 +6,12 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::Result;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use sigcast::Timestamp;
-use sigcast::flow::{Shard, ShardKind, Verdict};
+use sigcast::flow::{Finding, Shard, ShardKind, Standing, Verdict};
 use sigcast::key::KeyId;
 use sigcast_io::units::date;
-use sigcast_io::{Access, Addresses, Ending, Item, Origin, Output, Pace};
+use sigcast_io::{Access, Addresses, Ending, Item, Origin, Output, Pace, console};
 
 use crate::stage::NO_INPUT;
 
@@ -21,7 +21,8 @@ const MAX_HELD: usize = 70_000;
 const COLUMNS: [&str; 8] =
     ["frame", "verdict", "time", "source", "destination", "key_id", "sequence", "signed_at"];
 
-pub(super) struct Verdicts {
+/// `--verdicts`: a row for each frame, in the order of the frames, as CSV or JSON lines.
+pub(super) struct VerdictList {
     output: Output,
     is_json: bool,
     /// By frame, then in order of decision: a train gives one frame several rows.
@@ -45,7 +46,7 @@ struct Signed {
     at: Timestamp,
 }
 
-impl Verdicts {
+impl VerdictList {
     pub(super) fn create(path: &Path, pace: Pace) -> Result<Self> {
         let is_json = path.extension().is_some_and(|extension| {
             ["json", "jsonl", "ndjson"].iter().any(|e| extension.eq_ignore_ascii_case(e))
@@ -141,5 +142,51 @@ impl Verdicts {
             self.output.wrote()?;
         }
         Ok(())
+    }
+}
+
+/// `--seals`: what seals show about each block, as JSON lines.
+pub(super) struct SealList {
+    output: Option<Output>,
+    has_warned: bool,
+}
+
+impl SealList {
+    pub(super) fn create(path: Option<&Path>, pace: Pace) -> Result<Self> {
+        Ok(Self {
+            output: path.map(|path| Output::create_list(path, Access::beside(pace))).transpose()?,
+            has_warned: false,
+        })
+    }
+
+    pub(super) fn note(&mut self, findings: Vec<Finding>) -> Result<()> {
+        for finding in &findings {
+            let kind = if finding.seal().is_some() { "seal" } else { "block" };
+            let signed_at = date(finding.signed_at());
+            if finding.standing() == Standing::Spliced
+                && !std::mem::replace(&mut self.has_warned, true)
+            {
+                console::warning(format!(
+                    "the {kind} of {signed_at} is validly signed, but a seal contradicts it: someone else has key {}, or its signer cheats",
+                    finding.key()
+                ));
+            }
+            let Some(output) = &mut self.output else { continue };
+            let mut row = json!({ "type": kind, "signed_at": signed_at, "key_id": finding.key().to_string(), "standing": finding.standing().name() });
+            if let Some(hash) = finding.seal() {
+                row["sha256"] = hex::encode(hash).into();
+            }
+            writeln!(output.buffer, "{row}")?;
+            output.wrote()?;
+        }
+        self.output.as_mut().map_or(Ok(()), Output::flush)
+    }
+
+    pub(super) fn rotate(&mut self) -> Result<()> {
+        self.output.as_mut().map_or(Ok(()), Output::rotate)
+    }
+
+    pub(super) fn finish(&mut self, ending: Ending) -> Result<()> {
+        self.output.take().map_or(Ok(()), |output| output.finish(ending))
     }
 }
