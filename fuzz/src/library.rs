@@ -65,10 +65,7 @@ pub fn shards(input: &[u8]) {
         }
     }
     verifier.finish(check);
-    assert_eq!(
-        verifier.counters().received() + verifier.counters().shards(),
-        datagrams.len() as u64
-    );
+    assert_eq!(verifier.counters().received() + verifier.counters().shards, datagrams.len() as u64);
 }
 
 /// This also reaches the manifest's parser directly.

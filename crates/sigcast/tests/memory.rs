@@ -43,6 +43,6 @@ fn a_running_flow_allocates_nothing_for_a_packet_even_under_junk() {
         // aws-lc returns each block's signature in a box, which is freed at once.
         assert!(change.allocations <= 20_000_usize.div_ceil(per_block), "{len} bytes: {change:?}");
         assert_eq!((change.reallocations, change.bytes_allocated), (0, change.bytes_deallocated));
-        assert!(verifier.counters().delivered() > warm_up as u64 + 19_000);
+        assert!(verifier.counters().delivered > warm_up as u64 + 19_000);
     }
 }

@@ -103,7 +103,7 @@ impl Receiver {
         if self.taken.is_multiple_of(EXPIRED_EVERY) {
             self.verifier.expire(now, |_, _| {});
         }
-        let checks = self.verifier.counters().signature_checks();
+        let checks = self.verifier.counters().signature_checks;
         let is_hashed = !datagram.is_signed || !self.verifier.is_detached();
         let Costs { verify_seconds, receiver_payload_seconds, io_seconds, .. } = self.costs;
         let work = (checks - self.checks) as f64 * verify_seconds

@@ -18,20 +18,20 @@ pub fn describe(scenario: &Scenario, Outcome { sent, seconds, receivers }: &Outc
         |receiver: &Receiver| receiver.dropped > 0 || load(receiver.busy_seconds) > 1.0;
     let signer_is_saturated = sent.dropped > 0 || load(sent.busy_seconds) > 0.999;
     let share =
-        |receiver: &Receiver| receiver.counters().delivered() as f64 / scenario.packets as f64;
+        |receiver: &Receiver| receiver.counters().delivered as f64 / scenario.packets as f64;
     let each = receivers.iter().map(|receiver| {
         let counters = receiver.counters();
         let rejected = Rejection::ALL.iter().filter(|&&reason| counters.rejected(reason) > 0);
         json!({
             "speed_share": receiver.speed,
             "verified_share": share(receiver),
-            "delivered": counters.delivered(),
+            "delivered": counters.delivered,
             "delay": percentiles(&receiver.delays),
             "cpu_share": load(receiver.busy_seconds),
             "saturated": is_saturated(receiver),
             "dropped_by_queue": receiver.dropped,
             "lost_on_link": receiver.link.lost,
-            "duplicate": counters.duplicate(),
+            "duplicate": counters.duplicate,
             "forged": receiver.link.forged,
             "forged_delivered": receiver.forged_delivered,
             "rejected": Map::from_iter(rejected.map(|&reason| (reason.name().into(), counters.rejected(reason).into()))),

@@ -158,12 +158,12 @@ impl Verifier {
         let (report, rejected) = (PyDict::new(py), PyDict::new(py));
         for (key, count) in [
             ("received", counters.received()),
-            ("delivered", counters.delivered()),
-            ("duplicate", counters.duplicate()),
-            ("pieces", counters.pieces()),
-            ("waiting", counters.waiting()),
+            ("delivered", counters.delivered),
+            ("duplicate", counters.duplicate),
+            ("pieces", counters.pieces),
+            ("waiting", counters.waiting),
             ("lost", counters.lost()),
-            ("incomplete", counters.incomplete()),
+            ("incomplete", counters.incomplete),
         ] {
             report.set_item(key, count)?;
         }
@@ -175,10 +175,10 @@ impl Verifier {
             let whole = PyDict::new(py);
             whole.set_item("holds", found.is_whole())?;
             for (key, count) in [
-                ("missing", found.missing()),
-                ("misplaced", found.misplaced()),
-                ("unfinished", found.unfinished()),
-                ("runs", found.runs()),
+                ("missing", found.missing),
+                ("misplaced", found.misplaced),
+                ("unfinished", found.unfinished),
+                ("runs", found.runs),
             ] {
                 whole.set_item(key, count)?;
             }

@@ -157,21 +157,20 @@ impl Completeness {
     }
 
     pub(crate) fn judge(self, found: &Continuity) -> Wholeness {
-        let holds = if self == Self::Whole { found.is_whole() } else { found.misplaced() == 0 };
-        let mut findings = Vec::from_iter(found.flaws().iter().map(|(_, flaw)| describe(flaw)));
-        if !holds && found.misplaced() == 0 {
+        let holds = if self == Self::Whole { found.is_whole() } else { found.misplaced == 0 };
+        let mut findings = Vec::from_iter(found.flaws.iter().map(|(_, flaw)| describe(flaw)));
+        if !holds && found.misplaced == 0 {
             findings
                 .push("--partial accepts an extract, or a file that is still being written".into());
         }
-        if found.runs() > 1 {
+        if found.runs > 1 {
             findings.push(format!(
                 "it holds {} runs of its signer, and nothing signed ties one run to another",
-                found.runs()
+                found.runs
             ));
         }
-        let (missing, misplaced, unfinished) =
-            (found.missing(), found.misplaced(), found.unfinished());
-        Wholeness { holds, missing, misplaced, unfinished, runs: found.runs(), findings }
+        let (missing, misplaced, unfinished) = (found.missing, found.misplaced, found.unfinished);
+        Wholeness { holds, missing, misplaced, unfinished, runs: found.runs, findings }
     }
 }
 

@@ -261,7 +261,7 @@ impl Report {
 
         let mut report = Value::from(report);
         if let Some(seals) = self.seals {
-            report["sealed"] = seals.sealed_payloads().into();
+            report["sealed"] = seals.sealed_payloads.into();
             report["unsealed"] = seals.unsealed_payloads().into();
             report["blocks"] = Value::from_iter(STANDINGS.map(|it| (it.name(), seals.blocks(it))));
             report["seals"] = Value::from_iter(STANDINGS.map(|it| (it.name(), seals.seals(it))));

@@ -129,7 +129,7 @@ impl Report {
 
     fn seals_in_words(&self) -> Option<String> {
         let seals = self.seals?;
-        let (sealed, unsealed) = (seals.sealed_payloads(), seals.unsealed_payloads());
+        let (sealed, unsealed) = (seals.sealed_payloads, seals.unsealed_payloads());
         let mut line = format!("sealed {sealed}, unsealed {unsealed}");
         for &fault in &STANDINGS[2..] {
             for (number, noun) in [(seals.blocks(fault), "block"), (seals.seals(fault), "seal")] {

@@ -66,6 +66,6 @@ fn twenty_waiting_blocks_reach_the_scheme_as_sixteen_and_four() {
     let mut verifier = Verifier::new([key.public_key().clone()], &VerifierOptions::new()).unwrap();
     let arrivals = Vec::from_iter(wire.iter().map(|packet| Arrival::new(packet, stream, now)));
     verifier.verify(&arrivals, |_, _| {});
-    assert_eq!(verifier.counters().delivered(), 40);
+    assert_eq!(verifier.counters().delivered, 40);
     assert_eq!(*counting.1.lock().unwrap(), [16, 4, 16, 4]);
 }

@@ -100,7 +100,7 @@ fn polling_at_each_timeout_sends_everything_and_then_stops() {
         }
     }
     let counters = receiver.counters();
-    assert_eq!((counters.delivered(), counters.seals().sealed_payloads()), (10, 10));
+    assert_eq!((counters.delivered, counters.seals.sealed_payloads), (10, 10));
 }
 
 #[test]

@@ -27,7 +27,7 @@ fn every_packet_of_every_shape_verifies_alone_and_a_block_costs_one_check() {
             fastrand::Rng::with_seed(count as u64).shuffle(&mut packets);
             let mut verifier = live(&key);
             assert_eq!(delivered(feed(&mut verifier, &packets, START)).len(), count);
-            assert_eq!(verifier.counters().signature_checks(), 1);
+            assert_eq!(verifier.counters().signature_checks, 1);
         }
     }
 }
@@ -125,10 +125,10 @@ fn only_the_last_packet_ends_the_flow() {
     let packets = sign(&key, &blocks_of(4), &payloads(8, 10), START);
     let mut verifier = live(&key);
     feed(&mut verifier, &packets[..6], START);
-    assert!(!verifier.counters().ended());
+    assert!(!verifier.counters().ended);
     feed(&mut verifier, &packets[7..], START);
     feed(&mut verifier, &packets[6..7], START);
-    assert!(verifier.counters().ended());
+    assert!(verifier.counters().ended);
 }
 
 #[test]
@@ -149,7 +149,7 @@ fn streams_share_a_block() {
         tagged.map(|(packet, stream)| Arrival::new(packet, *stream, START)).collect();
     let mut verifier = live(&key);
     assert_eq!(delivered(outcomes(&mut verifier, &arrivals, false)), sent);
-    assert_eq!((verifier.counters().signature_checks(), verifier.counters().lost()), (1, 0));
+    assert_eq!((verifier.counters().signature_checks, verifier.counters().lost()), (1, 0));
 }
 
 #[test]

@@ -68,7 +68,7 @@ fn detached_flow(rate: u64, seconds: u64, mut loses: impl FnMut(u64) -> bool) ->
         }
         receiver.poll(after(micros), &mut note);
     }
-    (receiver.counters().delivered() as f64 / tally.arrived as f64, tally)
+    (receiver.counters().delivered as f64 / tally.arrived as f64, tally)
 }
 
 #[test]
@@ -184,7 +184,7 @@ fn announcements_and_seals_outlast_an_outage_that_takes_their_first_sending() {
                 wire.iter().filter(|datagram| Packet::parse(datagram).is_ok()).count() as u64;
             receiver.receive(&arrivals(&wire, now), |_, _| {});
         }
-        assert_eq!(receiver.counters().delivered(), arrived, "{period} ms");
-        assert!(!seals || receiver.counters().seals().sealed_payloads() == arrived);
+        assert_eq!(receiver.counters().delivered, arrived, "{period} ms");
+        assert!(!seals || receiver.counters().seals.sealed_payloads == arrived);
     }
 }

@@ -36,7 +36,7 @@ fn waiting_payloads_are_released_as_they_came_and_junk_is_given_up() {
     listener.shards(&manifests(&key, 256, &sent, START), after(1_900_000));
     wire.retain(|payload| sent.contains(payload));
     assert_eq!(delivered(std::mem::take(&mut listener.1)), wire);
-    assert_eq!((listener.0.counters().waiting(), listener.0.counters().ended()), (50, true));
+    assert_eq!((listener.0.counters().waiting, listener.0.counters().ended), (50, true));
     listener.0.expire(after(2_000_001), |_, verdict| listener.1.extend(outcome(verdict)));
     assert_eq!(listener.1, vec![UNVERIFIABLE; 50]);
 }
@@ -106,7 +106,7 @@ fn any_enough_shards_restore_a_manifest_of_any_size() {
         for _ in 0..if count > 1000 { 1 } else { 30 } {
             rng.shuffle(&mut shards);
             let mut listener = Listener::new(&key);
-            assert_eq!(listener.shards(&shards[..needed - 1], START).0.counters().manifests(), 0);
+            assert_eq!(listener.shards(&shards[..needed - 1], START).0.counters().manifests, 0);
             assert!(
                 delivered(
                     listener
@@ -160,7 +160,7 @@ fn no_altered_shard_spoils_the_real_ones_or_lists_a_payload() {
                 delivered(listener.payloads(&sent, START).payloads(&sent, START).finish()),
                 sent
             );
-            assert_eq!(listener.0.counters().manifests(), 1);
+            assert_eq!(listener.0.counters().manifests, 1);
         }
     }
 }
@@ -193,7 +193,7 @@ fn junk_on_both_streams_is_bounded_and_the_flow_goes_on() {
             arrivals(&forged, now).into_iter().map(|arrival| arrival.sender(9, 9)).collect();
         listener.0.manifests(&from_elsewhere, |_, _| {});
         listener.payloads(sent, now).payloads(&forged, now).shards(&shards, now);
-        assert!(listener.0.counters().waiting() <= 1 << 15);
+        assert!(listener.0.counters().waiting <= 1 << 15);
     }
     assert_eq!(delivered(listener.finish()).len(), 4000);
     assert!(listener.0.counters().rejected(Rejection::Throttled) > 30_000);

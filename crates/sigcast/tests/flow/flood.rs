@@ -23,7 +23,7 @@ fn checks_stay_bounded_and_a_cached_block_still_delivers() {
         feed(&mut verifier, &packets[..1], START);
         outcomes(&mut verifier, &arrivals(&flood, START), threads);
         let counters = verifier.counters();
-        assert!(counters.signature_checks() < 1200, "{counters:?}");
+        assert!(counters.signature_checks < 1200, "{counters:?}");
         assert!(counters.rejected(Rejection::Throttled) > 48_800);
         assert_eq!(delivered(feed(&mut verifier, &packets[1..], START)), sent[1..]);
 
@@ -80,7 +80,7 @@ fn one_credit_buys_one_check_on_any_number_of_threads() {
             arrivals(&flood, START).into_iter().map(|arrival| arrival.sender(7, port)).collect();
         outcomes(&mut verifier, &batch, true);
     }
-    assert!(verifier.counters().signature_checks() <= 2048 + 200);
+    assert!(verifier.counters().signature_checks <= 2048 + 200);
 }
 
 #[test]
@@ -111,9 +111,9 @@ fn a_newcomer_s_first_batch_in_a_flood_is_judged_packet_by_packet() {
         let mut verifier = live(&key);
         let flood = Vec::from_iter(flood.iter().map(|packet| from(2, packet)));
         outcomes(&mut verifier, &flood, threads);
-        let before = verifier.counters().signature_checks();
+        let before = verifier.counters().signature_checks;
         assert_eq!(outcomes(&mut verifier, &batch, threads), expected);
-        assert_eq!(verifier.counters().signature_checks() - before, 2);
+        assert_eq!(verifier.counters().signature_checks - before, 2);
     }
 }
 
@@ -133,9 +133,9 @@ fn a_copy_that_arrives_first_costs_the_honest_sender_no_check() {
         let mut opening = vec![from(1, 1, &earlier[0])];
         opening.extend(flood[..flooding].iter().map(|packet| from(2, 1, packet)));
         outcomes(&mut verifier, &opening, threads);
-        let before = verifier.counters().signature_checks();
+        let before = verifier.counters().signature_checks;
         let race = [from(2, 2, &packets[0]), from(2, 2, &lookalike), from(1, 1, &packets[1])];
         assert_eq!(delivered(outcomes(&mut verifier, &race, threads)), payloads(2, 100));
-        assert_eq!(verifier.counters().signature_checks() - before, 2);
+        assert_eq!(verifier.counters().signature_checks - before, 2);
     }
 }

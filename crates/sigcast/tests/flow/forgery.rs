@@ -45,7 +45,7 @@ fn every_flipped_bit_is_refused_and_the_genuine_packet_still_passes() {
                 assert_eq!(outcome, Outcome::Rejected(alone(&key, flip).unwrap_err()));
             }
             feed(&mut verifier, &packets[before..], START);
-            assert_eq!((verifier.counters().delivered(), verifier.counters().lost()), (20, 0));
+            assert_eq!((verifier.counters().delivered, verifier.counters().lost()), (20, 0));
         }
     }
 }

@@ -106,7 +106,7 @@ fn the_security_condition_has_both_its_edges_also_in_the_first_period() {
             let mut detached = Receiver::detached([key.public_key().clone()], &options).unwrap();
             detached.manifests(&arrivals(&shards, arrival), |_, _| {});
             detached.receive(&arrivals(&sent, arrival), |_, _| {});
-            assert_eq!(detached.counters().delivered(), u64::from(is_safe));
+            assert_eq!(detached.counters().delivered, u64::from(is_safe));
         }
     }
 }
@@ -177,7 +177,7 @@ fn packets_are_no_larger_than_a_plain_key_s_and_a_late_joiner_waits_100_ms_at_mo
         }
         let missed = wire[..joined].iter().filter(|(_, datagram)| kind(datagram).is_none()).count();
         assert_eq!(arrived, sent[missed..]);
-        let seals = verifier.counters().seals();
+        let seals = verifier.counters().seals;
         assert_eq!((seals.unsealed_payloads(), seals.blocks(Standing::Dropped)), (0, 0));
     }
 }
@@ -193,13 +193,13 @@ fn without_a_genuine_announcement_nothing_is_delivered_and_little_is_kept() {
     without.extend([forged, altered]);
     let (counters, _) = audit(&key, &without);
     assert_eq!(
-        (counters.delivered(), counters.rejected(Rejection::Unverifiable), counters.shards()),
+        (counters.delivered, counters.rejected(Rejection::Unverifiable), counters.shards),
         (0, 4, 0)
     );
 
     let mut verifier = receiver(&key, &VerifierOptions::new()).unwrap();
     verifier.receive(&vec![Arrival::new(&without[0].1, stream(), START); 50_000], |_, _| {});
-    assert!((16_000..17_000).contains(&verifier.counters().waiting()));
+    assert!((16_000..17_000).contains(&verifier.counters().waiting));
     verifier.expire(after(3 * SECOND), |_, _| {});
     assert_eq!(verifier.counters().rejected(Rejection::Unverifiable), 50_000);
 }
@@ -217,7 +217,7 @@ fn a_damaged_copy_does_not_keep_a_packet_from_waiting_for_its_announcement() {
             let mut receiver = receiver(&key, &VerifierOptions::new()).unwrap();
             let came = [&[damaged, packet.clone()], &notices[..]].concat();
             receiver.receive(&arrivals(&came, START), |_, _| {});
-            assert_eq!(receiver.counters().delivered(), 1, "byte {at}");
+            assert_eq!(receiver.counters().delivered, 1, "byte {at}");
         }
     }
 }
@@ -244,9 +244,9 @@ fn a_packet_waits_for_its_announcement_although_another_key_has_the_same_hint() 
         let mut receiver = Receiver::inline(trusted, &VerifierOptions::new()).unwrap();
         let so_far = order.map(|datagrams| {
             receiver.receive(&arrivals(datagrams, START), |_, _| {});
-            receiver.counters().delivered()
+            receiver.counters().delivered
         });
-        assert_eq!((so_far, receiver.counters().waiting()), ([0, 0, 2, 4], 0));
+        assert_eq!((so_far, receiver.counters().waiting), ([0, 0, 2, 4], 0));
     }
 }
 
@@ -256,9 +256,9 @@ fn at_a_tenth_lost_every_block_that_came_is_shown_sealed() {
     let mut wire = run(&mut key, &payloads(6000, 8), 0);
     wire.retain(|_| rng.f64() >= 0.1);
     let (counters, findings) = audit(&key, &wire);
-    let seals = counters.seals();
-    assert!(counters.delivered() > 5300 && seals.blocks(Standing::Dropped) > 10);
-    assert_eq!((seals.sealed_payloads(), seals.unsealed_payloads()), (counters.delivered(), 0));
+    let seals = counters.seals;
+    assert!(counters.delivered > 5300 && seals.blocks(Standing::Dropped) > 10);
+    assert_eq!((seals.sealed_payloads, seals.unsealed_payloads()), (counters.delivered, 0));
     assert_eq!(
         (
             seals.seals(Standing::Sealed),
@@ -275,7 +275,7 @@ fn dropped_reordered_and_spliced_blocks_and_seals_are_found() {
     let mut thief = ForwardKey::parse(key.to_pem().unwrap().expose().as_bytes()).unwrap().unwrap();
     let wire = run(&mut key, &payloads(2000, 8), 0);
     let found = |wire: &[(Timestamp, Vec<u8>)]| {
-        let seals = audit(&key, wire).0.seals();
+        let seals = audit(&key, wire).0.seals;
         let standings = [Standing::Dropped, Standing::Reordered, Standing::Spliced];
         (
             standings.map(|one| seals.blocks(one)),
@@ -356,8 +356,8 @@ fn a_payload_in_pieces_is_as_late_as_its_latest_and_sealed_only_if_all_are() {
     let sealed = |wire: &[Vec<u8>]| {
         audit(&key, &Vec::from_iter(wire.iter().map(|one| (START, one.clone()))))
             .0
-            .seals()
-            .sealed_payloads()
+            .seals
+            .sealed_payloads
     };
     assert_eq!((sealed(&wire), sealed(&wire[..unsealed])), (1, 0));
 
@@ -393,7 +393,7 @@ fn blocks_that_are_overtaken_by_the_key_keep_their_order_and_their_seals() {
     key.advance(after(1000 * SECOND)).unwrap();
     wire.extend(sealed(&mut signer, START).into_iter().map(|datagram| (START, datagram)));
     let (counters, _) = audit(&key, &wire);
-    assert_eq!((counters.seals().blocks(Standing::Sealed), counters.lost()), (1510, 0));
+    assert_eq!((counters.seals.blocks(Standing::Sealed), counters.lost()), (1510, 0));
 }
 
 #[test]
@@ -410,6 +410,6 @@ fn a_repeat_of_a_seal_is_no_splice_even_after_a_thousand_others() {
         wire.extend(sealed(&mut signer, START).into_iter().map(|datagram| (START, datagram)));
     }
     wire.extend_from_within(..100);
-    let seals = audit(&key, &wire).0.seals();
+    let seals = audit(&key, &wire).0.seals;
     assert_eq!((seals.seals(Standing::Sealed), seals.seals(Standing::Spliced)), (1100, 0));
 }

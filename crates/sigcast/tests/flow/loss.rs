@@ -25,11 +25,7 @@ fn loss_is_exact_under_reordering_duplicates_and_a_restart() {
         let mut verifier = live(&key);
         feed(&mut verifier, &wire, START);
         let counters = verifier.counters();
-        assert_eq!(
-            (counters.lost(), counters.delivered()),
-            (dropped, 500 - dropped),
-            "seed {seed}"
-        );
+        assert_eq!((counters.lost(), counters.delivered), (dropped, 500 - dropped), "seed {seed}");
     }
 }
 
@@ -71,7 +67,7 @@ fn two_signers_of_one_stream_at_once_lose_nothing() {
             feed(&mut verifier, &packets, START);
         }
         let counters = verifier.counters();
-        assert_eq!((counters.delivered(), counters.lost()), (lead + 238 * len, 0), "lead {lead}");
+        assert_eq!((counters.delivered, counters.lost()), (lead + 238 * len, 0), "lead {lead}");
     }
 }
 

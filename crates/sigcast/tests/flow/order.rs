@@ -131,7 +131,7 @@ fn a_pause_or_a_step_of_the_clock_gives_up_nothing_and_steady_time_does() {
     let mut listener = Listener::new(&key);
     listener.payloads(&sent, START);
     for tenth in 1..=21 {
-        assert_eq!(listener.0.counters().waiting(), 4);
+        assert_eq!(listener.0.counters().waiting, 4);
         listener.0.poll(after(tenth * 100_000), |_, _| {});
     }
     assert_eq!(listener.0.counters().rejected(Rejection::Unverifiable), 4);
@@ -147,7 +147,7 @@ fn a_stop_rejects_only_what_a_later_payload_has_shown_to_be_unlisted() {
     listener.0.stop(|_, verdict| listener.1.extend(outcome(verdict)));
     let counters = listener.0.counters();
     assert_eq!(delivered(listener.1), words("a b"));
-    assert_eq!((counters.rejected(Rejection::Unverifiable), counters.waiting()), (1, 1));
+    assert_eq!((counters.rejected(Rejection::Unverifiable), counters.waiting), (1, 1));
 }
 
 #[test]
@@ -165,6 +165,6 @@ fn listed_payloads_that_never_came_are_lost_unless_they_may_be_another_streams()
         let mut listener = Listener::with(&key, &VerifierOptions::recorded());
         listener.shards(&drain(&mut signer), START).payloads(&sent[kept], START).finish();
         assert_eq!(listener.0.counters().lost(), lost);
-        assert_eq!(listener.0.continuity().unwrap().missing(), lost);
+        assert_eq!(listener.0.continuity().unwrap().missing, lost);
     }
 }

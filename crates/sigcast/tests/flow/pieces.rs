@@ -36,7 +36,7 @@ fn a_payload_with_a_piece_missing_is_incomplete() {
     let mut verifier = live(&key);
     assert_eq!(delivered(feed(&mut verifier, &packets, START)), [&sent[0][..], &sent[2]]);
     let counters = verifier.counters();
-    assert_eq!((counters.incomplete(), counters.lost(), counters.duplicate()), (1, 1, 1));
+    assert_eq!((counters.incomplete, counters.lost(), counters.duplicate), (1, 1, 1));
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn unfinished_payloads_are_given_up_oldest_first() {
     let halves = |half: usize| packets.iter().skip(half).step_by(2).cloned().collect::<Packets>();
     let mut verifier = live(&key);
     feed(&mut verifier, &halves(0), START);
-    assert_eq!(verifier.counters().incomplete(), 5000);
+    assert_eq!(verifier.counters().incomplete, 5000);
     assert_eq!(delivered(feed(&mut verifier, &halves(1)[4999..], START)).len(), 1);
     assert_eq!(delivered(feed(&mut verifier, &halves(1)[..1], START)).len(), 0);
 }

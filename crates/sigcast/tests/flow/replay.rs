@@ -40,7 +40,7 @@ fn a_restarted_verifier_with_its_floor_delivers_no_replay() {
     let capture = sign(&key, &blocks_of(8), &payloads(50, 8), START);
     let mut before = live(&key);
     feed(&mut before, &capture, START);
-    let (_, floor) = before.counters().signed_span().unwrap();
+    let (_, floor) = before.counters().signed_span.unwrap();
 
     for mut verifier in [live(&key), recorded(&key)] {
         verifier.raise_floor(key.public_key().id(), floor);
@@ -89,7 +89,7 @@ fn a_copy_of_a_block_that_has_left_the_cache_is_checked_and_replays_are_bounded(
     assert_eq!(feed(&mut verifier, &packets, START), vec![Outcome::Duplicate; 5000]);
 
     (0..6).for_each(|_| assert!(delivered(feed(&mut verifier, &packets, START)).is_empty()));
-    assert!(verifier.counters().signature_checks() <= 4 * 5000 + 2048);
+    assert!(verifier.counters().signature_checks <= 4 * 5000 + 2048);
     assert!(verifier.counters().rejected(Rejection::Throttled) > 10_000);
 }
 

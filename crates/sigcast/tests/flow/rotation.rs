@@ -42,7 +42,7 @@ fn dates_of_validity_hold_at_both_edges_and_cost_no_check() {
             feed(&mut verifier, &sign(&key, &blocks_of(1), &payloads(1, 8), after(time)), START);
         assert_eq!(outcomes != [Outcome::Rejected(Rejection::OutsideValidity)], is_valid);
     }
-    assert_eq!((verifier.counters().delivered(), verifier.counters().signature_checks()), (2, 2));
+    assert_eq!((verifier.counters().delivered, verifier.counters().signature_checks), (2, 2));
 }
 
 #[test]
@@ -56,7 +56,7 @@ fn a_withdrawn_keys_manifests_list_nothing_more() {
     );
     verifier.set_keys([new_key().public_key().clone()]).unwrap();
     verifier.receive(&arrivals(&sent, START), |_, _| {});
-    assert_eq!((verifier.counters().manifests(), verifier.counters().delivered()), (1, 0));
+    assert_eq!((verifier.counters().manifests, verifier.counters().delivered), (1, 0));
 }
 
 #[test]
@@ -74,5 +74,5 @@ fn a_floor_holds_for_a_key_trusted_later_and_for_a_manifest_read_earlier() {
     receiver.manifests(&arrivals(&shards, START), |_, _| {});
     receiver.raise_floor(public.id(), START);
     receiver.receive(&arrivals(&sent, START), |_, _| {});
-    assert_eq!((receiver.counters().manifests(), receiver.counters().delivered()), (2, 1));
+    assert_eq!((receiver.counters().manifests, receiver.counters().delivered), (2, 1));
 }

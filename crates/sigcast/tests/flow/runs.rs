@@ -10,7 +10,7 @@ fn judged(key: &SecretKey, packets: &[Vec<u8>]) -> Continuity {
 }
 
 fn flaws(found: &Continuity) -> Vec<Flaw> {
-    found.flaws().iter().map(|(_, flaw)| *flaw).collect()
+    found.flaws.iter().map(|(_, flaw)| *flaw).collect()
 }
 
 #[test]
@@ -31,7 +31,7 @@ fn every_removal_and_every_move_shows() {
                 let mut edited = edited.clone();
                 edited.insert(to, moved.clone());
                 let found = judged(&key, &edited);
-                assert_eq!((found.misplaced(), found.missing(), found.unfinished()), (1, 0, 0));
+                assert_eq!((found.misplaced, found.missing, found.unfinished), (1, 0, 0));
             }
         }
     }
@@ -43,12 +43,12 @@ fn halves_of_two_runs_do_not_join_wherever_they_are_cut() {
     let [one, other] = [0, 9].map(|at| sign(&key, &blocks_of(4), &payloads(12, 8), after(at)));
     for cut in 1..12 {
         let found = judged(&key, &[&one[..cut], &other[cut..]].concat());
-        assert_eq!((found.unfinished(), found.missing()), (1, cut as u64));
+        assert_eq!((found.unfinished, found.missing), (1, cut as u64));
         let inserted = judged(&key, &[&one[..cut], &other, &one[cut..]].concat());
         assert_eq!(flaws(&inserted), [Flaw::Interleaved(cut as u32)]);
     }
     let both = judged(&key, &[other, one].concat());
-    assert!(both.is_whole() && both.runs() == 2);
+    assert!(both.is_whole() && both.runs == 2);
 }
 
 #[test]
@@ -89,8 +89,8 @@ fn a_signer_with_no_open_block_still_marks_its_end() {
         receiver.manifests(&arrivals(&wire, START), |_, _| {});
         receiver.receive(&arrivals(&sent[..if is_detached { 3 } else { 0 }], START), |_, _| {});
         let counters = receiver.counters();
-        assert!(receiver.continuity().unwrap().is_whole() && counters.ended());
-        assert_eq!((counters.received(), counters.delivered()), (3, 3));
+        assert!(receiver.continuity().unwrap().is_whole() && counters.ended);
+        assert_eq!((counters.received(), counters.delivered), (3, 3));
     }
 }
 
@@ -100,7 +100,7 @@ fn manifests_without_any_of_their_payloads_are_not_whole() {
     let shards = sign(&key, &blocks_of(4).detached(0.1), &payloads(6, 8), START);
     let mut listener = Listener::with(&key, &VerifierOptions::recorded());
     listener.shards(&shards, START).finish();
-    assert_eq!((listener.0.continuity().unwrap().missing(), listener.0.counters().lost()), (6, 6));
+    assert_eq!((listener.0.continuity().unwrap().missing, listener.0.counters().lost()), (6, 6));
 }
 
 #[test]
@@ -123,7 +123,7 @@ fn a_continued_run_is_one_whole_and_a_start_mark_lets_a_file_begin_in_it() {
         parts.push(drain(&mut signer));
     }
     let all = judged(&key, &parts.concat());
-    assert!(all.is_whole() && all.runs() == 1 && judged(&key, &parts[1]).is_whole());
+    assert!(all.is_whole() && all.runs == 1 && judged(&key, &parts[1]).is_whole());
     assert_eq!(flaws(&judged(&key, &parts[1][1..])), [Flaw::Missing { first: 0, count: 5 }]);
     let without_middle = judged(&key, &[&parts[0][..], &parts[2]].concat());
     assert_eq!(flaws(&without_middle), [Flaw::Missing { first: 5, count: 5 }]);
@@ -160,8 +160,8 @@ fn a_key_counts_only_for_its_streams() {
             .finish();
         for receiver in [inline, detached.0] {
             let (counters, (_, own)) = (receiver.counters(), receiver.counters_by_key()[0]);
-            assert_eq!((counters.delivered(), counters.rejected(Rejection::Forbidden)), expected);
-            assert_eq!((own.delivered(), own.forbidden()), expected);
+            assert_eq!((counters.delivered, counters.rejected(Rejection::Forbidden)), expected);
+            assert_eq!((own.delivered, own.forbidden), expected);
         }
     }
 }
@@ -177,7 +177,7 @@ fn a_key_cannot_mark_the_end_of_a_stream_that_is_not_its_own() {
         let trust = [Trust::new(key.public_key().clone()).streams([allowed])];
         let mut receiver = Receiver::detached(trust, &VerifierOptions::new()).unwrap();
         receiver.manifests(&arrivals(&shards, START), |_, _| {});
-        assert_eq!(receiver.counters().ended(), is_ended);
+        assert_eq!(receiver.counters().ended, is_ended);
     }
 }
 
@@ -199,5 +199,5 @@ fn what_lies_before_a_restart_is_checked_and_is_no_rejection() {
         [0, 6].map(|at| sign(&key, &blocks_of(2).detached(0.1), &sent[..1], after(at)));
     listener.shards(&old, START).payloads(&sent[..1], START).shards(&new, START);
     assert_eq!(delivered(listener.payloads(&sent[..1], START).finish()), sent[..1]);
-    assert_eq!(listener.0.counters().before_restart(), 1);
+    assert_eq!(listener.0.counters().before_restart, 1);
 }

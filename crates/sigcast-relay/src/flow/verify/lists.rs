@@ -161,19 +161,19 @@ impl SealList {
 
     pub(super) fn note(&mut self, findings: Vec<Finding>) -> Result<()> {
         for finding in &findings {
-            let kind = if finding.seal().is_some() { "seal" } else { "block" };
-            let signed_at = date(finding.signed_at());
-            if finding.standing() == Standing::Spliced
+            let kind = if finding.seal.is_some() { "seal" } else { "block" };
+            let signed_at = date(finding.signed_at);
+            if finding.standing == Standing::Spliced
                 && !std::mem::replace(&mut self.has_warned, true)
             {
                 console::warning(format!(
                     "the {kind} of {signed_at} is validly signed, but a seal contradicts it: someone else has key {}, or its signer cheats",
-                    finding.key()
+                    finding.key
                 ));
             }
             let Some(output) = &mut self.output else { continue };
-            let mut row = json!({ "type": kind, "signed_at": signed_at, "key_id": finding.key().to_string(), "standing": finding.standing().name() });
-            if let Some(hash) = finding.seal() {
+            let mut row = json!({ "type": kind, "signed_at": signed_at, "key_id": finding.key.to_string(), "standing": finding.standing.name() });
+            if let Some(hash) = finding.seal {
                 row["sha256"] = hex::encode(hash).into();
             }
             writeln!(output.buffer, "{row}")?;

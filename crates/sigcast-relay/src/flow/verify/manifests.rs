@@ -37,7 +37,7 @@ impl VerifyStage {
         let waits = self.pace == Pace::Stored;
         self.read_manifests(waits, outputs, |receiver, _| receiver.listed_ahead() < LOOK_AHEAD)?;
         Ok(self.manifest_file.as_ref().map(|_| Progress {
-            delivered: self.receiver.counters().delivered(),
+            delivered: self.receiver.counters().delivered,
             listed_ahead: self.receiver.listed_ahead(),
         }))
     }
@@ -55,8 +55,8 @@ impl VerifyStage {
         }
         let latest = batch.iter().filter_map(|origin| origin.item.time).max();
         self.read_manifests(self.pace == Pace::Stored, outputs, |receiver, file| {
-            receiver.counters().waiting() > 0
-                && receiver.counters().delivered() == before.delivered
+            receiver.counters().waiting > 0
+                && receiver.counters().delivered == before.delivered
                 && file.reached.zip(latest).is_some_and(|(reached, latest)| reached <= latest)
         })
     }

@@ -176,27 +176,27 @@ impl Stage for VerifyStage {
         let counters = self.receiver.counters();
         let Frames { truncated, malformed, not_understood, .. } = report.frames;
         report.received = counters.received() + report.frames.refused();
-        report.delivered = counters.delivered();
-        report.duplicate = counters.duplicate();
+        report.delivered = counters.delivered;
+        report.duplicate = counters.duplicate;
         report.lost = counters.lost();
-        report.incomplete = counters.incomplete();
-        report.pieces = counters.pieces();
-        report.waiting = counters.waiting();
-        report.before_restart = counters.before_restart();
-        report.marks = counters.marks();
+        report.incomplete = counters.incomplete;
+        report.pieces = counters.pieces;
+        report.waiting = counters.waiting;
+        report.before_restart = counters.before_restart;
+        report.marks = counters.marks;
         report.keys =
             Vec::from_iter(self.receiver.counters_by_key().into_iter().map(|(key, counters)| {
-                KeyReport { key, delivered: counters.delivered(), forbidden: counters.forbidden() }
+                KeyReport { key, delivered: counters.delivered, forbidden: counters.forbidden }
             }));
         let asked = self.completeness.filter(|_| self.is_finished);
         report.wholeness = asked.and_then(|asked| Some(asked.judge(&self.receiver.continuity()?)));
-        report.manifest_shards = counters.shards();
-        report.manifests = counters.manifests();
-        report.signatures = counters.signature_checks();
-        report.signed_span = counters.signed_span();
-        report.ended = counters.ended();
+        report.manifest_shards = counters.shards;
+        report.manifests = counters.manifests;
+        report.signatures = counters.signature_checks;
+        report.signed_span = counters.signed_span;
+        report.ended = counters.ended;
         report.strength = self.strength;
-        report.seals = self.has_forward_key.then(|| counters.seals());
+        report.seals = self.has_forward_key.then(|| counters.seals);
         report.forwarded_unverified = self.dispatch.forwarded_unverified;
         let count = |reason| {
             counters.rejected(reason) + if reason == Rejection::Malformed { malformed } else { 0 }

@@ -45,50 +45,30 @@ impl Standing {
 
 /// The standing of one block or seal. A later finding about the same one replaces an earlier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Finding {
-    key: KeyId,
-    signed_at: Timestamp,
-    standing: Standing,
-    seal: Option<Digest>,
-}
-
-impl Finding {
     /// The trusted key that the finding concerns.
-    pub fn key(&self) -> KeyId {
-        self.key
-    }
-
+    pub key: KeyId,
     /// The block's [time](crate::flow::Delivery::signed_at), or that of a seal's first block.
-    pub fn signed_at(&self) -> Timestamp {
-        self.signed_at
-    }
-
+    pub signed_at: Timestamp,
     /// What was found.
-    pub fn standing(&self) -> Standing {
-        self.standing
-    }
-
+    pub standing: Standing,
     /// The seal's SHA-256, if the finding is about a seal and not a block.
-    pub fn seal(&self) -> Option<[u8; 32]> {
-        self.seal
-    }
+    pub seal: Option<[u8; 32]>,
 }
 
 /// What seals have shown, in total over all forward-secure keys.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct SealCounters {
-    sealed_payloads: u64,
+    /// Payloads delivered from blocks that a seal lists.
+    pub sealed_payloads: u64,
     payloads: u64,
     blocks: [u64; 5],
     seals: [u64; 5],
 }
 
 impl SealCounters {
-    /// Payloads delivered from blocks that a seal lists.
-    pub fn sealed_payloads(&self) -> u64 {
-        self.sealed_payloads
-    }
-
     /// Payloads delivered from blocks that no seal lists.
     pub fn unsealed_payloads(&self) -> u64 {
         self.payloads - self.sealed_payloads

@@ -14,12 +14,18 @@ const MAX_FLAWS: usize = 16;
 
 /// Whether a recording is whole, as far as is known once all of it has been verified.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Continuity {
-    missing: u64,
-    misplaced: u64,
-    unfinished: u64,
-    runs: u64,
-    flaws: Vec<(Stream, Flaw)>,
+    /// Payloads that were signed, and are not there.
+    pub missing: u64,
+    /// Places where the order is broken.
+    pub misplaced: u64,
+    /// Runs of a stream that have no end mark.
+    pub unfinished: u64,
+    /// The most runs that one stream has. Nothing signed ties one run to another.
+    pub runs: u64,
+    /// The first sixteen flaws.
+    pub flaws: Vec<(Stream, Flaw)>,
 }
 
 /// One way in which a stream's recording is not whole. Sequence numbers name the payloads.
@@ -54,31 +60,6 @@ impl Continuity {
     /// Whether nothing is missing or out of place, and every run is finished.
     pub fn is_whole(&self) -> bool {
         self.missing + self.misplaced + self.unfinished == 0
-    }
-
-    /// Payloads that were signed, and are not there.
-    pub fn missing(&self) -> u64 {
-        self.missing
-    }
-
-    /// Places where the order is broken.
-    pub fn misplaced(&self) -> u64 {
-        self.misplaced
-    }
-
-    /// Runs of a stream that have no end mark.
-    pub fn unfinished(&self) -> u64 {
-        self.unfinished
-    }
-
-    /// The most runs that one stream has. Nothing signed ties one run to another.
-    pub fn runs(&self) -> u64 {
-        self.runs
-    }
-
-    /// The first sixteen flaws.
-    pub fn flaws(&self) -> &[(Stream, Flaw)] {
-        &self.flaws
     }
 
     fn add(&mut self, stream: &Stream, flaw: Flaw) {

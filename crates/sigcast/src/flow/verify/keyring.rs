@@ -66,21 +66,12 @@ impl From<PublicKey> for Trust {
 
 /// A verifier's totals for one key.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct KeyCounters {
-    pub(crate) delivered: u64,
-    pub(crate) forbidden: u64,
-}
-
-impl KeyCounters {
     /// Payloads delivered.
-    pub fn delivered(&self) -> u64 {
-        self.delivered
-    }
-
+    pub delivered: u64,
     /// How many authentic packets or listings were for a stream that the key is not trusted for.
-    pub fn forbidden(&self) -> u64 {
-        self.forbidden
-    }
+    pub forbidden: u64,
 }
 
 pub(crate) struct TrustedKey {

@@ -82,22 +82,37 @@ impl<'a> Delivery<'a> {
 
 /// A verifier's totals. Each datagram is counted under its [`Verdict`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Counters {
-    pub(crate) delivered: u64,
-    pub(crate) pieces: u64,
-    pub(crate) duplicate: u64,
+    /// Payloads delivered.
+    pub delivered: u64,
+    /// Authentic pieces, other than the one that completed each payload.
+    pub pieces: u64,
+    /// Datagrams that repeated an earlier one.
+    pub duplicate: u64,
     pub(crate) rejected: [u64; Rejection::ALL.len()],
-    pub(crate) waiting: u64,
-    pub(crate) shards: u64,
-    pub(crate) marks: u64,
-    pub(crate) before_restart: u64,
-    pub(crate) manifests: u64,
+    /// Payloads that are waiting for their manifest or announcement.
+    pub waiting: u64,
+    /// Datagrams of the manifest stream that were not rejected.
+    pub shards: u64,
+    /// Authentic packets that mark a stream's start or end.
+    pub marks: u64,
+    /// Authentic datagrams that may have been delivered before a restart, and were not delivered now.
+    pub before_restart: u64,
+    /// Manifests verified.
+    pub manifests: u64,
     pub(crate) missing: u64,
-    pub(crate) incomplete: u64,
-    pub(crate) signature_checks: u64,
-    pub(crate) signed_span: Option<(Timestamp, Timestamp)>,
-    pub(crate) ended: bool,
-    pub(crate) seals: SealCounters,
+    /// Payloads of which some pieces have come, but not all.
+    pub incomplete: u64,
+    /// Signatures checked, valid or not.
+    pub signature_checks: u64,
+    /// The earliest and latest signing times among authentic packets.
+    pub signed_span: Option<(Timestamp, Timestamp)>,
+    /// Whether the latest authentic block is marked as the end of its flow, and its last packet
+    /// has come. If not, a tail may be missing.
+    pub ended: bool,
+    /// What the seals of forward-secure keys have shown.
+    pub seals: SealCounters,
 }
 
 impl Counters {
@@ -111,80 +126,14 @@ impl Counters {
             + self.rejected.iter().sum::<u64>()
     }
 
-    /// Payloads delivered.
-    pub fn delivered(&self) -> u64 {
-        self.delivered
-    }
-
-    /// Authentic pieces, other than the one that completed each payload.
-    pub fn pieces(&self) -> u64 {
-        self.pieces
-    }
-
-    /// Datagrams that repeated an earlier one.
-    pub fn duplicate(&self) -> u64 {
-        self.duplicate
-    }
-
     /// Datagrams refused for `reason`.
     pub fn rejected(&self, reason: Rejection) -> u64 {
         self.rejected[reason as usize]
-    }
-
-    /// Payloads that are waiting for their manifest or announcement.
-    pub fn waiting(&self) -> u64 {
-        self.waiting
-    }
-
-    /// Datagrams of the manifest stream that were not rejected.
-    pub fn shards(&self) -> u64 {
-        self.shards
-    }
-
-    /// Authentic packets that mark a stream's start or end.
-    pub fn marks(&self) -> u64 {
-        self.marks
-    }
-
-    /// Authentic datagrams that may have been delivered before a restart, and were not delivered now.
-    pub fn before_restart(&self) -> u64 {
-        self.before_restart
-    }
-
-    /// What the seals of forward-secure keys have shown.
-    pub fn seals(&self) -> SealCounters {
-        self.seals
-    }
-
-    /// Manifests verified.
-    pub fn manifests(&self) -> u64 {
-        self.manifests
     }
 
     /// Payloads that are missing between those that came, are incomplete, or are listed in a
     /// manifest and never came. The count falls again when a late payload arrives.
     pub fn lost(&self) -> u64 {
         self.missing + self.incomplete
-    }
-
-    /// Payloads of which some pieces have come, but not all.
-    pub fn incomplete(&self) -> u64 {
-        self.incomplete
-    }
-
-    /// Signatures checked, valid or not.
-    pub fn signature_checks(&self) -> u64 {
-        self.signature_checks
-    }
-
-    /// The earliest and latest signing times among authentic packets.
-    pub fn signed_span(&self) -> Option<(Timestamp, Timestamp)> {
-        self.signed_span
-    }
-
-    /// Whether the latest authentic block is marked as the end of its flow, and its last packet
-    /// has come. If not, a tail may be missing.
-    pub fn ended(&self) -> bool {
-        self.ended
     }
 }
