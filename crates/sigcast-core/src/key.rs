@@ -42,10 +42,8 @@ pub struct KeyId([u8; 32]);
 impl KeyId {
     /// The id of the bare `public_key` under the scheme with this name.
     pub fn of(scheme: &str, public_key: &[u8]) -> Self {
-        Self(hash::labelled(
-            "sigcast/1/key",
-            &[&[scheme.len() as u8], scheme.as_bytes(), public_key],
-        ))
+        let name = scheme.as_bytes();
+        Self(hash::labelled("sigcast/1/key", &[&[name.len() as u8], name, public_key]))
     }
 
     /// The id whose whole hash is `bytes`.

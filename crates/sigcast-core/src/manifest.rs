@@ -81,11 +81,10 @@ impl<'a> Manifest<'a> {
         while unread > 0 {
             let (stream_hint, first, digests) = read_range(&mut input)?;
             // A range that continues the one before would give the manifest a second encoding.
-            if expected.replace((stream_hint, first.wrapping_add(digests.len() as u32)))
-                == Some((stream_hint, first))
-            {
+            if expected == Some((stream_hint, first)) {
                 return None;
             }
+            expected = Some((stream_hint, first.wrapping_add(digests.len() as u32)));
             unread = unread.checked_sub(digests.len())?;
         }
         let signature = input.0;
@@ -112,24 +111,21 @@ impl<'a> Manifest<'a> {
 
     #[must_use]
     pub fn is_signed_by(&self, key: &dyn RootVerifier) -> bool {
+        let message = || self.signed_message(&key.id());
         self.key_hint == key.id().hint()
             && self.signature.len() == key.signature_len()
-            && key
-                .verify_root(self.name.id, &self.signed_message(&key.id()), self.signature)
-                .is_ok()
+            && key.verify_root(self.name.id, &message(), self.signature).is_ok()
     }
 
     pub fn listings(&self) -> impl Iterator<Item = Listing<'a>> {
         let mut input = Reader(self.ranges);
-        core::iter::from_fn(move || read_range(&mut input)).flat_map(
-            |(stream_hint, first, digests)| {
-                (0..).zip(digests).map(move |(at, digest)| Listing {
-                    stream_hint,
-                    sequence: first.wrapping_add(at),
-                    digest,
-                })
-            },
-        )
+        let ranges = core::iter::from_fn(move || read_range(&mut input));
+        ranges.flat_map(|(stream_hint, first, digests)| {
+            (0..).zip(digests).map(move |(at, digest)| {
+                let sequence = first.wrapping_add(at);
+                Listing { stream_hint, sequence, digest }
+            })
+        })
     }
 }
 

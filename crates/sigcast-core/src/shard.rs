@@ -43,6 +43,8 @@ pub enum ShardKind {
 }
 
 impl ShardKind {
+    const ALL: [Self; 4] = [Self::Manifest, Self::Repair, Self::Announcement, Self::Seal];
+
     /// Whether shards of this kind belong to a detached flow, and not to a forward-secure key.
     pub fn is_detached(self) -> bool {
         matches!(self, Self::Manifest | Self::Repair)
@@ -127,11 +129,8 @@ impl<'a> Shard<'a> {
     /// Reads a shard. This needs no key.
     pub fn parse(datagram: &'a [u8]) -> Result<Self, Rejection> {
         let fields = datagram.strip_prefix(&MAGIC).ok_or(Rejection::Unsigned)?;
-        let mut known =
-            [ShardKind::Manifest, ShardKind::Repair, ShardKind::Announcement, ShardKind::Seal]
-                .into_iter();
-        let kind =
-            known.find(|&kind| fields.first() == Some(&(kind as u8))).ok_or(Rejection::Unsigned)?;
+        let kind = ShardKind::ALL.into_iter().find(|&kind| fields.first() == Some(&(kind as u8)));
+        let kind = kind.ok_or(Rejection::Unsigned)?;
         Self::parse_fields(kind, Reader(&fields[1..])).ok_or(Rejection::Malformed)
     }
 
@@ -147,12 +146,8 @@ impl<'a> Shard<'a> {
         let layout =
             is_sound.then_some(Layout { kind, name, key_hint, content_len, data, total })?;
         let path = input.slice(layout.shape().path_len(index as u32))?;
-        (input.0.len() == layout.shard_len()).then_some(Self {
-            layout,
-            index,
-            path,
-            bytes: input.0,
-        })
+        let bytes = input.0;
+        (bytes.len() == layout.shard_len()).then_some(Self { layout, index, path, bytes })
     }
 
     /// The kind of content that the shard is a part of.

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use zeroize::Zeroizing;
-
 use crate::Error;
 use crate::curve::{G1, G2, Gt};
 pub use crate::key::forward::lab::ISum;
@@ -41,10 +39,6 @@ pub fn blank(key: &SecretKey) -> SecretKey {
         fn sign(&self, _: &[u8], signature: &mut [u8]) -> Result<(), Error> {
             signature.fill(0);
             Ok(())
-        }
-
-        fn encode(&self) -> Option<Zeroizing<Vec<u8>>> {
-            None
         }
     }
     key.with_signer(Arc::new(Zeros))

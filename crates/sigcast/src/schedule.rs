@@ -77,9 +77,8 @@ impl Schedule {
 
     /// When `period` begins. The key ends at the start of number [`periods`](Self::periods).
     pub fn start_of(&self, period: u64) -> Timestamp {
-        Timestamp::from_micros(
-            self.start.as_micros().saturating_add(period.saturating_mul(self.period)),
-        )
+        let offset = period.saturating_mul(self.period);
+        Timestamp::from_micros(self.start.as_micros().saturating_add(offset))
     }
 
     pub(crate) fn depths(self) -> Depths {
@@ -90,9 +89,8 @@ impl Schedule {
     }
 
     pub(crate) fn encode(self) -> Vec<u8> {
-        [self.start.as_micros(), self.period, self.safe_time, self.periods]
-            .map(u64::to_be_bytes)
-            .concat()
+        let fields = [self.start.as_micros(), self.period, self.safe_time, self.periods];
+        fields.map(u64::to_be_bytes).concat()
     }
 
     pub(crate) fn read(input: &mut Reader<'_>) -> Option<Self> {

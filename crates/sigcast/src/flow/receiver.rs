@@ -31,8 +31,8 @@ impl Verifier {
 
     /// Calls `report` for each arrival, in order, with its position and its verdict.
     pub fn verify(&mut self, arrivals: &[Arrival<'_>], mut report: impl FnMut(usize, Verdict<'_>)) {
-        self.0
-            .take(None, arrivals, Unannounced::Refuse, |at, verdict| report(at as usize, verdict));
+        let report = |at, verdict: Verdict<'_>| report(at as usize, verdict);
+        self.0.take(None, arrivals, Unannounced::Refuse, report);
     }
 
     /// Like [`verify`](Self::verify), with hashing and signature checks shared among `workers`.
@@ -247,7 +247,7 @@ impl Receiver {
 
     /// The totals for each key that is or has been trusted.
     pub fn counters_by_key(&self) -> Vec<(KeyId, KeyCounters)> {
-        self.state.keys.tallies()
+        self.state.keys.iter().map(|trusted| (trusted.id, trusted.tally)).collect()
     }
 
     /// The payloads of one stream of which nothing came, between those that did.
@@ -275,11 +275,9 @@ impl Receiver {
         unannounced: Unannounced<'_>,
         mut report: impl FnMut(u64, Verdict<'_>),
     ) {
-        let state = &mut self.state;
+        let (state, report) = (&mut self.state, &mut report);
         match &mut self.mode {
-            Mode::Inline(inline) => {
-                inline.verify(state, workers, arrivals, unannounced, &mut report)
-            }
+            Mode::Inline(inline) => inline.verify(state, workers, arrivals, unannounced, report),
             Mode::Detached(detached) => detached.payloads(state, arrivals, report),
         }
     }

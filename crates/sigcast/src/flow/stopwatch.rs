@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use sigcast_core::Timestamp;
 
+use super::shards::Datagrams;
+
 /// Callers' times may be out of order by this much. More is a step of their clock.
 const DISORDER: Duration = Duration::from_secs(1);
 /// A caller that polls every 100 ms loses no time to this limit on a step.
@@ -72,7 +74,7 @@ pub(crate) struct Delayed {
 
 impl Delayed {
     /// Schedules the datagrams evenly over `span`, the first at `start`.
-    pub(crate) fn spread(&mut self, datagrams: Vec<Vec<u8>>, start: Timestamp, span: Duration) {
+    pub(crate) fn spread(&mut self, datagrams: Datagrams, start: Timestamp, span: Duration) {
         let step = span / datagrams.len().max(1) as u32;
         for (at, datagram) in (0..).zip(datagrams) {
             self.added += 1;
@@ -84,15 +86,15 @@ impl Delayed {
         self.queue.first_key_value().map(|((due, _), _)| *due)
     }
 
-    pub(crate) fn send_due(&mut self, now: Timestamp, send: &mut dyn FnMut(&[u8])) {
+    pub(crate) fn send_due(&mut self, now: Timestamp, out: &mut Datagrams) {
         while (self.queue.len() > MAX_DATAGRAMS || self.next_due().is_some_and(|due| due <= now))
             && let Some((_, datagram)) = self.queue.pop_first()
         {
-            send(&datagram);
+            out.push(datagram);
         }
     }
 
-    pub(crate) fn send_all(&mut self, send: &mut dyn FnMut(&[u8])) {
-        self.send_due(Timestamp::from_micros(u64::MAX), send);
+    pub(crate) fn send_all(&mut self, out: &mut Datagrams) {
+        self.send_due(Timestamp::from_micros(u64::MAX), out);
     }
 }

@@ -3,8 +3,6 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use zeroize::Zeroizing;
-
 use super::{Scheme, SecretKey};
 use crate::flow::*;
 use crate::scheme::{Check, Request, Sign, Verify};
@@ -21,10 +19,6 @@ impl Sign for Counting {
     fn sign_all(&self, requests: &mut [Request<'_>]) {
         self.1.lock().unwrap().push(requests.len());
         self.0.sign_all(requests);
-    }
-
-    fn encode(&self) -> Option<Zeroizing<Vec<u8>>> {
-        None
     }
 }
 

@@ -39,11 +39,8 @@ impl SecretKey {
     /// A key whose secret stays with `signer`. Each of its signatures is checked under `public`
     /// before it is used.
     pub fn external(public: PublicKey, signer: impl RootSigner + 'static) -> Self {
-        Self {
-            inner: Arc::new(External { public: public.inner.clone(), signer }),
-            public,
-            forward: None,
-        }
+        let inner = Arc::new(External { public: public.inner.clone(), signer });
+        Self { public, inner, forward: None }
     }
 
     /// The same eFFS key with tables for `window` challenge bits at a time, from 1 to 16.
@@ -51,11 +48,7 @@ impl SecretKey {
     /// A row then takes k/`window` products, and the tables hold k/`window` · 2^`window` numbers, up
     /// to 256 MiB. The default is 10, or what fits 8 MiB. Verifiers see no difference.
     pub fn with_window(&self, window: usize) -> Result<Self, Error> {
-        Ok(Self {
-            public: self.public.clone(),
-            inner: self.inner.with_window(window)?,
-            forward: None,
-        })
+        Ok(self.with_signer(self.inner.with_window(window)?))
     }
 
     /// The key that verifies what this one signs.
@@ -63,7 +56,6 @@ impl SecretKey {
         &self.public
     }
 
-    #[cfg(feature = "lab")]
     pub(crate) fn with_signer(&self, inner: Arc<dyn Sign>) -> Self {
         Self { public: self.public.clone(), inner, forward: None }
     }
@@ -90,7 +82,7 @@ impl SecretKey {
     /// The period's key for signing at `time`. Only a forward-secure key has periods.
     pub(crate) fn at(&self, time: Timestamp) -> Result<Dated, Error> {
         let (time, inner, proof) = self.forward.as_ref().ok_or(Error::Expired)?.at(time)?;
-        Ok(Dated { time, key: Self { public: self.public.clone(), inner, forward: None }, proof })
+        Ok(Dated { time, key: self.with_signer(inner), proof })
     }
 
     /// The time by which a signer dates blocks and waits. For a forward-secure key this ignores a
@@ -175,9 +167,5 @@ impl<S: RootSigner> Sign for External<S> {
             }
         }
         Err(Error::Signer("its signature does not verify under its public key".into()))
-    }
-
-    fn encode(&self) -> Option<Zeroizing<Vec<u8>>> {
-        None
     }
 }

@@ -151,14 +151,14 @@ impl KeySpec {
         match scheme {
             Scheme::RsaPss => rsa::derive(bits, seed),
             Scheme::Effs => effs::derive(effs::Parameters { bits, k, t }, seed),
-            Scheme::Forward => Err(OptionError::Inapplicable(
-                "a forward-secure key is made by `ForwardKey`, of another scheme",
-            )
-            .into()),
-            _ if self.bits.is_some() => Err(Error::out_of_range(
-                scheme.name(),
-                "has one size; only rsa and effs take a number of bits",
-            )),
+            Scheme::Forward => {
+                let why = "a forward-secure key is made by `ForwardKey`, of another scheme";
+                Err(OptionError::Inapplicable(why).into())
+            }
+            _ if self.bits.is_some() => {
+                let range = "has one size; only rsa and effs take a number of bits";
+                Err(Error::out_of_range(scheme.name(), range))
+            }
             Scheme::Ed25519 => ed25519::decode(&ed25519::encode_seed(seed)),
             Scheme::P256 => p256::derive(seed),
             Scheme::MlDsa44 => ml_dsa::derive(ml_dsa::SET_44, seed),
@@ -170,13 +170,9 @@ impl KeySpec {
     /// Encodes the spec with every default written out. The spec must have made a key.
     pub(super) fn encode(self) -> Vec<u8> {
         let has_modulus = matches!(self.scheme, Scheme::RsaPss | Scheme::Effs);
-        let numbers =
-            [if has_modulus { self.bits.unwrap_or(DEFAULT_BITS) } else { 0 }, self.k, self.t];
-        [
-            numbers.map(|number| (number as u16).to_be_bytes()).as_flattened(),
-            self.scheme.name().as_bytes(),
-        ]
-        .concat()
+        let bits = if has_modulus { self.bits.unwrap_or(DEFAULT_BITS) } else { 0 };
+        let numbers = [bits, self.k, self.t].map(|number| (number as u16).to_be_bytes());
+        [numbers.as_flattened(), self.scheme.name().as_bytes()].concat()
     }
 
     pub(super) fn decode(encoded: &[u8]) -> Option<Self> {

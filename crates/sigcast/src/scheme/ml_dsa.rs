@@ -106,9 +106,8 @@ impl Public {
         let len = set.signing.public_key_len();
         let key =
             ParsedPublicKey::new(set.verifying, encoded).ok().filter(|_| encoded.len() == len);
-        key.map(|key| Self { key, set }).ok_or_else(|| {
-            KeyError::invalid("ML-DSA public key", format!("is not {len} bytes long"))
-        })
+        let refusal = || KeyError::invalid("ML-DSA public key", format!("is not {len} bytes long"));
+        Ok(Self { key: key.ok_or_else(refusal)?, set })
     }
 }
 

@@ -68,7 +68,9 @@ pub(crate) trait Sign: Send + Sync {
     }
 
     /// What PKCS#8 keeps in its `privateKey` field, if the secret is at hand.
-    fn encode(&self) -> Option<Zeroizing<Vec<u8>>>;
+    fn encode(&self) -> Option<Zeroizing<Vec<u8>>> {
+        None
+    }
 
     /// The same key with another amount of precomputation.
     fn with_window(&self, _window: usize) -> Result<Arc<dyn Sign>, Error> {

@@ -53,10 +53,8 @@ pub(crate) fn derive(bits: usize, seed: &[u8; 32]) -> Result<Pair, Error> {
             number.write_bytes(&mut bytes);
             bytes
         };
-        let ([p, q], n) = (
-            factors.primes.each_ref().map(|prime| bytes(prime.value())),
-            bytes(factors.product.value()),
-        );
+        let [p, q] = factors.primes.each_ref().map(|prime| bytes(prime.value()));
+        let n = bytes(factors.product.value());
         let parts = KeyPairComponents {
             public_key: PublicKeyComponents { n: &n[..], e: &[1, 0, 1] },
             d: bytes(&d),
@@ -92,9 +90,8 @@ fn pair(secret: KeyPair) -> Result<Pair, Error> {
 impl Sign for Secret {
     /// aws-lc checks its result, so a fault under one prime does not give the key away.
     fn sign(&self, message: &[u8], signature: &mut [u8]) -> Result<(), Error> {
-        self.0
-            .sign(&RSA_PSS_SHA256, &SystemRandom::new(), message, signature)
-            .map_err(|_| Error::Signing)
+        let random = SystemRandom::new();
+        self.0.sign(&RSA_PSS_SHA256, &random, message, signature).map_err(|_| Error::Signing)
     }
 
     fn encode(&self) -> Option<Zeroizing<Vec<u8>>> {

@@ -196,7 +196,7 @@ impl Stage for VerifyStage {
         report.signed_span = counters.signed_span;
         report.ended = counters.ended;
         report.strength = self.strength;
-        report.seals = self.has_forward_key.then(|| counters.seals);
+        report.seals = self.has_forward_key.then_some(counters.seals);
         report.forwarded_unverified = self.dispatch.forwarded_unverified;
         let count = |reason| {
             counters.rejected(reason) + if reason == Rejection::Malformed { malformed } else { 0 }

@@ -40,9 +40,8 @@ impl AlteredShards {
         if self.verified.iter().rev().any(|manifest| suspect.is_part_of(manifest)) {
             return;
         }
-        if let Some(known) =
-            self.suspects.iter_mut().rev().find(|it| (it.name, it.root) == (name, root))
-        {
+        let is_same = |known: &&mut Suspect| (known.name, known.root) == (name, root);
+        if let Some(known) = self.suspects.iter_mut().rev().find(is_same) {
             known.count += 1;
             return;
         }

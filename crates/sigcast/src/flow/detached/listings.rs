@@ -160,9 +160,9 @@ impl Listings {
 
     /// Assigns every listing to `stream`, for when no payload has come to tell the streams apart.
     pub(super) fn assume(&mut self, stream: Stream) {
-        self.hints
-            .iter_mut()
-            .for_each(|hint| (hint.stream, hint.is_shared) = (Some(stream), false));
+        for hint in self.hints.iter_mut() {
+            (hint.stream, hint.is_shared) = (Some(stream), false);
+        }
     }
 
     /// Sequence numbers rise with time in a stream, so a fall shows that two streams share a hint.
@@ -170,10 +170,8 @@ impl Listings {
     fn detect_shared_hint(&mut self, &Listed { key, stream_hint, stamp, .. }: &Listed) {
         let hint = &mut self.hints[usize::from(stream_hint)];
         let run = |stamp: &Stamp| stamp.position.map(|position| position.run);
-        match hint
-            .last_listed
-            .filter(|(last_key, last)| (*last_key, run(last)) == (key, run(&stamp)))
-        {
+        let is_of_run = |(own, last): &(u32, Stamp)| (*own, run(last)) == (key, run(&stamp));
+        match hint.last_listed.filter(is_of_run) {
             // A repaired manifest comes late.
             Some((_, last)) if stamp.signed_at < last.signed_at => return,
             Some((_, last)) if stamp.sequence <= last.sequence => {

@@ -48,7 +48,7 @@ impl ManifestChecker {
         shard: &Shard<'_>,
         arrival: &Arrival<'_>,
     ) -> Result<Vec<Verified>, Rejection> {
-        screen(state, shard, arrival)?;
+        screen(state, shard, arrival.time)?;
         // A repair's root is that of its own set, which no manifest can confirm.
         let root = (shard.kind() == ShardKind::Manifest).then(|| shard.root());
         let verified = match root {
@@ -74,7 +74,7 @@ impl ManifestChecker {
             let restored =
                 Shard::parse(&datagram).ok().filter(|it| it.kind() == ShardKind::Manifest);
             let taken = restored.map(|it| {
-                screen(state, &it, arrival)?;
+                screen(state, &it, arrival.time)?;
                 self.take_shard(state, &it, it.root(), &arrival.of(&datagram))
             });
             verified.extend(taken.and_then(Result::ok).flatten());
@@ -92,8 +92,8 @@ impl ManifestChecker {
         arrival: &Arrival<'_>,
     ) -> Result<Option<Verified>, Rejection> {
         let (name, hint) = (shard.layout.name, shard.key_hint());
+        let keys = &state.keys;
         let hinted = |novelty| {
-            let keys = &state.keys;
             keys.hinted(hint, name.id)
                 .filter(move |&key| keys[key].replay.check(&name, 0) == novelty)
         };
@@ -119,11 +119,11 @@ impl ManifestChecker {
         let bytes = self.assembly.restore().unwrap_or_default();
         let manifest = Manifest::parse(bytes).filter(|manifest| manifest.name == name);
         let signer = manifest.ok_or(Rejection::Malformed).and_then(|manifest| {
-            let mut tried =
-                hinted(Novelty::New).inspect(|_| state.admission.note_signature_checks(1));
-            tried
-                .find(|&key| manifest.is_signed_by(&state.keys[key].key))
-                .ok_or(Rejection::BadSignature)
+            let signer = hinted(Novelty::New).find(|&key| {
+                state.admission.counters.signature_checks += 1;
+                manifest.is_signed_by(&state.keys[key].key)
+            });
+            signer.ok_or(Rejection::BadSignature)
         });
         state.budget.settle(payment, if signer.is_ok() { Outcome::New } else { wasted });
         let key = match signer {
@@ -143,11 +143,7 @@ impl ManifestChecker {
 }
 
 /// Makes the checks of a shard that need no budget: its key hint and its age.
-fn screen(
-    state: &VerifierState,
-    shard: &Shard<'_>,
-    arrival: &Arrival<'_>,
-) -> Result<(), Rejection> {
+fn screen(state: &VerifierState, shard: &Shard<'_>, now: Timestamp) -> Result<(), Rejection> {
     state.keys.first_hinted(shard.key_hint(), shard.signed_at())?;
-    state.options.is_fresh(shard.signed_at(), arrival.time).then_some(()).ok_or(Rejection::Stale)
+    state.options.is_fresh(shard.signed_at(), now).then_some(()).ok_or(Rejection::Stale)
 }

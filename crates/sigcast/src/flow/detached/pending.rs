@@ -295,10 +295,9 @@ impl PendingPayloads {
     /// Notes that the signer has marked an end: no manifest will come for what holds up a lane.
     pub(super) fn expect_no_more(&mut self) {
         for name in &self.ready_lanes {
-            self.lanes
-                .get_mut(name)
-                .into_iter()
-                .for_each(|lane| (lane.horizon, lane.is_ended) = (lane.tail, true));
+            if let Some(lane) = self.lanes.get_mut(name) {
+                (lane.horizon, lane.is_ended) = (lane.tail, true);
+            }
         }
     }
 

@@ -11,7 +11,7 @@ use sigcast_core::hash::Digest;
 use sigcast_core::shard::{MAX_COVERED, MAX_MANIFESTS, MAX_REPAIRS, preamble_len};
 
 use crate::Error;
-use crate::flow::shards::{Sharder, Unprotected, can_protect, parity_for};
+use crate::flow::shards::{Datagrams, Sharder, Unprotected, can_protect, parity_for};
 use crate::flow::stopwatch::{Delayed, Stopwatch};
 
 /// Manifests gather for this long, so that an outage of 200 ms leaves some of them.
@@ -85,9 +85,9 @@ impl Repairer {
         &mut self,
         manifest: Unprotected,
         shards: impl ExactSizeIterator<Item = &'a [u8]>,
-        send: &mut dyn FnMut(&[u8]),
+        out: &mut Datagrams,
     ) -> Result<(), Error> {
-        self.send_due(send)?;
+        self.send_due(out)?;
         let count = self.shards.len() + shards.len();
         let has_room = |(first, _): &(Unprotected, u8)| {
             first.key_hint == manifest.key_hint && can_protect(count, manifest.loss)
@@ -108,25 +108,21 @@ impl Repairer {
         Some(due.saturating_since(self.stopwatch.reading_at(now)))
     }
 
-    pub(crate) fn poll(
-        &mut self,
-        now: Timestamp,
-        send: &mut dyn FnMut(&[u8]),
-    ) -> Result<(), Error> {
+    pub(crate) fn poll(&mut self, now: Timestamp, out: &mut Datagrams) -> Result<(), Error> {
         self.stopwatch.advance(now);
-        self.send_due(send)
+        self.send_due(out)
     }
 
-    fn send_due(&mut self, send: &mut dyn FnMut(&[u8])) -> Result<(), Error> {
+    fn send_due(&mut self, out: &mut Datagrams) -> Result<(), Error> {
         if self.closes_at().is_some_and(|due| due <= self.stopwatch.reading()) {
             self.close()?;
         }
-        self.repairs.send_due(self.stopwatch.reading(), send);
+        self.repairs.send_due(self.stopwatch.reading(), out);
         Ok(())
     }
 
-    pub(crate) fn finish(&mut self, send: &mut dyn FnMut(&[u8])) -> Result<(), Error> {
-        self.close().map(|()| self.repairs.send_all(send))
+    pub(crate) fn finish(&mut self, out: &mut Datagrams) -> Result<(), Error> {
+        self.close().map(|()| self.repairs.send_all(out))
     }
 
     fn closes_at(&self) -> Option<Timestamp> {

@@ -76,10 +76,8 @@ impl RepairDecoder {
 
     /// The datagrams that were missing, given the repair that [`Self::add`] has just taken.
     pub(super) fn restore(&mut self, shard: &Shard<'_>, root: &RootStart) -> Vec<Vec<u8>> {
-        let Some((repair, parity)) = Repair::parse(shard.bytes).zip(self.repairs.remove(root))
-        else {
-            return Vec::new();
-        };
+        let (repair, parity) = (Repair::parse(shard.bytes), self.repairs.remove(root));
+        let (Some(repair), Some(parity)) = (repair, parity) else { return Vec::new() };
         let (covered, len, mut symbols) = (repair.covered(), repair.parity.len(), Vec::new());
         self.known(&repair).for_each(|(_, known)| repair::write_symbol(known, len, &mut symbols));
         let known = self.known(&repair).map(|(index, _)| index).zip(symbols.chunks(len));

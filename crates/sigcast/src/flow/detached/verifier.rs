@@ -14,7 +14,7 @@ use super::digests::Digests;
 use super::listings::{Listed, Listings, MissingManifests};
 use super::manifests::{ManifestChecker, Verified};
 use super::pending::{Form, PassOver, Pending, PendingPayloads};
-use crate::flow::verify::{Arrival, Stamp, Verdict, VerifierState};
+use crate::flow::verify::{Arrival, Report, Stamp, Verdict, VerifierState};
 
 const GROUP: usize = 128;
 /// How often lanes that junk holds up are looked at again.
@@ -34,7 +34,6 @@ pub(crate) struct DetachedVerifier {
     digests: Digests,
     group: Vec<Digest>,
     arrivals: u64,
-    manifests: u64,
     first_manifest_at: Option<Timestamp>,
 }
 
@@ -43,7 +42,7 @@ impl DetachedVerifier {
         &mut self,
         state: &mut VerifierState,
         arrivals: &[Arrival<'_>],
-        mut report: impl FnMut(u64, Verdict<'_>),
+        mut report: impl Report,
     ) {
         let mut digests = std::mem::take(&mut self.group);
         for group in arrivals.chunks(GROUP) {
@@ -61,7 +60,7 @@ impl DetachedVerifier {
         &mut self,
         state: &mut VerifierState,
         arrivals: &[Arrival<'_>],
-        mut report: impl FnMut(u64, Verdict<'_>),
+        mut report: impl Report,
     ) {
         for arrival in arrivals {
             self.poll(state, arrival.time, &mut report);
@@ -75,7 +74,7 @@ impl DetachedVerifier {
         &mut self,
         state: &mut VerifierState,
         now: Timestamp,
-        report: &mut impl FnMut(u64, Verdict<'_>),
+        report: &mut impl Report,
     ) {
         if state.stopwatch.advance_within(now, state.options.hold) {
             self.note_time(state, report);
@@ -85,15 +84,11 @@ impl DetachedVerifier {
         });
     }
 
-    pub(crate) fn finish(
-        &mut self,
-        state: &mut VerifierState,
-        report: impl FnMut(u64, Verdict<'_>),
-    ) {
+    pub(crate) fn finish(&mut self, state: &mut VerifierState, report: impl Report) {
         self.end(state, |_| true, report);
     }
 
-    pub(crate) fn stop(&mut self, state: &mut VerifierState, report: impl FnMut(u64, Verdict<'_>)) {
+    pub(crate) fn stop(&mut self, state: &mut VerifierState, report: impl Report) {
         let is_any_missing = matches!(self.pass_over(state), PassOver::Nothing);
         self.end(state, |pending| pending.is_passed && !is_any_missing, report);
     }
@@ -113,7 +108,7 @@ impl DetachedVerifier {
         arrival: &Arrival<'_>,
         at: usize,
         digest: &Digest,
-        report: &mut impl FnMut(u64, Verdict<'_>),
+        report: &mut impl Report,
     ) {
         self.arrivals += 1;
         let Arrival { datagram, tag, time, sender, stream, .. } = *arrival;
@@ -122,11 +117,9 @@ impl DetachedVerifier {
         }
         let form = Form { digest: *digest, stream, has_line_feed: false };
         // A line may be listed here with its line feed, and somewhere else without.
+        let is_own = |(_, distance)| distance == 0 || !arrival.is_line;
         let is_settled = (!arrival.is_line && arrival.other_streams().next().is_none())
-            || self
-                .listings
-                .find(digest, &stream)
-                .is_some_and(|(_, distance)| distance == 0 || !arrival.is_line);
+            || self.listings.find(digest, &stream).is_some_and(is_own);
         let other_forms = if is_settled { Box::default() } else { self.other_forms(arrival, at) };
         let mut pending = Pending {
             tag,
@@ -160,21 +153,18 @@ impl DetachedVerifier {
     }
 
     fn other_forms(&self, arrival: &Arrival<'_>, at: usize) -> Box<[Form]> {
-        let in_streams = arrival.other_streams().map(|stream| Form {
-            digest: self.digests.in_stream(at, &stream),
-            stream,
-            has_line_feed: false,
-        });
-        let line = arrival.is_line.then(|| [arrival.datagram, b"\n"].concat());
-        let as_line = line.iter().flat_map(|line| {
-            let form = |stream: &Stream| Form {
-                digest: Digests::of(line, stream),
-                stream: *stream,
-                has_line_feed: true,
-            };
-            [&arrival.stream].into_iter().chain(arrival.further_streams()).map(form)
-        });
-        in_streams.chain(as_line).collect()
+        let mut forms = Vec::new();
+        for stream in arrival.other_streams() {
+            let digest = self.digests.in_stream(at, &stream);
+            forms.push(Form { digest, stream, has_line_feed: false });
+        }
+        if arrival.is_line {
+            let line = [arrival.datagram, b"\n"].concat();
+            let form =
+                |&stream| Form { digest: Digests::of(&line, &stream), stream, has_line_feed: true };
+            forms.extend([&arrival.stream].into_iter().chain(arrival.further).map(form));
+        }
+        forms.into()
     }
 
     /// Uses up the nearest listing of any of a payload's forms that is still fresh and trusted.
@@ -214,7 +204,7 @@ impl DetachedVerifier {
         &mut self,
         state: &mut VerifierState,
         arrival: &Arrival<'_>,
-        report: &mut impl FnMut(u64, Verdict<'_>),
+        report: &mut impl Report,
     ) -> Result<(), Rejection> {
         let shard = Shard::parse(arrival.datagram)?;
         if !shard.kind().is_detached() {
@@ -240,8 +230,7 @@ impl DetachedVerifier {
         let (key, signed_at) = (verified.key(), manifest.name.id);
         let VerifierState { keys, admission, stopwatch, .. } = state;
         let id = keys[key].id;
-        admission.note_manifest();
-        self.manifests += 1;
+        admission.counters.manifests += 1;
         self.missing.note(key, manifest.position, (stopwatch.reading(), self.listings.count()));
         if manifest.holds_marks {
             for (stamp, listing) in stamped(&manifest) {
@@ -263,7 +252,7 @@ impl DetachedVerifier {
         let is_expected = !state.options.throttle
             || signed_at > *self.first_manifest_at.get_or_insert(signed_at)
             || manifest.position.is_some_and(|position| position.block == Some(0));
-        let number = self.manifests;
+        let number = state.admission.counters.manifests;
         let listed = stamped(&manifest).map(|(stamp, Listing { stream_hint, digest, .. })| {
             (digest, Listed { key: key as u32, stream_hint, is_expected, manifest: number, stamp })
         });
@@ -304,22 +293,17 @@ impl DetachedVerifier {
         }
     }
 
-    pub(crate) fn note_time(
-        &mut self,
-        state: &mut VerifierState,
-        report: &mut impl FnMut(u64, Verdict<'_>),
-    ) {
+    pub(crate) fn note_time(&mut self, state: &mut VerifierState, report: &mut impl Report) {
         self.due = reading_before(state, state.options.hold);
-        state
-            .admission
-            .note_altered_shards(self.checker.take_altered(Some(state.stopwatch.reading())));
-        if self.pending.holds_up_any() && state.stopwatch.since(self.released_at) >= RELEASED_EVERY
-        {
+        let altered = self.checker.take_altered(Some(state.stopwatch.reading()));
+        state.admission.note_altered_shards(altered);
+        let is_due = state.stopwatch.since(self.released_at) >= RELEASED_EVERY;
+        if self.pending.holds_up_any() && is_due {
             self.release(state, report);
         }
     }
 
-    fn release(&mut self, state: &mut VerifierState, report: &mut impl FnMut(u64, Verdict<'_>)) {
+    fn release(&mut self, state: &mut VerifierState, report: &mut impl Report) {
         let pass_over = self.pass_over(state);
         self.released_at = state.stopwatch.reading();
         self.release_with(state, pass_over, report);
@@ -329,7 +313,7 @@ impl DetachedVerifier {
         &mut self,
         state: &mut VerifierState,
         pass_over: PassOver,
-        report: &mut impl FnMut(u64, Verdict<'_>),
+        report: &mut impl Report,
     ) {
         self.pending.release(pass_over, |digest| self.deliveries.has_delivered(digest));
         self.pending.send_leaving(|pending, payload| {
@@ -338,12 +322,10 @@ impl DetachedVerifier {
     }
 
     fn pass_over(&mut self, state: &VerifierState) -> PassOver {
-        match self.missing.any(self.due, self.listings.count()) {
-            true => PassOver::Nothing,
-            false => {
-                PassOver::Before(reading_before(state, state.options.hold.map(|hold| hold / 4)))
-            }
+        if self.missing.any(self.due, self.listings.count()) {
+            return PassOver::Nothing;
         }
+        PassOver::Before(reading_before(state, state.options.hold.map(|hold| hold / 4)))
     }
 
     /// Delivers every listed payload. Of the rest, gives up the explained and the hopeless.
@@ -351,14 +333,12 @@ impl DetachedVerifier {
         &mut self,
         state: &mut VerifierState,
         is_hopeless: impl Fn(&Pending) -> bool,
-        mut report: impl FnMut(u64, Verdict<'_>),
+        mut report: impl Report,
     ) {
         self.release_with(state, PassOver::All, &mut report);
         state.admission.note_altered_shards(self.checker.take_altered(None));
-        let decided = self
-            .pending
-            .slots_where(|pending| is_hopeless(pending) || self.deliveries.explains(pending));
-        for slot in decided {
+        let is_decided = |it: &Pending| is_hopeless(it) || self.deliveries.explains(it);
+        for slot in self.pending.slots_where(is_decided) {
             self.pending.remove(slot, |pending, payload| {
                 report(pending.tag, self.deliveries.conclude(state, pending, payload))
             });

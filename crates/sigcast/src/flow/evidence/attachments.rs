@@ -26,9 +26,10 @@ impl Attachments {
         let record = |input: &mut Reader<'_>| input.long_string().map(Vec::from);
         let proofs =
             (0..input.u16()?).map(|_| Some((Timestamp::from_micros(input.u64()?), record(input)?)));
-        let proofs = proofs
-            .collect::<Option<Vec<_>>>()
-            .filter(|proofs| proofs.is_sorted_by(|one, next| one.0 < next.0))?;
+        let proofs: Vec<_> = proofs.collect::<Option<_>>()?;
+        if !proofs.is_sorted_by(|one, next| one.0 < next.0) {
+            return None;
+        }
         let seals = (0..input.u16()?).map(|_| record(input)).collect::<Option<_>>()?;
         Some(Self { proofs: proofs.into_iter().collect(), seals }).filter(|read| !read.is_empty())
     }
@@ -47,11 +48,10 @@ impl Attachments {
     /// A verifying key that knows the attached periods' keys, and no others.
     pub(super) fn verifying_key(&self, key: &PublicKey) -> Result<VerifyingKey, Rejection> {
         let mut key = VerifyingKey::new(key.clone());
-        self.proofs
-            .iter()
-            .all(|(start, proof)| key.learn(*start, proof).is_some())
-            .then_some(key)
-            .ok_or(Rejection::BadSignature)
+        for (start, proof) in &self.proofs {
+            key.learn(*start, proof).ok_or(Rejection::BadSignature)?;
+        }
+        Ok(key)
     }
 
     /// Whether all `blocks` are sealed. Each seal must be valid, list one of the blocks, and follow
@@ -60,9 +60,8 @@ impl Attachments {
         let holds = |seal: &Vec<u8>| {
             Seal::parse(seal).is_some_and(|seal| lists_any(&seal, blocks) && seal.is_signed_by(key))
         };
-        (self.seals.iter().all(holds) && self.is_chain())
-            .then(|| self.lists_all(blocks))
-            .ok_or(Rejection::BadSignature)
+        let is_sound = self.seals.iter().all(holds) && self.is_chain();
+        is_sound.then(|| self.lists_all(blocks)).ok_or(Rejection::BadSignature)
     }
 
     fn is_chain(&self) -> bool {
@@ -89,10 +88,8 @@ impl Attachments {
         let Some(content) = assembly.add(shard).then(|| assembly.restore()).flatten() else {
             return false;
         };
-        let is_near = key
-            .schedule()
-            .zip(time)
-            .is_some_and(|(schedule, time)| start.is_within(2 * schedule.period(), time));
+        let reach = key.schedule().map(|schedule| 2 * schedule.period());
+        let is_near = reach.zip(time).is_some_and(|(reach, time)| start.is_within(reach, time));
         if shard.kind() == ShardKind::Announcement {
             return is_near
                 && key.learn(start, content).is_some()

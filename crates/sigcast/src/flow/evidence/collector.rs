@@ -7,7 +7,7 @@ use sigcast_core::shard::Shard;
 use sigcast_core::{Rejection, Stream};
 
 use super::attachments::Attachments;
-use super::{Evidence, are_siblings, blocks_of, listed_in};
+use super::{Evidence, are_siblings, block_of_manifest, block_of_packet, listed_in};
 use crate::Error;
 use crate::flow::detached::ManifestReader;
 use crate::flow::forward::SealEntry;
@@ -18,7 +18,8 @@ use crate::key::{PublicKey, VerifyingKey};
 /// forward-secure key also needs an announcement and a seal, which may take a second pass.
 pub struct EvidenceCollector {
     key: VerifyingKey,
-    stream: String,
+    stream_name: String,
+    stream: Stream,
     datagram: Vec<u8>,
     pieces: BTreeMap<usize, Vec<u8>>,
     assembly: Assembly,
@@ -33,19 +34,16 @@ impl EvidenceCollector {
     /// Starts on `datagram`, which is a signed packet, a piece, or a payload of a detached flow.
     pub fn new(key: &PublicKey, stream: &str, datagram: &[u8]) -> Result<Self, Error> {
         if u16::try_from(stream.len()).is_err() {
-            return Err(Error::out_of_range(
-                "a stream's name in evidence",
-                "has at most 65,535 bytes",
-            ));
+            let range = "has at most 65,535 bytes";
+            return Err(Error::out_of_range("a stream's name in evidence", range));
         }
-        let (key, stream, assembly) =
-            (VerifyingKey::new(key.clone()), stream.into(), Assembly::default());
         let mut collector = Self {
-            key,
-            stream,
+            key: VerifyingKey::new(key.clone()),
+            stream_name: stream.into(),
+            stream: Stream::named(stream),
             datagram: datagram.into(),
             pieces: BTreeMap::new(),
-            assembly,
+            assembly: Assembly::default(),
             manifests: ManifestReader::default(),
             manifest: None,
             attachments: Attachments::default(),
@@ -70,13 +68,10 @@ impl EvidenceCollector {
         let before = (self.pieces.len(), self.manifest.is_some());
         self.gather(datagram);
         if self.key.schedule().is_some() && before != (self.pieces.len(), self.manifest.is_some()) {
-            let stream = Stream::named(&self.stream);
-            let (manifest, packet) = if self.manifest.is_some() {
-                (self.manifest.as_deref(), None)
-            } else {
-                (None, Some(datagram))
-            };
-            self.blocks.extend(blocks_of(manifest, packet, &self.key, &stream));
+            self.blocks.extend(match &self.manifest {
+                Some(manifest) => block_of_manifest(manifest, &self.key),
+                None => block_of_packet(datagram, &self.key, &self.stream),
+            });
             self.blocks.dedup();
         }
     }
@@ -84,16 +79,14 @@ impl EvidenceCollector {
     fn gather(&mut self, datagram: &[u8]) {
         if let (Ok(own), Ok(other)) = (Packet::parse(&self.datagram), Packet::parse(datagram)) {
             if (datagram == self.datagram || are_siblings(&own, &other) && !self.pieces.is_empty())
-                && other.verify(&self.key, &Stream::named(&self.stream)).is_ok()
+                && other.verify(&self.key, &self.stream).is_ok()
             {
-                self.pieces
-                    .entry(other.piece().map_or(0, |piece| piece.index()))
-                    .or_insert_with(|| datagram.into());
+                let index = other.piece().map_or(0, |piece| piece.index());
+                self.pieces.entry(index).or_insert_with(|| datagram.into());
             }
         } else if self.manifest.is_none() {
-            let lists_it = |manifest: &Vec<u8>| {
-                listed_in(manifest, &self.datagram, &self.key, Stream::named(&self.stream)).is_ok()
-            };
+            let lists_it =
+                |it: &Vec<u8>| listed_in(it, &self.datagram, &self.key, self.stream).is_ok();
             self.manifest = self.manifests.read(datagram).into_iter().find(lists_it);
         }
     }
@@ -114,8 +107,7 @@ impl EvidenceCollector {
     pub fn finish(&self) -> Result<Vec<u8>, Rejection> {
         if !self.has_proof() {
             let own = Packet::parse(&self.datagram).ok();
-            let failure =
-                own.and_then(|own| own.verify(&self.key, &Stream::named(&self.stream)).err());
+            let failure = own.and_then(|own| own.verify(&self.key, &self.stream).err());
             return Err(failure.unwrap_or(Rejection::Unverifiable));
         }
         let records = match &self.manifest {
@@ -124,7 +116,7 @@ impl EvidenceCollector {
         };
         let evidence = Evidence {
             key: self.key.id(),
-            stream: &self.stream,
+            stream: &self.stream_name,
             is_detached: self.manifest.is_some(),
             records,
             attachments: self.attachments.clone().trimmed_to(&self.key, &self.blocks),
@@ -137,6 +129,8 @@ impl EvidenceCollector {
 
 impl std::fmt::Debug for EvidenceCollector {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("EvidenceCollector").field("stream", &self.stream).finish_non_exhaustive()
+        f.debug_struct("EvidenceCollector")
+            .field("stream", &self.stream_name)
+            .finish_non_exhaustive()
     }
 }

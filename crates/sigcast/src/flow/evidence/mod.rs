@@ -58,18 +58,12 @@ impl<'a> Evidence<'a> {
         let count =
             input.u16().filter(|&count| if kind == DETACHED { count == 2 } else { count > 0 })?;
         let records = (0..count).map(|_| input.long_string()).collect::<Option<_>>()?;
-        let attachments = if flags & ATTACHED == 0 {
-            Attachments::default()
-        } else {
-            Attachments::read(&mut input)?
+        let attachments = match flags & ATTACHED {
+            0 => Attachments::default(),
+            _ => Attachments::read(&mut input)?,
         };
-        input.0.is_empty().then_some(Self {
-            key,
-            stream,
-            is_detached: kind == DETACHED,
-            records,
-            attachments,
-        })
+        let is_detached = kind == DETACHED;
+        input.0.is_empty().then_some(Self { key, stream, is_detached, records, attachments })
     }
 
     fn to_bytes(&self) -> Vec<u8> {
@@ -110,46 +104,35 @@ impl<'a> Evidence<'a> {
             return Err(Rejection::UnknownKey);
         }
         let (key, stream) = (&self.attachments.verifying_key(key)?, Stream::named(self.stream));
-        let (statement, blocks) = match self.records[..] {
-            [manifest, payload] if self.is_detached => (
-                listed_in(manifest, payload, key, stream)?,
-                blocks_of(Some(manifest), [], key, &stream),
-            ),
-            _ => (
-                join(&self.records, key, &stream)?,
-                blocks_of(None, self.records.iter().copied(), key, &stream),
-            ),
+        let (mut statement, mut blocks) = match self.records[..] {
+            [manifest, payload] if self.is_detached => {
+                let statement = listed_in(manifest, payload, key, stream)?;
+                (statement, Vec::from_iter(block_of_manifest(manifest, key)))
+            }
+            _ => {
+                let blocks = self.records.iter().filter_map(|it| block_of_packet(it, key, &stream));
+                (join(&self.records, key, &stream)?, blocks.collect())
+            }
         };
-        let is_sealed = self.attachments.check(key, &blocks)?;
-        Ok(Statement {
-            seals: if is_sealed { self.attachments.seals.clone() } else { Vec::new() },
-            ..statement
-        })
+        blocks.dedup();
+        if self.attachments.check(key, &blocks)? {
+            statement.seals = self.attachments.seals.clone();
+        }
+        Ok(statement)
     }
 }
 
-pub(super) fn blocks_of<'a>(
-    manifest: Option<&[u8]>,
-    packets: impl IntoIterator<Item = &'a [u8]>,
-    key: &VerifyingKey,
-    stream: &Stream,
-) -> Vec<SealEntry> {
-    let of_manifest = |manifest: Manifest<'_>| {
-        (manifest.name.id, block_digest(&manifest.signed_message(&key.id())))
-    };
-    let of_packet = |packet| {
-        let packet = Packet::parse(packet).ok()?;
-        Some((packet.signed_at(), block_digest(&packet.signed_message(key, stream).ok()?)))
-    };
-    let packets = packets.into_iter().filter_map(of_packet);
-    let mut blocks = Vec::from_iter(
-        manifest.and_then(Manifest::parse).map(of_manifest).into_iter().chain(packets),
-    );
-    blocks.dedup();
-    blocks
+fn block_of_manifest(manifest: &[u8], key: &VerifyingKey) -> Option<SealEntry> {
+    let manifest = Manifest::parse(manifest)?;
+    Some((manifest.name.id, block_digest(&manifest.signed_message(&key.id()))))
 }
 
-pub(super) fn listed_in(
+fn block_of_packet(packet: &[u8], key: &VerifyingKey, stream: &Stream) -> Option<SealEntry> {
+    let packet = Packet::parse(packet).ok()?;
+    Some((packet.signed_at(), block_digest(&packet.signed_message(key, stream).ok()?)))
+}
+
+fn listed_in(
     manifest: &[u8],
     payload: &[u8],
     key: &VerifyingKey,
@@ -160,13 +143,8 @@ pub(super) fn listed_in(
     let listing = manifest.listings().find(|listing| *listing.digest == digest);
     let sequence =
         listing.filter(|_| manifest.is_signed_by(key)).ok_or(Rejection::BadSignature)?.sequence;
-    Ok(Statement {
-        payload: payload.into(),
-        sequence,
-        signed_at: manifest.name.id,
-        node_width: NodeWidth::Bytes32,
-        seals: Vec::new(),
-    })
+    let (signed_at, node_width) = (manifest.name.id, NodeWidth::Bytes32);
+    Ok(Statement { payload: payload.into(), sequence, signed_at, node_width, seals: Vec::new() })
 }
 
 fn join(packets: &[&[u8]], key: &VerifyingKey, stream: &Stream) -> Result<Statement, Rejection> {
@@ -177,14 +155,13 @@ fn join(packets: &[&[u8]], key: &VerifyingKey, stream: &Stream) -> Result<Statem
         Statement { payload: Vec::new(), sequence, signed_at, node_width, seals: Vec::new() };
     for (index, packet) in packets.iter().enumerate() {
         let packet = Packet::parse(packet)?;
+        let is_next = |piece: Piece| {
+            are_siblings(&first, &packet)
+                && (piece.index(), piece.count()) == (index, packets.len())
+        };
         let part = match packet.verify(key, stream)? {
             Content::Payload(whole) if packets.len() == 1 => whole,
-            Content::Piece(piece, part)
-                if are_siblings(&first, &packet)
-                    && (piece.index(), piece.count()) == (index, packets.len()) =>
-            {
-                part
-            }
+            Content::Piece(piece, part) if is_next(piece) => part,
             _ => return Err(Rejection::Malformed),
         };
         statement.payload.extend_from_slice(part);
@@ -196,7 +173,7 @@ fn join(packets: &[&[u8]], key: &VerifyingKey, stream: &Stream) -> Result<Statem
 }
 
 /// Whether two packets claim to be pieces of one payload.
-pub(super) fn are_siblings(one: &Packet<'_>, other: &Packet<'_>) -> bool {
+fn are_siblings(one: &Packet<'_>, other: &Packet<'_>) -> bool {
     let payload = |packet: &Packet<'_>| {
         packet.piece().map(|Piece { payload_id, count, .. }| (payload_id, count, packet.sequence()))
     };

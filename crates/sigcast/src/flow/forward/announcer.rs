@@ -8,7 +8,7 @@ use sigcast_core::packet::wire::BlockName;
 use sigcast_core::shard::ShardKind;
 
 use super::seal::{self, Link, Seal, SealEntry};
-use crate::flow::shards::{Label, Protection, Sharder};
+use crate::flow::shards::{Datagrams, Label, Protection, Sharder};
 use crate::flow::stopwatch::{Delayed, Stopwatch};
 use crate::key::{Schedule, SecretKey};
 use crate::{Error, random};
@@ -58,7 +58,6 @@ pub(crate) struct Announcer {
     /// The sealing key of the unsealed blocks' period, kept for a late seal. It signs no packets.
     sealer: Option<SecretKey>,
     sharder: Sharder,
-    shards: Vec<u8>,
     /// Whether the latest block's notices may leave later.
     spreads: bool,
     stopwatch: Stopwatch,
@@ -68,13 +67,17 @@ pub(crate) struct Announcer {
 
 impl Announcer {
     /// Returns `None` for a key that is not forward-secure.
-    pub(crate) fn new(key: &SecretKey) -> Result<Option<Self>, Error> {
+    pub(crate) fn new(
+        key: &SecretKey,
+        announces: bool,
+        seal_loss: Option<f64>,
+    ) -> Result<Option<Box<Self>>, Error> {
         let Some(schedule) = key.public_key().schedule() else { return Ok(None) };
-        Ok(Some(Self {
+        Ok(Some(Box::new(Self {
             key: key.clone(),
             schedule,
-            announces: false,
-            seal_loss: None,
+            announces,
+            seal_loss,
             max_packet: MAX_NOTICE,
             latest: None,
             announced_at: Timestamp::default(),
@@ -83,28 +86,21 @@ impl Announcer {
             unsealed: Vec::new(),
             sealer: None,
             sharder: Sharder::default(),
-            shards: Vec::new(),
             spreads: false,
             stopwatch: Stopwatch::default(),
             late_seal: Delayed::default(),
             late_announcements: Delayed::default(),
-        }))
+        })))
     }
 
     /// Sends the seal and the announcements that must go before `block`.
-    pub(crate) fn before(
-        &mut self,
-        block: &SentBlock,
-        send: &mut dyn FnMut(&[u8]),
-    ) -> Result<(), Error> {
-        let is_new_period = self
-            .latest
-            .as_ref()
-            .is_none_or(|latest| self.period_of(latest.0) != self.period_of(block.entry));
+    pub(crate) fn before(&mut self, block: &SentBlock, out: &mut Datagrams) -> Result<(), Error> {
+        let period = self.latest.as_ref().map(|(entry, _)| self.period_of(*entry));
+        let is_new_period = period != Some(self.period_of(block.entry));
         self.spreads = block.spreads;
-        self.send_delayed(block.entry.0, send);
+        self.send_delayed(block.entry.0, out);
         if is_new_period || self.unsealed.len() == seal::MAX_BLOCKS {
-            self.seal(send)?;
+            self.seal(out)?;
         }
         if is_new_period && self.spreads {
             self.announce_late()?;
@@ -119,7 +115,7 @@ impl Announcer {
             || self.packets_since >= PACKETS_AN_ANNOUNCEMENT
             || block.entry.0.saturating_since(self.announced_at) >= ANNOUNCED_EVERY
         {
-            self.announce(block.entry.0, send)?;
+            self.announce(block.entry.0, out)?;
         }
         self.packets_since += if block.is_mark { PACKETS_AN_ANNOUNCEMENT } else { block.packets };
         Ok(())
@@ -135,37 +131,32 @@ impl Announcer {
             .min()
     }
 
-    pub(crate) fn poll(
-        &mut self,
-        now: Timestamp,
-        send: &mut dyn FnMut(&[u8]),
-    ) -> Result<(), Error> {
-        self.send_delayed(now, send);
+    pub(crate) fn poll(&mut self, now: Timestamp, out: &mut Datagrams) -> Result<(), Error> {
+        self.send_delayed(now, out);
         if self.seal_due().is_some_and(|due| due <= now) {
-            self.seal(send)?;
+            self.seal(out)?;
         }
         if self.announcement_due().is_some_and(|due| due <= now) {
-            self.announce(now, send)
-        } else {
-            Ok(())
+            self.announce(now, out)?;
         }
+        Ok(())
     }
 
-    pub(crate) fn finish(&mut self, send: &mut dyn FnMut(&[u8])) -> Result<(), Error> {
-        self.seal(send)?;
-        self.send_all_delayed(send);
-        self.announce(self.announced_at, send)
+    pub(crate) fn finish(&mut self, out: &mut Datagrams) -> Result<(), Error> {
+        self.seal(out)?;
+        self.send_all_delayed(out);
+        self.announce(self.announced_at, out)
     }
 
-    pub(crate) fn send_all_delayed(&mut self, send: &mut dyn FnMut(&[u8])) {
-        self.late_seal.send_all(send);
-        self.late_announcements.send_all(send);
+    pub(crate) fn send_all_delayed(&mut self, out: &mut Datagrams) {
+        self.late_seal.send_all(out);
+        self.late_announcements.send_all(out);
     }
 
-    fn send_delayed(&mut self, now: Timestamp, send: &mut dyn FnMut(&[u8])) {
+    fn send_delayed(&mut self, now: Timestamp, out: &mut Datagrams) {
         self.stopwatch.advance(now);
-        self.late_seal.send_due(self.stopwatch.reading(), send);
-        self.late_announcements.send_due(self.stopwatch.reading(), send);
+        self.late_seal.send_due(self.stopwatch.reading(), out);
+        self.late_announcements.send_due(self.stopwatch.reading(), out);
     }
 
     fn announcement_due(&self) -> Option<Timestamp> {
@@ -178,7 +169,7 @@ impl Announcer {
         self.unsealed.first().map(|&first| self.schedule.start_of(self.period_of(first) + 1))
     }
 
-    fn announce(&mut self, now: Timestamp, send: &mut dyn FnMut(&[u8])) -> Result<(), Error> {
+    fn announce(&mut self, now: Timestamp, out: &mut Datagrams) -> Result<(), Error> {
         let Some((entry, proof)) = self.latest.clone().filter(|_| self.announces) else {
             return Ok(());
         };
@@ -186,15 +177,10 @@ impl Announcer {
         let [start, next] =
             [0, 1].map(|later| self.schedule.start_of(self.period_of(entry) + later));
         let is_near = next.saturating_since(now) <= ANNOUNCED_AHEAD.min(self.schedule.period() / 2);
-        let ahead = self
-            .key
-            .at(next)
-            .ok()
-            .filter(|dated| is_near && dated.time == next)
-            .map(|dated| dated.proof);
-        for (id, proof) in [(start, proof)].into_iter().chain(ahead.map(|proof| (next, proof))) {
-            let shards = self.cut(ShardKind::Announcement, id, &proof, 0.0)?;
-            shards.iter().for_each(|shard| send(shard));
+        let ahead = self.key.at(next).ok().filter(|dated| is_near && dated.time == next);
+        out.extend(self.cut(ShardKind::Announcement, start, &proof, 0.0)?);
+        if let Some(ahead) = ahead {
+            out.extend(self.cut(ShardKind::Announcement, next, &ahead.proof, 0.0)?);
         }
         Ok(())
     }
@@ -207,36 +193,30 @@ impl Announcer {
         let start = self.schedule.start_of(self.period_of(entry));
         let shards = self.cut(ShardKind::Announcement, start, &proof, 0.0)?;
         let since_last_block = self.announced_at.saturating_since(entry.0);
-        for wait in
-            [ANNOUNCED_LATE, 2 * ANNOUNCED_LATE].into_iter().filter(|&wait| wait > since_last_block)
-        {
+        let waits = [ANNOUNCED_LATE, 2 * ANNOUNCED_LATE];
+        for wait in waits.into_iter().filter(|&wait| wait > since_last_block) {
             let due = self.stopwatch.reading().saturating_add(wait);
             self.late_announcements.spread(shards.clone(), due, Duration::ZERO);
         }
         Ok(())
     }
 
-    fn seal(&mut self, send: &mut dyn FnMut(&[u8])) -> Result<(), Error> {
+    fn seal(&mut self, out: &mut Datagrams) -> Result<(), Error> {
         let entries = std::mem::take(&mut self.unsealed);
         let (Some(&first), Some(sealer)) = (entries.first(), self.sealer.take()) else {
             return Ok(());
         };
-        let seal = Seal::compose(
-            self.key.public_key(),
-            &sealer,
-            self.link,
-            self.period_of(first),
-            &entries,
-        )?;
+        let period = self.period_of(first);
+        let seal = Seal::compose(self.key.public_key(), &sealer, self.link, period, &entries)?;
         let hash = Seal::parse(&seal).ok_or(Error::Signing)?.hash();
         self.link = Link { number: self.link.number.wrapping_add(1), previous: hash, ..self.link };
         let loss = self.seal_loss.map_or(SEAL_LOSS, |loss| loss.max(SEAL_LOSS));
         let shards = self.cut(ShardKind::Seal, first.0, &seal, loss)?;
         // One seal never overtakes another, or a verifier would call it reordered.
-        self.late_seal.send_all(send);
+        self.late_seal.send_all(out);
         let span = SEAL_SPREAD.min(self.schedule.period() / 2) * u32::from(self.spreads);
         self.late_seal.spread(shards, self.stopwatch.reading(), span);
-        self.late_seal.send_due(self.stopwatch.reading(), send);
+        self.late_seal.send_due(self.stopwatch.reading(), out);
         Ok(())
     }
 
@@ -246,13 +226,10 @@ impl Announcer {
         id: Timestamp,
         content: &[u8],
         loss: f64,
-    ) -> Result<Vec<Vec<u8>>, Error> {
-        let (key_hint, mut ranges) = (self.key.public_key().id().hint(), Vec::new());
-        let protection = Protection { loss, max_packet: self.max_packet };
+    ) -> Result<Datagrams, Error> {
+        let key_hint = self.key.public_key().id().hint();
         let label = Label { kind, name: BlockName { id, salt: [0; 12] }, key_hint };
-        self.sharder
-            .cut(content, label, protection, &mut self.shards, |range| ranges.push(range))?;
-        Ok(ranges.into_iter().map(|range| self.shards[range].into()).collect())
+        self.sharder.cut(content, label, Protection { loss, max_packet: self.max_packet })
     }
 
     fn period_of(&self, (id, _): SealEntry) -> u64 {

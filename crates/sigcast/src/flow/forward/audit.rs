@@ -125,10 +125,7 @@ impl Audit {
         let mut counters = self.tally.counters;
         if let Some((key, id, payloads)) = self.uncounted
             && let Some((_, history)) = self.histories.iter().find(|(own, _)| *own == key)
-            && let Some((_, block)) = history
-                .blocks
-                .range(dated(id, id))
-                .find(|(_, block)| block.standing != Standing::Dropped)
+            && let Some(block) = arrived(&history.blocks, id).next()
         {
             counters.payloads += payloads;
             counters.sealed_payloads += if is_listed(block.standing) { payloads } else { 0 };
@@ -215,10 +212,8 @@ impl Audit {
 
         let (mut latest, mut start) = (0, first);
         for entry in seal.entries() {
-            if joins_late
-                && history.first_block.is_none_or(|joined| entry.0 < joined)
-                && !history.blocks.contains_key(&entry)
-            {
+            let is_early = joins_late && history.first_block.is_none_or(|joined| entry.0 < joined);
+            if is_early && !history.blocks.contains_key(&entry) {
                 start = start.max(entry.0.saturating_add(std::time::Duration::from_micros(1)));
                 continue;
             }
@@ -233,12 +228,10 @@ impl Audit {
                 tally.change(key, entry.0, block, standing);
             }
         }
-        for ((id, _), block) in history
-            .blocks
-            .range_mut(dated(first, last))
-            .filter(|(_, block)| block.standing == Standing::Unsealed)
-        {
-            tally.change(key, *id, block, Standing::Spliced);
+        for ((id, _), block) in history.blocks.range_mut(dated(first, last)) {
+            if block.standing == Standing::Unsealed {
+                tally.change(key, *id, block, Standing::Spliced);
+            }
         }
         history.spans.extend((start <= last).then(|| (start, (last, seal.hash()))));
         let waiting = history.joined.len();
@@ -307,10 +300,8 @@ impl History {
                 Standing::Reordered
             }
             _ => {
-                *dropped +=
-                    u64::from(highest.map_or(if joins_late { 0 } else { number }, |highest| {
-                        number - highest - 1
-                    }));
+                let unseen = if joins_late { 0 } else { number };
+                *dropped += u64::from(highest.map_or(unseen, |highest| number - highest - 1));
                 Standing::Sealed
             }
         };
@@ -363,12 +354,15 @@ impl Tally {
 
 fn are_listed(blocks: &BTreeMap<SealEntry, Block>, times: &[Timestamp]) -> bool {
     times.iter().all(|&time| {
-        let mut came = blocks
-            .range(dated(time, time))
-            .filter(|(_, block)| block.standing != Standing::Dropped)
-            .peekable();
-        came.peek().is_some() && came.all(|(_, block)| is_listed(block.standing))
+        let mut came = arrived(blocks, time).peekable();
+        came.peek().is_some() && came.all(|block| is_listed(block.standing))
     })
+}
+
+/// The blocks of this time that have come.
+fn arrived(blocks: &BTreeMap<SealEntry, Block>, time: Timestamp) -> impl Iterator<Item = &Block> {
+    let known = blocks.range(dated(time, time)).map(|(_, block)| block);
+    known.filter(|block| block.standing != Standing::Dropped)
 }
 
 fn is_listed(standing: Standing) -> bool {

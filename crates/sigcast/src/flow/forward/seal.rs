@@ -50,22 +50,16 @@ impl<'a> Seal<'a> {
         container: u64,
         entries: &[SealEntry],
     ) -> Result<Vec<u8>, Error> {
-        let (container, count) =
-            ((container as u32).to_be_bytes(), (entries.len() as u16).to_be_bytes());
-        let header = [
-            &[VERSION][..],
-            &link.run,
-            &link.number.to_be_bytes(),
-            &link.previous,
-            &container,
-            &count,
-        ]
-        .concat();
-        let list = Vec::from_iter(
-            entries
-                .iter()
-                .flat_map(|(id, digest)| id.as_micros().to_be_bytes().into_iter().chain(*digest)),
-        );
+        let (mut header, mut list) = (vec![VERSION], Vec::new());
+        header.extend(link.run);
+        header.extend(link.number.to_be_bytes());
+        header.extend(link.previous);
+        header.extend((container as u32).to_be_bytes());
+        header.extend((entries.len() as u16).to_be_bytes());
+        for (id, digest) in entries {
+            list.extend(id.as_micros().to_be_bytes());
+            list.extend(digest);
+        }
         let mut signature = Vec::new();
         sealer.sign(&signed_message(owner, &header, list.as_chunks().0), &mut signature)?;
         Ok([header, list, signature].concat())
@@ -77,25 +71,18 @@ impl<'a> Seal<'a> {
         let link = Link { run: input.take()?, number: input.u32()?, previous: input.take()? };
         let (container, count) = (input.u32()?.into(), usize::from(input.u16()?));
         let header = &bytes[..bytes.len() - input.0.len()];
-        let entries = input
-            .slice(count * ENTRY_LEN)
-            .filter(|_| (1..=MAX_BLOCKS).contains(&count))?
-            .as_chunks()
-            .0;
+        let list = input.slice(count * ENTRY_LEN).filter(|_| (1..=MAX_BLOCKS).contains(&count))?;
+        let (entries, _) = list.as_chunks();
         Some(Self { link, container, header, entries, signature: input.0, bytes })
     }
 
     /// Checks the seal under its own period's sealing key, which a later theft cannot reach.
     #[must_use]
     pub(crate) fn is_signed_by(&self, owner: &PublicKey) -> bool {
-        owner.schedule().zip(owner.sealer()).is_some_and(|(schedule, sealer)| {
-            self.entries().all(|(id, _)| schedule.period_at(id) == Some(self.container))
-                && sealer.verify_at(
-                    schedule.start_of(self.container),
-                    &signed_message(owner, self.header, self.entries),
-                    self.signature,
-                )
-        })
+        let Some((schedule, sealer)) = owner.schedule().zip(owner.sealer()) else { return false };
+        let message = || signed_message(owner, self.header, self.entries);
+        self.entries().all(|(id, _)| schedule.period_at(id) == Some(self.container))
+            && sealer.verify_at(schedule.start_of(self.container), &message(), self.signature)
     }
 
     /// The sealed blocks, in the order in which they were sent.

@@ -105,17 +105,11 @@ mod tests {
     #[test]
     fn a_spare_shard_holds_only_its_own_bytes() {
         let name = BlockName { id: Timestamp::from_micros(1), salt: [0; 12] };
-        let (manifest, mut out, mut places) = ([7; 8000], Vec::new(), Vec::new());
-        coding::Sharder::default()
-            .cut(
-                &manifest,
-                coding::Label { kind: ShardKind::Seal, name, key_hint: 0 },
-                coding::Protection { loss: 0.1, max_packet: 512 },
-                &mut out,
-                |at| places.push(at),
-            )
-            .unwrap();
-        let mut shards = places.into_iter().map(|at| Shard::parse(&out[at]).unwrap());
+        let (manifest, label) =
+            ([7; 8000], coding::Label { kind: ShardKind::Seal, name, key_hint: 0 });
+        let protection = coding::Protection { loss: 0.1, max_packet: 512 };
+        let datagrams = coding::Sharder::default().cut(&manifest, label, protection).unwrap();
+        let mut shards = datagrams.iter().map(|datagram| Shard::parse(datagram).unwrap());
         let mut assembly = Assembly::default();
         assert!(shards.any(|shard| assembly.add(&shard)));
         assert_eq!(assembly.restore(), Some(&manifest[..]));

@@ -27,6 +27,9 @@ pub(crate) const DECODING_COST: i64 = 16;
 /// The share of contents that may be lost, at the planned rate of datagram loss.
 const TOLERATED_FAILURES: f64 = 2e-5;
 
+/// Datagrams in the order in which to send them.
+pub(crate) type Datagrams = Vec<Vec<u8>>;
+
 /// The loss that shards must survive, and the packet size that they must fit.
 #[derive(Clone, Copy)]
 pub(crate) struct Protection {
@@ -61,8 +64,9 @@ pub(crate) struct Sharder {
 }
 
 impl Sharder {
-    /// Like [`Self::cut`], for a manifest. If parity `spreads` over time and the manifest is small
-    /// enough, its shards get no parity here, and the returned value goes to the repairer.
+    /// Replaces `out` with a manifest's datagrams, and reports where each lies. If parity `spreads`
+    /// over time and the manifest is small enough, its shards get no parity here, and the returned
+    /// value goes to the repairer.
     pub(crate) fn cut_manifest(
         &mut self,
         manifest: &[u8],
@@ -76,28 +80,24 @@ impl Sharder {
         let room = protection.max_packet.min(MAX_SHARD_PACKET) - REPAIR_OVERHEAD;
         let fits = spreads && protection.loss > 0.0 && manifest.len() <= room * MAX_COVERED;
         let bare = Protection { loss: 0.0, max_packet: room };
-        let layout = fits.then(|| layout_for(manifest.len(), label, bare));
-        let Some(layout) = layout.filter(|layout| can_protect(layout.data, protection.loss)) else {
-            return self.cut(manifest, label, protection, out, report).map(|()| None);
-        };
-        self.encode(manifest, &layout).map_err(|_| Error::Signing)?;
+        let bare = fits.then(|| layout_for(manifest.len(), label, bare));
+        let bare = bare.filter(|layout| can_protect(layout.data, protection.loss));
+        let layout = bare.unwrap_or_else(|| layout_for(manifest.len(), label, protection));
+        self.encode(manifest, &layout)?;
         let root = self.write(&layout, out, report);
-        Ok(Some(Unprotected { root, name, key_hint, loss: protection.loss }))
+        Ok(bare.map(|_| Unprotected { root, name, key_hint, loss: protection.loss }))
     }
 
-    /// Replaces `out` with the content's datagrams, and reports where each lies.
+    /// The datagrams of an announcement or a seal.
     pub(crate) fn cut(
         &mut self,
         content: &[u8],
         label: Label,
         protection: Protection,
-        out: &mut Vec<u8>,
-        report: impl FnMut(Range<usize>),
-    ) -> Result<(), Error> {
+    ) -> Result<Datagrams, Error> {
         let layout = layout_for(content.len(), label, protection);
-        self.encode(content, &layout).map_err(|_| Error::Signing)?;
-        self.write(&layout, out, report);
-        Ok(())
+        self.encode(content, &layout)?;
+        Ok(self.datagrams(&layout))
     }
 
     /// The datagrams of `count` repairs, each of which is `preamble` and then parity over `symbols`.
@@ -107,17 +107,20 @@ impl Sharder {
         preamble: &[u8],
         symbols: std::slice::Chunks<'_, u8>,
         count: usize,
-    ) -> Result<Vec<Vec<u8>>, Error> {
+    ) -> Result<Datagrams, Error> {
         self.shards.clear();
         let keep = |parity: &[u8]| {
             [preamble, parity].iter().for_each(|part| self.shards.extend_from_slice(part))
         };
         parity_of(symbols, count, &mut self.work, keep).map_err(|_| Error::Signing)?;
         let (kind, content_len) = (ShardKind::Repair, self.shards.len());
-        let layout = Layout { kind, name, key_hint, content_len, data: count, total: count };
+        Ok(self.datagrams(&Layout { kind, name, key_hint, content_len, data: count, total: count }))
+    }
+
+    fn datagrams(&mut self, layout: &Layout) -> Datagrams {
         let (mut out, mut ranges) = (Vec::new(), Vec::new());
-        self.write(&layout, &mut out, |range| ranges.push(range));
-        Ok(ranges.into_iter().map(|range| out[range].into()).collect())
+        self.write(layout, &mut out, |range| ranges.push(range));
+        ranges.into_iter().map(|range| out[range].into()).collect()
     }
 
     /// Gives each shard in `self.shards` its header and path, and returns their root.
@@ -129,15 +132,12 @@ impl Sharder {
     ) -> Digest {
         let ((context, prefix), shape) = (layout.context(), layout.shape());
         let shards = self.shards.chunks(layout.shard_len()).enumerate();
-        let root = self.tree.build(
-            shape,
-            &context,
-            shards.clone().map(|(index, bytes)| shard::leaf(prefix, index, bytes)),
-        );
+        let leaves = shards.clone().map(|(index, bytes)| shard::leaf(prefix, index, bytes));
+        let root = self.tree.build(shape, &context, leaves);
         let mut start = 0;
         for (index, bytes) in shards {
-            let (path_at, bytes_at) =
-                (start + HEADER_LEN, start + HEADER_LEN + shape.path_len(index as u32));
+            let path_at = start + HEADER_LEN;
+            let bytes_at = path_at + shape.path_len(index as u32);
             let end = bytes_at + bytes.len();
             out.resize(out.len().max(end), 0);
             out[start..path_at].copy_from_slice(&layout.header(index));
@@ -148,7 +148,7 @@ impl Sharder {
         root
     }
 
-    fn encode(&mut self, content: &[u8], layout: &Layout) -> Result<(), reed_solomon_simd::Error> {
+    fn encode(&mut self, content: &[u8], layout: &Layout) -> Result<(), Error> {
         let (len, parity) = (layout.shard_len(), layout.total - layout.data);
         content.clone_into(&mut self.shards);
         self.shards.resize(layout.total * len, 0);
@@ -156,7 +156,7 @@ impl Sharder {
         let mut places = rest.chunks_mut(len);
         let keep =
             |shard: &[u8]| places.next().into_iter().for_each(|at| at.copy_from_slice(shard));
-        parity_of(data.chunks(len), parity, &mut self.work, keep)
+        parity_of(data.chunks(len), parity, &mut self.work, keep).map_err(|_| Error::Signing)
     }
 }
 
@@ -165,16 +165,13 @@ pub(crate) fn can_protect(shards: usize, loss: f64) -> bool {
     shards <= MAX_COVERED && parity_for(shards, loss) <= MAX_REPAIRS
 }
 
-fn layout_for(
-    content_len: usize,
-    Label { kind, name, key_hint }: Label,
-    Protection { loss, max_packet }: Protection,
-) -> Layout {
-    let room = max_packet.min(MAX_SHARD_PACKET) - HEADER_LEN;
+fn layout_for(content_len: usize, label: Label, protection: Protection) -> Layout {
+    let Label { kind, name, key_hint } = label;
+    let room = protection.max_packet.min(MAX_SHARD_PACKET) - HEADER_LEN;
     // More shards lengthen the paths, which may take yet more shards.
     let mut layout = Layout { kind, name, key_hint, content_len, data: 1, total: 1 };
     loop {
-        layout.total = layout.data + parity_for(layout.data, loss);
+        layout.total = layout.data + parity_for(layout.data, protection.loss);
         let data = content_len.div_ceil((room - layout.shape().path_len(0)) & !1);
         if data <= layout.data {
             return layout;

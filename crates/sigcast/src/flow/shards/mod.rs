@@ -5,6 +5,6 @@ mod coding;
 
 pub(crate) use assembly::Assembly;
 pub(crate) use coding::{
-    DECODING_COST, Label, MIN_SHARD_PACKET, Protection, Sharder, Unprotected, can_protect, decode,
-    parity_for,
+    DECODING_COST, Datagrams, Label, MIN_SHARD_PACKET, Protection, Sharder, Unprotected,
+    can_protect, decode, parity_for,
 };

@@ -15,7 +15,7 @@ use sigcast_core::{KeyId, Stream, Timestamp};
 
 use crate::flow::detached::{Digests, Repairer};
 use crate::flow::forward::{SentBlock, block_digest};
-use crate::flow::shards::{Protection, Sharder, Unprotected};
+use crate::flow::shards::{Datagrams, Protection, Sharder, Unprotected};
 use crate::key::SecretKey;
 use crate::scheme::{LANES, Request};
 use crate::workers::share_signatures;
@@ -233,7 +233,9 @@ impl Block {
         buffers.for_repairer = None;
         match self.detached {
             None => buffers.write_proofs(fields),
-            Some(protection) => buffers.write_shards(fields, protection, *spreads)?,
+            Some(protection) => {
+                buffers.for_repairer = buffers.write_shards(fields, protection, *spreads)?
+            }
         }
         buffers.for_announcer = self.period.take().map(|Period { proof, sealer, .. }| SentBlock {
             entry: (fields.name.id, block_digest(message)),
@@ -284,13 +286,11 @@ impl Buffers {
         block: &BlockFields,
         protection: Protection,
         spreads: bool,
-    ) -> Result<(), Error> {
+    ) -> Result<Option<Unprotected>, Error> {
         let Self { arena, signature, packets, manifest, sharder, .. } = self;
         manifest.extend_from_slice(signature);
         let report = |range| packets.push((range, None));
-        self.for_repairer =
-            sharder.cut_manifest(manifest, block, protection, spreads, arena, report)?;
-        Ok(())
+        sharder.cut_manifest(manifest, block, protection, spreads, arena, report)
     }
 
     fn build_tree(&mut self, key: &KeyId, block: &BlockFields) -> SignedMessage {
@@ -346,11 +346,11 @@ impl Buffers {
     pub(crate) fn protect(
         &self,
         repairer: &mut Repairer,
-        send: &mut dyn FnMut(&[u8]),
+        out: &mut Datagrams,
     ) -> Result<(), Error> {
         let Some(manifest) = self.for_repairer else { return Ok(()) };
         repairer.note_traffic(manifest.name.id, self.covers(), self.bytes_used());
-        repairer.add(manifest, self.packets().map(|shard| shard.bytes), send)
+        repairer.add(manifest, self.packets().map(|shard| shard.bytes), out)
     }
 }
 

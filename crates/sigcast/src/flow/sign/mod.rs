@@ -120,16 +120,12 @@ impl Signer {
     /// Fails if an option is out of range.
     pub fn new(key: &SecretKey, options: &SignerOptions) -> Result<Self, Error> {
         if !(1..=MAX_BLOCK).contains(&options.block) {
-            return Err(Error::out_of_range(
-                "a block",
-                format!("holds from 1 to {MAX_BLOCK} packets"),
-            ));
+            let range = format!("holds from 1 to {MAX_BLOCK} packets");
+            return Err(Error::out_of_range("a block", range));
         }
         if options.detached.is_some_and(|loss| !(0.0..=0.5).contains(&loss)) {
-            return Err(Error::out_of_range(
-                "manifests",
-                "can be made to survive a loss from 0 to 0.5",
-            ));
+            let range = "can be made to survive a loss from 0 to 0.5";
+            return Err(Error::out_of_range("manifests", range));
         }
         let public = key.public_key();
         let announced_len =
@@ -155,13 +151,9 @@ impl Signer {
             })
             .take_while(|&len| len as usize + PIECE_FIELDS_LEN <= MAX_PROOF);
         let mut outbox = Outbox::default();
-        outbox.announcer = Announcer::new(key)?.map(|mut announcer| {
-            (announcer.announces, announcer.seal_loss) =
-                (announced_len.is_some(), options.detached);
-            Box::new(announcer)
-        });
-        (outbox.repairer, outbox.spreads) =
-            (options.detached.map(|_| Box::default()), options.spread);
+        outbox.announcer = Announcer::new(key, announced_len.is_some(), options.detached)?;
+        outbox.repairer = options.detached.map(|_| Box::default());
+        outbox.spreads = options.spread;
         Ok(Self {
             key: key.clone(),
             template,
@@ -237,9 +229,8 @@ impl Signer {
         if self.outbox.bytes() > MAX_BACKLOG * self.max_block_bytes {
             return Err(Error::Backlog);
         }
-        if (self.detached.is_some() || self.outbox.announcer.is_some())
-            && to.max_packet < MIN_SHARD_PACKET
-        {
+        let sends_shards = self.detached.is_some() || self.outbox.announcer.is_some();
+        if sends_shards && to.max_packet < MIN_SHARD_PACKET {
             return Err(Error::NoRoom(self.least_packet()));
         }
         if self.open.as_ref().is_some_and(Block::holds_marks) {

@@ -132,12 +132,11 @@ impl Outbox {
         let Some(block) = self.pop() else { return Ok(None) };
         self.signed -= 1;
         let (mut block, mut notices) = (block.into_signed()?, Vec::new());
-        let keep = &mut |notice: &[u8]| notices.push(notice.to_vec());
         if let Some(repairer) = &mut self.repairer {
-            block.protect(repairer, keep)?;
+            block.protect(repairer, &mut notices)?;
         }
         if let Some((announcer, sent)) = self.announcer.as_mut().zip(block.for_announcer.take()) {
-            announcer.before(&sent, keep)?;
+            announcer.before(&sent, &mut notices)?;
         }
         Ok(Some(Transmit { notices, block }))
     }
@@ -145,21 +144,21 @@ impl Outbox {
     /// The notices that time or the caller's urgency has brought. They follow all closed blocks.
     pub(super) fn due_notices(&mut self, now: Timestamp) -> Result<Option<Transmit>, Error> {
         let (urgency, mut notices) = (self.urgency, Vec::new());
-        let keep = &mut |notice: &[u8]| notices.push(notice.to_vec());
+        let out = &mut notices;
         if urgency == Urgency::Seal {
             self.urgency = Urgency::Flush;
         }
         match &mut self.repairer {
-            Some(repairer) if urgency == Urgency::WhenDue => repairer.poll(now, keep)?,
-            Some(repairer) => repairer.finish(keep)?,
+            Some(repairer) if urgency == Urgency::WhenDue => repairer.poll(now, out)?,
+            Some(repairer) => repairer.finish(out)?,
             None => {}
         }
         match &mut self.announcer {
-            Some(announcer) if urgency == Urgency::Seal => announcer.finish(keep)?,
+            Some(announcer) if urgency == Urgency::Seal => announcer.finish(out)?,
             Some(announcer) => {
-                announcer.poll(now, keep)?;
+                announcer.poll(now, out)?;
                 if urgency == Urgency::Flush {
-                    announcer.send_all_delayed(keep);
+                    announcer.send_all_delayed(out);
                 }
             }
             None => {}

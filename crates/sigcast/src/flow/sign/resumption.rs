@@ -80,11 +80,11 @@ impl Resumption {
                     self.announcements.pop_front();
                 }
             }
-            (_, Ok(_)) => self
-                .manifests
-                .read(datagram)
-                .into_iter()
-                .for_each(|bytes| self.note_manifest(bytes)),
+            (_, Ok(_)) => {
+                for bytes in self.manifests.read(datagram) {
+                    self.note_manifest(bytes);
+                }
+            }
             _ => self.newest = Newest::Foreign,
         }
     }

@@ -88,10 +88,11 @@ fn repaired() -> Value {
         let mut block = manifest_block(number, true);
         sequences.for_each(|at| block.add(&Stream::named(STREAM), at, None, &payload(at), 0));
         let signed = block.sign_with_salt(*b"twelve bytes").unwrap();
-        signed.protect(&mut repairer, &mut |_| panic!()).unwrap();
+        signed.protect(&mut repairer, &mut repairs).unwrap();
+        assert!(repairs.is_empty());
         shards.extend(datagrams(&signed));
     }
-    repairer.finish(&mut |repair| repairs.push(repair.to_vec())).unwrap();
+    repairer.finish(&mut repairs).unwrap();
     assert_eq!(restored(&repairs[..shards.len()]), restored(&shards));
     let in_hex = |all: &[Vec<u8>]| Vec::from_iter(all.iter().map(hex::encode));
     json!({

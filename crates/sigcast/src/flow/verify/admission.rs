@@ -15,7 +15,7 @@ use crate::flow::forward::Audit;
 pub(crate) struct Admission {
     pub(super) loss: LossCounter,
     pub(super) reassembly: Reassembly,
-    pub(super) counters: Counters,
+    pub(crate) counters: Counters,
     pub(super) continuity: Option<Box<ContinuityCheck>>,
     pub(crate) audit: Audit,
 }
@@ -41,7 +41,7 @@ impl Admission {
     }
 
     pub(crate) fn lost_in(&self, keys: &Keyring, stream: &Stream) -> u64 {
-        keys.ids().map(|key| self.loss.missing_in(key, stream)).sum()
+        keys.iter().map(|key| self.loss.missing_in(&key.id, stream)).sum()
     }
 
     pub(crate) fn reject(&mut self, reason: Rejection) -> Verdict<'static> {
@@ -67,14 +67,6 @@ impl Admission {
     pub(crate) fn note_altered_shards(&mut self, count: u64) {
         self.counters.shards -= count;
         self.counters.rejected[Rejection::BadSignature as usize] += count;
-    }
-
-    pub(crate) fn note_signature_checks(&mut self, count: usize) {
-        self.counters.signature_checks += count as u64;
-    }
-
-    pub(crate) fn note_manifest(&mut self) {
-        self.counters.manifests += 1;
     }
 
     pub(crate) fn note_before_restart(&mut self) -> Verdict<'static> {

@@ -16,7 +16,7 @@ pub struct Arrival<'a> {
     or_unnamed: bool,
     /// The offset of a companion port whose stream is also accepted, or zero.
     companion: u8,
-    further: &'a [Stream],
+    pub(crate) further: &'a [Stream],
     pub(crate) is_line: bool,
 }
 
@@ -77,22 +77,7 @@ impl<'a> Arrival<'a> {
 
     /// This arrival with another datagram, and without its further streams.
     pub(crate) fn of<'b>(&self, datagram: &'b [u8]) -> Arrival<'b> {
-        let Self { time, sender, tag, stream, or_unnamed, companion, is_line, .. } = *self;
-        Arrival {
-            datagram,
-            time,
-            sender,
-            tag,
-            stream,
-            or_unnamed,
-            companion,
-            further: &[],
-            is_line,
-        }
-    }
-
-    pub(crate) fn further_streams(&self) -> &'a [Stream] {
-        self.further
+        Arrival { datagram, further: &[], ..*self }
     }
 
     /// The accepted streams other than the arrival's own.
@@ -106,9 +91,7 @@ impl<'a> Arrival<'a> {
     /// The accepted streams that a packet with this hint could belong to.
     #[inline]
     pub(crate) fn streams(&self, hint: u8) -> impl Iterator<Item = Stream> {
-        [self.stream]
-            .into_iter()
-            .chain(self.other_streams())
-            .filter(move |stream| stream.hint() == hint)
+        let accepted = [self.stream].into_iter().chain(self.other_streams());
+        accepted.filter(move |stream| stream.hint() == hint)
     }
 }

@@ -162,8 +162,9 @@ impl ContinuityCheck {
     /// Notes a mark. A detached flow's marks come with its manifests, and not among its payloads.
     pub(crate) fn note_mark(&mut self, key: &KeyId, stream: &Stream, stamp: &Stamp, mark: Mark) {
         let at = self.track_of(stream);
-        let at_run = self.tracks[at].run_of(key, stamp);
-        self.tracks[at].runs[at_run].note_mark(mark, stamp.sequence);
+        let track = &mut self.tracks[at];
+        let at = track.run_of(key, stamp);
+        track.runs[at].note_mark(mark, stamp.sequence);
     }
 
     /// Notes that a stream is received here, so it must be whole even if only its marks are left.
@@ -203,11 +204,10 @@ impl ContinuityCheck {
     fn track_of(&mut self, stream: &Stream) -> usize {
         if self.tracks.get(self.last_track).is_none_or(|last| last.stream != *stream) {
             self.last_track = *self.positions.entry(*stream).or_insert_with(|| {
-                let (positions, runs) = Default::default();
                 self.tracks.push(Track {
                     stream: *stream,
-                    positions,
-                    runs,
+                    positions: HashMap::new(),
+                    runs: Vec::new(),
                     current: None,
                     is_received: false,
                     absent: None,

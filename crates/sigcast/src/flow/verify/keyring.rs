@@ -19,11 +19,6 @@ use crate::{Error, OptionError};
 #[must_use]
 pub struct Trust {
     key: PublicKey,
-    grant: Grant,
-}
-
-#[derive(Clone, Debug)]
-struct Grant {
     dates: RangeInclusive<Timestamp>,
     /// `None` stands for all streams.
     streams: Option<HashSet<Stream>>,
@@ -33,23 +28,22 @@ impl Trust {
     /// Trusts `key` at all times, and for all streams.
     pub fn new(key: PublicKey) -> Self {
         let dates = Timestamp::default()..=Timestamp::from_micros(u64::MAX);
-        Self { key, grant: Grant { dates, streams: None } }
+        Self { key, dates, streams: None }
     }
 
     /// Refuses what was signed before `time`.
     pub fn not_before(self, time: Timestamp) -> Self {
-        Self { grant: Grant { dates: time..=*self.grant.dates.end(), ..self.grant }, ..self }
+        Self { dates: time..=*self.dates.end(), ..self }
     }
 
     /// Refuses what was signed after `time`.
     pub fn not_after(self, time: Timestamp) -> Self {
-        Self { grant: Grant { dates: *self.grant.dates.start()..=time, ..self.grant }, ..self }
+        Self { dates: *self.dates.start()..=time, ..self }
     }
 
     /// Refuses what was signed for any other stream, as [`Rejection::Forbidden`].
     pub fn streams(self, streams: impl IntoIterator<Item = Stream>) -> Self {
-        let streams = Some(streams.into_iter().collect());
-        Self { grant: Grant { streams, ..self.grant }, ..self }
+        Self { streams: Some(streams.into_iter().collect()), ..self }
     }
 
     /// The trusted key.
@@ -78,7 +72,7 @@ pub(crate) struct TrustedKey {
     pub(crate) key: VerifyingKey,
     pub(crate) id: KeyId,
     /// What the key is trusted for. The list is empty once the key is withdrawn.
-    grants: Vec<Grant>,
+    grants: Vec<Trust>,
     arrival_window: Option<ArrivalWindow>,
     /// Each key has its own window, so that one signer cannot raise the floor under another.
     pub(crate) replay: ReplayWindow,
@@ -118,7 +112,7 @@ impl TrustedKey {
         stream: &Stream,
         signed_at: Timestamp,
     ) -> Result<(), Rejection> {
-        let covers = |Grant { dates, streams }: &Grant| {
+        let covers = |Trust { dates, streams, .. }: &Trust| {
             dates.contains(&signed_at) && streams.as_ref().is_none_or(|all| all.contains(stream))
         };
         if self.grants.iter().any(covers) {
@@ -151,9 +145,9 @@ impl Keyring {
     }
 
     pub(crate) fn replace(&mut self, keys: Vec<Trust>) -> Result<(), Error> {
-        let at_depth = |Trust { key, grant }| {
-            let arrival_window = self.options.arrival_window(key.schedule())?;
-            Ok((arrival_window, self.options.depth.apply(key)?, grant))
+        let at_depth = |grant: Trust| {
+            let arrival_window = self.options.arrival_window(grant.key.schedule())?;
+            Ok((arrival_window, self.options.verifying_key(&grant.key)?, grant))
         };
         let keys = keys.into_iter().map(at_depth).collect::<Result<Vec<_>, Error>>()?;
         if keys.is_empty() {
@@ -175,13 +169,12 @@ impl Keyring {
                 }),
             }
         }
-        self.keys
-            .iter_mut()
-            .filter(|trusted| trusted.grants.is_empty())
-            .for_each(|withdrawn| withdrawn.replay.close());
-        std::mem::take(&mut self.floors)
-            .into_iter()
-            .for_each(|(key, floor)| self.raise_floor(key, floor));
+        for withdrawn in self.keys.iter_mut().filter(|trusted| trusted.grants.is_empty()) {
+            withdrawn.replay.close();
+        }
+        for (key, floor) in std::mem::take(&mut self.floors) {
+            self.raise_floor(key, floor);
+        }
         Ok(())
     }
 
@@ -202,8 +195,8 @@ impl Keyring {
         }
     }
 
-    pub(crate) fn tallies(&self) -> Vec<(KeyId, KeyCounters)> {
-        self.keys.iter().map(|trusted| (trusted.id, trusted.tally)).collect()
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &TrustedKey> {
+        self.keys.iter()
     }
 
     /// The positions of the keys that could have signed something with this hint and time.
@@ -224,9 +217,8 @@ impl Keyring {
         hint: u8,
         signed_at: Timestamp,
     ) -> impl Iterator<Item = &mut TrustedKey> {
-        self.keys
-            .iter_mut()
-            .filter(move |key| key.id.hint() == hint && key.check(signed_at).is_ok())
+        let hinted = self.keys.iter_mut().filter(move |key| key.id.hint() == hint);
+        hinted.filter(move |key| key.check(signed_at).is_ok())
     }
 
     /// The positions of the block's hinted keys that await no announcement, and so can check it.
@@ -236,10 +228,6 @@ impl Keyring {
 
     pub(crate) fn has_forward_key(&self) -> bool {
         self.keys.iter().any(|trusted| trusted.key.schedule().is_some())
-    }
-
-    pub(crate) fn ids(&self) -> impl Iterator<Item = &KeyId> {
-        self.keys.iter().map(|trusted| &trusted.id)
     }
 
     fn with_hint(&self, hint: u8) -> impl Iterator<Item = usize> {

@@ -22,4 +22,5 @@ pub use options::VerifierOptions;
 pub(crate) use replay::Novelty;
 pub(crate) use stamp::Stamp;
 pub(crate) use state::VerifierState;
+pub(crate) use verdict::Report;
 pub use verdict::{Counters, Delivery, Verdict};

@@ -15,8 +15,10 @@ pub struct VerifierOptions {
     pub(crate) max_age: Option<Duration>,
     pub(crate) hold: Option<Duration>,
     pub(crate) throttle: bool,
-    pub(crate) depth: Depth,
     pub(crate) checks_continuity: bool,
+    /// How many levels of a signature are checked.
+    level: usize,
+    least_strength: u32,
     max_skew: Duration,
 }
 
@@ -38,40 +40,6 @@ impl ArrivalWindow {
     }
 }
 
-/// How much of a signature a verifier checks.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Depth {
-    level: usize,
-    least_strength: u32,
-}
-
-impl Default for Depth {
-    fn default() -> Self {
-        Self { level: usize::MAX, least_strength: 0 }
-    }
-}
-
-impl Depth {
-    /// The key as a verifier of this depth holds it.
-    pub(crate) fn apply(self, key: PublicKey) -> Result<VerifyingKey, Error> {
-        let Self { level, least_strength } = self;
-        let strength = key.strength_at(level);
-        if level == 0 {
-            return Err(Error::out_of_range("levels", "count from 1"));
-        }
-        if strength < least_strength {
-            return Err(OptionError::TooWeak {
-                key: key.id(),
-                level,
-                strength,
-                least: least_strength,
-            }
-            .into());
-        }
-        Ok(VerifyingKey::new(key).weakened_to(level))
-    }
-}
-
 impl VerifierOptions {
     /// For a live flow: packets are fresh for 10 s, payloads wait 2 s for their manifest, and
     /// failing signature checks are throttled.
@@ -80,8 +48,9 @@ impl VerifierOptions {
             max_age: Some(Duration::from_secs(10)),
             hold: Some(Duration::from_secs(2)),
             throttle: true,
-            depth: Depth::default(),
             checks_continuity: false,
+            level: usize::MAX,
+            least_strength: 0,
             max_skew: Duration::from_secs(10),
         }
     }
@@ -124,7 +93,20 @@ impl VerifierOptions {
     /// [`PublicKey::strength_at`](crate::key::PublicKey::strength_at). What such a verifier
     /// delivers is no evidence, and its replay floors must not be given to a stronger one.
     pub fn level(self, level: usize, least_strength: u32) -> Self {
-        Self { depth: Depth { level, least_strength }, ..self }
+        Self { level, least_strength, ..self }
+    }
+
+    /// The key as a verifier of this level holds it.
+    pub(crate) fn verifying_key(&self, key: &PublicKey) -> Result<VerifyingKey, Error> {
+        let (level, least) = (self.level, self.least_strength);
+        let strength = key.strength_at(level);
+        if level == 0 {
+            return Err(Error::out_of_range("levels", "count from 1"));
+        }
+        if strength < least {
+            return Err(OptionError::TooWeak { key: key.id(), level, strength, least }.into());
+        }
+        Ok(VerifyingKey::new(key.clone()).weakened_to(level))
     }
 
     /// When packets of a key with this schedule may arrive, if that is limited.

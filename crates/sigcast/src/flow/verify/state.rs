@@ -86,17 +86,19 @@ impl VerifierState {
         let (audit, content) = (&mut admission.audit, notices.restore().unwrap_or_default());
         let seal = Seal::parse(content)
             .filter(|seal| seal.entries().next().is_some_and(|(first, _)| first == time));
-        let is_new = keys.hinted_mut(hint, time).find_map(|trusted| match &seal {
-            _ if !is_seal => trusted.key.learn(time, content),
-            Some(seal) if audit.knows(trusted.id, seal) => Some(false),
-            Some(seal)
-                if trusted.is_timely(time, arrival.time) && seal.is_signed_by(&trusted.key) =>
-            {
+        let is_new = keys.hinted_mut(hint, time).find_map(|trusted| {
+            if !is_seal {
+                return trusted.key.learn(time, content);
+            }
+            let seal = seal.as_ref()?;
+            if audit.knows(trusted.id, seal) {
+                return Some(false);
+            }
+            (trusted.is_timely(time, arrival.time) && seal.is_signed_by(&trusted.key)).then(|| {
                 // A live verifier may have joined after the seal's first blocks.
                 audit.note_seal(trusted.id, seal, options.throttle);
-                Some(true)
-            }
-            _ => None,
+                true
+            })
         });
         let outcome = match is_new {
             Some(true) => Outcome::New,

@@ -27,6 +27,10 @@ pub enum Verdict<'a> {
     BeforeRestart,
 }
 
+/// The caller's function, which takes each verdict with the number that names its datagram.
+pub(crate) trait Report: FnMut(u64, Verdict<'_>) {}
+impl<F: FnMut(u64, Verdict<'_>)> Report for F {}
+
 /// An authentic payload and what is known about it.
 #[derive(Debug)]
 pub struct Delivery<'a> {
@@ -118,12 +122,8 @@ pub struct Counters {
 impl Counters {
     /// Datagrams given to the verifier, except [`shards`](Self::shards) and [`marks`](Self::marks).
     pub fn received(&self) -> u64 {
-        self.delivered
-            + self.pieces
-            + self.duplicate
-            + self.waiting
-            + self.before_restart
-            + self.rejected.iter().sum::<u64>()
+        let authentic = self.delivered + self.pieces + self.duplicate + self.before_restart;
+        authentic + self.waiting + self.rejected.iter().sum::<u64>()
     }
 
     /// Datagrams refused for `reason`.

@@ -58,10 +58,10 @@ pub(super) fn unwrap(file: &[u8], wanted: KeyKind) -> Result<Vec<Section>, Error
 /// The content of the section under one of the project's own labels, if there is one.
 pub(crate) fn pem_section(file: &[u8], label: &str) -> Result<Option<Zeroizing<Vec<u8>>>, Error> {
     let text = ascii(file);
-    let section = text.split_once(&format!("-----BEGIN {label}-----"));
-    section
-        .map(|(_, rest)| decode(rest.split_once("-----END ").map(|(digits, _)| digits)))
-        .transpose()
+    let Some((_, rest)) = text.split_once(&format!("-----BEGIN {label}-----")) else {
+        return Ok(None);
+    };
+    decode(before_end(rest)).map(Some)
 }
 
 /// Keeps only the ASCII of `file`: keys are ASCII, and the rest came from a page or an editor. The
@@ -111,9 +111,11 @@ impl Label<'_> {
 
 fn pem_sections(text: &str) -> impl Iterator<Item = Armoured<'_>> {
     let sections = text.split("-----BEGIN ").skip(1).filter_map(|rest| rest.split_once("-----"));
-    sections.map(|(label, rest)| {
-        (Label::Pem(label), rest.split_once("-----END ").map(|(digits, _)| digits))
-    })
+    sections.map(|(label, rest)| (Label::Pem(label), before_end(rest)))
+}
+
+fn before_end(section: &str) -> Option<&str> {
+    section.split_once("-----END ").map(|(digits, _)| digits)
 }
 
 /// Finds base64 with no BEGIN line, as cloud consoles show keys. Encoded DER starts with M.
@@ -147,9 +149,8 @@ fn decode(body: Option<&str>) -> Result<Zeroizing<Vec<u8>>, Error> {
             std::mem::replace(&mut is_escaped, byte == b'\\') && matches!(byte, b'n' | b'r');
         !(is_escaped || is_line_end || byte.is_ascii_whitespace())
     }));
-    let len = Base64::decode_in_place(&mut digits)
-        .map_err(|_| der::damaged("it is not valid base64"))?
-        .len();
+    let decoded = Base64::decode_in_place(&mut digits);
+    let len = decoded.map_err(|_| der::damaged("it is not valid base64"))?.len();
     digits.truncate(len);
     Ok(digits)
 }

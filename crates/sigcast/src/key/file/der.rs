@@ -74,11 +74,8 @@ fn ring_halves(der: &[u8]) -> Option<(&[u8], &[u8])> {
 
 pub(super) fn decode_secret(der: &[u8]) -> Result<Stored, Error> {
     if let Some((secret, public)) = ring_halves(der) {
-        return Ok(Stored {
-            scheme: Scheme::Ed25519,
-            secret: secret.to_vec().into(),
-            public: Some(public.into()),
-        });
+        let (secret, public) = (secret.to_vec().into(), Some(public.into()));
+        return Ok(Stored { scheme: Scheme::Ed25519, secret, public });
     }
     let info = PrivateKeyInfoRef::from_der(der).map_err(damaged)?;
     Ok(Stored {
@@ -89,12 +86,8 @@ pub(super) fn decode_secret(der: &[u8]) -> Result<Stored, Error> {
 }
 
 pub(super) fn decrypt_secret(der: &[u8], passphrase: Option<&[u8]>) -> Result<Stored, Error> {
-    let unreadable = || {
-        KeyError::convert(
-            "the key is damaged, or encrypted by a method other than PBES2",
-            REENCRYPT,
-        )
-    };
+    let problem = "the key is damaged, or encrypted by a method other than PBES2";
+    let unreadable = || KeyError::convert(problem, REENCRYPT);
     let info = EncryptedPrivateKeyInfoRef::from_der(der).map_err(|_| unreadable())?;
     let is_bounded = match &info.encryption_algorithm.pbes2().ok_or_else(unreadable)?.kdf {
         Kdf::Pbkdf2(kdf) => kdf.iteration_count <= MAX_PBKDF2_ITERATIONS,
@@ -117,9 +110,8 @@ pub(super) fn decrypt_secret(der: &[u8], passphrase: Option<&[u8]>) -> Result<St
         let limit = "work than the limit: 50 million rounds, or 1 GiB";
         return Err(KeyError::TooCostly(limit.into()).into());
     }
-    let document = info
-        .decrypt(passphrase.ok_or(Error::NeedsPassphrase)?)
-        .map_err(|_| Error::WrongPassphrase)?;
+    let passphrase = passphrase.ok_or(Error::NeedsPassphrase)?;
+    let document = info.decrypt(passphrase).map_err(|_| Error::WrongPassphrase)?;
     decode_secret(document.as_bytes())
 }
 
@@ -157,10 +149,8 @@ pub(super) fn secret_pem(
             let (salt, iv) = (random::array::<16>()?, random::array()?);
             let method =
                 pbes2::Parameters::generate_pbkdf2_sha256_aes256cbc(PBKDF2_ITERATIONS, &salt, iv);
-            (
-                "ENCRYPTED PRIVATE KEY",
-                info.encrypt_with_params(method.map_err(damaged)?, passphrase),
-            )
+            let method = method.map_err(damaged)?;
+            ("ENCRYPTED PRIVATE KEY", info.encrypt_with_params(method, passphrase))
         }
     };
     document.map_err(damaged)?.to_pem(label, LineEnding::LF).map_err(damaged)

@@ -20,14 +20,10 @@ pub(super) enum Form {
 impl Form {
     pub(super) fn kind(self) -> KeyKind {
         match self {
-            Self::Pkcs8
-            | Self::EncryptedPkcs8
-            | Self::OpenSshSecret
-            | Self::Pkcs1Secret
-            | Self::Sec1 => KeyKind::Secret,
-            Self::Spki | Self::Certificate | Self::OpenSshPublic | Self::Pkcs1Public => {
-                KeyKind::Public
-            }
+            Self::Pkcs8 | Self::EncryptedPkcs8 | Self::OpenSshSecret => KeyKind::Secret,
+            Self::Pkcs1Secret | Self::Sec1 => KeyKind::Secret,
+            Self::Spki | Self::Certificate => KeyKind::Public,
+            Self::OpenSshPublic | Self::Pkcs1Public => KeyKind::Public,
         }
     }
 
@@ -89,40 +85,25 @@ pub(super) const PKCS12: Found =
 
 /// What a text without any PEM section holds, if that is known, with the command that converts it.
 pub(super) fn foreign(text: &str) -> Option<Found> {
-    const FORMS: [(&str, Found); 7] = [
-        (
-            "BEGIN SSH2",
-            convertible(
-                "an SSH key in the form of RFC 4716, as PuTTY exports it, which `ssh-keygen -i` converts",
-            ),
-        ),
-        (
-            "PuTTY-User-Key",
-            convertible(
-                "an SSH key in PuTTY's form, which `puttygen -O` or `ssh-keygen -i` converts",
-            ),
-        ),
-        (
-            "\"kty\"",
-            convertible("a JSON Web Key (JWK), which `step crypto key format --pem` converts"),
-        ),
-        (
-            "LS0tLS1CRUdJTi",
-            convertible("a PEM file that is in base64 once more, which `base64 -d` undoes"),
-        ),
-        (
-            "untrusted comment:",
-            Found::Other("a key of minisign or signify, which sigcast does not use"),
-        ),
-        ("AGE-SECRET-KEY-", Found::Other("a key of age, which cannot sign")),
-        (
-            "\0",
-            convertible(
-                "binary data that is no key in a known form (`openssl pkey` converts others), or UTF-16 without a byte-order mark",
-            ),
-        ),
-    ];
-    FORMS.into_iter().find(|(sign, _)| text.contains(sign)).map(|(_, form)| form)
+    let form = if text.contains("BEGIN SSH2") {
+        "an SSH key in the form of RFC 4716, as PuTTY exports it, which `ssh-keygen -i` converts"
+    } else if text.contains("PuTTY-User-Key") {
+        "an SSH key in PuTTY's form, which `puttygen -O` or `ssh-keygen -i` converts"
+    } else if text.contains("\"kty\"") {
+        "a JSON Web Key (JWK), which `step crypto key format --pem` converts"
+    } else if text.contains("LS0tLS1CRUdJTi") {
+        "a PEM file that is in base64 once more, which `base64 -d` undoes"
+    } else if text.contains("untrusted comment:") {
+        return Some(Found::Other("a key of minisign or signify, which sigcast does not use"));
+    } else if text.contains("AGE-SECRET-KEY-") {
+        return Some(Found::Other("a key of age, which cannot sign"));
+    } else if text.contains('\0') {
+        "binary data that is no key in a known form (`openssl pkey` converts others), \
+         or UTF-16 without a byte-order mark"
+    } else {
+        return None;
+    };
+    Some(convertible(form))
 }
 
 pub(super) const fn convertible(text: &'static str) -> Found {

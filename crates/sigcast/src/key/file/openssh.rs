@@ -39,19 +39,16 @@ pub(super) fn decode_secret(blob: &[u8], passphrase: Option<&[u8]>) -> Result<St
 
 /// Refuses other key types by name, since `ssh_key` cannot name a type that it was built without.
 fn check_type(mut public: Reader<'_>) -> Result<(), Error> {
-    match public
-        .long_string()
-        .filter(|name| name.len() < 64 && name.iter().all(u8::is_ascii_graphic))
-    {
+    let is_name = |name: &&[u8]| name.len() < 64 && name.iter().all(u8::is_ascii_graphic);
+    match public.long_string().filter(is_name) {
         Some(ED25519) | None => Ok(()),
-        Some(other @ (b"ssh-rsa" | b"ecdsa-sha2-nistp256")) => Err(KeyError::convert(
-            format!(
-                "found an OpenSSH key of type {}, which is read only as PEM",
-                other.escape_ascii()
-            ),
-            "`ssh-keygen -e -m PKCS8` converts the public key, and `ssh-keygen -p -m PKCS8` a copy of \
-             the secret one",
-        )),
+        Some(other @ (b"ssh-rsa" | b"ecdsa-sha2-nistp256")) => {
+            let name = other.escape_ascii();
+            let problem = format!("found an OpenSSH key of type {name}, which is read only as PEM");
+            let remedy = "`ssh-keygen -e -m PKCS8` converts the public key, and \
+                          `ssh-keygen -p -m PKCS8` a copy of the secret one";
+            Err(KeyError::convert(problem, remedy))
+        }
         Some(other) => {
             let found = format!("an OpenSSH key of type {}", other.escape_ascii());
             Err(KeyError::Unsupported(found).into())

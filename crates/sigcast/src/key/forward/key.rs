@@ -82,11 +82,9 @@ impl ForwardOptions {
         if self.lifetime.is_some_and(|lifetime| lifetime > MAX_LIFETIME) {
             return Err(Error::out_of_range("a lifetime", "is at most 100 years, or has no end"));
         }
-        let periods =
-            |lifetime: Duration| lifetime.as_micros().div_ceil(self.period.as_micros().max(1));
-        let periods = self
-            .lifetime
-            .map_or(MAX_PERIODS, |lifetime| periods(lifetime).try_into().unwrap_or(u64::MAX));
+        let period = self.period.as_micros().max(1);
+        let periods = self.lifetime.map(|lifetime| lifetime.as_micros().div_ceil(period));
+        let periods = periods.map_or(MAX_PERIODS, |periods| periods.try_into().unwrap_or(u64::MAX));
         Schedule::new(start, self.period, self.safe_time, periods)
     }
 }
@@ -135,14 +133,8 @@ impl ForwardKey {
         let on_key = || progress(made.fetch_add(1, Ordering::Relaxed) + 1);
         let keygen = Keygen { workers, on_key: Some(&on_key) };
         let tier = |spec, sealer| {
-            Self::derive(
-                spec,
-                schedule,
-                TreeId(random::array()?),
-                &*random::seed()?,
-                sealer,
-                keygen,
-            )
+            let id = TreeId(random::array()?);
+            Self::derive(spec, schedule, id, &*random::seed()?, sealer, keygen)
         };
         wiping_stack::<STACK, _>(|| {
             tier(options.spec, options.sealer.map(|spec| tier(spec, None)).transpose()?)
@@ -162,20 +154,13 @@ impl ForwardKey {
             Public::new(schedule, id, ahead.root(), ahead.periods.key()?.public_key().clone());
         if let Some(sealer) = &sealer {
             let mut certificate = Vec::new();
-            sealer
-                .signing
-                .at(schedule.start_of(0))?
-                .key
-                .sign(&public.certified_message(), &mut certificate)?;
-            public = public
-                .sealed_by(sealer.public_key().clone(), &certificate)
-                .ok_or(Error::Signing)?;
+            let first = sealer.signing.at(schedule.start_of(0))?;
+            first.key.sign(&public.certified_message(), &mut certificate)?;
+            let sealer = sealer.public_key().clone();
+            public = public.sealed_by(sealer, &certificate).ok_or(Error::Signing)?;
         }
-        let mut key = Self::new(
-            public,
-            sealer,
-            State { period: 0, seed: Zeroizing::default(), proof: Vec::new(), ahead },
-        );
+        let state = State { period: 0, seed: Zeroizing::default(), proof: Vec::new(), ahead };
+        let mut key = Self::new(public, sealer, state);
         key.enter(0).map(|()| key)
     }
 
@@ -233,10 +218,8 @@ impl ForwardKey {
     }
 
     fn new(public: Public, sealer: Option<Self>, state: State) -> Self {
-        let active = Arc::new(ActiveKeys::new(
-            public.schedule,
-            sealer.as_ref().map(|sealer| sealer.signing.clone()),
-        ));
+        let sealing = sealer.as_ref().map(|sealer| sealer.signing.clone());
+        let active = Arc::new(ActiveKeys::new(public.schedule, sealing));
         let public = Arc::new(public);
         let signing = SecretKey::of_forward(PublicKey::of_forward(public.clone()), active.clone());
         Self { public, signing, active, state, keys: Vec::new(), sealer: sealer.map(Box::new) }
@@ -280,14 +263,11 @@ impl ForwardKey {
 
     /// Checks a period's key against its proof, so that no key is used that verifiers would refuse.
     fn proven(&self, period: u64, key: SecretKey, proof: Vec<u8>) -> Result<Arc<PeriodKey>, Error> {
-        let holds = self
-            .public
-            .prove(period, &proof)
-            .is_some_and(|proven| proven.id() == key.public_key().id());
-        let key = PeriodKey { owner: self.public_key().id(), period, key, proof: proof.into() };
-        holds
-            .then(|| key.into())
-            .ok_or_else(|| KeyError::invalid("key's seeds", "do not match its tree"))
+        let proven = self.public.prove(period, &proof);
+        if proven.is_none_or(|proven| proven.id() != key.public_key().id()) {
+            return Err(KeyError::invalid("key's seeds", "do not match its tree"));
+        }
+        Ok(Arc::new(PeriodKey { owner: self.public_key().id(), period, key, proof: proof.into() }))
     }
 }
 
@@ -301,23 +281,18 @@ impl Drop for ForwardKey {
 impl ForwardKey {
     /// Reads the content of a key file. Returns `None` if the file holds another kind of key.
     pub fn parse(file: &[u8]) -> Result<Option<Self>, Error> {
-        let sealer = Self::read(pem_section(file, SEALER_LABEL)?, None)?;
-        Self::read(pem_section(file, LABEL)?, sealer)
+        let sealer = Self::read(file, SEALER_LABEL, None)?;
+        Self::read(file, LABEL, sealer)
     }
 
-    fn read(
-        section: Option<Zeroizing<Vec<u8>>>,
-        sealer: Option<Self>,
-    ) -> Result<Option<Self>, Error> {
-        let Some(section) = section else { return Ok(None) };
+    fn read(file: &[u8], label: &str, sealer: Option<Self>) -> Result<Option<Self>, Error> {
+        let Some(section) = pem_section(file, label)? else { return Ok(None) };
         wiping_stack::<STACK, _>(|| {
             let (public, state) = stored::decode(&section)?;
             let found = sealer.as_ref().map(|sealer| (sealer.public_key().id(), sealer.period()));
             if found != public.sealer().map(|sealer| (sealer.id(), state.period)) {
-                return Err(KeyError::invalid(
-                    "forward-secure key",
-                    "is cut short, or has another's sealing key",
-                ));
+                let why = "is cut short, or has another's sealing key";
+                return Err(KeyError::invalid("forward-secure key", why));
             }
             let mut key = Self::new(public, sealer, state);
             if let Ok(seed) = <&[u8; 32]>::try_from(&key.state.seed[..]) {
@@ -333,11 +308,9 @@ impl ForwardKey {
     pub fn to_pem(&self) -> Result<SecretText, Error> {
         let encode =
             |key: &Self| wiping_stack::<STACK, _>(|| stored::encode(&key.public, &key.state));
-        self.sealer
-            .iter()
-            .try_fold(SecretText::of_section(LABEL, &encode(self))?, |text, sealer| {
-                text.with_section(SEALER_LABEL, &encode(sealer))
-            })
+        let text = SecretText::of_section(LABEL, &encode(self))?;
+        let Some(sealer) = &self.sealer else { return Ok(text) };
+        text.with_section(SEALER_LABEL, &encode(sealer))
     }
 }
 

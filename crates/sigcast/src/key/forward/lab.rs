@@ -18,25 +18,17 @@ impl ISum {
     pub fn at(depth: u32, period: u64) -> Result<Self, Error> {
         let mut seeds = Seeds::new(&*random::seed()?, depth);
         seeds.advance(period);
-        Ok(Self {
-            plan: Plan { id: TreeId(random::array()?), spec: Scheme::Ed25519.into(), depth },
-            seeds,
-        })
+        let plan = Plan { id: TreeId(random::array()?), spec: Scheme::Ed25519.into(), depth };
+        Ok(Self { plan, seeds })
     }
 
     /// Moves on by one period.
     pub fn update(&mut self) -> Result<(), Error> {
         let next = self.seeds.leaf + 1;
         let depth = next.trailing_zeros();
-        let subtree = self
-            .seeds
-            .stored
-            .get(depth as usize)
-            .filter(|_| depth < self.plan.depth)
-            .ok_or(Error::Expired)?;
-        PartialTree::new(Plan { depth, ..self.plan })
-            .into_tree(subtree, Keygen::default())?
-            .key()?;
+        let seed = self.seeds.stored.get(depth as usize).filter(|_| depth < self.plan.depth);
+        let subtree = PartialTree::new(Plan { depth, ..self.plan });
+        subtree.into_tree(seed.ok_or(Error::Expired)?, Keygen::default())?.key()?;
         self.seeds.advance(next);
         Ok(())
     }

@@ -13,10 +13,8 @@ pub(super) struct TreeId(pub(super) Digest);
 
 impl TreeId {
     pub(super) fn leaf(&self, position: u64, public_key: &[u8]) -> Digest {
-        hash::labelled(
-            "sigcast/1/forward-leaf",
-            &[&self.0, &(position as u32).to_be_bytes(), public_key],
-        )
+        let position = (position as u32).to_be_bytes();
+        hash::labelled("sigcast/1/forward-leaf", &[&self.0, &position, public_key])
     }
 
     pub(super) fn node(&self, level: u32, position: u64, [left, right]: [&Digest; 2]) -> Digest {
@@ -35,10 +33,8 @@ impl TreeId {
 
     /// The id of the tree of periods in one epoch of this tree.
     pub(super) fn of_epoch(&self, epoch: u64) -> Self {
-        Self(hash::labelled(
-            "sigcast/1/forward-epoch-tree",
-            &[&self.0, &(epoch as u32).to_be_bytes()],
-        ))
+        let epoch = (epoch as u32).to_be_bytes();
+        Self(hash::labelled("sigcast/1/forward-epoch-tree", &[&self.0, &epoch]))
     }
 }
 
@@ -97,8 +93,8 @@ impl Plan {
         keygen: Keygen<'_>,
     ) -> Result<Vec<Digest>, Error> {
         if let Some(workers) = keygen.workers.filter(|_| range.end > range.start + 1) {
-            let (middle, mut halves) =
-                (range.start.midpoint(range.end), (Err(Error::Signing), Err(Error::Signing)));
+            let middle = range.start.midpoint(range.end);
+            let mut halves = (Err(Error::Signing), Err(Error::Signing));
             workers.join(
                 &mut || halves.0 = self.leaves(range.start..middle, seed_of, keygen),
                 &mut || halves.1 = self.leaves(middle..range.end, seed_of, keygen),

@@ -59,12 +59,9 @@ impl OptiSum {
 
     /// The short proof of the present leaf's `key`: the public key, and one hash for each level.
     pub(super) fn proof(&self, key: &SecretKey) -> Vec<u8> {
-        let path = self
-            .current
-            .path(self.seeds.leaf % self.current.capacity())
-            .chain(self.top.path(self.current.number));
+        let lower = self.current.path(self.seeds.leaf % self.current.capacity());
         let mut proof = key.public_key().as_bytes().to_vec();
-        path.for_each(|sibling| proof.extend(sibling));
+        lower.chain(self.top.path(self.current.number)).for_each(|sibling| proof.extend(sibling));
         proof
     }
 }
@@ -116,12 +113,7 @@ impl PartialTree {
         self.grow(seed, 1 << self.plan.depth, keygen)?;
         let Self { plan, top, first, mut growing } = self;
         growing.reuse_for(1);
-        Ok(OptiSum {
-            plan,
-            seeds: Seeds::new(seed, plan.depth),
-            top,
-            current: first,
-            next: growing,
-        })
+        let seeds = Seeds::new(seed, plan.depth);
+        Ok(OptiSum { plan, seeds, top, current: first, next: growing })
     }
 }

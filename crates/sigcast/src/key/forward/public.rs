@@ -40,14 +40,8 @@ pub(super) fn dated_message(
     is_announced: bool,
     message: &[u8],
 ) -> Vec<u8> {
-    [
-        &b"sigcast/1/forward\0"[..],
-        key.as_bytes(),
-        &(period as u32).to_be_bytes(),
-        &[is_announced.into()],
-        message,
-    ]
-    .concat()
+    let (period, form) = ((period as u32).to_be_bytes(), [is_announced.into()]);
+    [&b"sigcast/1/forward\0"[..], key.as_bytes(), &period, &form, message].concat()
 }
 
 impl Public {
@@ -81,12 +75,8 @@ impl Public {
     fn read(input: &mut Reader<'_>) -> Result<Self, Error> {
         let mut read = || {
             let [VERSION] = input.take()? else { return None };
-            Some((
-                Schedule::read(input)?,
-                TreeId(input.take()?),
-                input.take()?,
-                PublicKey::read_named_bytes(input)?,
-            ))
+            let (schedule, id) = (Schedule::read(input)?, TreeId(input.take()?));
+            Some((schedule, id, input.take()?, PublicKey::read_named_bytes(input)?))
         };
         let (schedule, id, root, (scheme, first)) = read().ok_or_else(damaged)?;
         Ok(Self::new(schedule, id, root, PublicKey::from_bytes(scheme, first)?))
@@ -121,12 +111,9 @@ impl Public {
             let dated =
                 |check: &Check<'_>| dated_message(own_id, period, is_announced, check.message);
             let messages = Vec::from_iter(group.iter().map(dated));
-            let mut own = Vec::from_iter(
-                group
-                    .iter()
-                    .zip(&messages)
-                    .map(|(check, dated)| Check::new(dated, &check.signature[..own_len])),
-            );
+            let own = group.iter().map(|check| &check.signature[..own_len]).zip(&messages);
+            let mut own =
+                Vec::from_iter(own.map(|(signature, dated)| Check::new(dated, signature)));
             key.verify_all(&mut own);
             group.iter_mut().zip(own).for_each(|(check, own)| check.is_valid = own.is_valid);
         }
@@ -140,40 +127,33 @@ impl Public {
 
     /// The key that `proof` shows to be that of `period`.
     pub(in crate::key) fn prove(&self, period: u64, proof: &[u8]) -> Option<PublicKey> {
-        let (Depths { upper, lower }, mut input) = (
-            self.schedule.depths(),
-            Reader(Some(proof).filter(|proof| proof.len() == self.proof_len())?),
-        );
+        let Depths { upper, lower } = self.schedule.depths();
+        let mut input = Reader(Some(proof).filter(|proof| proof.len() == self.proof_len())?);
         let mut climb = |tree: &TreeId, leaf: u64, depth: u32| {
             let key = input.slice(self.first.as_bytes().len())?;
             Some((key, tree.climb(leaf, key, input.slice(32 * depth as usize)?.as_chunks().0)))
         };
         let decode = |key| PublicKey::from_bytes(self.first.scheme(), key).ok();
         if upper == 0 {
-            return climb(&self.id, period, lower)
-                .filter(|(_, root)| *root == self.root)
-                .and_then(|(key, _)| decode(key));
+            let (key, _) = climb(&self.id, period, lower).filter(|(_, root)| *root == self.root)?;
+            return decode(key);
         }
         let (epoch, periods) = (period >> lower, self.id.of_epoch(period >> lower));
         let (key, root) = climb(&periods, period % (1 << lower), lower)?;
         let (endorser, _) = climb(&self.id, epoch, upper).filter(|(_, root)| *root == self.root)?;
-        decode(endorser)?
-            .verify(&endorsed_message(&periods, &root), input.0)
-            .then(|| decode(key))?
+        let is_endorsed = decode(endorser)?.verify(&endorsed_message(&periods, &root), input.0);
+        is_endorsed.then(|| decode(key))?
     }
 
     fn key_of(&self, period: u64, proof: &[u8]) -> Option<PublicKey> {
         let proven = || self.proven.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = proven()
-            .iter()
-            .find(|known| known.0 == period && *known.1 == *proof)
-            .map(|known| known.2.clone());
-        known.or_else(|| {
-            let (key, mut proven) = (self.prove(period, proof)?, proven());
-            proven.truncate(REMEMBERED_PERIODS - 1);
-            proven.push_front((period, proof.into(), key.clone()));
-            Some(key)
-        })
+        if let Some((.., key)) = proven().iter().find(|it| it.0 == period && *it.1 == *proof) {
+            return Some(key.clone());
+        }
+        let (key, mut proven) = (self.prove(period, proof)?, proven());
+        proven.truncate(REMEMBERED_PERIODS - 1);
+        proven.push_front((period, proof.into(), key.clone()));
+        Some(key)
     }
 }
 
@@ -197,11 +177,8 @@ impl Verify for Public {
 
     fn parameters(&self) -> String {
         let sealer = self.sealer.as_ref().and_then(|sealer| sealer.forward.as_ref());
-        format!(
-            "-{}{}",
-            self.first.description(),
-            sealer.map_or(String::new(), |sealer| format!("+{}", sealer.first.description()))
-        )
+        let sealer = sealer.map(|sealer| format!("+{}", sealer.first.description()));
+        format!("-{}{}", self.first.description(), sealer.unwrap_or_default())
     }
 }
 

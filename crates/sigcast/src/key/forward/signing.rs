@@ -3,8 +3,6 @@
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 use std::time::Duration;
 
-use zeroize::Zeroizing;
-
 use super::Schedule;
 use super::public::{Proof, dated_message};
 use crate::clock::{Reading, SteadyClock};
@@ -44,10 +42,6 @@ impl Sign for PeriodKey {
         self.key.sign_all(&mut own);
         let outcomes = Vec::from_iter(own.into_iter().map(|own| own.outcome));
         requests.iter_mut().zip(outcomes).for_each(|(request, outcome)| request.outcome = outcome);
-    }
-
-    fn encode(&self) -> Option<Zeroizing<Vec<u8>>> {
-        None
     }
 }
 
@@ -89,28 +83,21 @@ impl ActiveKeys {
         time: Timestamp,
     ) -> Result<(Timestamp, Arc<dyn Sign>, Proof), Error> {
         let keys = self.keys.read().unwrap_or_else(PoisonError::into_inner);
-        let key = keys
-            .iter()
-            .find(|key| time < self.schedule.start_of(key.period + 1))
-            .ok_or(Error::Expired)?;
+        let key = keys.iter().find(|key| time < self.schedule.start_of(key.period + 1));
+        let key = key.ok_or(Error::Expired)?;
         Ok((time.max(self.schedule.start_of(key.period)), key.clone(), key.proof.clone()))
     }
 
     pub(super) fn replace(&self, keys: Vec<Arc<PeriodKey>>) {
+        let mut held = self.keys.write().unwrap_or_else(PoisonError::into_inner);
+        let _old = std::mem::replace(&mut *held, keys);
         // The old keys are wiped after the lock is released.
-        let _old = std::mem::replace(
-            &mut *self.keys.write().unwrap_or_else(PoisonError::into_inner),
-            keys,
-        );
+        drop(held);
     }
 }
 
 impl Sign for ActiveKeys {
     fn sign(&self, _: &[u8], _: &mut [u8]) -> Result<(), Error> {
         Err(KeyError::unsuitable("a forward-secure key signs flows only"))
-    }
-
-    fn encode(&self) -> Option<Zeroizing<Vec<u8>>> {
-        None
     }
 }

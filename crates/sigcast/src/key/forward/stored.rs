@@ -33,14 +33,12 @@ pub(super) fn encode(public: &Public, state: &State) -> Zeroizing<Vec<u8>> {
     if let Some(Epochs { tree, endorsement, next }) = &ahead.epochs {
         fields.extend(tree_fields(tree));
         fields.push(endorsement);
-        fields.extend(
-            [&next.top, &next.first, &next.growing].map(|nodes| nodes.lowest().as_flattened()),
-        );
+        let partial = [&next.top, &next.first, &next.growing];
+        fields.extend(partial.map(|nodes| nodes.lowest().as_flattened()));
     }
     // The capacity is final, so that no unwiped copy is left behind.
-    let mut bytes = Zeroizing::new(Vec::with_capacity(
-        33 + fields.iter().map(|field| 4 + field.len()).sum::<usize>(),
-    ));
+    let len = 33 + fields.iter().map(|field| 4 + field.len()).sum::<usize>();
+    let mut bytes = Zeroizing::new(Vec::with_capacity(len));
     bytes.push(VERSION);
     for field in fields {
         bytes.extend((field.len() as u32).to_be_bytes());
@@ -62,9 +60,9 @@ pub(super) fn decode(bytes: &[u8]) -> Result<(Public, State), Error> {
         .split_last_chunk::<32>()
         .filter(|(content, check)| hash::labelled(CHECK_LABEL, &[content]) == **check);
     let (content, _) = content.ok_or_else(|| refuse("is damaged or cut short"))?;
-    let mut fields = Fields(Reader(
-        content.strip_prefix(&[VERSION]).ok_or_else(|| refuse("is of a later version"))?,
-    ));
+    let content =
+        content.strip_prefix(&[VERSION]).ok_or_else(|| refuse("is of a later version"))?;
+    let mut fields = Fields(Reader(content));
     let public = Public::decode(fields.next().unwrap_or_default())?;
     let state = fields.state(&public).filter(|_| fields.0.0.is_empty());
     Ok((public, state.ok_or_else(|| refuse("has parts that do not belong together"))?))
@@ -81,9 +79,8 @@ impl<'a> Fields<'a> {
         let (schedule, spec): (Schedule, _) = (public.schedule, KeySpec::decode(self.next()?)?);
         let period = Some(u64::from_be_bytes(self.next()?.try_into().ok()?))
             .filter(|&period| period <= schedule.periods())?;
-        let seed = self
-            .next()
-            .filter(|seed| seed.len() == if period < schedule.periods() { 32 } else { 0 })?;
+        let seed_len = if period < schedule.periods() { 32 } else { 0 };
+        let seed = self.next().filter(|seed| seed.len() == seed_len)?;
         let proof = self.next()?.to_vec();
 
         // The trees stand one period ahead. At the last period they stay, without their seeds.
@@ -91,11 +88,8 @@ impl<'a> Fields<'a> {
             (schedule.depths(), period + 1 >= schedule.periods());
         let (epoch, leaf) = ((period + 1) >> lower, (period + 1) % (1 << lower));
         let plan = |id, depth| Plan { id, spec, depth };
-        let periods = self.tree(
-            plan(if upper == 0 { public.id } else { public.id.of_epoch(epoch) }, lower),
-            leaf,
-            has_ended,
-        )?;
+        let id = if upper == 0 { public.id } else { public.id.of_epoch(epoch) };
+        let periods = self.tree(plan(id, lower), leaf, has_ended)?;
         let mut epochs = || {
             let (tree, endorsement) =
                 (self.tree(plan(public.id, upper), epoch + 1, has_ended)?, self.next()?.to_vec());
@@ -105,11 +99,8 @@ impl<'a> Fields<'a> {
             let growing = self.nodes(&plan, plan.subtree(top.filled))?;
             let is_whole = (top.filled == 0 || first.filled == first.capacity())
                 && growing.filled < growing.capacity();
-            is_whole.then_some(Epochs {
-                tree,
-                endorsement,
-                next: PartialTree { plan, top, first, growing },
-            })
+            let next = PartialTree { plan, top, first, growing };
+            is_whole.then_some(Epochs { tree, endorsement, next })
         };
         let epochs = if upper == 0 { None } else { Some(epochs()?) };
         Some(State { period, seed: seed.to_vec().into(), proof, ahead: Layers { periods, epochs } })
@@ -117,15 +108,11 @@ impl<'a> Fields<'a> {
 
     fn tree(&mut self, plan: Plan, leaf: u64, has_ended: bool) -> Option<OptiSum> {
         let (stored, []) = self.next()?.as_chunks() else { return None };
-        let seeds = Seeds {
-            leaf: if has_ended { 1 << plan.depth } else { leaf },
-            stored: stored.to_vec().into(),
-        };
+        let present = if has_ended { 1 << plan.depth } else { leaf };
+        let seeds = Seeds { leaf: present, stored: stored.to_vec().into() };
         let (top, subtree) = (self.nodes(&plan, plan.top())?, leaf >> plan.split());
-        let (current, next) = (
-            self.nodes(&plan, plan.subtree(subtree))?,
-            self.nodes(&plan, plan.subtree(subtree + 1))?,
-        );
+        let current = self.nodes(&plan, plan.subtree(subtree))?;
+        let next = self.nodes(&plan, plan.subtree(subtree + 1))?;
         let is_whole = stored.len() == plan.depth as usize + 1
             && [&top, &current].iter().all(|nodes| nodes.filled == nodes.capacity());
         is_whole.then_some(OptiSum { plan, seeds, top, current, next })

@@ -35,11 +35,8 @@ impl Ffs {
     pub fn generate(bits: usize, k: usize, t: usize) -> Result<Self, Error> {
         let parameters = Parameters { bits, k, t };
         parameters.check()?;
-        Ok(Self {
-            secret: Secret::derive(parameters, &*random::seed()?)?,
-            roots: None,
-            values: None,
-        })
+        let secret = Secret::derive(parameters, &*random::seed()?)?;
+        Ok(Self { secret, roots: None, values: None })
     }
 
     /// A key on the same modulus that uses only these extensions.
@@ -84,9 +81,8 @@ impl Ffs {
                 y
             }
         });
-        self.verify(message, signature, 0..secret.public.levels())
-            .then_some(())
-            .ok_or(Error::Signing)
+        let is_valid = self.verify(message, signature, 0..secret.public.levels());
+        is_valid.then_some(()).ok_or(Error::Signing)
     }
 
     /// Checks some levels, counted from zero.

@@ -30,19 +30,14 @@ impl Parameters {
     pub(super) fn check(self) -> Result<(), Error> {
         let Self { bits, k, t } = self;
         if !(LEAST_BITS..=MAX_BITS).contains(&bits) || !bits.is_multiple_of(256) {
-            Err(Error::out_of_range(
-                "the modulus",
-                format!(
-                    "has {bits} bits, and needs a multiple of 256 from {LEAST_BITS} to {MAX_BITS}"
-                ),
-            ))
+            let needed = format!("a multiple of 256 from {LEAST_BITS} to {MAX_BITS}");
+            Err(Error::out_of_range("the modulus", format!("has {bits} bits, and needs {needed}")))
         } else if k > MAX_K || t > MAX_T {
             Err(Error::out_of_range("k", format!("is at most {MAX_K}, and t at most {MAX_T}")))
         } else if k * t < LEAST_CHALLENGE_BITS {
-            Err(Error::out_of_range(
-                "k·t",
-                format!("is {}, and below {LEAST_CHALLENGE_BITS} anyone could forge", k * t),
-            ))
+            let range =
+                format!("is {}, and below {LEAST_CHALLENGE_BITS} anyone could forge", k * t);
+            Err(Error::out_of_range("k·t", range))
         } else {
             Ok(())
         }

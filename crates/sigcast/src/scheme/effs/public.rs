@@ -84,10 +84,8 @@ impl Public {
     ) {
         let first_bytes = &mut [0; MAX_BITS / 8][..self.parameters.width()];
         first.write_bytes(first_bytes);
-        let digest = hash::labelled(
-            "sigcast/1/effs-challenge",
-            &[&self.digest, first_bytes, others, message],
-        );
+        let parts: [&[u8]; 4] = [&self.digest, first_bytes, others, message];
+        let digest = hash::labelled("sigcast/1/effs-challenge", &parts);
         match digest.get(..challenge.len()) {
             Some(enough) => challenge.copy_from_slice(enough),
             None => Xof::labelled("sigcast/1/effs-expand", &[&digest]).read(challenge),

@@ -127,21 +127,16 @@ impl Secret {
 
     pub(super) fn rebuilt(&self, window: usize) -> Result<Self, Error> {
         if !(1..=MAX_WINDOW).contains(&window) {
-            return Err(Error::out_of_range(
-                "a window",
-                format!("is from 1 to {MAX_WINDOW} bits wide"),
-            ));
+            let range = format!("is from 1 to {MAX_WINDOW} bits wide");
+            return Err(Error::out_of_range("a window", range));
         }
         let bytes = table_bytes(self.public.parameters, window);
         if bytes > MAX_TABLE_BYTES {
-            return Err(Error::out_of_range(
-                "a window",
-                format!(
-                    "of {window} bits takes {} MiB with this key, and the limit is {}",
-                    bytes.div_ceil(1 << 20),
-                    MAX_TABLE_BYTES >> 20
-                ),
-            ));
+            let (taken, limit) = (bytes.div_ceil(1 << 20), MAX_TABLE_BYTES >> 20);
+            let range = format!(
+                "of {window} bits takes {taken} MiB with this key, and the limit is {limit}"
+            );
+            return Err(Error::out_of_range("a window", range));
         }
         let roots = self.tables.each_ref().map(Table::factors);
         Ok(Self::new(self.public.clone(), self.factors.clone(), roots, window))
@@ -157,9 +152,9 @@ impl Secret {
         let mut encoded = Zeroizing::new(vec![0; public.len() + width]);
         encoded[..public.len()].copy_from_slice(public);
         let places = encoded[public.len()..].chunks_mut(width / 2);
-        places
-            .zip(&self.factors.primes)
-            .for_each(|(place, prime)| prime.value().write_bytes(place));
+        for (place, prime) in places.zip(&self.factors.primes) {
+            prime.value().write_bytes(place);
+        }
         encoded
     }
 
@@ -191,12 +186,8 @@ impl Secret {
             commitment(nonce).write_bytes(&mut signature[layout.commitment(row)]);
         }
         let (front, others) = signature.split_at_mut(layout.commitments().start);
-        self.public.challenge(
-            &commitment(&nonces[0]),
-            others,
-            message,
-            &mut front[layout.challenge()],
-        );
+        let challenge = &mut front[layout.challenge()];
+        self.public.challenge(&commitment(&nonces[0]), others, message, challenge);
         for (row, nonce) in nonces.iter().enumerate() {
             let mut y = times_roots(nonce, layout.row(signature, row));
             n.fold(&mut y);

@@ -157,7 +157,7 @@ fn check_other_guesses(
             let binding = Binding::new(&keys[key].id, &header.block);
             let leaf = binding.leaf(&stream, header, datagram);
             let claim = ClaimedRoot::new(Guess { key, binding, stream }, header, datagram, &leaf);
-            state.admission.note_signature_checks(1);
+            state.admission.counters.signature_checks += 1;
             if let Some(Some(root)) = check_together(&keys[key].key, [claim].into_iter()).pop() {
                 return Some(root);
             }

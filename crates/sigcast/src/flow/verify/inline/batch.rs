@@ -135,7 +135,7 @@ impl Batch {
         for (at, block) in new_blocks.iter().enumerate() {
             candidates[block.candidate].new_block = Some(at);
         }
-        state.admission.note_signature_checks(new_blocks.len());
+        state.admission.counters.signature_checks += new_blocks.len() as u64;
         let keys = &state.keys;
         share_signatures(workers, new_blocks, &|blocks| {
             for run in blocks.chunk_by_mut(|one, next| one.guess.key == next.guess.key) {
@@ -161,11 +161,8 @@ impl Batch {
             Class::Candidate(at) => {
                 let Candidate { header, guess, new_block, .. } = &self.candidates[at];
                 let hashed = Some((&self.guesses[*guess], &self.prehashes[at]));
-                Ok(Classified {
-                    header,
-                    hashed,
-                    new_block: new_block.map(|at| &self.new_blocks[at]),
-                })
+                let new_block = new_block.map(|at| &self.new_blocks[at]);
+                Ok(Classified { header, hashed, new_block })
             }
         })
     }

@@ -6,7 +6,7 @@ use sigcast_core::packet::binding::Binding;
 use sigcast_core::packet::wire::{BlockFields, Header};
 use sigcast_core::tree::ProvenTree;
 
-use super::roots::{Root, SignedRoot};
+use super::roots::{Guess, Root, SignedRoot};
 
 /// Past either bound the oldest block goes, and a late packet of it costs one more check. The
 /// bytes cover about 30,000 packets in full blocks.
@@ -49,11 +49,8 @@ impl BlockCache {
         if !self.tags.contains(&wanted) {
             return None;
         }
-        let tagged = self.tags.iter().zip(&mut self.blocks).rev();
-        tagged
-            .filter(|(tag, _)| **tag == wanted)
-            .map(|(_, block)| block)
-            .find(|block| matches(block))
+        let mut tagged = self.tags.iter().zip(&mut self.blocks).rev();
+        tagged.find(|(tag, block)| **tag == wanted && matches(block)).map(|(_, block)| block)
     }
 
     pub(super) fn has_name(&self, fields: &BlockFields) -> bool {
@@ -64,24 +61,19 @@ impl BlockCache {
     /// `root` is that of the packet with this header.
     pub(super) fn insert(&mut self, root: &SignedRoot, header: &Header, datagram: &[u8]) {
         let (Root { guess, trail, .. }, fields) = (root.get(), &header.block);
-        let (mut kept_signature, mut tree) = (Vec::new(), ProvenTree::default());
+        let (mut signature, mut tree) = (Vec::new(), ProvenTree::default());
         while self.blocks.len() >= MIN_BLOCKS
             && (self.blocks.len() >= MAX_BLOCKS || self.bytes > MAX_BYTES)
             && let Some(oldest) = self.blocks.pop_front()
         {
             self.tags.pop_front();
             self.bytes -= oldest.heap_bytes();
-            (kept_signature, tree) = (oldest.signature, oldest.tree);
+            (signature, tree) = (oldest.signature, oldest.tree);
         }
-        header.signature(datagram).clone_into(&mut kept_signature);
+        header.signature(datagram).clone_into(&mut signature);
         tree.reset(fields.shape(), header.leaf.index, trail, header.path(datagram));
-        let block = VerifiedBlock {
-            fields: *fields,
-            signature: kept_signature,
-            key: guess.key,
-            binding: guess.binding,
-            tree,
-        };
+        let Guess { key, binding, .. } = *guess;
+        let block = VerifiedBlock { fields: *fields, signature, key, binding, tree };
         self.bytes += block.heap_bytes();
         self.blocks.push_back(block);
         self.tags.push_back(tag(fields));

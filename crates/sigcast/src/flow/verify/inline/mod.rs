@@ -16,7 +16,7 @@ use sigcast_core::Timestamp;
 
 use super::arrival::Arrival;
 use super::state::VerifierState;
-use super::verdict::Verdict;
+use super::verdict::{Report, Verdict};
 use crate::Workers;
 use authenticate::{Failure, authenticate};
 use batch::Batch;
@@ -52,7 +52,7 @@ impl InlineVerifier {
         workers: Option<&dyn Workers>,
         arrivals: &[Arrival<'_>],
         unannounced: Unannounced<'_>,
-        report: &mut impl FnMut(u64, Verdict<'_>),
+        report: &mut impl Report,
     ) {
         let may_wait = !matches!(unannounced, Unannounced::Refuse);
         let name = |at: usize| if may_wait { arrivals[at].tag } else { at as u64 };
@@ -101,7 +101,7 @@ impl InlineVerifier {
         &mut self,
         state: &mut VerifierState,
         now: Timestamp,
-        report: &mut impl FnMut(u64, Verdict<'_>),
+        report: &mut impl Report,
     ) {
         state.stopwatch.advance_within(now, state.options.hold);
         let (hold, now) = (state.options.hold, state.stopwatch.reading());
@@ -109,11 +109,7 @@ impl InlineVerifier {
         self.pending.give_up(state, is_late, report);
     }
 
-    pub(crate) fn finish(
-        &mut self,
-        state: &mut VerifierState,
-        report: &mut impl FnMut(u64, Verdict<'_>),
-    ) {
+    pub(crate) fn finish(&mut self, state: &mut VerifierState, report: &mut impl Report) {
         self.pending.give_up(state, |_| true, report);
     }
 
@@ -122,7 +118,7 @@ impl InlineVerifier {
         &mut self,
         state: &mut VerifierState,
         workers: Option<&dyn Workers>,
-        report: &mut impl FnMut(u64, Verdict<'_>),
+        report: &mut impl Report,
     ) {
         let released = self.pending.release(&state.keys);
         let (arrivals, since): (Vec<_>, Vec<_>) =

@@ -8,7 +8,7 @@ use sigcast_core::{Rejection, Stream, Timestamp};
 use crate::flow::verify::arrival::Arrival;
 use crate::flow::verify::keyring::Keyring;
 use crate::flow::verify::state::VerifierState;
-use crate::flow::verify::verdict::Verdict;
+use crate::flow::verify::verdict::Report;
 
 const MAX_PACKETS: usize = 1 << 14;
 const MAX_BYTES: usize = 12 << 20;
@@ -43,7 +43,7 @@ impl PendingPackets {
     pub(super) fn hold(&mut self, arrival: &Arrival<'_>, header: &Header, since: Timestamp) {
         self.bytes += arrival.datagram.len();
         let hint = header.leaf.stream_hint;
-        let further = arrival.further_streams().iter().filter(|stream| stream.hint() == hint);
+        let further = arrival.further.iter().filter(|stream| stream.hint() == hint);
         self.held.push_back(Held {
             further: further.copied().collect(),
             datagram: arrival.datagram.into(),
@@ -58,7 +58,7 @@ impl PendingPackets {
         &mut self,
         state: &mut VerifierState,
         is_late: impl Fn(Timestamp) -> bool,
-        report: &mut impl FnMut(u64, Verdict<'_>),
+        report: &mut impl Report,
     ) {
         while let Some(oldest) = self.held.front()
             && (self.held.len() > MAX_PACKETS || self.bytes > MAX_BYTES || is_late(oldest.since))
