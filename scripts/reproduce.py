@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Regenerates docs/internals/papers.md and the README's charts. It takes about a quarter of an hour."""
+"""Regenerates docs/internals/papers.md and the planner's charts. It takes about a quarter of an hour."""
 
 import argparse
 import json
@@ -103,22 +103,24 @@ def flow_tables(lab: Lab) -> str:
         ["Here", *map(bound, BLOCKS)],
     ]
     return f"""\
-The paper has a Pentium II at 300 MHz, MD5 and 512-bit moduli. With RSA, 16 packets of 1024 B in a block and a binary tree, it signs 1,090 and
-verifies 7,030 a second. Here, with Ed25519 and SHA-256, in thousands a second (sign; verify):
+The paper measures a Pentium II at 300 MHz, with MD5 and 512-bit moduli. With RSA, 16 packets of 1024 B in a block and a binary tree, it signs 1,090
+packets a second and verifies 7,030. The table gives our rates with Ed25519 and SHA-256, in thousands of packets a second. Each cell has signing, then verifying.
 
 {table(["", *blocks], by_degree + by_size)}
 
-As in the paper, the block matters most, the size matters more in large blocks, and the degree little. A signature is now worth tens of hashes of a packet, against about a hundred there, so the gain levels off sooner.
+As in the paper, the size of the block matters most, and the degree matters little. The size of a packet matters more in large blocks.
+A signature costs as much as hashing tens of packets here, and about a hundred in the paper, so our gain levels off sooner.
 
-**Chaining time** for a block (signer; verifier). The paper has 0.21 and 0.24 ms for 16 packets at degree 2. Ours includes the leaves of empty payloads, and replay protection.
+**Chaining time** is the time for a block's tree, at the signer and then at the verifier. The paper has 0.21 and 0.24 ms for 16 packets at degree 2.
+Our time includes the leaves of empty payloads, and replay protection.
 
 {table(["", *blocks[1:]], chains)}
 
-**Overhead** in bytes, beside the signature. Degree 2 is the least, as the paper finds. Our nodes are twice as wide as MD5's, and a header of 28 or 31 bytes carries the time, salt and sequence number.
+**Overhead** is the bytes that a packet gains beside the signature. Degree 2 has the least, as the paper finds. Our nodes are twice as wide as MD5's, and a header of 28 or 31 bytes carries the time, salt and sequence number.
 
 {table(["", *blocks], overheads)}
 
-**The delay bound** in milliseconds, for a period of 50 ms. The paper's costs are those of its text for 16 packets, whose sum is 0.2 ms below its own table.
+**The delay bound** is in milliseconds, for a period of 50 ms. The second row uses the costs that the paper's text gives for 16 packets. Their sum is 0.2 ms below the paper's own table.
 
 {table(["Packets in a period", *BLOCKS], bounds)}"""
 
@@ -147,11 +149,13 @@ def effs_tables(lab: Lab) -> str:
         schemes.append([f"{name}, here", f"{size:.0f} B", *times, rates])
     ratios = [[name, digits(theirs), lab.ratio(row)] for name, theirs, row in gains + levels]
     return f"""\
-**eFFS** with kt = 128, at 512 bits in the paper's tables 3 to 6 and 3072 here. The first five rows are times as fast as plain FFS, and the rest are ratios of time.
+**eFFS** has kt = 128. The paper's tables 3 to 6 use a modulus of 512 bits, and we use 3072. The first five rows say how many times as fast as plain FFS each step is.
+The other rows are ratios of time.
 
 {table(["", "The paper", "Here"], ratios)}
 
-Our signer verifies each signature before it leaves, so the small key speeds signing too, and each level adds more. The small primes' product is short beside a long modulus, so it gains more here.
+Our signer verifies each signature before it leaves. A small verification key therefore speeds up signing too, and each further level costs more than in the paper.
+The product of the small primes is short beside our long modulus, so the small key gains more here.
 
 {table(["Tables 7 to 9", "Signature", "Sign", "Verify", "Packets a second, 16 a block"], schemes)}
 
@@ -226,22 +230,26 @@ def forward_section(lab: Lab) -> str:
         "OptiSum",
     ]
     return f"""\
-The paper has a Core 2 Duo at 2.13 GHz, SHA-1, and RSA of 640 to 1024 bits, which is no longer safe. Its key of 128 periods takes 10 s to make. Here, with Ed25519:
+The paper measures a Core 2 Duo at 2.13 GHz, with SHA-1 and RSA of 640 to 1024 bits, which is no longer safe. Its key of 128 periods takes 10 s to make.
+The table gives our figures with Ed25519.
 
 {table(head, keys)}
 
-As there, generation is linear, ISum's worst update makes half of all keys, and OptiSum's is flat. Ours makes two keys and not one, because the paper's cache lacks the left siblings. ISum's size is the paper's equation 3.
+As in the paper, the time to generate a key grows with its periods. ISum's worst update makes half of all period keys, while OptiSum's takes the same time at any size.
+Our update makes two keys and not one, because the paper's cache lacks the left siblings. The size of ISum's signature comes from the paper's equation 3.
 
-**The peak.** The paper's signing rate peaks between 512 and 2,048 packets a block. Here the best of these is {max(peak, key=peak.__getitem__):,}. Far past it a block is larger than the processor's own cache.
+**The peak.** The paper's signing rate peaks between 512 and 2,048 packets a block. Our best block of those below is {max(peak, key=peak.__getitem__):,}. Far past that size, a block is larger than the processor's own cache.
 
 {table(["Block", *peak], [["Thousands a second", *map(digits, peak.values())]])}
 
-**The three modes,** from `simulate flow`: 100 Mb/s of 64 to 1518 B, 4,096 periods, and like the paper no MTU. With blocks it signs up to 1,400 Mb/s and verifies 1,200.
+**The three modes** come from `simulate flow`, with 100 Mb/s of packets from 64 to 1518 B and a key of 4,096 periods. As in the paper, there is no MTU.
+With blocks, the paper signs up to 1,400 Mb/s and verifies 1,200.
 
 {table(["Mode", "The paper", "Added", "Payload: proof in each; announced", "Mb/s on one core: sign; verify", "Delay: mean; most"], modes)}
 
-Our hashes have 32 bytes against 20, so a packet with its whole proof carries less payload than the paper's; announcing the period's key wins that back. The signing speed is at saturation, and the verifying speed is at this rate's blocks.
-A signature now takes less time than the gap between packets, so the continuous mode signs nearly each alone.
+Our hashes have 32 bytes against 20, so a packet with its whole proof carries less payload than the paper's. Announcing the period's key wins that back.
+The signing speed is that of a saturated signer, and the verifying speed is for the blocks that 100 Mb/s gives.
+Our signature takes less time than the gap between packets, so the continuous mode signs nearly every packet alone.
 
 {table(["1200 MB at 1 Mb/s", "Periods", "Interval", "Signature"], example)}
 
@@ -263,18 +271,19 @@ def clue_section(lab: Lab, tunnel: str) -> str:
         ["Signature", "195 B", "368 B"],
     ]
     return f"""\
-The paper has Pentiums at 3 GHz and a curve as strong as RSA-1024. BLS12-381 has longer points, and our signature has one more scalar, which keeps the issuer from framing a member.
+The paper measures Pentiums at 3 GHz, with a curve as strong as RSA-1024. BLS12-381 has longer points, and our signature has one more scalar, which keeps the issuer from framing a member.
 
 {table(["", "The paper", "Here"], operations)}
 
-Most corruption fails the hash before any equation, so it is refused sooner here. The paper's TCP reaches 0.33 Mb/s with no optimisation at any round trip, over 17.5 Mb/s at 20 ms with
-windows of 64, and 9.6 Mb/s at 80 ms with adaptive ones, within 1.2 of its plain proxy. Here, from `scripts/bench_tunnel.py`, with both ends and the delay on the same two cores:
+Most corruption fails the hash before any equation, so it is refused sooner here.
+With no optimisation, the paper's TCP reaches 0.33 Mb/s at any round trip. With windows of 64 it reaches over 17.5 Mb/s at 20 ms. With adaptive windows it reaches
+9.6 Mb/s at 80 ms, which is within a factor of 1.2 of its plain proxy. Our figures come from `scripts/bench_tunnel.py`, with both ends and the delay on the same two cores:
 
 ```text
 {tunnel.strip()}
 ```
 
-The order of the modes is the paper's. Early ACKs gain nothing here, because they stay within the receiver's own window and each costs a signature. Blocks are ours. Click and its IPsec were not rebuilt."""
+The modes rank as they do in the paper. Early ACKs gain nothing here, because they stay within the receiver's own window and each costs a signature. The mode with blocks is not in the paper. Click and its IPsec were not rebuilt."""
 
 
 def commands_section(lab: Lab) -> str:
@@ -306,8 +315,9 @@ def commands_section(lab: Lab) -> str:
     return f"""\
 {table(["Tables IV and VI", "The paper, 1024 bits", "Here, 2048", "3072"], rows)}
 
-The gain over RSA holds. That over elliptic curves has nearly gone, since Ed25519 verifies tens of times faster than the paper's ECDSA. Our verifier keeps its hashes in tables, where the paper's
-works them out each time. The figure is for those; a signer has half as much again, and its masks. HORS, TV-HORS, online/offline signatures and ECDSA's tokens were not rebuilt."""
+The gain over RSA holds. The gain over elliptic curves has nearly gone, since Ed25519 verifies tens of times faster than the paper's ECDSA.
+Our verifier keeps its hashes in tables, where the paper's works them out each time. The storage above is for those tables. A signer needs half as much again, and its masks.
+HORS, TV-HORS, online/offline signatures and ECDSA's tokens were not rebuilt."""
 
 
 def batch_section(lab: Lab) -> str:
@@ -326,8 +336,9 @@ def batch_section(lab: Lab) -> str:
         rows.append([f"{size:,} B", rate, *map(seconds, [*means, real["sigcast"]])])
     limit = lab.ask("plan receipts --rate 1 --sign-time 4.1ms --hash-time 0")["unbatched"]
     return f"""\
-With 4.1 ms for a signature the paper's server without batching is unstable past 244 requests a second; `plan receipts` gives {limit["stability_limit_per_second"]:.0f}. Its model is within 10% of its emulation up to 10 KB, and worse from 100 KB.
-Here are mean response times with RSA-3072, each at the Poisson load where a server without batching becomes unstable:
+With 4.1 ms for a signature, the paper's server without batching is unstable past 244 requests a second, and `plan receipts` gives {limit["stability_limit_per_second"]:.0f}.
+The paper's model is within 10% of its emulation for documents of up to 10 KB, and worse from 100 KB.
+The table gives our mean response times with RSA-3072. Each is at the Poisson load where a server without batching becomes unstable:
 
 {table(["Document", "A second", "The paper's model", "Exact", "Simulated", "The real server"], rows)}
 
@@ -365,9 +376,10 @@ def main() -> None:
     }
     introduction = (
         "# The papers, reproduced\n\n"
-        "`scripts/reproduce.py target/release/sigcast` writes this page, from `sigcast bench`, `plan` and `simulate`. "
+        "This page sets each paper's results beside ours. "
+        "`scripts/reproduce.py target/release/sigcast` writes it, from `sigcast bench`, `plan` and `simulate`. "
         f"It ran on {len(processor)} cores of an {processor[0]}, a shared host whose speed drifts by up to a half.\n"
-        "Of the papers it quotes only text and tables. [Performance](../reference/performance.md) has our own targets.\n"
+        "It quotes only the papers' text and tables. [Performance](../reference/performance.md) has our own targets.\n"
     )
     body = "".join(f"\n## {title}\n\n{text}\n" for title, text in sections.items())
     (given.into / "internals").mkdir(exist_ok=True)
