@@ -2,6 +2,7 @@
 //! and goes on to [`Outputs::write`], through the pacer if there is one.
 
 use anyhow::{Context, Result};
+use sigcast::Timestamp;
 use sigcast::flow::Transmit;
 use sigcast_io::{Batch, Kind, Origin};
 
@@ -26,21 +27,21 @@ impl SignStage {
             // Payloads do not wait while their manifest is made.
             outputs.flush()?;
         }
-        // When the key fails or ends, what has been sent is still sealed.
-        if let Some(Err(failure)) = self.evolver.as_ref().map(|key| key.ensure_usable(self.now())) {
+        // A later reading of the clock could be past the periods that the key has ready.
+        let usable = self.evolver.as_ref().map_or_else(|| Ok(self.now()), |key| key.usable_time());
+        let now = usable.inspect_err(|_| {
+            // When the key fails or ends, what has been sent is still sealed.
             self.forget_unsigned();
             self.signer.abandon(self.now());
-            let _ = self.write_all(outputs).and_then(|()| outputs.flush());
-            return Err(failure);
-        }
-        self.write_all(outputs)?;
+            let _ = self.write_all(outputs, self.now()).and_then(|()| outputs.flush());
+        })?;
+        self.write_all(outputs, now)?;
         self.waiting.copy_others(outputs)?;
         self.waiting.compact();
         Ok(())
     }
 
-    fn write_all(&mut self, outputs: &mut Outputs) -> Result<()> {
-        let now = self.now();
+    fn write_all(&mut self, outputs: &mut Outputs, now: Timestamp) -> Result<()> {
         loop {
             let taken = self.signer.take_transmit(now, self.pool.workers());
             let Some(block) = taken.inspect_err(|_| self.forget_unsigned())? else { return Ok(()) };

@@ -75,20 +75,20 @@ impl Evolver {
         clock::now()
     }
 
-    /// Fails if the key could not evolve. Waits only if the key is more than a period behind, as after a suspend.
-    pub fn ensure_usable(&self, now: Timestamp) -> Result<()> {
+    /// The signing time, once the key can sign for it. This waits only if the key is more than a period
+    /// behind, as after a suspend. It fails if the key could not evolve.
+    pub fn usable_time(&self) -> Result<Timestamp> {
         let Shared { progress, changed } = &*self.shared;
         let mut progress = lock(progress);
-        // The clock is read again, since it may also have gone back meanwhile.
-        while progress.failure.is_none()
-            && now >= progress.usable_until
-            && self.signing_time() >= progress.usable_until
-        {
-            changed.notify_all();
+        loop {
+            match (&progress.failure, self.signing_time()) {
+                (Some(cause), _) => return Err(anyhow!("{cause}")),
+                (None, now) if now < progress.usable_until => return Ok(now),
+                _ => changed.notify_all(),
+            }
             progress =
                 changed.wait_timeout(progress, TICK).unwrap_or_else(PoisonError::into_inner).0;
         }
-        progress.failure.as_ref().map_or(Ok(()), |cause| Err(anyhow!("{cause}")))
     }
 }
 
