@@ -172,7 +172,7 @@ pub fn groups(input: &[u8]) {
     let _ = (Update::parse(input), Member::parse(input), Request::parse(input));
     let _ = (Issuer::parse(input), Trustee::parse(input), Share::from_bytes(input));
     if let Some(ruling) = Ruling::from_bytes(input).filter(|ruling| ruling.judge(&GROUP).is_ok()) {
-        assert_eq!(ruling.request().name(), "alice");
+        assert_eq!(ruling.request.name(), "alice");
     }
     sigcast_relay::group::pieces::Joiner::default().add(([127, 0, 0, 1], 1).into(), input);
     let options = VerifierOptions::recorded().accept_forgeable(true);
@@ -183,7 +183,7 @@ pub fn groups(input: &[u8]) {
     }
     let is_delivered = matches!(verifier.pop().unwrap().1, Verdict::Delivered(_));
     assert!(
-        is_delivered == Exhibit::new(&GROUP, input).is_ok_and(|exhibit| !exhibit.is_late())
+        is_delivered == Exhibit::new(&GROUP, input).is_ok_and(|exhibit| !exhibit.is_late)
             || input.len() > 64_000
     );
 }

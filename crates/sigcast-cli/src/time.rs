@@ -90,14 +90,14 @@ impl Time {
     fn show(&self, reading: &Reading) -> Result<()> {
         let (time, (least, most)) = (reading.time, reading.offset());
         let [midpoint, earliest, latest] =
-            [time.midpoint(), time.earliest(), time.latest()].map(units::date);
+            [time.midpoint, time.earliest(), time.latest()].map(units::date);
         let (offset, margin) = ((least + most) / 2.0, (most - least) / 2.0);
         if self.json {
             return Ok(print(json!({
                 "time": midpoint,
                 "earliest": earliest,
                 "latest": latest,
-                "radius_seconds": time.radius().as_secs_f64(),
+                "radius_seconds": time.radius.as_secs_f64(),
                 "round_trip_seconds": reading.round_trip.as_secs_f64(),
                 "offset_seconds": offset,
                 "offset_least_seconds": least,

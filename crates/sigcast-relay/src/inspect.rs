@@ -37,11 +37,11 @@ pub fn describe(origin: &Origin<'_>) -> Option<Value> {
             Header::parse(datagram).map_or_else(neither, |command| {
                 json!({
                     "type": "command",
-                    "signed_at": units::date(command.serial().signed_at()),
-                    "number": command.serial().number(),
-                    "mask": hex::encode(command.mask()),
-                    "key_hint": hex::encode(command.key_hint()),
-                    "stream_hint": format!("{:02x}", command.stream_hint()),
+                    "signed_at": units::date(command.serial.signed_at()),
+                    "number": command.serial.number(),
+                    "mask": hex::encode(command.mask),
+                    "key_hint": hex::encode(command.key_hint),
+                    "stream_hint": format!("{:02x}", command.stream_hint),
                 })
             })
         }

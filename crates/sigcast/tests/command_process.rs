@@ -31,7 +31,7 @@ fn the_online_path_allocates_nothing_and_a_fork_repeats_no_mask() {
         assert!(
             matches!(verifier.verify(datagram, &stream, NOW), Verdict::Delivered(command) if command.values().count() == 1)
         );
-        Header::parse(datagram).unwrap().mask()
+        Header::parse(datagram).unwrap().mask
     };
 
     // More addresses than the cache of products holds.

@@ -199,7 +199,7 @@ fn masks_are_ready_across_a_window_s_end_and_a_dry_pool_drops_nothing() {
     for now in [WINDOW - 1, WINDOW, WINDOW, WINDOW, WINDOW + 1, 5 * WINDOW].map(at) {
         let datagram = signer.sign(&BASIC, now).unwrap();
         assert_eq!(outcome(&mut verifier, datagram, now), "delivered");
-        serials.push(Header::parse(datagram).unwrap().serial());
+        serials.push(Header::parse(datagram).unwrap().serial);
     }
     assert!(serials.is_sorted_by(|one, next| one < next));
     assert_eq!(signer.signed_slowly(), 2);
@@ -231,7 +231,7 @@ fn freshness_goes_by_the_clock_or_by_serials_and_a_floor_outlives_its_key() {
     blind.set_keys([KEY.public_key().clone()]);
     assert_eq!(outcome(&mut blind, &new, never), "stale");
     let mut restarted = verifier(Freshness::Any);
-    restarted.raise_floor(KEY.public_key().id(), Header::parse(&recent).unwrap().serial());
+    restarted.raise_floor(KEY.public_key().id(), Header::parse(&recent).unwrap().serial);
     assert_eq!(
         [&old, &recent, &new].map(|one| outcome(&mut restarted, one, never)),
         ["stale", "stale", "delivered"]
@@ -317,7 +317,7 @@ fn a_short_step_back_of_the_signer_s_clock_keeps_its_commands_in_order() {
     let mut signer = signer(0);
     let [first, held, far] = [60, 51, 49].map(|second| {
         let datagram = signer.sign_in_order(&BASIC, at(second * 1_000_000)).unwrap();
-        Header::parse(datagram).unwrap().serial()
+        Header::parse(datagram).unwrap().serial
     });
     assert!(first < held && first.signed_at() == held.signed_at());
     assert_eq!(far.signed_at(), at(49_000_000));
@@ -389,9 +389,7 @@ fn threads_that_refill_while_commands_are_signed_repeat_no_mask() {
             scope.spawn(move || (0..300).for_each(|_| _ = refiller.refill(at(0)).unwrap()));
         }
         (0..600).for_each(|_| {
-            assert!(
-                masks.insert(Header::parse(signer.sign(&BASIC, at(0)).unwrap()).unwrap().mask())
-            )
+            assert!(masks.insert(Header::parse(signer.sign(&BASIC, at(0)).unwrap()).unwrap().mask))
         });
     });
     assert!(signer.signed_slowly() < 600);

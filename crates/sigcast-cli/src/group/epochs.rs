@@ -45,7 +45,7 @@ impl Create {
         let (issuer, update, trustees) = Issuer::create(threshold, count, suite, clock::now())?;
         let mut secrets = vec![("issuer.key".to_owned(), issuer.to_pem()?)];
         for trustee in &trustees {
-            secrets.push((format!("trustee-{}.key", trustee.number()), trustee.to_pem()?));
+            secrets.push((format!("trustee-{}.key", trustee.number), trustee.to_pem()?));
         }
         Registry::create(
             &self.directory,

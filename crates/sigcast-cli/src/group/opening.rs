@@ -87,12 +87,12 @@ impl GiveShare {
             .map(|exhibit| Ok(trustee.share(exhibit, &self.case)?.to_bytes()))
             .collect::<Result<Vec<_>>>()?;
         let capture = self.frames.capture.to_string();
-        let entries = exhibits.iter().map(|(frame, exhibit)| json!({ "capture": capture, "frame": frame, "packet": hex::encode(exhibit.digest()), "trustees": [trustee.number()] }));
+        let entries = exhibits.iter().map(|(frame, exhibit)| json!({ "capture": capture, "frame": frame, "packet": hex::encode(exhibit.digest()), "trustees": [trustee.number] }));
         group::append_to_log(&log, &self.case, entries)?;
         CaseFile::write(&self.out, SHARES, &self.case, exhibits.keys().copied().zip(shares))?;
         console::info(format!(
             "trustee {} has given its share of {}, as {} records; send it in confidence",
-            trustee.number(),
+            trustee.number,
             units::count(exhibits.len() as u64, "packet"),
             log.display()
         ));
@@ -154,7 +154,7 @@ impl Open {
                 "capture": self.frames.capture.to_string(),
                 "frame": frame,
                 "packet": hex::encode(exhibit.digest()),
-                "trustees": Vec::from_iter(shares.iter().map(Share::trustee)),
+                "trustees": Vec::from_iter(shares.iter().map(|share| share.trustee)),
                 "member": holder.as_ref().map(|(request, _)| request.name()),
             }));
             let ruling = holder.map(|(request, credential)| {
@@ -224,7 +224,7 @@ impl Open {
         let (mut good, mut faults) = (BTreeMap::new(), Vec::new());
         for (part, path) in parts.iter().zip(&self.trustee) {
             match part.share(frame, exhibit, case) {
-                Ok(share) => _ = good.insert(share.trustee(), share),
+                Ok(share) => _ = good.insert(share.trustee, share),
                 Err(cause) => faults.push(format!("{}: frame {frame}: {cause}", path.display())),
             }
         }
@@ -288,9 +288,9 @@ impl Judge {
             let false_because =
                 |cause: &str| Unproved(format!("the ruling on frame {frame} is false: {cause}"));
             let ruling = ruling
-                .filter(|ruling| ruling.case() == file.case)
+                .filter(|ruling| ruling.case == file.case)
                 .ok_or_else(|| false_because("it is damaged, or of another case"))?;
-            if let Ok(trailer) = Trailer::parse(ruling.packet()) {
+            if let Ok(trailer) = Trailer::parse(&ruling.packet) {
                 let id = hex::encode(trailer.group_hint());
                 let epoch = trailer.epoch();
                 let own = keys::group::describe(&group);
@@ -302,7 +302,7 @@ impl Judge {
             }
             let exhibit =
                 ruling.judge(&group).map_err(|cause| false_because(&cause.to_string()))?;
-            let signer = ruling.request().identity()?.id();
+            let signer = ruling.request.identity()?.id();
             if identity.as_ref().is_some_and(|expected| expected.id() != signer) {
                 bail!(false_because(&format!(
                     "its member has the identity key {signer}, which is not that of --identity"
@@ -332,36 +332,34 @@ fn print_findings(
 ) -> Result<()> {
     let mut frames_of = BTreeMap::<_, Vec<_>>::new();
     for Finding { frame, exhibit, ruling } in findings {
-        let (name, identity) =
-            (ruling.request().name(), ruling.request().identity()?.id().to_string());
+        let (name, identity) = (ruling.request.name(), ruling.request.identity()?.id().to_string());
         match (as_json, several) {
             (true, _) => print(json!({
                 "frame": frame,
                 "member": name,
                 "name_proved": naming == Naming::Proved,
                 "identity": identity,
-                "case": ruling.case(),
-                "trustees": Vec::from_iter(ruling.shares().iter().map(Share::trustee)),
-                "epoch": exhibit.epoch(),
-                "signed_at": units::date(exhibit.signed_at()),
-                "late": exhibit.is_late(),
-                "covered": exhibit.is_covered(),
-                "signed_packet": hex::encode(ruling.packet()),
+                "case": ruling.case,
+                "trustees": Vec::from_iter(ruling.shares.iter().map(|share| share.trustee)),
+                "epoch": exhibit.epoch,
+                "signed_at": units::date(exhibit.signed_at),
+                "late": exhibit.is_late,
+                "covered": exhibit.is_covered,
+                "signed_packet": hex::encode(&ruling.packet),
             })),
             (_, true) => print(format!("{frame}\t{name}")),
             _ => print(name),
         }?;
         frames_of.entry((name, identity)).or_default().push(frame.to_string());
     }
+    let late = findings.iter().find(|found| found.exhibit.is_late);
+    let covered = findings.iter().find(|found| found.exhibit.is_covered);
     let notes = [
-        (Exhibit::is_late as fn(&Exhibit) -> bool, "is dated after its epoch had ended"),
-        (
-            Exhibit::is_covered,
-            "has a later packet's signature, and names the member who vouched for it",
-        ),
+        (late, "is dated after its epoch had ended"),
+        (covered, "has a later packet's signature, and names the member who vouched for it"),
     ];
-    for (applies, note) in notes {
-        if let Some(Finding { frame, .. }) = findings.iter().find(|found| applies(&found.exhibit)) {
+    for (first, note) in notes {
+        if let Some(Finding { frame, .. }) = first {
             console::notice(format!("frame {frame} {note}; --json shows this for each"));
         }
     }

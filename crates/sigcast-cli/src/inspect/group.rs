@@ -30,7 +30,7 @@ pub fn describe_file(path: &Path) -> Result<Option<Value>> {
         about
     } else if holds("GROUP TRUSTEE KEY") {
         let trustee = keys::group::read(path, Trustee::parse)?;
-        json!({ "type": "group_trustee_key", "group": trustee.group().to_string(), "trustee": trustee.number() })
+        json!({ "type": "group_trustee_key", "group": trustee.group.to_string(), "trustee": trustee.number })
     } else if holds("GROUP ISSUER KEY") {
         keys::group::read(path, Issuer::parse).map(|_| json!({ "type": "group_issuer_key" }))?
     } else if holds("SIGCAST GROUP REQUEST") {
@@ -121,7 +121,7 @@ fn describe_packet(origin: &Origin<'_>, trailer: Result<Trailer<'_>, &str>) -> V
             ("form", trailer.form().into()),
             ("covers", trailer.covers().into()),
             ("nat", trailer.is_behind_nat().into()),
-            ("t1", Value::from(hex::encode(&trailer.signature()[..48]))),
+            ("t1", Value::from(hex::encode(&trailer.signature[..48]))),
         ] {
             about[name] = value;
         }

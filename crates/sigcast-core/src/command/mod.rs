@@ -127,11 +127,11 @@ impl Key {
         stream: &Stream,
         arithmetic: &mut impl Arithmetic,
     ) -> Result<Authentic<'a>, Rejection> {
-        let header = *claim.header();
-        if header.key_hint() != self.hint() {
+        let header = claim.header;
+        if header.key_hint != self.hint() {
             return Err(Rejection::UnknownKey);
         }
-        if header.stream_hint() != stream.hint() {
+        if header.stream_hint != stream.hint() {
             return Err(Rejection::WrongStream);
         }
         let (signature, body) = claim.split(self.modulus.len()).ok_or(Rejection::Malformed)?;
@@ -141,8 +141,7 @@ impl Key {
         if signature >= self.modulus() || signature.iter().all(|&byte| byte == 0) {
             return Err(Rejection::BadSignature);
         }
-        let mask =
-            self.mask_hash(stream, header.window(), header.serial().number(), &header.mask());
+        let mask = self.mask_hash(stream, header.window(), header.serial.number(), &header.mask);
         let mut product = arithmetic.draw(mask);
         self.multiply(arithmetic, &mut product, &header, body, &codes);
         if !arithmetic.is_cube(&product, signature) {
@@ -172,7 +171,7 @@ impl Key {
             arithmetic.multiply_wide(product, value, entries);
         }
         // Nobody knows the mask before the content is chosen.
-        let parts = [self.id.as_bytes(), &header.mask()[..], body];
+        let parts = [self.id.as_bytes(), &header.mask[..], body];
         let digest = || hash::labelled("sigcast/1/command-content", &parts);
         if let Some(entries) = self.layout.content_entries(digest) {
             arithmetic.multiply(product, entries);

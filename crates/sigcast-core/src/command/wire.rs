@@ -43,16 +43,20 @@ impl Serial {
 /// What a datagram claims to be. Nothing here is verified.
 #[derive(Clone, Copy, Debug)]
 pub struct Header {
-    key_hint: [u8; 4],
-    stream_hint: u8,
-    serial: Serial,
-    mask: [u8; 16],
+    /// The first bytes of the key's id.
+    pub key_hint: [u8; 4],
+    /// The stream's [hint](crate::Stream::hint).
+    pub stream_hint: u8,
+    /// The command's time in whole milliseconds, and its mask's number, which fits 56 bits.
+    pub serial: Serial,
+    /// The public value of the one-time mask. No two commands have the same.
+    pub mask: [u8; 16],
 }
 
 /// A datagram with a well-formed header. Only its key tells where the signature ends.
 #[derive(Clone, Copy, Debug)]
 pub struct Claim<'a> {
-    header: Header,
+    pub header: Header,
     rest: &'a [u8],
 }
 
@@ -64,34 +68,9 @@ pub struct Datagram {
 }
 
 impl Header {
-    /// The serial's time must be in whole milliseconds, and its number must fit 56 bits.
-    pub fn new(key_hint: [u8; 4], stream_hint: u8, serial: Serial, mask: [u8; 16]) -> Self {
-        Self { key_hint, stream_hint, serial, mask }
-    }
-
     /// Needs no key.
     pub fn parse(datagram: &[u8]) -> Result<Self, Rejection> {
         Claim::parse(datagram).map(|claim| claim.header)
-    }
-
-    /// The first bytes of the key's id.
-    pub fn key_hint(&self) -> [u8; 4] {
-        self.key_hint
-    }
-
-    /// The stream's [hint](crate::Stream::hint).
-    pub fn stream_hint(&self) -> u8 {
-        self.stream_hint
-    }
-
-    /// The command's time and its mask's number.
-    pub fn serial(&self) -> Serial {
-        self.serial
-    }
-
-    /// The public value of the one-time mask. No two commands have the same.
-    pub fn mask(&self) -> [u8; 16] {
-        self.mask
     }
 
     pub(super) fn window(&self) -> u64 {
@@ -115,10 +94,6 @@ impl<'a> Claim<'a> {
             Some(Self { header, rest: input.0 })
         };
         read().filter(|_| datagram.len() <= MAX_COMMAND).ok_or(Rejection::Malformed)
-    }
-
-    pub fn header(&self) -> &Header {
-        &self.header
     }
 
     /// The signature and the body.

@@ -109,7 +109,7 @@ impl GroupVerifier {
     #[getter]
     fn exposures(&self, py: Python<'_>) -> Result<Vec<Vec<u8>>> {
         self.0.with(py, |verifier| {
-            Ok(verifier.exposures().iter().map(|exposure| exposure.packet().into()).collect())
+            Ok(verifier.exposures().iter().map(|exposure| exposure.packet.clone()).collect())
         })
     }
 
@@ -131,7 +131,7 @@ impl GroupVerdict {
     /// The packet without its trailer. This and the rest are None unless it was delivered.
     #[getter]
     fn packet(&self) -> Option<&[u8]> {
-        self.delivery().map(Delivery::packet)
+        self.delivery().map(|delivery| &delivery.packet[..])
     }
 
     /// The packet with a trailer that verifies and opens alone.
@@ -142,12 +142,12 @@ impl GroupVerdict {
 
     #[getter]
     fn group_id(&self) -> Option<[u8; 32]> {
-        self.delivery().map(|delivery| *delivery.group().as_bytes())
+        self.delivery().map(|delivery| *delivery.group.as_bytes())
     }
 
     #[getter]
     fn signed_at(&self) -> Option<SystemTime> {
-        self.delivery().map(|delivery| datetime(delivery.signed_at()))
+        self.delivery().map(|delivery| datetime(delivery.signed_at))
     }
 
     fn __bool__(&self) -> bool {

@@ -71,7 +71,7 @@ impl Refused<'_> {
             Verdict::Superseded { newest, .. } => format!(
                 "it is dated {}, before a command of {} for the same target, which has been delivered; \
                  if they are for different targets, name target_fields in --trust",
-                units::date(header.serial().signed_at()),
+                units::date(header.serial.signed_at()),
                 units::date(newest.signed_at())
             ),
             Verdict::UnsafeKey { key, .. } => {
@@ -84,7 +84,7 @@ impl Refused<'_> {
 
     fn cause_of_rejection(&self, reason: Rejection, header: &Header) -> String {
         let &Self { arrived, job, naming, .. } = self;
-        let signed_at = header.serial().signed_at();
+        let signed_at = header.serial.signed_at();
         let (early, late) =
             (signed_at.saturating_since(arrived), arrived.saturating_since(signed_at));
         match (reason, self.freshness) {
@@ -94,7 +94,7 @@ impl Refused<'_> {
                 );
                 format!(
                     "it names a key whose id starts with {}, but the trusted keys are {}",
-                    hex::encode(header.key_hint()),
+                    hex::encode(header.key_hint),
                     ids.join(", ")
                 )
             }

@@ -117,12 +117,12 @@ impl VerifyStage {
         let Ok(header) = Header::parse(datagram) else { return false };
         let is_fresh = match self.job.freshness(self.is_live()) {
             Freshness::Clock(max_age) => {
-                clock::distance(header.serial().signed_at(), arrived) <= max_age
+                clock::distance(header.serial.signed_at(), arrived) <= max_age
             }
             _ => true,
         };
         let covers = |(key, floor): (&KeyId, &Serial)| {
-            key.as_bytes().starts_with(&header.key_hint()) && header.serial() <= *floor
+            key.as_bytes().starts_with(&header.key_hint) && header.serial <= *floor
         };
         is_fresh && self.restart_floors.iter().any(covers)
     }
@@ -191,7 +191,7 @@ impl VerifyStage {
                     let cause = || refused.cause(&verdict);
                     self.refusals.note(&mut self.tally, verdict.name(), origin, cause);
                     if verdict.name() == Rejection::Forbidden.name() {
-                        let hint = Header::parse(datagram)?.key_hint();
+                        let hint = Header::parse(datagram)?.key_hint;
                         let mut keys = self.by_key.iter_mut();
                         let own = keys.find(|known| known.key.as_bytes().starts_with(&hint));
                         own.into_iter().for_each(|own| own.forbidden += 1);

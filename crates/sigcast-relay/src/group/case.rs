@@ -183,7 +183,7 @@ impl Part {
             Self::Key(trustee) => return Ok(trustee.share(exhibit, case)?),
             Self::Shares(file, shares) => (file, shares),
         };
-        let trustee = shares.values().flatten().next().context("its shares are damaged")?.trustee();
+        let trustee = shares.values().flatten().next().context("its shares are damaged")?.trustee;
         ensure!(
             file.case == case,
             "trustee {trustee} gave its shares for the case {:?}, and not {case:?}",
@@ -193,7 +193,7 @@ impl Part {
             .get(&frame)
             .with_context(|| format!("trustee {trustee} gave no share for it"))?;
         let share = share.clone().ok_or(Error::BadShare(trustee))?;
-        ensure!(exhibit.accepts(case, &share), Error::BadShare(share.trustee()));
+        ensure!(exhibit.accepts(case, &share), Error::BadShare(share.trustee));
         Ok(share)
     }
 }

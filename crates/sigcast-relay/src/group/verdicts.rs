@@ -16,7 +16,7 @@ impl Tally {
     pub(super) fn count(&mut self, verdict: Verdict, packet: impl Display) -> Option<Delivery> {
         match verdict {
             Verdict::Delivered(delivery) => {
-                self.deliver(delivery.signed_at());
+                self.deliver(delivery.signed_at);
                 return Some(delivery);
             }
             Verdict::Rejected(reason) => self.refuse(reason.name(), packet, cause_of(reason)),
@@ -36,12 +36,12 @@ impl Tally {
 pub(super) fn announce(exposures: &[Exposure], announced: &mut usize) {
     for exposure in exposures.iter().skip(std::mem::replace(announced, exposures.len())) {
         let t1 =
-            Trailer::parse(exposure.packet()).map_or(&[][..], |trailer| &trailer.signature()[..48]);
+            Trailer::parse(&exposure.packet).map_or(&[][..], |trailer| &trailer.signature[..48]);
         console::error(format!(
             "a member has signed twice with one token, as a cloned virtual machine does, which gives its key away; \
             all of group {}, epoch {}, is refused from here on; open a packet whose t1 is {} in `sigcast inspect --json`, and revoke its member",
-            exposure.group(),
-            exposure.epoch(),
+            exposure.group,
+            exposure.epoch,
             hex::encode(t1)
         ));
     }

@@ -93,8 +93,8 @@ impl VerifyStage {
     /// Counts a verdict, and returns the packet unless an earlier process may have delivered it.
     fn admit(&mut self, verdict: Verdict, frame: &str) -> Option<Delivery> {
         let is_before_restart = |delivery: &Delivery| {
-            let spans = self.state.before_restart(delivery.group());
-            spans.iter().any(|span| span.contains(&delivery.signed_at()))
+            let spans = self.state.before_restart(delivery.group);
+            spans.iter().any(|span| span.contains(&delivery.signed_at))
         };
         if !matches!(&verdict, Verdict::Delivered(delivery) if is_before_restart(delivery)) {
             return self.tally.count(verdict, frame);
@@ -117,13 +117,13 @@ impl VerifyStage {
         outputs: &mut Outputs,
     ) -> Result<()> {
         let is_seen_at_once = self.liveness == Liveness::Live || outputs.any_live();
-        self.state.cover(delivery.group(), delivery.signed_at(), is_seen_at_once)?;
+        self.state.cover(delivery.group, delivery.signed_at, is_seen_at_once)?;
         // What a tunnel carried gets a frame of its own.
         let new_frame = self.job.is_wrapped.then(|| Kept::default().dated(origin.item.time));
         let origin = new_frame.as_ref().map_or(*origin, Kept::origin);
         match self.job.keeps_trailers {
             true => outputs.write(0, &origin, &delivery.evidence()),
-            false => outputs.write(0, &origin, delivery.packet()),
+            false => outputs.write(0, &origin, &delivery.packet),
         }
     }
 

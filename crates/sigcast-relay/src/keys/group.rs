@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use sigcast::Error;
 use sigcast::group::{Group, Member};
+use sigcast::key::KeyError;
 use sigcast_io::files;
 
 use crate::keys;
@@ -14,6 +15,7 @@ use crate::keys;
 /// An update for a million members.
 pub const MAX_FILE: usize = 128 << 20;
 const LOOKED_AT_EVERY: Duration = Duration::from_millis(200);
+const SEVERAL_GROUPS: &str = "it holds several groups; give each in a file of its own";
 
 pub fn read<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T, Error>) -> Result<T> {
     parse(&files::read_up_to(path, MAX_FILE)?).with_context(|| path.display().to_string())
@@ -24,7 +26,7 @@ pub fn read_group(path: &Path) -> Result<Group> {
     read(&file_of(path), |file| {
         match memchr::memmem::find_iter(file, "BEGIN SIGCAST GROUP-").count() {
             0 | 1 => Group::parse(file),
-            _ => Err(Error::Key("it holds several groups; give each in a file of its own".into())),
+            _ => Err(KeyError::Unsuitable(SEVERAL_GROUPS.into()).into()),
         }
     })
 }

@@ -80,7 +80,7 @@ impl TimeClient {
 /// The drafts' delegations, in seconds, also pass for Google's, in microseconds, of a day in 1970.
 fn plausible(time: SignedTime) -> Result<SignedTime, BadReply> {
     const YEAR_2001: u64 = 1_000_000_000_000_000;
-    (time.midpoint().as_micros() >= YEAR_2001).then_some(time).ok_or(BadReply::OutsideValidity)
+    (time.midpoint.as_micros() >= YEAR_2001).then_some(time).ok_or(BadReply::OutsideValidity)
 }
 
 struct Exchange<'a> {

@@ -72,8 +72,8 @@ struct Known {
 impl Identity {
     pub(super) fn of(command: &Authentic<'_>) -> Self {
         Self {
-            serial: command.header.serial(),
-            mask: command.header.mask(),
+            serial: command.header.serial,
+            mask: command.header.mask,
             fingerprint: command.fingerprint,
         }
     }

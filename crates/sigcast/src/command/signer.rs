@@ -111,8 +111,8 @@ impl Signer {
     /// Checks before it writes, since a product that lacks its mask would give away table entries.
     fn finish(&mut self, mut mask: Mask, date: Timestamp) -> Result<(), Error> {
         let (key, body) = (self.key.core(), self.datagram.body());
-        let header =
-            Header::new(key.hint(), self.stream_hint, Serial::new(date, mask.number), *mask.value);
+        let (serial, stream_hint) = (Serial::new(date, mask.number), self.stream_hint);
+        let header = Header { key_hint: key.hint(), stream_hint, serial, mask: *mask.value };
         for (products, product) in
             [(&mut self.signatures, &mut mask.root), (&mut self.hashes, &mut mask.hash)]
         {
@@ -126,7 +126,7 @@ impl Signer {
         }
         self.signatures.remember();
         self.hashes.remember();
-        self.last = header.serial();
+        self.last = header.serial;
         mask.root.write_bytes(self.datagram.finish(&header));
         Ok(())
     }

@@ -289,7 +289,7 @@ fn forges_an_unseen_pair(signer: &mut Signer) -> bool {
     let (key, headers) = (KEY.public_key(), seen.iter().map(|one| Header::parse(one).unwrap()));
     let mut powers = std::collections::BTreeMap::<_, u8>::new();
     for (header, times) in headers.zip(&times) {
-        *powers.entry((header.serial().number(), header.mask())).or_default() += times;
+        *powers.entry((header.serial.number(), header.mask)).or_default() += times;
     }
     for ((number, mask), power) in powers {
         let mut hash = key.core().mask_hash(&Stream::unnamed(), WINDOW, number, &mask);
@@ -362,7 +362,6 @@ fn serials_rise_within_a_millisecond_though_masks_are_finished_out_of_order() {
         put(&signer, &new_mask(&signer, number));
     }
     let values = [("action", Value::Text("open"))];
-    let mut number =
-        || Header::parse(signer.sign(&values, NOW).unwrap()).unwrap().serial().number();
+    let mut number = || Header::parse(signer.sign(&values, NOW).unwrap()).unwrap().serial.number();
     assert_eq!([number(), number()], [2, 3]);
 }

@@ -180,7 +180,7 @@ impl Verifier {
         let (freshness, order) = (self.freshness, self.order);
         let arrival = Arrival { stream, stream_name, time, freshness, order };
         let mut refusal = Rejection::UnknownKey;
-        let hint = claim.header().key_hint();
+        let hint = claim.header.key_hint;
         for trusted in self.keys.iter_mut().filter(|trusted| trusted.key.core().hint() == hint) {
             // The signature comes first, since it is cheap, and so all other verdicts are facts about a real command.
             match trusted.key.core().verify(&claim, stream, &mut trusted.hashes) {
@@ -258,7 +258,7 @@ fn objection<'a>(
     command: &Authentic<'a>,
     arrival: &Arrival<'_>,
 ) -> Option<Verdict<'a>> {
-    let date = command.header.serial().signed_at();
+    let date = command.header.serial.signed_at();
     let current = grants.iter().filter(|grant| grant.dates.contains(&date));
     if current.clone().next().is_none() {
         return Some(Verdict::Rejected(Rejection::OutsideValidity));

@@ -15,10 +15,14 @@ use crate::{Error, Timestamp};
 pub struct Exhibit {
     group: Group,
     pub(super) packet: Vec<u8>,
-    epoch: u16,
-    signed_at: Timestamp,
-    is_late: bool,
-    is_covered: bool,
+    /// The epoch of the packet's signature.
+    pub epoch: u16,
+    /// When the packet was signed, by its sender's clock, in whole seconds.
+    pub signed_at: Timestamp,
+    /// Whether the packet is dated after its epoch had ended.
+    pub is_late: bool,
+    /// Whether the packet has the signature of a later packet's window. It then opens to the member who vouched for it.
+    pub is_covered: bool,
     points: [G1; 3],
     /// The same wherever on its way the packet was captured.
     digest: Digest,
@@ -27,7 +31,8 @@ pub struct Exhibit {
 /// One trustee's part in opening one packet. With enough others it names the sender, so it is confidential.
 #[derive(Clone)]
 pub struct Share {
-    pub(super) trustee: u8,
+    /// The number of the trustee whom the share names.
+    pub trustee: u8,
     pub(super) part: [u8; 48],
     pub(super) proof: [[u8; 32]; 3],
 }
@@ -61,26 +66,6 @@ impl Exhibit {
     /// The group that the packet verified in.
     pub fn group(&self) -> &Group {
         &self.group
-    }
-
-    /// The epoch of the packet's signature.
-    pub fn epoch(&self) -> u16 {
-        self.epoch
-    }
-
-    /// When the packet was signed, by its sender's clock, in whole seconds.
-    pub fn signed_at(&self) -> Timestamp {
-        self.signed_at
-    }
-
-    /// Whether the packet is dated after its epoch had ended.
-    pub fn is_late(&self) -> bool {
-        self.is_late
-    }
-
-    /// Whether the packet has the signature of a later packet's window. It then opens to the member who vouched for it.
-    pub fn is_covered(&self) -> bool {
-        self.is_covered
     }
 
     /// A digest of the signature and all that it signs, which names the packet in a log.
@@ -152,11 +137,6 @@ impl Exhibit {
 }
 
 impl Share {
-    /// The number of the trustee whom the share names.
-    pub fn trustee(&self) -> u8 {
-        self.trustee
-    }
-
     /// The share in 146 bytes.
     pub fn to_bytes(&self) -> Vec<u8> {
         [&[VERSION, self.trustee][..], &self.part, self.proof.as_flattened()].concat()

@@ -13,10 +13,14 @@ const GENERATION: usize = 1 << 17;
 ///
 /// A verifier cannot tell that member's packets from the others', so it refuses the whole epoch.
 #[derive(Clone)]
+#[non_exhaustive]
 pub struct Exposure {
-    pub(super) group: KeyId,
-    pub(super) epoch: u16,
-    pub(super) packet: Vec<u8>,
+    /// The id of the member's group.
+    pub group: KeyId,
+    /// The epoch that is refused.
+    pub epoch: u16,
+    /// The later of the two packets, with its trailer. It opens to the member who must be revoked.
+    pub packet: Vec<u8>,
 }
 
 /// The tokens of the signatures that have been checked and found valid.
@@ -25,23 +29,6 @@ pub(super) struct SpentTokens {
     latest: HashMap<[u8; 16], [u8; 8]>,
     earlier: HashMap<[u8; 16], [u8; 8]>,
     is_bounded: bool,
-}
-
-impl Exposure {
-    /// The id of the member's group.
-    pub fn group(&self) -> KeyId {
-        self.group
-    }
-
-    /// The epoch that is refused.
-    pub fn epoch(&self) -> u16 {
-        self.epoch
-    }
-
-    /// The later of the two packets, with its trailer. It opens to the member who must be revoked.
-    pub fn packet(&self) -> &[u8] {
-        &self.packet
-    }
 }
 
 impl SpentTokens {

@@ -11,11 +11,15 @@ use crate::curve::{G1, G2, Gt};
 /// That one packet came from the machine that made one [`Request`].
 #[derive(Clone, Debug)]
 pub struct Ruling {
-    case: String,
-    packet: Vec<u8>,
-    request: Request,
+    /// What the trustees gave their shares for.
+    pub case: String,
+    /// The IP packet, with its trailer.
+    pub packet: Vec<u8>,
+    /// The request of the member whom the ruling names.
+    pub request: Request,
     credential: Credential,
-    shares: Vec<Share>,
+    /// The trustees' parts in the opening.
+    pub shares: Vec<Share>,
 }
 
 impl Ruling {
@@ -39,7 +43,7 @@ impl Ruling {
         let exhibit = Exhibit::new(group, &self.packet).map_err(GroupError::Unverified)?;
         let opened = exhibit.open(&self.case, &self.shares)?;
         self.request.verify(group)?;
-        let key = group.audited_key(exhibit.epoch()).ok_or(GroupError::FalseUpdate)?;
+        let key = group.audited_key(exhibit.epoch).ok_or(GroupError::FalseUpdate)?;
         let fits_request = || {
             let (a, y2) = (G1::decode(&opened)?, G2::decode(&self.request.y2)?);
             let left = Gt::pairing(a, key.w + G2::generator() * self.credential.x);
@@ -49,26 +53,6 @@ impl Ruling {
             return Err(GroupError::NotFrom(self.request.name().into()).into());
         }
         Ok(exhibit)
-    }
-
-    /// What the trustees gave their shares for.
-    pub fn case(&self) -> &str {
-        &self.case
-    }
-
-    /// The IP packet, with its trailer.
-    pub fn packet(&self) -> &[u8] {
-        &self.packet
-    }
-
-    /// The request of the member whom the ruling names.
-    pub fn request(&self) -> &Request {
-        &self.request
-    }
-
-    /// The trustees' parts in the opening.
-    pub fn shares(&self) -> &[Share] {
-        &self.shares
     }
 
     /// The ruling as it is stored or sent.

@@ -111,8 +111,8 @@ fn two_signatures_from_one_token_end_the_trust_in_their_epoch() {
 
         assert_eq!(verdict(&mut verifier, &second), "outside_validity");
         let [exposure] = verifier.exposures() else { panic!("{:?}", verifier.exposures()) };
-        assert_eq!((exposure.group(), exposure.epoch()), (group.id(), 0));
-        assert!(exposure.packet() == second && Exhibit::new(group, &second).is_ok());
+        assert_eq!((exposure.group, exposure.epoch), (group.id(), 0));
+        assert!(exposure.packet == second && Exhibit::new(group, &second).is_ok());
 
         verifier.set_groups([next.group().clone()]).unwrap();
         assert!(!verifier.trusts(group.id(), 0, NOW));

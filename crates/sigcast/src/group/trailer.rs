@@ -32,11 +32,12 @@ const STAMP_LEN: usize = 19;
 /// What a packet's trailer claims. None of it is verified.
 #[derive(Clone, Copy, Debug)]
 pub struct Trailer<'a> {
-    /// Without the trailer, though its header still counts that.
-    pub(super) packet: &'a [u8],
+    /// The packet as its sender gave it, except that its header still counts the trailer.
+    pub packet: &'a [u8],
     pub(super) stamp: Stamp,
     pub(super) form: Form<'a>,
-    pub(super) signature: &'a [u8],
+    /// The signature, which starts with T1.
+    pub signature: &'a [u8],
 }
 
 /// What a signature says about all that it covers.
@@ -119,16 +120,6 @@ impl<'a> Trailer<'a> {
     /// How many packets the signature covers.
     pub fn covers(&self) -> usize {
         usize::from(self.form.footer()[0]) + 1
-    }
-
-    /// The signature, which starts with T1.
-    pub fn signature(&self) -> &'a [u8] {
-        self.signature
-    }
-
-    /// The packet as its sender gave it, except that its header still counts the trailer.
-    pub fn packet(&self) -> &'a [u8] {
-        self.packet
     }
 
     fn read(mut rest: &'a [u8], version: u8) -> Option<Self> {

@@ -15,8 +15,10 @@ const TRUSTEE: FileKind =
 
 /// A secret key that helps to open a group's packets, in all epochs.
 pub struct Trustee {
-    group: KeyId,
-    number: u8,
+    /// The id of the trustee's group.
+    pub group: KeyId,
+    /// The trustee's number, counted from 1.
+    pub number: u8,
     secrets: Box<Zeroizing<[Scalar; 2]>>,
 }
 
@@ -36,16 +38,6 @@ impl Trustee {
             let secrets = self.secrets.map(|secret| secret.encode());
             TRUSTEE.write_secret(&[self.group.as_bytes(), &[self.number], secrets.as_flattened()])
         })
-    }
-
-    /// The trustee's number, counted from 1.
-    pub fn number(&self) -> u8 {
-        self.number
-    }
-
-    /// The id of the trustee's group.
-    pub fn group(&self) -> KeyId {
-        self.group
     }
 
     /// This trustee's part in opening one packet, with a proof that holds for this `case` alone.

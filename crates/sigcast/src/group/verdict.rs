@@ -24,11 +24,15 @@ pub enum Verdict {
 /// An authentic packet.
 pub struct Delivery {
     pub(super) signed: Vec<u8>,
-    pub(super) packet: Vec<u8>,
+    /// The IP packet without its trailer.
+    pub packet: Vec<u8>,
     pub(super) cover: Option<(Arc<Cover>, u8)>,
-    pub(super) group: KeyId,
-    pub(super) epoch: u16,
-    pub(super) signed_at: Timestamp,
+    /// The id of the sender's group.
+    pub group: KeyId,
+    /// The epoch of the packet's signature.
+    pub epoch: u16,
+    /// When the packet was signed, by its sender's clock, in whole seconds.
+    pub signed_at: Timestamp,
 }
 
 impl Verdict {
@@ -43,11 +47,6 @@ impl Verdict {
 }
 
 impl Delivery {
-    /// The IP packet without its trailer.
-    pub fn packet(&self) -> &[u8] {
-        &self.packet
-    }
-
     /// The packet with a trailer that verifies and opens alone. One that a window has covered gets that
     /// window's signature, since its own was never checked.
     pub fn evidence(&self) -> Vec<u8> {
@@ -56,21 +55,6 @@ impl Delivery {
             cover.write(*index, &own, &mut evidence);
         }
         evidence
-    }
-
-    /// The id of the sender's group.
-    pub fn group(&self) -> KeyId {
-        self.group
-    }
-
-    /// The epoch of the packet's signature.
-    pub fn epoch(&self) -> u16 {
-        self.epoch
-    }
-
-    /// When the packet was signed, by its sender's clock, in whole seconds.
-    pub fn signed_at(&self) -> Timestamp {
-        self.signed_at
     }
 }
 

@@ -98,12 +98,6 @@ impl KeyError {
     }
 }
 
-impl From<&'static str> for KeyError {
-    fn from(why: &'static str) -> Self {
-        Self::Unsuitable(why.into())
-    }
-}
-
 impl Found {
     /// Words that set the wanted key apart from a command or group key of the same half.
     fn contrast(&self) -> &'static str {

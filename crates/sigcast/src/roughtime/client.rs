@@ -19,9 +19,12 @@ pub struct Query {
 
 /// What a server vouched for: its clock at some moment after the query was made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct SignedTime {
-    midpoint: Timestamp,
-    radius: Duration,
+    /// The server's best guess.
+    pub midpoint: Timestamp,
+    /// How far from that the true time may have been.
+    pub radius: Duration,
 }
 
 /// Why a reply proves nothing.
@@ -102,16 +105,6 @@ impl Query {
 }
 
 impl SignedTime {
-    /// The server's best guess.
-    pub fn midpoint(&self) -> Timestamp {
-        self.midpoint
-    }
-
-    /// How far from that the true time may have been.
-    pub fn radius(&self) -> Duration {
-        self.radius
-    }
-
     /// The midpoint less the radius.
     pub fn earliest(&self) -> Timestamp {
         self.midpoint.saturating_sub(self.radius)

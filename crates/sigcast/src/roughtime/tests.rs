@@ -61,10 +61,7 @@ fn no_altered_reply_gives_another_time() {
         let is_accepted = |bit: &usize| {
             let mut altered = reply.clone();
             altered[bit / 8] ^= 1 << (bit % 8);
-            queries[2]
-                .verify(&altered)
-                .inspect(|time| assert_eq!(time.midpoint(), at(50.0)))
-                .is_ok()
+            queries[2].verify(&altered).inspect(|time| assert_eq!(time.midpoint, at(50.0))).is_ok()
         };
         let unnoticed = (0..8 * reply.len()).filter(is_accepted).count();
         assert!(

@@ -35,7 +35,7 @@ fn a_bound_packet_passes_in_its_own_channel_only_and_still_opens() {
         assert!(
             deliveries(&verify(WORLD.group(), &signed).0)
                 .iter()
-                .map(|one| one.packet())
+                .map(|one| &one.packet)
                 .eq(&packets)
         );
         for delivery in deliveries(&verdicts) {

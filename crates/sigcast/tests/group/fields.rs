@@ -12,7 +12,7 @@ fn unsigned_bytes(packet: &[u8], is_behind_nat: bool) -> Vec<usize> {
     let options = SignerOptions::new(Mode::Block(1)).behind_nat(is_behind_nat);
     let signed = sign(&WORLD.members[0], &options, &[packet.into()], NOW).remove(0);
     assert_eq!(
-        deliveries(&verify(WORLD.group(), std::slice::from_ref(&signed)).0)[0].packet(),
+        deliveries(&verify(WORLD.group(), std::slice::from_ref(&signed)).0)[0].packet,
         packet
     );
     // In IPv4's seventh byte, bit 6 is the only flag that does not make a fragment.
@@ -96,5 +96,5 @@ fn whatever_is_signed_comes_back_and_nothing_panics() {
         }
     }
     let (verdicts, _) = verify(WORLD.group(), &sign(&WORLD.members[0], &options, &packets, NOW));
-    assert!(deliveries(&verdicts).iter().map(|one| one.packet()).eq(&packets));
+    assert!(deliveries(&verdicts).iter().map(|one| &one.packet).eq(&packets));
 }

@@ -47,7 +47,7 @@ fn a_signature_fits_no_other_packet_or_group() {
     assert!(
         deliveries(&verdicts)
             .iter()
-            .map(|one| one.group())
+            .map(|one| one.group)
             .eq([WORLD.group().id(), other.group().id()])
     );
     let at = signed[0].len() - FOOTER;
@@ -70,7 +70,7 @@ fn t1_never_repeats_across_signers_and_a_pool_that_runs_dry() {
             (0..30).for_each(|_| signer.push(&flow(1, 1)[0], 0).unwrap());
             signer
                 .flush(NOW, |_, signed| {
-                    assert!(seen.insert(Trailer::parse(signed).unwrap().signature()[..48].to_vec()))
+                    assert!(seen.insert(Trailer::parse(signed).unwrap().signature[..48].to_vec()))
                 })
                 .unwrap();
         }

@@ -59,7 +59,7 @@ fn a_revoked_member_is_shut_out_and_its_old_packets_still_open() {
         assert_eq!(verdicts(false, 100)[0] == "outside_validity", is_public);
         assert_eq!(WORLD.open(group, &packets[0]), WORLD.credentials[0].id());
         assert_eq!(WORLD.open(group, &packets[1]), WORLD.credentials[0].id());
-        assert!(Exhibit::new(group, &packets[1]).unwrap().is_late());
+        assert!(Exhibit::new(group, &packets[1]).unwrap().is_late);
         assert_eq!(WORLD.open(group, &packets[2]), credentials[0].id());
         assert_eq!(group.is_forgeable(0), is_public);
 
@@ -132,7 +132,7 @@ fn a_member_catches_up_over_any_mix_of_epochs() {
             remaining.remove(0),
             credentials.remove(0),
         );
-        assert_eq!(ruling.judge(update.group()).unwrap().epoch(), 3);
+        assert_eq!(ruling.judge(update.group()).unwrap().epoch, 3);
     }
 }
 

@@ -17,7 +17,7 @@ fn one_check_settles_a_whole_block_or_window_and_each_packet_verifies_alone() {
     ] {
         let signed = WORLD.sign(mode, &packets);
         let (verdicts, taken) = verify(WORLD.group(), &signed);
-        assert!(deliveries(&verdicts).iter().map(|one| one.packet()).eq(&packets));
+        assert!(deliveries(&verdicts).iter().map(|one| &one.packet).eq(&packets));
         assert_eq!(taken, checks, "{mode:?}");
         for at in [0, 99, 254, 255] {
             assert!(Exhibit::new(WORLD.group(), &signed[at]).is_ok());
@@ -57,7 +57,7 @@ fn loss_reordering_and_junk_cost_no_authentic_packet_however_checks_interleave()
         running.into_iter().for_each(|check| verifier.complete(check.run()));
         let (verdicts, _) = settle(&mut verifier, NOW);
         let mut delivered =
-            Vec::from_iter(deliveries(&verdicts).iter().map(|one| one.packet().to_vec()));
+            Vec::from_iter(deliveries(&verdicts).iter().map(|one| one.packet.clone()));
         let mut expected = Vec::from_iter(order.iter().map(|&at| packets[at].clone()));
         delivered.sort();
         expected.sort();
@@ -122,7 +122,7 @@ fn interleaved_flows_share_no_window_and_no_block() {
         assert_eq!(verify(WORLD.group(), &Vec::from_iter(signed.into_iter().step_by(2))).1, 1);
     }
     let signed = WORLD.sign(Mode::Block(256), &mixed);
-    let signature = |at: usize| Trailer::parse(&signed[at]).unwrap().signature();
+    let signature = |at: usize| Trailer::parse(&signed[at]).unwrap().signature;
     assert!(
         covers(&signed) == [3; 6]
             && signature(0) == signature(2)

@@ -59,7 +59,7 @@ fn a_ruling_holds_for_the_sender_alone() {
     }
     let bytes = ruling(2, 2).to_bytes();
     let stored = Ruling::from_bytes(&bytes).unwrap();
-    assert!(stored.judge(WORLD.group()).is_ok() && stored.request().name() == "carol");
+    assert!(stored.judge(WORLD.group()).is_ok() && stored.request.name() == "carol");
     assert!(stored.judge(INCREMENTAL.group()).is_err());
     // The packet's header, which has unsigned fields, lies from byte 13 to 33.
     for at in (0..13).chain((33..bytes.len()).step_by(7)) {

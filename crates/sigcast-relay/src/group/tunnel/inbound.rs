@@ -191,7 +191,7 @@ impl<'a> Inbound<'a> {
                 let may_ack = trust == Trust::Proved && !verifier.is_full(sender);
                 let acks = self.shared.early_acks.as_ref().filter(|_| may_ack);
                 let promise =
-                    acks.and_then(|acks| lock(acks).promise(Trailer::parse(packet).ok()?.packet()));
+                    acks.and_then(|acks| lock(acks).promise(Trailer::parse(packet).ok()?.packet));
                 (sender, session, packet, Awaited::Packet { peer, promise })
             }
         };
@@ -256,7 +256,7 @@ impl<'a> Inbound<'a> {
             state.has_failed = false;
         }
         for delivery in deliveries {
-            let packet = delivery.packet();
+            let packet = &delivery.packet;
             self.shared.early_acks.iter().for_each(|acks| lock(acks).delivered(packet));
             if self.settings.tells_signer {
                 self.shared.tell_signer(Request::Seen(packet[..packet.len().min(HEADERS)].into()));
@@ -287,7 +287,7 @@ impl<'a> Inbound<'a> {
     fn judge_join(&self, join: Join, verdict: Verdict, tally: &mut Tally) {
         match verdict {
             Verdict::Delivered(proof) => {
-                let membership = Membership { group: proof.group(), epoch: proof.epoch() };
+                let membership = Membership { group: proof.group, epoch: proof.epoch };
                 self.admit(join, Some(membership), tally);
             }
             Verdict::Rejected(reason) => {
