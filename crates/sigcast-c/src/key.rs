@@ -151,10 +151,8 @@ pub extern "C" fn sigcast_forward_key_advance(
 ) -> sigcast_status {
     guarded(|| {
         let changed = given(changed, "changed")?;
-        *changed = given(key, "key")?
-            .0
-            .lock()?
-            .advance_within(Timestamp::from_micros(now), Duration::from_micros(max_jump))?;
+        let (now, max_jump) = (Timestamp::from_micros(now), Duration::from_micros(max_jump));
+        *changed = given(key, "key")?.0.lock()?.advance_within(now, max_jump)?;
         Ok(())
     })
 }

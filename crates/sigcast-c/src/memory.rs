@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
+use std::net::IpAddr;
 
 use crate::status::{Failure, Result, SIGCAST_ERROR_SHORT, given};
 
@@ -10,7 +11,7 @@ pub type sigcast_time = u64;
 
 /// Bytes to read.
 #[repr(C)]
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct sigcast_bytes {
     pub data: *const u8,
     pub len: usize,
@@ -48,6 +49,12 @@ impl sigcast_bytes {
         // SAFETY: the caller's promise.
         utf8(unsafe { self.read(what) }?, what)
     }
+}
+
+pub(crate) fn address(bytes: &[u8]) -> Result<IpAddr> {
+    let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
+    v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from))
+        .map_err(|_| Failure::invalid("an address has 4 or 16 bytes"))
 }
 
 impl sigcast_buffer {

@@ -54,12 +54,10 @@ impl Settings<'_> {
     ) -> Result<Self> {
         // SAFETY: the caller's promise.
         let all = unsafe { array(first, count, "settings") }?;
-        match all.iter().find(|setting| !known.contains(&setting.name)) {
-            Some(other) => {
-                Err(Failure::invalid(format!("setting {} is not for this object", other.name)))
-            }
-            None => Ok(Self(all)),
+        if let Some(name) = all.iter().map(|one| one.name).find(|name| !known.contains(name)) {
+            return Err(Failure::invalid(format!("setting {name} is not for this object")));
         }
+        Ok(Self(all))
     }
 
     fn get(&self, name: u32) -> Option<u64> {

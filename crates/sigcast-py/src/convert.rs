@@ -21,6 +21,7 @@ pub enum Data {
 }
 
 /// Any iterable of buffers. Those that must be copied share one allocation.
+#[derive(Default)]
 pub struct Batch {
     items: Vec<Item>,
     copies: Vec<u8>,
@@ -46,19 +47,15 @@ impl FromPyObject<'_, '_> for Given {
 }
 
 fn append(buffer: &Bound<'_, PyAny>, to: &mut Vec<u8>) -> PyResult<()> {
-    match PyBuffer::<u8>::get(buffer) {
-        Ok(bytes) => {
-            let start = to.len();
-            to.resize(start + bytes.len_bytes(), 0);
-            bytes.copy_to_slice(buffer.py(), &mut to[start..])
-        }
-        // Its items are not bytes, or it is no buffer.
-        Err(_) => {
-            let bytes = PyMemoryView::from(buffer)?.call_method0("tobytes")?;
-            to.extend_from_slice(bytes.cast::<PyBytes>()?.as_bytes());
-            Ok(())
-        }
+    if let Ok(bytes) = PyBuffer::<u8>::get(buffer) {
+        let start = to.len();
+        to.resize(start + bytes.len_bytes(), 0);
+        return bytes.copy_to_slice(buffer.py(), &mut to[start..]);
     }
+    // Its items are not bytes, or it is no buffer.
+    let bytes = PyMemoryView::from(buffer)?.call_method0("tobytes")?;
+    to.extend_from_slice(bytes.cast::<PyBytes>()?.as_bytes());
+    Ok(())
 }
 
 impl FromPyObject<'_, '_> for Data {
@@ -167,7 +164,9 @@ pub fn duration(Seconds(seconds): Seconds) -> Result<Duration> {
 }
 
 /// An argument `now`, which is an aware `datetime`, or by default the system's clock.
-pub fn timestamp(time: Option<SystemTime>) -> Timestamp {
+pub type Now = Option<SystemTime>;
+
+pub fn timestamp(time: Now) -> Timestamp {
     time.unwrap_or_else(SystemTime::now).into()
 }
 

@@ -7,7 +7,7 @@ use pyo3::types::PyString;
 use sigcast::flow::Evidence;
 use sigcast::key::{self, ForwardOptions, KeySpec, Scheme, SecretText};
 
-use crate::convert::{Data, File, Seconds, datetime, duration, limit, timestamp};
+use crate::convert::{Data, File, Now, Seconds, datetime, duration, limit, timestamp};
 use crate::error::{Result, not_a};
 use crate::lock::Locked;
 
@@ -104,11 +104,8 @@ impl PublicKey {
         py.detach(|| {
             let evidence = Evidence::parse(&file)?;
             let statement = evidence.verify(&self.0)?;
-            Ok((
-                evidence.stream().into(),
-                datetime(statement.signed_at()),
-                statement.payload().into(),
-            ))
+            let signed_at = datetime(statement.signed_at());
+            Ok((evidence.stream().into(), signed_at, statement.payload().into()))
         })
     }
 
@@ -135,7 +132,7 @@ impl ForwardKey {
         scheme: &str,
         period: Seconds,
         lifetime: Option<Seconds>,
-        now: Option<SystemTime>,
+        now: Now,
     ) -> Result<Self> {
         let options = ForwardOptions::new(spec(scheme, None)?)
             .period(duration(period)?)
@@ -150,7 +147,7 @@ impl ForwardKey {
     }
 
     fn to_pem<'py>(&self, py: Python<'py>) -> Text<'py> {
-        Ok(exposed(py, self.key.with(py, |key| Ok(key.to_pem()?))?))
+        Ok(exposed(py, self.key.with(py, |key| key.to_pem())??))
     }
 
     /// Gives up, for good, the periods that ended by `now`. Returns whether there were any.
@@ -158,9 +155,9 @@ impl ForwardKey {
     /// The key and its signers ignore a step of the host's clock until it has lasted three minutes.
     /// After an exception, store nothing.
     #[pyo3(signature = (*, max_jump = Seconds(604800.0), now = None))]
-    fn advance(&self, py: Python<'_>, max_jump: Seconds, now: Option<SystemTime>) -> Result<bool> {
+    fn advance(&self, py: Python<'_>, max_jump: Seconds, now: Now) -> Result<bool> {
         let max_jump = limit(Some(max_jump))?.unwrap_or(Duration::MAX);
-        self.key.with(py, |key| Ok(key.advance_within(timestamp(now), max_jump)?))
+        Ok(self.key.with(py, |key| key.advance_within(timestamp(now), max_jump))??)
     }
 
     /// For a Signer. It follows this key from period to period, and signs nothing once this is gone.

@@ -12,18 +12,14 @@ impl<T: Send> Locked<T> {
         Self(state.into())
     }
 
-    pub fn with<R: Send>(
-        &self,
-        py: Python<'_>,
-        work: impl FnOnce(&mut T) -> Result<R> + Send,
-    ) -> Result<R> {
-        py.detach(|| work(&mut *self.0.lock()?))
+    pub fn with<R: Send>(&self, py: Python<'_>, job: impl FnOnce(&mut T) -> R + Send) -> Result<R> {
+        py.detach(|| Ok(job(&mut *self.0.lock()?)))
     }
 
     /// For quick work that may as well be left undone.
-    pub fn if_free(&self, work: impl FnOnce(&mut T)) {
+    pub fn if_free(&self, job: impl FnOnce(&mut T)) {
         if let Some(mut state) = self.0.try_lock() {
-            work(&mut state);
+            job(&mut state);
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use pyo3::prelude::*;
 use sigcast::receipt::{self, DelegatedKey, Issuer, Refusal};
 
-use crate::convert::{Data, File, datetime, timestamp};
+use crate::convert::{Data, File, Now, datetime, timestamp};
 use crate::error::{Failure, Result, bad_value, not_a, rejected};
 use crate::key::{PublicKey, SecretKey};
 
@@ -91,7 +91,7 @@ impl ReceiptIssuer {
         py: Python<'_>,
         requests: Vec<Bound<'_, Request>>,
         first_number: Option<NonZeroU64>,
-        now: Option<SystemTime>,
+        now: Now,
     ) -> Result<Vec<Receipt>> {
         let requests = Vec::from_iter(requests.iter().map(|request| request.get().read()));
         let signed = py.detach(|| self.0.sign(&requests, first_number, timestamp(now)))?;

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use sigcast::command::Value;
 
-use crate::memory::sigcast_bytes;
+use crate::memory::{address, sigcast_bytes};
 use crate::status::{Failure, Result};
 
 /// An optional field that is left out.
@@ -74,10 +74,4 @@ impl sigcast_value {
         };
         Self { kind, integer, bytes }
     }
-}
-
-fn address(bytes: &[u8]) -> Result<IpAddr> {
-    let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
-    v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from))
-        .map_err(|_| Failure::invalid("an address has 4 or 16 bytes"))
 }

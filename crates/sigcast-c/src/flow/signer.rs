@@ -51,8 +51,7 @@ pub unsafe extern "C" fn sigcast_signer_new(
             return Err(sigcast::Error::NoRoom(signer.least_packet()).into());
         }
         let outbound = Outbound::new(Stream::named(stream), max_packet);
-        let outbox = Outbox { signer, outbound, unfinished: None };
-        Ok(sigcast_signer(outbox.into()))
+        Ok(sigcast_signer(Outbox { signer, outbound, unfinished: None }.into()))
     })
 }
 
@@ -96,11 +95,24 @@ pub unsafe extern "C" fn sigcast_signer_take(
     guarded(|| {
         let taken = given(taken, "taken")?;
         *taken = 0;
-        let mut outbox = given(signer, "signer")?.0.lock()?;
-        // SAFETY: the caller's promise, for the array and for each buffer.
-        unsafe {
-            outbox.take(array_mut(packets, count, "packets")?, Timestamp::from_micros(now), taken)
+        let Outbox { signer, unfinished, .. } = &mut *given(signer, "signer")?.0.lock()?;
+        // SAFETY: the caller's promise.
+        let buffers = unsafe { array_mut(packets, count, "packets") }?;
+        let now = Timestamp::from_micros(now);
+        while *taken < buffers.len() {
+            if unfinished.is_none() {
+                *unfinished = signer.poll_transmit(now)?.map(|transmit| (transmit, 0));
+            }
+            let Some((transmit, given)) = unfinished.as_mut() else { break };
+            for datagram in transmit.datagrams().skip(*given) {
+                let Some(buffer) = buffers.get_mut(*taken) else { return Ok(()) };
+                // SAFETY: the caller's promise.
+                unsafe { buffer.write(datagram) }?;
+                (*given, *taken) = (*given + 1, *taken + 1);
+            }
+            unfinished.take().into_iter().for_each(|(spent, _)| signer.recycle(spent));
         }
+        Ok(())
     })
 }
 
@@ -112,7 +124,9 @@ pub extern "C" fn sigcast_signer_timeout(
     timeout: Option<&mut u64>,
 ) -> sigcast_status {
     guarded(|| {
-        let wait = given(signer, "signer")?.0.lock()?.timeout(Timestamp::from_micros(now));
+        let Outbox { signer, unfinished, .. } = &*given(signer, "signer")?.0.lock()?;
+        let now = Timestamp::from_micros(now);
+        let wait = if unfinished.is_some() { Some(Duration::ZERO) } else { signer.timeout(now) };
         *given(timeout, "timeout")? = wait.map_or(SIGCAST_NO_LIMIT, |wait| wait.as_micros() as u64);
         Ok(())
     })
@@ -166,42 +180,12 @@ fn options(settings: &Settings<'_>) -> Result<SignerOptions> {
     if let Some(children) = settings.count(SIGCAST_DEGREE) {
         let tree = children.try_into().ok().and_then(Degree::new);
         let degree = if children == 0 { Some(Degree::STAR) } else { tree };
-        options = options.degree(
-            degree.ok_or_else(|| Failure::invalid("SIGCAST_DEGREE is 0, or from 2 to 65535"))?,
-        );
+        let wrong = || Failure::invalid("SIGCAST_DEGREE is 0, or from 2 to 65535");
+        options = options.degree(degree.ok_or_else(wrong)?);
     }
     if let Some(bytes) = settings.count(SIGCAST_NODE_BYTES) {
-        let width = NodeWidth::new(bytes)
-            .ok_or_else(|| Failure::invalid("SIGCAST_NODE_BYTES is 32, 20 or 16"))?;
-        options = options.node_width(width);
+        let wrong = || Failure::invalid("SIGCAST_NODE_BYTES is 32, 20 or 16");
+        options = options.node_width(NodeWidth::new(bytes).ok_or_else(wrong)?);
     }
     Ok(options)
-}
-
-impl Outbox {
-    unsafe fn take(
-        &mut self,
-        buffers: &mut [sigcast_buffer],
-        now: Timestamp,
-        taken: &mut usize,
-    ) -> Result {
-        while *taken < buffers.len() {
-            if self.unfinished.is_none() {
-                self.unfinished = self.signer.poll_transmit(now)?.map(|transmit| (transmit, 0));
-            }
-            let Some((transmit, given)) = &mut self.unfinished else { break };
-            for datagram in transmit.datagrams().skip(*given) {
-                let Some(buffer) = buffers.get_mut(*taken) else { return Ok(()) };
-                // SAFETY: the caller's promise.
-                unsafe { buffer.write(datagram) }?;
-                (*given, *taken) = (*given + 1, *taken + 1);
-            }
-            self.unfinished.take().into_iter().for_each(|(spent, _)| self.signer.recycle(spent));
-        }
-        Ok(())
-    }
-
-    fn timeout(&self, now: Timestamp) -> Option<Duration> {
-        if self.unfinished.is_some() { Some(Duration::ZERO) } else { self.signer.timeout(now) }
-    }
 }

@@ -2,16 +2,14 @@
 
 use std::ffi::c_char;
 use std::hash::{BuildHasher, RandomState};
-use std::net::IpAddr;
 use std::sync::LazyLock;
 
-use sigcast::Locked;
 use sigcast::flow::{Arrival, Receiver, Stream, Verdict, VerifierOptions};
 use sigcast::key::PublicKey;
-use sigcast::{Senders, Timestamp};
+use sigcast::{Locked, Senders, Timestamp};
 
 use crate::key::{sigcast_key_id, sigcast_public_key};
-use crate::memory::{array, sigcast_bytes, sigcast_time, string};
+use crate::memory::{self, array, sigcast_bytes, sigcast_time, string};
 use crate::outcome::{self, *};
 use crate::settings::*;
 use crate::status::{Failure, Result, given, guarded, making, release, sigcast_status};
@@ -32,6 +30,7 @@ pub struct sigcast_arrival {
 
 /// All but `tag` and `outcome` are zero unless the outcome is `SIGCAST_DELIVERED`.
 #[repr(C)]
+#[derive(Default)]
 pub struct sigcast_verdict {
     pub tag: u64,
     pub outcome: sigcast_outcome,
@@ -77,13 +76,9 @@ pub unsafe extern "C" fn sigcast_verifier_new(
     let known = [SIGCAST_DETACHED, SIGCAST_MAX_AGE, SIGCAST_HOLD, SIGCAST_RECORDED];
     making(verifier, || {
         // SAFETY: the caller's promise.
-        let (keys, stream, settings) = unsafe {
-            (
-                read_keys(keys, key_count)?,
-                string(stream, "stream")?,
-                Settings::read(settings, setting_count, &known)?,
-            )
-        };
+        let (keys, stream) = unsafe { (read_keys(keys, key_count)?, string(stream, "stream")?) };
+        // SAFETY: the caller's promise.
+        let settings = unsafe { Settings::read(settings, setting_count, &known) }?;
         let mut options = match settings.is_on(SIGCAST_RECORDED) {
             true => VerifierOptions::recorded(),
             false => VerifierOptions::new(),
@@ -198,9 +193,8 @@ pub extern "C" fn sigcast_verifier_is_whole(
         let is_whole = given(is_whole, "is_whole")?;
         *is_whole = false;
         let found = given(verifier, "verifier")?.0.lock()?.receiver.continuity();
-        *is_whole = found
-            .ok_or_else(|| Failure::invalid("the verifier lacks SIGCAST_RECORDED"))?
-            .is_whole();
+        let found = found.ok_or_else(|| Failure::invalid("the verifier lacks SIGCAST_RECORDED"))?;
+        *is_whole = found.is_whole();
         Ok(())
     })
 }
@@ -216,11 +210,7 @@ pub unsafe extern "C" fn sigcast_host(
         let host = given(host, "host")?;
         // SAFETY: the caller's promise.
         let bytes = unsafe { address.read("address") }?;
-        let address = <[u8; 4]>::try_from(bytes)
-            .map(IpAddr::from)
-            .or(<[u8; 16]>::try_from(bytes).map(IpAddr::from));
-        *host =
-            SENDERS.host(address.map_err(|_| Failure::invalid("an address has 4 or 16 bytes"))?);
+        *host = SENDERS.host(memory::address(bytes)?);
         Ok(())
     })
 }
@@ -279,10 +269,9 @@ impl Inbox {
         let mut rest = given;
         let report = |tag, verdict: Verdict<'_>| {
             self.verdicts.add(tag, verdict, rest.first());
-            rest = rest
-                .split_first()
-                .filter(|(next, _)| next.tag == tag)
-                .map_or(rest, |(_, rest)| rest);
+            if rest.first().is_some_and(|next| next.tag == tag) {
+                rest = &rest[1..];
+            }
         };
         match are_manifests {
             true => self.receiver.manifests(&arrivals, report),
@@ -302,15 +291,7 @@ impl Verdicts {
     /// Copies a payload unless it lies in the `likely` arrival.
     #[inline]
     fn add(&mut self, tag: u64, verdict: Verdict<'_>, likely: Option<&sigcast_arrival>) {
-        let key = sigcast_key_id::default();
-        let mut item = sigcast_verdict {
-            tag,
-            outcome: 0,
-            sequence: 0,
-            payload: sigcast_bytes::NONE,
-            signed_at: 0,
-            key,
-        };
+        let mut item = sigcast_verdict { tag, ..Default::default() };
         item.outcome = match verdict {
             Verdict::Delivered(delivery) => {
                 let mut payload = delivery.payload();

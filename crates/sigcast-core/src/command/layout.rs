@@ -153,11 +153,8 @@ impl Layout {
         codes: &[Code<'_>],
     ) -> impl Iterator<Item = (WideValue, impl Iterator<Item = Entry> + Clone)> {
         self.wide.iter().enumerate().map(|(field, wide)| {
-            let number = if let Code::Number(number) = codes[usize::from(wide.field)] {
-                Some(number)
-            } else {
-                None
-            };
+            let code = codes[usize::from(wide.field)];
+            let number = if let Code::Number(number) = code { Some(number) } else { None };
             let (top, count) = (wide.first, usize::from(wide.bytes));
             let bytes = number.unwrap_or(0).to_be_bytes().into_iter().skip(16 - count);
             let entries = top.with_bytes(count).zip(bytes).map(move |(table, byte)| {
@@ -184,23 +181,20 @@ impl Layout {
             field.last().map_or(0, |last| last.saturating_add(1 + u128::from(field.is_optional)))
         };
         let is_small = |size| (2..=LARGEST_TABLE.into()).contains(&size);
-        for (field, size) in
-            (0..).zip(self.fields.iter().map(size_of)).filter(|&(_, size)| is_small(size))
-        {
+        let numbered = (0..).zip(self.fields.iter().map(size_of));
+        for (field, size) in numbered.filter(|&(_, size)| is_small(size)) {
             // A small field joins the first table that has room.
-            let table = (2..sizes.len())
-                .find(|&at| is_small(size * u128::from(sizes[at])))
-                .unwrap_or_else(|| {
-                    sizes.push(1);
-                    sizes.len() - 1
-                });
+            let has_room = |&at: &usize| is_small(size * u128::from(sizes[at]));
+            let table = (2..sizes.len()).find(has_room).unwrap_or(sizes.len());
+            if table == sizes.len() {
+                sizes.push(1);
+            }
             sizes[table] *= size as u16;
             self.small.push(SmallField { field, table: table as u8, size: size as u16 });
         }
         self.small_tables = sizes.into_iter().map(|size| self.end.claim(size, 1)).collect();
-        for (at, field) in
-            (0..).zip(&self.fields).filter(|(_, field)| size_of(field) > LARGEST_TABLE.into())
-        {
+        let is_wide = |field: &Field| size_of(field) > LARGEST_TABLE.into();
+        for (at, field) in (0..).zip(&self.fields).filter(|(_, field)| is_wide(field)) {
             let bytes = field.width();
             let highest = (field.last().unwrap_or(0) >> (8 * (bytes - 1))) as u16;
             let first = self.end.claim(highest + 1 + u16::from(field.is_optional), bytes);

@@ -118,15 +118,11 @@ impl Field {
             (Kind::Ipv6, Code::Number(number)) => {
                 Some(Value::Address(Ipv6Addr::from_bits(number).into()))
             }
-            (Kind::FreeForm { max_bytes, .. }, Code::Content(content))
-                if content.len() > max_bytes.into() =>
-            {
-                None
-            }
-            (Kind::FreeForm { is_text: true, .. }, Code::Content(content)) => {
-                str::from_utf8(content).ok().map(Value::Text)
-            }
-            (Kind::FreeForm { .. }, Code::Content(content)) => Some(Value::Bytes(content)),
+            (Kind::FreeForm { is_text, max_bytes }, Code::Content(content)) => match is_text {
+                _ if content.len() > max_bytes.into() => None,
+                true => str::from_utf8(content).ok().map(Value::Text),
+                false => Some(Value::Bytes(content)),
+            },
             _ => None,
         }
     }
@@ -136,12 +132,10 @@ impl<'a, L: Iterator<Item = Value<'a>> + Clone> Definition<'a, L> {
     /// Why no schema may have this field.
     pub(super) fn fault(&self) -> Option<&'static str> {
         let is_long = |value| matches!(value, Value::Text(text) if text.len() > 255);
+        let is_name =
+            (1..=MAX_NAME).contains(&self.name.len()) && !self.name.contains(char::is_control);
         Some(match self.field.kind {
-            _ if !(1..=MAX_NAME).contains(&self.name.len())
-                || self.name.contains(char::is_control) =>
-            {
-                "needs a name of 1 to 64 bytes, without control characters"
-            }
+            _ if !is_name => "needs a name of 1 to 64 bytes, without control characters",
             Kind::OneOf(0 | 65_536..) => "needs from 1 to 65,535 values",
             _ if !self.listed.clone().is_sorted_by(|one, next| one < next) => "lists a value twice",
             _ if self.listed.clone().any(is_long) => "has a value of more than 255 bytes",

@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyRange, PyRangeMethods, PyTuple};
-use sigcast::command::{self, Schema, Trust};
+use sigcast::command::{PublicKey, Schema, SecretKey, Trust};
 
 use super::value::Owned;
 use crate::convert::File;
@@ -11,7 +11,7 @@ use crate::key::{Text, exposed};
 
 /// Signs the commands of one schema.
 #[pyclass(frozen, module = "sigcast")]
-pub struct CommandSecretKey(pub command::SecretKey);
+pub struct CommandSecretKey(pub SecretKey);
 
 /// Verifies them, perhaps within limits.
 #[pyclass(frozen, module = "sigcast")]
@@ -23,16 +23,13 @@ impl CommandSecretKey {
     #[staticmethod]
     #[pyo3(signature = (schema, *, bits = 3072))]
     fn generate(py: Python<'_>, schema: &str, bits: usize) -> Result<Self> {
-        Ok(Self(py.detach(|| {
-            command::SecretKey::generate(Schema::parse(schema)?, bits, None, &|_| {})
-        })?))
+        py.detach(|| Ok(Self(SecretKey::generate(Schema::parse(schema)?, bits, None, &|_| {})?)))
     }
 
     #[staticmethod]
     fn parse(py: Python<'_>, file: File) -> Result<Self> {
-        py.detach(|| command::SecretKey::parse(&file))?
-            .map(Self)
-            .ok_or_else(|| not_a("secret key for commands"))
+        let key = py.detach(|| SecretKey::parse(&file))?;
+        key.map(Self).ok_or_else(|| not_a("secret key for commands"))
     }
 
     fn to_pem<'py>(&self, py: Python<'py>) -> Text<'py> {
@@ -49,7 +46,7 @@ impl CommandSecretKey {
 impl CommandPublicKey {
     #[staticmethod]
     fn parse(py: Python<'_>, file: File) -> Result<Self> {
-        let key = py.detach(|| command::PublicKey::parse(&file))?;
+        let key = py.detach(|| PublicKey::parse(&file))?;
         Ok(Self(key.ok_or_else(|| not_a("public key for commands"))?.into()))
     }
 
@@ -85,9 +82,6 @@ fn ends(item: &Bound<'_, PyAny>) -> Result<(Owned, Owned)> {
         let last = last.ok_or_else(|| bad_value("a range's step must be 1"))?;
         return Ok((Owned::Integer(range.start()? as i64), Owned::Integer(last as i64)));
     }
-    Ok(if item.is_instance_of::<PyTuple>() {
-        item.extract()?
-    } else {
-        (item.extract()?, item.extract()?)
-    })
+    let is_pair = item.is_instance_of::<PyTuple>();
+    Ok(if is_pair { item.extract()? } else { (item.extract()?, item.extract()?) })
 }

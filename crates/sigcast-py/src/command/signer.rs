@@ -1,7 +1,5 @@
 //! The signer of commands, and its masks.
 
-use std::time::SystemTime;
-
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::PyDict;
@@ -10,7 +8,7 @@ use sigcast::flow::Stream;
 
 use super::key::CommandSecretKey;
 use super::value::Owned;
-use crate::convert::timestamp;
+use crate::convert::{Now, timestamp};
 use crate::error::Result;
 use crate::lock::Locked;
 
@@ -31,8 +29,8 @@ impl CommandSigner {
     /// for 17 minutes, so call this also while nothing is signed. Call it at least once a second, and
     /// a jump of the clock, as in a restored snapshot, empties the pool.
     #[pyo3(signature = (most = 64, *, now = None))]
-    fn refill(&self, py: Python<'_>, most: usize, now: Option<SystemTime>) -> Result<usize> {
-        let refiller = self.0.with(py, |signer| Ok(signer.refiller()))?;
+    fn refill(&self, py: Python<'_>, most: usize, now: Now) -> Result<usize> {
+        let refiller = self.0.with(py, Signer::refiller)?;
         Ok(py.detach(|| refiller.refill_up_to(most, || timestamp(now)))?)
     }
 
@@ -42,15 +40,13 @@ impl CommandSigner {
         &self,
         py: Python<'_>,
         commands: Vec<Bound<'_, PyDict>>,
-        now: Option<SystemTime>,
+        now: Now,
     ) -> Result<Vec<Vec<u8>>> {
         let field = |(name, value): (Bound<'_, PyAny>, Bound<'_, PyAny>)| {
             Ok((name.extract()?, value.extract()?))
         };
-        let commands: Vec<Vec<(PyBackedStr, Owned)>> = commands
-            .iter()
-            .map(|command| command.iter().map(field).collect())
-            .collect::<PyResult<_>>()?;
+        let commands = commands.iter().map(|command| command.iter().map(field).collect());
+        let commands: Vec<Vec<(PyBackedStr, Owned)>> = commands.collect::<PyResult<_>>()?;
         self.0.with(py, |signer| {
             let (mut values, mut datagrams) = (Vec::new(), Vec::with_capacity(commands.len()));
             for command in &commands {
@@ -63,6 +59,6 @@ impl CommandSigner {
                 datagrams.push(datagram.to_vec());
             }
             Ok(datagrams)
-        })
+        })?
     }
 }

@@ -59,12 +59,8 @@ impl FromPyObject<'_, '_> for Owned {
         } else if object.hasattr("packed")? {
             Self::Address(object.extract()?)
         } else {
-            let wrong = |_| {
-                PyTypeError::new_err(
-                    "a value is None, a bool, an int, a str, bytes or an IP address",
-                )
-            };
-            Self::Bytes(object.extract::<Data>().map_err(wrong)?.to_vec())
+            let why = "a value is None, a bool, an int, a str, bytes or an IP address";
+            Self::Bytes(object.extract::<Data>().map_err(|_| PyTypeError::new_err(why))?.to_vec())
         })
     }
 }

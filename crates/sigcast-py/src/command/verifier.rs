@@ -10,7 +10,7 @@ use sigcast::key::KeyId;
 
 use super::key::CommandPublicKey;
 use super::value::Owned;
-use crate::convert::{Batch, Seconds, datetime, limit, timestamp};
+use crate::convert::{Batch, Now, Seconds, datetime, limit, timestamp};
 use crate::error::Result;
 use crate::lock::Locked;
 
@@ -39,6 +39,9 @@ pub struct CommandVerdict {
     serial: Option<Serial>,
 }
 
+/// A serial's time and number.
+type SerialPair = (SystemTime, u64);
+
 #[pymethods]
 impl CommandVerifier {
     #[new]
@@ -62,49 +65,31 @@ impl CommandVerifier {
 
     /// One verdict for each datagram.
     #[pyo3(signature = (datagrams, *, now = None))]
-    fn verify(
-        &self,
-        py: Python<'_>,
-        datagrams: Batch,
-        now: Option<SystemTime>,
-    ) -> Result<Vec<CommandVerdict>> {
+    fn verify(&self, py: Python<'_>, datagrams: Batch, now: Now) -> Result<Vec<CommandVerdict>> {
         self.verifier.with(py, |verifier| {
             let now = timestamp(now);
             let judge = |datagram| verifier.verify(datagram, &self.stream, now).into();
-            Ok(datagrams.iter().map(judge).collect())
+            datagrams.iter().map(judge).collect()
         })
     }
 
     /// Trusts these from now on, which may be none. What has been delivered is not delivered again.
     fn set_keys(&self, py: Python<'_>, keys: Vec<PyRef<'_, CommandPublicKey>>) -> Result<()> {
         let keys = cloned(keys);
-        self.verifier.with(py, |verifier| {
-            verifier.set_keys(keys);
-            Ok(())
-        })
+        self.verifier.with(py, |verifier| verifier.set_keys(keys))
     }
 
     /// Refuses all of `key`'s commands up to `floor`. To obey none twice across a restart, store
     /// each key's highest `serial` before acting, and give that here.
-    fn raise_floor(
-        &self,
-        py: Python<'_>,
-        key: &CommandPublicKey,
-        floor: (SystemTime, u64),
-    ) -> Result<()> {
-        self.verifier.with(py, |verifier| {
-            verifier.raise_floor(key.0.key().id(), Serial::new(floor.0.into(), floor.1));
-            Ok(())
-        })
+    fn raise_floor(&self, py: Python<'_>, key: &CommandPublicKey, floor: SerialPair) -> Result<()> {
+        let floor = Serial::new(floor.0.into(), floor.1);
+        self.verifier.with(py, |verifier| verifier.raise_floor(key.0.key().id(), floor))
     }
 
     /// Refuses all of `key`'s commands for good. The outcome unsafe_key says that a key has signed two
     /// commands under one mask: store that verdict's `key_id`, and give the key here after a restart.
     fn distrust(&self, py: Python<'_>, key: &CommandPublicKey) -> Result<()> {
-        self.verifier.with(py, |verifier| {
-            verifier.distrust(key.0.key().id());
-            Ok(())
-        })
+        self.verifier.with(py, |verifier| verifier.distrust(key.0.key().id()))
     }
 }
 
@@ -130,7 +115,7 @@ impl CommandVerdict {
 
     /// When it was signed, and a number that orders the commands of one millisecond.
     #[getter]
-    fn serial(&self) -> Option<(SystemTime, u64)> {
+    fn serial(&self) -> Option<SerialPair> {
         self.serial.map(|serial| (datetime(serial.signed_at()), serial.number()))
     }
 

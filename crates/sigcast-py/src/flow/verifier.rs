@@ -1,15 +1,14 @@
 //! Datagrams in, verdicts out.
 
-use std::ops::Range;
 use std::time::SystemTime;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict};
+use pyo3::types::{IntoPyDict, PyBytes, PyDict};
 use sigcast::flow::{self, Arrival, Receiver, Rejection, Stream, VerifierOptions};
 use sigcast::key::KeyId;
 use sigcast::{Senders, Timestamp};
 
-use crate::convert::{Address, Batch, Given, Seconds, datetime, limit, timestamp};
+use crate::convert::{Address, Batch, Given, Now, Seconds, datetime, limit, timestamp};
 use crate::error::{Result, bad_value};
 use crate::key::PublicKey;
 use crate::lock::Locked;
@@ -59,7 +58,8 @@ struct Judged {
 }
 
 enum Payload {
-    Within(usize, Range<usize>),
+    /// The end of the batch's datagram at this place, from this offset on.
+    Within(usize, usize),
     Copied(Vec<u8>),
 }
 
@@ -76,21 +76,16 @@ impl Verifier {
         max_age: Option<Seconds>,
         hold: Given,
     ) -> Result<Self> {
-        let usual = if limit(max_age)?.is_some() {
-            VerifierOptions::new()
-        } else {
-            VerifierOptions::recorded()
-        };
+        let max_age = limit(max_age)?;
+        let mut options =
+            max_age.map_or_else(VerifierOptions::recorded, |_| VerifierOptions::new());
+        if let Given(Some(hold)) = hold {
+            options = options.hold(limit(hold)?);
+        }
         let new = if detached { Receiver::detached } else { Receiver::inline };
-        let holds = hold.0.map(limit).transpose()?.into_iter();
-        let options = holds.fold(usual.max_age(limit(max_age)?), VerifierOptions::hold);
-        let receiver = new(cloned(keys), &options)?;
-        Ok(Self(Locked::new(Inbox {
-            receiver,
-            stream: Stream::named(stream),
-            next_number: 0,
-            senders: Senders::new(),
-        })))
+        let receiver = new(cloned(keys), &options.max_age(max_age))?;
+        let (stream, senders) = (Stream::named(stream), Senders::new());
+        Ok(Self(Locked::new(Inbox { receiver, stream, next_number: 0, senders })))
     }
 
     /// One verdict for each datagram, in order, and among them those of datagrams that waited.
@@ -101,10 +96,10 @@ impl Verifier {
         py: Python<'_>,
         datagrams: Batch,
         sender: Sender,
-        now: Option<SystemTime>,
+        now: Now,
     ) -> Result<Vec<Verdict>> {
-        let judged = self.0.with(py, |inbox| Ok(inbox.take((&datagrams, false), sender, now)))?;
-        Ok(verdicts(py, judged, Some(&datagrams)))
+        let judged = self.0.with(py, |inbox| inbox.take(&datagrams, false, sender, now))?;
+        Ok(verdicts(py, judged, &datagrams))
     }
 
     /// The same for a detached flow's second stream, whose manifests release the payloads that wait.
@@ -114,49 +109,41 @@ impl Verifier {
         py: Python<'_>,
         datagrams: Batch,
         sender: Sender,
-        now: Option<SystemTime>,
+        now: Now,
     ) -> Result<Vec<Verdict>> {
         let judged = self.0.with(py, |inbox| match inbox.receiver.is_detached() {
-            true => Ok(inbox.take((&datagrams, true), sender, now)),
+            true => Ok(inbox.take(&datagrams, true, sender, now)),
             false => Err(bad_value("manifests need a verifier with detached=True")),
-        })?;
-        Ok(verdicts(py, judged, Some(&datagrams)))
+        })??;
+        Ok(verdicts(py, judged, &datagrams))
     }
 
     /// Gives up all that still waits.
     fn finish(&self, py: Python<'_>) -> Result<Vec<Verdict>> {
         let mut judged = Vec::new();
-        self.0.with(py, |inbox| {
-            inbox
-                .receiver
-                .finish(|number, verdict| judged.push(Judged::new(number, verdict, None)));
-            Ok(())
-        })?;
-        Ok(verdicts(py, judged, None))
+        let report =
+            |number, verdict: flow::Verdict<'_>| judged.push(Judged::new(number, verdict, None));
+        self.0.with(py, |inbox| inbox.receiver.finish(report))?;
+        Ok(verdicts(py, judged, &Batch::default()))
     }
 
     /// Trusts these from now on, and no others. Those that stay keep their replay state.
     fn set_keys(&self, py: Python<'_>, keys: Vec<PyRef<'_, PublicKey>>) -> Result<()> {
         let keys = cloned(keys);
-        self.0.with(py, |inbox| Ok(inbox.receiver.set_keys(keys)?))
+        Ok(self.0.with(py, |inbox| inbox.receiver.set_keys(keys))??)
     }
 
     /// Refuses all that `key` signed up to `floor`. To refuse replays after a restart,
     /// store a time no earlier than a verdict's `signed_at` before acting on it, and give that here.
     fn raise_floor(&self, py: Python<'_>, key: &PublicKey, floor: SystemTime) -> Result<()> {
-        self.0.with(py, |inbox| {
-            inbox.receiver.raise_floor(key.0.id(), floor.into());
-            Ok(())
-        })
+        self.0.with(py, |inbox| inbox.receiver.raise_floor(key.0.id(), floor.into()))
     }
 
     /// The totals so far, under the keys of the program's report.
     fn report<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyDict>> {
-        let (counters, continuity) = self
-            .0
-            .with(py, |inbox| Ok((inbox.receiver.counters(), inbox.receiver.continuity())))?;
-        let (report, rejected) = (PyDict::new(py), PyDict::new(py));
-        for (key, count) in [
+        let read = |inbox: &mut Inbox| (inbox.receiver.counters(), inbox.receiver.continuity());
+        let (counters, continuity) = self.0.with(py, read)?;
+        let totals = [
             ("received", counters.received()),
             ("delivered", counters.delivered),
             ("duplicate", counters.duplicate),
@@ -164,24 +151,16 @@ impl Verifier {
             ("waiting", counters.waiting),
             ("lost", counters.lost()),
             ("incomplete", counters.incomplete),
-        ] {
-            report.set_item(key, count)?;
-        }
-        for &reason in Rejection::ALL {
-            rejected.set_item(reason.name(), counters.rejected(reason))?;
-        }
-        report.set_item("rejected", rejected)?;
+        ];
+        let report = totals.into_py_dict(py)?;
+        let rejected = Rejection::ALL.iter().map(|&why| (why.name(), counters.rejected(why)));
+        report.set_item("rejected", rejected.into_py_dict(py)?)?;
         if let Some(found) = continuity {
-            let whole = PyDict::new(py);
-            whole.set_item("holds", found.is_whole())?;
-            for (key, count) in [
-                ("missing", found.missing),
-                ("misplaced", found.misplaced),
-                ("unfinished", found.unfinished),
-                ("runs", found.runs),
-            ] {
-                whole.set_item(key, count)?;
-            }
+            let whole = [("holds", found.is_whole())].into_py_dict(py)?;
+            whole.set_item("missing", found.missing)?;
+            whole.set_item("misplaced", found.misplaced)?;
+            whole.set_item("unfinished", found.unfinished)?;
+            whole.set_item("runs", found.runs)?;
             report.set_item("whole", whole)?;
         }
         Ok(report)
@@ -218,9 +197,10 @@ impl Verdict {
 impl Inbox {
     fn take(
         &mut self,
-        (batch, are_manifests): (&Batch, bool),
+        batch: &Batch,
+        are_manifests: bool,
         sender: Sender,
-        given: Option<SystemTime>,
+        given: Now,
     ) -> Vec<Judged> {
         let now = timestamp(given);
         let sender = sender.map(Address::into_parts);
@@ -261,32 +241,26 @@ impl Judged {
         // A whole payload ends its datagram.
         let within = own.and_then(|(at, datagram)| {
             let start = datagram.len().checked_sub(payload.len())?;
-            std::ptr::eq(&datagram[start..], payload)
-                .then_some(Payload::Within(at, start..datagram.len()))
+            std::ptr::eq(&datagram[start..], payload).then_some(Payload::Within(at, start))
         });
         let origin = Origin {
             key: delivery.key(),
             sequence: delivery.sequence(),
             signed_at: delivery.signed_at(),
         };
-        Self {
-            number,
-            outcome,
-            delivery: Some((within.unwrap_or_else(|| Payload::Copied(payload.into())), origin)),
-        }
+        let payload = within.unwrap_or_else(|| Payload::Copied(payload.into()));
+        Self { number, outcome, delivery: Some((payload, origin)) }
     }
 }
 
-fn verdicts(py: Python<'_>, judged: Vec<Judged>, batch: Option<&Batch>) -> Vec<Verdict> {
+fn verdicts(py: Python<'_>, judged: Vec<Judged>, batch: &Batch) -> Vec<Verdict> {
     let bytes = |payload: Payload| match payload {
-        Payload::Within(at, range) => {
-            batch.map(|batch| PyBytes::new(py, &batch.get(at)[range]).unbind())
-        }
-        Payload::Copied(copy) => Some(PyBytes::new(py, &copy).unbind()),
+        Payload::Within(at, start) => PyBytes::new(py, &batch.get(at)[start..]).unbind(),
+        Payload::Copied(copy) => PyBytes::new(py, &copy).unbind(),
     };
     let verdict = |Judged { number, outcome, delivery }| {
         let (payload, origin) = delivery.unzip();
-        Verdict { number, outcome, payload: payload.and_then(bytes), origin }
+        Verdict { number, outcome, payload: payload.map(bytes), origin }
     };
     judged.into_iter().map(verdict).collect()
 }

@@ -1,20 +1,16 @@
 //! A group, and the three kinds of secret in it.
 
-use std::time::SystemTime;
-
 use pyo3::prelude::*;
-use sigcast::group::{
-    self, Exhibit, Issuer, Member, Request, Revocation, Share, Suite, Trustee, Update,
-};
+use sigcast::group::{Exhibit, Issuer, Member, Request, Revocation, Share, Suite, Trustee, Update};
 
-use crate::convert::{Batch, Data, File, Seconds, duration, timestamp};
+use crate::convert::{Batch, Data, File, Now, Seconds, duration, timestamp};
 use crate::error::{Result, not_a};
 use crate::key::{Text, exposed};
 use crate::lock::Locked;
 
 /// All that verifies a group's packets, in every epoch so far.
 #[pyclass(frozen, module = "sigcast")]
-pub struct Group(pub group::Group);
+pub struct Group(pub sigcast::group::Group);
 
 /// Admits and revokes. The caller keeps the registry: each member's request, and its credentials.
 #[pyclass(frozen, module = "sigcast")]
@@ -35,7 +31,7 @@ impl Group {
     /// Reads the content of `group.pub`, or of an update.
     #[staticmethod]
     fn parse(py: Python<'_>, file: File) -> Result<Self> {
-        Ok(Self(py.detach(|| group::Group::parse(&file))?))
+        Ok(Self(py.detach(|| sigcast::group::Group::parse(&file))?))
     }
 
     fn to_pem(&self) -> String {
@@ -78,7 +74,7 @@ impl GroupIssuer {
         py: Python<'_>,
         threshold: u8,
         trustees: u8,
-        now: Option<SystemTime>,
+        now: Now,
     ) -> Result<(Self, String, Vec<GroupTrustee>)> {
         let (issuer, update, trustees) =
             py.detach(|| Issuer::create(threshold, trustees, Suite::Compact, timestamp(now)))?;
@@ -117,13 +113,11 @@ impl GroupIssuer {
         update: File,
         remaining: Vec<File>,
         grace: Seconds,
-        now: Option<SystemTime>,
+        now: Now,
     ) -> Result<(String, Vec<CredentialId>)> {
         py.detach(|| {
-            let remaining = remaining
-                .iter()
-                .map(|file| Ok(Request::parse(file)?))
-                .collect::<Result<Vec<_>>>()?;
+            let remaining = remaining.iter().map(|file| Ok(Request::parse(file)?));
+            let remaining = remaining.collect::<Result<Vec<_>>>()?;
             let (present, how) = (Update::parse(&update)?, Revocation::Reissue(duration(grace)?));
             let (next, credentials) =
                 self.0.revoke(&present, how, &remaining, timestamp(now), None, &|_| {})?;
@@ -143,12 +137,12 @@ impl GroupMember {
 
     /// Takes the issuer's reply, once it has checked that it makes a working key.
     fn finish(&self, py: Python<'_>, reply: File) -> Result<()> {
-        self.0.with(py, |member| Ok(member.finish(&reply)?))
+        Ok(self.0.with(py, |member| member.finish(&reply))??)
     }
 
     /// Moves to the update's epoch; then make a new signer. Raises Expired if it has been revoked.
     fn update(&self, py: Python<'_>, update: File) -> Result<()> {
-        self.0.with(py, |member| Ok(member.update(&Update::parse(&update)?)?))
+        Ok(self.0.with(py, |member| member.update(&Update::parse(&update)?))??)
     }
 
     #[staticmethod]
@@ -157,7 +151,7 @@ impl GroupMember {
     }
 
     fn to_pem<'py>(&self, py: Python<'py>) -> Text<'py> {
-        Ok(exposed(py, self.0.with(py, |member| Ok(member.to_pem()?))?))
+        Ok(exposed(py, self.0.with(py, |member| member.to_pem())??))
     }
 }
 

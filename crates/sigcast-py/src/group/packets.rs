@@ -4,12 +4,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::SystemTime;
 
 use pyo3::prelude::*;
-use sigcast::group::{
-    self, Delivery, Mode, Signer, SignerOptions, Verdict, Verifier, VerifierOptions,
-};
+use sigcast::group::{Delivery, Mode, Signer, SignerOptions, Verdict, Verifier, VerifierOptions};
 
 use super::{Group, GroupMember};
-use crate::convert::{Address, Batch, Seconds, datetime, limit, timestamp};
+use crate::convert::{Address, Batch, Now, Seconds, datetime, limit, timestamp};
 use crate::error::{Result, bad_value};
 use crate::lock::Locked;
 
@@ -42,7 +40,7 @@ impl GroupSigner {
         tokens: usize,
     ) -> Result<Self> {
         let options = SignerOptions::new(Mode::Block(block)).behind_nat(behind_nat).tokens(tokens);
-        let signer = member.0.with(py, |member| Ok(Signer::new(member, &options)?))?;
+        let signer = member.0.with(py, |member| Signer::new(member, &options))??;
         Ok(Self(Locked::new(signer)))
     }
 
@@ -50,19 +48,14 @@ impl GroupSigner {
     /// threads can sign meanwhile.
     #[pyo3(signature = (most = 64))]
     fn refill(&self, py: Python<'_>, most: usize) -> Result<usize> {
-        let refiller = self.0.with(py, |signer| Ok(signer.refiller()))?;
+        let refiller = self.0.with(py, Signer::refiller)?;
         Ok(py.detach(|| refiller.refill_up_to(most, || timestamp(None)))?)
     }
 
     /// The same whole IPv4 or IPv6 packets, signed.
     #[pyo3(signature = (packets, *, now = None))]
-    fn sign(
-        &self,
-        py: Python<'_>,
-        packets: Batch,
-        now: Option<SystemTime>,
-    ) -> Result<Vec<Vec<u8>>> {
-        self.0.with(py, |signer| Ok(signer.sign_all(packets.iter(), || timestamp(now))?))
+    fn sign(&self, py: Python<'_>, packets: Batch, now: Now) -> Result<Vec<Vec<u8>>> {
+        Ok(self.0.with(py, |signer| signer.sign_all(packets.iter(), || timestamp(now)))??)
     }
 }
 
@@ -95,12 +88,12 @@ impl GroupVerifier {
         py: Python<'_>,
         packets: Batch,
         sender: Option<Address>,
-        now: Option<SystemTime>,
+        now: Now,
     ) -> Result<Vec<GroupVerdict>> {
         let sender = sender.map(parse_address).transpose()?;
         self.0.with(py, |verifier| {
             let verdicts = verifier.verify_all(packets.iter(), sender, timestamp(now));
-            Ok(verdicts.into_iter().map(GroupVerdict).collect())
+            verdicts.into_iter().map(GroupVerdict).collect()
         })
     }
 
@@ -109,14 +102,14 @@ impl GroupVerifier {
     #[getter]
     fn exposures(&self, py: Python<'_>) -> Result<Vec<Vec<u8>>> {
         self.0.with(py, |verifier| {
-            Ok(verifier.exposures().iter().map(|exposure| exposure.packet.clone()).collect())
+            verifier.exposures().iter().map(|exposure| exposure.packet.clone()).collect()
         })
     }
 
     /// Trusts these from now on. While a group stays trusted, an older copy of it changes nothing.
     fn set_groups(&self, py: Python<'_>, groups: Vec<PyRef<'_, Group>>) -> Result<()> {
         let groups = cloned(groups);
-        self.0.with(py, |verifier| Ok(verifier.set_groups(groups)?))
+        Ok(self.0.with(py, |verifier| verifier.set_groups(groups))??)
     }
 }
 
@@ -168,10 +161,10 @@ impl GroupVerdict {
 fn parse_address(address: Address) -> Result<SocketAddr> {
     let (host, port) = address.into_parts();
     let address = host.split('%').next().and_then(|address| address.parse::<IpAddr>().ok());
-    Ok((address.ok_or_else(|| bad_value(format!("the sender {host:?} is no IP address")))?, port)
-        .into())
+    let ip = address.ok_or_else(|| bad_value(format!("the sender {host:?} is no IP address")))?;
+    Ok((ip, port).into())
 }
 
-fn cloned(groups: Vec<PyRef<'_, Group>>) -> Vec<group::Group> {
+fn cloned(groups: Vec<PyRef<'_, Group>>) -> Vec<sigcast::group::Group> {
     groups.iter().map(|group| group.0.clone()).collect()
 }

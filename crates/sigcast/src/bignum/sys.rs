@@ -101,32 +101,20 @@ impl Montgomery {
         let (mut product, factor) = (header(product.as_mut_ptr(), self.len), factor.map(lend));
         let product = &raw mut product;
         let factor = factor.as_ref().map_or(product.cast_const(), std::ptr::from_ref);
+        let context = self.context.as_ptr();
         // SAFETY: all three are as wide as the modulus, and the result may be one of the inputs.
         succeed(PRODUCT_SCRATCH.with(|scratch| unsafe {
-            lc::BN_mod_mul_montgomery(
-                product,
-                product,
-                factor,
-                self.context.as_ptr(),
-                scratch.0.as_ptr(),
-            )
+            lc::BN_mod_mul_montgomery(product, product, factor, context, scratch.0.as_ptr())
         }));
     }
 
     /// `base` is below the modulus.
     pub(super) fn power(&self, base: &[Limb], exponent: &[Limb]) -> Number {
-        let context = self.context.as_ptr();
+        let (context, base, exponent) = (self.context.as_ptr(), lend(base), lend(exponent));
         // SAFETY: only `result` and the scratch are written.
         Scratch::result(self.len, |result, scratch| unsafe {
             let modulus = &raw const (*context).N;
-            lc::BN_mod_exp_mont_consttime(
-                result,
-                &lend(base),
-                &lend(exponent),
-                modulus,
-                scratch,
-                context,
-            )
+            lc::BN_mod_exp_mont_consttime(result, &base, &exponent, modulus, scratch, context)
         })
     }
 
@@ -158,16 +146,10 @@ pub(super) fn product(one: &[Limb], other: &[Limb]) -> Number {
 /// `rounds` the library takes enough for a candidate that was drawn at random.
 pub(super) fn is_prime(candidate: &[Limb], rounds: Option<c_int>) -> bool {
     let (scratch, rounds, mut is_prime) = (Scratch::new(), rounds.unwrap_or(0), 0);
+    let candidate = lend(candidate);
     // SAFETY: only `is_prime` and the scratch are written, and the callback may be null.
     succeed(unsafe {
-        lc::BN_primality_test(
-            &mut is_prime,
-            &lend(candidate),
-            rounds,
-            scratch.0.as_ptr(),
-            1,
-            null_mut(),
-        )
+        lc::BN_primality_test(&mut is_prime, &candidate, rounds, scratch.0.as_ptr(), 1, null_mut())
     });
     is_prime == 1
 }

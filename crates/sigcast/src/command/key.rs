@@ -47,9 +47,8 @@ pub struct SecretKey {
 impl PublicKey {
     /// Reads the content of a key file. Any other kind of key gives `None`.
     pub fn parse(file: &[u8]) -> Result<Option<Self>, Error> {
-        pem_section(file, PUBLIC_LABEL)?
-            .map(|section| Self::decode(content_of(&section)?))
-            .transpose()
+        let Some(section) = pem_section(file, PUBLIC_LABEL)? else { return Ok(None) };
+        Self::decode(content_of(&section)?).map(Some)
     }
 
     /// The content of the key's file.
@@ -129,10 +128,8 @@ impl SecretKey {
 
     /// Reads the content of a key file. Any other kind of key gives `None`.
     pub fn parse(file: &[u8]) -> Result<Option<Self>, Error> {
-        let decode = |section: Zeroizing<Vec<u8>>| {
-            wiping_stack::<KEY_STACK, _>(|| Self::decode(content_of(&section)?))
-        };
-        pem_section(file, SECRET_LABEL)?.map(decode).transpose()
+        let Some(section) = pem_section(file, SECRET_LABEL)? else { return Ok(None) };
+        wiping_stack::<KEY_STACK, _>(|| Self::decode(content_of(&section)?)).map(Some)
     }
 
     /// The content of the key's file. The file holds no mask, so copies of it can sign side by side.
@@ -198,8 +195,7 @@ impl SecretKey {
     fn decode(encoded: &[u8]) -> Result<Self, Error> {
         let rest = encoded.strip_prefix(&[VERSION]);
         let mut input = Reader(rest.ok_or_else(|| refuse("it is of a later version"))?);
-        let public = input.u32().and_then(|len| input.slice(len as usize));
-        let public = PublicKey::decode(public.unwrap_or_default())?;
+        let public = PublicKey::decode(input.long_string().unwrap_or_default())?;
         let (modulus, width) = (public.modulus(), public.bits() / 8);
         let count = public.core().layout().entry_count();
         let parts = || refuse("its parts do not belong together");

@@ -153,11 +153,8 @@ impl Field {
     }
 
     fn definition(&self) -> Definition<'_, impl Iterator<Item = Value<'_>> + Clone> {
-        Definition {
-            name: &self.name,
-            field: self.form,
-            listed: self.listed.iter().map(Literal::value),
-        }
+        let listed = self.listed.iter().map(Literal::value);
+        Definition { name: &self.name, field: self.form, listed }
     }
 }
 

@@ -49,10 +49,8 @@ pub(super) fn fields(toml: &str) -> Result<Vec<Field>, SchemaError> {
         SchemaError::AtLine(line, Box::new(fault))
     };
     let file: File = toml::from_str(toml).map_err(|error| {
-        at_line(
-            error.span().map_or(0, |span| span.start),
-            SchemaError::Syntax(error.message().into()),
-        )
+        let offset = error.span().map_or(0, |span| span.start);
+        at_line(offset, SchemaError::Syntax(error.message().into()))
     })?;
     if file.version.is_some_and(|version| version != 1) {
         return Err(SchemaError::Version);
@@ -100,11 +98,8 @@ impl Entry {
         if self.max_bytes.is_some() && !matches!(kind, Kind::FreeForm { .. }) {
             return Err("has max_bytes, which is for text and bytes");
         }
-        Ok(Field {
-            name: self.name.clone(),
-            form: core::Field { kind, is_optional: self.optional },
-            listed,
-        })
+        let form = core::Field { kind, is_optional: self.optional };
+        Ok(Field { name: self.name.clone(), form, listed })
     }
 }
 

@@ -71,11 +71,8 @@ struct Known {
 
 impl Identity {
     pub(super) fn of(command: &Authentic<'_>) -> Self {
-        Self {
-            serial: command.header.serial,
-            mask: command.header.mask,
-            fingerprint: command.fingerprint,
-        }
+        let Authentic { header, fingerprint, .. } = *command;
+        Self { serial: header.serial, mask: header.mask, fingerprint }
     }
 }
 

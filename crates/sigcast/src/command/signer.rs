@@ -103,7 +103,7 @@ impl Signer {
         });
         fast.unwrap_or_else(|label| {
             self.slow += 1;
-            wiping_stack::<KEY_STACK, _>(|| self.finish(self.masks.recipe().mask(label)?, date))
+            wiping_stack::<KEY_STACK, _>(|| self.finish(self.masks.recipe.mask(label)?, date))
         })?;
         Ok(self.datagram.as_bytes())
     }

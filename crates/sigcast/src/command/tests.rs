@@ -29,7 +29,7 @@ fn signer() -> Signer {
 }
 
 fn new_mask(signer: &Signer, number: u64) -> Mask {
-    signer.masks.recipe().mask(Label { window: WINDOW, number }).unwrap()
+    signer.masks.recipe.mask(Label { window: WINDOW, number }).unwrap()
 }
 
 fn put(signer: &Signer, mask: &Mask) {

@@ -12,14 +12,10 @@ use crate::hash::Xof;
 use crate::{Error, random};
 
 impl Scalar {
-    pub(crate) fn draw(stream: &mut Xof) -> Self {
-        let mut wide = Zeroizing::new([0; 64]);
-        stream.read(&mut *wide);
-        Self::reduce(&wide)
-    }
-
     pub(crate) fn hash(label: &str, parts: &[&[u8]]) -> Self {
-        Self::draw(&mut Xof::labelled(label, parts))
+        let mut wide = Zeroizing::new([0; 64]);
+        Xof::labelled(label, parts).read(&mut *wide);
+        Self::reduce(&wide)
     }
 
     pub(crate) fn random<const N: usize>() -> Result<[Self; N], Error> {

@@ -237,12 +237,11 @@ impl Gt {
 
     /// The product of pairings, with one final exponentiation.
     pub(crate) fn product<const N: usize>(pairs: [(G1, &Lines); N]) -> Self {
-        let looped =
-            pairs.iter().filter(|(point, _)| *point != G1::default()).map(|(point, lines)| {
-                let affine: blst_p1_affine = computed!(blst_p1_to_affine(&point.0));
-                Self(computed!(blst_miller_loop_lines(lines.0.as_ptr(), &affine)))
-            });
-        let product = looped.fold(Self::default(), Mul::mul);
+        let mut product = Self::default();
+        for (point, lines) in pairs.iter().filter(|(point, _)| *point != G1::default()) {
+            let affine: blst_p1_affine = computed!(blst_p1_to_affine(&point.0));
+            product = product * Self(computed!(blst_miller_loop_lines(lines.0.as_ptr(), &affine)));
+        }
         Self(computed!(blst_final_exp(&product.0)))
     }
 

@@ -37,7 +37,7 @@ pub(crate) struct Label {
 
 /// The signer's end of a pool.
 pub(crate) struct Pool<R> {
-    recipe: Arc<R>,
+    pub(crate) recipe: Arc<R>,
     shared: Arc<Shared>,
 }
 
@@ -98,10 +98,6 @@ impl<R: Recipe> Pool<R> {
         Self { recipe, shared: shared.into() }
     }
 
-    pub(crate) fn recipe(&self) -> &R {
-        &self.recipe
-    }
-
     pub(crate) fn refiller(&mut self) -> Refiller {
         self.disown_inherited();
         Refiller(self.shared.clone())
@@ -154,13 +150,13 @@ impl Refiller {
     pub fn refill(&self, now: Timestamp) -> Result<bool, Error> {
         let Some(mut stock) = self.stock() else { return Ok(false) };
         let Some(label) = self.0.wanted(&mut stock, now) else { return Ok(false) };
-        let alarms = stock.watch.alarms();
+        let alarms = stock.watch.alarms;
         drop(stock);
 
         let mut secret = Zeroizing::new(vec![0; self.0.recipe.words()]);
         self.0.recipe.make(label, &mut secret)?;
         // A secret that was begun before an alarm is in both copies of the machine.
-        if let Some(mut stock) = self.stock().filter(|stock| stock.watch.alarms() == alarms)
+        if let Some(mut stock) = self.stock().filter(|stock| stock.watch.alarms == alarms)
             && let Some(queue) = stock.queues.iter_mut().find(|queue| queue.window == label.window)
         {
             queue.secrets.push(|slot| slot.copy_from_slice(&secret));
@@ -212,7 +208,7 @@ impl Refiller {
     /// Where the kernel reports a restored virtual machine: `/dev/vmclock0` or `/dev/kmsg`. It is `None`
     /// if this process may read neither.
     pub fn watched_device(&self) -> Option<&'static str> {
-        self.stock()?.watch.device()
+        self.stock()?.watch.generation.device()
     }
 
     /// How many signatures could be made the fast way at `now`.
@@ -317,7 +313,7 @@ mod tests {
     fn a_secret_that_was_begun_before_an_alarm_stays_out() {
         let mut pool = Pool::new(Arc::new(Numbers::default()), 2);
         let refiller = pool.refiller();
-        pool.recipe().0.set(refiller.clone()).unwrap();
+        pool.recipe.0.set(refiller.clone()).unwrap();
         assert!(refiller.refill(second(100)).unwrap());
         assert_eq!(refiller.ready(second(1)), 0);
     }

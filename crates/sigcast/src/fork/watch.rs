@@ -13,24 +13,21 @@ const POLL_GAP: Duration = Duration::from_secs(1);
 const STEADY_POLLS: u8 = 8;
 
 /// Follows the machine's generation, and the times that a pool's callers bring.
+#[derive(Default)]
 pub(super) struct Watch {
-    generation: Generation,
+    pub(super) generation: Generation,
     latest: Option<Timestamp>,
     polls: u8,
-    alarms: u64,
+    /// How many alarms there have been.
+    pub(super) alarms: u64,
     alarms_at_tick: u64,
 }
 
 impl Watch {
     /// A pool that holds nothing needs no device.
     pub(super) fn new(capacity: usize) -> Self {
-        Self {
-            generation: (capacity > 0).then(Generation::of_this_machine).unwrap_or_default(),
-            latest: None,
-            polls: 0,
-            alarms: 0,
-            alarms_at_tick: 0,
-        }
+        let generation = (capacity > 0).then(Generation::of_this_machine).unwrap_or_default();
+        Self { generation, ..Self::default() }
     }
 
     /// Whether all secrets made so far must be dropped. Ask before each use of one.
@@ -50,15 +47,6 @@ impl Watch {
     pub(super) fn note_tick(&mut self) -> bool {
         self.polls = STEADY_POLLS;
         std::mem::replace(&mut self.alarms_at_tick, self.alarms) != self.alarms
-    }
-
-    /// How many alarms there have been.
-    pub(super) fn alarms(&self) -> u64 {
-        self.alarms
-    }
-
-    pub(super) fn device(&self) -> Option<&'static str> {
-        self.generation.device()
     }
 
     fn is_jump(&mut self, now: Timestamp) -> bool {

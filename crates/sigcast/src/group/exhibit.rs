@@ -4,7 +4,6 @@ use super::charter::ORIGIN;
 use super::public::Group;
 use super::trailer::{Form, Trailer};
 use super::{GroupError, VERSION, debug_as, signature, versioned};
-use crate::bytes::Reader;
 use crate::curve::{G1, Scalar};
 use crate::flow::Rejection;
 use crate::hash::{self, Digest};
@@ -144,7 +143,7 @@ impl Share {
 
     /// Reads what [`Self::to_bytes`] wrote, and does not check it.
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
-        versioned(bytes, |input: &mut Reader<'_>| {
+        versioned(bytes, |input| {
             let ([trustee], part) = (input.take()?, input.take()?);
             Some(Self { trustee, part, proof: [input.take()?, input.take()?, input.take()?] })
         })

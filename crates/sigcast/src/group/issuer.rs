@@ -26,7 +26,7 @@ const GRAIN: usize = 256;
 /// The caller keeps the registry: each member's [`Request`], and its [`Credential`] in each epoch.
 pub struct Issuer {
     seed: Box<Zeroizing<[u8; 32]>>,
-    key: SecretKey,
+    pub(super) key: SecretKey,
 }
 
 /// How an epoch ends.
@@ -199,11 +199,6 @@ impl Issuer {
             None => (first, second) = (half(left), half(right)),
         }
         Ok([first?, second?].concat())
-    }
-
-    #[cfg(test)]
-    pub(super) fn signing_key(&self) -> &SecretKey {
-        &self.key
     }
 }
 

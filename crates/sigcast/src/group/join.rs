@@ -17,7 +17,7 @@ const MAX_NAME: usize = 64;
 /// A machine's signed wish to join under a name. A [`Ruling`](super::Ruling) later points to it.
 #[derive(Clone)]
 pub struct Request {
-    bytes: Vec<u8>,
+    pub(super) bytes: Vec<u8>,
     group: [u8; 32],
     name: String,
     identity: (Scheme, Vec<u8>),
@@ -105,10 +105,6 @@ impl Request {
         Some(Self { bytes: bytes.into(), group, name, identity, y1, y2, proof_at })
     }
 
-    pub(super) fn as_bytes(&self) -> &[u8] {
-        &self.bytes
-    }
-
     /// Checks the signature, and the proof that both points have one known logarithm.
     pub(super) fn verify(&self, group: &Group) -> Result<(), Error> {
         if self.group != *group.id().as_bytes() {
@@ -123,9 +119,8 @@ impl Request {
             Some(challenge(&signed[..self.proof_at], first, second).encode() == c.encode())
         };
         let is_signed = self.identity()?.verify(&[SIGNED_AS, signed].concat(), signature);
-        (is_signed && is_proved() == Some(true))
-            .then_some(())
-            .ok_or(GroupError::ForgedRequest.into())
+        let is_genuine = is_signed && is_proved() == Some(true);
+        is_genuine.then_some(()).ok_or(GroupError::ForgedRequest.into())
     }
 }
 

@@ -119,10 +119,8 @@ impl FileKind {
 
     /// Writes the version and then `parts`.
     fn write_secret(&self, parts: &[&[u8]]) -> Result<SecretText, Error> {
-        SecretText::of_section(
-            self.label,
-            &Zeroizing::new([&[&[VERSION][..]], parts].concat().concat()),
-        )
+        let bytes = Zeroizing::new([&[&[VERSION][..]], parts].concat().concat());
+        SecretText::of_section(self.label, &bytes)
     }
 }
 

@@ -121,9 +121,8 @@ impl Pending {
 
     pub(super) fn settle(&mut self, id: &Digest, outcome: Result<(), Rejection>) {
         let covering = self.held.iter().position(|held| held.claim.id == *id && held.reach() > 0);
-        let cover = covering
-            .filter(|_| outcome.is_ok())
-            .and_then(|at| Some((at, self.cover(&self.held[at])?)));
+        let covering = covering.filter(|_| outcome.is_ok());
+        let cover = covering.and_then(|at| self.cover(&self.held[at]));
         for at in 0..self.held.len() {
             let held = &self.held[at];
             self.held[at].state = match held.state {
@@ -131,12 +130,11 @@ impl Pending {
                     outcome.map_or_else(State::Refused, |()| State::Valid(None))
                 }
                 // If the later packet has failed, this one may still be authentic.
-                State::Checking(awaited) if awaited == *id => cover
-                    .as_ref()
-                    .and_then(|(covering, cover)| {
-                        Some((cover.clone(), self.held[*covering].index_of(held)?))
-                    })
-                    .map_or(State::Waiting, |place| State::Valid(Some(place))),
+                State::Checking(awaited) if awaited == *id => {
+                    let index = covering.and_then(|covering| self.held[covering].index_of(held));
+                    let place = cover.clone().zip(index);
+                    place.map_or(State::Waiting, |place| State::Valid(Some(place)))
+                }
                 _ => continue,
             };
         }
@@ -207,11 +205,8 @@ impl Held {
 
     /// Where this packet's window has `earlier`. A member of one group, epoch or channel vouches for no other's.
     fn index_of(&self, earlier: &Self) -> Option<u8> {
-        let distance = self
-            .window?
-            .position
-            .checked_sub(earlier.window?.position)
-            .filter(|&distance| distance > 0)?;
+        let (own, theirs) = (self.window?.position, earlier.window?.position);
+        let distance = own.checked_sub(theirs).filter(|&distance| distance > 0)?;
         let is_alike = self.key.digest == earlier.key.digest
             && self.stamp.is_behind_nat == earlier.stamp.is_behind_nat
             && self.stamp.tie == earlier.stamp.tie;

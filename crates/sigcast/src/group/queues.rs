@@ -96,11 +96,9 @@ impl Queues {
 
 impl Load {
     fn change(&mut self, held: &Held, by: fn(usize, usize) -> usize) {
-        *self = Self {
-            packets: by(self.packets, 1),
-            bytes: by(self.bytes, held.bytes.len()),
-            weight: by(self.weight, held.weight),
-        };
+        self.packets = by(self.packets, 1);
+        self.bytes = by(self.bytes, held.bytes.len());
+        self.weight = by(self.weight, held.weight);
     }
 
     fn reaches(self, limit: Self) -> bool {

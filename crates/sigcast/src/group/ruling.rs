@@ -5,7 +5,6 @@ use super::join::{Credential, Request};
 use super::public::Group;
 use super::{GroupError, VERSION, versioned};
 use crate::Error;
-use crate::bytes::Reader;
 use crate::curve::{G1, G2, Gt};
 
 /// That one packet came from the machine that made one [`Request`].
@@ -57,30 +56,26 @@ impl Ruling {
 
     /// The ruling as it is stored or sent.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let head = [
-            self.case.as_bytes().into(),
-            self.packet.clone(),
-            self.request.as_bytes().into(),
-            self.credential.to_bytes(),
-        ];
-        let parts = head.into_iter().chain(self.shares.iter().map(Share::to_bytes));
-        let framed =
-            parts.flat_map(|part| (part.len() as u32).to_be_bytes().into_iter().chain(part));
-        [VERSION].into_iter().chain(framed).collect()
+        let (credential, mut bytes) = (self.credential.to_bytes(), vec![VERSION]);
+        let mut put =
+            |part: &[u8]| bytes.extend((part.len() as u32).to_be_bytes().iter().chain(part));
+        for part in [self.case.as_bytes(), &self.packet, &self.request.bytes, &credential] {
+            put(part);
+        }
+        self.shares.iter().for_each(|share| put(&share.to_bytes()));
+        bytes
     }
 
     /// Reads what [`Self::to_bytes`] wrote, and does not check it.
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
-        fn part<'a>(input: &mut Reader<'a>) -> Option<&'a [u8]> {
-            input.u32().and_then(|len| input.slice(len as usize))
-        }
         versioned(bytes, |input| {
-            let (case, packet) = (str::from_utf8(part(input)?).ok()?.into(), part(input)?.into());
-            let request = Request::decode(part(input)?)?;
-            let credential = Credential::from_bytes(part(input)?)?;
+            let case = str::from_utf8(input.long_string()?).ok()?.into();
+            let packet = input.long_string()?.into();
+            let request = Request::decode(input.long_string()?)?;
+            let credential = Credential::from_bytes(input.long_string()?)?;
             let mut shares = Vec::new();
             while !input.0.is_empty() && shares.len() < u8::MAX.into() {
-                shares.push(Share::from_bytes(part(input)?)?);
+                shares.push(Share::from_bytes(input.long_string()?)?);
             }
             Some(Self { case, packet, request, credential, shares })
         })

@@ -9,7 +9,6 @@ use sigcast_core::replay::{Floor, HeapWindow, Novelty, Positions};
 
 use super::trailer::{Claim, Form, MAX_COUNT, Trailer};
 use crate::flow::Rejection;
-use crate::hash::Digest;
 
 /// About 25 MiB.
 const MAX_ENTRIES: usize = 1 << 18;
@@ -60,12 +59,11 @@ struct History {
 impl Mark {
     /// A window's packet may be delivered with its own signature unchecked, so its leaf stands for it.
     pub(super) fn of(trailer: &Trailer<'_>, claim: &Claim, channel: Channel) -> Self {
-        match trailer.form {
-            Form::Block { index, .. } => {
-                Self::new(channel, trailer.stamp.seconds, &claim.id, index)
-            }
-            _ => Self::new(channel, trailer.own_stamp().seconds, &claim.leaf, 0),
-        }
+        let (digest, index) = match trailer.form {
+            Form::Block { index, .. } => (&claim.id, index.into()),
+            _ => (&claim.leaf, 0),
+        };
+        Self { channel, second: trailer.own_stamp().seconds, name: digest.as_chunks().0[0], index }
     }
 
     /// The mark of the same packet's signature. A copy that has both is unaltered, and needs no
@@ -73,19 +71,13 @@ impl Mark {
     pub(super) fn of_signature(self, trailer: &Trailer<'_>, claim: &Claim) -> Self {
         Self { second: trailer.stamp.seconds, name: claim.id.as_chunks().0[0], ..self }
     }
-
-    fn new(channel: Channel, second: u64, digest: &Digest, index: u8) -> Self {
-        Self { channel, second, name: digest.as_chunks().0[0], index: index.into() }
-    }
 }
 
 impl Seen {
     pub(super) fn contains(&self, Mark { channel, second, name, index }: Mark) -> bool {
-        let names =
-            self.channels.get(&channel).and_then(|history| history.seconds.get(second, &()));
-        names
-            .and_then(|names| names.get(&name))
-            .is_some_and(|seen| seen.check(index) == Novelty::Seen)
+        let history = self.channels.get(&channel);
+        let seen = history.and_then(|history| history.seconds.get(second, &())?.get(&name));
+        seen.is_some_and(|seen| seen.check(index) == Novelty::Seen)
     }
 
     /// Refuses a mark whose second is forgotten, or is ahead while too many others are.

@@ -89,9 +89,8 @@ impl Proof<'_> {
                 };
                 let with_g2 = t * s_x - tables.h.times_vartime(s_delta1 + s_delta2) - bases;
                 let with_w = t * c - tables.h.times_vartime(s_alpha + s_beta);
-                return Some(
-                    Gt::product([(with_g2, &G2_LINES), (with_w, &key.w_lines)]).encode().into(),
-                );
+                let paired = Gt::product([(with_g2, &G2_LINES), (with_w, &key.w_lines)]);
+                return Some(paired.encode().into());
             }
         };
         Some(point.encode().into())

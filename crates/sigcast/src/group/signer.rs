@@ -51,7 +51,8 @@ pub struct Signer {
     tokens: Pool<Tokens>,
     /// In the order of their turns.
     open: LinkedHashMap<Flow, Open>,
-    waiting: Waiting,
+    waiting_signatures: usize,
+    waiting_bytes: usize,
     signed_at: LruCache<Flow, Timestamp>,
     windows: LruCache<Flow, Window>,
     tree: Tree,
@@ -73,12 +74,6 @@ struct Block {
     tie: Option<Tie>,
     /// With their tags.
     packets: Vec<(u64, Vec<u8>)>,
-}
-
-#[derive(Default)]
-struct Waiting {
-    signatures: usize,
-    bytes: usize,
 }
 
 impl SignerOptions {
@@ -119,7 +114,8 @@ impl Signer {
             options: options.clone(),
             tokens: Tokens::pool(member, options.tokens)?,
             open: LinkedHashMap::new(),
-            waiting: Waiting::default(),
+            waiting_signatures: 0,
+            waiting_bytes: 0,
             signed_at: LruCache::new(REMEMBERED_FLOWS),
             windows: LruCache::new(REMEMBERED_FLOWS),
             tree: Tree::default(),
@@ -171,10 +167,10 @@ impl Signer {
             Some(last) => last.packets.push((tag, packet.into())),
             None => {
                 blocks.push_back(Block { tie, packets: vec![(tag, packet.into())] });
-                self.waiting.signatures += 1;
+                self.waiting_signatures += 1;
             }
         }
-        self.waiting.bytes += packet.len();
+        self.waiting_bytes += packet.len();
         Ok(())
     }
 
@@ -194,7 +190,7 @@ impl Signer {
 
     /// Whether the signer takes no more packets until some are signed.
     pub fn is_full(&self) -> bool {
-        self.waiting.signatures >= MAX_SIGNATURES || self.waiting.bytes >= MAX_BYTES
+        self.waiting_signatures >= MAX_SIGNATURES || self.waiting_bytes >= MAX_BYTES
     }
 
     /// How long until a signature is due, if any packet waits.
@@ -208,12 +204,9 @@ impl Signer {
         now: Timestamp,
         emit: impl FnMut(u64, &[u8]),
     ) -> Result<bool, Error> {
-        let due = self
-            .open
-            .iter()
-            .find(|(_, open)| self.wait(open, now).is_zero())
-            .map(|(flow, _)| *flow);
-        due.map_or(Ok(false), |flow| self.sign(flow, now, emit).map(|()| true))
+        let due = self.open.iter().find(|(_, open)| self.wait(open, now).is_zero());
+        let Some((&flow, _)) = due else { return Ok(false) };
+        self.sign(flow, now, emit).map(|()| true)
     }
 
     /// Signs whole IP packets at once, and returns them in their order. Packets that were pushed
@@ -291,7 +284,7 @@ impl Signer {
                 (SaltedTree::new(stamp, &t1, leaves.len()), (leaves.len() - 1) as u8);
             let root = salted.build(&mut self.tree, leaves.iter().map(|(leaf, _)| leaf));
             let signature =
-                &self.tokens.recipe().sign(token, &trailer::block_message(stamp, last, &root))?;
+                &self.tokens.recipe.sign(token, &trailer::block_message(stamp, last, &root))?;
             for (index, (tag, packet)) in (0..=last).zip(&packets) {
                 let form = Form::Block { last, index, path: &salted.path(&self.tree, index) };
                 Trailer { packet, stamp, form, signature }.write(out);
@@ -301,26 +294,20 @@ impl Signer {
         }
 
         let ((tag, packet), (leaf, outline)) = (&packets[0], &leaves[0]);
-        let mut window = self
-            .windows
-            .remove(&flow)
-            .filter(|window| !outline.begins_anew() && !window.has_lapsed(now))
-            .unwrap_or_default();
+        let goes_on = |window: &Window| !outline.begins_anew() && !window.has_lapsed(now);
+        let mut window = self.windows.remove(&flow).filter(goes_on).unwrap_or_default();
         match mode {
             Mode::Window(count) => window.fix(count - 1),
             _ => window.adapt(outline.segment, now),
         }
-        let (earlier, root) = match window.leaves().len() {
-            0 => (0, [0; 32]),
-            count => (
-                count as u8,
-                SaltedTree::new(stamp, &t1, count).build(&mut self.tree, window.leaves()),
-            ),
+        let count = window.leaves().len();
+        let root = match count {
+            0 => [0; 32],
+            _ => SaltedTree::new(stamp, &t1, count).build(&mut self.tree, window.leaves()),
         };
-        let signature = &self
-            .tokens
-            .recipe()
-            .sign(token, &trailer::window_message(stamp, earlier, &root, leaf))?;
+        let earlier = count as u8;
+        let message = trailer::window_message(stamp, earlier, &root, leaf);
+        let signature = &self.tokens.recipe.sign(token, &message)?;
         window.push(*leaf, outline.segment, now);
         self.windows.insert(flow, window);
         Trailer { packet, stamp, form: Form::Window { earlier, root }, signature }.write(out);
@@ -338,8 +325,8 @@ impl Signer {
         } else {
             self.open.to_back(&flow);
         }
-        self.waiting.signatures -= 1;
-        self.waiting.bytes -= block.packets.iter().map(|(_, packet)| packet.len()).sum::<usize>();
+        self.waiting_signatures -= 1;
+        self.waiting_bytes -= block.packets.iter().map(|(_, packet)| packet.len()).sum::<usize>();
         self.signed_at.insert(flow, now);
         block
     }

@@ -21,7 +21,7 @@ fn group_of(suite: Suite) -> (Issuer, Update, Member, Request) {
 fn sign(member: &Member) -> Vec<u8> {
     let mut tokens = Tokens::pool(member, 0).unwrap();
     let (token, _) = Token::take(&mut tokens, NOW).unwrap();
-    tokens.recipe().sign(token, &MESSAGE).unwrap()
+    tokens.recipe.sign(token, &MESSAGE).unwrap()
 }
 
 /// A signature by the equations as they are published, with any α, β and key.
@@ -208,7 +208,7 @@ fn a_public_update_with_bases_of_the_issuer_s_choice_is_not_believed() {
         h1: base.encode(),
     };
     let epochs = [group.epochs()[0].clone(), Epoch { change, ..group.epochs()[0].clone() }];
-    let group = Group::signed(&group.charter().bytes, &epochs, issuer.signing_key()).unwrap();
+    let group = Group::signed(&group.charter().bytes, &epochs, &issuer.key).unwrap();
     assert!(group.audited_key(1).is_none());
     assert!(member.update(&Update { group, entries: [].into() }).is_err());
 }

@@ -132,7 +132,7 @@ impl Token {
             bytes.extend(words.iter().flat_map(|word| word.to_ne_bytes()));
             Some(Self(bytes))
         });
-        ready.map_or_else(|_| Ok((pool.recipe().token()?, false)), |token| Ok((token, true)))
+        ready.map_or_else(|_| Ok((pool.recipe.token()?, false)), |token| Ok((token, true)))
     }
 
     pub(super) fn t1(&self) -> [u8; 48] {

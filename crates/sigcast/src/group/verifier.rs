@@ -43,8 +43,7 @@ pub struct VerifierOptions {
 /// The more packets wait, the more of them one check settles.
 pub struct Verifier {
     groups: Vec<Group>,
-    max_age: Option<Duration>,
-    accepts_forgeable: bool,
+    options: VerifierOptions,
     queues: Queues,
     verdicts: VecDeque<(u64, Verdict)>,
     /// The claims whose signatures have lately verified.
@@ -86,12 +85,8 @@ struct Ticket {
 impl VerifierOptions {
     /// Refuses what is dated over ten seconds from its arrival, and limits failed checks.
     pub fn live() -> Self {
-        Self {
-            max_age: Some(Duration::from_secs(10)),
-            throttles: true,
-            not_before: Timestamp::default(),
-            accepts_forgeable: false,
-        }
+        let (max_age, not_before) = (Some(Duration::from_secs(10)), Timestamp::default());
+        Self { max_age, throttles: true, not_before, accepts_forgeable: false }
     }
 
     /// Refuses nothing for its age. Each packet must be pushed with the time at which it was recorded.
@@ -124,8 +119,7 @@ impl Verifier {
     ) -> Result<Self, Error> {
         let mut verifier = Self {
             groups: Vec::new(),
-            max_age: options.max_age,
-            accepts_forgeable: options.accepts_forgeable,
+            options: options.clone(),
             queues: Queues::new(),
             verdicts: VecDeque::new(),
             valid: LruCache::new(REMEMBERED_CLAIMS),
@@ -144,9 +138,8 @@ impl Verifier {
     pub fn set_groups(&mut self, groups: impl IntoIterator<Item = Group>) -> Result<(), Error> {
         let mut trusted = LinkedHashMap::<_, Group>::new();
         for group in groups {
-            let known = trusted
-                .get(&group.hint())
-                .or(self.groups.iter().find(|known| known.id() == group.id()));
+            let earlier = self.groups.iter().find(|known| known.id() == group.id());
+            let known = trusted.get(&group.hint()).or(earlier);
             let latest = known.map_or(Ok(&group), |known| known.later(&group))?.clone();
             latest.charter().tables();
             trusted.insert(latest.hint(), latest);
@@ -288,13 +281,11 @@ impl Verifier {
         if trailer.is_late(group, seconds(arrived)) || self.is_open_to_anyone(group, key.number) {
             return Err(Rejection::OutsideValidity);
         }
-        if let Some(max_age) = self.max_age {
+        if let Some(max_age) = self.options.max_age {
             let fresh =
                 seconds(arrived.saturating_sub(max_age))..=seconds(arrived.saturating_add(max_age));
-            if ![trailer.stamp, trailer.own_stamp()]
-                .iter()
-                .all(|stamp| fresh.contains(&stamp.seconds))
-            {
+            let dates = [trailer.stamp.seconds, trailer.own_stamp().seconds];
+            if !dates.iter().all(|date| fresh.contains(date)) {
                 return Err(Rejection::Stale);
             }
             self.seen.horizon = Some(Horizon {
@@ -384,7 +375,8 @@ impl Verifier {
     }
 
     fn is_open_to_anyone(&self, group: &Group, epoch: u16) -> bool {
-        (group.is_forgeable(epoch) && !self.accepts_forgeable) || self.is_exposed(group.id(), epoch)
+        (group.is_forgeable(epoch) && !self.options.accepts_forgeable)
+            || self.is_exposed(group.id(), epoch)
     }
 
     fn name(&self, sender: Option<SocketAddr>) -> Sender {

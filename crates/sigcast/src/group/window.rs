@@ -43,28 +43,23 @@ impl Window {
         let data = next.filter(|segment| segment.data_len > 0);
         // After a loss the verifier lacks a leaf, and could use no window that holds it. A run of
         // retransmissions answers one such event.
-        if now.saturating_since(self.restarted_at) > FLIGHT
-            && data
-                .zip(self.next_sequence)
-                .is_some_and(|(data, expected)| is_before(data.sequence, expected))
-        {
+        let is_resent = |(data, expected): (Segment, u32)| is_before(data.sequence, expected);
+        let is_due = now.saturating_since(self.restarted_at) > FLIGHT;
+        if is_due && data.zip(self.next_sequence).is_some_and(is_resent) {
             self.sent.clear();
             self.restarted_at = now;
         }
-        while self.sent.front().is_some_and(|oldest| {
-            oldest.data_end.is_none() && now.saturating_since(oldest.time) > FLIGHT
-        }) {
+        let has_landed =
+            |sent: &Sent| sent.data_end.is_none() && now.saturating_since(sent.time) > FLIGHT;
+        while self.sent.front().is_some_and(has_landed) {
             self.sent.pop_front();
         }
         self.fix(MAX_COUNT - 1);
     }
 
     pub(super) fn acknowledge(&mut self, up_to: u32) {
-        let arrived = self
-            .sent
-            .iter()
-            .rposition(|sent| sent.data_end.is_some_and(|end| !is_before(up_to, end)));
-        self.sent.drain(..arrived.map_or(0, |at| at + 1));
+        let has_arrived = |sent: &Sent| sent.data_end.is_some_and(|end| !is_before(up_to, end));
+        self.sent.drain(..self.sent.iter().rposition(has_arrived).map_or(0, |at| at + 1));
     }
 
     pub(super) fn leaves(&self) -> impl ExactSizeIterator<Item = &Digest> {

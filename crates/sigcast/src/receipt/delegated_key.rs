@@ -44,8 +44,7 @@ impl DelegatedKey {
             let mut input = Reader(&section);
             let [VERSION] = input.take()? else { return None };
             let long_term = PublicKey::read_named_bytes(&mut input)?;
-            let delegation =
-                Delegation::decode(input.u32().and_then(|len| input.slice(len as usize))?)?;
+            let delegation = Delegation::decode(input.long_string()?)?;
             let endorsements = match input.0.as_chunks() {
                 ([], []) => None,
                 (signatures, rest) => Some(signatures.try_into().ok().filter(|_| rest.is_empty())?),
@@ -61,10 +60,7 @@ impl DelegatedKey {
     /// The secret key as PKCS#8 PEM, and the delegation in a section after it.
     pub fn to_pem(&self) -> Result<SecretText, Error> {
         let delegation = self.delegation.as_bytes();
-        let endorsements = self
-            .roughtime
-            .as_ref()
-            .map_or(&[][..], |(endorsements, _)| endorsements.as_flattened());
+        let endorsements = self.roughtime.as_ref().map_or(&[][..], |(all, _)| all.as_flattened());
         let parts = [
             &[VERSION][..],
             &self.long_term.to_named_bytes(),

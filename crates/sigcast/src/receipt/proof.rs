@@ -61,11 +61,10 @@ impl Receipt {
         let request = Request { kind, nonce: input.take()?, sha256: input.take()? };
         let (issuer, time) =
             (KeyId::from_bytes(input.take()?), Timestamp::from_micros(input.u64()?));
-        let degree = input.u16().and_then(|children| {
-            if children == 0 { Some(Degree::STAR) } else { Degree::new(children) }
-        })?;
+        let children = input.u16()?;
+        let degree = if children == 0 { Degree::STAR } else { Degree::new(children)? };
         let count = u32::from(input.u16().filter(|&last| index <= last)?) + 1;
-        let delegation = match input.u32().and_then(|len| input.slice(len as usize))? {
+        let delegation = match input.long_string()? {
             [] => None,
             bytes => Some(Delegation::decode(bytes)?),
         };

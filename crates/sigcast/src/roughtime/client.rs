@@ -144,12 +144,10 @@ impl<'a> Reply<'a> {
         let version = if dialect.is_recent() { response.u32(VER) } else { top.u32(VER) };
         let is_marked_as_reply =
             top.u32(TYPE) == Some(1) || dialect != Dialect::Version1 && top.get(TYPE).is_none();
-        let is_complete = (top.get(NONC).is_some() || !dialect.is_recent())
-            && (!dialect.is_recent()
-                || response.versions(VERS).is_some_and(|mut all| {
-                    all.clone().is_sorted_by(|one, next| one < next)
-                        && all.any(|one| Some(one) == version)
-                }));
+        let lists_version = response.versions(VERS).is_some_and(|mut all| {
+            all.clone().is_sorted_by(|one, next| one < next) && all.any(|one| Some(one) == version)
+        });
+        let is_complete = !dialect.is_recent() || (top.get(NONC).is_some() && lists_version);
         (version == dialect.version() && is_marked_as_reply && is_complete).then_some(())?;
         Some(Self {
             signature: top.get(SIG)?,

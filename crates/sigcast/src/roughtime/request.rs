@@ -43,9 +43,8 @@ impl Request {
     }
 
     pub(super) fn new(dialect: Dialect, packet: &[u8], message: Message<'_>) -> Option<Self> {
-        let given = message
-            .get(NONC)
-            .filter(|nonce| nonce.len() == dialect.width() && packet.len() <= Self::MAX_LEN)?;
+        let fits = |nonce: &&[u8]| nonce.len() == dialect.width() && packet.len() <= Self::MAX_LEN;
+        let given = message.get(NONC).filter(fits)?;
         let mut nonce = [0; 64];
         nonce[..given.len()].copy_from_slice(given);
         let leaf = tree::leaf(if dialect.is_recent() { packet } else { given });

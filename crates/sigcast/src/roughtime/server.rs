@@ -73,12 +73,9 @@ impl OnlineKey {
             Dialect::ALL.map(|dialect| delegation(dialect, key.public_key(), &validity));
         let messages =
             Dialect::ALL.map(|dialect| dialect.delegation_message(&delegations[dialect as usize]));
-        let mut checks = Vec::from_iter(
-            messages
-                .iter()
-                .zip(endorsements)
-                .map(|(message, signature)| Check::new(message, signature)),
-        );
+        let signed = messages.iter().zip(endorsements);
+        let mut checks =
+            Vec::from_iter(signed.map(|(text, signature)| Check::new(text, signature)));
         long_term.verify_all(&mut checks);
         if !checks.iter().all(|check| check.is_valid) {
             return Err(KeyError::invalid("key's Roughtime delegation", "does not verify"));
@@ -124,10 +121,8 @@ impl OnlineKey {
         let mut waiting = Vec::from_iter(requests.iter().enumerate());
         waiting.sort_by_key(|(_, request)| request.dialect as usize);
         let runs = waiting.chunk_by(|(_, one), (_, next)| one.dialect == next.dialect);
-        let batches = Vec::from_iter(
-            runs.flat_map(|run| run.chunks(MAX_BATCH))
-                .map(|requests| Batch::new(requests, now, radius)),
-        );
+        let chunks = runs.flat_map(|run| run.chunks(MAX_BATCH));
+        let batches = Vec::from_iter(chunks.map(|requests| Batch::new(requests, now, radius)));
         let messages = batches.iter().map(|batch| batch.dialect.response_message(&batch.response));
         let mut signatures = vec![[0; 64]; batches.len()];
         sign_all(&self.key, &Vec::from_iter(messages), &mut signatures)?;
