@@ -39,11 +39,19 @@ pub struct Item {
     pub addresses: Option<Addresses>,
     /// A datagram's payload, or the whole record of anything else.
     pub(crate) body: Span,
-    /// What surrounded the datagram, so that a sink of the source's own kind can put the same around
-    /// its replacement. The first byte names that kind, and only that kind knows the rest.
-    pub(crate) envelope: Span,
-    /// Where the item's record starts in [`Bytes::read`], if it lies there.
-    pub(crate) start: Option<u32>,
+    pub(crate) envelope: Envelope,
+}
+
+/// What surrounded a datagram, so that a sink of the source's own kind can put the same around its
+/// replacement. A batch keeps and copies an envelope, and only that kind of endpoint can read it.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Envelope {
+    /// Names the kind of endpoint, or is zero if there is no envelope.
+    pub(crate) owner: u8,
+    pub(crate) notes: [u32; 3],
+    /// The record up to the datagram.
+    pub(crate) head: Span,
+    pub(crate) rest: Span,
 }
 
 #[derive(Clone, Copy)]
@@ -144,7 +152,7 @@ impl Batch {
 
 impl Item {
     pub(crate) fn new(kind: Kind, number: u64, body: Span) -> Self {
-        Self { kind, number, body, start: body.start_in_read(), ..Self::default() }
+        Self { kind, number, body, ..Self::default() }
     }
 
     #[inline]
@@ -159,9 +167,15 @@ impl Item {
 
     #[inline]
     fn copy_bytes(&mut self, origin: &Origin<'_>, body: &[u8], made: &mut Vec<u8>) {
-        (self.body, self.start) = (Span::append(made, body), None);
-        if !origin.item.envelope.is_empty() {
-            self.envelope = Span::append(made, origin.envelope());
+        self.body = Span::append(made, body);
+        if self.envelope.owner != 0 {
+            for span in [&mut self.envelope.head, &mut self.envelope.rest] {
+                *span = if span.is_empty() {
+                    Span::default()
+                } else {
+                    Span::append(made, origin.slice(*span))
+                };
+            }
         }
     }
 }
@@ -196,16 +210,13 @@ impl<'a> Origin<'a> {
 
     /// Where the item's record starts in the file.
     pub fn offset(&self) -> Option<u64> {
-        Some(self.bytes.offset? + u64::from(self.item.start?))
+        let Item { body, envelope, .. } = self.item;
+        let first = if envelope.owner == 0 { body } else { &envelope.head };
+        Some(self.bytes.offset.filter(|_| !first.is_made)? + u64::from(first.start))
     }
 
     #[inline]
-    pub(crate) fn envelope(&self) -> &'a [u8] {
-        self.slice(self.item.envelope)
-    }
-
-    #[inline]
-    fn slice(&self, span: Span) -> &'a [u8] {
+    pub(crate) fn slice(&self, span: Span) -> &'a [u8] {
         let bytes = if span.is_made { &self.bytes.made } else { &self.bytes.read };
         &bytes[span.start as usize..span.end as usize]
     }
@@ -223,7 +234,7 @@ impl Kept {
 
     /// Drops the envelope, so that the item fits any part of any output.
     pub fn unwrapped(mut self) -> Self {
-        self.item_mut().envelope = Span::default();
+        self.item_mut().envelope = Envelope::default();
         self
     }
 
@@ -274,11 +285,7 @@ impl Span {
         Self { start: self.start + range.start as u32, end: self.start + range.end as u32, ..self }
     }
 
-    pub(crate) fn is_empty(self) -> bool {
+    fn is_empty(self) -> bool {
         self.start == self.end
-    }
-
-    pub(crate) fn start_in_read(self) -> Option<u32> {
-        (!self.is_made).then_some(self.start)
     }
 }

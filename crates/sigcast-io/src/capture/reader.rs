@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::{Result, bail};
 
 use super::container::{Container, Entry, Frame, not_a_capture};
-use super::envelope::Envelope;
+use super::envelope;
 use super::fragments::{Defragmenter, Framed, Held, Outcome};
 use super::frame::{Content, Datagram, Dissector, Found, Layer, Miss};
 use super::order::Order;
@@ -195,14 +195,9 @@ impl Reader {
         let in_record =
             |range: &Range<usize>| frame.data.start + range.start..frame.data.start + range.end;
         let payload = in_record(&datagram.payload);
-        let envelope = Envelope {
-            record: frame.record,
-            head: &whole.bytes[..payload.start],
-            tail: &whole.bytes[in_record(&whole.tail)],
-            options: whole.options,
-            ip_at: datagram.packet.start,
-            ip_end: datagram.packet.end,
-        };
+        let (head, tail) =
+            (whole.span.part(0..payload.start), &whole.bytes[in_record(&whole.tail)]);
+        let rest = envelope::pack_rest(&self.dissector.fields, whole.options, tail, out.made);
         out.items.push(Item {
             kind: Kind::Datagram,
             number: self.frames,
@@ -213,8 +208,7 @@ impl Reader {
                 destination: datagram.destination,
             }),
             body: whole.span.part(payload),
-            envelope: envelope.pack(&self.dissector.fields, out.made),
-            start: whole.span.start_in_read(),
+            envelope: envelope::pack(frame.record, &datagram.packet, head, rest),
         });
     }
 

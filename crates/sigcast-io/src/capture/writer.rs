@@ -10,8 +10,8 @@ use etherparse::{Ipv6Header, UdpHeader};
 
 use super::checksum;
 use super::container::{Record, RecordForm, SNAP_LENGTH, options};
-use super::envelope::Envelope;
-use super::field::{Resized, set_ip, set_udp};
+use super::envelope::{Framing, ip_headers};
+use super::field::{Field, Resized, set_ip, set_udp};
 use super::frame::Layer;
 use crate::batch::{Addresses, Item, Kind, Origin};
 use crate::clock;
@@ -59,7 +59,7 @@ impl Writer {
     }
 
     /// Appends a record header and frame headers for `item`, their lengths still unset.
-    fn new_head(&self, out: &mut Vec<u8>, item: &Item, datagram: &[u8]) -> Envelope<'static> {
+    fn new_head(&self, out: &mut Vec<u8>, item: &Item, datagram: &[u8]) -> Framing<'static> {
         let micros = item.time.unwrap_or_else(clock::now).as_micros();
         let words: &[u32] = match self.own_form {
             RecordForm::Pcap => &[(micros / 1_000_000) as u32, (micros % 1_000_000) as u32, 0, 0],
@@ -73,9 +73,10 @@ impl Writer {
             (Layer::Ip, _) => out.extend([0x08, 0x00]),
         }
         let record = Record { form: self.own_form, big_endian: false };
-        Envelope {
+        Framing {
             record,
             head: &[],
+            fields: &[],
             tail: &[],
             options: &[],
             ip_at: ETHERNET_HEADER_LEN,
@@ -92,8 +93,8 @@ impl Writer {
 impl Format for Writer {
     fn room(&self, mtu: usize, origin: &Origin<'_>) -> usize {
         let Addresses { source, destination } = self.addresses_of(origin.item);
-        mtu.saturating_sub(match Envelope::of(origin) {
-            Some((envelope, _)) => envelope.ip_headers().len(),
+        mtu.saturating_sub(match ip_headers(origin) {
+            Some(headers) => headers.len(),
             None if source.is_ipv4() && destination.is_ipv4() => LEAST_OVERHEAD,
             None => Ipv6Header::LEN + UdpHeader::LEN,
         })
@@ -101,33 +102,36 @@ impl Format for Writer {
 
     #[inline]
     fn write(&mut self, output: &mut Output, origin: &Origin<'_>, datagram: &[u8]) -> Result<()> {
-        let (envelope, fields) = Envelope::of(origin).unzip();
-        if envelope.is_none() {
+        let framing = Framing::of(origin);
+        if framing.is_none() {
             self.ensure_header(output)?;
         }
         let out = &mut output.buffer;
         let start = out.len();
-        let envelope = envelope.unwrap_or_else(|| self.new_head(out, origin.item, datagram));
-        out.extend_from_slice(envelope.head);
-        let (frame_at, payload_at) = (start + envelope.record.form.header_len(), out.len());
+        let framing = framing.unwrap_or_else(|| self.new_head(out, origin.item, datagram));
+        out.extend_from_slice(framing.head);
+        let (frame_at, payload_at) = (start + framing.record.form.header_len(), out.len());
         out.extend_from_slice(datagram);
-        let resized = Resized { old_end: envelope.ip_end, new_end: out.len() - frame_at };
-        let seal_frame = || {
+        let resized = Resized { old_end: framing.ip_end, new_end: out.len() - frame_at };
+        let mut seal_frame = || {
             if self.layer == Layer::Udp {
                 let Addresses { source, destination } = self.addresses_of(origin.item);
-                let ip_at = frame_at + envelope.ip_at;
+                let ip_at = frame_at + framing.ip_at;
                 let addresses = checksum::addresses(&out[ip_at..], source.ip(), destination.ip());
                 set_udp(&mut out[payload_at - UdpHeader::LEN..], Some(addresses))?;
                 set_ip(&mut out[ip_at..])?;
             }
-            out.extend_from_slice(envelope.tail);
-            fields.into_iter().flatten().try_for_each(|field| field.set(out, frame_at, resized))
+            out.extend_from_slice(framing.tail);
+            framing
+                .fields
+                .iter()
+                .try_for_each(|field| Field::unpack(field).set(out, frame_at, resized))
         };
         if seal_frame().is_none() {
             out.truncate(start);
             return output.leave_out("a payload too long for a UDP datagram");
         }
-        seal_record(out, start, envelope.record, envelope.options);
+        seal_record(out, start, framing.record, framing.options);
         output.wrote()
     }
 
