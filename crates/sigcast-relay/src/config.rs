@@ -28,19 +28,17 @@ pub struct Config {
 /// Values are read as the flags' parsers read them, so `2` and `"2"` are the same.
 type Setting = Option<Spanned<Value>>;
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 struct File {
     version: Setting,
     threads: Setting,
     metrics: Setting,
     report: Option<PathBuf>,
-    #[serde(default)]
     pace: bool,
     detached: Setting,
     sign: Option<SignTable>,
     verify: Option<VerifyTable>,
-    #[serde(default)]
     stream: Vec<StreamTable>,
 }
 
@@ -108,8 +106,7 @@ pub fn read(path: &Path, secret_keys: &mut SecretKeyReader) -> Result<Config> {
         let text = text::decode(&content)?;
         let directory = path.parent().unwrap_or(Path::new(""));
         let mut reader = Reader { text: &text, path, directory, files_read: vec![path.into()] };
-        let file = reader.parse()?;
-        reader.config(file, secret_keys)
+        reader.config(secret_keys)
     };
     parse().with_context(|| path.display().to_string())
 }
@@ -122,35 +119,25 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn parse(&self) -> Result<File> {
-        toml::from_str(self.text).map_err(|error| match error.span() {
+    fn config(&mut self, secret_keys: &mut SecretKeyReader) -> Result<Config> {
+        let file: File = toml::from_str(self.text).map_err(|error| match error.span() {
             Some(span) => anyhow!("{}: {}", self.place(span.start), error.message()),
             None => anyhow!("{}", error.message()),
-        })
-    }
-
-    fn config(&mut self, file: File, secret_keys: &mut SecretKeyReader) -> Result<Config> {
+        })?;
         self.get(&file.version, |version| {
             (version == "1").then_some(()).ok_or("this sigcast reads version 1".into())
         })?;
-        ensure!(!file.stream.is_empty(), "there is no [[stream]]");
-        ensure!(
-            file.stream.len() <= MAX_STREAMS,
-            "there are more than the limit of {MAX_STREAMS} streams"
-        );
-        let detached = self.endpoints(file.detached.as_ref(), file.sign.is_some())?;
+        let streams = file.stream.len();
+        ensure!(streams > 0, "there is no [[stream]]");
+        ensure!(streams <= MAX_STREAMS, "there are more than the limit of {MAX_STREAMS} streams");
+        let is_signer = file.sign.is_some();
+        let detached = self.endpoints(file.detached.as_ref(), is_signer)?;
         let route = |stream: &StreamTable| {
-            let (from, to) = (
-                self.endpoints(Some(&stream.from), false)?,
-                self.endpoints(stream.to.as_ref(), true)?,
-            );
+            let from = self.endpoints(Some(&stream.from), false)?;
+            let to = self.endpoints(stream.to.as_ref(), true)?;
             let place = || self.place(stream.from.span().start);
             ensure!(!from.is_empty(), "{}: a stream needs an input", place());
-            ensure!(
-                file.sign.is_none() || !to.is_empty(),
-                "{}: a signed stream needs `to`",
-                place()
-            );
+            ensure!(!is_signer || !to.is_empty(), "{}: a signed stream needs `to`", place());
             Ok(Route { stream: stream.name.clone(), from, to })
         };
         let routes = file.stream.iter().map(route).collect::<Result<Vec<_>>>()?;
@@ -188,22 +175,19 @@ impl Reader<'_> {
         let defaults = Signing::new(key, is_detached);
         self.files_read.extend(secret_keys.pin_file.clone());
         ensure!(is_detached || table.redundancy.is_none(), "redundancy needs detached");
-        let usual = defaults.blocking;
+        let block = self.get(&table.block, settings::parse_block)?;
+        let delay = self.get(&table.delay, quantity::parse_limit)?;
+        let degree = self.get(&table.degree, settings::parse_degree)?;
+        let node_width = self.get(&table.node_bytes, settings::parse_node_bytes)?;
+        let redundancy = self.get(&table.redundancy, settings::parse_redundancy)?;
+        let announces = self.get(&table.period_key, settings::parse_period_key)?;
         let blocking = Blocking {
-            block: self.get(&table.block, settings::parse_block)?.unwrap_or(usual.block),
-            delay: self
-                .get(&table.delay, quantity::parse_limit)?
-                .map_or(usual.delay, |limit| limit.0),
-            degree: self.get(&table.degree, settings::parse_degree)?.unwrap_or(usual.degree),
-            node_width: self
-                .get(&table.node_bytes, settings::parse_node_bytes)?
-                .unwrap_or(usual.node_width),
-            redundancy: self
-                .get(&table.redundancy, settings::parse_redundancy)?
-                .or(usual.redundancy),
-            announces: self
-                .get(&table.period_key, settings::parse_period_key)?
-                .unwrap_or(usual.announces),
+            block: block.unwrap_or(defaults.blocking.block),
+            delay: delay.map_or(defaults.blocking.delay, |limit| limit.0),
+            degree: degree.unwrap_or(defaults.blocking.degree),
+            node_width: node_width.unwrap_or(defaults.blocking.node_width),
+            redundancy: redundancy.or(defaults.blocking.redundancy),
+            announces: announces.unwrap_or(defaults.blocking.announces),
         };
         let mtu = self.get(&table.mtu, settings::parse_mtu)?.unwrap_or(defaults.mtu);
         Ok(Signing { blocking, mtu, evolver, any_source: table.any_source, ..defaults })
@@ -211,32 +195,29 @@ impl Reader<'_> {
 
     fn verifying(&mut self, table: VerifyTable, routes: &[Route]) -> Result<Verifying> {
         ensure!(!table.key.is_empty(), "there is no [[verify.key]]");
-        let revoked = Revocations::read(&Vec::from_iter(
-            table.revocations.iter().map(|path| self.directory.join(path)),
-        ))?;
+        let paths = Vec::from_iter(table.revocations.iter().map(|path| self.directory.join(path)));
+        let revoked = Revocations::read(&paths)?;
         self.files_read.extend(revoked.files.clone());
         let mut trusted = Vec::new();
         for key in &table.key {
-            let from = self
-                .get(&key.not_before, |text| settings::parse_date(text, "00:00:00"))?
-                .unwrap_or_default();
-            let until =
-                self.get(&key.not_after, |text| settings::parse_date(text, "23:59:59.999999"))?;
+            let date = |setting, time| self.get(setting, |text| settings::parse_date(text, time));
+            let from = date(&key.not_before, "00:00:00")?.unwrap_or_default();
+            let until = date(&key.not_after, "23:59:59.999999")?;
             let until = until.unwrap_or(Timestamp::from_micros(u64::MAX));
             ensure!(from <= until, "{}: not_after is earlier than not_before", key.file.display());
             let public = keys::read_public(&self.input(&key.file))?;
             let until = until.min(revoked.last_good(&public));
-            let streams =
-                key.streams.as_deref().map(|patterns| Route::streams_matching(routes, patterns));
-            let streams =
-                streams.transpose().with_context(|| key.file.display().to_string())?.flatten();
-            let trust = Trust::new(public).not_before(from).not_after(until);
-            trusted.push(streams.into_iter().fold(trust, Trust::streams));
+            let mut trust = Trust::new(public).not_before(from).not_after(until);
+            if let Some(patterns) = &key.streams {
+                let streams = Route::streams_matching(routes, patterns);
+                let streams = streams.with_context(|| key.file.display().to_string())?;
+                trust = streams.into_iter().fold(trust, Trust::streams);
+            }
+            trusted.push(trust);
         }
         let is_one_key = trusted.iter().all(|trust| trust.key().id() == trusted[0].key().id());
-        if let Some(key) =
-            table.key.iter().find(|key| key.streams.is_none() && !is_one_key && routes.len() > 1)
-        {
+        let unlimited = table.key.iter().find(|key| key.streams.is_none());
+        if let Some(key) = unlimited.filter(|_| !is_one_key && routes.len() > 1) {
             bail!(
                 "with several keys and several streams, each key must say which it may sign; add streams = [\"NAME\", \"PREFIX*\"] under {}, or streams = [\"*\"] for all",
                 key.file.display()
@@ -294,41 +275,28 @@ impl Reader<'_> {
         are_written: bool,
     ) -> Result<Vec<Endpoint>> {
         let Some(setting) = setting else { return Ok(Vec::new()) };
+        let place =
+            |name: &Path| if are_written { self.output(name) } else { self.directory.join(name) };
         let endpoint = |value: &Value| {
-            let text = value
-                .as_str()
-                .context("an endpoint is a string, and several are a list of strings")?;
-            let place = |name: &Path| {
-                if are_written { self.output(name) } else { self.directory.join(name) }
-            };
-            Endpoint::parse_placed(text.as_ref(), &place)
+            let rule = "an endpoint is a string, and several are a list of strings";
+            Endpoint::parse_placed(value.as_str().context(rule)?.as_ref(), &place)
         };
-        let values = setting
-            .get_ref()
-            .as_array()
-            .map_or(std::slice::from_ref(setting.get_ref()), Vec::as_slice);
-        values
-            .iter()
-            .map(endpoint)
-            .collect::<Result<_>>()
-            .with_context(|| self.place(setting.span().start))
+        let value = setting.get_ref();
+        let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        let endpoints: Result<_> = values.iter().map(endpoint).collect();
+        endpoints.with_context(|| self.place(setting.span().start))
     }
 
     /// The number and the start of the line that holds `offset`.
     fn place(&self, offset: usize) -> String {
-        let number =
-            memchr::memchr_iter(b'\n', &self.text.as_bytes()[..offset.min(self.text.len())])
-                .count();
+        let number = self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
         // What follows may be a PIN.
         let line = self.text.lines().nth(number).and_then(|line| line.split("pin-").next());
         let line: String = line.unwrap_or_default().trim().chars().take(60).collect();
         let is_lookalike =
             |c: char| c.is_whitespace() && !c.is_ascii() || "“”‘’\u{200b}".contains(c);
-        let note = if line.contains(is_lookalike) {
-            ", which has a typographic space or quote"
-        } else {
-            ""
-        };
+        let note = ", which has a typographic space or quote";
+        let note = if line.contains(is_lookalike) { note } else { "" };
         format!("line {} (`{line}`){note}", number + 1)
     }
 }

@@ -43,20 +43,26 @@ impl Search<'_> {
     fn collect(&self, key: &PublicKey) -> Result<Vec<EvidenceCollector>> {
         let carries = if self.detached.is_some() { Carries::Payloads } else { Carries::Packets };
         let mut collectors = Vec::new();
-        let search = |source: Box<dyn Source>,
-                      collectors: &mut Vec<EvidenceCollector>,
-                      finds_frame: bool| {
-            scan(source, |origin| {
-                if finds_frame && collectors.is_empty() && origin.item.number == self.frame {
-                    *collectors = self.collectors_for(origin, key)?;
-                }
-                if origin.item.kind == Kind::Datagram && !collectors.is_empty() {
-                    for datagram in self.datagrams_in(origin, key) {
-                        collectors.iter_mut().for_each(|collector| collector.offer(datagram));
+        // Returns whether a collector is complete. The first source is the one that has the frame.
+        let mut search = |mut source: Box<dyn Source>| {
+            while let Some(batch) = source.read(Duration::from_secs(1))? {
+                for origin in batch.iter() {
+                    if collectors.is_empty() && origin.item.number == self.frame {
+                        collectors = self.collectors_for(&origin, key)?;
+                    }
+                    if origin.item.kind == Kind::Datagram && !collectors.is_empty() {
+                        for datagram in self.datagrams_in(&origin, key) {
+                            collectors.iter_mut().for_each(|collector| collector.offer(datagram));
+                        }
+                    }
+                    if collectors.iter().any(EvidenceCollector::is_complete) {
+                        return Ok(true);
                     }
                 }
-                Ok(collectors.iter().any(EvidenceCollector::is_complete))
-            })
+            }
+            source.cut_short().iter().for_each(console::warning);
+            ensure!(!collectors.is_empty(), "{} has no frame {}", self.capture, self.frame);
+            Ok(false)
         };
         let manifests =
             self.detached.or(sigcast_io::holds_manifests(self.capture).then_some(self.capture));
@@ -64,8 +70,7 @@ impl Search<'_> {
             sigcast_io::tunnels_by_manifests(file, [key].into_iter(), self.streams.to_vec())
         });
         let source = Endpoint::open_sources(&[self.capture], carries, tunnels.unwrap_or_default())?;
-        let mut is_complete = search(source, &mut collectors, true)?;
-        ensure!(!collectors.is_empty(), "{} has no frame {}", self.capture, self.frame);
+        let mut is_complete = search(source)?;
         // What is needed may also lie before the frame, where a pipe cannot be read again.
         let can_reread =
             self.capture.path().is_some_and(|path| !files::is_standard(path) && path.is_file());
@@ -74,8 +79,7 @@ impl Search<'_> {
         let others = self.detached.into_iter().chain(can_reread.then_some(self.capture));
         let is_file = |other: &&Endpoint| other.path().is_some_and(Path::is_file);
         for other in others.clone().chain(others.filter(is_file).take(passes - 1)) {
-            is_complete = is_complete
-                || search(other.open_source(Carries::Packets)?, &mut collectors, false)?;
+            is_complete = is_complete || search(other.open_source(Carries::Packets)?)?;
         }
         Ok(collectors)
     }
@@ -96,36 +100,29 @@ impl Search<'_> {
         origin: &Origin<'_>,
         key: &PublicKey,
     ) -> Result<Vec<EvidenceCollector>> {
+        let frame = self.frame;
         match origin.item.kind {
             Kind::Datagram => {}
-            Kind::Fragment | Kind::RepeatedFragment => bail!(
-                "frame {} is an IP fragment; give the frame that completes its datagram",
-                self.frame
-            ),
+            Kind::Fragment | Kind::RepeatedFragment => {
+                bail!("frame {frame} is an IP fragment; give the frame that completes its datagram")
+            }
             Kind::Damaged(Damage::Truncated) => {
-                bail!("frame {} was cut by the capture's snap length", self.frame)
+                bail!("frame {frame} was cut by the capture's snap length")
             }
-            Kind::Damaged(Damage::NotUnderstood(wrapping)) => {
-                bail!("frame {}: {wrapping}", self.frame)
-            }
-            _ => bail!("frame {} holds no whole UDP datagram", self.frame),
+            Kind::Damaged(Damage::NotUnderstood(wrapping)) => bail!("frame {frame}: {wrapping}"),
+            _ => bail!("frame {frame} holds no whole UDP datagram"),
         }
         let mut datagrams = self.datagrams_in(origin, key);
         let datagram = datagrams.next().unwrap_or_default();
-        if let Ok(shard) = flow::Shard::parse(datagram) {
-            bail!(
-                "frame {} is a part of a signer's {}; give a payload's frame",
-                self.frame,
-                shard.kind().name()
-            );
+        if let Ok(kind) = flow::Shard::parse(datagram).map(|shard| shard.kind().name()) {
+            bail!("frame {frame} is a part of a signer's {kind}; give a payload's frame");
         }
         if let Some(mark) = flow::Packet::parse(datagram).ok().and_then(|packet| packet.mark()) {
-            bail!("frame {} marks a stream's {}; give a payload's frame", self.frame, mark.name());
+            bail!("frame {frame} marks a stream's {}; give a payload's frame", mark.name());
         }
         if datagrams.next().is_some() {
             console::notice(format!(
-                "frame {} holds several packets joined by offload; this is the first",
-                self.frame
+                "frame {frame} holds several packets joined by offload; this is the first"
             ));
         }
         let addressed = origin.item.destination().map(|destination| destination.to_string());
@@ -142,22 +139,6 @@ impl Search<'_> {
     }
 }
 
-/// Visits items until `visit` returns true, and returns whether that happened.
-fn scan(
-    mut source: Box<dyn Source>,
-    mut visit: impl FnMut(&Origin<'_>) -> Result<bool>,
-) -> Result<bool> {
-    while let Some(batch) = source.read(Duration::from_secs(1))? {
-        for origin in batch.iter() {
-            if visit(&origin)? {
-                return Ok(true);
-            }
-        }
-    }
-    source.cut_short().iter().for_each(console::warning);
-    Ok(false)
-}
-
 /// What a receipt for a packet's seal shows.
 #[derive(Clone, Copy)]
 pub struct Dating {
@@ -169,9 +150,8 @@ pub struct Dating {
 
 impl Dating {
     pub fn new(key: &PublicKey, signed_at: Timestamp, received_at: Timestamp) -> Self {
-        let period_end = key
-            .schedule()
-            .and_then(|schedule| Some(schedule.start_of(schedule.period_at(signed_at)? + 1)));
+        let schedule = key.schedule();
+        let period_end = schedule.and_then(|it| Some(it.start_of(it.period_at(signed_at)? + 1)));
         let last = period_end.unwrap_or(signed_at).saturating_add(TIMELY_WITHIN);
         let is_timely = (signed_at.saturating_sub(SKEW)..=last).contains(&received_at);
         Self { signed_at, received_at, is_timely }
@@ -218,8 +198,6 @@ pub fn weigh(claim: Claim, dating: Option<Dating>) -> Result<Option<String>, Str
 
 /// The longest payload, in its smallest pieces, takes about 6 MiB.
 pub fn read(path: &Path) -> Result<zeroize::Zeroizing<Vec<u8>>> {
-    files::read_up_to(
-        if files::is_standard(path) { Path::new("/dev/stdin") } else { path },
-        16 << 20,
-    )
+    let path = if files::is_standard(path) { Path::new("/dev/stdin") } else { path };
+    files::read_up_to(path, 16 << 20)
 }

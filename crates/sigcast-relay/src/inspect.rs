@@ -97,22 +97,21 @@ impl Overview {
     }
 
     pub fn note(&mut self, origin: &Origin<'_>) {
-        match (origin.item.kind, Packet::parse(origin.body())) {
-            (Kind::Datagram, Ok(packet)) => self.note_packet(&packet, origin.body().len()),
-            (Kind::Datagram, Err(_)) => {
-                match Shard::parse(origin.body()).map(|shard| shard.kind()) {
-                    Ok(kind) if kind.is_detached() => self.shards += 1,
-                    Ok(_) => self.notices += 1,
-                    Err(_) if Header::parse(origin.body()).is_ok() => self.commands += 1,
-                    Err(_) => self.unsigned += 1,
-                }
-            }
-            (Kind::OtherFrame, _) => self.other_frames += 1,
-            (Kind::Damaged(Damage::NotUnderstood(wrapping)), _) => {
+        let body = origin.body();
+        match origin.item.kind {
+            Kind::Datagram => match (Packet::parse(body), Shard::parse(body)) {
+                (Ok(packet), _) => self.note_packet(&packet, body.len()),
+                (_, Ok(shard)) if shard.kind().is_detached() => self.shards += 1,
+                (_, Ok(_)) => self.notices += 1,
+                _ if Header::parse(body).is_ok() => self.commands += 1,
+                _ => self.unsigned += 1,
+            },
+            Kind::OtherFrame => self.other_frames += 1,
+            Kind::Damaged(Damage::NotUnderstood(wrapping)) => {
                 self.opaque_frames += 1;
                 self.warnings.note(origin.item.number, wrapping);
             }
-            (Kind::Damaged(_), _) => self.damaged_frames += 1,
+            Kind::Damaged(_) => self.damaged_frames += 1,
             _ => {}
         }
     }
@@ -143,60 +142,43 @@ impl Overview {
     }
 
     pub fn lines(&self) -> Vec<String> {
-        let mut rows = vec![(
-            "datagrams",
-            format!("{} signed, {} not signed", self.signed + self.commands, self.unsigned),
-        )];
-        if self.shards > 0 {
-            rows.push(("manifests", format!("{} shards of a detached flow", self.shards)));
+        let Self { unsigned, shards, commands, notices, other_frames, damaged_frames, .. } = *self;
+        let mut lines = Vec::new();
+        let mut row = |name: &str, value: &str| lines.push(format!("{name:<14}{value}"));
+        row("datagrams", &format!("{} signed, {unsigned} not signed", self.signed + commands));
+        if shards > 0 {
+            row("manifests", &format!("{shards} shards of a detached flow"));
         }
-        if self.commands > 0 {
-            rows.push((
+        if commands > 0 {
+            row(
                 "commands",
-                format!("{}; `sigcast command verify` checks and prints them", self.commands),
-            ));
+                &format!("{commands}; `sigcast command verify` checks and prints them"),
+            );
         }
-        if self.notices > 0 {
-            rows.push((
-                "notices",
-                format!(
-                    "{} shards of a forward-secure key's announcements and seals",
-                    self.notices
-                ),
-            ));
+        if notices > 0 {
+            let what = "a forward-secure key's announcements and seals";
+            row("notices", &format!("{notices} shards of {what}"));
         }
-        if self.other_frames + self.damaged_frames > 0 {
-            rows.push((
+        if other_frames + damaged_frames > 0 {
+            row(
                 "other frames",
-                format!("{} not UDP, {} cut or damaged", self.other_frames, self.damaged_frames),
-            ));
+                &format!("{other_frames} not UDP, {damaged_frames} cut or damaged"),
+            );
         }
-        if self.opaque_frames > 0 {
-            rows.push((
-                "unread",
-                format!("{} frames whose wrapping is not understood", self.opaque_frames),
-            ));
+        if let frames @ 1.. = self.opaque_frames {
+            row("unread", &format!("{frames} frames whose wrapping is not understood"));
         }
         if let Some((first, last)) = self.span {
-            rows.extend(self.suites.iter().map(|suite| ("key", suite.clone())));
-            rows.extend([
-                ("blocks", format!("{}, of up to {} packets", self.blocks, self.largest_block)),
-                (
-                    "payload",
-                    format!("{} bytes; {} packets are pieces", self.payload_bytes, self.pieces),
-                ),
-                (
-                    "overhead",
-                    format!("{:.1} bytes a packet", self.proof_bytes as f64 / self.signed as f64),
-                ),
-                ("signed", format!("from {} to {}", units::date(first), units::date(last))),
-                ("end of flow", if self.ended { "present" } else { "not seen" }.into()),
-                (
-                    "verified",
-                    "no: these are the packets' own claims; `sigcast verify` checks them".into(),
-                ),
-            ]);
+            let Self { blocks, largest_block, payload_bytes, pieces, .. } = self;
+            let overhead = self.proof_bytes as f64 / self.signed as f64;
+            self.suites.iter().for_each(|suite| row("key", suite));
+            row("blocks", &format!("{blocks}, of up to {largest_block} packets"));
+            row("payload", &format!("{payload_bytes} bytes; {pieces} packets are pieces"));
+            row("overhead", &format!("{overhead:.1} bytes a packet"));
+            row("signed", &format!("from {} to {}", units::date(first), units::date(last)));
+            row("end of flow", if self.ended { "present" } else { "not seen" });
+            row("verified", "no: these are the packets' own claims; `sigcast verify` checks them");
         }
-        rows.into_iter().map(|(name, value)| format!("{name:<14}{value}")).collect()
+        lines
     }
 }

@@ -9,8 +9,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use http_body_util::Full;
 use hyper::body::Bytes;
+use hyper::header::{self, HeaderValue};
 use hyper::server::conn::http1;
-use hyper::{Response, StatusCode, header};
+use hyper::{Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, text};
@@ -110,9 +111,7 @@ fn respond(path: &str, metrics: &Metrics) -> Response<Full<Bytes>> {
     };
     let mut response = Response::new(body.into());
     *response.status_mut() = status;
-    response
-        .headers_mut()
-        .insert(header::CONTENT_TYPE, header::HeaderValue::from_static(content_type));
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
 }
 
@@ -125,11 +124,11 @@ struct Metric {
     name: &'static str,
     kind: MetricType,
     help: &'static str,
-    samples: Vec<Sample>,
+    samples: Samples,
 }
 
-/// A value behind its labels.
-type Sample = (Vec<(&'static str, String)>, u64);
+/// Each value behind its labels.
+type Samples = Vec<(Vec<(&'static str, String)>, u64)>;
 
 impl Page {
     /// The counters that are metrics, and the one metric that every process has.
@@ -155,16 +154,11 @@ impl Page {
         page
     }
 
-    fn total(&mut self, name: &'static str, help: &'static str) -> &mut Vec<Sample> {
+    fn total(&mut self, name: &'static str, help: &'static str) -> &mut Samples {
         self.add(name, MetricType::Counter, help)
     }
 
-    fn add(
-        &mut self,
-        name: &'static str,
-        kind: MetricType,
-        help: &'static str,
-    ) -> &mut Vec<Sample> {
+    fn add(&mut self, name: &'static str, kind: MetricType, help: &'static str) -> &mut Samples {
         let at = self.0.len();
         self.0.push(Metric { name, kind, help, samples: Vec::new() });
         &mut self.0[at].samples

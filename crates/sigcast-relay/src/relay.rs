@@ -49,7 +49,6 @@ pub struct Relay {
     pool: Pool,
     census: Census,
     awaits_first_frame: bool,
-
     files_end_together: bool,
     allows_silence: bool,
     fixed_settings: Vec<(&'static str, String)>,
@@ -212,11 +211,8 @@ impl Relay {
             bail!("{}{cut}", self.report().why_no_datagram(self.pace()));
         }
         let unfit = self.outputs.failures().unfit;
-        let ending = if exit == Exit::Interrupted || unfit > 0 {
-            Ending::Interrupted
-        } else {
-            Ending::Whole
-        };
+        let is_whole = exit != Exit::Interrupted && unfit == 0;
+        let ending = if is_whole { Ending::Whole } else { Ending::Interrupted };
         self.stage.commit(ending)?;
         self.outputs.finish(ending)?;
         if let Some(why) = cut_short {
@@ -250,9 +246,8 @@ impl Relay {
         self.step(Duration::ZERO)?;
         let prepared = plan.and_then(|plan| {
             let feed = plan.check()?;
-            if let Some(((name, _), _)) =
-                plan.fixed_settings().iter().zip(&self.fixed_settings).find(|(new, old)| new != old)
-            {
+            let mut settings = plan.fixed_settings().into_iter().zip(&self.fixed_settings);
+            if let Some(((name, _), _)) = settings.find(|(new, old)| new != *old) {
                 bail!("changing {name} needs a restart");
             }
             let (inputs, additions) =
@@ -261,20 +256,14 @@ impl Relay {
             feed.switch(&mut *self.source)?;
             Ok((plan, inputs, additions))
         });
-        let (plan, inputs, additions) = match prepared {
-            Ok(prepared) => prepared,
-            Err(cause) => {
-                self.failed_reloads += 1;
-                return Ok(Err(cause));
-            }
-        };
-        additions.announce();
+        self.failed_reloads += u64::from(prepared.is_err());
+        let Ok((plan, inputs, additions)) = prepared else { return Ok(prepared.map(drop)) };
+        additions.iter().for_each(|added| added.announce());
         self.stage.before_reload(&plan, &mut self.outputs)?;
         self.stage.reload(&plan, inputs)?;
         // Only an output that is being closed can fail here, and the others need not suffer for it.
-        self.outputs
-            .switch_to(&plan, additions)
-            .unwrap_or_else(|cause| console::warning(format!("{cause:#}")));
+        let switched = self.outputs.switch_to(&plan, additions);
+        switched.unwrap_or_else(|cause| console::warning(format!("{cause:#}")));
         self.reloads += 1;
         Ok(Ok(()))
     }

@@ -35,10 +35,8 @@ pub fn parse_threads(text: &str) -> Result<usize, String> {
 
 pub fn parse_redundancy(text: &str) -> Result<f64, String> {
     let range = "the share of datagrams that may be lost is from 0 to 50%, written as 20% or 0.2";
-    quantity::parse_ratio(text)
-        .ok()
-        .filter(|share| (0.0..=0.5).contains(share))
-        .ok_or_else(|| range.into())
+    let share = quantity::parse_ratio(text).ok();
+    share.filter(|share| (0.0..=0.5).contains(share)).ok_or_else(|| range.into())
 }
 
 /// A port alone means loopback.

@@ -160,13 +160,10 @@ fn continue_run(
 ) -> Result<Option<Continuation>> {
     let mut continued = Vec::<(&Existing<'_>, RunEnd)>::new();
     for file in files {
-        let end = end_of(job, file)?.and_then(|end| match continued.first() {
-            Some((_, first)) if first.run() != end.run() => {
-                Err("it is of another run than the other outputs".into())
+        match end_of(job, file)? {
+            Ok(end) if continued.first().is_some_and(|(_, first)| first.run() != end.run()) => {
+                files::set_aside(file.path, "it is of another run than the other outputs")?
             }
-            _ => Ok(end),
-        });
-        match end {
             Ok(end) => continued.push((file, end)),
             Err(why) => files::set_aside(file.path, &why)?,
         }
@@ -184,15 +181,14 @@ fn continue_run(
     }
     let mut backfill = Vec::new();
     for (file, end) in &continued {
-        let lags = file
-            .next_sequences(end)
-            .filter(|(stream, next)| leaders[stream].next_sequence != *next);
+        let is_behind = |(stream, next): &(Stream, u32)| leaders[stream].next_sequence != *next;
+        let lags = file.next_sequences(end).filter(is_behind);
         let lacking =
             lags.map(|(stream, next)| packets_since(leaders[&stream], &stream, next, end));
         match lacking.collect::<Result<Option<Vec<_>>>>()? {
             Some(packets) => {
-                backfill
-                    .extend(packets.into_iter().flatten().map(|it| (file.endpoint.clone(), it)));
+                let packets = packets.into_iter().flatten();
+                backfill.extend(packets.map(|packet| (file.endpoint.clone(), packet)));
                 console::info(format!("continuing {}", file.path.display()));
             }
             None => files::set_aside(file.path, "it ends long before another output of its run")?,
@@ -253,9 +249,8 @@ fn packets_since(
             packets.push(Kept::default().holding(origin, origin.body()).unwrapped());
         }
     };
-    let read = leader
-        .endpoint
-        .mend_tail(Carries::Packets, leader.extent(), |read_all| read_all(&mut visit).map(Ok))?;
+    let (file, extent) = (leader.endpoint, leader.extent());
+    let read = file.mend_tail(Carries::Packets, extent, |read_all| read_all(&mut visit).map(Ok))?;
     Ok((read.is_ok() && has_first).then_some(packets))
 }
 
@@ -268,10 +263,8 @@ fn keep_detached_files_in_step(plan: &Plan) -> Result<bool> {
     let outputs = plan.routes.iter().flat_map(|route| &route.to);
     let payloads = Vec::from_iter(outputs.filter_map(|it| it.path()).filter(is_file));
     let any_holds_data = |paths: &[&Path]| paths.iter().any(|path| files::holds_data(path));
-    if manifests.is_empty()
-        || payloads.is_empty()
-        || any_holds_data(&manifests) == any_holds_data(&payloads)
-    {
+    let is_in_step = any_holds_data(&manifests) == any_holds_data(&payloads);
+    if manifests.is_empty() || payloads.is_empty() || is_in_step {
         return Ok(true);
     }
     let why = "payloads and their manifests begin anew together";

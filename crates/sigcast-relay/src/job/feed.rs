@@ -17,6 +17,7 @@ pub struct Feed<'a> {
     plan: &'a Plan,
     /// One file or pipe, or any number of live inputs with a verifier's manifests after them.
     inputs: Vec<&'a Endpoint>,
+    is_live: bool,
 }
 
 impl Plan {
@@ -52,12 +53,11 @@ impl Plan {
             !self.pace || self.input_traits().has_times,
             "--pace needs times, which only a capture or the network has"
         );
-        if let Some(bytes) =
-            self.detached.iter().find(|it| it.traits().boundaries == Boundaries::Lost)
-        {
+        let mut manifests = self.detached.iter();
+        if let Some(bytes) = manifests.find(|it| it.traits().boundaries == Boundaries::Lost) {
             bail!("{bytes} cannot hold manifests; use a capture or lines:PATH");
         }
-        Ok(Feed { plan: self, inputs })
+        Ok(Feed { plan: self, inputs, is_live: self.input_traits().is_live })
     }
 
     fn live_inputs(&self) -> Result<Vec<&Endpoint>> {
@@ -99,10 +99,9 @@ impl Plan {
             job => !job.is_signer(),
         };
         for output in outputs {
-            output
-                .path()
-                .filter(|_| strips_proofs)
-                .map_or(Ok(()), sigcast_io::ensure_not_signed)?;
+            if strips_proofs && let Some(path) = output.path() {
+                sigcast_io::ensure_not_signed(path)?;
+            }
             output.ensure_same_kind(self.carried_to(output))?;
         }
         Ok(())
@@ -146,15 +145,11 @@ impl Feed<'_> {
             _ => Carries::Payloads,
         };
         let source = Endpoint::open_sources(&self.inputs, carries, tunnels)?;
-        Ok(if *pace && !self.is_live() { Box::new(Replay::new(source)) } else { source })
+        Ok(if *pace && !self.is_live { Box::new(Replay::new(source)) } else { source })
     }
 
     /// Has a live source read this feed. A file or pipe is the same after a reload.
     pub(crate) fn switch(&self, source: &mut dyn Source) -> Result<()> {
-        if self.is_live() { source.switch_to(&self.inputs) } else { Ok(()) }
-    }
-
-    fn is_live(&self) -> bool {
-        self.plan.input_traits().is_live
+        if self.is_live { source.switch_to(&self.inputs) } else { Ok(()) }
     }
 }

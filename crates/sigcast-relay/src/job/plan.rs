@@ -10,9 +10,8 @@ use sigcast_io::{
 };
 
 use super::route::{Naming, Route};
-use super::sign::Signing;
-use super::verify::Verifying;
-use super::{CommandSigning, CommandVerifying, GroupSigning, GroupVerifying};
+use super::sign::{CommandSigning, GroupSigning, Signing};
+use super::verify::{CommandVerifying, GroupVerifying, Verifying};
 
 pub struct Plan {
     pub job: Job,
@@ -71,13 +70,10 @@ impl Job {
 
 impl Plan {
     pub fn new(job: Job, routes: Vec<Route>) -> Self {
-        let is_flow = matches!(job, Job::Sign(_) | Job::Verify(_));
-        let routes = routes.into_iter().map(Route::with_bound_inputs);
-        let routes = if is_flow {
-            routes.flat_map(Route::with_companions).collect()
-        } else {
-            routes.collect()
-        };
+        let mut routes = Vec::from_iter(routes.into_iter().map(Route::with_bound_inputs));
+        if matches!(job, Job::Sign(_) | Job::Verify(_)) {
+            routes = routes.into_iter().flat_map(Route::with_companions).collect();
+        }
         Self {
             job,
             routes,
@@ -238,16 +234,14 @@ impl Plan {
             let input = format!("{:?}", self.inputs().next());
             fixed.push(("an input that is no socket", input));
         }
-        if let Job::Verify(Verifying { max_age, hold, state, strength, max_skew, seals, .. }) =
-            &self.job
-        {
+        if let Job::Verify(job) = &self.job {
             fixed.extend([
-                ("max_age", format!("{max_age:?}")),
-                ("hold", format!("{hold:?}")),
-                ("max_skew", format!("{max_skew:?}")),
-                ("seals", format!("{seals:?}")),
-                ("state", format!("{state:?}")),
-                ("level or min_strength", format!("{strength:?}")),
+                ("max_age", format!("{:?}", job.max_age)),
+                ("hold", format!("{:?}", job.hold)),
+                ("max_skew", format!("{:?}", job.max_skew)),
+                ("seals", format!("{:?}", job.seals)),
+                ("state", format!("{:?}", job.state)),
+                ("level or min_strength", format!("{:?}", job.strength)),
             ]);
         }
         fixed

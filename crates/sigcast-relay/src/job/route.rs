@@ -38,19 +38,16 @@ impl Route {
         routes: &[Self],
         patterns: &[String],
     ) -> Result<Option<Vec<Stream>>> {
-        if let Some(pattern) =
-            patterns.iter().find(|it| it.strip_suffix('*').unwrap_or(it).contains('*'))
-        {
+        let has_inner_star = |it: &&String| it.strip_suffix('*').unwrap_or(it).contains('*');
+        if let Some(pattern) = patterns.iter().find(has_inner_star) {
             bail!("in the stream {pattern:?}, a * can only stand at the end");
         }
         if patterns.iter().any(|pattern| pattern == "*") {
             return Ok(None);
         }
         let matches = |name: &str| {
-            let is_match = |it: &String| {
-                it.strip_suffix('*').map_or(it == name, |prefix| name.starts_with(prefix))
-            };
-            patterns.iter().any(is_match)
+            let starts = |prefix| name.starts_with(prefix);
+            patterns.iter().any(|it| it.strip_suffix('*').map_or(it == name, starts))
         };
         // Only a whole name can match a stream that is named after its destination.
         let mut streams = Vec::from_iter(patterns.iter().map(|name| Stream::named(name)));
@@ -82,10 +79,8 @@ impl Route {
                 StreamName::Own(name) => name,
                 StreamName::ByDestination { usual } => {
                     let known = LruCache::new(REMEMBERED_DESTINATIONS);
-                    return Ok(Naming::ByDestination {
-                        known,
-                        unaddressed: Stream::addressed_to(usual),
-                    });
+                    let unaddressed = Stream::addressed_to(usual);
+                    return Ok(Naming::ByDestination { known, unaddressed });
                 }
             },
             (None, _) => bail!(
@@ -104,12 +99,9 @@ impl Route {
         let companion = |offset| {
             let from = self.from.iter().map(|input| input.companion(offset));
             // An output that keeps flows apart takes the companions too.
-            let to = self.to.iter().map(|output| {
-                if output.traits().has_flows {
-                    Some(output.clone())
-                } else {
-                    output.companion(offset)
-                }
+            let to = self.to.iter().map(|output| match output.traits().has_flows {
+                true => Some(output.clone()),
+                false => output.companion(offset),
             });
             let (from, to) = (from.collect::<Option<_>>()?, to.collect::<Option<_>>()?);
             Some(Self { stream: self.stream.clone(), from, to })

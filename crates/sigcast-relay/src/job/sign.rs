@@ -1,4 +1,4 @@
-//! The settings of a signer of flows, with the defaults of `sigcast sign`.
+//! The settings of each kind of signer, with the defaults of `sigcast sign`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,9 +6,11 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail, ensure};
 use sigcast::flow::{Degree, NodeWidth, Signer, SignerOptions};
 use sigcast::key::SecretKey;
+use sigcast::{command, group};
 use sigcast_io::Endpoint;
 
 use crate::keys::evolver::Evolver;
+use crate::keys::group::Watched;
 
 #[derive(Clone)]
 pub struct Signing {
@@ -33,23 +35,31 @@ pub struct Blocking {
     pub announces: bool,
 }
 
+#[derive(Clone)]
+pub struct CommandSigning {
+    pub key: command::SecretKey,
+    pub masks: usize,
+}
+
+#[derive(Clone)]
+pub struct GroupSigning {
+    pub member: group::Member,
+    pub file: Watched,
+    pub mode: group::Mode,
+    pub is_behind_nat: bool,
+}
+
 impl Signing {
     pub fn new(key: SecretKey, is_detached: bool) -> Self {
-        Self {
-            key,
-            evolver: None,
-            blocking: Blocking::usual(is_detached),
-            mtu: 1500,
-            any_source: false,
-        }
+        let blocking = Blocking::usual(is_detached);
+        Self { key, evolver: None, blocking, mtu: 1500, any_source: false }
     }
 
     /// Refuses a signature that no datagram could carry.
     pub(super) fn check_room(&self, outputs: &[&Endpoint]) -> Result<()> {
-        let signer = Signer::new(&self.key, &self.blocking.options());
-        let least = signer
-            .map_err(|cause| anyhow!("{cause}; add --detached ENDPOINT at both ends"))?
-            .least_packet();
+        let advise = |cause| anyhow!("{cause}; add --detached ENDPOINT at both ends");
+        let least =
+            Signer::new(&self.key, &self.blocking.options()).map_err(advise)?.least_packet();
         if self.blocking.redundancy.is_some() {
             ensure!(self.mtu >= 560, "--detached needs an MTU of at least 560");
             return Ok(());
@@ -74,10 +84,6 @@ impl Signing {
 }
 
 impl Blocking {
-    pub(crate) fn has_narrow_nodes(&self) -> bool {
-        self.redundancy.is_none() && self.node_width != NodeWidth::Bytes32
-    }
-
     pub fn usual(is_detached: bool) -> Self {
         Self {
             block: 256,

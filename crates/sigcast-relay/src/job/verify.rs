@@ -1,22 +1,27 @@
-//! The settings of a verifier of flows: whom it trusts, how much of each signature it checks, and
+//! The settings of each kind of verifier: whom it trusts, how much of each signature it checks, and
 //! whether its input must be a whole recording.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
+use sigcast::command::{self, Freshness, Order};
 use sigcast::flow::{Continuity, Flaw, Trust, Verifier, VerifierOptions};
+use sigcast::group;
 use sigcast::key::{PublicKey, Scheme};
 use sigcast_io::quantity::Limit;
 use sigcast_io::units::count;
 use sigcast_io::{clock, console};
 
+use crate::keys::group::Watched;
 use crate::report::Wholeness;
 
 /// Below this a level must be asked for by its strength too.
 const FULL: u32 = 128;
+/// The default for a live flow, and for commands.
+const MAX_AGE: Duration = Duration::from_secs(10);
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Verifying {
     pub keys: Vec<Trust>,
     /// `None` takes the default for the kind of input.
@@ -53,19 +58,7 @@ pub enum Completeness {
 
 impl Verifying {
     pub fn new(keys: Vec<Trust>) -> Self {
-        Self {
-            keys,
-            max_age: None,
-            hold: None,
-            state: None,
-            verdicts: None,
-            seals: None,
-            max_skew: None,
-            monitor: false,
-            completeness: None,
-            strength: Strength::default(),
-            explains: true,
-        }
+        Self { keys, explains: true, ..Self::default() }
     }
 
     pub(super) fn check(&self, is_live: bool) -> Result<()> {
@@ -81,13 +74,14 @@ impl Verifying {
 
     pub(crate) fn options(&self, is_live: bool) -> VerifierOptions {
         let usual = if is_live { VerifierOptions::new() } else { VerifierOptions::recorded() };
-        let options = self.strength.apply(usual.max_age(self.max_age_for(is_live)));
+        let (level, least) = (self.strength.level.unwrap_or(usize::MAX), self.strength.least);
+        let options = usual.max_age(self.max_age_for(is_live)).level(level, least.unwrap_or(0));
         let options = self.hold.into_iter().fold(options, |options, limit| options.hold(limit.0));
         self.max_skew.or(clock::clock_skew()).into_iter().fold(options, VerifierOptions::max_skew)
     }
 
     pub(crate) fn max_age_for(&self, is_live: bool) -> Option<Duration> {
-        self.max_age.map_or(is_live.then_some(Duration::from_secs(10)), |limit| limit.0)
+        self.max_age.map_or(is_live.then_some(MAX_AGE), |limit| limit.0)
     }
 }
 
@@ -104,34 +98,26 @@ impl Strength {
         Ok(())
     }
 
-    fn apply(self, options: VerifierOptions) -> VerifierOptions {
-        options.level(self.level.unwrap_or(usize::MAX), self.least.unwrap_or(0))
-    }
-
     /// The strength of the weakest key.
     pub(crate) fn bits(self, keys: &[Trust]) -> u32 {
         keys.iter().map(|trust| self.of(trust.key())).min().unwrap_or(0)
     }
 
     /// The level, unless it is all that these keys have.
-    pub(crate) fn partial_level<'a>(
-        self,
-        mut keys: impl Iterator<Item = &'a PublicKey>,
-    ) -> Option<usize> {
-        self.level.filter(|&level| keys.any(|key| level < key.levels()))
+    pub(crate) fn partial_level(self, keys: &[Trust]) -> Option<usize> {
+        self.level.filter(|&level| keys.iter().any(|trust| level < trust.key().levels()))
     }
 
     pub fn announce(self, keys: &[Trust]) {
         let keys = keys.iter().map(Trust::key);
         for key in keys.filter(|key| self.level.is_some() || key.scheme() == Scheme::Effs) {
-            match self.of(key) {
-                bits if self.partial_level(std::iter::once(key)).is_some() => {
-                    console::warning(format!(
-                        "{}: 2^{bits} hashes forge a packet, and what is delivered is no evidence",
-                        self.describe(key)
-                    ))
-                }
-                _ => console::info(self.describe(key)),
+            let (bits, description) = (self.of(key), self.describe(key));
+            if self.level.is_some_and(|level| level < key.levels()) {
+                console::warning(format!(
+                    "{description}: 2^{bits} hashes forge a packet, and what is delivered is no evidence"
+                ));
+            } else {
+                console::info(description);
             }
         }
     }
@@ -143,11 +129,8 @@ impl Strength {
     fn describe(self, key: &PublicKey) -> String {
         let (levels, bits) = (key.levels(), self.of(key));
         let level = self.level.map_or(levels, |level| level.min(levels));
-        format!(
-            "level {level} of {levels} of {} key {} has a strength of {bits} bits",
-            key.description(),
-            key.id()
-        )
+        let (kind, id) = (key.description(), key.id());
+        format!("level {level} of {levels} of {kind} key {id} has a strength of {bits} bits")
     }
 }
 
@@ -157,20 +140,19 @@ impl Completeness {
     }
 
     pub(crate) fn judge(self, found: &Continuity) -> Wholeness {
-        let holds = if self == Self::Whole { found.is_whole() } else { found.misplaced == 0 };
+        let &Continuity { missing, misplaced, unfinished, runs, .. } = found;
+        let holds = if self == Self::Whole { found.is_whole() } else { misplaced == 0 };
         let mut findings = Vec::from_iter(found.flaws.iter().map(|(_, flaw)| describe(flaw)));
-        if !holds && found.misplaced == 0 {
+        if !holds && misplaced == 0 {
             findings
                 .push("--partial accepts an extract, or a file that is still being written".into());
         }
-        if found.runs > 1 {
+        if runs > 1 {
             findings.push(format!(
-                "it holds {} runs of its signer, and nothing signed ties one run to another",
-                found.runs
+                "it holds {runs} runs of its signer, and nothing signed ties one run to another"
             ));
         }
-        let (missing, misplaced, unfinished) = (found.missing, found.misplaced, found.unfinished);
-        Wholeness { holds, missing, misplaced, unfinished, runs: found.runs, findings }
+        Wholeness { holds, missing, misplaced, unfinished, runs, findings }
     }
 }
 
@@ -185,11 +167,9 @@ fn describe(flaw: &Flaw) -> String {
         Flaw::Missing { first, count } => {
             format!("missing: {count} payloads, from sequence number {first} on")
         }
-        Flaw::OutOfOrder { sequence, after } => {
-            format!(
-                "out of place: sequence number {sequence} comes after {after}, in the wrong order"
-            )
-        }
+        Flaw::OutOfOrder { sequence, after } => format!(
+            "out of place: sequence number {sequence} comes after {after}, in the wrong order"
+        ),
         Flaw::Early(sequence) => {
             format!("out of place: sequence number {sequence} comes far too early")
         }
@@ -200,5 +180,60 @@ fn describe(flaw: &Flaw) -> String {
             "unfinished: still being written, or cut; no end mark follows sequence number {after}"
         ),
         _ => "out of place: a payload is there more often than it was signed".into(),
+    }
+}
+
+#[derive(Clone)]
+pub struct CommandVerifying {
+    pub keys: Vec<command::Trust>,
+    /// The file of a key that must be given its `streams` before there is a second stream.
+    pub lacks_streams: Option<PathBuf>,
+    /// `None` takes the default for the kind of input.
+    pub max_age: Option<Limit>,
+    pub has_clock: bool,
+    pub state: Option<PathBuf>,
+    pub wants_no_state: bool,
+    /// Whether each command is written with its time, serial, key and stream.
+    pub has_envelope: bool,
+    pub logs_every_refusal: bool,
+}
+
+impl CommandVerifying {
+    pub(crate) fn freshness(&self, is_live: bool) -> Freshness {
+        let usual = (is_live || !self.has_clock).then_some(MAX_AGE);
+        match self.max_age.map_or(usual, |limit| limit.0) {
+            Some(max_age) if self.has_clock => Freshness::Clock(max_age),
+            Some(lag) => Freshness::Serials(lag),
+            None => Freshness::Any,
+        }
+    }
+
+    pub(crate) fn order(&self, is_live: bool) -> Order {
+        if is_live || !self.has_clock { Order::Enforced } else { Order::Ignored }
+    }
+}
+
+#[derive(Clone)]
+pub struct GroupVerifying {
+    pub groups: Vec<group::Group>,
+    pub files: Watched,
+    /// `None` takes the default for the kind of input.
+    pub max_age: Option<Limit>,
+    pub state: Option<PathBuf>,
+    pub accepts_forgeable: bool,
+    pub keeps_trailers: bool,
+    /// The input holds a tunnel's datagrams, and not the IP packets that those carry.
+    pub is_wrapped: bool,
+}
+
+impl GroupVerifying {
+    pub(crate) fn options(&self, is_live: bool) -> group::VerifierOptions {
+        let usual = if is_live {
+            group::VerifierOptions::live()
+        } else {
+            group::VerifierOptions::recorded()
+        };
+        let options = self.max_age.into_iter().fold(usual, |it, limit| it.max_age(limit.0));
+        options.accept_forgeable(self.accepts_forgeable)
     }
 }

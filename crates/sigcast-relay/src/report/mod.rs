@@ -223,14 +223,10 @@ impl Report {
 
     /// Whether all that arrived could be verified, and was all that was asked for.
     pub fn is_clean(&self) -> bool {
-        self.rejected_in_all() + self.spliced() == 0
+        // Blocks and seals that a seal contradicts.
+        let spliced = |it: SealCounters| it.blocks(Standing::Spliced) + it.seals(Standing::Spliced);
+        self.rejected_in_all() + self.seals.map_or(0, spliced) == 0
             && self.wholeness.as_ref().is_none_or(|it| it.holds)
-    }
-
-    /// Blocks and seals that a seal contradicts.
-    fn spliced(&self) -> u64 {
-        self.seals
-            .map_or(0, |seals| seals.blocks(Standing::Spliced) + seals.seals(Standing::Spliced))
     }
 
     pub fn to_json(&self) -> Value {
@@ -250,9 +246,12 @@ impl Report {
         insert("marks", "inputs", json!(self.inputs));
         if !self.is_signer {
             let (first, last) = self.signed_span.unzip();
+            let keys = self.keys.iter().map(|KeyReport { key, delivered, forbidden }| {
+                json!({ "key_id": key.to_string(), "delivered": delivered, "forbidden": forbidden })
+            });
             insert("inputs", "first_signed_at", first.map(date).into());
             insert("first_signed_at", "last_signed_at", last.map(date).into());
-            insert("before_restart", "keys", self.keys.iter().map(KeyReport::to_json).collect());
+            insert("before_restart", "keys", keys.collect());
             insert("keys", "end_seen", self.ended.into());
             insert("end_seen", "strength_bits", self.strength.into());
             self.wholeness.iter().for_each(|wholeness| insert("keys", "whole", json!(wholeness)));
@@ -267,12 +266,6 @@ impl Report {
             report["seals"] = Value::from_iter(STANDINGS.map(|it| (it.name(), seals.seals(it))));
         }
         report
-    }
-}
-
-impl KeyReport {
-    fn to_json(&self) -> Value {
-        json!({ "key_id": self.key.to_string(), "delivered": self.delivered, "forbidden": self.forbidden })
     }
 }
 

@@ -3,7 +3,7 @@
 use sigcast_io::Pace;
 use sigcast_io::units::{count, date};
 
-use super::{COUNTERS, InputReport, KeyReport, Report, STANDINGS, Subject};
+use super::{COUNTERS, Frames, InputReport, KeyReport, Report, STANDINGS, Subject};
 
 /// One input or key needs no line of its own, and too many would bury the rest of the summary.
 const LISTED: std::ops::RangeInclusive<usize> = 2..=16;
@@ -73,32 +73,25 @@ impl Report {
         }
         details.extend(self.span_in_words());
         details.extend(self.wholeness.iter().flat_map(|wholeness| wholeness.findings.clone()));
-        [self.headline()]
-            .into_iter()
-            .chain(details.iter().map(|line| format!("  {line}")))
-            .collect()
+        let indented = details.iter().map(|line| format!("  {line}"));
+        [self.headline()].into_iter().chain(indented).collect()
     }
 
     pub(crate) fn why_no_datagram(&self, pace: Pace) -> String {
-        let frames = self.frames.other + self.frames.orphans + self.frames.refused();
-        match (pace, self.frames.truncated, frames) {
+        let Frames { other, orphans, truncated, not_understood, .. } = self.frames;
+        let frames = other + orphans + self.frames.refused();
+        let (all, cut) = (count(frames, "frame"), count(truncated, "frame"));
+        match (pace, truncated, frames) {
             (Pace::Live, ..) => {
                 "no datagram arrived; check the address, the interface and the sender".into()
             }
             (_, 0, 0) => "the input holds no datagram".into(),
-            (_, 0, _) if self.frames.not_understood > 0 => format!(
-                "no datagram could be read, and {} of the capture's {} are not understood",
-                self.frames.not_understood,
-                count(frames, "frame")
+            (_, 0, _) if not_understood > 0 => format!(
+                "no datagram could be read, and {not_understood} of the capture's {all} are not understood"
             ),
-            (_, 0, frames) => format!(
-                "the capture holds no {} datagram in its {}",
-                self.protocol(),
-                count(frames, "frame")
-            ),
-            (_, cut, _) => format!(
-                "the capture holds no whole datagram: its snap length cut {}; capture again with `-s 0`",
-                count(cut, "frame")
+            (_, 0, _) => format!("the capture holds no {} datagram in its {all}", self.protocol()),
+            _ => format!(
+                "the capture holds no whole datagram: its snap length cut {cut}; capture again with `-s 0`"
             ),
         }
     }
@@ -142,8 +135,8 @@ impl Report {
     }
 
     fn span_in_words(&self) -> Option<String> {
-        let span =
-            self.signed_span.map(|(first, last)| format!("{} to {}", date(first), date(last)))?;
+        let (first, last) = self.signed_span?;
+        let span = format!("{} to {}", date(first), date(last));
         let is_ended = self.wholeness.as_ref().map_or(self.ended, |it| it.unfinished == 0);
         let end = if is_ended { "was seen" } else { "was not seen" };
         match self.subject {

@@ -20,10 +20,8 @@ pub(crate) struct Tally {
 impl Tally {
     /// A report always lists `own_reasons` beside the flows' reasons, even with a count of zero.
     pub(crate) fn new(own_reasons: &[&'static str]) -> Self {
-        Self {
-            rejected: own_reasons.iter().map(|&reason| (reason, 0)).collect(),
-            ..Self::default()
-        }
+        let rejected = own_reasons.iter().map(|&reason| (reason, 0)).collect();
+        Self { rejected, ..Self::default() }
     }
 
     pub(crate) fn deliver(&mut self, signed_at: Timestamp) {

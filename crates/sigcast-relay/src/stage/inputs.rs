@@ -66,10 +66,9 @@ impl Inputs {
     /// `None` for an input of manifests, or one that is gone.
     #[inline]
     pub(crate) fn get(&mut self, input: usize) -> Option<(&mut Input, &mut Naming)> {
-        self.inputs.get_mut(input).map(|input| {
-            let naming = &mut self.namings[input.route];
-            (input, naming)
-        })
+        let input = self.inputs.get_mut(input)?;
+        let naming = &mut self.namings[input.route];
+        Some((input, naming))
     }
 
     #[inline]
@@ -90,23 +89,18 @@ impl Inputs {
     /// An input has lost what its stream lost, and what came only on the others. A datagram that the
     /// network repeats on one input hides one lost there.
     pub(crate) fn report(&self, lost_in: impl Fn(&Stream) -> u64) -> Vec<InputReport> {
-        let of_route = |inputs: &[Input]| {
+        let mut reports = Vec::new();
+        for inputs in self.inputs.chunk_by(|one, next| one.route == next.route) {
             let naming = &self.namings[inputs[0].route];
             let lost = naming.fixed().map_or(0, |stream| lost_in(&stream));
             let sent = lost + inputs.iter().map(|input| input.first).sum::<u64>();
-            let report = |input: &Input| InputReport {
-                stream: naming.name().into(),
-                input: input.label.clone(),
-                received: input.received,
-                first: input.first,
-                lost: if inputs.len() == 1 {
-                    lost
-                } else {
-                    sent.saturating_sub(input.first + input.duplicate)
-                },
-            };
-            inputs.iter().map(report).collect::<Vec<_>>()
-        };
-        self.inputs.chunk_by(|one, next| one.route == next.route).flat_map(of_route).collect()
+            for &Input { ref label, received, first, duplicate, .. } in inputs {
+                let (stream, input) = (naming.name().into(), label.clone());
+                let lost =
+                    if inputs.len() == 1 { lost } else { sent.saturating_sub(first + duplicate) };
+                reports.push(InputReport { stream, input, received, first, lost });
+            }
+        }
+        reports
     }
 }

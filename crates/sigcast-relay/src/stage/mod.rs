@@ -6,11 +6,13 @@
 mod inputs;
 mod outputs;
 mod pacer;
-mod pool;
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use rayon::{ThreadPool, ThreadPoolBuilder};
+use sigcast::Workers;
 use sigcast_io::{Batch, Ending};
 
 use crate::job::Plan;
@@ -18,7 +20,6 @@ use crate::report::Report;
 pub(crate) use inputs::{Inputs, NO_INPUT};
 pub(crate) use outputs::{Outputs, Selection};
 pub(crate) use pacer::Spread;
-pub use pool::Pool;
 
 /// What to add where something piped in is stale.
 pub(crate) const PIPES_ARE_LIVE: &str =
@@ -85,4 +86,43 @@ pub(crate) enum Close {
     Stopped,
     /// The input is damaged, or a file was not read to its end.
     CutShort,
+}
+
+/// The threads of `--threads`. With one, no thread is started.
+#[derive(Clone)]
+pub struct Pool(Option<Arc<ThreadPool>>);
+
+impl Pool {
+    pub fn new(threads: usize) -> Result<Self> {
+        let pool = (threads > 1).then(|| ThreadPoolBuilder::new().num_threads(threads).build());
+        let pool = pool.transpose().map_err(sigcast_io::os::thread_failure);
+        let advice = || format!("cannot have {threads} threads, so lower --threads");
+        Ok(Self(pool.with_context(advice)?.map(Arc::new)))
+    }
+
+    pub fn of_all_cores() -> Result<Self> {
+        Self::new(std::thread::available_parallelism().map_or(1, usize::from).max(2))
+    }
+
+    pub(crate) fn is_shared(&self) -> bool {
+        self.0.is_some()
+    }
+
+    pub(crate) fn workers(&self) -> Option<&dyn Workers> {
+        self.is_shared().then_some(self)
+    }
+
+    /// Runs the relay's loop as one of the threads, so that it takes its share of the work.
+    pub fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        match &self.0 {
+            Some(pool) => pool.install(work),
+            None => work(),
+        }
+    }
+}
+
+impl Workers for Pool {
+    fn join(&self, first: &mut (dyn FnMut() + Send), second: &mut (dyn FnMut() + Send)) {
+        rayon::join(first, second);
+    }
 }

@@ -27,7 +27,7 @@ pub(crate) struct Outputs {
     failures_of_closed: Failures,
     pacer: Option<Pacer>,
     /// Counts the times that files have begun.
-    generation: u64,
+    pub(crate) generation: u64,
     selection: Option<Selection>,
 }
 
@@ -41,7 +41,7 @@ pub(crate) enum Selection {
     BegunAfter(u64),
 }
 
-struct Open {
+pub(crate) struct Open {
     endpoint: Endpoint,
     sink: Box<dyn Sink>,
     is_dirty: bool,
@@ -50,9 +50,6 @@ struct Open {
     is_ending: bool,
 }
 
-/// The sinks that a plan needs beside those already open.
-pub(crate) struct Additions(Vec<Open>);
-
 impl Outputs {
     pub(crate) fn open(plan: &Plan, input: Pace) -> Result<Self> {
         // A verifier of a stored input is paced by its input alone.
@@ -60,19 +57,21 @@ impl Outputs {
         let mut outputs = Self { pacer: is_paced.then(Pacer::default), ..Self::default() };
         // A live flow starts on the paths that it has, if it has any.
         let mut additions = outputs.open_sinks(plan, input, input == Pace::Live)?;
-        if additions.0.iter().all(|open| open.sink.failures().down > 0) {
+        if additions.iter().all(|open| open.sink.failures().down > 0) {
             additions = outputs.prepare(plan, input)?;
         }
         outputs.switch_to(plan, additions).map(|()| outputs)
     }
 
-    pub(crate) fn prepare(&self, plan: &Plan, input: Pace) -> Result<Additions> {
+    /// Opens the sinks that a plan needs beside those already open.
+    pub(crate) fn prepare(&self, plan: &Plan, input: Pace) -> Result<Vec<Open>> {
         self.open_sinks(plan, input, false)
     }
 
-    fn open_sinks(&self, plan: &Plan, input: Pace, awaits_interface: bool) -> Result<Additions> {
+    fn open_sinks(&self, plan: &Plan, input: Pace, awaits_interface: bool) -> Result<Vec<Open>> {
         let open: HashSet<_> = self.sinks.iter().map(|open| &open.endpoint).collect();
-        let add = |endpoint: &Endpoint| {
+        let mut added = Vec::new();
+        for endpoint in plan.outputs().into_iter().filter(|endpoint| !open.contains(endpoint)) {
             ensure!(
                 self.routes.is_empty() || !endpoint.path().is_some_and(files::holds_data),
                 "{endpoint} is not empty, and a reload overwrites nothing"
@@ -80,48 +79,29 @@ impl Outputs {
             let options = SinkOptions { awaits_interface, ..plan.sink_options(endpoint, input) };
             let sink = endpoint.open_sink(options)?;
             let generation = if sink.is_continued() { 0 } else { self.generation + 1 };
-            Ok(Open {
-                endpoint: endpoint.clone(),
-                sink,
-                is_dirty: false,
-                generation,
-                is_ending: false,
-            })
-        };
-        plan.outputs()
-            .into_iter()
-            .filter(|endpoint| !open.contains(endpoint))
-            .map(add)
-            .collect::<Result<_>>()
-            .map(Additions)
+            let endpoint = endpoint.clone();
+            added.push(Open { endpoint, sink, is_dirty: false, generation, is_ending: false });
+        }
+        Ok(added)
     }
 
     /// Passes on all that is held, closes the sinks that `plan` does not name, and routes by it.
-    pub(crate) fn switch_to(&mut self, plan: &Plan, Additions(additions): Additions) -> Result<()> {
+    pub(crate) fn switch_to(&mut self, plan: &Plan, additions: Vec<Open>) -> Result<()> {
         let flushed = self.release(|_| true).and_then(|()| self.flush());
         let wanted: HashMap<_, _> = plan.outputs().into_iter().zip(0..).collect();
-        let (kept, closed): (_, Vec<_>) = self
-            .sinks
-            .drain(..)
-            .chain(additions)
-            .partition(|open| wanted.contains_key(&open.endpoint));
-        self.sinks = kept;
+        self.sinks.extend(additions);
+        let is_unwanted = |open: &mut Open| !wanted.contains_key(&open.endpoint);
+        let closed = Vec::from_iter(self.sinks.extract_if(.., is_unwanted));
         for Open { endpoint, .. } in &closed {
             console::notice(format!("{endpoint} is no longer an output"));
         }
         self.generation += 1;
         self.sinks.sort_by_key(|open| wanted[&open.endpoint]);
         self.dirty = Vec::from_iter((0..self.sinks.len()).filter(|&at| self.sinks[at].is_dirty));
-        self.routes = plan
-            .output_groups()
-            .map(|group| group.iter().map(|endpoint| wanted[endpoint]).collect())
-            .collect();
+        let positions = |group: &[Endpoint]| group.iter().map(|output| wanted[output]).collect();
+        self.routes = plan.output_groups().map(positions).collect();
         self.any_live = self.sinks.iter().any(|open| open.sink.is_live());
         flushed.and(self.close(closed, Ending::Whole))
-    }
-
-    pub(crate) fn generation(&self) -> u64 {
-        self.generation
     }
 
     pub(crate) fn has_any(&self, route: usize, selection: Selection) -> bool {
@@ -177,7 +157,7 @@ impl Outputs {
     }
 
     pub(crate) fn announce(&self) {
-        self.sinks.iter().for_each(|open| open.sink.announce());
+        self.sinks.iter().for_each(Open::announce);
     }
 
     /// Whether anything can be seen before the run has finished.
@@ -197,21 +177,13 @@ impl Outputs {
     /// The longest datagram that all of a route's outputs carry within `mtu`.
     #[inline]
     pub(crate) fn room(&self, route: usize, mtu: usize, origin: &Origin<'_>) -> usize {
-        self.routes[route]
-            .iter()
-            .map(|&at| self.sinks[at].sink.room(mtu, origin))
-            .min()
-            .unwrap_or(usize::MAX)
+        let rooms = self.routes[route].iter().map(|&at| self.sinks[at].sink.room(mtu, origin));
+        rooms.min().unwrap_or(usize::MAX)
     }
 
     #[inline]
-    pub(crate) fn write(
-        &mut self,
-        route: usize,
-        origin: &Origin<'_>,
-        datagram: &[u8],
-    ) -> Result<()> {
-        self.each(route, |sink| sink.write(origin, datagram))
+    pub(crate) fn write(&mut self, route: usize, origin: &Origin<'_>, body: &[u8]) -> Result<()> {
+        self.each(route, |sink| sink.write(origin, body))
     }
 
     /// Like [`Self::write`], but under `--pace` as long after `original` as every other datagram.
@@ -352,6 +324,10 @@ impl Outputs {
 }
 
 impl Open {
+    pub(crate) fn announce(&self) {
+        self.sink.announce();
+    }
+
     fn is_among(&self, selection: Selection) -> bool {
         self.sink.grows_in_place()
             && match selection {
@@ -359,11 +335,5 @@ impl Open {
                 Selection::Ending => self.is_ending,
                 Selection::BegunAfter(generation) => self.generation > generation,
             }
-    }
-}
-
-impl Additions {
-    pub(crate) fn announce(&self) {
-        self.0.iter().for_each(|open| open.sink.announce());
     }
 }

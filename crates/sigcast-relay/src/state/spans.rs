@@ -22,11 +22,8 @@ impl Spans {
     pub(super) fn under(floor: u64, gaps: &[(u64, u64)]) -> Self {
         let mut spans = Self(vec![(0, floor)]);
         for &(after, before) in gaps.iter().take(MAX_SPANS) {
-            if let Some(last) = spans
-                .0
-                .last_mut()
-                .filter(|last| last.0 <= after && after < before && before <= floor)
-            {
+            let is_under_floor = after < before && before <= floor;
+            if let Some(last) = spans.0.last_mut().filter(|it| it.0 <= after && is_under_floor) {
                 last.1 = after;
                 spans.0.push((before, floor));
             }
@@ -43,10 +40,8 @@ impl Spans {
     }
 
     pub(super) fn ranges(&self) -> Vec<RangeInclusive<Timestamp>> {
-        self.0
-            .iter()
-            .map(|&(from, to)| Timestamp::from_micros(from)..=Timestamp::from_micros(to))
-            .collect()
+        let time = Timestamp::from_micros;
+        self.0.iter().map(|&(from, to)| time(from)..=time(to)).collect()
     }
 
     #[inline]

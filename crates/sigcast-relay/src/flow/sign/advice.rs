@@ -11,23 +11,15 @@ use crate::job::{Blocking, Signing};
 
 /// Tells the user, once, what the MTU costs.
 pub(super) struct Advice {
-    block: usize,
-    node_width: NodeWidth,
+    blocking: Blocking,
     least_slack: usize,
     told_of_blocks: bool,
     told_of_pieces: bool,
 }
 
 impl Advice {
-    pub(super) fn new(job: &Signing) -> Self {
-        let Blocking { block, node_width, .. } = job.blocking;
-        Self {
-            block,
-            node_width,
-            least_slack: usize::MAX,
-            told_of_blocks: false,
-            told_of_pieces: false,
-        }
+    pub(super) fn new(blocking: Blocking) -> Self {
+        Self { blocking, least_slack: usize::MAX, told_of_blocks: false, told_of_pieces: false }
     }
 
     #[inline]
@@ -38,25 +30,18 @@ impl Advice {
         }
         self.least_slack = slack;
         let detached = "--detached leaves payloads as they are and signs them in full blocks";
-        match signer.block_capacity(len, room) {
-            0 if !std::mem::replace(&mut self.told_of_pieces, true) => console::notice(format!(
+        let (fits, block) = (signer.block_capacity(len, room), self.blocking.block);
+        if fits == 0 && !std::mem::replace(&mut self.told_of_pieces, true) {
+            console::notice(format!(
                 "a payload of {len} bytes leaves no room for a signature under the MTU, and travels in pieces; {detached}"
-            )),
-            fits @ 1..
-                if fits < self.block && !std::mem::replace(&mut self.told_of_blocks, true) =>
-            {
-                let narrower = if self.node_width == NodeWidth::Bytes16 {
-                    ""
-                } else {
-                    "--node-bytes 16 fits more, and "
-                };
-                console::notice(format!(
-                    "with payloads of {len} bytes a block holds only {fits}, not {}, which costs more for each; \
-                     {narrower}{detached}",
-                    self.block
-                ));
-            }
-            _ => {}
+            ));
+        } else if (1..block).contains(&fits) && !std::mem::replace(&mut self.told_of_blocks, true) {
+            let is_narrowest = self.blocking.node_width == NodeWidth::Bytes16;
+            let narrower = if is_narrowest { "" } else { "--node-bytes 16 fits more, and " };
+            console::notice(format!(
+                "with payloads of {len} bytes a block holds only {fits}, not {block}, which costs more for each; \
+                 {narrower}{detached}"
+            ));
         }
     }
 }

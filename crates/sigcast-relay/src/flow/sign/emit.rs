@@ -1,13 +1,20 @@
 //! Writes what the signer has signed. Each packet takes the place of the origin that has waited for it,
-//! and goes on to [`Outputs::write`], through the pacer if there is one.
+//! and goes on to [`Outputs::write`], through the pacer if there is one. A forward-secure signer's
+//! announcements and seals go to every output that carries its flow.
+
+use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
+use hashlink::LinkedHashMap;
 use sigcast::Timestamp;
 use sigcast::flow::Transmit;
-use sigcast_io::{Batch, Kind, Origin};
+use sigcast_io::{Batch, Kept, Kind, Origin};
 
 use super::SignStage;
 use crate::stage::Outputs;
+
+/// The flows that have been idle longest get no more notices.
+const MAX_FLOWS: usize = 256;
 
 /// The origins of datagrams whose block is not signed yet, and other items that must not overtake them.
 #[derive(Default)]
@@ -51,8 +58,8 @@ impl SignStage {
                 _ => self.write_packets(&block, outputs)?,
             }
             let is_marks = !self.is_detached && block.holds_marks();
-            *(if is_marks { &mut self.marks } else { &mut self.packets }) +=
-                block.packets().len() as u64;
+            let written = if is_marks { &mut self.marks } else { &mut self.packets };
+            *written += block.packets().len() as u64;
             self.signatures += u64::from(block.covers() > 0);
             self.signer.recycle(block);
         }
@@ -89,9 +96,8 @@ impl SignStage {
         let origin = self.manifest_origin.origin();
         self.notices.imitate([origin].into_iter(), false);
         self.notices.send(outputs, block)?;
-        block
-            .packets()
-            .try_for_each(|shard| outputs.write(self.inputs.routes(), &origin, shard.bytes()))
+        let route = self.inputs.routes();
+        block.packets().try_for_each(|shard| outputs.write(route, &origin, shard.bytes()))
     }
 }
 
@@ -132,5 +138,53 @@ impl Waiting {
                 self.items.push_copy(&origin, origin.body());
             }
         }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Notices {
+    /// For each group of outputs, whether anything has gone there.
+    is_in_use: Vec<bool>,
+    /// Where flows are kept apart, each gets its own copy in its latest envelope, so that a flow can be cut out.
+    pub(super) patterns: LinkedHashMap<Option<SocketAddr>, Kept>,
+    /// Each notice counts once, however many outputs and flows get a copy.
+    pub(super) sent: u64,
+}
+
+impl Notices {
+    pub(super) fn note_route(&mut self, route: usize) {
+        self.is_in_use.resize(self.is_in_use.len().max(route + 1), false);
+        self.is_in_use[route] = true;
+    }
+
+    /// Takes the numbers that the routes have after a reload.
+    pub(super) fn use_routes(&mut self, routes: std::ops::Range<usize>) {
+        self.is_in_use.clear();
+        routes.for_each(|route| self.note_route(route));
+    }
+
+    /// Takes the datagrams of a block. Unless the output `has_flows`, the first stands for all.
+    fn imitate<'a>(&mut self, origins: impl Iterator<Item = Origin<'a>>, has_flows: bool) {
+        let mut last = None;
+        for origin in origins.take(if has_flows { usize::MAX } else { 1 }) {
+            let flow = origin.item.destination().filter(|_| has_flows);
+            if last.replace(flow) != Some(flow) {
+                let kept = self.patterns.remove(&flow).unwrap_or_default();
+                self.patterns.insert(flow, kept.holding(&origin, &[]));
+            }
+            while self.patterns.len() > MAX_FLOWS && self.patterns.pop_front().is_some() {}
+        }
+    }
+
+    /// Writes the notices that go before `block`.
+    fn send(&mut self, outputs: &mut Outputs, block: &Transmit) -> Result<()> {
+        for notice in block.notices() {
+            self.sent += 1;
+            for origin in self.patterns.values().map(Kept::origin) {
+                let mut routes = (0..self.is_in_use.len()).filter(|&route| self.is_in_use[route]);
+                routes.try_for_each(|route| outputs.write(route, &origin, notice))?;
+            }
+        }
+        Ok(())
     }
 }

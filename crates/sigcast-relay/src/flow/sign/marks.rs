@@ -44,14 +44,6 @@ impl Latest {
             }
         }
     }
-
-    pub(super) fn clear(&mut self) {
-        self.0.clear();
-    }
-
-    fn count(&self) -> usize {
-        self.0.iter().flatten().count()
-    }
 }
 
 impl SignStage {
@@ -59,9 +51,8 @@ impl SignStage {
         if !self.signer.continue_run(&continuation.end) {
             return;
         }
-        for (&stream, &Position { route, next_sequence }) in
-            continuation.streams.iter().take(MAX_STREAMS)
-        {
+        let streams = continuation.streams.iter().take(MAX_STREAMS);
+        for (&stream, &Position { route, next_sequence }) in streams {
             let outbound = Outbound::new(stream, 0).continuing_at(next_sequence);
             self.outbound.insert(stream, Numbered { outbound, generation: 0 });
             // A stream that stays quiet gets its end mark too.
@@ -93,7 +84,7 @@ impl SignStage {
         };
         let Numbered { outbound, generation } = self.outbound.remove(&stream).unwrap_or_else(new);
         let (files, is_first) = (Selection::BegunAfter(generation), outbound.next_sequence() == 0);
-        self.outbound.insert(stream, Numbered { outbound, generation: outputs.generation() });
+        self.outbound.insert(stream, Numbered { outbound, generation: outputs.generation });
         if is_first || !outputs.has_any(self.signed_route(origin), files) {
             return Ok(());
         }
@@ -103,23 +94,20 @@ impl SignStage {
     }
 
     /// Marks the end of each input's stream in some outputs, while the flow goes on in the others.
-    pub(super) fn mark_ends_in(
-        &mut self,
-        selection: Selection,
-        outputs: &mut Outputs,
-    ) -> Result<()> {
-        if !(0..=self.inputs.routes()).any(|route| outputs.has_any(route, selection)) {
+    pub(super) fn mark_ends_in(&mut self, files: Selection, outputs: &mut Outputs) -> Result<()> {
+        if !(0..=self.inputs.routes()).any(|route| outputs.has_any(route, files)) {
             return Ok(());
         }
         self.mark_late_starts(outputs)?;
-        self.write_marks(selection, outputs, Self::mark_ends)
+        self.write_marks(files, outputs, Self::mark_ends)
     }
 
     /// The last block of a file says that it is the last. A live flow may have no block open, and
     /// its streams may be recorded apart, so there each gets a mark.
     pub(super) fn end_flow(&mut self, outputs: &mut Outputs) -> Result<()> {
         self.mark_late_starts(outputs)?;
-        let is_alone = self.pace != Pace::Live || (self.latest.count() == 1 && !self.is_detached);
+        let streams = self.latest.0.iter().flatten().count();
+        let is_alone = self.pace != Pace::Live || (streams == 1 && !self.is_detached);
         self.mark_ends_of_others(outputs)?;
         if !(is_alone && self.signer.has_open_block()) {
             self.mark_ends(outputs)?;
@@ -133,11 +121,9 @@ impl SignStage {
     /// In a file that has had none of a stream's payloads, an end mark alone would say that they are missing.
     fn mark_late_starts(&mut self, outputs: &mut Outputs) -> Result<()> {
         self.each_latest(|stage, stream, origin| {
-            let generation = stage.outbound.peek(&stream).map(|numbered| numbered.generation);
-            match generation.is_some_and(|generation| generation != outputs.generation()) {
-                true => stage.begin(stream, origin, outputs),
-                false => Ok(()),
-            }
+            let is_late = |numbered: &Numbered| numbered.generation != outputs.generation;
+            let is_late = stage.outbound.peek(&stream).is_some_and(is_late);
+            if is_late { stage.begin(stream, origin, outputs) } else { Ok(()) }
         })
     }
 
@@ -167,11 +153,8 @@ impl SignStage {
         mut act: impl FnMut(&mut Self, Stream, &Origin<'_>) -> Result<()>,
     ) -> Result<()> {
         let latest = std::mem::take(&mut self.latest);
-        let outcome = latest
-            .0
-            .iter()
-            .flatten()
-            .try_for_each(|(stream, kept)| act(self, *stream, &kept.origin()));
+        let mut streams = latest.0.iter().flatten();
+        let outcome = streams.try_for_each(|(stream, kept)| act(self, *stream, &kept.origin()));
         self.latest = latest;
         outcome
     }

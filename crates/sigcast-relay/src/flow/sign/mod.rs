@@ -8,16 +8,15 @@
 mod advice;
 mod emit;
 mod marks;
-mod notices;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use hashlink::LruCache;
-use sigcast::flow::{RunEnd, Signer, SignerOptions, Stream};
+use sigcast::flow::{NodeWidth, RunEnd, Signer, SignerOptions, Stream};
 use sigcast::{Error, Timestamp};
-use sigcast_io::{Batch, Carries, Kept, Kind, LEAST_OVERHEAD, Origin, Pace, clock};
+use sigcast_io::{Batch, Carries, Endpoint, Kept, Kind, LEAST_OVERHEAD, Origin, Pace, clock};
 
 use super::continuation::Continuation;
 use crate::job::{Job, Plan, Route, Signing};
@@ -26,9 +25,8 @@ use crate::report::Report;
 use crate::stage::{Close, Inputs, Outputs, Pool, Selection, Stage};
 use advice::Advice;
 pub use advice::block_work;
-use emit::Waiting;
+use emit::{Notices, Waiting};
 use marks::{Latest, Numbered, Patterns};
-use notices::Notices;
 
 /// A stream that is pushed out starts its sequence again, which a verifier takes for a restart.
 const MAX_STREAMS: usize = 65_536;
@@ -74,8 +72,9 @@ impl SignStage {
         continuation: Option<&Continuation>,
     ) -> Result<Self> {
         let has_flows = plan.input_traits().has_flows;
-        let needs_patterns =
-            has_flows && (continuation.is_some() || job.blocking.has_narrow_nodes());
+        let is_detached = job.blocking.redundancy.is_some();
+        let has_narrow_nodes = !is_detached && job.blocking.node_width != NodeWidth::Bytes32;
+        let needs_patterns = has_flows && (continuation.is_some() || has_narrow_nodes);
         let mut stage = Self {
             signer: Signer::new(&job.key, &options(plan, job, pace))?,
             routes: plan.routes.clone(),
@@ -85,7 +84,7 @@ impl SignStage {
             evolver: job.evolver.clone(),
             notices: Notices::default(),
             mtu: job.mtu,
-            is_detached: job.blocking.redundancy.is_some(),
+            is_detached,
             has_flows: has_flows && plan.outputs().iter().all(|output| output.traits().has_flows),
             inputs: Inputs::new(plan)?,
             outbound: LruCache::new(MAX_STREAMS),
@@ -93,7 +92,7 @@ impl SignStage {
             pool,
             pace,
             is_timed: false,
-            advice: Advice::new(job),
+            advice: Advice::new(job.blocking),
             manifest_origin: Kept::default(),
             payloads: 0,
             packets: 0,
@@ -113,7 +112,7 @@ impl Stage for SignStage {
         for (at, origin) in batch.iter().enumerate() {
             // A mark cannot take an envelope from before a boundary.
             if origin.item.kind == Kind::Boundary {
-                self.latest.clear();
+                self.latest = Latest::default();
                 self.patterns.iter_mut().for_each(|patterns| patterns.clear());
             }
             match origin.item.kind {
@@ -124,7 +123,7 @@ impl Stage for SignStage {
                 // What has been sent is sealed while there is still an envelope for the seal to take.
                 Kind::Boundary if self.evolver.is_some() => {
                     self.flush(outputs)?;
-                    self.notices.forget_flows();
+                    self.notices.patterns.clear();
                     self.waiting.hold(&origin);
                 }
                 _ => self.waiting.hold(&origin),
@@ -156,9 +155,8 @@ impl Stage for SignStage {
     }
 
     fn holds_for(&self) -> Duration {
-        self.time_to_close()
-            .filter(|_| self.pace == Pace::Live && !self.is_detached)
-            .unwrap_or_default()
+        let holds = self.pace == Pace::Live && !self.is_detached;
+        self.time_to_close().filter(|_| holds).unwrap_or_default()
     }
 
     fn rotate(&mut self, outputs: &mut Outputs) -> Result<()> {
@@ -179,7 +177,7 @@ impl Stage for SignStage {
             let options = options(plan, job, self.pace);
             if !self.signer.keeps_run(&job.key, &options) {
                 self.outbound.clear();
-                self.latest.clear();
+                self.latest = Latest::default();
                 self.continued = None;
             }
             self.signer.reconfigure(&job.key, &options, self.now())?;
@@ -237,7 +235,7 @@ impl SignStage {
         }
         let room = self.room(origin, outputs);
         let numbered = match self.outbound.get_mut(&stream) {
-            Some(numbered) if numbered.generation == outputs.generation() => numbered,
+            Some(numbered) if numbered.generation == outputs.generation => numbered,
             _ => {
                 self.begin(stream, origin, outputs)?;
                 self.outbound.get_mut(&stream).context("a stream has no numbers")?
@@ -277,11 +275,8 @@ impl SignStage {
     /// The group of outputs that gets a datagram's proof.
     #[inline]
     fn signed_route(&self, origin: &Origin<'_>) -> usize {
-        if self.is_detached {
-            self.inputs.routes()
-        } else {
-            self.inputs.route_of(origin.item.input)
-        }
+        let inputs = &self.inputs;
+        if self.is_detached { inputs.routes() } else { inputs.route_of(origin.item.input) }
     }
 
     /// The longest datagram in which the proof of `origin` may travel.
@@ -308,10 +303,8 @@ impl SignStage {
 
 /// Shards are spread out in time only where a live output may lose datagrams in bursts.
 fn options(plan: &Plan, job: &Signing, input: Pace) -> SignerOptions {
-    let mut signed =
-        plan.outputs().into_iter().filter(|output| plan.carried_to(output) == Carries::Packets);
-    job.blocking.options().spread(
-        input != Pace::Stored
-            && signed.any(|output| output.traits().is_live && output.traits().is_lossy),
-    )
+    let is_signed = |output: &&Endpoint| plan.carried_to(output) == Carries::Packets;
+    let mut signed = plan.outputs().into_iter().filter(is_signed).map(|output| output.traits());
+    let may_lose_bursts = signed.any(|traits| traits.is_live && traits.is_lossy);
+    job.blocking.options().spread(input != Pace::Stored && may_lose_bursts)
 }

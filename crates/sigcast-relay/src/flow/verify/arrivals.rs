@@ -1,16 +1,19 @@
-//! What the verifier keeps while it turns items into the arrivals that the library takes.
+//! Turns items into the arrivals that the library takes.
 
 use std::net::SocketAddr;
 
 use arrayvec::ArrayVec;
 use hashlink::LruCache;
 use sigcast::Timestamp;
-use sigcast::flow::{Arrival, Stream};
+use sigcast::flow::{Arrival, Packet, Rejection, Stream};
+use sigcast::key::PublicKey;
 use sigcast_io::{COMPANION_OFFSETS, Origin};
 
 /// The most datagrams that the receiver is given at once.
 const GROUP: usize = 512;
 const REMEMBERED_DESTINATIONS: usize = 4096;
+/// Each costs a signature check, and only a payload made to look like a train needs a second.
+const MAX_STRIDES_TRIED: usize = 64;
 
 /// Datagrams in both their forms: as the verifier takes them, and as they came.
 pub(super) struct Group<'a> {
@@ -39,12 +42,8 @@ pub(super) struct Companions {
 impl<'a> Group<'a> {
     #[inline]
     pub(super) fn new(further_streams: &'a [Stream]) -> Self {
-        Self {
-            arrivals: ArrayVec::new(),
-            seen: ArrayVec::new(),
-            is_of_shards: false,
-            further_streams,
-        }
+        let (arrivals, seen) = (ArrayVec::new(), ArrayVec::new());
+        Self { arrivals, seen, is_of_shards: false, further_streams }
     }
 }
 
@@ -60,15 +59,49 @@ impl Companions {
             return offset;
         }
         self.seen.insert(destination, ());
-        let is_above_known = |offset: &u16| {
-            let port = destination.port().checked_sub(*offset);
-            port.is_some_and(|port| {
-                self.seen.contains_key(&SocketAddr::new(destination.ip(), port))
-            })
-        };
+        let is_known = |port| self.seen.contains_key(&SocketAddr::new(destination.ip(), port));
+        let is_above_known =
+            |&offset: &u16| destination.port().checked_sub(offset).is_some_and(is_known);
         // RTCP may come before any media, on the odd port above an even one.
         let found = COMPANION_OFFSETS.into_iter().rfind(is_above_known);
         let offset = found.unwrap_or(destination.port() & 1) as u8;
         self.last.insert((destination, offset)).1
     }
+}
+
+/// The datagram itself, or each packet if it is a train that one of `keys` signed. A recording made on the
+/// sending host, or behind receive offload, holds a whole train of datagrams as one.
+#[inline]
+pub fn datagrams_in<'a>(
+    origin: &Origin<'a>,
+    keys: &[PublicKey],
+    stream: Stream,
+    further: &[Stream],
+) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    let body = origin.body();
+    let stride = origin.may_be_train().then(|| stride(body, keys, stream, further)).flatten();
+    body.chunks(stride.unwrap_or(usize::MAX)).chain(body.is_empty().then_some(body))
+}
+
+/// The length of each packet but the last.
+fn stride(train: &[u8], keys: &[PublicKey], stream: Stream, further: &[Stream]) -> Option<usize> {
+    let first = Packet::parse(train).ok()?;
+    let follows = |next: &[u8]| {
+        Packet::parse(next).is_ok_and(|next| {
+            next.signed_at().as_micros().abs_diff(first.signed_at().as_micros()) < 10_000_000
+        })
+    };
+    let unnamed = Stream::unnamed();
+    let is_signed = |head: Packet<'_>| {
+        // Without its announcement a packet cannot be checked here, and its parts are checked later.
+        let holds =
+            |key, stream| matches!(head.verify(key, stream), Ok(_) | Err(Rejection::Unverifiable));
+        let streams = || [&stream, &unnamed].into_iter().chain(further);
+        keys.iter().any(|key| streams().any(|stream| holds(key, stream)))
+    };
+    first
+        .possible_successors()
+        .filter(|&stride| train[stride..].chunks(stride).all(follows))
+        .take(MAX_STRIDES_TRIED)
+        .find(|&stride| Packet::parse(&train[..stride]).is_ok_and(is_signed))
 }

@@ -11,7 +11,7 @@ use super::arrivals::Seen;
 use crate::job::{Naming, Verifying};
 
 pub(super) struct Diagnosis {
-    told: Vec<Rejection>,
+    pub(super) told: Vec<Rejection>,
     pub(super) is_wanted: bool,
     pub(super) max_age: Option<Duration>,
     has_state: bool,
@@ -38,30 +38,20 @@ impl Diagnosis {
         }
     }
 
-    pub(super) fn begin_again(&mut self) {
-        self.told.clear();
-    }
-
     pub(super) fn explain(&mut self, reason: Rejection, case: &Case<'_>) {
         if self.is_wanted && !self.told.contains(&reason) {
             self.told.push(reason);
             let among = if case.seen.is_shard { " among the manifests" } else { "" };
-            console::notice(format!(
-                "number {}{among} is refused as {reason}: {}",
-                case.seen.origin.item.number,
-                self.cause(reason, case)
-            ));
+            let (number, cause) = (case.seen.origin.item.number, self.cause(reason, case));
+            console::notice(format!("number {number}{among} is refused as {reason}: {cause}"));
         }
     }
 
     fn cause(&self, reason: Rejection, Case { seen, keys, naming }: &Case<'_>) -> String {
-        let as_shard =
-            Shard::parse(seen.datagram).map(|shard| (shard.key_hint(), shard.signed_at()));
-        let claims = as_shard.or_else(|_| {
-            Packet::parse(seen.datagram).map(|packet| (packet.key_hint(), packet.signed_at()))
-        });
+        let as_shard = Shard::parse(seen.datagram).map(|it| (it.key_hint(), it.signed_at()));
+        let as_packet = |_| Packet::parse(seen.datagram).map(|it| (it.key_hint(), it.signed_at()));
         let stream = naming.map_or("this stream".into(), Naming::to_string);
-        match (reason, claims) {
+        match (reason, as_shard.or_else(as_packet)) {
             (Rejection::UnknownKey, Ok((hint, _))) => {
                 let ids: Vec<_> = keys.iter().take(8).map(|key| key.id().to_string()).collect();
                 format!("it names a key whose id starts with {hint:02x}, but the trusted keys are {}; check --key", ids.join(", "))

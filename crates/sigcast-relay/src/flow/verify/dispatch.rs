@@ -1,7 +1,7 @@
 //! Acts on verdicts: writes what is authentic, and counts, lists and explains the rest.
 //!
-//! Each verdict enters at [`VerdictHandler::act`] and ends in [`Dispatch::conclude`], at once or after its
-//! payload has waited for a proof. An authentic payload goes on to [`Outputs::write`].
+//! Each verdict enters at [`VerdictHandler::act`] and ends in [`VerdictHandler::conclude`], at once or after
+//! its payload has waited for a proof. An authentic payload goes on to [`Outputs::write`].
 
 use std::collections::HashMap;
 
@@ -9,7 +9,7 @@ use anyhow::Result;
 use sigcast::Timestamp;
 use sigcast::flow::{Packet, Shard, Verdict};
 use sigcast::key::PublicKey;
-use sigcast_io::{Ending, Item, Kept, Origin, Pace};
+use sigcast_io::{Kept, Origin, Pace};
 
 use super::arrivals::Seen;
 use super::diagnosis::{Case, Diagnosis};
@@ -29,7 +29,7 @@ pub(super) struct Dispatch {
     is_detached: bool,
     monitor: bool,
     pub(super) state: ReplayState<Floors>,
-    verdicts: Option<VerdictList>,
+    pub(super) verdicts: Option<VerdictList>,
     pub(super) diagnosis: Diagnosis,
     parts: Parts,
     spread: Spread,
@@ -53,28 +53,7 @@ pub(super) struct VerdictHandler<'a> {
     first_tag: u64,
     seen: &'a [Seen<'a>],
     outputs: &'a mut Outputs,
-    outcome: Result<()>,
-}
-
-impl VerdictHandler<'_> {
-    #[inline]
-    pub(super) fn act(&mut self, tag: u64, verdict: Verdict<'_>) {
-        if self.outcome.is_ok() {
-            let is_waiting =
-                !self.dispatch.waiting.is_empty() && self.dispatch.waiting.contains_key(&tag);
-            self.outcome =
-                match tag.checked_sub(self.first_tag).and_then(|at| self.seen.get(at as usize)) {
-                    Some(seen) if !is_waiting => {
-                        self.dispatch.act_on_new(tag, seen, &verdict, self.outputs)
-                    }
-                    _ => self.dispatch.act_on_waiting(tag, &verdict, self.outputs),
-                };
-        }
-    }
-
-    pub(super) fn end(self) -> Result<()> {
-        self.outcome
-    }
+    pub(super) outcome: Result<()>,
 }
 
 impl Dispatch {
@@ -104,11 +83,7 @@ impl Dispatch {
             item.input = moves.get(item.input).copied().flatten().unwrap_or(NO_INPUT);
         }
         (self.keys, self.monitor) = (keys_of(job), job.monitor);
-        self.diagnosis.begin_again();
-    }
-
-    pub(super) fn rotate(&mut self) -> Result<()> {
-        self.verdicts.as_mut().map_or(Ok(()), VerdictList::rotate)
+        self.diagnosis.told.clear();
     }
 
     /// Lists the payloads that are left without a verdict at a stop.
@@ -134,115 +109,92 @@ impl Dispatch {
     pub(super) fn header(&mut self, origin: &Origin<'_>, outputs: &mut Outputs) -> Result<()> {
         self.parts.add(origin, !self.waiting.is_empty(), outputs)
     }
+}
 
-    /// Lists an item that is no whole datagram.
-    pub(super) fn other_frame(&mut self, item: &Item) -> Result<()> {
-        self.verdicts.as_mut().map_or(Ok(()), |verdicts| verdicts.note_frame(item))
-    }
-
-    pub(super) fn flush(&mut self) -> Result<()> {
-        self.verdicts.as_mut().map_or(Ok(()), VerdictList::flush)
-    }
-
-    pub(super) fn commit(&mut self, ending: Ending) -> Result<()> {
-        self.state.settle()?;
-        self.verdicts.take().map_or(Ok(()), |verdicts| verdicts.finish(ending))
+impl VerdictHandler<'_> {
+    #[inline]
+    pub(super) fn act(&mut self, tag: u64, verdict: Verdict<'_>) {
+        if self.outcome.is_ok() {
+            let waiting = &self.dispatch.waiting;
+            let is_waiting = !waiting.is_empty() && waiting.contains_key(&tag);
+            let seen = tag.checked_sub(self.first_tag).and_then(|at| self.seen.get(at as usize));
+            self.outcome = match seen {
+                Some(seen) if !is_waiting => self.act_on_new(tag, seen, &verdict),
+                _ => self.act_on_waiting(tag, &verdict),
+            };
+        }
     }
 
     /// Acts on a datagram's first verdict.
     #[inline]
-    fn act_on_new(
-        &mut self,
-        tag: u64,
-        seen: &Seen<'_>,
-        verdict: &Verdict<'_>,
-        outputs: &mut Outputs,
-    ) -> Result<()> {
-        let part = self.parts.current();
+    fn act_on_new(&mut self, tag: u64, seen: &Seen<'_>, verdict: &Verdict<'_>) -> Result<()> {
+        let Dispatch { inputs, parts, .. } = self.dispatch;
+        let part = parts.current;
         let is_shard = seen.is_shard || matches!(verdict, Verdict::Shard | Verdict::Mark);
-        if let Some((input, _)) = self.inputs.get(seen.origin.item.input).filter(|_| !is_shard) {
+        if let Some((input, _)) = inputs.get(seen.origin.item.input).filter(|_| !is_shard) {
             input.received += 1;
         }
         // What waits may be forged, but holding it back would put a monitored stream out of order.
-        let is_forwarded = self.monitor
+        let is_forwarded = self.dispatch.monitor
             && !seen.is_shard
             && matches!(verdict, Verdict::Rejected(_) | Verdict::Waiting | Verdict::BeforeRestart)
             && !Packet::parse(seen.datagram).is_ok_and(|packet| packet.mark().is_some())
             && Shard::parse(seen.datagram).is_err();
         if is_forwarded {
-            let packet = Packet::parse(seen.datagram).ok().filter(|_| !self.is_detached);
-            let payload = packet.map_or(seen.datagram, |packet| {
-                &seen.datagram[seen.datagram.len() - packet.payload_len()..]
-            });
-            self.forwarded_unverified += 1;
-            self.write(&seen.origin, part, payload, None, outputs)?;
+            let packet = Packet::parse(seen.datagram).ok().filter(|_| !self.dispatch.is_detached);
+            let proof_len = packet.map_or(0, |packet| seen.datagram.len() - packet.payload_len());
+            self.dispatch.forwarded_unverified += 1;
+            self.write(&seen.origin, part, &seen.datagram[proof_len..], None)?;
         }
         let passage = Passage { part, is_forwarded };
         if let Verdict::Waiting = verdict {
-            let kept = self.spare.pop().unwrap_or_default().holding(&seen.origin, &[]);
-            self.waiting_bytes += kept.heap_bytes();
-            self.waiting.insert(tag, (kept, passage));
+            let kept = self.dispatch.spare.pop().unwrap_or_default().holding(&seen.origin, &[]);
+            self.dispatch.waiting_bytes += kept.heap_bytes();
+            self.dispatch.waiting.insert(tag, (kept, passage));
             return Ok(());
         }
-        self.conclude(seen, passage, verdict, outputs)
+        self.conclude(seen, passage, verdict)
     }
 
     /// Acts on the verdict of a payload that has waited.
-    fn act_on_waiting(
-        &mut self,
-        tag: u64,
-        verdict: &Verdict<'_>,
-        outputs: &mut Outputs,
-    ) -> Result<()> {
-        let Some((kept, passage)) = self.waiting.remove(&tag) else { return Ok(()) };
+    fn act_on_waiting(&mut self, tag: u64, verdict: &Verdict<'_>) -> Result<()> {
+        let Some((kept, passage)) = self.dispatch.waiting.remove(&tag) else { return Ok(()) };
         let (origin, arrived) = (kept.origin(), kept.origin().item.time.unwrap_or_default());
-        self.conclude(
-            &Seen { origin, datagram: &[], arrived, is_shard: false },
-            passage,
-            verdict,
-            outputs,
-        )?;
-        self.waiting_bytes -= kept.heap_bytes();
-        kept.recycle_into(&mut self.spare);
+        self.conclude(&Seen { origin, datagram: &[], arrived, is_shard: false }, passage, verdict)?;
+        self.dispatch.waiting_bytes -= kept.heap_bytes();
+        kept.recycle_into(&mut self.dispatch.spare);
         Ok(())
     }
 
     /// Acts on a datagram's last verdict.
     #[inline]
-    fn conclude(
-        &mut self,
-        seen: &Seen<'_>,
-        passage: Passage,
-        verdict: &Verdict<'_>,
-        outputs: &mut Outputs,
-    ) -> Result<()> {
-        let item = seen.origin.item;
-        if let Some(verdicts) = &mut self.verdicts {
+    fn conclude(&mut self, seen: &Seen<'_>, passage: Passage, verdict: &Verdict<'_>) -> Result<()> {
+        let Dispatch { verdicts, inputs, diagnosis, state, keys, spread, .. } = self.dispatch;
+        if let Some(verdicts) = verdicts {
             verdicts.note(&seen.origin, seen.datagram, verdict)?;
         }
-        let input = self.inputs.get(item.input).filter(|_| !seen.is_shard);
-        match (verdict, input) {
+        match (verdict, inputs.get(seen.origin.item.input).filter(|_| !seen.is_shard)) {
             (Verdict::Delivered(_) | Verdict::Piece, Some((input, _))) => input.first += 1,
             (Verdict::Duplicate, Some((input, _))) => input.duplicate += 1,
-            (Verdict::BeforeRestart, _) if self.diagnosis.is_wanted => self.state.explain(),
+            (Verdict::BeforeRestart, _) if diagnosis.is_wanted => state.explain(),
             (Verdict::Rejected(reason), input) => {
                 let naming = input.map(|(_, naming)| &*naming);
-                self.diagnosis.explain(*reason, &Case { seen, keys: &self.keys, naming });
+                diagnosis.explain(*reason, &Case { seen, keys, naming });
             }
             _ => {}
         }
         let Verdict::Delivered(delivery) = verdict else { return Ok(()) };
-        self.state.cover(delivery.key(), delivery.signed_at(), outputs.any_live())?;
-        let original = match outputs.is_paced() && !self.is_detached {
-            true => Packet::parse(seen.datagram)
-                .ok()
-                .map(|p| self.spread.original_time(p.signed_at(), p.index(), p.count())),
-            false => item.time,
+        state.cover(delivery.key(), delivery.signed_at(), self.outputs.any_live())?;
+        let estimate =
+            |it: Packet<'_>| spread.original_time(it.signed_at(), it.index(), it.count());
+        let original = match self.outputs.is_paced() && !self.dispatch.is_detached {
+            true => Packet::parse(seen.datagram).ok().map(estimate),
+            false => seen.origin.item.time,
         };
         if passage.is_forwarded {
             return Ok(());
         }
-        self.write(&seen.origin, passage.part, delivery.payload(), original, outputs)
+        self.write(&seen.origin, passage.part, delivery.payload(), original)
     }
 
     #[inline]
@@ -252,13 +204,12 @@ impl Dispatch {
         part: PartId,
         payload: &[u8],
         original: Option<Timestamp>,
-        outputs: &mut Outputs,
     ) -> Result<()> {
-        let Some((input, _)) = self.inputs.get(origin.item.input) else { return Ok(()) };
-        self.parts.enter(part, outputs)?;
+        let Some((input, _)) = self.dispatch.inputs.get(origin.item.input) else { return Ok(()) };
+        self.dispatch.parts.enter(part, self.outputs)?;
         match original {
-            Some(_) => outputs.write_paced(input.route, origin, payload, original),
-            None => outputs.write(input.route, origin, payload),
+            Some(_) => self.outputs.write_paced(input.route, origin, payload, original),
+            None => self.outputs.write(input.route, origin, payload),
         }
     }
 }

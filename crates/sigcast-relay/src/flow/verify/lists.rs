@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
-
 use std::path::Path;
 
 use anyhow::Result;
@@ -23,7 +22,7 @@ const COLUMNS: [&str; 8] =
 
 /// `--verdicts`: a row for each frame, in the order of the frames, as CSV or JSON lines.
 pub(super) struct VerdictList {
-    output: Output,
+    pub(super) output: Output,
     is_json: bool,
     /// By frame, then in order of decision: a train gives one frame several rows.
     held: BTreeMap<(u64, u64), Row>,
@@ -48,18 +47,14 @@ struct Signed {
 
 impl VerdictList {
     pub(super) fn create(path: &Path, pace: Pace) -> Result<Self> {
-        let is_json = path.extension().is_some_and(|extension| {
-            ["json", "jsonl", "ndjson"].iter().any(|e| extension.eq_ignore_ascii_case(e))
-        });
-        let (output, is_live) =
-            (Output::create_list(path, Access::beside(pace))?, pace == Pace::Live);
-        let output =
-            if is_json { output } else { output.headed(format!("{}\n", COLUMNS.join(",")))? };
+        let ending = path.extension().unwrap_or_default();
+        let is_json = ["json", "jsonl", "ndjson"].iter().any(|it| ending.eq_ignore_ascii_case(it));
+        let mut output = Output::create_list(path, Access::beside(pace))?;
+        if !is_json {
+            output = output.headed(format!("{}\n", COLUMNS.join(",")))?;
+        }
+        let is_live = pace == Pace::Live;
         Ok(Self { output, is_json, held: BTreeMap::new(), rows: 0, next_frame: 1, is_live })
-    }
-
-    pub(super) fn rotate(&mut self) -> Result<()> {
-        self.output.rotate()
     }
 
     pub(super) fn note(
@@ -73,10 +68,10 @@ impl VerdictList {
                 let (key, sequence) = (delivery.key(), delivery.sequence());
                 ("delivered", Some(Signed { key, sequence, at: delivery.signed_at() }))
             }
-            Verdict::Shard => (
-                Shard::parse(datagram).map_or(ShardKind::Manifest, |shard| shard.kind()).name(),
-                None,
-            ),
+            Verdict::Shard => {
+                let kind = Shard::parse(datagram).map_or(ShardKind::Manifest, |shard| shard.kind());
+                (kind.name(), None)
+            }
             other => (other.name(), None),
         };
         let item = origin.item;
@@ -111,11 +106,9 @@ impl VerdictList {
 
     /// Writes the rows that are next in order, and further ones until no more than `keep` are held.
     fn write_held(&mut self, keep: usize) -> Result<()> {
-        while self
-            .held
-            .first_key_value()
-            .is_some_and(|((frame, _), _)| *frame <= self.next_frame || self.held.len() > keep)
-            && let Some(((frame, _), row)) = self.held.pop_first()
+        while let Some((&(frame, _), _)) = self.held.first_key_value()
+            && (frame <= self.next_frame || self.held.len() > keep)
+            && let Some((_, row)) = self.held.pop_first()
         {
             self.next_frame = self.next_frame.max(frame + 1);
             let cells: [Value; 8] = [
@@ -147,32 +140,28 @@ impl VerdictList {
 
 /// `--seals`: what seals show about each block, as JSON lines.
 pub(super) struct SealList {
-    output: Option<Output>,
+    pub(super) output: Option<Output>,
     has_warned: bool,
 }
 
 impl SealList {
     pub(super) fn create(path: Option<&Path>, pace: Pace) -> Result<Self> {
-        Ok(Self {
-            output: path.map(|path| Output::create_list(path, Access::beside(pace))).transpose()?,
-            has_warned: false,
-        })
+        let output = path.map(|path| Output::create_list(path, Access::beside(pace)));
+        Ok(Self { output: output.transpose()?, has_warned: false })
     }
 
     pub(super) fn note(&mut self, findings: Vec<Finding>) -> Result<()> {
         for finding in &findings {
             let kind = if finding.seal.is_some() { "seal" } else { "block" };
-            let signed_at = date(finding.signed_at);
-            if finding.standing == Standing::Spliced
-                && !std::mem::replace(&mut self.has_warned, true)
-            {
+            let (signed_at, key) = (date(finding.signed_at), finding.key.to_string());
+            let is_spliced = finding.standing == Standing::Spliced;
+            if is_spliced && !std::mem::replace(&mut self.has_warned, true) {
                 console::warning(format!(
-                    "the {kind} of {signed_at} is validly signed, but a seal contradicts it: someone else has key {}, or its signer cheats",
-                    finding.key
+                    "the {kind} of {signed_at} is validly signed, but a seal contradicts it: someone else has key {key}, or its signer cheats"
                 ));
             }
             let Some(output) = &mut self.output else { continue };
-            let mut row = json!({ "type": kind, "signed_at": signed_at, "key_id": finding.key.to_string(), "standing": finding.standing.name() });
+            let mut row = json!({ "type": kind, "signed_at": signed_at, "key_id": key, "standing": finding.standing.name() });
             if let Some(hash) = finding.seal {
                 row["sha256"] = hex::encode(hash).into();
             }
@@ -180,13 +169,5 @@ impl SealList {
             output.wrote()?;
         }
         self.output.as_mut().map_or(Ok(()), Output::flush)
-    }
-
-    pub(super) fn rotate(&mut self) -> Result<()> {
-        self.output.as_mut().map_or(Ok(()), Output::rotate)
-    }
-
-    pub(super) fn finish(&mut self, ending: Ending) -> Result<()> {
-        self.output.take().map_or(Ok(()), |output| output.finish(ending))
     }
 }

@@ -16,7 +16,7 @@ use crate::stage::{NO_INPUT, Outputs};
 const LOOK_AHEAD: usize = 1 << 15;
 
 pub(super) struct ManifestFile {
-    source: Box<dyn Source>,
+    pub(super) source: Box<dyn Source>,
     batch: Batch,
     reached: Option<Timestamp>,
 }
@@ -68,11 +68,8 @@ impl VerifyStage {
         outputs: &mut Outputs,
         is_wanted: impl Fn(&Receiver, &ManifestFile) -> bool,
     ) -> Result<()> {
-        let Some(mut file) =
-            self.manifest_file.take_if(|_| self.liveness != Liveness::ByFirstFrame)
-        else {
-            return Ok(());
-        };
+        let is_decided = self.liveness != Liveness::ByFirstFrame;
+        let Some(mut file) = self.manifest_file.take_if(|_| is_decided) else { return Ok(()) };
         let mut feed = || {
             while is_wanted(&self.receiver, &file)
                 && let Some(batch) = file.read(waits)?
@@ -96,17 +93,12 @@ impl ManifestFile {
     pub(super) fn open(plan: &Plan) -> Result<Option<Self>> {
         let payloads = plan.inputs().next().and_then(|input| input.path());
         let is_apart = |manifests: &&Endpoint| {
-            manifests
-                .path()
-                .zip(payloads)
-                .is_some_and(|(one, other)| !files::is_same_input(one, other))
+            let paths = manifests.path().zip(payloads);
+            paths.is_some_and(|(one, other)| !files::is_same_input(one, other))
         };
         let Some(manifests) = plan.detached.first().filter(is_apart) else { return Ok(None) };
-        Ok(Some(Self {
-            source: manifests.open_source(Carries::Packets)?,
-            batch: Batch::default(),
-            reached: None,
-        }))
+        let source = manifests.open_source(Carries::Packets)?;
+        Ok(Some(Self { source, batch: Batch::default(), reached: None }))
     }
 
     /// `None` at the end; unless `waits`, also when a pipe has nothing more for now.
@@ -117,13 +109,9 @@ impl ManifestFile {
         };
         self.reached = batch.iter().filter_map(|origin| origin.item.time).last().or(self.reached);
         self.batch.clear();
-        batch
-            .iter()
-            .for_each(|origin| self.batch.push_copy(&origin, origin.body()).input = NO_INPUT);
+        for origin in batch.iter() {
+            self.batch.push_copy(&origin, origin.body()).input = NO_INPUT;
+        }
         Ok(Some(&self.batch))
-    }
-
-    pub(super) fn cut_short(&self) -> Option<&str> {
-        self.source.cut_short()
     }
 }

@@ -12,23 +12,20 @@ mod lists;
 mod manifests;
 mod parts;
 
-mod trains;
-
 use std::sync::Arc;
 
 use anyhow::Result;
-use sigcast::flow::{Arrival, Receiver, Rejection, Shard, Stream, Trust, Verdict};
+use sigcast::flow::{Arrival, Receiver, Rejection, Shard, Stream, Verdict};
 use sigcast::{Senders, Timestamp};
-use sigcast_io::{Batch, Boundaries, Ending, Kind, Origin, Pace, clock};
-
-pub use trains::datagrams_in;
+use sigcast_io::{Batch, Boundaries, Ending, Kind, Origin, Output, Pace, clock};
 
 use crate::job::{Completeness, Job, Liveness, Plan, Verifying};
 use crate::report::{Frames, KeyReport, Report};
 use crate::stage::{Close, Inputs, Outputs, Pool, Stage};
+pub use arrivals::datagrams_in;
 use arrivals::{Companions, Group, Seen};
 use dispatch::Dispatch;
-use lists::SealList;
+use lists::{SealList, VerdictList};
 use manifests::ManifestFile;
 
 pub(crate) struct VerifyStage {
@@ -67,7 +64,7 @@ impl VerifyStage {
         let is_live = liveness == Liveness::Live;
         let completeness = job.completeness.or(is_log.then_some(Completeness::Whole));
         let mut stage = Self {
-            receiver: receiver(job, is_detached, is_live, completeness)?,
+            receiver: receiver(job, is_detached, is_live, completeness.is_some())?,
             dispatch: Dispatch::new(plan, job, pace, is_live)?,
             sorts_by_content: is_detached && pace != Pace::Live && manifest_file.is_none(),
             reads_lines: is_detached && input.boundaries == Boundaries::LineFeeds,
@@ -102,7 +99,7 @@ impl Stage for VerifyStage {
                     self.judge(&mut group, outputs)?;
                     self.dispatch.header(&origin, outputs)?;
                 }
-                _ => self.dispatch.other_frame(origin.item)?,
+                _ => self.verdicts().map_or(Ok(()), |list| list.note_frame(origin.item))?,
             }
         }
         self.judge(&mut group, outputs)?;
@@ -115,7 +112,7 @@ impl Stage for VerifyStage {
             self.settle(outputs, |receiver, act| receiver.poll(now, act))?;
         }
         if self.pace.is_followed() {
-            self.dispatch.flush()?;
+            self.verdicts().map_or(Ok(()), VerdictList::flush)?;
         }
         Ok(())
     }
@@ -127,15 +124,16 @@ impl Stage for VerifyStage {
         self.liveness = if is_live { Liveness::Live } else { Liveness::Stored };
         if is_live {
             // The receiver was made for a recording, and has seen no datagram yet.
-            self.receiver =
-                receiver(&self.job, self.receiver.is_detached(), true, self.completeness)?;
+            let is_detached = self.receiver.is_detached();
+            self.receiver = receiver(&self.job, is_detached, true, self.completeness.is_some())?;
             self.dispatch.diagnosis.max_age = self.job.max_age_for(true);
         }
         self.open_state()
     }
 
     fn rotate(&mut self, _: &mut Outputs) -> Result<()> {
-        self.seals.rotate().and_then(|()| self.dispatch.rotate())
+        self.seals.output.as_mut().map_or(Ok(()), Output::rotate)?;
+        self.verdicts().map_or(Ok(()), |list| list.output.rotate())
     }
 
     fn reload(&mut self, plan: &Plan, inputs: Inputs) -> Result<()> {
@@ -164,12 +162,13 @@ impl Stage for VerifyStage {
     }
 
     fn commit(&mut self, ending: Ending) -> Result<()> {
-        self.seals.finish(ending)?;
-        self.dispatch.commit(ending)
+        self.seals.output.take().map_or(Ok(()), |list| list.finish(ending))?;
+        self.dispatch.state.settle()?;
+        self.dispatch.verdicts.take().map_or(Ok(()), |list| list.finish(ending))
     }
 
     fn cut_short(&self) -> Option<&str> {
-        self.manifest_file.as_ref()?.cut_short()
+        self.manifest_file.as_ref()?.source.cut_short()
     }
 
     fn fill_in(&self, report: &mut Report) {
@@ -184,10 +183,10 @@ impl Stage for VerifyStage {
         report.waiting = counters.waiting;
         report.before_restart = counters.before_restart;
         report.marks = counters.marks;
-        report.keys =
-            Vec::from_iter(self.receiver.counters_by_key().into_iter().map(|(key, counters)| {
-                KeyReport { key, delivered: counters.delivered, forbidden: counters.forbidden }
-            }));
+        for (key, counters) in self.receiver.counters_by_key() {
+            let (delivered, forbidden) = (counters.delivered, counters.forbidden);
+            report.keys.push(KeyReport { key, delivered, forbidden });
+        }
         let asked = self.completeness.filter(|_| self.is_finished);
         report.wholeness = asked.and_then(|asked| Some(asked.judge(&self.receiver.continuity()?)));
         report.manifest_shards = counters.shards;
@@ -198,11 +197,10 @@ impl Stage for VerifyStage {
         report.strength = self.strength;
         report.seals = self.has_forward_key.then_some(counters.seals);
         report.forwarded_unverified = self.dispatch.forwarded_unverified;
-        let count = |reason| {
-            counters.rejected(reason) + if reason == Rejection::Malformed { malformed } else { 0 }
-        };
-        report.rejected =
-            Rejection::ALL.iter().map(|&reason| (reason.name(), count(reason))).collect();
+        for &reason in Rejection::ALL.iter() {
+            let frames = if reason == Rejection::Malformed { malformed } else { 0 };
+            report.rejected.push((reason.name(), counters.rejected(reason) + frames));
+        }
         report.rejected.extend([("truncated", truncated), ("not_understood", not_understood)]);
         report.inputs = self.dispatch.inputs.report(|stream| self.receiver.lost_in(stream));
         if let [only] = &mut report.inputs[..] {
@@ -212,6 +210,10 @@ impl Stage for VerifyStage {
 }
 
 impl VerifyStage {
+    fn verdicts(&mut self) -> Option<&mut VerdictList> {
+        self.dispatch.verdicts.as_mut()
+    }
+
     /// Adds a datagram to the group, which is judged when it is full or shards and payloads alternate.
     #[inline]
     fn gather<'a>(
@@ -270,7 +272,7 @@ impl VerifyStage {
             true => self.receiver.manifests(&group.arrivals, act),
             false => self.receiver.receive_on(self.pool.workers(), &group.arrivals, act),
         }
-        let outcome = handler.end();
+        let outcome = handler.outcome;
         group.arrivals.clear();
         group.seen.clear();
         outcome.and_then(|()| self.seals.note(self.receiver.take_findings(false)))
@@ -284,12 +286,12 @@ impl VerifyStage {
     ) -> Result<()> {
         let mut handler = self.dispatch.handler(self.next_tag, &[], outputs);
         decide(&mut self.receiver, &mut |tag, verdict| handler.act(tag, verdict));
-        handler.end()
+        handler.outcome
     }
 
     /// Opens the state, and gives the receiver its floors once the input is known to be live or stored.
     fn open_state(&mut self) -> Result<()> {
-        let level = self.job.strength.partial_level(self.job.keys.iter().map(Trust::key));
+        let level = self.job.strength.partial_level(&self.job.keys);
         self.dispatch.state.open("flow", level, self.liveness == Liveness::Live)?;
         if self.liveness != Liveness::ByFirstFrame {
             self.load_floors();
@@ -310,13 +312,8 @@ impl VerifyStage {
     }
 }
 
-fn receiver(
-    job: &Verifying,
-    is_detached: bool,
-    is_live: bool,
-    asked: Option<Completeness>,
-) -> Result<Receiver> {
-    let options = job.options(is_live).checks_continuity(asked.is_some());
+fn receiver(job: &Verifying, is_detached: bool, is_live: bool, in_order: bool) -> Result<Receiver> {
+    let options = job.options(is_live).checks_continuity(in_order);
     let new = if is_detached { Receiver::detached } else { Receiver::inline };
     Ok(new(job.keys.clone(), &options)?)
 }

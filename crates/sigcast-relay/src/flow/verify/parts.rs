@@ -1,7 +1,7 @@
 //! The input's headers on their way to the output. A payload that has waited for its manifest may be
 //! written after the boundary that ends its part of the input. That part's headers are then written again.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use sigcast_io::{Batch, Kind, Origin};
 
 use crate::stage::Outputs;
@@ -15,15 +15,11 @@ pub(super) struct PartId(usize);
 #[derive(Default)]
 pub(super) struct Parts {
     headers: Batch,
-    current: PartId,
+    pub(super) current: PartId,
     written: PartId,
 }
 
 impl Parts {
-    pub(super) fn current(&self) -> PartId {
-        self.current
-    }
-
     pub(super) fn is_full(&self) -> bool {
         self.headers.held_bytes() > MAX_BYTES
     }
@@ -43,10 +39,7 @@ impl Parts {
             self.written = self.current;
         }
         self.enter(self.current, outputs)?;
-        anyhow::ensure!(
-            any_waiting || !self.is_full(),
-            "a section's headers pass the limit of 16 MiB"
-        );
+        ensure!(any_waiting || !self.is_full(), "a section's headers pass the limit of 16 MiB");
         self.headers.push_copy(header, header.body());
         outputs.copy(header)
     }
@@ -57,12 +50,8 @@ impl Parts {
         if std::mem::replace(&mut self.written, part) == part {
             return Ok(());
         }
-        let own = self
-            .headers
-            .iter()
-            .skip(part.0)
-            .enumerate()
-            .take_while(|(at, header)| *at == 0 || header.item.kind != Kind::Boundary);
-        own.into_iter().try_for_each(|(_, header)| outputs.copy(&header))
+        let headers = self.headers.iter().skip(part.0).enumerate();
+        let mut own = headers.take_while(|(at, it)| *at == 0 || it.item.kind != Kind::Boundary);
+        own.try_for_each(|(_, header)| outputs.copy(&header))
     }
 }
