@@ -7,6 +7,7 @@ use std::time::Instant;
 use sigcast_io::Peer;
 use sigcast_io::os::lock;
 
+use super::early_ack::Ends;
 use super::join::{self, Answer, Claim};
 use super::listener::{Listener, Refusal};
 use super::prefix::Addresses;
@@ -33,18 +34,24 @@ pub struct Demux {
 }
 
 /// A message from the other end of a session, whose group signature has yet to be checked.
-pub enum Received<'a> {
-    Packet(Arc<Session>, Trust, &'a [u8]),
-    Join(Join, &'a [u8]),
-    Admission(Admission, Trust, &'a [u8]),
+pub struct Received<'a> {
+    pub session: Arc<Session>,
+    /// False for a server whose answer has yet to verify. Anyone on the path can get that far.
+    pub is_proved: bool,
+    /// A packet, or the proof of a join or an admission.
+    pub signed: &'a [u8],
+    pub content: Content,
 }
 
-/// Whether the other end of a session has proved that it is a member.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Trust {
-    Proved,
-    /// A server whose answer has yet to verify. Anyone on the path can get this far.
-    Unproved,
+/// What a verdict on a message decides.
+pub enum Content {
+    Packet {
+        peer: Peer,
+        /// The packet's connection, if the packet has been acknowledged early.
+        promise: Option<Ends>,
+    },
+    Join(Join),
+    Admission(Admission),
 }
 
 /// An answer that admits this end, which counts only once its proof has verified.
@@ -109,16 +116,10 @@ impl Demux {
                 reply(&mut self.replies, peer, || self.listener.greet(&client_key, peer, now))
             }
             Datagram::Cookie { echo, server_key, cookie } => {
-                if let Some(dialer) = &mut lock(&shared.sessions).dialer {
-                    dialer.take_cookie(echo, server_key, cookie, now);
-                    shared.wake_signer();
-                }
+                shared.tell_dialer(|dialer| dialer.take_cookie(echo, server_key, cookie, now))
             }
             Datagram::Unknown { session } => {
-                if let Some(dialer) = &mut lock(&shared.sessions).dialer {
-                    dialer.take_unknown(session, now);
-                    shared.wake_signer();
-                }
+                shared.tell_dialer(|dialer| dialer.take_unknown(session, now))
             }
         }
         Ok(None)
@@ -156,37 +157,40 @@ impl Demux {
             self.pieces += u64::from(message.kind == Kind::Packet);
             return Ok(None);
         };
-        let trust = match (sender, &dialer) {
-            (Role::Server, Some(dialer)) if !dialer.has_established(&session) => Trust::Unproved,
-            _ => Trust::Proved,
-        };
-        match (message.kind, sender, dialer) {
+        let is_proved = sender == Role::Client
+            || dialer.as_ref().is_none_or(|dialer| dialer.has_established(&session));
+        let (content, signed) = match (message.kind, sender, dialer) {
             (Kind::Packet, ..) => {
                 let source = Addresses::of(whole).ok_or(MALFORMED)?.source;
                 if sender == Role::Client && !peers.may_send_from(id, source) {
                     return Err(FOREIGN_SOURCE);
                 }
-                return Ok(Some(Received::Packet(session, trust, whole)));
+                (Content::Packet { peer, promise: None }, whole)
             }
             (Kind::Join, ..) => {
                 let (claims, proof) = join::decode(whole).ok_or(MALFORMED)?;
-                let join = Join { session, claims, number: message.number };
-                return Ok(Some(Received::Join(join, proof)));
+                let join = Join { session: session.clone(), claims, number: message.number };
+                (Content::Join(join), proof)
             }
             (Kind::Answer, Role::Server, Some(dialer)) => {
                 let (answer, proof) = Answer::decode(whole).ok_or(MALFORMED)?;
                 if !answer.outcome.admits() {
                     dialer.take_unproved(&session, &answer);
-                } else if dialer.awaits(&session, &answer) {
-                    let admission = Admission { session, answer };
-                    return Ok(Some(Received::Admission(admission, trust, proof)));
+                    return Ok(None);
                 }
+                if !dialer.awaits(&session, &answer) {
+                    return Ok(None);
+                }
+                (Content::Admission(Admission { session: session.clone(), answer }), proof)
             }
-            (Kind::Goodbye, Role::Client, _) => peers.take_goodbye(id, now),
-            (Kind::Keepalive, Role::Client, _) => {}
+            (Kind::Goodbye, Role::Client, _) => {
+                peers.take_goodbye(id, now);
+                return Ok(None);
+            }
+            (Kind::Keepalive, Role::Client, _) => return Ok(None),
             _ => return Err(MALFORMED),
-        }
-        Ok(None)
+        };
+        Ok(Some(Received { session, is_proved, signed, content }))
     }
 
     /// The session that a datagram names, or that a join's cookie allows at this address.

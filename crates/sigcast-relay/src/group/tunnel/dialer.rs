@@ -161,10 +161,16 @@ impl Dialer {
 
     /// Takes an answer that admits, once the server's proof has verified.
     pub fn take_admission(&mut self, session: &Arc<Session>, answer: &Answer, now: Instant) {
-        if self.awaits(session, answer) {
-            let sources = (answer.outcome != Outcome::SolePeer).then(|| self.wanted.clone());
-            self.establish(session, sources, now);
+        if !self.awaits(session, answer) {
+            return;
         }
+        let sources = (answer.outcome != Outcome::SolePeer).then(|| self.wanted.clone());
+        let replaced = self.current.replace(Link { session: session.clone(), sources });
+        if !replaced.as_ref().is_some_and(|link| Arc::ptr_eq(&link.session, session)) {
+            self.previous = replaced.map(|link| link.session);
+            console::info(format!("connected to {}", self.peer.address()));
+        }
+        (self.attempt, self.trouble, self.next_keepalive) = (None, None, now + KEEPALIVE);
     }
 
     /// Takes an answer that refuses, or one whose proof has failed. Anyone could have sent either.
@@ -239,15 +245,6 @@ impl Dialer {
 
     fn start(&mut self, step: Step, now: Instant) {
         self.attempt = Some(Attempt { step, since: now });
-    }
-
-    fn establish(&mut self, session: &Arc<Session>, sources: Option<Vec<Prefix>>, now: Instant) {
-        let replaced = self.current.replace(Link { session: session.clone(), sources });
-        if !replaced.as_ref().is_some_and(|link| Arc::ptr_eq(&link.session, session)) {
-            self.previous = replaced.map(|link| link.session);
-            console::info(format!("connected to {}", self.peer.address()));
-        }
-        (self.attempt, self.trouble, self.next_keepalive) = (None, None, now + KEEPALIVE);
     }
 
     fn report(&mut self, trouble: String) {

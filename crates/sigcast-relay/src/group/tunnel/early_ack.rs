@@ -2,13 +2,15 @@
 //!
 //! The sender then forgets that data. If it fails its check it can never be delivered, so both ends are reset.
 
-use std::net::IpAddr::{self, V4, V6};
+use std::net::IpAddr::{V4, V6};
 use std::net::SocketAddr;
 
 use etherparse::{
     PacketBuilder, PacketBuilderStep, TcpHeader, TcpOptionElement, TcpSlice, TransportSlice,
 };
 use hashlink::LruCache;
+
+use super::prefix::Addresses;
 
 const MAX_CONNECTIONS: usize = 4096;
 const HOP_LIMIT: u8 = 64;
@@ -150,15 +152,7 @@ fn segment(packet: &[u8]) -> Option<(Ends, TcpSlice<'_>)> {
     // A signed packet's header counts the trailer, which is not here.
     let sliced = etherparse::LaxSlicedPacket::from_ip(packet).ok()?;
     let Some(TransportSlice::Tcp(tcp)) = sliced.transport else { return None };
-    let (source, destination): (IpAddr, IpAddr) = match sliced.net? {
-        etherparse::LaxNetSlice::Ipv4(ip) => {
-            (ip.header().source_addr().into(), ip.header().destination_addr().into())
-        }
-        etherparse::LaxNetSlice::Ipv6(ip) => {
-            (ip.header().source_addr().into(), ip.header().destination_addr().into())
-        }
-        _ => return None,
-    };
+    let Addresses { source, destination } = Addresses::of(packet)?;
     let from = (source, tcp.source_port()).into();
     Some((Ends { from, to: (destination, tcp.destination_port()).into() }, tcp))
 }

@@ -11,11 +11,11 @@ use sigcast::group::{Group, Trailer, Verdict, Verifier};
 use sigcast_io::os::lock;
 use sigcast_io::{Ending, Kept, Peer, Responder, Sink, clock, console, tun};
 
-use super::demux::{Admission, Demux, Join, Received, Refused, Trust};
+use super::Tunnel;
+use super::demux::{Admission, Content, Demux, Join, Received, Refused};
 use super::early_ack::Ends;
 use super::join::{Answer, Outcome};
 use super::peers::{Membership, VerifiedJoin};
-use super::session::Session;
 use super::shared::{Request, Shared, TICK};
 use crate::group::verdicts::{self, cause_of};
 use crate::report::{Report, Tally};
@@ -27,16 +27,9 @@ const HEADERS: usize = 128;
 
 pub struct Inbound<'a> {
     shared: &'a Shared,
-    settings: Settings,
+    settings: &'a Tunnel,
     state: Mutex<State>,
     has_work: Condvar,
-}
-
-pub struct Settings {
-    /// The device's MTU.
-    pub mtu: usize,
-    pub checks_inline: bool,
-    pub tells_signer: bool,
 }
 
 struct State {
@@ -45,7 +38,7 @@ struct State {
     evidence: Option<Box<dyn Sink>>,
     demux: Demux,
     /// What awaits its verdict, by its tag.
-    awaited: HashMap<u64, Awaited>,
+    awaited: HashMap<u64, Content>,
     next_tag: u64,
     tally: Tally,
     announced_exposures: usize,
@@ -54,20 +47,10 @@ struct State {
     has_failed: bool,
 }
 
-enum Awaited {
-    Packet {
-        peer: Peer,
-        /// The packet's connection, if the packet has been acknowledged early.
-        promise: Option<Ends>,
-    },
-    Join(Join),
-    Admission(Admission),
-}
-
 impl<'a> Inbound<'a> {
     pub fn new(
         shared: &'a Shared,
-        settings: Settings,
+        settings: &'a Tunnel,
         demux: Demux,
         verifier: Option<Verifier>,
         evidence: Option<Box<dyn Sink>>,
@@ -100,7 +83,7 @@ impl<'a> Inbound<'a> {
                 self.shared.tell_signer(Request::Send(ack));
             }
             self.deliver(&mut state)?;
-            if self.settings.checks_inline {
+            if self.settings.workers == 0 {
                 drop(self.check_all(state)?);
             } else if !state.awaited.is_empty() {
                 drop(state);
@@ -163,42 +146,32 @@ impl<'a> Inbound<'a> {
                 return state.tally.refuse(reason, PacketFrom(peer), cause);
             }
         };
+        let Received { session, is_proved, signed, mut content } = received;
         let Some(verifier) = &mut state.verifier else {
-            return match received {
-                Received::Join(join, _) => self.admit(join, None, &mut state.tally),
-                Received::Admission(admission, ..) => self.establish(&admission),
-                Received::Packet(.., packet) => {
+            return match content {
+                Content::Join(join) => self.admit(join, None, &mut state.tally),
+                Content::Admission(admission) => self.establish(&admission),
+                Content::Packet { .. } => {
                     state.tally.delivered += 1;
-                    state.unwritten += self.write_to_device(packet);
+                    state.unwritten += self.write_to_device(signed);
                 }
             };
         };
         // An impostor sends from the real server's address, and must not spend that one's budget.
-        let sender_of =
-            |session: &Session, trust| (trust == Trust::Proved).then(|| session.peer.address());
-        let (sender, session, packet, awaited) = match received {
-            Received::Join(join, proof) => {
-                let session = join.session.clone();
-                (Some(session.peer.address()), session, proof, Awaited::Join(join))
-            }
-            Received::Admission(admission, trust, proof) => {
-                let session = admission.session.clone();
-                (sender_of(&session, trust), session, proof, Awaited::Admission(admission))
-            }
-            Received::Packet(session, trust, packet) => {
-                let sender = sender_of(&session, trust);
-                // A refused segment resets its connection, which only a member may bring about.
-                let may_ack = trust == Trust::Proved && !verifier.is_full(sender);
-                let acks = self.shared.early_acks.as_ref().filter(|_| may_ack);
-                let promise =
-                    acks.and_then(|acks| lock(acks).promise(Trailer::parse(packet).ok()?.packet));
-                (sender, session, packet, Awaited::Packet { peer, promise })
-            }
-        };
+        let sender = is_proved.then(|| session.peer.address());
+        // A refused segment resets its connection, which only a member may bring about.
+        if let (Content::Packet { promise, .. }, Some(acks)) =
+            (&mut content, &self.shared.early_acks)
+            && is_proved
+            && !verifier.is_full(sender)
+            && let Ok(trailer) = Trailer::parse(signed)
+        {
+            *promise = lock(acks).promise(trailer.packet);
+        }
         state.next_tag += 1;
-        state.awaited.insert(state.next_tag, awaited);
+        state.awaited.insert(state.next_tag, content);
         let binding = &session.receiving.binding;
-        verifier.push_bound(packet, state.next_tag, sender, clock::now(), binding);
+        verifier.push_bound(signed, state.next_tag, sender, clock::now(), binding);
     }
 
     fn check_all<'s>(&'s self, mut state: MutexGuard<'s, State>) -> Result<MutexGuard<'s, State>> {
@@ -226,22 +199,16 @@ impl<'a> Inbound<'a> {
         while !state.has_failed
             && let Some((tag, verdict)) = state.verifier.as_mut().and_then(Verifier::pop)
         {
-            let (peer, promise) = match state.awaited.remove(&tag) {
-                Some(Awaited::Packet { peer, promise }) => (peer, promise),
-                Some(Awaited::Join(join)) => {
-                    self.judge_join(join, verdict, &mut state.tally);
-                    continue;
+            match state.awaited.remove(&tag) {
+                Some(Content::Packet { peer, promise }) => {
+                    if let (Verdict::Rejected(_), Some(ends)) = (&verdict, promise) {
+                        self.reset(ends);
+                    }
+                    deliveries.extend(state.tally.count(verdict, PacketFrom(peer)));
                 }
-                Some(Awaited::Admission(admission)) => {
-                    self.judge_admission(&admission, verdict, &mut state.tally);
-                    continue;
-                }
-                None => continue,
-            };
-            if let (Verdict::Rejected(_), Some(ends)) = (&verdict, promise) {
-                self.reset(ends);
+                Some(handshake) => self.judge_proof(handshake, verdict, &mut state.tally),
+                None => {}
             }
-            deliveries.extend(state.tally.count(verdict, PacketFrom(peer)));
         }
         // What is delivered is in the evidence first.
         if let Some(evidence) = state.evidence.as_mut().filter(|_| !deliveries.is_empty()) {
@@ -258,7 +225,7 @@ impl<'a> Inbound<'a> {
         for delivery in deliveries {
             let packet = &delivery.packet;
             self.shared.early_acks.iter().for_each(|acks| lock(acks).delivered(packet));
-            if self.settings.tells_signer {
+            if self.settings.is_adaptive {
                 self.shared.tell_signer(Request::Seen(packet[..packet.len().min(HEADERS)].into()));
             }
             state.unwritten += self.write_to_device(packet);
@@ -268,7 +235,7 @@ impl<'a> Inbound<'a> {
 
     /// Returns the number of packets that the device did not take.
     fn write_to_device(&self, packet: &[u8]) -> u64 {
-        tun::write(&self.shared.device, packet, self.settings.mtu).is_err().into()
+        tun::write(&self.shared.device, packet, self.settings.mtu.into()).is_err().into()
     }
 
     fn reset(&self, ends: Ends) {
@@ -283,29 +250,22 @@ impl<'a> Inbound<'a> {
         self.shared.tell_signer(Request::Send(outward));
     }
 
-    /// Acts on the verdict of a join's proof. A copy of a join changes nothing.
-    fn judge_join(&self, join: Join, verdict: Verdict, tally: &mut Tally) {
-        match verdict {
-            Verdict::Delivered(proof) => {
+    /// Acts on the verdict of a client's or a server's proof. A copy of a proof changes nothing.
+    fn judge_proof(&self, handshake: Content, verdict: Verdict, tally: &mut Tally) {
+        match (handshake, verdict) {
+            (Content::Join(join), Verdict::Delivered(proof)) => {
                 let membership = Membership { group: proof.group, epoch: proof.epoch };
                 self.admit(join, Some(membership), tally);
             }
-            Verdict::Rejected(reason) => {
+            (Content::Join(join), Verdict::Rejected(reason)) => {
                 tally.refuse(reason.name(), PacketFrom(join.session.peer), cause_of(reason));
                 if reason != Rejection::Throttled {
                     let answer = Answer { to: join.number, outcome: Outcome::Untrusted };
                     self.shared.tell_signer(Request::Answer(join.session, answer));
                 }
             }
-            _ => {}
-        }
-    }
-
-    /// Acts on the verdict of a server's proof. A copy of an answer changes nothing.
-    fn judge_admission(&self, admission: &Admission, verdict: Verdict, tally: &mut Tally) {
-        match verdict {
-            Verdict::Delivered(_) => self.establish(admission),
-            Verdict::Rejected(reason) => {
+            (Content::Admission(admission), Verdict::Delivered(_)) => self.establish(&admission),
+            (Content::Admission(admission), Verdict::Rejected(reason)) => {
                 tally.refuse(reason.name(), PacketFrom(admission.session.peer), cause_of(reason));
                 if reason != Rejection::Throttled
                     && let Some(dialer) = &mut lock(&self.shared.sessions).dialer
@@ -318,10 +278,7 @@ impl<'a> Inbound<'a> {
     }
 
     fn establish(&self, Admission { session, answer }: &Admission) {
-        if let Some(dialer) = &mut lock(&self.shared.sessions).dialer {
-            dialer.take_admission(session, answer, Instant::now());
-            self.shared.wake_signer();
-        }
+        self.shared.tell_dialer(|dialer| dialer.take_admission(session, answer, Instant::now()));
     }
 
     fn admit(&self, join: Join, membership: Option<Membership>, tally: &mut Tally) {

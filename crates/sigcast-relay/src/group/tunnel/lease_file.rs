@@ -53,12 +53,9 @@ impl LeaseFile {
             }
             Some((seed, leases))
         };
-        let (seed, leases) = read().with_context(|| {
-            format!(
-                "{} is damaged or of a later version; remove it, which frees every client's address",
-                path.display()
-            )
-        })?;
+        let remedy = "remove it, which frees every client's address";
+        let damaged = || format!("{} is damaged or of a later version; {remedy}", path.display());
+        let (seed, leases) = read().with_context(damaged)?;
         Ok((Self { path, seed }, leases))
     }
 
@@ -73,12 +70,8 @@ impl LeaseFile {
             lease.claim.write(&mut content);
             content.push(lease.was_given_up.into());
         }
+        let remedy = "set XDG_STATE_HOME to a directory that can be written";
         files::replace_with_mode(&self.path, &content, 0o600)
-            .with_context(|| {
-                format!(
-                    "cannot keep the leases in {}; set XDG_STATE_HOME to a directory that can be written",
-                    self.path.display()
-                )
-            })
+            .with_context(|| format!("cannot keep the leases in {}; {remedy}", self.path.display()))
     }
 }

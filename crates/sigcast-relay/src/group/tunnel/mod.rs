@@ -45,7 +45,7 @@ use crate::report::{Report, Subject};
 use demux::Demux;
 use dialer::Dialer;
 use early_ack::EarlyAcks;
-use inbound::{Inbound, Settings};
+use inbound::Inbound;
 use listener::Listener;
 use outbound::Outbound;
 use peers::Peers;
@@ -117,13 +117,8 @@ impl Tunnel {
             stops: false.into(),
         };
         let (signer, verifier) = keys.unzip();
-        let settings = Settings {
-            mtu: self.mtu.into(),
-            checks_inline: self.workers == 0,
-            tells_signer: self.is_adaptive,
-        };
         let demux = Demux::new(self.peer, Listener::new(key, now)?);
-        let inbound = Inbound::new(&shared, settings, demux, verifier, evidence);
+        let inbound = Inbound::new(&shared, self, demux, verifier, evidence);
         let mut next_reading = now;
         let mut upkeep = || {
             if self.peer.is_some() && Instant::now() >= next_reading {
@@ -142,9 +137,8 @@ impl Tunnel {
                 Builder::new().spawn_scoped(scope, outbound),
                 Builder::new().spawn_scoped(scope, || inbound.receive(receiving)),
             ];
-            started.extend(
-                (0..self.workers).map(|_| Builder::new().spawn_scoped(scope, || inbound.work())),
-            );
+            let worker = |_| Builder::new().spawn_scoped(scope, || inbound.work());
+            started.extend((0..self.workers).map(worker));
             let failure =
                 started.iter().find_map(|thread| thread.as_ref().err()).map(os::thread_failure);
             let threads = Vec::from_iter(started.into_iter().flatten());

@@ -241,8 +241,8 @@ impl Peers {
 
     /// Ends a session. Its leases wait for their member until they have been unused for `hold`.
     fn end_session(&mut self, id: u64, hold: Duration, now: Instant) {
-        for claim in self.clients.remove(&id).into_iter().flat_map(|client| client.admitted.claims)
-        {
+        let Some(client) = self.clients.remove(&id) else { return };
+        for claim in client.admitted.claims {
             let lease = self.leases.get_mut(&claim.prefix.first());
             if let Some(lease) = lease.filter(|lease| lease.holder == Some(id)) {
                 (lease.holder, lease.hold, lease.used_at) = (None, hold, now);

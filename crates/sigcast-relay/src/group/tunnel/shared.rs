@@ -63,7 +63,15 @@ impl Shared {
         }
     }
 
-    pub fn wake_signer(&self) {
+    /// Tells the dialer, if there is one, and wakes the thread that sends what the dialer has due.
+    pub fn tell_dialer(&self, tell: impl FnOnce(&mut Dialer)) {
+        if let Some(dialer) = &mut lock(&self.sessions).dialer {
+            tell(dialer);
+            self.wake_signer();
+        }
+    }
+
+    fn wake_signer(&self) {
         let _ = self.waker.write(1);
     }
 
