@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, Visitor};
 use serde::ser::{Serialize, Serializer};
 use serde_json::Value as Json;
@@ -24,19 +24,15 @@ enum Member {
 
 impl Members {
     pub(super) fn parse(text: &[u8]) -> Result<Self> {
-        if text.len() > MAX_TEXT {
-            bail!("it is longer than the limit of 64 KiB");
-        }
+        ensure!(text.len() <= MAX_TEXT, "it is longer than the limit of 64 KiB");
         let text =
             sigcast_io::text::of_message(text).context("it is not one JSON object in UTF-8")?;
         serde_json::from_str(&text).map_err(|error| {
-            let (whole, place) =
-                (error.to_string(), format!(" at line {} column {}", error.line(), error.column()));
-            let cause: String =
-                whole.strip_suffix(&place).unwrap_or(&whole).chars().take(100).collect();
+            let (whole, column) = (error.to_string(), error.column());
+            let place = format!(" at line {} column {column}", error.line());
+            let cause = whole.strip_suffix(&place).unwrap_or(&whole);
             anyhow!(
-                "it is not one JSON object in UTF-8 on one line: {cause}, at column {}",
-                error.column()
+                "it is not one JSON object in UTF-8 on one line: {cause:.100}, at column {column}"
             )
         })
     }
@@ -119,16 +115,10 @@ impl Serialize for Fields<'_> {
     }
 }
 
-pub(super) fn write(command: &Command<'_>, text: &mut Vec<u8>) -> Result<()> {
+/// With a `stream`, the fields are written in an envelope.
+pub(super) fn write(command: &Command<'_>, stream: Option<&str>, text: &mut Vec<u8>) -> Result<()> {
     text.clear();
-    Ok(serde_json::to_writer(text, &Fields(command))?)
-}
-
-pub(super) fn write_in_envelope(
-    command: &Command<'_>,
-    stream: &str,
-    text: &mut Vec<u8>,
-) -> Result<()> {
+    let Some(stream) = stream else { return Ok(serde_json::to_writer(text, &Fields(command))?) };
     let serial = command.serial();
     let envelope = Envelope {
         signed_at: units::date(serial.signed_at()),
@@ -137,6 +127,5 @@ pub(super) fn write_in_envelope(
         stream,
         command: Fields(command),
     };
-    text.clear();
     Ok(serde_json::to_writer(text, &envelope)?)
 }

@@ -89,13 +89,10 @@ impl Refused<'_> {
             (signed_at.saturating_since(arrived), arrived.saturating_since(signed_at));
         match (reason, self.freshness) {
             (Rejection::UnknownKey, _) => {
-                let ids = Vec::from_iter(
-                    job.keys.iter().take(8).map(|trust| trust.key().id().to_string()),
-                );
+                let ids = job.keys.iter().take(8).map(|trust| trust.key().id().to_string());
+                let (hint, ids) = (hex::encode(header.key_hint), Vec::from_iter(ids).join(", "));
                 format!(
-                    "it names a key whose id starts with {}, but the trusted keys are {}",
-                    hex::encode(header.key_hint),
-                    ids.join(", ")
+                    "it names a key whose id starts with {hint}, but the trusted keys are {ids}"
                 )
             }
             (Rejection::WrongStream, _) => {

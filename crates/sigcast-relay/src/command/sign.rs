@@ -1,5 +1,6 @@
 //! Signs each command as it comes, while another thread makes masks.
 
+use std::fmt::Display;
 use std::thread::JoinHandle;
 
 use anyhow::{Context, Result, anyhow};
@@ -74,7 +75,7 @@ impl SignStage {
         }
     }
 
-    fn refuse(&mut self, origin: &Origin<'_>, cause: &anyhow::Error) {
+    fn refuse(&mut self, origin: &Origin<'_>, cause: impl Display) {
         self.refused += 1;
         let unit = if origin.item.addresses.is_some() { "datagram" } else { "line" };
         console::error(format!("{unit} {} is not signed: {cause}", origin.item.number));
@@ -90,15 +91,12 @@ impl Stage for SignStage {
             match origin.item.kind {
                 Kind::Datagram => match self.sign(&origin, outputs)? {
                     Ok(()) => self.signed += 1,
-                    Err(cause) => self.refuse(&origin, &cause),
+                    Err(cause) => self.refuse(&origin, cause),
                 },
-                Kind::Damaged(Damage::Truncated | Damage::Malformed) => self.refuse(
-                    &origin,
-                    &anyhow!("it is cut short, or longer than the limit of 64 KiB"),
-                ),
-                Kind::Damaged(Damage::NotUnderstood(wrapping)) => {
-                    self.refuse(&origin, &anyhow!(wrapping))
+                Kind::Damaged(Damage::Truncated | Damage::Malformed) => {
+                    self.refuse(&origin, "it is cut short, or longer than the limit of 64 KiB")
                 }
+                Kind::Damaged(Damage::NotUnderstood(wrapping)) => self.refuse(&origin, wrapping),
                 Kind::Fragment | Kind::RepeatedFragment => {}
                 _ => outputs.copy(&origin)?,
             }

@@ -159,11 +159,7 @@ impl VerifyStage {
                     if let Some(state) = &mut self.state.stored {
                         state.cover(command.key(), command.serial(), is_live)?;
                     }
-                    if self.job.has_envelope {
-                        json::write_in_envelope(&command, stream, &mut self.text)?;
-                    } else {
-                        json::write(&command, &mut self.text)?;
-                    }
+                    json::write(&command, self.job.has_envelope.then_some(stream), &mut self.text)?;
                     self.tally.deliver(command.serial().signed_at());
                     input.first += 1;
                     let own = self.by_key.iter_mut().find(|known| known.key == command.key());

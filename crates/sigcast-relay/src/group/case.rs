@@ -50,19 +50,13 @@ pub fn exhibits(
     let (mut source, mut exhibits) = (capture.open_source(Carries::Ip)?, BTreeMap::new());
     while let Some(&missing) = wanted.first() {
         let Some(batch) = source.read(Duration::from_secs(1))? else {
-            bail!(
-                "{} has no frame {missing}{}",
-                capture,
-                source.cut_short().map(|why| format!(" ({why})")).unwrap_or_default()
-            );
+            let why = source.cut_short().map(|why| format!(" ({why})")).unwrap_or_default();
+            bail!("{capture} has no frame {missing}{why}");
         };
         for origin in batch.iter().filter(|origin| wanted.remove(&origin.item.number)) {
             let number = origin.item.number;
-            exhibits.insert(
-                number,
-                exhibit(group, &origin)
-                    .with_context(|| format!("frame {number} cannot be opened"))?,
-            );
+            let cannot = || format!("frame {number} cannot be opened");
+            exhibits.insert(number, exhibit(group, &origin).with_context(cannot)?);
         }
     }
     Ok(exhibits)
@@ -77,15 +71,8 @@ impl CaseFile {
     ) -> Result<()> {
         let frames =
             records.map(|(frame, record)| (frame, BASE64_STANDARD.encode(record))).collect();
-        let text = format!(
-            "{}\n",
-            serde_json::to_string_pretty(&Self {
-                r#type: kind.into(),
-                version: CASE.latest,
-                case: case.into(),
-                frames
-            })?
-        );
+        let file = Self { r#type: kind.into(), version: CASE.latest, case: case.into(), frames };
+        let text = serde_json::to_string_pretty(&file)? + "\n";
         match files::open_if_stream(path, true)? {
             Some(mut stream) => Ok(std::io::Write::write_all(&mut stream, text.as_bytes())?),
             None => files::replace_with_mode(path, text.as_bytes(), 0o600),
@@ -189,10 +176,9 @@ impl Part {
             "trustee {trustee} gave its shares for the case {:?}, and not {case:?}",
             file.case
         );
-        let share = shares
-            .get(&frame)
-            .with_context(|| format!("trustee {trustee} gave no share for it"))?;
-        let share = share.clone().ok_or(Error::BadShare(trustee))?;
+        let missing = || format!("trustee {trustee} gave no share for it");
+        let share =
+            shares.get(&frame).with_context(missing)?.clone().ok_or(Error::BadShare(trustee))?;
         ensure!(exhibit.accepts(case, &share), Error::BadShare(share.trustee));
         Ok(share)
     }

@@ -79,9 +79,8 @@ impl Stage for SignStage {
             self.take_new_key().unwrap_or_else(|cause| console::not_reloaded(&cause));
         }
         let mut signed = vec![None; batch.len()];
-        for (at, origin) in
-            (0..).zip(batch.iter()).filter(|(_, origin)| origin.item.kind == Kind::Datagram)
-        {
+        let numbered = (0..).zip(batch.iter());
+        for (at, origin) in numbered.filter(|(_, origin)| origin.item.kind == Kind::Datagram) {
             self.signing.signer.observe(origin.body());
             match self.signing.signer.push(&with_stated_length(origin.body()), at) {
                 Err(Error::Packet(flaw)) => {

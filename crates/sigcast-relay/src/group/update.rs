@@ -51,20 +51,15 @@ impl Updater {
             Source::Web(agent, url) => (agent.clone(), url.clone()),
         };
         let cannot = || format!("cannot get {url}");
-        let request = self
-            .applied
-            .iter()
-            .fold(agent.get(&url), |request, tag| request.header(header::IF_NONE_MATCH, tag));
+        let mut request = agent.get(&url);
+        if let Some(tag) = &self.applied {
+            request = request.header(header::IF_NONE_MATCH, tag);
+        }
         let mut response = request.call().with_context(cannot)?;
         if response.status() != StatusCode::NOT_MODIFIED || self.applied.is_none() {
             ensure!(response.status() == StatusCode::OK, "{url} answers {}", response.status());
-            let content = response
-                .body_mut()
-                .with_config()
-                .limit(keys::group::MAX_FILE as u64)
-                .read_to_vec()
-                .with_context(cannot)?;
-            self.apply(&content, says_all)?;
+            let body = response.body_mut().with_config().limit(keys::group::MAX_FILE as u64);
+            self.apply(&body.read_to_vec().with_context(cannot)?, says_all)?;
             self.applied = response.headers().get(header::ETAG).cloned();
         }
         Ok(())
@@ -79,11 +74,8 @@ impl Updater {
             })?;
             if says_all || before != after.epoch() {
                 let verb = if before == after.epoch() { "stays at" } else { "is now at" };
-                console::info(format!(
-                    "{} {verb} {}",
-                    path.display(),
-                    keys::group::describe(&after)
-                ));
+                let group = keys::group::describe(&after);
+                console::info(format!("{} {verb} {group}", path.display()));
             }
             Ok(())
         });
@@ -96,10 +88,8 @@ impl Updater {
     fn advance(&self, path: &Path, content: &[u8]) -> Result<(u16, Group)> {
         let source = || format!("{} is no usable update", self.name);
         if !files::start_holds(path, &["GROUP MEMBER KEY"]) {
-            let (own, offered) = (
-                keys::group::read(path, Group::parse)?,
-                Group::parse(content).with_context(source)?,
-            );
+            let own = keys::group::read(path, Group::parse)?;
+            let offered = Group::parse(content).with_context(source)?;
             let later = own.later(&offered).with_context(source)?;
             if later.epoch() > own.epoch() {
                 files::replace_durably(path, later.to_pem().as_bytes())?;
@@ -108,19 +98,13 @@ impl Updater {
         }
         let mut member = keys::group::read(path, Member::parse)?;
         let before = member.group().epoch();
-        match member.update(&library::Update::parse(content).with_context(source)?) {
-            Err(Error::Revoked) => {
-                return Err(Unproved(format!(
-                    "{}: {} has been revoked, or the issuer's registry has lost it",
-                    path.display(),
-                    member.name()
-                ))
-                .into());
-            }
-            other => {
-                other.with_context(|| format!("{} cannot take {}", path.display(), self.name))?
-            }
+        let updated = member.update(&library::Update::parse(content).with_context(source)?);
+        let (file, name) = (path.display(), member.name());
+        if updated == Err(Error::Revoked) {
+            let cause = "has been revoked, or the issuer's registry has lost it";
+            return Err(Unproved(format!("{file}: {name} {cause}")).into());
         }
+        updated.with_context(|| format!("{file} cannot take {}", self.name))?;
         if member.group().epoch() > before {
             keys::group::store_member(path, &member)?;
         }

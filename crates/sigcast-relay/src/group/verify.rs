@@ -62,12 +62,8 @@ impl VerifyStage {
         sender: Option<SocketAddr>,
         origin: &Origin<'_>,
     ) -> Option<Verdict> {
-        let packet = match origin
-            .item
-            .source()
-            .filter(|_| self.job.is_wrapped)
-            .map(|from| self.joiner.add(from, origin.body()))
-        {
+        let wrapped_by = origin.item.source().filter(|_| self.job.is_wrapped);
+        let packet = match wrapped_by.map(|from| self.joiner.add(from, origin.body())) {
             None => origin.body(),
             Some(Joined::Whole(packet)) => packet,
             Some(Joined::Malformed) => return Some(Verdict::Rejected(Rejection::Unsigned)),
@@ -154,9 +150,8 @@ impl Stage for VerifyStage {
             self.take_new_keys().unwrap_or_else(|cause| console::not_reloaded(&cause));
         }
         let mut verdicts = Vec::from_iter(batch.iter().map(|_| None));
-        for (at, origin) in
-            (0..).zip(batch.iter()).filter(|(_, origin)| origin.item.kind == Kind::Datagram)
-        {
+        let numbered = (0..).zip(batch.iter());
+        for (at, origin) in numbered.filter(|(_, origin)| origin.item.kind == Kind::Datagram) {
             let sender = origin.item.source().filter(|_| self.liveness == Liveness::Live);
             if self.verifier.is_full(sender) {
                 self.check_waiting(&mut verdicts);
@@ -215,10 +210,7 @@ impl Stage for VerifyStage {
 
 /// Whether the packet's trailer, unverified, names an epoch that anyone can sign for.
 fn is_forgeable(packet: &[u8], groups: &[Group]) -> bool {
-    Trailer::parse(packet).is_ok_and(|trailer| {
-        groups.iter().any(|group| {
-            group.id().as_bytes().starts_with(&trailer.group_hint())
-                && group.is_forgeable(trailer.epoch())
-        })
-    })
+    let Ok(trailer) = Trailer::parse(packet) else { return false };
+    let is_named = |group: &Group| group.id().as_bytes().starts_with(&trailer.group_hint());
+    groups.iter().any(|group| is_named(group) && group.is_forgeable(trailer.epoch()))
 }

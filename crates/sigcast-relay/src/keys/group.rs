@@ -38,11 +38,8 @@ pub fn read_groups(paths: &[PathBuf]) -> Result<Vec<Group>> {
 /// Reads the key of a member that has joined, and so can sign.
 pub fn read_member(path: &Path) -> Result<Member> {
     let member = read(path, Member::parse)?;
-    ensure!(
-        member.has_joined(),
-        "{} awaits the issuer's reply; `sigcast group join finish` takes it",
-        path.display()
-    );
+    let remedy = "`sigcast group join finish` takes it";
+    ensure!(member.has_joined(), "{} awaits the issuer's reply; {remedy}", path.display());
     keys::warn_if_public(path);
     Ok(member)
 }

@@ -65,9 +65,8 @@ impl SecretKeyReader {
             (None, _) => self.decode(key, &content, passphrase_file)?,
         };
         let (_, key) = self.last.insert((content, key));
-        window
-            .map_or_else(|| Ok(key.clone()), |window| key.with_window(window))
-            .context("--effs-window")
+        let Some(window) = window else { return Ok(key.clone()) };
+        key.with_window(window).context("--effs-window")
     }
 
     /// Like [`Self::read`], but a forward-secure key will do too, and comes with what evolves it.
@@ -177,13 +176,10 @@ pub fn uri_in(file: &[u8]) -> Option<Result<Uri>> {
     let mut uris = text
         .lines()
         .filter(|line| !line.trim_start().starts_with('#') && Uri::is_meant_by(line.as_bytes()));
-    let uri = uris.next()?;
-    let is_alone = uris.next().is_none();
-    Some(if is_alone {
-        Uri::parse(uri.as_bytes())
-    } else {
-        Err(anyhow!("it holds several PKCS#11 URIs"))
-    })
+    match (uris.next()?, uris.next()) {
+        (uri, None) => Some(Uri::parse(uri.as_bytes())),
+        _ => Some(Err(anyhow!("it holds several PKCS#11 URIs"))),
+    }
 }
 
 pub fn read_public(path: &Path) -> Result<PublicKey> {
@@ -202,20 +198,19 @@ pub fn read_public(path: &Path) -> Result<PublicKey> {
 
 /// `None` for any other kind of key. A pipe is left unread, since it can be read only once.
 pub fn read_delegated(path: &Path) -> Result<Option<DelegatedKey>> {
-    if is_uri(path) || !path.is_file() {
-        return Ok(None);
-    }
-    let key = DelegatedKey::parse(&files::read_small(path)?)
-        .with_context(|| path.display().to_string())?;
-    Ok(key.inspect(|_| warn_if_public(path)))
+    Ok(find_in_file(path, DelegatedKey::parse)?.inspect(|_| warn_if_public(path)))
 }
 
 /// `None` for any other kind of key, as with [`read_delegated`].
 pub fn read_forward(path: &Path) -> Result<Option<ForwardKey>> {
+    find_in_file(path, ForwardKey::parse)
+}
+
+fn find_in_file<K>(path: &Path, parse: fn(&[u8]) -> Result<Option<K>, Error>) -> Result<Option<K>> {
     if is_uri(path) || !path.is_file() {
         return Ok(None);
     }
-    ForwardKey::parse(&files::read_small(path)?).with_context(|| path.display().to_string())
+    parse(&files::read_small(path)?).with_context(|| path.display().to_string())
 }
 
 /// Roughtime's keys are published bare, in base64 or hexadecimal. Here one may also be in a file.
@@ -233,10 +228,8 @@ pub fn read_time_key(key: &Path) -> Result<PublicKey> {
             format!("{} is neither a file nor 32 bytes in base64 or hexadecimal", key.display())
         })?),
     };
-    bytes.map_or_else(
-        || read_public(key),
-        |bytes| Ok(PublicKey::from_bytes(Scheme::Ed25519, &bytes)?),
-    )
+    let Some(bytes) = bytes else { return read_public(key) };
+    Ok(PublicKey::from_bytes(Scheme::Ed25519, &bytes)?)
 }
 
 /// Adds the usual cure, unless the cause names its own.
@@ -260,11 +253,8 @@ pub fn read_passphrase(path: &Path) -> Result<Passphrase> {
     let mut line = text::to_utf8(&file)?;
     let len = memchr::memchr2(b'\n', b'\r', &line).unwrap_or(line.len());
     line.truncate(len);
-    ensure!(
-        !line.is_empty(),
-        "the first line of {} is empty, and should be the passphrase",
-        path.display()
-    );
+    let name = path.display();
+    ensure!(!line.is_empty(), "the first line of {name} is empty, and should be the passphrase");
     Ok(line)
 }
 
@@ -291,11 +281,8 @@ pub fn stem(name: &Path) -> Result<PathBuf> {
         !is_uri(name),
         "a key in a module needs a name for its files too: keygen NAME --pkcs11 URI"
     );
-    ensure!(
-        !matches!(name.as_os_str().as_encoded_bytes(), [] | [.., b'/' | b'.']),
-        "{} lacks a file name",
-        name.display()
-    );
+    let is_nameless = matches!(name.as_os_str().as_encoded_bytes(), [] | [.., b'/' | b'.']);
+    ensure!(!is_nameless, "{} lacks a file name", name.display());
     let has_extension =
         name.extension().is_some_and(|extension| extension == "key" || extension == "pub");
     Ok(if has_extension { name.with_extension("") } else { name.into() })
@@ -313,11 +300,8 @@ impl NewPair {
         let name = stem(name)?;
         let [secret, public] = [".key", ".pub"].map(|suffix| files::with_suffix(&name, suffix));
         for path in [&secret, &public] {
-            ensure!(
-                path.symlink_metadata().is_err(),
-                "{} exists, and keygen never overwrites; choose another name",
-                path.display()
-            );
+            let (name, exists) = (path.display(), path.symlink_metadata().is_ok());
+            ensure!(!exists, "{name} exists, and keygen never overwrites; choose another name");
         }
         files::ensure_writable(&secret).map(|()| Self { secret, public })
     }
@@ -327,11 +311,8 @@ impl NewPair {
         // Half a pair is of no use, and would block the name.
         files::create_durably(&self.public, public.as_bytes(), 0o666)
             .inspect_err(|_| drop(std::fs::remove_file(&self.secret)))?;
-        console::info(format!(
-            "made {what}: keep {} secret, and give {} to verifiers",
-            self.secret.display(),
-            self.public.display()
-        ));
+        let (secret, public) = (self.secret.display(), self.public.display());
+        console::info(format!("made {what}: keep {secret} secret, and give {public} to verifiers"));
         Ok(())
     }
 }

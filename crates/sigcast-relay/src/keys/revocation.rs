@@ -48,10 +48,8 @@ impl Revocation {
         let parse = || {
             let read: Self = REVOCATION.parse_json(&file)?;
             ensure!(settings::parse_hex(&read.key_id).is_ok(), "its key id is damaged");
-            ensure!(
-                read.declared_at.is_none() || read.declared_at().is_some(),
-                "its declared_at is no date"
-            );
+            let is_sound = read.declared_at.is_none() || read.declared_at().is_some();
+            ensure!(is_sound, "its declared_at is no date");
             Ok(read)
         };
         parse().with_context(|| {

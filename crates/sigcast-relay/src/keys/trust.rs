@@ -61,9 +61,8 @@ pub fn read_trust(path: &Path, files_read: &mut Vec<PathBuf>) -> Result<TrustLis
         let trust = |table: &KeyTable| {
             let key = path.parent().unwrap_or(Path::new("")).join(&table.file);
             files_read.push(key.clone());
-            table
-                .trust(read_public(&key)?)
-                .with_context(|| format!("the [[key]] of {}", table.file.display()))
+            let trust = table.trust(read_public(&key)?);
+            trust.with_context(|| format!("the [[key]] of {}", table.file.display()))
         };
         file.list(file.key.iter().map(trust).collect::<Result<_>>()?)
     };
@@ -151,18 +150,16 @@ fn span<'a>(
         {
             Ok(as_address(single(&ends["from"])?)..=as_address(single(&ends["to"])?))
         }
-        toml::Value::String(text) => match text
-            .split_once('/')
-            .and_then(|(address, bits)| Some((address.parse().ok()?, bits)))
-        {
+        toml::Value::String(text) => {
+            let (first, bits) = text.split_once('/').unwrap_or_default();
             // In a field of text the same characters are only text.
-            Some((address, bits)) if is_address(address) => {
-                network(address, bits).with_context(|| {
-                    format!("{text} is no network; its address must end in zeros after the prefix")
-                })
-            }
-            _ => Ok(Value::Text(text)..=Value::Text(text)),
-        },
+            let Some(first) = first.parse().ok().filter(|&first| is_address(first)) else {
+                return Ok(Value::Text(text)..=Value::Text(text));
+            };
+            network(first, bits).with_context(|| {
+                format!("{text} is no network; its address must end in zeros after the prefix")
+            })
+        }
         _ => Ok(single(value)?..=single(value)?),
     }
 }

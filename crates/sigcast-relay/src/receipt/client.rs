@@ -59,11 +59,10 @@ impl ReceiptClient {
     ) -> Result<Self> {
         let base = server.trim().trim_end_matches('/').trim_end_matches("/v1/receipts");
         let scheme = if base.contains("://") { "" } else { "http://" };
-        let url = http::parse_url(&format!("{scheme}{base}/v1/receipts"))
-            .filter(|url| url.query().is_none());
-        let url = url.context(
-            "--server is a URL such as https://receipts.example.org or http://127.0.0.1:8420",
-        )?;
+        let url = http::parse_url(&format!("{scheme}{base}/v1/receipts"));
+        let usage =
+            "--server is a URL such as https://receipts.example.org or http://127.0.0.1:8420";
+        let url = url.filter(|url| url.query().is_none()).context(usage)?;
         ensure!(!base.contains('@'), "--server takes no password; give a token with --token-file");
         Ok(Self {
             agent: http::agent(&url, authority, timeout, connections)?,

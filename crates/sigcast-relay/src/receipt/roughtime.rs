@@ -50,10 +50,10 @@ impl Reading {
 impl TimeClient {
     /// Each attempt has a new nonce, and takes the server's next address.
     pub fn ask(&self) -> Result<Result<Reading, Unanswered>> {
-        let mut failure = Unanswered::Silence(ErrorKind::TimedOut.into());
+        let (mut silence, mut refusal) = (ErrorKind::TimedOut.into(), None);
         for &address in self.addresses.iter().cycle().take(ATTEMPTS as usize) {
             let query = Query::new(&self.key, self.dialect)?;
-            let (sent, started, mut refusal) = (clock::now(), Instant::now(), None);
+            let (sent, started) = (clock::now(), Instant::now());
             let mut check = |reply: &[u8]| {
                 query.verify(reply).and_then(plausible).inspect_err(|&why| refusal = Some(why)).ok()
             };
@@ -63,17 +63,12 @@ impl TimeClient {
                 true => exchange.over_tcp(&mut check),
                 false => exchange.over_udp(&mut check),
             };
-            failure = match (outcome, refusal, failure) {
-                (Ok(time), ..) => {
-                    return Ok(Ok(Reading { time, sent, round_trip: started.elapsed() }));
-                }
-                (_, Some(why), _) | (_, _, Unanswered::Unverified(why)) => {
-                    Unanswered::Unverified(why)
-                }
-                (Err(cause), ..) => Unanswered::Silence(cause),
-            };
+            match outcome {
+                Ok(time) => return Ok(Ok(Reading { time, sent, round_trip: started.elapsed() })),
+                Err(cause) => silence = cause,
+            }
         }
-        Ok(Err(failure))
+        Ok(Err(refusal.map_or(Unanswered::Silence(silence), Unanswered::Unverified)))
     }
 }
 

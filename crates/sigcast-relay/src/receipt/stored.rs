@@ -22,8 +22,8 @@ pub fn open(path: &Path) -> Result<File> {
 
 /// Each file once, without the receipts of the others, which a shell's `*` finds too.
 pub fn documents_among(mut files: Vec<PathBuf>) -> Vec<PathBuf> {
-    let (mut seen, whole) =
-        (HashSet::new(), |file: &Path| std::path::absolute(file).unwrap_or_else(|_| file.into()));
+    let whole = |file: &Path| std::path::absolute(file).unwrap_or_else(|_| file.into());
+    let mut seen = HashSet::new();
     files.retain(|file| seen.insert(whole(file)));
     files.retain(|file| {
         file.extension().is_none_or(|end| end != "receipt")
@@ -101,6 +101,7 @@ pub fn explain(refusal: Refusal, receipt: Option<&Receipt>, keys: &[PublicKey]) 
 }
 
 /// What the entries of a server's log come to.
+#[derive(Default)]
 pub struct LogTotals {
     pub verified: u64,
     pub refused: u64,
@@ -112,32 +113,25 @@ pub struct LogTotals {
 
 /// Verifies each entry of a server's log, and lists it as a line of JSON.
 pub fn verify_log(path: &Path, keys: &[PublicKey], out: &mut impl Write) -> Result<LogTotals> {
-    let log = sigcast_io::decompressed(BufReader::new(open(path)?));
-    let mut log = BufReader::new(text::reader(log.with_context(|| path.display().to_string())?)?);
-    let mut line = Vec::new();
-    let (mut lines, mut verified, mut refused, mut numbering) = (0, 0, 0, Numbering::default());
+    let (name, log) = (path.display(), sigcast_io::decompressed(BufReader::new(open(path)?)));
+    let mut log = BufReader::new(text::reader(log.with_context(|| name.to_string())?)?);
+    let (mut line, mut lines) = (Vec::new(), 0);
+    // Only verified entries name a replica here, which bounds the replicas.
+    let (mut totals, mut latest_of_replica) = (LogTotals::default(), HashMap::new());
     while (&mut log).take(Entry::MAX_LINE as u64).read_until(b'\n', &mut line)? > 0 {
         lines += 1;
-        ensure!(
-            line.len() < Entry::MAX_LINE,
-            "line {lines} of {} is longer than the limit of 4 MiB",
-            path.display()
-        );
-        ensure!(
-            lines > 1 || line.trim_ascii().iter().all(|&byte| byte != b'\r'),
-            "the lines of {} end in CR alone; a log's end in LF",
-            path.display()
-        );
-        let content = line.trim_ascii();
+        let (content, fits) = (line.trim_ascii(), line.len() < Entry::MAX_LINE);
+        ensure!(fits, "line {lines} of {name} is longer than the limit of 4 MiB");
+        let ends_in_cr = lines == 1 && content.contains(&b'\r');
+        ensure!(!ends_in_cr, "the lines of {name} end in CR alone; a log's end in LF");
         if !content.is_empty() {
             let mut fields = match verify_entry(content, keys) {
                 Ok(receipt) => {
-                    verified += 1;
-                    numbering.note(&receipt);
+                    totals.count(&receipt, &mut latest_of_replica);
                     describe(&receipt, true)
                 }
                 Err(refusal) => {
-                    refused += 1;
+                    totals.refused += 1;
                     json!({ "verified": false, "reason": refusal.name() })
                 }
             };
@@ -147,8 +141,8 @@ pub fn verify_log(path: &Path, keys: &[PublicKey], out: &mut impl Write) -> Resu
         line.clear();
     }
     out.flush()?;
-    ensure!(verified + refused > 0, "{} holds no entry", path.display());
-    Ok(LogTotals { verified, refused, skipped: numbering.skipped, fallen: numbering.fallen })
+    ensure!(totals.verified + totals.refused > 0, "{name} holds no entry");
+    Ok(totals)
 }
 
 fn verify_entry(line: &[u8], keys: &[PublicKey]) -> Result<Receipt, Refusal> {
@@ -160,19 +154,13 @@ fn verify_entry(line: &[u8], keys: &[PublicKey]) -> Result<Receipt, Refusal> {
     receipt.verify(key_of(&receipt, keys), &request).map(|()| receipt)
 }
 
-/// Follows each replica's numbers. Only verified entries come here, which bounds the replicas.
-#[derive(Default)]
-struct Numbering {
-    latest: HashMap<String, u64>,
-    skipped: u64,
-    fallen: u64,
-}
-
-impl Numbering {
-    fn note(&mut self, receipt: &Receipt) {
+impl LogTotals {
+    /// Counts a verified entry, and follows its replica's numbers.
+    fn count(&mut self, receipt: &Receipt, latest_of_replica: &mut HashMap<String, u64>) {
+        self.verified += 1;
         let Some(number) = receipt.number() else { return };
         let replica = receipt.delegation().map_or("", |delegation| delegation.name());
-        let latest = self.latest.entry(replica.into()).or_insert(number - 1);
+        let latest = latest_of_replica.entry(replica.into()).or_insert(number - 1);
         self.skipped =
             self.skipped.saturating_add(number.saturating_sub(*latest).saturating_sub(1));
         self.fallen += u64::from(number <= *latest);

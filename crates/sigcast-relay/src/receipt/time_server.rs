@@ -29,13 +29,8 @@ const NOISE_SECONDS: f64 = 1.0;
 /// Sets the clock from `server`, and keeps correcting it on a thread of its own.
 pub fn follow(server: &str, key: &Path) -> Result<()> {
     let (addresses, uses_tcp) = (resolve(server)?, server.starts_with("tcp://"));
-    let client = TimeClient {
-        addresses,
-        key: keys::read_time_key(key)?,
-        dialect: Dialect::Version1,
-        uses_tcp,
-        timeout: TIMEOUT,
-    };
+    let (key, dialect) = (keys::read_time_key(key)?, Dialect::Version1);
+    let client = TimeClient { addresses, key, dialect, uses_tcp, timeout: TIMEOUT };
     let start = Reading::now();
     let mut synchroniser = Synchroniser { client, booted_at: start.booted_at() };
     clock::count_from_boot(synchroniser.booted_at);
@@ -48,11 +43,8 @@ pub fn follow(server: &str, key: &Path) -> Result<()> {
 
 /// The addresses of a server that is written as `HOST` or `HOST:PORT`.
 pub fn resolve(server: &str) -> Result<Vec<SocketAddr>> {
-    let name = ["udp://", "tcp://", ""]
-        .iter()
-        .find_map(|start| server.trim().strip_prefix(start))
-        .unwrap_or_default();
-    let name = name.trim_end_matches('/');
+    let name = ["udp://", "tcp://"].iter().find_map(|start| server.trim().strip_prefix(start));
+    let name = name.unwrap_or(server.trim()).trim_end_matches('/');
     let found = match name.trim_matches(['[', ']']).parse::<IpAddr>() {
         Ok(ip) => (ip, USUAL_PORT).to_socket_addrs().map(Vec::from_iter),
         Err(_) if name.contains(':') => name.to_socket_addrs().map(Vec::from_iter),
@@ -107,10 +99,8 @@ impl Synchroniser {
             }
         };
         // The round trip is timed on a clock that stands still in a suspend.
-        ensure!(
-            since_boot() < started + 2 * TIMEOUT,
-            "this host was suspended while it asked the time server"
-        );
+        let was_suspended = since_boot() >= started + 2 * TIMEOUT;
+        ensure!(!was_suspended, "this host was suspended while it asked the time server");
         let (offset, margin) = ((least + most) / 2.0, (most - least) / 2.0);
         if offset.abs() > NOISE_SECONDS {
             let micros = self.booted_at.as_micros().saturating_add_signed((offset * 1e6) as i64);

@@ -11,12 +11,9 @@ use crate::keys;
 
 /// Whatever cannot be read or parsed is left for the service to report.
 pub fn hand_over(arguments: &[PathBuf]) -> Result<()> {
-    let value_of = |argument: &PathBuf| match argument
-        .to_str()
-        .and_then(|word| word.strip_prefix("--")?.split_once('='))
-    {
-        Some((_, value)) => value.into(),
-        None => argument.clone(),
+    let value_of = |argument: &PathBuf| {
+        let option = argument.to_str().and_then(|word| word.strip_prefix("--")?.split_once('='));
+        option.map_or_else(|| argument.clone(), |(_, value)| value.into())
     };
     let mut named = Vec::from_iter(arguments.iter().map(value_of));
     named.extend(named.clone().iter().flat_map(|path| named_in_toml(path)));
@@ -61,9 +58,8 @@ fn named_in_toml(path: &Path) -> Vec<PathBuf> {
 fn pin_file_of(key: &Path) -> Option<PathBuf> {
     let uri = match keys::is_uri(key) {
         true => keys::uri_in(key.as_os_str().as_encoded_bytes()),
-        false => keys::uri_in(
-            &files::read_small(Some(key).filter(|key| handed::is_written_by_root(key))?).ok()?,
-        ),
+        false if handed::is_written_by_root(key) => keys::uri_in(&files::read_small(key).ok()?),
+        false => None,
     };
     uri?.ok()?.pin_file().map(Into::into)
 }

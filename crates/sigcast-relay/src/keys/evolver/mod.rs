@@ -7,7 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use sigcast::Timestamp;
 use sigcast::key::{ForwardKey, SecretKey};
 use sigcast_io::os::{self, lock};
@@ -140,14 +140,11 @@ impl Evolution {
         }
         ensure!(now < end, "{name} has come to its end; make a new key");
         let lifetime = end.saturating_since(schedule.start_of(0));
-        if end.saturating_since(now) <= EARLIEST_WARNING.min(lifetime / 5)
-            && !std::mem::replace(&mut self.has_warned, true)
-        {
-            console::warning(format!(
-                "{name} ends in {}, at {}; make a new key now",
-                units::duration(end.saturating_since(now)),
-                units::date(end)
-            ));
+        let left = end.saturating_since(now);
+        if left <= EARLIEST_WARNING.min(lifetime / 5) && !self.has_warned {
+            self.has_warned = true;
+            let (left, end) = (units::duration(left), units::date(end));
+            console::warning(format!("{name} ends in {left}, at {end}; make a new key now"));
         }
         Ok(schedule.start_of(self.key.period() + 2).min(end))
     }
@@ -169,13 +166,12 @@ fn check_jump(key: &ForwardKey, now: Timestamp, max_jump: Duration) -> Result<()
     let (start, jump) =
         (schedule.start_of(period), now.saturating_since(schedule.start_of(period + 1)));
     // After a shorter step back, blocks are dated at the start of the period.
-    if start.saturating_since(now) > LONGEST_STEP_BACK {
-        bail!(
-            "the clock has gone back: it says {}, and the key holds nothing before period {period}, which begins at {}",
-            units::date(now),
-            units::date(start)
-        );
-    }
+    ensure!(
+        start.saturating_since(now) <= LONGEST_STEP_BACK,
+        "the clock has gone back: it says {}, and the key holds nothing before period {period}, which begins at {}",
+        units::date(now),
+        units::date(start)
+    );
     ensure!(
         jump <= max_jump,
         "the clock is {} past the key's period, and catching up destroys the keys between for good; \

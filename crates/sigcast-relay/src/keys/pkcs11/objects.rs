@@ -73,9 +73,8 @@ impl Token {
             let secret =
                 [&names[..], &guarded, &[Sign(true), Decrypt(false), Unwrap(false)]].concat();
             let make = |is_private| {
-                let public =
-                    [&names[..], &shape, &[Token(true), Private(is_private), Verify(true)]]
-                        .concat();
+                let readable = [Token(true), Private(is_private), Verify(true)];
+                let public = [&names[..], &shape, &readable].concat();
                 self.session.generate_key_pair(&mechanism, &public, &secret).map(drop)
             };
             // nShield needs a public half that is not private, and CloudHSM refuses one.
@@ -189,10 +188,8 @@ impl ModuleKey {
         let secret = token.secret_half().context(GONE)?;
         let (token, _) = session.insert((token, secret));
         let signed = token.session.sign(mechanism, secret, data).map_err(explain)?;
-        console::notice(format!(
-            "{}: the module had ended its session, and a new one is open",
-            self.uri
-        ));
+        let uri = &self.uri;
+        console::notice(format!("{uri}: the module had ended its session, and a new one is open"));
         Ok(signed)
     }
 }

@@ -90,8 +90,7 @@ impl Refusals {
     }
 
     fn hash(&self, pin: &Pin) -> String {
-        hex::encode(
-            &Sha256::new().chain_update(&self.token).chain_update(&pin.bytes).finalize()[..2],
-        )
+        let hash = Sha256::new().chain_update(&self.token).chain_update(&pin.bytes).finalize();
+        hex::encode(&hash[..2])
     }
 }

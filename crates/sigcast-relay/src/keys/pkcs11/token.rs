@@ -173,15 +173,12 @@ fn find_slot(module: &Pkcs11, uri: &Uri) -> Result<Slot> {
         }
         labels.push(format!("`{}`", token.label()));
     }
+    let all = labels.join(", ");
     match matching[..] {
         [slot] => Ok(slot),
-        [] if labels.is_empty() => {
-            bail!("the module has no token; is it plugged in and initialised?")
-        }
-        [] => bail!("no token matches; the module has {}", labels.join(", ")),
-        _ => {
-            bail!("several tokens match; choose among {} with token= or serial=", labels.join(", "))
-        }
+        [] if all.is_empty() => bail!("the module has no token; is it plugged in and initialised?"),
+        [] => bail!("no token matches; the module has {all}"),
+        _ => bail!("several tokens match; choose among {all} with token= or serial="),
     }
 }
 

@@ -96,9 +96,8 @@ impl Uri {
     pub fn anchor(&mut self) -> Result<()> {
         let paths = [("module-path", self.module_path()), ("pin-source", self.pin_file())];
         for (name, path) in paths.map(|(name, path)| (name, path.map(std::path::absolute))) {
-            if let (Some((_, value)), Some(path)) =
-                (self.0.iter_mut().find(|(given, _)| *given == name), path)
-            {
+            let attribute = self.0.iter_mut().find(|(given, _)| *given == name);
+            if let (Some((_, value)), Some(path)) = (attribute, path) {
                 **value = path?.as_os_str().as_bytes().into();
             }
         }
@@ -111,10 +110,8 @@ impl Uri {
 
     pub fn pin_file(&self) -> Option<&Path> {
         let source = self.get("pin-source")?;
-        let path = [&b"file://"[..], b"file:", b""]
-            .iter()
-            .find_map(|start| source.strip_prefix(*start))?;
-        Some(OsStr::from_bytes(path).as_ref())
+        let path = source.strip_prefix(b"file://").or(source.strip_prefix(b"file:"));
+        Some(OsStr::from_bytes(path.unwrap_or(source)).as_ref())
     }
 }
 
@@ -128,12 +125,8 @@ impl fmt::Display for Uri {
         let part = |names: &[&str], escaped: &'static AsciiSet, separator: &str| {
             let attribute =
                 |name: &&str| Some(format!("{name}={}", percent_encode(self.get(name)?, escaped)));
-            names
-                .iter()
-                .filter(|name| **name != PIN)
-                .filter_map(attribute)
-                .collect::<Vec<_>>()
-                .join(separator)
+            let shown = names.iter().filter(|name| **name != PIN);
+            Vec::from_iter(shown.filter_map(attribute)).join(separator)
         };
         let (path, query) =
             (part(&PATH_ATTRIBUTES, IN_PATH, ";"), part(&QUERY_ATTRIBUTES, IN_QUERY, "&"));

@@ -48,10 +48,8 @@ impl IssueLog {
         let open = || {
             let file =
                 File::options().read(true).append(true).create(true).mode(0o600).open(path)?;
-            ensure!(
-                file.metadata()?.is_file(),
-                "it is no regular file, so nothing in it is durable"
-            );
+            let is_regular = file.metadata()?.is_file();
+            ensure!(is_regular, "it is no regular file, so nothing in it is durable");
             file.try_lock()
                 .map_err(|_| anyhow!("another server is writing it; give each its own"))?;
             let last_number_found = mend_end(&file, path)?;

@@ -164,10 +164,14 @@ impl ServerKey {
         }
     }
 
-    fn issuer(&self) -> Issuer {
-        match self {
+    fn issuer(&self, batching: Batching) -> Issuer {
+        let issuer = match self {
             Self::LongTerm(key) => Issuer::new(key),
             Self::Delegated(key) => Issuer::delegated(key),
+        };
+        match batching {
+            Batching::Tree(degree) => issuer.degree(degree),
+            Batching::None => issuer.unbatched(),
         }
     }
 

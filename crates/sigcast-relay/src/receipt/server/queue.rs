@@ -19,11 +19,8 @@ struct State<T> {
 
 impl<T> Queue<T> {
     pub(super) fn new(bound: usize) -> Self {
-        Self {
-            state: Mutex::new(State { waiting: VecDeque::new(), is_closed: false }),
-            bound,
-            arrived: Notify::new(),
-        }
+        let state = State { waiting: VecDeque::new(), is_closed: false };
+        Self { state: state.into(), bound, arrived: Notify::new() }
     }
 
     /// Returns whether there was room.

@@ -138,9 +138,8 @@ impl Server {
         let is_sure = clock::distance(now, clock::host_time()) + ROUNDING <= service.options.radius;
         let can_answer = is_sure && self.key.validity().contains(&now);
         let answered = if can_answer { self.requests.len() } else { 0 };
-        for (requests, clients) in
-            self.requests[..answered].chunks(most).zip(self.clients.chunks_mut(most))
-        {
+        let batches = self.requests[..answered].chunks(most);
+        for (requests, clients) in batches.zip(self.clients.chunks_mut(most)) {
             let send = |at: usize, reply: &[u8]| match &mut clients[at] {
                 Client::Udp(peer) => udp.queue(*peer, reply),
                 Client::Tcp(sender) => _ = sender.take().map(|sender| sender.send(reply.into())),

@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::log::IssueLog;
 use super::numbers::Numbers;
-use super::{Batching, Credentials, Service, receipt_time};
+use super::{Credentials, Service, receipt_time};
 
 /// A signer that is slower than this, hashing aside, gets a thread, so that sockets are served meanwhile.
 const BRIEF: Duration = Duration::from_micros(300);
@@ -43,7 +43,7 @@ impl Signer {
         if let (Some(numbers), Some(logged)) = (&numbers, logged) {
             numbers.ensure_past(logged)?;
         }
-        let issuer = issuer(&credentials, options.batching);
+        let issuer = credentials.key.issuer(options.batching);
         Ok(Self { issuer, credentials, numbers, log, was_brief: false, told_of_expiry: false })
     }
 
@@ -79,23 +79,17 @@ impl Signer {
 
     fn serve_batch(&mut self, service: &Service) -> (Vec<Job>, Result<Vec<Receipt>>) {
         let started = Instant::now();
-        self.follow_reload(service);
+        let credentials = service.credentials();
+        if !Arc::ptr_eq(&credentials, &self.credentials) {
+            self.issuer = credentials.key.issuer(service.options.batching);
+            (self.credentials, self.told_of_expiry) = (credentials, false);
+        }
         let jobs = service.receipts.take(self.issuer.capacity());
         let signed = self.sign(service, &jobs);
         let taken = started.elapsed();
         service.counters.batch_seconds.0.observe(taken.as_secs_f64());
         self.was_brief = taken < BRIEF + HASHING_EACH * jobs.len() as u32;
         (jobs, signed)
-    }
-
-    fn follow_reload(&mut self, service: &Service) {
-        let credentials = service.credentials();
-        if Arc::ptr_eq(&credentials, &self.credentials) {
-            return;
-        }
-        self.issuer = issuer(&credentials, service.options.batching);
-        self.credentials = credentials;
-        self.told_of_expiry = false;
     }
 
     /// Outside the delegation there are no receipts, and no failure: a reload can bring a new key.
@@ -121,12 +115,5 @@ impl Signer {
         service.counters.documents.inc_by(documents as u64);
         service.counters.receipts.inc_by((receipts.len() - documents) as u64);
         Ok(receipts)
-    }
-}
-
-fn issuer(credentials: &Credentials, batching: Batching) -> Issuer {
-    match batching {
-        Batching::Tree(degree) => credentials.key.issuer().degree(degree),
-        Batching::None => credentials.key.issuer().unbatched(),
     }
 }

@@ -45,10 +45,9 @@ impl Tokens {
 
     /// `authorization` is the header's value.
     pub(super) fn admit(&self, authorization: &[u8]) -> bool {
-        let token = authorization
-            .split_at_checked(7)
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer "));
-        token.is_some_and(|(_, token)| self.0.contains(&Sha256::digest(token.trim_ascii()).into()))
+        let Some((scheme, token)) = authorization.split_at_checked(7) else { return false };
+        scheme.eq_ignore_ascii_case(b"bearer ")
+            && self.0.contains(&Sha256::digest(token.trim_ascii()).into())
     }
 
     pub fn overlap(&self, other: &Self) -> bool {
@@ -85,9 +84,8 @@ fn is_guessable(token: &str) -> bool {
         "zxcvbnm",
     ];
     let mut text = Zeroizing::new(Vec::with_capacity(token.len()));
-    text.extend(
-        token.bytes().filter(u8::is_ascii_alphanumeric).map(|byte| byte.to_ascii_lowercase()),
-    );
+    text.extend(token.bytes().filter(u8::is_ascii_alphanumeric));
+    text.make_ascii_lowercase();
     for word in PLACEHOLDERS {
         while let Some(at) = memchr::memmem::find(&text, word.as_bytes()) {
             text.drain(at..at + word.len());
