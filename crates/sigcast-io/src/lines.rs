@@ -107,11 +107,11 @@ fn ensure_utf8(path: &Path) -> Result<()> {
     if text::of_message(&start).is_none_or(|text| start.ends_with(text.as_bytes())) {
         return Ok(());
     }
-    let draft = Draft::new(path, 0o666)?;
+    let mut draft = Draft::new(path, 0o666)?;
     let copied = File::open(path)
         .and_then(text::reader)
-        .and_then(|mut lines| io::copy(&mut lines, &mut draft.file()))
-        .and_then(|_| draft.file().sync_all());
+        .and_then(|mut lines| io::copy(&mut lines, &mut draft.file))
+        .and_then(|_| draft.file.sync_all());
     copied.with_context(|| format!("cannot save {} as UTF-8", path.display()))?;
     draft.publish()
 }
@@ -129,8 +129,7 @@ struct Reader {
 
 impl Reader {
     fn new(carries: Carries) -> Self {
-        let (lines, searched, is_overlong) = Default::default();
-        Self { carries, lines, searched, is_overlong, takes_unfinished: true }
+        Self { carries, lines: 0, searched: 0, is_overlong: false, takes_unfinished: true }
     }
 
     fn of_finished_lines(carries: Carries) -> Self {

@@ -34,9 +34,8 @@ impl Raw {
             return Ok(Self { path: path(text)?, size: DEFAULT_SIZE });
         };
         let option = String::from_utf8_lossy(&text[at + 1..]);
-        let size = option
-            .strip_prefix("size=")
-            .context("raw: has one option, as in raw:PATH?size=1316")?;
+        let size = option.strip_prefix("size=");
+        let size = size.context("raw: has one option, as in raw:PATH?size=1316")?;
         let size = size.parse().ok().filter(|size| (1..=MAX_PAYLOAD).contains(size));
         let size = size.with_context(|| format!("size must be from 1 to {MAX_PAYLOAD} bytes"))?;
         Ok(Self { path: path(&text[..at])?, size })

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use pcap_parser::{InterfaceDescriptionBlock, OptionCode};
 use sigcast::Timestamp;
 
@@ -27,14 +27,15 @@ const PACKET_FLAGS: u16 = 2;
 /// Records without a packet that Wireshark numbers as frames: journal entries, system calls and custom blocks.
 const NUMBERED: [u32; 6] = [9, 0x204, 0x216, 0x221, 0x0000_0bad, 0x4000_0bad];
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Record {
     pub(super) form: RecordForm,
     pub(super) big_endian: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum RecordForm {
+    #[default]
     Pcap,
     /// The pcap variant with 24-byte record headers.
     ModifiedPcap,
@@ -47,9 +48,9 @@ pub(super) enum Entry {
     /// A header, as the output needs it: with room for longer frames, and no section length.
     Header(Kind, Vec<u8>),
     /// A record that holds no packet.
-    Other {
-        numbered: bool,
-    },
+    Annotation,
+    /// The same, but numbered as a frame.
+    OtherFrame,
     Frame(Frame),
 }
 
@@ -125,14 +126,11 @@ impl Container {
         let record = *self.record.insert(Record { form, big_endian: header.is_bigendian() });
         // The link type's top bits say that frames end in two 16-bit words of FCS.
         let has_fcs = header.network.0 as u32 & 0xf400_0000 == 0x2400_0000;
+        let in_nanoseconds = header.is_nanosecond_precision();
         self.interfaces.push(Interface {
             link: Link { kind: header.network.0 as u16, has_fcs, interface: 0 },
             snap_length: header.snaplen as usize,
-            ticks_per_second: if header.is_nanosecond_precision() {
-                1_000_000_000
-            } else {
-                1_000_000
-            },
+            ticks_per_second: if in_nanoseconds { 1_000_000_000 } else { 1_000_000 },
             offset_seconds: 0,
         });
         let mut output = bytes.to_vec();
@@ -171,10 +169,8 @@ impl Container {
         let Some([_, len]) = words(input, big_endian) else { return Ok(None) };
         let Some(block) = input.get(..within_limit(len)?) else { return Ok(None) };
         let record = Record { form: RecordForm::Enhanced, big_endian };
-        ensure!(
-            len >= 12 && len % 4 == 0 && block.ends_with(&record.encode(len)),
-            "a block's lengths disagree"
-        );
+        let agree = len >= 12 && len % 4 == 0 && block.ends_with(&record.encode(len));
+        ensure!(agree, "a block's lengths disagree");
 
         let entry = match kind {
             SECTION => {
@@ -189,16 +185,15 @@ impl Container {
             INTERFACE => self.interface(block, record)?,
             ENHANCED_PACKET | OLD_PACKET => self.enhanced_packet(block, kind, record)?,
             SIMPLE_PACKET => self.simple_packet(block, record)?,
-            _ => Entry::Other { numbered: NUMBERED.contains(&kind) },
+            _ if NUMBERED.contains(&kind) => Entry::OtherFrame,
+            _ => Entry::Annotation,
         };
         Ok(Some((entry, block.len())))
     }
 
     fn interface(&mut self, block: &[u8], record: Record) -> Result<Entry> {
-        ensure!(
-            self.interfaces.len() < MAX_INTERFACES,
-            "a section passes the limit of 65,536 interfaces"
-        );
+        let interface = self.interfaces.len();
+        ensure!(interface < MAX_INTERFACES, "a section passes the limit of 65,536 interfaces");
         let parsed = match record.big_endian {
             true => pcap_parser::parse_interfacedescriptionblock_be(block),
             false => pcap_parser::parse_interfacedescriptionblock_le(block),
@@ -208,21 +203,16 @@ impl Container {
         let InterfaceDescriptionBlock { linktype, snaplen, options, if_tsresol, .. } = description;
         let option =
             |code: u16| options.iter().find(|o| o.code == OptionCode(code)).map(|o| o.value());
-        let (fcs_length, time_offset) = (option(13), option(14));
+        // Writers give the FCS length in bytes or in bits.
+        let has_fcs = matches!(option(13), Some([4 | 32, ..]));
+        let time_offset = option(14).and_then(|bytes| bytes.first_chunk());
         let decode = if record.big_endian { i64::from_be_bytes } else { i64::from_le_bytes };
         let base: u128 = if if_tsresol & 0x80 == 0 { 10 } else { 2 };
         self.interfaces.push(Interface {
-            // Writers give the FCS length in bytes or in bits.
-            link: Link {
-                kind: linktype.0 as u16,
-                has_fcs: matches!(fcs_length, Some([4 | 32, ..])),
-                interface: self.interfaces.len() as u32,
-            },
+            link: Link { kind: linktype.0 as u16, has_fcs, interface: interface as u32 },
             snap_length: if snaplen == 0 { usize::MAX } else { snaplen as usize },
             ticks_per_second: base.saturating_pow(u32::from(if_tsresol & 0x7f)),
-            offset_seconds: time_offset
-                .and_then(|bytes| bytes.first_chunk())
-                .map_or(0, |&b| decode(b)),
+            offset_seconds: time_offset.map_or(0, |&bytes| decode(bytes)),
         });
         let mut output = block.to_vec();
         if snaplen != 0 {
@@ -272,9 +262,8 @@ impl Container {
     }
 
     fn described(&self, id: u32) -> Result<&Interface> {
-        self.interfaces
-            .get(id as usize)
-            .ok_or_else(|| anyhow!("a packet names an interface that is not described"))
+        let interface = self.interfaces.get(id as usize);
+        interface.context("a packet names an interface that is not described")
     }
 }
 
@@ -285,9 +274,8 @@ impl Interface {
             1_000_000_000 => ticks / 1000,
             rate => (u128::from(ticks) * 1_000_000 / rate).try_into().unwrap_or(u64::MAX),
         };
-        Timestamp::from_micros(
-            micros.saturating_add_signed(self.offset_seconds.saturating_mul(1_000_000)),
-        )
+        let offset = self.offset_seconds.saturating_mul(1_000_000);
+        Timestamp::from_micros(micros.saturating_add_signed(offset))
     }
 }
 

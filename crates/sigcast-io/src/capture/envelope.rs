@@ -15,6 +15,7 @@ const CAPTURE: u8 = b'c';
 
 /// An envelope's notes are the record's form and the IP packet's place. Its rest is empty for most frames.
 /// Otherwise the rest is the number of fields and the length of the options, and then fields, options and tail.
+#[derive(Default)]
 pub(super) struct Framing<'a> {
     pub(super) record: Record,
     /// The record's header, then the frame up to the datagram.
@@ -33,12 +34,8 @@ pub(super) struct Framing<'a> {
 #[inline]
 pub(super) fn pack(record: Record, ip_packet: &Range<usize>, head: Span, rest: Span) -> Envelope {
     let form = (record.form as u32) << 1 | u32::from(record.big_endian);
-    Envelope {
-        owner: CAPTURE,
-        notes: [form, ip_packet.start as u32, ip_packet.end as u32],
-        head,
-        rest,
-    }
+    let notes = [form, ip_packet.start as u32, ip_packet.end as u32];
+    Envelope { owner: CAPTURE, notes, head, rest }
 }
 
 #[inline]
@@ -68,12 +65,8 @@ impl<'a> Framing<'a> {
         if let Some((count, parts)) = origin.slice(rest).split_first_chunk() {
             let (options_len, parts) = parts.split_first_chunk()?;
             tail = parts;
-            fields = tail
-                .split_off(..16 * u32::from_ne_bytes(*count) as usize)?
-                .as_chunks()
-                .0
-                .as_chunks()
-                .0;
+            let packed = tail.split_off(..16 * u32::from_ne_bytes(*count) as usize)?;
+            fields = packed.as_chunks().0.as_chunks().0;
             options = tail.split_off(..u32::from_ne_bytes(*options_len) as usize)?;
         }
         let record =
@@ -90,9 +83,8 @@ pub(super) fn ip_headers<'a>(origin: &Origin<'a>) -> Option<&'a [u8]> {
     else {
         return None;
     };
-    origin
-        .slice(head)
-        .get(RecordForm::ALL[(form >> 1 & 3) as usize].header_len() + ip_at as usize..)
+    let form = RecordForm::ALL[(form >> 1 & 3) as usize];
+    origin.slice(head).get(form.header_len() + ip_at as usize..)
 }
 
 impl Origin<'_> {

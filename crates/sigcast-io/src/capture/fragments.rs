@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
 use std::ops::Range;
+use std::time::Duration;
 
 use etherparse::defrag::IpDefragBuf;
 use hashlink::{LinkedHashMap, LruCache};
@@ -11,6 +12,7 @@ use sigcast::Timestamp;
 
 use super::field::{Field, Resized, set_ip};
 use super::frame::{Content, Dissector, Fragment, Layer, Link, Place};
+use crate::clock;
 use crate::damage::Damage;
 use crate::endpoint::Tunnels;
 
@@ -19,7 +21,7 @@ use crate::endpoint::Tunnels;
 const MAX_UNFINISHED: usize = 4096;
 const MAX_BYTES: usize = 16 << 20;
 const MAX_FRAGMENTS: usize = 8192;
-const MAX_MICROS: u64 = 30_000_000;
+const MAX_AGE: Duration = Duration::from_secs(30);
 /// A fragment is known for a repeat while it is among this many.
 const REMEMBERED_FRAGMENTS: usize = 4096;
 
@@ -52,7 +54,8 @@ pub(super) enum Outcome {
 pub(super) struct Defragmenter {
     unfinished: LinkedHashMap<Name, Unfinished>,
     bytes: usize,
-    given_up: Vec<(Damage, Held)>,
+    /// Fragments of datagrams that have been given up, for the reader to take.
+    pub(super) given_up: Vec<(Damage, Held)>,
     /// Keyed hashes of the latest fragments, and of the names of repeats that were passed over.
     seen: LruCache<u64, ()>,
     key: RandomState,
@@ -96,14 +99,8 @@ impl Reassembler {
         let Ok(Content::Fragment(fragment)) = &self.0.dissect(RAW_IP, packet, false) else {
             return Some(packet.into());
         };
-        let framed = Framed {
-            interface: 0,
-            time: Some(now),
-            frame: packet,
-            fragment,
-            tail: 0..0,
-            fields: &[],
-        };
+        let (time, frame) = (Some(now), packet);
+        let framed = Framed { interface: 0, time, frame, fragment, tail: 0..0, fields: &[] };
         match self.1.add(&framed, Vec::new()) {
             Outcome::Completed(whole, _) => Some(whole.into()),
             _ => None,
@@ -130,13 +127,8 @@ impl Defragmenter {
         }
 
         let Fragment { source, destination, place, protocol, .. } = *framed.fragment;
-        let name = Name {
-            interface: framed.interface,
-            source,
-            destination,
-            id: place.id,
-            protocol: source.is_ipv4().then_some(protocol.0),
-        };
+        let (interface, id_space) = (framed.interface, source.is_ipv4().then_some(protocol.0));
+        let name = Name { interface, source, destination, id: place.id, protocol: id_space };
         let data = &framed.frame[framed.fragment.data.clone()];
         let is_repeat = self.seen.insert(self.key.hash_one((name, place, data)), ()).is_some();
         // Hosts differ in which of two overlapping fragments they believe.
@@ -179,24 +171,17 @@ impl Defragmenter {
             return if is_repeat { Outcome::Repeat(records) } else { Outcome::Held };
         };
         self.bytes -= bytes;
-        match fits.then(|| framed.joined(data.data())).flatten() {
-            Some(frame) => Outcome::Completed(frame, held),
-            None => {
-                self.give_up(Damage::Malformed, held);
-                Outcome::Held
-            }
+        if fits && let Some(frame) = framed.joined(data.data()) {
+            return Outcome::Completed(frame, held);
         }
+        self.give_up(Damage::Malformed, held);
+        Outcome::Held
     }
 
     pub(super) fn give_up_all(&mut self) {
         while !self.unfinished.is_empty() {
             self.give_up_oldest();
         }
-    }
-
-    /// Fragments of datagrams that have been given up.
-    pub(super) fn take_given_up(&mut self) -> impl Iterator<Item = (Damage, Held)> {
-        self.given_up.drain(..)
     }
 
     fn give_up(&mut self, why: Damage, records: Vec<Held>) {
@@ -225,9 +210,7 @@ impl Unfinished {
     }
 
     fn has_expired(&self, now: Option<Timestamp>) -> bool {
-        self.began
-            .zip(now)
-            .is_some_and(|(began, now)| now.as_micros().abs_diff(began.as_micros()) > MAX_MICROS)
+        self.began.zip(now).is_some_and(|(began, now)| clock::distance(began, now) > MAX_AGE)
     }
 }
 

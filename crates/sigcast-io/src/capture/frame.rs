@@ -3,7 +3,7 @@
 //! Each layer is a method of [`Dissector`]. It reads its header and calls the layer inside. On the way
 //! back it notes the lengths and checksums that must change with the datagram, so the innermost are first.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::ops::Range;
 
 use etherparse::IpNumber;
@@ -11,6 +11,7 @@ use etherparse::IpNumber;
 use super::field::{FCS_LEN, Field, Rule, crc};
 use super::tunnel::TunnelEnds;
 
+use crate::batch::Addresses;
 use crate::damage::{Damage, MAX_LAYERS, Opaque};
 use crate::endpoint::Tunnels;
 use crate::endpoint::traits::Carries;
@@ -42,9 +43,8 @@ pub(super) enum Miss {
 pub(super) struct Datagram {
     /// The datagram's IP packet.
     pub(super) packet: Range<usize>,
-    pub(super) source: SocketAddr,
-    /// The final one, if a routing header names others on the way.
-    pub(super) destination: SocketAddr,
+    /// The destination is the final one, if a routing header names others on the way.
+    pub(super) addresses: Addresses,
     pub(super) payload: Range<usize>,
 }
 
@@ -158,18 +158,17 @@ impl Dissector {
     #[inline]
     pub(super) fn cover_fcs(&mut self, rest: Rest<'_>, padding: Option<u32>, content: &Content) {
         let first = self.reach(content);
-        if first + FCS_LEN <= rest.end() {
-            let last = rest.end() - FCS_LEN;
-            for end in
-                [Some(first), (last >= first + FCS_LEN).then_some(last)].into_iter().flatten()
+        if first + FCS_LEN > rest.end() {
+            return;
+        }
+        let last = Some(rest.end() - FCS_LEN).filter(|&last| last >= first + FCS_LEN);
+        for end in std::iter::once(first).chain(last) {
+            let stated = &rest.frame[end..end + FCS_LEN];
+            let is_stated = |crc: u32| stated == crc.to_le_bytes();
+            if stated != [0; FCS_LEN]
+                && crc(&rest.frame[..end], rest.at, padding).is_some_and(is_stated)
             {
-                let stated = &rest.frame[end..end + FCS_LEN];
-                if stated != [0; FCS_LEN]
-                    && crc(&rest.frame[..end], rest.at, padding)
-                        .is_some_and(|crc| stated == crc.to_le_bytes())
-                {
-                    self.fields.push(Field::new(Rule::Fcs { padding }, rest.at..end));
-                }
+                self.fields.push(Field::new(Rule::Fcs { padding }, rest.at..end));
             }
         }
     }

@@ -9,6 +9,7 @@ use etherparse::{
 };
 
 use super::frame::{Content, Datagram, Dissector, Found, Fragment, Layer, Miss, Place, Rest};
+use crate::batch::Addresses;
 use crate::damage::{Damage, Opaque};
 
 /// An IP packet, while its chain of headers is followed.
@@ -39,10 +40,9 @@ impl Dissector {
                 let header =
                     Ipv4HeaderSlice::from_slice(rest.bytes()).map_err(|_| unreadable(9))?;
                 // Segmentation offload leaves the length zero.
-                let len = if header.total_len() == 0 {
-                    rest.bytes().len()
-                } else {
-                    header.total_len().into()
+                let len = match header.total_len() {
+                    0 => rest.bytes().len(),
+                    len => len.into(),
                 };
                 let addresses = (header.source_addr().into(), header.destination_addr().into());
                 let packet = Packet::new(rest, len, addresses, 9, header.slice().len())
@@ -82,12 +82,8 @@ impl Dissector {
                         Ok(header) if header.is_fragmenting_payload() => {
                             let (id, offset) = (header.identification(), header.fragment_offset());
                             let place = Place { id, offset, more: header.more_fragments() };
-                            return self.fragment(
-                                &packet,
-                                place,
-                                header.next_header(),
-                                header.slice().len(),
-                            );
+                            let (protocol, len) = (header.next_header(), header.slice().len());
+                            return self.fragment(&packet, place, protocol, len);
                         }
                         header => header.ok().map(|header| header.slice().len()),
                     }
@@ -104,10 +100,9 @@ impl Dissector {
                 _ => return self.whole_or_inner(&packet),
             };
             let Some(len) = len else {
-                return if self.layer == Layer::Ip {
-                    packet.whole()
-                } else {
-                    Err(packet.payload.short())
+                return match self.layer {
+                    Layer::Ip => packet.whole(),
+                    Layer::Udp => Err(packet.payload.short()),
                 };
             };
             if packet.protocol == IpNumber::IPV6_ROUTE_HEADER {
@@ -128,8 +123,7 @@ impl Dissector {
             let fits = (UdpHeader::LEN..=packet.payload.bytes().len()).contains(&len);
             fits.then(|| Datagram {
                 packet: packet.bytes.range(),
-                source: SocketAddr::new(packet.source, header.source_port()),
-                destination: SocketAddr::new(packet.destination, header.destination_port()),
+                addresses: packet.addresses(header.source_port(), header.destination_port()),
                 payload: at + UdpHeader::LEN..at + len,
             })
             .ok_or(Miss::Damaged(Damage::Malformed))
@@ -206,12 +200,14 @@ impl<'a> Packet<'a> {
     /// The packet itself as the datagram.
     pub(super) fn whole(&self) -> Found {
         self.ensure_whole()?;
-        Ok(Content::Datagram(Datagram {
-            packet: self.bytes.range(),
-            source: SocketAddr::new(self.source, 0),
-            destination: SocketAddr::new(self.destination, 0),
-            payload: self.bytes.range(),
-        }))
+        let (packet, addresses) = (self.bytes.range(), self.addresses(0, 0));
+        Ok(Content::Datagram(Datagram { payload: packet.clone(), packet, addresses }))
+    }
+
+    #[inline]
+    fn addresses(&self, source_port: u16, destination_port: u16) -> Addresses {
+        let source = SocketAddr::new(self.source, source_port);
+        Addresses { source, destination: SocketAddr::new(self.destination, destination_port) }
     }
 }
 

@@ -9,7 +9,7 @@ use super::envelope;
 use super::fragments::{Defragmenter, Framed, Held, Outcome};
 use super::frame::{Content, Datagram, Dissector, Found, Layer, Miss};
 use super::order::Order;
-use crate::batch::{Addresses, Batch, Item, Kind, MAX_ITEMS, Span};
+use crate::batch::{Batch, Item, Kind, MAX_ITEMS, Span};
 use crate::endpoint::Tunnels;
 use crate::records::kind::is_capture;
 use crate::records::source::{self, Parsed, Parser};
@@ -62,10 +62,8 @@ impl Parser for Reader {
                     }
                     out.items.push(Item::new(kind, 0, Span::append(out.made, &bytes)))
                 }
-                Entry::Other { numbered: false } => {
-                    out.items.push(Item::new(Kind::Annotation, 0, record))
-                }
-                Entry::Other { numbered: true } => {
+                Entry::Annotation => out.items.push(Item::new(Kind::Annotation, 0, record)),
+                Entry::OtherFrame => {
                     self.frames += 1;
                     out.items.push(Item::new(Kind::OtherFrame, self.frames, record));
                 }
@@ -94,11 +92,9 @@ impl Parser for Reader {
         }
         self.defragmenter.give_up_all();
         self.release_given_up(out);
+        let frames = self.frames;
         if let Some(cause) = &self.damage {
-            return Ok(Some(format!(
-                "the capture is damaged after frame {}: {cause}",
-                self.frames
-            )));
+            return Ok(Some(format!("the capture is damaged after frame {frames}: {cause}")));
         }
         if let Some(destination) = self.dissector.tunnel_ends.misread {
             return Ok(Some(format!(
@@ -106,8 +102,7 @@ impl Parser for Reader {
                  tunnel's other traffic"
             )));
         }
-        Ok((!rest.is_empty())
-            .then(|| format!("the capture is cut short after frame {}", self.frames)))
+        Ok((!rest.is_empty()).then(|| format!("the capture is cut short after frame {frames}")))
     }
 }
 
@@ -129,12 +124,8 @@ impl Reader {
         match self.dissector.dissect(frame.link, data, is_cut) {
             Ok(ref content @ Content::Datagram(ref datagram)) => {
                 let tail = self.dissector.tail(content, data, is_cut);
-                self.push_datagram(
-                    frame,
-                    datagram,
-                    Whole { bytes, span: record, options, tail },
-                    out,
-                );
+                let whole = Whole { bytes, span: record, options, tail };
+                self.push_datagram(frame, datagram, whole, out);
             }
             Ok(fragment) => self.reassemble(frame, bytes, Ok(fragment), out),
             Err(miss) => {
@@ -198,22 +189,14 @@ impl Reader {
         let (head, tail) =
             (whole.span.part(0..payload.start), &whole.bytes[in_record(&whole.tail)]);
         let rest = envelope::pack_rest(&self.dissector.fields, whole.options, tail, out.made);
-        out.items.push(Item {
-            kind: Kind::Datagram,
-            number: self.frames,
-            input: 0,
-            time: frame.time,
-            addresses: Some(Addresses {
-                source: datagram.source,
-                destination: datagram.destination,
-            }),
-            body: whole.span.part(payload),
-            envelope: envelope::pack(frame.record, &datagram.packet, head, rest),
-        });
+        let envelope = envelope::pack(frame.record, &datagram.packet, head, rest);
+        let (time, addresses) = (frame.time, Some(datagram.addresses));
+        let item = Item::new(Kind::Datagram, self.frames, whole.span.part(payload));
+        out.items.push(Item { time, addresses, envelope, ..item });
     }
 
     fn release_given_up(&mut self, out: &mut Parsed<'_>) {
-        for (why, held) in self.defragmenter.take_given_up() {
+        for (why, held) in self.defragmenter.given_up.drain(..) {
             push_held(Kind::Damaged(why), [held], out);
         }
     }

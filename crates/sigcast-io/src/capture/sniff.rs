@@ -59,9 +59,8 @@ pub fn tunnels_by_manifests<'a>(
         while !collectors.iter().any(EvidenceCollector::is_complete)
             && let Ok(Some(batch)) = source.read(Duration::ZERO)
         {
-            for shard in
-                batch.iter().map(|origin| origin.body()).filter(|it| Shard::parse(it).is_ok())
-            {
+            let bodies = batch.iter().map(|origin| origin.body());
+            for shard in bodies.filter(|body| Shard::parse(body).is_ok()) {
                 collectors.iter_mut().for_each(|collector| collector.offer(shard));
             }
         }

@@ -79,8 +79,9 @@ impl Dissector {
         packet: &Packet<'_>,
         own: Result<Datagram, Miss>,
     ) -> Found {
+        let payload = own.as_ref().ok();
         let payload =
-            own.as_ref().ok().map(|own| (own.destination, packet.bytes.part(&own.payload)));
+            payload.map(|own| (own.addresses.destination, packet.bytes.part(&own.payload)));
         if let Some((end, _)) = payload.filter(|(_, payload)| is_signed(payload)) {
             self.tunnel_ends.note_signed(end);
             return own.map(Content::Datagram);
@@ -164,13 +165,8 @@ impl Dissector {
             (UdpTunnel::Amt, [6, ..]) if !packet.destination.is_multicast() => self.amt(rest),
             _ => Err(Opaque::Tunnel.into()),
         };
-        let addresses = (header.checksum() != 0).then(|| {
-            checksum::fold(checksum::addresses(
-                packet.bytes.bytes(),
-                packet.source,
-                packet.destination,
-            ))
-        });
+        let sum = || checksum::addresses(packet.bytes.bytes(), packet.source, packet.destination);
+        let addresses = (header.checksum() != 0).then(|| checksum::fold(sum()));
         let found = self.cover(Rule::Udp { addresses }, datagram, found);
         self.cover(Rule::Ip, packet.bytes, found)
     }

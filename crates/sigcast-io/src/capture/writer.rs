@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
 
 use anyhow::Result;
-use etherparse::{Ipv6Header, UdpHeader};
+use etherparse::{Ethernet2Header, Ipv6Header, UdpHeader};
 
 use super::checksum;
 use super::container::{Record, RecordForm, SNAP_LENGTH, options};
@@ -24,7 +24,6 @@ use crate::records::sink::Format;
 const USUAL_SOURCE: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 50_000);
 pub(super) const USUAL_DESTINATION: SocketAddr = SocketAddr::new(USUAL_SOURCE.ip(), 50_001);
 const MANIFESTS_DESTINATION: SocketAddr = SocketAddr::new(USUAL_SOURCE.ip(), 50_002);
-const ETHERNET_HEADER_LEN: usize = 14;
 
 /// The option that holds a hash of the frame, which the new frame would not match.
 const PACKET_HASH: u16 = 3;
@@ -73,15 +72,7 @@ impl Writer {
             (Layer::Ip, _) => out.extend([0x08, 0x00]),
         }
         let record = Record { form: self.own_form, big_endian: false };
-        Framing {
-            record,
-            head: &[],
-            fields: &[],
-            tail: &[],
-            options: &[],
-            ip_at: ETHERNET_HEADER_LEN,
-            ip_end: 0,
-        }
+        Framing { record, ip_at: Ethernet2Header::LEN, ..Framing::default() }
     }
 
     #[inline]
@@ -122,10 +113,8 @@ impl Format for Writer {
                 set_ip(&mut out[ip_at..])?;
             }
             out.extend_from_slice(framing.tail);
-            framing
-                .fields
-                .iter()
-                .try_for_each(|field| Field::unpack(field).set(out, frame_at, resized))
+            let mut fields = framing.fields.iter().map(Field::unpack);
+            fields.try_for_each(|field| field.set(out, frame_at, resized))
         };
         if seal_frame().is_none() {
             out.truncate(start);
@@ -193,9 +182,8 @@ fn put_udp_headers(out: &mut Vec<u8>, ends: &Addresses) {
             }
         }
     }
-    out.extend(
-        [ends.source.port(), ends.destination.port(), 0, 0].map(u16::to_be_bytes).as_flattened(),
-    );
+    let udp_header = [ends.source.port(), ends.destination.port(), 0, 0];
+    out.extend(udp_header.map(u16::to_be_bytes).as_flattened());
 }
 
 /// Ends the record that starts at `start`, whose frame is complete, and sets its lengths.

@@ -27,19 +27,19 @@ pub fn use_json() {
 }
 
 pub fn info(message: impl Display) {
-    write_line("info", &message, None);
+    queue::post(line("info", &message, None));
 }
 
 pub fn notice(message: impl Display) {
-    write_line("note", &message, None);
+    queue::post(line("note", &message, None));
 }
 
 pub fn warning(message: impl Display) {
-    write_line("warning", &message, None);
+    queue::post(line("warning", &message, None));
 }
 
 pub fn error(message: impl Display) {
-    write_line("error", &message, None);
+    queue::post(line("error", &message, None));
 }
 
 pub fn not_reloaded(cause: &anyhow::Error) {
@@ -50,14 +50,10 @@ pub fn not_reloaded(cause: &anyhow::Error) {
 pub fn summary(lines: &[String], report: Value) {
     match lines {
         [headline, ..] if IS_JSON.load(Ordering::Relaxed) => {
-            write_line("info", headline, Some(report))
+            queue::post(line("info", headline, Some(report)))
         }
         _ => lines.iter().for_each(info),
     }
-}
-
-fn write_line(level: &str, message: &dyn Display, report: Option<Value>) {
-    queue::post(line(level, message, report));
 }
 
 fn note_of_dropped(messages: u64) -> Task {
@@ -102,11 +98,9 @@ fn escaped(text: &str, escape: impl Fn(char) -> String) -> String {
     // joiners stay, since Persian and emoji are written with them.
     let is_hidden = |c: char| {
         c.is_control()
-            || matches!(
-                c,
-                '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}'
-            )
-            || matches!(c, '\u{2060}'..='\u{206f}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
+            || matches!(c, '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{feff}')
+            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}')
+            || matches!(c, '\u{e0000}'..='\u{e007f}')
     };
     text.chars().fold(String::with_capacity(text.len()), |mut shown, c| {
         if is_hidden(c) {
@@ -194,13 +188,10 @@ impl Progress {
     pub fn reach(&self, done: u64) {
         let Self { total, things, .. } = self;
         let text = || format!("made {done} of {total} {things}");
+        let is_at = |parts| done.is_multiple_of(total.div_ceil(parts));
         match &self.status {
-            Some(status) if done.is_multiple_of(total.div_ceil(200)) => status.update(done, text()),
-            None if done.is_multiple_of(total.div_ceil(10))
-                && self.started.elapsed().as_secs() > 0 =>
-            {
-                info(text())
-            }
+            Some(status) if is_at(200) => status.update(done, text()),
+            None if is_at(10) && self.started.elapsed().as_secs() > 0 => info(text()),
             _ => {}
         }
     }

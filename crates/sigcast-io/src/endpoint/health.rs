@@ -14,9 +14,10 @@ const LEAST_CALM: Duration = Duration::from_secs(1);
 const MOST_CALM: Duration = Duration::from_secs(64);
 
 /// How long the input waits for an output that takes nothing.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub enum Patience {
     /// Nothing is dropped, and a file that cannot be written ends the run.
+    #[default]
     Endless,
     /// The input waits until the output is stuck, since other outputs wait too.
     Brief,
@@ -44,6 +45,7 @@ impl Backlog<'_> {
     }
 }
 
+#[derive(Default)]
 pub(crate) struct Health {
     pub(crate) patience: Patience,
     stalled_since: Option<Instant>,
@@ -59,17 +61,7 @@ pub(crate) struct Health {
 
 impl Health {
     pub(crate) fn new(patience: Patience) -> Self {
-        let (stalled_since, failed_at, has_passed_since, recovered_at) = Default::default();
-        Self {
-            patience,
-            stalled_since,
-            failed_at,
-            has_passed_since,
-            recovered_at,
-            calm: LEAST_CALM,
-            lag: LEAST_CALM,
-            last_warning: String::new(),
-        }
+        Self { patience, calm: LEAST_CALM, lag: LEAST_CALM, ..Self::default() }
     }
 
     #[inline]

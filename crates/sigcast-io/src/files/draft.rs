@@ -17,9 +17,9 @@ use super::{directory_of, unused_name};
 
 /// A draft that is dropped without being given a name leaves nothing behind.
 pub struct Draft {
-    file: File,
+    pub(crate) file: File,
     temporary: Option<TempPath>,
-    target: PathBuf,
+    pub(crate) target: PathBuf,
 }
 
 impl Draft {
@@ -41,14 +41,6 @@ impl Draft {
             Ok(Self { file, temporary: Some(temporary), target })
         };
         create().with_context(|| format!("cannot write {}", path.display()))
-    }
-
-    pub(crate) fn file(&self) -> &File {
-        &self.file
-    }
-
-    pub(crate) fn target(&self) -> &Path {
-        &self.target
     }
 
     /// Gives the file its name, in place of any other.

@@ -10,6 +10,8 @@ use zeroize::Zeroizing;
 
 use super::{behind_links, directory_of, is_standard, standard_input, standard_output};
 
+const REGISTRY: &str = "redb\x1a\n";
+
 /// Refuses outputs that are an input or each other, under any name. `-` is standard input among
 /// the inputs and standard output among the outputs.
 pub fn ensure_distinct<'a>(
@@ -20,8 +22,7 @@ pub fn ensure_distinct<'a>(
         inputs.into_iter().filter_map(|path| identity(path, standard_input)).collect();
     let mut written = Vec::new();
     for path in outputs {
-        let name =
-            if is_standard(path) { "standard output".into() } else { path.display().to_string() };
+        let name = super::output_name(path);
         let found = identity(path, standard_output);
         let Some(identity) = found.or(is_standard(path).then_some(Identity::Standard)) else {
             continue;
@@ -41,13 +42,12 @@ pub fn ensure_distinct<'a>(
 }
 
 pub fn is_same_input(one: &Path, other: &Path) -> bool {
-    one == other
-        || identity(one, standard_input)
-            .is_some_and(|one| Some(one) == identity(other, standard_input))
+    let found = |path| identity(path, standard_input);
+    one == other || found(one).is_some_and(|one| Some(one) == found(other))
 }
 
 pub fn is_registry(path: &Path) -> bool {
-    Start::of(path).is_registry()
+    start_holds(path, &[REGISTRY])
 }
 
 pub fn is_log_of_openings(path: &Path) -> bool {
@@ -75,10 +75,6 @@ impl Start {
         labels.iter().any(|label| memchr::memmem::find(&self.0, label.as_bytes()).is_some())
     }
 
-    fn is_registry(&self) -> bool {
-        self.holds(&["redb\x1a\n"])
-    }
-
     fn is_log_of_openings(&self) -> bool {
         self.holds(&["\",\"trustees\":["]) && self.holds(&["\"packet\":\""])
     }
@@ -95,10 +91,7 @@ impl Start {
         ];
         if self.holds(&secret_keys) {
             Some("holds a secret key")
-        } else if self.is_registry()
-            || self.is_log_of_openings()
-            || self.holds(&["BEGIN SIGCAST GROUP"])
-        {
+        } else if self.is_log_of_openings() || self.holds(&[REGISTRY, "BEGIN SIGCAST GROUP"]) {
             Some("is one of a group's own files")
         } else {
             self.holds(&["PUBLIC KEY-----"]).then_some("holds a public key")

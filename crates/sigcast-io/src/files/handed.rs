@@ -91,11 +91,8 @@ pub fn hand_over(paths: &[PathBuf]) -> Result<()> {
         // The time is read first, so that a copy never claims to be newer than it is.
         let (changed_at, content) = (path.metadata()?.modified()?, super::read_small(path)?);
         let write = || {
-            let mut copy = File::options()
-                .write(true)
-                .create_new(true)
-                .mode(0o400)
-                .open(copy_in(&directory, path)?)?;
+            let name = copy_in(&directory, path)?;
+            let mut copy = File::options().write(true).create_new(true).mode(0o400).open(name)?;
             copy.write_all(&content)?;
             copy.set_modified(changed_at)?;
             fchown(&copy, Some(owner.uid()), Some(owner.gid()))

@@ -28,6 +28,10 @@ pub fn is_standard(path: &Path) -> bool {
     path == Path::new("-")
 }
 
+pub(crate) fn output_name(path: &Path) -> String {
+    if is_standard(path) { "standard output".into() } else { path.display().to_string() }
+}
+
 pub fn standard_input() -> io::Result<File> {
     io::stdin().as_fd().try_clone_to_owned().map(File::from)
 }
@@ -69,11 +73,9 @@ pub fn holds_data(path: &Path) -> bool {
 /// Whether `path` is standard output, a descriptor, a pipe or a device.
 pub fn is_stream(path: &Path) -> bool {
     // These lead to a regular file when redirected, which must not be replaced under the shell.
-    let is_descriptor = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"]
-        .iter()
-        .any(|name| path.starts_with(name));
+    let descriptors = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"];
     is_standard(path)
-        || is_descriptor
+        || descriptors.iter().any(|name| path.starts_with(name))
         || fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir())
 }
 
@@ -108,20 +110,20 @@ pub fn replace_durably(path: &Path, content: &[u8]) -> Result<()> {
 
 /// Like [`replace_durably`], with a `mode` for the draft, which matters for a secret.
 pub fn replace_with_mode(path: &Path, content: &[u8], mode: u32) -> Result<()> {
-    let draft = Draft::new(path, mode)?;
-    let target = draft.target().to_owned();
+    let mut draft = Draft::new(path, mode)?;
+    let target = draft.target.clone();
     let cannot = || format!("cannot write {}", path.display());
-    draft.file().write_all(content).and_then(|()| draft.file().sync_all()).with_context(cannot)?;
+    draft.file.write_all(content).and_then(|()| draft.file.sync_all()).with_context(cannot)?;
     draft.publish()?;
     sync_directory_of(&target).with_context(cannot)
 }
 
 /// Creates a file whole and durably, and fails if the name is taken.
 pub fn create_durably(path: &Path, content: &[u8], mode: u32) -> Result<()> {
-    let draft = Draft::new(path, mode)?;
+    let mut draft = Draft::new(path, mode)?;
     let create = || {
-        draft.file().write_all(content)?;
-        draft.file().sync_all()?;
+        draft.file.write_all(content)?;
+        draft.file.sync_all()?;
         draft.publish_as_new(path)?;
         sync_directory_of(path)
     };
@@ -182,9 +184,8 @@ fn try_lock(path: &Path, mode: u32) -> Result<Option<File>> {
     let file = file.with_context(|| format!("cannot write {}", path.display()))?;
     match file.try_lock() {
         Err(TryLockError::WouldBlock) => Ok(None),
-        other => {
-            other.map(|()| Some(file)).with_context(|| format!("cannot lock {}", path.display()))
-        }
+        Err(error) => Err(error).with_context(|| format!("cannot lock {}", path.display())),
+        Ok(()) => Ok(Some(file)),
     }
 }
 

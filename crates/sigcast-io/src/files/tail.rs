@@ -50,13 +50,8 @@ pub fn move_out(path: &Path, offset: u64, what: &str) -> Mended {
     };
     let moved = unless_full(move_out())
         .with_context(|| format!("cannot move the end of {}", path.display()))?;
-    Ok(moved.inspect(|()| {
-        console::notice(format!(
-            "{} ended in {what}, now kept in {}",
-            path.display(),
-            kept.display()
-        ))
-    }))
+    let (path, kept) = (path.display(), kept.display());
+    Ok(moved.inspect(|()| console::notice(format!("{path} ended in {what}, now kept in {kept}"))))
 }
 
 fn unless_full(outcome: io::Result<()>) -> io::Result<Result<(), String>> {

@@ -26,8 +26,12 @@ pub use portable::*;
 
 /// Waits up to `wait`, or until a signal. A failed descriptor counts as writable, so that a write says why.
 pub(crate) fn is_writable(fd: &impl AsFd, wait: Duration) -> bool {
-    let millis = u16::try_from(wait.as_micros().div_ceil(1000)).unwrap_or(u16::MAX);
-    poll(&mut [PollFd::new(fd.as_fd(), PollFlags::POLLOUT)], millis).is_ok_and(|ready| ready > 0)
+    wait_for_any(&mut [PollFd::new(fd.as_fd(), PollFlags::POLLOUT)], wait)
+}
+
+fn wait_for_any(fds: &mut [PollFd<'_>], wait: Duration) -> bool {
+    let millis = u16::try_from(wait.as_nanos().div_ceil(1_000_000)).unwrap_or(u16::MAX);
+    poll(fds, millis).is_ok_and(|ready| ready > 0)
 }
 
 /// POSIX promises that a pipe which is ready takes `PIPE_BUF` bytes without blocking.

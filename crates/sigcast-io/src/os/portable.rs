@@ -6,19 +6,16 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use arrayvec::ArrayVec;
-use nix::poll::{PollFd, PollFlags, poll};
+use nix::poll::{PollFd, PollFlags};
 use nix::sys::resource::{Resource, setrlimit};
+
+use super::wait_for_any;
 
 pub const CAN_PIN: bool = false;
 pub const MOST_READY: usize = 128;
 
 pub fn is_readable(fd: &impl AsFd, wait: Duration) -> bool {
     wait_for_any(&mut [PollFd::new(fd.as_fd(), PollFlags::POLLIN)], wait)
-}
-
-fn wait_for_any(fds: &mut [PollFd<'_>], wait: Duration) -> bool {
-    let millis = u16::try_from(wait.as_nanos().div_ceil(1_000_000)).unwrap_or(u16::MAX);
-    poll(fds, millis).is_ok_and(|ready| ready > 0)
 }
 
 pub fn write_at_once(file: &std::fs::File, bytes: &[u8]) -> io::Result<usize> {

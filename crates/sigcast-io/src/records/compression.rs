@@ -114,10 +114,8 @@ impl<R: BufRead> Read for Decompressor<R> {
         }
         while output.written_len() == 0 && !output.has_no_spare_space() {
             if let Some(cause) = &self.damage {
-                let or = match self.form {
-                    Compression::Zstd => ", or needs `zstd -d --long=31`",
-                    _ => "",
-                };
+                let is_zstd = self.form == Compression::Zstd;
+                let or = if is_zstd { ", or needs `zstd -d --long=31`" } else { "" };
                 let message = format!("its {name} stream is damaged ({cause}){or}");
                 return Err(io::Error::new(ErrorKind::InvalidData, message));
             }
@@ -151,10 +149,12 @@ impl<R: BufRead> Read for Decompressor<R> {
     }
 }
 
-/// Writes one stream. Each call appends to `out`.
+/// Writes one stream. Each call returns the stream's next bytes.
 pub(crate) struct Compressor {
     codec: Box<dyn EncodeV2 + Send>,
     scratch: Vec<u8>,
+    out: Vec<u8>,
+    pub(super) is_flushed: bool,
 }
 
 impl Compressor {
@@ -169,36 +169,38 @@ impl Compressor {
                 EncoderParams::default().block_size(BlockSize::Max64KB).content_checksum(true),
             )),
         };
-        Self { codec, scratch: vec![0; 256 << 10] }
+        Self { codec, scratch: vec![0; 256 << 10], out: Vec::new(), is_flushed: true }
     }
 
-    pub(crate) fn write(&mut self, bytes: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+    pub(crate) fn write(&mut self, bytes: &[u8]) -> io::Result<&[u8]> {
+        self.is_flushed = false;
         let mut input = PartialBuffer::new(bytes);
-        self.until_done(out, |codec, output| {
+        self.until_done(|codec, output| {
             codec.encode(&mut input, output).map(|()| input.unwritten().is_empty())
         })
     }
 
     /// Lets a reader decode all that has been written.
-    pub(crate) fn flush(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
-        self.until_done(out, |codec, output| codec.flush(output))
+    pub(crate) fn flush(&mut self) -> io::Result<&[u8]> {
+        self.is_flushed = true;
+        self.until_done(|codec, output| codec.flush(output))
     }
 
-    pub(crate) fn finish(mut self, out: &mut Vec<u8>) -> io::Result<()> {
-        self.until_done(out, |codec, output| codec.finish(output))
+    pub(crate) fn finish(&mut self) -> io::Result<&[u8]> {
+        self.until_done(|codec, output| codec.finish(output))
     }
 
     fn until_done(
         &mut self,
-        out: &mut Vec<u8>,
         mut step: impl FnMut(&mut dyn EncodeV2, &mut WriteBuffer<'_>) -> io::Result<bool>,
-    ) -> io::Result<()> {
+    ) -> io::Result<&[u8]> {
+        self.out.clear();
         loop {
             let mut output = WriteBuffer::new_initialized(&mut self.scratch);
             let is_done = step(&mut *self.codec, &mut output)?;
-            out.extend_from_slice(output.written());
+            self.out.extend_from_slice(output.written());
             if is_done {
-                return Ok(());
+                return Ok(&self.out);
             }
         }
     }

@@ -32,8 +32,6 @@ pub struct Output {
     compression: Option<Compression>,
     /// Made at the first write, so that a file to which nothing is written stays as it was.
     compressor: Option<Compressor>,
-    compressed: Vec<u8>,
-    is_flushed: bool,
     home: Home,
 }
 
@@ -69,11 +67,7 @@ impl Output {
 
     pub(crate) fn open(path: &Path, is_binary: bool, access: Access) -> Result<Self> {
         let Access { in_place, mode, patience, is_alone } = access;
-        let name = if files::is_standard(path) {
-            "standard output".into()
-        } else {
-            path.display().to_string()
-        };
+        let name = files::output_name(path);
         let (file, home) =
             match files::open_if_stream(path, is_alone || patience == Patience::Endless)? {
                 Some(stream) => (stream, Home::Stream(path.into())),
@@ -81,7 +75,7 @@ impl Output {
                 None => {
                     files::ensure_idle(path)?;
                     let draft = Draft::new(path, mode)?;
-                    (draft.file().try_clone()?, Home::Draft { draft, spares_old: None })
+                    (draft.file.try_clone()?, Home::Draft { draft, spares_old: None })
                 }
             };
         if is_binary && file.is_terminal() {
@@ -97,8 +91,6 @@ impl Output {
             is_binary,
             compression: None,
             compressor: None,
-            compressed: Vec::new(),
-            is_flushed: true,
             home,
         })
     }
@@ -122,7 +114,7 @@ impl Output {
         match &mut self.home {
             // Swapping FROM and TO must not cost the only plain copy.
             Home::Draft { draft, spares_old } if carries == Carries::Packets => {
-                let is_plain = FileKind::of(draft.target()) == FileKind::Other;
+                let is_plain = FileKind::of(&draft.target) == FileKind::Other;
                 *spares_old = is_plain.then_some("it holds no signed lines");
             }
             Home::InPlace { was_empty, may_be_torn, .. } => {
@@ -207,11 +199,7 @@ impl Output {
     pub fn flush(&mut self) -> Result<()> {
         self.pass_on()?;
         match &mut self.compressor {
-            Some(compressor) if !std::mem::replace(&mut self.is_flushed, true) => {
-                self.compressed.clear();
-                compressor.flush(&mut self.compressed)?;
-                self.spool.write(&self.compressed, 0)
-            }
+            Some(compressor) if !compressor.is_flushed => self.spool.write(compressor.flush()?, 0),
             _ => Ok(()),
         }
     }
@@ -223,8 +211,8 @@ impl Output {
         ensure!(*unsent == 0, "{name} has missed {}", crate::units::count(*unsent, "record"));
         match (self.home, ending) {
             (Home::Draft { draft, spares_old }, Ending::Whole) => {
-                files::ensure_idle(draft.target())?;
-                spares_old.map_or(Ok(()), |why| files::set_aside(draft.target(), why))?;
+                files::ensure_idle(&draft.target)?;
+                spares_old.map_or(Ok(()), |why| files::set_aside(&draft.target, why))?;
                 draft.publish()?
             }
             (Home::Draft { draft, .. }, Ending::Interrupted) => {
@@ -262,10 +250,8 @@ impl Output {
 
     fn end_file(&mut self) -> Result<()> {
         self.pass_on()?;
-        if let Some(compressor) = self.compressor.take() {
-            self.compressed.clear();
-            compressor.finish(&mut self.compressed)?;
-            self.spool.write(&self.compressed, 0)?;
+        if let Some(mut compressor) = self.compressor.take() {
+            self.spool.write(compressor.finish()?, 0)?;
         }
         self.spool.drain()
     }
@@ -344,12 +330,10 @@ impl Output {
             self.buffer.splice(..0, self.header.iter().copied());
         }
         let Some(form) = self.compression else { return self.spool.write(&self.buffer, records) };
-        self.is_flushed = false;
-        self.compressed.clear();
         let compressor = self.compressor.get_or_insert_with(|| Compressor::new(form));
-        let compressed = compressor.write(&self.buffer, &mut self.compressed);
-        compressed.with_context(|| format!("cannot compress {}", self.spool.name))?;
-        self.spool.write(&self.compressed, records)
+        let failure = || format!("cannot compress {}", self.spool.name);
+        let compressed = compressor.write(&self.buffer).with_context(failure)?;
+        self.spool.write(compressed, records)
     }
 }
 

@@ -64,7 +64,7 @@ pub(crate) struct Parsed<'a> {
 
 pub(crate) struct FileSource<P> {
     name: String,
-    file: Arc<Shared>,
+    input: Eager,
     reader: Box<dyn Read + Send>,
     size: Option<u64>,
     parser: P,
@@ -78,13 +78,12 @@ pub(crate) struct FileSource<P> {
     cut_short: Option<String>,
 }
 
-struct Shared {
-    file: File,
-    bytes_read: AtomicU64,
-}
-
 /// Never blocks, so that deadlines and signals are heard through a decoder too.
-struct Eager(Arc<Shared>);
+#[derive(Clone)]
+struct Eager {
+    file: Arc<File>,
+    bytes_read: Arc<AtomicU64>,
+}
 
 impl<P: Parser> FileSource<P> {
     pub(crate) fn open(path: &Path, parser: P) -> Result<Self> {
@@ -98,12 +97,12 @@ impl<P: Parser> FileSource<P> {
         if parser.content() == Content::Capture && file.is_terminal() {
             bail!("{name} is a terminal; pipe a capture in, or write lines:- to type messages");
         }
-        let file = Arc::new(Shared { file, bytes_read: 0.into() });
+        let input = Eager { file: file.into(), bytes_read: Arc::default() };
         let bytes = Bytes { read: vec![0; BUFFER], offset: Some(0), made: Vec::new() };
         Ok(Self {
             name,
-            reader: Box::new(Eager(file.clone())),
-            file,
+            reader: Box::new(input.clone()),
+            input,
             size: metadata.is_file().then_some(metadata.len()),
             sniffed: match parser.content() {
                 Content::Bytes => true,
@@ -123,7 +122,7 @@ impl<P: Parser> FileSource<P> {
     /// Starts at this offset of a regular file. Call this before the first read.
     pub(crate) fn skip_to(&mut self, offset: u64) -> io::Result<()> {
         self.batch.bytes.offset = Some(offset);
-        (&self.file.file).seek(SeekFrom::Start(offset)).map(drop)
+        self.input.file.seek(SeekFrom::Start(offset)).map(drop)
     }
 
     /// Shows `visit` each datagram that is left.
@@ -181,7 +180,7 @@ impl<P: Parser> FileSource<P> {
                 Ok(len) => self.filled += len,
                 Err(error) => match error.kind() {
                     ErrorKind::WouldBlock
-                        if is_readable(&self.file.file, std::mem::take(&mut wait)) => {}
+                        if is_readable(&self.input.file, std::mem::take(&mut wait)) => {}
                     ErrorKind::WouldBlock | ErrorKind::Interrupted => return Ok(()),
                     ErrorKind::UnexpectedEof | ErrorKind::InvalidData => {
                         return self.finish(Some(error.to_string()));
@@ -199,12 +198,12 @@ impl<P: Parser> FileSource<P> {
     fn sniff(&mut self) -> Result<()> {
         self.sniffed = true;
         let start = &self.batch.bytes.read[..self.filled];
-        let (compression, is_text) =
-            (Compression::of(start)?, self.parser.content() == Content::Text);
+        let compression = Compression::of(start)?;
+        let is_text = self.parser.content() == Content::Text;
         if compression.is_none() && !is_text {
             return Ok(());
         }
-        let again = io::Cursor::new(start.to_vec()).chain(Eager(self.file.clone()));
+        let again = io::Cursor::new(start.to_vec()).chain(self.input.clone());
         let bytes: Box<dyn Read + Send> = match compression {
             Some(form) => {
                 Box::new(Decompressor::new(form, BufReader::with_capacity(BUFFER, again)))
@@ -219,9 +218,9 @@ impl<P: Parser> FileSource<P> {
     fn finish(&mut self, cut: Option<String>) -> Result<()> {
         self.ended = true;
         let Batch { bytes: Bytes { read: bytes, made, .. }, items } = &mut self.batch;
-        let parsed = &mut Parsed { items, made };
-        let problem = match (self.parser.finish(&bytes[..self.filled], cut.is_some(), parsed), cut)
-        {
+        let rest = &bytes[..self.filled];
+        let problem = self.parser.finish(rest, cut.is_some(), &mut Parsed { items, made });
+        let problem = match (problem, cut) {
             (Err(_), Some(cut)) => bail!(cut),
             (Ok(Some(problem)), Some(cut)) => Some(format!("{problem}: {cut}")),
             (problem, cut) => problem?.or(cut),
@@ -249,7 +248,7 @@ impl<P: Parser> Source for FileSource<P> {
     }
 
     fn progress(&self) -> (u64, Option<u64>) {
-        (self.file.bytes_read.load(Ordering::Relaxed), self.size)
+        (self.input.bytes_read.load(Ordering::Relaxed), self.size)
     }
 
     fn has_leftover(&self) -> bool {
@@ -263,11 +262,11 @@ impl<P: Parser> Source for FileSource<P> {
 
 impl Read for Eager {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if !is_readable(&self.0.file, Duration::ZERO) {
+        if !is_readable(&self.file, Duration::ZERO) {
             return Err(ErrorKind::WouldBlock.into());
         }
-        let len = (&self.0.file).read(buffer)?;
-        self.0.bytes_read.fetch_add(len as u64, Ordering::Relaxed);
+        let len = self.file.read(buffer)?;
+        self.bytes_read.fetch_add(len as u64, Ordering::Relaxed);
         Ok(len)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -21,21 +21,18 @@ pub struct Interface {
 impl Interface {
     /// The interface that the URL names, outright or for a multicast group by its local address.
     pub(super) fn chosen(url: &UdpUrl) -> Result<Option<Self>> {
-        let local = url
-            .local_address
-            .filter(|local| url.address.ip().is_multicast() && !local.is_unspecified());
-        Ok(match (&url.interface, local) {
-            (Some(name), _) => {
-                // The look-up takes a socket, and would call the lack of one a missing interface.
-                drop(std::os::unix::net::UnixDatagram::unbound()?);
-                Some(Self::named(name).with_context(|| format!("there is no interface {name}"))?)
-            }
-            (None, Some(local)) => Some(
-                Self::holding(local)
-                    .with_context(|| format!("no interface has the address {local}"))?,
-            ),
-            (None, None) => None,
-        })
+        let is_group = url.address.ip().is_multicast();
+        let found = if let Some(name) = &url.interface {
+            // The look-up takes a socket, and would call the lack of one a missing interface.
+            drop(std::os::unix::net::UnixDatagram::unbound()?);
+            Self::named(name).with_context(|| format!("there is no interface {name}"))
+        } else if let Some(local) = url.local_address.filter(|ip| is_group && !ip.is_unspecified())
+        {
+            Self::holding(local).with_context(|| format!("no interface has the address {local}"))
+        } else {
+            return Ok(None);
+        };
+        found.map(Some)
     }
 
     /// What is missing for a socket of this URL at the address `own`, if that may yet come.
@@ -141,7 +138,7 @@ const ASK_EVERY: Duration = Duration::from_secs(1);
 
 /// One for all outputs, of which there may be thousands.
 static UNPLUGGED: LazyLock<Mutex<Unplugged>> = LazyLock::new(|| {
-    let watch = Watch::new();
+    let watch = Watch::default();
     Mutex::new(Unplugged { watch, names: Interface::unplugged().unwrap_or_default(), changes: 1 })
 });
 
@@ -162,7 +159,7 @@ pub(super) struct Carrier {
 impl Carrier {
     /// Call this several times a second.
     pub(super) fn review(&mut self, chosen: Option<&Interface>, destination: SocketAddr) {
-        let all = &mut *UNPLUGGED.lock().unwrap_or_else(PoisonError::into_inner);
+        let all = &mut *crate::os::lock(&UNPLUGGED);
         if all.watch.look(!all.names.is_empty()).is_some()
             && let Some(names) = Interface::unplugged().filter(|names| *names != all.names)
         {
@@ -173,11 +170,9 @@ impl Carrier {
             return;
         }
         let own = || chosen.cloned().or_else(|| Interface::routed_to(destination));
-        self.lost = (!all.names.is_empty())
-            .then(own)
-            .flatten()
-            .filter(|own| all.names.contains(&own.name))
-            .map(|own| (own.name, Instant::now()));
+        let own = if all.names.is_empty() { None } else { own() };
+        let unplugged = own.filter(|own| all.names.contains(&own.name));
+        self.lost = unplugged.map(|own| (own.name, Instant::now()));
     }
 
     /// The name of the interface, while it has no carrier.

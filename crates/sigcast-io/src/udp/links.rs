@@ -12,22 +12,21 @@ pub(super) struct Watch {
     changed_at: Instant,
 }
 
-#[derive(Default)]
-pub(super) struct Change {
-    /// The indices of interfaces that were deleted, or moved to another namespace. One that comes
-    /// back may have its old index, but has lost its groups.
-    pub(super) deleted: Vec<u32>,
-}
+/// The indices of interfaces that were deleted, or moved to another namespace. One that comes
+/// back may have its old index, but has lost its groups.
+type Deleted = Vec<u32>;
 
-impl Watch {
-    pub(super) fn new() -> Self {
+impl Default for Watch {
+    fn default() -> Self {
         let now = Instant::now();
         Self { monitor: netlink::Monitor::open(), looked_at: now, changed_at: now }
     }
+}
 
+impl Watch {
     /// Whether anything may have changed. While one `is_waiting` for a change, that is said every second.
     #[inline]
-    pub(super) fn look(&mut self, is_waiting: bool) -> Option<Change> {
+    pub(super) fn look(&mut self, is_waiting: bool) -> Option<Deleted> {
         let now = Instant::now();
         if now < self.looked_at + LOOK_EVERY {
             return None;
@@ -35,7 +34,7 @@ impl Watch {
         self.looked_at = now;
         let is_due = (is_waiting || self.monitor.is_none()) && now >= self.changed_at + POLL_EVERY;
         let told = self.monitor.as_ref().and_then(netlink::Monitor::read);
-        told.or(is_due.then(Change::default)).inspect(|_| self.changed_at = now)
+        told.or(is_due.then(Vec::new)).inspect(|_| self.changed_at = now)
     }
 }
 
@@ -53,7 +52,7 @@ mod netlink {
     use netlink_sys::protocols::NETLINK_ROUTE;
     use netlink_sys::{Socket, SocketAddr};
 
-    use super::Change;
+    use super::Deleted;
 
     /// A router's table may never stop changing.
     const MOST_MESSAGES: usize = 256;
@@ -72,19 +71,18 @@ mod netlink {
             socket.set_non_blocking(true).ok().map(|()| Self(socket))
         }
 
-        pub(super) fn read(&self) -> Option<Change> {
-            let mut change = None;
+        pub(super) fn read(&self) -> Option<Deleted> {
+            let mut deleted: Option<Deleted> = None;
             for _ in 0..MOST_MESSAGES {
-                match self.0.recv_from_full() {
+                let index = match self.0.recv_from_full() {
+                    Ok((message, _)) => deleted_by(&message),
                     Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                     // An overflow is a change too.
-                    received => change
-                        .get_or_insert_with(Change::default)
-                        .deleted
-                        .extend(received.ok().and_then(|(message, _)| deleted_by(&message))),
-                }
+                    Err(_) => None,
+                };
+                deleted.get_or_insert_default().extend(index);
             }
-            change
+            deleted
         }
     }
 
@@ -92,20 +90,16 @@ mod netlink {
     fn deleted_by(message: &[u8]) -> Option<u32> {
         let message = NetlinkBuffer::new_checked(message).ok()?;
         let link = LinkHeader::parse(message.payload()).ok()?;
-        (message.message_type() == libc::RTM_DELLINK
-            && link.interface_family == AddressFamily::Unspec)
-            .then_some(link.index)
+        let is_deletion = message.message_type() == libc::RTM_DELLINK;
+        (is_deletion && link.interface_family == AddressFamily::Unspec).then_some(link.index)
     }
 
     /// The index of the interface that the routing table gives for `destination`.
     pub(in super::super) fn route_to(destination: IpAddr) -> Option<u32> {
         let mut question = RouteMessage::default();
-        (question.header.address_family, question.header.destination_prefix_length) =
-            if destination.is_ipv4() {
-                (AddressFamily::Inet, 32)
-            } else {
-                (AddressFamily::Inet6, 128)
-            };
+        let (header, is_ipv4) = (&mut question.header, destination.is_ipv4());
+        header.address_family = if is_ipv4 { AddressFamily::Inet } else { AddressFamily::Inet6 };
+        header.destination_prefix_length = if is_ipv4 { 32 } else { 128 };
         question.attributes.push(RouteAttribute::Destination(destination.into()));
         let mut request = NetlinkMessage::from(RouteNetlinkMessage::GetRoute(question));
         request.header.flags = NLM_F_REQUEST;
@@ -137,7 +131,7 @@ mod netlink {
             None
         }
 
-        pub(super) fn read(&self) -> Option<super::Change> {
+        pub(super) fn read(&self) -> Option<super::Deleted> {
             None
         }
     }

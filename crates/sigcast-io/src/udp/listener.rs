@@ -6,11 +6,11 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use socket2::{Domain, Socket, Type};
+use socket2::Socket;
 
-use super::UdpUrl;
 use super::interface::{Interface, scoped};
 use super::sys::{self, Received};
+use super::{UdpUrl, unbound};
 use crate::{console, os};
 
 const DEFAULT_BUFFER: usize = 8 << 20;
@@ -28,7 +28,7 @@ pub(super) struct Listener {
     carrier: Option<Interface>,
     /// The socket belongs to an interface that has been deleted.
     is_stale: bool,
-    is_down: bool,
+    pub(super) is_down: bool,
     drops_of_closed: u64,
 }
 
@@ -38,33 +38,29 @@ impl Listener {
         let carrier = chosen.clone().or_else(|| Interface::usual_for(address));
         let socket = bind(url, address, carrier.as_ref())?;
         let port = socket.local_addr()?.as_socket().map_or(0, |address| address.port());
-        let (url, address) = (url.clone(), (address.ip(), port).into());
-        Ok(Self {
+        Ok(Self { chosen, carrier, ..Self::on(socket, url, (address.ip(), port).into()) })
+    }
+
+    fn on(socket: Socket, url: &UdpUrl, address: SocketAddr) -> Self {
+        Self {
             socket,
-            url,
+            url: url.clone(),
             address,
-            chosen,
-            carrier,
+            chosen: None,
+            carrier: None,
             is_stale: false,
             is_down: false,
             drops_of_closed: 0,
-        })
+        }
     }
 
     /// Makes a listener that hears nothing until its interface comes. `None` if something else is wrong.
     pub(super) fn awaiting(url: &UdpUrl) -> Option<Self> {
         let address = url.bound();
         Interface::absence(url, Some(address.ip()))?;
-        Some(Self {
-            socket: stand_in(address).ok()?,
-            url: url.clone(),
-            address,
-            chosen: None,
-            carrier: Some(Interface { index: 0, name: String::new() }),
-            is_stale: true,
-            is_down: true,
-            drops_of_closed: 0,
-        })
+        let socket = unbound(address).ok()?;
+        let carrier = Some(Interface { index: 0, name: String::new() });
+        Some(Self { carrier, is_stale: true, is_down: true, ..Self::on(socket, url, address) })
     }
 
     /// A join is no filter: the kernel may still pass other interfaces' copies.
@@ -77,11 +73,7 @@ impl Listener {
     }
 
     pub(super) fn kernel_drops(&self) -> u64 {
-        self.drops_of_closed + sys::drops(&self.socket).map_or(0, u64::from)
-    }
-
-    pub(super) fn is_down(&self) -> bool {
-        self.is_down
+        self.drops_of_closed + sys::drops(&self.socket)
     }
 
     /// Whether the socket has yet to be mended.
@@ -142,7 +134,7 @@ impl Listener {
 
     fn replace_socket(&mut self, carrier: &Interface, is_replaced: &mut bool) -> Result<()> {
         // The old socket must give up the port first.
-        let stand_in = stand_in(self.address)?;
+        let stand_in = unbound(self.address)?;
         self.drops_of_closed = self.kernel_drops();
         (self.socket, *is_replaced) = (stand_in, true);
         self.socket = bind(&self.url, self.address, Some(carrier))?;
@@ -170,24 +162,14 @@ impl Listener {
                 sys::BUFFER_LIMIT
             ));
         }
-        match address.ip().is_multicast() {
-            true => {
-                let interface = Interface::describe(chosen.as_ref(), *address);
-                console::info(format!("listening on udp://{address} ({interface})"));
-            }
-            false => console::info(format!("listening on udp://{address}")),
-        }
+        let describe = || format!(" ({})", Interface::describe(chosen.as_ref(), *address));
+        let interface = address.ip().is_multicast().then(describe).unwrap_or_default();
+        console::info(format!("listening on udp://{address}{interface}"));
     }
 }
 
-/// An unbound socket, which hears nothing.
-fn stand_in(address: SocketAddr) -> io::Result<Socket> {
-    Socket::new(Domain::for_address(address), Type::DGRAM, None)
-}
-
 fn bind(url: &UdpUrl, address: SocketAddr, interface: Option<&Interface>) -> Result<Socket> {
-    let (socket, ip) =
-        (Socket::new(Domain::for_address(address), Type::DGRAM, None)?, address.ip());
+    let (socket, ip) = (unbound(address)?, address.ip());
     socket.set_reuse_address(url.reuse.unwrap_or(ip.is_multicast()))?;
     sys::set_receive_buffer(&socket, url.buffer_size.unwrap_or(DEFAULT_BUFFER))?;
     if url.offload.unwrap_or(true) {

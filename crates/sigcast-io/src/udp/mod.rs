@@ -15,6 +15,7 @@ use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Result, bail, ensure};
+use socket2::{Domain, Socket, Type};
 
 use crate::endpoint::sink::{Sink, SinkOptions};
 use crate::endpoint::traits::{StreamName, Traits};
@@ -29,6 +30,11 @@ impl Endpoint {
     pub fn udp(address: SocketAddr) -> Self {
         Self::new(UdpUrl::new(address))
     }
+}
+
+/// A socket for addresses like this one. The socket hears nothing until it is bound.
+fn unbound(address: SocketAddr) -> std::io::Result<Socket> {
+    Socket::new(Domain::for_address(address), Type::DGRAM, None)
 }
 
 impl Transport for UdpUrl {
@@ -68,7 +74,7 @@ impl Transport for UdpUrl {
     }
 
     fn companion_offset(&self) -> u16 {
-        self.rtp_offset()
+        self.rtp_offset
     }
 
     fn long_name(&self) -> String {
@@ -119,12 +125,8 @@ impl Transport for UdpUrl {
                 "{output}: an output needs a host, as in udp://127.0.0.1:5000"
             );
             ensure!(output.address.port() != 0, "{output}: an output needs a port other than 0");
-            if let Some(input) = by_port
-                .get(&output.address.port())
-                .into_iter()
-                .flatten()
-                .find(|input| input.hears(output))
-            {
+            let mut on_port = by_port.get(&output.address.port()).into_iter().flatten();
+            if let Some(input) = on_port.find(|input| input.hears(output)) {
                 bail!(
                     "{output} is both an input and an output, so packets would go round for ever; change a port{}",
                     input.advice()

@@ -2,7 +2,7 @@
 //! joined (GRO). The relay's loop takes each batch from [`Source::read`].
 
 use std::collections::{HashMap, HashSet};
-use std::io::ErrorKind;
+use std::io::ErrorKind::{Interrupted, WouldBlock};
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
@@ -27,6 +27,7 @@ const USUAL_DATAGRAM: usize = 1500;
 /// After a change of the network, this many listeners look at their interface between two reads.
 const FOLLOWED_AT_ONCE: usize = 16;
 
+#[derive(Default)]
 pub(super) struct UdpSource {
     listeners: Vec<Listener>,
     /// Only for several listeners: one alone is read without asking first.
@@ -37,7 +38,7 @@ pub(super) struct UdpSource {
     may_have_more: bool,
     /// The input ends after this long in silence.
     timeout: Option<Duration>,
-    last_heard: Instant,
+    last_heard: Option<Instant>,
     drops_of_closed: u64,
     filtered: u64,
     watch: Watch,
@@ -50,28 +51,13 @@ pub(super) struct UdpSource {
 impl UdpSource {
     /// Binds and joins. Nothing is printed until [`Source::announce`].
     pub(super) fn open(inputs: &[&Endpoint]) -> Result<Self> {
-        let mut source = Self {
-            listeners: Vec::new(),
-            readiness: None,
-            batch: Batch::default(),
-            slots_used: 0,
-            count: 0,
-            may_have_more: false,
-            timeout: None,
-            last_heard: Instant::now(),
-            drops_of_closed: 0,
-            filtered: 0,
-            watch: Watch::new(),
-            unfollowed: 0..0,
-            running: HashSet::new(),
-            is_any_waiting: false,
-        };
+        let mut source = Self { last_heard: Some(Instant::now()), ..Self::default() };
         source.batch.bytes.read = vec![0; SLOTS * SLOT];
         // Otherwise each burst that is longer than any before it would take page faults, and more memory.
         source.batch.bytes.read.chunks_mut(SLOT).for_each(|slot| slot[..USUAL_DATAGRAM].fill(1));
         // A flow starts on the paths that it has, if it has any.
         source.listen(inputs, true)?;
-        if source.listeners.iter().all(Listener::is_down) {
+        if source.listeners.iter().all(|listener| listener.is_down) {
             source.listeners.clear();
             source.listen(inputs, false)?;
         }
@@ -86,9 +72,8 @@ impl UdpSource {
             New(Box<Listener>),
         }
         let urls = inputs.iter().map(|input| {
-            input
-                .downcast::<UdpUrl>()
-                .with_context(|| format!("{input} cannot be read together with UDP"))
+            let url = input.downcast::<UdpUrl>();
+            url.with_context(|| format!("{input} cannot be read together with UDP"))
         });
         let urls = urls.collect::<Result<Vec<_>>>()?;
         let mut open: HashMap<_, _> = self.listeners.iter().map(|it| &it.url).zip(0..).collect();
@@ -102,10 +87,11 @@ impl UdpSource {
                 .with_context(|| format!("cannot receive from {url}")),
         };
         let places = urls.iter().map(place).collect::<Result<Vec<_>>>()?;
-        self.readiness = readiness_of(places.iter().map(|place| match place {
-            Place::Kept(at) => &self.listeners[*at],
-            Place::New(new) => new,
-        }))?;
+        let sockets = places.iter().map(|place| match place {
+            Place::Kept(at) => self.listeners[*at].socket.as_fd(),
+            Place::New(new) => new.socket.as_fd(),
+        });
+        self.readiness = (places.len() > 1).then(|| Readiness::of(sockets)).transpose()?;
         self.timeout = urls.iter().filter_map(|url| url.timeout).max();
 
         let (mut old, mut new) = (Vec::from_iter(self.listeners.drain(..).map(Some)), Vec::new());
@@ -127,8 +113,8 @@ impl UdpSource {
     #[inline]
     fn follow_interfaces(&mut self) -> Result<()> {
         if self.unfollowed.is_empty() {
-            let Some(change) = self.watch.look(self.is_any_waiting) else { return Ok(()) };
-            self.listeners.iter_mut().for_each(|listener| listener.note_deleted(&change.deleted));
+            let Some(deleted) = self.watch.look(self.is_any_waiting) else { return Ok(()) };
+            self.listeners.iter_mut().for_each(|listener| listener.note_deleted(&deleted));
             self.is_any_waiting = true;
             let Some(running) = Interface::running() else { return Ok(()) };
             (self.running, self.unfollowed, self.is_any_waiting) =
@@ -190,11 +176,7 @@ impl UdpSource {
             }
         });
         match outcome {
-            Err(error)
-                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
-            {
-                Ok(false)
-            }
+            Err(error) if matches!(error.kind(), WouldBlock | Interrupted) => Ok(false),
             other => other.with_context(|| format!("cannot receive from {}", listener.url)),
         }
     }
@@ -223,9 +205,9 @@ impl Source for UdpSource {
         if self.slots_used == 0 && !wait.is_zero() && self.wait_for_any(wait) {
             self.receive()?;
         }
-        match self.timeout {
-            Some(_) if !self.batch.is_empty() => self.last_heard = Instant::now(),
-            Some(timeout) if self.last_heard.elapsed() >= timeout => return Ok(None),
+        match self.timeout.zip(self.last_heard) {
+            Some(_) if !self.batch.is_empty() => self.last_heard = Some(Instant::now()),
+            Some((timeout, heard)) if heard.elapsed() >= timeout => return Ok(None),
             _ => {}
         }
         Ok(Some(&self.batch))
@@ -242,7 +224,7 @@ impl Source for UdpSource {
                 + listeners.clone().map(Listener::kernel_drops).sum::<u64>(),
             may_be_more: listeners.clone().any(|listener| listener.url.offload.unwrap_or(true)),
             filtered: self.filtered,
-            down: listeners.filter(|listener| listener.is_down()).count() as u64,
+            down: listeners.filter(|listener| listener.is_down).count() as u64,
         }
     }
 
@@ -254,11 +236,4 @@ impl Source for UdpSource {
     fn addresses(&self) -> Vec<SocketAddr> {
         self.listeners.iter().map(|listener| listener.address).collect()
     }
-}
-
-fn readiness_of<'a>(
-    listeners: impl ExactSizeIterator<Item = &'a Listener>,
-) -> Result<Option<Readiness>> {
-    let is_needed = listeners.len() > 1;
-    Ok(is_needed.then(|| Readiness::of(listeners.map(|it| it.socket.as_fd()))).transpose()?)
 }

@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
 
-use socket2::{Domain, Socket, Type};
+use socket2::Socket;
 
 use super::sys::{self, Reply};
 
@@ -39,7 +39,7 @@ pub struct Responder {
 
 impl Responder {
     pub fn bind(address: SocketAddr) -> io::Result<Self> {
-        let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
+        let socket = super::unbound(address)?;
         socket.set_nonblocking(true)?;
         sys::set_receive_buffer(&socket, BUFFER)?;
         // A client takes a reply only from the address that it asked.
@@ -66,7 +66,7 @@ impl Responder {
     }
 
     pub fn kernel_drops(&self) -> u64 {
-        sys::drops(&self.socket).map_or(0, u64::from)
+        sys::drops(&self.socket)
     }
 
     pub fn duplicate(&self) -> io::Result<std::net::UdpSocket> {
@@ -81,9 +81,8 @@ impl Responder {
     ) -> io::Result<bool> {
         let mut received = arrayvec::ArrayVec::<_, SLOTS>::new();
         while most > 0 {
-            let outcome = sys::receive(&self.socket, &mut self.slots[..most.min(SLOTS)], |one| {
-                received.push(one)
-            });
+            let slots = &mut self.slots[..most.min(SLOTS)];
+            let outcome = sys::receive(&self.socket, slots, |one| received.push(one));
             most -= received.len();
             for (one, slot) in received.drain(..).zip(&self.slots) {
                 report(&slot[..one.len], Peer { address: one.source, local: one.destination });

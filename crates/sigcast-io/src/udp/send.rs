@@ -6,8 +6,8 @@ use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
-use socket2::{Domain, SockAddr, Socket, Type};
+use anyhow::{Context, Result, ensure};
+use socket2::{SockAddr, Socket};
 
 use super::UdpUrl;
 
@@ -76,7 +76,7 @@ struct Route {
 impl Route {
     fn open(url: &UdpUrl, interface: Option<Interface>) -> Result<Self> {
         let target = url.address;
-        let socket = Socket::new(Domain::for_address(target), Type::DGRAM, None)?;
+        let socket = super::unbound(target)?;
         socket.set_nonblocking(true)?;
         sys::tell_errors(&socket, target.is_ipv4())?;
         socket.set_reuse_address(url.reuse.unwrap_or(false))?;
@@ -104,16 +104,13 @@ impl Route {
             Some(chosen) => socket.set_multicast_if_v6(chosen.index)?,
             None => {}
         }
-        let local =
-            (url.local_address.unwrap_or(unspecified_like(target)), url.local_port.unwrap_or(0))
-                .into();
-        socket
-            .bind(&scoped(local, interface.as_ref()).into())
-            .with_context(|| format!("cannot bind {local}"))?;
+        let local_ip = url.local_address.unwrap_or(unspecified_like(target));
+        let local = (local_ip, url.local_port.unwrap_or(0)).into();
+        let scoped = |address| SockAddr::from(scoped(address, interface.as_ref()));
+        socket.bind(&scoped(local)).with_context(|| format!("cannot bind {local}"))?;
 
-        let (destination, can_offload) =
-            (scoped(target, interface.as_ref()).into(), sys::can_split_trains(&socket, 0));
-        Ok(Self { socket, destination, interface, can_offload })
+        let can_offload = sys::can_split_trains(&socket, 0);
+        Ok(Self { socket, destination: scoped(target), interface, can_offload })
     }
 }
 
@@ -123,11 +120,9 @@ impl UdpSink {
         let is_awaited = route.is_err()
             && options.awaits_interface
             && Interface::absence(url, url.local_address).is_some();
+        let route = if is_awaited { Ok(None) } else { route.map(Some) };
         Ok(Self {
-            route: (!is_awaited)
-                .then_some(route)
-                .transpose()
-                .with_context(|| format!("cannot send to {url}"))?,
+            route: route.with_context(|| format!("cannot send to {url}"))?,
             url: url.clone(),
             looked_at: None,
             // In a recording, a train of bare payloads could not be taken apart again.
@@ -234,19 +229,16 @@ impl UdpSink {
         let had_one = self.route.take().is_some();
         self.route = Some(Route::open(&self.url, interface)?);
         if had_one {
-            console::notice(format!(
-                "interface {name} was made again, and {} is sent on it",
-                self.url
-            ));
+            let url = &self.url;
+            console::notice(format!("interface {name} was made again, and {url} is sent on it"));
         }
         Ok(true)
     }
 
     /// Reads what ICMP has said, and returns whether it has said anything.
     fn take_reports(&mut self) -> bool {
-        let (Some(route), mut has_any, mut lost, mut cause) = (&self.route, false, 0, None) else {
-            return false;
-        };
+        let Some(route) = &self.route else { return false };
+        let (mut has_any, mut lost, mut cause) = (false, 0, None);
         sys::take_errors(&route.socket, |error| {
             has_any = true;
             // A datagram to a closed port has arrived, and a receiver may start at any time.
@@ -314,10 +306,8 @@ impl Sink for UdpSink {
             console::warning(format!("cannot send to {url}: {cause}; waiting for it to come"));
         } else if url.address.ip().is_multicast() {
             let interface = self.route.as_ref().and_then(|route| route.interface.as_ref());
-            console::info(format!(
-                "sending to {url} ({})",
-                Interface::describe(interface, url.address)
-            ));
+            let interface = Interface::describe(interface, url.address);
+            console::info(format!("sending to {url} ({interface})"));
         }
     }
 
@@ -380,12 +370,11 @@ impl Sink for UdpSink {
 
     fn finish(mut self: Box<Self>, _: Ending) -> Result<()> {
         self.drain()?;
-        if self.failures.unsent > 0 && !self.has_sent {
-            bail!(
-                "nothing could be sent to {}; check the route, or choose an interface with ?iface=NAME",
-                self.url
-            );
-        }
+        ensure!(
+            self.failures.unsent == 0 || self.has_sent,
+            "nothing could be sent to {}; check the route, or choose an interface with ?iface=NAME",
+            self.url
+        );
         Ok(())
     }
 }

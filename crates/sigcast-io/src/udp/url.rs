@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
-use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -37,22 +36,20 @@ pub(crate) struct UdpUrl {
     /// An input ends after this long without a datagram.
     pub(super) timeout: Option<Duration>,
     pub(super) offload: Option<bool>,
-    rtp: Rtp,
+    /// Only for the media's own port.
+    rtp: Option<Rtp>,
+    /// Zero, unless this is one of RTP's further ports.
+    pub(super) rtp_offset: u16,
     /// The options given, to tell the user of those without effect.
     given: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Rtp {
-    No,
-    Media {
-        rtcp: bool,
-        rtcp_port: Option<u16>,
-        local_rtcp_port: Option<u16>,
-        fec: bool,
-    },
-    /// At this offset from the media's port.
-    Companion(u16),
+struct Rtp {
+    rtcp: bool,
+    rtcp_port: Option<u16>,
+    local_rtcp_port: Option<u16>,
+    fec: bool,
 }
 
 impl UdpUrl {
@@ -71,7 +68,8 @@ impl UdpUrl {
             broadcast: false,
             timeout: None,
             offload: None,
-            rtp: Rtp::No,
+            rtp: None,
+            rtp_offset: 0,
             given: Vec::new(),
         }
     }
@@ -87,9 +85,8 @@ impl UdpUrl {
             host.split_once('%').map_or((host, None), |(host, zone)| (host, Some(zone)));
 
         let mut url = Self::new(SocketAddr::new(resolve(host)?, 0));
-        if is_rtp {
-            url.rtp = Rtp::Media { rtcp: true, rtcp_port: None, local_rtcp_port: None, fec: true };
-        }
+        url.rtp =
+            is_rtp.then_some(Rtp { rtcp: true, rtcp_port: None, local_rtcp_port: None, fec: true });
         // RFC 6874 escapes the percent sign as %25.
         url.interface = zone
             .map(|zone| zone.strip_prefix("25").filter(|z| !z.is_empty()).unwrap_or(zone).into());
@@ -103,12 +100,9 @@ impl UdpUrl {
                 !option.contains('?') && (name == "fec" || !value.contains('=')),
                 "{option} is more than one option; only the first follows a ?, and each other an &"
             );
-            let earlier =
-                values.insert(name, value).filter(|_| !["sources", "block"].contains(&name));
-            ensure!(
-                earlier.is_none_or(|earlier| earlier == value),
-                "{name} is given twice; keep one"
-            );
+            let differs = values.insert(name, value).is_some_and(|earlier| earlier != value);
+            let is_list = ["sources", "block"].contains(&name);
+            ensure!(!differs || is_list, "{name} is given twice; keep one");
             url.set(name, value)?;
         }
         url.sources.sort();
@@ -128,10 +122,8 @@ impl UdpUrl {
             url.address.set_ip(local);
         }
 
-        let others = url.sources.iter().chain(&url.blocked).chain(&url.local_address);
-        if let Some(other) =
-            others.into_iter().find(|other| other.is_ipv4() != url.address.is_ipv4())
-        {
+        let mut others = url.sources.iter().chain(&url.blocked).chain(&url.local_address);
+        if let Some(other) = others.find(|other| other.is_ipv4() != url.address.is_ipv4()) {
             bail!("{other} and {} are of different IP versions", url.address.ip());
         }
         Ok(url)
@@ -144,8 +136,8 @@ impl UdpUrl {
         }
         let local_port = self.local_port.filter(|&port| port > 0);
         self.address.set_port(local_port.unwrap_or(self.address.port()));
-        if let Rtp::Media { rtcp_port, local_rtcp_port, .. } = &mut self.rtp {
-            *rtcp_port = *local_rtcp_port;
+        if let Some(rtp) = &mut self.rtp {
+            rtp.rtcp_port = rtp.local_rtcp_port;
         }
         self
     }
@@ -163,46 +155,32 @@ impl UdpUrl {
 
     /// The URL of RTP's further port at this offset, if it has that one.
     pub(super) fn rtp_port(&self, offset: u16) -> Option<Self> {
-        let (port, local_port) = match self.rtp {
-            Rtp::Media { rtcp: true, rtcp_port, local_rtcp_port, .. } if offset == 1 => {
-                (rtcp_port, local_rtcp_port)
-            }
-            Rtp::Media { fec: true, .. } if offset > 1 => (None, None),
+        let rtp = self.rtp?;
+        let (port, local_port) = match offset {
+            1 if rtp.rtcp => (rtp.rtcp_port, rtp.local_rtcp_port),
+            2.. if rtp.fec => (None, None),
             _ => return None,
         };
-        let address =
-            SocketAddr::new(self.address.ip(), port.unwrap_or(self.address.port() + offset));
-        let local_port = local_port
-            .or(self.local_port.filter(|&port| port > 0).and_then(|port| port.checked_add(offset)));
-        Some(Self {
-            address,
-            local_port,
-            rtp: Rtp::Companion(offset),
-            given: Vec::new(),
-            ..self.clone()
-        })
-    }
-
-    /// Zero, unless this is one of RTP's further ports.
-    pub(super) fn rtp_offset(&self) -> u16 {
-        if let Rtp::Companion(offset) = self.rtp { offset } else { 0 }
+        let mut url = Self { rtp: None, rtp_offset: offset, given: Vec::new(), ..self.clone() };
+        url.address = (self.address.ip(), port.unwrap_or(self.address.port() + offset)).into();
+        let media_port = self.local_port.filter(|&port| port > 0);
+        url.local_port = local_port.or(media_port.and_then(|port| port.checked_add(offset)));
+        Some(url)
     }
 
     /// What to add to a message about a clash on this port.
     pub(super) fn advice(&self) -> &'static str {
-        if self.rtp_offset() > 0 {
-            " (rtp:// uses ports +1, +2 and +4 too, unless ?rtcp=0 or ?fec=0)"
-        } else {
-            ""
+        match self.rtp_offset {
+            0 => "",
+            _ => " (rtp:// uses ports +1, +2 and +4 too, unless ?rtcp=0 or ?fec=0)",
         }
     }
 
     /// Whether this input would receive what `output` sends.
     pub(super) fn hears(&self, output: &Self) -> bool {
         let (own, target) = (self.address.ip(), output.address.ip());
-        let is_elsewhere = self.interface != output.interface
-            && self.interface.is_some()
-            && output.interface.is_some();
+        let interfaces = self.interface.as_ref().zip(output.interface.as_ref());
+        let is_elsewhere = interfaces.is_some_and(|(own, other)| own != other);
         self.address.port() == output.address.port()
             && (own == target || own.is_unspecified() && target.is_loopback())
             && !(target.is_multicast() && is_elsewhere)
@@ -217,10 +195,8 @@ impl UdpUrl {
             (true, false) => &["ttl", "dscp", "broadcast", "rtcpport"],
             (false, _) => &["sources", "block", "timeout"],
         };
-        self.given
-            .iter()
-            .map(String::as_str)
-            .filter(|name| IGNORED.contains(name) || other_way.contains(name))
+        let given = self.given.iter().map(String::as_str);
+        given.filter(|name| IGNORED.contains(name) || other_way.contains(name))
     }
 
     fn set(&mut self, name: &str, value: &str) -> Result<()> {
@@ -230,36 +206,28 @@ impl UdpUrl {
             "0" | "false" => Ok(false),
             _ => Err(wrong("0 or 1")),
         };
-        let list = || {
-            value
-                .split(',')
-                .map(|host| resolve(host.trim_matches(['[', ']'])))
-                .collect::<Result<Vec<_>>>()
-        };
-        let port = || number(value).ok_or_else(|| wrong("a port up to 65535"));
+        let address = |host: &str| resolve(host.trim_matches(['[', ']']));
+        let list = || value.split(',').map(address).collect::<Result<Vec<_>>>();
+        let port = || value.parse().map_err(|_| wrong("a port up to 65535"));
         match name {
             "rtcp" | "rtcpport" | "localrtcpport" | "fec" => {
-                let Rtp::Media { rtcp, rtcp_port, local_rtcp_port, fec } = &mut self.rtp else {
-                    bail!("{name} is an option of rtp://")
-                };
+                let Some(rtp) = &mut self.rtp else { bail!("{name} is an option of rtp://") };
                 match name {
-                    "rtcp" => *rtcp = flag()?,
-                    "rtcpport" => *rtcp_port = Some(port()?),
-                    "localrtcpport" => *local_rtcp_port = Some(port()?),
-                    _ => *fec = value.starts_with("prompeg") || flag()?,
+                    "rtcp" => rtp.rtcp = flag()?,
+                    "rtcpport" => rtp.rtcp_port = Some(port()?),
+                    "localrtcpport" => rtp.local_rtcp_port = Some(port()?),
+                    _ => rtp.fec = value.starts_with("prompeg") || flag()?,
                 }
             }
-            "localaddr" => self.local_address = Some(resolve(value.trim_matches(['[', ']']))?),
+            "localaddr" => self.local_address = Some(address(value)?),
             "localport" | "localrtpport" => self.local_port = Some(port()?),
             "iface" | "interface" => self.interface = Some(value.into()),
             "sources" => self.sources.extend(list()?),
             "block" => self.blocked.extend(list()?),
-            "ttl" => self.ttl = Some(number(value).ok_or_else(|| wrong("a number up to 255"))?),
+            "ttl" => self.ttl = Some(value.parse().map_err(|_| wrong("a number up to 255"))?),
             "dscp" => {
-                self.dscp = Some(
-                    dscp(value)
-                        .ok_or_else(|| wrong("a number up to 63, or a name such as EF or AF41"))?,
-                )
+                let expected = "a number up to 63, or a name such as EF or AF41";
+                self.dscp = Some(dscp(value).ok_or_else(|| wrong(expected))?);
             }
             "buffer_size" => {
                 let size = crate::quantity::parse_url_bytes(value)
@@ -270,7 +238,7 @@ impl UdpUrl {
             "reuse" | "reuse_socket" => self.reuse = Some(flag()?),
             "broadcast" => self.broadcast = flag()?,
             "timeout" => {
-                let micros: i64 = number(value).ok_or_else(|| wrong("microseconds"))?;
+                let micros: i64 = value.parse().map_err(|_| wrong("microseconds"))?;
                 self.timeout = (micros > 0).then(|| Duration::from_micros(micros.unsigned_abs()));
             }
             "gso" => self.offload = Some(flag()?),
@@ -294,23 +262,18 @@ fn split_port(authority: &str) -> Result<(&str, Option<u16>)> {
             bracketed.split_once(']').context("the ] after the IPv6 address is missing")?
         }
         None => {
-            ensure!(
-                authority.matches(':').count() < 2,
-                "an IPv6 address needs brackets, as in udp://[::1]:5000"
-            );
+            let is_bare_ipv6 = authority.matches(':').count() > 1;
+            ensure!(!is_bare_ipv6, "an IPv6 address needs brackets, as in udp://[::1]:5000");
             authority.split_at(authority.find(':').unwrap_or(authority.len()))
         }
     };
     if rest.is_empty() {
         return Ok((host, None));
     }
-    let port = rest.strip_prefix(':').and_then(number);
-    Ok((
-        host,
-        Some(port.with_context(|| {
-            format!("{} is no port from 0 to 65535", rest.trim_start_matches(':'))
-        })?),
-    ))
+    match rest.strip_prefix(':').and_then(|port| port.parse().ok()) {
+        Some(port) => Ok((host, Some(port))),
+        None => bail!("{} is no port from 0 to 65535", rest.trim_start_matches(':')),
+    }
 }
 
 /// A name with both kinds of address gives the IPv4 one, as it does for most senders.
@@ -330,10 +293,6 @@ fn resolve(host: &str) -> Result<IpAddr> {
     Ok(found.with_context(|| format!("cannot resolve the host name {host}"))?.ip())
 }
 
-fn number<T: FromStr>(text: &str) -> Option<T> {
-    text.parse().ok()
-}
-
 fn dscp(text: &str) -> Option<u8> {
     match text.to_ascii_lowercase().as_bytes() {
         b"ef" => Some(46),
@@ -342,7 +301,7 @@ fn dscp(text: &str) -> Option<u8> {
             Some(8 * (class - b'0') + 2 * (drop - b'0'))
         }
         [b'0', b'x', ..] => u8::from_str_radix(&text[2..], 16).ok(),
-        _ => number(text),
+        _ => text.parse().ok(),
     }
     .filter(|&dscp| dscp < 64)
 }

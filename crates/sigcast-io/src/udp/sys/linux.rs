@@ -7,7 +7,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV6};
 use std::os::fd::AsRawFd;
 use std::ptr;
 
-use libc::{c_int, cmsghdr, iovec, mmsghdr, sockaddr_storage};
+use libc::{c_int, cmsghdr, iovec, mmsghdr, sockaddr_in6, sockaddr_storage};
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 use socket2::{SockAddr, Socket};
 
@@ -23,6 +23,13 @@ const CALL: usize = 32;
 /// Room for a packet-info and a segment-size control message, aligned as they must be.
 type Control = [u64; 10];
 
+/// The messages of one system call: their headers, their vectors, and one more part of each.
+type Messages<T> = ([mmsghdr; CALL], [iovec; CALL], [T; CALL]);
+
+/// A control message to send, with room for a segment size or either kind of packet info.
+#[repr(C)]
+struct SentControl(cmsghdr, [u8; 24]);
+
 /// Fills slots from the front without waiting, and reports each. Returns whether more may be waiting.
 pub fn receive<const SLOT: usize>(
     socket: &Socket,
@@ -30,11 +37,7 @@ pub fn receive<const SLOT: usize>(
     mut report: impl FnMut(Received),
 ) -> io::Result<bool> {
     // SAFETY: these are plain C structures, for which all zeros is a valid value.
-    let (mut headers, mut vectors, mut names): (
-        [mmsghdr; CALL],
-        [iovec; CALL],
-        [libc::sockaddr_in6; CALL],
-    ) = unsafe { zeroed() };
+    let (mut headers, mut vectors, mut names): Messages<sockaddr_in6> = unsafe { zeroed() };
     let mut controls = [Control::default(); CALL];
     let count = slots.len().min(CALL);
     let parts = vectors.iter_mut().zip(&mut names).zip(&mut controls);
@@ -47,25 +50,14 @@ pub fn receive<const SLOT: usize>(
         (header.msg_controllen, header.msg_control) =
             (size_of_val(control) as _, control.as_mut_ptr().cast());
     }
+    let (fd, flags) = (socket.as_raw_fd(), libc::MSG_DONTWAIT as _);
     // SAFETY: the first `count` headers point at live buffers of the lengths that they state.
-    let filled = checked(unsafe {
-        libc::recvmmsg(
-            socket.as_raw_fd(),
-            headers.as_mut_ptr(),
-            count as _,
-            libc::MSG_DONTWAIT as _,
-            ptr::null_mut(),
-        )
-    })?;
+    let filled =
+        unsafe { libc::recvmmsg(fd, headers.as_mut_ptr(), count as _, flags, ptr::null_mut()) };
+    let filled = checked(filled)?;
     for (header, name) in headers.iter().zip(&names).take(filled) {
-        let len = header.msg_len as usize;
-        let mut received = Received {
-            len,
-            segment: None,
-            source: address_in(name),
-            destination: None,
-            interface: 0,
-        };
+        let (len, source) = (header.msg_len as usize, address_in(name));
+        let mut received = Received { len, segment: None, source, destination: None, interface: 0 };
         // SAFETY: the kernel has just filled this header's control buffer, which is still live.
         unsafe { read_controls(&header.msg_hdr, &mut received) };
         report(received);
@@ -104,7 +96,7 @@ unsafe fn read_controls(header: &libc::msghdr, received: &mut Received) {
     }
 }
 
-fn address_in(name: &libc::sockaddr_in6) -> SocketAddr {
+fn address_in(name: &sockaddr_in6) -> SocketAddr {
     let port = u16::from_be(name.sin6_port);
     if c_int::from(name.sin6_family) == libc::AF_INET {
         // An IPv4 socket address keeps its address where IPv6 keeps the flow label.
@@ -116,122 +108,88 @@ fn address_in(name: &libc::sockaddr_in6) -> SocketAddr {
 
 /// Sends trains from the front, and returns how many. An error concerns the first.
 pub fn send(socket: &Socket, to: &SockAddr, buffer: &[u8], trains: &[Train]) -> io::Result<usize> {
-    #[repr(C)]
-    struct SegmentSize(cmsghdr, u16);
-    // SAFETY: these are plain C structures, for which all zeros is a valid value.
-    let (mut headers, mut vectors, mut controls): (
-        [mmsghdr; CALL],
-        [iovec; CALL],
-        [SegmentSize; CALL],
-    ) = unsafe { zeroed() };
-    for ((header, train), (vector, control)) in
-        headers.iter_mut().zip(trains).zip(vectors.iter_mut().zip(&mut controls))
-    {
-        let bytes = &buffer[train.bytes.clone()];
-        *vector = iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
-        let header = &mut header.msg_hdr;
-        (header.msg_iov, header.msg_iovlen) = (vector, 1);
-        (header.msg_name, header.msg_namelen) = (to.as_ptr().cast_mut().cast(), to.len());
-        if bytes.len() > train.segment {
-            control.0.cmsg_len = (size_of::<cmsghdr>() + size_of::<u16>()) as _;
-            (control.0.cmsg_level, control.0.cmsg_type) = (libc::SOL_UDP, libc::UDP_SEGMENT);
-            control.1 = train.segment as u16;
-            (header.msg_controllen, header.msg_control) =
-                (size_of_val(control) as _, ptr::from_mut(control).cast());
+    send_each(socket, trains, |train, SentControl(header, data)| {
+        if train.bytes.len() > train.segment {
+            data[..2].copy_from_slice(&(train.segment as u16).to_ne_bytes());
+            label::<u16>(header, libc::SOL_UDP, libc::UDP_SEGMENT);
         }
-    }
-    // SAFETY: that many headers point at live buffers of the lengths that they state, which the
-    // kernel only reads.
-    checked(unsafe {
-        libc::sendmmsg(socket.as_raw_fd(), headers.as_mut_ptr(), trains.len().min(CALL) as _, 0)
+        (&buffer[train.bytes.clone()], to)
     })
 }
 
 /// Sends replies from the front, and returns how many. An error concerns the first.
 pub fn send_replies(socket: &Socket, buffer: &[u8], replies: &[Reply]) -> io::Result<usize> {
-    /// Either kind of packet info fits behind the header. IPv4's has its source address at byte 4.
-    #[repr(C)]
-    struct Source(cmsghdr, [u8; 24]);
+    send_each(socket, replies, |reply, SentControl(header, data)| {
+        match reply.from {
+            None => {}
+            // IPv4's packet info has its source address at byte 4.
+            Some(IpAddr::V4(ip)) => {
+                data[4..8].copy_from_slice(&ip.octets());
+                label::<libc::in_pktinfo>(header, libc::IPPROTO_IP, libc::IP_PKTINFO);
+            }
+            Some(IpAddr::V6(ip)) => {
+                data[..16].copy_from_slice(&ip.octets());
+                label::<libc::in6_pktinfo>(header, libc::IPPROTO_IPV6, libc::IPV6_PKTINFO);
+            }
+        }
+        (&buffer[reply.bytes.clone()], &reply.to)
+    })
+}
+
+/// Makes `header` that of a control message whose data is a `T`.
+fn label<T>(header: &mut cmsghdr, level: c_int, kind: c_int) {
+    const { assert!(size_of::<cmsghdr>() + size_of::<T>() <= size_of::<SentControl>()) };
+    header.cmsg_len = (size_of::<cmsghdr>() + size_of::<T>()) as _;
+    (header.cmsg_level, header.cmsg_type) = (level, kind);
+}
+
+/// `describe` gives a message's bytes and destination, and may fill its control message.
+fn send_each<'a, M>(
+    socket: &Socket,
+    messages: &'a [M],
+    describe: impl Fn(&'a M, &mut SentControl) -> (&'a [u8], &'a SockAddr),
+) -> io::Result<usize> {
     // SAFETY: these are plain C structures, for which all zeros is a valid value.
-    let (mut headers, mut vectors, mut controls): ([mmsghdr; CALL], [iovec; CALL], [Source; CALL]) =
-        unsafe { zeroed() };
-    for ((header, reply), (vector, control)) in
-        headers.iter_mut().zip(replies).zip(vectors.iter_mut().zip(&mut controls))
-    {
-        let bytes = &buffer[reply.bytes.clone()];
+    let (mut headers, mut vectors, mut controls): Messages<SentControl> = unsafe { zeroed() };
+    let parts = vectors.iter_mut().zip(&mut controls);
+    for ((header, message), (vector, control)) in headers.iter_mut().zip(messages).zip(parts) {
+        let (bytes, to) = describe(message, control);
         *vector = iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
         let header = &mut header.msg_hdr;
         (header.msg_iov, header.msg_iovlen) = (vector, 1);
-        (header.msg_name, header.msg_namelen) =
-            (reply.to.as_ptr().cast_mut().cast(), reply.to.len());
-        let (level, kind, len) = match reply.from {
-            None => continue,
-            Some(IpAddr::V4(ip)) => {
-                control.1[4..8].copy_from_slice(&ip.octets());
-                (libc::IPPROTO_IP, libc::IP_PKTINFO, size_of::<libc::in_pktinfo>())
-            }
-            Some(IpAddr::V6(ip)) => {
-                control.1[..16].copy_from_slice(&ip.octets());
-                (libc::IPPROTO_IPV6, libc::IPV6_PKTINFO, size_of::<libc::in6_pktinfo>())
-            }
-        };
-        (control.0.cmsg_level, control.0.cmsg_type, control.0.cmsg_len) =
-            (level, kind, (size_of::<cmsghdr>() + len) as _);
-        (header.msg_controllen, header.msg_control) =
-            (control.0.cmsg_len as _, ptr::from_mut(control).cast());
+        (header.msg_name, header.msg_namelen) = (to.as_ptr().cast_mut().cast(), to.len());
+        // The kernel ignores a control buffer of no length.
+        header.msg_controllen = control.0.cmsg_len as _;
+        header.msg_control = ptr::from_mut(control).cast();
     }
-    // SAFETY: that many headers point at live buffers of the lengths that they state, which the
+    let count = messages.len().min(CALL);
+    // SAFETY: `count` headers point at live buffers of the lengths that they state, which the
     // kernel only reads.
-    checked(unsafe {
-        libc::sendmmsg(socket.as_raw_fd(), headers.as_mut_ptr(), replies.len().min(CALL) as _, 0)
-    })
+    checked(unsafe { libc::sendmmsg(socket.as_raw_fd(), headers.as_mut_ptr(), count as _, 0) })
 }
 
 /// Joins `group` for `sources`, or with none for all. Interface 0 leaves the choice to the routing table.
 pub fn join(socket: &Socket, group: IpAddr, sources: &[IpAddr], interface: u32) -> io::Result<()> {
-    match sources {
-        [] => join_for(socket, group, None, interface),
-        _ => sources.iter().try_for_each(|&one| join_for(socket, group, Some(one), interface)),
-    }
-}
-
-fn join_for(
-    socket: &Socket,
-    group: IpAddr,
-    source: Option<IpAddr>,
-    interface: u32,
-) -> io::Result<()> {
     let storage = |ip: IpAddr| {
+        let mut storage = SockAddr::from(SocketAddr::new(ip, 0)).as_storage();
         // SAFETY: the view has exactly the storage's own type.
-        unsafe {
-            *SockAddr::from(SocketAddr::new(ip, 0)).as_storage().view_as::<sockaddr_storage>()
-        }
+        unsafe { *storage.view_as::<sockaddr_storage>() }
     };
     let level = if group.is_ipv4() { libc::IPPROTO_IP } else { libc::IPPROTO_IPV6 };
-    let group = storage(group);
-    match source.map(storage) {
-        None => {
-            let request = libc::group_req { gr_interface: interface, gr_group: group };
-            set_option(socket, level, libc::MCAST_JOIN_GROUP, &request)
-        }
-        Some(source) => {
-            let request = libc::group_source_req {
-                gsr_interface: interface,
-                gsr_group: group,
-                gsr_source: source,
-            };
-            set_option(socket, level, libc::MCAST_JOIN_SOURCE_GROUP, &request)
-        }
+    if sources.is_empty() {
+        let request = libc::group_req { gr_interface: interface, gr_group: storage(group) };
+        return set_option(socket, level, libc::MCAST_JOIN_GROUP, &request);
     }
+    sources.iter().try_for_each(|&source| {
+        let (gsr_group, gsr_source) = (storage(group), storage(source));
+        let request = libc::group_source_req { gsr_interface: interface, gsr_group, gsr_source };
+        set_option(socket, level, libc::MCAST_JOIN_SOURCE_GROUP, &request)
+    })
 }
 
 pub fn send_multicast_v4_by(socket: &Socket, interface: &Interface) -> io::Result<()> {
-    let any = libc::in_addr { s_addr: 0 };
-    let request = libc::ip_mreqn {
-        imr_multiaddr: any,
-        imr_address: any,
-        imr_ifindex: interface.index as c_int,
-    };
+    let (any, imr_ifindex) = (libc::in_addr { s_addr: 0 }, interface.index as c_int);
+    let request = libc::ip_mreqn { imr_multiaddr: any, imr_address: any, imr_ifindex };
     set_option(socket, libc::IPPROTO_IP, libc::IP_MULTICAST_IF, &request)
 }
 
@@ -274,13 +232,10 @@ pub fn tell_errors(socket: &Socket, is_ipv4: bool) -> io::Result<()> {
 
 /// Reports what ICMP has said of earlier datagrams, up to a bound.
 pub fn take_errors(socket: &Socket, mut report: impl FnMut(io::Error)) {
-    let mut controls = nix::cmsg_space!(libc::sock_extended_err, libc::sockaddr_in6);
+    let mut controls = nix::cmsg_space!(libc::sock_extended_err, sockaddr_in6);
+    let (fd, flags) = (socket.as_raw_fd(), MsgFlags::MSG_ERRQUEUE | MsgFlags::MSG_DONTWAIT);
     for _ in 0..1024 {
-        let flags = MsgFlags::MSG_ERRQUEUE | MsgFlags::MSG_DONTWAIT;
-        let Ok(message) = recvmsg::<()>(socket.as_raw_fd(), &mut [], Some(&mut controls), flags)
-        else {
-            return;
-        };
+        let Ok(message) = recvmsg::<()>(fd, &mut [], Some(&mut controls), flags) else { return };
         for control in message.cmsgs().into_iter().flatten() {
             if let ControlMessageOwned::Ipv4RecvErr(error, _)
             | ControlMessageOwned::Ipv6RecvErr(error, _) = control
@@ -318,34 +273,19 @@ pub fn send_no_checksums(socket: &Socket) -> io::Result<()> {
 }
 
 fn set_option<T: Copy>(socket: &Socket, level: c_int, name: c_int, value: &T) -> io::Result<()> {
-    // SAFETY: the kernel reads no more than the stated length of `value`.
-    checked(unsafe {
-        libc::setsockopt(
-            socket.as_raw_fd(),
-            level,
-            name,
-            ptr::from_ref(value).cast(),
-            size_of::<T>() as _,
-        )
-    })
-    .map(drop)
+    let (value, len) = (ptr::from_ref(value).cast(), size_of::<T>() as _);
+    // SAFETY: the kernel reads no more than `len` bytes of `value`.
+    checked(unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, value, len) }).map(drop)
 }
 
-/// Datagrams dropped at this socket, mostly for want of buffer space.
-pub fn drops(socket: &Socket) -> io::Result<u32> {
+/// Datagrams dropped at this socket, mostly for want of buffer space. Zero if the kernel does not tell.
+pub fn drops(socket: &Socket) -> u64 {
     let mut counters = [0u32; libc::SK_MEMINFO_DROPS as usize + 1];
     let mut len = size_of_val(&counters) as libc::socklen_t;
+    let (fd, place) = (socket.as_raw_fd(), counters.as_mut_ptr().cast());
     // SAFETY: the kernel writes no more than `len` bytes, and any bits make a valid counter.
-    checked(unsafe {
-        libc::getsockopt(
-            socket.as_raw_fd(),
-            libc::SOL_SOCKET,
-            libc::SO_MEMINFO,
-            counters.as_mut_ptr().cast(),
-            &mut len,
-        )
-    })?;
-    Ok(counters[libc::SK_MEMINFO_DROPS as usize])
+    let read = unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_MEMINFO, place, &mut len) };
+    checked(read).map_or(0, |_| counters[libc::SK_MEMINFO_DROPS as usize].into())
 }
 
 fn checked(result: c_int) -> io::Result<usize> {

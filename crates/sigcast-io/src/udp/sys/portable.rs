@@ -106,8 +106,8 @@ pub fn can_split_trains(_: &Socket, _segment: usize) -> bool {
     false
 }
 
-pub fn drops(_: &Socket) -> io::Result<u32> {
-    Err(ErrorKind::Unsupported.into())
+pub fn drops(_: &Socket) -> u64 {
+    0
 }
 
 #[test]
