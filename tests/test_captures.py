@@ -311,17 +311,63 @@ def test_frames_before_damage_are_kept_and_counted():
     assert c.datagrams("out.pcap") == SENT[:5]
 
 
+def write_trains(path, trains):
+    """Each list of datagrams becomes one frame, whose checksum offload has left unfinished."""
+
+    def offloaded(frame):
+        unfinished = 0xFFFF - c.checksum(frame[26:34] + b"\0\x11" + frame[38:40])
+        return frame[:40] + struct.pack(">H", unfinished) + frame[42:]
+
+    frames = c.frames_of([b"".join(train) for train in trains])
+    Path(path).write_bytes(c.pcap([offloaded(frame) for frame in frames]))
+
+
+def as_trains(datagrams):
+    """Offload joins datagrams of one length, and one shorter datagram after them."""
+    trains = []
+    for datagram in datagrams:
+        last = trains[-1] if trains else [b""]
+        if len(datagram) <= len(last[0]) == len(last[-1]) and len(last) < 40:
+            last.append(datagram)
+        else:
+            trains.append([datagram])
+    return trains
+
+
+@pytest.mark.parametrize("size", [20, 1300])
+def test_trains_that_hold_announcements_and_seals_are_split(size):
+    sigcast("keygen f --forward --lifetime 1h")
+    c.write("in.pcap", sent := payloads(9, size))
+    sigcast("sign --key f.key --block 1 in.pcap signed.pcap")
+    datagrams = c.datagrams("signed.pcap")
+    announcement, first = datagrams[:2]
+    # A long packet leads a notice, and a short one follows it.
+    lead = sorted([announcement, first], key=len, reverse=True)
+    trains = [lead, *as_trains(datagrams[2:])]
+    assert sum(len(train) > 1 and train[0].startswith(b"\xe1SCS") for train in trains) > 0
+    write_trains("trains.pcap", trains)
+    sigcast("verify --key f.pub --whole --report report.json trains.pcap out.pcap")
+    assert c.datagrams("out.pcap") == sent
+    assert json.loads(Path("report.json").read_text())["sealed"] == 9
+
+
+def test_trains_of_a_manifests_shards_are_split():
+    c.write("in.pcap", sent := payloads(500, 50))
+    sign("in.pcap payloads.pcap --detached manifests.pcap")
+    trains = as_trains(c.datagrams("manifests.pcap"))
+    assert max(map(len, trains)) > 1
+    write_trains("trains.pcap", trains + [[payload] for payload in sent])
+    verify("--whole trains.pcap out.pcap")
+    assert c.datagrams("out.pcap") == sent
+
+
 def test_a_payload_that_looks_like_a_packet_does_not_spoil_its_train():
     c.write("in.pcap", [b"x"])
     sign("in.pcap probe.pcap")
     sent = [c.datagrams("probe.pcap")[0].ljust(200, bytes([n])) for n in range(8)]
     c.write("in.pcap", sent)
     sign("in.pcap signed.pcap")
-    frame = c.frames_of([b"".join(c.datagrams("signed.pcap"))])[0]
-    unfinished = 0xFFFF - c.checksum(frame[26:34] + b"\0\x11" + frame[38:40])
-    Path("train.pcap").write_bytes(
-        c.pcap([frame[:40] + struct.pack(">H", unfinished) + frame[42:]])
-    )
+    write_trains("train.pcap", [c.datagrams("signed.pcap")])
     verify("train.pcap out.pcap")
     assert c.datagrams("out.pcap") == sent
 

@@ -128,10 +128,22 @@ pub fn leaf(prefix: Prefix, index: usize, bytes: &[u8]) -> Message<'_> {
 impl<'a> Shard<'a> {
     /// Reads a shard. This needs no key.
     pub fn parse(datagram: &'a [u8]) -> Result<Self, Rejection> {
-        let fields = datagram.strip_prefix(&MAGIC).ok_or(Rejection::Unsigned)?;
+        let (shard, len) = Self::parse_first(datagram)?;
+        (len == datagram.len()).then_some(shard).ok_or(Rejection::Malformed)
+    }
+
+    /// Reads the shard with which a train of datagrams begins, and gives its length.
+    pub fn parse_first(train: &'a [u8]) -> Result<(Self, usize), Rejection> {
+        let fields = train.strip_prefix(&MAGIC).ok_or(Rejection::Unsigned)?;
         let kind = ShardKind::ALL.into_iter().find(|&kind| fields.first() == Some(&(kind as u8)));
         let kind = kind.ok_or(Rejection::Unsigned)?;
-        Self::parse_fields(kind, Reader(&fields[1..])).ok_or(Rejection::Malformed)
+        let shard = Self::parse_fields(kind, Reader(&fields[1..])).ok_or(Rejection::Malformed)?;
+        Ok((shard, HEADER_LEN + shard.path.len() + shard.bytes.len()))
+    }
+
+    /// The offsets in a train of datagrams at which a shard could begin.
+    pub fn possible_starts(train: &[u8]) -> impl Iterator<Item = usize> {
+        memchr::memmem::find_iter(train, &MAGIC)
     }
 
     fn parse_fields(kind: ShardKind, mut input: Reader<'a>) -> Option<Self> {
@@ -146,8 +158,7 @@ impl<'a> Shard<'a> {
         let layout =
             is_sound.then_some(Layout { kind, name, key_hint, content_len, data, total })?;
         let path = input.slice(layout.shape().path_len(index as u32))?;
-        let bytes = input.0;
-        (bytes.len() == layout.shard_len()).then_some(Self { layout, index, path, bytes })
+        Some(Self { layout, index, path, bytes: input.slice(layout.shard_len())? })
     }
 
     /// The kind of content that the shard is a part of.

@@ -99,8 +99,9 @@ fn sniff(path: &Path, carries: Carries) -> Found {
         for origin in batch.datagrams() {
             let body = origin.body();
             found.datagrams += 1;
-            found.shards +=
-                usize::from(Shard::parse(body).is_ok_and(|shard| shard.kind().is_detached()));
+            found.shards += usize::from(
+                Shard::parse_first(body).is_ok_and(|(shard, _)| shard.kind().is_detached()),
+            );
             found.packets += usize::from(
                 is_packet(body) || Header::parse(body).is_ok() || Trailer::parse(body).is_ok(),
             );

@@ -145,7 +145,7 @@ impl Completeness {
         let mut findings = Vec::from_iter(found.flaws.iter().map(|(_, flaw)| describe(flaw)));
         if !holds && misplaced == 0 {
             findings
-                .push("--partial accepts an extract, or a file that is still being written".into());
+                .push("--partial, in place of any --whole, accepts an extract, or a file that is still being written".into());
         }
         if runs > 1 {
             findings.push(format!(

@@ -1,11 +1,12 @@
 //! Turns items into the arrivals that the library takes.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use arrayvec::ArrayVec;
 use hashlink::LruCache;
 use sigcast::Timestamp;
-use sigcast::flow::{Arrival, Packet, Rejection, Stream};
+use sigcast::flow::{Arrival, Packet, Rejection, Shard, Stream};
 use sigcast::key::PublicKey;
 use sigcast_io::{COMPANION_OFFSETS, Origin};
 
@@ -14,6 +15,7 @@ const GROUP: usize = 512;
 const REMEMBERED_DESTINATIONS: usize = 4096;
 /// Each costs a signature check, and only a payload made to look like a train needs a second.
 const MAX_STRIDES_TRIED: usize = 64;
+const LONGEST_TRAIN: Duration = Duration::from_secs(10);
 
 /// Datagrams in both their forms: as the verifier takes them, and as they came.
 pub(super) struct Group<'a> {
@@ -83,13 +85,18 @@ pub fn datagrams_in<'a>(
     body.chunks(stride.unwrap_or(usize::MAX)).chain(body.is_empty().then_some(body))
 }
 
-/// The length of each packet but the last.
+/// The length of each datagram but the last. A forward-secure key's notices may be among the packets.
 fn stride(train: &[u8], keys: &[PublicKey], stream: Stream, further: &[Stream]) -> Option<usize> {
+    if let Ok((_, len)) = Shard::parse_first(train) {
+        let is_signed = |next| Shard::parse(next).is_ok() || Packet::parse(next).is_ok();
+        return train.chunks(len).all(is_signed).then_some(len);
+    }
     let first = Packet::parse(train).ok()?;
-    let follows = |next: &[u8]| {
-        Packet::parse(next).is_ok_and(|next| {
-            next.signed_at().as_micros().abs_diff(first.signed_at().as_micros()) < 10_000_000
-        })
+    let divides = |&stride: &usize| {
+        let is_near =
+            |next: Packet<'_>| next.signed_at().is_within(LONGEST_TRAIN, first.signed_at());
+        let follows = |next| Shard::parse(next).is_ok() || Packet::parse(next).is_ok_and(is_near);
+        train[stride..].chunks(stride).all(follows)
     };
     let unnamed = Stream::unnamed();
     let is_signed = |head: Packet<'_>| {
@@ -99,9 +106,11 @@ fn stride(train: &[u8], keys: &[PublicKey], stream: Stream, further: &[Stream]) 
         let streams = || [&stream, &unnamed].into_iter().chain(further);
         keys.iter().any(|key| streams().any(|stream| holds(key, stream)))
     };
-    first
-        .possible_successors()
-        .filter(|&stride| train[stride..].chunks(stride).all(follows))
-        .take(MAX_STRIDES_TRIED)
-        .find(|&stride| Packet::parse(&train[..stride]).is_ok_and(is_signed))
+    let shortest = |strides: &mut dyn Iterator<Item = usize>| {
+        let mut even = strides.filter(divides).take(MAX_STRIDES_TRIED);
+        even.find(|&at| Packet::parse(&train[..at]).is_ok_and(is_signed))
+    };
+    let before_packet = shortest(&mut first.possible_successors());
+    let searched = &train[..before_packet.unwrap_or(train.len())];
+    shortest(&mut Shard::possible_starts(searched)).or(before_packet)
 }

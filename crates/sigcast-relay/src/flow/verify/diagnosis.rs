@@ -85,7 +85,7 @@ impl Diagnosis {
             (Rejection::Malformed, _) => "it starts like sigcast's format, but is cut or damaged".into(),
             (Rejection::Throttled, _) => format!("so many signatures fail that not all from {} are checked", seen.origin.item.source().map_or("this input".into(), |source| source.to_string())),
             (Rejection::Unverifiable, _) if !self.is_detached => "its period's key was not announced in time; a signer can put it in each packet with --period-key inline".into(),
-            (Rejection::Unverifiable, _) => format!("no manifest lists it for {stream}: it was altered, or its manifest is lost, late or too far from it in the file"),
+            (Rejection::Unverifiable, _) => format!("no manifest lists it for {stream}: it was altered, or was signed under another --stream, or its manifest is lost, late or too far from it in a file"),
             _ => "it was altered or forged".into(),
         }
     }

@@ -227,7 +227,9 @@ impl VerifyStage {
         let (arrived, destination) = (item.time.unwrap_or(now), item.destination());
         // Datagrams without addresses count as those of one sender.
         let (host, port) = item.source().map_or((0, 0), |source| self.senders.of(source));
-        let is_shard = self.sorts_by_content && Shard::parse(origin.body()).is_ok();
+        let is_shard = self.sorts_by_content
+            && Shard::parse_first(origin.body())
+                .is_ok_and(|(_, len)| len == origin.body().len() || origin.may_be_train());
         // A shard of a manifest belongs to no route, and so has no naming.
         let naming =
             self.dispatch.inputs.get(item.input).filter(|_| !is_shard).map(|(_, naming)| naming);
