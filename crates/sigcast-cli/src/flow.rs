@@ -171,7 +171,7 @@ fn start<'a>(
         && std::io::stdin().is_terminal();
     let requests = listen_for_signals(relay.can_reload() && !reads_terminal)?;
     match &plan.job {
-        Job::Sign(job) => announce_signing(job, relay.is_timed())?,
+        Job::Sign(job) => announce_signing(job, relay.is_awaited())?,
         Job::Verify(job) => {
             job.strength.announce(&job.keys);
             if job.monitor {
@@ -203,7 +203,7 @@ fn start<'a>(
     Ok((relay, Terminal { requests, planner, status, metrics }))
 }
 
-fn announce_signing(job: &Signing, is_timed: bool) -> Result<()> {
+fn announce_signing(job: &Signing, is_awaited: bool) -> Result<()> {
     if job.blocking.redundancy.is_some()
         && (job.blocking.node_width, job.blocking.degree) != (NodeWidth::Bytes32, Degree::BINARY)
     {
@@ -213,7 +213,7 @@ fn announce_signing(job: &Signing, is_timed: bool) -> Result<()> {
     }
     let key = job.key.public_key();
     let key = format!("signing with {} key {}", key.description(), key.id());
-    let Some(delay) = job.blocking.delay.filter(|_| is_timed) else {
+    let Some(delay) = job.blocking.delay.filter(|_| is_awaited) else {
         console::info(format!("{key}; a block closes when it is full"));
         return Ok(());
     };

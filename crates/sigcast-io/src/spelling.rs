@@ -1,4 +1,4 @@
-//! How endpoints are written on the command line. This is the only list of their kinds.
+//! How endpoints are written on the command line.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

@@ -146,7 +146,7 @@ impl Relay {
 
     /// Moves one batch from the source to the outputs. Returns its size, or `None` at the end of the input.
     fn step(&mut self, wait: Duration) -> Result<Option<usize>> {
-        let is_timed = self.is_timed();
+        let is_awaited = self.is_awaited();
         let Some(batch) = self.source.read(wait)? else { return Ok(None) };
         self.census.count(batch)?;
         if self.awaits_first_frame
@@ -157,7 +157,7 @@ impl Relay {
             self.stage.learn_liveness(clock::distance(now, time) <= DATED_NOW)?;
         }
         self.stage.handle(batch, &mut self.outputs)?;
-        if is_timed || self.outputs.has_backlog() {
+        if is_awaited || self.outputs.has_backlog() {
             self.outputs.flush()?;
         }
         Ok(Some(batch.len()))
@@ -282,9 +282,9 @@ impl Relay {
         self.source.pace()
     }
 
-    /// Whether blocks close by the clock, and not only when they are full.
-    pub fn is_timed(&self) -> bool {
-        self.outputs.is_watched(self.pace())
+    /// Whether someone waits for each datagram. Blocks then close by the clock, and each batch is sent at once.
+    pub fn is_awaited(&self) -> bool {
+        self.outputs.is_awaited(self.pace())
     }
 
     pub fn progress(&self) -> (u64, Option<u64>) {

@@ -72,6 +72,10 @@ pub trait Transport: Identity + Display + Debug + Send + Sync {
 
     /// Refuses a signer's input that takes datagrams from senders whom the user has not named.
     fn ensure_known_senders(&self) -> Result<()> {
+        ensure!(
+            !self.traits().is_live,
+            "anyone may send to {self}; give --any-source to sign that"
+        );
         Ok(())
     }
 

@@ -44,7 +44,7 @@ const NEIGHBOUR_TIMEOUT: Duration = Duration::from_secs(4);
 pub(super) struct UdpSink {
     url: UdpUrl,
     /// `None` while the socket cannot be opened again.
-    route: Option<Route>,
+    route: Option<OutSocket>,
     looked_at: Option<Instant>,
     wants_offload: bool,
     buffer: Vec<u8>,
@@ -65,7 +65,7 @@ pub(super) struct UdpSink {
 }
 
 /// A socket, and the interface that it is tied to.
-struct Route {
+struct OutSocket {
     /// Not connected, so that it keeps no address of an interface.
     socket: Socket,
     destination: SockAddr,
@@ -73,7 +73,7 @@ struct Route {
     can_offload: bool,
 }
 
-impl Route {
+impl OutSocket {
     fn open(url: &UdpUrl, interface: Option<Interface>) -> Result<Self> {
         let target = url.address;
         let socket = super::unbound(target)?;
@@ -116,7 +116,7 @@ impl Route {
 
 impl UdpSink {
     pub(super) fn open(url: &UdpUrl, options: SinkOptions) -> Result<Self> {
-        let route = Interface::chosen(url).and_then(|interface| Route::open(url, interface));
+        let route = Interface::chosen(url).and_then(|interface| OutSocket::open(url, interface));
         let is_awaited = route.is_err()
             && options.awaits_interface
             && Interface::absence(url, url.local_address).is_some();
@@ -227,7 +227,7 @@ impl UdpSink {
         let name = interface.as_ref().map(|it| it.name.clone()).unwrap_or_default();
         // The old socket must give up its port first.
         let had_one = self.route.take().is_some();
-        self.route = Some(Route::open(&self.url, interface)?);
+        self.route = Some(OutSocket::open(&self.url, interface)?);
         if had_one {
             let url = &self.url;
             console::notice(format!("interface {name} was made again, and {url} is sent on it"));

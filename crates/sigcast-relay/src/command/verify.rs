@@ -157,7 +157,7 @@ impl VerifyStage {
                     }
                     let is_live = outputs.any_live();
                     if let Some(state) = &mut self.state.stored {
-                        state.cover(command.key(), command.serial(), is_live)?;
+                        state.record_delivery(command.key(), command.serial(), is_live)?;
                     }
                     json::write(&command, self.job.has_envelope.then_some(stream), &mut self.text)?;
                     self.tally.deliver(command.serial().signed_at());

@@ -113,7 +113,7 @@ impl VerifyStage {
         outputs: &mut Outputs,
     ) -> Result<()> {
         let is_seen_at_once = self.liveness == Liveness::Live || outputs.any_live();
-        self.state.cover(delivery.group, delivery.signed_at, is_seen_at_once)?;
+        self.state.record_delivery(delivery.group, delivery.signed_at, is_seen_at_once)?;
         // What a tunnel carried gets a frame of its own.
         let new_frame = self.job.is_wrapped.then(|| Kept::default().dated(origin.item.time));
         let origin = new_frame.as_ref().map_or(*origin, Kept::origin);

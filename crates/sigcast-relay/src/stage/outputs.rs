@@ -166,7 +166,7 @@ impl Outputs {
     }
 
     /// Whether someone may be waiting for each datagram of such an input.
-    pub(crate) fn is_watched(&self, input: Pace) -> bool {
+    pub(crate) fn is_awaited(&self, input: Pace) -> bool {
         input == Pace::Live || (input != Pace::Stored && self.any_live)
     }
 

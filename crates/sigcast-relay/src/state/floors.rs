@@ -76,7 +76,7 @@ impl ReplayState<Floors> {
     /// Makes sure that the files cover a payload, before the payload is delivered. Output that appears
     /// only when finished is covered by [`Self::settle`], so a failed run can be repeated.
     #[inline]
-    pub(crate) fn cover(
+    pub(crate) fn record_delivery(
         &mut self,
         key: KeyId,
         signed_at: Timestamp,

@@ -1,4 +1,5 @@
-//! Nothing is delivered twice, across a crash or a power cut, and no delivery waits for the disk.
+//! Nothing is delivered twice, across a crash or a power cut. A delivery waits for the disk only
+//! if it is the first, or if the lease has run out.
 //!
 //! The state file holds a lease: a time some seconds ahead of every delivery, which a thread makes
 //! durable. Beside that file a mark says more exactly what was delivered. The mark is written before

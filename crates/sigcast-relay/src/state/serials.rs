@@ -118,7 +118,7 @@ impl Serials {
 
     /// Makes sure that the files cover a command, before the command is delivered. Output that appears
     /// only when finished is covered by `settle`, so that a failed run can be repeated.
-    pub(crate) fn cover(
+    pub(crate) fn record_delivery(
         &mut self,
         key: KeyId,
         serial: Serial,

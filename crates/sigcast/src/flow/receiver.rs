@@ -32,7 +32,7 @@ impl Verifier {
     /// Calls `report` for each arrival, in order, with its position and its verdict.
     pub fn verify(&mut self, arrivals: &[Arrival<'_>], mut report: impl FnMut(usize, Verdict<'_>)) {
         let report = |at, verdict: Verdict<'_>| report(at as usize, verdict);
-        self.0.take(None, arrivals, Unannounced::Refuse, report);
+        self.0.dispatch(None, arrivals, Unannounced::Refuse, report);
     }
 
     /// Like [`verify`](Self::verify), with hashing and signature checks shared among `workers`.
@@ -43,7 +43,7 @@ impl Verifier {
         mut report: impl FnMut(usize, Verdict<'_>),
     ) {
         let report = |at, verdict: Verdict<'_>| report(at as usize, verdict);
-        self.0.take(Some(workers), arrivals, Unannounced::Refuse, report);
+        self.0.dispatch(Some(workers), arrivals, Unannounced::Refuse, report);
     }
 
     /// As [`Receiver::set_keys`].
@@ -151,7 +151,7 @@ impl Receiver {
         arrivals: &[Arrival<'_>],
         report: impl FnMut(u64, Verdict<'_>),
     ) {
-        self.take(workers, arrivals, Unannounced::Wait, report);
+        self.dispatch(workers, arrivals, Unannounced::Wait, report);
     }
 
     /// Takes datagrams of a detached flow's second stream, and reports on each and on the payloads
@@ -268,7 +268,7 @@ impl Receiver {
         Ok(Self { state: VerifierState::new(keys, options)?.into(), mode })
     }
 
-    fn take(
+    fn dispatch(
         &mut self,
         workers: Option<&dyn Workers>,
         arrivals: &[Arrival<'_>],

@@ -145,3 +145,17 @@ fn junk_notices_from_the_signer_s_own_address_take_no_checks_from_its_blocks() {
     assert!(verifier.counters().rejected(Rejection::Throttled) > 0);
     assert_eq!(delivered(feed(&mut verifier, rest, START)), sent);
 }
+
+#[test]
+fn a_wait_for_an_announcement_ends_although_traffic_never_pauses() {
+    let key = forward_key();
+    let wire = sign(key.signing_key(), &blocks_of(1), &payloads(1, 8), START);
+    let mut receiver =
+        Receiver::inline([key.public_key().clone()], &VerifierOptions::new()).unwrap();
+    receiver.receive(&arrivals(&wire[1..2], START), |_, _| {});
+    for tenth in 1..=21 {
+        assert_eq!(receiver.counters().waiting, 1);
+        receiver.receive(&arrivals(&[b"other".into()], after(100_000 * tenth)), |_, _| {});
+    }
+    assert_eq!(receiver.counters().rejected(Rejection::Unverifiable), 1);
+}

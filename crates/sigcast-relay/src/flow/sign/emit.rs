@@ -30,7 +30,7 @@ pub(super) struct Waiting {
 impl SignStage {
     /// Signs and writes all closed blocks, and the notices that are due.
     pub(super) fn emit(&mut self, outputs: &mut Outputs) -> Result<()> {
-        if self.is_detached && self.is_timed && self.signer.has_closed_block() {
+        if self.is_detached && self.is_awaited && self.signer.has_closed_block() {
             // Payloads do not wait while their manifest is made.
             outputs.flush()?;
         }

@@ -187,9 +187,9 @@ impl SignStage {
         outputs: &mut Outputs,
         mark: impl FnOnce(&mut Self, &mut Outputs) -> Result<()>,
     ) -> Result<()> {
-        self.flush(outputs)?;
+        self.seal_and_emit(outputs)?;
         outputs.select(Some(selection))?;
-        let outcome = mark(self, outputs).and_then(|()| self.flush(outputs));
+        let outcome = mark(self, outputs).and_then(|()| self.seal_and_emit(outputs));
         outputs.select(None).and(outcome)
     }
 }

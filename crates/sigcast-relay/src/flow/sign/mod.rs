@@ -53,7 +53,7 @@ pub(crate) struct SignStage {
     pool: Pool,
     pace: Pace,
     /// Whether someone waits for the output, so that blocks close by the clock.
-    is_timed: bool,
+    is_awaited: bool,
     advice: Advice,
     /// Stands as the origin of manifests' shards.
     manifest_origin: Kept,
@@ -91,7 +91,7 @@ impl SignStage {
             waiting: Waiting::default(),
             pool,
             pace,
-            is_timed: false,
+            is_awaited: false,
             advice: Advice::new(job.blocking),
             manifest_origin: Kept::default(),
             payloads: 0,
@@ -106,7 +106,7 @@ impl SignStage {
 
 impl Stage for SignStage {
     fn handle(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<()> {
-        self.is_timed = outputs.is_watched(self.pace);
+        self.is_awaited = outputs.is_awaited(self.pace);
         let mut now = self.now();
         let last = batch.last_datagram();
         for (at, origin) in batch.iter().enumerate() {
@@ -122,7 +122,7 @@ impl Stage for SignStage {
                 _ if self.is_detached => outputs.copy(&origin)?,
                 // What has been sent is sealed while there is still an envelope for the seal to take.
                 Kind::Boundary if self.evolver.is_some() => {
-                    self.flush(outputs)?;
+                    self.seal_and_emit(outputs)?;
                     self.notices.patterns.clear();
                     self.waiting.hold(&origin);
                 }
@@ -138,12 +138,12 @@ impl Stage for SignStage {
             }
         }
         // A pipe that keeps up gets full blocks.
-        if self.is_timed && (self.pace == Pace::Live || batch.is_empty()) {
+        if self.is_awaited && (self.pace == Pace::Live || batch.is_empty()) {
             self.signer.poll(now);
         }
         // Where nobody waits, blocks gather until they are worth sharing among threads.
         let has_due_notices = self.has_notices() && self.pace != Pace::Stored;
-        if self.is_timed || has_due_notices || !self.pool.is_shared() {
+        if self.is_awaited || has_due_notices || !self.pool.is_shared() {
             self.emit(outputs)?;
         }
         Ok(())
@@ -164,7 +164,7 @@ impl Stage for SignStage {
     }
 
     fn before_reload(&mut self, next: &Plan, outputs: &mut Outputs) -> Result<()> {
-        self.flush(outputs)?;
+        self.seal_and_emit(outputs)?;
         let keeps_run = matches!(&next.job, Job::Sign(job) if self.signer.keeps_run(&job.key, &job.blocking.options()));
         if keeps_run && next.routes == self.routes {
             return Ok(());
@@ -194,7 +194,7 @@ impl Stage for SignStage {
         if close != Close::CutShort {
             self.end_flow(outputs)?;
         }
-        self.flush(outputs)
+        self.seal_and_emit(outputs)
     }
 
     fn fill_in(&self, report: &mut Report) {
@@ -263,7 +263,7 @@ impl SignStage {
     }
 
     /// Closes the open block, and writes all that is held.
-    fn flush(&mut self, outputs: &mut Outputs) -> Result<()> {
+    fn seal_and_emit(&mut self, outputs: &mut Outputs) -> Result<()> {
         self.signer.seal(self.now());
         self.emit(outputs)
     }
@@ -297,7 +297,7 @@ impl SignStage {
     }
 
     fn time_to_close(&self) -> Option<Duration> {
-        self.is_timed.then(|| self.signer.time_to_close(self.now())).flatten()
+        self.is_awaited.then(|| self.signer.time_to_close(self.now())).flatten()
     }
 }
 

@@ -18,7 +18,7 @@ const MAX_STRIDES_TRIED: usize = 64;
 const LONGEST_TRAIN: Duration = Duration::from_secs(10);
 
 /// Datagrams in both their forms: as the verifier takes them, and as they came.
-pub(super) struct Group<'a> {
+pub(super) struct ArrivalBatch<'a> {
     pub(super) arrivals: ArrayVec<Arrival<'a>, GROUP>,
     pub(super) seen: ArrayVec<Seen<'a>, GROUP>,
     pub(super) is_of_shards: bool,
@@ -41,7 +41,7 @@ pub(super) struct Companions {
     last: Option<(SocketAddr, u8)>,
 }
 
-impl<'a> Group<'a> {
+impl<'a> ArrivalBatch<'a> {
     #[inline]
     pub(super) fn new(further_streams: &'a [Stream]) -> Self {
         let (arrivals, seen) = (ArrayVec::new(), ArrayVec::new());

@@ -184,7 +184,7 @@ impl VerdictHandler<'_> {
             _ => {}
         }
         let Verdict::Delivered(delivery) = verdict else { return Ok(()) };
-        state.cover(delivery.key(), delivery.signed_at(), self.outputs.any_live())?;
+        state.record_delivery(delivery.key(), delivery.signed_at(), self.outputs.any_live())?;
         let estimate =
             |it: Packet<'_>| spread.original_time(it.signed_at(), it.index(), it.count());
         let original = match self.outputs.is_paced() && !self.dispatch.is_detached {

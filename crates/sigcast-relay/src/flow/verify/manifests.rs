@@ -8,7 +8,7 @@ use sigcast::flow::Receiver;
 use sigcast_io::{Batch, Carries, Endpoint, Pace, Source, clock, files};
 
 use super::VerifyStage;
-use super::arrivals::Group;
+use super::arrivals::ArrivalBatch;
 use crate::job::{Liveness, Plan};
 use crate::stage::{NO_INPUT, Outputs};
 
@@ -74,7 +74,7 @@ impl VerifyStage {
             while is_wanted(&self.receiver, &file)
                 && let Some(batch) = file.read(waits)?
             {
-                let (mut group, now) = (Group::new(&[]), clock::now());
+                let (mut group, now) = (ArrivalBatch::new(&[]), clock::now());
                 for origin in batch.datagrams() {
                     self.gather(origin, now, &mut group, outputs)?;
                 }

@@ -23,7 +23,7 @@ use crate::job::{Completeness, Job, Liveness, Plan, Verifying};
 use crate::report::{Frames, KeyReport, Report};
 use crate::stage::{Close, Inputs, Outputs, Pool, Stage};
 pub use arrivals::datagrams_in;
-use arrivals::{Companions, Group, Seen};
+use arrivals::{ArrivalBatch, Companions, Seen};
 use dispatch::Dispatch;
 use lists::{SealList, VerdictList};
 use manifests::ManifestFile;
@@ -91,7 +91,7 @@ impl Stage for VerifyStage {
     fn handle(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<()> {
         let before = self.read_manifests_ahead(outputs)?;
         let (further_streams, now) = (self.further_streams.clone(), clock::now());
-        let mut group = Group::new(&further_streams);
+        let mut group = ArrivalBatch::new(&further_streams);
         for origin in batch.iter() {
             match origin.item.kind {
                 Kind::Datagram => self.gather(origin, now, &mut group, outputs)?,
@@ -220,7 +220,7 @@ impl VerifyStage {
         &mut self,
         origin: Origin<'a>,
         now: Timestamp,
-        group: &mut Group<'a>,
+        group: &mut ArrivalBatch<'a>,
         outputs: &mut Outputs,
     ) -> Result<()> {
         let item = origin.item;
@@ -266,7 +266,7 @@ impl VerifyStage {
     }
 
     /// Has the receiver check the group, acts on its verdicts, and empties the group.
-    fn judge(&mut self, group: &mut Group<'_>, outputs: &mut Outputs) -> Result<()> {
+    fn judge(&mut self, group: &mut ArrivalBatch<'_>, outputs: &mut Outputs) -> Result<()> {
         let first_tag = self.next_tag - group.seen.len() as u64;
         let mut handler = self.dispatch.handler(first_tag, &group.seen, outputs);
         let act = |tag, verdict: Verdict<'_>| handler.act(tag, verdict);

@@ -286,7 +286,7 @@ impl Signer {
         self.key.can_sign(now)
     }
 
-    /// Closes the open block if it is due, and gives the next thing to send.
+    /// Closes the open block if it is due, hashes and signs the closed ones, and gives the next thing to send.
     ///
     /// While the key [cannot sign](Self::can_sign), this gives [`Error::Expired`] and all blocks
     /// wait for the key to advance. After any other failure one block is lost.
@@ -320,7 +320,8 @@ impl Signer {
         self.time_to_close(now).into_iter().chain(self.time_to_take(now)).min()
     }
 
-    /// The part of [`timeout`](Self::timeout) that is about the open block.
+    /// The part of [`timeout`](Self::timeout) that is about the open block. The delay counts from the
+    /// last block's close, so a payload after a silence is signed at once.
     pub fn time_to_close(&self, now: Timestamp) -> Option<Duration> {
         let open = self.open.as_ref()?;
         if !self.has_room(open, self.open_room) {

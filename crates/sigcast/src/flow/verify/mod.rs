@@ -1,5 +1,5 @@
 //! The verifier's shared parts: the trusted keys, the flood budget, and the admission of what is
-//! authentic. Every kind of flow uses them. `inline` takes a packet through its stages.
+//! authentic. Every kind of flow uses them. `inline` takes a packet through its passes.
 
 mod admission;
 mod arrival;

@@ -1,4 +1,4 @@
-//! The last stage for an inline packet: its key's limits, replay protection, and joining pieces.
+//! The last pass for an inline packet: its key's limits, replay protection, and joining pieces.
 
 use sigcast_core::packet::wire::Piece;
 use sigcast_core::{Rejection, Timestamp};

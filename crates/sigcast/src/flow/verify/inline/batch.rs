@@ -1,4 +1,4 @@
-//! The stages that work on a whole batch: classifying, hashing, and checking new roots.
+//! The passes that work on a whole batch: classifying, hashing, and checking new roots.
 //!
 //! They change no state but the budget, and decide no delivery.
 

@@ -1,4 +1,4 @@
-//! Takes an inline flow's datagrams through four stages, a batch at a time:
+//! Takes an inline flow's datagrams through four passes, a batch at a time:
 //!
 //! 1. classify each datagram as a packet, a notice or foreign (`batch`);
 //! 2. hash the packets' leaves and low nodes in many lanes (`batch`);
@@ -23,7 +23,7 @@ use batch::Batch;
 use cache::BlockCache;
 use pending::PendingPackets;
 
-/// Datagrams taken through the stages together: few enough to stay in the processor's cache on
+/// Datagrams taken through the passes together: few enough to stay in the processor's cache on
 /// one thread, and enough to be worth sharing among several.
 const BATCH: usize = 128;
 const SHARED_BATCH: usize = 1024;
@@ -89,6 +89,10 @@ impl InlineVerifier {
                 report(name(at), state.admission.note_shard(brought_key.map(drop)));
                 at += 1;
             }
+        }
+        // A flow that never pauses is never polled, and its arrivals tell the time.
+        if let (Unannounced::Wait, Some(last)) = (unannounced, arrivals.last()) {
+            self.poll(state, last.time, report);
         }
     }
 
