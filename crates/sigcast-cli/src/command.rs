@@ -69,11 +69,8 @@ impl Keygen {
         })?;
         drop(progress);
         let public = key.public_key();
-        pair.write(
-            &format!("command-{} key {}", public.bits(), public.id()),
-            key.to_pem()?.expose(),
-            &public.to_pem(),
-        )
+        let title = format!("command-{} key {}", public.bits(), public.id());
+        pair.write(&title, key.to_pem()?.expose(), &public.to_pem())
     }
 }
 
@@ -108,19 +105,11 @@ impl Sign {
             if !self.any_source {
                 self.from.ensure_known_senders()?;
             }
-            let job = CommandSigning {
-                key: keys::command::read_secret(&self.key)?,
-                masks: self.masks as usize,
-            };
-            let route = Route {
-                stream: self.stream.clone(),
-                from: vec![self.from.clone()],
-                to: self.to.clone(),
-            };
-            Ok(Plan {
-                files_read: vec![self.key.clone()],
-                ..Plan::new(Job::SignCommands(job), vec![route])
-            })
+            let key = keys::command::read_secret(&self.key)?;
+            let job = Job::SignCommands(CommandSigning { key, masks: self.masks as usize });
+            let from = vec![self.from.clone()];
+            let route = Route { stream: self.stream.clone(), from, to: self.to.clone() };
+            Ok(Plan { files_read: vec![self.key.clone()], ..Plan::new(job, vec![route]) })
         })
     }
 }
@@ -189,7 +178,7 @@ impl Verify {
             let from = [&self.from].into_iter().chain(&self.also).cloned().collect();
             let route =
                 Route { stream: self.stream.first().cloned(), from, to: vec![self.to.clone()] };
-            let job = CommandVerifying {
+            let job = Job::VerifyCommands(CommandVerifying {
                 keys,
                 lacks_streams,
                 max_age: self.max_age,
@@ -198,13 +187,9 @@ impl Verify {
                 state: self.state.clone(),
                 has_envelope: self.envelope,
                 logs_every_refusal: self.log_refusals,
-            };
+            });
             let further_streams = self.stream.iter().skip(1).cloned().collect();
-            Ok(Plan {
-                files_read,
-                further_streams,
-                ..Plan::new(Job::VerifyCommands(job), vec![route])
-            })
+            Ok(Plan { files_read, further_streams, ..Plan::new(job, vec![route]) })
         })
     }
 }

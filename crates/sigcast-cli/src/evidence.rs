@@ -97,26 +97,19 @@ impl Export {
         )?;
         sigcast_io::ensure_not_signed(&self.out)?;
         let key = keys::read_public(&self.key)?;
-        let search = Search {
-            capture: &self.capture,
-            detached: self.detached.as_ref(),
-            frame: self.frame,
-            streams: &self.stream,
-        };
+        let (frame, detached) = (self.frame, self.detached.as_ref());
+        let search = Search { capture: &self.capture, detached, frame, streams: &self.stream };
         match search.evidence(&key)? {
             Ok(file) => {
                 let statement = flow::Evidence::parse(&file)?.verify(&key)?;
                 match (&self.seal, statement.seals().last()) {
                     (Some(path), Some(seal)) => write(path, seal)?,
-                    (Some(_), None) => bail!("the capture holds no seal for frame {}", self.frame),
+                    (Some(_), None) => bail!("the capture holds no seal for frame {frame}"),
                     (None, _) => {}
                 }
                 write(&self.out, &file)?;
-                console::info(format!(
-                    "wrote the evidence for frame {} to {}",
-                    self.frame,
-                    self.out.display()
-                ));
+                let out = self.out.display();
+                console::info(format!("wrote the evidence for frame {frame} to {out}"));
                 Ok(Outcome::Clean)
             }
             Err(reason) => {
@@ -126,7 +119,7 @@ impl Export {
                     Rejection::Unverifiable => "it is unsigned, a piece of it or its announcement is missing, or no manifest lists it (see --detached)".into(),
                     _ => "it was altered or forged".into(),
                 };
-                console::error(format!("frame {} is {reason}: {advice}", self.frame));
+                console::error(format!("frame {frame} is {reason}: {advice}"));
                 Ok(Outcome::Rejections)
             }
         }
@@ -139,18 +132,12 @@ impl Verify {
         ensure!(!(is_piped && self.json), "--json and the payload cannot share standard output");
         let outputs =
             self.payload.as_deref().into_iter().chain((!is_piped).then_some(Path::new("-")));
-        files::ensure_distinct(
-            [&self.key, &self.file]
-                .into_iter()
-                .chain(&self.receipt)
-                .chain(&self.receipt_key)
-                .chain(&self.revocation)
-                .map(PathBuf::as_path),
-            outputs,
-        )?;
+        let inputs = [&self.key, &self.file].into_iter().chain(&self.receipt);
+        let inputs = inputs.chain(&self.receipt_key).chain(&self.revocation);
+        files::ensure_distinct(inputs.map(PathBuf::as_path), outputs)?;
         let (key, file, name) =
             (keys::read_public(&self.key)?, read(&self.file)?, self.file.display());
-        let refuse = |reason: &str, why: String| {
+        let refuse = |reason: &str, why: &str| {
             console::error(format!("{name} proves nothing: {why}"));
             if self.json {
                 print(json!({ "verified": false, "reason": reason }))?;
@@ -160,37 +147,25 @@ impl Verify {
         let evidence = match flow::Evidence::parse(&file) {
             Ok(evidence) => evidence,
             Err(Rejection::Unsigned) => {
-                return refuse(
-                    "unsigned",
-                    "it is no evidence file; `sigcast evidence export` writes one".into(),
-                );
+                let why = "it is no evidence file; `sigcast evidence export` writes one";
+                return refuse("unsigned", why);
             }
-            Err(_) => {
-                return refuse("malformed", "it is cut, damaged or of a later version".into());
-            }
+            Err(_) => return refuse("malformed", "it is cut, damaged or of a later version"),
         };
         let statement = match evidence.verify(&key) {
             Ok(statement) => statement,
             Err(_) if evidence.key() != key.id() => {
-                return refuse(
-                    "unknown_key",
-                    format!(
-                        "it names key {}, but {} is key {}",
-                        evidence.key(),
-                        self.key.display(),
-                        key.id()
-                    ),
-                );
+                let (named, path) = (evidence.key(), self.key.display());
+                let why = format!("it names key {named}, but {path} is key {}", key.id());
+                return refuse("unknown_key", &why);
             }
             Err(reason) => {
-                return refuse(reason.name(), format!("it was altered or forged ({reason})"));
+                return refuse(reason.name(), &format!("it was altered or forged ({reason})"));
             }
         };
         if self.stream.as_ref().is_some_and(|wanted| wanted != evidence.stream()) {
-            return refuse(
-                "wrong_stream",
-                format!("it is of the stream \"{}\"", evidence.stream()),
-            );
+            let why = format!("it is of the stream \"{}\"", evidence.stream());
+            return refuse("wrong_stream", &why);
         }
         let claim = Revocations::read(&self.revocation)?.claim_on(&key, statement.signed_at());
         let mut proved = proved(&evidence, &statement);
@@ -201,25 +176,21 @@ impl Verify {
         let mut dating = None;
         if let Some((path, server)) = self.receipt.as_deref().zip(self.receipt_key.as_deref()) {
             let Some(seal) = statement.seals().last() else {
-                return refuse("unverifiable", "it has no seal for a receipt to date".into());
+                return refuse("unverifiable", "it has no seal for a receipt to date");
             };
             let (stored, server) = (files::read_small(path)?, keys::read_public(server)?);
             let dated = read_proof(&stored).and_then(|(receipt, _)| {
-                receipt
-                    .verify(
-                        &server,
-                        &Request::receipt(Sha256::digest(seal).into(), receipt.nonce()),
-                    )
-                    .map(|()| receipt.time())
+                let request = Request::receipt(Sha256::digest(seal).into(), receipt.nonce());
+                receipt.verify(&server, &request).map(|()| receipt.time())
             });
             match dated {
                 Ok(time) => dating = Some(Dating::new(&key, statement.signed_at(), time)),
-                Err(why) => return refuse(why.name(), format!("its receipt is refused: {why}")),
+                Err(why) => return refuse(why.name(), &format!("its receipt is refused: {why}")),
             }
         }
         let note = match weigh(claim, dating) {
             Ok(note) => note,
-            Err(why) => return refuse("outside_validity", why),
+            Err(why) => return refuse("outside_validity", &why),
         };
         if let Some(dating) = dating {
             proved["timestamped_at"] = units::date(dating.received_at).into();

@@ -1,6 +1,6 @@
 //! What `sign`, `verify` and `run` share: flags, signals, the status line, the summary and the report.
 
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,15 +12,15 @@ use clap::{Args, ValueEnum};
 use sd_notify::NotifyState;
 use sigcast::flow::{Degree, NodeWidth};
 use sigcast_io::console::{self, Status};
-use sigcast_io::{Ending, Endpoint, Output, Pace, files, os, units};
+use sigcast_io::{Endpoint, Output, Pace, files, os, units};
 use sigcast_relay::job::{DefaultState, Job, Plan, Signing};
 use sigcast_relay::metrics::Metrics;
 use sigcast_relay::receipt::time_server;
 use sigcast_relay::report::{Report, Subject};
 use sigcast_relay::signals::{self, Signal};
-use sigcast_relay::{Relay, Supervisor, settings};
+use sigcast_relay::{Relay, Supervisor, keys, settings};
 
-use crate::output::Outcome;
+use crate::output::{Outcome, write_file};
 
 /// The flags of `sign` and `verify`.
 #[derive(Args)]
@@ -98,11 +98,8 @@ impl Observers {
         self.logging.start()?;
         self.clock.start()?;
         let mut planner = || {
-            Ok(Plan {
-                report: self.report.clone(),
-                default_state: DefaultState::Endpoints,
-                ..planner()?
-            })
+            let report = self.report.clone();
+            Ok(Plan { report, default_state: DefaultState::Endpoints, ..planner()? })
         };
         serve(planner()?, self.metrics, &mut planner)
     }
@@ -169,7 +166,12 @@ fn start<'a>(
     let is_standard = |endpoint: &Endpoint| endpoint.path().is_some_and(files::is_standard);
     let reads_terminal = plan.routes.iter().flat_map(|route| &route.from).any(is_standard)
         && std::io::stdin().is_terminal();
-    let requests = listen_for_signals(relay.can_reload() && !reads_terminal)?;
+    let (requests, can_reload) = (Arc::new(Requests::default()), relay.can_reload());
+    let shared = requests.clone();
+    signals::listen(can_reload && !reads_terminal, move |signal| match signal {
+        Signal::Reload => shared.reload.store(true, Ordering::Relaxed),
+        Signal::Stop => shared.stop.store(true, Ordering::Relaxed),
+    })?;
     match &plan.job {
         Job::Sign(job) => announce_signing(job, relay.is_awaited())?,
         Job::Verify(job) => {
@@ -183,17 +185,13 @@ fn start<'a>(
         Job::SignCommands(job) => {
             console::info(format!("signing commands with key {}", job.key.public_key().id()))
         }
-        Job::SignForGroup(job) => console::info(format!(
-            "signing for {}",
-            sigcast_relay::keys::group::describe(job.member.group())
-        )),
+        Job::SignForGroup(job) => {
+            console::info(format!("signing for {}", keys::group::describe(job.member.group())))
+        }
         Job::VerifyCommands(_) | Job::VerifyForGroup(_) => {}
     }
     relay.announce();
-    if let Some(metrics) = &metrics {
-        console::info(format!("metrics listening on http://{}/metrics", metrics.address));
-    }
-    let _ = sd_notify::notify(&[NotifyState::Ready]);
+    announce_ready(metrics.as_ref());
 
     // A status line would be drawn over what is typed or printed.
     let writes_terminal =
@@ -203,28 +201,32 @@ fn start<'a>(
     Ok((relay, Terminal { requests, planner, status, metrics }))
 }
 
+/// Names the address of the metrics, and tells systemd that the service is up.
+pub fn announce_ready(metrics: Option<&Metrics>) {
+    if let Some(metrics) = metrics {
+        console::info(format!("metrics listening on http://{}/metrics", metrics.address));
+    }
+    let _ = sd_notify::notify(&[NotifyState::Ready]);
+}
+
 fn announce_signing(job: &Signing, is_awaited: bool) -> Result<()> {
-    if job.blocking.redundancy.is_some()
-        && (job.blocking.node_width, job.blocking.degree) != (NodeWidth::Bytes32, Degree::BINARY)
+    let (blocking, key) = (job.blocking, job.key.public_key());
+    let is_detached = blocking.redundancy.is_some();
+    if is_detached && (blocking.node_width, blocking.degree) != (NodeWidth::Bytes32, Degree::BINARY)
     {
         console::notice(
             "manifests list whole digests, so --node-bytes and --degree have no effect",
         );
     }
-    let key = job.key.public_key();
     let key = format!("signing with {} key {}", key.description(), key.id());
-    let Some(delay) = job.blocking.delay.filter(|_| is_awaited) else {
+    let Some(delay) = blocking.delay.filter(|_| is_awaited) else {
         console::info(format!("{key}; a block closes when it is full"));
         return Ok(());
     };
-    let wait = if job.blocking.block == 1 { Duration::ZERO } else { delay };
+    let wait = if blocking.block == 1 { Duration::ZERO } else { delay };
     let work = sigcast_relay::flow::block_work(job)?;
     let [bound, waiting, working] = [wait.saturating_add(work), wait, work].map(units::duration);
-    let whose = if job.blocking.redundancy.is_some() {
-        "payloads pass at once, and their manifests'"
-    } else {
-        "the"
-    };
+    let whose = if is_detached { "payloads pass at once, and their manifests'" } else { "the" };
     console::info(format!(
         "{key}; {whose} delay bound is {bound} ({waiting} waiting, {working} hashing and signing)"
     ));
@@ -237,29 +239,14 @@ fn announce_signing(job: &Signing, is_awaited: bool) -> Result<()> {
 }
 
 pub fn write_report(path: &Path, report: &Report) -> Result<()> {
-    let mut output = Output::create(path, false)?;
-    writeln!(
-        output.buffer,
-        "{}",
-        console::printable_json(&format_args!("{:#}", report.to_json()))
-    )?;
-    output.finish(Ending::Whole)
+    let json = console::printable_json(&format_args!("{:#}", report.to_json())).to_string();
+    write_file(path, (json + "\n").as_bytes())
 }
 
 #[derive(Default)]
 struct Requests {
     stop: AtomicBool,
     reload: AtomicBool,
-}
-
-fn listen_for_signals(can_reload: bool) -> Result<Arc<Requests>> {
-    let requests = Arc::new(Requests::default());
-    let shared = requests.clone();
-    signals::listen(can_reload, move |signal| match signal {
-        Signal::Reload => shared.reload.store(true, Ordering::Relaxed),
-        Signal::Stop => shared.stop.store(true, Ordering::Relaxed),
-    })?;
-    Ok(requests)
 }
 
 struct Terminal<'a> {
@@ -278,12 +265,8 @@ impl Terminal<'_> {
         match (relay.reload(plan)?, job) {
             (Err(cause), _) => return Ok(Err(cause)),
             (_, Some(Job::Sign(Signing { key, .. }))) => {
-                let key = key.public_key();
-                console::info(format!(
-                    "reloaded; signing with {} key {}",
-                    key.description(),
-                    key.id()
-                ));
+                let (scheme, id) = (key.public_key().description(), key.public_key().id());
+                console::info(format!("reloaded; signing with {scheme} key {id}"));
             }
             (_, job) => {
                 if let Some(Job::Verify(job)) = job {
@@ -307,9 +290,9 @@ impl Supervisor for Terminal<'_> {
         }
         if self.status.is_some() || self.metrics.is_some() {
             let report = relay.report();
-            self.status
-                .iter()
-                .for_each(|status| status.update(relay.progress().0, report.status()));
+            if let Some(status) = &self.status {
+                status.update(relay.progress().0, report.status());
+            }
             if let Some(metrics) = &self.metrics {
                 metrics.update(report);
             }

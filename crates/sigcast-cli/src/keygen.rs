@@ -125,15 +125,12 @@ impl Keygen {
             None if self.forward => self.make_forward()?,
             None => self.make()?,
         };
-        pair.write(
-            &format!("{} key {}", public.description(), public.id()),
-            &secret,
-            &public.to_pem()?,
-        )?;
-        if public.signature_len() > 1000 && !self.forward {
+        let title = format!("{} key {}", public.description(), public.id());
+        pair.write(&title, &secret, &public.to_pem()?)?;
+        let len = public.signature_len();
+        if len > 1000 && !self.forward {
             console::notice(format!(
-                "its signatures have {} bytes, so over UDP sign with --detached",
-                public.signature_len()
+                "its signatures have {len} bytes, so over UDP sign with --detached"
             ));
         }
         Ok(())
@@ -176,27 +173,24 @@ impl Keygen {
             .lifetime(self.lifetime.and_then(|limit| limit.0))
             .sealer(sealer);
         options = self.safe_time.into_iter().fold(options, ForwardOptions::safe_time);
-        let (work, cores) =
-            (options.work()?, std::thread::available_parallelism().map_or(1, usize::from));
-        let pool = Pool::of_all_cores()?;
+        let (work, pool) = (options.work()?, Pool::of_all_cores()?);
 
         let started = Instant::now();
         let schemes = [Some(self.scheme), self.seal_scheme];
         if schemes.iter().any(|scheme| matches!(scheme, Some(SchemeName::Rsa | SchemeName::Effs))) {
-            [spec]
-                .into_iter()
-                .chain(sealer)
-                .try_for_each(|spec| SecretKey::generate(spec).map(drop))?;
+            for spec in [spec].into_iter().chain(sealer) {
+                SecretKey::generate(spec)?;
+            }
             let each = started.elapsed() / (1 + u32::from(sealer.is_some()));
-            let all = each.mul_f64(work as f64 / cores as f64);
+            let all = each.mul_f64(work as f64 / crate::cores() as f64);
             console::notice(format!(
                 "making {work} keys takes about {}; a shorter --lifetime or a longer --period takes less",
                 units::duration(all)
             ));
             if 3 * started.elapsed() > period {
+                let update = units::duration(3 * started.elapsed());
                 console::warning(format!(
-                    "each update takes about {}, too long for this period",
-                    units::duration(3 * started.elapsed())
+                    "each update takes about {update}, too long for this period"
                 ));
             }
         }

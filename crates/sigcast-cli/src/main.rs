@@ -22,7 +22,7 @@ mod verify;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser};
 use sigcast_io::{console, os};
 use sigcast_relay::signals;
 
@@ -37,12 +37,6 @@ Exit status:
 /// Put a public-key signature on every packet of a flow
 #[derive(Parser)]
 #[command(name = "sigcast", version, after_help = EXIT_STATUS, max_term_width = 100)]
-struct Arguments {
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
 enum Command {
     /// Send a signed flow over a hostile link on 127.0.0.1, and show what gets through
     Demo,
@@ -109,36 +103,34 @@ fn run() -> Result<Outcome> {
     // First and for every subcommand, since even the arguments may hold a PIN.
     os::forbid_core_dumps().context("cannot forbid core dumps, which would hold secrets")?;
     let matches = parser().try_get_matches().map_err(help::hint_at_new_name);
-    let arguments = matches.and_then(|mut matches| Arguments::from_arg_matches_mut(&mut matches));
-    arguments.unwrap_or_else(|error| error.exit()).run()
+    let command = matches.and_then(|mut matches| Command::from_arg_matches_mut(&mut matches));
+    match command.unwrap_or_else(|error| error.exit()) {
+        Command::Demo => lab::demo::run().map(|()| Outcome::Clean),
+        Command::Keygen(keygen) => keygen.run().map(|()| Outcome::Clean),
+        Command::Pubkey(pubkey) => pubkey.run().map(|()| Outcome::Clean),
+        Command::Revoke(revoke) => revoke.run().map(|()| Outcome::Clean),
+        Command::Sign(sign) => sign.run(),
+        Command::Verify(verify) => verify.run(),
+        Command::Run(run) => run.run(),
+        Command::Evidence(evidence) => evidence.run(),
+        Command::Receipt(receipt) => receipt.run(),
+        Command::Rapid(command) => command.run(),
+        Command::Group(group) => group.run(),
+        Command::Time(time) => time.run(),
+        Command::Inspect(inspect) => inspect.run().map(|()| Outcome::Clean),
+        Command::Plan(plan) => plan.run().map(|()| Outcome::Clean),
+        Command::Simulate(simulate) => simulate.run().map(|()| Outcome::Clean),
+        Command::Bench(bench) => bench.run().map(|()| Outcome::Clean),
+        Command::Unit(unit) => unit.run().map(|()| Outcome::Clean),
+        Command::Man(man) => man.run(parser()).map(|()| Outcome::Clean),
+        Command::Completions(script) => script.run(parser()).map(|()| Outcome::Clean),
+    }
 }
 
 fn parser() -> clap::Command {
-    help::with_examples(Arguments::command())
+    help::with_examples(Command::command())
 }
 
-impl Arguments {
-    fn run(self) -> Result<Outcome> {
-        match self.command {
-            Command::Demo => lab::demo::run().map(|()| Outcome::Clean),
-            Command::Keygen(keygen) => keygen.run().map(|()| Outcome::Clean),
-            Command::Pubkey(pubkey) => pubkey.run().map(|()| Outcome::Clean),
-            Command::Revoke(revoke) => revoke.run().map(|()| Outcome::Clean),
-            Command::Sign(sign) => sign.run(),
-            Command::Verify(verify) => verify.run(),
-            Command::Run(run) => run.run(),
-            Command::Evidence(evidence) => evidence.run(),
-            Command::Receipt(receipt) => receipt.run(),
-            Command::Rapid(command) => command.run(),
-            Command::Group(group) => group.run(),
-            Command::Time(time) => time.run(),
-            Command::Inspect(inspect) => inspect.run().map(|()| Outcome::Clean),
-            Command::Plan(plan) => plan.run().map(|()| Outcome::Clean),
-            Command::Simulate(simulate) => simulate.run().map(|()| Outcome::Clean),
-            Command::Bench(bench) => bench.run().map(|()| Outcome::Clean),
-            Command::Unit(unit) => unit.run().map(|()| Outcome::Clean),
-            Command::Man(man) => man.run(parser()).map(|()| Outcome::Clean),
-            Command::Completions(script) => script.run(parser()).map(|()| Outcome::Clean),
-        }
-    }
+fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
 }

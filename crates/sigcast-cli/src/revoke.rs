@@ -51,10 +51,9 @@ fn parse_period(text: &str) -> Result<u64, &'static str> {
 }
 
 fn parse_time(text: &str) -> Result<Theft, String> {
-    if text == "now" {
-        Ok(Theft::Now)
-    } else {
-        settings::parse_date(text, "00:00:00").map(Theft::At)
+    match text {
+        "now" => Ok(Theft::Now),
+        _ => settings::parse_date(text, "00:00:00").map(Theft::At),
     }
 }
 
@@ -81,11 +80,8 @@ impl Revoke {
             "{} exists; choose another name, and verifiers obey the earliest",
             out.display()
         );
-        files::create_durably(
-            &out,
-            format!("{}\n", serde_json::to_string(&Revocation::new(&key, period))?).as_bytes(),
-            0o666,
-        )?;
+        let line = serde_json::to_string(&Revocation::new(&key, period))? + "\n";
+        files::create_durably(&out, line.as_bytes(), 0o666)?;
         console::info(format!(
             "{} revokes key {} from period {period}, which begins at {}; give it to verifiers as --revocation",
             out.display(),

@@ -45,11 +45,8 @@ impl Run {
             let mut made =
                 plan.files_written().filter(|path| !(outputs.contains(path) && path.exists()));
             made.try_for_each(files::ensure_writable)?;
-            console::info(format!(
-                "{} is valid: {}",
-                self.file.display(),
-                units::count(plan.routes.len() as u64, "stream")
-            ));
+            let streams = units::count(plan.routes.len() as u64, "stream");
+            console::info(format!("{} is valid: {streams}", self.file.display()));
             return Ok(Outcome::Clean);
         }
         let is_endless = plan.routes.iter().flat_map(|route| &route.from).any(|input| {

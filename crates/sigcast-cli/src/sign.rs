@@ -69,12 +69,9 @@ impl Sign {
     pub fn run(self) -> Result<Outcome> {
         let mut keys = SecretKeyReader::default();
         self.common.run(&mut || {
-            let (key, evolver) = keys.read_for_flow(
-                &self.key,
-                self.passphrase_file.as_deref(),
-                self.effs_window,
-                self.max_jump,
-            )?;
+            let passphrase = self.passphrase_file.as_deref();
+            let (key, evolver) =
+                keys.read_for_flow(&self.key, passphrase, self.effs_window, self.max_jump)?;
             let defaults = Signing::new(key, !self.common.detached.is_empty());
             let usual = defaults.blocking;
             let blocking = Blocking {
@@ -87,17 +84,10 @@ impl Sign {
             };
             let (mtu, any_source) = (self.mtu.unwrap_or(defaults.mtu), self.any_source);
             let job = Signing { blocking, mtu, evolver, any_source, ..defaults };
-            let route = Route {
-                stream: self.common.stream.first().cloned(),
-                from: vec![self.from.clone()],
-                to: self.to.clone(),
-            };
-            let files_read = [&self.key]
-                .into_iter()
-                .chain(&self.passphrase_file)
-                .chain(&keys.pin_file)
-                .cloned()
-                .collect();
+            let stream = self.common.stream.first().cloned();
+            let route = Route { stream, from: vec![self.from.clone()], to: self.to.clone() };
+            let mut files_read = vec![self.key.clone()];
+            files_read.extend(self.passphrase_file.iter().chain(&keys.pin_file).cloned());
             Ok(Plan { files_read, ..Plan::new(Job::Sign(job), vec![route]) })
         })
     }

@@ -73,12 +73,11 @@ impl Time {
                 bail!("nothing listens at {server}")
             }
             Err(Unanswered::Silence(cause)) => {
-                let is_timeout =
-                    matches!(cause.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut);
-                let cause = if is_timeout {
-                    format!("within {}", units::duration(self.timeout))
-                } else {
-                    format!("({cause})")
+                let cause = match cause.kind() {
+                    ErrorKind::WouldBlock | ErrorKind::TimedOut => {
+                        format!("within {}", units::duration(self.timeout))
+                    }
+                    _ => format!("({cause})"),
                 };
                 bail!(
                     "no answer from {server} {cause}; a server is silent if it has another key, or needs another --dialect"

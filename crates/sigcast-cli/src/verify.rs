@@ -78,37 +78,26 @@ impl Verify {
             let trust = |key: sigcast::key::PublicKey| {
                 Trust::new(key.clone()).not_after(revoked.last_good(&key))
             };
-            let keys: Vec<_> = self
-                .key
-                .iter()
-                .map(|path| keys::read_public(path).map(trust))
-                .collect::<Result<_>>()?;
+            let read = |path: &PathBuf| keys::read_public(path).map(trust);
+            let keys = self.key.iter().map(read).collect::<Result<Vec<_>>>()?;
             revoked.announce(&keys);
-            let Self { max_age, hold, monitor, .. } = self;
-            let (state, verdicts) = (self.state.clone(), self.verdicts.clone());
-            let strength = Strength { level: self.level, least: self.min_strength };
             let job = Verifying {
-                strength,
+                strength: Strength { level: self.level, least: self.min_strength },
                 max_skew: self.max_skew,
                 seals: self.seals.clone(),
-                max_age,
-                hold,
-                monitor,
+                max_age: self.max_age,
+                hold: self.hold,
+                monitor: self.monitor,
                 completeness: Completeness::from_flags(self.partial, self.whole),
-                state,
-                verdicts,
+                state: self.state.clone(),
+                verdicts: self.verdicts.clone(),
                 ..Verifying::new(keys)
             };
             let from = [&self.from].into_iter().chain(&self.also).cloned().collect();
-            let route = Route {
-                stream: self.common.stream.first().cloned(),
-                from,
-                to: Vec::from_iter(self.to.clone()),
-            };
-            let mut plan = Plan {
-                files_read: [&self.key[..], &revoked.files].concat(),
-                ..Plan::new(Job::Verify(job), vec![route])
-            };
+            let stream = self.common.stream.first().cloned();
+            let route = Route { stream, from, to: Vec::from_iter(self.to.clone()) };
+            let files_read = [&self.key[..], &revoked.files].concat();
+            let mut plan = Plan { files_read, ..Plan::new(Job::Verify(job), vec![route]) };
             if self.common.detached.is_empty() && sigcast_io::holds_manifests(&self.from) {
                 console::notice(format!(
                     "{} holds manifests, and is verified as a detached flow",

@@ -55,18 +55,12 @@ impl Sign {
     pub fn run(self) -> Result<Outcome> {
         self.observers.run(&mut || {
             let file = Watched::new(std::slice::from_ref(&self.key));
-            let job = GroupSigning {
-                member: keys::group::read_member(&self.key)?,
-                file,
-                mode: self.cover.mode(1),
-                is_behind_nat: self.nat,
-            };
+            let (member, mode) = (keys::group::read_member(&self.key)?, self.cover.mode(1));
+            let job =
+                Job::SignForGroup(GroupSigning { member, file, mode, is_behind_nat: self.nat });
             let route =
                 Route { stream: None, from: vec![self.from.clone()], to: vec![self.to.clone()] };
-            Ok(Plan {
-                files_read: vec![self.key.clone()],
-                ..Plan::new(Job::SignForGroup(job), vec![route])
-            })
+            Ok(Plan { files_read: vec![self.key.clone()], ..Plan::new(job, vec![route]) })
         })
     }
 }
@@ -129,9 +123,8 @@ impl Verify {
         self.observers.run(&mut || {
             let files = Watched::new(&self.key);
             let files_read = files.paths().to_vec();
-            let groups = keys::group::read_groups(&self.key)?;
             let job = GroupVerifying {
-                groups,
+                groups: keys::group::read_groups(&self.key)?,
                 files,
                 max_age: self.max_age,
                 state: self.state.clone(),
@@ -139,14 +132,9 @@ impl Verify {
                 keeps_trailers: self.as_evidence,
                 is_wrapped: self.tunnel,
             };
-            let route = Route {
-                stream: None,
-                from: vec![self.from.clone()],
-                to: self.to.iter().cloned().collect(),
-            };
-            let threads = self
-                .threads
-                .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+            let to = Vec::from_iter(self.to.clone());
+            let route = Route { stream: None, from: vec![self.from.clone()], to };
+            let threads = self.threads.unwrap_or_else(crate::cores);
             Ok(Plan { files_read, threads, ..Plan::new(Job::VerifyForGroup(job), vec![route]) })
         })
     }

@@ -47,11 +47,9 @@ impl Create {
         for trustee in &trustees {
             secrets.push((format!("trustee-{}.key", trustee.number), trustee.to_pem()?));
         }
-        Registry::create(
-            &self.directory,
-            &update,
-            &Vec::from_iter(secrets.iter().map(|(name, text)| (name.clone(), text.expose()))),
-        )?;
+        let exposed =
+            Vec::from_iter(secrets.iter().map(|(name, pem)| (name.clone(), pem.expose())));
+        Registry::create(&self.directory, &update, &exposed)?;
         console::info(format!(
             "made group {} in {}: give group.pub to everyone, and move each trustee's key to its holder, since any {threshold} of the {count} name a sender",
             update.group().id(),
@@ -73,8 +71,7 @@ pub struct Members {
 
 impl Members {
     pub fn run(self) -> Result<()> {
-        let members = Registry::read(&self.directory)?.members()?;
-        for (request, revoked_from) in members {
+        for (request, revoked_from) in Registry::read(&self.directory)?.members()? {
             let name = request.name();
             match revoked_from {
                 _ if self.json => print(
@@ -108,30 +105,26 @@ impl Revoke {
     pub fn run(self) -> Result<()> {
         let mut registry = Registry::open(&self.directory)?;
         let present = registry.publish()?;
-        let cutoff = clock::now()
-            .saturating_add(self.grace.unwrap_or_default().saturating_add(Duration::from_secs(1)));
+        let grace = self.grace.unwrap_or_default();
+        let cutoff = clock::now().saturating_add(grace.saturating_add(Duration::from_secs(1)));
         let mut is_in_grace = false;
         for name in &self.members {
             let (_, revoked_from) = registry.member(name)?.with_context(|| {
                 format!("no member is named {name}; `sigcast group members` lists them")
             })?;
-            revoked_from
-                .inspect(|epoch| console::notice(format!("{name} is revoked since epoch {epoch}")));
-            is_in_grace |= revoked_from
-                .and_then(|epoch| present.group().epoch_end(epoch.checked_sub(1)?))
-                > Some(cutoff);
+            let Some(epoch) = revoked_from else { continue };
+            console::notice(format!("{name} is revoked since epoch {epoch}"));
+            let end = epoch.checked_sub(1).and_then(|last| present.group().epoch_end(last));
+            is_in_grace |= end > Some(cutoff);
         }
-        let active = registry
-            .members()?
-            .into_iter()
-            .filter(|(_, revoked_from)| revoked_from.is_none())
-            .map(|(request, _)| request);
+        let members = registry.members()?.into_iter();
+        let active = members.filter_map(|(request, revoked)| revoked.is_none().then_some(request));
         let (revoked, remaining): (Vec<_>, Vec<_>) =
             active.partition(|request| self.members.iter().any(|name| name == request.name()));
         let how = match &revoked[..] {
             [] if !is_in_grace => return Ok(()),
             [one] if self.public => Revocation::Public(one),
-            _ => Revocation::Reissue(self.grace.unwrap_or_default()),
+            _ => Revocation::Reissue(grace),
         };
         ensure!(!self.public || revoked.len() <= 1, "a public update revokes one member at a time");
 
@@ -145,9 +138,8 @@ impl Revoke {
         drop(progress);
         registry.begin_epoch(&update, &revoked, remaining.iter().zip(&credentials))?;
         // Packets are dated in whole seconds, so none that is signed after this command ends is of the old epoch.
-        std::thread::sleep(
-            update.group().epoch_start().saturating_since(clock::now()).min(Duration::from_secs(1)),
-        );
+        let until_start = update.group().epoch_start().saturating_since(clock::now());
+        std::thread::sleep(until_start.min(Duration::from_secs(1)));
         if matches!(how, Revocation::Public(_)) {
             console::notice(
                 "anyone can sign for the old epoch from here on, so verifiers refuse all its packets; `sigcast group verify --accept-forgeable` takes a capture that is older",

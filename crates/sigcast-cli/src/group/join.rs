@@ -62,11 +62,9 @@ impl Join {
         match self {
             Self::Request { group, member, identity, passphrase_file } => {
                 let (name, [key_path, request_path]) = new_files(&member, [".key", ".request"])?;
-                let identity = identity
-                    .map(|key| {
-                        SecretKeyReader::default().read(&key, passphrase_file.as_deref(), None)
-                    })
-                    .transpose()?;
+                let passphrase = passphrase_file.as_deref();
+                let read = |key| SecretKeyReader::default().read(key, passphrase, None);
+                let identity = identity.as_deref().map(read).transpose()?;
                 let (member, request) =
                     Member::apply(&keys::group::read_group(&group)?, &name, identity.as_ref())?;
                 files::create_durably(&key_path, member.to_pem()?.expose().as_bytes(), 0o600)?;
@@ -118,11 +116,8 @@ impl Enroll {
         let key = files::with_suffix(&keys::stem(&self.member)?, ".key");
         if let Some(member) = keys::group::read(&key, Member::parse).ok().filter(Member::has_joined)
         {
-            anyhow::bail!(
-                "{} already signs for {}, and is never overwritten",
-                key.display(),
-                keys::group::describe(member.group())
-            );
+            let (key, group) = (key.display(), keys::group::describe(member.group()));
+            anyhow::bail!("{key} already signs for {group}, and is never overwritten");
         }
         let (name, [path]) = new_files(&self.member, [".key"])?;
         let (registry, unfinished) =
@@ -149,21 +144,13 @@ fn new_files<const N: usize>(member: &Path, suffixes: [&str; N]) -> Result<(Stri
     let name =
         stem.file_name().and_then(|name| name.to_str()).context("a member's name must be UTF-8")?;
     let paths = suffixes.map(|suffix| files::with_suffix(&stem, suffix));
-    for path in &paths {
-        ensure!(
-            path.symlink_metadata().is_err(),
-            "{} exists, and is never overwritten; choose another name",
-            path.display()
-        );
+    if let Some(taken) = paths.iter().find(|path| path.symlink_metadata().is_ok()) {
+        anyhow::bail!("{} exists, and is never overwritten; choose another name", taken.display());
     }
     Ok((name.into(), paths))
 }
 
 fn announce(path: &Path, member: &Member) {
-    console::info(format!(
-        "{} signs as {} for {}; keep it secret",
-        path.display(),
-        member.name(),
-        keys::group::describe(member.group())
-    ));
+    let (name, group) = (member.name(), keys::group::describe(member.group()));
+    console::info(format!("{} signs as {name} for {group}; keep it secret", path.display()));
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use serde_json::json;
-use sigcast::group::{Exhibit, Group, Ruling, Share, Trailer, Trustee};
+use sigcast::group::{Exhibit, Ruling, Share, Trailer, Trustee};
 use sigcast_io::{Endpoint, console, files, units};
 use sigcast_relay::group::case::{self, CaseFile, Part, RULINGS, SHARES, Unproved};
 use sigcast_relay::group::{self, Registry};
@@ -28,17 +28,10 @@ struct Frames {
     frame: Vec<RangeInclusive<u64>>,
 }
 
-impl Frames {
-    fn exhibits(&self, group: &Group) -> Result<BTreeMap<u64, Exhibit>> {
-        case::exhibits(&self.capture, &self.frame, group)
-    }
-}
-
 fn parse_case(text: &str) -> Result<String, String> {
     let is_valid = (1..=MAX_CASE).contains(&text.len()) && !text.contains(char::is_control);
-    is_valid
-        .then(|| text.into())
-        .ok_or_else(|| format!("a case has 1 to {MAX_CASE} bytes, and no control characters"))
+    let rule = || format!("a case has 1 to {MAX_CASE} bytes, and no control characters");
+    is_valid.then(|| text.into()).ok_or_else(rule)
 }
 
 fn parse_frames(text: &str) -> Result<RangeInclusive<u64>, String> {
@@ -74,19 +67,15 @@ impl GiveShare {
         let trustee = keys::group::read(&self.key, Trustee::parse)?;
         let log = self.log_file.unwrap_or_else(|| files::with_suffix(&self.key, ".log"));
         keys::warn_if_public(&self.key);
-        files::ensure_distinct(
-            [&*self.key, &*self.group].into_iter().chain(self.frames.capture.path()),
-            [&*self.out]
-                .into_iter()
-                .chain(Some(&*log).filter(|log| !files::is_log_of_openings(log))),
-        )?;
+        let Frames { capture, frame: frames } = &self.frames;
+        let inputs = [&*self.key, &*self.group].into_iter().chain(capture.path());
+        let new_log = Some(&*log).filter(|log| !files::is_log_of_openings(log));
+        files::ensure_distinct(inputs, [&*self.out].into_iter().chain(new_log))?;
         case::ensure_replaceable(&self.out, SHARES)?;
-        let exhibits = self.frames.exhibits(&keys::group::read_group(&self.group)?)?;
-        let shares = exhibits
-            .values()
-            .map(|exhibit| Ok(trustee.share(exhibit, &self.case)?.to_bytes()))
-            .collect::<Result<Vec<_>>>()?;
-        let capture = self.frames.capture.to_string();
+        let exhibits = case::exhibits(capture, frames, &keys::group::read_group(&self.group)?)?;
+        let share = |exhibit| Ok(trustee.share(exhibit, &self.case)?.to_bytes());
+        let shares = exhibits.values().map(share).collect::<Result<Vec<_>>>()?;
+        let capture = capture.to_string();
         let entries = exhibits.iter().map(|(frame, exhibit)| json!({ "capture": capture, "frame": frame, "packet": hex::encode(exhibit.digest()), "trustees": [trustee.number] }));
         group::append_to_log(&log, &self.case, entries)?;
         CaseFile::write(&self.out, SHARES, &self.case, exhibits.keys().copied().zip(shares))?;
@@ -138,12 +127,10 @@ impl Open {
         let cases = Vec::from_iter(parts.iter().filter_map(|part| {
             if let Part::Shares(file, _) = part { Some(&*file.case) } else { None }
         }));
-        let commonest = cases
-            .iter()
-            .rev()
-            .max_by_key(|case| cases.iter().filter(|other| other == case).count());
+        let count = |case: &str| cases.iter().filter(|&&other| other == case).count();
+        let commonest = cases.iter().rev().max_by_key(|case| count(case));
         let case = self.case.as_deref().or(commonest.copied()).unwrap_or("unnamed");
-        let exhibits = self.frames.exhibits(&group)?;
+        let exhibits = case::exhibits(&self.frames.capture, &self.frames.frame, &group)?;
         let registry = registry()?;
 
         let (mut rulings, mut entries, mut is_in_doubt) = (Vec::new(), Vec::new(), false);
@@ -173,21 +160,16 @@ impl Open {
         let (mut findings, mut nameless) = (Vec::new(), Vec::new());
         for (frame, ruling) in rulings {
             match ruling {
-                Some((judged, ruling)) => findings.push(Finding {
-                    frame,
-                    exhibit: judged.context("the registry is wrong")?,
-                    ruling,
-                }),
+                Some((judged, ruling)) => {
+                    let exhibit = judged.context("the registry is wrong")?;
+                    findings.push(Finding { frame, exhibit, ruling });
+                }
                 None => nameless.push(frame.to_string()),
             }
         }
         if let Some(path) = self.ruling.as_ref().filter(|_| !findings.is_empty()) {
-            CaseFile::write(
-                path,
-                RULINGS,
-                case,
-                findings.iter().map(|found| (found.frame, found.ruling.to_bytes())),
-            )?;
+            let records = findings.iter().map(|found| (found.frame, found.ruling.to_bytes()));
+            CaseFile::write(path, RULINGS, case, records)?;
         }
         print_findings(&findings, Naming::Registered, exhibits.len() > 1, self.json)?;
         if !nameless.is_empty() {
@@ -201,10 +183,8 @@ impl Open {
     fn read_parts(&mut self, threshold: u8) -> Result<Vec<Part>> {
         let (mut parts, mut faults) = (Vec::new(), Vec::new());
         self.trustee.retain(|path| {
-            Part::read(path)
-                .map(|part| parts.push(part))
-                .map_err(|cause| faults.push(cause))
-                .is_ok()
+            let part = Part::read(path).map_err(|cause| faults.push(cause));
+            part.map(|part| parts.push(part)).is_ok()
         });
         if parts.len() < threshold.into() && !faults.is_empty() {
             return Err(faults.remove(0));
@@ -228,15 +208,13 @@ impl Open {
                 Err(cause) => faults.push(format!("{}: frame {frame}: {cause}", path.display())),
             }
         }
-        let threshold = exhibit.group().threshold();
-        let shortage = format!(
-            "it takes {threshold} different trustees, and has {} from --trustee",
-            good.len()
-        );
-        if good.len() < threshold.into() && !faults.is_empty() {
+        let (threshold, count) = (exhibit.group().threshold(), good.len());
+        if count < threshold.into() {
+            let shortage =
+                format!("it takes {threshold} different trustees, and has {count} from --trustee");
+            ensure!(!faults.is_empty(), shortage);
             bail!(Unproved(format!("{}; {shortage}", faults.join("; "))));
         }
-        ensure!(good.len() >= threshold.into(), shortage);
         faults.iter().for_each(console::warning);
         Ok(good.into_values().collect())
     }

@@ -18,7 +18,7 @@ use sigcast_relay::signals::{self, Signal};
 use sigcast_relay::{keys, settings};
 
 use super::capture::Cover;
-use crate::flow::{Observers, write_report};
+use crate::flow::{Observers, announce_ready, write_report};
 use crate::output::Outcome;
 
 #[derive(Args)]
@@ -134,11 +134,9 @@ impl Tunnel {
 
     fn settings(&self) -> Result<tunnel::Tunnel> {
         let peer = self.peer.as_deref().map(|peer| resolve(peer, self.listen)).transpose()?;
-        let any: IpAddr = if peer.is_some_and(|peer| peer.is_ipv6()) {
-            Ipv6Addr::UNSPECIFIED.into()
-        } else {
-            Ipv4Addr::UNSPECIFIED.into()
-        };
+        let is_ipv6 = peer.is_some_and(|peer| peer.is_ipv6());
+        let any: IpAddr =
+            if is_ipv6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
         // One claim is kept for the device's link-local address.
         ensure!(
             peer.is_none() || self.address.len() + self.subnet.len() < MAX_CLAIMS,
@@ -148,20 +146,13 @@ impl Tunnel {
         Ok(tunnel::Tunnel {
             device: self.device.clone(),
             addresses: self.address.clone(),
-            subnets: self
-                .subnet
-                .iter()
-                .map(|&(address, len)| Prefix::around(address, len))
-                .collect(),
+            subnets: self.subnet.iter().map(|&(ip, len)| Prefix::around(ip, len)).collect(),
             mtu: self.device_mtu,
             path_mtu: self.path_mtu.into(),
             listen: self.listen.unwrap_or((any, 0).into()),
             peer,
             lease_file: None,
-            workers: self.workers.map_or_else(
-                || std::thread::available_parallelism().map_or(1, usize::from),
-                usize::from,
-            ),
+            workers: self.workers.map_or_else(crate::cores, usize::from),
             acks_early: self.early_ack,
             is_adaptive: self.mode() == Mode::Adaptive,
         })
@@ -172,10 +163,8 @@ impl Tunnel {
     }
 
     fn signer(&self, member: &Member) -> Result<Signer> {
-        Ok(Signer::new(
-            member,
-            &SignerOptions::new(self.mode()).delay(self.delay).tokens(self.tokens as usize),
-        )?)
+        let options = SignerOptions::new(self.mode()).delay(self.delay);
+        Ok(Signer::new(member, &options.tokens(self.tokens as usize))?)
     }
 
     /// The member's key has a copy of its group, which counts where that group is trusted.
@@ -214,21 +203,13 @@ impl Tunnel {
     }
 
     fn announce(&self, running: &Running<'_>) -> Result<Option<Metrics>> {
-        let metrics = self
-            .observers
-            .metrics
-            .map(|address| Metrics::serve(address, running.report()))
-            .transpose()?;
+        let serve = |address| Metrics::serve(address, running.report());
+        let metrics = self.observers.metrics.map(serve).transpose()?;
+        let (device, mtu, address) = (running.device()?, self.device_mtu, running.address()?);
         console::info(format!(
-            "device {} is up, with an MTU of {}; listening on udp://{}",
-            running.device()?,
-            self.device_mtu,
-            running.address()?
+            "device {device} is up, with an MTU of {mtu}; listening on udp://{address}"
         ));
-        metrics.iter().for_each(|metrics| {
-            console::info(format!("metrics listening on http://{}/metrics", metrics.address))
-        });
-        let _ = sd_notify::notify(&[NotifyState::Ready]);
+        announce_ready(metrics.as_ref());
         Ok(metrics)
     }
 }
@@ -251,16 +232,11 @@ fn resolve(peer: &str, listen: Option<SocketAddr>) -> Result<SocketAddr> {
             && !peer.ip().is_multicast()
             && listen.is_none_or(|own| own != *peer && is_reachable(own))
     };
-    let usable = found
-        .map(|peer| {
-            if peer.ip().to_canonical().is_ipv4() {
-                (peer.ip().to_canonical(), peer.port()).into()
-            } else {
-                peer
-            }
-        })
-        .find(is_usable);
-    usable.with_context(|| {
+    let unmapped = |peer: SocketAddr| match peer.ip().to_canonical() {
+        IpAddr::V4(ip) => (ip, peer.port()).into(),
+        IpAddr::V6(_) => peer,
+    };
+    found.map(unmapped).find(is_usable).with_context(|| {
         format!("--peer {peer} is no other host's address and port that --listen can reach")
     })
 }

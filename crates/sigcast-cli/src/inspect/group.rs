@@ -38,10 +38,8 @@ pub fn describe_file(path: &Path) -> Result<Option<Value>> {
         json!({ "type": "group_request", "member": request.name(), "identity": request.identity()?.id().to_string() })
     } else if holds("BEGIN SIGCAST GROUP-") {
         let kinds = [("GROUP CREDENTIALS", "group_update"), ("GROUP REPLY", "group_reply")];
-        describe(
-            kinds.iter().find(|(mark, _)| holds(mark)).map_or("group", |(_, kind)| kind),
-            &keys::group::read_group(path)?,
-        )
+        let kind = kinds.iter().find(|(mark, _)| holds(mark)).map_or("group", |(_, kind)| kind);
+        describe(kind, &keys::group::read_group(path)?)
     } else if let Some(kind) = [SHARES, RULINGS].into_iter().find(|kind| holds(kind)) {
         let file = CaseFile::parse(&files::read_up_to(path, keys::group::MAX_FILE)?, kind)?;
         json!({ "type": kind, "case": file.case, "frames": Vec::from_iter(file.records(|_| Some(())).map(|(frame, _)| frame)) })
@@ -71,9 +69,8 @@ pub fn explain_capture(capture: &Endpoint, as_json: bool) -> Result<bool> {
     let (mut kinds, mut others) = (BTreeMap::<_, u64>::new(), 0);
     let is_packet = |origin: &Origin<'_>| origin.item.kind == Kind::Datagram;
     while let Some(batch) = source.read(Duration::from_secs(1))? {
-        if kinds.is_empty()
-            && !batch.iter().filter(is_packet).any(|origin| Trailer::parse(origin.body()).is_ok())
-        {
+        let has_trailer = |origin: Origin<'_>| Trailer::parse(origin.body()).is_ok();
+        if kinds.is_empty() && !batch.iter().filter(is_packet).any(has_trailer) {
             return Ok(false);
         }
         for origin in batch.iter().filter(is_packet) {
@@ -90,19 +87,14 @@ pub fn explain_capture(capture: &Endpoint, as_json: bool) -> Result<bool> {
         }
     }
     for ((group, epoch, form), count) in kinds.iter().filter(|_| !as_json) {
-        print(format!(
-            "group {}, epoch {epoch}: {} with {form} trailers",
-            hex::encode(group),
-            units::count(*count, "packet")
-        ))?;
+        let (group, packets) = (hex::encode(group), units::count(*count, "packet"));
+        print(format!("group {group}, epoch {epoch}: {packets} with {form} trailers"))?;
     }
     if others > 0 && !as_json {
         print(units::count(others, "other IP packet"))?;
     }
-    source
-        .cut_short()
-        .filter(|_| !kinds.is_empty())
-        .map_or(Ok(!kinds.is_empty()), |why| anyhow::bail!("{why}"))
+    let cut = source.cut_short().filter(|_| !kinds.is_empty());
+    cut.map_or(Ok(!kinds.is_empty()), |why| anyhow::bail!("{why}"))
 }
 
 fn describe_packet(origin: &Origin<'_>, trailer: Result<Trailer<'_>, &str>) -> Value {
@@ -114,17 +106,13 @@ fn describe_packet(origin: &Origin<'_>, trailer: Result<Trailer<'_>, &str>) -> V
         "destination": item.destination().map(|address| address.ip().to_string()),
     });
     if let Ok(trailer) = trailer {
-        for (name, value) in [
-            ("group", hex::encode(trailer.group_hint()).into()),
-            ("epoch", trailer.epoch().into()),
-            ("signed_at", units::date(trailer.signed_at()).into()),
-            ("form", trailer.form().into()),
-            ("covers", trailer.covers().into()),
-            ("nat", trailer.is_behind_nat().into()),
-            ("t1", Value::from(hex::encode(&trailer.signature[..48]))),
-        ] {
-            about[name] = value;
-        }
+        about["group"] = hex::encode(trailer.group_hint()).into();
+        about["epoch"] = trailer.epoch().into();
+        about["signed_at"] = units::date(trailer.signed_at()).into();
+        about["form"] = trailer.form().into();
+        about["covers"] = trailer.covers().into();
+        about["nat"] = trailer.is_behind_nat().into();
+        about["t1"] = hex::encode(&trailer.signature[..48]).into();
     }
     about
 }

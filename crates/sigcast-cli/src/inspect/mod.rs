@@ -22,7 +22,7 @@ use sigcast_relay::keys::revocation::Revocation;
 use sigcast_relay::receipt::stored;
 use sigcast_relay::{evidence, keys};
 
-use crate::output::{print, print_fields};
+use crate::output::{allow_closed_pipe, print, print_fields};
 
 #[derive(Args)]
 pub struct Inspect {
@@ -36,17 +36,7 @@ pub struct Inspect {
 
 impl Inspect {
     pub fn run(self) -> Result<()> {
-        match self.explain() {
-            // As under `| head`: the reader has all it wants.
-            Err(error)
-                if error
-                    .downcast_ref::<io::Error>()
-                    .is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) =>
-            {
-                Ok(())
-            }
-            other => other,
-        }
+        allow_closed_pipe(self.explain())
     }
 
     fn explain(&self) -> Result<()> {
@@ -94,6 +84,11 @@ impl Inspect {
         Ok(if self.json { print(fields) } else { print_fields(fields) }?)
     }
 
+    /// Prints the object under --json, and otherwise the sentence.
+    fn say(&self, object: Value, sentence: &str) -> Result<()> {
+        Ok(if self.json { print(object) } else { print(sentence) }?)
+    }
+
     /// A table says that the claims are unchecked. JSON keeps `verified: false`, which scripts test.
     fn show_claims(&self, mut claims: Value, checker: &str) -> Result<()> {
         let note = format!("not checked here; `sigcast {checker}` checks it");
@@ -116,11 +111,9 @@ impl Inspect {
     }
 
     fn receipt(&self, path: &Path) -> Result<()> {
+        let name = path.display();
         let hint = || {
-            format!(
-                "cannot read {} as one receipt; `sigcast receipt verify-log` lists a log",
-                path.display()
-            )
+            format!("cannot read {name} as one receipt; `sigcast receipt verify-log` lists a log")
         };
         let file = files::read_small(path).with_context(hint)?;
         let claims = stored::describe(&stored::read_proof(&file).with_context(hint)?.0, false);
@@ -138,55 +131,41 @@ impl Inspect {
             "strength_bits": key.strength(),
             "table_entries": key.schema().table_entries(),
         });
+        let mut fields = key.schema().fields();
         if self.json {
-            about["fields"] = key
-                .schema()
-                .fields()
-                .map(|(name, takes)| json!({ "name": name, "takes": takes }))
-                .collect();
+            about["fields"] =
+                fields.map(|(name, takes)| json!({ "name": name, "takes": takes })).collect();
             return Ok(print(about)?);
         }
         print_fields(&about)?;
-        Ok(key
-            .schema()
-            .fields()
-            .try_for_each(|(name, takes)| print(format!("{:<16}{name}: {takes}", "field")))?)
+        Ok(fields.try_for_each(|(name, takes)| print(format!("{:<16}{name}: {takes}", "field")))?)
     }
 
     fn key(&self, path: &Path) -> Result<()> {
-        let neither = || {
-            format!(
-                "{} is no key, capture, receipt, evidence or file of signed lines",
-                path.display()
-            )
-        };
+        let name = path.display();
+        let neither =
+            || format!("{name} is no key, capture, receipt, evidence or file of signed lines");
         let file = files::read_small(path).with_context(neither)?;
         // The module is not loaded: that would run code which the file chose.
         if let Some(uri) = keys::uri_in(&file).transpose()? {
-            return Ok(match self.json {
-                true => print(json!({ "type": "pkcs11_key", "uri": uri.to_string() })),
-                false => print(format!("a secret key in a hardware module, at {uri}")),
-            }?);
+            let sentence = format!("a secret key in a hardware module, at {uri}");
+            return self.say(json!({ "type": "pkcs11_key", "uri": uri.to_string() }), &sentence);
         }
         if let Some(key) = DelegatedKey::parse(&file).with_context(|| path.display().to_string())? {
             let (delegation, validity) = (key.delegation(), key.delegation().validity());
-            let fields = json!({
-                "type": "delegated_key",
-                "key_id": key.long_term_key().id().to_string(),
-                "replica": delegation.name(),
-                "not_before": units::date(*validity.start()),
-                "not_after": units::date(*validity.end()),
-                "roughtime": key.roughtime().is_some(),
-            });
-            return self.show(&fields);
+            return self.show(&json!({
+                            "type": "delegated_key",
+                            "key_id": key.long_term_key().id().to_string(),
+                            "replica": delegation.name(),
+                            "not_before": units::date(*validity.start()),
+                            "not_after": units::date(*validity.end()),
+                            "roughtime": key.roughtime().is_some(),
+            }));
         }
         let forward = ForwardKey::parse(&file).with_context(|| path.display().to_string())?;
-        let public = forward
-            .as_ref()
-            .map(|key| key.public_key().clone())
-            .or_else(|| PublicKey::parse(&file).ok());
-        if let Some((key, schedule)) =
-            public.and_then(|key| key.schedule().map(|schedule| (key, schedule)))
+        let public = forward.as_ref().map(|key| key.public_key().clone());
+        if let Some(key) = public.or_else(|| PublicKey::parse(&file).ok())
+            && let Some(schedule) = key.schedule()
         {
             let fields = describe_forward(&key, schedule, forward.map(|secret| secret.period()));
             return self.show(&fields);
@@ -196,11 +175,7 @@ impl Inspect {
             (_, Ok(public)) => ("public", public),
             (Err(Error::NeedsPassphrase), _) => {
                 let text = "a secret key under a passphrase; its public key shows the id";
-                return Ok(if self.json {
-                    print(json!({ "type": "encrypted_secret_key" }))
-                } else {
-                    print(text)
-                }?);
+                return self.say(json!({ "type": "encrypted_secret_key" }), text);
             }
             // Each parser only names a key of the other kind; what is wrong with it, the other says.
             (Err(as_secret), Err(as_public)) => {
@@ -217,27 +192,20 @@ impl Inspect {
                     Error::Key(KeyError::Unsupported(found)) => format!("found {found}"),
                     other => other.to_string(),
                 };
-                let advice = if file.contains(&0) {
-                    "; `editcap -F pcapng` converts other kinds of capture"
-                } else {
-                    ""
-                };
+                let editcap = "; `editcap -F pcapng` converts other kinds of capture";
+                let advice = if file.contains(&0) { editcap } else { "" };
                 bail!("{}: {cause}{advice}", neither());
             }
         };
         let (id, signature, strength) = (key.id().to_string(), key.signature_len(), key.strength());
-        match self.json {
-            true => print(
-                json!({ "type": format!("{kind}_key"), "scheme": key.scheme().name(), "key_id": id,
-"description": key.description(), "signature_bytes": signature, "levels": key.levels(), "strength_bits": strength }),
-            )?,
-            false => print(format!(
-                "{}: {} {kind} key, id {id}; signatures of {signature} bytes and {strength} bits of strength",
-                console::printable(&path.to_string_lossy()),
-                key.description()
-            ))?,
-        }
-        Ok(())
+        let about = json!({ "type": format!("{kind}_key"), "scheme": key.scheme().name(), "key_id": id,
+            "description": key.description(), "signature_bytes": signature, "levels": key.levels(), "strength_bits": strength });
+        let sentence = format!(
+            "{}: {} {kind} key, id {id}; signatures of {signature} bytes and {strength} bits of strength",
+            console::printable(&path.to_string_lossy()),
+            key.description()
+        );
+        self.say(about, &sentence)
     }
 
     fn packets(&self, file: &Endpoint) -> Result<()> {

@@ -65,24 +65,20 @@ impl Bench {
         if cfg!(debug_assertions) {
             console::warning("this is a debug build; measure with `cargo run --release -- bench`");
         }
-        console::info(format!(
-            "SHA-256 kernel: {}; ratios are medians of alternating runs",
-            sigcast::hash_kernel()
-        ));
+        let kernel = sigcast::hash_kernel();
+        console::info(format!("SHA-256 kernel: {kernel}; ratios are medians of alternating runs"));
         let read = |key: &PathBuf| {
             SecretKeyReader::default().read(key, self.passphrase_file.as_deref(), None)
         };
         let key = self.key.as_ref().map(read).transpose()?;
-        let peer = self
-            .baseline_server
-            .zip(self.baseline_key.as_deref().map(keys::read_time_key).transpose()?);
+        let peer_key = self.baseline_key.as_deref().map(keys::read_time_key).transpose()?;
+        let peer = self.baseline_server.zip(peer_key);
         if !self.results.json {
             print(bench::headings())?;
         }
         let mut suites = Vec::new();
-        let chosen = Suite::value_variants()
-            .iter()
-            .filter(|&&suite| self.suite.is_none_or(|wanted| wanted == suite));
+        let is_chosen = |suite: &&Suite| self.suite.is_none_or(|wanted| wanted == **suite);
+        let chosen = Suite::value_variants().iter().filter(is_chosen);
         for suite in chosen.take(if key.is_some() { 1 } else { usize::MAX }) {
             if !os::CAN_PIN && matches!(suite, Suite::Receipts | Suite::Papers) {
                 console::notice("a suite that pins a server to a core is left out; it needs Linux");

@@ -24,10 +24,8 @@ pub fn run() -> Result<()> {
     row(link.injected, "injected")?;
 
     print("\nThe verifier:")?;
-    row(
-        verifier.delivered,
-        &format!("delivered, of {} that crossed the link intact", link.passed),
-    )?;
+    let delivered = format!("delivered, of {} that crossed the link intact", link.passed);
+    row(verifier.delivered, &delivered)?;
     row(verifier.duplicate, "dropped as duplicates")?;
     for &(reason, number) in verifier.rejected.iter().filter(|(_, number)| *number > 0) {
         row(number, &format!("refused as {reason}{}", meaning(reason)))?;
@@ -44,9 +42,9 @@ pub fn run() -> Result<()> {
     );
     ensure!(received.genuine > 0, "nothing crossed 127.0.0.1; is the loopback interface up?");
 
+    let kernel = sigcast::hash_kernel();
     print(format!(
-        "\nSpeed on one core ({}), for {PAYLOAD_LEN}-byte packets in blocks of 256:",
-        sigcast::hash_kernel()
+        "\nSpeed on one core ({kernel}), for {PAYLOAD_LEN}-byte packets in blocks of 256:"
     ))?;
     for (work, measured) in ["sign", "verify"].iter().zip(bench::headline()?) {
         let time = units::duration(std::time::Duration::from_secs_f64(measured.ours));

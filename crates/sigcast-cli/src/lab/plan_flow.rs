@@ -64,10 +64,8 @@ impl Flow {
     pub fn run(self) -> Result<()> {
         self.results.check(self.workload.capture_path())?;
         let (needs, schemes) = (self.needs()?, self.schemes()?);
-        let keys = schemes
-            .iter()
-            .map(|&scheme| Ok(SecretKey::generate(scheme.spec(self.bits)?)?))
-            .collect::<Result<Vec<_>>>()?;
+        let generate = |scheme: &SchemeName| Ok(SecretKey::generate(scheme.spec(self.bits)?)?);
+        let keys = schemes.iter().map(generate).collect::<Result<Vec<_>>>()?;
         let designs = needs.designs(&keys, self.workload.given())?;
         let (candidate, shortfall) = match needs.choose(&designs)? {
             Ok(candidate) => (candidate, None),
@@ -108,27 +106,20 @@ impl Flow {
     }
 
     fn needs(&self) -> Result<Needs> {
-        let delay = self.delay_budget.unwrap_or(if self.delay.is_some() {
-            f64::INFINITY
-        } else {
-            USUAL_BUDGET
-        });
+        let usual_budget = if self.delay.is_some() { f64::INFINITY } else { USUAL_BUDGET };
         let limits = Limits {
-            delay,
+            delay: self.delay_budget.unwrap_or(usual_budget),
             signer_share: self.signer_cpu,
             receiver_share: self.receiver_cpu,
             overhead_share: self.max_overhead.unwrap_or(f64::INFINITY),
         };
+        let all = [limits.delay, limits.signer_share, limits.receiver_share, limits.overhead_share];
         ensure!(
-            [limits.delay, limits.signer_share, limits.receiver_share, limits.overhead_share]
-                .iter()
-                .all(|&limit| limit > 0.0),
+            all.iter().all(|&limit| limit > 0.0),
             "--delay-budget, --max-overhead and each share of a core must be above zero"
         );
-        ensure!(
-            self.delay.and_then(|limit| limit.0) <= Some(Duration::from_secs(3600)),
-            "--delay is at most an hour"
-        );
+        let fixed = self.delay.map(|limit| limit.0);
+        ensure!(fixed.flatten() <= Some(Duration::from_secs(3600)), "--delay is at most an hour");
         ensure!(self.workload.loss < 1.0, "with a --loss of 100% there is nothing to verify");
         Ok(Needs {
             traffic: self.workload.traffic()?.at_peak(),
@@ -136,7 +127,7 @@ impl Flow {
             loss: self.workload.loss,
             limits,
             block: self.block,
-            delay: self.delay.map(|limit| limit.0),
+            delay: fixed,
             node_width: self.node_bytes,
             is_detached: (self.inline || self.detached).then_some(self.detached),
         })
@@ -171,26 +162,21 @@ impl Flow {
             "costs": candidate.design.costs,
             "commands": self.commands(candidate, scheme),
         });
-        let notes = [
-            (
-                is_detached,
+        let mut notes = Vec::new();
+        if is_detached {
+            notes.push(
                 "payloads pass at once; the bound is how long a verifier waits for their manifest",
-            ),
-            (
-                !is_detached && sample.datagrams > sample.payloads,
-                "some payloads travel in pieces, and are lost if one is",
-            ),
-            (
-                settings.node_width != NodeWidth::Bytes32,
-                "narrow nodes let the signer itself make two payloads fit one position",
-            ),
-            (
-                candidate.design.costs.io_seconds == 0.0,
-                "the shares of a core leave out sockets, which --io-time adds",
-            ),
-        ];
-        plan["notes"] =
-            notes.iter().filter(|(applies, _)| *applies).map(|(_, note)| *note).collect();
+            );
+        } else if sample.datagrams > sample.payloads {
+            notes.push("some payloads travel in pieces, and are lost if one is");
+        }
+        if settings.node_width != NodeWidth::Bytes32 {
+            notes.push("narrow nodes let the signer itself make two payloads fit one position");
+        }
+        if candidate.design.costs.io_seconds == 0.0 {
+            notes.push("the shares of a core leave out sockets, which --io-time adds");
+        }
+        plan["notes"] = notes.into();
         if self.results.json {
             plan["sample"] = json!(sample);
         }

@@ -129,14 +129,10 @@ impl Forward {
         while self.keygen_time.is_none() && started.elapsed() < Duration::from_millis(20) {
             made += SecretKey::generate(spec).map(|_| 1.0)?;
         }
-        let public = key.public_key();
+        let (signature, public_key) =
+            (key.public_key().signature_len(), key.public_key().as_bytes().len());
         // The packet's own header states the signature's length, and IPv4 and UDP have theirs.
-        let sizes = Sizes {
-            signature: public.signature_len(),
-            public_key: public.as_bytes().len(),
-            hash: 32,
-            header: 30 + 28,
-        };
+        let sizes = Sizes { signature, public_key, hash: 32, header: 30 + 28 };
         Ok((sizes, self.keygen_time.or(Some(started.elapsed().as_secs_f64() / made))))
     }
 
@@ -167,11 +163,8 @@ impl Forward {
                 true => "an update needs longer",
                 false => "a key has at most 2^32 periods",
             };
-            return unmet(
-                "--period",
-                why,
-                format!("--period {}", seconds_flag(1.05 * periods.interval)),
-            );
+            let nearest = format!("--period {}", seconds_flag(1.05 * periods.interval));
+            return unmet("--period", why, nearest);
         }
         let spare = self.safe_time.as_secs_f64() - self.margin();
         if periods.interval >= spare {
@@ -197,12 +190,10 @@ impl Forward {
     fn commands(&self, periods: Periods) -> Value {
         let millis = (1e3 * periods.interval).ceil() as u64;
         let period = Duration::from_millis(millis);
+        let total = Duration::from_millis(millis.saturating_mul(periods.count()));
         let lifetime = match self.span() {
             Span::Endless => String::new(),
-            _ => format!(
-                " --lifetime {}",
-                time_flag(Duration::from_millis(millis.saturating_mul(periods.count())))
-            ),
+            _ => format!(" --lifetime {}", time_flag(total)),
         };
         let (seals, signing) = if self.transfer.is_some() {
             (" --no-seals", format!(" --block 1 --period-key inline --mtu {}", self.mtu))
@@ -252,14 +243,10 @@ impl Effs {
             "table_bytes": products(self.effs_window) * modulus,
         });
         self.results.give(&format!("eFFS({k},{t}) at {} bits", self.bits), result, || {
-            let sizes = (1..=16)
-                .map(|window| (window as f64, (products(window) * modulus) as f64 / 1e3))
-                .collect();
-            Ok(vec![Chart::lines(
-                "A signer's tables",
-                [Axis::Linear("window, bits"), Axis::Log("kB")],
-                [("tables".into(), sizes)],
-            )])
+            let point = |window| (window as f64, (products(window) * modulus) as f64 / 1e3);
+            let series = [("tables".into(), (1..=16).map(point).collect())];
+            let axes = [Axis::Linear("window, bits"), Axis::Log("kB")];
+            Ok(vec![Chart::lines("A signer's tables", axes, series)])
         })
     }
 }

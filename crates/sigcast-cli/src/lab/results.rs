@@ -1,15 +1,14 @@
 //! How `plan`, `simulate` and `bench` give their results.
 
-use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
 use serde_json::Value;
-use sigcast_io::{Ending, Output, console, files};
+use sigcast_io::{console, files};
 use sigcast_lab::page::{Chart, Page, tabulate};
 
-use crate::output::print;
+use crate::output::{allow_closed_pipe, print, write_file};
 
 #[derive(Args)]
 pub struct ResultFlags {
@@ -48,23 +47,15 @@ impl ResultFlags {
     ) -> Result<()> {
         let mut table = Vec::new();
         tabulate(&result, 0, &mut table);
-        self.write_page(|| {
-            Ok(Page { title: title.into(), charts: charts()?, table: table.clone() })
-        })?;
+        let page = || Ok(Page { title: title.into(), charts: charts()?, table: table.clone() });
+        self.write_page(page)?;
         let width = table.iter().map(|row| row[0].len() + 2).max().unwrap_or(0);
         let lines = table.iter().map(|row| {
             format!("{:<width$}{}", row[0], console::printable(&row[1])).trim_end().to_owned()
         });
         result["version"] = 1.into();
-        match print(if self.json {
-            format!("{result:#}")
-        } else {
-            Vec::from_iter(lines).join("\n")
-        }) {
-            // As under `| head`: the reader has all it wants.
-            Err(cause) if cause.kind() == ErrorKind::BrokenPipe => Ok(()),
-            other => Ok(other?),
-        }
+        let text = if self.json { format!("{result:#}") } else { Vec::from_iter(lines).join("\n") };
+        allow_closed_pipe(print(text).map_err(Into::into))
     }
 
     /// Prints a plan, and then fails if there is an objection to it.
@@ -87,8 +78,6 @@ impl ResultFlags {
 
     pub fn write_page(&self, page: impl FnOnce() -> Result<Page>) -> Result<()> {
         let Some(path) = &self.html else { return Ok(()) };
-        let (html, mut output) = (page()?.to_html()?, Output::create(path, false)?);
-        output.buffer.write_all(html.as_bytes())?;
-        output.finish(Ending::Whole)
+        write_file(path, page()?.to_html()?.as_bytes())
     }
 }

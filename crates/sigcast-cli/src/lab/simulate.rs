@@ -128,10 +128,8 @@ impl Flow {
             "4096 keys of that scheme take too long to make; give another its --sign-time and --verify-time"
         );
         let options = ForwardOptions::new(spec).period(PERIOD).lifetime(Some(PERIODS * PERIOD));
-        let forward = self
-            .forward
-            .then(|| ForwardKey::generate(&options, Timestamp::default(), None, &|_| {}))
-            .transpose()?;
+        let generate = || ForwardKey::generate(&options, Timestamp::default(), None, &|_| {});
+        let forward = self.forward.then(generate).transpose()?;
         let key = forward.as_ref().map_or(base, |forward| forward.signing_key().clone());
         let least = Signer::new(&key, &scenario.settings.options())?.least_packet();
         ensure!(
@@ -156,11 +154,8 @@ impl Flow {
         let rate = traffic.packets_per_second;
         let for_duration =
             self.duration.map(|duration| (duration.as_secs_f64() * rate).ceil() as u64);
-        let packets = self
-            .packets
-            .or(for_duration)
-            .or(traffic.captured_packets().map(|count| count as u64))
-            .unwrap_or(100_000);
+        let captured = traffic.captured_packets().map(|count| count as u64);
+        let packets = self.packets.or(for_duration).or(captured).unwrap_or(100_000);
         let (longest, limit) = if self.forward {
             (0.5 * (PERIODS * PERIOD).as_secs_f64(), "2.8 hours with --forward")
         } else {
@@ -197,15 +192,14 @@ impl Flow {
             burst.is_none_or(|burst| loss <= burst / (burst + 1.0)),
             "runs that short cannot lose that much; raise --burst"
         );
-        let (latency, jitter) = (nanoseconds(self.latency), nanoseconds(self.jitter));
         Ok(Faults {
             loss,
             burst,
             reordering: self.reorder,
             duplication: self.duplicate,
             forgery: self.forge,
-            latency,
-            jitter,
+            latency: nanoseconds(self.latency),
+            jitter: nanoseconds(self.jitter),
         })
     }
 
@@ -222,13 +216,11 @@ impl Flow {
 /// A share, or a factor such as 2x. Here 1 can only be the whole.
 fn parse_speed(text: &str) -> Result<f64, String> {
     let factor = text.trim().strip_suffix('x').or((text.trim() == "1").then_some("1"));
-    let speed = factor
-        .and_then(|factor| factor.parse().ok())
-        .map_or_else(|| quantity::parse_ratio(text), Ok)?;
-    (1e-4..=1e4)
-        .contains(&speed)
-        .then_some(speed)
-        .ok_or_else(|| "a speed is from 0.01% to 10000 times".into())
+    let factor = factor.and_then(|factor| factor.parse().ok());
+    match factor.map_or_else(|| quantity::parse_ratio(text), Ok)? {
+        speed @ 1e-4..=1e4 => Ok(speed),
+        _ => Err("a speed is from 0.01% to 10000 times".into()),
+    }
 }
 
 /// Near its limit a queue wanders, and its mean settles slowly.
@@ -264,14 +256,8 @@ impl Receipts {
             exact.map_or(0.0, |exact| (4e5 / slack / slack).max(1000.0 * exact.batch / slack));
         let requests =
             self.requests.unwrap_or(enough.clamp(*REQUESTS.start(), *REQUESTS.end()) as u64);
-        let scenario = receipts::Scenario {
-            server,
-            rate,
-            requests,
-            issued: self.issued,
-            queue: self.queue as usize,
-            seed: self.seed,
-        };
+        let (issued, queue, seed) = (self.issued, self.queue as usize, self.seed);
+        let scenario = receipts::Scenario { server, rate, requests, issued, queue, seed };
         let outcome = scenario.run(&issuer, key.public_key())?;
         let served = requests - outcome.refused;
         let mut result = json!({
@@ -293,11 +279,8 @@ impl Receipts {
         }
         self.results.give(&format!("A simulation of {}", self.workload.describe()), result, || {
             let series = [("simulated".into(), distribution(&outcome.responses, requests))];
-            Ok(vec![Chart::lines(
-                "Requests answered within a time",
-                [Axis::Linear("ms"), Axis::Linear("% of all")],
-                series,
-            )])
+            let axes = [Axis::Linear("ms"), Axis::Linear("% of all")];
+            Ok(vec![Chart::lines("Requests answered within a time", axes, series)])
         })
     }
 }

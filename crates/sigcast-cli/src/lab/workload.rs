@@ -105,18 +105,15 @@ enum PatternName {
 
 impl Flow {
     pub fn traffic(&self) -> Result<Traffic> {
-        match &self.capture {
-            Some(capture) => Traffic::captured(capture, self.rate),
-            None => Ok(Traffic::drawn(
-                match self.traffic {
-                    PatternName::Constant => Pattern::Constant,
-                    PatternName::Variable => Pattern::Variable,
-                    PatternName::Poisson => Pattern::Poisson,
-                },
-                self.size.clone(),
-                self.rate.context("--rate is needed")?,
-            )),
+        if let Some(capture) = &self.capture {
+            return Traffic::captured(capture, self.rate);
         }
+        let pattern = match self.traffic {
+            PatternName::Constant => Pattern::Constant,
+            PatternName::Variable => Pattern::Variable,
+            PatternName::Poisson => Pattern::Poisson,
+        };
+        Ok(Traffic::drawn(pattern, self.size.clone(), self.rate.context("--rate is needed")?))
     }
 
     pub fn capture_path(&self) -> Option<&Path> {
@@ -154,10 +151,9 @@ impl Receipts {
         let degree = if self.batching == BatchingName::Simple { Degree::STAR } else { self.degree };
         let issuer = Issuer::new(&key).degree(degree);
         let issuer = if self.batching == BatchingName::None { issuer.unbatched() } else { issuer };
+        let measure_signature = || costs::signature_seconds(&key).map(|[sign, _]| sign);
         let server = Server {
-            sign: self
-                .sign_time
-                .map_or_else(|| costs::signature_seconds(&key).map(|[sign, _]| sign), Ok)?,
+            sign: self.sign_time.map_or_else(measure_signature, Ok)?,
             hash: self.hash_time.map_or_else(|| self.measure_request(), Ok)?,
             node: if self.batching == BatchingName::None { 0.0 } else { self.node_time },
             degree: degree.children(),
@@ -195,17 +191,15 @@ pub fn scheme_flags(scheme: SchemeName, bits: Option<usize>) -> String {
 
 pub fn parse_cost(text: &str) -> Result<f64, String> {
     let time = quantity::parse_duration(text)?;
-    (time <= Duration::from_secs(3600))
-        .then_some(time.as_secs_f64())
-        .ok_or_else(|| "it is at most an hour".into())
+    let is_short = time <= Duration::from_secs(3600);
+    is_short.then_some(time.as_secs_f64()).ok_or_else(|| "it is at most an hour".into())
 }
 
 /// Writes a time exactly, in the form that a flag takes.
 pub fn time_flag(time: Duration) -> String {
-    let units = [(1_000_000, "s"), (1000, "ms"), (1, "us")];
-    let (micros, unit) = units
-        .into_iter()
-        .find(|(micros, _)| time.as_micros().is_multiple_of(*micros))
-        .unwrap_or((1, "us"));
-    format!("{}{unit}", time.as_micros() / micros)
+    match time.as_micros() {
+        micros if micros.is_multiple_of(1_000_000) => format!("{}s", micros / 1_000_000),
+        micros if micros.is_multiple_of(1000) => format!("{}ms", micros / 1000),
+        micros => format!("{micros}us"),
+    }
 }

@@ -64,24 +64,13 @@ enum FileOutcome {
     Failed,
 }
 
-struct Work<'a> {
-    arguments: &'a Get,
-    keys: Vec<PublicKey>,
-    client: ReceiptClient,
-}
-
 impl Get {
     pub fn run(mut self) -> Result<Outcome> {
         self.files = stored::documents_among(self.files);
         let keys =
             self.key.iter().map(|path| keys::read_public(path)).collect::<Result<Vec<_>>>()?;
-        let mut client = ReceiptClient::new(
-            &self.server,
-            keys.clone(),
-            self.ca.as_deref(),
-            self.timeout,
-            self.jobs,
-        )?;
+        let (server, ca) = (&self.server, self.ca.as_deref());
+        let mut client = ReceiptClient::new(server, keys.clone(), ca, self.timeout, self.jobs)?;
         (client.retries, client.max_skew) = (self.retries, self.max_skew.0);
         let gives_up = client.gives_up.clone();
         signals::listen(false, move |_| gives_up.store(true, Relaxed))?;
@@ -95,16 +84,13 @@ impl Get {
                 Some(Zeroizing::new(["Bearer ", &Tokens::read_plain(path)?[0]].concat()));
         }
 
-        let work = Work { arguments: &self, keys, client };
         let (next, outcomes) = (AtomicUsize::new(0), [const { AtomicUsize::new(0) }; 4]);
         let status = Status::show(Some(self.files.len() as u64));
         let worker = || {
-            while let Some(file) = self
-                .files
-                .get(next.fetch_add(1, Relaxed))
-                .filter(|_| !work.client.gives_up.load(Relaxed))
+            while let Some(file) = self.files.get(next.fetch_add(1, Relaxed))
+                && !client.gives_up.load(Relaxed)
             {
-                let outcome = work.get(file).unwrap_or_else(|cause| {
+                let outcome = self.get(file, &client, &keys).unwrap_or_else(|cause| {
                     console::error(format!("{cause:#}"));
                     FileOutcome::Failed
                 });
@@ -128,27 +114,18 @@ impl Get {
         let kept_note =
             if kept > 0 { format!("; {kept} had a valid one already") } else { String::new() };
         console::info(format!("got {}{kept_note}", units::count(written as u64, "receipt")));
-        let without = self.files.len() - written - kept;
-        ensure!(
-            without == 0 || refused > 0,
-            "no receipt for {}",
-            units::count(without as u64, "file")
-        );
+        let without = (self.files.len() - written - kept) as u64;
+        ensure!(without == 0 || refused > 0, "no receipt for {}", units::count(without, "file"));
         Ok(if refused == 0 { Outcome::Clean } else { Outcome::Rejections })
     }
-}
 
-impl Work<'_> {
-    fn get(&self, file: &Path) -> Result<FileOutcome> {
+    fn get(&self, file: &Path, client: &ReceiptClient, keys: &[PublicKey]) -> Result<FileOutcome> {
         let (sha256, path) = (stored::sha256_of(file)?, files::with_suffix(file, ".receipt"));
         let is_piped = files::is_standard(file);
-        if !is_piped && !self.arguments.force && path.symlink_metadata().is_ok() {
+        if !is_piped && !self.force && path.symlink_metadata().is_ok() {
             let stored = files::read_small(&path)?;
             let holds = read_proof(&stored).and_then(|(receipt, _)| {
-                receipt.verify(
-                    key_of(&receipt, &self.keys),
-                    &Request::receipt(sha256, receipt.nonce()),
-                )
+                receipt.verify(key_of(&receipt, keys), &Request::receipt(sha256, receipt.nonce()))
             });
             return match holds {
                 Ok(()) => Ok(FileOutcome::Kept),
@@ -157,10 +134,10 @@ impl Work<'_> {
                 }
             };
         }
-        let line = match self.client.get(sha256) {
+        let line = match client.get(sha256) {
             Ok(receipt) => format!("{receipt}\n"),
             Err(Failure::Unverified(refusal, receipt)) => {
-                let why = stored::explain(refusal, receipt.as_deref(), &self.keys);
+                let why = stored::explain(refusal, receipt.as_deref(), keys);
                 console::error(format!(
                     "the reply for {} is refused, and nothing is written: {why}",
                     file.display()
@@ -175,12 +152,12 @@ impl Work<'_> {
                 ));
                 return Ok(FileOutcome::Refused);
             }
-            Err(Failure::Server(_)) if self.client.gives_up.swap(true, Relaxed) => {
+            Err(Failure::Server(_)) if client.gives_up.swap(true, Relaxed) => {
                 return Ok(FileOutcome::Failed);
             }
             Err(Failure::Server(cause)) => return Err(cause),
         };
-        match (is_piped, self.arguments.force) {
+        match (is_piped, self.force) {
             (true, _) => print(line.trim_end())?,
             (_, true) => files::replace_durably(&path, line.as_bytes())?,
             _ => files::create_durably(&path, line.as_bytes(), 0o666)?,

@@ -103,10 +103,8 @@ impl Serve {
             &self.document_token_file,
         ];
         let read = read.into_iter().flatten().chain([&self.key]).map(PathBuf::as_path);
-        files::ensure_distinct(
-            read,
-            self.issue_log.iter().chain(&self.numbers).map(PathBuf::as_path),
-        )?;
+        let written = self.issue_log.iter().chain(&self.numbers).map(PathBuf::as_path);
+        files::ensure_distinct(read, written)?;
         os::raise_file_limit();
         let announcement = self.announcement(&credentials.key);
         let service = Service::new(options, credentials)?;
@@ -139,9 +137,8 @@ impl Serve {
             (BatchingName::None, _) => Batching::None,
         };
         ensure!((1.0..=3600.0).contains(&self.radius.as_secs_f64()), "--radius is from 1s to 1h");
-        let http = self
-            .http
-            .or(self.roughtime.is_none().then_some((Ipv4Addr::LOCALHOST, DEFAULT_PORT).into()));
+        let usual = self.roughtime.is_none().then_some((Ipv4Addr::LOCALHOST, DEFAULT_PORT).into());
+        let http = self.http.or(usual);
         let for_http = [
             &self.tls_cert,
             &self.token_file,
@@ -191,21 +188,15 @@ impl Serve {
         let [receipt_tokens, document_tokens] = [&self.token_file, &self.document_token_file]
             .map(|file| file.as_deref().map(Tokens::read).transpose());
         let (receipt_tokens, document_tokens) = (receipt_tokens?, document_tokens?);
-        if receipt_tokens
-            .as_ref()
-            .zip(document_tokens.as_ref())
-            .is_some_and(|(one, other)| one.overlap(other))
-        {
+        let both = receipt_tokens.as_ref().zip(document_tokens.as_ref());
+        if both.is_some_and(|(one, other)| one.overlap(other)) {
             console::warning(
                 "a token for receipts is one for documents too, so its holders can issue documents",
             );
         }
-        let tls = self
-            .tls_cert
-            .as_deref()
-            .zip(self.tls_key.as_deref())
-            .map(|(chain, key)| http::tls_acceptor(chain, key));
-        Ok(Credentials { key, receipt_tokens, document_tokens, tls: tls.transpose()? })
+        let pair = self.tls_cert.as_deref().zip(self.tls_key.as_deref());
+        let tls = pair.map(|(chain, key)| http::tls_acceptor(chain, key)).transpose()?;
+        Ok(Credentials { key, receipt_tokens, document_tokens, tls })
     }
 
     fn reload(&self, service: &Service, keys: &mut SecretKeyReader) -> Result<()> {
@@ -219,17 +210,12 @@ impl Serve {
         let mut text = format!("signing for {} key {}", public.description(), public.id());
         if let ServerKey::Delegated(key) = key {
             let (name, validity) = (key.delegation().name(), key.delegation().validity());
-            text += &format!(
-                " as replica {name}, from {} until {}",
-                units::date(*validity.start()),
-                units::date(*validity.end())
-            );
+            let [start, end] = [*validity.start(), *validity.end()].map(units::date);
+            text += &format!(" as replica {name}, from {start} until {end}");
         }
         if self.roughtime.is_some() {
-            text += &format!(
-                "; Roughtime clients know it as {}",
-                BASE64_STANDARD.encode(public.as_bytes())
-            );
+            let encoded = BASE64_STANDARD.encode(public.as_bytes());
+            text += &format!("; Roughtime clients know it as {encoded}");
         }
         text
     }
@@ -265,14 +251,10 @@ impl Delegate {
         let path = files::with_suffix(&stem, ".key");
         let name =
             stem.file_name().and_then(|name| name.to_str()).context("a replica's name is UTF-8")?;
-        let exists = path.symlink_metadata().is_ok();
-        ensure!(!exists || self.renew, "{} exists; --renew replaces it", path.display());
-        let old = keys::read_delegated(&path)?;
-        ensure!(
-            !exists || old.is_some(),
-            "{} is no delegated key, and is never replaced",
-            path.display()
-        );
+        let (exists, shown) = (path.symlink_metadata().is_ok(), path.display());
+        ensure!(!exists || self.renew, "{shown} exists; --renew replaces it");
+        let old = keys::read_delegated(&path)?.map(|old| old.long_term_key().id());
+        ensure!(!exists || old.is_some(), "{shown} is no delegated key, and is never replaced");
         if let Some(key) = keys::read_delegated(&self.key)? {
             bail!(
                 "this is the key of replica {}, which cannot delegate; give the long-term key",
@@ -282,13 +264,10 @@ impl Delegate {
 
         let long_term =
             SecretKeyReader::default().read(&self.key, self.passphrase_file.as_deref(), None)?;
-        if let Some(old) = old
-            .map(|old| old.long_term_key().id())
-            .filter(|&old| old != long_term.public_key().id())
-        {
+        let id = long_term.public_key().id();
+        if let Some(old) = old.filter(|&old| old != id) {
             bail!(
-                "{} is a replica of key {old}, not of this one; to change keys, delete it first",
-                path.display()
+                "{shown} is a replica of key {old}, not of this one; to change keys, delete it first"
             );
         }
         let scheme = match (self.scheme, long_term.public_key().scheme()) {
@@ -300,17 +279,14 @@ impl Delegate {
         };
         let now = clock::now();
         let end = now.saturating_add(self.lifetime);
-        let key =
-            DelegatedKey::generate(&long_term, name, scheme, now.saturating_sub(BACKDATED)..=end)?
-                .to_pem()?;
+        let validity = now.saturating_sub(BACKDATED)..=end;
+        let key = DelegatedKey::generate(&long_term, name, scheme, validity)?.to_pem()?;
         match exists {
             true => files::replace_durably(&path, key.expose().as_bytes())?,
             false => files::create_durably(&path, key.expose().as_bytes(), 0o600)?,
         }
         console::info(format!(
-            "{} signs as replica {name} of key {} until {}; keep it secret",
-            path.display(),
-            long_term.public_key().id(),
+            "{shown} signs as replica {name} of key {id} until {}; keep it secret",
             units::date(end)
         ));
         Ok(())

@@ -9,13 +9,13 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use sigcast::key::PublicKey;
 use sigcast::receipt::{Receipt, Refusal, Request};
-use sigcast_io::{Ending, Output, console, files, units};
+use sigcast_io::{console, files, units};
 use sigcast_relay::receipt::key_of;
 use sigcast_relay::receipt::server::Entry;
 use sigcast_relay::receipt::stored::{self, LogTotals, describe, read_proof};
 use sigcast_relay::{keys, settings};
 
-use crate::output::{Outcome, print, print_fields};
+use crate::output::{Outcome, print, print_fields, write_file};
 
 #[derive(Args)]
 struct Trust {
@@ -63,18 +63,9 @@ pub struct VerifyLog {
     log: PathBuf,
 }
 
-struct Keys(Vec<PublicKey>);
-
-impl Keys {
-    fn read(trust: &Trust) -> Result<Self> {
-        trust.key.iter().map(|path| keys::read_public(path)).collect::<Result<_>>().map(Self)
-    }
-
-    /// A refusal comes with its explanation.
-    fn verify(&self, receipt: &Receipt, request: &Request) -> Result<(), (Refusal, String)> {
-        receipt
-            .verify(key_of(receipt, &self.0), request)
-            .map_err(|refusal| (refusal, stored::explain(refusal, Some(receipt), &self.0)))
+impl Trust {
+    fn read(&self) -> Result<Vec<PublicKey>> {
+        self.key.iter().map(|path| keys::read_public(path)).collect()
     }
 }
 
@@ -87,19 +78,17 @@ impl Check {
         subject: Option<&Path>,
         request: impl FnOnce(&[u8], [u8; 32]) -> Request,
     ) -> Result<Option<(Receipt, &'a [u8])>> {
-        let keys = Keys::read(&self.trust)?;
-        let verified = read_proof(file).map_err(|refusal| (refusal, refusal.to_string())).and_then(
-            |(receipt, document)| {
-                keys.verify(&receipt, &request(document, self.nonce.unwrap_or(receipt.nonce())))?;
-                Ok((receipt, document))
-            },
-        );
+        let keys = self.trust.read()?;
+        let proof = read_proof(file).map_err(|refusal| (refusal, refusal.to_string()));
+        let verified = proof.and_then(|(receipt, document)| {
+            let request = request(document, self.nonce.unwrap_or(receipt.nonce()));
+            let explain = |refusal| (refusal, stored::explain(refusal, Some(&receipt), &keys));
+            receipt.verify(key_of(&receipt, &keys), &request).map_err(explain)?;
+            Ok((receipt, document))
+        });
         if let Err((refusal, why)) = &verified {
-            let hint = if *refusal == Refusal::Unsigned {
-                "; a document is named before its receipt"
-            } else {
-                ""
-            };
+            let is_unsigned = *refusal == Refusal::Unsigned;
+            let hint = if is_unsigned { "; a document is named before its receipt" } else { "" };
             console::error(format!("{} is refused: {why}{hint}", name.display()));
             if self.json {
                 print(about(subject, json!({ "verified": false, "reason": refusal.name() })))?;
@@ -124,14 +113,10 @@ fn about(file: Option<&Path>, mut fields: Value) -> Value {
 }
 
 fn read_whole(path: &Path) -> Result<Vec<u8>> {
-    let mut content = Vec::new();
+    let (mut content, name) = (Vec::new(), path.display());
     let read = stored::open(path)?.take(Entry::MAX_LINE as u64 + 1).read_to_end(&mut content);
-    read.with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(
-        content.len() <= Entry::MAX_LINE,
-        "{} is larger than the limit of 4 MiB",
-        path.display()
-    );
+    read.with_context(|| format!("cannot read {name}"))?;
+    ensure!(content.len() <= Entry::MAX_LINE, "{name} is larger than the limit of 4 MiB");
     Ok(content)
 }
 
@@ -179,10 +164,8 @@ impl Verify {
             "give the document and then its receipt, or for an issued document use verify-document";
         let (sha256, content) = (stored::sha256_of(file)?, read_whole(receipt).context(hint)?);
         let subject = is_among_several.then_some(file);
-        match self
-            .check
-            .judge(&content, receipt, subject, |_, nonce| Request::receipt(sha256, nonce))?
-        {
+        let request = |_: &[u8], nonce| Request::receipt(sha256, nonce);
+        match self.check.judge(&content, receipt, subject, request)? {
             Some((receipt, _)) => self.check.show(&receipt, subject),
             None => Ok(Outcome::Rejections),
         }
@@ -191,10 +174,8 @@ impl Verify {
 
 impl VerifyDocument {
     pub fn run(self) -> Result<Outcome> {
-        files::ensure_distinct(
-            self.check.trust.key.iter().chain([&self.file]).map(PathBuf::as_path),
-            self.out.as_deref(),
-        )?;
+        let inputs = self.check.trust.key.iter().chain([&self.file]);
+        files::ensure_distinct(inputs.map(PathBuf::as_path), self.out.as_deref())?;
         ensure!(
             !self.check.json || !self.out.as_deref().is_some_and(files::is_standard),
             "--json and the document cannot share standard output"
@@ -206,15 +187,10 @@ impl VerifyDocument {
             return Ok(Outcome::Rejections);
         };
         if let Some(path) = &self.out {
-            let mut output = Output::create(path, false)?;
-            output.buffer.extend_from_slice(document);
-            output.finish(Ending::Whole)?;
+            write_file(path, document)?;
             if files::is_standard(path) {
-                console::info(format!(
-                    "issued at {} under key {}",
-                    units::date(receipt.time()),
-                    receipt.key()
-                ));
+                let time = units::date(receipt.time());
+                console::info(format!("issued at {time} under key {}", receipt.key()));
                 return Ok(Outcome::Clean);
             }
         }
@@ -224,10 +200,10 @@ impl VerifyDocument {
 
 impl VerifyLog {
     pub fn run(self) -> Result<Outcome> {
-        let keys = Keys::read(&self.trust)?;
+        let keys = self.trust.read()?;
         let mut out = BufWriter::new(std::io::stdout().lock());
         let LogTotals { verified, refused, skipped, fallen } =
-            stored::verify_log(&self.log, &keys.0, &mut out)?;
+            stored::verify_log(&self.log, &keys, &mut out)?;
         console::info(format!(
             "verified {verified}, refused {refused}; numbers skipped {skipped}, repeated or out of order {fallen}"
         ));
