@@ -88,9 +88,8 @@ fn injections(key: &SecretKey) -> Result<Vec<Vec<u8>>> {
     let (now, intruder) = (clock::now(), SecretKey::generate(Scheme::Ed25519)?);
     let hour_ago = Timestamp::from_micros(now.as_micros().saturating_sub(3_600_000_000));
     let mut injections = vec![b"trust me".to_vec()];
-    for (key, stream, time) in
-        [(&intruder, "", now), (key, "another channel", now), (key, "", hour_ago)]
-    {
+    let sources = [(&intruder, "", now), (key, "another channel", now), (key, "", hour_ago)];
+    for (key, stream, time) in sources {
         let mut signer = Signer::new(key, &SignerOptions::new())?;
         signer.push(&mut Outbound::new(Stream::named(stream), 1472), b"trust me", time)?;
         signer.flush(time);

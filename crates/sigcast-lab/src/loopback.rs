@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use nix::time::ClockId;
 use sigcast_io::Endpoint;
 use sigcast_relay::job::{Job, Plan, Route};
@@ -17,8 +17,9 @@ pub fn any_port() -> SocketAddr {
     (Ipv4Addr::LOCALHOST, 0).into()
 }
 
-pub fn endpoint(address: SocketAddr) -> Endpoint {
-    Endpoint::udp(address)
+/// An unnamed stream from a new port.
+pub fn route(to: Vec<Endpoint>) -> Route {
+    Route { stream: None, from: vec![Endpoint::udp(any_port())], to }
 }
 
 /// A socket whose reads give up after `patience`.
@@ -57,9 +58,7 @@ impl<T: Send + 'static> Background<T> {
     pub fn finish(mut self) -> Result<(T, Duration)> {
         let thread = self.thread.take();
         drop(self);
-        thread
-            .and_then(|thread| thread.join().ok())
-            .ok_or_else(|| anyhow!("a thread has failed"))?
+        thread.and_then(|thread| thread.join().ok()).context("a thread has failed")?
     }
 }
 
@@ -82,6 +81,6 @@ pub fn start_relay(job: Job, routes: Vec<Route>) -> Result<(Background<Report>, 
 
 /// A relay from a new port to `to`.
 pub fn relay_to(job: Job, to: SocketAddr) -> Result<(Background<Report>, SocketAddr)> {
-    let route = Route { stream: None, from: vec![endpoint(any_port())], to: vec![endpoint(to)] };
-    start_relay(job, vec![route]).map(|(running, addresses)| (running, addresses[0]))
+    let (running, addresses) = start_relay(job, vec![route(vec![Endpoint::udp(to)])])?;
+    Ok((running, addresses[0]))
 }

@@ -69,11 +69,8 @@ impl Page {
         }
         html.push_str("<table>\n");
         for row in &self.table {
-            writeln!(
-                html,
-                "<tr>{}</tr>",
-                String::from_iter(row.iter().map(|cell| format!("<td>{}</td>", escaped(cell))))
-            )?;
+            let cells = row.iter().map(|cell| format!("<td>{}</td>", escaped(cell)));
+            writeln!(html, "<tr>{}</tr>", String::from_iter(cells))?;
         }
         Ok(html + "</table></html>\n")
     }
@@ -90,10 +87,11 @@ impl Chart {
 
     /// plotters escapes the text that it draws.
     fn to_svg(&self) -> Result<String> {
-        let (mut svg, (title, height)) = match self {
-            Self::Lines { title, .. } => (String::new(), (title, 420)),
-            Self::Ratios { title, bars } => (String::new(), (title, 90 + 20 * bars.len() as u32)),
+        let (title, height) = match self {
+            Self::Lines { title, .. } => (title, 420),
+            Self::Ratios { title, bars } => (title, 90 + 20 * bars.len() as u32),
         };
+        let mut svg = String::new();
         let area = SVGBackend::with_string(&mut svg, (WIDTH, height)).into_drawing_area();
         area.fill(&WHITE)?;
         let plot = area.titled(&console::printable(title), ("sans-serif", 20))?;
@@ -142,19 +140,11 @@ type Area<'a> = DrawingArea<SVGBackend<'a>, plotters::coord::Shift>;
 
 fn draw_lines(area: &Area<'_>, [across, up]: [Axis; 2], series: &[Series]) -> Result<()> {
     let placed = |points: &[(f64, f64)]| {
-        Vec::from_iter(
-            points
-                .iter()
-                .map(|&(x, y)| (across.place(x), up.place(y)))
-                .filter(|(x, y)| x.is_finite() && y.is_finite()),
-        )
+        let places = points.iter().map(|&(x, y)| (across.place(x), up.place(y)));
+        Vec::from_iter(places.filter(|(x, y)| x.is_finite() && y.is_finite()))
     };
-    let lines = Vec::from_iter(
-        series
-            .iter()
-            .map(|(name, points)| (name, placed(points)))
-            .filter(|(_, points)| !points.is_empty()),
-    );
+    let mut lines = Vec::from_iter(series.iter().map(|(name, points)| (name, placed(points))));
+    lines.retain(|(_, points)| !points.is_empty());
     let points = lines.iter().flat_map(|(_, points)| points);
     let ((xs, x_labels), (ys, y_labels)) =
         (across.span(points.clone().map(|point| point.0)), up.span(points.map(|point| point.1)));
@@ -189,9 +179,8 @@ fn draw_lines(area: &Area<'_>, [across, up]: [Axis; 2], series: &[Series]) -> Re
 
 fn draw_ratios(area: &Area<'_>, bars: &[Bar]) -> Result<()> {
     let (axis, (names, plot)) = (Axis::Log("ratio"), area.split_horizontally(WIDTH - 300));
-    let places = Vec::from_iter(bars.iter().map(|Bar { ratio, .. }| {
-        Some(axis.place(*ratio)).filter(|place| place.is_finite()).unwrap_or(0.0)
-    }));
+    let places = bars.iter().map(|bar| axis.place(bar.ratio));
+    let places = Vec::from_iter(places.map(|place| if place.is_finite() { place } else { 0.0 }));
     let (span, labels) = axis.span(places.iter().copied().chain([0.0]));
     let mut chart = ChartBuilder::on(&plot)
         .margin(12)
@@ -207,25 +196,18 @@ fn draw_ratios(area: &Area<'_>, bars: &[Bar]) -> Result<()> {
         .x_desc(axis.name())
         .label_style(FONT)
         .draw()?;
-    for ((row, Bar { name, misses_target, .. }), place) in
-        (0..).map(f64::from).zip(bars).zip(places)
-    {
-        chart.draw_series([Rectangle::new(
-            [(0.0, row + 0.15), (place, row + 0.85)],
-            COLOURS[usize::from(*misses_target)].filled(),
-        )])?;
+    for ((row, bar), place) in (0..).map(f64::from).zip(bars).zip(places) {
+        let colour = COLOURS[usize::from(bar.misses_target)].filled();
+        chart.draw_series([Rectangle::new([(0.0, row + 0.15), (place, row + 0.85)], colour)])?;
         let top = chart.backend_coord(&(0.0, row + 0.2)).1 - names.get_base_pixel().1;
-        names.draw(&Text::new(console::printable(name), (4, top), FONT))?;
+        names.draw(&Text::new(console::printable(&bar.name), (4, top), FONT))?;
     }
     Ok(())
 }
 
 fn escaped(text: &str) -> String {
-    console::printable(text)
-        .replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
-        .replace('"', "&quot;")
+    let text = console::printable(text);
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
 
 /// Rows of a name and a value, from an object whose keys end in their units.
@@ -242,13 +224,10 @@ pub fn tabulate(object: &Value, depth: usize, table: &mut Vec<Vec<String>>) {
             }
             Value::Array(items) => {
                 let single = key.trim_end_matches('s');
-                (1..).zip(items).for_each(|(number, item)| {
-                    tabulate(
-                        &serde_json::json!({ format!("{single} {number}"): item }),
-                        depth,
-                        table,
-                    )
-                });
+                for (number, item) in (1..).zip(items) {
+                    let numbered = serde_json::json!({ format!("{single} {number}"): item });
+                    tabulate(&numbered, depth, table);
+                }
             }
             _ => {
                 let (name, text) = with_unit(key, value);

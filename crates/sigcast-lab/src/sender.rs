@@ -69,6 +69,12 @@ impl Totals {
     fn added_bytes(&self) -> u64 {
         self.datagram_bytes - self.payload_bytes
     }
+
+    fn send(&mut self, time: u64, datagram: &[u8], is_signed: bool, emit: Emit<'_>) {
+        self.datagrams += 1;
+        self.datagram_bytes += datagram.len() as u64;
+        emit(time, datagram, is_signed);
+    }
 }
 
 impl Sender {
@@ -137,8 +143,8 @@ impl Sender {
                 self.unsigned.push_back(made);
                 write_payload(made, len, &mut self.payload);
                 self.signer.push(&mut self.outbound, &self.payload, now)?;
-                (self.totals.payloads, self.totals.payload_bytes) =
-                    (self.totals.payloads + 1, self.totals.payload_bytes + len as u64);
+                self.totals.payloads += 1;
+                self.totals.payload_bytes += len as u64;
                 if self.is_detached {
                     self.totals.send(self.clock, &self.payload, false, emit);
                 }
@@ -160,9 +166,9 @@ impl Sender {
         let now = timestamp(self.clock);
         while let Some(signed) = self.signer.take_transmit(now, None)? {
             if signed.covers() == 0 {
-                signed
-                    .notices()
-                    .for_each(|notice| self.totals.send(self.clock, notice, true, emit));
+                for notice in signed.notices() {
+                    self.totals.send(self.clock, notice, true, emit);
+                }
                 continue;
             }
             let Costs { sign_seconds, signer_payload_seconds, io_seconds, .. } = self.costs;
@@ -178,28 +184,17 @@ impl Sender {
             } else {
                 signed.packets().filter(|packet| packet.completes_payload()).count()
             };
-            let wait = self
-                .unsigned
-                .drain(..done)
-                .next()
-                .map_or(0.0, |made| (self.clock - made) as f64 / 1e9);
+            let oldest = self.unsigned.drain(..done).next();
+            let wait = oldest.map_or(0.0, |made| (self.clock - made) as f64 / 1e9);
             self.totals.longest_wait_seconds = self.totals.longest_wait_seconds.max(wait);
-            (self.totals.signatures, self.totals.largest_block) =
-                (self.totals.signatures + 1, self.totals.largest_block.max(signed.covers()));
-            signed
-                .datagrams()
-                .for_each(|datagram| self.totals.send(self.clock, datagram, true, emit));
+            self.totals.signatures += 1;
+            self.totals.largest_block = self.totals.largest_block.max(signed.covers());
+            for datagram in signed.datagrams() {
+                self.totals.send(self.clock, datagram, true, emit);
+            }
             self.signer.recycle(signed);
         }
         Ok(())
-    }
-}
-
-impl Totals {
-    fn send(&mut self, time: u64, datagram: &[u8], is_signed: bool, emit: Emit<'_>) {
-        (self.datagrams, self.datagram_bytes) =
-            (self.datagrams + 1, self.datagram_bytes + datagram.len() as u64);
-        emit(time, datagram, is_signed);
     }
 }
 

@@ -45,21 +45,18 @@ impl Traffic {
             && let Some(batch) = source.read(Duration::from_secs(1))?
         {
             let datagrams = batch.iter().filter(|origin| origin.item.kind == Kind::Datagram);
-            found.extend(
-                datagrams.map(|origin| (origin.body().len(), origin.item.time.unwrap_or_default())),
-            );
+            for origin in datagrams {
+                found.push((origin.body().len(), origin.item.time.unwrap_or_default()));
+            }
         }
         source.cut_short().iter().for_each(sigcast_io::console::warning);
         ensure!(found.iter().any(|(len, _)| *len > 0), "{capture} holds no UDP payload");
-        let gaps = Vec::from_iter(
-            found.windows(2).map(|pair| pair[1].1.saturating_since(pair[0].1).as_secs_f64()),
-        );
+        let gaps = found.windows(2).map(|pair| pair[1].1.saturating_since(pair[0].1));
+        let gaps = Vec::from_iter(gaps.map(|gap| gap.as_secs_f64()));
         let mean = gaps.iter().sum::<f64>() / gaps.len() as f64;
         let steps = gaps.iter().map(|gap| if mean > 0.0 { gap / mean } else { 1.0 }).chain([1.0]);
-        let traffic = Self {
-            source: Source::Captured(found.iter().map(|(len, _)| *len).zip(steps).collect()),
-            packets_per_second: mean.recip(),
-        };
+        let source = Source::Captured(found.iter().map(|(len, _)| *len).zip(steps).collect());
+        let traffic = Self { source, packets_per_second: mean.recip() };
         match rate {
             Some(rate) => Ok(traffic.at(rate)),
             None if mean > 0.0 => Ok(traffic),
@@ -77,14 +74,9 @@ impl Traffic {
 
     /// A variable rate, held at its highest.
     pub fn at_peak(self) -> Self {
-        match self.source {
-            Source::Drawn(Pattern::Variable, lengths) => Self::drawn(
-                Pattern::Constant,
-                lengths,
-                Rate::Packets((1.0 + SWING) * self.packets_per_second),
-            ),
-            _ => self,
-        }
+        let Source::Drawn(Pattern::Variable, lengths) = self.source else { return self };
+        let peak = Rate::Packets((1.0 + SWING) * self.packets_per_second);
+        Self::drawn(Pattern::Constant, lengths, peak)
     }
 
     pub fn mean_len(&self) -> f64 {

@@ -24,13 +24,18 @@ pub(super) fn repeated<T>(count: usize, mut work: impl FnMut() -> Result<T>) -> 
     seconds_each(count, || (0..count).try_for_each(|_| work().map(drop)))
 }
 
+/// The mean of the seconds that `work` takes for each payload.
+fn each<T>(payloads: &[Vec<u8>], work: impl Fn(&[u8]) -> T) -> Result<f64> {
+    seconds_each(payloads.len(), || {
+        payloads.iter().for_each(|payload| _ = black_box(work(payload)));
+        Ok(())
+    })
+}
+
 /// The key is set up once, as a real sender would.
 pub(super) fn hmac(payloads: &[Vec<u8>]) -> Result<f64> {
     let key = hmac::Key::new(hmac::HMAC_SHA256, &SEED);
-    seconds_each(payloads.len(), || {
-        payloads.iter().for_each(|payload| _ = black_box(hmac::sign(&key, payload)));
-        Ok(())
-    })
+    each(payloads, |payload| hmac::sign(&key, payload))
 }
 
 pub(super) fn ed25519(verb: Verb, payloads: &[Vec<u8>]) -> Result<f64> {
@@ -41,14 +46,8 @@ pub(super) fn ed25519(verb: Verb, payloads: &[Vec<u8>]) -> Result<f64> {
 fn ed25519_sign(payloads: &[Vec<u8>]) -> Result<f64> {
     let aws = Ed25519KeyPair::from_seed_unchecked(&SEED).map_err(|e| anyhow!("{e}"))?;
     let dalek = SigningKey::from_bytes(&SEED);
-    let time = |sign: &dyn Fn(&[u8])| {
-        seconds_each(payloads.len(), || {
-            payloads.iter().for_each(|payload| sign(payload));
-            Ok(())
-        })
-    };
-    Ok(time(&|payload| _ = black_box(aws.sign(payload)))?
-        .min(time(&|payload| _ = black_box(dalek.sign(payload)))?))
+    let with_aws = each(payloads, |payload| aws.sign(payload))?;
+    Ok(with_aws.min(each(payloads, |payload| dalek.sign(payload))?))
 }
 
 /// The faster of aws-lc and dalek, the latter without the strict checks.
@@ -131,10 +130,8 @@ impl PlainTree {
                 let root =
                     path.chunks(size_of::<Node>()).enumerate().fold(hash(0, payload, &[]), climb);
                 if verified_root != Some(root) {
-                    ensure!(
-                        Signature::from_slice(signature)
-                            .is_ok_and(|signature| key.verify(&root, &signature).is_ok())
-                    );
+                    let is_valid = |signature| key.verify(&root, &signature).is_ok();
+                    ensure!(Signature::from_slice(signature).is_ok_and(is_valid));
                     verified_root = Some(root);
                 }
             }

@@ -108,12 +108,10 @@ impl Link {
         let mut rng = fastrand::Rng::with_seed(1);
         let fields: toml::Table = toml::from_str(SCHEMA)?;
         let listed = fields["field"][2]["values"].as_array().into_iter().flatten();
+        let freshness = Freshness::Clock(Duration::from_secs(1));
         let mut link = Self {
             signer: Signer::new(key, Stream::unnamed(), RECURRING)?,
-            verifier: Verifier::new(
-                [key.public_key().clone()],
-                Freshness::Clock(Duration::from_secs(1)),
-            )?,
+            verifier: Verifier::new([key.public_key().clone()], freshness)?,
             commands: listed.filter_map(|name| name.as_str().map(String::from)).collect(),
             destinations: (0..bench.pick(RECURRING, 20)).map(|_| rng.u32(..).into()).collect(),
             rng,
@@ -143,9 +141,8 @@ impl Link {
             self.send(if case == Case::AllNew { new } else { known })
         };
         let times = (0..count).map(one).collect();
-        ensure!(
-            self.signer.signed_slowly() - slow == if case == Case::Dry { count as u64 } else { 0 }
-        );
+        let expected = if case == Case::Dry { count as u64 } else { 0 };
+        ensure!(self.signer.signed_slowly() - slow == expected);
         times
     }
 

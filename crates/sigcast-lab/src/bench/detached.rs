@@ -99,14 +99,11 @@ impl Flow {
         };
         let seconds = seconds_each(self.payloads.len(), || {
             for (block, shards) in self.payloads.chunks(BLOCK).zip(&manifests) {
-                for (batch, are_shards) in
-                    block.chunks(BATCH).map(|batch| (batch, false)).chain([(&shards[..], true)])
-                {
-                    let now = clock::now();
+                let batches = block.chunks(BATCH).map(|batch| (batch, false));
+                for (batch, are_shards) in batches.chain([(&shards[..], true)]) {
+                    let (stream, now) = (Stream::unnamed(), clock::now());
                     arrivals.clear();
-                    arrivals.extend(
-                        batch.iter().map(|datagram| Arrival::new(datagram, Stream::unnamed(), now)),
-                    );
+                    arrivals.extend(batch.iter().map(|bytes| Arrival::new(bytes, stream, now)));
                     match are_shards {
                         true => self.verifier.manifests(&arrivals, &mut count),
                         false => self.verifier.receive(&arrivals, &mut count),

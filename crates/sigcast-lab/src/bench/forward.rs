@@ -89,9 +89,8 @@ fn update_rows(bench: &mut Bench<'_>) -> Result<()> {
 
 fn flow_rows(bench: &mut Bench<'_>) -> Result<()> {
     let (rounds, full, options) = (bench.pick(201, 3), payloads(1024..=1024), SignerOptions::new());
-    let lasting = ForwardOptions::new(Scheme::Ed25519)
-        .period(3600 * SECOND)
-        .lifetime(Some(1024 * 3600 * SECOND));
+    let hour = 3600 * SECOND;
+    let lasting = ForwardOptions::new(Scheme::Ed25519).period(hour).lifetime(Some(1024 * hour));
     let key = ForwardKey::generate(&lasting, clock::now(), None, &|_| {})?;
     let flow = |key: &SecretKey| Flow::of(key, 1, MAX_PACKET, &options, &full);
     // A verifier must see all that its signer sends, so each verb has a flow of its own.
@@ -120,11 +119,8 @@ fn turn_row(block: &[Vec<u8>], bench: &mut Bench<'_>) -> Result<()> {
         rounds.push((time_block(start)?, time_block(start.saturating_add(SECOND / 100))?));
         key.advance(start)?;
     }
-    bench.time(
-        "signing a period's first block / its second",
-        Measured::of(rounds.into_iter()),
-        Ratio,
-    )
+    let measured = Measured::of(rounds.into_iter());
+    bench.time("signing a period's first block / its second", measured, Ratio)
 }
 
 /// The paper's flow, in virtual time: five seconds of 100 Mb/s under a key of 4096 periods.

@@ -47,9 +47,8 @@ pub fn rows(bench: &mut Bench<'_>) -> Result<()> {
         let making =
             repeated(count, || refiller.refill(NOW)?.then_some(()).context("the pool is full"))?;
         let using = repeated(count, || {
-            Ok(signer
-                .push(&compact.packet, 0)
-                .and_then(|()| signer.flush(NOW, |_, signed| _ = black_box(signed)))?)
+            signer.push(&compact.packet, 0)?;
+            Ok(signer.flush(NOW, |_, signed| _ = black_box(signed))?)
         })?;
         ensure!(signer.signed_slowly() == 0, "a token was missing");
         Ok((making, using))
@@ -136,21 +135,16 @@ impl Fixture {
             }
             let delivered = std::iter::from_fn(|| verifier.pop())
                 .filter(|(_, verdict)| matches!(verdict, Verdict::Delivered(_)));
-            ensure!(
-                delivered.count() == if are_authentic { packets.len() } else { 0 },
-                "a verdict is wrong"
-            );
+            let expected = if are_authentic { packets.len() } else { 0 };
+            ensure!(delivered.count() == expected, "a verdict is wrong");
             Ok(())
         })?;
         Ok(seconds / packets.len() as f64)
     }
 
     fn register(&self, directory: &Path, members: usize) -> Result<()> {
-        Registry::create(
-            directory,
-            &self.update,
-            &[("issuer.key".into(), self.issuer.to_pem()?.expose())],
-        )?;
+        let issuer = self.issuer.to_pem()?;
+        Registry::create(directory, &self.update, &[("issuer.key".into(), issuer.expose())])?;
         let registry = Registry::open(directory)?;
         registry.admit(&self.request)?;
         registry.pad(&self.request, members as u64 - 1)
@@ -160,15 +154,12 @@ impl Fixture {
     fn open(&self, directory: &Path, packet: &[u8]) -> Result<f64> {
         repeated(1, || {
             let exhibit = Exhibit::new(self.update.group(), packet)?;
-            let shares = self.trustees[..2]
-                .iter()
-                .map(|trustee| trustee.share(&exhibit, "bench"))
-                .collect::<Result<Vec<_>, _>>()?;
-            Registry::look_up(directory, |registry| {
+            let share = |trustee: &Trustee| trustee.share(&exhibit, "bench");
+            let shares = self.trustees[..2].iter().map(share).collect::<Result<Vec<_>, _>>()?;
+            let holder = Registry::look_up(directory, |registry| {
                 registry()?.holder_of(exhibit.open("bench", &shares)?)
-            })?
-            .map(drop)
-            .context("it opens to nobody")
+            })?;
+            holder.map(drop).context("it opens to nobody")
         })
     }
 }

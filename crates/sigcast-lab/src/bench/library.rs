@@ -84,10 +84,8 @@ impl Flow {
     fn verify(&mut self, payloads: &[Vec<u8>]) -> Result<f64> {
         let mut packets = Vec::new();
         self.sign_into(payloads, |packet| packets.push(packet.to_vec()))?;
-        let mut packets: Vec<_> = packets
-            .into_iter()
-            .zip(self.streams.iter().map(|(stream, _)| *stream).cycle())
-            .collect();
+        let streams = self.streams.iter().map(|(stream, _)| *stream).cycle();
+        let mut packets = Vec::from_iter(packets.into_iter().zip(streams));
         let sent = packets.len();
         packets.retain(|_| self.rng.f64() >= self.loss);
         let expected = payloads.len() - (sent - packets.len());
@@ -96,9 +94,8 @@ impl Flow {
             for batch in packets.chunks(BATCH) {
                 let now = clock::now();
                 arrivals.clear();
-                arrivals.extend(
-                    batch.iter().map(|(packet, stream)| Arrival::new(packet, *stream, now)),
-                );
+                arrivals
+                    .extend(batch.iter().map(|(bytes, stream)| Arrival::new(bytes, *stream, now)));
                 self.verifier.verify(&arrivals, |_, verdict| {
                     delivered += usize::from(matches!(black_box(verdict), Verdict::Delivered(_)));
                 });

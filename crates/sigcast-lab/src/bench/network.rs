@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use sigcast::flow::{Outbound, Signer, SignerOptions, Stream};
 use sigcast::key::{Scheme, SecretKey};
-use sigcast_io::clock;
 use sigcast_io::os::raise_file_limit;
+use sigcast_io::{Endpoint, clock};
 use sigcast_relay::Supervisor;
 use sigcast_relay::job::{Job, Route, Signing, Verifying};
 
@@ -67,11 +67,8 @@ pub(super) fn flow_rows(bench: &mut Bench<'_>) -> Result<()> {
             let at = |delays: &Vec<f64>| quantile(delays.iter().copied(), share);
             let measured =
                 Measured::of(samples.iter().map(|(signed, plain)| (at(signed), at(plain))));
-            bench.time(
-                format!("delay {name}, sign and verify, {mode} / plain relays"),
-                measured,
-                Ratio,
-            )?;
+            let name = format!("delay {name}, sign and verify, {mode} / plain relays");
+            bench.time(name, measured, Ratio)?;
         }
     }
     Ok(())
@@ -107,9 +104,9 @@ fn cpu_for_each_packet<T: Send + 'static>(
         (0..BURST).try_for_each(|_| socket.send_to(&[7; PAYLOAD_LEN], entry).map(drop))?;
         // Asleep, the receiver would have to be woken at the relay's expense for every datagram.
         thread::sleep(Duration::from_millis(1));
-        (0..BURST)
-            .try_for_each(|_| socket.recv(&mut buffer).map(drop))
-            .context("the relay lost a datagram")?;
+        for _ in 0..BURST {
+            socket.recv(&mut buffer).context("the relay lost a datagram")?;
+        }
     }
     Ok(relay.finish()?.1.as_secs_f64() / (bursts * BURST) as f64)
 }
@@ -154,11 +151,8 @@ pub fn stream_rows(bench: &mut Bench<'_>) -> Result<()> {
     let flow =
         |streams| Flow::of(&new_key()?, streams, MAX_PACKET, &SignerOptions::new(), &payloads);
     let (mut many, mut one) = (flow(STREAMS)?, flow(1)?);
-    let measured = Measured::both(
-        rounds,
-        |verb| many.time(verb, &payloads),
-        |verb| one.time(verb, &payloads),
-    )?;
+    let ours = |verb| many.time(verb, &payloads);
+    let measured = Measured::both(rounds, ours, |verb| one.time(verb, &payloads))?;
     bench.pair("1024 B, 1,000 streams / one", measured, [AtMost(1.2); 2])?;
 
     raise_file_limit();
@@ -181,10 +175,9 @@ struct Cost {
 fn stream_relay(key: &SecretKey, streams: usize, count: usize) -> Result<Cost> {
     // Nobody reads these. Once one is full the kernel drops its datagrams, which favours the baseline.
     let receivers = (0..streams).map(|_| loopback::socket(SPACING)).collect::<Result<Vec<_>>>()?;
-    let route = |(number, receiver): (usize, &std::net::UdpSocket)| {
-        let (from, to) =
-            (loopback::endpoint(loopback::any_port()), loopback::endpoint(receiver.local_addr()?));
-        Ok(Route { stream: Some(number.to_string()), from: vec![from], to: vec![to] })
+    let route = |(number, receiver): (usize, &UdpSocket)| {
+        let to = vec![Endpoint::udp(receiver.local_addr()?)];
+        Ok(Route { stream: Some(number.to_string()), ..loopback::route(to) })
     };
     let routes = receivers.iter().enumerate().map(route).collect::<Result<_>>()?;
     let (signer, entries) =
@@ -214,11 +207,7 @@ pub fn flood_rows(bench: &mut Bench<'_>) -> Result<()> {
 fn delivered_in_flood(key: &SecretKey, milliseconds: usize) -> Result<u64> {
     let job =
         Verifying { explains: false, ..Verifying::new(vec![key.public_key().clone().into()]) };
-    let route = Route {
-        stream: None,
-        from: vec![loopback::endpoint(loopback::any_port())],
-        to: Vec::new(),
-    };
+    let route = loopback::route(Vec::new());
     let (verifier, addresses) = loopback::start_relay(Job::Verify(job), vec![route])?;
     let honest = UdpSocket::bind(loopback::any_port())?;
     let flooder = UdpSocket::bind((Ipv4Addr::new(127, 0, 0, 2), 0))?;

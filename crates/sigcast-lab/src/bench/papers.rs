@@ -39,10 +39,8 @@ pub fn rows(bench: &mut Bench<'_>) -> Result<()> {
         // With nothing to hash, what is left beside the signature is the chaining.
         sweep(0, block, degree)?;
     }
-    for (len, block) in
-        [512, 2048].into_iter().flat_map(|len| [2, 16, 128].map(|block| (len, block)))
-    {
-        sweep(len, block, Degree::BINARY)?;
+    for len in [512, 2048] {
+        [2, 16, 128].into_iter().try_for_each(|block| sweep(len, block, Degree::BINARY))?;
     }
     large.iter().try_for_each(|&block| sweep(1024, block, Degree::BINARY))?;
 
@@ -66,13 +64,10 @@ fn planner_rows(key: &SecretKey, bench: &mut Bench<'_>) -> Result<()> {
         for _ in 0..bench.pick(7, 1) {
             let planned =
                 Costs::of(key, &traffic, false, GivenCosts::default())?.rates(f64::from(block));
-            let times = (0..9)
-                .map(|_| Ok([flow.time(Verb::Sign, &all)?, flow.time(Verb::Verify, &all)?]))
-                .collect::<Result<Vec<_>>>()?;
-            rounds.push((
-                planned,
-                [0, 1].map(|end| quantile(times.iter().map(|pair| pair[end]), 0.5).recip()),
-            ));
+            let time = |_| Ok([flow.time(Verb::Sign, &all)?, flow.time(Verb::Verify, &all)?]);
+            let times = (0..9).map(time).collect::<Result<Vec<_>>>()?;
+            let median = |end: usize| quantile(times.iter().map(|pair| pair[end]), 0.5);
+            rounds.push((planned, [0, 1].map(|end| median(end).recip())));
         }
         for (end, verb) in ["sign", "verify"].into_iter().enumerate() {
             let measured =

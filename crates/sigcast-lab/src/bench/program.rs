@@ -46,11 +46,8 @@ pub(super) fn flow_rows(bench: &mut Bench<'_>) -> Result<()> {
             continue;
         }
         let measured = Measured::alternating(rounds, ours, openssl_hmac)?;
-        bench.time(
-            format!("program user time, {verb} 1024 B / openssl speed HMAC"),
-            measured,
-            AtMost(1.0),
-        )?;
+        let name = format!("program user time, {verb} 1024 B / openssl speed HMAC");
+        bench.time(name, measured, AtMost(1.0))?;
     }
     for verb in ["sign", "verify"] {
         let wall = |flags| {
@@ -93,11 +90,8 @@ impl Workdir {
         };
         let (user_before, started) = (user_seconds()?, Instant::now());
         let mut command = Command::new(std::env::current_exe()?);
-        command
-            .args(arguments.split_whitespace())
-            .current_dir(self.0.path())
-            .stderr(Stdio::piped());
-        let mut child = command.spawn()?;
+        command.args(arguments.split_whitespace()).current_dir(self.0.path());
+        let mut child = command.stderr(Stdio::piped()).spawn()?;
         // `getrusage` would report this process's own peak, which a child inherits.
         let mut peak_bytes = 0.0;
         while child.try_wait()?.is_none() {
@@ -105,11 +99,8 @@ impl Workdir {
             std::thread::sleep(Duration::from_millis(1));
         }
         let (wall_seconds, output) = (started.elapsed().as_secs_f64(), child.wait_with_output()?);
-        ensure!(
-            output.status.success(),
-            "sigcast {arguments}: {}",
-            String::from_utf8_lossy(&output.stderr)
-        );
+        let errors = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "sigcast {arguments}: {errors}");
         Ok(Usage { user_seconds: user_seconds()? - user_before, wall_seconds, peak_bytes })
     }
 }
@@ -122,14 +113,11 @@ fn peak_memory(process: u32) -> Option<f64> {
 
 /// User seconds for one HMAC of 1024 bytes.
 fn openssl_hmac() -> Result<f64> {
-    let output = Command::new("openssl")
-        .args("speed -mr -seconds 1 -bytes 1024 -hmac sha256".split(' '))
-        .output()?;
+    let arguments = "speed -mr -seconds 1 -bytes 1024 -hmac sha256".split(' ');
+    let output = Command::new("openssl").args(arguments).output()?;
     // The machine-readable result is `+F:<index>:<name>:<bytes a second>`.
     let text = String::from_utf8_lossy(&output.stdout);
-    let rate = text
-        .lines()
-        .find(|line| line.starts_with("+F:"))
-        .and_then(|line| line.rsplit(':').next()?.parse::<f64>().ok());
+    let line = text.lines().find(|line| line.starts_with("+F:"));
+    let rate = line.and_then(|line| line.rsplit(':').next()?.parse::<f64>().ok());
     Ok(1024.0 / rate.context("`openssl speed -hmac` gave no result; it needs OpenSSL 3")?)
 }

@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use sigcast::key::{PublicKey, Scheme, SecretKey};
 
 use super::Target::{AtLeast, AtMost, Ratio};
@@ -46,9 +46,8 @@ pub fn rows(peer: Option<(SocketAddr, PublicKey)>, bench: &mut Bench<'_>) -> Res
     let runs = runs.collect::<Result<Vec<_>>>()?;
     let measured = Measured::of(runs.iter().map(|(ours, health)| (ours.rate, health.rate)));
     bench.rate("HTTP receipts, Ed25519 / the health endpoint", measured, AtLeast(0.7))?;
-    let server_time = Measured::of(
-        runs.iter().map(|(ours, health)| (ours.server_seconds_each, health.server_seconds_each)),
-    );
+    let cpu =
+        runs.iter().map(|(ours, other)| (ours.server_seconds_each, other.server_seconds_each));
 
     let simple = cores.start(Scheme::Ed25519, "simple")?;
     for (work, ours, baseline, connections, target) in [
@@ -64,7 +63,7 @@ pub fn rows(peer: Option<(SocketAddr, PublicKey)>, bench: &mut Bench<'_>) -> Res
     }
 
     let name = "server CPU for a receipt, Ed25519 / for the health endpoint";
-    bench.time(name, server_time, Ratio)?;
+    bench.time(name, Measured::of(cpu), Ratio)?;
     for (work, ours, baseline, clients, target) in [
         ("a lone request, Ed25519", &ed25519, &ed25519_alone, 1, AtMost(1.1)),
         ("a lone request, RSA-3072", &rsa, &rsa_alone, 1, AtMost(1.1)),
@@ -103,11 +102,10 @@ pub(super) fn poisson_rows(bench: &mut Bench<'_>) -> Result<()> {
 /// The mean response time. Each counts from when its request was due, however late that was sent.
 fn mean_response(server: &Server, len: usize, rate: f64, count: usize) -> Result<f64> {
     let (request, mut rng) = (Path::Documents(len).request(), fastrand::Rng::with_seed(1));
-    let times =
-        std::iter::successors(Some(Instant::now() + Duration::from_millis(50)), move |last| {
-            Some(*last + Duration::from_secs_f64(exponential(&mut rng) / rate))
-        });
-    let times = Mutex::new(times.take(count));
+    let after =
+        |last: &Instant| Some(*last + Duration::from_secs_f64(exponential(&mut rng) / rate));
+    let first = Instant::now() + Duration::from_millis(50);
+    let times = Mutex::new(std::iter::successors(Some(first), after).take(count));
     let next = || times.lock().ok()?.next();
     let client = || {
         let (mut stream, mut sum, mut body) =
@@ -125,9 +123,8 @@ fn mean_response(server: &Server, len: usize, rate: f64, count: usize) -> Result
     };
     std::thread::scope(|scope| {
         let clients = Vec::from_iter((0..CLIENTS).map(|_| scope.spawn(client)));
-        let sums = clients
-            .into_iter()
-            .map(|client| client.join().map_err(|_| anyhow!("a client has failed"))?);
+        let sums =
+            clients.into_iter().map(|client| client.join().ok().context("a client has failed")?);
         Ok(sums.sum::<Result<f64>>()? / count as f64)
     })
 }
@@ -136,13 +133,8 @@ fn mean_response(server: &Server, len: usize, rate: f64, count: usize) -> Result
 fn read_head(stream: &mut impl BufRead) -> Result<usize> {
     let head =
         Vec::from_iter(stream.lines().map_while(Result::ok).take_while(|line| !line.is_empty()));
-    ensure!(
-        head.first().is_some_and(|status| status.contains(" 200 ")),
-        "the server answered {head:?}"
-    );
-    Ok(head
-        .iter()
-        .find_map(|line| line.strip_prefix("content-length: "))
-        .context("the answer has no length")?
-        .parse()?)
+    let is_ok = head.first().is_some_and(|status| status.contains(" 200 "));
+    ensure!(is_ok, "the server answered {head:?}");
+    let length = head.iter().find_map(|line| line.strip_prefix("content-length: "));
+    Ok(length.context("the answer has no length")?.parse()?)
 }

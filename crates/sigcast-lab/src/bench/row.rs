@@ -62,10 +62,6 @@ impl Row {
         }
     }
 
-    fn misses_target(&self) -> bool {
-        self.outcome().is_some_and(|(_, met)| !met)
-    }
-
     fn verdict(&self) -> String {
         let Some((target, met)) = self.outcome() else {
             return if self.is_speedup() { "(times as fast)".into() } else { String::new() };
@@ -95,10 +91,10 @@ impl Row {
         let mut row = json!({
             "name": self.name,
             "ratio": self.ratio(),
-        "ratio_is": meaning,
-        "sigcast": self.measured.ours,
-        "baseline": self.measured.baseline,
-        "unit": unit,
+            "ratio_is": meaning,
+            "sigcast": self.measured.ours,
+            "baseline": self.measured.baseline,
+            "unit": unit,
         });
         if let Some((target, met)) = self.outcome() {
             (row["target"], row["met"]) = (target.into(), met.into());
@@ -123,7 +119,7 @@ pub fn page(suites: &[(String, Vec<Row>)]) -> Page {
     let bar = |row: &Row| Bar {
         name: row.name.clone(),
         ratio: row.ratio(),
-        misses_target: row.misses_target(),
+        misses_target: row.outcome().is_some_and(|(_, met)| !met),
     };
     let chart = |(name, rows): &(String, Vec<Row>)| Chart::Ratios {
         title: format!("{name}: ratios to the baseline, with missed targets in orange"),

@@ -42,11 +42,8 @@ fn targets(bench: &mut Bench<'_>) -> Result<()> {
     bench.time("verify effs(128,1)-3072 / ed25519-dalek", measured, AtMost(0.2))?;
     let measured =
         Measured::alternating(rounds, || effs.time(Verb::Sign), || rsa.time(Verb::Sign))?;
-    bench.time(
-        "sign effs(128,1)-3072, self-check included / rsa-3072",
-        measured,
-        TimesAsFast(40.0),
-    )?;
+    let name = "sign effs(128,1)-3072, self-check included / rsa-3072";
+    bench.time(name, measured, TimesAsFast(40.0))?;
     let measured = detached::against_hmac(&SecretKey::generate(Scheme::MlDsa44)?, bench)?;
     bench.pair("ml-dsa-44, 1316 B detached, 256 a block / HMAC", measured, [AtMost(1.25); 2])
 }

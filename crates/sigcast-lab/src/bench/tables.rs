@@ -88,9 +88,8 @@ pub(super) fn extension_rows(bench: &mut Bench<'_>) -> Result<()> {
 
 /// Tables 7 to 9: sizes, times and flow rates of every scheme, against this library's Ed25519.
 pub(super) fn comparison_rows(bench: &mut Bench<'_>) -> Result<()> {
-    let mut specs = [Scheme::P256, Scheme::MlDsa44, Scheme::MlDsa65, Scheme::MlDsa87]
-        .map(KeySpec::from)
-        .to_vec();
+    let fixed = [Scheme::P256, Scheme::MlDsa44, Scheme::MlDsa65, Scheme::MlDsa87];
+    let mut specs = fixed.map(KeySpec::from).to_vec();
     for scheme in [Scheme::RsaPss, Scheme::Effs] {
         specs.extend([2048, 3072, 4096].map(|bits| KeySpec::from(scheme).bits(bits)));
     }

@@ -58,11 +58,9 @@ pub struct GivenCosts {
 impl Costs {
     /// Payloads a second that one core signs and verifies in blocks of this size, with none lost.
     pub fn rates(self, block: f64) -> [f64; 2] {
-        [
-            self.signer_payload_seconds + self.sign_seconds / block,
-            self.receiver_payload_seconds + self.verify_seconds / block,
-        ]
-        .map(f64::recip)
+        let signing = self.signer_payload_seconds + self.sign_seconds / block;
+        let verifying = self.receiver_payload_seconds + self.verify_seconds / block;
+        [signing.recip(), verifying.recip()]
     }
 
     /// Measures what is not given.
@@ -76,9 +74,9 @@ impl Costs {
             (Some(sign), Some(verify)) => [sign, verify],
             _ => signature_seconds(key)?,
         };
-        let [at_signer, at_receiver] = given
-            .hash
-            .map_or_else(|| payload_seconds(traffic, is_detached), |hash| Ok([hash; 2]))?;
+        let measure_payloads = || payload_seconds(traffic, is_detached);
+        let [at_signer, at_receiver] =
+            given.hash.map_or_else(measure_payloads, |hash| Ok([hash; 2]))?;
         let io_seconds = match (given.io, given.hash) {
             (Some(io), _) => io,
             // A time that is given for each payload is its whole cost.
@@ -145,13 +143,11 @@ fn measure(
         sign(payloads, &mut |packet| sent.push(packet.to_vec()))?;
 
         let (started, mut delivered) = (Instant::now(), 0);
-        for (datagrams, is_signed) in
-            [(&payloads[..usize::from(is_detached) * payloads.len()], false), (&sent, true)]
-        {
+        let beside: &[_] = if is_detached { payloads } else { &[] };
+        for (datagrams, is_signed) in [(beside, false), (&sent, true)] {
             for batch in datagrams.chunks(64) {
-                let arrivals = Vec::from_iter(
-                    batch.iter().map(|datagram| Arrival::new(datagram, Stream::unnamed(), now)),
-                );
+                let arrive = |datagram| Arrival::new(datagram, Stream::unnamed(), now);
+                let arrivals = Vec::from_iter(batch.iter().map(Vec::as_slice).map(arrive));
                 let count = |_, verdict: Verdict<'_>| {
                     delivered += usize::from(matches!(verdict, Verdict::Delivered(_)))
                 };
@@ -198,14 +194,11 @@ fn datagram_seconds() -> Result<f64> {
 /// Ed25519, whose signature is a negligible part of a batch.
 pub fn served_request_seconds(batching: &str, len: usize) -> Result<f64> {
     let server = Server::start(Scheme::Ed25519, batching)?;
-    let mut load = match len {
-        0 => HttpLoad::connect(&server, Path::Receipts, CONNECTIONS),
-        _ => HttpLoad::connect(
-            &server,
-            Path::Documents(len),
-            CONNECTIONS.min(DOCUMENT_BYTES_OUT / len),
-        ),
-    }?;
+    let (path, connections) = match len {
+        0 => (Path::Receipts, CONNECTIONS),
+        _ => (Path::Documents(len), CONNECTIONS.min(DOCUMENT_BYTES_OUT / len)),
+    };
+    let mut load = HttpLoad::connect(&server, path, connections)?;
     // The server accepts the connections in this round.
     load.run(Duration::ZERO)?;
     let round = |_| Ok(Duration::from_secs_f64(load.run(HTTP_ROUND)?.server_seconds_each));
@@ -218,10 +211,8 @@ pub(crate) fn request_seconds(len: usize) -> Result<f64> {
     let (document, count) = (vec![0x5a; len], (ROUND_BYTES / len.max(1)).clamp(1, BLOCK));
     let round = |_| {
         let started = Instant::now();
-        let requests = Vec::from_iter(
-            (0..count)
-                .map(|_| Request::document(Sha256::digest(black_box(&document)).into(), [0; 32])),
-        );
+        let request = |_| Request::document(Sha256::digest(black_box(&document)).into(), [0; 32]);
+        let requests = Vec::from_iter((0..count).map(request));
         black_box(issuer.sign(&requests, None, Timestamp::default())?);
         Ok(started.elapsed())
     };

@@ -51,9 +51,8 @@ impl Server {
         let path = directory.path().join("bench.key");
         files::create_durably(&path, key.to_pem()?.expose().as_bytes(), 0o600)?;
         let mut command = Command::new(std::env::current_exe()?);
-        command
-            .args(["receipt", "serve", "--http", "127.0.0.1:0", "--batching", batching, "--key"])
-            .arg(path);
+        command.args(["receipt", "serve", "--http", "127.0.0.1:0", "--batching", batching]);
+        command.arg("--key").arg(path);
         let tokens = directory.path().join("tokens");
         files::create_durably(&tokens, TOKEN.as_bytes(), 0o600)?;
         command.arg("--document-token-file").arg(tokens);
@@ -65,9 +64,8 @@ impl Server {
         let mut server =
             Self { process, key: key.public_key().clone(), http: nowhere, roughtime: nowhere };
         let mut said = String::new();
-        for line in
-            BufReader::new(server.process.stderr.take().context("the server has no log")?).lines()
-        {
+        let log = server.process.stderr.take().context("the server has no log")?;
+        for line in BufReader::new(log).lines() {
             said = line?;
             match said.rsplit_once("://") {
                 Some((start, address)) if start.ends_with("http") => {

@@ -26,19 +26,14 @@ impl TimeLoad {
         let socket = UdpSocket::bind((server.ip(), 0))?;
         socket.connect(server)?;
         socket.set_nonblocking(true)?;
-        socket2::SockRef::from(&socket).set_recv_buffer_size(1 << 20)?;
-        let queries = (0..2 * WINDOW)
-            .map(|_| Query::new(key, Dialect::Version1))
-            .collect::<Result<Vec<_>, _>>()?;
-        let segment = queries[0].packet().len();
-        ensure!(
-            sigcast_io::can_split_trains(&socket2::SockRef::from(&socket), segment),
-            "this load needs UDP segmentation offload"
-        );
-        let trains = queries
-            .chunks(TRAIN)
-            .map(|train| train.iter().flat_map(Query::packet).copied().collect())
-            .collect();
+        let options = socket2::SockRef::from(&socket);
+        options.set_recv_buffer_size(1 << 20)?;
+        let queries = (0..2 * WINDOW).map(|_| Query::new(key, Dialect::Version1));
+        let queries = queries.collect::<Result<Vec<_>, _>>()?;
+        let can_split = sigcast_io::can_split_trains(&options, queries[0].packet().len());
+        ensure!(can_split, "this load needs UDP segmentation offload");
+        let join = |train: &[Query]| train.iter().flat_map(Query::packet).copied().collect();
+        let trains = queries.chunks(TRAIN).map(join).collect();
         Ok(Self { socket, queries, trains })
     }
 

@@ -13,10 +13,8 @@ use crate::plan::receipts::{Response, Server};
 pub fn flow(needs: &Needs, designs: &[Design], keys: &[SecretKey]) -> Result<Vec<Chart>> {
     let mut curves = Vec::new();
     for design in designs.iter().filter(|design| !design.is_enlarged) {
-        let along = DELAYS[..11]
-            .iter()
-            .map(|&micros| needs.evaluate(design, Some(Duration::from_micros(micros))))
-            .collect::<Result<Vec<_>>>()?;
+        let evaluate = |&micros: &u64| needs.evaluate(design, Some(Duration::from_micros(micros)));
+        let along = DELAYS[..11].iter().map(evaluate).collect::<Result<Vec<_>>>()?;
         let (scheme, settings) =
             (keys[design.scheme].public_key().scheme().name(), along[0].settings);
         match (settings.redundancy, settings.node_width.bytes()) {
@@ -26,17 +24,10 @@ pub fn flow(needs: &Needs, designs: &[Design], keys: &[SecretKey]) -> Result<Vec
         }
     }
     let chart = |title: &str, unit, share: fn(&Candidate) -> f64| {
-        let points = |along: &[Candidate]| {
-            along
-                .iter()
-                .map(|candidate| (1e3 * candidate.delay_bound, 100.0 * share(candidate)))
-                .collect()
-        };
-        Chart::lines(
-            title,
-            [Axis::Log("delay bound, ms"), Axis::Log(unit)],
-            curves.iter().map(|(name, along)| (name.clone(), points(along))),
-        )
+        let point = |candidate: &Candidate| (1e3 * candidate.delay_bound, 100.0 * share(candidate));
+        let series =
+            curves.iter().map(|(name, along)| (name.clone(), along.iter().map(point).collect()));
+        Chart::lines(title, [Axis::Log("delay bound, ms"), Axis::Log(unit)], series)
     };
     Ok(vec![
         chart("What waiting saves a receiver", "% of a core", |candidate| candidate.receiver_share),
@@ -48,12 +39,9 @@ pub fn flow(needs: &Needs, designs: &[Design], keys: &[SecretKey]) -> Result<Vec
 }
 
 pub fn forward(span: Span, sizes: Sizes, chosen: Periods) -> Vec<Chart> {
-    let lifetime = |depth| {
-        if let Span::Endless = span {
-            chosen.lifetime()
-        } else {
-            span.seconds(sizes.signature_at(depth) + sizes.header)
-        }
+    let lifetime = |depth| match span {
+        Span::Endless => chosen.lifetime(),
+        _ => span.seconds(sizes.signature_at(depth) + sizes.header),
     };
     let along = |bytes: &dyn Fn(u32) -> usize| {
         (1..=32)
@@ -66,11 +54,8 @@ pub fn forward(span: Span, sizes: Sizes, chosen: Periods) -> Vec<Chart> {
         ("announced".into(), along(&|_| sizes.signature)),
         ("this plan".into(), vec![(chosen.interval, chosen.signature_bytes as f64)]),
     ];
-    vec![Chart::lines(
-        "What shorter periods cost a signature",
-        [Axis::Log("period, s"), Axis::Linear("bytes")],
-        series,
-    )]
+    let axes = [Axis::Log("period, s"), Axis::Linear("bytes")];
+    vec![Chart::lines("What shorter periods cost a signature", axes, series)]
 }
 
 pub fn receipts(server: Server, rate: f64) -> Vec<Chart> {
@@ -84,28 +69,17 @@ pub fn receipts(server: Server, rate: f64) -> Vec<Chart> {
         rates.filter_map(|rate| Some((rate, value(rate)?))).collect()
     };
     let chart = |title: &str, unit, value: fn(Response) -> f64| {
+        let unbatched = |rate| plain.exact(rate).map(value);
+        let paper = |rate| server.semi_markov(rate).filter(|_| server.capacity > 1).map(value);
+        let exact = |rate| server.exact(rate).map(value);
         let series = [
-            (
-                "no batching (M/D/1)".into(),
-                along(plain.limit(), &|rate| plain.exact(rate).map(value)),
-            ),
-            (
-                "the paper's model".into(),
-                along(top, &|rate| {
-                    server.semi_markov(rate).filter(|_| server.capacity > 1).map(value)
-                }),
-            ),
-            ("exact".into(), along(top, &|rate| server.exact(rate).map(value))),
-            (
-                "this load".into(),
-                Vec::from_iter(server.exact(rate).map(|exact| (rate, value(exact)))),
-            ),
+            ("no batching (M/D/1)".into(), along(plain.limit(), &unbatched)),
+            ("the paper's model".into(), along(top, &paper)),
+            ("exact".into(), along(top, &exact)),
+            ("this load".into(), Vec::from_iter(exact(rate).map(|value| (rate, value)))),
         ];
-        Chart::lines(
-            title,
-            [Axis::Log("requests a second, for each replica"), Axis::Log(unit)],
-            series,
-        )
+        let axes = [Axis::Log("requests a second, for each replica"), Axis::Log(unit)];
+        Chart::lines(title, axes, series)
     };
     vec![
         chart("Mean response time", "ms", |response| 1e3 * response.seconds),

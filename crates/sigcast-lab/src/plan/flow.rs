@@ -98,37 +98,23 @@ impl Needs {
             Vec::from_iter(self.traffic.payloads(1).take(self.sample_len(1)).map(|(_, len)| len));
         let [shortest, longest] =
             [lengths.iter().min(), lengths.iter().max()].map(|len| len.copied().unwrap_or(0));
-        let (mut designs, within_budget) =
-            (Vec::new(), self.traffic.packets_per_second * self.limits.delay);
+        let within_budget = self.traffic.packets_per_second * self.limits.delay;
+        let blocks = self.block.as_ref().map_or(&BLOCKS[..], std::slice::from_ref);
+        let mut designs = Vec::new();
         for (scheme, key) in keys.iter().enumerate() {
             let mut measured = [None; 2];
             for (node_width, is_detached) in modes.into_iter().filter(is_allowed) {
-                for (step, block) in self
-                    .block
-                    .as_ref()
-                    .map_or(&BLOCKS[..], std::slice::from_ref)
-                    .iter()
-                    .copied()
-                    .enumerate()
-                {
-                    let redundancy = is_detached.then_some(self.loss.max(USUAL_REDUNDANCY));
-                    let settings = Blocking {
-                        block,
-                        delay: None,
-                        node_width,
-                        redundancy,
-                        ..Blocking::usual(is_detached)
-                    };
-                    let Some(signer) = Signer::new(key, &settings.options())
-                        .ok()
-                        .filter(|signer| signer.least_packet() <= self.room)
-                    else {
-                        break;
+                let redundancy = is_detached.then_some(self.loss.max(USUAL_REDUNDANCY));
+                let usual = Blocking::usual(is_detached);
+                for (step, &block) in blocks.iter().enumerate() {
+                    let settings = Blocking { block, delay: None, node_width, redundancy, ..usual };
+                    let signer = match Signer::new(key, &settings.options()) {
+                        Ok(signer) if signer.least_packet() <= self.room => signer,
+                        _ => break,
                     };
                     let slot = &mut measured[usize::from(is_detached)];
-                    let costs = *slot.insert(
-                        slot.map_or_else(|| Costs::of(key, &self.traffic, is_detached, given), Ok)?,
-                    );
+                    let measure = || Costs::of(key, &self.traffic, is_detached, given);
+                    let costs = *slot.insert(slot.map_or_else(measure, Ok)?);
                     let needs_pieces =
                         !is_detached && signer.block_capacity(longest, self.room) == 0;
                     let fits = if needs_pieces || self.block.is_some() {
@@ -186,12 +172,9 @@ impl Needs {
         let each = |count: u64| count as f64 / sample.payloads as f64;
         let (arriving, largest) = (1.0 - self.loss, sample.largest_block);
         // A block costs a check unless all of it is lost.
-        let checks = each(sample.signatures)
-            * if settings.redundancy.is_some() {
-                1.0
-            } else {
-                1.0 - self.loss.powf(sample.mean_block())
-            };
+        let is_detached = settings.redundancy.is_some();
+        let checked = if is_detached { 1.0 } else { 1.0 - self.loss.powf(sample.mean_block()) };
+        let checks = each(sample.signatures) * checked;
         let work = costs.sign_seconds
             + largest as f64 * (costs.signer_payload_seconds + 2.0 * costs.io_seconds);
         let filling = (largest - 1) as f64 / rate;
@@ -202,17 +185,15 @@ impl Needs {
         let signer_share = rate * sample.busy_seconds / sample.payloads as f64;
         // Bursts queue at the signer. One that cannot keep up at all is refused for that.
         let observed = if signer_share < 1.0 { sample.longest_wait_seconds } else { 0.0 };
+        let receiving =
+            costs.receiver_payload_seconds + (each(sample.datagrams) + 1.0) * costs.io_seconds;
         Ok(Candidate {
             design: design.clone(),
             settings,
             sample,
             delay_bound: observed.max(wait + work),
             signer_share,
-            receiver_share: rate
-                * (checks * costs.verify_seconds
-                    + arriving
-                        * (costs.receiver_payload_seconds
-                            + (each(sample.datagrams) + 1.0) * costs.io_seconds)),
+            receiver_share: rate * (checks * costs.verify_seconds + arriving * receiving),
         })
     }
 
@@ -233,10 +214,8 @@ impl Needs {
         let step = 10u64.pow(micros.max(10).ilog10() - 1);
         let longest = Duration::from_micros(micros / step * step).min(LONGEST_DELAY);
         let usual = USUAL_DELAYS[usize::from(design.settings.redundancy.is_some())];
-        let round = DELAYS
-            .map(Duration::from_micros)
-            .into_iter()
-            .filter(|delay| (usual..longest).contains(delay));
+        let round = DELAYS.map(Duration::from_micros).into_iter();
+        let round = round.filter(|delay| (usual..longest).contains(delay));
         Ok(round.chain([longest]).map(Some).collect())
     }
 
@@ -264,39 +243,24 @@ impl Needs {
         let passed = self.uses(nearest).into_iter().filter(|(_, used, limit)| used > limit);
         let (overloaded, raised): (Vec<_>, Vec<_>) =
             passed.partition(|(option, used, _)| option.ends_with("-cpu") && 1.05 * used > 1.0);
-        let mut needed = Vec::from_iter(
-            raised
-                .iter()
-                .map(|(option, used, _)| format!("{option} {}", show(option, 1.05 * used))),
-        );
-        if let Some(most) = overloaded.iter().map(|(_, used, _)| *used).reduce(f64::max) {
-            let each =
-                Vec::from_iter(overloaded.iter().map(|(option, ..)| format!("{option} 100%")))
-                    .join(" ");
-            needed.push(format!(
-                "the rate split over {} flows, each with {each}",
-                (1.05 * most).ceil()
-            ));
-        }
-        let mut reason = format!(
-            "{} cannot be met: the nearest plan needs {}",
-            self.worst(nearest).0,
-            needed.join(" and ")
-        );
-        let patient = Self {
-            limits: Limits { delay: 2.0 * LONGEST_DELAY.as_secs_f64(), ..self.limits },
-            ..self.clone()
+        let raise = |&(option, used, _): &(&str, f64, f64)| {
+            format!("{option} {}", show(option, 1.05 * used))
         };
+        let mut needed = Vec::from_iter(raised.iter().map(raise));
+        if let Some(most) = overloaded.iter().map(|(_, used, _)| *used).reduce(f64::max) {
+            let each = overloaded.iter().map(|(option, ..)| format!("{option} 100%"));
+            let (each, flows) = (Vec::from_iter(each).join(" "), (1.05 * most).ceil());
+            needed.push(format!("the rate split over {flows} flows, each with {each}"));
+        }
+        let (option, needed) = (self.worst(nearest).0, needed.join(" and "));
+        let mut reason = format!("{option} cannot be met: the nearest plan needs {needed}");
+        let mut patient = self.clone();
+        patient.limits.delay = 2.0 * LONGEST_DELAY.as_secs_f64();
+        let may_wait = self.delay.is_none() && nearest.delay_bound <= self.limits.delay;
+        let is_longer = |delay: &Duration| (self.limits.delay..=1.0).contains(&delay.as_secs_f64());
         let mut slower = Vec::new();
-        for design in designs
-            .iter()
-            .filter(|_| self.delay.is_none() && nearest.delay_bound <= self.limits.delay)
-        {
-            for delay in DELAYS
-                .map(Duration::from_micros)
-                .into_iter()
-                .filter(|delay| (self.limits.delay..=1.0).contains(&delay.as_secs_f64()))
-            {
+        for design in designs.iter().filter(|_| may_wait) {
+            for delay in DELAYS.map(Duration::from_micros).into_iter().filter(is_longer) {
                 let candidate = self.evaluate(design, Some(delay))?;
                 if patient.worst(&candidate).1 <= 1.0 {
                     slower.push(candidate.delay_bound);
@@ -305,10 +269,8 @@ impl Needs {
             }
         }
         if let Some(bound) = slower.into_iter().reduce(f64::min) {
-            reason += &format!(
-                "; or keep that, and allow --delay-budget {}",
-                show("--delay-budget", 1.05 * bound)
-            );
+            let budget = units::seconds_flag(1.05 * bound);
+            reason += &format!("; or keep that, and allow --delay-budget {budget}");
         }
         Ok(reason)
     }

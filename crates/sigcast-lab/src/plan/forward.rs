@@ -58,15 +58,10 @@ impl Span {
     /// The fewest periods, a power of two, of which none is longer than `longest`.
     pub fn periods(self, longest: f64, sizes: Sizes, counts_overhead: bool) -> Option<Periods> {
         if let Self::Endless = self {
-            return Some(Periods {
-                depth: MAX_DEPTH,
-                interval: longest,
-                signature_bytes: sizes.signature_at(MAX_DEPTH),
-            });
+            return Some(Periods { interval: longest, ..self.most_periods(sizes) });
         }
-        (1..=MAX_DEPTH)
-            .map(|depth| self.at(depth, sizes, counts_overhead))
-            .find(|periods| periods.interval <= longest)
+        let mut all = (1..=MAX_DEPTH).map(|depth| self.at(depth, sizes, counts_overhead));
+        all.find(|periods| periods.interval <= longest)
     }
 
     pub fn most_periods(self, sizes: Sizes) -> Periods {

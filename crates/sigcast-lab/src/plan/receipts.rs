@@ -55,11 +55,8 @@ impl Server {
         let service = fixed / (1.0 - rate * each);
         let (whole, half) = ((-rate * service).exp(), (-rate * service / 2.0).exp());
         let idle_share = whole * half / (1.0 - whole + whole * half);
-        (rate < self.paper_limit()).then_some(Response {
-            seconds: service * (1.5 - idle_share / 2.0),
-            batch: rate * service,
-            idle_share,
-        })
+        let (seconds, batch) = (service * (1.5 - idle_share / 2.0), rate * service);
+        (rate < self.paper_limit()).then_some(Response { seconds, batch, idle_share })
     }
 
     /// Exact for batches of one, which is M/D/1, and for batches without a limit. `None` if it is unstable.
@@ -70,11 +67,8 @@ impl Server {
         }
         if self.capacity == 1 {
             let load = rate * (a + c);
-            return Some(Response {
-                seconds: (a + c) * (1.0 + load / (2.0 * (1.0 - load))),
-                batch: 1.0,
-                idle_share: 1.0 - load,
-            });
+            let seconds = (a + c) * (1.0 + load / (2.0 * (1.0 - load)));
+            return Some(Response { seconds, batch: 1.0, idle_share: 1.0 - load });
         }
         let (load, q) = (rate * a, rate * c);
         // `gap` is 1 − z, which keeps its digits as z nears one.

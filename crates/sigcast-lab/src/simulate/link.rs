@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Faults {
     pub loss: f64,
     /// The mean length of a run of losses. With `None` they are independent.
@@ -36,15 +36,8 @@ pub struct Link {
 
 impl Link {
     pub fn new(faults: Faults, seed: u64) -> Self {
-        Self {
-            faults,
-            rng: fastrand::Rng::with_seed(seed),
-            was_lost: false,
-            on_the_way: BTreeMap::new(),
-            sent: 0,
-            lost: 0,
-            forged: 0,
-        }
+        let (rng, on_the_way) = (fastrand::Rng::with_seed(seed), BTreeMap::new());
+        Self { faults, rng, was_lost: false, on_the_way, sent: 0, lost: 0, forged: 0 }
     }
 
     pub fn send(&mut self, time: u64, datagram: &Datagram) {
@@ -76,11 +69,9 @@ impl Link {
 
     /// The next that arrives before anything sent at `time` could.
     pub fn next_before(&mut self, time: u64) -> Option<(u64, Datagram)> {
-        let first = self
-            .on_the_way
-            .first_entry()
-            .filter(|first| first.key().0 <= time.saturating_add(self.faults.latency))?;
-        Some((first.key().0, first.remove()))
+        let first = self.on_the_way.first_entry()?;
+        let arrival = first.key().0;
+        (arrival <= time.saturating_add(self.faults.latency)).then(|| (arrival, first.remove()))
     }
 
     fn put(&mut self, time: u64, datagram: Datagram) {
@@ -99,15 +90,7 @@ mod tests {
 
     #[test]
     fn bursts_have_the_share_and_the_length_that_were_asked_for() {
-        let faults = Faults {
-            loss: 0.1,
-            burst: Some(8.0),
-            reordering: 0.0,
-            duplication: 0.0,
-            forgery: 0.0,
-            latency: 0,
-            jitter: 0,
-        };
+        let faults = Faults { loss: 0.1, burst: Some(8.0), ..Faults::default() };
         let (mut link, mut runs) = (Link::new(faults, 1), 0.0);
         for _ in 0..400_000 {
             let was_lost = link.was_lost;

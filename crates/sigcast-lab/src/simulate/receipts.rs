@@ -78,9 +78,8 @@ impl Scenario {
                 *part = (part.0 + now - arrival, part.1 + 1.0);
             }
         }
-        let means = Vec::from_iter(
-            parts.iter().filter(|(_, count)| *count > 0.0).map(|(sum, count)| sum / count),
-        );
+        let used = parts.iter().filter(|(_, count)| *count > 0.0);
+        let means = Vec::from_iter(used.map(|(sum, count)| sum / count));
         outcome.mean = parts.iter().map(|(sum, _)| sum).sum::<f64>()
             / parts.iter().map(|(_, count)| count).sum::<f64>();
         let squares = means.iter().map(|mean| (mean - outcome.mean).powi(2)).sum::<f64>();
@@ -96,12 +95,11 @@ impl Outcome {
             Request::receipt(std::array::from_fn(|at| number.to_le_bytes()[at % 8]), [0; 32])
         };
         let requests = Vec::from_iter((self.issued..).take(size).map(request));
-        for (receipt, request) in
-            issuer.sign(&requests, None, timestamp(nanoseconds(now)))?.iter().zip(&requests)
-        {
+        let receipts = issuer.sign(&requests, None, timestamp(nanoseconds(now)))?;
+        for (receipt, request) in receipts.iter().zip(&requests) {
             receipt.verify(key, request)?;
-            (self.issued, self.receipt_bytes) =
-                (self.issued + 1, self.receipt_bytes + receipt.to_string().len() as u64);
+            self.issued += 1;
+            self.receipt_bytes += receipt.to_string().len() as u64;
         }
         Ok(())
     }

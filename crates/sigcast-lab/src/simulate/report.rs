@@ -65,24 +65,18 @@ pub fn charts(scenario: &Scenario, outcome: &Outcome) -> Vec<Chart> {
         })
     };
     let delays_by_slice = |receiver: &Receiver| {
-        let slices = (0..)
-            .map(|number| f64::from(number) * scenario.slice_seconds())
-            .zip(&receiver.delays_by_slice);
-        slices.map(|(time, (sum, count))| (time, sum / *count as f64 / 1e6)).collect()
+        let times = (0..).map(|number| f64::from(number) * scenario.slice_seconds());
+        let means = receiver.delays_by_slice.iter().map(|(sum, count)| sum / *count as f64 / 1e6);
+        times.zip(means).collect()
     };
     let delivered =
         named().map(|(name, receiver)| (name, distribution(&receiver.delays, scenario.packets)));
+    let means = named().map(|(name, receiver)| (name, delays_by_slice(receiver)));
+    let by_delay = [Axis::Log("delay, ms"), Axis::Linear("% of those sent")];
+    let by_time = [Axis::Linear("time, s"), Axis::Log("ms")];
     vec![
-        Chart::lines(
-            "Payloads verified within a delay",
-            [Axis::Log("delay, ms"), Axis::Linear("% of those sent")],
-            delivered,
-        ),
-        Chart::lines(
-            "Mean delay through the run",
-            [Axis::Linear("time, s"), Axis::Log("ms")],
-            named().map(|(name, receiver)| (name, delays_by_slice(receiver))),
-        ),
+        Chart::lines("Payloads verified within a delay", by_delay, delivered),
+        Chart::lines("Mean delay through the run", by_time, means),
     ]
 }
 
@@ -102,12 +96,6 @@ pub fn percentiles(times: &Histogram<u64>) -> Value {
 /// Points of a time in milliseconds, and the percentage of `all` that took no longer.
 pub fn distribution(times: &Histogram<u64>, all: u64) -> Vec<(f64, f64)> {
     let shares = (0..=200).map(|step| f64::from(step) / 200.0).filter(|_| !times.is_empty());
-    shares
-        .map(|share| {
-            (
-                times.value_at_quantile(share) as f64 / 1e6,
-                100.0 * share * times.len() as f64 / all as f64,
-            )
-        })
-        .collect()
+    let millis = |share| times.value_at_quantile(share) as f64 / 1e6;
+    shares.map(|share| (millis(share), 100.0 * share * times.len() as f64 / all as f64)).collect()
 }
