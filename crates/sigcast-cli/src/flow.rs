@@ -210,20 +210,19 @@ pub fn announce_ready(metrics: Option<&Metrics>) {
 }
 
 fn announce_signing(job: &Signing, is_awaited: bool) -> Result<()> {
-    let (blocking, key) = (job.blocking, job.key.public_key());
-    let is_detached = blocking.redundancy.is_some();
-    if is_detached && (blocking.node_width, blocking.degree) != (NodeWidth::Bytes32, Degree::BINARY)
-    {
+    let (blocks, key) = (job.blocks, job.key.public_key());
+    let is_detached = blocks.redundancy.is_some();
+    if is_detached && (blocks.node_width, blocks.degree) != (NodeWidth::Bytes32, Degree::BINARY) {
         console::notice(
             "manifests list whole digests, so --node-bytes and --degree have no effect",
         );
     }
     let key = format!("signing with {} key {}", key.description(), key.id());
-    let Some(delay) = blocking.delay.filter(|_| is_awaited) else {
+    let Some(delay) = blocks.delay.filter(|_| is_awaited) else {
         console::info(format!("{key}; a block closes when it is full"));
         return Ok(());
     };
-    let wait = if blocking.block == 1 { Duration::ZERO } else { delay };
+    let wait = if blocks.block == 1 { Duration::ZERO } else { delay };
     let work = sigcast_relay::flow::block_work(job)?;
     let [bound, waiting, working] = [wait.saturating_add(work), wait, work].map(units::duration);
     let whose = if is_detached { "payloads pass at once, and their manifests'" } else { "the" };

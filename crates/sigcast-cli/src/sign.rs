@@ -8,7 +8,7 @@ use clap::Args;
 use sigcast::flow::{Degree, NodeWidth};
 use sigcast_io::Endpoint;
 use sigcast_io::quantity::{Limit, parse_limit};
-use sigcast_relay::job::{Blocking, Job, Plan, Route, Signing};
+use sigcast_relay::job::{BlockSettings, Job, Plan, Route, Signing};
 use sigcast_relay::keys::SecretKeyReader;
 use sigcast_relay::settings;
 
@@ -73,8 +73,8 @@ impl Sign {
             let (key, evolver) =
                 keys.read_for_flow(&self.key, passphrase, self.effs_window, self.max_jump)?;
             let defaults = Signing::new(key, !self.common.detached.is_empty());
-            let usual = defaults.blocking;
-            let blocking = Blocking {
+            let usual = defaults.blocks;
+            let blocks = BlockSettings {
                 block: self.block.unwrap_or(usual.block),
                 delay: self.delay.map_or(usual.delay, |limit| limit.0),
                 degree: self.degree.unwrap_or(usual.degree),
@@ -83,7 +83,7 @@ impl Sign {
                 announces: self.period_key.unwrap_or(usual.announces),
             };
             let (mtu, any_source) = (self.mtu.unwrap_or(defaults.mtu), self.any_source);
-            let job = Signing { blocking, mtu, evolver, any_source, ..defaults };
+            let job = Signing { blocks, mtu, evolver, any_source, ..defaults };
             let stream = self.common.stream.first().cloned();
             let route = Route { stream, from: vec![self.from.clone()], to: self.to.clone() };
             let mut files_read = vec![self.key.clone()];

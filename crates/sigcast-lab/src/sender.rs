@@ -8,7 +8,7 @@ use serde::Serialize;
 use sigcast::Timestamp;
 use sigcast::flow::{Outbound, Signer, Stream};
 use sigcast::key::{ForwardKey, SecretKey};
-use sigcast_relay::job::Blocking;
+use sigcast_relay::job::BlockSettings;
 
 use crate::costs::Costs;
 
@@ -83,7 +83,7 @@ impl Sender {
     pub fn new(
         key: &SecretKey,
         forward: Option<ForwardKey>,
-        settings: &Blocking,
+        settings: &BlockSettings,
         room: usize,
         costs: Costs,
         queue_bound: usize,

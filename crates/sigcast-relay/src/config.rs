@@ -11,7 +11,7 @@ use sigcast_io::{Endpoint, files, quantity, text};
 use toml::{Spanned, Value};
 
 use crate::job::{
-    Blocking, Completeness, DefaultState, Job, Plan, Route, Signing, Strength, Verifying,
+    BlockSettings, Completeness, DefaultState, Job, Plan, Route, Signing, Strength, Verifying,
 };
 use crate::keys::revocation::Revocations;
 use crate::keys::{self, SecretKeyReader};
@@ -181,16 +181,16 @@ impl Reader<'_> {
         let node_width = self.get(&table.node_bytes, settings::parse_node_bytes)?;
         let redundancy = self.get(&table.redundancy, settings::parse_redundancy)?;
         let announces = self.get(&table.period_key, settings::parse_period_key)?;
-        let blocking = Blocking {
-            block: block.unwrap_or(defaults.blocking.block),
-            delay: delay.map_or(defaults.blocking.delay, |limit| limit.0),
-            degree: degree.unwrap_or(defaults.blocking.degree),
-            node_width: node_width.unwrap_or(defaults.blocking.node_width),
-            redundancy: redundancy.or(defaults.blocking.redundancy),
-            announces: announces.unwrap_or(defaults.blocking.announces),
+        let blocks = BlockSettings {
+            block: block.unwrap_or(defaults.blocks.block),
+            delay: delay.map_or(defaults.blocks.delay, |limit| limit.0),
+            degree: degree.unwrap_or(defaults.blocks.degree),
+            node_width: node_width.unwrap_or(defaults.blocks.node_width),
+            redundancy: redundancy.or(defaults.blocks.redundancy),
+            announces: announces.unwrap_or(defaults.blocks.announces),
         };
         let mtu = self.get(&table.mtu, settings::parse_mtu)?.unwrap_or(defaults.mtu);
-        Ok(Signing { blocking, mtu, evolver, any_source: table.any_source, ..defaults })
+        Ok(Signing { blocks, mtu, evolver, any_source: table.any_source, ..defaults })
     }
 
     fn verifying(&mut self, table: VerifyTable, routes: &[Route]) -> Result<Verifying> {

@@ -17,7 +17,7 @@ use sigcast_lab::simulate::flow::Scenario;
 use sigcast_lab::simulate::report::{charts, describe, distribution, percentiles};
 use sigcast_lab::simulate::{Faults, receipts};
 use sigcast_lab::traffic::Traffic;
-use sigcast_relay::job::Blocking;
+use sigcast_relay::job::BlockSettings;
 use sigcast_relay::settings;
 
 use super::results::ResultFlags;
@@ -174,9 +174,9 @@ impl Flow {
         Ok(packets)
     }
 
-    fn settings(&self) -> Blocking {
-        let usual = Blocking::usual(self.detached);
-        Blocking {
+    fn settings(&self) -> BlockSettings {
+        let usual = BlockSettings::usual(self.detached);
+        BlockSettings {
             block: self.block,
             delay: self.delay.map_or(usual.delay, |limit| limit.0),
             degree: self.degree,

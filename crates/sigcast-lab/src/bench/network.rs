@@ -35,7 +35,7 @@ pub(super) fn flow_rows(bench: &mut Bench<'_>) -> Result<()> {
     let key = SecretKey::generate(Scheme::Ed25519)?;
     let signing = |delay| {
         let mut job = Signing::new(key.clone(), false);
-        job.blocking.delay = Some(delay);
+        job.blocks.delay = Some(delay);
         Job::Sign(job)
     };
 
@@ -211,7 +211,7 @@ fn delivered_in_flood(key: &SecretKey, milliseconds: usize) -> Result<u64> {
     let (verifier, addresses) = loopback::start_relay(Job::Verify(job), vec![route])?;
     let honest = UdpSocket::bind(loopback::any_port())?;
     let flooder = UdpSocket::bind((Ipv4Addr::new(127, 0, 0, 2), 0))?;
-    let mut signer = Signer::new(key, &Signing::new(key.clone(), false).blocking.options())?;
+    let mut signer = Signer::new(key, &Signing::new(key.clone(), false).blocks.options())?;
     let (mut outbound, mut rng) =
         (Outbound::new(Stream::unnamed(), MAX_PACKET), fastrand::Rng::with_seed(1));
 

@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 use sigcast::flow::{NodeWidth, Signer};
 use sigcast::key::SecretKey;
 use sigcast_io::units::{self, percent};
-use sigcast_relay::job::Blocking;
+use sigcast_relay::job::BlockSettings;
 
 use crate::costs::{Costs, GivenCosts};
 use crate::sender::{Sender, Totals, nanoseconds};
@@ -56,14 +56,14 @@ pub struct Design {
     pub scheme: usize,
     pub is_enlarged: bool,
     blank_key: SecretKey,
-    settings: Blocking,
+    settings: BlockSettings,
     pub costs: Costs,
 }
 
 #[derive(Clone)]
 pub struct Candidate {
     pub design: Design,
-    pub settings: Blocking,
+    pub settings: BlockSettings,
     pub sample: Totals,
     pub delay_bound: f64,
     pub signer_share: f64,
@@ -105,9 +105,10 @@ impl Needs {
             let mut measured = [None; 2];
             for (node_width, is_detached) in modes.into_iter().filter(is_allowed) {
                 let redundancy = is_detached.then_some(self.loss.max(USUAL_REDUNDANCY));
-                let usual = Blocking::usual(is_detached);
+                let usual = BlockSettings::usual(is_detached);
                 for (step, &block) in blocks.iter().enumerate() {
-                    let settings = Blocking { block, delay: None, node_width, redundancy, ..usual };
+                    let settings =
+                        BlockSettings { block, delay: None, node_width, redundancy, ..usual };
                     let signer = match Signer::new(key, &settings.options()) {
                         Ok(signer) if signer.least_packet() <= self.room => signer,
                         _ => break,
@@ -126,7 +127,7 @@ impl Needs {
                         scheme,
                         is_enlarged: step > 0,
                         blank_key: sigcast::lab::blank(key),
-                        settings: Blocking { block: fits, ..settings },
+                        settings: BlockSettings { block: fits, ..settings },
                         costs,
                     };
                     designs.push(((scheme, needs_pieces, step), design));
@@ -161,7 +162,7 @@ impl Needs {
     }
 
     pub fn evaluate(&self, design: &Design, delay: Option<Duration>) -> Result<Candidate> {
-        let settings = Blocking { delay, ..design.settings };
+        let settings = BlockSettings { delay, ..design.settings };
         let mut sender =
             Sender::new(&design.blank_key, None, &settings, self.room, design.costs, usize::MAX)?;
         for (time, len) in self.traffic.payloads(1).take(self.sample_len(settings.block)) {

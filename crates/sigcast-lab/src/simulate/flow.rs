@@ -5,7 +5,7 @@ use std::sync::mpsc;
 use anyhow::{Result, anyhow};
 use rayon::prelude::*;
 use sigcast::key::{ForwardKey, SecretKey};
-use sigcast_relay::job::Blocking;
+use sigcast_relay::job::BlockSettings;
 
 use super::link::{Datagram, Faults};
 use super::receiver::Receiver;
@@ -20,7 +20,7 @@ const SLICES: f64 = 100.0;
 pub struct Scenario {
     pub traffic: Traffic,
     pub packets: u64,
-    pub settings: Blocking,
+    pub settings: BlockSettings,
     /// The longest UDP payload.
     pub room: usize,
     pub costs: Costs,

@@ -202,7 +202,7 @@ fn continue_run(
 }
 
 fn end_of(job: &Signing, file: &Existing<'_>) -> Learnt<RunEnd> {
-    let is_detached = job.blocking.redundancy.is_some();
+    let is_detached = job.blocks.redundancy.is_some();
     let fits = |end: &RunEnd| {
         end.is_detached() == is_detached
             && (file.is_by_destination || file.next_sequences(end).next().is_some())
@@ -215,7 +215,7 @@ fn end_of(job: &Signing, file: &Existing<'_>) -> Learnt<RunEnd> {
             Some(end) if end.is_ambiguous() => {
                 Err("its manifests do not tell where each stream ended".into())
             }
-            Some(end) if !Signer::new(&job.key, &job.blocking.options())?.continue_run(&end) => {
+            Some(end) if !Signer::new(&job.key, &job.blocks.options())?.continue_run(&end) => {
                 Err("it was begun with wider nodes".into())
             }
             Some(end) => Ok(end),

@@ -10,5 +10,5 @@ pub(crate) use plan::Liveness;
 pub use plan::{DefaultState, Job, Plan};
 pub(crate) use route::Naming;
 pub use route::Route;
-pub use sign::{Blocking, CommandSigning, GroupSigning, Signing};
+pub use sign::{BlockSettings, CommandSigning, GroupSigning, Signing};
 pub use verify::{CommandVerifying, Completeness, GroupVerifying, Strength, Verifying};

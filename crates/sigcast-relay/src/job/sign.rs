@@ -17,7 +17,7 @@ pub struct Signing {
     pub key: SecretKey,
     /// For a forward-secure key.
     pub evolver: Option<Arc<Evolver>>,
-    pub blocking: Blocking,
+    pub blocks: BlockSettings,
     pub mtu: usize,
     /// Whether to sign for every host that can reach a unicast input.
     pub any_source: bool,
@@ -25,7 +25,7 @@ pub struct Signing {
 
 /// How a signer gathers payloads into blocks.
 #[derive(Clone, Copy)]
-pub struct Blocking {
+pub struct BlockSettings {
     pub block: usize,
     pub delay: Option<Duration>,
     pub degree: Degree,
@@ -51,16 +51,15 @@ pub struct GroupSigning {
 
 impl Signing {
     pub fn new(key: SecretKey, is_detached: bool) -> Self {
-        let blocking = Blocking::usual(is_detached);
-        Self { key, evolver: None, blocking, mtu: 1500, any_source: false }
+        let blocks = BlockSettings::usual(is_detached);
+        Self { key, evolver: None, blocks, mtu: 1500, any_source: false }
     }
 
     /// Refuses a signature that no datagram could carry.
     pub(super) fn check_room(&self, outputs: &[&Endpoint]) -> Result<()> {
         let advise = |cause| anyhow!("{cause}; add --detached ENDPOINT at both ends");
-        let least =
-            Signer::new(&self.key, &self.blocking.options()).map_err(advise)?.least_packet();
-        if self.blocking.redundancy.is_some() {
+        let least = Signer::new(&self.key, &self.blocks.options()).map_err(advise)?.least_packet();
+        if self.blocks.redundancy.is_some() {
             ensure!(self.mtu >= 560, "--detached needs an MTU of at least 560");
             return Ok(());
         }
@@ -83,7 +82,7 @@ impl Signing {
     }
 }
 
-impl Blocking {
+impl BlockSettings {
     pub fn usual(is_detached: bool) -> Self {
         Self {
             block: 256,

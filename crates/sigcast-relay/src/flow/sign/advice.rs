@@ -7,19 +7,19 @@ use sigcast::Timestamp;
 use sigcast::flow::{NodeWidth, Outbound, Signer, Stream};
 use sigcast_io::{LEAST_OVERHEAD, console};
 
-use crate::job::{Blocking, Signing};
+use crate::job::{BlockSettings, Signing};
 
 /// Tells the user, once, what the MTU costs.
 pub(super) struct Advice {
-    blocking: Blocking,
+    blocks: BlockSettings,
     least_slack: usize,
     told_of_blocks: bool,
     told_of_pieces: bool,
 }
 
 impl Advice {
-    pub(super) fn new(blocking: Blocking) -> Self {
-        Self { blocking, least_slack: usize::MAX, told_of_blocks: false, told_of_pieces: false }
+    pub(super) fn new(blocks: BlockSettings) -> Self {
+        Self { blocks, least_slack: usize::MAX, told_of_blocks: false, told_of_pieces: false }
     }
 
     #[inline]
@@ -30,13 +30,13 @@ impl Advice {
         }
         self.least_slack = slack;
         let detached = "--detached leaves payloads as they are and signs them in full blocks";
-        let (fits, block) = (signer.block_capacity(len, room), self.blocking.block);
+        let (fits, block) = (signer.block_capacity(len, room), self.blocks.block);
         if fits == 0 && !std::mem::replace(&mut self.told_of_pieces, true) {
             console::notice(format!(
                 "a payload of {len} bytes leaves no room for a signature under the MTU, and travels in pieces; {detached}"
             ));
         } else if (1..block).contains(&fits) && !std::mem::replace(&mut self.told_of_blocks, true) {
-            let is_narrowest = self.blocking.node_width == NodeWidth::Bytes16;
+            let is_narrowest = self.blocks.node_width == NodeWidth::Bytes16;
             let narrower = if is_narrowest { "" } else { "--node-bytes 16 fits more, and " };
             console::notice(format!(
                 "with payloads of {len} bytes a block holds only {fits}, not {block}, which costs more for each; \
@@ -48,7 +48,7 @@ impl Advice {
 
 /// Measures the time to hash and sign the costliest block. What it signs is thrown away.
 pub fn block_work(job: &Signing) -> Result<Duration> {
-    let mut signer = Signer::new(&job.key, &job.blocking.options())?;
+    let mut signer = Signer::new(&job.key, &job.blocks.options())?;
     let mut outbound =
         Outbound::new(Stream::named("sigcast calibration"), job.mtu.max(signer.least_packet()));
     // The most packets that a block can have, at the longest length that leaves room for them.

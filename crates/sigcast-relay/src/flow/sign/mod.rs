@@ -72,8 +72,8 @@ impl SignStage {
         continuation: Option<&Continuation>,
     ) -> Result<Self> {
         let has_flows = plan.input_traits().has_flows;
-        let is_detached = job.blocking.redundancy.is_some();
-        let has_narrow_nodes = !is_detached && job.blocking.node_width != NodeWidth::Bytes32;
+        let is_detached = job.blocks.redundancy.is_some();
+        let has_narrow_nodes = !is_detached && job.blocks.node_width != NodeWidth::Bytes32;
         let needs_patterns = has_flows && (continuation.is_some() || has_narrow_nodes);
         let mut stage = Self {
             signer: Signer::new(&job.key, &options(plan, job, pace))?,
@@ -92,7 +92,7 @@ impl SignStage {
             pool,
             pace,
             is_awaited: false,
-            advice: Advice::new(job.blocking),
+            advice: Advice::new(job.blocks),
             manifest_origin: Kept::default(),
             payloads: 0,
             packets: 0,
@@ -165,7 +165,7 @@ impl Stage for SignStage {
 
     fn before_reload(&mut self, next: &Plan, outputs: &mut Outputs) -> Result<()> {
         self.seal_and_emit(outputs)?;
-        let keeps_run = matches!(&next.job, Job::Sign(job) if self.signer.keeps_run(&job.key, &job.blocking.options()));
+        let keeps_run = matches!(&next.job, Job::Sign(job) if self.signer.keeps_run(&job.key, &job.blocks.options()));
         if keeps_run && next.routes == self.routes {
             return Ok(());
         }
@@ -306,5 +306,5 @@ fn options(plan: &Plan, job: &Signing, input: Pace) -> SignerOptions {
     let is_signed = |output: &&Endpoint| plan.carried_to(output) == Carries::Packets;
     let mut signed = plan.outputs().into_iter().filter(is_signed).map(|output| output.traits());
     let may_lose_bursts = signed.any(|traits| traits.is_live && traits.is_lossy);
-    job.blocking.options().spread(input != Pace::Stored && may_lose_bursts)
+    job.blocks.options().spread(input != Pace::Stored && may_lose_bursts)
 }
