@@ -5,11 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
 use sigcast::Timestamp;
-use sigcast::clock::{Reading, SteadyClock, since_boot};
-
-use crate::{console, os, units};
-
-const WATCHED_EVERY: Duration = Duration::from_millis(200);
+use sigcast::clock::since_boot;
 
 /// When the host booted, in microseconds since 1970. While it is `BY_HOST`, the time is the host's.
 static BOOTED_AT: AtomicU64 = AtomicU64::new(BY_HOST);
@@ -53,39 +49,4 @@ pub fn clock_skew() -> Option<Duration> {
 /// The host's wall clock, whatever [`now`] goes by.
 pub fn host_time() -> Timestamp {
     SystemTime::now().into()
-}
-
-/// From here on, [`now`] follows a step of the host's clock only once that has lasted. It
-/// changes nothing where a time server gives the time.
-pub fn hold_steady() -> anyhow::Result<()> {
-    let mut clock = SteadyClock::new(Reading::now());
-    if !count_from_boot(clock.booted_at()) {
-        return Ok(());
-    }
-    os::spawn("clock", move || {
-        loop {
-            std::thread::sleep(WATCHED_EVERY);
-            let (before, reading) = (clock.clone(), Reading::now());
-            clock.observe(reading);
-            if clock.booted_at() != before.booted_at() {
-                set_boot_time(clock.booted_at());
-                console::notice(format!(
-                    "the host's clock has stayed {}, so this process follows it",
-                    describe_step(before.booted_at(), clock.booted_at())
-                ));
-            } else if clock.is_ignoring_a_step() && !before.is_ignoring_a_step() {
-                console::warning(format!(
-                    "the host's clock has stepped {}; this process follows it only if that lasts {}",
-                    describe_step(clock.booted_at(), reading.booted_at()),
-                    units::duration(SteadyClock::SETTLING_TIME)
-                ));
-            }
-        }
-    })
-    .map(drop)
-}
-
-fn describe_step(from: Timestamp, to: Timestamp) -> String {
-    let direction = if to > from { "ahead" } else { "back" };
-    format!("{} {direction}", units::duration(distance(from, to)))
 }

@@ -21,6 +21,7 @@ pub mod console;
 pub mod files;
 pub mod os;
 pub mod quantity;
+pub mod steady;
 pub mod stopping;
 pub mod text;
 #[cfg(target_os = "linux")]

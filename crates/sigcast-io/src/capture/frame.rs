@@ -3,18 +3,20 @@
 //! Each layer is a method of [`Dissector`]. It reads its header and calls the layer inside. On the way
 //! back it notes the lengths and checksums that must change with the datagram, so the innermost are first.
 
-use std::net::IpAddr;
+use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 
 use etherparse::IpNumber;
 
 use super::field::{FCS_LEN, Field, Rule, crc};
-use super::tunnel::TunnelEnds;
 
 use crate::batch::Addresses;
 use crate::damage::{Damage, MAX_LAYERS, Opaque};
 use crate::endpoint::Tunnels;
 use crate::endpoint::traits::Carries;
+
+const MAX_TUNNEL_ENDS: usize = 4096;
 
 /// What counts as a datagram.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -87,6 +89,31 @@ pub(super) struct Dissector {
     pub(super) fields: Vec<Field>,
     /// The layers entered so far. The count never falls, so that it also bounds the guesses at what MPLS carries.
     layers: usize,
+}
+
+/// A tunnel's other traffic is harmless only at an address where its own datagrams are not signed.
+#[derive(Default)]
+pub(super) struct TunnelEnds {
+    is_signed: HashMap<SocketAddr, Option<bool>>,
+    /// An address at which that was learned too late.
+    pub(super) misread: Option<SocketAddr>,
+}
+
+impl TunnelEnds {
+    pub(super) fn note_signed(&mut self, end: SocketAddr) {
+        if self.entry(end).is_some_and(|known| known.replace(true) == Some(false)) {
+            self.misread = Some(end);
+        }
+    }
+
+    pub(super) fn passes_over(&mut self, end: SocketAddr) -> bool {
+        self.entry(end).is_some_and(|is_signed| !*is_signed.get_or_insert(false))
+    }
+
+    fn entry(&mut self, end: SocketAddr) -> Option<&mut Option<bool>> {
+        let has_room = self.is_signed.len() < MAX_TUNNEL_ENDS || self.is_signed.contains_key(&end);
+        has_room.then(|| self.is_signed.entry(end).or_default())
+    }
 }
 
 /// What is left of a frame, up to the end of the layer around it.

@@ -26,6 +26,36 @@ pub(super) struct Packet<'a> {
     pub(super) payload: Rest<'a>,
 }
 
+#[derive(Clone, Copy)]
+pub(super) enum UdpTunnel {
+    Vxlan,
+    VxlanGpe,
+    Geneve,
+    Tzsp,
+    Gre,
+    Mpls,
+    Gtp,
+    Amt,
+}
+
+impl UdpTunnel {
+    /// Knows a tunnel by its usual port.
+    #[inline]
+    pub(super) fn at(header: &UdpHeaderSlice<'_>) -> Option<Self> {
+        Some(match header.destination_port() {
+            4789 | 8472 => Self::Vxlan,
+            4790 => Self::VxlanGpe,
+            6081 => Self::Geneve,
+            37_008 => Self::Tzsp,
+            4754 => Self::Gre,
+            6635 => Self::Mpls,
+            2152 => Self::Gtp,
+            _ if header.source_port() == 2268 => Self::Amt,
+            _ => return None,
+        })
+    }
+}
+
 impl Dissector {
     #[inline]
     pub(super) fn ip(&mut self, rest: Rest<'_>) -> Found {
@@ -128,7 +158,7 @@ impl Dissector {
             })
             .ok_or(Miss::Damaged(Damage::Malformed))
         });
-        match super::tunnel::UdpTunnel::at(&header) {
+        match UdpTunnel::at(&header) {
             None => datagram.map(Content::Datagram),
             Some(_) => self.datagram_or_inner(packet, datagram),
         }

@@ -14,6 +14,7 @@ mod receipts;
 mod row;
 mod schemes;
 mod tables;
+mod timed;
 
 use anyhow::Result;
 

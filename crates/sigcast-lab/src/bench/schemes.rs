@@ -1,20 +1,18 @@
 //! The signature schemes: their targets, and what blocks gain for a slow key.
 
-use std::hint::black_box;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use ed25519_dalek::{Signer, SigningKey, Verifier};
 use sigcast::flow::SignerOptions;
-use sigcast::key::{KeySpec, PublicKey, RootSigner, Scheme, SecretKey};
+use sigcast::key::{PublicKey, RootSigner, Scheme, SecretKey};
 use sigcast::lab;
 
 use super::Target::{AtMost, Ratio, TimesAsFast};
 use super::library::{Flow, payloads};
+use super::timed::{SIGNATURES, Timed, seconds_a_call};
 use super::{Bench, Measured, Verb, detached, tables};
 
-/// Signatures checked in turn, so that branches on their bits are not learnt.
-pub(super) const SIGNATURES: usize = 32;
 /// About what a module across a network takes.
 const LATENCY: Duration = Duration::from_millis(10);
 
@@ -46,43 +44,6 @@ fn targets(bench: &mut Bench<'_>) -> Result<()> {
     bench.time(name, measured, TimesAsFast(40.0))?;
     let measured = detached::against_hmac(&SecretKey::generate(Scheme::MlDsa44)?, bench)?;
     bench.pair("ml-dsa-44, 1316 B detached, 256 a block / HMAC", measured, [AtMost(1.25); 2])
-}
-
-/// Calls `work` with 0, 1, 2 and so on, for about two milliseconds.
-pub(super) fn seconds_a_call(mut work: impl FnMut(usize) -> Result<()>) -> Result<f64> {
-    let (started, mut calls) = (Instant::now(), 0);
-    while calls == 0 || started.elapsed() < Duration::from_millis(2) {
-        // In growing batches, so that reading the clock counts for nothing.
-        (calls..=2 * calls).try_for_each(|call| work(black_box(call)))?;
-        calls = 2 * calls + 1;
-    }
-    Ok(started.elapsed().as_secs_f64() / calls as f64)
-}
-
-/// A key with some of its signatures.
-pub(super) struct Timed {
-    pub(super) key: SecretKey,
-    signatures: Vec<Vec<u8>>,
-}
-
-impl Timed {
-    pub(super) fn new(spec: impl Into<KeySpec>) -> Result<Self> {
-        let key = SecretKey::generate(spec.into())?;
-        let mut signatures = vec![Vec::new(); SIGNATURES];
-        signatures.iter_mut().try_for_each(|signature| lab::sign(&key, signature))?;
-        Ok(Self { key, signatures })
-    }
-
-    pub(super) fn time(&self, verb: Verb) -> Result<f64> {
-        if verb == Verb::Sign {
-            let mut signature = Vec::new();
-            return seconds_a_call(|_| Ok(lab::sign(&self.key, &mut signature)?));
-        }
-        seconds_a_call(|call| {
-            ensure!(lab::verify(self.key.public_key(), &self.signatures[call % SIGNATURES]));
-            Ok(())
-        })
-    }
 }
 
 struct Slow(SigningKey);

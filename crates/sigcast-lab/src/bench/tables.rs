@@ -11,7 +11,7 @@ use zeroize::Zeroizing;
 
 use super::Target::{Gain, Ratio};
 use super::library::{Flow, payloads};
-use super::schemes::{SIGNATURES, Timed, seconds_a_call};
+use super::timed::{SIGNATURES, Timed, seconds_a_call};
 use super::{Bench, Measured, Verb};
 
 const BITS: usize = 3072;

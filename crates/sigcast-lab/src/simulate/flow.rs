@@ -5,32 +5,14 @@ use std::sync::mpsc;
 use anyhow::{Result, anyhow};
 use rayon::prelude::*;
 use sigcast::key::{ForwardKey, SecretKey};
-use sigcast_relay::job::BlockSettings;
 
-use super::link::{Datagram, Faults};
+use super::link::Datagram;
 use super::receiver::Receiver;
-use crate::costs::Costs;
+use super::scenario::Scenario;
 use crate::sender::{STAMP_LEN, Sender, Totals, nanoseconds};
-use crate::traffic::Traffic;
 
 /// What the signer hands over at once, while the receivers work on the last.
 const CHUNK_BYTES: usize = 1 << 20;
-const SLICES: f64 = 100.0;
-
-pub struct Scenario {
-    pub traffic: Traffic,
-    pub packets: u64,
-    pub settings: BlockSettings,
-    /// The longest UDP payload.
-    pub room: usize,
-    pub costs: Costs,
-    pub faults: Faults,
-    /// The speed of each receiver, as a share of the machine that the costs are for.
-    pub speeds: Vec<f64>,
-    /// Datagrams that may wait at the signer, and at each receiver.
-    pub queue: usize,
-    pub seed: u64,
-}
 
 pub struct Outcome {
     pub sent: Totals,
@@ -39,11 +21,6 @@ pub struct Outcome {
 }
 
 impl Scenario {
-    /// The length of each of the slices in which a run's delays are averaged.
-    pub fn slice_seconds(&self) -> f64 {
-        self.packets as f64 / self.traffic.packets_per_second / SLICES
-    }
-
     /// `progress` is told how many payloads have been made.
     pub fn run(
         &self,

@@ -5,6 +5,7 @@ mod link;
 pub mod receipts;
 mod receiver;
 pub mod report;
+pub mod scenario;
 
 pub use link::Faults;
 pub use receiver::Receiver;

@@ -7,8 +7,8 @@ use hdrhistogram::Histogram;
 use sigcast::flow::{self, Arrival, Counters, Stream, Verdict, VerifierOptions};
 use sigcast::key::SecretKey;
 
-use super::flow::Scenario;
 use super::link::{Datagram, Link};
+use super::scenario::Scenario;
 use crate::costs::{self, Costs};
 use crate::sender::{nanoseconds, read_payload, timestamp};
 

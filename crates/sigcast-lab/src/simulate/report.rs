@@ -7,7 +7,8 @@ use sigcast_io::units;
 
 use crate::page::{Axis, Chart};
 use crate::simulate::Receiver;
-use crate::simulate::flow::{Outcome, Scenario};
+use crate::simulate::flow::Outcome;
+use crate::simulate::scenario::Scenario;
 
 const CHARTED: usize = 7;
 

@@ -9,8 +9,7 @@ use sigcast_core::command::{
     Value,
 };
 
-use super::{CommandError, SchemaError, schema_text};
-use crate::Error;
+use super::{CommandError, SchemaError};
 
 const MAX_ENCODED: usize = 1 << 20;
 /// How many values a message lists.
@@ -40,12 +39,6 @@ pub(super) enum Literal {
 }
 
 impl Schema {
-    /// Reads TOML: a `[[field]]` for each, with its `name`, one of `type`, `values`, `range` and
-    /// `constant`, and perhaps `optional = true`.
-    pub fn parse(toml: &str) -> Result<Self, Error> {
-        Ok(Self::new(schema_text::fields(toml)?)?)
-    }
-
     /// How many signatures a key's tables hold. Each is as long as the modulus.
     pub fn table_entries(&self) -> u64 {
         self.entries as u64

@@ -6,7 +6,8 @@ use toml::Spanned;
 use toml::Value::{Float, Integer};
 
 use super::SchemaError;
-use super::schema::{Field, Literal};
+use super::schema::{Field, Literal, Schema};
+use crate::Error;
 
 /// Fits a datagram beside the default signature.
 const MAX_CONTENT: u64 = 1024;
@@ -43,7 +44,15 @@ enum Type {
     Bytes,
 }
 
-pub(super) fn fields(toml: &str) -> Result<Vec<Field>, SchemaError> {
+impl Schema {
+    /// Reads TOML: a `[[field]]` for each, with its `name`, one of `type`, `values`, `range` and
+    /// `constant`, and perhaps `optional = true`.
+    pub fn parse(toml: &str) -> Result<Self, Error> {
+        Ok(Self::new(fields(toml)?)?)
+    }
+}
+
+fn fields(toml: &str) -> Result<Vec<Field>, SchemaError> {
     let at_line = |offset: usize, fault| {
         let line = 1 + toml.bytes().take(offset).filter(|&byte| byte == b'\n').count();
         SchemaError::AtLine(line, Box::new(fault))

@@ -6,7 +6,7 @@ use zeroize::Zeroizing;
 
 use super::charter::{Charter, ORIGIN, Suite};
 use super::epoch::{Change, Epoch};
-use super::join::{Credential, Request};
+use super::join::{self, Credential, Request};
 use super::public::{self, Group, Update};
 use super::trustee::{self, Trustee};
 use super::{FileKind, GroupError, damaged, debug_as, seconds};
@@ -119,7 +119,7 @@ impl Issuer {
                 Revocation::Reissue(grace) => {
                     let too_long = |_| Error::out_of_range("the grace period", "is too long");
                     let grace = grace.as_secs().try_into().map_err(too_long)?;
-                    entries = public::entries(&credentials, number).into();
+                    entries = join::entries(&credentials, number).into();
                     Change::Reissue { grace, credentials: public::digest_of(&entries) }
                 }
                 Revocation::Public(revoked) => {

@@ -1,6 +1,6 @@
 //! What passes between a machine and the issuer when it joins. The member's secret y is no part of it.
 
-use super::public::Group;
+use super::public::{Entry, Group, TAG_LEN, tag};
 use super::{FileKind, GroupError, VERSION, debug_as, versioned, with_signature};
 use crate::bytes::Reader;
 use crate::curve::{G1, G2, Scalar};
@@ -150,6 +150,17 @@ impl Credential {
     pub(super) fn in_reply(file: &[u8]) -> Result<Self, Error> {
         REPLY.read(file, Self::from_bytes)
     }
+}
+
+/// The entries of a reissue, in rising order.
+pub(super) fn entries(credentials: &[Credential], epoch: u16) -> Vec<Entry> {
+    let mut entries = vec![[0; _]; credentials.len()];
+    for (entry, credential) in entries.iter_mut().zip(credentials) {
+        entry[..TAG_LEN].copy_from_slice(&tag(credential.x, epoch));
+        entry[TAG_LEN..].copy_from_slice(&credential.a);
+    }
+    entries.sort_unstable();
+    entries
 }
 
 /// What shows as nothing, or turns text around, could make one name look like another.

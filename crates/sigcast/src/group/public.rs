@@ -6,7 +6,6 @@ use hashlink::LruCache;
 
 use super::charter::{Charter, Suite};
 use super::epoch::{Change, Epoch, EpochKey};
-use super::join::Credential;
 use super::{FileKind, GroupError, VERSION, damaged, debug_as, time_of, with_signature};
 use crate::bytes::Reader;
 use crate::curve::{G1, Scalar};
@@ -20,7 +19,7 @@ const CREDENTIALS: FileKind =
 const SIGNED_AS: &[u8] = b"sigcast/1/group\0";
 const MAX_EPOCHS: usize = 1 << 14;
 const CACHED_KEYS: usize = 16;
-const TAG_LEN: usize = 16;
+pub(super) const TAG_LEN: usize = 16;
 
 /// A tag that only its member and the issuer can place, and that member's A.
 pub(super) type Entry = [u8; TAG_LEN + 48];
@@ -221,22 +220,11 @@ impl Update {
     }
 }
 
-/// The entries of a reissue, in rising order.
-pub(super) fn entries(credentials: &[Credential], epoch: u16) -> Vec<Entry> {
-    let mut entries = vec![[0; _]; credentials.len()];
-    for (entry, credential) in entries.iter_mut().zip(credentials) {
-        entry[..TAG_LEN].copy_from_slice(&tag(credential.x, epoch));
-        entry[TAG_LEN..].copy_from_slice(&credential.a);
-    }
-    entries.sort_unstable();
-    entries
-}
-
 pub(super) fn digest_of(entries: &[Entry]) -> Digest {
     hash::labelled("sigcast/1/group-credentials", &[entries.as_flattened()])
 }
 
-fn tag(x: Scalar, epoch: u16) -> [u8; TAG_LEN] {
+pub(super) fn tag(x: Scalar, epoch: u16) -> [u8; TAG_LEN] {
     hash::labelled("sigcast/1/group-tag", &[&x.encode(), &epoch.to_be_bytes()]).as_chunks().0[0]
 }
 

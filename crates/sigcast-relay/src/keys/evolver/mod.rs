@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use sigcast::Timestamp;
 use sigcast::key::{ForwardKey, SecretKey};
 use sigcast_io::os::{self, lock};
-use sigcast_io::{clock, console, units};
+use sigcast_io::{clock, console, steady, units};
 
 use store::Store;
 
@@ -55,7 +55,7 @@ impl Evolver {
     /// Locks the file, and catches up with the clock. From then on, a brief step of the host's clock
     /// moves neither the key nor the process's time.
     pub fn start(path: &Path, max_jump: Duration) -> Result<Self> {
-        clock::hold_steady()?;
+        steady::hold_steady()?;
         let (store, key) = Store::open(path)?;
         check_time(&key, clock::now(), max_jump).with_context(|| path.display().to_string())?;
         let mut evolution =

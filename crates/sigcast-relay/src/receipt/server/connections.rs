@@ -18,7 +18,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 
-use super::{Credentials, Service, http};
+use super::{Credentials, Service, message};
 
 const MAX_CONNECTIONS: usize = 16_384;
 /// A slot takes up to about 28 KiB, and in a TLS handshake three times that. Each count keeps a
@@ -231,7 +231,8 @@ impl Connections {
             // For each kind of turn, the connections that should make room.
             let wanted = [to_close, to_close.max(self.waiting_for_slots.load(Relaxed)), 0];
             let usual = if self.is_closing() { SHORT_TURN } else { LONGEST_TURN };
-            let limits = [usual, usual, if http::moves_documents() { LONGEST_TURN } else { usual }];
+            let limits =
+                [usual, usual, if message::moves_documents() { LONGEST_TURN } else { usual }];
             for ((turns, mut wanted), limit) in lock(&self.turns).iter_mut().zip(wanted).zip(limits)
             {
                 while let Some((_, (began, eviction))) = turns.front()

@@ -4,6 +4,7 @@ mod connections;
 mod counters;
 mod http;
 mod log;
+mod message;
 mod numbers;
 mod queue;
 mod roughtime;
@@ -22,7 +23,7 @@ use sigcast::flow::Degree;
 use sigcast::key::{PublicKey, Scheme, SecretKey};
 use sigcast::receipt::{DelegatedKey, Issuer};
 use sigcast_io::os::lock;
-use sigcast_io::{clock, console};
+use sigcast_io::{clock, console, steady};
 use tokio::sync::{Notify, mpsc};
 use tokio_rustls::TlsAcceptor;
 
@@ -111,7 +112,7 @@ impl Service {
 
     /// Serves until it is stopped, or can no longer sign or log. Every request taken is answered.
     pub fn run(self: &Arc<Self>, on_ready: impl FnOnce()) -> Result<()> {
-        clock::hold_steady()?;
+        steady::hold_steady()?;
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         // Few sockets at a time, so that a connection is still in the cache when its answer is ready.
         runtime.max_io_events_per_tick(64).event_interval(512);

@@ -10,7 +10,7 @@ use sigcast::receipt::{Receipt, Request};
 use tokio::sync::oneshot;
 
 use super::connections::{Connection, Turn};
-use super::http::{Problem, RequestBody, Response, read_body, read_document, response};
+use super::message::{Problem, RequestBody, Response, read_body, read_document, response};
 use super::signer::Job;
 use super::{ServerKey, Service, Tokens, receipt_time};
 use crate::{metrics, settings};

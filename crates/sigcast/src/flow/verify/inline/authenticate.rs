@@ -6,8 +6,8 @@ use sigcast_core::tree::Prehash;
 use sigcast_core::{Rejection, Stream};
 
 use super::batch::Classified;
-use super::cache::{BlockCache, VerifiedBlock};
-use super::roots::{ClaimedRoot, Guess, Root, SignedRoot, check_together, is_worth_checking};
+use super::cache::{BlockCache, VerifiedBlock, is_worth_checking};
+use super::roots::{ClaimedRoot, Guess, Root, SignedRoot, check_together};
 use crate::budget::Outcome;
 use crate::flow::verify::arrival::Arrival;
 use crate::flow::verify::state::VerifierState;

@@ -10,8 +10,8 @@ use sigcast_core::shard::Shard;
 use sigcast_core::tree::{self, Branch, Prehash};
 use sigcast_core::{Rejection, Stream};
 
-use super::cache::BlockCache;
-use super::roots::{ClaimedRoot, Guess, SignedRoot, check_together, is_worth_checking};
+use super::cache::{BlockCache, is_worth_checking};
+use super::roots::{ClaimedRoot, Guess, SignedRoot, check_together};
 use crate::Workers;
 use crate::budget::Payment;
 use crate::flow::verify::arrival::Arrival;

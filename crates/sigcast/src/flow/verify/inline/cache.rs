@@ -2,11 +2,14 @@
 
 use std::collections::VecDeque;
 
+use sigcast_core::Rejection;
 use sigcast_core::packet::binding::Binding;
 use sigcast_core::packet::wire::{BlockFields, Header};
 use sigcast_core::tree::ProvenTree;
 
 use super::roots::{Guess, Root, SignedRoot};
+use crate::flow::verify::replay::Novelty;
+use crate::flow::verify::state::VerifierState;
 
 /// Past either bound the oldest block goes, and a late packet of it costs one more check. The
 /// bytes cover about 30,000 packets in full blocks.
@@ -53,7 +56,7 @@ impl BlockCache {
         tagged.find(|(tag, block)| **tag == wanted && matches(block)).map(|(_, block)| block)
     }
 
-    pub(super) fn has_name(&self, fields: &BlockFields) -> bool {
+    fn has_name(&self, fields: &BlockFields) -> bool {
         self.tags.contains(&tag(fields))
             && self.blocks.iter().any(|block| block.fields.name == fields.name)
     }
@@ -83,6 +86,30 @@ impl BlockCache {
 impl VerifiedBlock {
     fn heap_bytes(&self) -> usize {
         self.signature.capacity() + self.tree.heap_bytes()
+    }
+}
+
+/// Refuses a packet of an uncached block for free, if no signature check could make it new.
+pub(super) fn is_worth_checking(
+    state: &VerifierState,
+    cache: &BlockCache,
+    Header { block, leaf, .. }: &Header,
+) -> Result<(), Rejection> {
+    // In a file every packet is checked, so that an altered one is named as such.
+    if !state.budget.is_limited() {
+        return Ok(());
+    }
+    let is_for_all = |novelty| {
+        let mut hinted = state.keys.hinted(block.key_hint, block.name.id);
+        hinted.all(|key| state.keys[key].replay.check(&block.name, leaf.index) == novelty)
+    };
+    if is_for_all(Novelty::TooOld) {
+        Err(Rejection::Stale)
+    } else if is_for_all(Novelty::Seen) && cache.has_name(block) {
+        // The block is cached with other fields or another signature.
+        Err(Rejection::BadSignature)
+    } else {
+        Ok(())
     }
 }
 

@@ -5,11 +5,8 @@ use sigcast_core::hash::Digest;
 use sigcast_core::packet::binding::{Binding, SignedMessage};
 use sigcast_core::packet::wire::Header;
 use sigcast_core::tree::Trail;
-use sigcast_core::{Rejection, Stream, Timestamp};
+use sigcast_core::{Stream, Timestamp};
 
-use super::cache::BlockCache;
-use crate::flow::verify::replay::Novelty;
-use crate::flow::verify::state::VerifierState;
 use crate::key::VerifyingKey;
 use crate::scheme::{Check, LANES};
 
@@ -75,28 +72,4 @@ pub(super) fn check_together<'a, I: Iterator<Item = ClaimedRoot<'a>>>(
     let verdicts: ArrayVec<_, LANES> = checks.into_iter().map(|check| check.is_valid).collect();
     let outcomes = claims.into_iter().zip(verdicts);
     outcomes.map(|(claim, is_valid)| is_valid.then_some(SignedRoot(claim.root))).collect()
-}
-
-/// Refuses a packet of an uncached block for free, if no signature check could make it new.
-pub(super) fn is_worth_checking(
-    state: &VerifierState,
-    cache: &BlockCache,
-    Header { block, leaf, .. }: &Header,
-) -> Result<(), Rejection> {
-    // In a file every packet is checked, so that an altered one is named as such.
-    if !state.budget.is_limited() {
-        return Ok(());
-    }
-    let is_for_all = |novelty| {
-        let mut hinted = state.keys.hinted(block.key_hint, block.name.id);
-        hinted.all(|key| state.keys[key].replay.check(&block.name, leaf.index) == novelty)
-    };
-    if is_for_all(Novelty::TooOld) {
-        Err(Rejection::Stale)
-    } else if is_for_all(Novelty::Seen) && cache.has_name(block) {
-        // The block is cached with other fields or another signature.
-        Err(Rejection::BadSignature)
-    } else {
-        Ok(())
-    }
 }
