@@ -10,8 +10,10 @@ extern crate alloc;
 
 pub mod bytes;
 pub mod command;
+pub mod cpu;
 pub mod hash;
 mod key;
+pub mod lanes;
 pub mod manifest;
 pub mod packet;
 mod rejection;

@@ -6,8 +6,8 @@ use crate::Error;
 use crate::curve::{G1, G2, Gt};
 pub use crate::key::forward::lab::ISum;
 use crate::key::{PublicKey, SecretKey};
-use crate::scheme::Sign;
 pub use crate::scheme::effs::ablation::{Extensions, Ffs};
+use crate::scheme::{Check, Request, Sign};
 
 /// As long as a block's, and under a label that no verifier accepts.
 pub const MESSAGE: [u8; 105] = {
@@ -24,6 +24,31 @@ pub fn sign(key: &SecretKey, signature: &mut Vec<u8>) -> Result<(), Error> {
 /// Checks a signature of [`MESSAGE`].
 pub fn verify(key: &PublicKey, signature: &[u8]) -> bool {
     key.verify(&MESSAGE, signature)
+}
+
+/// Signs messages in one call, as a signer does its waiting blocks. No message may be signed twice.
+pub fn sign_all<M: AsRef<[u8]>>(
+    key: &SecretKey,
+    messages: &[M],
+    signatures: &mut [[u8; 64]],
+) -> Result<(), Error> {
+    let pairs = messages.iter().zip(signatures);
+    let mut requests =
+        Vec::from_iter(pairs.map(|(text, place)| Request::new(text.as_ref(), place)));
+    key.sign_all(&mut requests);
+    requests.into_iter().try_for_each(|request| request.outcome)
+}
+
+/// Whether all signatures hold, checked in one call.
+pub fn verify_all<M: AsRef<[u8]>>(
+    key: &PublicKey,
+    messages: &[M],
+    signatures: &[[u8; 64]],
+) -> bool {
+    let pairs = messages.iter().zip(signatures);
+    let mut checks = Vec::from_iter(pairs.map(|(text, made)| Check::new(text.as_ref(), made)));
+    key.verify_all(&mut checks);
+    checks.iter().all(|check| check.is_valid)
 }
 
 /// A pairing of two fixed points, as the measure of group signatures.

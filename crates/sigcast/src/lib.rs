@@ -23,6 +23,8 @@ pub mod clock;
 pub mod command;
 #[cfg(feature = "group")]
 mod curve;
+#[cfg(test)]
+mod emulated;
 mod error;
 pub mod flow;
 #[cfg(any(feature = "command", feature = "group"))]

@@ -1,5 +1,7 @@
 //! Threads that the caller lends, since the library starts none.
 
+use sigcast_core::lanes::MAX_LANES;
+
 use crate::scheme::LANES;
 
 /// A thread pool, for [`Receiver::receive_on`](crate::flow::Receiver::receive_on) and
@@ -10,13 +12,18 @@ pub trait Workers: Sync {
 }
 
 /// Runs `work` on items that each need a signature made or checked, at most [`LANES`] at a time.
-/// With `workers` the stretches are shorter, so that sixteen threads can each get one.
+/// With `workers` the stretches are shorter, so that sixteen threads can each get one. Where there are
+/// enough items, each stretch fills its vectors.
 pub(crate) fn share_signatures<T: Send>(
     workers: Option<&dyn Workers>,
     items: &mut [T],
     work: &(impl Fn(&mut [T]) + Sync),
 ) {
-    let share = workers.map_or(LANES, |_| (items.len() / 16).clamp(1, LANES));
+    let share = match (workers, items.len()) {
+        (None, _) => LANES,
+        (Some(_), ..32) => 1,
+        (Some(_), len) => (len / 16).next_multiple_of(2 * MAX_LANES).min(LANES),
+    };
     share_out(workers, items, share, work);
 }
 

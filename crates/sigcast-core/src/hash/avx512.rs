@@ -4,9 +4,9 @@
 use core::arch::x86_64::*;
 use core::mem::transmute;
 
-use super::prefetch::prefetch;
 use super::rounds::compress_chunk;
 use super::{Chunk, State};
+use crate::cpu::prefetch;
 
 const LANES: usize = 16;
 

@@ -5,22 +5,9 @@ use sha2::block_api::compress256;
 
 use super::{Chunk, State};
 #[cfg(target_arch = "x86_64")]
-use super::{avx2, avx512, lanes, sha_ext};
-
-/// Whether the processor has a feature. Without `std`, only what the build assumes is known.
+use super::{avx2, avx512, scheduler, sha_ext};
 #[cfg(target_arch = "x86_64")]
-macro_rules! has {
-    ($feature:tt) => {{
-        #[cfg(feature = "std")]
-        let has = is_x86_feature_detected!($feature);
-        #[cfg(not(feature = "std"))]
-        let has = cfg!(target_feature = $feature);
-        has
-    }};
-}
-
-#[cfg(all(target_arch = "x86_64", feature = "alloc"))]
-pub(super) use has;
+use crate::cpu::has;
 
 /// A kernel that this processor can run: only [`Kernel::supported`] makes one.
 #[derive(Clone, Copy)]
@@ -99,16 +86,18 @@ impl Kernel {
         unsafe {
             match self.0 {
                 Kind::Avx512AndSha => {
-                    lanes::run(states, inputs, 9, |s, i, n| avx512::compress(s, i, n));
-                    lanes::run::<4>(states, inputs, 4, |s, i, n| sha_ext::compress(s, i, n));
-                    lanes::run::<2>(states, inputs, 2, |s, i, n| sha_ext::compress(s, i, n));
+                    scheduler::run(states, inputs, 9, |s, i, n| avx512::compress(s, i, n));
+                    scheduler::run::<4>(states, inputs, 4, |s, i, n| sha_ext::compress(s, i, n));
+                    scheduler::run::<2>(states, inputs, 2, |s, i, n| sha_ext::compress(s, i, n));
                 }
                 Kind::Sha => {
-                    lanes::run::<4>(states, inputs, 4, |s, i, n| sha_ext::compress(s, i, n));
-                    lanes::run::<2>(states, inputs, 2, |s, i, n| sha_ext::compress(s, i, n));
+                    scheduler::run::<4>(states, inputs, 4, |s, i, n| sha_ext::compress(s, i, n));
+                    scheduler::run::<2>(states, inputs, 2, |s, i, n| sha_ext::compress(s, i, n));
                 }
-                Kind::Avx512 => lanes::run(states, inputs, 2, |s, i, n| avx512::compress(s, i, n)),
-                Kind::Avx2 => lanes::run(states, inputs, 2, |s, i, n| avx2::compress(s, i, n)),
+                Kind::Avx512 => {
+                    scheduler::run(states, inputs, 2, |s, i, n| avx512::compress(s, i, n))
+                }
+                Kind::Avx2 => scheduler::run(states, inputs, 2, |s, i, n| avx2::compress(s, i, n)),
                 Kind::Portable => {}
             }
         }

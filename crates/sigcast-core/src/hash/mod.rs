@@ -6,12 +6,9 @@ mod avx2;
 mod avx512;
 mod kernel;
 #[cfg(target_arch = "x86_64")]
-mod lanes;
-#[cfg(target_arch = "x86_64")]
-mod prefetch;
-#[cfg(target_arch = "x86_64")]
 mod rounds;
-#[cfg(feature = "alloc")]
+#[cfg(target_arch = "x86_64")]
+mod scheduler;
 pub mod sha512;
 #[cfg(target_arch = "x86_64")]
 mod sha_ext;
@@ -53,7 +50,7 @@ pub fn labelled(label: &str, parts: &[&[u8]]) -> Digest {
 }
 
 /// The state after one leading chunk, so that what many messages share is hashed once.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Prefix(State);
 
 impl Prefix {

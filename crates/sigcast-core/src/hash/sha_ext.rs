@@ -5,9 +5,9 @@
 use core::arch::x86_64::*;
 use core::mem::transmute;
 
-use super::prefetch::prefetch;
 use super::rounds::ROUND_CONSTANTS;
 use super::{Chunk, State};
+use crate::cpu::prefetch;
 
 #[target_feature(enable = "sha,sse4.1")]
 pub(super) fn compress<const LANES: usize>(

@@ -79,7 +79,7 @@ impl<'a> Packet<'a> {
             return Err(Rejection::WrongStream);
         }
         let binding = Binding::new(&key.id(), &header.block);
-        let trail = binding.climb(header, datagram, &binding.leaf(stream, header, datagram));
+        let trail = binding.climb(header, datagram, &[binding.leaf(stream, header, datagram)]);
         Ok(binding.signed_message(&header.block, trail.root()))
     }
 

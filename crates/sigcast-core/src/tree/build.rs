@@ -5,10 +5,15 @@ use alloc::vec::Vec;
 use super::{Context, Shape, with_constant_width};
 use crate::hash::{self, Digest, Message};
 
-/// A whole tree. Its buffer is reused from one tree to the next.
+/// A whole tree. Its buffers are reused from one tree to the next.
 #[derive(Default)]
 pub struct Tree {
     nodes: Vec<u8>,
+    /// Where the highest level so far starts in `nodes`.
+    top: usize,
+    root: Digest,
+    /// One level's digests, of all trees that are built with this one.
+    digests: Vec<Digest>,
 }
 
 impl Tree {
@@ -19,37 +24,71 @@ impl Tree {
         context: &Context,
         leaves: impl Iterator<Item = Message<'a>>,
     ) -> Digest {
-        let (width, degree) = (shape.width(), shape.degree());
-        // Each digest is written whole and then partly overwritten by the next, hence the slack.
-        self.nodes.resize((shape.nodes() + 1) * width + size_of::<Digest>(), 0);
-        let mut latest = [0; 32];
-        let mut hash_into = |level: &mut [u8], at: &mut usize, digest: &Digest| {
-            level[*at..][..digest.len()].copy_from_slice(digest);
-            *at += width;
-            latest = *digest;
-        };
+        Self::build_all(&mut [(self, shape, context)], leaves);
+        self.root
+    }
 
-        let mut end = 0;
-        hash::digest_all(leaves, |digest| hash_into(&mut self.nodes, &mut end, digest));
-        debug_assert_eq!(end, shape.count() * width);
-
-        let (mut start, mut level) = (0, 0);
-        while end - start > width {
-            level += 1;
-            let (below, above) = self.nodes.split_at_mut(end);
-            let families = below[start..].chunks(degree * width);
-            let parents = (0..)
-                .zip(families.clone().filter(|children| children.len() > width))
-                .map(|(position, children)| context.node(level, position, children));
-            let mut len = 0;
-            hash::digest_all(parents, |digest| hash_into(above, &mut len, digest));
-            if let Some(lone) = families.last().filter(|children| children.len() == width) {
-                above[len..][..width].copy_from_slice(lone);
-                len += width;
-            }
-            (start, end) = (end, end + len);
+    /// Builds trees side by side, so that small ones fill the lanes too. `leaves` are those of the
+    /// first tree, then those of the second, and so on.
+    pub fn build_all<'a>(
+        trees: &mut [(&mut Self, Shape, &Context)],
+        leaves: impl Iterator<Item = Message<'a>>,
+    ) {
+        let Some((first, ..)) = trees.first_mut() else { return };
+        let mut digests = core::mem::take(&mut first.digests);
+        digests.clear();
+        hash::digest_all(leaves, |digest| digests.push(*digest));
+        let mut rest = &digests[..];
+        for (tree, shape, _) in trees.iter_mut() {
+            tree.nodes.clear();
+            tree.nodes.reserve_exact((shape.nodes() + 1) * shape.width());
+            tree.add_level(&mut rest, shape.count(), shape.width());
         }
-        latest
+        for level in 1.. {
+            digests.clear();
+            let parents = trees.iter().flat_map(|(tree, shape, context)| {
+                let families = tree.nodes[tree.top..].chunks(shape.degree() * shape.width());
+                let families =
+                    (0..).zip(families.filter(|children| children.len() > shape.width()));
+                families.map(move |(position, children)| context.node(level, position, children))
+            });
+            hash::digest_all(parents, |digest| digests.push(*digest));
+            if digests.is_empty() {
+                break;
+            }
+            let mut rest = &digests[..];
+            for (tree, shape, _) in trees.iter_mut() {
+                tree.add_parents(&mut rest, *shape);
+            }
+        }
+        trees[0].0.digests = digests;
+    }
+
+    /// Adds the level above the top, unless that is the root. A lone last child is promoted as it is.
+    fn add_parents(&mut self, digests: &mut &[Digest], shape: Shape) {
+        let (end, width, degree) = (self.nodes.len(), shape.width(), shape.degree());
+        let children = (end - self.top) / width;
+        if children > 1 {
+            self.add_level(digests, (children + degree - 2) / degree, width);
+            if children % degree == 1 {
+                self.nodes.extend_from_within(end - width..end);
+            }
+        }
+    }
+
+    /// Takes `count` nodes off the front of `digests`.
+    fn add_level(&mut self, digests: &mut &[Digest], count: usize, width: usize) {
+        let level;
+        (level, *digests) = digests.split_at(count);
+        (self.top, self.root) = (self.nodes.len(), level[0]);
+        with_constant_width!(width, |width| {
+            level.iter().for_each(|digest| self.nodes.extend_from_slice(&digest[..width]));
+        });
+    }
+
+    /// The untruncated root of the tree last built.
+    pub fn root(&self) -> &Digest {
+        &self.root
     }
 
     /// Fills `path`, which is `shape.path_len(index)` long, from the tree last built.

@@ -13,7 +13,7 @@ mod proof;
 mod proven;
 mod shape;
 
-pub use proof::{Trail, climb};
+pub use proof::{Trail, climb, climb_from};
 use sha2::{Digest as _, Sha256};
 pub use shape::Shape;
 use shape::Step;
@@ -33,7 +33,7 @@ const LEAF: u8 = 0;
 const NODE: u8 = 1;
 
 /// Ties every hash to one tree, so that nothing computed for another tree fits this one.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Context {
     digest: Digest,
     nodes: Prefix,
@@ -42,6 +42,17 @@ pub struct Context {
 impl Context {
     pub fn new(digest: Digest) -> Self {
         Self { digest, nodes: Prefix::new(&first_chunk(NODE, &digest, &[0; 31])) }
+    }
+
+    /// Sets each context to what [`Self::new`] gives for its digest, hashing in many lanes.
+    pub(crate) fn set_all(contexts: &mut [&mut Self], digests: &[Digest]) {
+        let mut unset = contexts.iter_mut().zip(digests);
+        Prefix::all(digests.iter().map(|digest| first_chunk(NODE, digest, &[0; 31])), |nodes| {
+            unset
+                .next()
+                .into_iter()
+                .for_each(|(context, &digest)| **context = Self { digest, nodes })
+        });
     }
 
     pub fn leaf_prefix(&self, subject: &Subject) -> Prefix {

@@ -38,16 +38,22 @@ impl Prehash {
         &self.nodes[0]
     }
 
+    /// The leaf, and then the ancestors that have been hashed.
+    #[inline]
+    pub fn hashed(&self) -> &[Digest] {
+        &self.nodes[..=self.ancestors]
+    }
+
     /// The ancestor `steps` above the leaf, if it has been hashed.
     #[inline]
     pub(super) fn ancestor(&self, steps: usize) -> Option<&Digest> {
-        self.nodes[..=self.ancestors].get(steps)
+        self.hashed().get(steps)
     }
 }
 
 /// Hashes the ancestors that proving each leaf will probably need: those below the family that it
 /// shares with the leaf before it. `branch` returns a leaf's place and that earlier leaf's index,
-/// or `None` to skip the leaf.
+/// or `None` to skip the leaf. After the index `u32::MAX`, no family is shared.
 pub fn hash_ancestors<'a>(
     prehashes: &mut [Prehash],
     branch: impl Fn(usize) -> Option<(Branch<'a>, u32)>,

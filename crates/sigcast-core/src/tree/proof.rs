@@ -14,14 +14,27 @@ pub struct Trail {
 }
 
 /// Hashes from a leaf up to the root. `path` is `shape.path_len(index)` long.
-pub fn climb(shape: Shape, context: &Context, index: u32, leaf: &Digest, mut path: &[u8]) -> Trail {
+pub fn climb(shape: Shape, context: &Context, index: u32, leaf: &Digest, path: &[u8]) -> Trail {
+    climb_from(shape, context, index, core::slice::from_ref(leaf), path)
+}
+
+/// Like [`climb`]. `hashed` is the leaf, and then any of its nearest ancestors as this path gives them.
+pub fn climb_from(
+    shape: Shape,
+    context: &Context,
+    index: u32,
+    hashed: &[Digest],
+    mut path: &[u8],
+) -> Trail {
     let width = shape.width();
-    let mut trail = Trail { below_root: ArrayVec::new(), root: *leaf };
-    let mut room = [0; 512];
+    let mut trail = Trail { below_root: ArrayVec::new(), root: hashed[0] };
     for step in shape.steps(index) {
         let own = trail.root;
         trail.below_root.push(own);
-        trail.root = if let Some(family) = room.get_mut(..step.children * width) {
+        trail.root = if let Some(parent) = hashed.get(trail.below_root.len()) {
+            path = &path[(step.children - 1) * width..];
+            *parent
+        } else if let Some(family) = [0; 512].get_mut(..step.children * width) {
             gather(family, Step { first: 0, ..step }, width, &own, &mut path);
             context.node(step.parent_level, step.parent_position, family).digest()
         } else {

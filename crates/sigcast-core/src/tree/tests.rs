@@ -93,6 +93,32 @@ fn repeating_the_last_leaf_gives_another_root() {
 }
 
 #[test]
+fn trees_built_together_equal_those_built_alone() {
+    let mut rng = fastrand::Rng::with_seed(4);
+    let mut trees: [Tree; 9] = Default::default();
+    for _ in 0..100 {
+        let plans: [_; 9] = core::array::from_fn(|_| {
+            let count = rng.u32(1..20);
+            let shape = Shape::new(count, rng.u32(2..6), [16, 20, 32][rng.usize(..3)]);
+            (shape, Context::new([rng.u8(..); 32]), payloads(count))
+        });
+        let leaves =
+            plans.iter().flat_map(|(_, context, all)| all.iter().map(|it| leaf(context, it)));
+        let planned = trees.iter_mut().zip(&plans).map(|(tree, plan)| (tree, plan.0, &plan.1));
+        Tree::build_all(&mut Vec::from_iter(planned), leaves);
+        for (tree, (shape, context, payloads)) in trees.iter().zip(&plans) {
+            let (root, proofs) = build(*shape, context, payloads);
+            assert_eq!(*tree.root(), root);
+            for (index, (_, expected)) in (0..).zip(proofs) {
+                let mut path = vec![0; expected.len()];
+                tree.write_path(*shape, index, &mut path);
+                assert_eq!(path, expected);
+            }
+        }
+    }
+}
+
+#[test]
 fn a_node_cannot_be_presented_as_a_leaf() {
     let context = Context::new([6; 32]);
     let (root, proofs) = build(Shape::new(2, 2, 32), &context, &payloads(2));
@@ -127,10 +153,12 @@ fn proven_tree_agrees_with_climbing_under_mutation_and_reordering() {
                 _ => {}
             }
             let alone = root_from(shape, &context, index, &leaf, &path) == root;
-            let (mut prehash, earlier) = ([Prehash::new(&leaf)], rng.u32(..count));
+            let (mut prehash, earlier) = ([Prehash::new(&leaf)], rng.u32(..=count).wrapping_sub(1));
             hash_ancestors(&mut prehash, |_| {
                 Some((Branch { shape, context: &context, index, path: &path }, earlier))
             });
+            let climbed = climb_from(shape, &context, index, prehash[0].hashed(), &path);
+            assert_eq!(*climbed.root(), root_from(shape, &context, index, &leaf, &path));
             assert_eq!(
                 proven.prove(shape, &context, index, &prehash[0], &path),
                 alone,

@@ -40,7 +40,7 @@ enum Case {
 }
 
 pub fn rows(bench: &mut Bench<'_>) -> Result<()> {
-    for (bits, most) in [(2048, 0.5), (3072, 1.0)].into_iter().take(bench.pick(2, 1)) {
+    for (bits, most) in [(2048, 0.5), (3072, 0.35)].into_iter().take(bench.pick(2, 1)) {
         let (schema, pool) = (Schema::parse(SCHEMA)?, Pool::of_all_cores()?);
         let key = pool.run(|| SecretKey::generate(schema, bits, Some(&pool), &|_| {}))?;
         size_rows(&key, most, bench)?;

@@ -21,6 +21,7 @@ const ROUND: usize = 1024;
 pub(super) const BATCH: usize = 64;
 /// Rounds before the measured ones, to fill caches and build the key's table.
 const WARM_UP: usize = 8;
+const TRUSTED_KEYS: usize = 1000;
 
 /// A signer and a live verifier that go on from round to round.
 pub(super) struct Flow {
@@ -34,8 +35,18 @@ pub(super) struct Flow {
 
 impl Flow {
     /// One stream under a new Ed25519 key.
-    fn new(options: &SignerOptions, payloads: &[Vec<u8>]) -> Result<Self> {
+    pub(super) fn new(options: &SignerOptions, payloads: &[Vec<u8>]) -> Result<Self> {
         Self::of(&SecretKey::generate(Scheme::Ed25519)?, 1, MAX_PACKET, options, payloads)
+    }
+
+    /// A flow whose verifier trusts so many keys, of which the signer's is the last.
+    fn among(count: usize, payloads: &[Vec<u8>]) -> Result<Self> {
+        let keys = (0..count).map(|_| SecretKey::generate(Scheme::Ed25519));
+        let keys = keys.collect::<Result<Vec<_>, _>>()?;
+        let trusted = keys.iter().map(|key| key.public_key().clone());
+        let verifier = Verifier::new(trusted, &VerifierOptions::new())?;
+        let alone = Self::of(&keys[count - 1], 1, MAX_PACKET, &SignerOptions::new(), payloads)?;
+        Ok(Self { verifier, ..alone })
     }
 
     pub(super) fn of(
@@ -61,7 +72,9 @@ impl Flow {
         let now = clock::now();
         for (payload, stream) in payloads.iter().zip((0..self.streams.len()).cycle()) {
             self.signer.push(&mut self.streams[stream].1, payload, now)?;
-            self.signer.drain(&mut send)?;
+            if self.signer.has_full_batch(false) {
+                self.signer.drain(&mut send)?;
+            }
         }
         self.signer.flush(now);
         Ok(self.signer.drain(send)?)
@@ -144,17 +157,21 @@ pub(super) fn flow_rows(bench: &mut Bench<'_>) -> Result<()> {
     let name = "1316 B, 16 a block, 16 B nodes / plain tree";
     bench.pair(name, measured, [1.5, 1.2].map(TimesAsFast))?;
 
-    for (work, sizes) in [
-        ("1316 B, defaults (4 a block)", 1316..=1316),
-        ("1328 B, defaults (2 a block)", 1328..=1328),
-        ("1472 B, defaults (2 pieces)", 1472..=1472),
-        ("64 B, 256 a block", 64..=64),
-        ("64 to 1100 B mixed, 256 a block", 64..=1100),
-        ("64 to 1472 B mixed, defaults", 64..=1472),
+    for (work, sizes, targets) in [
+        ("1316 B, defaults (4 a block)", 1316..=1316, [AtMost(1.0); 2]),
+        ("1328 B, defaults (2 a block)", 1328..=1328, [AtMost(1.5); 2]),
+        ("1472 B, defaults (2 pieces)", 1472..=1472, [Ratio; 2]),
+        ("64 B, 256 a block", 64..=64, [Ratio, AtMost(1.0)]),
+        ("64 to 1100 B mixed, 256 a block", 64..=1100, [Ratio; 2]),
+        ("64 to 1472 B mixed, defaults", 64..=1472, [AtMost(1.2); 2]),
     ] {
-        let measured = against_hmac(rounds / 3, &defaults, &payloads(sizes))?;
-        bench.pair(&format!("{work} / HMAC"), measured, [Ratio; 2])?;
+        let measured = against_hmac(rounds, &defaults, &payloads(sizes))?;
+        bench.pair(&format!("{work} / HMAC"), measured, targets)?;
     }
+
+    let (mut one, mut many) = (Flow::new(&defaults, &video)?, Flow::among(TRUSTED_KEYS, &video)?);
+    let measured = Measured::alternating(rounds, || many.verify(&video), || one.verify(&video))?;
+    bench.time("verify 1316 B, 1,000 trusted keys / one", measured, AtMost(1.2))?;
 
     for loss in [10, 50] {
         let mut flow = Flow { loss: f64::from(loss) / 100.0, ..Flow::new(&defaults, &full)? };

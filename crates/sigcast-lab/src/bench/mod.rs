@@ -6,6 +6,7 @@ mod command;
 mod detached;
 pub mod forward;
 mod group;
+pub mod intel;
 mod library;
 mod network;
 mod papers;
@@ -15,6 +16,8 @@ mod row;
 mod schemes;
 mod tables;
 mod timed;
+#[cfg(target_os = "linux")]
+mod trains;
 
 use anyhow::Result;
 
@@ -23,7 +26,7 @@ pub use detached::rows as detached;
 pub use forward::rows as forward;
 pub use group::rows as group;
 pub use library::headline;
-pub use network::{flood_rows as flood, stream_rows as streams};
+pub use network::stream_rows as streams;
 pub use papers::rows as papers;
 pub use receipts::rows as receipts;
 pub use row::{Row, headings, page};
@@ -46,7 +49,15 @@ enum Verb {
 pub fn flow(bench: &mut Bench<'_>) -> Result<()> {
     library::flow_rows(bench)?;
     network::flow_rows(bench)?;
+    #[cfg(target_os = "linux")]
+    trains::gigabit_rows(bench)?;
     program::flow_rows(bench)
+}
+
+pub fn flood(bench: &mut Bench<'_>) -> Result<()> {
+    #[cfg(target_os = "linux")]
+    trains::flood_row(bench)?;
+    network::flood_row(bench)
 }
 
 impl Bench<'_> {

@@ -11,6 +11,7 @@ use sigcast_io::os::raise_file_limit;
 use sigcast_io::{Endpoint, clock};
 use sigcast_relay::Supervisor;
 use sigcast_relay::job::{Job, Route, Signing, Verifying};
+use sigcast_relay::report::Report;
 
 use super::Target::{AtMost, Ratio};
 use super::library::{Flow, MAX_PACKET, payloads};
@@ -23,13 +24,14 @@ const BURST: usize = 64;
 /// The spacing of a steady flow of 10,000 packets a second.
 const SPACING: Duration = Duration::from_micros(100);
 const DEFAULT_DELAY: Duration = Duration::from_millis(1);
-const POLL: Duration = Duration::from_millis(20);
+pub(super) const VIDEO_LEN: usize = 1316;
+pub(super) const POLL: Duration = Duration::from_millis(20);
 const STREAMS: usize = 1000;
 /// Each millisecond brings this many honest packets, and ten times as many forged ones.
 const HONEST_EACH_MILLISECOND: usize = 10;
 const FORGED_FOR_EACH: usize = 10;
 /// Where a packet's salt starts. Changing it makes a block that the verifier has not seen.
-const SALT_AT: usize = 9;
+pub(super) const SALT_AT: usize = 9;
 
 pub(super) fn flow_rows(bench: &mut Bench<'_>) -> Result<()> {
     let key = SecretKey::generate(Scheme::Ed25519)?;
@@ -76,11 +78,18 @@ pub(super) fn flow_rows(bench: &mut Bench<'_>) -> Result<()> {
 
 /// Receives one datagram, sends it, and signs nothing.
 fn plain_relay(to: SocketAddr) -> Result<(Background<()>, SocketAddr)> {
-    let (input, output) = (loopback::socket(POLL)?, loopback::socket(POLL)?);
+    forward(loopback::socket(POLL)?, loopback::socket(POLL)?, to)
+}
+
+pub(super) fn forward(
+    input: UdpSocket,
+    output: UdpSocket,
+    to: SocketAddr,
+) -> Result<(Background<()>, SocketAddr)> {
     let address = input.local_addr()?;
     output.connect(to)?;
     let running = Background::start(move |stop| {
-        let mut buffer = [0; 2048];
+        let mut buffer = vec![0; 1 << 16];
         while !stop.wants_stop() {
             if let Ok(len) = input.recv(&mut buffer) {
                 output.send(&buffer[..len])?;
@@ -195,7 +204,7 @@ fn stream_relay(key: &SecretKey, streams: usize, count: usize) -> Result<Cost> {
 }
 
 /// A live verifier beside a flood of well-formed packets with bad signatures from another address.
-pub fn flood_rows(bench: &mut Bench<'_>) -> Result<()> {
+pub(super) fn flood_row(bench: &mut Bench<'_>) -> Result<()> {
     let (key, milliseconds) = (SecretKey::generate(Scheme::Ed25519)?, bench.pick(5000, 100));
     let sent = (milliseconds * HONEST_EACH_MILLISECOND) as f64;
     let lost = || Ok(sent - delivered_in_flood(&key, milliseconds)? as f64);
@@ -205,36 +214,53 @@ pub fn flood_rows(bench: &mut Bench<'_>) -> Result<()> {
 }
 
 fn delivered_in_flood(key: &SecretKey, milliseconds: usize) -> Result<u64> {
-    let job =
-        Verifying { explains: false, ..Verifying::new(vec![key.public_key().clone().into()]) };
-    let route = loopback::route(Vec::new());
-    let (verifier, addresses) = loopback::start_relay(Job::Verify(job), vec![route])?;
-    let honest = UdpSocket::bind(loopback::any_port())?;
+    let (verifier, entry) = quiet_verifier(key)?;
+    let sender = UdpSocket::bind(loopback::any_port())?;
     let flooder = UdpSocket::bind((Ipv4Addr::new(127, 0, 0, 2), 0))?;
-    let mut signer = Signer::new(key, &Signing::new(key.clone(), false).blocks.options())?;
-    let (mut outbound, mut rng) =
-        (Outbound::new(Stream::unnamed(), MAX_PACKET), fastrand::Rng::with_seed(1));
-
+    let (mut honest, mut rng) = (Honest::new(key)?, fastrand::Rng::with_seed(1));
     for () in paced(milliseconds, Duration::from_millis(1)) {
-        (0..HONEST_EACH_MILLISECOND)
-            .try_for_each(|_| signer.push(&mut outbound, &[7; 1316], clock::now()))?;
-        signer.flush(clock::now());
-        let mut packets = Vec::new();
-        signer.drain(|packet| packets.push(packet.to_vec()))?;
-        for packet in packets {
+        for packet in honest.sign(HONEST_EACH_MILLISECOND)? {
             let mut forged = packet.clone();
             for _ in 0..FORGED_FOR_EACH {
                 rng.fill(&mut forged[SALT_AT..][..8]);
-                flooder.send_to(&forged, addresses[0])?;
+                flooder.send_to(&forged, entry)?;
             }
-            honest.send_to(&packet, addresses[0])?;
+            sender.send_to(&packet, entry)?;
         }
     }
     Ok(verifier.finish()?.0.delivered)
 }
 
+/// A live verifier with no output, which does not explain what it rejects.
+pub(super) fn quiet_verifier(key: &SecretKey) -> Result<(Background<Report>, SocketAddr)> {
+    let job =
+        Verifying { explains: false, ..Verifying::new(vec![key.public_key().clone().into()]) };
+    let route = loopback::route(Vec::new());
+    let (verifier, addresses) = loopback::start_relay(Job::Verify(job), vec![route])?;
+    Ok((verifier, addresses[0]))
+}
+
+/// A sender of video, with the relay's default options.
+pub(super) struct Honest(Signer, Outbound);
+
+impl Honest {
+    pub(super) fn new(key: &SecretKey) -> Result<Self> {
+        let signer = Signer::new(key, &Signing::new(key.clone(), false).blocks.options())?;
+        Ok(Self(signer, Outbound::new(Stream::unnamed(), MAX_PACKET)))
+    }
+
+    /// The packets of so many new payloads.
+    pub(super) fn sign(&mut self, count: usize) -> Result<Vec<Vec<u8>>> {
+        let (Self(signer, outbound), now, mut packets) = (self, clock::now(), Vec::new());
+        (0..count).try_for_each(|_| signer.push(outbound, &[7; VIDEO_LEN], now))?;
+        signer.flush(now);
+        signer.drain(|packet| packets.push(packet.to_vec()))?;
+        Ok(packets)
+    }
+}
+
 /// Yields `count` times, evenly spaced however long the work between them takes.
-fn paced(count: usize, spacing: Duration) -> impl Iterator<Item = ()> {
+pub(super) fn paced(count: usize, spacing: Duration) -> impl Iterator<Item = ()> {
     let began = Instant::now();
     (0..count as u32)
         .map(move |number| thread::sleep((spacing * number).saturating_sub(began.elapsed())))

@@ -8,10 +8,10 @@ use sigcast::flow::SignerOptions;
 use sigcast::key::{PublicKey, RootSigner, Scheme, SecretKey};
 use sigcast::lab;
 
-use super::Target::{AtMost, Ratio, TimesAsFast};
+use super::Target::{AtMost, Gain, Ratio, TimesAsFast};
 use super::library::{Flow, payloads};
-use super::timed::{SIGNATURES, Timed, seconds_a_call};
-use super::{Bench, Measured, Verb, detached, tables};
+use super::timed::{Batched, SIGNATURES, Timed, seconds_a_call};
+use super::{Bench, Measured, Verb, baselines, detached, tables};
 
 /// About what a module across a network takes.
 const LATENCY: Duration = Duration::from_millis(10);
@@ -25,6 +25,12 @@ pub fn rows(bench: &mut Bench<'_>) -> Result<()> {
 
 fn targets(bench: &mut Bench<'_>) -> Result<()> {
     let rounds = bench.pick(101, 3);
+    let mut batched = Batched::new()?;
+    let messages = batched.messages[..32].to_vec();
+    let each = |verb| baselines::ed25519(verb, &messages);
+    let measured = Measured::both(rounds, |verb| batched.time(verb), each)?;
+    bench.pair("ed25519, 64 at a call / the libraries, one at a call", measured, [Gain; 2])?;
+
     let (effs, rsa) = (Timed::new(Scheme::Effs)?, Timed::new(Scheme::RsaPss)?);
     let keys: Vec<_> =
         (0..SIGNATURES as u8).map(|seed| SigningKey::from_bytes(&[seed; 32])).collect();

@@ -79,6 +79,12 @@ impl Factors {
         self.primes.each_ref().map(|prime| prime.reduce(number))
     }
 
+    /// Raises the residue under each prime to its own exponent.
+    pub(crate) fn powers(&self, bases: &[Number; 2], exponents: &[Number; 2]) -> [Number; 2] {
+        let under = |at: usize| (&self.primes[at].montgomery, &*bases[at], &*exponents[at]);
+        sys::Montgomery::powers([0, 1].map(under))
+    }
+
     /// The number with these two residues, by Garner's formula.
     pub(crate) fn join(&self, [mut under_p, under_q]: [Number; 2]) -> Number {
         let (p, n) = (&self.primes[0], &self.product);

@@ -10,6 +10,7 @@ mod primes;
 mod sys;
 #[cfg(test)]
 mod tests;
+mod vector;
 
 pub(crate) use factors::Factors;
 pub(crate) use modulus::Modulus;

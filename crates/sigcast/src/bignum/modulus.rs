@@ -1,16 +1,23 @@
 //! Arithmetic under one modulus. R is 2 to the power of its length in bits.
 
+use sigcast_core::lanes::Ifma;
 use subtle::{Choice, ConstantTimeEq};
+use zeroize::Zeroizing;
 
 use super::number::{Limb, Number, SURPLUS_LIMBS};
 use super::sys::Montgomery;
+use super::vector::{Digits, Product};
 use crate::hash::Xof;
 
 /// Operands are as long as the modulus, and below it.
 pub(crate) struct Modulus {
     value: Number,
     r_squared: Number,
-    montgomery: Montgomery,
+    /// The negative of the modulus's inverse, modulo 2^64.
+    canceller: Box<Zeroizing<Limb>>,
+    pub(super) montgomery: Montgomery,
+    /// For the lengths that have a vector kernel.
+    digits: Option<Digits>,
 }
 
 impl Modulus {
@@ -19,7 +26,13 @@ impl Modulus {
         (value.first()? & value.last()? >> 63 == 1).then(|| {
             let montgomery = Montgomery::new(&value);
             let r_squared = montgomery.r_squared().scrubbed();
-            Self { value: value.scrubbed(), r_squared, montgomery }
+            // Each of Newton's steps doubles the correct bits of the lowest limb's inverse.
+            let inverse = (0..5).fold(value[0], |inverse, _| {
+                inverse.wrapping_mul(2u64.wrapping_sub(value[0].wrapping_mul(inverse)))
+            });
+            let (canceller, digits) =
+                (Box::new(inverse.wrapping_neg().into()), Digits::new(&value));
+            Self { value: value.scrubbed(), r_squared, canceller, montgomery, digits }
         })
     }
 
@@ -41,13 +54,13 @@ impl Modulus {
     /// Sets `product` to `product · factor / R`.
     #[inline]
     pub(crate) fn multiply(&self, product: &mut [Limb], factor: &[Limb]) {
-        self.montgomery.multiply(product, Some(factor));
+        self.multiply_or_square(product, Some(factor));
     }
 
     /// Sets `number` to `number² / R`.
     #[inline]
     pub(crate) fn square(&self, number: &mut [Limb]) {
-        self.montgomery.multiply(number, None);
+        self.multiply_or_square(number, None);
     }
 
     /// Multiplies by R.
@@ -112,14 +125,9 @@ impl Modulus {
 
     /// The same number as [`Self::draw`] gives, divided by 2^128. That takes no full product.
     pub(crate) fn draw_shifted(&self, from: &mut Xof) -> Number {
-        // Each of Newton's steps doubles the correct bits of the lowest limb's inverse.
-        let lowest = self.value[0];
-        let inverse = (0..5).fold(lowest, |inverse, _| {
-            inverse.wrapping_mul(2u64.wrapping_sub(lowest.wrapping_mul(inverse)))
-        });
         let (mut wide, mut overflow) = (Number::draw(from, self.len() + SURPLUS_LIMBS), 0);
         for at in 0..SURPLUS_LIMBS {
-            let (times, mut carry) = (u128::from(wide[at].wrapping_mul(inverse).wrapping_neg()), 0);
+            let (times, mut carry) = (u128::from(wide[at].wrapping_mul(**self.canceller)), 0);
             let (within, above) = wide[at..].split_at_mut(self.len());
             let above = above.iter_mut().map(|limb| (limb, 0));
             for (limb, term) in within.iter_mut().zip(self.value.iter().copied()).chain(above) {
@@ -133,6 +141,25 @@ impl Modulus {
         self.reduce_once(&mut shifted, overflow.into());
         self.reduce_once(&mut shifted, Choice::from(0));
         shifted
+    }
+
+    /// The product as a job for eight lanes, if the modulus has a length that they take.
+    #[inline]
+    pub(super) fn in_lanes<'a>(
+        &'a self,
+        product: &'a mut [Limb],
+        factor: Option<&'a [Limb]>,
+    ) -> Option<Product<'a>> {
+        let (modulus, canceller) = (&*self.value, **self.canceller);
+        Some(Product { modulus, digits: self.digits.as_ref()?, canceller, product, factor })
+    }
+
+    #[inline]
+    fn multiply_or_square(&self, product: &mut [Limb], factor: Option<&[Limb]>) {
+        match Ifma::detect().zip(self.in_lanes(product, factor)) {
+            Some((ifma, job)) => ifma.run(job),
+            None => self.montgomery.multiply(product, factor),
+        }
     }
 
     fn reduce_once(&self, number: &mut Number, overflowed: Choice) {

@@ -118,6 +118,33 @@ impl Montgomery {
         })
     }
 
+    /// Two powers under two moduli, which the library works out side by side where it has IFMA.
+    pub(super) fn powers(both: [(&Self, &[Limb], &[Limb]); 2]) -> [Number; 2] {
+        let [(one, one_base, one_exponent), (other, other_base, other_exponent)] = both
+            .map(|(under, base, exponent)| (under.context.as_ptr(), lend(base), lend(exponent)));
+        let mut first = Number::new(&[], 0);
+        let second = Scratch::result(both[1].0.len, |other_result, _| {
+            // SAFETY: only the two results and the scratch are written.
+            first = Scratch::result(both[0].0.len, |one_result, scratch| unsafe {
+                lc::BN_mod_exp_mont_consttime_x2(
+                    one_result,
+                    &one_base,
+                    &one_exponent,
+                    &raw const (*one).N,
+                    one,
+                    other_result,
+                    &other_base,
+                    &other_exponent,
+                    &raw const (*other).N,
+                    other,
+                    scratch,
+                )
+            });
+            1
+        });
+        [first, second]
+    }
+
     /// R² under the modulus.
     pub(super) fn r_squared(&self) -> Number {
         // SAFETY: copies a field of the live context.

@@ -3,6 +3,7 @@
 use num_bigint::BigUint;
 
 use super::*;
+use crate::emulated::Kernel;
 use crate::hash::Xof;
 
 fn big(limbs: &[Limb]) -> BigUint {
@@ -44,6 +45,48 @@ fn every_operation_agrees_at_every_width() {
         assert_eq!(after(&|a| modulus.fold(a)), x.clone().min(&m - &x));
         assert_eq!(big(&modulus.power(&a, &b[..1])), x.modpow(&big(&b[..1]), &m));
         assert_eq!(big(&a.shifted_right(2)), &x >> 2);
+    }
+}
+
+#[test]
+fn vector_products_agree_with_aws_lc_at_the_bounds_of_their_digits() {
+    let mut rng = fastrand::Rng::with_seed(3);
+    for len in [16, 24, 32, 48, 64].into_iter().flat_map(|len| [len; 24]) {
+        let mut value = Number::new(&limbs(&mut rng, len), len);
+        match rng.u8(..4) {
+            0 => value.fill(0),
+            1 => value.fill(!0),
+            _ => {}
+        }
+        (value[0], value[len - 1]) = (value[0] | 1, value[len - 1] | 1 << 63);
+        let (modulus, mut largest) = (Modulus::new(value.clone()).unwrap(), value);
+        largest[0] -= 1;
+        let [a, b] = [(); 2].map(|()| modulus.reduce(&limbs(&mut rng, len)));
+        let operands = [modulus.widen(&[]), modulus.widen(&[1]), largest, a, b];
+        let factors = operands.iter().map(|factor| Some(&**factor)).chain([None]);
+        for (factor, operand) in factors.flat_map(|one| operands.iter().map(move |it| (one, it))) {
+            let mut expected = operand.clone();
+            modulus.montgomery.multiply(&mut expected, factor);
+            for kernel in Kernel::wide() {
+                let mut product = operand.clone();
+                kernel.run(modulus.in_lanes(&mut product, factor).unwrap());
+                assert_eq!(*product, *expected);
+            }
+        }
+    }
+}
+
+#[test]
+fn two_powers_at_once_equal_each_alone() {
+    let mut rng = fastrand::Rng::with_seed(4);
+    for bits in [2048, 2304, 3072] {
+        let factors = Factors::search(&mut Xof::labelled("test", &[]), bits);
+        for _ in 0..12 {
+            let [bases, exponents] = [(); 2].map(|()| factors.split(&limbs(&mut rng, bits / 64)));
+            for (at, power) in factors.powers(&bases, &exponents).iter().enumerate() {
+                assert_eq!(**power, *factors.primes[at].power(&bases[at], &exponents[at]));
+            }
+        }
     }
 }
 

@@ -39,9 +39,7 @@ impl Secret {
     /// The cube root. The root is checked, since one that is wrong under one prime would give away the other.
     pub(super) fn sign(&self, modulus: &Modulus, hash: &[Limb]) -> Result<Number, Error> {
         let (halves, mut scaled) = (self.factors.split(hash), modulus.widen(hash));
-        let root_under =
-            |at: usize| self.factors.primes[at].power(&halves[at], &self.exponents[at]);
-        let root = self.factors.join([0, 1].map(root_under));
+        let root = self.factors.join(self.factors.powers(&halves, &self.exponents));
         scale(modulus, &mut scaled);
         is_cube_root(modulus, &root, &scaled).then_some(root).ok_or(Error::Signing)
     }

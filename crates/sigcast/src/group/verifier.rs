@@ -17,13 +17,13 @@ use super::seen::{Horizon, Mark, Seen};
 use super::trailer::{self, Form, Trailer};
 use super::verdict::{Delivery, Verdict};
 use super::{debug_as, ip, seconds, signature};
-use crate::budget::{Budget, Outcome, Payment, Sender};
+use crate::budget::{self, Budget, Outcome, Payment, Sender};
 use crate::flow::Rejection;
 use crate::hash::Digest;
 use crate::key::KeyId;
 use crate::{Error, Senders, Timestamp};
 
-/// A failed check costs the budget of 80 in a flow, which leaves them a tenth of a core.
+/// A failed check is charged as 80 slow ones of a flow, which leaves them a tenth of a core.
 const SURCHARGE: i64 = 79;
 const REMEMBERED_CLAIMS: usize = 1024;
 
@@ -126,7 +126,7 @@ impl Verifier {
             seen: Seen::default(),
             spent: SpentTokens::new(options.max_age.is_some()),
             exposures: Vec::new(),
-            budget: Budget::new(options.throttles),
+            budget: Budget::new(options.throttles, budget::DEEP),
             senders: Senders::new(),
             scratch: Vec::new(),
         };

@@ -46,20 +46,20 @@ impl Verify for Counting {
 }
 
 #[test]
-fn twenty_waiting_blocks_reach_the_scheme_as_sixteen_and_four() {
+fn eighty_waiting_blocks_reach_the_scheme_as_sixty_four_and_sixteen() {
     let counting =
         Arc::new(Counting(SecretKey::generate(Scheme::Ed25519).unwrap(), Mutex::default()));
     let key = SecretKey::new(Scheme::Ed25519, (counting.clone(), counting.clone()));
     let (stream, now, mut wire) = (Stream::unnamed(), Timestamp::from_micros(1 << 50), Vec::new());
     let mut signer = Signer::new(&key, &SignerOptions::new().block(2)).unwrap();
     let mut outbound = Outbound::new(stream, 1472);
-    (0..40).for_each(|byte| signer.push(&mut outbound, &[byte], now).unwrap());
+    (0..160).for_each(|byte| signer.push(&mut outbound, &[byte], now).unwrap());
     signer.flush(now);
     signer.drain(|packet| wire.push(packet.to_vec())).unwrap();
 
     let mut verifier = Verifier::new([key.public_key().clone()], &VerifierOptions::new()).unwrap();
     let arrivals = Vec::from_iter(wire.iter().map(|packet| Arrival::new(packet, stream, now)));
     verifier.verify(&arrivals, |_, _| {});
-    assert_eq!(verifier.counters().delivered, 40);
-    assert_eq!(*counting.1.lock().unwrap(), [16, 4, 16, 4]);
+    assert_eq!(verifier.counters().delivered, 160);
+    assert_eq!(*counting.1.lock().unwrap(), [64, 16, 64, 16]);
 }

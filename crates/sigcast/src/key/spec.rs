@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::KeyError;
 use crate::bytes::Reader;
-use crate::scheme::{Pair, Verify, ed25519, effs, ml_dsa, p256, rsa};
+use crate::scheme::{LANES, Pair, Verify, ed25519, effs, ml_dsa, p256, rsa};
 use crate::{Error, OptionError, random};
 
 const DEFAULT_BITS: usize = 3072;
@@ -164,6 +164,20 @@ impl KeySpec {
             Scheme::MlDsa44 => ml_dsa::derive(ml_dsa::SET_44, seed),
             Scheme::MlDsa65 => ml_dsa::derive(ml_dsa::SET_65, seed),
             Scheme::MlDsa87 => ml_dsa::derive(ml_dsa::SET_87, seed),
+        }
+    }
+
+    /// How many keys [`Self::derive_public`] should be given at once.
+    pub(super) fn batch_len(self) -> usize {
+        if self.scheme == Scheme::Ed25519 { LANES } else { 1 }
+    }
+
+    /// The encoded public key for each seed.
+    pub(super) fn derive_public(self, seeds: &[[u8; 32]]) -> Result<Vec<Vec<u8>>, Error> {
+        let is_plain = self.scheme == Scheme::Ed25519 && self.bits.is_none();
+        match is_plain.then(|| ed25519::public_keys(seeds)).flatten() {
+            Some(keys) => Ok(keys.into_iter().map(Vec::from).collect()),
+            None => seeds.iter().map(|seed| Ok(self.derive(seed)?.1.encode().into())).collect(),
         }
     }
 

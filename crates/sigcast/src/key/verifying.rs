@@ -6,7 +6,7 @@ use sigcast_core::{KeyId, LevelVerifier, Rejection, RootVerifier, Timestamp};
 
 use super::PublicKey;
 use super::forward::Announced;
-use crate::scheme::Check;
+use crate::scheme::{Check, Cost};
 
 /// This many of the newest announced periods are always kept, so that replaying older announcements
 /// cannot push out a live flow's present period.
@@ -57,6 +57,14 @@ impl VerifyingKey {
         let period = self.key.schedule().and_then(|schedule| schedule.period_at(time));
         period.is_some_and(|period| !self.announced.contains_key(&period))
             && self.key.announced_len() == Some(signature_len)
+    }
+
+    /// What checking a signature of this time and length costs.
+    pub(crate) fn cost(&self, time: Timestamp, signature_len: usize) -> Cost {
+        match &self.key.forward {
+            Some(forward) => forward.cost_at(time, signature_len),
+            None => self.key.inner.cost(),
+        }
     }
 
     pub(crate) fn verify_all(&self, checks: &mut [Check<'_>]) {

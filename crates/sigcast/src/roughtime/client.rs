@@ -87,7 +87,7 @@ impl Query {
         let (dialect, width) = (self.request.dialect, self.request.dialect.width());
         let reply = Reply::parse(dialect, reply).ok_or(BadReply::Malformed)?;
         let require = |holds: bool, otherwise| holds.then_some(()).ok_or(otherwise);
-        let root = tree::climb(&self.request.leaf, reply.index, reply.path, width);
+        let root = tree::climb(&self.request.covered, reply.index, reply.path, width);
         let is_ours = root.is_some_and(|root| root[..width] == *reply.root)
             && reply.nonce.is_none_or(|nonce| nonce == self.request.nonce());
         require(is_ours, BadReply::OtherRequest)?;

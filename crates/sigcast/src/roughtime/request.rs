@@ -2,8 +2,6 @@
 
 use super::Dialect;
 use super::message::{Message, NONC, SRV, TYPE, VER};
-use super::tree;
-use crate::hash::sha512;
 
 /// Over UDP a request is padded to this, so that no reply is longer.
 pub(super) const PADDED_LEN: usize = 1024;
@@ -13,7 +11,8 @@ pub(super) const PADDED_LEN: usize = 1024;
 pub struct Request {
     pub(super) dialect: Dialect,
     pub(super) nonce: [u8; 64],
-    pub(super) leaf: sha512::Message,
+    /// What the request's leaf is the hash of.
+    pub(super) covered: Vec<u8>,
 }
 
 impl Request {
@@ -47,8 +46,8 @@ impl Request {
         let given = message.get(NONC).filter(fits)?;
         let mut nonce = [0; 64];
         nonce[..given.len()].copy_from_slice(given);
-        let leaf = tree::leaf(if dialect.is_recent() { packet } else { given });
-        Some(Self { dialect, nonce, leaf })
+        let covered = Vec::from(if dialect.is_recent() { packet } else { given });
+        Some(Self { dialect, nonce, covered })
     }
 
     pub(super) fn nonce(&self) -> &[u8] {

@@ -9,7 +9,7 @@ use super::request::PADDED_LEN;
 use super::tree::{self, Tree};
 use super::{Dialect, Request};
 use crate::key::{KeyError, PublicKey, Scheme, SecretKey};
-use crate::scheme::{self, Check, LANES};
+use crate::scheme::Check;
 use crate::{Error, Timestamp};
 
 /// Google's replies, which have the longest hashes, are then 1008 bytes at most.
@@ -58,7 +58,9 @@ impl OnlineKey {
         let vouched =
             |dialect: Dialect| dialect.delegation_message(&delegation(dialect, online, validity));
         let mut endorsements = [[0; 64]; Dialect::ALL.len()];
-        sign_all(long_term, &Dialect::ALL.map(vouched), &mut endorsements)?;
+        for (endorsement, dialect) in endorsements.iter_mut().zip(Dialect::ALL) {
+            endorsement.copy_from_slice(&sign(long_term, &vouched(dialect))?);
+        }
         Ok(endorsements)
     }
 
@@ -121,13 +123,10 @@ impl OnlineKey {
         let mut waiting = Vec::from_iter(requests.iter().enumerate());
         waiting.sort_by_key(|(_, request)| request.dialect as usize);
         let runs = waiting.chunk_by(|(_, one), (_, next)| one.dialect == next.dialect);
-        let chunks = runs.flat_map(|run| run.chunks(MAX_BATCH));
-        let batches = Vec::from_iter(chunks.map(|requests| Batch::new(requests, now, radius)));
-        let messages = batches.iter().map(|batch| batch.dialect.response_message(&batch.response));
-        let mut signatures = vec![[0; 64]; batches.len()];
-        sign_all(&self.key, &Vec::from_iter(messages), &mut signatures)?;
-        for (batch, signature) in batches.iter().zip(&signatures) {
-            batch.reply(signature, &self.certificates[batch.dialect as usize], &mut send);
+        for requests in runs.flat_map(|run| run.chunks(MAX_BATCH)) {
+            let batch = Batch::new(requests, now, radius);
+            let signature = sign(&self.key, &batch.dialect.response_message(&batch.response))?;
+            batch.reply(&signature, &self.certificates[batch.dialect as usize], &mut send);
         }
         Ok(())
     }
@@ -137,8 +136,8 @@ impl<'a> Batch<'a> {
     /// There is at least one request.
     fn new(requests: &'a [(usize, &'a Request)], now: Timestamp, radius: Duration) -> Self {
         let dialect = requests[0].1.dialect;
-        let leaves = Vec::from_iter(requests.iter().map(|(_, request)| &request.leaf));
-        let tree = Tree::new(&leaves, dialect.width());
+        let covered = requests.iter().map(|(_, request)| &request.covered[..]);
+        let tree = Tree::new(covered, dialect.width());
         let (unit, is_recent) = (dialect.unit(), dialect.is_recent());
         let version = dialect.version().filter(|_| is_recent).map(u32::to_le_bytes);
         let mut versions: Vec<_> = Dialect::ALL.into_iter().filter_map(Dialect::version).collect();
@@ -193,17 +192,10 @@ impl fmt::Debug for OnlineKey {
     }
 }
 
-/// `key` is an Ed25519 key.
-fn sign_all(
-    key: &SecretKey,
-    messages: &[Vec<u8>],
-    signatures: &mut [[u8; 64]],
-) -> Result<(), Error> {
-    let pairs = messages.iter().zip(signatures);
-    let mut requests =
-        Vec::from_iter(pairs.map(|(message, place)| scheme::Request::new(message, place)));
-    requests.chunks_mut(LANES).for_each(|lanes| key.sign_all(lanes));
-    requests.into_iter().try_for_each(|request| request.outcome)
+/// Signs one message at a time, and never in lanes: a client can have a message signed twice.
+fn sign(key: &SecretKey, message: &[u8]) -> Result<Vec<u8>, Error> {
+    let mut signature = Vec::new();
+    key.sign(message, &mut signature).map(|()| signature)
 }
 
 /// The DELE message. Its ends are rounded outwards, so that every rounded midpoint lies between.

@@ -9,27 +9,34 @@ const SERVER: u8 = 0xff;
 /// A dialect uses the first 32 bytes, or all.
 pub(super) type Hash = sha512::Digest;
 
-pub(super) fn leaf(covered: &[u8]) -> Message {
-    Message::of(&[&[LEAF], covered])
+fn leaf(covered: &[u8]) -> Message<'_> {
+    [&[LEAF], covered, &[]]
 }
 
-fn node([left, right]: [&[u8]; 2]) -> Message {
-    Message::of(&[&[NODE], left, right])
+fn node([left, right]: [&[u8]; 2]) -> Message<'_> {
+    [&[NODE], left, right]
+}
+
+fn digest_all<'a>(messages: impl Iterator<Item = Message<'a>>) -> Vec<Hash> {
+    let messages = Vec::from_iter(messages);
+    let mut digests = vec![[0; 64]; messages.len()];
+    sha512::digest_all(&messages, &mut digests);
+    digests
 }
 
 /// The value of a request's SRV tag.
 pub(super) fn server_id(long_term_key: &[u8]) -> [u8; 32] {
-    Message::of(&[&[SERVER], long_term_key]).digest().as_chunks().0[0]
+    sha512::digest([&[SERVER], long_term_key, &[]]).as_chunks().0[0]
 }
 
 /// The root that a path leads to; `None` if the index has bits beyond it.
-pub(super) fn climb(leaf: &Message, mut index: u32, path: &[u8], width: usize) -> Option<Hash> {
+pub(super) fn climb(covered: &[u8], mut index: u32, path: &[u8], width: usize) -> Option<Hash> {
     let step = |own: Hash, sibling: &[u8]| {
         let pair = if index & 1 == 0 { [&own[..width], sibling] } else { [sibling, &own[..width]] };
         index >>= 1;
-        node(pair).digest()
+        sha512::digest(node(pair))
     };
-    let root = path.chunks(width).fold(leaf.digest(), step);
+    let root = path.chunks(width).fold(sha512::digest(leaf(covered)), step);
     (index == 0 && path.len().is_multiple_of(width) && path.len() <= 32 * width).then_some(root)
 }
 
@@ -40,13 +47,13 @@ pub(super) struct Tree {
 }
 
 impl Tree {
-    /// There is at least one leaf.
-    pub(super) fn new(leaves: &[&Message], width: usize) -> Self {
-        let (mut levels, mut level) = (Vec::new(), sha512::digest_all(leaves));
+    /// Takes what each leaf covers. There is at least one.
+    pub(super) fn new<'a>(covered: impl Iterator<Item = &'a [u8]>, width: usize) -> Self {
+        let (mut levels, mut level) = (Vec::new(), digest_all(covered.map(leaf)));
         while level.len() > 1 {
             level.resize(level.len().next_multiple_of(2), [0; 64]);
             let parents = level.chunks(2).map(|pair| node([&pair[0][..width], &pair[1][..width]]));
-            let parents = sha512::digest_all(&Vec::from_iter(parents));
+            let parents = digest_all(parents);
             levels.push(std::mem::replace(&mut level, parents));
         }
         levels.push(level);

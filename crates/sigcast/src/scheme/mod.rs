@@ -1,7 +1,6 @@
 //! The signature schemes. Each implements `Sign` for its secret half and `Verify` for its public.
 
 pub(crate) mod ed25519;
-mod edwards_table;
 pub(crate) mod effs;
 pub(crate) mod ml_dsa;
 pub(crate) mod p256;
@@ -16,9 +15,25 @@ use zeroize::Zeroizing;
 use crate::{Error, OptionError};
 
 /// Callers hand a scheme up to this many signatures at once, and never wait to fill a batch.
-pub(crate) const LANES: usize = 16;
+pub(crate) const LANES: usize = 64;
+
+/// The nanoseconds that a failed check of a full-sized packet takes at most, for the flood budget.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Cost {
+    /// In a full batch. Batches are full whenever a verifier is short of time.
+    pub(crate) together: i64,
+    pub(crate) alone: i64,
+}
+
+impl Cost {
+    /// Covers the slowest of the usual schemes.
+    pub(crate) const SLOW: Self = Self { together: 125_000, alone: 125_000 };
+}
 
 /// One signature to make, among others under the same key.
+///
+/// Its message must never be signed again. If a fault struck one of two Ed25519 signatures of the same
+/// message, the pair would give the key away. A block's message holds a fresh salt.
 pub(crate) struct Request<'a> {
     pub(crate) message: &'a [u8],
     pub(crate) signature: &'a mut [u8],
@@ -29,6 +44,10 @@ pub(crate) struct Request<'a> {
 impl<'a> Request<'a> {
     pub(crate) fn new(message: &'a [u8], signature: &'a mut [u8]) -> Self {
         Self { message, signature, outcome: Err(Error::Signing) }
+    }
+
+    fn sign_with(&mut self, key: &(impl Sign + ?Sized)) {
+        self.outcome = key.sign(self.message, self.signature);
     }
 }
 
@@ -62,9 +81,7 @@ pub(crate) trait Sign: Send + Sync {
 
     /// Sets each request's outcome. A scheme that gains from a batch replaces this loop.
     fn sign_all(&self, requests: &mut [Request<'_>]) {
-        for request in requests {
-            request.outcome = self.sign(request.message, request.signature);
-        }
+        requests.iter_mut().for_each(|request| request.sign_with(self));
     }
 
     /// What PKCS#8 keeps in its `privateKey` field, if the secret is at hand.
@@ -105,6 +122,10 @@ pub(crate) trait Verify: Send + Sync {
         for check in checks {
             check.is_valid = self.verify_levels(check.message, check.signature, levels.clone());
         }
+    }
+
+    fn cost(&self) -> Cost {
+        Cost::SLOW
     }
 
     /// The key's parameters as text, to be shown after the scheme's name.

@@ -57,6 +57,8 @@ pub(crate) struct Buffers {
     /// Each payload lies behind room for its proof, so it is copied once and never moved.
     arena: Vec<u8>,
     entries: Vec<Entry>,
+    binding: Binding,
+    /// Those of all blocks that were signed with this one, if it was their first.
     prefixes: Vec<Prefix>,
     tree: Tree,
     signature: Vec<u8>,
@@ -93,25 +95,61 @@ pub(super) fn sign_all(blocks: &mut [Block], workers: Option<&dyn Workers>) {
 
 /// Hashes each block, signs all their roots together, and writes each block's datagrams.
 fn sign_together(blocks: &mut [Block], salts: &[Salt]) {
-    let messages: ArrayVec<SignedMessage, LANES> =
-        blocks.iter_mut().zip(salts).map(|(block, salt)| block.hash(*salt)).collect();
+    blocks.iter_mut().zip(salts).for_each(|(block, salt)| block.prepare(*salt));
+    build_trees(blocks);
+    let mut messages = ArrayVec::<SignedMessage, LANES>::new();
+    messages.extend(blocks.iter_mut().map(Block::signed_message));
     let mut unsigned = messages.iter();
     for run in blocks.chunk_by_mut(|one, next| one.signing_key().is(next.signing_key())) {
         let key = run[0].signing_key().clone();
-        let mut requests: ArrayVec<Request<'_>, LANES> = run
-            .iter_mut()
-            .zip(&mut unsigned)
-            .map(|(block, message)| Request::new(message, &mut block.buffers.signature))
-            .collect();
+        let (mut requests, mut outcomes) =
+            (ArrayVec::<_, LANES>::new(), ArrayVec::<_, LANES>::new());
+        for (block, message) in run.iter_mut().zip(&mut unsigned) {
+            requests.push(Request::new(message, &mut block.buffers.signature));
+            outcomes.push(&mut block.outcome);
+        }
         key.sign_all(&mut requests);
-        let outcomes: ArrayVec<_, LANES> = requests.into_iter().map(|made| made.outcome).collect();
-        run.iter_mut().zip(outcomes).for_each(|(block, outcome)| block.outcome = outcome);
+        outcomes.drain(..).zip(requests.drain(..)).for_each(|(place, made)| *place = made.outcome);
     }
     for (block, message) in blocks.iter_mut().zip(&messages) {
         if block.outcome.is_ok() {
             block.outcome = block.write(message);
         }
     }
+}
+
+/// Builds the trees of the inline blocks side by side, so that small blocks fill the lanes too.
+fn build_trees(blocks: &mut [Block]) {
+    let is_inline = |block: &&mut Block| block.detached.is_none();
+    Binding::set_all(
+        blocks
+            .iter_mut()
+            .filter(is_inline)
+            .map(|block| (&mut block.buffers.binding, block.key.public_key().id(), &block.fields)),
+    );
+    let mut prefixes = std::mem::take(&mut blocks[0].buffers.prefixes);
+    let (mut trees, mut contents) = (ArrayVec::<_, LANES>::new(), ArrayVec::<_, LANES>::new());
+    for Block { fields, buffers, .. } in blocks.iter_mut().filter(is_inline) {
+        let Buffers { arena, entries, binding, tree, .. } = buffers;
+        trees.push((tree, fields.shape(), &binding.context));
+        contents.push((&*arena, &*entries, &binding.context));
+    }
+    // One prefix for each run of packets of the same stream.
+    let runs = contents.iter().flat_map(|&(arena, entries, context)| {
+        entries
+            .chunk_by(|one, next| one.stream == next.stream)
+            .map(move |run| (arena, run, context))
+    });
+    let chunks = runs.clone().map(|(_, run, context)| context.leaf_chunk(run[0].stream.subject()));
+    prefixes.clear();
+    Prefix::all(chunks, |prefix| prefixes.push(prefix));
+    let leaves = runs.zip(&prefixes).flat_map(|((arena, run, _), prefix)| {
+        let payload = |entry: &Entry| &arena[entry.payload_start..entry.end];
+        run.iter().map(move |entry| binding::leaf(*prefix, &entry.fields, payload(entry)))
+    });
+    Tree::build_all(&mut trees, leaves);
+    drop((trees, contents));
+    blocks[0].buffers.prefixes = prefixes;
 }
 
 impl Block {
@@ -210,20 +248,23 @@ impl Block {
         self.period.as_ref().map_or(&self.key, |period| &period.key)
     }
 
-    /// Returns the message to sign, and leaves room for its signature.
-    fn hash(&mut self, salt: Salt) -> SignedMessage {
+    /// Sets the salt, and leaves room for the signature.
+    fn prepare(&mut self, salt: Salt) {
         let Self { key, fields, buffers, .. } = self;
         fields.name.salt = salt;
         if let Some(position) = self.position {
             SaltLayout::of(fields.node_width).write(position, &mut fields.name.salt);
         }
-        let key = key.public_key();
-        if self.detached.is_some() {
-            buffers.signature.resize(key.signature_len(), 0);
-            buffers.compose_manifest(&key.id(), fields)
-        } else {
-            buffers.signature.resize(fields.signature_len.into(), 0);
-            buffers.build_tree(&key.id(), fields)
+        let whole = self.detached.map(|_| key.public_key().signature_len());
+        buffers.signature.resize(whole.unwrap_or(fields.signature_len.into()), 0);
+    }
+
+    /// An inline block must have its tree by now.
+    fn signed_message(&mut self) -> SignedMessage {
+        let Self { key, fields, buffers, .. } = self;
+        match self.detached {
+            Some(_) => buffers.compose_manifest(&key.public_key().id(), fields),
+            None => buffers.binding.signed_message(fields, buffers.tree.root()),
         }
     }
 
@@ -291,24 +332,6 @@ impl Buffers {
         manifest.extend_from_slice(signature);
         let report = |range| packets.push((range, None));
         sharder.cut_manifest(manifest, block, protection, spreads, arena, report)
-    }
-
-    fn build_tree(&mut self, key: &KeyId, block: &BlockFields) -> SignedMessage {
-        let Self { arena, entries, prefixes, tree, .. } = self;
-        let binding = Binding::new(key, block);
-        // One prefix for each run of packets of the same stream.
-        let runs = || entries.chunk_by(|one, next| one.stream == next.stream);
-        prefixes.clear();
-        Prefix::all(
-            runs().map(|run| binding.context.leaf_chunk(run[0].stream.subject())),
-            |prefix| prefixes.push(prefix),
-        );
-        let leaves = runs().zip(&*prefixes).flat_map(|(run, prefix)| {
-            run.iter().map(|entry| {
-                binding::leaf(*prefix, &entry.fields, &arena[entry.payload_start..entry.end])
-            })
-        });
-        binding.signed_message(block, &tree.build(block.shape(), &binding.context, leaves))
     }
 
     fn write_proofs(&mut self, block: &BlockFields) {

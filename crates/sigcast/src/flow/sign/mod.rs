@@ -41,7 +41,7 @@ const SMALLEST_PIECE: usize = 32;
 /// Leaves the header its room in the longest proof.
 const MAX_INLINE_SIGNATURE: usize = MAX_PROOF - 64;
 /// So many bytes of closed blocks are still in the processor's cache when they are hashed.
-const BATCH_BYTES: usize = 128 << 10;
+const BATCH_BYTES: usize = 256 << 10;
 /// Less than this is not worth sharing among threads.
 const SHARED_BATCH_BYTES: usize = 2 << 20;
 /// Block ids keep rising through a backward clock step up to this long, so that verifiers' replay

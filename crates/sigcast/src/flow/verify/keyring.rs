@@ -3,12 +3,14 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 
+use sigcast_core::packet::run::{RunId, SaltLayout};
 use sigcast_core::packet::wire::BlockFields;
 use sigcast_core::{KeyId, Rejection, Stream, Timestamp};
 
 use super::options::{ArrivalWindow, VerifierOptions};
 use super::replay::ReplayWindow;
 use crate::key::{PublicKey, VerifyingKey};
+use crate::scheme::Cost;
 use crate::{Error, OptionError};
 
 /// A key to trust, perhaps only for some streams, or for what it signs between two dates.
@@ -81,6 +83,8 @@ pub(crate) struct TrustedKey {
     /// The signing times that an earlier process may have delivered.
     before_restart: Vec<RangeInclusive<Timestamp>>,
     pub(crate) tally: KeyCounters,
+    /// The run of the key's latest block. It tells apart keys that share a hint, and proves nothing.
+    run: Option<RunId>,
 }
 
 impl TrustedKey {
@@ -93,6 +97,14 @@ impl TrustedKey {
     /// Whether the key needs an announcement that has not come, to check this block.
     pub(crate) fn awaits(&self, block: &BlockFields) -> bool {
         self.key.awaits_announcement(block.name.id, block.signature_len.into())
+    }
+
+    pub(crate) fn cost(&self, block: &BlockFields) -> Cost {
+        self.key.cost(block.name.id, block.signature_len.into())
+    }
+
+    pub(crate) fn note_run(&mut self, block: &BlockFields) {
+        self.run = Some(run_of(block));
     }
 
     /// Whether the key is trusted for what it signs at this time.
@@ -133,6 +145,9 @@ impl TrustedKey {
 /// withdrawn key keeps its replay floor, in case it comes back.
 pub(crate) struct Keyring {
     keys: Vec<TrustedKey>,
+    /// The positions of the keys with each hint. The one that signed most lately is the first.
+    by_hint: Vec<Vec<usize>>,
+    has_forward_key: bool,
     /// Callers' floors for keys that have not been trusted yet.
     floors: HashMap<KeyId, Timestamp>,
     options: VerifierOptions,
@@ -140,7 +155,13 @@ pub(crate) struct Keyring {
 
 impl Keyring {
     pub(crate) fn new(keys: Vec<Trust>, options: &VerifierOptions) -> Result<Self, Error> {
-        let mut ring = Self { keys: Vec::new(), floors: HashMap::new(), options: options.clone() };
+        let mut ring = Self {
+            keys: Vec::new(),
+            by_hint: vec![Vec::new(); 1 << u8::BITS],
+            has_forward_key: false,
+            floors: HashMap::new(),
+            options: options.clone(),
+        };
         ring.replace(keys).map(|()| ring)
     }
 
@@ -155,19 +176,23 @@ impl Keyring {
         }
         self.keys.iter_mut().for_each(|trusted| trusted.grants.clear());
         for (arrival_window, key, grant) in keys {
-            match self.find(key.id()) {
-                Some(trusted) => trusted.grants.push(grant),
-                None => self.keys.push(TrustedKey {
-                    id: key.id(),
-                    key,
-                    grants: vec![grant],
-                    arrival_window,
-                    replay: ReplayWindow::new(&self.options),
-                    floor: None,
-                    before_restart: Vec::new(),
-                    tally: KeyCounters::default(),
-                }),
+            if let Some(trusted) = self.find(key.id()) {
+                trusted.grants.push(grant);
+                continue;
             }
+            self.by_hint[usize::from(key.id().hint())].push(self.keys.len());
+            self.has_forward_key |= key.schedule().is_some();
+            self.keys.push(TrustedKey {
+                id: key.id(),
+                key,
+                grants: vec![grant],
+                arrival_window,
+                replay: ReplayWindow::new(&self.options),
+                floor: None,
+                before_restart: Vec::new(),
+                tally: KeyCounters::default(),
+                run: None,
+            });
         }
         for withdrawn in self.keys.iter_mut().filter(|trusted| trusted.grants.is_empty()) {
             withdrawn.replay.close();
@@ -212,13 +237,12 @@ impl Keyring {
         })
     }
 
-    pub(crate) fn hinted_mut(
-        &mut self,
-        hint: u8,
-        signed_at: Timestamp,
-    ) -> impl Iterator<Item = &mut TrustedKey> {
-        let hinted = self.keys.iter_mut().filter(move |key| key.id.hint() == hint);
-        hinted.filter(move |key| key.check(signed_at).is_ok())
+    /// Makes `key` the first to be tried among those with its hint.
+    pub(crate) fn prefer(&mut self, key: usize) {
+        let alike = &mut self.by_hint[usize::from(self.keys[key].id.hint())];
+        if let Some(at) = alike.iter().position(|&other| other == key) {
+            alike[..=at].rotate_right(1);
+        }
     }
 
     /// The positions of the block's hinted keys that await no announcement, and so can check it.
@@ -226,17 +250,29 @@ impl Keyring {
         self.hinted(block.key_hint, block.name.id).filter(|&key| !self[key].awaits(block))
     }
 
+    /// The one of [`Self::able_to_check`] that has signed the block's run before, or else the first.
+    pub(crate) fn likeliest(&self, block: &BlockFields) -> Option<usize> {
+        let (mut able, run) = (self.able_to_check(block).peekable(), Some(run_of(block)));
+        let first = able.peek().copied();
+        able.find(|&key| self[key].run == run).or(first)
+    }
+
     pub(crate) fn has_forward_key(&self) -> bool {
-        self.keys.iter().any(|trusted| trusted.key.schedule().is_some())
+        self.has_forward_key
     }
 
     fn with_hint(&self, hint: u8) -> impl Iterator<Item = usize> {
-        (0..self.keys.len()).filter(move |&key| self[key].id.hint() == hint)
+        self.by_hint[usize::from(hint)].iter().copied()
     }
 
     fn find(&mut self, id: KeyId) -> Option<&mut TrustedKey> {
-        self.keys.iter_mut().find(|trusted| trusted.id == id)
+        let key = self.with_hint(id.hint()).find(|&key| self[key].id == id)?;
+        Some(&mut self.keys[key])
     }
+}
+
+fn run_of(block: &BlockFields) -> RunId {
+    SaltLayout::of(block.node_width).read(&block.name.salt).run
 }
 
 impl std::ops::Index<usize> for Keyring {

@@ -10,7 +10,7 @@ use super::arrival::Arrival;
 use super::keyring::{Keyring, Trust};
 use super::options::VerifierOptions;
 use crate::Error;
-use crate::budget::{Budget, Outcome, Payment};
+use crate::budget::{self, Budget, Outcome, Payment};
 use crate::flow::forward::{ANNOUNCED_AHEAD, Seal, block_digest};
 use crate::flow::shards::Assembly;
 use crate::flow::stopwatch::Stopwatch;
@@ -34,21 +34,22 @@ impl VerifierState {
         Ok(Self {
             options: options.clone(),
             keys: Keyring::new(keys, options)?,
-            budget: Budget::new(options.throttle),
+            budget: Budget::new(options.throttle, budget::SHALLOW),
             admission: Admission::new(options),
             stopwatch: Stopwatch::default(),
             notices: Assembly::default(),
-            notices_budget: Budget::new(options.throttle),
+            notices_budget: Budget::new(options.throttle, budget::DEEP),
         })
     }
 
-    /// Pays for the check of a block or a manifest, on behalf of the datagram's sender.
+    /// Pays for the check of a manifest, on behalf of the datagram's sender.
     pub(crate) fn pay(&mut self, arrival: &Arrival<'_>) -> Result<Payment, Rejection> {
         self.budget.pay(arrival.sender, arrival.time).ok_or(Rejection::Throttled)
     }
 
     /// Notes a block or manifest with a valid signature on `message`, which a seal must list.
     pub(crate) fn note_signed(&mut self, key: usize, signed_at: Timestamp, message: &[u8]) {
+        self.keys.prefer(key);
         let signer = &self.keys[key];
         if signer.key.sealer().is_some() {
             self.admission.audit.note_block(signer.id, (signed_at, block_digest(message)));
@@ -86,7 +87,8 @@ impl VerifierState {
         let (audit, content) = (&mut admission.audit, notices.restore().unwrap_or_default());
         let seal = Seal::parse(content)
             .filter(|seal| seal.entries().next().is_some_and(|(first, _)| first == time));
-        let is_new = keys.hinted_mut(hint, time).find_map(|trusted| {
+        let is_new = Vec::from_iter(keys.hinted(hint, time)).into_iter().find_map(|key| {
+            let trusted = &mut keys[key];
             if !is_seal {
                 return trusted.key.learn(time, content);
             }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use zeroize::Zeroizing;
+
 use super::seeds::{self, Seed};
 use crate::hash::{self, Digest};
 use crate::key::{KeySpec, SecretKey};
@@ -67,9 +69,8 @@ impl Plan {
         Nodes::new(0, self.split(), number)
     }
 
-    /// Derives a leaf's key from its left child. The right child seeds the tree of an epoch.
     pub(super) fn key(&self, leaf_seed: &[u8; 32]) -> Result<SecretKey, Error> {
-        SecretKey::derive(self.spec, &seeds::child(leaf_seed, 0))
+        SecretKey::derive(self.spec, &key_seed(leaf_seed))
     }
 
     /// Adds to `subtree` until it has `count` leaves.
@@ -92,7 +93,8 @@ impl Plan {
         seed_of: &(dyn Fn(u64) -> Seed + Sync),
         keygen: Keygen<'_>,
     ) -> Result<Vec<Digest>, Error> {
-        if let Some(workers) = keygen.workers.filter(|_| range.end > range.start + 1) {
+        let batch = self.spec.batch_len();
+        if let Some(workers) = keygen.workers.filter(|_| range.end > range.start + batch as u64) {
             let middle = range.start.midpoint(range.end);
             let mut halves = (Err(Error::Signing), Err(Error::Signing));
             workers.join(
@@ -101,13 +103,24 @@ impl Plan {
             );
             return Ok([halves.0?, halves.1?].concat());
         }
-        let leaf = |position| {
-            let key = self.key(&seed_of(position))?;
-            keygen.on_key.iter().for_each(|notify| notify());
-            Ok(self.id.leaf(position, key.public_key().as_bytes()))
-        };
-        range.map(leaf).collect()
+        let mut leaves = Vec::new();
+        for first in range.clone().step_by(batch) {
+            let positions = first..range.end.min(first + batch as u64);
+            // The room is reserved, since a vector that grows leaves copies behind.
+            let mut seeds = Zeroizing::new(Vec::with_capacity(batch));
+            seeds.extend(positions.clone().map(|position| *key_seed(&seed_of(position))));
+            for (position, key) in positions.zip(self.spec.derive_public(&seeds)?) {
+                leaves.push(self.id.leaf(position, &key));
+                keygen.on_key.iter().for_each(|notify| notify());
+            }
+        }
+        Ok(leaves)
     }
+}
+
+/// A leaf's key comes from its left child. The right child seeds the tree of an epoch.
+fn key_seed(leaf_seed: &[u8; 32]) -> Seed {
+    seeds::child(leaf_seed, 0)
 }
 
 /// A full binary part of a tree, filled from the left. Each node is hashed as soon as it can be.

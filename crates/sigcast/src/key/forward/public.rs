@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::layers::endorsed_message;
 use super::nodes::TreeId;
 use super::{Depths, Schedule};
-use crate::Error;
 use crate::bytes::Reader;
 use crate::hash::Digest;
 use crate::key::{KeyError, KeyId, PublicKey};
-use crate::scheme::{Check, Verify};
+use crate::scheme::{Check, Cost, Verify};
+use crate::{Error, Timestamp};
 
 const VERSION: u8 = 1;
 /// A few periods are cached, since packets of neighbouring periods can be in flight together.
@@ -117,6 +117,15 @@ impl Public {
             key.verify_all(&mut own);
             group.iter_mut().zip(own).for_each(|(check, own)| check.is_valid = own.is_valid);
         }
+    }
+
+    /// A signature costs only what its period's key takes, if it carries no proof and that key is at hand.
+    pub(in crate::key) fn cost_at(&self, time: Timestamp, signature_len: usize) -> Cost {
+        let period = self.schedule.period_at(time);
+        let period = period.filter(|_| signature_len == self.first.signature_len());
+        let proven = self.proven.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = proven.iter().find(|(known, ..)| Some(*known) == period);
+        known.map_or(Cost::SLOW, |(.., key)| key.inner.cost())
     }
 
     fn proof_len(&self) -> usize {

@@ -5,9 +5,9 @@ use sigcast_core::packet::wire::Header;
 use sigcast_core::tree::Prehash;
 use sigcast_core::{Rejection, Stream};
 
-use super::batch::Classified;
+use super::batch::{Classified, NewBlock};
 use super::cache::{BlockCache, VerifiedBlock, is_worth_checking};
-use super::roots::{ClaimedRoot, Guess, Root, SignedRoot, check_together};
+use super::roots::{ClaimedRoot, Guess, Root, check_together};
 use crate::budget::Outcome;
 use crate::flow::verify::arrival::Arrival;
 use crate::flow::verify::state::VerifierState;
@@ -72,8 +72,15 @@ pub(super) fn authenticate<'a>(
     let (packet, datagram) = (classified?, arrival.datagram);
     let header = packet.header;
     let (key, stream) = match cache.find(&header.block, header.signature(datagram)) {
-        Some(block) if packet.new_block.is_none() => (block.key, prove(block, arrival, &packet)?),
-        _ => accept_new_block(state, cache, arrival, &packet)?,
+        Some(block) => {
+            let proved = prove(block, arrival, &packet);
+            if let Some(checked) = packet.new_block {
+                let wasted = Outcome::Wasted { surcharge: 0 };
+                state.budget.settle(checked.payment, proved.map_or(wasted, |_| Outcome::Unneeded));
+            }
+            (block.key, proved?)
+        }
+        None => accept_new_block(state, cache, arrival, &packet)?,
     };
     Ok(Authentic { key, stream, header, datagram })
 }
@@ -97,7 +104,7 @@ fn prove(
     }
     arrival
         .streams(header.leaf.stream_hint)
-        .filter(|stream| hashed.is_none_or(|(guess, _)| !guess.is(key, stream)))
+        .filter(|&stream| hashed.is_none_or(|(guess, _)| *guess != Guess { key, stream }))
         .find(|stream| proves(&Prehash::new(&binding.leaf(stream, header, datagram))))
         .ok_or(Rejection::BadSignature)
 }
@@ -111,19 +118,24 @@ fn accept_new_block<'a>(
     packet: &Classified<'a>,
 ) -> Result<(usize, Stream), Failure<'a>> {
     let header @ Header { block, leaf, .. } = packet.header;
-    let payment = match packet.new_block {
-        Some(checked) => checked.payment,
-        None if state.keys.able_to_check(block).next().is_none() => {
-            return Err(unannounced_or(Rejection::Stale, state, arrival, header));
+    let payment = match (packet.new_block, state.keys.likeliest(block)) {
+        (Some(checked), _) => checked.payment,
+        (None, None) => return Err(unannounced_or(Rejection::Stale, state, arrival, header)),
+        (None, Some(key)) => {
+            is_worth_checking(state, cache, header)?;
+            let cost = state.keys[key].cost(block);
+            state
+                .budget
+                .pay_alone(cost, arrival.sender, arrival.time)
+                .ok_or(Rejection::Throttled)?
         }
-        None => is_worth_checking(state, cache, header).and_then(|()| state.pay(arrival))?,
     };
     let found;
-    let root = match packet.new_block.and_then(|checked| checked.root.as_ref()) {
+    let root = match packet.new_block.and_then(NewBlock::root) {
         Some(root) => Some(root),
         None => {
             found = check_other_guesses(state, arrival, packet);
-            found.as_ref()
+            found.as_ref().and_then(ClaimedRoot::signed)
         }
     };
     let is_of_use = root.is_some_and(|root| {
@@ -136,6 +148,7 @@ fn accept_new_block<'a>(
         root.ok_or_else(|| unannounced_or(Rejection::BadSignature, state, arrival, header))?;
     cache.insert(root, header, arrival.datagram);
     let Root { guess, message, .. } = root.get();
+    state.keys[guess.key].note_run(block);
     // Some marks go to one file alone, so no seal lists any.
     if leaf.mark().is_none() {
         state.note_signed(guess.key, block.name.id, message);
@@ -144,22 +157,28 @@ fn accept_new_block<'a>(
 }
 
 /// Tries each key and stream that the hints allow and the batch has not tried, one at a time.
+/// The packet's payment covers one check, and each further one that fails is charged.
 fn check_other_guesses(
-    state: &mut VerifierState,
+    VerifierState { keys, budget, admission, .. }: &mut VerifierState,
     arrival: &Arrival<'_>,
     &Classified { header, hashed, new_block }: &Classified<'_>,
-) -> Option<SignedRoot> {
-    let (keys, datagram) = (&state.keys, arrival.datagram);
-    let tried = new_block.and(hashed).map(|(guess, _)| guess);
-    for key in keys.able_to_check(&header.block) {
-        let is_untried = |stream: &Stream| tried.is_none_or(|guess| !guess.is(key, stream));
-        for stream in arrival.streams(header.leaf.stream_hint).filter(is_untried) {
-            let binding = Binding::new(&keys[key].id, &header.block);
-            let leaf = binding.leaf(&stream, header, datagram);
-            let claim = ClaimedRoot::new(Guess { key, binding, stream }, header, datagram, &leaf);
-            state.admission.counters.signature_checks += 1;
-            if let Some(Some(root)) = check_together(&keys[key].key, [claim].into_iter()).pop() {
-                return Some(root);
+) -> Option<ClaimedRoot> {
+    let (block, datagram) = (&header.block, arrival.datagram);
+    let (tried, first) = (new_block.and(hashed).map(|(guess, _)| *guess), keys.likeliest(block)?);
+    let mut is_paid_for = tried.is_none();
+    for key in [first].into_iter().chain(keys.able_to_check(block).filter(|&key| key != first)) {
+        let guesses = arrival.streams(header.leaf.stream_hint).map(|stream| Guess { key, stream });
+        for guess in guesses.filter(|guess| tried != Some(*guess)) {
+            let binding = Binding::new(&keys[key].id, block);
+            let leaf = binding.leaf(&guess.stream, header, datagram);
+            let mut claim = ClaimedRoot::new((guess, &binding), header, datagram, &[leaf]);
+            admission.counters.signature_checks += 1;
+            check_together(&keys[key].key, [(&mut claim, header, datagram)].into_iter());
+            if claim.signed().is_some() {
+                return Some(claim);
+            }
+            if !std::mem::take(&mut is_paid_for) {
+                budget.charge(keys[key].cost(block));
             }
         }
     }

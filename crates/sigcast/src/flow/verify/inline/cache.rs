@@ -2,12 +2,14 @@
 
 use std::collections::VecDeque;
 
+use hashbrown::HashMap;
+use hashbrown::hash_map::Entry;
 use sigcast_core::Rejection;
 use sigcast_core::packet::binding::Binding;
-use sigcast_core::packet::wire::{BlockFields, Header};
+use sigcast_core::packet::wire::{BlockFields, BlockName, Header};
 use sigcast_core::tree::ProvenTree;
 
-use super::roots::{Guess, Root, SignedRoot};
+use super::roots::{Root, SignedRoot};
 use crate::flow::verify::replay::Novelty;
 use crate::flow::verify::state::VerifierState;
 
@@ -25,13 +27,17 @@ pub(super) struct VerifiedBlock {
     pub(super) key: usize,
     pub(super) binding: Binding,
     pub(super) tree: ProvenTree,
+    /// The number of an earlier block with the same name, which only a signer can bring about.
+    namesake: Option<u64>,
 }
 
 #[derive(Default)]
 pub(super) struct BlockCache {
     blocks: VecDeque<VerifiedBlock>,
-    /// Part of each block's salt, side by side, so that a miss scans little memory.
-    tags: VecDeque<u32>,
+    /// Blocks are numbered as they come, and this is the number of the oldest.
+    first: u64,
+    /// The number of the newest block with each name.
+    numbers: HashMap<BlockName, u64>,
     bytes: usize,
 }
 
@@ -48,38 +54,38 @@ impl BlockCache {
         if self.blocks.back().is_some_and(matches) {
             return self.blocks.back_mut();
         }
-        let wanted = tag(fields);
-        if !self.tags.contains(&wanted) {
-            return None;
+        let position = |number: u64| Some(number.checked_sub(self.first)? as usize);
+        let mut at = position(*self.numbers.get(&fields.name)?)?;
+        while !matches(&self.blocks[at]) {
+            at = position(self.blocks[at].namesake?)?;
         }
-        let mut tagged = self.tags.iter().zip(&mut self.blocks).rev();
-        tagged.find(|(tag, block)| **tag == wanted && matches(block)).map(|(_, block)| block)
-    }
-
-    fn has_name(&self, fields: &BlockFields) -> bool {
-        self.tags.contains(&tag(fields))
-            && self.blocks.iter().any(|block| block.fields.name == fields.name)
+        self.blocks.get_mut(at)
     }
 
     /// `root` is that of the packet with this header.
-    pub(super) fn insert(&mut self, root: &SignedRoot, header: &Header, datagram: &[u8]) {
-        let (Root { guess, trail, .. }, fields) = (root.get(), &header.block);
+    pub(super) fn insert(&mut self, root: SignedRoot<'_>, header: &Header, datagram: &[u8]) {
+        let (Root { guess, binding, trail, .. }, fields) = (root.get(), &header.block);
         let (mut signature, mut tree) = (Vec::new(), ProvenTree::default());
         while self.blocks.len() >= MIN_BLOCKS
             && (self.blocks.len() >= MAX_BLOCKS || self.bytes > MAX_BYTES)
             && let Some(oldest) = self.blocks.pop_front()
         {
-            self.tags.pop_front();
+            if let Entry::Occupied(newest) = self.numbers.entry(oldest.fields.name)
+                && *newest.get() == self.first
+            {
+                newest.remove();
+            }
+            self.first += 1;
             self.bytes -= oldest.heap_bytes();
             (signature, tree) = (oldest.signature, oldest.tree);
         }
         header.signature(datagram).clone_into(&mut signature);
         tree.reset(fields.shape(), header.leaf.index, trail, header.path(datagram));
-        let Guess { key, binding, .. } = *guess;
-        let block = VerifiedBlock { fields: *fields, signature, key, binding, tree };
+        let namesake = self.numbers.insert(fields.name, self.first + self.blocks.len() as u64);
+        let (fields, key, binding) = (*fields, guess.key, *binding);
+        let block = VerifiedBlock { fields, signature, key, binding, tree, namesake };
         self.bytes += block.heap_bytes();
         self.blocks.push_back(block);
-        self.tags.push_back(tag(fields));
     }
 }
 
@@ -105,14 +111,10 @@ pub(super) fn is_worth_checking(
     };
     if is_for_all(Novelty::TooOld) {
         Err(Rejection::Stale)
-    } else if is_for_all(Novelty::Seen) && cache.has_name(block) {
+    } else if is_for_all(Novelty::Seen) && cache.numbers.contains_key(&block.name) {
         // The block is cached with other fields or another signature.
         Err(Rejection::BadSignature)
     } else {
         Ok(())
     }
-}
-
-fn tag(fields: &BlockFields) -> u32 {
-    u32::from_ne_bytes(fields.name.salt.as_chunks().0[0])
 }

@@ -61,8 +61,8 @@ impl InlineVerifier {
         while at < arrivals.len() {
             let rest = &arrivals[at..arrivals.len().min(at + most)];
             let notice = self.batch.classify(state, &mut self.cache, rest);
-            self.batch.hash(workers, rest);
-            self.batch.check_roots(state, workers, rest);
+            self.batch.hash(&state.keys, workers, rest);
+            self.batch.check_roots(state, &mut self.cache, workers, rest);
             for (classified, arrival) in self.batch.classified().zip(rest) {
                 match authenticate(state, &mut self.cache, arrival, classified) {
                     Ok(packet) => report(name(at), state.admit(&packet, arrival.time)),

@@ -1,75 +1,76 @@
 //! The signature check of an inline flow: the only way from a claimed root to a signed one.
 
 use arrayvec::ArrayVec;
+use sigcast_core::Stream;
 use sigcast_core::hash::Digest;
 use sigcast_core::packet::binding::{Binding, SignedMessage};
 use sigcast_core::packet::wire::Header;
 use sigcast_core::tree::Trail;
-use sigcast_core::{Stream, Timestamp};
 
 use crate::key::VerifyingKey;
 use crate::scheme::{Check, LANES};
 
 /// A key and a stream that a packet's hints allow. Hints are one byte, so there may be several.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Guess {
     /// A position among the verifier's keys.
     pub(super) key: usize,
-    pub(super) binding: Binding,
     pub(super) stream: Stream,
 }
 
 /// The root that one packet leads to under a guess.
 pub(super) struct Root {
     pub(super) guess: Guess,
+    pub(super) binding: Binding,
     pub(super) trail: Trail,
     pub(super) message: SignedMessage,
 }
 
-pub(super) struct ClaimedRoot<'a> {
+pub(super) struct ClaimedRoot {
     root: Root,
-    signed_at: Timestamp,
-    signature: &'a [u8],
+    /// Only [`check_together`] sets it.
+    is_signed: bool,
 }
 
-/// A passed check. Only [`check_together`] makes one.
-pub(super) struct SignedRoot(Root);
+/// A passed check.
+#[derive(Clone, Copy)]
+pub(super) struct SignedRoot<'a>(&'a Root);
 
-impl Guess {
+impl ClaimedRoot {
+    /// `hashed` is the packet's leaf under `guess` and `binding`, and perhaps its nearest ancestors.
     #[inline]
-    pub(super) fn is(&self, key: usize, stream: &Stream) -> bool {
-        self.key == key && self.stream == *stream
+    pub(super) fn new(
+        (guess, binding): (Guess, &Binding),
+        header: &Header,
+        datagram: &[u8],
+        hashed: &[Digest],
+    ) -> Self {
+        let trail = binding.climb(header, datagram, hashed);
+        let message = binding.signed_message(&header.block, trail.root());
+        Self { root: Root { guess, binding: *binding, trail, message }, is_signed: false }
+    }
+
+    pub(super) fn signed(&self) -> Option<SignedRoot<'_>> {
+        self.is_signed.then_some(SignedRoot(&self.root))
     }
 }
 
-impl<'a> ClaimedRoot<'a> {
-    /// `leaf` is the packet's under `guess`.
-    pub(super) fn new(guess: Guess, header: &Header, datagram: &'a [u8], leaf: &Digest) -> Self {
-        let trail = guess.binding.climb(header, datagram, leaf);
-        let message = guess.binding.signed_message(&header.block, trail.root());
-        let (signed_at, signature) = (header.block.name.id, header.signature(datagram));
-        Self { root: Root { guess, trail, message }, signed_at, signature }
+impl<'a> SignedRoot<'a> {
+    pub(super) fn get(self) -> &'a Root {
+        self.0
     }
 }
 
-impl SignedRoot {
-    pub(super) fn get(&self) -> &Root {
-        &self.0
-    }
-}
-
-/// Checks up to [`LANES`] claims whose guess is `key`, and gives the outcome of each in order.
-pub(super) fn check_together<'a, I: Iterator<Item = ClaimedRoot<'a>>>(
+/// Checks up to [`LANES`] claims whose guess is `key`. Each comes with its own packet.
+pub(super) fn check_together<'a>(
     key: &VerifyingKey,
-    claims: I,
-) -> ArrayVec<Option<SignedRoot>, LANES> {
-    let claims: ArrayVec<_, LANES> = claims.collect();
-    let mut checks: ArrayVec<_, LANES> = claims
-        .iter()
-        .map(|claim| Check::new(&claim.root.message, claim.signature).at(claim.signed_at))
-        .collect();
+    claims: impl Iterator<Item = (&'a mut ClaimedRoot, &'a Header, &'a [u8])>,
+) {
+    let (mut checks, mut verdicts) = (ArrayVec::<_, LANES>::new(), ArrayVec::<_, LANES>::new());
+    for (ClaimedRoot { root, is_signed }, header, datagram) in claims {
+        checks.push(Check::new(&root.message, header.signature(datagram)).at(header.block.name.id));
+        verdicts.push(is_signed);
+    }
     key.verify_all(&mut checks);
-    let verdicts: ArrayVec<_, LANES> = checks.into_iter().map(|check| check.is_valid).collect();
-    let outcomes = claims.into_iter().zip(verdicts);
-    outcomes.map(|(claim, is_valid)| is_valid.then_some(SignedRoot(claim.root))).collect()
+    verdicts.iter_mut().zip(&checks).for_each(|(verdict, check)| **verdict = check.is_valid);
 }

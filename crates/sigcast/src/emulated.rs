@@ -1,0 +1,112 @@
+//! Eight lanes in ordinary code, so that the tests run the vector algorithms on any processor.
+//!
+//! Where the hardware would silently cut a factor to 52 bits, these lanes panic.
+
+use std::array::from_fn;
+use std::io::Write;
+use std::num::Wrapping;
+use std::ops::{Add, BitAnd, BitOr, BitXor, Shl, Shr, Sub};
+
+use sigcast_core::lanes::{FACTOR_BITS, Ifma, Job, Lanes, MAX_LANES, Multiplier, OneLane, Row};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Emulated([OneLane; MAX_LANES]);
+
+#[derive(Clone, Copy)]
+pub(crate) enum Kernel {
+    OneLane,
+    Emulated,
+    Hardware(Ifma),
+}
+
+impl Kernel {
+    /// The kernels of eight lanes that run here.
+    pub(crate) fn wide() -> Vec<Self> {
+        static NOTICE: std::sync::Once = std::sync::Once::new();
+        if Ifma::detect().is_none() {
+            // Written past the test harness's capture, so that an untested kernel is noticed.
+            let text = "without AVX-512 IFMA, the eight lanes are tested only in emulation";
+            NOTICE.call_once(|| writeln!(std::io::stderr(), "{text}").unwrap());
+        }
+        [Self::Emulated].into_iter().chain(Ifma::detect().map(Self::Hardware)).collect()
+    }
+
+    pub(crate) fn all() -> Vec<Self> {
+        [vec![Self::OneLane], Self::wide()].concat()
+    }
+
+    pub(crate) fn run<J: Job>(self, job: J) -> J::Output {
+        match self {
+            Self::OneLane => job.run::<OneLane>(),
+            Self::Emulated => job.run::<Emulated>(),
+            Self::Hardware(ifma) => ifma.run(job),
+        }
+    }
+}
+
+macro_rules! operators {
+    ($($operator:ident::$method:ident),*; $($shift:ident::$shift_method:ident),*) => {
+        $(impl $operator for Emulated {
+            type Output = Self;
+
+            #[inline(never)]
+            fn $method(self, other: Self) -> Self {
+                Self(from_fn(|lane| self.0[lane].$method(other.0[lane])))
+            }
+        })*
+        $(impl $shift<usize> for Emulated {
+            type Output = Self;
+
+            #[inline(never)]
+            fn $shift_method(self, bits: usize) -> Self {
+                assert!(bits < 64);
+                Self(self.0.map(|word| word.$shift_method(bits)))
+            }
+        })*
+    };
+}
+operators!(Add::add, Sub::sub, BitAnd::bitand, BitOr::bitor, BitXor::bitxor; Shl::shl, Shr::shr);
+
+impl Lanes for Emulated {
+    const COUNT: usize = MAX_LANES;
+
+    fn from_words(words: Row) -> Self {
+        Self(words.map(Wrapping))
+    }
+
+    fn words(self) -> Row {
+        self.0.map(|word| word.0)
+    }
+}
+
+impl Emulated {
+    #[inline(never)]
+    fn multiply(
+        self,
+        one: Self,
+        other: Self,
+        add: impl Fn(OneLane, OneLane, OneLane) -> OneLane,
+    ) -> Self {
+        assert!(one.0.iter().chain(&other.0).all(|factor| factor.0 >> FACTOR_BITS == 0));
+        Self(from_fn(|lane| add(self.0[lane], one.0[lane], other.0[lane])))
+    }
+}
+
+impl Multiplier for Emulated {
+    fn add_low(self, one: Self, other: Self) -> Self {
+        self.multiply(one, other, OneLane::add_low)
+    }
+
+    fn add_high(self, one: Self, other: Self) -> Self {
+        self.multiply(one, other, OneLane::add_high)
+    }
+
+    #[inline(never)]
+    fn look_up(self, table: &[Row; 2]) -> Self {
+        Self(self.0.map(|position| position.look_up(table)))
+    }
+
+    fn shift_lanes(self, next: Self) -> Self {
+        Self(from_fn(|lane| self.0.get(lane + 1).copied().unwrap_or(next.0[0])))
+    }
+}

@@ -1,0 +1,47 @@
+//! Strict Ed25519 (RFC 8032), with one signature in each lane and one verdict for each.
+//!
+//! The curve's arithmetic is written once, over a lane type. Where it would not pay, aws-lc signs and
+//! dalek verifies. Signatures and verdicts are the same either way.
+
+mod field;
+mod point;
+mod public;
+mod scalar;
+mod secret;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use sigcast_core::lanes::{Lanes, MAX_LANES, Row};
+
+pub(crate) use public::Public;
+pub(crate) use secret::{decode, encode_seed, public_keys};
+
+/// So many vectors of points share one inversion.
+const GROUPS: usize = 8;
+
+/// Little-endian words.
+#[inline(always)]
+fn words<const N: usize>(bytes: &[u8]) -> [u64; N] {
+    std::array::from_fn(|at| u64::from_le_bytes(bytes.as_chunks().0[at]))
+}
+
+/// Gives each lane one number of 512 bits. Lanes that are left over repeat the last.
+#[inline(always)]
+fn load<L: Lanes>(numbers: &[[u8; 64]]) -> [L; 8] {
+    let mut rows: [Row; MAX_LANES] = Default::default();
+    for (lane, row) in rows[..L::COUNT].iter_mut().enumerate() {
+        *row = words(&numbers[lane.min(numbers.len() - 1)]);
+    }
+    L::transpose(|lane| &rows[lane])
+}
+
+/// Writes each lane's number of 256 bits, for as many lanes as there is room.
+#[inline(always)]
+fn store<L: Lanes>(words: [L; 4], numbers: &mut [[u8; 32]]) {
+    for (at, word) in words.into_iter().enumerate() {
+        for (number, word) in numbers.iter_mut().zip(word.words()) {
+            number.as_chunks_mut().0[at] = word.to_le_bytes();
+        }
+    }
+}
