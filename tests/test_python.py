@@ -339,3 +339,17 @@ def test_an_issued_document_is_parsed_as_its_receipt():
     path = f"/v1/documents?nonce={'07' * 32}"
     issued = Server("--document-token-file app").ask("POST", path, b"a\nticket", TOKEN)[1]
     assert py.Receipt.parse(issued).nonce == b"\x07" * 32
+
+
+def test_receipts_that_are_verified_together_each_get_their_own_verdict():
+    requests = [py.Request(bytes([n])) for n in range(6)]
+    lines = [str(receipt) for receipt in py.ReceiptIssuer(KEY).sign(requests, first_number=1)]
+    forged = lines[1][:-20] + ("B" if lines[1][-20] == "A" else "A") + lines[1][-19:]
+    given = [lines[0], forged, lines[3], "junk", lines[4][:40], f"{lines[5]}\r\n".encode()]
+    verdicts = py.Receipt.verify_all(KEY.public_key, given, requests)
+    refusals = ["bad_signature", "other_document", "unsigned", "malformed"]
+    assert [verdict.outcome for verdict in verdicts] == ["delivered", *refusals, "delivered"]
+    assert [verdict.receipt.number for verdict in verdicts if verdict] == [1, 6]
+    assert all(verdict.receipt is None for verdict in verdicts[1:5])
+    with pytest.raises(py.BadValue, match="one request for each"):
+        py.Receipt.verify_all(KEY.public_key, lines, requests[1:])

@@ -49,6 +49,11 @@ def test_many_files_get_receipts_that_verify_offline():
         digest = hashlib.sha256(Path(name).read_bytes()).digest()
         proved = receipt.verify(Path(f"{name}.receipt").read_bytes(), public(), 1, digest, None)
         assert before <= proved.time / 1e6 <= time.time() and proved.number is None
+    Path("file 150").write_text("changed")
+    together = sigcast("receipt verify --key k.pub --json", *names, status=1).stdout.splitlines()
+    assert [(one["file"], one["verified"]) for one in map(json.loads, together)] == [
+        (name, name != "file 150") for name in names
+    ]
     assert verdict("'file 7'")["sha256"] == hashlib.sha256(Path("file 7").read_bytes()).hexdigest()
     assert verdict("'file 7' 'file 8.receipt'", 1)["reason"] == "other_document"
     assert verdict(f"--nonce {NONCE} 'file 7'", 1)["reason"] == "other_nonce"
@@ -207,6 +212,26 @@ def test_numbers_never_repeat_and_the_log_holds_all_that_was_answered():
     os.rename("numbers", "elsewhere")
     assert "would give again" in refusal(f"receipt serve --key k.key --http 0 {options}")
     assert len(listed("log")) == 1 and Path("log").read_text().endswith("\n")
+
+
+def test_each_line_of_a_long_log_gets_its_own_verdict():
+    server = Server("--issue-log log")
+    burst(server, 50)
+    server.stop()
+    lines = Path("log").read_text().splitlines() * 100
+    forged = range(7, len(lines), 97)
+    for at in forged:
+        # By turns in the leaf and in the signature.
+        line, place = lines[at], 60 if at % 2 else -20
+        lines[at] = line[:place] + ("B" if line[place] == "A" else "A") + line[place + 1 :]
+    Path("long").write_text("\n".join(["", *lines, ""]))
+    entries = listed("long", 1)
+    assert [entry["line"] for entry in entries] == list(range(2, len(lines) + 2))
+    assert [at for at, entry in enumerate(entries) if not entry["verified"]] == list(forged)
+    assert list(entries[0])[:3] == ["type", "verified", "signed_at"]
+    with open("long", "a") as log:
+        log.write("x" * (4 << 20))
+    assert listed("long", 2) == entries
 
 
 def test_unusable_state_or_a_file_of_another_kind_stops_the_start():

@@ -107,11 +107,9 @@ fn receipt_round(key: &SecretKey, buffers: &mut [Buffer]) -> Times {
     {
         keep(buffer, receipt.to_string().as_bytes());
     }
-    let (signed, mut delivered) = (Instant::now(), 0);
-    for (request, (memory, len)) in requests.iter().zip(buffers) {
-        Receipt::parse(&memory[..*len])?.verify(key.public_key(), request)?;
-        delivered += 1;
-    }
+    let signed = Instant::now();
+    let claims = Vec::from_iter(buffers.iter().map(|(memory, len)| &memory[..*len]).zip(requests));
+    let delivered = Receipt::verify_all(key.public_key(), &claims).iter().flatten().count();
     times((started, signed), delivered, BATCH)
 }
 

@@ -53,9 +53,8 @@ def receipt_round() -> None:
     started = perf_counter()
     lines = list(map(str, issuer.sign(requests)))
     signed = perf_counter()
-    for line, request in zip(lines, requests, strict=True):
-        sigcast.Receipt.parse(line).verify(public_key, request)
-    report(started, signed, len(lines), BATCH)
+    delivered = sum(map(bool, sigcast.Receipt.verify_all(public_key, lines, requests)))
+    report(started, signed, delivered, BATCH)
 
 
 for line in sys.stdin:

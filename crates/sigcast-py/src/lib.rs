@@ -24,7 +24,7 @@ mod module {
     #[pymodule_export]
     use crate::key::{ForwardKey, PublicKey, SecretKey};
     #[pymodule_export]
-    use crate::receipt::{Receipt, ReceiptIssuer, Request};
+    use crate::receipt::{Receipt, ReceiptIssuer, ReceiptVerdict, Request};
 
     #[pymodule_export]
     #[allow(non_upper_case_globals)]

@@ -4,7 +4,7 @@ use std::num::NonZeroU64;
 use std::time::SystemTime;
 
 use pyo3::prelude::*;
-use sigcast::receipt::{self, DelegatedKey, Issuer, Refusal};
+use sigcast::receipt::{self, DelegatedKey, Issuer, Refusal, Verifier};
 
 use crate::convert::{Data, File, Now, datetime, timestamp};
 use crate::error::{Failure, Result, bad_value, not_a, rejected};
@@ -30,6 +30,10 @@ pub struct ReceiptIssuer(Issuer);
 /// A well-formed receipt, whose fields are only claims until `verify` passes. `str` gives its line.
 #[pyclass(frozen, module = "sigcast")]
 pub struct Receipt(receipt::Receipt);
+
+/// What became of one line. It is true only if the receipt has verified.
+#[pyclass(frozen, module = "sigcast")]
+pub struct ReceiptVerdict(std::result::Result<receipt::Receipt, Refusal>);
 
 #[pymethods]
 impl Request {
@@ -104,10 +108,31 @@ impl Receipt {
     /// Reads a receipt's line, or the first line of an issued document. Raises Rejected if it is none.
     #[staticmethod]
     fn parse(line: File) -> Result<Self> {
-        match receipt::Receipt::split_document(&line) {
-            Some((proof, _)) => Ok(Self(proof)),
-            None => receipt::Receipt::parse(&line).map(Self).map_err(refused),
+        read_line(&line).map(Self).map_err(refused)
+    }
+
+    /// Reads and verifies each line against its request, and returns a verdict for each. A
+    /// signature that several lines share is checked once.
+    #[staticmethod]
+    fn verify_all(
+        py: Python<'_>,
+        key: &PublicKey,
+        lines: Vec<File>,
+        requests: Vec<Bound<'_, Request>>,
+    ) -> Result<Vec<ReceiptVerdict>> {
+        if lines.len() != requests.len() {
+            return Err(bad_value("give one request for each line"));
         }
+        let requests = Vec::from_iter(requests.iter().map(|request| request.get().read()));
+        Ok(py.detach(|| {
+            let claim = |(line, request): (&File, _)| Ok((read_line(line)?, request));
+            let claims = Vec::from_iter(lines.iter().zip(requests).map(claim));
+            let verdicts = Verifier::new([key.0.clone()]).verify(&claims);
+            let verdicts = verdicts.into_iter().zip(claims);
+            verdicts
+                .map(|(verdict, claim)| ReceiptVerdict(verdict.and(claim).map(|it| it.0)))
+                .collect()
+        }))
     }
 
     /// Raises Rejected unless `key`, or a replica of it, answered this very request. Someone who
@@ -139,6 +164,37 @@ impl Receipt {
 
     fn __str__(&self) -> String {
         self.0.to_string()
+    }
+}
+
+#[pymethods]
+impl ReceiptVerdict {
+    /// "delivered", or the reason for the refusal, as reports spell it.
+    #[getter]
+    fn outcome(&self) -> &'static str {
+        self.0.as_ref().map_or_else(|refusal| refusal.name(), |_| "delivered")
+    }
+
+    /// None unless the receipt has verified.
+    #[getter]
+    fn receipt(&self) -> Option<Receipt> {
+        self.0.clone().ok().map(Receipt)
+    }
+
+    fn __bool__(&self) -> bool {
+        self.0.is_ok()
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<ReceiptVerdict: {}>", self.outcome())
+    }
+}
+
+fn read_line(file: &[u8]) -> std::result::Result<receipt::Receipt, Refusal> {
+    let has_more_lines = file.trim_ascii_end().contains(&b'\n');
+    match has_more_lines.then(|| receipt::Receipt::split_document(file)).flatten() {
+        Some((proof, _)) => Ok(proof),
+        None => receipt::Receipt::parse(file),
     }
 }
 

@@ -55,41 +55,78 @@ fn every_position_verifies_for_its_own_request_only() {
     }
 }
 
-#[test]
-fn receipts_that_are_verified_together_get_the_verdicts_that_they_get_alone() {
-    let (long_term, other) = (key(), key());
-    let replica = |of| {
-        Issuer::delegated(&DelegatedKey::generate(of, "r", Scheme::Ed25519, at(0)..=at(9)).unwrap())
-    };
-    let issuers = [
-        Issuer::new(&long_term),
-        replica(&long_term),
-        replica(&long_term),
-        Issuer::new(&other),
-        replica(&other),
-    ];
-    let (mut rng, mut claims) = (fastrand::Rng::with_seed(3), Vec::new());
-    for _ in 0..60 {
-        let asked = requests(rng.usize(1..6));
-        let receipts = issuers[rng.usize(..5)].sign(&asked, None, at(5)).unwrap();
-        for (receipt, request) in receipts.iter().zip(&asked) {
-            let mut line = receipt.to_string();
-            let end = line.len();
-            match rng.u8(..8) {
-                0 => line.replace_range(end - 20..end - 16, "AAAA"),
-                1 => line.truncate(30),
-                _ => {}
-            }
-            claims.push((line, if rng.u8(..8) == 0 { requests(1)[0] } else { *request }));
+/// Lines of several keys and replicas, of which some are altered, mixed or repeated.
+fn damaged_claims(issuers: &[Issuer], rng: &mut fastrand::Rng) -> Vec<(String, Request)> {
+    let mut claims = Vec::new();
+    for _ in 0..40 {
+        let asked = requests([1, 1, 1, 2, 5, 17][rng.usize(..6)]);
+        let issuer = issuers[rng.usize(..issuers.len())].clone();
+        let issuer = issuer.degree([Degree::BINARY, Degree::STAR][rng.usize(..2)]);
+        for (receipt, request) in issuer.sign(&asked, None, at(5)).unwrap().iter().zip(asked) {
+            let line = receipt.to_string();
+            claims
+                .push((BASE64_STANDARD.decode(line.split_once(':').unwrap().1).unwrap(), request));
         }
     }
-    let public = long_term.public_key();
-    let lines = Vec::from_iter(claims.iter().map(|(line, request)| (line.as_bytes(), *request)));
-    let together = Receipt::verify_all(public, &lines).into_iter().map(|verdict| verdict.map(drop));
-    let alone = Vec::from_iter(claims.iter().map(|(line, request)| check(line, public, request)));
-    assert_eq!(Vec::from_iter(together), alone);
-    let refusals = [Refusal::BadSignature, Refusal::Malformed, Refusal::UnknownKey].map(Err);
-    assert!(alone.contains(&Ok(())) && refusals.iter().all(|refusal| alone.contains(refusal)));
+    // A damaged copy goes before or after its original, whose verdict it must neither take nor spoil.
+    for _ in 0..claims.len() {
+        let place = rng.usize(..claims.len());
+        let (mut bytes, mut request) = claims[place].clone();
+        let (other, its_request) = &claims[rng.usize(..claims.len())];
+        let at = rng.usize(..bytes.len().max(1));
+        match rng.u8(..8) {
+            0..3 => bytes.iter_mut().skip(at).take(1).for_each(|byte| *byte ^= 1 << rng.u8(..8)),
+            3 => bytes.truncate(at),
+            4 => bytes = [&bytes[..at], other.get(at..).unwrap_or_default()].concat(),
+            5 => {
+                // Another receipt's signature.
+                bytes.truncate(bytes.len().saturating_sub(64));
+                bytes.extend(&other[other.len().saturating_sub(64)..]);
+            }
+            6 => request = *its_request,
+            _ => {}
+        }
+        claims.insert(place + rng.usize(..2), (bytes, request));
+    }
+    let line = |bytes| format!("sigcast-receipt:{}", BASE64_STANDARD.encode(bytes));
+    claims.into_iter().map(|(bytes, request)| (line(bytes), request)).collect()
+}
+
+#[test]
+fn receipts_that_are_verified_together_get_the_verdicts_that_they_get_alone() {
+    let keys = [key(), SecretKey::generate(Scheme::P256).unwrap(), key()];
+    let replica = |of, scheme| {
+        Issuer::delegated(&DelegatedKey::generate(of, "r", scheme, at(0)..=at(9)).unwrap())
+    };
+    let issuers = Vec::from_iter(keys.iter().flat_map(|key| {
+        [Issuer::new(key), replica(key, Scheme::Ed25519), replica(key, Scheme::P256)]
+    }));
+    let [first, second, _untrusted] = keys.each_ref().map(SecretKey::public_key);
+    // One verifier for all rounds, so that what it remembers is tested too.
+    let (mut verifier, mut seen) = (Verifier::new([first, second].map(Clone::clone)), Vec::new());
+    for seed in 0..12 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut claims = damaged_claims(&issuers, &mut rng);
+        if seed % 2 == 1 {
+            rng.shuffle(&mut claims);
+        }
+        let under = |key| claims.iter().map(move |(line, request)| check(line, key, request));
+        let lines = Vec::from_iter(claims.iter().map(|(line, asked)| (line.as_bytes(), *asked)));
+        let together = Receipt::verify_all(first, &lines).into_iter().map(|it| it.map(drop));
+        assert!(together.eq(under(first)), "seed {seed}");
+
+        let either = |(one, other)| if one == Err(Refusal::UnknownKey) { other } else { one };
+        let alone = Vec::from_iter(under(first).zip(under(second)).map(either));
+        let parsed =
+            Vec::from_iter(lines.iter().map(|(line, asked)| Ok((Receipt::parse(line)?, *asked))));
+        let calls = parsed.chunks([1, 7, 100, 1000][seed as usize / 3]);
+        let together = Vec::from_iter(calls.flat_map(|call| verifier.verify(call)));
+        assert_eq!(together, alone, "seed {seed}");
+        seen.extend(alone);
+    }
+    use Refusal::*;
+    let refusals = [BadSignature, Malformed, UnknownKey, OtherDocument, OtherNonce].map(Err);
+    assert!(seen.contains(&Ok(())) && refusals.iter().all(|refusal| seen.contains(refusal)));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -10,7 +11,8 @@ use clap::Args;
 use sigcast::key::PublicKey;
 use sigcast::receipt::Request;
 use sigcast_io::console::{self, Status};
-use sigcast_io::{files, quantity, units};
+use sigcast_io::files::{self, Unsaved};
+use sigcast_io::{os, quantity, units};
 use sigcast_relay::receipt::server::Tokens;
 use sigcast_relay::receipt::stored::{self, read_proof};
 use sigcast_relay::receipt::{Failure, ReceiptClient, key_of};
@@ -18,6 +20,9 @@ use sigcast_relay::{keys, settings, signals};
 use zeroize::Zeroizing;
 
 use crate::output::{Outcome, print};
+
+/// Receipts that are saved together. Each holds a descriptor meanwhile, and some systems allow only 256.
+const SAVED_AT_ONCE: usize = 128;
 
 #[derive(Args)]
 pub struct Get {
@@ -64,6 +69,12 @@ enum FileOutcome {
     Failed,
 }
 
+enum Fetched {
+    /// A verified receipt's line, and the file that is to hold it.
+    Line(PathBuf, String),
+    Done(FileOutcome),
+}
+
 impl Get {
     pub fn run(mut self) -> Result<Outcome> {
         self.files = stored::documents_among(self.files);
@@ -84,33 +95,7 @@ impl Get {
                 Some(Zeroizing::new(["Bearer ", &Tokens::read_plain(path)?[0]].concat()));
         }
 
-        let (next, outcomes) = (AtomicUsize::new(0), [const { AtomicUsize::new(0) }; 4]);
-        let status = Status::show(Some(self.files.len() as u64));
-        let worker = || {
-            while let Some(file) = self.files.get(next.fetch_add(1, Relaxed))
-                && !client.gives_up.load(Relaxed)
-            {
-                let outcome = self.get(file, &client, &keys).unwrap_or_else(|cause| {
-                    console::error(format!("{cause:#}"));
-                    FileOutcome::Failed
-                });
-                outcomes[outcome as usize].fetch_add(1, Relaxed);
-                let done: usize = outcomes.iter().map(|count| count.load(Relaxed)).sum();
-                status.iter().for_each(|status| {
-                    status.update(done as u64, format!("{done} of {} files", self.files.len()))
-                });
-            }
-        };
-        std::thread::scope(|scope| {
-            // If a thread cannot be started, the others do its work.
-            for _ in 1..self.jobs.min(self.files.len()) {
-                let _ = std::thread::Builder::new().spawn_scoped(scope, worker);
-            }
-            worker()
-        });
-        drop(status);
-
-        let [written, kept, refused, _] = outcomes.map(AtomicUsize::into_inner);
+        let [written, kept, refused, _] = self.get_all(&client, &keys)?;
         let kept_note =
             if kept > 0 { format!("; {kept} had a valid one already") } else { String::new() };
         console::info(format!("got {}{kept_note}", units::count(written as u64, "receipt")));
@@ -119,7 +104,58 @@ impl Get {
         Ok(if refused == 0 { Outcome::Clean } else { Outcome::Rejections })
     }
 
-    fn get(&self, file: &Path, client: &ReceiptClient, keys: &[PublicKey]) -> Result<FileOutcome> {
+    /// Threads fetch the receipts, and this one saves all that have come whenever it is free. Returns
+    /// how many files had each outcome.
+    fn get_all(&self, client: &ReceiptClient, keys: &[PublicKey]) -> Result<[usize; 4]> {
+        let (next, (sender, fetched)) = (&AtomicUsize::new(0), mpsc::sync_channel(SAVED_AT_ONCE));
+        let worker = move || {
+            while let Some(file) = self.files.get(next.fetch_add(1, Relaxed))
+                && !client.gives_up.load(Relaxed)
+                && sender.send(self.get(file, client, keys)).is_ok()
+            {}
+        };
+        std::thread::scope(move |scope| {
+            let start = |worker| std::thread::Builder::new().spawn_scoped(scope, worker).map(drop);
+            let mut workers = std::iter::repeat_n(worker, self.jobs.min(self.files.len()));
+            workers.next().map_or(Ok(()), start).map_err(os::thread_failure)?;
+            // If a further thread cannot be started, the others do its work.
+            workers.for_each(|worker| _ = start(worker));
+
+            let (status, mut outcomes) = (Status::show(Some(self.files.len() as u64)), [0; 4]);
+            while let Ok(first) = fetched.recv() {
+                let waiting = [first].into_iter().chain(fetched.try_iter()).take(SAVED_AT_ONCE);
+                for outcome in self.save(waiting) {
+                    let outcome = outcome.inspect_err(|cause| console::error(format!("{cause:#}")));
+                    outcomes[outcome.unwrap_or(FileOutcome::Failed) as usize] += 1;
+                }
+                let done: usize = outcomes.iter().sum();
+                status.iter().for_each(|status| {
+                    status.update(done as u64, format!("{done} of {} files", self.files.len()))
+                });
+            }
+            Ok(outcomes)
+        })
+    }
+
+    /// A receipt counts as written only once it would outlast a power cut.
+    fn save(&self, fetched: impl Iterator<Item = Result<Fetched>>) -> Vec<Result<FileOutcome>> {
+        let (mut outcomes, mut unsaved) = (Vec::new(), Vec::new());
+        for fetched in fetched {
+            match fetched {
+                Ok(Fetched::Line(path, line)) => {
+                    let file = Unsaved::new(&path, line.as_bytes(), 0o666);
+                    unsaved.push(if self.force { file.map(Unsaved::replacing) } else { file });
+                }
+                Ok(Fetched::Done(outcome)) => outcomes.push(Ok(outcome)),
+                Err(cause) => outcomes.push(Err(cause)),
+            }
+        }
+        let saved = files::save_all(unsaved).into_iter();
+        outcomes.extend(saved.map(|saved| saved.map(|()| FileOutcome::Written)));
+        outcomes
+    }
+
+    fn get(&self, file: &Path, client: &ReceiptClient, keys: &[PublicKey]) -> Result<Fetched> {
         let (sha256, path) = (stored::sha256_of(file)?, files::with_suffix(file, ".receipt"));
         let is_piped = files::is_standard(file);
         if !is_piped && !self.force && path.symlink_metadata().is_ok() {
@@ -128,7 +164,7 @@ impl Get {
                 receipt.verify(key_of(&receipt, keys), &Request::receipt(sha256, receipt.nonce()))
             });
             return match holds {
-                Ok(()) => Ok(FileOutcome::Kept),
+                Ok(()) => Ok(Fetched::Done(FileOutcome::Kept)),
                 Err(refusal) => {
                     bail!("{} exists, and {refusal}; move it away, or give --force", path.display())
                 }
@@ -142,7 +178,7 @@ impl Get {
                     "the reply for {} is refused, and nothing is written: {why}",
                     file.display()
                 ));
-                return Ok(FileOutcome::Refused);
+                return Ok(Fetched::Done(FileOutcome::Refused));
             }
             Err(Failure::Misdated(time)) => {
                 console::error(format!(
@@ -150,18 +186,17 @@ impl Get {
                     file.display(),
                     units::date(time)
                 ));
-                return Ok(FileOutcome::Refused);
+                return Ok(Fetched::Done(FileOutcome::Refused));
             }
             Err(Failure::Server(_)) if client.gives_up.swap(true, Relaxed) => {
-                return Ok(FileOutcome::Failed);
+                return Ok(Fetched::Done(FileOutcome::Failed));
             }
             Err(Failure::Server(cause)) => return Err(cause),
         };
-        match (is_piped, self.force) {
-            (true, _) => print(line.trim_end())?,
-            (_, true) => files::replace_durably(&path, line.as_bytes())?,
-            _ => files::create_durably(&path, line.as_bytes(), 0o666)?,
+        if !is_piped {
+            return Ok(Fetched::Line(path, line));
         }
-        Ok(FileOutcome::Written)
+        print(line.trim_end())?;
+        Ok(Fetched::Done(FileOutcome::Written))
     }
 }

@@ -2,20 +2,26 @@
 
 use std::io::{BufWriter, Read};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 use sigcast::key::PublicKey;
-use sigcast::receipt::{Receipt, Refusal, Request};
+use sigcast::receipt::{Receipt, Refusal, Request, Verifier};
 use sigcast_io::{console, files, units};
-use sigcast_relay::receipt::key_of;
+use sigcast_relay::receipt::audit::{self, LogTotals};
 use sigcast_relay::receipt::server::Entry;
-use sigcast_relay::receipt::stored::{self, LogTotals, describe, read_proof};
+use sigcast_relay::receipt::stored::{self, RUN_BYTES, describe, read_proof};
 use sigcast_relay::{keys, settings};
 
 use crate::output::{Outcome, print, print_fields, write_file};
+
+/// Results wait for the next files no longer than this, and the hashing of one more document.
+const LONGEST_RUN: Duration = Duration::from_millis(100);
+
+/// A receipt with the request that it should answer, or why the file holds none.
+type Claim = Result<(Receipt, Request), Refusal>;
 
 #[derive(Args)]
 struct Trust {
@@ -70,37 +76,34 @@ impl Trust {
 }
 
 impl Check {
-    /// Returns the verified receipt and the document behind it, or prints why it is refused.
-    fn judge<'a>(
+    /// Returns the receipt if it has verified, or prints why it is refused.
+    fn accept(
         &self,
-        file: &'a [u8],
+        claim: Claim,
+        verdict: Result<(), Refusal>,
+        keys: &[PublicKey],
         name: &Path,
         subject: Option<&Path>,
-        request: impl FnOnce(&[u8], [u8; 32]) -> Request,
-    ) -> Result<Option<(Receipt, &'a [u8])>> {
-        let keys = self.trust.read()?;
-        let proof = read_proof(file).map_err(|refusal| (refusal, refusal.to_string()));
-        let verified = proof.and_then(|(receipt, document)| {
-            let request = request(document, self.nonce.unwrap_or(receipt.nonce()));
-            let explain = |refusal| (refusal, stored::explain(refusal, Some(&receipt), &keys));
-            receipt.verify(key_of(&receipt, &keys), &request).map_err(explain)?;
-            Ok((receipt, document))
-        });
-        if let Err((refusal, why)) = &verified {
-            let is_unsigned = *refusal == Refusal::Unsigned;
-            let hint = if is_unsigned { "; a document is named before its receipt" } else { "" };
-            console::error(format!("{} is refused: {why}{hint}", name.display()));
-            if self.json {
-                print(about(subject, json!({ "verified": false, "reason": refusal.name() })))?;
-            }
+    ) -> Result<Option<Receipt>> {
+        let receipt = claim.ok().map(|(receipt, _)| receipt);
+        let Err(refusal) = verdict else { return Ok(receipt) };
+        let why = stored::explain(refusal, receipt.as_ref(), keys);
+        let is_unsigned = refusal == Refusal::Unsigned;
+        let hint = if is_unsigned { "; a document is named before its receipt" } else { "" };
+        console::error(format!("{} is refused: {why}{hint}", name.display()));
+        if self.json {
+            print(about(subject, json!({ "verified": false, "reason": refusal.name() })))?;
         }
-        Ok(verified.ok())
+        Ok(None)
     }
 
-    fn show(&self, receipt: &Receipt, subject: Option<&Path>) -> Result<Outcome> {
+    fn nonce_for(&self, receipt: &Receipt) -> [u8; 32] {
+        self.nonce.unwrap_or(receipt.nonce())
+    }
+
+    fn show(&self, receipt: &Receipt, subject: Option<&Path>) -> Result<()> {
         let fields = about(subject, describe(receipt, true));
-        if self.json { print(fields) } else { print_fields(&fields) }?;
-        Ok(Outcome::Clean)
+        Ok(if self.json { print(fields) } else { print_fields(&fields) }?)
     }
 }
 
@@ -137,15 +140,37 @@ impl Verify {
                 .map(|file| (file.clone(), beside(&file)))
                 .collect(),
         };
+        let keys = self.check.trust.read()?;
+        let mut verifier = Verifier::new(keys.iter().cloned());
         let (mut outcome, mut failures) = (Outcome::Clean, 0);
-        for (file, receipt) in &pairs {
-            match self.verify(file, receipt, pairs.len() > 1) {
-                Ok(Outcome::Clean) => {}
-                Ok(refused) => outcome = refused,
-                Err(cause) if pairs.len() == 1 => return Err(cause),
-                Err(cause) => {
-                    console::error(format!("{}: {cause:#}", file.display()));
-                    failures += 1;
+        let mut unread = pairs.iter().peekable();
+        while unread.peek().is_some() {
+            let (started, mut held) = (Instant::now(), 0);
+            let (mut claims, mut names) = (Vec::new(), Vec::new());
+            while held < RUN_BYTES
+                && started.elapsed() < LONGEST_RUN
+                && let Some((file, receipt)) = unread.next()
+            {
+                match self.read(file, receipt) {
+                    Ok((claim, len)) => {
+                        claims.push(claim);
+                        names.push((file, receipt));
+                        held += len.max(size_of::<Claim>());
+                    }
+                    Err(cause) if pairs.len() == 1 => return Err(cause),
+                    Err(cause) => {
+                        console::error(format!("{}: {cause:#}", file.display()));
+                        failures += 1;
+                    }
+                }
+            }
+            let verdicts = verifier.verify(&claims);
+            for ((claim, verdict), (file, name)) in claims.into_iter().zip(verdicts).zip(names) {
+                // Where several files are verified, each result names its file.
+                let subject = (pairs.len() > 1).then_some(file.as_path());
+                match self.check.accept(claim, verdict, &keys, name, subject)? {
+                    Some(receipt) => self.check.show(&receipt, subject)?,
+                    None => outcome = Outcome::Rejections,
                 }
             }
         }
@@ -153,8 +178,8 @@ impl Verify {
         Ok(outcome)
     }
 
-    /// Where several files are verified, each result names its file.
-    fn verify(&self, file: &Path, receipt: &Path, is_among_several: bool) -> Result<Outcome> {
+    /// Returns the claim, and the length of the receipt's file.
+    fn read(&self, file: &Path, receipt: &Path) -> Result<(Claim, usize)> {
         ensure!(
             !files::is_standard(file)
                 || !(files::is_standard(receipt) || receipt == Path::new("-.receipt")),
@@ -163,12 +188,11 @@ impl Verify {
         let hint =
             "give the document and then its receipt, or for an issued document use verify-document";
         let (sha256, content) = (stored::sha256_of(file)?, read_whole(receipt).context(hint)?);
-        let subject = is_among_several.then_some(file);
-        let request = |_: &[u8], nonce| Request::receipt(sha256, nonce);
-        match self.check.judge(&content, receipt, subject, request)? {
-            Some((receipt, _)) => self.check.show(&receipt, subject),
-            None => Ok(Outcome::Rejections),
-        }
+        let claim = read_proof(&content).map(|(receipt, _)| {
+            let request = Request::receipt(sha256, self.check.nonce_for(&receipt));
+            (receipt, request)
+        });
+        Ok((claim, content.len()))
     }
 }
 
@@ -180,10 +204,16 @@ impl VerifyDocument {
             !self.check.json || !self.out.as_deref().is_some_and(files::is_standard),
             "--json and the document cannot share standard output"
         );
-        let file = read_whole(&self.file)?;
-        let request =
-            |document: &[u8], nonce| Request::document(Sha256::digest(document).into(), nonce);
-        let Some((receipt, document)) = self.check.judge(&file, &self.file, None, request)? else {
+        let (file, keys) = (read_whole(&self.file)?, self.check.trust.read()?);
+        let proof = read_proof(&file);
+        let document = proof.as_ref().map_or(&[][..], |(_, document)| document);
+        let claim = proof.map(|(receipt, _)| {
+            let request =
+                Request::document(Request::hash(document), self.check.nonce_for(&receipt));
+            (receipt, request)
+        });
+        let verdict = Verifier::new(keys.iter().cloned()).verify(std::slice::from_ref(&claim))[0];
+        let Some(receipt) = self.check.accept(claim, verdict, &keys, &self.file, None)? else {
             return Ok(Outcome::Rejections);
         };
         if let Some(path) = &self.out {
@@ -194,16 +224,16 @@ impl VerifyDocument {
                 return Ok(Outcome::Clean);
             }
         }
-        self.check.show(&receipt, None)
+        self.check.show(&receipt, None).map(|()| Outcome::Clean)
     }
 }
 
 impl VerifyLog {
     pub fn run(self) -> Result<Outcome> {
         let keys = self.trust.read()?;
-        let mut out = BufWriter::new(std::io::stdout().lock());
+        let mut out = BufWriter::with_capacity(64 << 10, std::io::stdout().lock());
         let LogTotals { verified, refused, skipped, fallen } =
-            stored::verify_log(&self.log, &keys, &mut out)?;
+            audit::verify_log(&self.log, &keys, &mut out)?;
         console::info(format!(
             "verified {verified}, refused {refused}; numbers skipped {skipped}, repeated or out of order {fallen}"
         ));

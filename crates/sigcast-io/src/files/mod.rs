@@ -1,6 +1,7 @@
 //! Files that appear whole or not at all, and never in place of an input.
 
 mod draft;
+mod durable;
 mod guard;
 pub mod handed;
 mod places;
@@ -8,7 +9,7 @@ pub mod tail;
 
 use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -18,6 +19,9 @@ use zeroize::Zeroizing;
 
 use crate::console;
 pub(crate) use draft::Draft;
+pub use durable::{
+    Unsaved, create_durably, replace_durably, replace_with_mode, save_all, sync_directory_of,
+};
 pub use guard::{ensure_distinct, is_log_of_openings, is_registry, is_same_input, start_holds};
 pub use places::{place_to_write, runtime_directory, state_directory};
 
@@ -101,38 +105,6 @@ pub fn read_up_to(path: &Path, limit: usize) -> Result<Zeroizing<Vec<u8>>> {
         Ok(content)
     };
     read().with_context(|| format!("cannot read {}", path.display()))
-}
-
-/// Replaces a file so that after a crash at any instant it holds the old content or the new.
-pub fn replace_durably(path: &Path, content: &[u8]) -> Result<()> {
-    replace_with_mode(path, content, 0o666)
-}
-
-/// Like [`replace_durably`], with a `mode` for the draft, which matters for a secret.
-pub fn replace_with_mode(path: &Path, content: &[u8], mode: u32) -> Result<()> {
-    let mut draft = Draft::new(path, mode)?;
-    let target = draft.target.clone();
-    let cannot = || format!("cannot write {}", path.display());
-    draft.file.write_all(content).and_then(|()| draft.file.sync_all()).with_context(cannot)?;
-    draft.publish()?;
-    sync_directory_of(&target).with_context(cannot)
-}
-
-/// Creates a file whole and durably, and fails if the name is taken.
-pub fn create_durably(path: &Path, content: &[u8], mode: u32) -> Result<()> {
-    let mut draft = Draft::new(path, mode)?;
-    let create = || {
-        draft.file.write_all(content)?;
-        draft.file.sync_all()?;
-        draft.publish_as_new(path)?;
-        sync_directory_of(path)
-    };
-    create().with_context(|| format!("cannot write {}", path.display()))
-}
-
-/// Makes a new file's name outlast a power cut.
-pub fn sync_directory_of(path: &Path) -> io::Result<()> {
-    File::open(directory_of(path))?.sync_all()
 }
 
 /// Keeps every other `user` from a file that is replaced, and so cannot hold a lock itself.

@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use arrayvec::ArrayVec;
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
@@ -31,6 +32,11 @@ pub fn write_at_once(file: &File, bytes: &[u8]) -> io::Result<usize> {
         Err(Errno::OPNOTSUPP | Errno::NOSYS) => super::write_if_ready(file, bytes),
         written => Ok(written?),
     }
+}
+
+/// Starts a file's data on its way to the disk, so that the syncs of several files wait only once for it.
+pub fn start_writing_out(file: &File) {
+    let _ = posix_fadvise(file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
 }
 
 /// Tells which of many sockets can be read.

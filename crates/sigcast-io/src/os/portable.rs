@@ -22,6 +22,8 @@ pub fn write_at_once(file: &std::fs::File, bytes: &[u8]) -> io::Result<usize> {
     super::write_if_ready(file, bytes)
 }
 
+pub fn start_writing_out(_: &std::fs::File) {}
+
 pub struct Readiness {
     sockets: Vec<OwnedFd>,
     next_turn: Cell<usize>,

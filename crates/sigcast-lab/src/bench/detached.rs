@@ -9,7 +9,7 @@ use sigcast::flow::{
 use sigcast::key::{Scheme, SecretKey};
 use sigcast_io::clock;
 
-use super::Target::{AtMost, Ratio};
+use super::Target::AtMost;
 use super::baselines::{self, seconds_each};
 use super::library::{BATCH, MAX_PACKET, payloads};
 use super::{Bench, Measured, Verb};
@@ -131,7 +131,7 @@ pub fn rows(bench: &mut Bench<'_>) -> Result<()> {
     let measured = flow.against_hmac(bench)?;
     bench.pair("1316 B detached, 256 a block / HMAC", measured, [AtMost(0.75), AtMost(0.9)])?;
     let measured = Measured::alternating(rounds, || flow.verify(0.1), || baselines::hmac(&same))?;
-    bench.time("verify 1316 B detached, 10% of shards lost / HMAC", measured, Ratio)?;
+    bench.time("verify 1316 B detached, 10% of shards lost / HMAC", measured, AtMost(0.8))?;
 
     // The IPv4 and UDP headers of each shard count as overhead too.
     let manifest_bytes: usize =

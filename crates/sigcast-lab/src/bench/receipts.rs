@@ -1,14 +1,21 @@
-//! The receipt and Roughtime server as a program: on one core, with load from another.
+//! The receipt and Roughtime server as a program: on one core, with load from another. And the
+//! verification of what it issues.
 
+use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::num::NonZeroU64;
+use std::process::{Command, Stdio};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use sigcast::key::{PublicKey, Scheme, SecretKey};
+use sigcast::receipt::{Issuer, Receipt, Request};
+use sigcast_io::clock;
 
 use super::Target::{AtLeast, AtMost, Ratio};
+use super::baselines::seconds_each;
 use super::{Bench, Measured};
 use crate::costs;
 use crate::costs::http_load::{CONNECTIONS, HttpLoad, Path};
@@ -19,9 +26,16 @@ use crate::traffic::exponential;
 
 /// More clients than there are ever requests out, so that no arrival waits for a client.
 const CLIENTS: usize = 24;
+/// The most that one receipt of a batch of 64 may take to verify.
+const VERIFY_SECONDS: f64 = 3e-6;
 
 /// `peer` is another Roughtime server on this host, which the caller has pinned to the first core.
 pub fn rows(peer: Option<(SocketAddr, PublicKey)>, bench: &mut Bench<'_>) -> Result<()> {
+    server_rows(peer, bench)?;
+    verify_rows(bench)
+}
+
+fn server_rows(peer: Option<(SocketAddr, PublicKey)>, bench: &mut Bench<'_>) -> Result<()> {
     let (cores, rounds) = (PinnedCores::new()?, bench.pick(11, 1));
     let round = Duration::from_millis(bench.pick(400, 20) as u64);
     let pair = |scheme| anyhow::Ok((cores.start(scheme, "tree")?, cores.start(scheme, "none")?));
@@ -78,6 +92,55 @@ pub fn rows(peer: Option<(SocketAddr, PublicKey)>, bench: &mut Bench<'_>) -> Res
         bench.time(format!("{work} / no batching"), measured, target)?;
     }
     Ok(())
+}
+
+/// Receipts from their lines to their verdicts: in the library, and as a log in a whole process.
+fn verify_rows(bench: &mut Bench<'_>) -> Result<()> {
+    let (key, rounds) = (SecretKey::generate(Scheme::Ed25519)?, bench.pick(11, 1));
+    let (issuer, public) = (Issuer::new(&key), key.public_key());
+    let request = Request::receipt([1; 32], [2; 32]);
+    let issue = |batches: usize, len: usize| {
+        let mut lines = Vec::new();
+        for batch in 0..batches {
+            let first = NonZeroU64::new((1 + batch * len) as u64);
+            let receipts = issuer.sign(&vec![request; len], first, clock::now())?;
+            lines.extend(receipts.iter().map(|receipt| format!("{receipt}\n")));
+        }
+        anyhow::Ok(lines)
+    };
+    let in_library = |lines: &[String]| {
+        let claims = Vec::from_iter(lines.iter().map(|line| (line.as_bytes(), request)));
+        seconds_each(claims.len(), || {
+            let verdicts = claims.chunks(64).flat_map(|call| Receipt::verify_all(public, call));
+            Ok(verdicts.map(|verdict| verdict.map(drop)).collect::<Result<(), _>>()?)
+        })
+    };
+    let (directory, program) = (tempfile::tempdir()?, std::env::current_exe()?);
+    fs::write(directory.path().join("bench.pub"), public.to_pem()?)?;
+    let as_log = |lines: &[String]| {
+        fs::write(directory.path().join("log"), lines.concat())?;
+        let mut command = Command::new(&program);
+        command.args(["receipt", "verify-log", "--key", "bench.pub", "log"]);
+        command.current_dir(directory.path()).stdout(Stdio::null());
+        seconds_each(lines.len(), || {
+            let output = command.output()?;
+            ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+            Ok(())
+        })
+    };
+
+    let (batched, single) = (issue(bench.pick(1000, 4), 64)?, issue(bench.pick(10_000, 64), 1)?);
+    let limit = || Ok(VERIFY_SECONDS);
+    let measured = Measured::alternating(rounds, || in_library(&batched), limit)?;
+    bench.time("verify a receipt, 64 a batch / 3 µs", measured, AtMost(1.0))?;
+    let measured = Measured::alternating(rounds, || as_log(&batched), limit)?;
+    bench.time("verify-log for a line, 64 a batch / 3 µs", measured, AtMost(1.0))?;
+    let alone = || {
+        let verify = |line: &String| Receipt::parse(line.as_bytes())?.verify(public, &request);
+        seconds_each(single.len(), || Ok(single.iter().try_for_each(verify)?))
+    };
+    let measured = Measured::alternating(rounds, || as_log(&single), alone)?;
+    bench.time("verify-log for a line, 1 a batch / each receipt alone", measured, Ratio)
 }
 
 /// Documents under Poisson load, against the exact model with this machine's costs.

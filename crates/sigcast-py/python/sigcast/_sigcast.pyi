@@ -22,6 +22,7 @@ __all__ = [
     "PublicKey",
     "Receipt",
     "ReceiptIssuer",
+    "ReceiptVerdict",
     "Request",
     "SecretKey",
     "Signer",
@@ -258,6 +259,10 @@ class ReceiptIssuer:
 class Receipt:
     @staticmethod
     def parse(line: _File) -> Receipt: ...
+    @staticmethod
+    def verify_all(
+        key: PublicKey, lines: Sequence[_File], requests: Sequence[Request]
+    ) -> list[ReceiptVerdict]: ...
     def verify(self, key: PublicKey, request: Request) -> None: ...
     @property
     def nonce(self) -> bytes: ...
@@ -267,6 +272,14 @@ class Receipt:
     def number(self) -> int | None: ...
     @property
     def key_id(self) -> bytes: ...
+
+@final
+class ReceiptVerdict:
+    @property
+    def outcome(self) -> str: ...
+    @property
+    def receipt(self) -> Receipt | None: ...
+    def __bool__(self) -> bool: ...
 
 @final
 class Group:

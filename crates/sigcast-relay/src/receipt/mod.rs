@@ -1,5 +1,6 @@
 //! Receipts and Roughtime: one server for both, and a client for each.
 
+pub mod audit;
 mod client;
 mod roughtime;
 pub mod server;

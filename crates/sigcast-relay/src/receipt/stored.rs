@@ -1,19 +1,39 @@
-//! Receipts, their documents and a server's log as files: reading them, and putting them into words.
+//! Receipts and their documents as files: reading them, and putting them into words.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use serde::{Serialize, Serializer, ser};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use sigcast::key::PublicKey;
-use sigcast::receipt::{Kind, Receipt, Refusal, Request};
+use sigcast::receipt::{Kind, Receipt, Refusal};
 use sigcast_io::{files, text, units};
 
-use crate::receipt::key_of;
-use crate::receipt::server::Entry;
+/// Receipts are read until they come to this many bytes, and are then verified together.
+pub const RUN_BYTES: usize = 1 << 20;
+
+/// What a receipt says, as reports give it.
+#[derive(Serialize)]
+pub(super) struct Description<'a> {
+    #[serde(rename = "type")]
+    kind: &'static str,
+    verified: bool,
+    signed_at: String,
+    #[serde(serialize_with = "in_hex")]
+    sha256: [u8; 32],
+    #[serde(serialize_with = "in_hex")]
+    nonce: [u8; 32],
+    key_id: String,
+    batch: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    replica: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    number: Option<u64>,
+}
 
 pub fn open(path: &Path) -> Result<File> {
     let file = if files::is_standard(path) { files::standard_input() } else { File::open(path) };
@@ -63,22 +83,29 @@ pub fn read_proof(file: &[u8]) -> Result<(Receipt, &[u8]), Refusal> {
 }
 
 pub fn describe(receipt: &Receipt, is_verified: bool) -> Value {
-    let mut fields = json!({
-        "type": if receipt.kind() == Kind::Document { "document" } else { "receipt" },
-        "verified": is_verified,
-        "signed_at": units::date(receipt.time()),
-        "sha256": hex::encode(receipt.sha256()),
-        "nonce": hex::encode(receipt.nonce()),
-        "key_id": receipt.key().to_string(),
-        "batch": receipt.batch_len(),
-    });
-    if let Some(delegation) = receipt.delegation() {
-        fields["replica"] = delegation.name().into();
+    json!(Description::of(receipt, is_verified))
+}
+
+impl<'a> Description<'a> {
+    pub(super) fn of(receipt: &'a Receipt, verified: bool) -> Self {
+        Self {
+            kind: if receipt.kind() == Kind::Document { "document" } else { "receipt" },
+            verified,
+            signed_at: units::date(receipt.time()),
+            sha256: receipt.sha256(),
+            nonce: receipt.nonce(),
+            key_id: receipt.key().to_string(),
+            batch: receipt.batch_len(),
+            replica: receipt.delegation().map(|delegation| delegation.name()),
+            number: receipt.number(),
+        }
     }
-    if let Some(number) = receipt.number() {
-        fields["number"] = number.into();
-    }
-    fields
+}
+
+fn in_hex<S: Serializer>(bytes: &[u8; 32], serializer: S) -> Result<S::Ok, S::Error> {
+    let mut digits = [0; 64];
+    hex::encode_to_slice(bytes, &mut digits).map_err(ser::Error::custom)?;
+    serializer.serialize_str(str::from_utf8(&digits).map_err(ser::Error::custom)?)
 }
 
 pub fn explain(refusal: Refusal, receipt: Option<&Receipt>, keys: &[PublicKey]) -> String {
@@ -97,73 +124,5 @@ pub fn explain(refusal: Refusal, receipt: Option<&Receipt>, keys: &[PublicKey]) 
             format!("it is for content whose SHA-256 is {}", hex::encode(receipt.sha256()))
         }
         _ => refusal.to_string(),
-    }
-}
-
-/// What the entries of a server's log come to.
-#[derive(Default)]
-pub struct LogTotals {
-    pub verified: u64,
-    pub refused: u64,
-    /// Numbers that no entry has.
-    pub skipped: u64,
-    /// Entries whose number is no higher than an earlier one's.
-    pub fallen: u64,
-}
-
-/// Verifies each entry of a server's log, and lists it as a line of JSON.
-pub fn verify_log(path: &Path, keys: &[PublicKey], out: &mut impl Write) -> Result<LogTotals> {
-    let (name, log) = (path.display(), sigcast_io::decompressed(BufReader::new(open(path)?)));
-    let mut log = BufReader::new(text::reader(log.with_context(|| name.to_string())?)?);
-    let (mut line, mut lines) = (Vec::new(), 0);
-    // Only verified entries name a replica here, which bounds the replicas.
-    let (mut totals, mut latest_of_replica) = (LogTotals::default(), HashMap::new());
-    while (&mut log).take(Entry::MAX_LINE as u64).read_until(b'\n', &mut line)? > 0 {
-        lines += 1;
-        let (content, fits) = (line.trim_ascii(), line.len() < Entry::MAX_LINE);
-        ensure!(fits, "line {lines} of {name} is longer than the limit of 4 MiB");
-        let ends_in_cr = lines == 1 && content.contains(&b'\r');
-        ensure!(!ends_in_cr, "the lines of {name} end in CR alone; a log's end in LF");
-        if !content.is_empty() {
-            let mut fields = match verify_entry(content, keys) {
-                Ok(receipt) => {
-                    totals.count(&receipt, &mut latest_of_replica);
-                    describe(&receipt, true)
-                }
-                Err(refusal) => {
-                    totals.refused += 1;
-                    json!({ "verified": false, "reason": refusal.name() })
-                }
-            };
-            fields["line"] = lines.into();
-            writeln!(out, "{fields}")?;
-        }
-        line.clear();
-    }
-    out.flush()?;
-    ensure!(totals.verified + totals.refused > 0, "{name} holds no entry");
-    Ok(totals)
-}
-
-fn verify_entry(line: &[u8], keys: &[PublicKey]) -> Result<Receipt, Refusal> {
-    let Entry { receipt, document } = Entry::parse(line)?;
-    let request = match document {
-        Some(document) => Request::document(Sha256::digest(document).into(), receipt.nonce()),
-        None => Request::receipt(receipt.sha256(), receipt.nonce()),
-    };
-    receipt.verify(key_of(&receipt, keys), &request).map(|()| receipt)
-}
-
-impl LogTotals {
-    /// Counts a verified entry, and follows its replica's numbers.
-    fn count(&mut self, receipt: &Receipt, latest_of_replica: &mut HashMap<String, u64>) {
-        self.verified += 1;
-        let Some(number) = receipt.number() else { return };
-        let replica = receipt.delegation().map_or("", |delegation| delegation.name());
-        let latest = latest_of_replica.entry(replica.into()).or_insert(number - 1);
-        self.skipped =
-            self.skipped.saturating_add(number.saturating_sub(*latest).saturating_sub(1));
-        self.fallen += u64::from(number <= *latest);
-        *latest = number.max(*latest);
     }
 }

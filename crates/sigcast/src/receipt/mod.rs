@@ -2,7 +2,7 @@
 //!
 //! Whenever the signer is free it takes all requests that wait, hashes them into a tree and signs
 //! the root. A threaded server shares a [`Batcher`], which does that. One with a queue of its own
-//! gives each batch to an [`Issuer`].
+//! gives each batch to an [`Issuer`]. A [`Verifier`] checks many receipts, and each shared signature once.
 //!
 //! ```
 //! use std::time::SystemTime;
@@ -31,6 +31,7 @@ mod proof;
 mod request;
 #[cfg(test)]
 mod vectors;
+mod verifier;
 
 pub use batcher::Batcher;
 pub use delegated_key::DelegatedKey;
@@ -38,3 +39,4 @@ pub use delegation::Delegation;
 pub use issuer::Issuer;
 pub use proof::Receipt;
 pub use request::{Kind, Refusal, Request};
+pub use verifier::Verifier;

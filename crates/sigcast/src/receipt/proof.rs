@@ -11,7 +11,6 @@ use super::{Delegation, Kind, Refusal, Request};
 use crate::bytes::Reader;
 use crate::flow::Degree;
 use crate::key::{KeyId, PublicKey};
-use crate::scheme::{Check, LANES};
 use crate::{Timestamp, tree};
 
 const START: &str = "sigcast-receipt:";
@@ -39,9 +38,12 @@ impl Receipt {
     /// Reads a receipt's line, with any white space around it or within. This needs no key.
     pub fn parse(line: &[u8]) -> Result<Self, Refusal> {
         let digits = line.trim_ascii().strip_prefix(START.as_bytes()).ok_or(Refusal::Unsigned)?;
-        let digits: Vec<u8> =
-            digits.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).collect();
-        let bytes = BASE64_STANDARD.decode(digits).ok();
+        let without_spaces =
+            || Vec::from_iter(digits.iter().copied().filter(|byte| !byte.is_ascii_whitespace()));
+        let bytes = BASE64_STANDARD
+            .decode(digits)
+            .or_else(|_| BASE64_STANDARD.decode(without_spaces()))
+            .ok();
         bytes.and_then(|bytes| Self::decode(Reader(&bytes))).ok_or(Refusal::Malformed)
     }
 
@@ -79,68 +81,28 @@ impl Receipt {
     ///
     /// Someone who was not the client takes the nonce from [`Receipt::nonce`].
     pub fn verify(&self, key: &PublicKey, request: &Request) -> Result<(), Refusal> {
-        let is_signed = self.signer(key)?.verify(&self.signed_message(), &self.batch.signature);
-        self.judge(is_signed, request)
-    }
-
-    /// Reads and [verifies](Self::verify) each line against its request. Neighbours from one replica
-    /// share the check of its delegation, and their signatures are checked together.
-    pub fn verify_all(key: &PublicKey, claims: &[(&[u8], Request)]) -> Vec<Result<Self, Refusal>> {
-        let mut verdicts = Vec::with_capacity(claims.len());
-        for claims in claims.chunks(LANES) {
-            let receipts = Vec::from_iter(claims.iter().map(|(line, _)| Self::parse(line)));
-            let parsed = Vec::from_iter(receipts.iter().flatten());
-            let runs = parsed.chunk_by(|one, next| one.has_signer_of(next));
-            let mut outcomes =
-                Vec::from_iter(runs.flat_map(|run| Self::check_signatures(run, key))).into_iter();
-            verdicts.extend(receipts.into_iter().zip(claims).map(|(receipt, (_, request))| {
-                let receipt = receipt?;
-                let is_signed = outcomes.next().unwrap_or(Ok(false))?;
-                receipt.judge(is_signed, request).map(|()| receipt)
-            }));
-        }
-        verdicts
-    }
-
-    /// Whether each of some receipts that name one signer is signed by it.
-    fn check_signatures(run: &[&Self], key: &PublicKey) -> Vec<Result<bool, Refusal>> {
-        let signer = match run[0].signer(key) {
-            // A forward-secure key signs only flows.
-            Ok(signer) if signer.schedule().is_some() => return vec![Ok(false); run.len()],
-            Ok(signer) => signer,
-            Err(refusal) => return vec![Err(refusal); run.len()],
-        };
-        let messages = Vec::from_iter(run.iter().map(|receipt| receipt.signed_message()));
-        let signed = messages.iter().zip(run);
-        let mut checks = Vec::from_iter(
-            signed.map(|(message, receipt)| Check::new(message, &receipt.batch.signature)),
-        );
-        signer.verify_all(&mut checks);
-        checks.iter().map(|check| Ok(check.is_valid)).collect()
-    }
-
-    fn has_signer_of(&self, other: &Self) -> bool {
-        let [own, theirs] = [self, other].map(|one| one.delegation().map(Delegation::as_bytes));
-        self.key() == other.key() && own == theirs
+        let (signer, binding) = (self.signer(key)?, Binding::new(&self.batch.encoded));
+        self.judge(signer.verify(&self.signed_message(&binding), &self.batch.signature), request)
     }
 
     /// `key` itself, or the replica's key if `key` vouches for that.
-    fn signer(&self, key: &PublicKey) -> Result<PublicKey, Refusal> {
+    pub(super) fn signer(&self, key: &PublicKey) -> Result<PublicKey, Refusal> {
         if self.key() != key.id() {
             return Err(Refusal::UnknownKey);
         }
         self.delegation().map_or_else(|| Ok(key.clone()), |delegation| delegation.verify(key))
     }
 
-    fn signed_message(&self) -> Vec<u8> {
-        let (binding, shape) = (Binding::new(&self.batch.encoded), self.batch.fields.shape());
+    /// `binding` is that of the receipt's own batch fields.
+    pub(super) fn signed_message(&self, binding: &Binding) -> Vec<u8> {
+        let shape = self.batch.fields.shape();
         let leaf = binding.leaf(&self.leaf.encode()).digest();
         let trail = tree::climb(shape, &binding.context, self.leaf.index.into(), &leaf, &self.path);
         binding.signed_message(trail.root())
     }
 
     /// The checks that follow the signature's.
-    fn judge(&self, is_signed: bool, request: &Request) -> Result<(), Refusal> {
+    pub(super) fn judge(&self, is_signed: bool, request: &Request) -> Result<(), Refusal> {
         let require = |holds: bool, otherwise| holds.then_some(()).ok_or(otherwise);
         require(is_signed, Refusal::BadSignature)?;
         let is_in_time = |delegation: &Delegation| delegation.validity().contains(&self.time());

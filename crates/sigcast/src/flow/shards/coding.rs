@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use reed_solomon_simd::engine::DefaultEngine;
+use reed_solomon_simd::engine::{DefaultEngine, Engine};
 use reed_solomon_simd::rate::{
     EncoderWork, LowRateDecoder, LowRateEncoder, RateDecoder, RateEncoder,
 };
@@ -16,6 +16,7 @@ use sigcast_core::shard::{
 };
 use sigcast_core::tree::Tree;
 
+use super::locator::{MAX_POINTS, ShortCodeEngine};
 use crate::Error;
 
 /// The smallest shard leaves room for the longest path, with the longest manifest in most shards.
@@ -206,7 +207,22 @@ pub(crate) fn decode<'a>(
     known: impl Iterator<Item = (usize, &'a [u8])>,
     keep: impl FnMut((usize, &[u8])),
 ) -> Option<()> {
-    let mut decoder = LowRateDecoder::new(data, parity, len, DefaultEngine::new(), None).ok()?;
+    // The code's parity starts at the first power of two that the data does not reach.
+    if data.next_power_of_two() + parity <= MAX_POINTS {
+        decode_with::<ShortCodeEngine>(data, parity, len, known, keep)
+    } else {
+        decode_with::<DefaultEngine>(data, parity, len, known, keep)
+    }
+}
+
+fn decode_with<'a, E: Engine + Default>(
+    data: usize,
+    parity: usize,
+    len: usize,
+    known: impl Iterator<Item = (usize, &'a [u8])>,
+    keep: impl FnMut((usize, &[u8])),
+) -> Option<()> {
+    let mut decoder = LowRateDecoder::new(data, parity, len, E::default(), None).ok()?;
     for (index, bytes) in known {
         match index.checked_sub(data) {
             Some(index) => decoder.add_recovery_shard(index, bytes).ok()?,
@@ -261,6 +277,31 @@ pub(crate) fn restore(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn any_symbols_as_many_as_the_data_restore_it_in_short_and_long_codes() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let edges = [(1, 1), (1, 255), (64, 64), (128, 128), (128, 129), (129, 3), (2, 255)];
+        let others = Vec::from_iter((0..200).map(|_| (rng.usize(1..80), rng.usize(1..80))));
+        for (data, parity) in edges.into_iter().chain(others) {
+            let len = 2 * rng.usize(1..100);
+            let mut content = vec![0; data * len];
+            rng.fill(&mut content);
+            let mut symbols = content.clone();
+            parity_of(content.chunks(len), parity, &mut None, |more| symbols.extend(more)).unwrap();
+            let mut known = Vec::from_iter(symbols.chunks(len).enumerate());
+            rng.shuffle(&mut known);
+            known.truncate(rng.usize(data..=data + parity.min(2)));
+            let mut restored = Vec::from_iter(
+                known.iter().filter(|(at, _)| *at < data).map(|&(at, it)| (at, it.to_vec())),
+            );
+            let keep = |(at, symbol): (usize, &[u8])| restored.push((at, symbol.to_vec()));
+            decode(data, parity, len, known.iter().copied(), keep).unwrap();
+            restored.sort();
+            let restored = Vec::from_iter(restored.into_iter().flat_map(|(_, symbol)| symbol));
+            assert!(restored == content, "{data} and {parity} of {len} bytes");
+        }
+    }
 
     #[test]
     fn parity_matches_the_binomial_tail() {

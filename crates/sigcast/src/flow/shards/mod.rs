@@ -2,6 +2,7 @@
 
 mod assembly;
 mod coding;
+mod locator;
 
 pub(crate) use assembly::Assembly;
 pub(crate) use coding::{
