@@ -25,7 +25,7 @@ impl Kernel {
         static NOTICE: std::sync::Once = std::sync::Once::new();
         if Ifma::detect().is_none() {
             // Written past the test harness's capture, so that an untested kernel is noticed.
-            let text = "without AVX-512 IFMA, the eight lanes are tested only in emulation";
+            let text = "the IFMA lanes are tested in emulation only; see SIGCAST_IFMA";
             NOTICE.call_once(|| writeln!(std::io::stderr(), "{text}").unwrap());
         }
         [Self::Emulated].into_iter().chain(Ifma::detect().map(Self::Hardware)).collect()

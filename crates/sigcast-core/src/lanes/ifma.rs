@@ -8,21 +8,24 @@ use core::arch::x86_64::*;
 use core::mem::transmute;
 
 use super::{Ifma, Job, Lanes, MAX_LANES, Multiplier, Row, operators};
+#[cfg(feature = "std")]
 use crate::cpu::has;
 
 #[derive(Clone, Copy)]
 struct Vector(__m512i);
 
+/// These lanes have been tested only in emulation, so they run only where they are asked for.
 pub(super) fn is_usable() -> bool {
-    let detect = || has!("avx512f") && has!("avx512bw") && has!("avx512ifma") && has!("bmi2");
     #[cfg(feature = "std")]
     {
         static IS_USABLE: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
-        let is_off = || std::env::var_os("SIGCAST_IFMA").is_some_and(|value| value == "off");
-        *IS_USABLE.get_or_init(|| detect() && !is_off())
+        *IS_USABLE.get_or_init(|| {
+            let is_wanted = std::env::var_os("SIGCAST_IFMA").is_some_and(|value| value == "on");
+            is_wanted && has!("avx512f") && has!("avx512bw") && has!("avx512ifma") && has!("bmi2")
+        })
     }
     #[cfg(not(feature = "std"))]
-    detect()
+    false
 }
 
 #[inline]

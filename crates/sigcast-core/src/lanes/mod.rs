@@ -100,7 +100,7 @@ pub(crate) trait BitwiseJob {
 pub struct Ifma(());
 
 impl Ifma {
-    /// The environment variable `SIGCAST_IFMA=off` hides the instructions.
+    /// Finds the instructions only if the environment has `SIGCAST_IFMA=on`.
     pub fn detect() -> Option<Self> {
         #[cfg(target_arch = "x86_64")]
         if ifma::is_usable() {

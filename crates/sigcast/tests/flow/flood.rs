@@ -14,7 +14,7 @@ fn junk(like: &[u8], rng: &mut fastrand::Rng, count: usize) -> Packets {
 
 #[test]
 fn checks_stay_bounded_and_a_cached_block_still_delivers() {
-    let key = new_key();
+    let key = slow_key();
     let sent = payloads(64, 100);
     let packets = sign(&key, &blocks_of(64), &sent, START);
     let flood = junk(&packets[0], &mut fastrand::Rng::with_seed(7), 50_000);
@@ -33,8 +33,42 @@ fn checks_stay_bounded_and_a_cached_block_still_delivers() {
 }
 
 #[test]
-fn a_flood_from_elsewhere_does_not_starve_new_blocks() {
+fn cheaper_checks_buy_more_of_them_but_no_more_time() {
     let key = new_key();
+    let packets = sign(&key, &blocks_of(1), &payloads(100, 8), START);
+    let flood = junk(&packets[0], &mut fastrand::Rng::with_seed(12), 50_000);
+    let mut verifier = live(&key);
+    feed(&mut verifier, &packets, START);
+    feed(&mut verifier, &flood, START);
+    // One sender has 40 ms at once and its credit. With a table, a check costs from 2 to 16 µs.
+    let checks = verifier.counters().signature_checks - 100;
+    assert!((2_500..=20_000 + 64).contains(&checks), "{checks}");
+}
+
+#[test]
+fn a_flood_from_the_sender_s_own_address_loses_nothing_while_the_budget_covers_it() {
+    let (key, rng) = (new_key(), &mut fastrand::Rng::with_seed(13));
+    for (shares_a_name, threads) in [(false, false), (false, true), (true, false), (true, true)] {
+        let mut verifier = live(&key);
+        // 20,000 forgeries a second, and each arrives before the packet that it is made from.
+        for now in (0..400).map(|millisecond| after(1000 * millisecond)) {
+            let honest = sign(&key, &blocks_of(2), &payloads(2, 100), now);
+            let mut batch = junk(&honest[0], rng, 20);
+            if shares_a_name {
+                batch.fill(honest[0].clone());
+                batch.iter_mut().for_each(|packet| *packet.last_mut().unwrap() ^= rng.u8(1..));
+            }
+            batch.extend(honest);
+            let outcomes = outcomes(&mut verifier, &arrivals(&batch, now), threads);
+            assert_eq!(delivered(outcomes), payloads(2, 100));
+        }
+        assert_eq!(verifier.counters().rejected(Rejection::BadSignature), 8000);
+    }
+}
+
+#[test]
+fn a_flood_from_elsewhere_does_not_starve_new_blocks() {
+    let key = slow_key();
     let rng = &mut fastrand::Rng::with_seed(8);
     type Source = fn(u16) -> (u64, u16);
     // Only against a flood from countless hosts must the honest sender have been heard before.
@@ -68,7 +102,7 @@ fn a_flood_from_elsewhere_does_not_starve_new_blocks() {
 
 #[test]
 fn one_credit_buys_one_check_on_any_number_of_threads() {
-    let key = new_key();
+    let key = slow_key();
     let packets = sign(&key, &blocks_of(1), &payloads(100, 8), START);
     let flood = junk(&packets[0], &mut fastrand::Rng::with_seed(9), 250);
     let mut verifier = live(&key);
@@ -85,7 +119,7 @@ fn one_credit_buys_one_check_on_any_number_of_threads() {
 
 #[test]
 fn a_newcomer_s_first_batch_in_a_flood_is_judged_packet_by_packet() {
-    let key = new_key();
+    let key = slow_key();
     let sent = payloads(16, 100);
     let packets = sign(&key, &blocks_of(16), &sent, START);
     let flood = junk(&packets[0], &mut fastrand::Rng::with_seed(10), 2000);
@@ -119,7 +153,7 @@ fn a_newcomer_s_first_batch_in_a_flood_is_judged_packet_by_packet() {
 
 #[test]
 fn a_copy_that_arrives_first_costs_the_honest_sender_no_check() {
-    let key = new_key();
+    let key = slow_key();
     let earlier = sign(&key, &blocks_of(1), &payloads(1, 100), START);
     let packets = sign(&key, &blocks_of(2), &payloads(2, 100), after(1));
     let flood = junk(&packets[0], &mut fastrand::Rng::with_seed(11), 2000);

@@ -105,6 +105,23 @@ fn a_packet_cannot_move_between_streams() {
 }
 
 #[test]
+fn keys_that_share_a_hint_are_told_apart_once_for_each_run() {
+    let first = new_key();
+    let hint = |key: &SecretKey| key.public_key().id().as_bytes()[0];
+    let twins = std::iter::repeat_with(new_key).filter(|key| hint(key) == hint(&first));
+    let keys = Vec::from_iter(twins.take(3));
+    let flows = keys.iter().map(|key| sign(key, &blocks_of(1), &payloads(200, 8), START));
+    let flows = Vec::from_iter(flows);
+    let trusted = [&first].into_iter().chain(&keys).map(|key| key.public_key().clone());
+    let mut verifier = Verifier::new(trusted, &VerifierOptions::new()).unwrap();
+    for at in 0..200 {
+        let packets = Vec::from_iter(flows.iter().map(|flow| flow[at].clone()));
+        assert_eq!(delivered(feed(&mut verifier, &packets, START)).len(), 3);
+    }
+    assert!(verifier.counters().signature_checks <= 3 * (200 + 3));
+}
+
+#[test]
 fn keys_and_streams_whose_hints_collide_all_verify() {
     let first = new_key();
     let hint = |key: &SecretKey| key.public_key().id().as_bytes()[0];

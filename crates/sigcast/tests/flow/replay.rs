@@ -75,7 +75,7 @@ fn reordering_across_65536_packets_is_covered_and_eviction_raises_the_floor() {
 
 #[test]
 fn a_copy_of_a_block_that_has_left_the_cache_is_checked_and_replays_are_bounded() {
-    let key = new_key();
+    let key = slow_key();
     let packets = sign(&key, &blocks_of(1), &payloads(5000, 4), START);
     let mut verifier = live(&key);
     feed(&mut verifier, &packets, START);

@@ -25,6 +25,11 @@ pub fn new_key() -> SecretKey {
     SecretKey::generate(Scheme::Ed25519).unwrap()
 }
 
+/// The flood budget charges each check of this key 125 µs, on every processor.
+pub fn slow_key() -> SecretKey {
+    SecretKey::generate(Scheme::P256).unwrap()
+}
+
 pub fn stream() -> Stream {
     Stream::named("test")
 }
