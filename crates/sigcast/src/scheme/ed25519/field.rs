@@ -31,17 +31,15 @@ impl<L: Multiplier> Mul for Factor<L> {
         }
         // A product's high half starts at bit 52, and so counts twice in the next limb.
         let mut columns = [L::splat(0); 10];
-        for at in 0..25 {
-            let (i, j) = (at / 5, at % 5);
+        for_limbs!(|i| for_limbs!(|j| {
             columns[i + j + 1] = columns[i + j + 1].add_high(self.0[i], other.0[j]);
-        }
+        }));
         for column in &mut columns {
             *column = *column + *column;
         }
-        for at in 0..25 {
-            let (i, j) = (at / 5, at % 5);
+        for_limbs!(|i| for_limbs!(|j| {
             columns[i + j] = columns[i + j].add_low(self.0[i], other.0[j]);
-        }
+        }));
         let mut limbs = self.0;
         for (at, limb) in limbs.iter_mut().enumerate() {
             let wrapped = columns[at + 5];
@@ -104,18 +102,18 @@ impl<L: Multiplier> Factor<L> {
     #[inline(always)]
     fn mul_in_one_lane(self, other: Self) -> Loose<L> {
         let word = |limb: L| limb.words()[0];
-        let mut columns = [0u128; 5];
-        for at in 0..25 {
-            let (i, j) = (at / 5, at % 5);
-            let factor = word(other.0[j]) * if i + j < 5 { 1 } else { 19 };
-            columns[(i + j) % 5] += u128::from(word(self.0[i])) * u128::from(factor);
-        }
-        let mut limbs = self.0;
-        for (at, limb) in limbs.iter_mut().enumerate() {
-            let carry = (columns[(at + 4) % 5] >> LIMB_BITS) as u64 * if at > 0 { 1 } else { 19 };
-            *limb = L::splat((columns[at] as u64 & LIMB_MASK) + carry);
-        }
-        Loose(Loose(limbs).carried())
+        let (mut limbs, mut column) = (self.0, 0u128);
+        for_limbs!(|at| {
+            for_limbs!(|i| {
+                let factor = word(other.0[(at + 5 - i) % 5]) * if i > at { 19 } else { 1 };
+                column += u128::from(word(self.0[i])) * u128::from(factor);
+            });
+            (limbs[at], column) = (L::splat(column as u64 & LIMB_MASK), column >> LIMB_BITS);
+        });
+        let first = word(limbs[0]) + 19 * column as u64;
+        (limbs[0], limbs[1]) =
+            (L::splat(first & LIMB_MASK), limbs[1] + L::splat(first >> LIMB_BITS));
+        Loose(limbs)
     }
 }
 

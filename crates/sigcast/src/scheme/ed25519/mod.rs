@@ -3,6 +3,20 @@
 //! The curve's arithmetic is written once, over a lane type. Where it would not pay, aws-lc signs and
 //! dalek verifies. Signatures and verdicts are the same either way.
 
+/// A loop over the five limbs that is spelled out. Only with constant indices do limbs stay in
+/// registers, and the compiler does not unroll such large bodies by itself.
+macro_rules! for_limbs {
+    (|$at:ident| $body:expr) => {
+        for_limbs!($at, $body, 0 1 2 3 4)
+    };
+    ($at:ident, $body:expr, $($value:literal)*) => {{
+        $({
+            let $at: usize = $value;
+            $body;
+        })*
+    }};
+}
+
 mod field;
 mod point;
 mod public;

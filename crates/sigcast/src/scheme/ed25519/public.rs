@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{LazyLock, OnceLock};
+use std::time::Instant;
 
 use arrayvec::ArrayVec;
 use curve25519_dalek::EdwardsPoint;
@@ -24,6 +25,10 @@ use crate::scheme::{Check, Cost, LANES, Verify};
 const CHECKS_BEFORE_TABLE: u32 = 64;
 /// Bounds the memory of a verifier that trusts many keys. The first keys to get a table keep it.
 const MAX_TABLES: u32 = 16;
+/// The cost of a check is measured once, on so many signatures.
+const SAMPLE: usize = 32;
+/// The nanoseconds for hashing a full-sized packet up to its root, which each check needs too.
+const HASHING: i64 = 1_000;
 /// The group's order, with its most significant word first.
 const ORDER: [u64; 4] = [1 << 60, 0, 0x14def9dea2f79cd6, 0x5812631a5cf5d3ed];
 
@@ -125,6 +130,28 @@ impl Public {
         }
     }
 
+    /// Processors differ tenfold here, so a fixed figure would let a flood take all of a slow core.
+    fn measure_cost(&self) -> Cost {
+        let junk: [[u8; 64]; SAMPLE] = std::array::from_fn(|at| {
+            let mut signature = sha512::digest([&[at as u8], &[], &[]]);
+            // An S below the order is not refused at sight.
+            signature[63] = 0;
+            signature
+        });
+        let nanos_each = |count: usize| {
+            let mut checks = junk.each_ref().map(|signature| Check::new(signature, signature));
+            let round = |_| {
+                let started = Instant::now();
+                self.verify_all(&mut checks[..count], 0..1);
+                started.elapsed().as_nanos() as i64 / count as i64
+            };
+            // The quickest round is the one that nothing interrupted. A clock may also be too coarse.
+            let quickest = (0..3).map(round).min().filter(|&nanos| nanos > 0);
+            quickest.map_or(Cost::SLOW.alone, |nanos| (nanos + HASHING).min(Cost::SLOW.alone))
+        };
+        Cost { together: nanos_each(SAMPLE), alone: nanos_each(1) }
+    }
+
     #[cfg(test)]
     pub(super) fn has_table(&self) -> bool {
         self.table.get().is_some()
@@ -188,11 +215,8 @@ impl Verify for Public {
     }
 
     fn cost(&self) -> Cost {
-        match (self.table.get(), Ifma::detect()) {
-            (Some(_), Some(_)) => Cost { together: 2_000, alone: 8_000 },
-            (Some(_), None) => Cost { together: 12_000, alone: 16_000 },
-            (None, _) => Cost { together: 40_000, alone: 40_000 },
-        }
+        static WITH_TABLE: OnceLock<Cost> = OnceLock::new();
+        self.table.get().map_or(Cost::SLOW, |_| *WITH_TABLE.get_or_init(|| self.measure_cost()))
     }
 
     fn signature_len(&self) -> usize {

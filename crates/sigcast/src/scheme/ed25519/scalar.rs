@@ -92,25 +92,24 @@ impl<L: Lanes> Digit<L> {
 
 #[inline(always)]
 fn add_product<L: Multiplier>(mut columns: [L; 10], one: [L; 5], other: [L; 5]) -> [L; 10] {
-    for at in 0..25 {
-        let (i, j) = (at / 5, at % 5);
+    for_limbs!(|i| for_limbs!(|j| {
         columns[i + j] = columns[i + j].add_low(one[i], other[j]);
         columns[i + j + 1] = columns[i + j + 1].add_high(one[i], other[j]);
-    }
+    }));
     columns
 }
 
 /// Montgomery's reduction. The result is below `columns`/R plus the order.
 #[inline(always)]
 fn divide_by_r<L: Multiplier>(mut columns: [L; 10]) -> [L; 5] {
-    for at in 0..5 {
+    for_limbs!(|at| {
         let times = L::splat(0).add_low(columns[at].low_bits(FACTOR_BITS), L::splat(CANCELLER));
         for (above, order) in (at..).zip(ORDER) {
             columns[above] = columns[above].add_low(times, L::splat(order));
             columns[above + 1] = columns[above + 1].add_high(times, L::splat(order));
         }
         columns[at + 1] = columns[at + 1] + (columns[at] >> FACTOR_BITS);
-    }
+    });
     let (mut limbs, mut carry) = ([L::splat(0); 5], L::splat(0));
     for (limb, &column) in limbs.iter_mut().zip(&columns[5..]) {
         let sum = column + carry;
