@@ -80,6 +80,9 @@ def main(sigcast: str) -> None:
 
     receipts = json.loads((ROOT / "docs/vectors/receipts.json").read_text())["vectors"]
     save("receipts", (base64.b64decode(vector["receipt"].split(":")[1]) for vector in receipts))
+    logs = json.loads((ROOT / "docs/vectors/logs.json").read_text())
+    signed = [log["signatures"] for log in logs["logs"]]
+    save("logs", map(bytes.fromhex, signed + [each["evidence"] for each in logs["evidence"]]))
     exchanges = ROOT.parent.glob("shared/vectors/roughtime/roughenough/rfc*")
     save("roughtime", (path.read_bytes() for path in exchanges))
 

@@ -119,6 +119,13 @@ def test_a_reload_changes_to_another_key_of_the_token_without_the_pin():
     assert [flow.verify(packet, key, "s").data for packet, key in pairs] == [b"0", b"1"]
 
 
+def test_a_module_s_key_signs_a_log():
+    make()
+    Path("app.log").write_text("one\ntwo\n")
+    sigcast("log sign --key cam.key --passphrase-file pin app.log")
+    assert "2 lines verified" in sigcast("log verify --key cam.pub app.log").stderr
+
+
 def test_the_benchmark_takes_a_module_s_key():
     make("p256")
     [row] = json.loads(sigcast("bench --quick --json --key cam.key --passphrase-file pin").stdout)

@@ -256,6 +256,28 @@ def test_the_program_s_evidence_verifies():
     assert refusal.value.reason == "bad_signature"
 
 
+def test_the_program_and_the_library_continue_each_other_s_logs():
+    key = py.SecretKey.parse(Path("k.key").read_text())
+    Path("app.log").write_bytes(b"one\n")
+    sigcast("log sign --key k.key app.log")
+    *_, last = segments = sorted(Path("app.log.sigcast").iterdir())
+    signatures = b"".join(path.read_bytes() for path in segments)
+    signer = py.LogSigner(key, "app.log", signatures)
+    assert signer.lines == 1
+    more = signer.sign(b"tw") + signer.sign(b"o\n")
+    last.write_bytes(last.read_bytes() + more)
+    Path("app.log").write_bytes(b"one\ntwo\n")
+    assert "2 lines verified" in sigcast("log verify --key k.pub app.log").stderr
+    sigcast("log export --key k.pub app.log --line 2 out")
+    assert py.LogEvidence.parse(Path("out").read_bytes()).verify(key.public_key)[3] == b"two\n"
+
+    verifier = py.LogVerifier([key.public_key], heads=[signer.head])
+    report = verifier.verify(signatures, [b"one\n"])
+    assert not report and [each.verdict for each in report.findings] == ["cut", "late"]
+    with pytest.raises(py.Rejected, match=f"keep the first {len(signatures)} bytes"):
+        py.LogSigner(key, "app.log", signatures + more[:-1])
+
+
 def test_a_group_admits_opens_and_revokes():
     issuer, update, trustees = py.GroupIssuer.create(threshold=2, trustees=3)
     group, sent = py.Group.parse(update), groups.packets()

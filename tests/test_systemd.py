@@ -1,4 +1,4 @@
-"""The three units under a real systemd, with the manual's own examples."""
+"""The units under a real systemd, with the manual's own examples."""
 
 import contextlib
 import re
@@ -254,3 +254,23 @@ def test_a_tunnel_carries_packets_and_takes_an_updated_key_at_a_reload(host):
     wait_until(lambda: has_crossed(b"second epoch"))
     host.run("systemctl restart sigcast-tunnel@hub")
     wait_until(lambda: has_crossed(b"after a restart"))
+
+
+def test_the_manual_s_logs_are_signed_for_their_own_readers(host):
+    manual = (ROOT / "docs/reference/logs.md").read_text()
+    host.write("logs.toml", re.findall(r"```toml\n(.*?)```", manual, re.S)[0])
+    host.run(
+        "mkdir /var/lib/sigcast-logs; cd /var/lib/sigcast-logs; sigcast keygen logs --forward --lifetime 1h"
+    )
+    host.run(
+        "echo one > /var/log/syslog; chown nobody:nogroup /var/log/syslog; chmod 640 /var/log/syslog"
+    )
+    host.run(
+        "systemctl start sigcast-logs; systemctl reload sigcast-logs; echo two >> /var/log/syslog"
+    )
+    host.run(
+        "systemctl restart sigcast-logs; echo three >> /var/log/syslog; systemctl stop sigcast-logs"
+    )
+    said = host.run("sigcast log verify --key /var/lib/sigcast-logs/logs.pub /var/log/syslog*")
+    assert "is intact: 3 lines verified" in said
+    assert set(host.run("stat -c %a,%G /var/log/syslog.sigcast/*").split()) == {"640,nogroup"}

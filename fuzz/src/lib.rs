@@ -3,7 +3,7 @@
 mod library;
 mod program;
 
-pub use library::{commands, evidence, groups, keys, packets, receipts, roughtime, shards};
+pub use library::{commands, evidence, groups, keys, logs, packets, receipts, roughtime, shards};
 pub use program::{capture, config, lines, spelling, state};
 
 /// The key of the published vectors, which seed the corpus.

@@ -122,6 +122,34 @@ pub fn receipts(input: &[u8]) {
     }
 }
 
+/// Reads the input as a log's signatures, as a head and as evidence. Only the vectors' own lines were
+/// ever signed, and every line gets one verdict.
+pub fn logs(input: &[u8]) {
+    use sigcast::log::{Evidence, Finding, Head, LogFile, Signer, Verdict, Verifier};
+    let files = [&b"line 1\nline 2\nforged\n"[..], b"one\ntwo\nthree\n"];
+    let given = [LogFile::of_bytes(files[0]).rotated(), LogFile::of_bytes(files[1])];
+    let (verifier, mut judged) = (Verifier::new([KEY.public_key().clone()]), 0);
+    let summary = verifier.verify(&mut std::io::Cursor::new(input), &given, |finding| {
+        if let Finding::Lines(lines) = finding
+            && lines.verdict != Verdict::Missing
+        {
+            let has_forgery = lines.given == 0 && lines.line + lines.count > 3;
+            assert!(!has_forgery || lines.signed_at.is_none());
+            judged += lines.count;
+        }
+        Ok(())
+    });
+    assert!(judged == 6 && !summary.unwrap().is_intact());
+    let _ = Signer::new(&KEY, "app.log").unwrap().resume(&mut std::io::Cursor::new(input));
+    let wrapped = format!("sigcast-log-head:{}", BASE64_STANDARD.encode(input));
+    assert!(Head::parse(wrapped.as_bytes()).is_none_or(|head| head.to_string() == wrapped));
+    if let Ok(evidence) = Evidence::parse(input) {
+        assert_eq!(evidence.to_bytes(), input);
+        let signed = [&b"line 3\n"[..], b"line 17\n", b"no end"];
+        assert!(evidence.verify(KEY.public_key()).ok().is_none_or(|text| signed.contains(&text)));
+    }
+}
+
 /// No reply outgrows its datagram, and nothing answers a query whose nonce it cannot know.
 pub fn roughtime(input: &[u8]) {
     static SERVER: LazyLock<OnlineKey> = LazyLock::new(|| {

@@ -86,10 +86,10 @@ pub fn config(input: &[u8]) {
     let text = sigcast_io::text::decode(input).unwrap_or_default().replace("p://", "");
     if !text.contains(['/', '\\'])
         && !text.to_lowercase().contains("pkcs11")
-        && let Ok(config) =
-            sigcast_relay::config::read(&file("config", input), &mut Default::default())
+        && let Ok(source) = sigcast_relay::config::Source::read(&file("config", input))
     {
-        let _ = config.plan.check();
+        let _ = source.flows(&mut Default::default()).map(|config| config.plan.check());
+        let _ = source.logs().map(|job| job.check(&mut Default::default()));
     }
 }
 

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
-use serde_json::{Value, json};
+use serde_json::json;
 use sha2::{Digest, Sha256};
-use sigcast::flow::{self, Rejection, Statement};
+use sigcast::flow::{self, Rejection};
 use sigcast::receipt::Request;
 use sigcast_io::{Ending, Endpoint, Output, console, files, units};
-use sigcast_relay::evidence::{Dating, Search, read, weigh};
+use sigcast_relay::evidence::{Dating, Proved, Search, prove, read, weigh};
 use sigcast_relay::keys;
 use sigcast_relay::keys::revocation::Revocations;
 use sigcast_relay::receipt::stored::read_proof;
@@ -55,16 +55,16 @@ pub struct Verify {
     key: PathBuf,
     /// The evidence file
     file: PathBuf,
-    /// Refuse evidence of any other stream
+    /// Refuse evidence of any other stream or log
     #[arg(long, value_name = "NAME")]
     stream: Option<String>,
-    /// Write the payload to this file
+    /// Write the payload or the line to this file
     #[arg(long, value_name = "FILE")]
     payload: Option<PathBuf>,
     /// A file from `sigcast revoke`, or a directory of such files
     #[arg(long, value_name = "PATH")]
     revocation: Vec<PathBuf>,
-    /// A receipt for the packet's seal. It shows that the packet was signed by the receipt's time
+    /// A receipt for the packet's seal, or for a line's evidence file. It shows that this was signed by the receipt's time
     #[arg(long, value_name = "FILE", requires = "receipt_key")]
     receipt: Option<PathBuf>,
     /// The key of the server that gave that receipt
@@ -144,38 +144,31 @@ impl Verify {
             }
             Ok(Outcome::Rejections)
         };
-        let evidence = match flow::Evidence::parse(&file) {
-            Ok(evidence) => evidence,
-            Err(Rejection::Unsigned) => {
-                let why = "it is no evidence file; `sigcast evidence export` writes one";
+        let Proved { mut fields, stream, signed_at, payload, dated } = match prove(&file, &key) {
+            Ok(proved) => proved,
+            Err((Rejection::Unsigned, _)) => {
+                let why = "it is no evidence file; `sigcast evidence export` and `sigcast log export` write one";
                 return refuse("unsigned", why);
             }
-            Err(_) => return refuse("malformed", "it is cut, damaged or of a later version"),
-        };
-        let statement = match evidence.verify(&key) {
-            Ok(statement) => statement,
-            Err(_) if evidence.key() != key.id() => {
-                let (named, path) = (evidence.key(), self.key.display());
-                let why = format!("it names key {named}, but {path} is key {}", key.id());
+            Err((_, None)) => {
+                return refuse("malformed", "it is cut, damaged or of a later version");
+            }
+            Err((_, Some(named))) if named != key.id() => {
+                let why =
+                    format!("it names key {named}, but {} is key {}", self.key.display(), key.id());
                 return refuse("unknown_key", &why);
             }
-            Err(reason) => {
+            Err((reason, _)) => {
                 return refuse(reason.name(), &format!("it was altered or forged ({reason})"));
             }
         };
-        if self.stream.as_ref().is_some_and(|wanted| wanted != evidence.stream()) {
-            let why = format!("it is of the stream \"{}\"", evidence.stream());
-            return refuse("wrong_stream", &why);
+        if self.stream.as_ref().is_some_and(|wanted| *wanted != stream) {
+            return refuse("wrong_stream", &format!("it is of the stream \"{stream}\""));
         }
-        let claim = Revocations::read(&self.revocation)?.claim_on(&key, statement.signed_at());
-        let mut proved = proved(&evidence, &statement);
-        if let Some(schedule) = key.schedule() {
-            proved["period"] = schedule.period_at(statement.signed_at()).into();
-            proved["sealed"] = statement.seals().next().is_some().into();
-        }
+        let claim = Revocations::read(&self.revocation)?.claim_on(&key, signed_at);
         let mut dating = None;
         if let Some((path, server)) = self.receipt.as_deref().zip(self.receipt_key.as_deref()) {
-            let Some(seal) = statement.seals().last() else {
+            let Some(seal) = &dated else {
                 return refuse("unverifiable", "it has no seal for a receipt to date");
             };
             let (stored, server) = (files::read_small(path)?, keys::read_public(server)?);
@@ -184,7 +177,7 @@ impl Verify {
                 receipt.verify(&server, &request).map(|()| receipt.time())
             });
             match dated {
-                Ok(time) => dating = Some(Dating::new(&key, statement.signed_at(), time)),
+                Ok(time) => dating = Some(Dating::new(&key, signed_at, time)),
                 Err(why) => return refuse(why.name(), &format!("its receipt is refused: {why}")),
             }
         }
@@ -193,39 +186,26 @@ impl Verify {
             Err(why) => return refuse("outside_validity", &why),
         };
         if let Some(dating) = dating {
-            proved["timestamped_at"] = units::date(dating.received_at).into();
-            proved["timely"] = dating.is_timely.into();
+            fields["timestamped_at"] = units::date(dating.received_at).into();
+            fields["timely"] = dating.is_timely.into();
         }
         if let Some(note) = note {
             if is_piped {
                 console::notice(&note);
             }
-            proved["note"] = note.into();
+            fields["note"] = note.into();
         }
-        self.payload.as_deref().map_or(Ok(()), |path| write(path, statement.payload()))?;
+        self.payload.as_deref().map_or(Ok(()), |path| write(path, &payload))?;
         if self.json {
-            print(proved)?;
+            print(fields)?;
         } else if !is_piped {
-            print_fields(&proved)?;
+            print_fields(&fields)?;
         }
         Ok(Outcome::Clean)
     }
 }
 
-fn proved(evidence: &flow::Evidence<'_>, statement: &Statement) -> Value {
-    json!({
-        "verified": true,
-        "key_id": evidence.key().to_string(),
-        "stream": evidence.stream(),
-        "sequence": statement.sequence(),
-        "signed_at": units::date(statement.signed_at()),
-        "node_bytes": statement.node_width().bytes(),
-        "payload_length": statement.payload().len(),
-        "payload_sha256": hex::encode(Sha256::digest(statement.payload())),
-    })
-}
-
-fn write(path: &Path, content: &[u8]) -> Result<()> {
+pub fn write(path: &Path, content: &[u8]) -> Result<()> {
     let mut output = Output::create(path, true)?;
     output.buffer.extend_from_slice(content);
     output.finish(Ending::Whole).context("nothing was written")

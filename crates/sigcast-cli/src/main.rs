@@ -10,6 +10,7 @@ mod help;
 mod inspect;
 mod keygen;
 mod lab;
+mod log;
 mod output;
 mod receipt;
 mod revoke;
@@ -50,9 +51,12 @@ enum Command {
     Sign(Box<sign::Sign>),
     /// Verify every datagram from FROM, and pass the authentic payloads to TO
     Verify(Box<verify::Verify>),
-    /// Sign or verify many streams in one process, as a TOML file describes
+    /// Keep a plain log tamper-evident, and check it with only the public key
+    #[command(subcommand)]
+    Log(log::Log),
+    /// Sign or verify many streams, or sign many logs, in one process, as a TOML file describes
     Run(run::Run),
-    /// Prove one packet to a third party
+    /// Prove one packet or one line of a log to a third party
     #[command(subcommand)]
     Evidence(evidence::Evidence),
     /// Issue and check signed receipts and documents
@@ -111,6 +115,7 @@ fn run() -> Result<Outcome> {
         Command::Revoke(revoke) => revoke.run().map(|()| Outcome::Clean),
         Command::Sign(sign) => sign.run(),
         Command::Verify(verify) => verify.run(),
+        Command::Log(log) => log.run(),
         Command::Run(run) => run.run(),
         Command::Evidence(evidence) => evidence.run(),
         Command::Receipt(receipt) => receipt.run(),

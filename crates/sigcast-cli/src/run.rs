@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use sigcast_io::{console, files, stopping, units};
+use sigcast_relay::config::Source;
 use sigcast_relay::job::Plan;
 use sigcast_relay::keys::SecretKeyReader;
-use sigcast_relay::{config, systemd};
+use sigcast_relay::systemd;
 
 use crate::flow::{self, Observers};
 use crate::output::Outcome;
@@ -29,10 +30,15 @@ impl Run {
         if !self.check {
             self.observers.clock.start()?;
         }
+        let mut first = Some(Source::read(&self.file)?);
+        if first.as_ref().is_some_and(Source::is_for_logs) {
+            return self.sign_logs();
+        }
         let mut keys = SecretKeyReader::default();
         keys.only_checks = self.check;
         let mut read = || -> Result<_> {
-            let config = config::read(&self.file, &mut keys)?;
+            let config =
+                first.take().map_or_else(|| Source::read(&self.file), Ok)?.flows(&mut keys)?;
             let plan =
                 Plan { report: self.observers.report.clone().or(config.report), ..config.plan };
             plan.check().with_context(|| self.file.display().to_string())?;
@@ -62,5 +68,20 @@ impl Run {
             "the input has ended, and the service fails so that it is started again"
         );
         Ok(outcome)
+    }
+
+    fn sign_logs(&self) -> Result<Outcome> {
+        let Observers { report, metrics, .. } = &self.observers;
+        ensure!(
+            report.is_none() && metrics.is_none(),
+            "--report and --metrics are for streams, not logs"
+        );
+        let read = || Source::read(&self.file)?.logs();
+        if !self.check {
+            return crate::log::sign::follow(&read);
+        }
+        let logs = read()?.check(&mut SecretKeyReader::default())?.logs.len() as u64;
+        console::info(format!("{} is valid: {}", self.file.display(), units::count(logs, "log")));
+        Ok(Outcome::Clean)
     }
 }

@@ -7,6 +7,7 @@ mod flow;
 mod group;
 mod key;
 mod lock;
+mod log;
 mod receipt;
 
 #[pyo3::pymodule(name = "_sigcast")]
@@ -23,6 +24,8 @@ mod module {
     };
     #[pymodule_export]
     use crate::key::{ForwardKey, PublicKey, SecretKey};
+    #[pymodule_export]
+    use crate::log::{LogEvidence, LogFinding, LogReport, LogSigner, LogVerifier};
     #[pymodule_export]
     use crate::receipt::{Receipt, ReceiptIssuer, ReceiptVerdict, Request};
 

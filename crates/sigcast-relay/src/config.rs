@@ -15,6 +15,7 @@ use crate::job::{
 };
 use crate::keys::revocation::Revocations;
 use crate::keys::{self, SecretKeyReader};
+use crate::log::LogJob;
 use crate::settings;
 
 const MAX_STREAMS: usize = 10_000;
@@ -40,6 +41,24 @@ struct File {
     sign: Option<SignTable>,
     verify: Option<VerifyTable>,
     stream: Vec<StreamTable>,
+}
+
+/// A file that signs logs has nothing else.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct LogsFile {
+    version: Setting,
+    log: LogTable,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct LogTable {
+    key: PathBuf,
+    passphrase_file: Option<PathBuf>,
+    files: Vec<PathBuf>,
+    heartbeat: Setting,
+    max_jump: Setting,
 }
 
 #[derive(Deserialize)]
@@ -99,16 +118,35 @@ struct StreamTable {
     to: Setting,
 }
 
-/// Reads the file and the keys that it names. Paths in it count from its own directory.
-pub fn read(path: &Path, secret_keys: &mut SecretKeyReader) -> Result<Config> {
-    let content = crate::version::RUN_FILE.read(path)?;
-    let mut parse = || {
-        let text = text::decode(&content)?;
-        let directory = path.parent().unwrap_or(Path::new(""));
-        let mut reader = Reader { text: &text, path, directory, files_read: vec![path.into()] };
-        reader.config(secret_keys)
-    };
-    parse().with_context(|| path.display().to_string())
+/// The file as it was read once. Paths in it count from its own directory.
+pub struct Source<'a> {
+    path: &'a Path,
+    text: zeroize::Zeroizing<String>,
+}
+
+impl<'a> Source<'a> {
+    pub fn read(path: &'a Path) -> Result<Self> {
+        let text = text::decode(&crate::version::RUN_FILE.read(path)?);
+        Ok(Self { path, text: text.with_context(|| path.display().to_string())?.into() })
+    }
+
+    pub fn is_for_logs(&self) -> bool {
+        self.text.parse::<toml::Table>().is_ok_and(|file| file.contains_key("log"))
+    }
+
+    /// The streams, with the keys that the file names.
+    pub fn flows(&self, secret_keys: &mut SecretKeyReader) -> Result<Config> {
+        self.reader().config(secret_keys).with_context(|| self.path.display().to_string())
+    }
+
+    pub fn logs(&self) -> Result<LogJob> {
+        self.reader().logs().with_context(|| self.path.display().to_string())
+    }
+
+    fn reader(&self) -> Reader<'_> {
+        let (path, directory) = (self.path, self.path.parent().unwrap_or(Path::new("")));
+        Reader { text: &self.text, path, directory, files_read: vec![path.into()] }
+    }
 }
 
 struct Reader<'a> {
@@ -119,14 +157,40 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn config(&mut self, secret_keys: &mut SecretKeyReader) -> Result<Config> {
-        let file: File = toml::from_str(self.text).map_err(|error| match error.span() {
+    fn logs(&mut self) -> Result<LogJob> {
+        let LogsFile { version, log } = self.parse()?;
+        self.check_version(&version)?;
+        ensure!(!log.files.is_empty(), "`files` names no log");
+        let is_pattern = |file: &&PathBuf| file.as_os_str().as_encoded_bytes().contains(&b'*');
+        if let Some(pattern) = log.files.iter().find(is_pattern) {
+            bail!("{} is a pattern; `files` names each log", pattern.display());
+        }
+        let heartbeat = self.get(&log.heartbeat, settings::parse_timeout)?;
+        Ok(LogJob {
+            key: self.input(&log.key),
+            passphrase_file: log.passphrase_file.map(|file| self.input(&file)),
+            logs: log.files.iter().map(|file| self.directory.join(file)).collect(),
+            heartbeat: heartbeat.unwrap_or(sigcast::log::Signer::HEARTBEAT),
+            max_jump: self.get(&log.max_jump, settings::parse_timeout)?,
+        })
+    }
+
+    fn parse<T: serde::de::DeserializeOwned>(&self) -> Result<T> {
+        toml::from_str(self.text).map_err(|error| match error.span() {
             Some(span) => anyhow!("{}: {}", self.place(span.start), error.message()),
             None => anyhow!("{}", error.message()),
-        })?;
-        self.get(&file.version, |version| {
-            (version == "1").then_some(()).ok_or("this sigcast reads version 1".into())
-        })?;
+        })
+    }
+
+    fn check_version(&self, version: &Setting) -> Result<()> {
+        let check =
+            |it: &str| (it == "1").then_some(()).ok_or("this sigcast reads version 1".into());
+        self.get(version, check).map(drop)
+    }
+
+    fn config(&mut self, secret_keys: &mut SecretKeyReader) -> Result<Config> {
+        let file: File = self.parse()?;
+        self.check_version(&file.version)?;
         let streams = file.stream.len();
         ensure!(streams > 0, "there is no [[stream]]");
         ensure!(streams <= MAX_STREAMS, "there are more than the limit of {MAX_STREAMS} streams");

@@ -1,12 +1,14 @@
-//! Evidence for third parties: finding a packet's proof in a capture, and dating it by a receipt.
+//! Evidence for third parties: finding a packet's proof in a capture, checking it, and dating it.
 
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use sigcast::Timestamp;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use sigcast::flow::{self, EvidenceCollector, Rejection, Stream};
-use sigcast::key::PublicKey;
+use sigcast::key::{KeyId, PublicKey};
+use sigcast::{Timestamp, log};
 use sigcast_io::{
     Boundaries, Carries, Damage, Endpoint, Kind, Origin, Source, clock, console, files, units,
 };
@@ -17,6 +19,8 @@ use crate::keys::revocation::Claim;
 const TIMELY_WITHIN: Duration = Duration::from_secs(3600);
 /// How far the signer's clock may be ahead of the receipt server's.
 const SKEW: Duration = Duration::from_secs(60);
+/// The longest line of a log that is printed with its evidence.
+const SHOWN: usize = 4096;
 
 /// One frame of a stored flow.
 pub struct Search<'a> {
@@ -137,6 +141,74 @@ impl Search<'_> {
             names.iter().flat_map(|name| forms.iter().flatten().map(move |form| (name, form)));
         guesses.map(|(name, form)| Ok(EvidenceCollector::new(key, name, form)?)).collect()
     }
+}
+
+/// What evidence of a packet, or of a log's line, proves.
+pub struct Proved {
+    pub fields: Value,
+    /// The name of the stream or the log.
+    pub stream: String,
+    pub signed_at: Timestamp,
+    pub payload: Vec<u8>,
+    /// What a receipt must be for, to date this.
+    pub dated: Option<Vec<u8>>,
+}
+
+/// A refusal comes with the key that the file names, if the file could be read.
+pub fn prove(file: &[u8], key: &PublicKey) -> Result<Proved, (Rejection, Option<KeyId>)> {
+    match log::Evidence::parse(file) {
+        Ok(line) => prove_line(&line, file, key).map_err(|why| (why, Some(line.head().key()))),
+        Err(Rejection::Unsigned) => {
+            let packet = flow::Evidence::parse(file).map_err(|why| (why, None))?;
+            prove_packet(&packet, key).map_err(|why| (why, Some(packet.key())))
+        }
+        Err(why) => Err((why, None)),
+    }
+}
+
+fn prove_packet(evidence: &flow::Evidence<'_>, key: &PublicKey) -> Result<Proved, Rejection> {
+    let statement = evidence.verify(key)?;
+    let (signed_at, payload) = (statement.signed_at(), statement.payload().to_vec());
+    let mut fields = json!({
+        "verified": true,
+        "key_id": key.id().to_string(),
+        "stream": evidence.stream(),
+        "sequence": statement.sequence(),
+        "signed_at": units::date(signed_at),
+        "node_bytes": statement.node_width().bytes(),
+        "payload_length": payload.len(),
+        "payload_sha256": hex::encode(Sha256::digest(&payload)),
+    });
+    let dated = statement.seals().last().map(Vec::from);
+    if let Some(schedule) = key.schedule() {
+        fields["period"] = schedule.period_at(signed_at).into();
+        fields["sealed"] = dated.is_some().into();
+    }
+    Ok(Proved { fields, stream: evidence.stream().into(), signed_at, payload, dated })
+}
+
+fn prove_line(evidence: &log::Evidence, file: &[u8], key: &PublicKey) -> Result<Proved, Rejection> {
+    let (payload, head) = (evidence.verify(key)?.to_vec(), evidence.head());
+    let (signed_at, text) = (head.signed_at(), payload.strip_suffix(b"\n").unwrap_or(&payload));
+    let mut fields = json!({
+        "verified": true,
+        "key_id": key.id().to_string(),
+        "log": head.name(),
+        "file_number": head.file(),
+        "line": evidence.line(),
+        "signed_at": units::date(signed_at),
+        "late": evidence.is_late(),
+        "payload_length": payload.len(),
+        "payload_sha256": hex::encode(Sha256::digest(&payload)),
+    });
+    if let Some(schedule) = key.schedule() {
+        fields["period"] = schedule.period_at(signed_at).into();
+    }
+    // Anything else could not be shown as it is, and is left to --payload.
+    if let Some(text) = str::from_utf8(text).ok().filter(|text| text.len() <= SHOWN) {
+        fields["text"] = text.into();
+    }
+    Ok(Proved { fields, stream: head.name().into(), signed_at, payload, dated: Some(file.into()) })
 }
 
 /// What a receipt for a packet's seal shows.

@@ -13,6 +13,7 @@ pub mod http;
 pub mod inspect;
 pub mod job;
 pub mod keys;
+pub mod log;
 pub mod metrics;
 pub mod receipt;
 mod refill;

@@ -6,13 +6,13 @@
 //!
 //! The library opens no sockets and starts no threads, and callers bring time and buffers. Only
 //! [`clock`] reads the host's clocks, to keep a step of them from destroying a forward-secure key.
-//! Start with [`flow`]; for messages that cannot wait, with [`command`]; for a server that
-//! signs its replies, with [`receipt`]; or for senders who stay anonymous, with [`group`].
+//! Start with [`flow`]; for plain logs, with [`log`]; for messages that cannot wait, with [`command`];
+//! for a server that signs its replies, with [`receipt`]; or for senders who stay anonymous, with [`group`].
 //!
-//! The default features `key-files`, `command`, `group`, `receipt` and `roughtime` can each be left out.
+//! The default features `key-files`, `command`, `group`, `log`, `receipt` and `roughtime` can each be left out.
 #![deny(missing_docs)]
 #![cfg_attr(
-    not(all(feature = "command", feature = "group", feature = "receipt")),
+    not(all(feature = "command", feature = "group", feature = "log")),
     allow(dead_code, unused_imports, reason = "some shared code serves only these features")
 )]
 
@@ -36,6 +36,8 @@ pub mod key;
 #[doc(hidden)]
 pub mod lab;
 mod lock;
+#[cfg(feature = "log")]
+pub mod log;
 #[cfg(test)]
 mod published;
 mod random;

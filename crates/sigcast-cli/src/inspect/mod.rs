@@ -1,6 +1,7 @@
 //! `sigcast inspect`
 
 mod group;
+mod log;
 
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
@@ -47,6 +48,9 @@ impl Inspect {
             Some(path) if keys::is_uri(path) => {
                 bail!("inspect reads files; `sigcast pubkey URI` prints a module's key")
             }
+            Some(path) if path.is_dir() && path.extension().is_some_and(|it| it == "sigcast") => {
+                return self.show_claims(log::claims_of_signatures(path)?, "log verify");
+            }
             Some(path) if !files::is_standard(path) && path.is_file() => path,
             _ => return self.packets(&self.file),
         };
@@ -65,6 +69,8 @@ impl Inspect {
             self.show(&fields)
         } else if !matches!(Evidence::parse(&start), Err(Rejection::Unsigned)) {
             self.evidence(path)
+        } else if let Some((claims, checker)) = log::claims(path, &start)? {
+            self.show_claims(claims, checker)
         } else if !matches!(stored::read_proof(&start), Err(Refusal::Unsigned)) {
             self.receipt(path)
         } else if let Some((key, is_secret)) = keys::command::find_public(path)? {

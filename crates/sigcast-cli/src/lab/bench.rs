@@ -45,6 +45,8 @@ enum Suite {
     Streams,
     /// A live verifier beside a flood of forgeries
     Flood,
+    /// Plain logs
+    Logs,
     /// The signature schemes, and each extension of eFFS
     Schemes,
     /// The receipt and Roughtime server
@@ -99,6 +101,7 @@ impl Bench {
                 (_, Suite::Detached) => bench::detached(run),
                 (_, Suite::Streams) => bench::streams(run),
                 (_, Suite::Flood) => bench::flood(run),
+                (_, Suite::Logs) => bench::logs(run),
                 (_, Suite::Forward) => bench::forward(run),
                 (_, Suite::Command) => bench::command(run),
                 (_, Suite::Group) => bench::group(run),

@@ -8,8 +8,10 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use serde_json::{Value, json};
 use sigcast::key::PublicKey;
+use sigcast::log::{self, Finding};
 use sigcast::receipt::{Receipt, Refusal, Request, Verifier};
 use sigcast_io::{console, files, units};
+use sigcast_relay::log::check::{self, Logs};
 use sigcast_relay::receipt::audit::{self, LogTotals};
 use sigcast_relay::receipt::server::Entry;
 use sigcast_relay::receipt::stored::{self, RUN_BYTES, describe, read_proof};
@@ -67,6 +69,15 @@ pub struct VerifyLog {
     trust: Trust,
     /// The file that `receipt serve --issue-log` wrote, or - for standard input
     log: PathBuf,
+    /// Check only the entries that are there, as in an extract, and not that none was removed
+    #[arg(long, conflicts_with_all = ["head", "signatures"])]
+    partial: bool,
+    /// A file of lines from `sigcast log head`. The log's signatures must hold each one
+    #[arg(long, value_name = "FILE")]
+    head: Vec<PathBuf>,
+    /// The log's signatures, if they are not beside it
+    #[arg(long, value_name = "LOG.sigcast")]
+    signatures: Option<PathBuf>,
 }
 
 impl Trust {
@@ -232,11 +243,45 @@ impl VerifyLog {
     pub fn run(self) -> Result<Outcome> {
         let keys = self.trust.read()?;
         let mut out = BufWriter::with_capacity(64 << 10, std::io::stdout().lock());
-        let LogTotals { verified, refused, skipped, fallen } =
+        let LogTotals { verified, refused, skipped, fallen, is_signed } =
             audit::verify_log(&self.log, &keys, &mut out)?;
         console::info(format!(
             "verified {verified}, refused {refused}; numbers skipped {skipped}, repeated or out of order {fallen}"
         ));
-        Ok(if refused + fallen == 0 { Outcome::Clean } else { Outcome::Rejections })
+        let is_whole = self.partial || self.is_whole(keys, is_signed)?;
+        Ok(if refused + fallen == 0 && is_whole { Outcome::Clean } else { Outcome::Rejections })
+    }
+
+    /// Whether no line was removed, added or moved. A log of release 0.1.0 has no signatures to say.
+    fn is_whole(&self, keys: Vec<PublicKey>, is_signed: bool) -> Result<bool> {
+        let (paths, heads) = (std::slice::from_ref(&self.log), check::read_heads(&self.head)?);
+        let is_file = files::is_regular(&self.log);
+        let logs = is_file.then(|| Logs::among(paths, self.signatures.as_deref())).transpose()?;
+        let Some(log) = logs.and_then(|mut logs| logs.signed.pop()) else {
+            if is_signed || !heads.is_empty() {
+                let why = if is_file {
+                    check::no_signatures(&self.log)
+                } else {
+                    "a pipe has no signatures beside it".into()
+                };
+                console::error(format!(
+                    "{why}; without them a removed line is not seen, which --partial accepts"
+                ));
+            }
+            return Ok(!is_signed && heads.is_empty());
+        };
+        let verifier = log::Verifier::new(keys).partial().replicas();
+        let (summary, complaints) = log.verify_with(&verifier, &heads, |finding| {
+            match finding {
+                Finding::Lines(lines) if lines.signed_at.is_some() => {}
+                Finding::Lines(lines) if !lines.verdict.is_failure() => {
+                    console::notice(log.describe(&finding))
+                }
+                _ => console::error(log.describe(&finding)),
+            }
+            Ok(())
+        })?;
+        complaints.iter().for_each(|(_, why)| console::error(why));
+        Ok(summary.is_intact() && complaints.is_empty())
     }
 }

@@ -70,6 +70,12 @@ pub fn is_regular(path: &Path) -> bool {
     !is_stream(path) && path.is_file()
 }
 
+/// Whether a list with this name is written as JSON lines, and not as CSV.
+pub fn is_named_json(path: &Path) -> bool {
+    let ending = path.extension().unwrap_or_default();
+    ["json", "jsonl", "ndjson"].iter().any(|it| ending.eq_ignore_ascii_case(it))
+}
+
 pub fn holds_data(path: &Path) -> bool {
     is_regular(path) && path.metadata().is_ok_and(|file| file.len() > 0)
 }

@@ -8,6 +8,7 @@ pub mod forward;
 mod group;
 pub mod intel;
 mod library;
+mod logs;
 mod network;
 mod papers;
 mod program;
@@ -18,6 +19,7 @@ mod tables;
 mod timed;
 #[cfg(target_os = "linux")]
 mod trains;
+mod workdir;
 
 use anyhow::Result;
 
@@ -26,6 +28,7 @@ pub use detached::rows as detached;
 pub use forward::rows as forward;
 pub use group::rows as group;
 pub use library::headline;
+pub use logs::rows as logs;
 pub use network::stream_rows as streams;
 pub use papers::rows as papers;
 pub use receipts::rows as receipts;

@@ -2,33 +2,18 @@
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
-use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
-use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::time::TimeValLike;
+use anyhow::{Context, Result};
 use sigcast_io::console;
-use tempfile::TempDir;
 
 use super::Target::{AtMost, Ratio};
+use super::workdir::{MEMORY_LIMIT, Workdir, has_openssl};
 use super::{Bench, Measured};
-
-const MEMORY_LIMIT: f64 = (64 << 20) as f64;
-
-/// A directory with a key, in which this same program is run.
-struct Workdir(TempDir);
-
-struct Usage {
-    user_seconds: f64,
-    wall_seconds: f64,
-    peak_bytes: f64,
-}
 
 pub(super) fn flow_rows(bench: &mut Bench<'_>) -> Result<()> {
     let (count, rounds) = (bench.pick(300_000, 20_000), bench.pick(5, 1));
-    let workdir = Workdir(tempfile::tempdir().context("cannot make a temporary directory")?);
-    workdir.run("keygen bench")?;
+    let workdir = Workdir::new()?;
     workdir.make_captures("long", count, 1024)?;
     workdir.make_captures("short", count / 10, 1024)?;
     workdir.make_captures("video", count / 10, 1316)?;
@@ -39,7 +24,7 @@ pub(super) fn flow_rows(bench: &mut Bench<'_>) -> Result<()> {
 
     for verb in ["sign", "verify"] {
         let ours = || Ok(workdir.run(&command(verb, "long"))?.user_seconds / count as f64);
-        if Command::new("openssl").arg("version").output().is_err() {
+        if !has_openssl() {
             console::warning(format!(
                 "skipped the {verb} program's row: it needs `openssl` on the PATH"
             ));
@@ -71,7 +56,7 @@ impl Workdir {
     /// Writes `NAME.pcap` and `NAME-signed.pcap`.
     fn make_captures(&self, name: &str, count: usize, len: usize) -> Result<()> {
         let (mut rng, mut payload) = (fastrand::Rng::with_seed(3), vec![0; len]);
-        let mut raw = BufWriter::new(File::create(self.0.path().join("payloads"))?);
+        let mut raw = BufWriter::new(File::create(self.path("payloads"))?);
         for _ in 0..count {
             rng.fill(&mut payload);
             raw.write_all(&payload)?;
@@ -79,36 +64,8 @@ impl Workdir {
         raw.flush()?;
         self.run(&format!("sign --key bench.key raw:payloads?size={len} {name}-signed.pcap"))?;
         self.run(&format!("verify --key bench.pub {name}-signed.pcap {name}.pcap"))?;
-        Ok(fs::remove_file(self.0.path().join("payloads"))?)
+        Ok(fs::remove_file(self.path("payloads"))?)
     }
-
-    fn run(&self, arguments: &str) -> Result<Usage> {
-        let _ = fs::remove_file(self.0.path().join("out.pcap"));
-        let user_seconds = || {
-            getrusage(UsageWho::RUSAGE_CHILDREN)
-                .map(|usage| usage.user_time().num_microseconds() as f64 / 1e6)
-        };
-        let (user_before, started) = (user_seconds()?, Instant::now());
-        let mut command = Command::new(std::env::current_exe()?);
-        command.args(arguments.split_whitespace()).current_dir(self.0.path());
-        let mut child = command.stderr(Stdio::piped()).spawn()?;
-        // `getrusage` would report this process's own peak, which a child inherits.
-        let mut peak_bytes = 0.0;
-        while child.try_wait()?.is_none() {
-            peak_bytes = peak_memory(child.id()).unwrap_or(peak_bytes);
-            std::thread::sleep(Duration::from_millis(1));
-        }
-        let (wall_seconds, output) = (started.elapsed().as_secs_f64(), child.wait_with_output()?);
-        let errors = String::from_utf8_lossy(&output.stderr);
-        ensure!(output.status.success(), "sigcast {arguments}: {errors}");
-        Ok(Usage { user_seconds: user_seconds()? - user_before, wall_seconds, peak_bytes })
-    }
-}
-
-fn peak_memory(process: u32) -> Option<f64> {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    let kibibytes: f64 = status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse().ok()?;
-    Some(1024.0 * kibibytes)
 }
 
 /// User seconds for one HMAC of 1024 bytes.

@@ -19,6 +19,11 @@ __all__ = [
     "GroupTrustee",
     "GroupVerdict",
     "GroupVerifier",
+    "LogEvidence",
+    "LogFinding",
+    "LogReport",
+    "LogSigner",
+    "LogVerifier",
     "PublicKey",
     "Receipt",
     "ReceiptIssuer",
@@ -280,6 +285,69 @@ class ReceiptVerdict:
     @property
     def receipt(self) -> Receipt | None: ...
     def __bool__(self) -> bool: ...
+
+@final
+class LogSigner:
+    def __new__(
+        cls,
+        key: SecretKey,
+        name: str,
+        signatures: Buffer | None = None,
+        *,
+        heartbeat: float | timedelta = ...,
+    ) -> Self: ...
+    def sign(self, text: Buffer, *, late: bool = False, now: datetime | None = None) -> bytes: ...
+    def end_file(self, *, now: datetime | None = None) -> bytes: ...
+    def heartbeat(self, *, now: datetime | None = None) -> bytes: ...
+    @property
+    def head(self) -> str | None: ...
+    @property
+    def lines(self) -> int: ...
+
+@final
+class LogVerifier:
+    def __new__(
+        cls,
+        keys: Sequence[PublicKey],
+        *,
+        since: datetime | None = None,
+        heads: Sequence[_File] = ...,
+    ) -> Self: ...
+    def verify(self, signatures: Buffer, files: Iterable[Buffer]) -> LogReport: ...
+
+@final
+class LogReport:
+    @property
+    def findings(self) -> list[LogFinding]: ...
+    @property
+    def verified(self) -> int: ...
+    @property
+    def name(self) -> str | None: ...
+    @property
+    def signed_until(self) -> datetime | None: ...
+    def __bool__(self) -> bool: ...
+
+@final
+class LogFinding:
+    @property
+    def verdict(self) -> str: ...
+    @property
+    def file(self) -> int | None: ...
+    @property
+    def line(self) -> int | None: ...
+    @property
+    def count(self) -> int: ...
+
+@final
+class LogEvidence:
+    @staticmethod
+    def export(
+        key: PublicKey, signatures: Buffer, line: int, text: Buffer, *, file: int = 1
+    ) -> LogEvidence: ...
+    @staticmethod
+    def parse(file: Buffer) -> LogEvidence: ...
+    def verify(self, key: PublicKey) -> tuple[str, int, datetime, bytes]: ...
+    def __bytes__(self) -> bytes: ...
 
 @final
 class Group:

@@ -101,6 +101,7 @@ impl SecretKeyReader {
         if self.only_checks {
             evolver::check_time(&forward, clock::now(), max_jump)
                 .with_context(|| key.display().to_string())?;
+            evolver::served::ensure_none_left_out(key, &[])?;
             files::ensure_writable(key)
                 .context("a forward-secure key is rewritten as it evolves")?;
             return Ok((forward.signing_key().clone(), None));
@@ -109,6 +110,11 @@ impl SecretKeyReader {
         let evolver = Arc::new(Evolver::start(key, max_jump)?);
         (self.last, self.evolving) = (None, Some((whole_path, Arc::downgrade(&evolver))));
         Ok((evolver.key.clone(), Some(evolver)))
+    }
+
+    /// The key that [`Self::read`] gave last. A pipe or a typed PIN cannot be read twice.
+    pub(crate) fn last_read(&self) -> Option<&SecretKey> {
+        self.last.as_ref().map(|(_, key)| key)
     }
 
     pub fn pin(&self, uri: &Uri, passphrase_file: Option<&Path>) -> Result<Pin> {

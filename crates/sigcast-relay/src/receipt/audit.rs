@@ -25,6 +25,8 @@ pub struct LogTotals {
     pub skipped: u64,
     /// Entries whose number is no higher than an earlier one's.
     pub fallen: u64,
+    /// Whether any entry says that the server has signed the log as a whole too.
+    pub is_signed: bool,
 }
 
 struct Audit {
@@ -132,6 +134,7 @@ impl LogTotals {
     /// Counts a verified entry, and follows its replica's numbers.
     fn count(&mut self, receipt: &Receipt, latest_of_replica: &mut HashMap<String, u64>) {
         self.verified += 1;
+        self.is_signed |= receipt.is_logged();
         let Some(number) = receipt.number() else { return };
         let replica = receipt.delegation().map_or("", |delegation| delegation.name());
         let latest = latest_of_replica.entry(replica.into()).or_insert(number - 1);

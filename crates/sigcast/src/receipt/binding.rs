@@ -10,6 +10,10 @@ use crate::tree::{Context, Shape};
 /// A signer that could make two documents fit one leaf could backdate one, so nothing is cut off.
 const NODE_BYTES: usize = 32;
 
+/// Ends the blinder of a receipt that goes into a signed log. It is signed, so nobody can pass that
+/// log off as an unsigned one, and clients need not know of it. The other 192 bits still blind.
+pub(super) const LOGGED: &[u8; 8] = b"\0logged\0";
+
 /// What all receipts of a batch share.
 #[derive(Clone, Debug)]
 pub(super) struct BatchFields {

@@ -14,7 +14,7 @@ const VERSION: u8 = 1;
 /// A short-lived key with the long-term key's word for it. Clients need only the long-term public key.
 #[derive(Clone, Debug)]
 pub struct DelegatedKey {
-    pub(super) key: SecretKey,
+    pub(crate) key: SecretKey,
     long_term: PublicKey,
     delegation: Delegation,
     roughtime: Option<(Endorsements, OnlineKey)>,

@@ -51,7 +51,7 @@ impl Delegation {
         Self::decode(&encoded).ok_or(Error::Signing)
     }
 
-    pub(super) fn decode(encoded: &[u8]) -> Option<Self> {
+    pub(crate) fn decode(encoded: &[u8]) -> Option<Self> {
         let mut input = Reader(encoded);
         let [VERSION] = input.take()? else { return None };
         let validity = Timestamp::from_micros(input.u64()?)..=Timestamp::from_micros(input.u64()?);
@@ -63,7 +63,7 @@ impl Delegation {
     }
 
     /// The replica's key, if `long_term` vouches for it.
-    pub(super) fn verify(&self, long_term: &PublicKey) -> Result<PublicKey, Refusal> {
+    pub(crate) fn verify(&self, long_term: &PublicKey) -> Result<PublicKey, Refusal> {
         let (body, signature) = self.0.encoded.split_at(self.0.signature_at);
         if !long_term.verify(&signed_message(&long_term.id(), body), signature) {
             return Err(Refusal::BadSignature);
@@ -72,7 +72,7 @@ impl Delegation {
         key.filter(|key| key.as_bytes() == self.0.key).ok_or(Refusal::Malformed)
     }
 
-    pub(super) fn as_bytes(&self) -> &[u8] {
+    pub(crate) fn as_bytes(&self) -> &[u8] {
         &self.0.encoded
     }
 

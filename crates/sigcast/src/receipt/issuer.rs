@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
-use super::binding::{self, BatchFields, Binding, Leaf};
+use super::binding::{self, BatchFields, Binding, LOGGED, Leaf};
 use super::proof::Shared;
 use super::{DelegatedKey, Delegation, Receipt, Request};
 use crate::flow::{Degree, MAX_BLOCK};
@@ -23,13 +23,15 @@ pub struct Issuer {
     delegation: Option<Delegation>,
     degree: Degree,
     capacity: usize,
+    is_logged: bool,
 }
 
 impl Issuer {
     /// Signs binary trees with the long-term key itself.
     pub fn new(key: &SecretKey) -> Self {
         let (long_term, degree) = (key.public_key().id(), Degree::BINARY);
-        Self { key: key.clone(), long_term, delegation: None, degree, capacity: MAX_BLOCK }
+        let capacity = MAX_BLOCK;
+        Self { key: key.clone(), long_term, delegation: None, degree, capacity, is_logged: false }
     }
 
     /// Signs binary trees as a replica.
@@ -51,6 +53,11 @@ impl Issuer {
     /// Gives each request a signature of its own, as a server without batching does.
     pub fn unbatched(self) -> Self {
         Self { capacity: 1, ..self }
+    }
+
+    /// Makes each receipt [say](Receipt::is_logged) that it goes into a signed log.
+    pub fn logged(self) -> Self {
+        Self { is_logged: true, ..self }
     }
 
     /// The most requests in a batch: 65,536, or as many as keep a path within 8 KiB.
@@ -75,6 +82,9 @@ impl Issuer {
     ) -> Result<Vec<Receipt>, Error> {
         let mut blinders = vec![[0; 32]; requests.len().min(self.capacity)];
         random::fill(blinders.as_flattened_mut())?;
+        for blinder in blinders.iter_mut().filter(|_| self.is_logged) {
+            blinder[32 - LOGGED.len()..].copy_from_slice(LOGGED);
+        }
         self.sign_with(requests, first_number, &blinders, now)
     }
 

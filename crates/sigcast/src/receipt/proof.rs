@@ -85,6 +85,11 @@ impl Receipt {
         self.judge(signer.verify(&self.signed_message(&binding), &self.batch.signature), request)
     }
 
+    /// Whether the server claims to have put this receipt into a signed log.
+    pub fn is_logged(&self) -> bool {
+        self.leaf.blinder.ends_with(super::binding::LOGGED)
+    }
+
     /// `key` itself, or the replica's key if `key` vouches for that.
     pub(super) fn signer(&self, key: &PublicKey) -> Result<PublicKey, Refusal> {
         if self.key() != key.id() {

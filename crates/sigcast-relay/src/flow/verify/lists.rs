@@ -47,8 +47,7 @@ struct Signed {
 
 impl VerdictList {
     pub(super) fn create(path: &Path, pace: Pace) -> Result<Self> {
-        let ending = path.extension().unwrap_or_default();
-        let is_json = ["json", "jsonl", "ndjson"].iter().any(|it| ending.eq_ignore_ascii_case(it));
+        let is_json = sigcast_io::files::is_named_json(path);
         let mut output = Output::create_list(path, Access::beside(pace))?;
         if !is_json {
             output = output.headed(format!("{}\n", COLUMNS.join(",")))?;

@@ -1,5 +1,6 @@
 //! Moves a forward-secure key through its periods, on a thread beside the signer.
 
+pub(crate) mod served;
 mod store;
 
 use std::path::Path;
@@ -43,7 +44,8 @@ struct Progress {
     is_stopping: bool,
 }
 
-struct Evolution {
+/// A forward-secure key with its locked file.
+pub struct Evolution {
     key: ForwardKey,
     store: Store,
     max_jump: Duration,
@@ -55,13 +57,10 @@ impl Evolver {
     /// Locks the file, and catches up with the clock. From then on, a brief step of the host's clock
     /// moves neither the key nor the process's time.
     pub fn start(path: &Path, max_jump: Duration) -> Result<Self> {
-        steady::hold_steady()?;
-        let (store, key) = Store::open(path)?;
-        check_time(&key, clock::now(), max_jump).with_context(|| path.display().to_string())?;
-        let mut evolution =
-            Evolution { key, store, max_jump, has_warned: false, latest: Timestamp::default() };
+        served::ensure_none_left_out(path, &[])?;
+        let mut evolution = Evolution::open(path, max_jump)?;
         let usable_until = console::while_waiting("catching up", Duration::from_secs(2), || {
-            evolution.step(Duration::ZERO)
+            evolution.step(Duration::ZERO, None)
         })?;
         let progress = Progress { usable_until, failure: None, is_stopping: false };
         let shared = Arc::new(Shared { progress: progress.into(), changed: Condvar::new() });
@@ -101,11 +100,27 @@ impl Drop for Evolver {
 }
 
 impl Evolution {
+    /// Leaves the key in its stored period.
+    pub(crate) fn open(path: &Path, max_jump: Duration) -> Result<Self> {
+        steady::hold_steady()?;
+        let (store, key) = Store::open(path)?;
+        check_time(&key, clock::now(), max_jump).with_context(|| path.display().to_string())?;
+        Ok(Self { key, store, max_jump, has_warned: false, latest: Timestamp::default() })
+    }
+
+    pub(crate) fn key(&self) -> &ForwardKey {
+        &self.key
+    }
+
+    pub(crate) fn ensure_plausible(&self, now: Timestamp) -> Result<()> {
+        check_jump(&self.key, now, self.max_jump).with_context(|| self.store.name())
+    }
+
     fn run(mut self, Shared { progress, changed }: &Shared) {
         let schedule = self.key.schedule();
         let grace = GRACE.min(schedule.period() / 4);
         loop {
-            let outcome = self.step(grace);
+            let outcome = self.step(grace, None);
             let mut progress = lock(progress);
             match outcome {
                 Ok(until) => progress.usable_until = until,
@@ -120,10 +135,10 @@ impl Evolution {
         }
     }
 
-    /// Returns until when the key may be used.
-    fn step(&mut self, grace: Duration) -> Result<Timestamp> {
+    /// Catches up with the clock, but not past `limit`. Returns until when the key may be used.
+    pub(crate) fn step(&mut self, grace: Duration, limit: Option<Timestamp>) -> Result<Timestamp> {
         let (now, schedule, name) = (clock::now(), self.key.schedule(), self.store.name());
-        check_jump(&self.key, now, self.max_jump).context(name.clone())?;
+        self.ensure_plausible(now)?;
         self.latest = self.latest.max(now);
         let step_back = self.latest.saturating_since(now);
         ensure!(
@@ -133,7 +148,7 @@ impl Evolution {
         );
         let end = schedule.start_of(schedule.periods());
         let time = if now < end { now.saturating_sub(grace) } else { now };
-        if self.key.advance(time).context(name.clone())? {
+        if self.key.advance(limit.map_or(time, |limit| time.min(limit))).context(name.clone())? {
             self.store
                 .replace(&self.key)
                 .context("the old period's key could not be erased, so signing stops")?;

@@ -1,5 +1,6 @@
 //! The receipt and Roughtime server: one thread for all sockets, and one for a slow signer.
 
+mod chain;
 mod connections;
 mod counters;
 mod http;
@@ -121,6 +122,8 @@ impl Service {
 
     async fn serve(self: &Arc<Self>, on_ready: impl FnOnce()) -> Result<()> {
         let signer = Signer::open(self)?;
+        let start_chain = |log| chain::Chain::start(self, log);
+        let chain = self.options.log.clone().map(start_chain).transpose()?;
         let http = self.options.http.map(connections::listen).transpose()?;
         let roughtime =
             self.options.roughtime.map(|at| roughtime::Server::open(self, at)).transpose()?;
@@ -148,7 +151,8 @@ impl Service {
         sweeper.await?;
         self.receipts.close();
         let settled = signer.await.context("the signer crashed")?;
-        failure.try_recv().map_or(outcome, Err).and(settled)
+        let chained = chain.map_or(Ok(()), chain::Chain::finish);
+        failure.try_recv().map_or(outcome, Err).and(settled).and(chained)
     }
 
     fn credentials(&self) -> Arc<Credentials> {
@@ -165,12 +169,13 @@ impl ServerKey {
         }
     }
 
-    fn issuer(&self, batching: Batching) -> Issuer {
+    fn issuer(&self, options: &Options) -> Issuer {
         let issuer = match self {
             Self::LongTerm(key) => Issuer::new(key),
             Self::Delegated(key) => Issuer::delegated(key),
         };
-        match batching {
+        let issuer = if options.log.is_some() { issuer.logged() } else { issuer };
+        match options.batching {
             Batching::Tree(degree) => issuer.degree(degree),
             Batching::None => issuer.unbatched(),
         }

@@ -43,7 +43,7 @@ impl Signer {
         if let (Some(numbers), Some(logged)) = (&numbers, logged) {
             numbers.ensure_past(logged)?;
         }
-        let issuer = credentials.key.issuer(options.batching);
+        let issuer = credentials.key.issuer(options);
         Ok(Self { issuer, credentials, numbers, log, was_brief: false, told_of_expiry: false })
     }
 
@@ -81,7 +81,7 @@ impl Signer {
         let started = Instant::now();
         let credentials = service.credentials();
         if !Arc::ptr_eq(&credentials, &self.credentials) {
-            self.issuer = credentials.key.issuer(service.options.batching);
+            self.issuer = credentials.key.issuer(&service.options);
             (self.credentials, self.told_of_expiry) = (credentials, false);
         }
         let jobs = service.receipts.take(self.issuer.capacity());

@@ -52,6 +52,12 @@ impl Trust {
     pub fn key(&self) -> &PublicKey {
         &self.key
     }
+
+    /// Whether the key is trusted for what it signs at this time.
+    #[inline]
+    pub(crate) fn covers(&self, signed_at: Timestamp) -> bool {
+        self.dates.contains(&signed_at)
+    }
 }
 
 impl From<PublicKey> for Trust {
@@ -110,7 +116,7 @@ impl TrustedKey {
     /// Whether the key is trusted for what it signs at this time.
     #[inline]
     pub(crate) fn check(&self, signed_at: Timestamp) -> Result<(), Rejection> {
-        match self.grants.iter().any(|grant| grant.dates.contains(&signed_at)) {
+        match self.grants.iter().any(|grant| grant.covers(signed_at)) {
             true => Ok(()),
             false if self.grants.is_empty() => Err(Rejection::UnknownKey),
             false => Err(Rejection::OutsideValidity),

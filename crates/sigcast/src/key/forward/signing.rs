@@ -98,6 +98,6 @@ impl ActiveKeys {
 
 impl Sign for ActiveKeys {
     fn sign(&self, _: &[u8], _: &mut [u8]) -> Result<(), Error> {
-        Err(KeyError::unsuitable("a forward-secure key signs flows only"))
+        Err(KeyError::unsuitable("a forward-secure key signs flows and logs only"))
     }
 }

@@ -1,0 +1,137 @@
+//! Verifies a log's files against its signatures.
+
+use std::io;
+
+use super::align::Aligner;
+use super::chain::Chain;
+use super::ledger::Ledger;
+use super::pairing::Pairing;
+use super::{Finding, Head, LogFile, MissingFile, Signatures, Summary, Verdict};
+use crate::Timestamp;
+use crate::flow::Trust;
+
+/// Verifies logs with public keys only. It keeps no state, and its memory does not grow with a log.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Verifier {
+    pub(super) keys: Vec<Trust>,
+    pub(super) since: Option<Timestamp>,
+    pub(super) heads: Vec<Head>,
+    pub(super) allows_replicas: bool,
+    is_partial: bool,
+    /// A signer that resumes reads only the end of the chain, and may lack an earlier key.
+    pub(super) is_signer: bool,
+}
+
+impl Verifier {
+    /// Trusts these keys. By default all that they have ever signed of a log must be there.
+    pub fn new(keys: impl IntoIterator<Item = impl Into<Trust>>) -> Self {
+        Self {
+            keys: keys.into_iter().map(Into::into).collect(),
+            since: None,
+            heads: Vec::new(),
+            allows_replicas: false,
+            is_partial: false,
+            is_signer: false,
+        }
+    }
+
+    /// Lets files and signatures from before `time` be gone. A file that is given must still be whole.
+    pub fn since(self, time: Timestamp) -> Self {
+        Self { since: Some(time), ..self }
+    }
+
+    /// Verifies only the files that are given, and misses no other.
+    pub fn partial(self) -> Self {
+        Self { is_partial: true, ..self }
+    }
+
+    /// Requires the signatures to hold a head that was kept elsewhere, which shows if they were cut.
+    pub fn head(mut self, head: Head) -> Self {
+        self.heads.push(head);
+        self
+    }
+
+    /// Also trusts the keys' [replicas](crate::receipt::DelegatedKey), for a receipt server's log.
+    pub fn replicas(self) -> Self {
+        Self { allows_replicas: true, ..self }
+    }
+
+    /// Verifies `files`, which may come in any order. `report` gets the faults and the missing files
+    /// first, and then the verdicts on all lines. Act on [`Summary::is_intact`].
+    ///
+    /// The verdicts on a log with very many differences wait in a temporary file.
+    pub fn verify(
+        &self,
+        signatures: &mut dyn Signatures,
+        files: &[LogFile<'_>],
+        mut report: impl FnMut(Finding) -> io::Result<()>,
+    ) -> io::Result<Summary> {
+        let mut pairing = Pairing::of(signatures, files)?;
+        pairing.pair_the_rest(files, |claimed| self.needs_file(claimed.last_signed_at));
+        if self.is_partial {
+            pairing.pair_the_live(files);
+        }
+        let mut summary = Summary::default();
+        let mut report = |finding| {
+            summary.count(&finding);
+            report(finding)
+        };
+        let (mut chain, mut ledger) = (Chain::new(self, signatures, &mut report), Ledger::new());
+        let mut is_read = vec![false; files.len()];
+        while let Some(file) = chain.next_file()? {
+            match pairing.pairs.remove(&file) {
+                Some(given) => {
+                    is_read[given] = true;
+                    ledger.begin_file(given, Some(file))?;
+                    Aligner::new(&mut chain, &mut ledger, file, files[given].lines()?).run()?;
+                }
+                None => self.pass_over(&mut chain, file)?,
+            }
+        }
+        chain.finish()?;
+        for (given, file) in files.iter().enumerate().filter(|(given, _)| !is_read[*given]) {
+            let had_blocks = pairing.pairs.values().any(|&paired| paired == given);
+            let verdict = match file.is_rotated() {
+                _ if had_blocks || chain.last.is_none() => Verdict::Unverifiable,
+                true => Verdict::Inserted,
+                false => Verdict::NotYetSigned,
+            };
+            ledger.begin_file(given, None)?;
+            ledger.end_file(&mut file.lines()?, verdict)?;
+        }
+        let Chain { starts_at, last: head, torn_at, .. } = chain;
+        ledger.replay(&mut report)?;
+        Ok(Summary { starts_at, head, torn_at, ..summary })
+    }
+
+    pub(super) fn is_before_since(&self, time: Timestamp) -> bool {
+        self.since.is_some_and(|since| time < since)
+    }
+
+    /// Where only some files count, the signatures of earlier ones may be gone. But under a
+    /// forward-secure key, that is how a chain looks that a thief has started afresh.
+    pub(super) fn allows_late_start(&self) -> bool {
+        let has_forward_key = self.keys.iter().any(|trust| trust.key().schedule().is_some());
+        self.is_signer || self.is_partial && !has_forward_key
+    }
+
+    fn needs_file(&self, last_signed_at: Timestamp) -> bool {
+        !self.is_partial && !self.is_before_since(last_signed_at)
+    }
+
+    /// Follows the chain through a file that was not given.
+    fn pass_over(&self, chain: &mut Chain<'_>, file: u64) -> io::Result<()> {
+        let mut missing = None;
+        while let Some(listing) = chain.next_of(file)? {
+            let (time, lines) = (listing.fields.time, listing.fields.next_line() - 1);
+            if listing.fields.count > 0 {
+                let first = MissingFile { file, lines, from: time, until: time };
+                let known = missing.get_or_insert(first);
+                (known.lines, known.until) = (lines, known.until.max(time));
+            }
+        }
+        let missing = missing.filter(|missing| self.needs_file(missing.until));
+        missing.map_or(Ok(()), |missing| (chain.report)(Finding::MissingFile(missing)))
+    }
+}
