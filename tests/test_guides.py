@@ -84,7 +84,8 @@ def test_a_guide_prints_what_it_shows(guide):
 
 def test_the_readme_signs_a_log():
     readme = (ROOT / "README.md").read_text()
-    block = re.search(r"^Sign a log.*?^```sh\n(.*?)^```$", readme, re.MULTILINE | re.DOTALL)[1]
-    (printed,) = paste([block])
-    assert "\none\ntwo\n" in printed
-    assert "received 2, delivered 2, duplicate 0, lost 0, rejected 0" in printed
+    block = re.search(r"^Make a plain log.*?^```sh\n(.*?)^```$", readme, re.M | re.S)[1]
+    again = f'sed -i 2s/t/T/ app.log; {block.splitlines()[-1]} || echo "exit status $?"\n'
+    printed, edited = paste([block, again])
+    assert "app.log is intact: 3 lines verified" in printed
+    assert "app.log:2: changed" in edited and "exit status 1" in edited

@@ -192,7 +192,7 @@ def test_rsyslog_and_logrotate_with_a_signer_that_is_killed_at_random(key):
     here, rng = Path.cwd(), random.Random(18)
     Path("rsyslog.conf").write_text(
         'module(load="imuxsock" SysSock.Use="off")\n'
-        'input(type="imuxsock" Socket="socket" RateLimit.Interval="0" FlowControl="on")\n'
+        f'input(type="imuxsock" Socket="{here}/socket" RateLimit.Interval="0" FlowControl="on")\n'
         f'action(type="omfile" file="{here}/app.log")\n'
     )
     command = ["rsyslogd", "-n", "-f", here / "rsyslog.conf", "-i", "NONE"]

@@ -120,6 +120,27 @@ def test_rotations_while_the_signer_is_down_keep_one_chain():
     assert "missing_file" in check(status=1)["found"]
 
 
+@pytest.mark.parametrize("name", ["yesterday", "old/app.log.1"])
+def test_a_file_is_found_under_any_name(name):
+    append(numbered(1, 3))
+    sign()
+    append(numbered(4, 5))
+    os.renames(LOG, name)
+    append(b"new\n")
+    assert "signed 3 new lines" in sign().stderr
+    assert check(names=[name, "app.log"])["signed"] == 6
+
+
+def test_a_partial_check_tells_a_fresh_rotation_from_a_rewritten_log():
+    append(numbered(1, 3))
+    sign()
+    LOG.rename("app.log.1")
+    append(b"new\n")
+    assert check("--partial", ["app.log"])["found"] == [("not_yet_signed", "app.log", 1, 1)]
+    Path("app.log.1").unlink()
+    assert ("changed", "app.log", 1, 1) in check("--partial", ["app.log"], status=1)["found"]
+
+
 def test_retention_may_delete_the_oldest_signatures_too():
     for word in "abc":
         if LOG.exists():

@@ -207,7 +207,9 @@ fn every_bit_of_evidence_and_of_a_head_counts() {
             "{bit}"
         );
     }
-    let line = Head::last_in(&mut Cursor::new(&signatures)).unwrap().unwrap().to_string();
+    // This head is of another chain, so only its signature can speak for it.
+    let other = sign(&key, &[&log], 100).concat();
+    let line = Head::last_in(&mut Cursor::new(other)).unwrap().unwrap().to_string();
     for at in "sigcast-log-head:".len()..line.trim_end_matches('=').len() {
         let mut changed = line.clone().into_bytes();
         changed[at] = if changed[at] == b'A' { b'Q' } else { b'A' };

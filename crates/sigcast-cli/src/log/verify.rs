@@ -85,8 +85,11 @@ impl Verify {
             results.complain("no_signatures", &check::no_signatures(file))?;
             results.end(&Summary::default(), false)?;
         }
-        for log in &signed {
-            is_intact &= self.verify(log, &verifier, &heads, &mut results)?;
+        for mut log in signed {
+            if self.partial {
+                log.add_predecessor()?;
+            }
+            is_intact &= self.verify(&log, &verifier, &heads, &mut results)?;
         }
         results.finish()?;
         Ok(if is_intact { Outcome::Clean } else { Outcome::Rejections })

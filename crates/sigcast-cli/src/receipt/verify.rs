@@ -257,7 +257,7 @@ impl VerifyLog {
         let (paths, heads) = (std::slice::from_ref(&self.log), check::read_heads(&self.head)?);
         let is_file = files::is_regular(&self.log);
         let logs = is_file.then(|| Logs::among(paths, self.signatures.as_deref())).transpose()?;
-        let Some(log) = logs.and_then(|mut logs| logs.signed.pop()) else {
+        let Some(mut log) = logs.and_then(|mut logs| logs.signed.pop()) else {
             if is_signed || !heads.is_empty() {
                 let why = if is_file {
                     check::no_signatures(&self.log)
@@ -270,6 +270,7 @@ impl VerifyLog {
             }
             return Ok(!is_signed && heads.is_empty());
         };
+        log.add_predecessor()?;
         let verifier = log::Verifier::new(keys).partial().replicas();
         let (summary, complaints) = log.verify_with(&verifier, &heads, |finding| {
             match finding {

@@ -10,7 +10,7 @@ use sigcast::key::PublicKey;
 use sigcast::log::{self, Evidence, Finding, Head, Summary, Verdict, Verifier};
 use sigcast_io::{files, text};
 
-use super::family::{Member, directory_of, is_rotation_of, name_of};
+use super::family::{Member, beside, directory_of, find_moved, is_rotation_of, name_of};
 use super::store::{SUFFIX, Segments, directory_for};
 use super::words;
 
@@ -86,9 +86,7 @@ fn directory_by_content<'a>(
 ) -> Result<Option<PathBuf>> {
     let member = Member::open(file, false)?;
     let member = member.with_context(|| format!("cannot find {}", file.display()))?;
-    let beside = directory_of(file).read_dir().into_iter().flatten().flatten();
-    let beside = beside.map(|entry| file.with_file_name(entry.file_name()));
-    let beside = beside.filter(|path| name_of(path).ends_with(SUFFIX.as_bytes()));
+    let beside = beside(file).filter(|path| name_of(path).ends_with(SUFFIX.as_bytes()));
     let lists_it = |directory: &PathBuf| {
         let identify =
             |all: Segments| log::identify(&mut all.beginnings(), &[member.as_log_file()]);
@@ -121,6 +119,21 @@ impl Log {
             }
         }
         Ok(Self { directory, signatures, members })
+    }
+
+    /// Adds the file that was signed last, if it has just been rotated and lies near the live one.
+    /// Without it, a partial check would take the new live file for that one, rewritten.
+    pub fn add_predecessor(&mut self) -> Result<()> {
+        let Some(live) = self.members.iter().find(|member| member.is_live) else { return Ok(()) };
+        let Some(head) = self.signatures.end()?.1 else { return Ok(()) };
+        let files = Vec::from_iter(self.members.iter().map(Member::as_log_file));
+        let numbers = log::identify(&mut self.signatures.beginnings(), &files)?;
+        drop(files);
+        if head.file() > 0 && !numbers.contains(&Some(head.file())) {
+            let moved = find_moved(&live.path, &self.signatures, head.file());
+            self.members.extend(moved);
+        }
+        Ok(())
     }
 
     /// The name that the signatures should bear, if their directory's name gives one.

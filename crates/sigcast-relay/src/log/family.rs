@@ -12,11 +12,14 @@ use sigcast::Timestamp;
 use sigcast::log::LogFile;
 use sigcast_io::{Compression, console};
 
-use super::store::directory_for;
+use super::store::{Segments, directory_for};
 
 const COMPRESSED: [&str; 5] = [".gz", ".zst", ".lz4", ".xz", ".bz2"];
 /// A file whose start is the live file's for so many bytes is taken for a copy of it.
 const COMPARED: usize = 64 << 10;
+/// A file that was moved is sought among so many names, of which the latest so many are read.
+const MOST_LISTED: usize = 10_000;
+const MOST_READ: usize = 100;
 
 /// An open file, which stays the same whatever becomes of its name.
 #[derive(Clone)]
@@ -168,6 +171,35 @@ impl Family {
     pub(super) fn members(&self) -> impl Iterator<Item = &Member> {
         self.rotated.iter().chain(&self.live)
     }
+}
+
+pub(super) fn beside(file: &Path) -> impl Iterator<Item = PathBuf> {
+    let entries = directory_of(file).read_dir().into_iter().flatten().flatten();
+    entries.map(|entry| file.with_file_name(entry.file_name()))
+}
+
+/// Seeks the log's `file` under any name, beside the log and one directory down, by its content.
+pub(super) fn find_moved(log: &Path, signatures: &Segments, file: u64) -> Option<Member> {
+    let within =
+        |path: PathBuf| path.read_dir().into_iter().flatten().flatten().map(|it| it.path());
+    let near = beside(log).chain(beside(log).flat_map(within)).take(MOST_LISTED);
+    let near = near.filter(|path| path != log && !directory_for(path).exists());
+    let mut near =
+        Vec::from_iter(near.filter_map(|path| Some((path.symlink_metadata().ok()?, path))));
+    near.retain(|(found, path)| found.is_file() && path.extension().is_none_or(|it| it != "sig"));
+    // A rename sets a file's time of change.
+    near.sort_by_key(|(found, _)| std::cmp::Reverse((found.ctime(), found.ctime_nsec())));
+    let open = |(_, path): &(Metadata, PathBuf)| Member::open(path, false).ok()?;
+    let members = Vec::from_iter(near.iter().take(MOST_READ).filter_map(open));
+    let start = |member: &Member| {
+        let mut start = Vec::new();
+        let _ = member.text().and_then(|text| text.take(COMPARED as u64).read_to_end(&mut start));
+        start
+    };
+    let starts = Vec::from_iter(members.iter().map(start));
+    let files = Vec::from_iter(starts.iter().map(|start| LogFile::of_bytes(start).rotated()));
+    let numbers = sigcast::log::identify(&mut signatures.beginnings(), &files).ok()?;
+    members.get(numbers.iter().position(|&number| number == Some(file))?).cloned()
 }
 
 /// The log's names, each with its inode.

@@ -14,7 +14,7 @@ use sigcast::Timestamp;
 use sigcast::log::{self, Finding, Head, Lines, Signer, Verdict};
 use sigcast_io::{console, units};
 
-use super::family::{Family, Member, directory_of, is_same_file, modified};
+use super::family::{Family, Member, directory_of, find_moved, is_same_file, modified};
 use super::store::Store;
 use super::words;
 
@@ -196,14 +196,15 @@ impl Follower {
         };
         let members = Vec::from_iter(family.members());
         let numbers = self.identify(&members)?;
-        let Some(at) = numbers.iter().position(|&number| number == Some(head.file())) else {
+        let at = numbers.iter().position(|&number| number == Some(head.file()));
+        let moved = || find_moved(&self.path, self.store.segments(), head.file());
+        let Some(member) = &at.map(|at| members[at].clone()).or_else(moved) else {
             self.alarm(format!(
                 "the file whose {} signed last is gone or replaced; new lines are signed as a new file",
                 if head.lines() == 1 { "1 line was".into() } else { format!("{} lines were", head.lines()) }
             ));
             return self.sign(now, Signer::end_file).map(|()| self.is_located = true);
         };
-        let member = members[at];
         let start = member.start(OVERLAP)?;
         let (signed_lines, changes) = self.compare(member, &head)?;
         let mut current = Current::new(member.clone())?;
