@@ -42,7 +42,7 @@ def check(more="", names=None, key="k", status=0):
 
 
 def segments(name="app.log"):
-    return sorted(Path(f"{name}.sigcast").iterdir())
+    return sorted(Path(f"{name}.sigcast").glob("*.sig"))
 
 
 def signatures(name="app.log"):

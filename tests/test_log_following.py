@@ -1,4 +1,4 @@
-"""`sigcast log sign --follow`: rotations, kills, forward-secure keys, and the receipt server's log."""
+"""`sigcast log sign --follow`: rotations, kills, forward-secure keys, and the issue log."""
 
 import os
 import random
@@ -179,6 +179,11 @@ def test_no_line_of_an_issue_log_can_be_removed_unseen(is_replica):
     for kept in (lines[1:], lines[:-1], lines[::-1]):
         Path("issued").write_text("".join(kept))
         assert "issued:" in sigcast(audit, status=1).stderr
+    Path("issued.1").write_text("".join(lines))
+    Path("issued").write_text("".join(lines[1:]))
+    Server("--issue-log issued").stop()
+    Path("issued.1").unlink()
+    assert "were signed before" in sigcast(audit, status=1).stderr
     shutil.rmtree("issued.sigcast")
     assert "--partial" in sigcast(audit, status=1).stderr
     sigcast(f"{audit} --partial")

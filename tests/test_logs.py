@@ -116,7 +116,7 @@ def test_rotations_while_the_signer_is_down_keep_one_chain():
     check("--since 0s")
     check("--partial", ["app.log-20270104"])
     Path("app.log-20270103.gz").write_bytes(Path("app.log-20270103.gz").read_bytes()[:20])
-    check("--since 0s", status=(0, 1))
+    assert "damaged_file" in check("--since 0s", status=1)["found"]
     assert "missing_file" in check(status=1)["found"]
 
 
@@ -129,6 +129,63 @@ def test_a_file_is_found_under_any_name(name):
     append(b"new\n")
     assert "signed 3 new lines" in sign().stderr
     assert check(names=[name, "app.log"])["signed"] == 6
+
+
+@pytest.mark.parametrize("name", ["old/app.log.{}", "app.{}.log"])
+def test_files_that_are_named_like_the_last_signed_one_are_taken_in(name):
+    append(b"first\n")
+    sign()
+    for number in (2, 1):
+        os.renames(LOG, name.format(number))
+        append(numbered(1, 2, str(number)))
+    append(b"another log\n", name.replace("app", "app2").format(1))
+    assert "signed 4 new lines" in sign().stderr
+    assert check(names=[name.format(1), name.format(2), "app.log"])["signed"] == 5
+
+
+@pytest.mark.parametrize(
+    "how", ["mv app.log {}", "mv app.log {0}; gzip {0}", "cp app.log {}; : > app.log"]
+)
+def test_files_that_are_all_alike_are_all_signed(how):
+    for day in range(1, 5):
+        append(b"backup ok\n")
+        assert "signed 1 new line" in sign().stderr and "signed 0 new lines" in sign().stderr
+        assert check()["signed"] == day
+        tool(f"sh -c '{how.format(f'app.log-{day}')}'")
+
+
+def test_a_file_whose_header_alone_was_signed_is_told_from_later_ones():
+    append(b"header\n")
+    sign()
+    for number, text in [(2, numbered(1, 3)), (1, b"")]:
+        append(text)
+        LOG.rename(f"app.log.{number}")
+        append(b"header\n")
+    append(b"new\n")
+    sign()
+    assert check()["signed"] == 7
+
+
+def test_text_after_a_compressed_stream_fails():
+    append(numbered(1, 3))
+    sign()
+    tool("gzip app.log")
+    check()
+    append(b"forged\n", "app.log.gz")
+    assert check(status=1)["found"] == ["damaged_file"]
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can make another user's files")
+def test_root_lists_no_digests_for_another_user():
+    append(b"secret\n", "private")
+    LOG.symlink_to("private")
+    os.lchown(LOG, 12345, 12345)
+    assert "another user's link" in sign(status=2).stderr
+    os.lchown(LOG, 0, 0)
+    sign()
+    for path in (segments()[-1], "app.log.sigcast"):
+        os.chown(path, 12345, 12345)
+        assert "belongs to another user" in sign(status=2).stderr
 
 
 def test_a_partial_check_tells_a_fresh_rotation_from_a_rewritten_log():

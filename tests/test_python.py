@@ -260,7 +260,7 @@ def test_the_program_and_the_library_continue_each_other_s_logs():
     key = py.SecretKey.parse(Path("k.key").read_text())
     Path("app.log").write_bytes(b"one\n")
     sigcast("log sign --key k.key app.log")
-    *_, last = segments = sorted(Path("app.log.sigcast").iterdir())
+    *_, last = segments = sorted(Path("app.log.sigcast").glob("*.sig"))
     signatures = b"".join(path.read_bytes() for path in segments)
     signer = py.LogSigner(key, "app.log", signatures)
     assert signer.lines == 1

@@ -259,12 +259,9 @@ def test_a_tunnel_carries_packets_and_takes_an_updated_key_at_a_reload(host):
 def test_the_manual_s_logs_are_signed_for_their_own_readers(host):
     manual = (ROOT / "docs/reference/logs.md").read_text()
     host.write("logs.toml", re.findall(r"```toml\n(.*?)```", manual, re.S)[0])
-    host.run(
-        "mkdir /var/lib/sigcast-logs; cd /var/lib/sigcast-logs; sigcast keygen logs --forward --lifetime 1h"
-    )
-    host.run(
-        "echo one > /var/log/syslog; chown nobody:nogroup /var/log/syslog; chmod 640 /var/log/syslog"
-    )
+    host.run("mkdir /var/lib/sigcast-logs")
+    host.run("sigcast keygen /var/lib/sigcast-logs/logs --forward --lifetime 1h")
+    host.run("cd /var/log; echo one > syslog; chown nobody:nogroup syslog; chmod 640 syslog")
     host.run(
         "systemctl start sigcast-logs; systemctl reload sigcast-logs; echo two >> /var/log/syslog"
     )

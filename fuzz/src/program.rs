@@ -88,7 +88,7 @@ pub fn config(input: &[u8]) {
         && !text.to_lowercase().contains("pkcs11")
         && let Ok(source) = sigcast_relay::config::Source::read(&file("config", input))
     {
-        let _ = source.flows(&mut Default::default()).map(|config| config.plan.check());
+        let _ = source.flows(&mut Default::default()).map(|config| config.plan.check().is_ok());
         let _ = source.logs().map(|job| job.check(&mut Default::default()));
     }
 }

@@ -1,4 +1,5 @@
 //! Every edit of a signed log is caught and located, and a stolen key cannot reach into the past.
+#![allow(clippy::unwrap_used)]
 
 use std::collections::BTreeSet;
 use std::io::Cursor;
@@ -259,7 +260,8 @@ fn files_come_in_any_order_and_each_missing_one_is_named() {
     assert_eq!(check(trusting(&key), &[&c]).missing_files, [1, 2]);
     assert_eq!(check(trusting(&key).since(at(1)), &[&c]).missing_files, [2]);
     assert!(check(trusting(&key).since(at(2)), &[&c]).summary.is_intact());
-    assert!(check(trusting(&key).partial(), &[&b, &Text::new()]).summary.is_intact());
+    assert!(check(trusting(&key).partial(), &[&b, &c]).summary.is_intact());
+    assert_eq!(check(trusting(&key).partial(), &[&b, &Text::new()]).missing_files, [3]);
 
     let new = with_header("d");
     assert_eq!(check(trusting(&key), &[&a, &b, &c, &new]).lines, [(3, 1, 6, NotYetSigned)]);
@@ -271,6 +273,26 @@ fn files_come_in_any_order_and_each_missing_one_is_named() {
     let rewritten = numbered("other", 6);
     assert_eq!(check(trusting(&key), &[&a, &b, &rewritten]).lines, [(2, 1, 6, Changed)]);
     assert!(!check(trusting(&key).partial(), &[&a]).summary.is_intact());
+    assert_eq!(check(trusting(&key).since(at(99)), &[&rewritten]).lines, [(0, 1, 6, Changed)]);
+}
+
+#[test]
+fn a_heartbeat_alone_does_not_pass_for_a_log_without_lines() {
+    let (key, log) = (new_key(), numbered("line", 9));
+    let mut signer = Signer::new(&key, "app.log").unwrap();
+    signer.push(&log.concat());
+    signer.sign(at(0)).unwrap();
+    let heartbeat = signer.heartbeat(at(60)).unwrap();
+    assert_eq!(verify(&trusting(&key).partial(), &heartbeat, &[&log]).missing_files, [1]);
+}
+
+#[test]
+fn among_identical_lines_a_change_moves_nothing() {
+    let (key, log) = (new_key(), vec![b"x\n".to_vec(); 100_000]);
+    let mut edited = log.clone();
+    edited[20_000] = b"y\n".into();
+    let outcome = verify(&trusting(&key), &sign(&key, &[&log], 30_000).concat(), &[&edited]);
+    assert_eq!(outcome.lines, [(0, 20_001, 1, Changed)]);
 }
 
 #[test]
@@ -284,6 +306,7 @@ fn only_a_head_shows_that_a_log_and_its_signatures_were_cut_together() {
     assert!(verify(&with_head, &blocks.concat(), &[&log]).summary.is_intact());
     assert!(verify(&trusting(&key), &kept, &[&cut]).summary.is_intact());
     assert_eq!(verify(&with_head, &kept, &[&cut]).faults, [FaultKind::Cut]);
+    assert_eq!(verify(&with_head.clone().since(at(99)), &kept, &[&cut]).faults, [FaultKind::Cut]);
 
     let mut signer = Signer::new(&key, "app.log").unwrap();
     signer.resume(&mut Cursor::new(&kept)).unwrap();
@@ -349,16 +372,21 @@ fn a_thief_of_the_key_file_cannot_cut_further_back_than_one_heartbeat() {
 }
 
 #[test]
-fn a_new_forward_key_enters_a_chain_only_in_its_first_period() {
-    let (mut old, mut new, mut signatures) = (forward_key(0), forward_key(500), Vec::new());
+fn a_new_forward_key_enters_a_chain_only_in_its_first_period_and_in_time() {
+    let (mut old, mut new, mut signatures) = (forward_key(0), forward_key(50), Vec::new());
     let verifier = Verifier::new([old.public_key().clone(), new.public_key().clone()]);
     restart(&mut old, &mut signatures, 10, b"line 1\n");
-    let mut forged = signatures.clone();
+    let before = signatures.clone();
     restart(&mut new, &mut signatures, 900, b"line 2\n");
     let log = numbered("line", 2);
     assert!(verify(&verifier, &signatures, &[&log]).summary.is_intact());
-    restart(&mut copy(&new), &mut forged, 901, b"line 2\n");
-    assert_eq!(verify(&verifier, &forged, &[&log]).faults, [FaultKind::Gap]);
+    // Neither a key that has been used nor one that was made after the promise can take over.
+    for mut stolen in [copy(&new), forward_key(500)] {
+        let verifier = Verifier::new([old.public_key().clone(), stolen.public_key().clone()]);
+        let mut forged = before.clone();
+        restart(&mut stolen, &mut forged, 901, b"line 2\n");
+        assert_eq!(verify(&verifier, &forged, &[&log]).faults, [FaultKind::Gap]);
+    }
 }
 
 #[test]

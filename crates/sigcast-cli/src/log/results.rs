@@ -51,7 +51,7 @@ impl Results {
             }
         }
         self.show_late()?;
-        let told = |is_wanted: bool| is_wanted.then(|| log.describe(&finding)).unwrap_or_default();
+        let told = |is_wanted: bool| if is_wanted { log.describe(&finding) } else { String::new() };
         match finding {
             Finding::Lines(Lines { verdict: Verdict::Verified, .. }) => Ok(()),
             Finding::Lines(lines) => {
@@ -96,6 +96,7 @@ impl Results {
             "verified": is_intact,
             "lines": Value::Object(lines.into_iter().collect()),
             "missing_files": summary.missing_files,
+            "unchecked_files": summary.unchecked_files,
             "signed_from": summary.starts_at.map(units::date),
             "signed_until": summary.head.as_ref().map(|head| units::date(head.signed_at())),
         });

@@ -27,7 +27,7 @@ pub struct Verify {
     /// Let files and signatures from before this time be gone. Give a date, or an age such as 30days
     #[arg(long, value_name = "WHEN", value_parser = parse_since)]
     since: Option<Timestamp>,
-    /// Verify only the files that are given, and miss no other
+    /// Verify only the files that are given. An earlier one can then be deleted unseen
     #[arg(long)]
     partial: bool,
     /// A file of lines from `log head`. The signatures must hold each one, which shows if they were cut
@@ -148,6 +148,12 @@ impl Verify {
         }
         if summary.missing_files > 0 {
             counts.push(format!("{} missing", units::count(summary.missing_files, "file")));
+        }
+        if summary.unchecked_files > 0 {
+            counts.push(format!(
+                "{} not checked",
+                units::count(summary.unchecked_files, "other file")
+            ));
         }
         let span = summary.starts_at.zip(summary.head.as_ref()).map(|(start, end)| {
             format!("; signed from {} to {}", units::date(start), units::date(end.signed_at()))

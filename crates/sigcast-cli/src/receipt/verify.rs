@@ -272,9 +272,12 @@ impl VerifyLog {
         };
         log.add_predecessor()?;
         let verifier = log::Verifier::new(keys).partial().replicas();
+        let mut number = None;
         let (summary, complaints) = log.verify_with(&verifier, &heads, |finding| {
             match finding {
-                Finding::Lines(lines) if lines.signed_at.is_some() => {}
+                Finding::Lines(lines) if lines.signed_at.is_some() => {
+                    number = number.or(lines.file.filter(|_| lines.given == 0));
+                }
                 Finding::Lines(lines) if !lines.verdict.is_failure() => {
                     console::notice(log.describe(&finding))
                 }
@@ -283,6 +286,20 @@ impl VerifyLog {
             Ok(())
         })?;
         complaints.iter().for_each(|(_, why)| console::error(why));
-        Ok(summary.is_intact() && complaints.is_empty())
+        // No entry is issued twice, so such a file is an edited copy that has posed as a rotation.
+        let repeated = number.map(|number| log.repeated_file(0, number)).transpose()?.flatten();
+        if let Some(earlier) = repeated {
+            let name = self.log.display();
+            console::error(format!(
+                "{name}: its entries were signed before, in the log's file {earlier}"
+            ));
+        }
+        if summary.unchecked_files > 0 {
+            let others = units::count(summary.unchecked_files, "other file");
+            console::notice(format!(
+                "the log has {others}; `sigcast log verify --replicas` checks them all"
+            ));
+        }
+        Ok(summary.is_intact() && complaints.is_empty() && repeated.is_none())
     }
 }

@@ -111,8 +111,8 @@ fn verify_rows(bench: &mut Bench<'_>) -> Result<()> {
     let in_library = |lines: &[String]| {
         let claims = Vec::from_iter(lines.iter().map(|line| (line.as_bytes(), request)));
         seconds_each(claims.len(), || {
-            let verdicts = claims.chunks(64).flat_map(|call| Receipt::verify_all(public, call));
-            Ok(verdicts.map(|verdict| verdict.map(drop)).collect::<Result<(), _>>()?)
+            let mut verdicts = claims.chunks(64).flat_map(|call| Receipt::verify_all(public, call));
+            Ok(verdicts.try_for_each(|verdict| verdict.map(drop))?)
         })
     };
     let (directory, program) = (tempfile::tempdir()?, std::env::current_exe()?);

@@ -176,6 +176,11 @@ impl Log {
             let why = format!("{directory}: these are the signatures of a log named {signed:?}");
             complaints.push(("other_log", why));
         }
+        // What follows the damage is shown by tools such as `zgrep`, and was not checked.
+        for Member { path, damage, .. } in &self.members {
+            let complain = |why| ("damaged_file", format!("{}: {why}", path.display()));
+            complaints.extend(damage.get().map(complain));
+        }
         Ok((summary, complaints))
     }
 
@@ -186,6 +191,12 @@ impl Log {
     ) -> Result<Summary> {
         let files = Vec::from_iter(self.members.iter().map(Member::as_log_file));
         Ok(verifier.verify(&mut self.signatures.clone(), &files, report)?)
+    }
+
+    /// The earlier file whose lines the given one, which is number `file`, has for the most part too.
+    pub fn repeated_file(&self, given: usize, file: u64) -> Result<Option<u64>> {
+        let member = self.members[given].as_log_file().rotated();
+        Ok(log::identify(&mut self.signatures.before(file), &[member])?[0].filter(|&it| it < file))
     }
 
     pub fn describe(&self, finding: &Finding) -> String {

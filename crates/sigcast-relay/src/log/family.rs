@@ -1,5 +1,6 @@
 //! A log's files under their present names: the live one, and those that rotation has made of it.
 
+use std::cell::OnceCell;
 use std::fs::{File, Metadata};
 use std::io::{self, BufReader, ErrorKind, Read};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
@@ -8,11 +9,11 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 use nix::fcntl::OFlag;
-use sigcast::Timestamp;
+use nix::unistd::geteuid;
 use sigcast::log::LogFile;
 use sigcast_io::{Compression, console};
 
-use super::store::{Segments, directory_for};
+use super::store::{Segments, changed, directory_for, modified};
 
 const COMPRESSED: [&str; 5] = [".gz", ".zst", ".lz4", ".xz", ".bz2"];
 /// A file whose start is the live file's for so many bytes is taken for a copy of it.
@@ -29,6 +30,8 @@ pub(super) struct Member {
     pub(super) found: Metadata,
     pub(super) is_compressed: bool,
     pub(super) is_live: bool,
+    /// What was wrong with the compressed stream, once it has been read that far.
+    pub(super) damage: Rc<OnceCell<String>>,
 }
 
 pub(super) struct Family {
@@ -45,20 +48,49 @@ struct Bytes {
 /// Ends where a compressed file is damaged, so that the lines before that still count.
 struct Lenient {
     text: Option<Box<dyn Read>>,
-    path: PathBuf,
-    /// The file is read twice, and its damage is told once.
-    has_told: Rc<std::cell::Cell<bool>>,
+    damage: Rc<OnceCell<String>>,
 }
 
 /// Whether `name` is that of `log` with a number or a date, and perhaps a compression's ending.
 pub(super) fn is_rotation_of(name: &[u8], log: &[u8]) -> bool {
-    let plain = COMPRESSED.iter().find_map(|ending| name.strip_suffix(ending.as_bytes()));
-    match plain.unwrap_or(name).strip_prefix(log) {
+    match without_compression(name).strip_prefix(log) {
         Some([b'.' | b'-' | b'_', first, rest @ ..]) => {
             first.is_ascii_digit() && rest.iter().all(|byte| b"0123456789.-_:TZ".contains(byte))
         }
         _ => false,
     }
+}
+
+fn without_compression(name: &[u8]) -> &[u8] {
+    COMPRESSED.iter().find_map(|ending| name.strip_suffix(ending.as_bytes())).unwrap_or(name)
+}
+
+/// What follows the log's stem in `name`, with each number as a zero: `.0.log` for `app.12.log.gz`.
+fn pattern(name: &[u8], log: &Path) -> Option<Vec<u8>> {
+    let rest = without_compression(name).strip_prefix(log.file_stem()?.as_encoded_bytes())?;
+    let mut pattern =
+        Vec::from_iter(rest.iter().map(|&it| if it.is_ascii_digit() { b'0' } else { it }));
+    pattern.dedup_by(|one, next| [*one, *next] == *b"00");
+    Some(pattern)
+}
+
+/// Follows a link only to its own maker's file, unless that maker is root or this user. Otherwise
+/// whoever can write a log's directory could have a signer list the digests of any file's lines.
+fn open_guardedly(path: &Path) -> io::Result<File> {
+    // Opening a pipe must not wait for its writer.
+    let open = |flags: OFlag| {
+        File::options().read(true).custom_flags((flags | OFlag::O_NONBLOCK).bits()).open(path)
+    };
+    let link = path.symlink_metadata()?;
+    if !link.is_symlink() {
+        return open(OFlag::O_NOFOLLOW);
+    }
+    let is_allowed = |target: Metadata| {
+        target.is_file() && [0, geteuid().as_raw(), target.uid()].contains(&link.uid())
+    };
+    let file = is_allowed(path.metadata()?).then(|| open(OFlag::empty())).transpose()?;
+    let file = file.filter(|file| file.metadata().is_ok_and(is_allowed));
+    file.ok_or_else(|| io::Error::other("it is another user's link, or leads to no regular file"))
 }
 
 pub(super) fn name_of(path: &Path) -> &[u8] {
@@ -73,25 +105,19 @@ pub(super) fn is_same_file(one: &Metadata, other: &Metadata) -> bool {
     (one.dev(), one.ino()) == (other.dev(), other.ino())
 }
 
-pub(super) fn modified(file: &Metadata) -> Timestamp {
-    file.modified().map(Timestamp::from).unwrap_or_default()
-}
-
 impl Member {
     /// Gives `None` if there is no such file.
     pub(super) fn open(path: &Path, is_live: bool) -> Result<Option<Self>> {
         let open = || {
-            // Opening a pipe must not wait for its writer.
-            let flags = OFlag::O_NONBLOCK.bits();
-            let file = match File::options().read(true).custom_flags(flags).open(path) {
+            let file = match open_guardedly(path) {
                 Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
                 opened => Rc::new(opened?),
             };
-            let found = file.metadata()?;
+            let (path, found, damage) = (path.to_owned(), file.metadata()?, Rc::default());
             ensure!(found.is_file(), "it is no regular file");
-            let mut member = Self { path: path.into(), file, found, is_compressed: false, is_live };
+            let is_named_so = without_compression(name_of(&path)) != name_of(&path);
+            let mut member = Self { path, file, found, is_compressed: false, is_live, damage };
             // A live log is any bytes, even if it begins like an archive.
-            let is_named_so = COMPRESSED.iter().any(|it| name_of(path).ends_with(it.as_bytes()));
             member.is_compressed = !is_live
                 && match Compression::of(&member.start(16)?) {
                     Err(_) if !is_named_so => false,
@@ -104,12 +130,17 @@ impl Member {
 
     /// The file's text from its start.
     pub(super) fn text(&self) -> io::Result<Box<dyn Read>> {
-        self.text_telling(Rc::default())
+        let bytes = Bytes { file: self.file.clone(), offset: 0 };
+        if !self.is_compressed {
+            return Ok(Box::new(bytes));
+        }
+        let text = sigcast_io::decompressed(BufReader::with_capacity(64 << 10, bytes));
+        let text = Some(text.map_err(io::Error::other)?);
+        Ok(Box::new(Lenient { text, damage: self.damage.clone() }))
     }
 
     pub(super) fn as_log_file(&self) -> LogFile<'_> {
-        let has_told = Rc::<std::cell::Cell<bool>>::default();
-        let file = LogFile::new(move || self.text_telling(has_told.clone()));
+        let file = LogFile::new(|| self.text());
         let file = file.modified(modified(&self.found));
         if self.is_live { file } else { file.rotated() }
     }
@@ -121,34 +152,27 @@ impl Member {
         Ok(start)
     }
 
-    fn text_telling(&self, has_told: Rc<std::cell::Cell<bool>>) -> io::Result<Box<dyn Read>> {
-        let bytes = Bytes { file: self.file.clone(), offset: 0 };
-        if !self.is_compressed {
-            return Ok(Box::new(bytes));
-        }
-        let text = sigcast_io::decompressed(BufReader::with_capacity(64 << 10, bytes));
-        let text = Some(text.map_err(io::Error::other)?);
-        Ok(Box::new(Lenient { text, path: self.path.clone(), has_told }))
-    }
-
-    /// Whether this is a copy of `live` that has not been followed by a truncation, or not yet.
+    /// Whether `copytruncate` may be copying `live` to this file right now. A short file is copied at
+    /// once, and may well begin like the one after it.
     fn is_copy_of(&self, live: &Self) -> io::Result<bool> {
         let born = |file: &Self| file.found.created().ok();
         let is_younger = born(self).zip(born(live)).is_none_or(|(own, its)| own >= its);
         Ok(is_younger
-            && self.found.len() <= live.found.len()
+            && (COMPARED as u64..=live.found.len()).contains(&self.found.len())
             && live.start(COMPARED)?.starts_with(&self.start(COMPARED)?))
     }
 }
 
 impl Family {
-    /// Opens all files as they stood at one instant, or gives `None` if a rotation was under way.
-    pub(super) fn of(log: &Path) -> Result<Option<Self>> {
-        let listed = list(log).with_context(|| format!("cannot list beside {}", log.display()))?;
+    /// Opens all files as they stood at one instant, or gives `None` if a rotation was under way. Files
+    /// that differ from `example`, a known file of the log, only in their numbers belong to it too.
+    pub(super) fn of(log: &Path, example: Option<&Path>) -> Result<Option<Self>> {
+        let list = || list(log, example);
+        let listed = list().with_context(|| format!("cannot list beside {}", log.display()))?;
         let (live, mut rotated) = (Member::open(log, true)?, Vec::new());
-        for (path, _) in listed.iter().filter(|(path, _)| name_of(path) != name_of(log)) {
+        for (path, _) in listed.iter().filter(|(path, _)| path != log) {
             // A compressor keeps its input until it has finished.
-            let is_unfinished = COMPRESSED.iter().any(|it| name_of(path).ends_with(it.as_bytes()))
+            let is_unfinished = without_compression(name_of(path)) != name_of(path)
                 && path.with_extension("").exists();
             if is_unfinished || directory_for(path).exists() {
                 continue;
@@ -165,7 +189,7 @@ impl Family {
         // Among files of one instant, the higher number is the older.
         rotated.reverse();
         rotated.sort_by_key(|member| modified(&member.found));
-        Ok((list(log)? == listed).then_some(Self { live, rotated }))
+        Ok((list()? == listed).then_some(Self { live, rotated }))
     }
 
     pub(super) fn members(&self) -> impl Iterator<Item = &Member> {
@@ -188,7 +212,7 @@ pub(super) fn find_moved(log: &Path, signatures: &Segments, file: u64) -> Option
         Vec::from_iter(near.filter_map(|path| Some((path.symlink_metadata().ok()?, path))));
     near.retain(|(found, path)| found.is_file() && path.extension().is_none_or(|it| it != "sig"));
     // A rename sets a file's time of change.
-    near.sort_by_key(|(found, _)| std::cmp::Reverse((found.ctime(), found.ctime_nsec())));
+    near.sort_by_key(|(found, _)| std::cmp::Reverse(changed(found)));
     let open = |(_, path): &(Metadata, PathBuf)| Member::open(path, false).ok()?;
     let members = Vec::from_iter(near.iter().take(MOST_READ).filter_map(open));
     let start = |member: &Member| {
@@ -203,17 +227,21 @@ pub(super) fn find_moved(log: &Path, signatures: &Segments, file: u64) -> Option
 }
 
 /// The log's names, each with its inode.
-fn list(log: &Path) -> io::Result<Vec<(PathBuf, u64)>> {
-    let mut listed = Vec::new();
-    for entry in directory_of(log).read_dir()? {
-        let (path, own) = (log.with_file_name(entry?.file_name()), name_of(log));
-        if name_of(&path) == own || is_rotation_of(name_of(&path), own) {
-            listed
-                .extend(path.metadata().ok().filter(Metadata::is_file).map(|it| (path, it.ino())));
-        }
+fn list(log: &Path, example: Option<&Path>) -> io::Result<Vec<(PathBuf, u64)>> {
+    directory_of(log).read_dir()?;
+    let is_own = |name: &[u8]| name == name_of(log) || is_rotation_of(name, name_of(log));
+    let mut paths = Vec::from_iter(beside(log).filter(|path| is_own(name_of(path))));
+    if let Some(example) = example
+        && let Some(wanted) = pattern(name_of(example), log).filter(|it| it.contains(&b'0'))
+    {
+        paths.extend(
+            beside(example).filter(|path| pattern(name_of(path), log).as_ref() == Some(&wanted)),
+        );
     }
-    listed.sort();
-    Ok(listed)
+    paths.sort();
+    paths.dedup();
+    let inode = |path: &Path| path.metadata().ok().filter(Metadata::is_file).map(|it| it.ino());
+    Ok(paths.into_iter().filter_map(|path| inode(&path).map(|inode| (path, inode))).collect())
 }
 
 impl Read for Bytes {
@@ -228,9 +256,7 @@ impl Read for Lenient {
             Err(cause)
                 if matches!(cause.kind(), ErrorKind::InvalidData | ErrorKind::UnexpectedEof) =>
             {
-                if !self.has_told.replace(true) {
-                    console::warning(format!("{}: {cause}", self.path.display()));
-                }
+                self.damage.get_or_init(|| cause.to_string());
                 self.text = None;
                 Ok(0)
             }

@@ -14,8 +14,8 @@ use sigcast::Timestamp;
 use sigcast::log::{self, Finding, Head, Lines, Signer, Verdict};
 use sigcast_io::{console, units};
 
-use super::family::{Family, Member, directory_of, find_moved, is_same_file, modified};
-use super::store::Store;
+use super::family::{Family, Member, directory_of, find_moved, is_same_file};
+use super::store::{Store, modified};
 use super::words;
 
 /// The bytes before the read position that are read again each time, to notice a truncation.
@@ -144,6 +144,11 @@ impl Follower {
             self.is_located = false;
         } else if !self.successors.is_empty() {
             self.sign(now, Signer::end_file)?;
+            if let Some(Member { path, damage, .. }) = self.current.as_ref().map(|it| &it.member)
+                && let Some(damage) = damage.get()
+            {
+                console::warning(format!("{}: {damage}", path.display()));
+            }
             self.current = self.successors.pop_front().map(Current::new).transpose()?;
         } else {
             self.caught_up = if has_next { self.caught_up } else { Some(began) };
@@ -189,16 +194,12 @@ impl Follower {
         self.signer.discard();
         (self.current, self.searched) = (None, None);
         self.successors.clear();
-        let Some(family) = Family::of(&self.path)? else { return Ok(()) };
+        let Some(family) = Family::of(&self.path, None)? else { return Ok(()) };
         let Some(head) = self.signer.head().filter(|head| head.file() > 0).cloned() else {
             self.is_located = true;
             return Ok(());
         };
-        let members = Vec::from_iter(family.members());
-        let numbers = self.identify(&members)?;
-        let at = numbers.iter().position(|&number| number == Some(head.file()));
-        let moved = || find_moved(&self.path, self.store.segments(), head.file());
-        let Some(member) = &at.map(|at| members[at].clone()).or_else(moved) else {
+        let Some(member) = &self.find(&family, head.file())? else {
             self.alarm(format!(
                 "the file whose {} signed last is gone or replaced; new lines are signed as a new file",
                 if head.lines() == 1 { "1 line was".into() } else { format!("{} lines were", head.lines()) }
@@ -223,6 +224,21 @@ impl Follower {
         Ok(())
     }
 
+    /// The log's `file`, which is the last that was signed.
+    fn find(&self, family: &Family, file: u64) -> Result<Option<Member>> {
+        let (trace, (end, _)) = (self.store.trace(), self.store.segments().end()?);
+        let is_traced = |it: &&Member| trace.as_ref().is_some_and(|trace| trace.may_be(&it.found));
+        for member in family.rotated.iter().filter(is_traced) {
+            if log::identify(&mut end.clone(), &[member.as_log_file()])? == [Some(file)] {
+                return Ok(Some(member.clone()));
+            }
+        }
+        let members = Vec::from_iter(family.members());
+        let at = self.identify(&members)?.iter().position(|&number| number == Some(file));
+        let moved = || find_moved(&self.path, self.store.segments(), file);
+        Ok(at.map(|at| members[at].clone()).or_else(moved))
+    }
+
     /// How many of the file's lines stand where signed ones did, and the first changes in words.
     fn compare(&self, member: &Member, head: &Head) -> Result<(u64, Vec<String>)> {
         let (mut changes, mut unsigned) = (Vec::new(), None);
@@ -241,7 +257,11 @@ impl Follower {
                 Verdict::Moved => moved_end = line + count,
                 _ => {}
             }
-            if verdict.is_failure() && (changes.len() as u64) < NAMED {
+            // Damaged signatures were told of at the start.
+            if verdict.is_failure()
+                && verdict != Verdict::Unverifiable
+                && (changes.len() as u64) < NAMED
+            {
                 changes.push(words::lines(&member.path, &lines));
             }
             Ok(())
@@ -256,18 +276,23 @@ impl Follower {
         if !has_next && changed.is_some() && self.searched == changed {
             return Ok(true);
         }
-        let Some(Family { live, mut rotated }) = Family::of(&self.path)? else { return Ok(false) };
         let own = self.current.as_ref().map(|current| &current.member);
+        let example = own.filter(|own| !own.is_live).map(|own| &*own.path);
+        let Some(Family { live, mut rotated }) = Family::of(&self.path, example)? else {
+            return Ok(false);
+        };
         let is_other = |it: &Member| own.is_none_or(|own| !is_same_file(&own.found, &it.found));
         rotated.retain(is_other);
         if rotated.iter().any(|member| modified(&member.found) >= self.floor) {
-            let own = own.map(|own| Member { is_live: false, ..own.clone() });
-            let numbers = self.identify(&Vec::from_iter(rotated.iter().chain(&own)))?;
+            let numbers = self.identify(&Vec::from_iter(&rotated))?;
             // The present file may have been compressed just now, and its twin is no successor.
             if own.is_some_and(|own| own.file.metadata().is_ok_and(|it| it.nlink() == 0)) {
                 return Ok(false);
             }
-            let unsigned = rotated.into_iter().zip(numbers).filter(|(_, number)| number.is_none());
+            // The last file is the present one, so another that looks like it only begins alike.
+            let last = own.and(self.signer.head()).map(Head::file);
+            let unsigned =
+                rotated.into_iter().zip(numbers).filter(|(_, it)| it.is_none() || *it == last);
             let newer = unsigned.map(|(it, _)| it).filter(|it| modified(&it.found) >= self.floor);
             self.successors.extend(newer);
         }
@@ -290,10 +315,16 @@ impl Follower {
     ) -> Result<()> {
         let count = |head: Option<&Head>| head.map_or((0, 0), |head| (head.file(), head.lines()));
         let (file, lines) = count(self.signer.head());
-        self.write(|signer| sign(signer, now))?;
+        // Lines whose signatures still wait for the disk count too.
+        let written = self.write(|signer| sign(signer, now));
         let (new_file, new_lines) = count(self.signer.head());
         self.signed += new_lines - if new_file == file { lines } else { 0 };
-        Ok(())
+        if let Some(current) =
+            self.current.as_ref().filter(|_| (new_file, new_lines) != (file, lines))
+        {
+            self.store.leave_trace(&current.member.file.metadata()?);
+        }
+        written
     }
 
     fn write(

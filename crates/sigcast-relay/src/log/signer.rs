@@ -289,7 +289,16 @@ fn tell_of_key(key: &LogKey, follower: &mut Follower) {
              signer has used the key; the gap will fail"
                 .into(),
         );
-    } else if last_key != Some(id) && period > 0 {
+    } else if last_key != Some(id) && period == 0 {
+        let made = schedule.start_of(0);
+        if follower.head().is_some_and(|head| head.due() < made) {
+            console::notice(format!(
+                "if {name}'s old key is forward-secure, the new one was made too long after its last \
+                 signature; verify with --since {}",
+                units::date(made)
+            ));
+        }
+    } else if last_key != Some(id) {
         console::warning(format!(
             "the key has been used before, so nothing shows that {name} was not started afresh by \
              a thief; verify it with --since {}",

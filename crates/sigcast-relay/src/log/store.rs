@@ -8,11 +8,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
-use nix::unistd::{UnlinkatFlags, unlinkat};
+use nix::unistd::{UnlinkatFlags, geteuid, unlinkat};
+use sigcast::Timestamp;
 use sigcast::log::Head;
 use sigcast_io::files;
 
 pub(super) const SUFFIX: &str = ".sigcast";
+const TRACE: &str = ".trace";
 /// An earlier file is known by so many bytes of its signatures, and so many earlier files are known.
 const BEGINNING: u64 = 256 << 10;
 const BEGINNINGS: usize = 400;
@@ -42,6 +44,21 @@ pub(super) struct Store {
     is_synced: bool,
 }
 
+/// Which file was signed last. It tells that file from a later one that begins with the same lines.
+pub(super) struct Trace {
+    inode: u64,
+    modified: Timestamp,
+    left_at: Timestamp,
+}
+
+impl Trace {
+    /// Whether a rotated file can be that one, or a copy that was made of it since.
+    pub(super) fn may_be(&self, file: &Metadata) -> bool {
+        modified(file) >= self.modified
+            && (file.ino() == self.inode || changed(file) >= self.left_at)
+    }
+}
+
 /// The signer cannot go on after this, as it can after a full disk.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -49,6 +66,16 @@ pub(super) struct Fatal(String);
 
 pub fn directory_for(log: &Path) -> PathBuf {
     files::with_suffix(log, SUFFIX)
+}
+
+pub(super) fn modified(file: &Metadata) -> Timestamp {
+    file.modified().map(Timestamp::from).unwrap_or_default()
+}
+
+/// When the file was last written, made or renamed.
+pub(super) fn changed(file: &Metadata) -> Timestamp {
+    let micros = file.ctime().saturating_mul(1_000_000).saturating_add(file.ctime_nsec() / 1000);
+    Timestamp::from_micros(micros.try_into().unwrap_or(0))
 }
 
 impl Segments {
@@ -83,6 +110,11 @@ impl Segments {
         let mut recent = self.part(self.all.len().saturating_sub(BEGINNINGS)..self.all.len());
         recent.all.iter_mut().rev().skip(1).for_each(|old| old.len = old.len.min(BEGINNING));
         recent
+    }
+
+    /// The segments of the files before `file`.
+    pub(super) fn before(&self, file: u64) -> Self {
+        self.part(0..self.all.partition_point(|segment| segment.number < file))
     }
 
     fn part(&self, range: std::ops::Range<usize>) -> Self {
@@ -135,6 +167,7 @@ impl Store {
             ensure!(path.symlink_metadata()?.is_dir(), "it is no directory");
             let flags = (OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW).bits();
             let directory = File::options().read(true).custom_flags(flags).open(&path)?;
+            ensure_own(&directory)?;
             directory.try_lock().map_err(|_| anyhow!("another signer is signing this log"))?;
             if is_new {
                 let mode = share_like(&directory, log.metadata().ok().as_ref()) & 0o644;
@@ -159,6 +192,7 @@ impl Store {
             let cannot = || format!("cannot write {}", last.path.display());
             let open = openat(&self.directory, name, flags, Mode::empty()).with_context(cannot)?;
             let (open, len) = (File::from(open), last.len.saturating_sub(torn));
+            ensure_own(&open).with_context(cannot)?;
             if len > 0 {
                 if len < last.len {
                     open.set_len(len).with_context(cannot)?;
@@ -213,8 +247,32 @@ impl Store {
         Ok(())
     }
 
+    pub(super) fn trace(&self) -> Option<Trace> {
+        let file =
+            openat(&self.directory, TRACE, OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK, Mode::empty());
+        let (file, mut words) = (File::from(file.ok()?), [[0; 8]; 2]);
+        file.read_exact_at(words.as_flattened_mut(), 0).ok()?;
+        let [inode, modified] = words.map(u64::from_be_bytes);
+        let left_at = changed(&file.metadata().ok()?);
+        Some(Trace { inode, modified: Timestamp::from_micros(modified), left_at })
+    }
+
+    /// Notes that the last signatures are for the file `log`. It is only a hint, so it may fail.
+    pub(super) fn leave_trace(&self, log: &Metadata) {
+        let mode = Mode::S_IRUSR | Mode::S_IWUSR;
+        let Ok(file) = openat(&self.directory, TRACE, writing() | OFlag::O_CREAT, mode) else {
+            return;
+        };
+        let (file, words) = (File::from(file), [log.ino(), modified(log).as_micros()]);
+        if ensure_own(&file).is_ok() {
+            let _ = file.set_permissions(Permissions::from_mode(share_like(&file, Some(log))));
+            let _ = file.write_all_at(words.map(u64::to_be_bytes).as_flattened(), 0);
+        }
+    }
+
     fn start_segment(&mut self, file: u64, permissions: Option<&Metadata>) -> Result<()> {
-        let number = self.segments.all.last().map_or(file, |last| file.max(last.number + 1));
+        let number =
+            self.segments.all.last().map_or(file, |last| file.max(last.number.saturating_add(1)));
         let (name, flags) =
             (format!("{number:08}.sig"), writing() | OFlag::O_CREAT | OFlag::O_EXCL);
         let open =
@@ -224,6 +282,16 @@ impl Store {
         self.open = Some((open, file));
         Ok(self.directory.sync_all().map_err(|cause| Fatal(cause.to_string()))?)
     }
+}
+
+/// Another user could read in their own file what the log's permissions keep from them.
+fn ensure_own(file: &File) -> Result<()> {
+    let is_own = file.metadata()?.uid() == geteuid().as_raw();
+    ensure!(
+        is_own,
+        "it belongs to another user; sign as that user, or hand it over with `chown -R`"
+    );
+    Ok(())
 }
 
 fn writing() -> OFlag {

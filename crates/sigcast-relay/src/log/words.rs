@@ -22,7 +22,9 @@ pub fn lines(file: &Path, lines: &Lines) -> String {
                 "{name}:{line}: missing: {count} before this one, signed as line{s} {signed}"
             );
         }
-        Verdict::Inserted if lines.file.is_none() => "inserted: no signature is for this file",
+        Verdict::Inserted if lines.file.is_none() => {
+            "inserted: this file was never signed, or is a second copy"
+        }
         Verdict::Late => "signed late",
         Verdict::NotYetSigned => "not yet signed",
         Verdict::Unverifiable => "unverifiable: the signature is damaged, gone or by another key",

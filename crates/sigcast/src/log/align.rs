@@ -107,8 +107,11 @@ impl<'a, 'b> Aligner<'a, 'b> {
     /// Takes at least one line from either side.
     fn realign(&mut self) -> io::Result<()> {
         self.fill(WINDOW)?;
-        let (signed, found) = (self.signed.len(), self.lines.digests.len().min(WINDOW));
-        let (more_signed, more_found) = (signed >= WINDOW, found == WINDOW);
+        // Among repeated lines, a longer window would pass for a deletion.
+        let (signed, size) = (self.signed.len(), self.signed.len().max(WINDOW));
+        self.lines.fill(size)?;
+        let found = self.lines.digests.len().min(size);
+        let (more_signed, more_found) = (signed == size, found == size);
         let Comparison { pairs, foreign, is_out_of_step } =
             Comparison::of(self.signed.iter(), self.lines.digests.iter().take(found));
         let until_sure = |is_early: &dyn Fn(&Pair) -> bool| {

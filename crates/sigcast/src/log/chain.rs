@@ -26,8 +26,10 @@ pub(super) struct Chain<'a> {
     pub(super) report: Report<'a>,
     tree: LineTree,
     peeked: Option<Listing>,
-    pub(super) starts_at: Option<Timestamp>,
+    pub(super) first: Option<Fields>,
     pub(super) last: Option<Head>,
+    /// Whether the last block is by a forward-secure key, whose promise of the next one binds.
+    is_bound: bool,
     pub(super) torn_at: Option<u64>,
     /// The first thing that was wrong since the last sound block.
     trouble: Option<FaultKind>,
@@ -50,8 +52,9 @@ impl<'a> Chain<'a> {
             report,
             tree: LineTree::default(),
             peeked: None,
-            starts_at: None,
+            first: None,
             last: None,
+            is_bound: false,
             torn_at: None,
             trouble: None,
             has_lost_blocks: false,
@@ -91,7 +94,14 @@ impl<'a> Chain<'a> {
             }
         };
         let unmet = heads.iter().filter(|head| self.awaited.contains_key(&head.link));
-        let unmet = unmet.filter(|head| !self.verifier.is_before_since(head.signed_at()));
+        // Retention may have deleted an old head's block, but only from the chain's start.
+        let is_expired = |head: &Head| {
+            let precedes =
+                |first: &Fields| first.log != head.fields.log || first.number > head.fields.number;
+            self.verifier.is_before_since(head.signed_at())
+                && self.first.as_ref().is_some_and(precedes)
+        };
+        let unmet = unmet.filter(|head| !is_expired(head));
         let unmet = Vec::from_iter(unmet.map(|head| (judge(head), head.signed_at())));
         for kind in [FaultKind::Cut, FaultKind::Rewritten, FaultKind::BadHead] {
             let latest = unmet.iter().filter(|(its, _)| *its == kind).map(|(_, time)| *time).max();
@@ -128,13 +138,14 @@ impl<'a> Chain<'a> {
             let is_whole = root == head.root;
             let digests = if is_whole { block.digests.to_vec() } else { Vec::new() };
 
-            let broken = break_before(&head.fields, last, schedule);
+            let broken = break_before(&head.fields, last, self.is_bound, schedule);
             self.has_lost_blocks = broken == Some(FaultKind::Removed);
             if let Some(kind) = self.trouble.or(broken) {
                 self.fault(kind, Some(head.signed_at()))?;
             }
             self.trouble = (!is_whole).then_some(FaultKind::Damaged);
-            self.starts_at.get_or_insert(head.signed_at());
+            self.first.get_or_insert_with(|| head.fields.clone());
+            self.is_bound = schedule.is_some();
             self.awaited.remove(&head.link);
             return Ok(Some(Listing { fields: self.last.insert(head).fields.clone(), digests }));
         }
@@ -179,10 +190,11 @@ fn authenticate(
 /// Whether something is missing between `last` and `next`.
 ///
 /// A thief has only the later periods of a forward-secure key. So that key must enter a chain in its
-/// first period, and sign each further block by the time that the block before it has promised.
+/// first period, and sign each block by the time that a forward-secure block before it has promised.
 fn break_before(
     next: &Fields,
     last: Option<&Head>,
+    is_bound: bool,
     schedule: Option<Schedule>,
 ) -> Option<FaultKind> {
     let enters_late = schedule.is_some_and(|periods| periods.period_at(next.time) != Some(0));
@@ -192,6 +204,6 @@ fn break_before(
     if (last.number + 1, link) != (next.number, &next.previous) {
         return Some(FaultKind::Removed);
     }
-    let is_overdue = schedule.is_some() && next.time > last.due;
-    (if last.key == next.key { is_overdue } else { enters_late }).then_some(FaultKind::Gap)
+    let is_overdue = is_bound && schedule.is_some() && next.time > last.due;
+    (is_overdue || last.key != next.key && enters_late).then_some(FaultKind::Gap)
 }

@@ -117,6 +117,8 @@ pub struct Summary {
     pub(super) lines: [u64; Verdict::ALL.len()],
     /// How many files are missing.
     pub missing_files: u64,
+    /// How many files were not given, and were allowed to be gone.
+    pub unchecked_files: u64,
     /// How many faults the signatures have.
     pub faults: u64,
     /// The time of the first sound block.

@@ -181,6 +181,11 @@ impl Head {
         self.fields.time
     }
 
+    /// By when the signer has promised its next block.
+    pub fn due(&self) -> Timestamp {
+        self.fields.due
+    }
+
     /// The number of the log's file. The first file that has a line is number 1.
     pub fn file(&self) -> u64 {
         self.fields.file

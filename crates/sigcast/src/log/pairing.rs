@@ -17,7 +17,9 @@ use crate::Timestamp;
 const ALL_SAMPLES: usize = 100_000;
 const SAMPLE: std::ops::RangeInclusive<usize> = 8..=2048;
 /// So many of the given files are kept as candidates for each file of the log.
-const CANDIDATES: usize = 64;
+const CANDIDATES: usize = 16;
+/// Only so many of the log's latest files can be paired, because anyone can forge a claim of one.
+const MAX_CLAIMS: usize = 20_000;
 
 type Open<'a> = Box<dyn Fn() -> io::Result<Box<dyn Read + 'a>> + 'a>;
 
@@ -202,6 +204,9 @@ impl Samples {
                 self.score(all.entry(ended).or_default(), &seen, &start, files);
                 seen.clear();
                 start.clear();
+                if all.len() > MAX_CLAIMS {
+                    all.pop_first();
+                }
             }
             let Some(Block { head, digests, .. }) = block else { return Ok(all) };
             let claim = all.entry(head.fields.file).or_default();

@@ -41,7 +41,7 @@ impl Verifier {
         Self { since: Some(time), ..self }
     }
 
-    /// Verifies only the files that are given, and misses no other.
+    /// Verifies only the files that are given. An earlier one can then be deleted unseen.
     pub fn partial(self) -> Self {
         Self { is_partial: true, ..self }
     }
@@ -69,16 +69,15 @@ impl Verifier {
     ) -> io::Result<Summary> {
         let mut pairing = Pairing::of(signatures, files)?;
         pairing.pair_the_rest(files, |claimed| self.needs_file(claimed.last_signed_at));
-        if self.is_partial {
-            pairing.pair_the_live(files);
-        }
+        pairing.pair_the_live(files);
         let mut summary = Summary::default();
         let mut report = |finding| {
             summary.count(&finding);
             report(finding)
         };
         let (mut chain, mut ledger) = (Chain::new(self, signatures, &mut report), Ledger::new());
-        let mut is_read = vec![false; files.len()];
+        let (mut is_read, mut unchecked_files) = (vec![false; files.len()], 0);
+        let has_live = files.iter().any(|file| !file.is_rotated());
         while let Some(file) = chain.next_file()? {
             match pairing.pairs.remove(&file) {
                 Some(given) => {
@@ -86,7 +85,7 @@ impl Verifier {
                     ledger.begin_file(given, Some(file))?;
                     Aligner::new(&mut chain, &mut ledger, file, files[given].lines()?).run()?;
                 }
-                None => self.pass_over(&mut chain, file)?,
+                None => unchecked_files += u64::from(self.pass_over(&mut chain, file, has_live)?),
             }
         }
         chain.finish()?;
@@ -100,9 +99,10 @@ impl Verifier {
             ledger.begin_file(given, None)?;
             ledger.end_file(&mut file.lines()?, verdict)?;
         }
-        let Chain { starts_at, last: head, torn_at, .. } = chain;
+        let Chain { first, last: head, torn_at, .. } = chain;
+        let starts_at = first.map(|first| first.time);
         ledger.replay(&mut report)?;
-        Ok(Summary { starts_at, head, torn_at, ..summary })
+        Ok(Summary { starts_at, head, torn_at, unchecked_files, ..summary })
     }
 
     pub(super) fn is_before_since(&self, time: Timestamp) -> bool {
@@ -120,18 +120,24 @@ impl Verifier {
         !self.is_partial && !self.is_before_since(last_signed_at)
     }
 
-    /// Follows the chain through a file that was not given.
-    fn pass_over(&self, chain: &mut Chain<'_>, file: u64) -> io::Result<()> {
+    /// Follows the chain through a file that was not given. Returns whether that is excused.
+    fn pass_over(&self, chain: &mut Chain<'_>, file: u64, has_live: bool) -> io::Result<bool> {
         let mut missing = None;
         while let Some(listing) = chain.next_of(file)? {
             let (time, lines) = (listing.fields.time, listing.fields.next_line() - 1);
-            if listing.fields.count > 0 {
+            // A partial check excuses earlier blocks, so a heartbeat may be all that tells of the lines.
+            if listing.fields.count > 0 || self.is_partial && lines > 0 && missing.is_none() {
                 let first = MissingFile { file, lines, from: time, until: time };
                 let known = missing.get_or_insert(first);
                 (known.lines, known.until) = (lines, known.until.max(time));
             }
         }
-        let missing = missing.filter(|missing| self.needs_file(missing.until));
-        missing.map_or(Ok(()), |missing| (chain.report)(Finding::MissingFile(missing)))
+        let Some(missing) = missing else { return Ok(false) };
+        // Whoever checks the live file also means the file that was signed last.
+        let is_meant = has_live && chain.next_file()?.is_none();
+        if self.needs_file(missing.until) || is_meant && !self.is_before_since(missing.until) {
+            return (chain.report)(Finding::MissingFile(missing)).map(|()| false);
+        }
+        Ok(true)
     }
 }

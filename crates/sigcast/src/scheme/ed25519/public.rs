@@ -76,7 +76,7 @@ impl Public {
         let (mut messages, mut verdicts) =
             (ArrayVec::<_, LANES>::new(), ArrayVec::<_, LANES>::new());
         for Check { message, signature, is_valid, .. } in checks {
-            if let Some(&whole) = signature.as_array().filter(|whole| is_strict(whole)) {
+            if let Some(whole) = <[u8; 64]>::try_from(*signature).ok().filter(is_strict) {
                 signatures.push(whole);
                 messages.push([&signature[..32], self.encoded.as_bytes(), message]);
                 verdicts.push(is_valid);
