@@ -174,7 +174,7 @@ def test_no_line_of_an_issue_log_can_be_removed_unseen(is_replica):
     audit = "receipt verify-log --key k.pub issued"
     sigcast(audit)
     sigcast("log verify --key k.pub issued", status=int(is_replica))
-    sigcast("log verify --key k.pub issued --replicas")
+    sigcast("log verify --key k.pub issued --trust-replicas")
     lines = Path("issued").read_text().splitlines(keepends=True)
     for kept in (lines[1:], lines[:-1], lines[::-1]):
         Path("issued").write_text("".join(kept))

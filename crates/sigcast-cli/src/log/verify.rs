@@ -44,7 +44,7 @@ pub struct Verify {
     revocation: Vec<PathBuf>,
     /// Also trust the key's replicas, for the issue log of a receipt server
     #[arg(long)]
-    replicas: bool,
+    trust_replicas: bool,
     /// Print a JSON object for each log
     #[arg(long)]
     json: bool,
@@ -106,7 +106,7 @@ impl Verify {
         revoked.announce(&trusted);
         let verifier = self.since.into_iter().fold(Verifier::new(trusted), Verifier::since);
         let verifier = if self.partial { verifier.partial() } else { verifier };
-        Ok(if self.replicas { verifier.replicas() } else { verifier })
+        Ok(if self.trust_replicas { verifier.replicas() } else { verifier })
     }
 
     fn verify(

@@ -297,7 +297,7 @@ impl VerifyLog {
         if summary.unchecked_files > 0 {
             let others = units::count(summary.unchecked_files, "other file");
             console::notice(format!(
-                "the log has {others}; `sigcast log verify --replicas` checks them all"
+                "the log has {others}; `sigcast log verify --trust-replicas` checks them all"
             ));
         }
         Ok(summary.is_intact() && complaints.is_empty() && repeated.is_none())

@@ -124,12 +124,14 @@ impl<'a, 'b> Aligner<'a, 'b> {
         {
             // Half a window stays before the find, for the lines that precede it in the file.
             let cut = signed + distance - HALF;
-            let (taken, _) = self.take(until_sure(&|pair| pair.signed < cut))?;
-            self.miss(cut - taken)
+            match until_sure(&|pair| pair.signed < cut) {
+                [] => self.miss(cut),
+                sure => self.take(sure).map(drop),
+            }
         } else if is_out_of_step && more_found {
-            let (_, taken) = self.take(until_sure(&|pair| pair.found < HALF))?;
-            self.add(HALF - taken);
-            Ok(())
+            let sure = until_sure(&|pair| pair.found < HALF);
+            self.add(if sure.is_empty() { HALF } else { 0 });
+            self.take(sure).map(drop)
         } else if more_signed || more_found {
             // Near a window's end the diff lacks what follows, so that part is diffed again.
             let early = pairs.iter().take_while(|pair| pair.signed.max(pair.found) < HALF).count();
@@ -138,7 +140,7 @@ impl<'a, 'b> Aligner<'a, 'b> {
                 None => self.miss(signed.min(HALF)),
             }
         } else {
-            let (taken, _) = self.take(&pairs)?;
+            let taken = self.take(&pairs)?;
             self.miss(signed - taken)
         }
     }
@@ -170,8 +172,8 @@ impl<'a, 'b> Aligner<'a, 'b> {
         Ok(None)
     }
 
-    /// Takes both sides up to and including the last of `pairs`, and returns how far that is on each.
-    fn take(&mut self, pairs: &[Pair]) -> io::Result<(usize, usize)> {
+    /// Takes both sides up to and including the last of `pairs`, and returns how many signed lines that is.
+    fn take(&mut self, pairs: &[Pair]) -> io::Result<usize> {
         let (mut signed, mut found) = (0, 0);
         for run in pairs.chunk_by(|one, next| one.precedes(next)) {
             self.miss(run[0].signed - signed)?;
@@ -179,7 +181,7 @@ impl<'a, 'b> Aligner<'a, 'b> {
             self.agree(run.len())?;
             (signed, found) = (run[0].signed + run.len(), run[0].found + run.len());
         }
-        Ok((signed, found))
+        Ok(signed)
     }
 
     /// The only way for lines to pass. The caller has found the next `count` to be equal.
