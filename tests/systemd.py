@@ -156,7 +156,7 @@ class Systemd:
             text=True,
             timeout=HUNG,
         )
-        logs = [log.read_text() for log in (self.root / "var/log").iterdir()]
+        logs = [log.read_text() for log in (self.root / "var/log").iterdir() if log.is_file()]
         assert done.returncode == 0 or not check, "\n".join([done.stdout, *logs])
         self.status = done.returncode
         return done.stdout

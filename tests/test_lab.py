@@ -94,7 +94,7 @@ def ratios_follow_from_their_figures(rows):
 def test_bench_gives_rows_with_ratios_and_honest_verdicts():
     need("openssl")
     rows = json.loads(sigcast("bench --quick --json --html page.html").stdout)
-    assert Path("page.html").read_text().count("<svg") == 10
+    assert Path("page.html").read_text().count("<svg") == 11
     reproduces_the_papers_from(rows)
     assert len({row["name"] for row in rows}) == len(rows)
     targets = {row["name"]: (row["ratio_is"], row["target"]) for row in rows if "target" in row}

@@ -332,15 +332,16 @@ def unread_bytes(port):
     return sum(int(row[4][9:], 16) for row in rows if row[1].endswith(f":{port:04X}"))
 
 
-@pytest.mark.parametrize("size", [200, 1316])
-def test_a_flood_from_another_address_does_not_starve_a_stream(size):
+@pytest.mark.parametrize(("size", "scheme"), [(200, "p256"), (1316, "p256"), (1316, "ed25519")])
+def test_a_flood_from_another_address_does_not_starve_a_stream(size, scheme):
     """Ten forgeries for each honest packet, at 10,000 a second or as fast as they are read."""
     rng, count = random.Random(1), 20_000
     Path("in").write_bytes(b"".join(payloads(count, size)))
-    sign(f"raw:in?size={size} signed.pcap --block 10 --stream s")
+    sigcast(f"keygen s --scheme {scheme}")
+    sigcast(f"sign --key s.key raw:in?size={size} signed.pcap --block 10 --stream s")
     honest = c.datagrams("signed.pcap")
     junk = [honest[0][:9] + rng.randbytes(12) + honest[0][21:] for _ in range(50_000)]
-    verifier = Service("verify --key k.pub --stream s --max-age 1h udp://127.0.0.1:0 raw:/dev/null")
+    verifier = Service("verify --key s.pub --stream s --max-age 1h udp://127.0.0.1:0 raw:/dev/null")
     target, peaks, began = ("127.0.0.1", verifier.port), [], time.monotonic()
     with (
         socket.socket(type=socket.SOCK_DGRAM) as source,
@@ -359,7 +360,8 @@ def test_a_flood_from_another_address_does_not_starve_a_stream(size):
                 peaks.append(verifier.memory())
     report = verifier.stop(status=1)
     assert report["delivered"] >= 0.99 * count
-    assert report["rejected"]["throttled"] > 5 * count
+    # How many Ed25519 checks the budget covers depends on the processor.
+    assert scheme == "ed25519" or report["rejected"]["throttled"] > 5 * count
     assert peaks[1] - peaks[0] < 4 << 20 and peaks[1] < 64 << 20
 
 

@@ -28,7 +28,7 @@ def test_bash_completes_a_flag():
     assert tool(f"bash -c '. ./script; {ask}; echo $COMPREPLY'") == b"--node-bytes\n"
 
 
-@pytest.mark.parametrize("name", ["sigcast@", "sigcast-receipts", "sigcast-tunnel@"])
+@pytest.mark.parametrize("name", sorted(unit.stem for unit in UNITS.glob("*.service")))
 def test_systemd_accepts_a_unit_and_finds_it_hardened(name):
     text, unit = (UNITS / f"{name}.service").read_text(), name.replace("@", "@x") + ".service"
     Path(unit).write_text(re.sub("/usr/bin/sigcast|/bin/kill", "/bin/true", text))

@@ -331,13 +331,15 @@ def test_two_backlogs_verify_in_any_order_with_no_limit_on_age():
 
 
 def test_the_addresses_of_one_ipv6_host_share_a_budget():
+    # A key that has verified nothing has no table, so each check costs the same everywhere.
+    key = py.SecretKey.generate()
     forged = [
         packet[:-1] + bytes([packet[-1] ^ 1])
-        for packet in py.Signer(KEY, block=1).sign(payloads(2000, 8), now=START)
+        for packet in py.Signer(key, block=1).sign(payloads(2000, 8), now=START)
     ]
 
     def checked(address_of):
-        verifier = py.Verifier([KEY.public_key])
+        verifier = py.Verifier([key.public_key])
         verdicts = [
             verifier.verify([packet], sender=(address_of(n), 5000), now=START)[0]
             for n, packet in enumerate(forged)

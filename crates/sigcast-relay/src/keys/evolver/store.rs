@@ -50,18 +50,18 @@ impl Store {
     pub(super) fn replace(&mut self, key: &ForwardKey) -> Result<()> {
         let identity =
             |file: &Metadata| (file.dev(), file.ino(), file.len(), file.mtime(), file.mtime_nsec());
-        let is_ours =
-            self.path.metadata().is_ok_and(|found| identity(&found) == identity(&self.known));
-        ensure!(
-            is_ours,
-            "{} was changed, moved or deleted under the signer, and is left as it is",
-            self.name()
-        );
         let write = || {
             let mut draft =
                 File::options().write(true).create_new(true).mode(0o600).open(&self.draft)?;
             draft.write_all(key.to_pem()?.expose().as_bytes())?;
             draft.sync_all()?;
+            // This comes last, so that hardly any time is left for a change to be overwritten.
+            let is_ours =
+                self.path.metadata().is_ok_and(|found| identity(&found) == identity(&self.known));
+            ensure!(
+                is_ours,
+                "it was changed, moved or deleted under the signer, and is left as it is"
+            );
             fs::rename(&self.draft, &self.path)?;
             files::sync_directory_of(&self.path)?;
             anyhow::Ok(draft.metadata()?)
