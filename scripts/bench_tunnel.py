@@ -124,6 +124,8 @@ def measure(sigcast: str, mode: str, round_trip_ms: int, load: str) -> list[floa
             run(f"ip -n {host} route add {prefix}.{3 - number} dev {device} mtu 1280")
         for host in HOSTS if options and mode != UNSIGNED else ():
             wait_for(Path(f"{host}.log"), "the pool is full")
+        # The first packet waits for the tunnel's handshake, which is no part of the delay.
+        run(f"ip netns exec a ping -c 1 -w 10 -q {prefix}.2")
         pings = run(f"ip netns exec a ping -c 20 -i 0.03 -q {prefix}.2")
         server = f"ip netns exec b iperf3 --server --bind {prefix}.2 --forceflush"
         with started(server, "listening", Path("iperf.log")):
