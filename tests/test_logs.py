@@ -4,9 +4,11 @@ import csv
 import gzip
 import json
 import os
+import random
 import resource
 import shutil
 import stat
+import time
 from pathlib import Path
 
 import pytest
@@ -152,6 +154,42 @@ def test_files_that_are_all_alike_are_all_signed(how):
         assert "signed 1 new line" in sign().stderr and "signed 0 new lines" in sign().stderr
         assert check()["signed"] == day
         tool(f"sh -c '{how.format(f'app.log-{day}')}'")
+
+
+CONTENTS = {
+    "different": lambda n: numbered(1, 3, str(n)),
+    "headed": lambda n: b"header\n" + numbered(1, 3, str(n)),
+    "alike": lambda n: b"x\nx\n",
+    "often only a header": lambda n: b"header\n" + numbered(1, 3 * (n % 2), str(n)),
+    "often empty": lambda n: numbered(1, 3 * (n % 2), str(n)),
+}
+
+
+@pytest.mark.parametrize("content", CONTENTS)
+@pytest.mark.parametrize(
+    "how", ["create", "create,compress", "copytruncate,compress", "create,olddir old,compress"]
+)
+def test_logrotate_may_run_at_any_time_between_two_signings(how, content):
+    os.mkdir("old")
+    Path("conf").write_text(f"{LOG.resolve()} {{\nrotate 99\n" + how.replace(",", "\n") + "\n}\n")
+    os.chmod("conf", 0o600)
+    LOG.touch()
+    rng, written = random.Random(how + content), 0
+    for number in range(8):
+        text = CONTENTS[content](number)
+        for part in text.splitlines(keepends=True):
+            append(part)
+            if rng.random() < 0.2:
+                sign()
+        written += text.count(b"\n")
+        tool("logrotate --force --state state conf")
+        # Files that are alike differ only in their times, which the kernel keeps coarsely.
+        time.sleep(0.02)
+        if rng.random() < 0.5:
+            sign()
+    sign()
+    report = check(names=files() + files("old/*"))
+    assert (report["signed"], report["found"]) == (written, [])
 
 
 def test_a_file_whose_header_alone_was_signed_is_told_from_later_ones():

@@ -192,7 +192,7 @@ impl Reader<'_> {
         let file: File = self.parse()?;
         self.check_version(&file.version)?;
         let streams = file.stream.len();
-        ensure!(streams > 0, "there is no [[stream]]");
+        ensure!(streams > 0, "there is no [[stream]], and no [log]");
         ensure!(streams <= MAX_STREAMS, "there are more than the limit of {MAX_STREAMS} streams");
         let is_signer = file.sign.is_some();
         let detached = self.endpoints(file.detached.as_ref(), is_signer)?;

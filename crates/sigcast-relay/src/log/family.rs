@@ -226,11 +226,29 @@ pub(super) fn find_moved(log: &Path, signatures: &Segments, file: u64) -> Option
     members.get(numbers.iter().position(|&number| number == Some(file))?).cloned()
 }
 
+/// The log's rotated files one directory down, where logrotate's `olddir` puts them. A directory that
+/// has a live file of the log's name is another log's, or a copy.
+fn in_old_directory(log: &Path) -> Vec<PathBuf> {
+    let own = log.file_name().unwrap_or_default();
+    let directories = beside(log).take(MOST_LISTED).filter(|path| path.is_dir());
+    let lives = directories.map(|directory| directory.join(own));
+    let rotated_beside = |live: PathBuf| {
+        let listed = beside(&live).take(MOST_LISTED);
+        Vec::from_iter(listed.filter(|path| is_rotation_of(name_of(path), name_of(log))))
+    };
+    let unowned = lives.filter(|live| !live.exists() && !directory_for(live).exists());
+    let mut found = unowned.map(rotated_beside).filter(|files| !files.is_empty());
+    found.next().filter(|_| found.next().is_none()).unwrap_or_default()
+}
+
 /// The log's names, each with its inode.
 fn list(log: &Path, example: Option<&Path>) -> io::Result<Vec<(PathBuf, u64)>> {
     directory_of(log).read_dir()?;
     let is_own = |name: &[u8]| name == name_of(log) || is_rotation_of(name, name_of(log));
     let mut paths = Vec::from_iter(beside(log).filter(|path| is_own(name_of(path))));
+    if paths.iter().all(|path| path == log) {
+        paths.extend(in_old_directory(log));
+    }
     if let Some(example) = example
         && let Some(wanted) = pattern(name_of(example), log).filter(|it| it.contains(&b'0'))
     {

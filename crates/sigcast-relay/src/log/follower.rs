@@ -11,7 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use sigcast::Timestamp;
-use sigcast::log::{self, Finding, Head, Lines, Signer, Verdict};
+use sigcast::log::{self, Finding, Head, Lines, LogFile, Signer, Verdict};
 use sigcast_io::{console, units};
 
 use super::family::{Family, Member, directory_of, find_moved, is_same_file};
@@ -59,6 +59,8 @@ struct Current {
     unpacked: Option<Box<dyn Read>>,
     offset: u64,
     overlap: Vec<u8>,
+    /// Whether any of its lines are signed.
+    is_signed: bool,
 }
 
 impl Follower {
@@ -215,6 +217,7 @@ impl Follower {
             && member.start(start.len())? == start;
         let Some(rest) = rest.filter(|_| is_steady) else { return Ok(()) };
         self.signer.push(&rest);
+        current.is_signed = true;
         if !changes.is_empty() {
             changes.iter().for_each(console::error);
             self.alarm("what was already signed has changed; it is not signed again".into());
@@ -234,7 +237,8 @@ impl Follower {
             }
         }
         let members = Vec::from_iter(family.members());
-        let at = self.identify(&members)?.iter().position(|&number| number == Some(file));
+        let files = Vec::from_iter(members.iter().map(|member| member.as_log_file()));
+        let at = self.identify(&files)?.iter().position(|&number| number == Some(file));
         let moved = || find_moved(&self.path, self.store.segments(), file);
         Ok(at.map(|at| members[at].clone()).or_else(moved))
     }
@@ -284,17 +288,12 @@ impl Follower {
         let is_other = |it: &Member| own.is_none_or(|own| !is_same_file(&own.found, &it.found));
         rotated.retain(is_other);
         if rotated.iter().any(|member| modified(&member.found) >= self.floor) {
-            let numbers = self.identify(&Vec::from_iter(&rotated))?;
+            let unsigned = self.unsigned_among(rotated)?;
             // The present file may have been compressed just now, and its twin is no successor.
             if own.is_some_and(|own| own.file.metadata().is_ok_and(|it| it.nlink() == 0)) {
                 return Ok(false);
             }
-            // The last file is the present one, so another that looks like it only begins alike.
-            let last = own.and(self.signer.head()).map(Head::file);
-            let unsigned =
-                rotated.into_iter().zip(numbers).filter(|(_, it)| it.is_none() || *it == last);
-            let newer = unsigned.map(|(it, _)| it).filter(|it| modified(&it.found) >= self.floor);
-            self.successors.extend(newer);
+            self.successors.extend(unsigned);
         }
         self.successors.extend(live.filter(|live| live.found.len() > 0 && is_other(live)));
         // A change in the same tick of the file system's clock would leave the time as it is.
@@ -302,9 +301,29 @@ impl Follower {
         Ok(true)
     }
 
-    fn identify(&self, members: &[&Member]) -> Result<Vec<Option<u64>>> {
-        let files = Vec::from_iter(members.iter().map(|member| member.as_log_file()));
-        log::identify(&mut self.store.segments().beginnings(), &files)
+    /// The files that are newer than the present one, and are no signed file whose time has changed.
+    fn unsigned_among(&self, rotated: Vec<Member>) -> Result<Vec<Member>> {
+        let is_newer = |member: &Member| modified(&member.found) >= self.floor;
+        // Among files that are alike, the older ones are those that were signed.
+        let never = Timestamp::from_micros(u64::MAX);
+        let mut files = Vec::from_iter(rotated.iter().map(|it| match is_newer(it) {
+            true => it.as_log_file().modified(never),
+            false => it.as_log_file(),
+        }));
+        let own = self.current.as_ref().filter(|current| current.is_signed);
+        files.extend(own.map(|own| own.member.as_log_file().rotated()));
+        let numbers = self.identify(&files)?;
+        drop(files);
+        // A file that has taken the present one's number only begins like it.
+        let is_usurped = own.is_some() && numbers.last() == Some(&None);
+        let usurped = self.signer.head().filter(|_| is_usurped).map(Head::file);
+        let unsigned =
+            rotated.into_iter().zip(numbers).filter(|(_, it)| it.is_none() || *it == usurped);
+        Ok(unsigned.map(|(member, _)| member).filter(is_newer).collect())
+    }
+
+    fn identify(&self, files: &[LogFile<'_>]) -> Result<Vec<Option<u64>>> {
+        log::identify(&mut self.store.segments().beginnings(), files)
             .with_context(|| format!("cannot tell the files of {} apart", self.path.display()))
     }
 
@@ -320,8 +339,9 @@ impl Follower {
         let (new_file, new_lines) = count(self.signer.head());
         self.signed += new_lines - if new_file == file { lines } else { 0 };
         if let Some(current) =
-            self.current.as_ref().filter(|_| (new_file, new_lines) != (file, lines))
+            self.current.as_mut().filter(|_| (new_file, new_lines) != (file, lines))
         {
+            current.is_signed = true;
             self.store.leave_trace(&current.member.file.metadata()?);
         }
         written
@@ -374,7 +394,7 @@ impl Follower {
 impl Current {
     fn new(member: Member) -> io::Result<Self> {
         let unpacked = member.is_compressed.then(|| member.text()).transpose()?;
-        Ok(Self { member, unpacked, offset: 0, overlap: Vec::new() })
+        Ok(Self { member, unpacked, offset: 0, overlap: Vec::new(), is_signed: false })
     }
 
     /// The next text, which is empty at the end. Gives `None` if what was read before is not there now.
