@@ -6,14 +6,14 @@ use std::hint::black_box;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use sigcast::key::{Scheme, SecretKey};
+use sigcast::key::{Scheme, SecretKey, SecretText};
 use sigcast::lab;
 
 /// Signatures in each call, which fill the eight lanes.
 const BATCH: usize = 8;
-/// Both classes have this many inputs, so that they differ in their values and not in their places.
+/// Each class has about this many inputs.
 const INPUTS: usize = 1024;
-const CALLS: usize = 200_000;
+const CALLS: usize = 100_000;
 /// The method's authors call a larger t a certain leak.
 const LIMIT: f64 = 10.0;
 /// Interruptions only add time, so the test is repeated on these shares of the quickest calls.
@@ -23,20 +23,22 @@ type Messages = [[u8; 105]; BATCH];
 
 fn main() -> Result<()> {
     let key = SecretKey::generate(Scheme::Ed25519)?;
-    let (pem, fixed) = (key.to_pem()?, random_messages());
+    let fixed = random_messages();
     let sign = |key: &SecretKey, messages: &Messages| {
         let mut signatures = [[0; 64]; BATCH];
         lab::sign_all(key, messages, &mut signatures).map(|()| signatures)
     };
     let messages = |is_fixed| if is_fixed { fixed } else { random_messages() };
 
-    let keys = |is_fixed| match is_fixed {
-        true => Ok(SecretKey::parse(pem.expose().as_bytes())?),
-        false => Ok(SecretKey::generate(Scheme::Ed25519)?),
+    let pem = |is_fixed| match is_fixed {
+        true => Ok(key.to_pem()?),
+        false => Ok(SecretKey::generate(Scheme::Ed25519)?.to_pem()?),
     };
-    let of_keys = largest_t(keys, |key| sign(key, &fixed).is_ok())?;
+    let parse = |pem: &SecretText| Ok(SecretKey::parse(pem.expose().as_bytes())?);
+    let of_keys = largest_t(pem, parse, |key| sign(key, &fixed).is_ok())?;
     println!("signing, one key against many:       t = {of_keys:.1}");
-    let of_nonces = largest_t(|is_fixed| Ok(messages(is_fixed)), |it| sign(&key, it).is_ok())?;
+    let of_nonces =
+        largest_t(|is_fixed| Ok(messages(is_fixed)), |it| Ok(*it), |it| sign(&key, it).is_ok())?;
     println!("signing, fixed nonces against fresh: t = {of_nonces:.1}");
 
     // Verifying reads its tables by public digits, so a test that works must see that.
@@ -44,9 +46,11 @@ fn main() -> Result<()> {
         let messages = messages(is_fixed);
         Ok((messages, sign(&key, &messages)?))
     };
-    let control = largest_t(signed, |(messages, signatures)| {
-        lab::verify_all(key.public_key(), messages, signatures)
-    })?;
+    let control = largest_t(
+        signed,
+        |it| Ok(*it),
+        |(messages, signatures)| lab::verify_all(key.public_key(), messages, signatures),
+    )?;
     println!("verifying, which must show a leak:   t = {control:.1}");
 
     ensure!(control > LIMIT, "this machine is too noisy to show a leak");
@@ -60,14 +64,20 @@ fn random_messages() -> Messages {
     messages
 }
 
-/// `make` gives an input of the fixed class or of the random one. `work` says whether it succeeded.
-fn largest_t<T>(make: impl Fn(bool) -> Result<T>, work: impl Fn(&T) -> bool) -> Result<f64> {
+/// `make` gives an input of the fixed class or of the random one, and `work` says whether it succeeded.
+/// `copy` makes the input anew for each call, or its place in memory would pass for a leak.
+fn largest_t<T, U>(
+    make: impl Fn(bool) -> Result<T>,
+    copy: impl Fn(&T) -> Result<U>,
+    work: impl Fn(&U) -> bool,
+) -> Result<f64> {
     let classes = Vec::from_iter((0..2 * INPUTS).map(|_| fastrand::bool()));
     let inputs = classes.iter().map(|&is_fixed| make(is_fixed)).collect::<Result<Vec<T>>>()?;
     let mut times = Vec::with_capacity(CALLS);
     for at in (0..CALLS).map(|_| fastrand::usize(..inputs.len())) {
+        let input = black_box(copy(&inputs[at])?);
         let started = Instant::now();
-        let has_worked = work(black_box(&inputs[at]));
+        let has_worked = work(black_box(&input));
         times.push((started.elapsed(), classes[at]));
         ensure!(has_worked, "a call failed");
     }
