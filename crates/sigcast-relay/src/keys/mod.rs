@@ -112,11 +112,6 @@ impl SecretKeyReader {
         Ok((evolver.key.clone(), Some(evolver)))
     }
 
-    /// The key that [`Self::read`] gave last. A pipe or a typed PIN cannot be read twice.
-    pub(crate) fn last_read(&self) -> Option<&SecretKey> {
-        self.last.as_ref().map(|(_, key)| key)
-    }
-
     pub fn pin(&self, uri: &Uri, passphrase_file: Option<&Path>) -> Result<Pin> {
         let pin = match uri.pin().filter(|_| passphrase_file.is_none()) {
             Some(pin) => Zeroizing::new(pin.to_vec()),

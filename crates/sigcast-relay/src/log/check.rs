@@ -10,7 +10,7 @@ use sigcast::key::PublicKey;
 use sigcast::log::{self, Evidence, Finding, Head, Summary, Verdict, Verifier};
 use sigcast_io::{files, text};
 
-use super::family::{Member, beside, directory_of, find_moved, is_rotation_of, name_of};
+use super::family::{Member, beside, find_moved, is_rotation_of, name_of};
 use super::store::{SUFFIX, Segments, directory_for};
 use super::words;
 
@@ -263,7 +263,7 @@ pub fn ensure_no_log(output: &Path) -> Result<()> {
         let (name, log) = (name_of(output), log_name(&directory).unwrap_or_default());
         name == log || is_rotation_of(name, log)
     };
-    let is_signatures = name_of(directory_of(output)).ends_with(SUFFIX.as_bytes());
+    let is_signatures = name_of(files::directory_of(output)).ends_with(SUFFIX.as_bytes());
     ensure!(
         !is_signatures && !directory_by_name(output).is_some_and(is_log),
         "{} is part of a signed log and would be overwritten; name another output",

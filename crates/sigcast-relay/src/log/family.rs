@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use nix::fcntl::OFlag;
 use nix::unistd::geteuid;
 use sigcast::log::LogFile;
+use sigcast_io::files::{directory_of, is_same_file};
 use sigcast_io::{Compression, console};
 
 use super::store::{Segments, changed, directory_for, modified};
@@ -95,14 +96,6 @@ fn open_guardedly(path: &Path) -> io::Result<File> {
 
 pub(super) fn name_of(path: &Path) -> &[u8] {
     path.file_name().unwrap_or_default().as_encoded_bytes()
-}
-
-pub(super) fn directory_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-pub(super) fn is_same_file(one: &Metadata, other: &Metadata) -> bool {
-    (one.dev(), one.ino()) == (other.dev(), other.ino())
 }
 
 impl Member {

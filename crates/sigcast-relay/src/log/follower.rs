@@ -1,6 +1,6 @@
 //! Signs one log as it grows, through restarts and rotations.
 //!
-//! The follower keeps no state but the signatures. At its start, and after any surprise, it finds the
+//! The follower needs no state but the signatures. At its start, and after any surprise, it finds the
 //! last signed file by its content, compares the two, and goes on after the last signed line.
 
 use std::collections::VecDeque;
@@ -12,10 +12,11 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Result, ensure};
 use sigcast::Timestamp;
 use sigcast::log::{self, Finding, Head, Lines, LogFile, Signer, Verdict};
+use sigcast_io::files::{directory_of, is_same_file};
 use sigcast_io::{console, units};
 
-use super::family::{Family, Member, directory_of, find_moved, is_same_file};
-use super::store::{Store, modified};
+use super::family::{Family, Member, find_moved};
+use super::store::{Segments, Store, modified};
 use super::words;
 
 /// The bytes before the read position that are read again each time, to notice a truncation.
@@ -141,7 +142,9 @@ impl Follower {
         let has_more = self.read(now, buffer)?;
         self.sign(now, Signer::sign)?;
         if has_more {
-        } else if is_deleted && self.successors.is_empty() {
+            return self.commit().map(|()| true);
+        }
+        if is_deleted && self.successors.is_empty() {
             // It was compressed, or an editor has put another file in its place.
             self.is_located = false;
         } else if !self.successors.is_empty() {
@@ -201,7 +204,8 @@ impl Follower {
             self.is_located = true;
             return Ok(());
         };
-        let Some(member) = &self.find(&family, head.file())? else {
+        let (end, _) = self.store.segments().end()?;
+        let Some(member) = &self.find(&family, &end, head.file())? else {
             self.alarm(format!(
                 "the file whose {} signed last is gone or replaced; new lines are signed as a new file",
                 if head.lines() == 1 { "1 line was".into() } else { format!("{} lines were", head.lines()) }
@@ -209,7 +213,7 @@ impl Follower {
             return self.sign(now, Signer::end_file).map(|()| self.is_located = true);
         };
         let start = member.start(OVERLAP)?;
-        let (signed_lines, changes) = self.compare(member, &head)?;
+        let (signed_lines, changes) = self.compare(member, end, &head)?;
         let mut current = Current::new(member.clone())?;
         let rest = current.skip(signed_lines, buffer)?;
         // A truncation meanwhile would look like an edit.
@@ -227,9 +231,9 @@ impl Follower {
         Ok(())
     }
 
-    /// The log's `file`, which is the last that was signed.
-    fn find(&self, family: &Family, file: u64) -> Result<Option<Member>> {
-        let (trace, (end, _)) = (self.store.trace(), self.store.segments().end()?);
+    /// The log's `file`, which is the last that was signed, and whose signatures are `end`.
+    fn find(&self, family: &Family, end: &Segments, file: u64) -> Result<Option<Member>> {
+        let trace = self.store.trace();
         let is_traced = |it: &&Member| trace.as_ref().is_some_and(|trace| trace.may_be(&it.found));
         for member in family.rotated.iter().filter(is_traced) {
             if log::identify(&mut end.clone(), &[member.as_log_file()])? == [Some(file)] {
@@ -244,11 +248,15 @@ impl Follower {
     }
 
     /// How many of the file's lines stand where signed ones did, and the first changes in words.
-    fn compare(&self, member: &Member, head: &Head) -> Result<(u64, Vec<String>)> {
+    fn compare(
+        &self,
+        member: &Member,
+        mut signatures: Segments,
+        head: &Head,
+    ) -> Result<(u64, Vec<String>)> {
         let (mut changes, mut unsigned) = (Vec::new(), None);
         let (mut end, mut signed_end, mut moved_end) = (1, 1, 1);
-        let (mut signatures, file) = (self.store.segments().end()?.0, member.as_log_file());
-        self.signer.compare(&mut signatures, file, |finding| {
+        self.signer.compare(&mut signatures, member.as_log_file(), |finding| {
             let Finding::Lines(lines @ Lines { line, count, verdict, .. }) = finding else {
                 return Ok(());
             };

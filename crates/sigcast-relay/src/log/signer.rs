@@ -8,9 +8,10 @@ use sigcast::Timestamp;
 use sigcast::key::{KeyId, PublicKey, SecretKey};
 use sigcast::log::{Head, Signer};
 use sigcast::receipt::DelegatedKey;
-use sigcast_io::{Compression, clock, console, files, units};
+use sigcast_io::files::{self, directory_of};
+use sigcast_io::{Compression, clock, console, units};
 
-use super::family::{Member, directory_of, is_rotation_of, name_of};
+use super::family::{Member, is_rotation_of, name_of};
 use super::follower::Follower;
 use super::store::{Fatal, SUFFIX, directory_for};
 use crate::keys::evolver::{self, Evolution, served};
@@ -36,6 +37,8 @@ pub struct LogJob {
 /// What a job comes to.
 pub struct CheckedJob {
     key: KeyId,
+    /// A forward-secure key is left out, because it must be read under its lock.
+    plain: Option<SecretKey>,
     pub logs: Vec<PathBuf>,
     heartbeat: Duration,
 }
@@ -71,19 +74,24 @@ impl LogJob {
         let heartbeat = self.heartbeat;
         let Some(forward) = keys::read_forward(&self.key)? else {
             let key = keys.read(&self.key, self.passphrase_file.as_deref(), None)?;
-            return Ok(CheckedJob { key: key.public_key().id(), logs, heartbeat });
+            return Ok(CheckedJob {
+                key: key.public_key().id(),
+                plain: Some(key),
+                logs,
+                heartbeat,
+            });
         };
         ensure!(self.passphrase_file.is_none(), "a forward-secure key takes no passphrase");
         evolver::check_time(&forward, clock::now(), self.max_jump())
             .with_context(|| self.key.display().to_string())?;
         served::ensure_none_left_out(&self.key, &directories(&logs)?)?;
-        Ok(CheckedJob { key: forward.public_key().id(), logs, heartbeat })
+        Ok(CheckedJob { key: forward.public_key().id(), plain: None, logs, heartbeat })
     }
 
     pub fn open(&self, keys: &mut SecretKeyReader) -> Result<LogSigner> {
-        let logs = self.check(keys)?.logs;
-        if let (None, Some(key)) = (keys::read_forward(&self.key)?, keys.last_read()) {
-            return LogSigner::open(LogKey::Plain(key.clone()), &logs, self.heartbeat);
+        let CheckedJob { plain, logs, .. } = self.check(keys)?;
+        if let Some(key) = plain {
+            return LogSigner::open(LogKey::Plain(key), &logs, self.heartbeat);
         }
         keys::warn_if_public(&self.key);
         let key = LogKey::Forward(Evolution::open(&self.key, self.max_jump())?.into());

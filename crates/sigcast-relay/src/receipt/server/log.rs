@@ -1,6 +1,6 @@
 //! The log of all that was issued: a receipt on each line, and behind it the document, if any.
 
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -61,8 +61,8 @@ impl IssueLog {
 
     /// Starts a new file, if the one that is open has been moved away.
     fn follow(&mut self) -> Result<()> {
-        let identity = |file: Metadata| (file.dev(), file.ino());
-        if self.path.metadata().ok().map(identity) != Some(identity(self.file.metadata()?)) {
+        let open = self.file.metadata()?;
+        if !self.path.metadata().is_ok_and(|named| files::is_same_file(&named, &open)) {
             *self = Self::open(&self.path)?;
         }
         Ok(())
