@@ -249,6 +249,8 @@ def test_a_tunnel_carries_packets_and_takes_an_updated_key_at_a_reload(host):
     wait_until(lambda: has_crossed(b"first epoch"))
     host.run("sigcast group revoke /root/g gone")
     host.run("sigcast group update --key hub.key --key edge.key /root/g")
+    # The tunnel sees the new file by itself, and may not read it.
+    wait_until(lambda: "`systemctl reload` hands" in host.log("sigcast-tunnel@edge"))
     host.run("systemctl reload sigcast-tunnel@hub sigcast-tunnel@edge")
     assert re.search("reloaded; .*epoch 1", host.log("sigcast-tunnel@edge"))
     wait_until(lambda: has_crossed(b"second epoch"))

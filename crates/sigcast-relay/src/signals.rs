@@ -64,6 +64,10 @@ pub fn reloading(reload: impl FnOnce() -> Result<Result<()>>) -> Result<()> {
     let _ = NotifyState::monotonic_usec_now()
         .and_then(|now| sd_notify::notify(&[NotifyState::Reloading, now]));
     let refusal = reload()?.err().inspect(console::not_reloaded);
+    // Whoever has asked reads the log next.
+    if systemd::is_service() {
+        console::flush();
+    }
     let _ = sd_notify::notify(&[NotifyState::Ready]);
     systemd::answer_reload(refusal);
     Ok(())

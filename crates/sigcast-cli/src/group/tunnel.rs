@@ -116,12 +116,13 @@ impl Tunnel {
             if !std::mem::replace(&mut is_up, true) {
                 metrics = self.announce(running)?;
             }
-            let request = requests.try_recv().ok();
+            let (request, has_changed) = (requests.try_recv().ok(), key_files.has_changed());
             if matches!(request, Some(Signal::Reload)) {
                 running.rotate_evidence()?;
-            }
-            if matches!(request, Some(Signal::Reload)) | key_files.has_changed() {
                 signals::reloading(|| Ok(self.reload(running, &mut signing_for)))?;
+            } else if has_changed {
+                // systemd would take word of this reload for the end of one that it has begun.
+                _ = self.reload(running, &mut signing_for).inspect_err(console::not_reloaded);
             }
             metrics.iter().for_each(|metrics| metrics.update(running.report()));
             Ok(!matches!(request, Some(Signal::Stop)))
