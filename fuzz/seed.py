@@ -83,6 +83,11 @@ def main(sigcast: str) -> None:
     logs = json.loads((ROOT / "docs/vectors/logs.json").read_text())
     signed = [log["signatures"] for log in logs["logs"]]
     save("logs", map(bytes.fromhex, signed + [each["evidence"] for each in logs["evidence"]]))
+    messages = json.loads((ROOT / "docs/vectors/messages.json").read_text())["vectors"]
+    spelled = (f"{m['topic'].encode().hex()}00{m['payload'] or ''}00{m['proof']}" for m in messages)
+    save("messages", map(bytes.fromhex, spelled))
+    signed_list = json.loads((ROOT / "docs/vectors/trust.json").read_text())["list"]
+    save("lists", [base64.b64decode(signed_list.split("-----")[2])])
     exchanges = ROOT.parent.glob("shared/vectors/roughtime/roughenough/rfc*")
     save("roughtime", (path.read_bytes() for path in exchanges))
 
@@ -104,11 +109,12 @@ def main(sigcast: str) -> None:
     save("lines", [made["log"], made["log.sig"], made["log.sig"].decode().encode("utf-16")])
     save("state", [made["state"]])
 
-    manual = "".join(path.read_text() for path in ROOT.glob("docs/*.md"))
+    manual = "".join(path.read_text() for path in ROOT.glob("docs/*/*.md"))
     configs = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)
     save("config", (text.replace("-2027.pub", ".pub").encode() for text in configs))
     spellings = re.findall(
-        r"(?:udp://|igmp://|rtp://|raw:|lines:|pkcs11:)[^\s`\"]+|\b\d[\d.]*(?:us|ms|s|%)", manual
+        r"(?:udp://|igmp://|rtp://|nats://|kafka://|raw:|lines:|pkcs11:)[^\s`\"]+|\b\d[\d.]*(?:us|ms|s|%)",
+        manual,
     )
     save("spelling", (text.encode() for text in spellings))
 

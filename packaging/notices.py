@@ -29,10 +29,14 @@ def output(*command: str) -> str:
 
 def linked_crates(package: str) -> list[dict[str, Any]]:
     """Macros and build scripts run in the compiler, so their crates are left out."""
-    tree = output("cargo", "tree", "-p", package, "-e=normal,no-proc-macro", "--prefix=none")
+    # The program's Debian package has its one feature. The libraries' crates have none.
+    cargo_tree = ["cargo", "tree", "--all-features", "-e=normal,no-proc-macro", "--prefix=none"]
+    tree = output(*cargo_tree, "-p", package)
     linked = set(re.findall(r"^(\S+) v(\S+)", tree, re.M))
     host = output("rustc", "-vV").partition("host: ")[2].split()[0]
-    metadata = output("cargo", "metadata", "--format-version=1", f"--filter-platform={host}")
+    metadata = output(
+        "cargo", "metadata", "--all-features", "--format-version=1", f"--filter-platform={host}"
+    )
     crates = json.loads(metadata)["packages"]
     # The project's own crates have no source.
     return [one for one in crates if one["source"] and (one["name"], one["version"]) in linked]

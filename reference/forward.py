@@ -60,6 +60,13 @@ class ForwardKey:
     def id(self) -> bytes:
         return key_id("forward", self.encoded)
 
+    @property
+    def signature_size(self) -> int:
+        """With its period's proof."""
+        depth, own = (self.periods - 1).bit_length(), self.first.signature_size
+        proof = len(self.first.encoded) + 32 * depth
+        return own + proof + (len(self.first.encoded) + own if depth > DEEPEST_TREE else 0)
+
     def period_at(self, time: int) -> int | None:
         period = (time - self.start) // self.period
         return period if 0 <= period < self.periods else None

@@ -20,6 +20,7 @@ class Statement:
     replica: str | None
     count: int
     index: int
+    replica_key: bytes | None = None
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,8 @@ def verify(line: bytes, key: PublicKey, kind: int, sha256: bytes, nonce: bytes |
     require(its_kind == kind, "other_kind")
     require(its_sha256 == sha256, "other_document")
     require(nonce is None or its_nonce == nonce, "other_nonce")
-    replica = delegation.name if delegation else None
-    return Statement(time, its_number or None, replica, count, index)
+    replica, replica_key = (delegation.name, signer.id) if delegation else (None, None)
+    return Statement(time, its_number or None, replica, count, index, replica_key)
 
 
 def verify_document(file: bytes, key: PublicKey, nonce: bytes | None) -> bytes:

@@ -72,6 +72,9 @@ class Key(Protocol):
     @property
     def id(self) -> bytes: ...
 
+    @property
+    def signature_size(self) -> int: ...
+
     def verifies_at(self, time: int, message: bytes, signature: bytes, /) -> bool: ...
 
 

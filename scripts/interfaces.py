@@ -78,11 +78,20 @@ def flags(*subcommand: str) -> list[str]:
 
 
 def is_kept(promised: str, present: list[str]) -> bool:
-    """A keyword argument of Python may come to take more types."""
-    name, _, types = promised.removesuffix(")").partition(": ")
-    now = [line for line in present if "(*, " in name and line.startswith(f"{name}: ")]
-    takes = {one for line in now for one in line[:-1].partition(": ")[2].split(" | ")}
-    return promised in present or takes >= set(types.split(" | "))
+    """An argument of Python may come to take more types."""
+
+    def parts(line: str) -> tuple[str, list[set[str]]]:
+        """The line without its arguments' types, and those types."""
+        arguments, arrow, result = line.partition(" -> ")
+        types = r": (.+?)(?=, \w+: |\)$)"
+        unions = [set(union.split(" | ")) for union in re.findall(types, arguments)]
+        return re.sub(types, "", arguments) + arrow + result, unions
+
+    shape, promised_types = parts(promised)
+    return promised in present or any(
+        its_shape == shape and all(map(set.issubset, promised_types, types))
+        for its_shape, types in map(parts, present)
+    )
 
 
 def breaks(promised: list[str], present: list[str]) -> list[str]:

@@ -20,6 +20,7 @@ NOT_RUN = {"install", "troubleshooting"}
 GUIDES = sorted(page for page in (ROOT / "docs/guides").glob("*.md") if page.stem not in NOT_RUN)
 TOOLS = {
     "broadcast": ["ffmpeg"],
+    "brokers": ["nats-server"],
     "forensics": ["editcap", "mergecap", "text2pcap"],
     "market-data": ["python3"],
 }

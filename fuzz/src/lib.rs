@@ -3,7 +3,9 @@
 mod library;
 mod program;
 
-pub use library::{commands, evidence, groups, keys, logs, packets, receipts, roughtime, shards};
+pub use library::{
+    commands, evidence, groups, keys, lists, logs, messages, packets, receipts, roughtime, shards,
+};
 pub use program::{capture, config, lines, spelling, state};
 
 /// The key of the published vectors, which seed the corpus.

@@ -215,3 +215,41 @@ pub fn groups(input: &[u8]) {
             || input.len() > 64_000
     );
 }
+
+/// Reads the input as a topic, a payload and a proof, with a zero after each of the first two. A verifier
+/// that has seen all earlier inputs must agree with a new one, and only a published message verifies.
+pub fn messages(input: &[u8]) {
+    use sigcast::message::{Message, Verifier, VerifierOptions};
+    fn new() -> Verifier {
+        Verifier::new([KEY.public_key().clone()], &VerifierOptions::new()).unwrap()
+    }
+    static WARM: LazyLock<std::sync::Mutex<Verifier>> = LazyLock::new(|| new().into());
+    let [topic, payload, proof] = Vec::from_iter(input.splitn(3, |&byte| byte == 0))[..] else {
+        return;
+    };
+    let topic = String::from_utf8_lossy(topic);
+    let (message, now) = (Message::new(&topic, payload), Timestamp::default());
+    let verdict = new().verify_one(&message, proof, now);
+    assert_eq!(WARM.lock().unwrap().verify(&[(message, proof); 2], now), [verdict; 2]);
+    if let Some(authentic) = verdict.authentic() {
+        assert!(
+            include_str!("../../docs/vectors/messages.json").contains(&authentic.id().to_string())
+        );
+    }
+}
+
+/// Reads the input as a signed list's bytes. What it claims survives being signed and read again.
+pub fn lists(input: &[u8]) {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    use sigcast::trust::{Keys, List, Trust};
+    let digits = BASE64_STANDARD.encode(input);
+    let file =
+        format!("-----BEGIN SIGCAST TRUST LIST-----\n{digits}\n-----END SIGCAST TRUST LIST-----\n");
+    assert!(List::verify(file.as_bytes(), KEY.public_key()).is_err());
+    let Ok(claimed) = List::claimed_by(file.as_bytes()) else { return };
+    let _ = (Keys::<Trust>::from(&claimed), Keys::<sigcast::command::Trust>::from(&claimed));
+    let sign = |list: &List| list.sign(&KEY, 1, Timestamp::default());
+    if let Ok(signed) = sign(&claimed) {
+        assert_eq!(sign(&List::verify(signed.as_bytes(), KEY.public_key()).unwrap()), Ok(signed));
+    }
+}

@@ -35,7 +35,7 @@ fn file(name: &str, content: &[u8]) -> PathBuf {
 }
 
 fn verifying() -> Verifying {
-    Verifying { explains: false, ..Verifying::new(vec![KEY.public_key().clone().into()]) }
+    Verifying { explains: false, ..Verifying::new(KEY.public_key().clone()) }
 }
 
 fn relay(job: Job, from: Endpoint, to: Endpoint) -> (Report, anyhow::Result<()>) {
@@ -80,16 +80,21 @@ pub fn spelling(input: &[u8]) {
     assert!(settings::parse_redundancy(&text).ok().is_none_or(|loss| (0.0..=0.5).contains(&loss)));
 }
 
-/// Reads the input as `run --check` does, unless it could name a module or a file outside the
-/// directory.
+/// Reads the input as `run --check` does, unless it could name a module, a list's URL or a file
+/// outside the directory. It is read as a trust file too.
 pub fn config(input: &[u8]) {
-    let text = sigcast_io::text::decode(input).unwrap_or_default().replace("p://", "");
+    let text = sigcast_io::text::decode(input)
+        .unwrap_or_default()
+        .replace("http", "/")
+        .replace("p://", "");
     if !text.contains(['/', '\\'])
         && !text.to_lowercase().contains("pkcs11")
         && let Ok(source) = sigcast_relay::config::Source::read(&file("config", input))
     {
         let _ = source.flows(&mut Default::default()).map(|config| config.plan.check().is_ok());
         let _ = source.logs().map(|job| job.check(&mut Default::default()));
+        let path = DIRECTORY.join("config");
+        let _ = sigcast_relay::trust::Sources { list: Some(&path), ..Default::default() }.read();
     }
 }
 

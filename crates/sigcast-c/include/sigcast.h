@@ -65,15 +65,15 @@
 // Detached signer: the loss that manifests survive, in percent up to 50. The default is 10.
 #define SIGCAST_REDUNDANCY 7
 
-// Verifier and command verifier: microseconds by which a datagram's date may differ from `now`.
-// The default is ten seconds.
+// Any verifier: microseconds by which a datagram's date may differ from `now`. The default is ten
+// seconds, and for messages no limit.
 #define SIGCAST_MAX_AGE 8
 
 // Verifier: microseconds for which a datagram waits for its proof. The default is two seconds.
 #define SIGCAST_HOLD 9
 
-// Verifier and command verifier: 1 for a recording. Age and hold then have no limit by default,
-// checks that fail are not throttled, and no command is superseded.
+// Any verifier: 1 for a recording. Age and hold then have no limit by default, checks that fail are
+// not throttled, no command is superseded, and a trust list counts after its end.
 #define SIGCAST_RECORDED 10
 
 // Command signer: how many masks are kept ready, up to 65,536. The default is 4,096.
@@ -82,6 +82,9 @@
 // Command verifier, in place of a clock: microseconds by which a command may be older than the
 // newest one delivered.
 #define SIGCAST_MAX_LAG 12
+
+// Message verifier: 1 to make a message that it has delivered before a `SIGCAST_DUPLICATE`.
+#define SIGCAST_MARK_REPEATS 13
 
 // Verifies them, perhaps within limits.
 typedef struct sigcast_command_public_key sigcast_command_public_key;
@@ -103,6 +106,12 @@ typedef struct sigcast_forward_key sigcast_forward_key;
 // Signs receipts. It keeps no state.
 typedef struct sigcast_issuer sigcast_issuer;
 
+// Gives each message a proof, to go in its header "Sigcast-Proof". One signature covers a batch.
+typedef struct sigcast_message_signer sigcast_message_signer;
+
+// Verifies messages of any topics and publishers, in any order. It checks each batch's signature once.
+typedef struct sigcast_message_verifier sigcast_message_verifier;
+
 typedef struct sigcast_public_key sigcast_public_key;
 
 // Signs flows and receipts. It is wiped once it and all that was made from it are freed.
@@ -111,6 +120,11 @@ typedef struct sigcast_secret_key sigcast_secret_key;
 // Signs one stream: push what has arrived, take and send until nothing comes, and then wait for
 // more, but no longer than its timeout.
 typedef struct sigcast_signer sigcast_signer;
+
+// Says which key may sign which streams or topics, between which dates, and which keys are revoked.
+// A verifier ignores a list that is older than its last. Once the list has ended, a verifier without
+// `SIGCAST_RECORDED` trusts none of its keys.
+typedef struct sigcast_trust_list sigcast_trust_list;
 
 // Delivers each authentic payload of one stream once, and nothing else.
 typedef struct sigcast_verifier sigcast_verifier;
@@ -179,7 +193,7 @@ typedef struct sigcast_serial {
 } sigcast_serial;
 
 // All but `outcome` are zero unless that is `SIGCAST_DELIVERED`. With `SIGCAST_FORBIDDEN`,
-// `command` has the one field that is beyond its limit. With `SIGCAST_UNSAFE_KEY`, `key` is set.
+// `command` has the one field that is beyond its limit, or none if the stream is. With `SIGCAST_UNSAFE_KEY`, `key` is set.
 typedef struct sigcast_command_verdict {
   sigcast_outcome outcome;
   // In the schema's order, and valid until the next call on the verifier. A zero follows each text.
@@ -215,6 +229,37 @@ typedef struct sigcast_verdicts {
   const struct sigcast_verdict *items;
   size_t count;
 } sigcast_verdicts;
+
+typedef struct sigcast_header {
+  // In UTF-8.
+  struct sigcast_bytes name;
+  struct sigcast_bytes value;
+} sigcast_header;
+
+// The parts of a message that its proof covers. Zero all that is not used.
+typedef struct sigcast_message {
+  // In UTF-8.
+  struct sigcast_bytes topic;
+  struct sigcast_bytes payload;
+  // Whether there is no payload at all, as in Kafka's tombstone. That is not an empty payload.
+  bool is_tombstone;
+  // Whether there is a `key`, which may be empty.
+  bool has_key;
+  // Kafka's record key.
+  struct sigcast_bytes key;
+  // Only those to sign. Their order counts only among those of one name.
+  const struct sigcast_header *headers;
+  size_t header_count;
+} sigcast_message;
+
+// All but `outcome` are zero unless that is `SIGCAST_DELIVERED` or `SIGCAST_DUPLICATE`.
+typedef struct sigcast_message_verdict {
+  sigcast_outcome outcome;
+  sigcast_time signed_at;
+  // The same for every copy of a message, and different for all others.
+  uint8_t id[32];
+  struct sigcast_key_id key;
+} sigcast_message_verdict;
 
 typedef struct sigcast_request {
   // `SIGCAST_RECEIPT` or `SIGCAST_DOCUMENT`.
@@ -272,7 +317,7 @@ typedef struct sigcast_receipt_verdict {
 
 #define SIGCAST_OUTSIDE_VALIDITY -9
 
-// An authentic command beyond its key's limits.
+// Authentic, but beyond its key's limits.
 #define SIGCAST_FORBIDDEN -10
 
 // These three are authentic receipts, but for another request.
@@ -399,6 +444,15 @@ sigcast_status sigcast_command_verifier_new(struct sigcast_command_public_key *c
                                             size_t setting_count,
                                             struct sigcast_command_verifier **verifier);
 
+sigcast_status sigcast_command_verifier_new_trusting(const struct sigcast_trust_list *list,
+                                                     const char *stream,
+                                                     const struct sigcast_setting *settings,
+                                                     size_t setting_count,
+                                                     struct sigcast_command_verifier **verifier);
+
+sigcast_status sigcast_command_verifier_set_trust(const struct sigcast_command_verifier *verifier,
+                                                  const struct sigcast_trust_list *list);
+
 // Writes one verdict for each datagram.
 sigcast_status sigcast_command_verifier_verify(const struct sigcast_command_verifier *verifier,
                                                const struct sigcast_bytes *datagrams,
@@ -471,6 +525,15 @@ sigcast_status sigcast_verifier_new(struct sigcast_public_key *const *keys,
                                     const struct sigcast_setting *settings,
                                     size_t setting_count,
                                     struct sigcast_verifier **verifier);
+
+sigcast_status sigcast_verifier_new_trusting(const struct sigcast_trust_list *list,
+                                             const char *stream,
+                                             const struct sigcast_setting *settings,
+                                             size_t setting_count,
+                                             struct sigcast_verifier **verifier);
+
+sigcast_status sigcast_verifier_set_trust(const struct sigcast_verifier *verifier,
+                                          const struct sigcast_trust_list *list);
 
 // Gives one verdict for each arrival, in order, and among them those of datagrams that waited.
 // Batches of 16 or more are the fastest. With none, it gives up what has waited too long.
@@ -566,6 +629,44 @@ sigcast_status sigcast_forward_key_to_pem(const struct sigcast_forward_key *key,
 
 void sigcast_forward_key_free(struct sigcast_forward_key *key);
 
+sigcast_status sigcast_message_signer_new(const struct sigcast_secret_key *key,
+                                          struct sigcast_message_signer **signer);
+
+// Writes one proof for each message. With Ed25519 a proof has at most 358 bytes in a batch of 256, and
+// 614 in any. If one buffer is short, none is written, and each has the `len` that it needs.
+sigcast_status sigcast_message_signer_sign(const struct sigcast_message_signer *signer,
+                                           const struct sigcast_message *messages,
+                                           size_t count,
+                                           sigcast_time now,
+                                           struct sigcast_buffer *proofs);
+
+void sigcast_message_signer_free(struct sigcast_message_signer *signer);
+
+// Trusts any of `keys`, for any topic. By default a message of any age is delivered, as often as it comes.
+sigcast_status sigcast_message_verifier_new(struct sigcast_public_key *const *keys,
+                                            size_t key_count,
+                                            const struct sigcast_setting *settings,
+                                            size_t setting_count,
+                                            struct sigcast_message_verifier **verifier);
+
+sigcast_status sigcast_message_verifier_new_trusting(const struct sigcast_trust_list *list,
+                                                     const struct sigcast_setting *settings,
+                                                     size_t setting_count,
+                                                     struct sigcast_message_verifier **verifier);
+
+sigcast_status sigcast_message_verifier_set_trust(const struct sigcast_message_verifier *verifier,
+                                                  const struct sigcast_trust_list *list);
+
+// Writes one verdict for each message. A proof is its bytes or their base64, and a missing one is empty.
+sigcast_status sigcast_message_verifier_verify(const struct sigcast_message_verifier *verifier,
+                                               const struct sigcast_message *messages,
+                                               const struct sigcast_bytes *proofs,
+                                               size_t count,
+                                               sigcast_time now,
+                                               struct sigcast_message_verdict *verdicts);
+
+void sigcast_message_verifier_free(struct sigcast_message_verifier *verifier);
+
 // The outcome as reports spell it, such as "bad_signature".
 const char *sigcast_outcome_name(sigcast_outcome outcome);
 
@@ -603,11 +704,31 @@ sigcast_status sigcast_receipts_verify(const struct sigcast_public_key *key,
                                        size_t count,
                                        struct sigcast_receipt_verdict *verdicts);
 
+// The same under a trust list, which can revoke a replica.
+sigcast_status sigcast_receipts_verify_trusting(const struct sigcast_trust_list *list,
+                                                const struct sigcast_bytes *receipts,
+                                                const struct sigcast_request *requests,
+                                                size_t count,
+                                                struct sigcast_receipt_verdict *verdicts);
+
 // Why this thread's last failed call failed. The text is valid until its next failure.
 const char *sigcast_error(void);
 
 // The library's version, such as "0.1.0".
 const char *sigcast_version(void);
+
+// Reads the content of a file from `sigcast trust sign`. It is `SIGCAST_ERROR_KEY` unless `root` has signed it.
+sigcast_status sigcast_trust_list_parse(struct sigcast_bytes file,
+                                        const struct sigcast_public_key *root,
+                                        struct sigcast_trust_list **list);
+
+// Store it, and after a restart refuse a list with a lower one. It is 0 for null.
+uint64_t sigcast_trust_list_serial(const struct sigcast_trust_list *list);
+
+// The list's last instant. It is 0 for null.
+sigcast_time sigcast_trust_list_ends(const struct sigcast_trust_list *list);
+
+void sigcast_trust_list_free(struct sigcast_trust_list *list);
 
 #ifdef __cplusplus
 }  // extern "C"

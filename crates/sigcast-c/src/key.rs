@@ -4,9 +4,10 @@ use std::ffi::{CStr, c_char};
 use std::time::Duration;
 
 use sigcast::key::{ForwardKey, PublicKey, Scheme, SecretKey};
+use sigcast::trust::Keys;
 use sigcast::{Locked, Timestamp};
 
-use crate::memory::{sigcast_buffer, sigcast_bytes, sigcast_time, string};
+use crate::memory::{array, sigcast_buffer, sigcast_bytes, sigcast_time, string};
 use crate::status::{Failure, Result, given, guarded, making, release, sigcast_status};
 
 /// Signs flows and receipts. It is wiped once it and all that was made from it are freed.
@@ -174,4 +175,14 @@ pub extern "C" fn sigcast_forward_key_free(key: Option<Box<sigcast_forward_key>>
 pub(crate) unsafe fn write_pem(buffer: Option<&mut sigcast_buffer>, text: &str) -> Result {
     // SAFETY: the caller's promise.
     unsafe { given(buffer, "pem")?.write(text.as_bytes()) }
+}
+
+pub(crate) unsafe fn read_keys(
+    keys: *const Option<&mut sigcast_public_key>,
+    count: usize,
+) -> Result<Keys> {
+    // SAFETY: the caller's promise. They are only read, so they are taken as shared.
+    let keys = unsafe { array(keys.cast::<Option<&sigcast_public_key>>(), count, "keys") }?;
+    let keys = keys.iter().map(|&key| Ok(given(key, "a key")?.0.clone()));
+    keys.collect::<Result<Vec<_>>>().map(Keys::from)
 }

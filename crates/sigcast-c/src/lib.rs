@@ -10,10 +10,12 @@ mod command;
 mod flow;
 mod key;
 mod memory;
+mod message;
 mod outcome;
 mod receipt;
 mod settings;
 mod status;
+mod trust;
 
 #[test]
 fn the_header_is_the_one_generated() {

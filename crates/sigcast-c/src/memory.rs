@@ -130,5 +130,5 @@ pub(crate) unsafe fn string<'a>(text: *const c_char, what: &str) -> Result<&'a s
 }
 
 fn utf8<'a>(bytes: &'a [u8], what: &str) -> Result<&'a str> {
-    str::from_utf8(bytes).map_err(|_| Failure::invalid(format!("{what} is not UTF-8")))
+    str::from_utf8(bytes).map_err(|_| Failure::not_utf8(what))
 }

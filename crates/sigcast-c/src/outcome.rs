@@ -33,7 +33,7 @@ pub const SIGCAST_UNVERIFIABLE: sigcast_outcome = -7;
 /// Not checked, because too many checks were failing.
 pub const SIGCAST_THROTTLED: sigcast_outcome = -8;
 pub const SIGCAST_OUTSIDE_VALIDITY: sigcast_outcome = -9;
-/// An authentic command beyond its key's limits.
+/// Authentic, but beyond its key's limits.
 pub const SIGCAST_FORBIDDEN: sigcast_outcome = -10;
 /// These three are authentic receipts, but for another request.
 pub const SIGCAST_OTHER_KIND: sigcast_outcome = -11;
@@ -95,7 +95,8 @@ pub(crate) fn of_refusal(reason: Refusal) -> sigcast_outcome {
         Refusal::Unsigned => SIGCAST_UNSIGNED,
         Refusal::UnknownKey => SIGCAST_UNKNOWN_KEY,
         Refusal::Malformed => SIGCAST_MALFORMED,
-        Refusal::OutsideValidity => SIGCAST_OUTSIDE_VALIDITY,
+        Refusal::OutsideValidity | Refusal::Revoked => SIGCAST_OUTSIDE_VALIDITY,
+        Refusal::Forbidden => SIGCAST_FORBIDDEN,
         Refusal::OtherKind => SIGCAST_OTHER_KIND,
         Refusal::OtherDocument => SIGCAST_OTHER_DOCUMENT,
         Refusal::OtherNonce => SIGCAST_OTHER_NONCE,

@@ -4,12 +4,14 @@ use std::fmt::Write;
 use std::num::NonZeroU64;
 
 use sigcast::Timestamp;
-use sigcast::receipt::{DelegatedKey, Issuer, Receipt, Refusal, Request};
+use sigcast::receipt::{DelegatedKey, Issuer, Receipt, Refusal, Request, Verifier};
+use sigcast::trust::Keys;
 
 use crate::key::{sigcast_public_key, sigcast_secret_key};
 use crate::memory::{array, array_mut, sigcast_buffer, sigcast_bytes, sigcast_time, zeroed};
 use crate::outcome::{self, SIGCAST_DELIVERED, sigcast_outcome};
 use crate::status::{Failure, Result, given, guarded, making, release, sigcast_status};
+use crate::trust::sigcast_trust_list;
 
 /// That the server was shown a document with this hash.
 pub const SIGCAST_RECEIPT: u32 = 1;
@@ -144,21 +146,46 @@ pub unsafe extern "C" fn sigcast_receipts_verify(
     count: usize,
     verdicts: *mut sigcast_receipt_verdict,
 ) -> sigcast_status {
-    guarded(|| {
-        // SAFETY: the caller's promise, for the arrays and each receipt.
-        unsafe {
-            let verdicts = zeroed(verdicts, count, "verdicts")?;
-            let (key, requests) = (&given(key, "key")?.0, array(requests, count, "requests")?);
-            let lines = array(receipts, count, "receipts")?.iter().zip(requests);
-            let claims =
-                lines.map(|(line, request)| Ok((line.read("a receipt")?, request.read()?)));
-            let verified = Receipt::verify_all(key, &claims.collect::<Result<Vec<_>>>()?);
-            for (verdict, verified) in verdicts.iter_mut().zip(verified) {
-                verdict.write(translate(verified));
-            }
-        }
-        Ok(())
+    // SAFETY: the caller's promise.
+    guarded(|| unsafe {
+        verify(key.map(|key| [key.0.clone()].into()), receipts, requests, count, verdicts)
     })
+}
+
+/// The same under a trust list, which can revoke a replica.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sigcast_receipts_verify_trusting(
+    list: Option<&sigcast_trust_list>,
+    receipts: *const sigcast_bytes,
+    requests: *const sigcast_request,
+    count: usize,
+    verdicts: *mut sigcast_receipt_verdict,
+) -> sigcast_status {
+    // SAFETY: the caller's promise.
+    guarded(|| unsafe {
+        verify(list.map(|list| (&list.0).into()), receipts, requests, count, verdicts)
+    })
+}
+
+unsafe fn verify(
+    keys: Option<Keys>,
+    receipts: *const sigcast_bytes,
+    requests: *const sigcast_request,
+    count: usize,
+    verdicts: *mut sigcast_receipt_verdict,
+) -> Result {
+    // SAFETY: the caller's promise, for the arrays and each receipt.
+    unsafe {
+        let verdicts = zeroed(verdicts, count, "verdicts")?;
+        let (keys, requests) = (given(keys, "key")?, array(requests, count, "requests")?);
+        let lines = array(receipts, count, "receipts")?.iter().zip(requests);
+        let claims = lines.map(|(line, request)| Ok((line.read("a receipt")?, request.read()?)));
+        let verified = Verifier::new(keys).verify_lines(&claims.collect::<Result<Vec<_>>>()?);
+        for (verdict, verified) in verdicts.iter_mut().zip(verified) {
+            verdict.write(translate(verified));
+        }
+    }
+    Ok(())
 }
 
 impl sigcast_request {

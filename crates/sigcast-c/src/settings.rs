@@ -29,19 +29,21 @@ pub const SIGCAST_MAX_PACKET: u32 = 5;
 pub const SIGCAST_DETACHED: u32 = 6;
 /// Detached signer: the loss that manifests survive, in percent up to 50. The default is 10.
 pub const SIGCAST_REDUNDANCY: u32 = 7;
-/// Verifier and command verifier: microseconds by which a datagram's date may differ from `now`.
-/// The default is ten seconds.
+/// Any verifier: microseconds by which a datagram's date may differ from `now`. The default is ten
+/// seconds, and for messages no limit.
 pub const SIGCAST_MAX_AGE: u32 = 8;
 /// Verifier: microseconds for which a datagram waits for its proof. The default is two seconds.
 pub const SIGCAST_HOLD: u32 = 9;
-/// Verifier and command verifier: 1 for a recording. Age and hold then have no limit by default,
-/// checks that fail are not throttled, and no command is superseded.
+/// Any verifier: 1 for a recording. Age and hold then have no limit by default, checks that fail are
+/// not throttled, no command is superseded, and a trust list counts after its end.
 pub const SIGCAST_RECORDED: u32 = 10;
 /// Command signer: how many masks are kept ready, up to 65,536. The default is 4,096.
 pub const SIGCAST_MASKS: u32 = 11;
 /// Command verifier, in place of a clock: microseconds by which a command may be older than the
 /// newest one delivered.
 pub const SIGCAST_MAX_LAG: u32 = 12;
+/// Message verifier: 1 to make a message that it has delivered before a `SIGCAST_DUPLICATE`.
+pub const SIGCAST_MARK_REPEATS: u32 = 13;
 
 pub(crate) struct Settings<'a>(&'a [sigcast_setting]);
 

@@ -31,6 +31,9 @@ pub const SIGCAST_ERROR_SIGNING: sigcast_status = -9;
 /// A fault in the library. The object that it struck refuses all further work.
 pub const SIGCAST_ERROR_INTERNAL: sigcast_status = -10;
 
+const NOT_UTF8: &str = " is not UTF-8";
+
+#[derive(Clone)]
 pub(crate) struct Failure(pub(crate) sigcast_status, pub(crate) String);
 
 pub(crate) type Result<T = ()> = std::result::Result<T, Failure>;
@@ -90,6 +93,14 @@ impl Failure {
         Self(SIGCAST_ERROR_INVALID, why.into())
     }
 
+    pub(crate) fn not_utf8(what: &str) -> Self {
+        Self::invalid(format!("{what}{NOT_UTF8}"))
+    }
+
+    pub(crate) fn is_of_text(&self) -> bool {
+        self.1.ends_with(NOT_UTF8)
+    }
+
     pub(crate) fn not_the_key(wanted: &str) -> Self {
         Self(SIGCAST_ERROR_KEY, format!("it is no {wanted}"))
     }
@@ -102,7 +113,7 @@ impl Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let status = match error {
-            Error::Key(_) => SIGCAST_ERROR_KEY,
+            Error::Key(_) | Error::List(_) => SIGCAST_ERROR_KEY,
             Error::NeedsPassphrase | Error::WrongPassphrase => SIGCAST_ERROR_PASSPHRASE,
             Error::Schema(_) | Error::Command(_) => SIGCAST_ERROR_SCHEMA,
             Error::Backlog => SIGCAST_ERROR_BACKLOG,

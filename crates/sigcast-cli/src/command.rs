@@ -3,19 +3,20 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use clap::{ArgGroup, Args, Subcommand};
-use sigcast::command::{Schema, SecretKey, Trust};
+use clap::{Args, Subcommand};
+use sigcast::command::{Schema, SecretKey};
 use sigcast_io::console::{self, Progress};
 use sigcast_io::quantity::{Limit, parse_limit};
 use sigcast_io::{Endpoint, text};
 use sigcast_relay::Pool;
 use sigcast_relay::job::{CommandSigning, CommandVerifying, Job, Plan, Route};
-use sigcast_relay::keys::trust::TrustList;
 use sigcast_relay::keys::{self, NewPair};
+use sigcast_relay::trust::Sources;
 
 use crate::endpoint::{self, ENDPOINTS};
 use crate::flow::Observers;
 use crate::output::Outcome;
+use crate::trust::Trusting;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -115,14 +116,10 @@ impl Sign {
 }
 
 #[derive(Args)]
-#[command(after_help = ENDPOINTS, group = ArgGroup::new("trusted").required(true).multiple(true))]
+#[command(after_help = ENDPOINTS)]
 pub struct Verify {
-    /// A key that may send any command of its schema. Repeat the flag for each key
-    #[arg(long, value_name = "NAME.pub", group = "trusted")]
-    key: Vec<PathBuf>,
-    /// A trust file, which lists keys in TOML with the values that each may command
-    #[arg(long, value_name = "FILE", group = "trusted")]
-    trust: Option<PathBuf>,
+    #[command(flatten)]
+    trusting: Trusting,
     /// Where the signed commands come from
     #[arg(value_parser = endpoint::parser())]
     from: Endpoint,
@@ -160,27 +157,13 @@ pub struct Verify {
 impl Verify {
     pub fn run(self) -> Result<Outcome> {
         self.observers.run(&mut || {
-            let mut files_read = self.key.clone();
-            let TrustList { mut keys, lacks_streams } =
-                self.trust.as_ref().map_or(Ok(TrustList::default()), |file| {
-                    keys::trust::read_trust(file, &mut files_read)
-                })?;
-            let limited = Vec::from_iter(keys.iter().map(|trust| trust.key().id()));
-            for path in &self.key {
-                let key = keys::command::read_public(path)?;
-                ensure!(
-                    !limited.contains(&key.id()),
-                    "--key {} would lift the limits that --trust puts on it; leave one out",
-                    path.display()
-                );
-                keys.push(Trust::new(key));
-            }
+            let trusted = Sources { are_for_commands: true, ..self.trusting.sources() }.read()?;
+            let files_read = trusted.files.clone();
             let from = [&self.from].into_iter().chain(&self.also).cloned().collect();
             let route =
                 Route { stream: self.stream.first().cloned(), from, to: vec![self.to.clone()] };
             let job = Job::VerifyCommands(CommandVerifying {
-                keys,
-                lacks_streams,
+                trusted,
                 max_age: self.max_age,
                 has_clock: !self.no_clock,
                 wants_no_state: self.no_state,

@@ -11,7 +11,9 @@ Endpoints:
   rtp://HOST:PORT      The same, with RTCP on the next port and FEC two and four ports on
   PATH or -            A capture: pcap or pcapng, perhaps in gzip, zstd or lz4
   lines:PATH           One message a line; lines:- is standard input or output
-  raw:PATH?size=1316   A byte stream cut into payloads, or payloads joined into one";
+  raw:PATH?size=1316   A byte stream cut into payloads, or payloads joined into one
+  nats://HOST/SUBJECT  NATS, core or JetStream; ?group=NAME shares the work and keeps its place
+  kafka://HOST/TOPIC   Kafka, with ?group=NAME likewise";
 
 /// An endpoint's path need not be UTF-8.
 pub fn parser() -> impl TypedValueParser<Value = Endpoint> {

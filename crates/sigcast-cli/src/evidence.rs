@@ -8,27 +8,27 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 use sigcast::flow::{self, Rejection};
 use sigcast::receipt::Request;
+use sigcast::trust::{Keys, List};
 use sigcast_io::{Ending, Endpoint, Output, console, files, units};
 use sigcast_relay::evidence::{Dating, Proved, Search, prove, read, weigh};
-use sigcast_relay::keys;
-use sigcast_relay::keys::revocation::Revocations;
-use sigcast_relay::receipt::stored::read_proof;
+use sigcast_relay::receipt::stored::{self, read_proof};
+use sigcast_relay::{keys, trust};
 
 use crate::output::{Outcome, print, print_fields};
+use crate::trust::Trusting;
 
 #[derive(Subcommand)]
 pub enum Evidence {
     /// Write one packet of a capture, with all that a third party needs to check it
     Export(Box<Export>),
     /// Check an evidence file offline, with only the public key
-    Verify(Verify),
+    Verify(Box<Verify>),
 }
 
 #[derive(Args)]
 pub struct Export {
-    /// The signer's public key
-    #[arg(long, value_name = "NAME.pub")]
-    key: PathBuf,
+    #[command(flatten)]
+    trusting: Trusting,
     /// The signed capture, or lines:PATH
     #[arg(value_parser = crate::endpoint::parser())]
     capture: Endpoint,
@@ -50,9 +50,8 @@ pub struct Export {
 
 #[derive(Args)]
 pub struct Verify {
-    /// The signer's public key
-    #[arg(long, value_name = "NAME.pub")]
-    key: PathBuf,
+    #[command(flatten)]
+    trusting: Trusting,
     /// The evidence file
     file: PathBuf,
     /// Refuse evidence of any other stream or log
@@ -91,17 +90,20 @@ impl Export {
             inputs().all(|input| !input.traits().is_live),
             "evidence comes from a file; record the flow into a capture first"
         );
+        let trusted = self.trusting.read(&[])?;
         files::ensure_distinct(
-            inputs().filter_map(|it| it.path()).chain([&*self.key]),
+            inputs().filter_map(|it| it.path()).chain(trusted.files.iter().map(PathBuf::as_path)),
             [&*self.out].into_iter().chain(self.seal.as_deref()),
         )?;
         sigcast_io::ensure_not_signed(&self.out)?;
-        let key = keys::read_public(&self.key)?;
+        let keys = trusted.for_stored()?;
         let (frame, detached) = (self.frame, self.detached.as_ref());
         let search = Search { capture: &self.capture, detached, frame, streams: &self.stream };
-        match search.evidence(&key)? {
+        match search.evidence(&trust::distinct_keys(&keys))? {
             Ok(file) => {
-                let statement = flow::Evidence::parse(&file)?.verify(&key)?;
+                let evidence = flow::Evidence::parse(&file)?;
+                let statement =
+                    evidence.verify(keys.get(evidence.key()).context("the key is gone")?)?;
                 match (&self.seal, statement.seals().last()) {
                     (Some(path), Some(seal)) => write(path, seal)?,
                     (Some(_), None) => bail!("the capture holds no seal for frame {frame}"),
@@ -114,7 +116,7 @@ impl Export {
             }
             Err(reason) => {
                 let advice = match reason {
-                    Rejection::UnknownKey => format!("it was not signed by key {}", key.id()),
+                    Rejection::UnknownKey => format!("it names another key, and {}", trust::name_keys(&keys)),
                     Rejection::WrongStream => "give the signer's name for the stream with --stream".into(),
                     Rejection::Unverifiable => "it is unsigned, a piece of it or its announcement is missing, or no manifest lists it (see --detached)".into(),
                     _ => "it was altered or forged".into(),
@@ -132,11 +134,11 @@ impl Verify {
         ensure!(!(is_piped && self.json), "--json and the payload cannot share standard output");
         let outputs =
             self.payload.as_deref().into_iter().chain((!is_piped).then_some(Path::new("-")));
-        let inputs = [&self.key, &self.file].into_iter().chain(&self.receipt);
-        let inputs = inputs.chain(&self.receipt_key).chain(&self.revocation);
+        let trusted = self.trusting.read(&self.revocation)?;
+        let inputs =
+            trusted.files.iter().chain([&self.file]).chain(&self.receipt).chain(&self.receipt_key);
         files::ensure_distinct(inputs.map(PathBuf::as_path), outputs)?;
-        let (key, file, name) =
-            (keys::read_public(&self.key)?, read(&self.file)?, self.file.display());
+        let (keys, file, name) = (trusted.for_stored()?, read(&self.file)?, self.file.display());
         let refuse = |reason: &str, why: &str| {
             console::error(format!("{name} proves nothing: {why}"));
             if self.json {
@@ -144,7 +146,7 @@ impl Verify {
             }
             Ok(Outcome::Rejections)
         };
-        let Proved { mut fields, stream, signed_at, payload, dated } = match prove(&file, &key) {
+        let proved = match prove(&file, trusted.list()) {
             Ok(proved) => proved,
             Err((Rejection::Unsigned, _)) => {
                 let why = "it is no evidence file; `sigcast evidence export` and `sigcast log export` write one";
@@ -153,38 +155,38 @@ impl Verify {
             Err((_, None)) => {
                 return refuse("malformed", "it is cut, damaged or of a later version");
             }
-            Err((_, Some(named))) if named != key.id() => {
-                let why =
-                    format!("it names key {named}, but {} is key {}", self.key.display(), key.id());
+            Err((Rejection::UnknownKey, Some(named))) => {
+                let why = format!("it names key {named}, but {}", trust::name_keys(&keys));
                 return refuse("unknown_key", &why);
             }
             Err((reason, _)) => {
                 return refuse(reason.name(), &format!("it was altered or forged ({reason})"));
             }
         };
-        if self.stream.as_ref().is_some_and(|wanted| *wanted != stream) {
+        let Proved { key, stream, signed_at, payload, dated, .. } = &proved;
+        if self.stream.as_ref().is_some_and(|wanted| wanted != stream) {
             return refuse("wrong_stream", &format!("it is of the stream \"{stream}\""));
         }
-        let claim = Revocations::read(&self.revocation)?.claim_on(&key, signed_at);
-        let mut dating = None;
-        if let Some((path, server)) = self.receipt.as_deref().zip(self.receipt_key.as_deref()) {
+        let (mut fields, mut dating) = (proved.fields.clone(), None);
+        if let Some(path) = &self.receipt {
             let Some(seal) = &dated else {
                 return refuse("unverifiable", "it has no seal for a receipt to date");
             };
-            let (stored, server) = (files::read_small(path)?, keys::read_public(server)?);
+            let (stored, servers) = (files::read_small(path)?, self.receipt_keys(&trusted)?);
             let dated = read_proof(&stored).and_then(|(receipt, _)| {
                 let request = Request::receipt(Sha256::digest(seal).into(), receipt.nonce());
-                receipt.verify(&server, &request).map(|()| receipt.time())
+                stored::verify(&receipt, request, &servers).map(|()| receipt.time())
             });
             match dated {
-                Ok(time) => dating = Some(Dating::new(&key, signed_at, time)),
+                Ok(time) => dating = Some(Dating::new(key, *signed_at, time)),
                 Err(why) => return refuse(why.name(), &format!("its receipt is refused: {why}")),
             }
         }
-        let note = match weigh(claim, dating) {
+        let note = match weigh(trusted.list(), &proved, dating) {
             Ok(note) => note,
-            Err(why) => return refuse("outside_validity", &why),
+            Err((reason, why)) => return refuse(reason.name(), &why),
         };
+        trusted.ended_at().into_iter().for_each(|date| fields["list_ended_at"] = date.into());
         if let Some(dating) = dating {
             fields["timestamped_at"] = units::date(dating.received_at).into();
             fields["timely"] = dating.is_timely.into();
@@ -195,13 +197,23 @@ impl Verify {
             }
             fields["note"] = note.into();
         }
-        self.payload.as_deref().map_or(Ok(()), |path| write(path, &payload))?;
+        self.payload.as_deref().map_or(Ok(()), |path| write(path, payload))?;
         if self.json {
             print(fields)?;
         } else if !is_piped {
             print_fields(&fields)?;
         }
         Ok(Outcome::Clean)
+    }
+
+    /// The key of --receipt-key, under the list's revocations.
+    fn receipt_keys(&self, trusted: &trust::Trusted) -> Result<Keys> {
+        let mut list = List::default();
+        if let Some(path) = &self.receipt_key {
+            list.add(keys::read_public(path)?);
+        }
+        trusted.list().revocations().iter().for_each(|revocation| list.revoke(revocation.clone()));
+        Ok(Keys::from(&list))
     }
 }
 

@@ -31,6 +31,12 @@ pub struct Common {
     /// Leave the payloads untouched. The signer sends signed manifests to ENDPOINT, and the verifier reads them from there
     #[arg(long, value_name = "ENDPOINT", value_parser = crate::endpoint::parser())]
     pub detached: Vec<Endpoint>,
+    /// A header of a broker's messages that their proofs cover. Repeat the flag for each, and give the same ones at both ends
+    #[arg(long, value_name = "NAME")]
+    pub header: Vec<String>,
+    /// A broker's topic for the messages that are refused, or that an output cannot carry
+    #[arg(long, value_name = "ENDPOINT", value_parser = crate::endpoint::parser())]
+    dead_letter: Option<Endpoint>,
     /// Restore the packets' original spacing, and replay a capture in real time
     #[arg(long)]
     pace: bool,
@@ -88,7 +94,14 @@ impl Common {
             let plan =
                 if plan.detached.is_empty() { plan.detached_at(&self.detached) } else { plan };
             let further_streams = self.stream.iter().skip(1).cloned().collect();
-            Ok(Plan { further_streams, pace: self.pace, threads: self.threads, ..plan })
+            let dead_letters = Vec::from_iter(self.dead_letter.clone());
+            Ok(Plan {
+                further_streams,
+                dead_letters,
+                pace: self.pace,
+                threads: self.threads,
+                ..plan
+            })
         })
     }
 }
@@ -173,9 +186,13 @@ fn start<'a>(
         Signal::Stop => shared.stop.store(true, Ordering::Relaxed),
     })?;
     match &plan.job {
+        Job::Sign(job) if plan.is_of_messages() => {
+            let key = job.key.public_key();
+            console::info(format!("signing messages with {} key {}", key.description(), key.id()))
+        }
         Job::Sign(job) => announce_signing(job, relay.is_awaited())?,
         Job::Verify(job) => {
-            job.strength.announce(&job.keys);
+            job.strength.announce(&job.keys());
             if job.monitor {
                 console::warning(
                     "--monitor passes on what fails too; the output is not authenticated",
@@ -269,7 +286,7 @@ impl Terminal<'_> {
             }
             (_, job) => {
                 if let Some(Job::Verify(job)) = job {
-                    job.strength.announce(&job.keys);
+                    job.strength.announce(&job.keys());
                 }
                 console::info("reloaded");
             }

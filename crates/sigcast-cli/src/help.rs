@@ -47,6 +47,21 @@ pub fn hint_at_new_name(mut error: clap::Error) -> clap::Error {
     error
 }
 
+/// The parser repeats a wrong argument, which may be a URL with a password.
+pub fn hide_credentials(mut error: clap::Error) -> clap::Error {
+    for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue, ContextKind::InvalidSubcommand]
+    {
+        if let Some(ContextValue::String(given)) = error.get(kind) {
+            let hidden = sigcast_io::console::without_credentials(given);
+            if hidden != *given {
+                error.remove(ContextKind::Suggested);
+                error.insert(kind, ContextValue::String(hidden));
+            }
+        }
+    }
+    error
+}
+
 /// Ends the help of each subcommand with its section of `examples.txt`, which a line such as
 /// `[group tunnel]` opens. The section `[]` is the program's own.
 pub fn with_examples(program: Command) -> Command {

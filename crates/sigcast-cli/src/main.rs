@@ -17,6 +17,7 @@ mod revoke;
 mod run;
 mod sign;
 mod time;
+mod trust;
 mod unit;
 mod verify;
 
@@ -47,6 +48,9 @@ enum Command {
     Pubkey(keygen::Pubkey),
     /// Declare a forward-secure key compromised from some period on
     Revoke(revoke::Revoke),
+    /// Say which key may sign what, for a whole fleet of verifiers
+    #[command(subcommand)]
+    Trust(trust::Trust),
     /// Sign every datagram from FROM, and pass it to each TO
     Sign(Box<sign::Sign>),
     /// Verify every datagram from FROM, and pass the authentic payloads to TO
@@ -106,13 +110,15 @@ fn main() -> ExitCode {
 fn run() -> Result<Outcome> {
     // First and for every subcommand, since even the arguments may hold a PIN.
     os::forbid_core_dumps().context("cannot forbid core dumps, which would hold secrets")?;
-    let matches = parser().try_get_matches().map_err(help::hint_at_new_name);
+    let matches =
+        parser().try_get_matches().map_err(help::hint_at_new_name).map_err(help::hide_credentials);
     let command = matches.and_then(|mut matches| Command::from_arg_matches_mut(&mut matches));
     match command.unwrap_or_else(|error| error.exit()) {
         Command::Demo => lab::demo::run().map(|()| Outcome::Clean),
         Command::Keygen(keygen) => keygen.run().map(|()| Outcome::Clean),
         Command::Pubkey(pubkey) => pubkey.run().map(|()| Outcome::Clean),
         Command::Revoke(revoke) => revoke.run().map(|()| Outcome::Clean),
+        Command::Trust(trust) => trust.run().map(|()| Outcome::Clean),
         Command::Sign(sign) => sign.run(),
         Command::Verify(verify) => verify.run(),
         Command::Log(log) => log.run(),

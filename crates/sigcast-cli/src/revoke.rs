@@ -8,7 +8,7 @@ use clap::{ArgGroup, Args};
 use sigcast::Timestamp;
 use sigcast::key::Schedule;
 use sigcast_io::{clock, console, files, units};
-use sigcast_relay::keys::revocation::Revocation;
+use sigcast_relay::trust::revocation::RevocationFile;
 use sigcast_relay::{keys, settings};
 
 /// A running signer's file still holds a period for a moment after its end.
@@ -66,7 +66,7 @@ impl Revoke {
             }
             None => (keys::read_public(&self.key)?, None),
         };
-        let schedule = key.schedule().with_context(|| format!("{} has no periods: only a forward-secure key has; stop trusting it, or give it a not_after", self.key.display()))?;
+        let schedule = key.schedule().with_context(|| format!("{} has no periods: only a forward-secure key has; stop trusting it, or put it under [[revoked]] in a trust list", self.key.display()))?;
         let period = match self.time {
             Some(theft) => Some(self.period_held_at(theft, schedule, file)?),
             None => self.from_period,
@@ -80,7 +80,7 @@ impl Revoke {
             "{} exists; choose another name, and verifiers obey the earliest",
             out.display()
         );
-        let line = serde_json::to_string(&Revocation::new(&key, period))? + "\n";
+        let line = serde_json::to_string(&RevocationFile::new(&key, period))? + "\n";
         files::create_durably(&out, line.as_bytes(), 0o666)?;
         console::info(format!(
             "{} revokes key {} from period {period}, which begins at {}; give it to verifiers as --revocation",

@@ -83,7 +83,8 @@ impl Sign {
                 announces: self.period_key.unwrap_or(usual.announces),
             };
             let (mtu, any_source) = (self.mtu.unwrap_or(defaults.mtu), self.any_source);
-            let job = Signing { blocks, mtu, evolver, any_source, ..defaults };
+            let headers = self.common.header.clone();
+            let job = Signing { blocks, mtu, evolver, any_source, headers, ..defaults };
             let stream = self.common.stream.first().cloned();
             let route = Route { stream, from: vec![self.from.clone()], to: self.to.clone() };
             let mut files_read = vec![self.key.clone()];

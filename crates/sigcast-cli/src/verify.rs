@@ -5,23 +5,21 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use sigcast::flow::Trust;
 use sigcast_io::quantity::{self, Limit, parse_limit};
 use sigcast_io::{Endpoint, console};
 use sigcast_relay::job::{Completeness, Job, Plan, Route, Strength, Verifying};
-use sigcast_relay::keys::revocation::Revocations;
-use sigcast_relay::{keys, settings};
+use sigcast_relay::settings;
 
 use crate::endpoint::{self, ENDPOINTS};
 use crate::flow::Common;
 use crate::output::Outcome;
+use crate::trust::Trusting;
 
 #[derive(Args)]
 #[command(after_help = ENDPOINTS)]
 pub struct Verify {
-    /// A trusted public key. Repeat the flag for each key
-    #[arg(long, value_name = "NAME.pub", required = true)]
-    key: Vec<PathBuf>,
+    #[command(flatten)]
+    trusting: Trusting,
     /// Where the signed packets come from
     #[arg(value_parser = endpoint::parser())]
     from: Endpoint,
@@ -74,13 +72,8 @@ pub struct Verify {
 impl Verify {
     pub fn run(self) -> Result<Outcome> {
         self.common.run(&mut || {
-            let revoked = Revocations::read(&self.revocation)?;
-            let trust = |key: sigcast::key::PublicKey| {
-                Trust::new(key.clone()).not_after(revoked.last_good(&key))
-            };
-            let read = |path: &PathBuf| keys::read_public(path).map(trust);
-            let keys = self.key.iter().map(read).collect::<Result<Vec<_>>>()?;
-            revoked.announce(&keys);
+            let trusted = self.trusting.read(&self.revocation)?;
+            let files_read = trusted.files.clone();
             let job = Verifying {
                 strength: Strength { level: self.level, least: self.min_strength },
                 max_skew: self.max_skew,
@@ -91,12 +84,12 @@ impl Verify {
                 completeness: Completeness::from_flags(self.partial, self.whole),
                 state: self.state.clone(),
                 verdicts: self.verdicts.clone(),
-                ..Verifying::new(keys)
+                headers: self.common.header.clone(),
+                ..Verifying::new(trusted)
             };
             let from = [&self.from].into_iter().chain(&self.also).cloned().collect();
             let stream = self.common.stream.first().cloned();
             let route = Route { stream, from, to: Vec::from_iter(self.to.clone()) };
-            let files_read = [&self.key[..], &revoked.files].concat();
             let mut plan = Plan { files_read, ..Plan::new(Job::Verify(job), vec![route]) };
             if self.common.detached.is_empty() && sigcast_io::holds_manifests(&self.from) {
                 console::notice(format!(

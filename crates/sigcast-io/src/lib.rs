@@ -1,11 +1,12 @@
 //! Where datagrams come from and go to. Every kind of endpoint moves batches.
 //!
 //! `batch` holds what is moved, and `endpoint` what every kind has in common. The kinds are `udp`,
-//! `capture`, `lines` and `raw`, of which the last three share `records`. `spelling` lists them.
+//! `broker`, `capture`, `lines` and `raw`, of which the last three share `records`. `spelling` lists them.
 //!
 //! This crate is a part of the `sigcast` program, and promises no stable API.
 
 mod batch;
+mod broker;
 mod capture;
 mod damage;
 mod endpoint;
@@ -24,15 +25,17 @@ pub mod quantity;
 pub mod steady;
 pub mod stopping;
 pub mod text;
+pub mod tls;
 #[cfg(target_os = "linux")]
 pub mod tun;
 pub mod units;
 
 pub use batch::{Addresses, Batch, Item, Kept, Kind, Origin};
+pub use broker::message::{ID_HEADER, Message};
 pub use capture::{Reassembler, ensure_not_signed, holds_manifests, tunnels_by_manifests};
 pub use damage::{Damage, OpaqueFrames};
 pub use endpoint::health::{Backlog, Patience};
-pub use endpoint::sink::{Access, DetachedPart, Ending, Failures, Sink, SinkOptions};
+pub use endpoint::sink::{Access, DetachedPart, Ending, Failures, Refused, Sink, SinkOptions};
 pub use endpoint::traits::{
     Boundaries, COMPANION_OFFSETS, Carries, LEAST_OVERHEAD, Pace, StreamName, Traits,
 };

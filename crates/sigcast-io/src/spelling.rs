@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
+use crate::broker::{self, BrokerUrl};
 use crate::endpoint::Endpoint;
 use crate::raw::Raw;
 use crate::udp::UdpUrl;
@@ -13,6 +14,11 @@ use crate::udp::UdpUrl;
 impl Endpoint {
     pub fn parse(text: &OsStr) -> Result<Self> {
         Self::parse_placed(text, &Path::to_owned)
+    }
+
+    /// Whether `text` is meant as a broker's URL. Parsing such a one resolves no name.
+    pub fn names_broker(text: &str) -> bool {
+        text.split_once(':').is_some_and(|(scheme, _)| broker::Kind::named(scheme).is_some())
     }
 
     /// `place` says where the name of a file leads.
@@ -29,13 +35,16 @@ impl Endpoint {
         let lossy = text.to_string_lossy();
         let (prefix, rest) = lossy.split_once(':').unwrap_or_default();
         let after = |prefix: &str| &bytes[prefix.len() + 1..];
+        if let Some(kind) = broker::Kind::named(prefix) {
+            return BrokerUrl::parse(kind?, rest, place).map(Self::new);
+        }
         match prefix.to_ascii_lowercase().as_str() {
             "udp" | "igmp" => UdpUrl::parse(rest, false).map(Self::new),
             "rtp" => UdpUrl::parse(rest, true).map(Self::new),
             _ if prefix == "lines" => path(after(prefix)).map(Self::lines),
             _ if prefix == "raw" => Raw::parse(after(prefix), path).map(Self::new),
             _ if rest.starts_with("//") && !prefix.contains('/') => bail!(
-                "{prefix}:// is not supported; use udp://, rtp://, a capture, lines:PATH or raw:PATH"
+                "{prefix}:// is not supported; use udp://, rtp://, nats://, kafka://, a capture, lines:PATH or raw:PATH"
             ),
             _ if lossy.parse::<std::net::SocketAddr>().is_ok() => {
                 bail!("write udp://{lossy} for that address, or ./{lossy} for a file of that name")

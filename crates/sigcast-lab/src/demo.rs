@@ -48,8 +48,7 @@ pub struct Outcome {
 
 pub fn run(key: &SecretKey) -> Result<Outcome> {
     let (receiver, link) = (loopback::socket(QUIET)?, loopback::socket(QUIET)?);
-    let verifying =
-        Verifying { explains: false, ..Verifying::new(vec![key.public_key().clone().into()]) };
+    let verifying = Verifying { explains: false, ..Verifying::new(key.public_key().clone()) };
     let (verifier, verifier_address) =
         loopback::relay_to(Job::Verify(verifying), receiver.local_addr()?)?;
     let (signer, signer_address) =

@@ -44,7 +44,9 @@ impl From<sigcast::Error> for Failure {
         use sigcast::Error as Cause;
         let raise = match error {
             Cause::Group(GroupError::TooFewShares { .. }) => BadValue::new_err,
-            Cause::Key(_) | Cause::Group(_) | Cause::BadShare(_) => BadKey::new_err,
+            Cause::Key(_) | Cause::List(_) | Cause::Group(_) | Cause::BadShare(_) => {
+                BadKey::new_err
+            }
             Cause::NeedsPassphrase | Cause::WrongPassphrase => BadPassphrase::new_err,
             Cause::Option(_)
             | Cause::Schema(_)

@@ -8,7 +8,9 @@ mod group;
 mod key;
 mod lock;
 mod log;
+mod message;
 mod receipt;
+mod trust;
 
 #[pyo3::pymodule(name = "_sigcast")]
 mod module {
@@ -27,7 +29,11 @@ mod module {
     #[pymodule_export]
     use crate::log::{LogEvidence, LogFinding, LogReport, LogSigner, LogVerifier};
     #[pymodule_export]
+    use crate::message::{MessageSigner, MessageVerdict, MessageVerifier};
+    #[pymodule_export]
     use crate::receipt::{Receipt, ReceiptIssuer, ReceiptVerdict, Request};
+    #[pymodule_export]
+    use crate::trust::TrustList;
 
     #[pymodule_export]
     #[allow(non_upper_case_globals)]

@@ -11,6 +11,7 @@ use crate::convert::{Batch, Data, File, Now, Seconds, datetime, duration, timest
 use crate::error::{Result, bad_value, rejected};
 use crate::key::{PublicKey, SecretKey};
 use crate::lock::Locked;
+use crate::trust::{Trusted, TrustedOne};
 
 /// Signs one log. Append all that its methods return to the log's signatures, in order.
 #[pyclass(frozen, module = "sigcast")]
@@ -113,8 +114,8 @@ impl LogVerifier {
     /// Files and signatures from before `since` may be gone. The signatures must hold all `heads`.
     #[new]
     #[pyo3(signature = (keys, *, since = None, heads = Vec::new()))]
-    fn new(keys: Vec<PyRef<'_, PublicKey>>, since: Now, heads: Vec<File>) -> Result<Self> {
-        let mut verifier = Verifier::new(keys.iter().map(|key| key.0.clone()));
+    fn new(keys: Trusted, since: Now, heads: Vec<File>) -> Result<Self> {
+        let mut verifier = Verifier::new(keys.0);
         for line in heads {
             verifier =
                 verifier.head(Head::parse(&line).ok_or_else(|| bad_value("that is no head"))?);
@@ -217,8 +218,10 @@ impl LogEvidence {
     }
 
     /// The log's name, the line's number, the time of signing and the line. Raises Rejected.
-    fn verify(&self, key: &PublicKey) -> Result<(&str, u64, SystemTime, &[u8])> {
-        let (text, head) = (self.0.verify(&key.0)?, self.0.head());
+    fn verify(&self, key: TrustedOne) -> Result<(&str, u64, SystemTime, &[u8])> {
+        let (TrustedOne(keys), head) = (key, self.0.head());
+        let text = self.0.verify(keys.get(head.key()).ok_or(Rejection::UnknownKey)?)?;
+        keys.check(head.key(), head.name(), head.signed_at())?;
         Ok((head.name(), self.0.line(), datetime(head.signed_at()), text))
     }
 

@@ -8,7 +8,8 @@ use sigcast::receipt::{self, DelegatedKey, Issuer, Refusal, Verifier};
 
 use crate::convert::{Data, File, Now, datetime, timestamp};
 use crate::error::{Failure, Result, bad_value, not_a, rejected};
-use crate::key::{PublicKey, SecretKey};
+use crate::key::SecretKey;
+use crate::trust::TrustedOne;
 
 /// Asks for a receipt of `document`, or of the one with this `sha256`. Without a `nonce` it draws one.
 ///
@@ -116,7 +117,7 @@ impl Receipt {
     #[staticmethod]
     fn verify_all(
         py: Python<'_>,
-        key: &PublicKey,
+        key: TrustedOne,
         lines: Vec<File>,
         requests: Vec<Bound<'_, Request>>,
     ) -> Result<Vec<ReceiptVerdict>> {
@@ -127,7 +128,7 @@ impl Receipt {
         Ok(py.detach(|| {
             let claim = |(line, request): (&File, _)| Ok((read_line(line)?, request));
             let claims = Vec::from_iter(lines.iter().zip(requests).map(claim));
-            let verdicts = Verifier::new([key.0.clone()]).verify(&claims);
+            let verdicts = Verifier::new(key.0).verify(&claims);
             let verdicts = verdicts.into_iter().zip(claims);
             verdicts
                 .map(|(verdict, claim)| ReceiptVerdict(verdict.and(claim).map(|it| it.0)))
@@ -137,8 +138,9 @@ impl Receipt {
 
     /// Raises Rejected unless `key`, or a replica of it, answered this very request. Someone who
     /// was not the client makes that with this receipt's `nonce`.
-    fn verify(&self, py: Python<'_>, key: &PublicKey, request: &Request) -> Result<()> {
-        py.detach(|| self.0.verify(&key.0, &request.read())).map_err(refused)
+    fn verify(&self, py: Python<'_>, key: TrustedOne, request: &Request) -> Result<()> {
+        let claim = [Ok((self.0.clone(), request.read()))];
+        py.detach(|| Verifier::new(key.0).verify(&claim)[0]).map_err(refused)
     }
 
     #[getter]

@@ -5,18 +5,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
-use sigcast::Timestamp;
-use sigcast::flow::Trust;
-use sigcast_io::{Endpoint, files, quantity, text};
+use sigcast_io::{Endpoint, console, files, quantity, text};
 use toml::{Spanned, Value};
 
 use crate::job::{
     BlockSettings, Completeness, DefaultState, Job, Plan, Route, Signing, Strength, Verifying,
 };
-use crate::keys::revocation::Revocations;
 use crate::keys::{self, SecretKeyReader};
 use crate::log::LogJob;
-use crate::settings;
+use crate::trust::tables::KeyTable;
+use crate::{settings, trust};
 
 const MAX_STREAMS: usize = 10_000;
 
@@ -38,6 +36,7 @@ struct File {
     report: Option<PathBuf>,
     pace: bool,
     detached: Setting,
+    dead_letter: Setting,
     sign: Option<SignTable>,
     verify: Option<VerifyTable>,
     stream: Vec<StreamTable>,
@@ -77,12 +76,19 @@ struct SignTable {
     max_jump: Setting,
     #[serde(default)]
     any_source: bool,
+    #[serde(default)]
+    headers: Vec<String>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct VerifyTable {
+    #[serde(default)]
     key: Vec<KeyTable>,
+    trust: Option<PathBuf>,
+    root: Option<PathBuf>,
+    #[serde(default)]
+    headers: Vec<String>,
     max_age: Setting,
     hold: Setting,
     level: Setting,
@@ -98,16 +104,6 @@ struct VerifyTable {
     partial: bool,
     #[serde(default)]
     whole: bool,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct KeyTable {
-    file: PathBuf,
-    not_before: Setting,
-    not_after: Setting,
-    /// Names, or prefixes that end in `*`.
-    streams: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]
@@ -209,11 +205,12 @@ impl Reader<'_> {
             (Some(table), None) => {
                 Job::Sign(self.signing(table, !detached.is_empty(), secret_keys)?)
             }
-            (None, Some(table)) => Job::Verify(self.verifying(table, &routes)?),
+            (None, Some(table)) => Job::Verify(self.verifying(table)?),
             _ => bail!("there must be a [sign] table or a [verify] table, and not both"),
         };
         let plan = Plan {
             pace: file.pace,
+            dead_letters: self.endpoints(file.dead_letter.as_ref(), true)?,
             threads: self.get(&file.threads, settings::parse_threads)?.unwrap_or(1),
             files_read: std::mem::take(&mut self.files_read),
             allows_silence: true,
@@ -254,45 +251,44 @@ impl Reader<'_> {
             announces: announces.unwrap_or(defaults.blocks.announces),
         };
         let mtu = self.get(&table.mtu, settings::parse_mtu)?.unwrap_or(defaults.mtu);
-        Ok(Signing { blocks, mtu, evolver, any_source: table.any_source, ..defaults })
+        Ok(Signing {
+            blocks,
+            mtu,
+            evolver,
+            any_source: table.any_source,
+            headers: table.headers,
+            ..defaults
+        })
     }
 
-    fn verifying(&mut self, table: VerifyTable, routes: &[Route]) -> Result<Verifying> {
-        ensure!(!table.key.is_empty(), "there is no [[verify.key]]");
-        let paths = Vec::from_iter(table.revocations.iter().map(|path| self.directory.join(path)));
-        let revoked = Revocations::read(&paths)?;
-        self.files_read.extend(revoked.files.clone());
-        let mut trusted = Vec::new();
-        for key in &table.key {
-            let date = |setting, time| self.get(setting, |text| settings::parse_date(text, time));
-            let from = date(&key.not_before, "00:00:00")?.unwrap_or_default();
-            let until = date(&key.not_after, "23:59:59.999999")?;
-            let until = until.unwrap_or(Timestamp::from_micros(u64::MAX));
-            ensure!(from <= until, "{}: not_after is earlier than not_before", key.file.display());
-            let public = keys::read_public(&self.input(&key.file))?;
-            let until = until.min(revoked.last_good(&public));
-            let mut trust = Trust::new(public).not_before(from).not_after(until);
-            if let Some(patterns) = &key.streams {
-                let streams = Route::streams_matching(routes, patterns);
-                let streams = streams.with_context(|| key.file.display().to_string())?;
-                trust = streams.into_iter().fold(trust, Trust::streams);
-            }
-            trusted.push(trust);
-        }
-        let is_one_key = trusted.iter().all(|trust| trust.key().id() == trusted[0].key().id());
-        let unlimited = table.key.iter().find(|key| key.streams.is_none());
-        if let Some(key) = unlimited.filter(|_| !is_one_key && routes.len() > 1) {
-            bail!(
-                "with several keys and several streams, each key must say which it may sign; add streams = [\"NAME\", \"PREFIX*\"] under {}, or streams = [\"*\"] for all",
-                key.file.display()
-            );
-        }
+    fn verifying(&mut self, table: VerifyTable) -> Result<Verifying> {
+        ensure!(
+            !table.key.is_empty() || table.trust.is_some(),
+            "there is no [[verify.key]], and no trust"
+        );
+        ensure!(
+            table.key.is_empty() || table.trust.is_none(),
+            "trust and [[verify.key]] exclude each other"
+        );
+        let placed = |path: &PathBuf| {
+            if trust::is_url(path) { path.clone() } else { self.directory.join(path) }
+        };
+        let (list, root) = (table.trust.as_ref().map(placed), table.root.as_ref().map(placed));
+        let sources = trust::Sources {
+            tables: Some((&table.key, self.directory)),
+            list: list.as_deref(),
+            root: root.as_deref(),
+            revocations: &Vec::from_iter(table.revocations.iter().map(placed)),
+            ..Default::default()
+        };
+        let trusted = sources.read()?;
+        self.files_read.extend(trusted.files.clone());
         ensure!(!(table.partial && table.whole), "partial and whole exclude each other");
-        revoked.announce(&trusted);
         Ok(Verifying {
             max_age: self.get(&table.max_age, quantity::parse_limit)?,
             hold: self.get(&table.hold, quantity::parse_limit)?,
             state: table.state.map(|state| self.output(state)),
+            headers: table.headers,
             monitor: table.monitor,
             completeness: Completeness::from_flags(table.partial, table.whole),
             max_skew: self.get(&table.max_skew, quantity::parse_duration)?,
@@ -356,7 +352,8 @@ impl Reader<'_> {
         let number = self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
         // What follows may be a PIN.
         let line = self.text.lines().nth(number).and_then(|line| line.split("pin-").next());
-        let line: String = line.unwrap_or_default().trim().chars().take(60).collect();
+        let line = console::without_credentials(line.unwrap_or_default());
+        let line: String = line.trim().chars().take(60).collect();
         let is_lookalike =
             |c: char| c.is_whitespace() && !c.is_ascii() || "“”‘’\u{200b}".contains(c);
         let note = ", which has a typographic space or quote";

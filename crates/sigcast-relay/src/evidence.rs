@@ -8,12 +8,11 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use sigcast::flow::{self, EvidenceCollector, Rejection, Stream};
 use sigcast::key::{KeyId, PublicKey};
+use sigcast::trust::{Keys, List};
 use sigcast::{Timestamp, log};
 use sigcast_io::{
     Boundaries, Carries, Damage, Endpoint, Kind, Origin, Source, clock, console, files, units,
 };
-
-use crate::keys::revocation::Claim;
 
 /// A receipt is timely up to this long after the end of the packet's period, when its seal is due.
 const TIMELY_WITHIN: Duration = Duration::from_secs(3600);
@@ -33,18 +32,22 @@ pub struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// The frame's evidence file. The inner error says why the frame proves nothing.
-    pub fn evidence(&self, key: &PublicKey) -> Result<Result<Vec<u8>, Rejection>> {
-        let collectors = self.collect(key)?;
+    /// The frame's evidence file, under any of `keys`. The inner error says why the frame proves nothing.
+    pub fn evidence(&self, keys: &[PublicKey]) -> Result<Result<Vec<u8>, Rejection>> {
+        let collectors = self.collect(keys)?;
         let attempts = collectors.iter().map(EvidenceCollector::finish);
         // A wrong guess at the stream's name says least about what is wrong.
-        let best = attempts
-            .min_by_key(|attempt| (attempt.is_err(), *attempt == Err(Rejection::WrongStream)));
+        let best = attempts.min_by_key(|attempt| match attempt {
+            Ok(_) => 0,
+            Err(Rejection::WrongStream) => 2,
+            Err(Rejection::UnknownKey) => 3,
+            Err(_) => 1,
+        });
         Ok(best.unwrap_or(Err(Rejection::Unverifiable)))
     }
 
-    /// One collector for each name that the stream may have, each with all that the capture offers it.
-    fn collect(&self, key: &PublicKey) -> Result<Vec<EvidenceCollector>> {
+    /// One collector for each key and each name that the stream may have, each with all that the capture offers it.
+    fn collect(&self, keys: &[PublicKey]) -> Result<Vec<EvidenceCollector>> {
         let carries = if self.detached.is_some() { Carries::Payloads } else { Carries::Packets };
         let mut collectors = Vec::new();
         // Returns whether a collector is complete. The first source is the one that has the frame.
@@ -52,10 +55,10 @@ impl Search<'_> {
             while let Some(batch) = source.read(Duration::from_secs(1))? {
                 for origin in batch.iter() {
                     if collectors.is_empty() && origin.item.number == self.frame {
-                        collectors = self.collectors_for(&origin, key)?;
+                        collectors = self.collectors_for(&origin, keys)?;
                     }
                     if origin.item.kind == Kind::Datagram && !collectors.is_empty() {
-                        for datagram in self.datagrams_in(&origin, key) {
+                        for datagram in self.datagrams_in(&origin, keys) {
                             collectors.iter_mut().for_each(|collector| collector.offer(datagram));
                         }
                     }
@@ -70,16 +73,15 @@ impl Search<'_> {
         };
         let manifests =
             self.detached.or(sigcast_io::holds_manifests(self.capture).then_some(self.capture));
-        let tunnels = manifests.map(|file| {
-            sigcast_io::tunnels_by_manifests(file, [key].into_iter(), self.streams.to_vec())
-        });
+        let tunnels = manifests
+            .map(|file| sigcast_io::tunnels_by_manifests(file, keys.iter(), self.streams.to_vec()));
         let source = Endpoint::open_sources(&[self.capture], carries, tunnels.unwrap_or_default())?;
         let mut is_complete = search(source)?;
         // What is needed may also lie before the frame, where a pipe cannot be read again.
         let can_reread =
             self.capture.path().is_some_and(|path| !files::is_standard(path) && path.is_file());
         // A seal can be matched only once its block's announcement and pieces are known.
-        let passes = if key.schedule().is_some() { 2 } else { 1 };
+        let passes = if keys.iter().any(|key| key.schedule().is_some()) { 2 } else { 1 };
         let others = self.detached.into_iter().chain(can_reread.then_some(self.capture));
         let is_file = |other: &&Endpoint| other.path().is_some_and(Path::is_file);
         for other in others.clone().chain(others.filter(is_file).take(passes - 1)) {
@@ -91,18 +93,18 @@ impl Search<'_> {
     fn datagrams_in<'a>(
         &self,
         origin: &Origin<'a>,
-        key: &PublicKey,
+        keys: &[PublicKey],
     ) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         let named = Vec::from_iter(self.streams.iter().map(|name| Stream::named(name)));
         let addressed =
             origin.item.destination().map_or_else(Stream::unnamed, Stream::addressed_to);
-        crate::flow::datagrams_in(origin, std::slice::from_ref(key), addressed, &named)
+        crate::flow::datagrams_in(origin, keys, addressed, &named)
     }
 
     fn collectors_for(
         &self,
         origin: &Origin<'_>,
-        key: &PublicKey,
+        keys: &[PublicKey],
     ) -> Result<Vec<EvidenceCollector>> {
         let frame = self.frame;
         match origin.item.kind {
@@ -116,7 +118,7 @@ impl Search<'_> {
             Kind::Damaged(Damage::NotUnderstood(wrapping)) => bail!("frame {frame}: {wrapping}"),
             _ => bail!("frame {frame} holds no whole UDP datagram"),
         }
-        let mut datagrams = self.datagrams_in(origin, key);
+        let mut datagrams = self.datagrams_in(origin, keys);
         let datagram = datagrams.next().unwrap_or_default();
         if let Ok(kind) = flow::Shard::parse(datagram).map(|shard| shard.kind().name()) {
             bail!("frame {frame} is a part of a signer's {kind}; give a payload's frame");
@@ -139,12 +141,14 @@ impl Search<'_> {
         let forms = [Some(datagram.to_vec()), is_line.then(|| [datagram, b"\n"].concat())];
         let guesses =
             names.iter().flat_map(|name| forms.iter().flatten().map(move |form| (name, form)));
-        guesses.map(|(name, form)| Ok(EvidenceCollector::new(key, name, form)?)).collect()
+        let guesses = guesses.flat_map(|guess| keys.iter().map(move |key| (key, guess)));
+        guesses.map(|(key, (name, form))| Ok(EvidenceCollector::new(key, name, form)?)).collect()
     }
 }
 
 /// What evidence of a packet, or of a log's line, proves.
 pub struct Proved {
+    pub key: PublicKey,
     pub fields: Value,
     /// The name of the stream or the log.
     pub stream: String,
@@ -154,13 +158,18 @@ pub struct Proved {
     pub dated: Option<Vec<u8>>,
 }
 
-/// A refusal comes with the key that the file names, if the file could be read.
-pub fn prove(file: &[u8], key: &PublicKey) -> Result<Proved, (Rejection, Option<KeyId>)> {
+/// Checks a file under the key that it names, whatever limits the list puts on that. A refusal comes
+/// with that key's id, if the file could be read.
+pub fn prove(file: &[u8], list: &List) -> Result<Proved, (Rejection, Option<KeyId>)> {
+    let keys = Keys::from(list);
+    let under = |id, prove: &dyn Fn(&PublicKey) -> _| {
+        keys.get(id).ok_or(Rejection::UnknownKey).and_then(prove).map_err(|why| (why, Some(id)))
+    };
     match log::Evidence::parse(file) {
-        Ok(line) => prove_line(&line, file, key).map_err(|why| (why, Some(line.head().key()))),
+        Ok(line) => under(line.head().key(), &|key| prove_line(&line, file, key)),
         Err(Rejection::Unsigned) => {
             let packet = flow::Evidence::parse(file).map_err(|why| (why, None))?;
-            prove_packet(&packet, key).map_err(|why| (why, Some(packet.key())))
+            under(packet.key(), &|key| prove_packet(&packet, key))
         }
         Err(why) => Err((why, None)),
     }
@@ -184,7 +193,14 @@ fn prove_packet(evidence: &flow::Evidence<'_>, key: &PublicKey) -> Result<Proved
         fields["period"] = schedule.period_at(signed_at).into();
         fields["sealed"] = dated.is_some().into();
     }
-    Ok(Proved { fields, stream: evidence.stream().into(), signed_at, payload, dated })
+    Ok(Proved {
+        key: key.clone(),
+        fields,
+        stream: evidence.stream().into(),
+        signed_at,
+        payload,
+        dated,
+    })
 }
 
 fn prove_line(evidence: &log::Evidence, file: &[u8], key: &PublicKey) -> Result<Proved, Rejection> {
@@ -208,7 +224,14 @@ fn prove_line(evidence: &log::Evidence, file: &[u8], key: &PublicKey) -> Result<
     if let Some(text) = str::from_utf8(text).ok().filter(|text| text.len() <= SHOWN) {
         fields["text"] = text.into();
     }
-    Ok(Proved { fields, stream: head.name().into(), signed_at, payload, dated: Some(file.into()) })
+    Ok(Proved {
+        key: key.clone(),
+        fields,
+        stream: head.name().into(),
+        signed_at,
+        payload,
+        dated: Some(file.into()),
+    })
 }
 
 /// What a receipt for a packet's seal shows.
@@ -239,29 +262,44 @@ impl Dating {
     }
 }
 
-/// Holds a receipt against a claim of theft. Returns what a reader must know beside "verified", or
-/// why the evidence is refused.
-pub fn weigh(claim: Claim, dating: Option<Dating>) -> Result<Option<String>, String> {
+/// Holds what is proved, and its receipt, against the list's limits and revocations. Returns what a
+/// reader must know beside "verified", or why the evidence is refused.
+pub fn weigh(
+    list: &List,
+    Proved { key, stream, signed_at, .. }: &Proved,
+    dating: Option<Dating>,
+) -> Result<Option<String>, (Rejection, String)> {
     const REVOKED: &str = "it is dated in a period that is revoked";
-    match (claim, dating) {
-        (Claim::NotRevoked, _) => {
-            Ok(dating.filter(|dating| !dating.is_timely).map(Dating::shortcoming))
+    let refuse = |why: String| Err((Rejection::OutsideValidity, why));
+    let limits: Keys = list.entries().iter().cloned().into();
+    match limits.check(key.id(), stream, *signed_at) {
+        Err(reason @ Rejection::Forbidden) => {
+            return Err((reason, format!("its key is not trusted for \"{stream}\"")));
         }
-        (_, None) => Err(REVOKED.into()),
+        Err(_) => return refuse("it is dated outside its key's not_before and not_after".into()),
+        Ok(()) => {}
+    }
+    let thefts =
+        list.revoking(key, *signed_at).map(|it| it.theft().filter(|_| key.schedule().is_some()));
+    // A whole revocation sorts first, and then one without a date.
+    match (thefts.map(|theft| theft.map(|theft| theft.declared_at)).min(), dating) {
+        (None, _) => Ok(dating.filter(|dating| !dating.is_timely).map(Dating::shortcoming)),
+        (Some(None), _) => refuse(format!("key {} is revoked", key.id())),
+        (_, None) => refuse(REVOKED.into()),
         (_, Some(dating)) if !dating.is_timely => {
-            Err(format!("{REVOKED}, and {}", dating.shortcoming()))
+            refuse(format!("{REVOKED}, and {}", dating.shortcoming()))
         }
-        (Claim::Undated, _) => Err(format!(
+        (Some(Some(None)), _) => refuse(format!(
             "{REVOKED}, and the revocation does not say when it was declared, so no receipt can \
              precede it; add that time to the revocation as declared_at, with version 2"
         )),
-        (Claim::DeclaredAt(declared), Some(dating)) if dating.received_at < declared => {
+        (Some(Some(Some(declared))), Some(dating)) if dating.received_at < declared => {
             Ok(Some(format!(
                 "its period is revoked, but the receipt shows that it was signed before the theft was declared, at {}",
                 units::date(declared)
             )))
         }
-        (Claim::DeclaredAt(declared), _) => Err(format!(
+        (Some(Some(Some(declared))), _) => refuse(format!(
             "{REVOKED}, and its receipt came after the theft was declared, at {}",
             units::date(declared)
         )),

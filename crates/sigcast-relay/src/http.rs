@@ -5,16 +5,13 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use sigcast_io::{files, text};
+use anyhow::{Context, Result, ensure};
+use sigcast_io::tls;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::crypto::aws_lc_rs;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use ureq::http::Uri;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
-use zeroize::Zeroizing;
 
 use crate::keys;
 
@@ -39,11 +36,7 @@ pub fn agent(
 ) -> Result<ureq::Agent> {
     let is_secure = url.scheme_str() == Some("https");
     ensure!(authority.is_none() || is_secure, "--ca needs an https:// server");
-    let roots = match authority {
-        Some(path) => certificates(path)?,
-        None if is_secure => rustls_native_certs::load_native_certs().certs,
-        None => Vec::new(),
-    };
+    let roots = if is_secure { tls::roots(authority)? } else { Vec::new() };
     let roots = RootCerts::from(roots.iter().map(|root| Certificate::from_der(root).to_owned()));
     let provider = aws_lc_rs::default_provider();
     let tls =
@@ -67,30 +60,14 @@ fn has_usable_port(url: &Uri) -> bool {
 }
 
 pub fn tls_acceptor(chain: &Path, key: &Path) -> Result<TlsAcceptor> {
-    let secret = PrivateKeyDer::from_pem_slice(read_pem(key)?.as_bytes()).map_err(|_| {
-        anyhow!("{} holds no secret key in PEM without a passphrase", key.display())
-    })?;
+    let secret = tls::secret_key(key)?;
     keys::warn_if_public(key);
     let config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
-        .with_single_cert(certificates(chain)?, secret);
+        .with_single_cert(tls::certificates(chain)?, secret);
     let mut config = config
         .with_context(|| format!("{} is no usable key for {}", key.display(), chain.display()))?;
     config.alpn_protocols = vec![b"http/1.1".into()];
     Ok(Arc::new(config).into())
-}
-
-/// Fails unless the file holds at least one.
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let found: Result<Vec<_>, _> =
-        CertificateDer::pem_slice_iter(read_pem(path)?.as_bytes()).collect();
-    let found = found.with_context(|| format!("{} is damaged PEM", path.display()))?;
-    ensure!(!found.is_empty(), "{} holds no certificate in PEM", path.display());
-    Ok(found)
-}
-
-fn read_pem(path: &Path) -> Result<Zeroizing<String>> {
-    let text = text::decode(&files::read_small(path)?).map(Zeroizing::new);
-    text.with_context(|| format!("{} is not PEM", path.display()))
 }

@@ -14,6 +14,7 @@ pub mod inspect;
 pub mod job;
 pub mod keys;
 pub mod log;
+mod message;
 pub mod metrics;
 pub mod receipt;
 mod refill;
@@ -24,6 +25,7 @@ pub mod signals;
 mod stage;
 mod state;
 pub mod systemd;
+pub mod trust;
 pub mod version;
 
 pub use relay::{Relay, Supervisor};

@@ -65,6 +65,15 @@ impl Metrics {
         page.total("key_forbidden", "What one key has signed beyond its limits")
             .extend(keys().map(|(labels, key)| (labels, key.forbidden)));
 
+        if let Some(list) = report.list {
+            page.add("trust_serial", MetricType::Gauge, "The serial of the trust list in force")
+                .push((Vec::new(), list.serial));
+            page.add("trust_ends_seconds", MetricType::Gauge, "When that list ends, since 1970")
+                .push((Vec::new(), list.ends.as_micros() / 1_000_000));
+            page.total("trust_failures", "Fetches of the trust list that gave none to take")
+                .push((Vec::new(), list.failures));
+        }
+
         let outputs = report.unsent_by_output.iter();
         page.total("output_unsent", "Datagrams that one output did not take").extend(
             outputs.map(|(name, count)| (vec![("output", console::printable(name))], *count)),

@@ -12,10 +12,10 @@ use sigcast_io::{
     Batch, Damage, Ending, Kind, OpaqueFrames, Pace, Source, clock, console, os, units,
 };
 
-use crate::job::{Job, Plan};
+use crate::job::{CommandVerifying, Job, Plan, Verifying};
 use crate::report::{self, Report};
 use crate::stage::{Close, Inputs, Outputs, Pool, Stage};
-use crate::{command, flow, group};
+use crate::{command, flow, group, message};
 
 /// The longest that the loop waits before it looks at signals and updates the status.
 const TICK: Duration = Duration::from_millis(100);
@@ -83,6 +83,12 @@ impl Relay {
         let (pace, pool) = (source.pace(), Pool::new(plan.threads)?);
         let continued = flow::continuation::prepare(plan, pace)?;
         let stage: Box<dyn Stage> = match &plan.job {
+            Job::Sign(job) if plan.is_of_messages() => {
+                Box::new(message::SignStage::new(plan, job)?)
+            }
+            Job::Verify(job) if plan.is_of_messages() => {
+                Box::new(message::VerifyStage::new(plan, job, source.is_durable())?)
+            }
             Job::Sign(job) => {
                 Box::new(flow::SignStage::new(plan, job, pace, pool.clone(), continued.as_ref())?)
             }
@@ -124,8 +130,9 @@ impl Relay {
         let (mut last_watch, mut last_trim, mut batch) = (Instant::now(), Instant::now(), 0);
         while !supervisor.wants_stop() {
             let wait = self.nap_or_timeout(batch);
-            let stepped =
-                if self.outputs.wait_for_room(TICK)? { self.step(wait)? } else { Some(0) };
+            let has_room = self.outputs.wait_for_room(TICK, self.source.is_durable())?;
+            let stepped = if has_room { self.step(wait)? } else { Some(0) };
+            self.acknowledge()?;
             match stepped {
                 Some(size) => batch = size,
                 None if supervisor.wants_stop() => break,
@@ -146,7 +153,11 @@ impl Relay {
 
     /// Moves one batch from the source to the outputs. Returns its size, or `None` at the end of the input.
     fn step(&mut self, wait: Duration) -> Result<Option<usize>> {
-        let is_awaited = self.is_awaited();
+        if self.stage.is_paused()? {
+            std::thread::sleep(wait);
+            return self.outputs.flush().map(|()| Some(0));
+        }
+        let (is_awaited, is_durable) = (self.is_awaited(), self.source.is_durable());
         let Some(batch) = self.source.read(wait)? else { return Ok(None) };
         self.census.count(batch)?;
         if self.awaits_first_frame
@@ -157,10 +168,31 @@ impl Relay {
             self.stage.learn_liveness(clock::distance(now, time) <= DATED_NOW)?;
         }
         self.stage.handle(batch, &mut self.outputs)?;
+        if is_durable {
+            self.stage.release(&mut self.outputs)?;
+        }
         if is_awaited || self.outputs.has_backlog() {
             self.outputs.flush()?;
         }
         Ok(Some(batch.len()))
+    }
+
+    /// Tells a durable input which of its items the outputs have taken.
+    fn acknowledge(&mut self) -> Result<()> {
+        if self.outputs.take_refused()? {
+            self.outputs.flush()?;
+        }
+        let Some(oldest) = self.source.unacknowledged() else { return Ok(()) };
+        ensure!(
+            self.outputs.failures().unfit == 0,
+            "an output cannot carry a message, which is left with its broker; give --dead-letter, or an output that takes it"
+        );
+        let held = self.outputs.oldest_held();
+        if oldest < held {
+            self.outputs.secure()?;
+            self.source.acknowledge(held);
+        }
+        Ok(())
     }
 
     /// Naps while datagrams trickle into an open block. Returns how long the next read may wait.
@@ -177,7 +209,10 @@ impl Relay {
     /// After a request to stop, passes on what has arrived already.
     fn last_call(&mut self) -> Result<Exit> {
         let stopped = Instant::now();
-        while self.pace() != Pace::Stored && stopped.elapsed() < LAST_CALL {
+        while self.pace() != Pace::Stored
+            && !self.source.is_durable()
+            && stopped.elapsed() < LAST_CALL
+        {
             match (self.step(Duration::ZERO)?, self.pace()) {
                 (Some(1..), _) => {}
                 (Some(0), Pace::Live) => break,
@@ -199,6 +234,7 @@ impl Relay {
         };
         self.stage.finish(&mut self.outputs, close)?;
         self.outputs.drain()?;
+        self.acknowledge()?;
         let cut_short = self.source.cut_short().or(self.stage.cut_short()).map(String::from);
         let is_silent =
             self.census.datagrams == 0 && !self.allows_silence && exit != Exit::Interrupted;
@@ -250,6 +286,11 @@ impl Relay {
             if let Some(((name, _), _)) = settings.find(|(new, old)| new != *old) {
                 bail!("changing {name} needs a restart");
             }
+            if let Job::Verify(Verifying { trusted, .. })
+            | Job::VerifyCommands(CommandVerifying { trusted, .. }) = &plan.job
+            {
+                trusted.start(self.pace() == Pace::Live)?;
+            }
             let (inputs, additions) =
                 (Inputs::new(&plan)?, self.outputs.prepare(&plan, self.pace())?);
             // The last step that can be refused.
@@ -297,6 +338,7 @@ impl Relay {
             misses: self.source.misses(),
             unsent_by_output: self.outputs.unsent_by_output(),
             failures: self.outputs.failures(),
+            dead_letters: self.outputs.buried,
             reloads: self.reloads,
             failed_reloads: self.failed_reloads,
             ..Report::default()

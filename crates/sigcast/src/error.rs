@@ -23,6 +23,10 @@ pub enum Error {
     /// The passphrase does not decrypt the secret key.
     #[error("the passphrase is wrong")]
     WrongPassphrase,
+    /// A trust list cannot be trusted, or cannot be signed.
+    #[cfg(feature = "key-files")]
+    #[error(transparent)]
+    List(#[from] crate::trust::ListError),
     /// A command schema is wrong.
     #[cfg(feature = "command")]
     #[error(transparent)]

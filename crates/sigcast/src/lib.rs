@@ -6,10 +6,12 @@
 //!
 //! The library opens no sockets and starts no threads, and callers bring time and buffers. Only
 //! [`clock`] reads the host's clocks, to keep a step of them from destroying a forward-secure key.
-//! Start with [`flow`]; for plain logs, with [`log`]; for messages that cannot wait, with [`command`];
-//! for a server that signs its replies, with [`receipt`]; or for senders who stay anonymous, with [`group`].
+//! Start with [`flow`]; for a broker's messages, with [`message`]; for plain logs, with [`log`]; for
+//! orders that cannot wait, with [`command`]; for a server that signs its replies, with [`receipt`]; or
+//! for senders who stay anonymous, with [`group`]. [`trust`] says whom a verifier believes.
 //!
-//! The default features `key-files`, `command`, `group`, `log`, `receipt` and `roughtime` can each be left out.
+//! The default features `key-files`, `command`, `group`, `log`, `message`, `receipt` and `roughtime`
+//! can each be left out.
 #![deny(missing_docs)]
 #![cfg_attr(
     not(all(feature = "command", feature = "group", feature = "log")),
@@ -38,6 +40,8 @@ pub mod lab;
 mod lock;
 #[cfg(feature = "log")]
 pub mod log;
+#[cfg(feature = "message")]
+pub mod message;
 #[cfg(test)]
 mod published;
 mod random;
@@ -48,6 +52,7 @@ pub mod roughtime;
 mod schedule;
 mod scheme;
 mod sender;
+pub mod trust;
 mod workers;
 
 pub use error::{Error, OptionError};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bumpalo::Bump;
 use sigcast::command::{Freshness, Order, Serial, Trust, Value, Verdict, Verifier};
-use sigcast::flow::Stream;
+use sigcast::trust::Keys;
 use sigcast::{Locked, Timestamp};
 
 use super::key::sigcast_command_public_key;
@@ -15,6 +15,7 @@ use crate::memory::{array, sigcast_bytes, sigcast_time, string, zeroed};
 use crate::outcome::{self, *};
 use crate::settings::*;
 use crate::status::{Failure, Result, given, guarded, making, release, sigcast_status};
+use crate::trust::sigcast_trust_list;
 
 /// Delivers each authentic command of one stream once, and nothing else. A command that comes after
 /// a later one for its target is `SIGCAST_SUPERSEDED`.
@@ -28,7 +29,7 @@ pub struct sigcast_serial {
 }
 
 /// All but `outcome` are zero unless that is `SIGCAST_DELIVERED`. With `SIGCAST_FORBIDDEN`,
-/// `command` has the one field that is beyond its limit. With `SIGCAST_UNSAFE_KEY`, `key` is set.
+/// `command` has the one field that is beyond its limit, or none if the stream is. With `SIGCAST_UNSAFE_KEY`, `key` is set.
 #[repr(C)]
 pub struct sigcast_command_verdict {
     pub outcome: sigcast_outcome,
@@ -40,7 +41,7 @@ pub struct sigcast_command_verdict {
 
 struct Inbox {
     verifier: Verifier,
-    stream: Stream,
+    stream: String,
     /// What the last verdicts point to, and those before: a call's datagrams may lie in the last one's.
     kept: [Bump; 2],
 }
@@ -55,16 +56,34 @@ pub unsafe extern "C" fn sigcast_command_verifier_new(
     setting_count: usize,
     verifier: Option<&mut *mut sigcast_command_verifier>,
 ) -> sigcast_status {
-    let known = [SIGCAST_MAX_AGE, SIGCAST_MAX_LAG, SIGCAST_RECORDED];
-    making(verifier, || {
-        // SAFETY: the caller's promise.
-        let (keys, stream) = unsafe { (read_keys(keys, key_count)?, string(stream, "stream")?) };
-        // SAFETY: the caller's promise.
-        let settings = unsafe { Settings::read(settings, setting_count, &known) }?;
-        let order = if settings.is_on(SIGCAST_RECORDED) { Order::Ignored } else { Order::Enforced };
-        let verifier = Verifier::with_order(keys, freshness(&settings)?, order)?;
-        let inbox = Inbox { verifier, stream: Stream::named(stream), kept: Default::default() };
-        Ok(sigcast_command_verifier(inbox.into()))
+    // SAFETY: the caller's promise.
+    making(verifier, || unsafe {
+        new(read_keys(keys, key_count)?.into(), stream, settings, setting_count)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sigcast_command_verifier_new_trusting(
+    list: Option<&sigcast_trust_list>,
+    stream: *const c_char,
+    settings: *const sigcast_setting,
+    setting_count: usize,
+    verifier: Option<&mut *mut sigcast_command_verifier>,
+) -> sigcast_status {
+    // SAFETY: the caller's promise.
+    making(verifier, || unsafe {
+        new((&given(list, "list")?.0).into(), stream, settings, setting_count)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn sigcast_command_verifier_set_trust(
+    verifier: Option<&sigcast_command_verifier>,
+    list: Option<&sigcast_trust_list>,
+) -> sigcast_status {
+    guarded(|| {
+        given(verifier, "verifier")?.0.lock()?.verifier.set_keys(&given(list, "list")?.0);
+        Ok(())
     })
 }
 
@@ -92,7 +111,7 @@ pub unsafe extern "C" fn sigcast_command_verifier_verify(
         kept.reset();
         let now = Timestamp::from_micros(now);
         for (datagram, verdict) in datagrams.into_iter().zip(verdicts) {
-            verdict.write(translate(verifier.verify(datagram, stream, now), kept));
+            verdict.write(translate(verifier.verify_named(datagram, stream, now), kept));
         }
         Ok(())
     })
@@ -147,6 +166,23 @@ pub extern "C" fn sigcast_command_verifier_free(verifier: Option<Box<sigcast_com
     release(verifier);
 }
 
+unsafe fn new(
+    keys: Keys<Trust>,
+    stream: *const c_char,
+    settings: *const sigcast_setting,
+    setting_count: usize,
+) -> Result<sigcast_command_verifier> {
+    let known = [SIGCAST_MAX_AGE, SIGCAST_MAX_LAG, SIGCAST_RECORDED];
+    // SAFETY: the caller's promise.
+    let (stream, settings) =
+        unsafe { (string(stream, "stream")?, Settings::read(settings, setting_count, &known)?) };
+    let order = if settings.is_on(SIGCAST_RECORDED) { Order::Ignored } else { Order::Enforced };
+    let verifier = Verifier::with_order(keys, freshness(&settings)?, order)?;
+    Ok(sigcast_command_verifier(
+        Inbox { verifier, stream: stream.into(), kept: Default::default() }.into(),
+    ))
+}
+
 unsafe fn read_keys(
     keys: *const Option<&mut sigcast_command_public_key>,
     count: usize,
@@ -179,6 +215,7 @@ fn translate(verdict: Verdict<'_>, kept: &Bump) -> sigcast_command_verdict {
         Verdict::Forbidden { field, value, .. } => {
             (SIGCAST_FORBIDDEN, keep_fields([(field, value)].into_iter(), kept))
         }
+        Verdict::ForbiddenStream => (SIGCAST_FORBIDDEN, none),
         Verdict::UnsafeKey { .. } => (SIGCAST_UNSAFE_KEY, none),
         Verdict::Superseded { .. } => (SIGCAST_SUPERSEDED, none),
         Verdict::Duplicate => (SIGCAST_DUPLICATE, none),

@@ -5,14 +5,15 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
 use sigcast::flow::{Arrival, Receiver, Stream, Verdict, VerifierOptions};
-use sigcast::key::PublicKey;
+use sigcast::trust::Keys;
 use sigcast::{Locked, Senders, Timestamp};
 
-use crate::key::{sigcast_key_id, sigcast_public_key};
+use crate::key::{read_keys, sigcast_key_id, sigcast_public_key};
 use crate::memory::{self, array, sigcast_bytes, sigcast_time, string};
 use crate::outcome::{self, *};
 use crate::settings::*;
 use crate::status::{Failure, Result, given, guarded, making, release, sigcast_status};
+use crate::trust::sigcast_trust_list;
 
 /// Delivers each authentic payload of one stream once, and nothing else.
 pub struct sigcast_verifier(Locked<Inbox>);
@@ -51,6 +52,7 @@ pub struct sigcast_verdicts {
 
 struct Inbox {
     receiver: Receiver,
+    name: String,
     stream: Stream,
     /// The flood budget must not be given numbers that a sender can choose.
     hasher: RandomState,
@@ -73,27 +75,35 @@ pub unsafe extern "C" fn sigcast_verifier_new(
     setting_count: usize,
     verifier: Option<&mut *mut sigcast_verifier>,
 ) -> sigcast_status {
-    let known = [SIGCAST_DETACHED, SIGCAST_MAX_AGE, SIGCAST_HOLD, SIGCAST_RECORDED];
-    making(verifier, || {
-        // SAFETY: the caller's promise.
-        let (keys, stream) = unsafe { (read_keys(keys, key_count)?, string(stream, "stream")?) };
-        // SAFETY: the caller's promise.
-        let settings = unsafe { Settings::read(settings, setting_count, &known) }?;
-        let mut options = match settings.is_on(SIGCAST_RECORDED) {
-            true => VerifierOptions::recorded(),
-            false => VerifierOptions::new(),
-        };
-        options =
-            settings.limit(SIGCAST_MAX_AGE).into_iter().fold(options, VerifierOptions::max_age);
-        options = settings.limit(SIGCAST_HOLD).into_iter().fold(options, VerifierOptions::hold);
-        let new =
-            if settings.is_on(SIGCAST_DETACHED) { Receiver::detached } else { Receiver::inline };
-        Ok(sigcast_verifier(Locked::from(Inbox {
-            receiver: new(keys, &options)?,
-            stream: Stream::named(stream),
-            hasher: RandomState::new(),
-            verdicts: Verdicts::default(),
-        })))
+    // SAFETY: the caller's promise.
+    making(verifier, || unsafe {
+        new(read_keys(keys, key_count)?, stream, settings, setting_count)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sigcast_verifier_new_trusting(
+    list: Option<&sigcast_trust_list>,
+    stream: *const c_char,
+    settings: *const sigcast_setting,
+    setting_count: usize,
+    verifier: Option<&mut *mut sigcast_verifier>,
+) -> sigcast_status {
+    // SAFETY: the caller's promise.
+    making(verifier, || unsafe {
+        new((&given(list, "list")?.0).into(), stream, settings, setting_count)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn sigcast_verifier_set_trust(
+    verifier: Option<&sigcast_verifier>,
+    list: Option<&sigcast_trust_list>,
+) -> sigcast_status {
+    guarded(|| {
+        let keys = Keys::from(&given(list, "list")?.0);
+        let Inbox { receiver, name, stream, .. } = &mut *given(verifier, "verifier")?.0.lock()?;
+        Ok(receiver.set_keys(keys.naming(name, *stream))?)
     })
 }
 
@@ -220,13 +230,31 @@ pub extern "C" fn sigcast_verifier_free(verifier: Option<Box<sigcast_verifier>>)
     release(verifier);
 }
 
-unsafe fn read_keys(
-    keys: *const Option<&mut sigcast_public_key>,
-    count: usize,
-) -> Result<Vec<PublicKey>> {
-    // SAFETY: the caller's promise. They are only read, so they are taken as shared.
-    let keys = unsafe { array(keys.cast::<Option<&sigcast_public_key>>(), count, "keys") }?;
-    keys.iter().map(|&key| Ok(given(key, "a key")?.0.clone())).collect()
+unsafe fn new(
+    keys: Keys,
+    stream: *const c_char,
+    settings: *const sigcast_setting,
+    setting_count: usize,
+) -> Result<sigcast_verifier> {
+    let known = [SIGCAST_DETACHED, SIGCAST_MAX_AGE, SIGCAST_HOLD, SIGCAST_RECORDED];
+    // SAFETY: the caller's promise.
+    let (name, settings) =
+        unsafe { (string(stream, "stream")?, Settings::read(settings, setting_count, &known)?) };
+    let mut options = match settings.is_on(SIGCAST_RECORDED) {
+        true => VerifierOptions::recorded(),
+        false => VerifierOptions::new(),
+    };
+    options = settings.limit(SIGCAST_MAX_AGE).into_iter().fold(options, VerifierOptions::max_age);
+    options = settings.limit(SIGCAST_HOLD).into_iter().fold(options, VerifierOptions::hold);
+    let new = if settings.is_on(SIGCAST_DETACHED) { Receiver::detached } else { Receiver::inline };
+    let stream = Stream::named(name);
+    Ok(sigcast_verifier(Locked::from(Inbox {
+        receiver: new(keys.naming(name, stream), &options)?,
+        name: name.into(),
+        stream,
+        hasher: RandomState::new(),
+        verdicts: Verdicts::default(),
+    })))
 }
 
 /// `out` is empty after a failure.

@@ -2,6 +2,7 @@
 
 mod group;
 mod log;
+mod trust;
 
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
@@ -19,8 +20,8 @@ use sigcast_io::{
     Carries, Compression, Endpoint, FileKind, clock, console, files, is_capture, units,
 };
 use sigcast_relay::inspect::{Overview, describe};
-use sigcast_relay::keys::revocation::Revocation;
 use sigcast_relay::receipt::stored;
+use sigcast_relay::trust::revocation::RevocationFile;
 use sigcast_relay::{evidence, keys};
 
 use crate::output::{allow_closed_pipe, print, print_fields};
@@ -65,6 +66,8 @@ impl Inspect {
                 _ if group::explain_capture(&self.file, self.json)? => Ok(()),
                 _ => self.packets(&self.file),
             }
+        } else if trust::is_list(path) {
+            trust::show(path, self.json)
         } else if let Some(fields) = group::describe_file(path)? {
             self.show(&fields)
         } else if !matches!(Evidence::parse(&start), Err(Rejection::Unsigned)) {
@@ -75,7 +78,7 @@ impl Inspect {
             self.receipt(path)
         } else if let Some((key, is_secret)) = keys::command::find_public(path)? {
             self.command_key(&key, is_secret)
-        } else if let Ok(revocation) = Revocation::read(path) {
+        } else if let Ok(revocation) = RevocationFile::read(path) {
             let mut fields = json!(revocation);
             fields["type"] = "revocation".into();
             self.show(&fields)
@@ -160,12 +163,13 @@ impl Inspect {
         if let Some(key) = DelegatedKey::parse(&file).with_context(|| path.display().to_string())? {
             let (delegation, validity) = (key.delegation(), key.delegation().validity());
             return self.show(&json!({
-                            "type": "delegated_key",
-                            "key_id": key.long_term_key().id().to_string(),
-                            "replica": delegation.name(),
-                            "not_before": units::date(*validity.start()),
-                            "not_after": units::date(*validity.end()),
-                            "roughtime": key.roughtime().is_some(),
+                "type": "delegated_key",
+                "key_id": key.long_term_key().id().to_string(),
+                "replica": delegation.name(),
+                "replica_key_id": delegation.key_id().to_string(),
+                "not_before": units::date(*validity.start()),
+                "not_after": units::date(*validity.end()),
+                "roughtime": key.roughtime().is_some(),
             }));
         }
         let forward = ForwardKey::parse(&file).with_context(|| path.display().to_string())?;

@@ -9,10 +9,10 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use sigcast_io::{console, files};
-use sigcast_relay::keys;
 use sigcast_relay::log::check::{self, Logs};
 
 use crate::output::{Outcome, print};
+use crate::trust::Trusting;
 
 #[derive(Subcommand)]
 pub enum Log {
@@ -35,9 +35,8 @@ pub struct Head {
 
 #[derive(Args)]
 pub struct Export {
-    /// The signer's public key. Repeat the flag for each key that has signed the file
-    #[arg(long, value_name = "NAME.pub", required = true)]
-    key: Vec<PathBuf>,
+    #[command(flatten)]
+    trusting: Trusting,
     /// The file that has the line. It may be a rotated or a compressed one
     log: PathBuf,
     /// The line's number in that file, as `grep -n` shows it
@@ -72,10 +71,11 @@ impl Head {
 
 impl Export {
     fn run(self) -> Result<Outcome> {
-        let inputs = self.key.iter().chain([&self.log]).map(PathBuf::as_path);
+        let trusted = self.trusting.read(&[])?;
+        let inputs = trusted.files.iter().chain([&self.log]).map(PathBuf::as_path);
         files::ensure_distinct(inputs, [&*self.out])?;
         check::ensure_no_log(&self.out)?;
-        let keys = self.key.iter().map(|key| keys::read_public(key)).collect::<Result<Vec<_>>>()?;
+        let keys = trusted.for_stored()?;
         let logs = signed(Logs::among(&[self.log], self.signatures.as_deref())?)?;
         match logs.first().context("there is no log")?.export(&keys, self.line)? {
             Ok(evidence) => {

@@ -6,21 +6,20 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 use sigcast::Timestamp;
-use sigcast::flow::Trust;
 use sigcast::log::{Head, Summary, Verdict, Verifier};
+use sigcast::trust::Keys;
 use sigcast_io::{clock, console, files, os, quantity, units};
-use sigcast_relay::keys::{self, revocation::Revocations};
 use sigcast_relay::log::check::{self, Log, Logs};
 use sigcast_relay::settings;
 
 use super::results::Results;
 use crate::output::Outcome;
+use crate::trust::Trusting;
 
 #[derive(Args)]
 pub struct Verify {
-    /// The signer's public key. Repeat the flag for each key that has signed the log
-    #[arg(long, value_name = "NAME.pub", required = true)]
-    key: Vec<PathBuf>,
+    #[command(flatten)]
+    trusting: Trusting,
     /// The log and its rotated files, compressed or not, in any order. Several logs may be mixed
     #[arg(value_name = "LOG", required = true)]
     logs: Vec<PathBuf>,
@@ -65,7 +64,8 @@ fn parse_since(text: &str) -> Result<Timestamp, String> {
 
 impl Verify {
     pub fn run(self) -> Result<Outcome> {
-        let inputs = self.key.iter().chain(&self.logs).chain(&self.head).chain(&self.revocation);
+        let trusted = self.trusting.read(&self.revocation)?;
+        let inputs = trusted.files.iter().chain(&self.logs).chain(&self.head);
         let is_piped = self.verdicts.as_deref().is_some_and(files::is_standard);
         anyhow::ensure!(
             !(is_piped && self.json),
@@ -76,7 +76,8 @@ impl Verify {
         files::ensure_distinct(inputs.map(PathBuf::as_path), outputs)?;
         self.verdicts.as_deref().map_or(Ok(()), check::ensure_no_log)?;
         os::raise_file_limit();
-        let (verifier, heads) = (self.verifier()?, check::read_heads(&self.head)?);
+        let (verifier, heads) =
+            (self.verifier(trusted.for_stored()?), check::read_heads(&self.head)?);
         let Logs { signed, unsigned } = Logs::among(&self.logs, self.signatures.as_deref())?;
         let mut results = Results::new(self.json, self.verdicts.as_deref())?;
         let mut is_intact = unsigned.is_empty();
@@ -95,18 +96,10 @@ impl Verify {
         Ok(if is_intact { Outcome::Clean } else { Outcome::Rejections })
     }
 
-    fn verifier(&self) -> Result<Verifier> {
-        let revoked = Revocations::read(&self.revocation)?;
-        let trust = |path: &PathBuf| {
-            let key = keys::read_public(path)?;
-            let until = revoked.last_good(&key);
-            Ok(Trust::new(key).not_after(until))
-        };
-        let trusted = self.key.iter().map(trust).collect::<Result<Vec<_>>>()?;
-        revoked.announce(&trusted);
+    fn verifier(&self, trusted: Keys) -> Verifier {
         let verifier = self.since.into_iter().fold(Verifier::new(trusted), Verifier::since);
         let verifier = if self.partial { verifier.partial() } else { verifier };
-        Ok(if self.trust_replicas { verifier.replicas() } else { verifier })
+        if self.trust_replicas { verifier.replicas() } else { verifier }
     }
 
     fn verify(

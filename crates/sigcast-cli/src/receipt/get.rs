@@ -8,27 +8,27 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
-use sigcast::key::PublicKey;
 use sigcast::receipt::Request;
+use sigcast::trust::Keys;
 use sigcast_io::console::{self, Status};
 use sigcast_io::files::{self, Unsaved};
 use sigcast_io::{os, quantity, units};
 use sigcast_relay::receipt::server::Tokens;
 use sigcast_relay::receipt::stored::{self, read_proof};
-use sigcast_relay::receipt::{Failure, ReceiptClient, key_of};
-use sigcast_relay::{keys, settings, signals};
+use sigcast_relay::receipt::{Failure, ReceiptClient};
+use sigcast_relay::{settings, signals};
 use zeroize::Zeroizing;
 
 use crate::output::{Outcome, print};
+use crate::trust::Trusting;
 
 /// Receipts that are saved together. Each holds a descriptor meanwhile, and some systems allow only 256.
 const SAVED_AT_ONCE: usize = 128;
 
 #[derive(Args)]
 pub struct Get {
-    /// The service's long-term public key. Repeat the flag for each key that the service has had
-    #[arg(long, value_name = "NAME.pub", required = true)]
-    key: Vec<PathBuf>,
+    #[command(flatten)]
+    trusting: Trusting,
     /// The service, as http://HOST:PORT or https://HOST
     #[arg(long, value_name = "URL")]
     server: String,
@@ -78,8 +78,7 @@ enum Fetched {
 impl Get {
     pub fn run(mut self) -> Result<Outcome> {
         self.files = stored::documents_among(self.files);
-        let keys =
-            self.key.iter().map(|path| keys::read_public(path)).collect::<Result<Vec<_>>>()?;
+        let keys = self.trusting.read(&[])?.for_the_present()?;
         let (server, ca) = (&self.server, self.ca.as_deref());
         let mut client = ReceiptClient::new(server, keys.clone(), ca, self.timeout, self.jobs)?;
         (client.retries, client.max_skew) = (self.retries, self.max_skew.0);
@@ -106,7 +105,7 @@ impl Get {
 
     /// Threads fetch the receipts, and this one saves all that have come whenever it is free. Returns
     /// how many files had each outcome.
-    fn get_all(&self, client: &ReceiptClient, keys: &[PublicKey]) -> Result<[usize; 4]> {
+    fn get_all(&self, client: &ReceiptClient, keys: &Keys) -> Result<[usize; 4]> {
         let (next, (sender, fetched)) = (&AtomicUsize::new(0), mpsc::sync_channel(SAVED_AT_ONCE));
         let worker = move || {
             while let Some(file) = self.files.get(next.fetch_add(1, Relaxed))
@@ -155,13 +154,13 @@ impl Get {
         outcomes
     }
 
-    fn get(&self, file: &Path, client: &ReceiptClient, keys: &[PublicKey]) -> Result<Fetched> {
+    fn get(&self, file: &Path, client: &ReceiptClient, keys: &Keys) -> Result<Fetched> {
         let (sha256, path) = (stored::sha256_of(file)?, files::with_suffix(file, ".receipt"));
         let is_piped = files::is_standard(file);
         if !is_piped && !self.force && path.symlink_metadata().is_ok() {
             let stored = files::read_small(&path)?;
             let holds = read_proof(&stored).and_then(|(receipt, _)| {
-                receipt.verify(key_of(&receipt, keys), &Request::receipt(sha256, receipt.nonce()))
+                stored::verify(&receipt, Request::receipt(sha256, receipt.nonce()), keys)
             });
             return match holds {
                 Ok(()) => Ok(Fetched::Done(FileOutcome::Kept)),

@@ -280,13 +280,14 @@ impl Delegate {
         let now = clock::now();
         let end = now.saturating_add(self.lifetime);
         let validity = now.saturating_sub(BACKDATED)..=end;
-        let key = DelegatedKey::generate(&long_term, name, scheme, validity)?.to_pem()?;
+        let key = DelegatedKey::generate(&long_term, name, scheme, validity)?;
+        let (own_id, key) = (key.delegation().key_id(), key.to_pem()?);
         match exists {
             true => files::replace_durably(&path, key.expose().as_bytes())?,
             false => files::create_durably(&path, key.expose().as_bytes(), 0o600)?,
         }
         console::info(format!(
-            "{shown} signs as replica {name} of key {id} until {}; keep it secret",
+            "{shown} signs as replica {name} of key {id} until {}; keep it secret. Its own key is {own_id}",
             units::date(end)
         ));
         Ok(())

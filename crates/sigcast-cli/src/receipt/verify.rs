@@ -7,17 +7,18 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use serde_json::{Value, json};
-use sigcast::key::PublicKey;
 use sigcast::log::{self, Finding};
 use sigcast::receipt::{Receipt, Refusal, Request, Verifier};
+use sigcast::trust::Keys;
 use sigcast_io::{console, files, units};
 use sigcast_relay::log::check::{self, Logs};
 use sigcast_relay::receipt::audit::{self, LogTotals};
 use sigcast_relay::receipt::server::Entry;
 use sigcast_relay::receipt::stored::{self, RUN_BYTES, describe, read_proof};
-use sigcast_relay::{keys, settings};
+use sigcast_relay::settings;
 
 use crate::output::{Outcome, print, print_fields, write_file};
+use crate::trust::Trusting;
 
 /// Results wait for the next files no longer than this, and the hashing of one more document.
 const LONGEST_RUN: Duration = Duration::from_millis(100);
@@ -26,16 +27,9 @@ const LONGEST_RUN: Duration = Duration::from_millis(100);
 type Claim = Result<(Receipt, Request), Refusal>;
 
 #[derive(Args)]
-struct Trust {
-    /// The service's long-term public key. Repeat the flag for each key that the service has had
-    #[arg(long, value_name = "NAME.pub", required = true)]
-    key: Vec<PathBuf>,
-}
-
-#[derive(Args)]
 struct Check {
     #[command(flatten)]
-    trust: Trust,
+    trusting: Trusting,
     /// Accept only the nonce that you sent, given in hexadecimal
     #[arg(long, value_name = "HEX", value_parser = settings::parse_hex)]
     nonce: Option<[u8; 32]>,
@@ -66,7 +60,7 @@ pub struct VerifyDocument {
 #[derive(Args)]
 pub struct VerifyLog {
     #[command(flatten)]
-    trust: Trust,
+    trusting: Trusting,
     /// The file that `receipt serve --issue-log` wrote, or - for standard input
     log: PathBuf,
     /// Check only the entries that are there, as in an extract, and not that none was removed
@@ -80,19 +74,13 @@ pub struct VerifyLog {
     signatures: Option<PathBuf>,
 }
 
-impl Trust {
-    fn read(&self) -> Result<Vec<PublicKey>> {
-        self.key.iter().map(|path| keys::read_public(path)).collect()
-    }
-}
-
 impl Check {
     /// Returns the receipt if it has verified, or prints why it is refused.
     fn accept(
         &self,
         claim: Claim,
         verdict: Result<(), Refusal>,
-        keys: &[PublicKey],
+        keys: &Keys,
         name: &Path,
         subject: Option<&Path>,
     ) -> Result<Option<Receipt>> {
@@ -151,8 +139,8 @@ impl Verify {
                 .map(|file| (file.clone(), beside(&file)))
                 .collect(),
         };
-        let keys = self.check.trust.read()?;
-        let mut verifier = Verifier::new(keys.iter().cloned());
+        let keys = self.check.trusting.read(&[])?.for_stored()?;
+        let mut verifier = Verifier::new(keys.clone());
         let (mut outcome, mut failures) = (Outcome::Clean, 0);
         let mut unread = pairs.iter().peekable();
         while unread.peek().is_some() {
@@ -209,13 +197,14 @@ impl Verify {
 
 impl VerifyDocument {
     pub fn run(self) -> Result<Outcome> {
-        let inputs = self.check.trust.key.iter().chain([&self.file]);
+        let trusted = self.check.trusting.read(&[])?;
+        let inputs = trusted.files.iter().chain([&self.file]);
         files::ensure_distinct(inputs.map(PathBuf::as_path), self.out.as_deref())?;
         ensure!(
             !self.check.json || !self.out.as_deref().is_some_and(files::is_standard),
             "--json and the document cannot share standard output"
         );
-        let (file, keys) = (read_whole(&self.file)?, self.check.trust.read()?);
+        let (file, keys) = (read_whole(&self.file)?, trusted.for_stored()?);
         let proof = read_proof(&file);
         let document = proof.as_ref().map_or(&[][..], |(_, document)| document);
         let claim = proof.map(|(receipt, _)| {
@@ -223,7 +212,7 @@ impl VerifyDocument {
                 Request::document(Request::hash(document), self.check.nonce_for(&receipt));
             (receipt, request)
         });
-        let verdict = Verifier::new(keys.iter().cloned()).verify(std::slice::from_ref(&claim))[0];
+        let verdict = Verifier::new(keys.clone()).verify(std::slice::from_ref(&claim))[0];
         let Some(receipt) = self.check.accept(claim, verdict, &keys, &self.file, None)? else {
             return Ok(Outcome::Rejections);
         };
@@ -241,7 +230,7 @@ impl VerifyDocument {
 
 impl VerifyLog {
     pub fn run(self) -> Result<Outcome> {
-        let keys = self.trust.read()?;
+        let keys = self.trusting.read(&[])?.for_stored()?;
         let mut out = BufWriter::with_capacity(64 << 10, std::io::stdout().lock());
         let LogTotals { verified, refused, skipped, fallen, is_signed } =
             audit::verify_log(&self.log, &keys, &mut out)?;
@@ -253,7 +242,7 @@ impl VerifyLog {
     }
 
     /// Whether no line was removed, added or moved. A log of release 0.1.0 has no signatures to say.
-    fn is_whole(&self, keys: Vec<PublicKey>, is_signed: bool) -> Result<bool> {
+    fn is_whole(&self, keys: Keys, is_signed: bool) -> Result<bool> {
         let (paths, heads) = (std::slice::from_ref(&self.log), check::read_heads(&self.head)?);
         let is_file = files::is_regular(&self.log);
         let logs = is_file.then(|| Logs::among(paths, self.signatures.as_deref())).transpose()?;

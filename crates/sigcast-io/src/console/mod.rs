@@ -93,6 +93,19 @@ pub fn printable_json(json: &impl Display) -> String {
     escaped(&json.to_string(), escape)
 }
 
+/// `text` without what may be a URL's password or token, for a message that repeats the user's words.
+pub fn without_credentials(text: &str) -> String {
+    let Some((start, url)) = text.split_once("//").or_else(|| text.split_once(":/")) else {
+        return text.into();
+    };
+    let (login, rest) = url.rsplit_once('@').map_or(("", url), |(_, rest)| ("...@", rest));
+    let (rest, query) = rest.split_once('?').map_or((rest, ""), |(rest, _)| (rest, "?..."));
+    // A URL of UDP holds no secret, and its options are what a message is about.
+    let is_plain = ["udp:", "rtp:", "igmp:"].iter().any(|scheme| start.ends_with(scheme));
+    let divider = &text[start.len()..][..2];
+    if is_plain { text.into() } else { format!("{start}{divider}{login}{rest}{query}") }
+}
+
 fn escaped(text: &str, escape: impl Fn(char) -> String) -> String {
     // Controls, the marks of direction, separators of lines, and characters of no width. The two
     // joiners stay, since Persian and emoji are written with them.

@@ -27,21 +27,44 @@ pub enum Patience {
 
 /// What an output holds that it could not pass on yet.
 pub struct Backlog<'a> {
-    /// The descriptor that becomes writable when there is room.
-    fd: BorrowedFd<'a>,
+    awaited: Awaited<'a>,
     pub holds_up_input: bool,
     pub retry_after: Duration,
 }
 
-impl Backlog<'_> {
+enum Awaited<'a> {
+    /// It becomes writable when there is room.
+    Descriptor(BorrowedFd<'a>),
+    Queue(&'a dyn Room),
+}
+
+/// A queue that another thread empties.
+pub(crate) trait Room {
+    /// Waits up to `wait` for room.
+    fn wait(&self, wait: Duration);
+}
+
+impl<'a> Backlog<'a> {
+    pub(crate) fn of(queue: &'a dyn Room, holds_up_input: bool, retry_after: Duration) -> Self {
+        Self { awaited: Awaited::Queue(queue), holds_up_input, retry_after }
+    }
+
+    /// Whether the output knows which items it holds. See [`Sink::oldest_held`](crate::Sink::oldest_held).
+    pub fn is_tracked(&self) -> bool {
+        matches!(self.awaited, Awaited::Queue(_))
+    }
+
     /// Waits up to `wait` for room.
     pub fn wait(&self, wait: Duration) {
+        let fd = match &self.awaited {
+            Awaited::Queue(queue) => return queue.wait(wait),
+            Awaited::Descriptor(fd) => fd,
+        };
         // A full disk, or a pipe without a reader, is writable all the time.
-        if self.retry_after > Duration::from_millis(5) && os::is_writable(&self.fd, Duration::ZERO)
-        {
+        if self.retry_after > Duration::from_millis(5) && os::is_writable(fd, Duration::ZERO) {
             std::thread::sleep(Duration::from_millis(1));
         }
-        os::is_writable(&self.fd, wait);
+        os::is_writable(fd, wait);
     }
 }
 
@@ -135,6 +158,10 @@ impl Health {
         let stalled = self.stalled_since.map_or(Duration::ZERO, |since| since.elapsed());
         let retry_after =
             (stalled / 4).clamp(Duration::from_micros(100), Duration::from_millis(50));
-        Backlog { fd, holds_up_input: is_large && self.is_waited_for(), retry_after }
+        Backlog {
+            awaited: Awaited::Descriptor(fd),
+            holds_up_input: is_large && self.is_waited_for(),
+            retry_after,
+        }
     }
 }

@@ -12,13 +12,14 @@ use std::collections::{HashMap, HashSet};
 use std::fmt::{self, Debug, Display};
 use std::hash::{Hash, Hasher};
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::batch::{Batch, Origin};
+use crate::broker::message::Message;
 use sink::{Sink, SinkOptions};
 use traits::{Carries, Pace, StreamName, Traits};
 
@@ -39,6 +40,14 @@ pub trait Transport: Identity + Display + Debug + Send + Sync {
     fn path(&self) -> Option<&Path> {
         None
     }
+
+    /// The files of its certificates and passwords.
+    fn files_read(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    /// Makes a message what a reader of this output will get: its topic, and the parts that it can carry.
+    fn fit<'a>(&'a self, _message: &mut Message<'a>) {}
 
     fn stream_name(&self) -> StreamName {
         StreamName::Unnamed
@@ -114,6 +123,19 @@ pub trait Source: Send {
         Misses::default()
     }
 
+    /// Whether the input keeps an item until that is acknowledged, and otherwise delivers it again.
+    fn is_durable(&self) -> bool {
+        false
+    }
+
+    /// The number of the last item in the oldest batch that has yet to be acknowledged.
+    fn unacknowledged(&self) -> Option<u64> {
+        None
+    }
+
+    /// Acknowledges each batch whose items all have numbers below this.
+    fn acknowledge(&mut self, _before: u64) {}
+
     /// Reads `inputs` from here on. Those that stay lose nothing, and on an error nothing changes.
     fn switch_to(&mut self, _inputs: &[&Endpoint]) -> Result<()> {
         bail!("these inputs cannot change while running")
@@ -166,9 +188,11 @@ pub struct Misses {
     pub kernel_drops: u64,
     /// With receive offload, the kernel counts a train of datagrams as one drop.
     pub may_be_more: bool,
+    /// Messages that a broker sent faster than they were taken.
+    pub overflow: u64,
     /// Datagrams from a sender or an interface that the URL leaves out.
     pub filtered: u64,
-    /// Inputs whose interface is gone or down.
+    /// Inputs whose interface or broker is gone or down.
     pub down: u64,
 }
 

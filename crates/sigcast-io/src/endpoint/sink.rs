@@ -6,7 +6,8 @@ use anyhow::Result;
 
 use super::health::{Backlog, Patience};
 use super::traits::{Carries, Pace};
-use crate::batch::Origin;
+use crate::batch::{Kept, Origin};
+use crate::broker::message::Message;
 use crate::console;
 
 /// An open output. It buffers what it is given, and passes that on in batches.
@@ -27,6 +28,12 @@ pub trait Sink: Send {
     /// Writes `datagram` in place of the one that `origin` carried.
     fn write(&mut self, origin: &Origin<'_>, datagram: &[u8]) -> Result<()>;
 
+    /// Writes a message that [`Transport::fit`](super::Transport::fit) has readied. An output without
+    /// topics takes only the payload.
+    fn publish(&mut self, origin: &Origin<'_>, message: &Message<'_>) -> Result<()> {
+        self.write(origin, message.payload.unwrap_or_default())
+    }
+
     /// Copies an item that is no datagram, if this output can hold such items.
     fn copy(&mut self, _origin: &Origin<'_>) -> Result<()> {
         Ok(())
@@ -37,6 +44,22 @@ pub trait Sink: Send {
 
     /// What the last flush has left for the next one.
     fn backlog(&self) -> Option<Backlog<'_>>;
+
+    /// After a flush, a number that is no higher than that of any item that has yet to be passed on.
+    fn oldest_held(&self) -> Option<u64> {
+        self.backlog().map(|_| 0)
+    }
+
+    /// The messages that a broker has refused for good since the last call.
+    fn take_refused(&mut self) -> Vec<Refused> {
+        Vec::new()
+    }
+
+    /// Makes what has been passed on outlast a power cut, before its source is told to forget it. Fails
+    /// if something was dropped that a reader would have got.
+    fn secure(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// Tells the user when the output is stuck, or works again. Call this several times a second.
     fn review(&mut self);
@@ -71,6 +94,12 @@ pub trait Sink: Send {
     }
 
     fn finish(self: Box<Self>, ending: Ending) -> Result<()>;
+}
+
+/// A message that an output can never take.
+pub struct Refused {
+    pub message: Kept,
+    pub why: String,
 }
 
 #[derive(Clone, Copy)]

@@ -25,6 +25,11 @@ pub struct Traits {
     pub holds_ip: bool,
     /// An input hears only a group or a topic that the user has chosen, together with its senders.
     pub is_subscription: bool,
+    /// The endpoint is a broker. Its messages have topics and headers, and it waits for its reader.
+    pub has_topics: bool,
+    /// The endpoint names its topics by a pattern.
+    pub has_many_topics: bool,
+    pub has_text_headers: bool,
     pub boundaries: Boundaries,
     /// The least bytes that the endpoint adds to a datagram, where the MTU applies.
     pub overhead: Option<usize>,

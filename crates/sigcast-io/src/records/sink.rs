@@ -69,6 +69,10 @@ impl<F: Format> Sink for FileSink<F> {
         self.output.spool.backlog()
     }
 
+    fn secure(&mut self) -> Result<()> {
+        self.output.spool.secure()
+    }
+
     fn review(&mut self) {
         self.output.review();
     }

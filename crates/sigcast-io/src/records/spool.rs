@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::endpoint::health::{Backlog, Health, Patience};
 use crate::os;
@@ -131,6 +131,17 @@ impl Spool {
     pub(super) fn backlog(&self) -> Option<Backlog<'_>> {
         (!self.is_empty())
             .then(|| self.health.backlog(self.file.as_fd(), self.bytes > WAITED_FOR_BYTES))
+    }
+
+    pub(super) fn secure(&mut self) -> Result<()> {
+        ensure!(
+            self.unsent == 0,
+            "{} has missed {}",
+            self.name,
+            crate::units::count(self.unsent, "record")
+        );
+        let synced = if self.is_regular { self.file.sync_data() } else { Ok(()) };
+        synced.with_context(|| format!("cannot write {}", self.name))
     }
 
     pub(super) fn review(&mut self) {

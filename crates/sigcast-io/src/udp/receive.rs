@@ -223,6 +223,7 @@ impl Source for UdpSource {
             kernel_drops: self.drops_of_closed
                 + listeners.clone().map(Listener::kernel_drops).sum::<u64>(),
             may_be_more: listeners.clone().any(|listener| listener.url.offload.unwrap_or(true)),
+            overflow: 0,
             filtered: self.filtered,
             down: listeners.filter(|listener| listener.is_down).count() as u64,
         }

@@ -53,7 +53,7 @@ pub(super) fn flow_rows(bench: &mut Bench<'_>) -> Result<()> {
     for (mode, delay) in [("--delay 1ms", DEFAULT_DELAY), ("--delay 0", Duration::ZERO)] {
         let round = |_| {
             let signed = delays(count, |to| {
-                let job = Job::Verify(Verifying::new(vec![key.public_key().clone().into()]));
+                let job = Job::Verify(Verifying::new(key.public_key().clone()));
                 let (verifier, middle) = loopback::relay_to(job, to)?;
                 loopback::relay_to(signing(delay), middle)
                     .map(|(signer, entry)| ([signer, verifier], entry))
@@ -233,8 +233,7 @@ fn delivered_in_flood(key: &SecretKey, milliseconds: usize) -> Result<u64> {
 
 /// A live verifier with no output, which does not explain what it rejects.
 pub(super) fn quiet_verifier(key: &SecretKey) -> Result<(Background<Report>, SocketAddr)> {
-    let job =
-        Verifying { explains: false, ..Verifying::new(vec![key.public_key().clone().into()]) };
+    let job = Verifying { explains: false, ..Verifying::new(key.public_key().clone()) };
     let route = loopback::route(Vec::new());
     let (verifier, addresses) = loopback::start_relay(Job::Verify(job), vec![route])?;
     Ok((verifier, addresses[0]))

@@ -35,7 +35,7 @@ pub(super) fn gigabit_rows(bench: &mut Bench<'_>) -> Result<()> {
                 (Job::Sign(job), None)
             }
             Verb::Verify => {
-                let job = Verifying::new(vec![key.public_key().clone().into()]);
+                let job = Verifying::new(key.public_key().clone());
                 (Job::Verify(job), Some(Honest::new(&key)?))
             }
         };

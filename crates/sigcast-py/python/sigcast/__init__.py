@@ -4,6 +4,7 @@ Batches are iterables of any buffers. Lengths of time are seconds, and `now` is 
 by default the system's clock. The work is done without the GIL, and threads may share any object.
 """
 
+from sigcast._batcher import MessageBatcher
 from sigcast._errors import BadKey, BadPassphrase, BadValue, Error, Expired, Rejected
 from sigcast._sigcast import (
     CommandPublicKey,
@@ -24,6 +25,9 @@ from sigcast._sigcast import (
     LogReport,
     LogSigner,
     LogVerifier,
+    MessageSigner,
+    MessageVerdict,
+    MessageVerifier,
     PublicKey,
     Receipt,
     ReceiptIssuer,
@@ -31,6 +35,7 @@ from sigcast._sigcast import (
     Request,
     SecretKey,
     Signer,
+    TrustList,
     Verdict,
     Verifier,
     __version__,
@@ -60,6 +65,10 @@ __all__ = [
     "LogReport",
     "LogSigner",
     "LogVerifier",
+    "MessageBatcher",
+    "MessageSigner",
+    "MessageVerdict",
+    "MessageVerifier",
     "PublicKey",
     "Receipt",
     "ReceiptIssuer",
@@ -68,6 +77,7 @@ __all__ = [
     "Request",
     "SecretKey",
     "Signer",
+    "TrustList",
     "Verdict",
     "Verifier",
     "__version__",

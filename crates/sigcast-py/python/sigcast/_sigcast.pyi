@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from ipaddress import IPv4Address, IPv6Address
 from typing import Any, NotRequired, Self, TypeAlias, TypedDict, final, type_check_only
@@ -24,6 +24,9 @@ __all__ = [
     "LogReport",
     "LogSigner",
     "LogVerifier",
+    "MessageSigner",
+    "MessageVerdict",
+    "MessageVerifier",
     "PublicKey",
     "Receipt",
     "ReceiptIssuer",
@@ -31,6 +34,7 @@ __all__ = [
     "Request",
     "SecretKey",
     "Signer",
+    "TrustList",
     "Verdict",
     "Verifier",
     "__version__",
@@ -128,7 +132,7 @@ class Signer:
 class Verifier:
     def __new__(
         cls,
-        keys: Sequence[PublicKey],
+        keys: Sequence[PublicKey] | TrustList,
         stream: str = "",
         *,
         detached: bool = False,
@@ -150,7 +154,7 @@ class Verifier:
         now: datetime | None = None,
     ) -> list[Verdict]: ...
     def finish(self) -> list[Verdict]: ...
-    def set_keys(self, keys: Sequence[PublicKey]) -> None: ...
+    def set_keys(self, keys: Sequence[PublicKey] | TrustList) -> None: ...
     def raise_floor(self, key: PublicKey, floor: datetime) -> None: ...
     def report(self) -> _Report: ...
 
@@ -202,7 +206,7 @@ class CommandSigner:
 class CommandVerifier:
     def __new__(
         cls,
-        keys: Sequence[CommandPublicKey],
+        keys: Sequence[CommandPublicKey] | TrustList,
         stream: str = "",
         *,
         max_age: float | timedelta | None = ...,
@@ -212,7 +216,7 @@ class CommandVerifier:
     def verify(
         self, datagrams: Iterable[Buffer], *, now: datetime | None = None
     ) -> list[CommandVerdict]: ...
-    def set_keys(self, keys: Sequence[CommandPublicKey]) -> None: ...
+    def set_keys(self, keys: Sequence[CommandPublicKey] | TrustList) -> None: ...
     def raise_floor(self, key: CommandPublicKey, floor: tuple[datetime, int]) -> None: ...
     def distrust(self, key: CommandPublicKey) -> None: ...
 
@@ -266,9 +270,9 @@ class Receipt:
     def parse(line: _File) -> Receipt: ...
     @staticmethod
     def verify_all(
-        key: PublicKey, lines: Sequence[_File], requests: Sequence[Request]
+        key: PublicKey | TrustList, lines: Sequence[_File], requests: Sequence[Request]
     ) -> list[ReceiptVerdict]: ...
-    def verify(self, key: PublicKey, request: Request) -> None: ...
+    def verify(self, key: PublicKey | TrustList, request: Request) -> None: ...
     @property
     def nonce(self) -> bytes: ...
     @property
@@ -308,7 +312,7 @@ class LogSigner:
 class LogVerifier:
     def __new__(
         cls,
-        keys: Sequence[PublicKey],
+        keys: Sequence[PublicKey] | TrustList,
         *,
         since: datetime | None = None,
         heads: Sequence[_File] = ...,
@@ -346,7 +350,7 @@ class LogEvidence:
     ) -> LogEvidence: ...
     @staticmethod
     def parse(file: Buffer) -> LogEvidence: ...
-    def verify(self, key: PublicKey) -> tuple[str, int, datetime, bytes]: ...
+    def verify(self, key: PublicKey | TrustList) -> tuple[str, int, datetime, bytes]: ...
     def __bytes__(self) -> bytes: ...
 
 @final
@@ -434,6 +438,62 @@ class GroupVerdict:
     def evidence(self) -> bytes | None: ...
     @property
     def group_id(self) -> bytes | None: ...
+    @property
+    def signed_at(self) -> datetime | None: ...
+    def __bool__(self) -> bool: ...
+
+@final
+class TrustList:
+    @staticmethod
+    def parse(file: _File, root: PublicKey) -> TrustList: ...
+    @property
+    def serial(self) -> int: ...
+    @property
+    def ends(self) -> datetime: ...
+
+_Octets: TypeAlias = Buffer | str | None
+_Headers: TypeAlias = Mapping[str, _Octets] | Sequence[tuple[str, _Octets]]
+_Unsigned: TypeAlias = (
+    tuple[str, Buffer | None]
+    | tuple[str, Buffer | None, _Octets]
+    | tuple[str, Buffer | None, _Octets, _Headers | None]
+)
+_Signed: TypeAlias = (
+    tuple[str, Buffer | None, _Octets]
+    | tuple[str, Buffer | None, _Octets, _Octets]
+    | tuple[str, Buffer | None, _Octets, _Octets, _Headers | None]
+)
+
+@final
+class MessageSigner:
+    def __new__(cls, key: SecretKey) -> Self: ...
+    def sign(
+        self, messages: Iterable[_Unsigned], *, now: datetime | None = None
+    ) -> list[bytes]: ...
+
+@final
+class MessageVerifier:
+    def __new__(
+        cls,
+        keys: Sequence[PublicKey] | TrustList,
+        *,
+        max_age: float | timedelta | None = None,
+        mark_repeats: bool = False,
+        recorded: bool = False,
+    ) -> Self: ...
+    def verify(
+        self, messages: Iterable[_Signed], *, now: datetime | None = None
+    ) -> list[MessageVerdict]: ...
+    def set_keys(self, keys: Sequence[PublicKey] | TrustList) -> None: ...
+
+@final
+class MessageVerdict:
+    @property
+    def outcome(self) -> str: ...
+    @property
+    def id(self) -> bytes | None: ...
+    @property
+    def key_id(self) -> bytes | None: ...
     @property
     def signed_at(self) -> datetime | None: ...
     def __bool__(self) -> bool: ...

@@ -4,8 +4,7 @@ use std::time::SystemTime;
 
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
-use sigcast::command::{Freshness, Order, Serial, Trust, Value, Verdict, Verifier};
-use sigcast::flow::Stream;
+use sigcast::command::{Freshness, Order, Serial, Value, Verdict, Verifier};
 use sigcast::key::KeyId;
 
 use super::key::CommandPublicKey;
@@ -13,6 +12,7 @@ use super::value::Owned;
 use crate::convert::{Batch, Now, Seconds, datetime, limit, timestamp};
 use crate::error::Result;
 use crate::lock::Locked;
+use crate::trust::TrustedForCommands;
 
 /// Delivers each authentic command of one stream once, and nothing else. `max_age` is by default
 /// 10 s. With `clock=False` it counts back from the newest command delivered.
@@ -23,7 +23,7 @@ use crate::lock::Locked;
 #[pyclass(frozen, module = "sigcast")]
 pub struct CommandVerifier {
     verifier: Locked<Verifier>,
-    stream: Stream,
+    stream: String,
 }
 
 /// What became of one command. It is true only if it was delivered.
@@ -48,7 +48,7 @@ impl CommandVerifier {
     #[pyo3(signature = (keys, stream = "", *, max_age = Some(Seconds(10.0)), clock = true, recorded = None))]
     fn new(
         py: Python<'_>,
-        keys: Vec<PyRef<'_, CommandPublicKey>>,
+        keys: TrustedForCommands,
         stream: &str,
         max_age: Option<Seconds>,
         clock: bool,
@@ -56,11 +56,11 @@ impl CommandVerifier {
     ) -> Result<Self> {
         let freshness = limit(max_age)?
             .map_or(Freshness::Any, if clock { Freshness::Clock } else { Freshness::Serials });
-        let keys = cloned(keys);
+        let keys = keys.0;
         let is_recorded = recorded.unwrap_or(clock && freshness == Freshness::Any);
         let order = if is_recorded { Order::Ignored } else { Order::Enforced };
         let verifier = Locked::new(py.detach(|| Verifier::with_order(keys, freshness, order))?);
-        Ok(Self { verifier, stream: Stream::named(stream) })
+        Ok(Self { verifier, stream: stream.into() })
     }
 
     /// One verdict for each datagram.
@@ -68,14 +68,14 @@ impl CommandVerifier {
     fn verify(&self, py: Python<'_>, datagrams: Batch, now: Now) -> Result<Vec<CommandVerdict>> {
         self.verifier.with(py, |verifier| {
             let now = timestamp(now);
-            let judge = |datagram| verifier.verify(datagram, &self.stream, now).into();
+            let judge = |datagram| verifier.verify_named(datagram, &self.stream, now).into();
             datagrams.iter().map(judge).collect()
         })
     }
 
     /// Trusts these from now on, which may be none. What has been delivered is not delivered again.
-    fn set_keys(&self, py: Python<'_>, keys: Vec<PyRef<'_, CommandPublicKey>>) -> Result<()> {
-        let keys = cloned(keys);
+    fn set_keys(&self, py: Python<'_>, keys: TrustedForCommands) -> Result<()> {
+        let keys = keys.0;
         self.verifier.with(py, |verifier| verifier.set_keys(keys))
     }
 
@@ -138,8 +138,4 @@ impl From<Verdict<'_>> for CommandVerdict {
         };
         Self { outcome: verdict.name(), fields, key: verdict.key(), serial: verdict.serial() }
     }
-}
-
-fn cloned(keys: Vec<PyRef<'_, CommandPublicKey>>) -> Vec<Trust> {
-    keys.iter().map(|key| key.0.clone()).collect()
 }

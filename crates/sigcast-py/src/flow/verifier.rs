@@ -12,6 +12,7 @@ use crate::convert::{Address, Batch, Given, Now, Seconds, datetime, limit, times
 use crate::error::{Result, bad_value};
 use crate::key::PublicKey;
 use crate::lock::Locked;
+use crate::trust::Trusted;
 
 /// Delivers each authentic payload of one stream once, and nothing else.
 ///
@@ -45,6 +46,7 @@ struct Origin {
 
 struct Inbox {
     receiver: Receiver,
+    name: String,
     stream: Stream,
     next_number: u64,
     senders: Senders,
@@ -70,7 +72,7 @@ impl Verifier {
     #[new]
     #[pyo3(signature = (keys, stream = "", *, detached = false, max_age = Some(Seconds(10.0)), hold = Given(None)))]
     fn new(
-        keys: Vec<PyRef<'_, PublicKey>>,
+        keys: Trusted,
         stream: &str,
         detached: bool,
         max_age: Option<Seconds>,
@@ -83,9 +85,9 @@ impl Verifier {
             options = options.hold(limit(hold)?);
         }
         let new = if detached { Receiver::detached } else { Receiver::inline };
-        let receiver = new(cloned(keys), &options.max_age(max_age))?;
-        let (stream, senders) = (Stream::named(stream), Senders::new());
-        Ok(Self(Locked::new(Inbox { receiver, stream, next_number: 0, senders })))
+        let (name, stream, senders) = (stream.to_owned(), Stream::named(stream), Senders::new());
+        let receiver = new(keys.0.naming(&name, stream), &options.max_age(max_age))?;
+        Ok(Self(Locked::new(Inbox { receiver, name, stream, next_number: 0, senders })))
     }
 
     /// One verdict for each datagram, in order, and among them those of datagrams that waited.
@@ -128,9 +130,8 @@ impl Verifier {
     }
 
     /// Trusts these from now on, and no others. Those that stay keep their replay state.
-    fn set_keys(&self, py: Python<'_>, keys: Vec<PyRef<'_, PublicKey>>) -> Result<()> {
-        let keys = cloned(keys);
-        Ok(self.0.with(py, |inbox| inbox.receiver.set_keys(keys))??)
+    fn set_keys(&self, py: Python<'_>, keys: Trusted) -> Result<()> {
+        Ok(self.0.with(py, |it| it.receiver.set_keys(keys.0.naming(&it.name, it.stream)))??)
     }
 
     /// Refuses all that `key` signed up to `floor`. To refuse replays after a restart,
@@ -263,8 +264,4 @@ fn verdicts(py: Python<'_>, judged: Vec<Judged>, batch: &Batch) -> Vec<Verdict> 
         Verdict { number, outcome, payload: payload.map(bytes), origin }
     };
     judged.into_iter().map(verdict).collect()
-}
-
-fn cloned(keys: Vec<PyRef<'_, PublicKey>>) -> Vec<sigcast::key::PublicKey> {
-    keys.iter().map(|key| key.0.clone()).collect()
 }

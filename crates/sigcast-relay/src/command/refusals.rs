@@ -89,7 +89,8 @@ impl Refused<'_> {
             (signed_at.saturating_since(arrived), arrived.saturating_since(signed_at));
         match (reason, self.freshness) {
             (Rejection::UnknownKey, _) => {
-                let ids = job.keys.iter().take(8).map(|trust| trust.key().id().to_string());
+                let keys = job.keys();
+                let ids = keys.iter().take(8).map(|trust| trust.key().id().to_string());
                 let (hint, ids) = (hex::encode(header.key_hint), Vec::from_iter(ids).join(", "));
                 format!(
                     "it names a key whose id starts with {hint}, but the trusted keys are {ids}"
@@ -109,7 +110,7 @@ impl Refused<'_> {
                 units::date(signed_at)
             ),
             (Rejection::OutsideValidity, _) => format!(
-                "it is dated {}, outside its key's not_before and not_after",
+                "it is dated {}, outside its key's not_before and not_after; or its key is revoked, or the trust list has ended",
                 units::date(signed_at)
             ),
             (Rejection::Malformed, _) => "it is cut short, or does not fit its key's schema".into(),

@@ -76,11 +76,12 @@ impl VerifyStage {
     fn open_state(&mut self) -> Result<()> {
         let has_clock = matches!(self.job.freshness(self.is_live()), Freshness::Clock(_));
         self.state.open(self.is_live(), has_clock)?;
+        self.job.trusted.start(self.is_live())?;
         self.take_keys()
     }
 
     fn take_keys(&mut self) -> Result<()> {
-        for key in self.job.keys.iter().map(|trust| trust.key()) {
+        for key in self.job.keys().iter().map(|trust| trust.key()) {
             self.strength = self.strength.min(key.strength());
             if self.by_key.iter().all(|known| known.key != key.id()) {
                 self.by_key.push(KeyReport { key: key.id(), delivered: 0, forbidden: 0 });
@@ -147,7 +148,9 @@ impl VerifyStage {
         for stream in addressed.as_deref().into_iter().chain(Some(naming.name())).chain(further) {
             match self.verifier.verify_named(datagram, stream, arrived) {
                 Verdict::Delivered(command) => {
-                    if let Some(key) = self.job.lacks_streams.as_ref().filter(|_| has_several) {
+                    if let Some(key) =
+                        self.job.trusted.lacks_streams.as_ref().filter(|_| has_several)
+                    {
                         ensure!(
                             self.only_stream.get_or_insert_with(|| stream.into()) == stream,
                             "the capture has several streams and --trust has several keys, so each key must name its \
@@ -218,6 +221,10 @@ impl VerifyStage {
 
 impl Stage for VerifyStage {
     fn handle(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<()> {
+        if self.job.trusted.take_news() {
+            self.verifier.set_keys(self.job.keys());
+            self.take_keys()?;
+        }
         for origin in batch.iter() {
             match origin.item.kind {
                 Kind::Datagram => self.judge(&origin, outputs)?,
@@ -235,7 +242,7 @@ impl Stage for VerifyStage {
 
     fn reload(&mut self, plan: &Plan, inputs: Inputs) -> Result<()> {
         if let Job::VerifyCommands(job) = &plan.job {
-            self.verifier.set_keys(job.keys.clone());
+            self.verifier.set_keys(job.keys());
             self.inputs.switch_to(inputs);
             self.job = job.clone();
         }
@@ -262,11 +269,12 @@ impl Stage for VerifyStage {
         report.subject = Subject::Commands;
         report.signatures = report.delivered + report.duplicate;
         report.strength = self.strength;
+        report.list = self.job.trusted.report();
         report.keys = self.by_key.clone();
         report.inputs = self.inputs.report(|_| 0);
     }
 }
 
 fn verifier(job: &CommandVerifying, is_live: bool) -> Result<Verifier> {
-    Ok(Verifier::with_order(job.keys.clone(), job.freshness(is_live), job.order(is_live))?)
+    Ok(Verifier::with_order(job.keys(), job.freshness(is_live), job.order(is_live))?)
 }

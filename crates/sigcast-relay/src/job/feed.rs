@@ -4,10 +4,12 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use sigcast::flow::Trust;
+use sigcast::flow::{Degree, NodeWidth, Trust};
 use sigcast_io::{Boundaries, Carries, Endpoint, Replay, Source, Tunnels, files};
 
 use super::plan::{Job, Plan};
+use super::{Route, Signing, Verifying};
+use crate::message::is_own;
 
 /// A detached payload names no stream, so it is looked for under each name.
 const MAX_STREAM_NAMES: usize = 256;
@@ -28,15 +30,18 @@ impl Plan {
         let is_live = self.inputs().all(|input| input.traits().is_live);
         let inputs = if is_live { self.live_inputs()? } else { vec![self.file_input()?] };
         Endpoint::check_all(&inputs, &outputs)?;
+        self.check_brokers()?;
         match &self.job {
             Job::Sign(job) => {
-                job.check_room(&outputs)?;
+                if !self.is_of_messages() {
+                    job.check_room(&outputs)?;
+                }
                 // Whoever joins a group has chosen to take what its senders send.
                 let mut open =
                     inputs.iter().filter(|it| !job.any_source && !it.traits().is_subscription);
                 open.try_for_each(|input| input.ensure_known_senders())?;
             }
-            Job::Verify(job) => job.check(is_live)?,
+            Job::Verify(job) => job.check(is_live).and_then(|()| self.check_limits(job))?,
             _ => {}
         }
         self.namings()?;
@@ -58,6 +63,90 @@ impl Plan {
             bail!("{bytes} cannot hold manifests; use a capture or lines:PATH");
         }
         Ok(Feed { plan: self, inputs, is_live: self.input_traits().is_live })
+    }
+
+    /// Refuses the settings that have no meaning for a broker's messages, and those that have no other.
+    fn check_brokers(&self) -> Result<()> {
+        let is_broker = |endpoint: &Endpoint| endpoint.traits().has_topics;
+        let has_broker = self.inputs().chain(self.outputs()).any(is_broker);
+        ensure!(
+            self.dead_letters.iter().all(is_broker),
+            "--dead-letter is a broker's topic, since the reason goes in a header"
+        );
+        let mut outputs = self.routes.iter().flat_map(|route| &route.to);
+        if let Some(shared) = outputs.find(|output| self.dead_letters.contains(output)) {
+            bail!("{shared} is both an output and the place for dead letters");
+        }
+        ensure!(
+            !has_broker || self.detached.is_empty() && !self.pace,
+            "--detached and --pace are not for brokers, whose payloads stay untouched anyway"
+        );
+        let (headers, unfit) = match &self.job {
+            Job::Sign(Signing { blocks, headers, .. }) => {
+                let has_own_tree =
+                    (blocks.degree, blocks.node_width) != (Degree::BINARY, NodeWidth::Bytes32);
+                (&headers[..], has_own_tree.then_some("--degree and --node-bytes are"))
+            }
+            Job::Verify(job) => {
+                let settings = [
+                    (job.state.is_some(), "--state is"),
+                    (job.verdicts.is_some(), "--verdicts is"),
+                    (job.seals.is_some(), "--seals is"),
+                    (job.strength.level.is_some(), "--level is"),
+                ];
+                (
+                    &job.headers[..],
+                    settings.into_iter().find_map(|(is_set, name)| is_set.then_some(name)),
+                )
+            }
+            _ => (&[][..], None),
+        };
+        if !self.is_of_messages() {
+            let what = "are for a signer that writes to a broker, and a verifier that reads one";
+            ensure!(
+                headers.is_empty() && self.dead_letters.is_empty(),
+                "--header and --dead-letter {what}"
+            );
+            return Ok(());
+        }
+        ensure!(
+            self.signed_side().all(is_broker),
+            "a broker's messages and a flow's packets are signed in different ways; give each kind its own process"
+        );
+        if let Some(setting) = unfit {
+            bail!("{setting} for flows, and not for a broker's messages");
+        }
+        let is_reserved =
+            |name: &&String| is_own(name) || name.to_ascii_lowercase().starts_with("nats-");
+        match headers.iter().find(is_reserved) {
+            Some(name) => {
+                bail!("--header {name} is one that changes from hop to hop, and cannot be signed")
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The streams that keys are limited to must be such as the verifier can tell apart.
+    fn check_limits(&self, job: &Verifying) -> Result<()> {
+        let is_media = |route: &&Route| route.from.iter().all(|it| it.companion_offset() == 0);
+        let has_several = self.routes.iter().filter(is_media).count() > 1
+            || self.inputs().any(|it| it.traits().has_many_topics);
+        if let Some(key) = job.trusted.lacks_streams.as_ref().filter(|_| has_several) {
+            bail!(
+                "with several keys and several streams, each key must say which it may sign; add streams = [\"NAME\", \"PREFIX*\"] under {}, or streams = [\"*\"] for all",
+                key.display()
+            );
+        }
+        let is_of_addresses = |pattern: &String| {
+            pattern.ends_with('*') && pattern.starts_with(|c: char| c.is_ascii_digit() || c == '[')
+        };
+        ensure!(
+            self.namings()?.iter().all(|naming| naming.fixed().is_some())
+                || !self.further_streams.is_empty()
+                || !job.keys().iter().any(|trust| trust.patterns().iter().any(is_of_addresses)),
+            "a prefix cannot be held against a capture's streams; name each with --stream, as in --stream 239.1.2.3:5000"
+        );
+        Ok(())
     }
 
     fn live_inputs(&self) -> Result<Vec<&Endpoint>> {
@@ -92,7 +181,9 @@ impl Plan {
     /// No output may overwrite an input, a key or a file of another kind.
     fn check_files(&self, outputs: &[&Endpoint]) -> Result<()> {
         let read = self.inputs().chain(self.manifests_read()).filter_map(|input| input.path());
-        let read = read.chain(self.files_read.iter().map(PathBuf::as_path));
+        let endpoints = self.inputs().chain(outputs.iter().copied());
+        let credentials = Vec::from_iter(endpoints.flat_map(|endpoint| endpoint.files_read()));
+        let read = read.chain(self.files_read.iter().chain(&credentials).map(PathBuf::as_path));
         files::ensure_distinct(read, self.files_written())?;
         let strips_proofs = match &self.job {
             Job::VerifyForGroup(job) => !job.keeps_trailers,
@@ -133,7 +224,11 @@ impl Feed<'_> {
             (Job::Sign(_), _) => Tunnels::OpenForDatagrams,
             (Job::Verify(job), Some(manifests)) => {
                 let names = routes[0].stream.iter().chain(further_streams).cloned().collect();
-                sigcast_io::tunnels_by_manifests(manifests, job.keys.iter().map(Trust::key), names)
+                sigcast_io::tunnels_by_manifests(
+                    manifests,
+                    job.keys().iter().map(Trust::key),
+                    names,
+                )
             }
             _ => Tunnels::Open,
         };

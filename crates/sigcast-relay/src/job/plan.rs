@@ -4,9 +4,11 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use sigcast::flow::Stream;
 use sigcast_io::quantity::Limit;
 use sigcast_io::{
-    Access, Carries, DetachedPart, Endpoint, Pace, Patience, SinkOptions, Traits, files,
+    Access, COMPANION_OFFSETS, Carries, DetachedPart, Endpoint, Pace, Patience, SinkOptions,
+    Traits, files,
 };
 
 use super::route::{Naming, Route};
@@ -20,6 +22,8 @@ pub struct Plan {
     pub further_streams: Vec<String>,
     /// Where manifests go or come from. With none, proofs travel in the packets.
     pub detached: Vec<Endpoint>,
+    /// Where a broker's messages go that are refused, or that an output cannot carry.
+    pub dead_letters: Vec<Endpoint>,
     pub pace: bool,
     pub threads: usize,
     /// Keys and the like, which no output may overwrite.
@@ -79,6 +83,7 @@ impl Plan {
             routes,
             further_streams: Vec::new(),
             detached: Vec::new(),
+            dead_letters: Vec::new(),
             pace: false,
             threads: 1,
             files_read: Vec::new(),
@@ -117,10 +122,14 @@ impl Plan {
         self.inputs().next().map(|input| input.traits()).unwrap_or_default()
     }
 
-    /// Each route's outputs, and after them a signer's outputs for manifests.
+    /// Each route's outputs, then a signer's outputs for manifests, and last the places for dead letters.
     pub(crate) fn output_groups(&self) -> impl Iterator<Item = &[Endpoint]> {
         let manifests = self.job.is_signer().then_some(&self.detached[..]);
-        self.routes.iter().map(|route| &route.to[..]).chain(manifests)
+        self.routes
+            .iter()
+            .map(|route| &route.to[..])
+            .chain(manifests)
+            .chain([&self.dead_letters[..]])
     }
 
     /// Every output, once.
@@ -129,10 +138,29 @@ impl Plan {
         self.output_groups().flatten().filter(|output| seen.insert(*output)).collect()
     }
 
+    /// Whether proofs travel in a broker's headers: a signer writes to one, or a verifier reads one.
+    pub fn is_of_messages(&self) -> bool {
+        self.signed_side().any(|endpoint| endpoint.traits().has_topics)
+    }
+
+    /// A signer's outputs, or a verifier's inputs, if they are those of flows or messages.
+    pub(super) fn signed_side(&self) -> impl Iterator<Item = &Endpoint> {
+        self.routes.iter().flat_map(|route| match self.job {
+            Job::Sign(_) => &route.to[..],
+            Job::Verify(_) => &route.from[..],
+            _ => &[],
+        })
+    }
+
     /// How each route's stream is named. No two have the same name.
     pub(crate) fn namings(&self) -> Result<Vec<Naming>> {
-        let mut streams = HashSet::new();
+        let (mut streams, is_of_messages) = (HashSet::new(), self.is_of_messages());
         let naming = |route: &Route| {
+            // Each message has its own topic, and the name is only for reports.
+            if is_of_messages {
+                let name = route.stream.clone().unwrap_or_default();
+                return Ok(Naming::Fixed { stream: Stream::named(&name), name });
+            }
             let naming =
                 route.naming(if self.job.is_signer() { &route.to } else { &route.from })?;
             let is_distinct = naming.fixed().is_none_or(|stream| streams.insert(stream));
@@ -140,6 +168,24 @@ impl Plan {
             Ok(naming)
         };
         self.routes.iter().map(naming).collect()
+    }
+
+    /// The streams that a flow's verifier may meet, each with a name that a key can be trusted for.
+    /// RTP's further ports go with their media's name too.
+    pub(crate) fn stream_names(&self) -> Result<Vec<(String, Stream)>> {
+        let named = |name: &str| (name.to_owned(), Stream::named(name));
+        let mut names = Vec::from_iter(self.further_streams.iter().map(|name| named(name)));
+        let mut media = String::new();
+        for (route, naming) in self.routes.iter().zip(self.namings()?) {
+            if route.from.iter().all(|input| input.companion_offset() == 0) {
+                media = naming.name().into();
+            }
+            names.push(named(naming.name()));
+            let ports = COMPANION_OFFSETS.into_iter().filter_map(Stream::companion);
+            let streams = naming.fixed().map_or(ports.collect(), |stream| vec![stream]);
+            names.extend(streams.into_iter().map(|stream| (media.clone(), stream)));
+        }
+        Ok(names)
     }
 
     pub(crate) fn carried_to(&self, output: &Endpoint) -> Carries {
@@ -157,6 +203,11 @@ impl Plan {
         // Payloads and their manifests are of no use without each other, and so count as one output.
         let is_alone = self.routes.len() == 1 && self.output_groups().all(|group| group.len() <= 1);
         let patience = match input {
+            _ if self.input_traits().has_topics => Patience::Endless,
+            // A broker keeps what it is given, so only an input that cannot wait goes on without it.
+            Pace::Stored | Pace::Replayed | Pace::Piped if output.traits().has_topics => {
+                Patience::Endless
+            }
             Pace::Live => Patience::None,
             _ if is_alone => Patience::Endless,
             Pace::Stored | Pace::Replayed if !output.traits().is_live => Patience::Endless,
@@ -227,6 +278,7 @@ impl Plan {
         let mut fixed = vec![
             ("the choice of [sign] or [verify]", self.job.is_signer().to_string()),
             ("whether the flow is detached", self.detached.is_empty().to_string()),
+            ("whether the signed side is a broker", self.is_of_messages().to_string()),
             ("threads", self.threads.to_string()),
             ("pace", self.pace.to_string()),
         ];

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::SocketAddr;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use hashlink::LruCache;
 use sigcast::flow::Stream;
 use sigcast_io::{COMPANION_OFFSETS, Endpoint, StreamName};
@@ -33,39 +33,6 @@ pub(crate) enum Naming {
 }
 
 impl Route {
-    /// A verifier's streams that one of `patterns` names, each with RTP's further ports. `None` for all.
-    pub(crate) fn streams_matching(
-        routes: &[Self],
-        patterns: &[String],
-    ) -> Result<Option<Vec<Stream>>> {
-        let has_inner_star = |it: &&String| it.strip_suffix('*').unwrap_or(it).contains('*');
-        if let Some(pattern) = patterns.iter().find(has_inner_star) {
-            bail!("in the stream {pattern:?}, a * can only stand at the end");
-        }
-        if patterns.iter().any(|pattern| pattern == "*") {
-            return Ok(None);
-        }
-        let matches = |name: &str| {
-            let starts = |prefix| name.starts_with(prefix);
-            patterns.iter().any(|it| it.strip_suffix('*').map_or(it == name, starts))
-        };
-        // Only a whole name can match a stream that is named after its destination.
-        let mut streams = Vec::from_iter(patterns.iter().map(|name| Stream::named(name)));
-        for route in routes {
-            let ports = route.clone().with_bound_inputs().with_companions();
-            let namings =
-                ports.iter().map(|port| port.naming(&port.from)).collect::<Result<Vec<_>>>()?;
-            ensure!(
-                namings[0].fixed().is_some() || !patterns.iter().any(|it| it.ends_with('*')),
-                "a prefix cannot be held against a capture's streams; list their whole names, as \"239.1.2.3:5000\""
-            );
-            let is_granted =
-                |naming: &&Naming| matches(namings[0].name()) || matches(naming.name());
-            streams.extend(namings.iter().filter(is_granted).filter_map(Naming::fixed));
-        }
-        Ok(Some(streams))
-    }
-
     /// `signed_side` is where the signed flow travels: a signer's outputs, or a verifier's inputs.
     pub(super) fn naming(&self, signed_side: &[Endpoint]) -> Result<Naming> {
         let suffix = match self.from.first().map_or(0, |input| input.companion_offset()) {

@@ -21,6 +21,8 @@ pub struct Signing {
     pub mtu: usize,
     /// Whether to sign for every host that can reach a unicast input.
     pub any_source: bool,
+    /// The headers of a broker's messages that their proofs cover.
+    pub headers: Vec<String>,
 }
 
 /// How a signer gathers payloads into blocks.
@@ -52,7 +54,7 @@ pub struct GroupSigning {
 impl Signing {
     pub fn new(key: SecretKey, is_detached: bool) -> Self {
         let blocks = BlockSettings::usual(is_detached);
-        Self { key, evolver: None, blocks, mtu: 1500, any_source: false }
+        Self { key, evolver: None, blocks, mtu: 1500, any_source: false, headers: Vec::new() }
     }
 
     /// Refuses a signature that no datagram could carry.

@@ -7,14 +7,16 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use sigcast::command::{self, Freshness, Order};
 use sigcast::flow::{Continuity, Flaw, Trust, Verifier, VerifierOptions};
-use sigcast::group;
 use sigcast::key::{PublicKey, Scheme};
+use sigcast::trust::Keys;
+use sigcast::{Error, OptionError, group};
 use sigcast_io::quantity::Limit;
 use sigcast_io::units::count;
 use sigcast_io::{clock, console};
 
 use crate::keys::group::Watched;
 use crate::report::Wholeness;
+use crate::trust::Trusted;
 
 /// Below this a level must be asked for by its strength too.
 const FULL: u32 = 128;
@@ -23,7 +25,9 @@ const MAX_AGE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Default)]
 pub struct Verifying {
-    pub keys: Vec<Trust>,
+    pub trusted: Trusted,
+    /// The headers of a broker's messages that their proofs cover.
+    pub headers: Vec<String>,
     /// `None` takes the default for the kind of input.
     pub max_age: Option<Limit>,
     pub hold: Option<Limit>,
@@ -57,19 +61,43 @@ pub enum Completeness {
 }
 
 impl Verifying {
-    pub fn new(keys: Vec<Trust>) -> Self {
-        Self { keys, explains: true, ..Self::default() }
+    pub fn new(trusted: impl Into<Trusted>) -> Self {
+        Self { trusted: trusted.into(), explains: true, ..Self::default() }
+    }
+
+    /// The keys that count. A fleet's signed list may hold some that are too weak for this verifier.
+    pub fn keys(&self) -> Keys {
+        let mut keys = Keys::from(self.trusted.list());
+        if keys.edition().is_some() {
+            keys.retain(|trust| self.strength.check(std::slice::from_ref(trust)).is_ok());
+        }
+        keys
+    }
+
+    /// Names the keys of a signed list that this verifier leaves out.
+    pub(crate) fn warn_of_unfit_keys(&self, is_live: bool) {
+        let all = Keys::<Trust>::from(self.trusted.list());
+        for trust in all.iter().filter(|_| all.edition().is_some()) {
+            if let Err(cause) = self.check_keys([trust.clone()].into(), is_live) {
+                console::warning(format!("key {} is left out: {cause}", trust.key().id()));
+            }
+        }
+    }
+
+    fn check_keys(&self, keys: Keys, is_live: bool) -> Result<()> {
+        self.strength.check(&keys)?;
+        Verifier::new(keys, &self.options(is_live)).map(drop).map_err(|cause| match cause {
+            Error::Option(OptionError::NoKeys) => anyhow!("{cause} from `sigcast keygen`"),
+            _ => anyhow!("{cause}; lower --max-age or --max-skew"),
+        })
     }
 
     pub(super) fn check(&self, is_live: bool) -> Result<()> {
-        self.strength.check(&self.keys)?;
         ensure!(
             self.completeness.is_none() || !is_live,
             "--whole and --partial are for files and pipes; on a network, loss is counted"
         );
-        Verifier::new(self.keys.clone(), &self.options(is_live))
-            .map(drop)
-            .map_err(|cause| anyhow!("{cause}; lower --max-age or --max-skew"))
+        self.check_keys(self.keys(), is_live)
     }
 
     pub(crate) fn options(&self, is_live: bool) -> VerifierOptions {
@@ -185,9 +213,7 @@ fn describe(flaw: &Flaw) -> String {
 
 #[derive(Clone)]
 pub struct CommandVerifying {
-    pub keys: Vec<command::Trust>,
-    /// The file of a key that must be given its `streams` before there is a second stream.
-    pub lacks_streams: Option<PathBuf>,
+    pub trusted: Trusted,
     /// `None` takes the default for the kind of input.
     pub max_age: Option<Limit>,
     pub has_clock: bool,
@@ -199,6 +225,10 @@ pub struct CommandVerifying {
 }
 
 impl CommandVerifying {
+    pub(crate) fn keys(&self) -> Keys<command::Trust> {
+        self.trusted.list().into()
+    }
+
     pub(crate) fn freshness(&self, is_live: bool) -> Freshness {
         let usual = (is_live || !self.has_clock).then_some(MAX_AGE);
         match self.max_age.map_or(usual, |limit| limit.0) {

@@ -4,8 +4,6 @@ pub mod command;
 pub(crate) mod evolver;
 pub mod group;
 pub mod pkcs11;
-pub mod revocation;
-pub mod trust;
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -188,13 +186,16 @@ pub fn read_public(path: &Path) -> Result<PublicKey> {
         !is_uri(path),
         "a verifier reads its key from a file, which `sigcast pubkey URI` prints"
     );
-    let file = files::read_small(path)?;
+    public_in(&files::read_small(path)?, path)
+}
+
+pub(crate) fn public_in(file: &[u8], path: &Path) -> Result<PublicKey> {
     ensure!(
-        uri_in(&file).is_none(),
+        uri_in(file).is_none(),
         "{} names a secret key in a module; `sigcast pubkey` prints the public one",
         path.display()
     );
-    PublicKey::parse(&file).map_err(|cause| explain(path, &cause, "pub"))
+    PublicKey::parse(file).map_err(|cause| explain(path, &cause, "pub"))
 }
 
 /// `None` for any other kind of key. A pipe is left unread, since it can be read only once.

@@ -6,8 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use sigcast::key::PublicKey;
 use sigcast::log::{self, Evidence, Finding, Head, Summary, Verdict, Verifier};
+use sigcast::trust::Keys;
 use sigcast_io::{files, text};
 
 use super::family::{Member, beside, find_moved, is_rotation_of, name_of};
@@ -209,9 +209,9 @@ impl Log {
     }
 
     /// The evidence for a line of the log's first given file. The inner error says why there is none.
-    pub fn export(&self, keys: &[PublicKey], line: u64) -> Result<Result<Evidence, String>> {
+    pub fn export(&self, keys: &Keys, line: u64) -> Result<Result<Evidence, String>> {
         let member = self.members.first().context("the log's file is not there")?;
-        let (mut own, verifier) = (None, Verifier::new(keys.iter().cloned()).partial());
+        let (mut own, verifier) = (None, Verifier::new(keys.clone()).partial());
         self.verify(&verifier, |finding| {
             if let Finding::Lines(lines) = finding
                 && lines.verdict != Verdict::Missing
@@ -239,7 +239,7 @@ impl Log {
             text.len() as u64 <= MAX_EXPORTED,
             "line {line} is longer than the limit of 15 MiB"
         );
-        for key in keys {
+        for key in &crate::trust::distinct_keys(keys) {
             let signatures = &mut self.signatures.clone();
             if let Some(evidence) = Evidence::export(signatures, key, file, signed_line, &text)? {
                 return Ok(Ok(evidence));

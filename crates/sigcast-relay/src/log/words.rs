@@ -60,7 +60,9 @@ pub fn fault(&Fault { kind, from, until, .. }: &Fault) -> String {
         FaultKind::UnknownKey(key) => format!(
             "the signatures{when} are by key {key}, which was not given, or by a replica of it"
         ),
-        FaultKind::Revoked => format!("the signatures{when} are of a revoked period"),
+        FaultKind::Revoked => format!(
+            "the signatures{when} are of a revoked period or key, or their key is not trusted for this log then"
+        ),
         FaultKind::Misplaced => {
             format!("signatures{when} are repeated, out of order or of another log")
         }

@@ -7,8 +7,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::json;
-use sigcast::key::PublicKey;
 use sigcast::receipt::{Receipt, Refusal, Request, Verifier};
+use sigcast::trust::Keys;
 use sigcast_io::text;
 
 use super::server::Entry;
@@ -46,12 +46,12 @@ struct Listed<'a> {
     line: u64,
 }
 
-pub fn verify_log(path: &Path, keys: &[PublicKey], out: &mut impl Write) -> Result<LogTotals> {
+pub fn verify_log(path: &Path, keys: &Keys, out: &mut impl Write) -> Result<LogTotals> {
     let (name, log) =
         (path.display(), sigcast_io::decompressed(BufReader::new(stored::open(path)?)));
     let log = text::reader(log.with_context(|| name.to_string())?)?;
     let mut audit = Audit {
-        verifier: Verifier::new(keys.iter().cloned()),
+        verifier: Verifier::new(keys.clone()),
         claims: Vec::new(),
         lines: Vec::new(),
         totals: LogTotals::default(),

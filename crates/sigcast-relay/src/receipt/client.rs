@@ -9,13 +9,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::{Value, json};
 use sigcast::Timestamp;
-use sigcast::key::PublicKey;
 use sigcast::receipt::{Receipt, Refusal, Request};
+use sigcast::trust::Keys;
 use sigcast_io::clock;
 use tokio_rustls::rustls::{self, CertificateError};
 use ureq::http::{StatusCode, Uri, header};
 use zeroize::Zeroizing;
 
+use super::stored;
 use crate::http;
 
 const MAX_REPLY: u64 = 1 << 20;
@@ -34,7 +35,7 @@ pub enum Failure {
 pub struct ReceiptClient {
     agent: ureq::Agent,
     url: Uri,
-    keys: Vec<PublicKey>,
+    keys: Keys,
     pub authorization: Option<Zeroizing<String>>,
     pub retries: u32,
     /// How far a receipt's time may be from the local clock.
@@ -52,7 +53,7 @@ struct FailedAttempt {
 impl ReceiptClient {
     pub fn new(
         server: &str,
-        keys: Vec<PublicKey>,
+        keys: Keys,
         authority: Option<&Path>,
         timeout: Duration,
         connections: usize,
@@ -103,8 +104,8 @@ impl ReceiptClient {
         };
         let receipt =
             Receipt::parse(&reply).map_err(|refusal| Failure::Unverified(refusal, None))?;
-        let key = key_of(&receipt, &self.keys);
-        if let Err(refusal) = receipt.verify(key, &Request::receipt(sha256, nonce)) {
+        if let Err(refusal) = stored::verify(&receipt, Request::receipt(sha256, nonce), &self.keys)
+        {
             return Err(Failure::Unverified(refusal, Some(receipt.into())));
         }
         // A replica's key that has expired still signs for its own days, fresh nonce and all.
@@ -163,9 +164,4 @@ impl From<ureq::Error> for FailedAttempt {
         };
         Self { cause: anyhow!("{cause}{hint}"), retry_after: may_pass.then_some(Duration::ZERO) }
     }
-}
-
-/// Of at least one key, the one that a receipt names, or else the first, under which it then fails.
-pub fn key_of<'a>(receipt: &Receipt, keys: &'a [PublicKey]) -> &'a PublicKey {
-    keys.iter().find(|key| key.id() == receipt.key()).unwrap_or(&keys[0])
 }

@@ -7,5 +7,5 @@ pub mod server;
 pub mod stored;
 pub mod time_server;
 
-pub use client::{Failure, ReceiptClient, key_of};
+pub use client::{Failure, ReceiptClient};
 pub use roughtime::{Reading, TimeClient, Unanswered};

@@ -9,8 +9,8 @@ use anyhow::{Context, Result};
 use serde::{Serialize, Serializer, ser};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use sigcast::key::PublicKey;
-use sigcast::receipt::{Kind, Receipt, Refusal};
+use sigcast::receipt::{Kind, Receipt, Refusal, Request, Verifier};
+use sigcast::trust::Keys;
 use sigcast_io::{files, text, units};
 
 /// Receipts are read until they come to this many bytes, and are then verified together.
@@ -31,6 +31,8 @@ pub(super) struct Description<'a> {
     batch: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     replica: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    replica_key_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     number: Option<u64>,
 }
@@ -97,6 +99,7 @@ impl<'a> Description<'a> {
             key_id: receipt.key().to_string(),
             batch: receipt.batch_len(),
             replica: receipt.delegation().map(|delegation| delegation.name()),
+            replica_key_id: receipt.delegation().map(|delegation| delegation.key_id().to_string()),
             number: receipt.number(),
         }
     }
@@ -108,11 +111,15 @@ fn in_hex<S: Serializer>(bytes: &[u8; 32], serializer: S) -> Result<S::Ok, S::Er
     serializer.serialize_str(str::from_utf8(&digits).map_err(ser::Error::custom)?)
 }
 
-pub fn explain(refusal: Refusal, receipt: Option<&Receipt>, keys: &[PublicKey]) -> String {
+/// Verifies one receipt.
+pub fn verify(receipt: &Receipt, request: Request, keys: &Keys) -> Result<(), Refusal> {
+    Verifier::new(keys.clone()).verify(&[Ok((receipt.clone(), request))])[0]
+}
+
+pub fn explain(refusal: Refusal, receipt: Option<&Receipt>, keys: &Keys) -> String {
     match (refusal, receipt) {
         (Refusal::UnknownKey, Some(receipt)) => {
-            let trusted = Vec::from_iter(keys.iter().map(|key| key.id().to_string()));
-            format!("it names key {}, not {}", receipt.key(), trusted.join(" or "))
+            format!("it names key {}, but {}", receipt.key(), crate::trust::name_keys(keys))
         }
         (Refusal::OtherKind, Some(receipt)) if receipt.kind() == Kind::Document => {
             "it is an issued document, which `sigcast receipt verify-document` checks".into()

@@ -39,6 +39,8 @@ counters! {
         pub sent: Option<Sent>,
         /// Present where the input must be whole, or in order.
         pub wholeness: Option<Wholeness>,
+        /// Present where a signed list is trusted.
+        pub list: Option<ListReport>,
         pub frames: Frames,
         pub misses: Misses,
         pub failures: Failures,
@@ -64,6 +66,11 @@ counters! {
             .lower_bound_if(|it| it.misses.may_be_more)
             .total("Datagrams dropped at a socket before they were read; a lower bound with receive offload")
             .summary(14, "dropped by the kernel before they were read (raise ?buffer_size=)");
+        overflow = |it| it.misses.overflow => json(of_messages)
+            .total("Messages that core NATS sent faster than the outputs took them")
+            .summary(19, "dropped, since core NATS sent them faster than the outputs took them (use JetStream)");
+        dead_letters: u64 => json(of_messages).total("Messages sent to the dead letters")
+            .summary(20, "sent to the dead letters");
         filtered = |it| it.misses.filtered => json(always)
             .total("Datagrams from a sender or interface that an input leaves out")
             .summary(15, "from a sender or interface that the input leaves out");
@@ -73,7 +80,7 @@ counters! {
             .summary(17, "unsent, since an output failed or did not keep up");
         unfit = |it| it.failures.unfit => json(always).total("Payloads that an output cannot carry")
             .summary(18, "payloads that the output cannot carry");
-        inputs_down = |it| it.misses.down => gauge("Inputs whose interface is gone or down");
+        inputs_down = |it| it.misses.down => gauge("Inputs whose interface or broker is gone or down");
         outputs_down = |it| it.failures.down => gauge("Outputs that are failing or stuck");
 
         other_frames = |it| it.frames.other => json(always)
@@ -107,7 +114,7 @@ counters! {
         before_restart: u64 => json(of_verifier).total("Authentic, but perhaps delivered before a restart")
             .summary(3, "authentic, but perhaps delivered before a restart");
 
-        signed_slowly: u64 => json(|it| it.is_signer && it.subject != Subject::Flow || of_tunnel(it))
+        signed_slowly: u64 => json(|it| it.is_signer && !matches!(it.subject, Subject::Flow | Subject::Messages) || of_tunnel(it))
             .total("Signatures that found no mask or token ready");
         masks_ready: u64 => gauge("Commands that could be signed the fast way");
         peers: u64 => json(of_tunnel);
@@ -124,6 +131,8 @@ pub enum Subject {
     #[default]
     Flow,
     Commands,
+    /// A broker's messages.
+    Messages,
     /// IP packets with a group's trailer.
     Group,
     /// The same packets, inside a tunnel's UDP datagrams.
@@ -151,6 +160,15 @@ pub struct Wholeness {
     pub runs: u64,
     #[serde(skip)]
     pub findings: Vec<String>,
+}
+
+/// The signed trust list that is in force.
+#[derive(Clone, Copy)]
+pub struct ListReport {
+    pub serial: u64,
+    pub ends: Timestamp,
+    /// Fetches that gave no list, or none that could be taken.
+    pub failures: u64,
 }
 
 /// What one key has signed.
@@ -259,6 +277,10 @@ impl Report {
         self.sent.iter().for_each(|sent| insert("signed_slowly", "sent", json!(sent)));
 
         let mut report = Value::from(report);
+        if let Some(ListReport { serial, ends, failures }) = self.list {
+            let has_ended = ends < sigcast_io::clock::now();
+            report["trust_list"] = json!({ "serial": serial, "ends": date(ends), "ended": has_ended, "failures": failures });
+        }
         if let Some(seals) = self.seals {
             report["sealed"] = seals.sealed_payloads.into();
             report["unsealed"] = seals.unsealed_payloads().into();
@@ -279,6 +301,10 @@ fn of_signer(report: &Report) -> bool {
 
 fn of_verifier(report: &Report) -> bool {
     !report.is_signer
+}
+
+fn of_messages(report: &Report) -> bool {
+    report.subject == Subject::Messages || report.misses.overflow > 0
 }
 
 fn of_tunnel(report: &Report) -> bool {

@@ -36,6 +36,9 @@ impl Report {
                 count(self.manifest_shards, "shard")
             ),
             Subject::Flow => format!("signed {payloads} as {packets}, with {signatures}"),
+            Subject::Messages => {
+                format!("signed {}, with {signatures}", count(*delivered, "message"))
+            }
             Subject::Commands => format!(
                 "signed {}, {signed_slowly} of them with no mask ready; refused {skipped}",
                 count(*delivered, "command")
@@ -82,6 +85,9 @@ impl Report {
         let frames = other + orphans + self.frames.refused();
         let (all, cut) = (count(frames, "frame"), count(truncated, "frame"));
         match (pace, truncated, frames) {
+            _ if self.subject == Subject::Messages && pace == Pace::Live => {
+                "no message arrived".into()
+            }
             (Pace::Live, ..) => {
                 "no datagram arrived; check the address, the interface and the sender".into()
             }
@@ -141,6 +147,7 @@ impl Report {
         let end = if is_ended { "was seen" } else { "was not seen" };
         match self.subject {
             Subject::Flow => Some(format!("signed from {span}; the flow's signed end {end}")),
+            Subject::Messages => Some(format!("signed from {span}")),
             Subject::Commands => None,
             Subject::Group | Subject::Tunnel => Some(format!("dated from {span}")),
         }

@@ -3,6 +3,7 @@
 //! A stage takes each batch in [`Stage::handle`], finds each item's route in [`Inputs`], and writes
 //! what it has made to [`Outputs`].
 
+mod dead_letters;
 mod inputs;
 mod outputs;
 mod pacer;
@@ -29,6 +30,16 @@ pub(crate) const PIPES_ARE_LIVE: &str =
 pub(crate) trait Stage: Send {
     /// Takes a batch, which is empty if the input is quiet.
     fn handle(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<()>;
+
+    /// Whether nothing is to be read for now. A broker keeps it meanwhile.
+    fn is_paused(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Passes on all that it holds of the batches so far, which are about to be acknowledged.
+    fn release(&mut self, _outputs: &mut Outputs) -> Result<()> {
+        Ok(())
+    }
 
     /// Learns from the time of a pipe's first item whether the pipe is live, before that item is handled.
     fn learn_liveness(&mut self, _is_live: bool) -> Result<()> {

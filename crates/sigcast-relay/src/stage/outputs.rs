@@ -9,8 +9,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use sigcast::Timestamp;
 use sigcast_io::{
-    Backlog, Ending, Endpoint, Failures, Kept, Origin, Pace, Sink, SinkOptions, clock, console,
-    files,
+    Backlog, Ending, Endpoint, Failures, Kept, Message, Origin, Pace, Sink, SinkOptions, clock,
+    console, files,
 };
 
 use super::pacer::Pacer;
@@ -29,6 +29,10 @@ pub(crate) struct Outputs {
     /// Counts the times that files have begun.
     pub(crate) generation: u64,
     selection: Option<Selection>,
+    /// Dead letters, and the messages that no output could carry and that did not become one.
+    pub(crate) buried: u64,
+    pub(super) unfit: u64,
+    pub(super) has_told_of_unfit: bool,
 }
 
 /// Some of the files that grow in place.
@@ -87,8 +91,16 @@ impl Outputs {
 
     /// Passes on all that is held, closes the sinks that `plan` does not name, and routes by it.
     pub(crate) fn switch_to(&mut self, plan: &Plan, additions: Vec<Open>) -> Result<()> {
-        let flushed = self.release(|_| true).and_then(|()| self.flush());
+        let mut flushed = self.release(|_| true).and_then(|()| self.flush());
         let wanted: HashMap<_, _> = plan.outputs().into_iter().zip(0..).collect();
+        // What a broker has yet to take or refuse would otherwise be acknowledged unseen.
+        if self
+            .sinks
+            .iter()
+            .any(|it| it.endpoint.traits().has_topics && !wanted.contains_key(&it.endpoint))
+        {
+            flushed = flushed.and(self.drain());
+        }
         self.sinks.extend(additions);
         let is_unwanted = |open: &mut Open| !wanted.contains_key(&open.endpoint);
         let closed = Vec::from_iter(self.sinks.extract_if(.., is_unwanted));
@@ -186,6 +198,73 @@ impl Outputs {
         self.each(route, |sink| sink.write(origin, body))
     }
 
+    /// Writes a message to the `nth` output of a route.
+    pub(crate) fn publish(
+        &mut self,
+        route: usize,
+        nth: usize,
+        origin: &Origin<'_>,
+        message: &Message<'_>,
+    ) -> Result<()> {
+        let at = self.routes[route][nth];
+        let open = &mut self.sinks[at];
+        if !open.sink.carries(message.payload.unwrap_or_default()) {
+            let name = open.endpoint.to_string();
+            return self.take_back(&name, origin, "its payload has several lines, or is too long");
+        }
+        if !std::mem::replace(&mut open.is_dirty, true) {
+            self.dirty.push(at);
+        }
+        open.sink.publish(origin, message)
+    }
+
+    /// The places for dead letters, which are the last group of outputs.
+    pub(super) fn dead_letters(&self) -> Vec<Endpoint> {
+        let last = self.routes.last().into_iter().flatten();
+        last.map(|&at| self.sinks[at].endpoint.clone()).collect()
+    }
+
+    pub(super) fn write_dead_letter(
+        &mut self,
+        nth: usize,
+        origin: &Origin<'_>,
+        letter: &Message<'_>,
+    ) -> Result<()> {
+        self.publish(self.routes.len() - 1, nth, origin, letter)
+    }
+
+    /// Deals with what brokers have refused since the last call. Returns whether there was anything.
+    pub(crate) fn take_refused(&mut self) -> Result<bool> {
+        let mut refused = Vec::new();
+        for &at in &self.dirty {
+            refused.extend(self.sinks[at].sink.take_refused().into_iter().map(|it| (at, it)));
+        }
+        for (at, refused) in &refused {
+            match self.routes.last().and_then(|last| last.iter().position(|place| place == at)) {
+                Some(nth) => self.cut_dead_letter(nth, refused)?,
+                None => {
+                    let name = self.sinks[*at].endpoint.to_string();
+                    self.take_back(&name, &refused.message.origin(), &refused.why)?;
+                }
+            }
+        }
+        Ok(!refused.is_empty())
+    }
+
+    /// After a flush, a number that is no higher than that of any item that an output has yet to take.
+    pub(crate) fn oldest_held(&self) -> u64 {
+        self.dirty
+            .iter()
+            .filter_map(|&at| self.sinks[at].sink.oldest_held())
+            .min()
+            .unwrap_or(u64::MAX)
+    }
+
+    /// Makes what the outputs have taken outlast a power cut.
+    pub(crate) fn secure(&mut self) -> Result<()> {
+        self.sinks.iter_mut().try_for_each(|open| open.sink.secure())
+    }
+
     /// Like [`Self::write`], but under `--pace` as long after `original` as every other datagram.
     #[inline]
     pub(crate) fn write_paced(
@@ -231,12 +310,14 @@ impl Outputs {
     }
 
     /// Waits up to `wait` for an output that holds up the input, and returns whether there is none.
-    pub(crate) fn wait_for_room(&mut self, wait: Duration) -> Result<bool> {
-        let Some(backlog) = self.backlogs().find(|backlog| backlog.holds_up_input) else {
+    ///
+    /// An input that `is_acknowledged` waits for every backlog that does not say which items it has.
+    pub(crate) fn wait_for_room(&mut self, wait: Duration, is_acknowledged: bool) -> Result<bool> {
+        let holds_up = |it: &Backlog<'_>| it.holds_up_input || is_acknowledged && !it.is_tracked();
+        let Some(backlog) = self.backlogs().find(holds_up) else {
             return Ok(true);
         };
-        let others =
-            self.backlogs().filter(|backlog| !backlog.holds_up_input).map(|it| it.retry_after);
+        let others = self.backlogs().filter(|backlog| !holds_up(backlog)).map(|it| it.retry_after);
         let wait = others.chain(self.until_paced()).fold(wait, Duration::min);
         backlog.wait(wait);
         self.flush().map(|()| false)
@@ -260,7 +341,10 @@ impl Outputs {
     }
 
     pub(crate) fn failures(&self) -> Failures {
-        self.sinks.iter().fold(self.failures_of_closed, |sum, open| sum + open.sink.failures())
+        let own = Failures { unfit: self.unfit, ..Failures::default() };
+        self.sinks
+            .iter()
+            .fold(self.failures_of_closed + own, |sum, open| sum + open.sink.failures())
     }
 
     /// Writes all that is held, paced datagrams at their time.
@@ -268,7 +352,8 @@ impl Outputs {
         while let Some(wait) = self.flush().map(|()| self.until_paced())? {
             std::thread::sleep(wait);
         }
-        self.sinks.iter_mut().try_for_each(|open| open.sink.drain())
+        self.sinks.iter_mut().try_for_each(|open| open.sink.drain())?;
+        if self.take_refused()? { self.drain() } else { self.flush() }
     }
 
     pub(crate) fn finish(&mut self, ending: Ending) -> Result<()> {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use sigcast_io::files::{self, handed};
-use sigcast_io::text;
+use sigcast_io::{Endpoint, text};
 use toml::Value;
 
 use crate::keys;
@@ -16,6 +16,8 @@ pub fn hand_over(arguments: &[PathBuf]) -> Result<()> {
         option.map_or_else(|| argument.clone(), |(_, value)| value.into())
     };
     let mut named = Vec::from_iter(arguments.iter().map(value_of));
+    named.extend(named.clone().iter().flat_map(|path| named_in_toml(path)));
+    // A configuration may name a trust file, which names keys in turn.
     named.extend(named.clone().iter().flat_map(|path| named_in_toml(path)));
     named.extend(named.clone().iter().filter_map(|path| pin_file_of(path)));
     named.retain(|path| handed::is_placed_by_root(path) && !handed::is_public(path));
@@ -42,9 +44,13 @@ fn named_in_toml(path: &Path) -> Vec<PathBuf> {
         |key| file.get("verify").and_then(|table| table.get(key)?.as_array()).into_iter().flatten();
     let of_signer =
         ["key", "passphrase_file"].into_iter().filter_map(|key| file.get("sign")?.get(key));
-    let of_verifier = list("key").filter_map(|key| key.get("file")).chain(list("revocations"));
-    let mut named = Vec::new();
-    for name in of_signer.chain(of_verifier).filter_map(Value::as_str).map(Path::new) {
+    let of_trust_file = ["key", "revoked"].into_iter().filter_map(|key| file.get(key)?.as_array());
+    let tables = list("key").chain(of_trust_file.flatten());
+    let of_verifier = tables.filter_map(|key| key.get("file")).chain(list("revocations"));
+    let of_list = ["trust", "root"].into_iter().filter_map(|key| file.get("verify")?.get(key));
+    let mut named = credentials_in(&file, path);
+    for name in of_signer.chain(of_verifier).chain(of_list).filter_map(Value::as_str).map(Path::new)
+    {
         let whole =
             if keys::is_uri(name) { name.into() } else { path.with_file_name("").join(name) };
         // Revocations may be a directory of them.
@@ -52,6 +58,19 @@ fn named_in_toml(path: &Path) -> Vec<PathBuf> {
         named.push(whole);
     }
     named
+}
+
+/// The files that a configuration's brokers log in with.
+fn credentials_in(file: &Value, path: &Path) -> Vec<PathBuf> {
+    let streams = file.get("stream").and_then(Value::as_array).into_iter().flatten();
+    let settings = streams.flat_map(|stream| [stream.get("from"), stream.get("to")]);
+    let settings = settings.chain([file.get("dead_letter")]).flatten();
+    let names =
+        settings.flat_map(|it| it.as_array().map_or(std::slice::from_ref(it), Vec::as_slice));
+    let place = |name: &Path| path.with_file_name("").join(name);
+    let brokers = names.filter_map(Value::as_str).filter(|name| Endpoint::names_broker(name));
+    let brokers = brokers.filter_map(|name| Endpoint::parse_placed(name.as_ref(), &place).ok());
+    brokers.flat_map(|broker| broker.files_read()).collect()
 }
 
 /// The file of the PIN, if `key` is a PKCS#11 URI, or a file of root's that holds one.

@@ -91,7 +91,11 @@ impl PublicKey {
         self.modulus().draw(&mut self.core().entry_hash(entry))
     }
 
-    fn decode(encoded: &[u8]) -> Result<Self, Error> {
+    pub(crate) fn as_bytes(&self) -> &[u8] {
+        &self.0.encoded
+    }
+
+    pub(super) fn decode(encoded: &[u8]) -> Result<Self, Error> {
         let (core, definitions) = Key::parse(encoded).map_err(refuse)?;
         let schema = Schema::new(definitions.map(Field::from).collect());
         let schema = schema.map_err(|_| refuse("its schema is damaged"))?;

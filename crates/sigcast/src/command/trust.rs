@@ -7,7 +7,9 @@ use sigcast_core::command::{Code, MAX_COMMAND, Value};
 use super::CommandError;
 use super::key::PublicKey;
 use super::schema::Field;
+use crate::bytes::Reader;
 use crate::flow::Stream;
+use crate::trust::Scope;
 use crate::{Error, OptionError, Timestamp};
 
 /// A key, and the limits within which it is obeyed.
@@ -15,19 +17,11 @@ use crate::{Error, OptionError, Timestamp};
 #[must_use]
 pub struct Trust {
     pub(super) key: PublicKey,
-    pub(super) dates: RangeInclusive<Timestamp>,
+    pub(crate) scope: Scope,
     /// All must hold.
     limits: Vec<Limit>,
     /// The positions of the fields that make a target, in rising order.
     pub(super) target: Vec<usize>,
-    /// `None` allows all.
-    streams: Option<Vec<Streams>>,
-}
-
-#[derive(Clone, Debug)]
-enum Streams {
-    One(Stream),
-    StartingWith(String),
 }
 
 #[derive(Clone, Debug)]
@@ -46,8 +40,7 @@ enum Allowed {
 impl Trust {
     /// Trusts the key with any command at any time.
     pub fn new(key: PublicKey) -> Self {
-        let dates = Timestamp::default()..=Timestamp::from_micros(u64::MAX);
-        Self { key, dates, limits: Vec::new(), target: Vec::new(), streams: None }
+        Self { key, scope: Scope::default(), limits: Vec::new(), target: Vec::new() }
     }
 
     /// The key that is trusted.
@@ -56,19 +49,31 @@ impl Trust {
     }
 
     /// Only for commands that are dated within `dates`.
-    pub fn during(self, dates: RangeInclusive<Timestamp>) -> Self {
-        Self { dates, ..self }
+    pub fn during(mut self, dates: RangeInclusive<Timestamp>) -> Self {
+        self.scope.dates = dates;
+        self
+    }
+
+    /// The dates for which the key is trusted.
+    pub fn dates(&self) -> RangeInclusive<Timestamp> {
+        self.scope.dates.clone()
+    }
+
+    /// The streams for which the key is trusted, as [`Self::streams`] takes them.
+    pub fn patterns(&self) -> Vec<String> {
+        self.scope.patterns()
+    }
+
+    /// The names of the fields whose values are limited.
+    pub fn limited_fields(&self) -> impl Iterator<Item = &str> {
+        self.limits.iter().map(|limit| &self.key.schema().fields[limit.field].name[..])
     }
 
     /// Only for these streams. Each is a name, or the start of names followed by `*`. A start that is not
     /// empty matches only in [`Verifier::verify_named`](super::Verifier::verify_named), which knows the name.
-    pub fn streams(self, patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        let parse = |pattern: &str| match pattern.strip_suffix('*') {
-            Some(start) => Streams::StartingWith(start.into()),
-            None => Streams::One(Stream::named(pattern)),
-        };
-        let streams = Some(patterns.into_iter().map(|one| parse(one.as_ref())).collect());
-        Self { streams, ..self }
+    pub fn streams(mut self, patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.scope.limit_to(patterns);
+        self
     }
 
     /// Names the fields that say what a command acts on. A command then [supersedes](super::Order) only
@@ -102,11 +107,45 @@ impl Trust {
 
     /// `name` is empty if only the stream's hash is known.
     pub(super) fn allows_stream(&self, stream: &Stream, name: &str) -> bool {
-        let matches = |streams: &Streams| match streams {
-            Streams::One(one) => one == stream,
-            Streams::StartingWith(start) => name.starts_with(start),
-        };
-        self.streams.as_ref().is_none_or(|listed| listed.iter().any(matches))
+        self.scope.allows_stream(stream) || !name.is_empty() && self.scope.allows_name(name)
+    }
+
+    /// The target and the limits, as a signed trust list holds them.
+    pub(crate) fn encode_limits(&self) -> Vec<u8> {
+        let number = |number: usize| (number as u32).to_be_bytes();
+        let mut out = number(self.target.len()).to_vec();
+        out.extend(self.target.iter().flat_map(|&field| number(field)));
+        for Limit { field, allowed } in &self.limits {
+            out.extend([number(*field), number(allowed.len())].as_flattened());
+            out.extend(allowed.iter().flat_map(|allowed| match allowed {
+                Allowed::Absent => vec![0],
+                Allowed::Numbers(span) => {
+                    [&[1][..], &span.start().to_be_bytes(), &span.end().to_be_bytes()].concat()
+                }
+                Allowed::Content(content) => [&[2][..], &number(content.len()), content].concat(),
+            }));
+        }
+        out
+    }
+
+    pub(crate) fn decode(key: &[u8], scope: Scope, limits: &[u8]) -> Option<Self> {
+        let (key, mut input) = (PublicKey::decode(key).ok()?, Reader(limits));
+        let fields = key.schema().fields.len();
+        let field = |input: &mut Reader<'_>| Some(input.u32()? as usize).filter(|&at| at < fields);
+        let number = |input: &mut Reader<'_>| input.take().map(u128::from_be_bytes);
+        let target = (0..input.u32()?).map(|_| field(&mut input)).collect::<Option<_>>()?;
+        let mut limits = Vec::new();
+        while !input.0.is_empty() {
+            let field = field(&mut input)?;
+            let allowed = (0..input.u32()?).map(|_| match input.take()? {
+                [0] => Some(Allowed::Absent),
+                [1] => Some(Allowed::Numbers(number(&mut input)?..=number(&mut input)?)),
+                [2] => Some(Allowed::Content(input.long_string()?.into())),
+                _ => None,
+            });
+            limits.push(Limit { field, allowed: allowed.collect::<Option<_>>()? });
+        }
+        Some(Self { key, scope, limits, target })
     }
 
     /// The first field whose value is beyond the limits.

@@ -12,7 +12,8 @@ use super::trust::Trust;
 use super::verdict::{Command, Verdict};
 use crate::flow::{Rejection, Stream};
 use crate::key::KeyId;
-use crate::{Error, OptionError, Timestamp};
+use crate::trust::{Keys, Latest};
+use crate::{Error, Timestamp};
 
 /// Which commands are too old to obey. None is delivered twice in any case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +46,7 @@ pub struct Verifier {
     /// Keys that are not trusted now, in case they come back.
     floors: Vec<(KeyId, Serial)>,
     unsafe_keys: Vec<KeyId>,
+    latest: Latest,
     freshness: Freshness,
     order: Order,
 }
@@ -67,6 +69,8 @@ struct Arrival<'s> {
     time: Timestamp,
     freshness: Freshness,
     order: Order,
+    /// Whether the signed list that the keys are from has ended.
+    has_ended: bool,
 }
 
 impl Verifier {
@@ -74,39 +78,39 @@ impl Verifier {
     /// several times may command what any of them allows.
     ///
     /// [`Order`] is enforced unless `freshness` is [`Freshness::Any`].
-    pub fn new(
-        keys: impl IntoIterator<Item = impl Into<Trust>>,
-        freshness: Freshness,
-    ) -> Result<Self, Error> {
+    pub fn new(keys: impl Into<Keys<Trust>>, freshness: Freshness) -> Result<Self, Error> {
         let order = if freshness == Freshness::Any { Order::Ignored } else { Order::Enforced };
         Self::with_order(keys, freshness, order)
     }
 
     /// As [`new`](Self::new), for a device with no limit on age, or a recording that is held to one.
     pub fn with_order(
-        keys: impl IntoIterator<Item = impl Into<Trust>>,
+        keys: impl Into<Keys<Trust>>,
         freshness: Freshness,
         order: Order,
     ) -> Result<Self, Error> {
-        let (floors, unsafe_keys) = Default::default();
-        let mut verifier = Self { keys: Vec::new(), floors, unsafe_keys, freshness, order };
+        let (keys, (floors, unsafe_keys, latest)) = (keys.into(), Default::default());
+        keys.ensure_any()?;
+        let mut verifier = Self { keys: Vec::new(), floors, unsafe_keys, latest, freshness, order };
         verifier.set_keys(keys);
-        if verifier.keys.is_empty() {
-            return Err(OptionError::NoKeys.into());
-        }
         Ok(verifier)
     }
 
     /// Trusts these from now on, which may be none. What has been delivered is not delivered again,
-    /// and an unsafe key stays unsafe.
-    pub fn set_keys(&mut self, keys: impl IntoIterator<Item = impl Into<Trust>>) {
+    /// and an unsafe key stays unsafe. A signed list that is older than the last changes nothing.
+    pub fn set_keys(&mut self, keys: impl Into<Keys<Trust>>) {
+        let keys = keys.into();
+        if self.latest.is_past(&keys) {
+            return;
+        }
+        self.latest.take(&keys);
         let retention = match (self.freshness, self.order) {
             (Freshness::Any, Order::Ignored) => Retention::Kept,
             (Freshness::Any, Order::Enforced) => Retention::Superseded,
             _ => Retention::UnderFloor,
         };
         self.keys.iter_mut().for_each(|trusted| trusted.grants.clear());
-        for grant in keys.into_iter().map(Into::<Trust>::into) {
+        for grant in keys.entries {
             match self.keys.iter_mut().find(|trusted| trusted.key.id() == grant.key.id()) {
                 Some(trusted) => trusted.grants.push(grant),
                 None => self.keys.push(Trusted {
@@ -146,7 +150,8 @@ impl Verifier {
         }
     }
 
-    /// `arrived` matters only under [`Freshness::Clock`].
+    /// `arrived` counts under [`Freshness::Clock`]. Unless that is [`Freshness::Serials`], it also shows whether a
+    /// signed trust list has ended.
     pub fn verify<'a>(
         &'a mut self,
         datagram: &'a [u8],
@@ -178,7 +183,11 @@ impl Verifier {
             Err(reason) => return Verdict::Rejected(reason),
         };
         let (freshness, order) = (self.freshness, self.order);
-        let arrival = Arrival { stream, stream_name, time, freshness, order };
+        // Without a clock, only the commands' own dates show that the list has ended.
+        let has_clock = !matches!(freshness, Freshness::Serials(_));
+        let now = if has_clock { time } else { claim.header.serial.signed_at() };
+        let has_ended = order == Order::Enforced && self.latest.has_ended(now);
+        let arrival = Arrival { stream, stream_name, time, freshness, order, has_ended };
         let mut refusal = Rejection::UnknownKey;
         let hint = claim.header.key_hint;
         for trusted in self.keys.iter_mut().filter(|trusted| trusted.key.core().hint() == hint) {
@@ -259,8 +268,8 @@ fn objection<'a>(
     arrival: &Arrival<'_>,
 ) -> Option<Verdict<'a>> {
     let date = command.header.serial.signed_at();
-    let current = grants.iter().filter(|grant| grant.dates.contains(&date));
-    if current.clone().next().is_none() {
+    let current = grants.iter().filter(|grant| grant.scope.covers(date));
+    if arrival.has_ended || current.clone().next().is_none() {
         return Some(Verdict::Rejected(Rejection::OutsideValidity));
     }
     let for_stream =

@@ -62,6 +62,7 @@ mod stopwatch;
 mod vectors;
 mod verify;
 
+pub use crate::trust::Trust;
 pub use evidence::{Evidence, EvidenceCollector, Statement};
 pub use forward::{Finding, SealCounters, Standing};
 pub use receiver::{Receiver, Verifier};
@@ -72,5 +73,5 @@ pub use sigcast_core::shard::{Shard, ShardKind};
 pub use sigcast_core::{Rejection, Stream};
 pub use sign::{Outbound, Resumption, RunEnd, SignedPacket, Signer, SignerOptions, Transmit};
 pub use verify::{
-    Arrival, Continuity, Counters, Delivery, Flaw, KeyCounters, Trust, Verdict, VerifierOptions,
+    Arrival, Continuity, Counters, Delivery, Flaw, KeyCounters, Verdict, VerifierOptions,
 };

@@ -8,9 +8,10 @@ use sigcast_core::{KeyId, Stream, Timestamp};
 use crate::flow::detached::DetachedVerifier;
 use crate::flow::forward::Finding;
 use crate::flow::verify::{
-    Arrival, Continuity, Counters, InlineVerifier, KeyCounters, Trust, Unannounced, Verdict,
+    Arrival, Continuity, Counters, InlineVerifier, KeyCounters, Unannounced, Verdict,
     VerifierOptions, VerifierState,
 };
+use crate::trust::Keys;
 use crate::{Error, Workers};
 
 /// Delivers each authentic payload of an inline flow once, and nothing else.
@@ -22,10 +23,7 @@ pub struct Verifier(Receiver);
 
 impl Verifier {
     /// Accepts packets signed by any of `keys`. Fails if there is none.
-    pub fn new(
-        keys: impl IntoIterator<Item = impl Into<Trust>>,
-        options: &VerifierOptions,
-    ) -> Result<Self, Error> {
+    pub fn new(keys: impl Into<Keys>, options: &VerifierOptions) -> Result<Self, Error> {
         Receiver::inline(keys, options).map(Self)
     }
 
@@ -47,10 +45,7 @@ impl Verifier {
     }
 
     /// As [`Receiver::set_keys`].
-    pub fn set_keys(
-        &mut self,
-        keys: impl IntoIterator<Item = impl Into<Trust>>,
-    ) -> Result<(), Error> {
+    pub fn set_keys(&mut self, keys: impl Into<Keys>) -> Result<(), Error> {
         self.0.set_keys(keys)
     }
 
@@ -115,22 +110,16 @@ enum Mode {
 
 impl Receiver {
     /// For packets that carry their proofs, signed by any of `keys`. Fails if there is none.
-    pub fn inline(
-        keys: impl IntoIterator<Item = impl Into<Trust>>,
-        options: &VerifierOptions,
-    ) -> Result<Self, Error> {
-        Self::new(trusts(keys), options, Mode::Inline(Box::default()))
+    pub fn inline(keys: impl Into<Keys>, options: &VerifierOptions) -> Result<Self, Error> {
+        Self::new(keys.into(), options, Mode::Inline(Box::default()))
     }
 
     /// For untouched payloads, each of which is delivered as often as a trusted manifest lists it.
     ///
     /// A stream's payloads leave in the order in which they came, so one may wait behind another.
     /// Identical payloads are authentic in their number, not in their position.
-    pub fn detached(
-        keys: impl IntoIterator<Item = impl Into<Trust>>,
-        options: &VerifierOptions,
-    ) -> Result<Self, Error> {
-        Self::new(trusts(keys), options, Mode::Detached(DetachedVerifier::default().into()))
+    pub fn detached(keys: impl Into<Keys>, options: &VerifierOptions) -> Result<Self, Error> {
+        Self::new(keys.into(), options, Mode::Detached(DetachedVerifier::default().into()))
     }
 
     /// Whether payloads come without their proofs.
@@ -157,6 +146,7 @@ impl Receiver {
     /// Takes datagrams of a detached flow's second stream, and reports on each and on the payloads
     /// that it releases. An inline flow has only one stream, so there this is [`receive`](Self::receive).
     pub fn manifests(&mut self, arrivals: &[Arrival<'_>], report: impl FnMut(u64, Verdict<'_>)) {
+        self.note_time(arrivals);
         match &mut self.mode {
             Mode::Inline(_) => self.receive(arrivals, report),
             Mode::Detached(detached) => detached.shards(&mut self.state, arrivals, report),
@@ -169,6 +159,7 @@ impl Receiver {
     /// A longer gap between two calls is taken for a pause of the process or a step of its clock,
     /// and counts only in part.
     pub fn poll(&mut self, now: Timestamp, mut report: impl FnMut(u64, Verdict<'_>)) {
+        self.state.keys.note_time(now);
         match &mut self.mode {
             Mode::Inline(inline) => inline.poll(&mut self.state, now, &mut report),
             Mode::Detached(detached) => detached.poll(&mut self.state, now, &mut report),
@@ -215,11 +206,11 @@ impl Receiver {
 
     /// Trusts `keys` from now on, and no others. Those that stay keep their state, so no packet is
     /// lost or delivered twice. Fails, and changes nothing, if there is none.
-    pub fn set_keys(
-        &mut self,
-        keys: impl IntoIterator<Item = impl Into<Trust>>,
-    ) -> Result<(), Error> {
-        self.state.keys.replace(trusts(keys))
+    ///
+    /// A signed list may be empty. One that is older than the last changes nothing, and a key of it that
+    /// does not suit the verifier's options is left out.
+    pub fn set_keys(&mut self, keys: impl Into<Keys>) -> Result<(), Error> {
+        self.state.keys.replace(keys.into())
     }
 
     /// Refuses all that `key` signed at or before `floor`, also if it is trusted only later.
@@ -264,8 +255,13 @@ impl Receiver {
         Counters { waiting, ..self.state.admission.counters() }
     }
 
-    fn new(keys: Vec<Trust>, options: &VerifierOptions, mode: Mode) -> Result<Self, Error> {
+    fn new(keys: Keys, options: &VerifierOptions, mode: Mode) -> Result<Self, Error> {
         Ok(Self { state: VerifierState::new(keys, options)?.into(), mode })
+    }
+
+    #[inline]
+    fn note_time(&mut self, arrivals: &[Arrival<'_>]) {
+        arrivals.last().into_iter().for_each(|last| self.state.keys.note_time(last.time));
     }
 
     fn dispatch(
@@ -275,6 +271,7 @@ impl Receiver {
         unannounced: Unannounced<'_>,
         mut report: impl FnMut(u64, Verdict<'_>),
     ) {
+        self.note_time(arrivals);
         let (state, report) = (&mut self.state, &mut report);
         match &mut self.mode {
             Mode::Inline(inline) => inline.verify(state, workers, arrivals, unannounced, report),
@@ -287,8 +284,4 @@ impl fmt::Debug for Receiver {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Receiver").field("counters", &self.counters()).finish_non_exhaustive()
     }
-}
-
-fn trusts(keys: impl IntoIterator<Item = impl Into<Trust>>) -> Vec<Trust> {
-    keys.into_iter().map(Into::into).collect()
 }

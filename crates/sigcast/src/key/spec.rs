@@ -64,7 +64,7 @@ impl Scheme {
         Vec::from_iter(plain.map(Self::name)).join(", ")
     }
 
-    pub(super) fn named(name: &[u8]) -> Option<Self> {
+    pub(crate) fn named(name: &[u8]) -> Option<Self> {
         Self::ALL.into_iter().find(|scheme| scheme.name().as_bytes() == name)
     }
 

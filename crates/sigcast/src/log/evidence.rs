@@ -81,7 +81,7 @@ impl Evidence {
         let (digest, shape) = (lines::digest(&self.text), self.head.fields.shape());
         let leaf = head::leaf(head::leaf_prefix(&context), self.index, &digest, &self.blinder);
         let trail = tree::climb(shape, &context, self.index.into(), &leaf.digest(), &self.path);
-        match self.head.verify(&[key.clone().into()], false) {
+        match self.head.verify(&[key.clone()].into(), false) {
             Ok(_) if *trail.root() == self.head.root => Ok(&self.text),
             Err(Refusal::UnknownKey) => Err(Rejection::UnknownKey),
             _ => Err(Rejection::BadSignature),

@@ -94,7 +94,7 @@ pub enum FaultKind {
     Damaged,
     /// Blocks name a key that is not trusted, or one of its replicas.
     UnknownKey(KeyId),
-    /// Blocks are dated outside the time for which their key is trusted.
+    /// Blocks are by a key that is revoked, or that is not trusted for this log at their time.
     Revoked,
     /// Blocks are repeated, out of order, or of another log.
     Misplaced,

@@ -6,11 +6,11 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::Timestamp;
 use crate::bytes::Reader;
-use crate::flow::Trust;
 use crate::hash::{self, CHUNK, Digest, Message, Prefix, Trailer};
 use crate::key::{KeyId, PublicKey};
 use crate::receipt::Delegation;
 use crate::tree::{Context, Shape, Tree};
+use crate::trust::{Keys, RECEIPTS};
 
 /// Starts each block. No name holds a zero byte, so a reader finds the next block after damage.
 pub(super) const MAGIC: &[u8; 11] = b"sigcast\0log";
@@ -227,12 +227,11 @@ impl Head {
     /// Returns the trusted key that has signed this head, itself or through a replica.
     pub(super) fn verify<'a>(
         &self,
-        keys: &'a [Trust],
+        keys: &'a Keys,
         allows_replicas: bool,
     ) -> Result<&'a PublicKey, Refusal> {
-        let Fields { key, time, delegation, .. } = &self.fields;
-        let mut grants = keys.iter().filter(|trust| trust.key().id() == *key).peekable();
-        let key = grants.peek().copied().ok_or(Refusal::UnknownKey)?.key();
+        let Fields { key, time, delegation, name, .. } = &self.fields;
+        let key = keys.get(*key).ok_or(Refusal::UnknownKey)?;
         let signer = match delegation {
             None => key.clone(),
             Some(_) if !allows_replicas => return Err(Refusal::UnknownKey),
@@ -244,7 +243,10 @@ impl Head {
         if !signer.verify_at(*time, &self.signed_message(), &self.signature) {
             return Err(Refusal::BadSignature);
         }
-        grants.any(|trust| trust.covers(*time)).then_some(key).ok_or(Refusal::Revoked)
+        let may_sign = |stream| keys.check(key.id(), stream, *time).is_ok();
+        let is_trusted = may_sign(name) || allows_replicas && may_sign(RECEIPTS);
+        let is_revoked = delegation.is_some() && keys.revokes(signer.id());
+        (is_trusted && !is_revoked).then_some(key).ok_or(Refusal::Revoked)
     }
 
     pub(super) fn context(&self) -> &Digest {

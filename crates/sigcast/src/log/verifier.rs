@@ -8,13 +8,13 @@ use super::ledger::Ledger;
 use super::pairing::Pairing;
 use super::{Finding, Head, LogFile, MissingFile, Signatures, Summary, Verdict};
 use crate::Timestamp;
-use crate::flow::Trust;
+use crate::trust::Keys;
 
 /// Verifies logs with public keys only. It keeps no state, and its memory does not grow with a log.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Verifier {
-    pub(super) keys: Vec<Trust>,
+    pub(super) keys: Keys,
     pub(super) since: Option<Timestamp>,
     pub(super) heads: Vec<Head>,
     pub(super) allows_replicas: bool,
@@ -24,10 +24,12 @@ pub struct Verifier {
 }
 
 impl Verifier {
-    /// Trusts these keys. By default all that they have ever signed of a log must be there.
-    pub fn new(keys: impl IntoIterator<Item = impl Into<Trust>>) -> Self {
+    /// Trusts these keys. A log's stream is its name, such as `syslog`.
+    ///
+    /// By default all that they have ever signed of a log must be there.
+    pub fn new(keys: impl Into<Keys>) -> Self {
         Self {
-            keys: keys.into_iter().map(Into::into).collect(),
+            keys: keys.into(),
             since: None,
             heads: Vec::new(),
             allows_replicas: false,

@@ -81,6 +81,11 @@ impl Delegation {
         &self.0.name
     }
 
+    /// The id of the replica's own key, by which a trust list revokes it.
+    pub fn key_id(&self) -> KeyId {
+        KeyId::of(self.0.scheme.name(), &self.0.key)
+    }
+
     /// The times that the replica's receipts may bear.
     pub fn validity(&self) -> RangeInclusive<Timestamp> {
         self.0.validity.clone()

@@ -74,6 +74,12 @@ pub enum Refusal {
     /// The receipt answers another request for the same document.
     #[error("it has another nonce, so it answers another request")]
     OtherNonce,
+    /// A trust list revokes the key or its replica, or does not trust the key at the receipt's date.
+    #[error("its key or its replica is revoked, or is not trusted at its date")]
+    Revoked,
+    /// A trust list does not let the key issue receipts.
+    #[error("its key is not trusted for the stream \"receipts\"")]
+    Forbidden,
 }
 
 impl Refusal {
@@ -84,7 +90,8 @@ impl Refusal {
             Self::Malformed => "malformed",
             Self::UnknownKey => "unknown_key",
             Self::BadSignature => "bad_signature",
-            Self::OutsideValidity => "outside_validity",
+            Self::OutsideValidity | Self::Revoked => "outside_validity",
+            Self::Forbidden => "forbidden",
             Self::OtherKind => "other_kind",
             Self::OtherDocument => "other_document",
             Self::OtherNonce => "other_nonce",

@@ -8,9 +8,11 @@ use hashlink::LruCache;
 
 use super::binding::Binding;
 use super::{Receipt, Refusal, Request};
+use crate::flow::Rejection;
 use crate::hash::Digest;
 use crate::key::{KeyId, PublicKey};
 use crate::scheme::{Check, LANES};
+use crate::trust::{Keys, RECEIPTS};
 
 const MAX_DELEGATIONS: usize = 64;
 
@@ -19,7 +21,7 @@ const MAX_DELEGATIONS: usize = 64;
 /// A verifier remembers the last 64 delegations that it has checked, so keep it between calls.
 #[derive(Debug)]
 pub struct Verifier {
-    keys: Vec<PublicKey>,
+    keys: Keys,
     /// Each replica's key, by the long-term key and the hash of the whole delegation.
     replicas: LruCache<(KeyId, Digest), Result<PublicKey, Refusal>>,
 }
@@ -38,9 +40,10 @@ struct Signed<'a> {
 }
 
 impl Verifier {
-    /// Trusts these long-term keys, and the replicas that they have delegated.
-    pub fn new(keys: impl IntoIterator<Item = PublicKey>) -> Self {
-        Self { keys: Vec::from_iter(keys), replicas: LruCache::new(MAX_DELEGATIONS) }
+    /// Trusts these long-term keys, and the replicas that they have delegated and that are not revoked.
+    /// A key that is limited to some streams needs [`RECEIPTS`] among them.
+    pub fn new(keys: impl Into<Keys>) -> Self {
+        Self { keys: keys.into(), replicas: LruCache::new(MAX_DELEGATIONS) }
     }
 
     /// Gives each receipt the verdict of [`Receipt::verify`] for its request, under the key that
@@ -58,6 +61,15 @@ impl Verifier {
             receipt.judge(is_valid[number?], request)
         };
         claims.iter().zip(numbers).map(judge).collect()
+    }
+
+    /// Like [`Self::verify`], for receipts' lines. Returns the receipts that hold.
+    #[must_use]
+    pub fn verify_lines(&mut self, claims: &[(&[u8], Request)]) -> Vec<Result<Receipt, Refusal>> {
+        let parse = |(line, request): &(&[u8], Request)| Ok((Receipt::parse(line)?, *request));
+        let claims = Vec::from_iter(claims.iter().map(parse));
+        let verdicts = self.verify(&claims);
+        claims.into_iter().zip(verdicts).map(|(claim, verdict)| Ok(verdict.and(claim)?.0)).collect()
     }
 
     /// Adds each claim's signature to `signatures`, and returns its number there.
@@ -82,9 +94,15 @@ impl Verifier {
     }
 
     fn signer(&mut self, receipt: &Receipt) -> Result<PublicKey, Refusal> {
-        let key = self.keys.iter().find(|key| key.id() == receipt.key());
-        let key = key.ok_or(Refusal::UnknownKey)?;
+        let key = self.keys.get(receipt.key()).ok_or(Refusal::UnknownKey)?;
+        self.keys.check(key.id(), RECEIPTS, receipt.time()).map_err(|reason| match reason {
+            Rejection::Forbidden => Refusal::Forbidden,
+            _ => Refusal::Revoked,
+        })?;
         let Some(delegation) = receipt.delegation() else { return receipt.signer(key) };
+        if self.keys.revokes(delegation.key_id()) {
+            return Err(Refusal::Revoked);
+        }
         let name = (key.id(), Request::hash(delegation.as_bytes()));
         if let Some(known) = self.replicas.get(&name) {
             return known.clone();
@@ -98,10 +116,7 @@ impl Verifier {
 impl Receipt {
     /// Reads each line, and has a [`Verifier`] check it against its request.
     pub fn verify_all(key: &PublicKey, claims: &[(&[u8], Request)]) -> Vec<Result<Self, Refusal>> {
-        let parse = |(line, request): &(&[u8], Request)| Ok((Self::parse(line)?, *request));
-        let claims = Vec::from_iter(claims.iter().map(parse));
-        let verdicts = Verifier::new([key.clone()]).verify(&claims);
-        claims.into_iter().zip(verdicts).map(|(claim, verdict)| Ok(verdict.and(claim)?.0)).collect()
+        Verifier::new([key.clone()]).verify_lines(claims)
     }
 }
 

@@ -146,7 +146,7 @@ fn only_a_file_of_the_same_key_and_stream_is_continued() {
 #[test]
 fn a_key_counts_only_for_its_streams() {
     let (key, sent) = (new_key(), payloads(2, 8));
-    for (allowed, expected) in [(stream(), (2, 0)), (Stream::named("other"), (0, 2))] {
+    for (allowed, expected) in [(STREAM, (2, 0)), ("other", (0, 2))] {
         let trust = || [Trust::new(key.public_key().clone()).streams([allowed])];
         let mut inline = Receiver::inline(trust(), &VerifierOptions::new()).unwrap();
         inline.receive(&arrivals(&sign(&key, &blocks_of(2), &sent, START), START), |_, _| {});
@@ -173,7 +173,7 @@ fn a_key_cannot_mark_the_end_of_a_stream_that_is_not_its_own() {
     signer.mark(&Outbound::new(stream(), 1472), Mark::End, START).unwrap();
     signer.flush(START);
     let shards = drain(&mut signer);
-    for (allowed, is_ended) in [(stream(), true), (Stream::named("other"), false)] {
+    for (allowed, is_ended) in [(STREAM, true), ("other", false)] {
         let trust = [Trust::new(key.public_key().clone()).streams([allowed])];
         let mut receiver = Receiver::detached(trust, &VerifierOptions::new()).unwrap();
         receiver.manifests(&arrivals(&shards, START), |_, _| {});

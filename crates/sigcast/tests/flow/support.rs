@@ -30,8 +30,10 @@ pub fn slow_key() -> SecretKey {
     SecretKey::generate(Scheme::P256).unwrap()
 }
 
+pub const STREAM: &str = "test";
+
 pub fn stream() -> Stream {
-    Stream::named("test")
+    Stream::named(STREAM)
 }
 
 pub fn blocks_of(count: usize) -> SignerOptions {

@@ -149,6 +149,11 @@ impl Stage for SignStage {
         Ok(())
     }
 
+    fn release(&mut self, outputs: &mut Outputs) -> Result<()> {
+        self.signer.flush(self.now());
+        self.emit(outputs)
+    }
+
     fn timeout(&self) -> Option<Duration> {
         let notice = self.has_notices().then(|| self.signer.time_to_take(self.now())).flatten();
         self.time_to_close().into_iter().chain(notice).min()

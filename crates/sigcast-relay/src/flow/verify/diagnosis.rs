@@ -54,10 +54,10 @@ impl Diagnosis {
         match (reason, as_shard.or_else(as_packet)) {
             (Rejection::UnknownKey, Ok((hint, _))) => {
                 let ids: Vec<_> = keys.iter().take(8).map(|key| key.id().to_string()).collect();
-                format!("it names a key whose id starts with {hint:02x}, but the trusted keys are {}; check --key", ids.join(", "))
+                format!("it names a key whose id starts with {hint:02x}, but the trusted keys are {}; check --key or --trust", if ids.is_empty() { "none".into() } else { ids.join(", ") })
             }
             (Rejection::OutsideValidity, Ok((_, signed_at))) => {
-                format!("it is dated {}, when its key is not trusted; check revocations, not_before and not_after", units::date(signed_at))
+                format!("it is dated {}, when its key is not trusted; check revocations, not_before, not_after and the end of a trust list", units::date(signed_at))
             }
             (Rejection::WrongStream, _) => format!("it was not signed for {stream}; give the signer's name with --stream, once for each stream of a recording"),
             (Rejection::Forbidden, _) => format!("it is authentic, but its key is not trusted for {stream}; check that key's `streams`"),

@@ -61,7 +61,7 @@ impl Dispatch {
         let verdicts = job.verdicts.as_deref().map(|path| VerdictList::create(path, pace));
         Ok(Self {
             inputs: Inputs::new(plan)?,
-            keys: keys_of(job),
+            keys: crate::trust::distinct_keys(&job.keys()),
             forwarded_unverified: 0,
             is_detached: !plan.detached.is_empty(),
             monitor: job.monitor,
@@ -82,8 +82,7 @@ impl Dispatch {
             let item = kept.item_mut();
             item.input = moves.get(item.input).copied().flatten().unwrap_or(NO_INPUT);
         }
-        (self.keys, self.monitor) = (keys_of(job), job.monitor);
-        self.diagnosis.told.clear();
+        self.monitor = job.monitor;
     }
 
     /// Lists the payloads that are left without a verdict at a stop.
@@ -212,8 +211,4 @@ impl VerdictHandler<'_> {
             None => self.outputs.write(input.route, origin, payload),
         }
     }
-}
-
-fn keys_of(job: &Verifying) -> Vec<PublicKey> {
-    job.keys.iter().map(|trust| trust.key().clone()).collect()
 }

@@ -16,12 +16,14 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use sigcast::flow::{Arrival, Receiver, Rejection, Shard, Stream, Verdict};
+use sigcast::trust::Keys;
 use sigcast::{Senders, Timestamp};
 use sigcast_io::{Batch, Boundaries, Ending, Kind, Origin, Output, Pace, clock};
 
 use crate::job::{Completeness, Job, Liveness, Plan, Verifying};
 use crate::report::{Frames, KeyReport, Report};
 use crate::stage::{Close, Inputs, Outputs, Pool, Stage};
+use crate::trust;
 pub use arrivals::datagrams_in;
 use arrivals::{ArrivalBatch, Companions, Seen};
 use dispatch::Dispatch;
@@ -40,6 +42,7 @@ pub(crate) struct VerifyStage {
     pace: Pace,
     liveness: Liveness,
     job: Verifying,
+    stream_names: Vec<(String, Stream)>,
     completeness: Option<Completeness>,
     /// Whether the whole input has been read.
     is_finished: bool,
@@ -63,8 +66,10 @@ impl VerifyStage {
         let is_log = liveness == Liveness::Stored && !input.is_lossy;
         let is_live = liveness == Liveness::Live;
         let completeness = job.completeness.or(is_log.then_some(Completeness::Whole));
+        let (keys, stream_names) = (job.keys(), plan.stream_names()?);
         let mut stage = Self {
-            receiver: receiver(job, is_detached, is_live, completeness.is_some())?,
+            receiver: receiver(job, &stream_names, is_detached, is_live, completeness.is_some())?,
+            stream_names,
             dispatch: Dispatch::new(plan, job, pace, is_live)?,
             sorts_by_content: is_detached && pace != Pace::Live && manifest_file.is_none(),
             reads_lines: is_detached && input.boundaries == Boundaries::LineFeeds,
@@ -80,8 +85,8 @@ impl VerifyStage {
             companions: Companions::new(),
             next_tag: 0,
             seals: SealList::create(job.seals.as_deref(), pace)?,
-            has_forward_key: has_forward_key(job),
-            strength: job.strength.bits(&job.keys),
+            has_forward_key: has_forward_key(&keys),
+            strength: job.strength.bits(&keys),
         };
         stage.open_state().map(|()| stage)
     }
@@ -89,6 +94,9 @@ impl VerifyStage {
 
 impl Stage for VerifyStage {
     fn handle(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<()> {
+        if self.job.trusted.take_news() {
+            self.take_keys()?;
+        }
         let before = self.read_manifests_ahead(outputs)?;
         let (further_streams, now) = (self.further_streams.clone(), clock::now());
         let mut group = ArrivalBatch::new(&further_streams);
@@ -125,7 +133,8 @@ impl Stage for VerifyStage {
         if is_live {
             // The receiver was made for a recording, and has seen no datagram yet.
             let is_detached = self.receiver.is_detached();
-            self.receiver = receiver(&self.job, is_detached, true, self.completeness.is_some())?;
+            let in_order = self.completeness.is_some();
+            self.receiver = receiver(&self.job, &self.stream_names, is_detached, true, in_order)?;
             self.dispatch.diagnosis.max_age = self.job.max_age_for(true);
         }
         self.open_state()
@@ -138,12 +147,9 @@ impl Stage for VerifyStage {
 
     fn reload(&mut self, plan: &Plan, inputs: Inputs) -> Result<()> {
         if let Job::Verify(job) = &plan.job {
-            self.receiver.set_keys(job.keys.clone())?;
-            self.has_forward_key |= has_forward_key(job);
-            self.strength = self.strength.min(job.strength.bits(&job.keys));
             self.dispatch.reload(job, inputs);
-            self.job = job.clone();
-            self.load_floors();
+            (self.job, self.stream_names) = (job.clone(), plan.stream_names()?);
+            self.take_keys()?;
         }
         Ok(())
     }
@@ -195,6 +201,7 @@ impl Stage for VerifyStage {
         report.signed_span = counters.signed_span;
         report.ended = counters.ended;
         report.strength = self.strength;
+        report.list = self.job.trusted.report();
         report.seals = self.has_forward_key.then_some(counters.seals);
         report.forwarded_unverified = self.dispatch.forwarded_unverified;
         for &reason in Rejection::ALL.iter() {
@@ -293,17 +300,32 @@ impl VerifyStage {
 
     /// Opens the state, and gives the receiver its floors once the input is known to be live or stored.
     fn open_state(&mut self) -> Result<()> {
-        let level = self.job.strength.partial_level(&self.job.keys);
+        let level = self.job.strength.partial_level(&self.job.keys());
         self.dispatch.state.open("flow", level, self.liveness == Liveness::Live)?;
         if self.liveness != Liveness::ByFirstFrame {
+            self.job.trusted.start(self.liveness == Liveness::Live)?;
+            self.job.warn_of_unfit_keys(self.liveness == Liveness::Live);
             self.load_floors();
         }
         Ok(())
     }
 
+    /// Gives the receiver the keys that the job has now.
+    fn take_keys(&mut self) -> Result<()> {
+        let keys = named(self.job.keys(), &self.stream_names);
+        self.job.warn_of_unfit_keys(self.liveness == Liveness::Live);
+        self.has_forward_key |= has_forward_key(&keys);
+        self.strength = self.strength.min(self.job.strength.bits(&keys));
+        self.dispatch.keys = trust::distinct_keys(&keys);
+        self.dispatch.diagnosis.told.clear();
+        self.receiver.set_keys(keys)?;
+        self.load_floors();
+        Ok(())
+    }
+
     /// A stored input that was verified before is refused, so that an empty output is no success.
     fn load_floors(&mut self) {
-        for key in self.job.keys.iter().map(|trust| trust.key().id()) {
+        for key in self.dispatch.keys.iter().map(|key| key.id()) {
             let spans = self.dispatch.state.before_restart(key);
             match spans.last() {
                 _ if self.liveness == Liveness::Live => self.receiver.resume(key, &spans),
@@ -314,12 +336,22 @@ impl VerifyStage {
     }
 }
 
-fn receiver(job: &Verifying, is_detached: bool, is_live: bool, in_order: bool) -> Result<Receiver> {
+fn receiver(
+    job: &Verifying,
+    stream_names: &[(String, Stream)],
+    is_detached: bool,
+    is_live: bool,
+    in_order: bool,
+) -> Result<Receiver> {
     let options = job.options(is_live).checks_continuity(in_order);
     let new = if is_detached { Receiver::detached } else { Receiver::inline };
-    Ok(new(job.keys.clone(), &options)?)
+    Ok(new(named(job.keys(), stream_names), &options)?)
 }
 
-fn has_forward_key(job: &Verifying) -> bool {
-    job.keys.iter().any(|trust| trust.key().schedule().is_some())
+fn named(keys: Keys, stream_names: &[(String, Stream)]) -> Keys {
+    stream_names.iter().fold(keys, |keys, (name, stream)| keys.naming(name, *stream))
+}
+
+fn has_forward_key(keys: &Keys) -> bool {
+    keys.iter().any(|trust| trust.key().schedule().is_some())
 }

@@ -1,6 +1,6 @@
 //! The keys that a verifier trusts, each with its dates and its replay state.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use sigcast_core::packet::run::{RunId, SaltLayout};
@@ -9,62 +9,10 @@ use sigcast_core::{KeyId, Rejection, Stream, Timestamp};
 
 use super::options::{ArrivalWindow, VerifierOptions};
 use super::replay::ReplayWindow;
-use crate::key::{PublicKey, VerifyingKey};
+use crate::Error;
+use crate::key::VerifyingKey;
 use crate::scheme::Cost;
-use crate::{Error, OptionError};
-
-/// A key to trust, perhaps only for some streams, or for what it signs between two dates.
-///
-/// The dates are compared with the time that a packet claims. They limit a stolen key only where
-/// packets must also be fresh.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct Trust {
-    key: PublicKey,
-    dates: RangeInclusive<Timestamp>,
-    /// `None` stands for all streams.
-    streams: Option<HashSet<Stream>>,
-}
-
-impl Trust {
-    /// Trusts `key` at all times, and for all streams.
-    pub fn new(key: PublicKey) -> Self {
-        let dates = Timestamp::default()..=Timestamp::from_micros(u64::MAX);
-        Self { key, dates, streams: None }
-    }
-
-    /// Refuses what was signed before `time`.
-    pub fn not_before(self, time: Timestamp) -> Self {
-        Self { dates: time..=*self.dates.end(), ..self }
-    }
-
-    /// Refuses what was signed after `time`.
-    pub fn not_after(self, time: Timestamp) -> Self {
-        Self { dates: *self.dates.start()..=time, ..self }
-    }
-
-    /// Refuses what was signed for any other stream, as [`Rejection::Forbidden`].
-    pub fn streams(self, streams: impl IntoIterator<Item = Stream>) -> Self {
-        Self { streams: Some(streams.into_iter().collect()), ..self }
-    }
-
-    /// The trusted key.
-    pub fn key(&self) -> &PublicKey {
-        &self.key
-    }
-
-    /// Whether the key is trusted for what it signs at this time.
-    #[inline]
-    pub(crate) fn covers(&self, signed_at: Timestamp) -> bool {
-        self.dates.contains(&signed_at)
-    }
-}
-
-impl From<PublicKey> for Trust {
-    fn from(key: PublicKey) -> Self {
-        Self::new(key)
-    }
-}
+use crate::trust::{Keys, Latest, Trust};
 
 /// A verifier's totals for one key.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -81,6 +29,8 @@ pub(crate) struct TrustedKey {
     pub(crate) id: KeyId,
     /// What the key is trusted for. The list is empty once the key is withdrawn.
     grants: Vec<Trust>,
+    /// Whether the signed list that the key is from has ended.
+    has_ended: bool,
     arrival_window: Option<ArrivalWindow>,
     /// Each key has its own window, so that one signer cannot raise the floor under another.
     pub(crate) replay: ReplayWindow,
@@ -116,11 +66,10 @@ impl TrustedKey {
     /// Whether the key is trusted for what it signs at this time.
     #[inline]
     pub(crate) fn check(&self, signed_at: Timestamp) -> Result<(), Rejection> {
-        match self.grants.iter().any(|grant| grant.covers(signed_at)) {
-            true => Ok(()),
-            false if self.grants.is_empty() => Err(Rejection::UnknownKey),
-            false => Err(Rejection::OutsideValidity),
+        if self.has_ended {
+            return Err(Rejection::OutsideValidity);
         }
+        Trust::check(&self.grants, signed_at, |_| true)
     }
 
     /// Like [`Self::check`], and also checks the stream of something that is authentic.
@@ -130,15 +79,12 @@ impl TrustedKey {
         stream: &Stream,
         signed_at: Timestamp,
     ) -> Result<(), Rejection> {
-        let covers = |Trust { dates, streams, .. }: &Trust| {
-            dates.contains(&signed_at) && streams.as_ref().is_none_or(|all| all.contains(stream))
-        };
-        if self.grants.iter().any(covers) {
-            return Ok(());
+        if self.has_ended {
+            return Err(Rejection::OutsideValidity);
         }
-        self.check(signed_at)?;
-        self.tally.forbidden += 1;
-        Err(Rejection::Forbidden)
+        Trust::check(&self.grants, signed_at, |scope| scope.allows_stream(stream)).inspect_err(
+            |reason| self.tally.forbidden += u64::from(*reason == Rejection::Forbidden),
+        )
     }
 
     #[inline]
@@ -157,29 +103,37 @@ pub(crate) struct Keyring {
     /// Callers' floors for keys that have not been trusted yet.
     floors: HashMap<KeyId, Timestamp>,
     options: VerifierOptions,
+    latest: Latest,
+    has_ended: bool,
 }
 
 impl Keyring {
-    pub(crate) fn new(keys: Vec<Trust>, options: &VerifierOptions) -> Result<Self, Error> {
+    pub(crate) fn new(keys: Keys, options: &VerifierOptions) -> Result<Self, Error> {
         let mut ring = Self {
             keys: Vec::new(),
             by_hint: vec![Vec::new(); 1 << u8::BITS],
             has_forward_key: false,
             floors: HashMap::new(),
             options: options.clone(),
+            latest: Latest::default(),
+            has_ended: false,
         };
         ring.replace(keys).map(|()| ring)
     }
 
-    pub(crate) fn replace(&mut self, keys: Vec<Trust>) -> Result<(), Error> {
-        let at_depth = |grant: Trust| {
-            let arrival_window = self.options.arrival_window(grant.key.schedule())?;
-            Ok((arrival_window, self.options.verifying_key(&grant.key)?, grant))
-        };
-        let keys = keys.into_iter().map(at_depth).collect::<Result<Vec<_>, Error>>()?;
-        if keys.is_empty() {
-            return Err(OptionError::NoKeys.into());
+    pub(crate) fn replace(&mut self, given: Keys) -> Result<(), Error> {
+        given.ensure_any()?;
+        if self.latest.is_past(&given) {
+            return Ok(());
         }
+        let at_depth = |grant: &Trust| {
+            let arrival_window = self.options.arrival_window(grant.key().schedule())?;
+            Ok((arrival_window, self.options.verifying_key(grant.key())?, grant.clone()))
+        };
+        // A fleet's list may hold a key that does not suit this verifier. Its other news must still count.
+        let keys = given.iter().map(at_depth).filter(|key| key.is_ok() || given.edition.is_none());
+        let keys = keys.collect::<Result<Vec<_>, Error>>()?;
+        self.latest.take(&given);
         self.keys.iter_mut().for_each(|trusted| trusted.grants.clear());
         for (arrival_window, key, grant) in keys {
             if let Some(trusted) = self.find(key.id()) {
@@ -192,6 +146,7 @@ impl Keyring {
                 id: key.id(),
                 key,
                 grants: vec![grant],
+                has_ended: self.has_ended,
                 arrival_window,
                 replay: ReplayWindow::new(&self.options),
                 floor: None,
@@ -207,6 +162,15 @@ impl Keyring {
             self.raise_floor(key, floor);
         }
         Ok(())
+    }
+
+    /// Has a live verifier trust no key while `now` is past the end of its signed list.
+    #[inline]
+    pub(crate) fn note_time(&mut self, now: Timestamp) {
+        if self.options.throttle && self.latest.has_ended(now) != self.has_ended {
+            self.has_ended = !self.has_ended;
+            self.keys.iter_mut().for_each(|trusted| trusted.has_ended = self.has_ended);
+        }
     }
 
     pub(crate) fn raise_floor(&mut self, key: KeyId, floor: Timestamp) {

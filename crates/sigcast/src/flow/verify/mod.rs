@@ -17,7 +17,7 @@ mod verdict;
 pub use arrival::Arrival;
 pub use continuity::{Continuity, Flaw};
 pub(crate) use inline::{InlineVerifier, Unannounced};
-pub use keyring::{KeyCounters, Trust};
+pub use keyring::KeyCounters;
 pub use options::VerifierOptions;
 pub(crate) use replay::Novelty;
 pub(crate) use stamp::Stamp;

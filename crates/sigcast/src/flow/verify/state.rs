@@ -7,13 +7,14 @@ use sigcast_core::{Rejection, Timestamp};
 
 use super::admission::Admission;
 use super::arrival::Arrival;
-use super::keyring::{Keyring, Trust};
+use super::keyring::Keyring;
 use super::options::VerifierOptions;
 use crate::Error;
 use crate::budget::{self, Budget, Outcome, Payment};
 use crate::flow::forward::{ANNOUNCED_AHEAD, Seal, block_digest};
 use crate::flow::shards::Assembly;
 use crate::flow::stopwatch::Stopwatch;
+use crate::trust::Keys;
 
 pub(crate) struct VerifierState {
     pub(crate) options: VerifierOptions,
@@ -30,7 +31,7 @@ pub(crate) struct VerifierState {
 }
 
 impl VerifierState {
-    pub(crate) fn new(keys: Vec<Trust>, options: &VerifierOptions) -> Result<Self, Error> {
+    pub(crate) fn new(keys: Keys, options: &VerifierOptions) -> Result<Self, Error> {
         Ok(Self {
             options: options.clone(),
             keys: Keyring::new(keys, options)?,

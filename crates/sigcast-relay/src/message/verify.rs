@@ -1,0 +1,262 @@
+//! Verifies a broker's messages, passes the authentic ones on, and sends the rest to the dead letters.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use sigcast::flow::Rejection;
+use sigcast::key::KeyId;
+use sigcast::message::{Authentic, HEADER, Proof, Verdict, Verifier, VerifierOptions};
+use sigcast::trust::Keys;
+use sigcast_io::{Batch, ID_HEADER, Message, Origin, clock, console, units};
+
+use super::{REASON_HEADER, covered, is_own, signed_part};
+use crate::job::{Job, Plan, Route, Verifying};
+use crate::report::{KeyReport, Report, Subject, Tally};
+use crate::stage::{Inputs, Outputs, Stage};
+use crate::trust;
+
+/// The start of the id of the key that has signed a delivered message.
+const KEY_HEADER: &str = "Sigcast-Key";
+/// Where the broker keeps nothing, an older message is a replay. This outlasts a restart of the broker.
+const MAX_AGE: Duration = Duration::from_secs(300);
+/// Stands for the proof of a message that has several.
+const REPEATED: &[u8] = b"?";
+
+pub(crate) struct VerifyStage {
+    verifier: Verifier,
+    keys: Keys,
+    job: Verifying,
+    routes: Arc<[Route]>,
+    inputs: Inputs,
+    tally: Tally,
+    /// Each key that is or has been trusted.
+    by_key: HashMap<KeyId, KeyReport>,
+    forwarded_unverified: u64,
+    strength: u32,
+}
+
+struct Incoming<'a> {
+    origin: Origin<'a>,
+    route: usize,
+    message: Message<'a>,
+    covered: Vec<(&'a str, &'a [u8])>,
+    proof: &'a [u8],
+}
+
+impl VerifyStage {
+    pub(crate) fn new(plan: &Plan, job: &Verifying, is_durable: bool) -> Result<Self> {
+        job.trusted.start(true)?;
+        let max_age = job.max_age.map_or((!is_durable).then_some(MAX_AGE), |limit| limit.0);
+        // The stage itself stops reading once the list has ended, so that nothing is refused for that.
+        let options = VerifierOptions::recorded().max_age(max_age).marks_repeats(true);
+        let mut stage = Self {
+            verifier: Verifier::new(job.keys(), &options)?,
+            keys: Keys::default(),
+            job: job.clone(),
+            routes: plan.routes[..].into(),
+            inputs: Inputs::new(plan)?,
+            tally: Tally::new(&[]),
+            by_key: HashMap::new(),
+            forwarded_unverified: 0,
+            strength: u32::MAX,
+        };
+        stage.job.trusted.take_news();
+        stage.take_keys().map(|()| stage)
+    }
+
+    fn take_keys(&mut self) -> Result<()> {
+        self.keys = self.job.keys();
+        self.strength = self.strength.min(self.job.strength.bits(&self.keys));
+        for key in self.keys.iter().map(|trust| trust.key().id()) {
+            self.by_key.entry(key).or_insert(KeyReport { key, delivered: 0, forbidden: 0 });
+        }
+        Ok(self.verifier.set_keys(self.keys.clone())?)
+    }
+
+    /// Returns whether there was a later list.
+    fn take_news(&mut self) -> Result<bool> {
+        if self.job.trusted.take_news() { self.take_keys().map(|()| true) } else { Ok(false) }
+    }
+
+    fn judge(&mut self, batch: &[Incoming<'_>], routes: &[Route]) -> Result<Vec<Verdict>> {
+        let claims = Vec::from_iter(batch.iter().map(|one| {
+            (
+                signed_part(&one.message, routes[one.route].stream.as_deref(), &one.covered),
+                one.proof,
+            )
+        }));
+        let mut verdicts = self.verifier.verify(&claims, clock::now());
+        // A publisher may have its new key before this verifier has the list that names it.
+        let needs_list = |verdict: &Verdict| {
+            use Rejection::{Forbidden, OutsideValidity, UnknownKey};
+            matches!(verdict, Verdict::Rejected(UnknownKey | Forbidden | OutsideValidity))
+        };
+        if verdicts.iter().any(needs_list) {
+            self.job.trusted.hurry();
+            if self.take_news()? {
+                for (verdict, (part, proof)) in
+                    verdicts.iter_mut().zip(&claims).filter(|it| needs_list(it.0))
+                {
+                    *verdict = self.verifier.verify_one(part, proof, clock::now());
+                }
+            }
+        }
+        Ok(verdicts)
+    }
+
+    fn deliver(
+        &mut self,
+        incoming: Incoming<'_>,
+        authentic: &Authentic,
+        outputs: &mut Outputs,
+    ) -> Result<()> {
+        self.tally.deliver(authentic.signed_at());
+        self.by_key.entry(authentic.key()).and_modify(|own| own.delivered += 1);
+        let (mut id, mut key) = ([0; 64], [0; 16]);
+        hex::encode_to_slice(authentic.id().as_bytes(), &mut id)?;
+        hex::encode_to_slice(&authentic.key().as_bytes()[..8], &mut key)?;
+        self.pass_on(incoming, &[(ID_HEADER, &id), (KEY_HEADER, &key)], outputs)
+    }
+
+    fn refuse(
+        &mut self,
+        incoming: Incoming<'_>,
+        reason: Rejection,
+        outputs: &mut Outputs,
+    ) -> Result<()> {
+        let bytes = Proof::decode(incoming.proof).unwrap_or_default();
+        let proof = Proof::parse(&bytes).ok();
+        if self.tally.reject(reason.name()) && self.job.explains {
+            let (topic, cause) = (&incoming.message.topic, self.explain(reason, &incoming, proof));
+            console::notice(format!("a message on {topic:.200} is refused as {reason}: {cause}"));
+        }
+        if let Some(proof) = proof.filter(|_| reason == Rejection::Forbidden) {
+            let mut keys = self.by_key.values_mut();
+            let own = keys.find(|own| own.key.as_bytes().starts_with(&proof.key_hint()));
+            own.into_iter().for_each(|own| own.forbidden += 1);
+        }
+        outputs.bury(&incoming.origin, reason.name())?;
+        if !self.job.monitor {
+            return Ok(());
+        }
+        self.forwarded_unverified += 1;
+        self.pass_on(incoming, &[(REASON_HEADER, reason.name().as_bytes())], outputs)
+    }
+
+    /// The proof is for the topic that the message leaves, so it goes no further.
+    fn pass_on(
+        &self,
+        incoming: Incoming<'_>,
+        added: &[(&str, &[u8])],
+        outputs: &mut Outputs,
+    ) -> Result<()> {
+        let Incoming { origin, route, mut message, .. } = incoming;
+        message.headers.retain(|(name, _)| !is_own(name));
+        message.headers.extend(added.iter().map(|&(name, value)| (name, Some(value))));
+        let to = &self.routes[route].to;
+        for (output, (endpoint, mut message)) in
+            to.iter().zip(std::iter::repeat_n(message, to.len())).enumerate()
+        {
+            endpoint.fit(&mut message);
+            outputs.publish(route, output, &origin, &message)?;
+        }
+        Ok(())
+    }
+
+    fn explain(
+        &self,
+        reason: Rejection,
+        incoming: &Incoming<'_>,
+        proof: Option<Proof<'_>>,
+    ) -> String {
+        let date = proof.map(|proof| units::date(proof.signed_at())).unwrap_or_default();
+        let key = proof.map(|proof| hex::encode(proof.key_hint())).unwrap_or_default();
+        match reason {
+            Rejection::Unsigned => format!("it has no header {HEADER}"),
+            Rejection::Malformed if incoming.proof == REPEATED => {
+                "it has several proofs, or headers that cannot be read".into()
+            }
+            Rejection::Malformed => {
+                "its proof is cut, too long, damaged or of a later version".into()
+            }
+            Rejection::UnknownKey => {
+                format!("it names key {key}, but {}", trust::name_keys(&self.keys))
+            }
+            Rejection::WrongStream => {
+                "it was signed for another topic; if a mirror has renamed that, give --stream"
+                    .into()
+            }
+            Rejection::Forbidden => format!(
+                "it is authentic, but key {key} is not trusted for this topic; check that key's `streams`"
+            ),
+            Rejection::OutsideValidity => {
+                format!("key {key} is revoked, or is not trusted at {date}")
+            }
+            Rejection::Stale => {
+                format!("it is dated {date}, further from now than --max-age allows")
+            }
+            _ => "it was altered or forged, or its signer named other headers with --header".into(),
+        }
+    }
+}
+
+impl Stage for VerifyStage {
+    fn is_paused(&mut self) -> Result<bool> {
+        self.take_news()?;
+        Ok(self.keys.edition().is_some_and(|list| list.ends < clock::now()))
+    }
+
+    fn handle(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<()> {
+        self.take_news()?;
+        let (routes, mut incoming) = (self.routes.clone(), Vec::with_capacity(batch.len()));
+        for origin in batch.datagrams() {
+            let (route, mut message) = (self.inputs.route_of(origin.item.input), origin.message());
+            let covered = covered(&mut message, &self.job.headers);
+            let mut proofs =
+                message.headers.iter().filter(|(name, _)| name.eq_ignore_ascii_case(HEADER));
+            let proof = proofs.next().and_then(|(_, proof)| *proof).unwrap_or_default();
+            let proof = if proofs.next().is_some() { REPEATED } else { proof };
+            incoming.push(Incoming { origin, route, message, covered, proof });
+        }
+        let verdicts = self.judge(&incoming, &routes)?;
+        for (incoming, verdict) in incoming.into_iter().zip(verdicts) {
+            let (input, _) =
+                self.inputs.get(incoming.origin.item.input).context("a message has no route")?;
+            input.received += 1;
+            match verdict {
+                Verdict::Delivered(authentic) => {
+                    input.first += 1;
+                    self.deliver(incoming, &authentic, outputs)?;
+                }
+                Verdict::Rejected(reason) => self.refuse(incoming, reason, outputs)?,
+                _ => {
+                    (input.duplicate, self.tally.duplicate) =
+                        (input.duplicate + 1, self.tally.duplicate + 1)
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn reload(&mut self, plan: &Plan, inputs: Inputs) -> Result<()> {
+        if let Job::Verify(job) = &plan.job {
+            (self.job, self.routes) = (job.clone(), plan.routes[..].into());
+            self.inputs.switch_to(inputs);
+        }
+        self.take_keys()
+    }
+
+    fn fill_in(&self, report: &mut Report) {
+        self.tally.fill_in(report);
+        report.subject = Subject::Messages;
+        report.signatures = self.verifier.signature_checks();
+        report.forwarded_unverified = self.forwarded_unverified;
+        report.strength = self.strength;
+        report.list = self.job.trusted.report();
+        report.keys = self.by_key.values().cloned().collect();
+        report.keys.sort_by_key(|own| *own.key.as_bytes());
+        report.inputs = self.inputs.report(|_| 0);
+    }
+}

@@ -1,0 +1,44 @@
+//! A bounded memory of the messages that have been delivered.
+
+use hashbrown::HashMap;
+
+use crate::hash::Digest;
+
+/// The entries of one generation. A table of 2^17 slots holds so many without growing.
+const GENERATION: usize = 114_688;
+
+/// An entry has one bit for each of 128 neighbours in a block. When the newer generation is full,
+/// the older is forgotten.
+#[derive(Default)]
+pub(super) struct Repeats {
+    newer: HashMap<([u8; 22], u16), [u64; 2]>,
+    older: HashMap<([u8; 22], u16), [u64; 2]>,
+}
+
+impl Repeats {
+    /// Notes the message at `index` under `root`, and returns whether it has been noted before.
+    pub(super) fn note(&mut self, root: &Digest, index: u16) -> bool {
+        if self.newer.len() == GENERATION {
+            std::mem::swap(&mut self.newer, &mut self.older);
+            self.newer.clear();
+        }
+        let name = (root.as_chunks().0[0], index / 128);
+        let inherited = || self.older.get(&name).copied().unwrap_or_default();
+        let word =
+            &mut self.newer.entry(name).or_insert_with(inherited)[usize::from(index / 64 % 2)];
+        let bit = 1 << (index % 64);
+        std::mem::replace(word, *word | bit) & bit != 0
+    }
+}
+
+#[test]
+fn a_whole_generation_is_always_remembered_and_two_are_the_most() {
+    let root = |n: usize| crate::hash::labelled("test", &[&n.to_be_bytes()]);
+    let mut repeats = Repeats::default();
+    assert!((0..300).all(|index| !repeats.note(&root(0), index) && repeats.note(&root(0), index)));
+    for n in 1..3 * GENERATION {
+        assert!(!repeats.note(&root(n), 5));
+    }
+    assert!(repeats.newer.capacity().max(repeats.older.capacity()) <= GENERATION);
+    assert!(repeats.note(&root(2 * GENERATION), 5) && !repeats.note(&root(1), 5));
+}
