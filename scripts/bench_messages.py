@@ -2,9 +2,9 @@
 
     target/venv/bin/python -m scripts.bench_messages [python] [nats] [jetstream] [kafka]
 
-Messages have 1,000 bytes. A bridge reads a stored backlog from one topic and writes to another, with the
-broker on the same machine. The bridge that does neither is `verify --monitor` on unsigned messages.
-For core NATS, which keeps no backlog, only the output is core NATS.
+Messages have 1,000 bytes. A bridge reads a stored backlog from one topic and writes to another,
+with the broker on the same machine. The bridge that does neither is `verify --monitor` on unsigned
+messages. For core NATS, which keeps no backlog, only the output is core NATS.
 """
 
 import argparse
@@ -183,8 +183,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     given = parser.parse_args()
     if "BUILT" not in os.environ:
-        build = "cargo build --release --locked -p sigcast-cli -p sigcast-py --features sigcast-cli/kafka"
-        subprocess.run(build.split(), cwd=ROOT, check=True)
+        build = "cargo build --release --locked -p sigcast-cli -p sigcast-py"
+        subprocess.run([*build.split(), "--features=sigcast-cli/kafka"], cwd=ROOT, check=True)
     parts: dict[str, Callable[[], None]] = {
         "python": lambda: python(given.rounds),
         "nats": lambda: nats(True, given.messages, given.rounds),

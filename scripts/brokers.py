@@ -1,4 +1,4 @@
-"""Real brokers on 127.0.0.1, for the tests and the benchmark. Each keeps its files in one folder."""
+"""Real brokers on 127.0.0.1, for the tests and the benchmark. Each has a folder of its own."""
 
 import json
 import os
@@ -17,7 +17,7 @@ PATIENCE = 120
 
 
 def free_port() -> int:
-    """One below the range that the system gives to clients, so that it stays free over a restart."""
+    """One below the range that the system gives to clients, so it stays free over a restart."""
     while True:
         port = 10_000 + int.from_bytes(os.urandom(2), "big") % 20_000
         with socket.socket() as probe:

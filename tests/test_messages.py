@@ -164,7 +164,7 @@ def test_every_python_verifier_takes_a_list():
     request, log = py.Request(b"bid"), py.LogSigner(key, "news").sign(b"line\n")
     [receipt] = py.ReceiptIssuer(key).sign([request])
 
-    def verdicts(listed, **when):
+    def verdicts(listed):
         flows.set_keys(listed)
         commands.set_keys(listed)
         return outcomes(

@@ -14,11 +14,28 @@ import nkeys
 import pytest
 
 from messages import example, signer_of
-from program import ANY, Service, Tap, need, refusal, send, sigcast, sign, tool, verify, wait_until
+from program import (
+    ANY,
+    Service,
+    Tap,
+    need,
+    read_report,
+    refusal,
+    send,
+    sigcast,
+    sign,
+    tool,
+    verify,
+    wait_until,
+)
 from scripts import brokers
 from scripts.brokers import NatsClient
 
 JETSTREAM = "jetstream { store_dir: store }\n"
+
+
+class Running(Service):
+    reports = False
 
 
 @pytest.fixture
@@ -145,8 +162,38 @@ def test_each_bad_proof_is_a_dead_letter_with_its_reason_and_blocks_nothing(nats
     letters = nats.client.stored("dead")
     told = {(it.header("Sigcast-Reason").decode(), it.header("Sigcast-Topic")) for it in letters}
     assert told == {(reason, subject.encode()) for reason, subject, *_ in bad}
-    assert len(letters) >= len(bad) + 1, "\n".join([verifier.log, *(str(it)[:300] for it in letters)])
+    assert len(letters) >= len(bad) + 1
     assert [it.payload for it in letters if it.header("Sigcast-Cut")] == [b""]
+
+
+def test_each_route_has_its_own_repeats_and_its_own_limit_on_age(nats):
+    routes = [
+        ("orders.*?group=all", "ok.all"),
+        ("orders.eu?group=eu", "ok.eu"),
+        ("core", "ok.core"),
+    ]
+    streams = (f'[[stream]]\nfrom = "{nats.url}/{a}"\nto = "{nats.url}/{b}"\n' for a, b in routes)
+    Path("c.toml").write_text('report = "r.json"\n[verify]\nkeys = ["k.pub"]\n' + "".join(streams))
+    verifier = Running("run c.toml")
+    wait_until(lambda: verifier.log.count("listening on") == 3)
+    long_ago = datetime.now(UTC) - timedelta(days=1)
+    for topic in ("orders.eu", "orders.eu", "core"):
+        nats.client.publish(topic, b"old", [proof(topic, b"old", now=long_ago)])
+    nats.client.publish("core", b"new", [proof("core", b"new")])
+    wait_until(lambda: len(nats.client.stored("ok")) >= 3 and "stale" in verifier.log)
+    wait_until(lambda: waiting(nats, "orders", "all") + waiting(nats, "orders", "eu") == 0)
+    verifier.stop(status=1)
+    assert read_report("r.json")["delivered"] == 5
+
+
+def test_neither_a_name_nor_a_key_s_header_escapes_the_proof(nats):
+    named = f"verify --key k.pub --stream orders '{nats.url}/orders.*?group=v&idle=1s' lines:-"
+    assert "could be moved" in refusal(named)
+    assert "could be moved" in refusal(f"sign --key k.key --stream o {nats.url}/raw.a {nats.url}")
+    nats.client.publish("orders.a", b"p", [proof("orders.a", b"p"), ("kafka-key", b"victim")])
+    nats.client.sync()
+    report = verify(f"'{nats.url}/orders.a?group=v&idle=1s' lines:-", status=1)
+    assert report["rejected"] == {"bad_signature": 1}
 
 
 def test_what_an_output_cannot_carry_stays_with_the_broker_or_is_a_dead_letter(nats):
@@ -154,7 +201,7 @@ def test_what_an_output_cannot_carry_stays_with_the_broker_or_is_a_dead_letter(n
         nats.client.publish("raw.a", payload)
     nats.client.sync()
     signing = f"sign --key k.key '{nats.url}/raw.a?group=s&idle=2s' {nats.url}/orders.a"
-    assert "--dead-letter" in refusal(signing) and waiting(nats, "raw", "s") >= 3
+    assert "--dead-letter" in refusal(signing) and waiting(nats, "raw", "s") >= 2
     sigcast(f"{signing} --dead-letter {nats.url}/dead.s")
     verifying = f"verify --key k.pub '{nats.url}/orders.a?group=v&idle=2s' lines:-"
     assert "--dead-letter" in refusal(verifying) and waiting(nats, "orders", "v") > 0

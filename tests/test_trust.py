@@ -53,7 +53,7 @@ class Site(ThreadingHTTPServer):
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            content = self.server.content
+            content, self.server.asked = self.server.content, self.path
             tag = f'"{hashlib.sha256(content or b"").hexdigest()}"'
             is_same = self.headers["If-None-Match"] == tag
             self.server.unchanged += is_same
@@ -76,6 +76,43 @@ def site():
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
+
+
+@pytest.mark.parametrize("name", ["north.x", "app"])
+def test_a_key_of_one_log_vouches_for_its_rotations_and_for_no_other_log(name):
+    Path(name).write_text("forged\n")
+    sigcast(f"log sign --key k.key {name}")
+    sign_list(key("k", f'streams = ["{name}"]'))
+    Path(name).rename(f"{name}-20270102")
+    sigcast(f"log verify {TRUST} {name}-20270102")
+    Path(f"{name}-20270102").rename("app.log")
+    assert 'not trusted for "app.log"' in sigcast(f"log verify {TRUST} app.log", status=1).stderr
+    sigcast("log verify --key k.pub app.log")
+    sigcast(f"log verify {TRUST} --trust-replicas app.log", status=1)
+
+
+def test_a_reload_takes_a_new_token_but_no_earlier_list(site):
+    def reload(trust):
+        Path("c.toml").write_text(
+            f'[verify]\ntrust = "{trust}"\nroot = "root.pub"\n'
+            f'[[stream]]\nname = "s"\nfrom = "{ANY}"\nto = "lines:-"\n'
+        )
+
+    class Running(Service):
+        reports = False
+
+    Path("old.list").write_bytes(sign_list(key("k"), "--serial 1"))
+    site.content = sign_list(key("next"), "--serial 2")
+    url = f"http://127.0.0.1:{site.server_port}/l.list?token="
+    reload(url + "first")
+    verifier = Running("run c.toml")
+    reload(url + "second")
+    verifier.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: "reloaded" in verifier.log)
+    assert site.asked.endswith("second")
+    reload("old.list")
+    verifier.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: "earlier serial 1, and 2 is in force" in verifier.log)
 
 
 def test_flows_logs_and_evidence_obey_one_list():

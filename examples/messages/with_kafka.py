@@ -1,11 +1,10 @@
-"""Signs and verifies through Kafka, with confluent-kafka: with_kafka.py NAME.key NAME.pub HOST:PORT"""
+"""Signs and verifies with confluent-kafka: with_kafka.py NAME.key NAME.pub HOST:PORT"""
 
 import sys
 from pathlib import Path
 
-from confluent_kafka import Consumer, Producer
-
 import sigcast
+from confluent_kafka import Consumer, Producer
 
 signer = sigcast.MessageSigner(sigcast.SecretKey.parse(Path(sys.argv[1]).read_bytes()))
 verifier = sigcast.MessageVerifier([sigcast.PublicKey.parse(Path(sys.argv[2]).read_bytes())])

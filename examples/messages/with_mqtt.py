@@ -5,12 +5,11 @@ from base64 import b64encode
 from pathlib import Path
 from queue import Queue
 
+import sigcast
 from paho.mqtt.client import Client, MQTTMessage, MQTTv5
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
-
-import sigcast
 
 signer = sigcast.MessageSigner(sigcast.SecretKey.parse(Path(sys.argv[1]).read_bytes()))
 verifier = sigcast.MessageVerifier([sigcast.PublicKey.parse(Path(sys.argv[2]).read_bytes())])

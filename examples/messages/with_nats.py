@@ -6,7 +6,6 @@ from base64 import b64encode
 from pathlib import Path
 
 import nats
-
 import sigcast
 
 key = sigcast.SecretKey.parse(Path(sys.argv[1]).read_bytes())

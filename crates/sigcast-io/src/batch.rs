@@ -14,6 +14,8 @@ pub(crate) const MAX_ITEMS: usize = 2048;
 pub struct Batch {
     pub(crate) bytes: Bytes,
     pub(crate) items: Vec<Item>,
+    /// Whether the items are from a broker that keeps them until they are acknowledged.
+    pub is_durable: bool,
 }
 
 /// What the spans of items point into.

@@ -31,7 +31,7 @@ pub mod tun;
 pub mod units;
 
 pub use batch::{Addresses, Batch, Item, Kept, Kind, Origin};
-pub use broker::message::{ID_HEADER, Message};
+pub use broker::message::{ID_HEADER, Message, RECORD_KEY_HEADER};
 pub use capture::{Reassembler, ensure_not_signed, holds_manifests, tunnels_by_manifests};
 pub use damage::{Damage, OpaqueFrames};
 pub use endpoint::health::{Backlog, Patience};

@@ -87,7 +87,7 @@ impl Relay {
                 Box::new(message::SignStage::new(plan, job)?)
             }
             Job::Verify(job) if plan.is_of_messages() => {
-                Box::new(message::VerifyStage::new(plan, job, source.is_durable())?)
+                Box::new(message::VerifyStage::new(plan, job)?)
             }
             Job::Sign(job) => {
                 Box::new(flow::SignStage::new(plan, job, pace, pool.clone(), continued.as_ref())?)
@@ -302,9 +302,12 @@ impl Relay {
         additions.iter().for_each(|added| added.announce());
         self.stage.before_reload(&plan, &mut self.outputs)?;
         self.stage.reload(&plan, inputs)?;
-        // Only an output that is being closed can fail here, and the others need not suffer for it.
-        let switched = self.outputs.switch_to(&plan, additions);
-        switched.unwrap_or_else(|cause| console::warning(format!("{cause:#}")));
+        // Only an output that is being closed can fail here, and the others need not suffer for it,
+        // unless a broker would then be told to forget what that output never got.
+        match self.outputs.switch_to(&plan, additions) {
+            Err(cause) if self.source.unacknowledged().is_some() => return Err(cause),
+            switched => switched.unwrap_or_else(|cause| console::warning(format!("{cause:#}"))),
+        }
         self.reloads += 1;
         Ok(Ok(()))
     }

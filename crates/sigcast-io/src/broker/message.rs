@@ -12,6 +12,8 @@ const NONE: u32 = u32::MAX;
 
 /// The header in which a verifier names a message that it has delivered.
 pub const ID_HEADER: &str = "Sigcast-Id";
+/// The header in which a record's key travels, since NATS has no place for one.
+pub const RECORD_KEY_HEADER: &str = "Kafka-Key";
 
 /// A header's name and value. Kafka has headers without a value.
 pub type Header<'a> = (&'a str, Option<&'a [u8]>);

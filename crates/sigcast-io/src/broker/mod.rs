@@ -85,7 +85,7 @@ impl Transport for BrokerUrl {
             is_live: true,
             is_subscription: true,
             has_topics: true,
-            has_many_topics: self.topic.prefix().is_some(),
+            has_many_topics: self.topic.prefix().is_some() || self.topic.is_empty(),
             has_text_headers: self.kind == Kind::Nats,
             ..Traits::default()
         }

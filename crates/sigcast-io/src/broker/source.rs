@@ -143,7 +143,8 @@ impl Source for BrokerSource {
             self.items += 1;
             (item.number, item.input) = (self.items, at);
         }
-        if self.inputs[at].is_durable {
+        self.batch.is_durable = self.inputs[at].is_durable;
+        if self.batch.is_durable {
             self.unacknowledged.push_back((self.items, at, self.batch.len()));
         }
         Ok(Some(&self.batch))

@@ -311,6 +311,17 @@ impl Sink for UdpSink {
         }
     }
 
+    fn secure(&mut self) -> Result<()> {
+        let missed = self.failures.unsent;
+        anyhow::ensure!(
+            missed == 0,
+            "{} has missed {}",
+            self.url,
+            crate::units::count(missed, "datagram")
+        );
+        Ok(())
+    }
+
     fn room(&self, mtu: usize, _: &Origin<'_>) -> usize {
         mtu.saturating_sub(self.url.overhead())
     }

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class MessageBatcher:
-    """Signs for the tasks of one event loop. All that ask in one turn of the loop share a signature.
+    """Signs for the tasks of one event loop. All that ask in one turn of it share a signature.
 
     No message waits for a timer. The signing is done in the loop, since it takes less time than
     waking the tasks does.

@@ -113,6 +113,15 @@ impl Plan {
             self.signed_side().all(is_broker),
             "a broker's messages and a flow's packets are signed in different ways; give each kind its own process"
         );
+        for route in self.routes.iter().filter(|route| route.stream.is_some()) {
+            let signed = if self.job.is_signer() { &route.to } else { &route.from };
+            if let Some(pattern) = signed.iter().find(|endpoint| endpoint.traits().has_many_topics)
+            {
+                bail!(
+                    "a stream's name is signed in place of the topic, so a message could be moved among the topics of {pattern}; leave the name out"
+                );
+            }
+        }
         if let Some(setting) = unfit {
             bail!("{setting} for flows, and not for a broker's messages");
         }

@@ -156,7 +156,7 @@ impl Plan {
     pub(crate) fn namings(&self) -> Result<Vec<Naming>> {
         let (mut streams, is_of_messages) = (HashSet::new(), self.is_of_messages());
         let naming = |route: &Route| {
-            // Each message has its own topic, and the name is only for reports.
+            // Each message has its own topic, unless a name stands in for that.
             if is_of_messages {
                 let name = route.stream.clone().unwrap_or_default();
                 return Ok(Naming::Fixed { stream: Stream::named(&name), name });

@@ -100,6 +100,17 @@ fn is_named_for(file: &Path, directory: &Path) -> bool {
     matches!(rest, Some([b'.' | b'-' | b'_', ..]))
 }
 
+/// Whether `file` is the name of `log`, with at most a number or a date and a compressor's ending.
+fn is_rotation(file: &str, log: &str) -> bool {
+    let plain = [".gz", ".zst", ".xz", ".bz2", ".lz4"].iter().find_map(|it| file.strip_suffix(it));
+    let is_stamp = |rest: &str| {
+        rest.starts_with(['.', '-', '_'])
+            && rest.bytes().all(|it| b"0123456789.-_:TZ".contains(&it))
+    };
+    file == log
+        || plain.unwrap_or(file).strip_prefix(log).is_some_and(|it| it.is_empty() || is_stamp(it))
+}
+
 fn log_name(directory: &Path) -> Option<&[u8]> {
     name_of(directory).strip_suffix(SUFFIX.as_bytes())
 }
@@ -175,6 +186,18 @@ impl Log {
         {
             let why = format!("{directory}: these are the signatures of a log named {signed:?}");
             complaints.push(("other_log", why));
+        }
+        for (head, Member { path, .. }) in
+            summary.head.iter().flat_map(|head| self.members.iter().map(move |it| (head, it)))
+        {
+            let (own, key) = (String::from_utf8_lossy(name_of(path)), head.key());
+            if !is_rotation(&own, head.name()) && !verifier.trusts_for(head, &own) {
+                let (path, signed) = (path.display(), head.name());
+                let why = format!(
+                    "{path}: it is signed as the log {signed:?}, and key {key} is not trusted for {own:?}; check that key's `streams`"
+                );
+                complaints.push(("forbidden", why));
+            }
         }
         // What follows the damage is shown by tools such as `zgrep`, and was not checked.
         for Member { path, damage, .. } in &self.members {

@@ -3,7 +3,7 @@
 mod sign;
 mod verify;
 
-use sigcast_io::Message;
+use sigcast_io::{Message, RECORD_KEY_HEADER};
 
 pub(crate) use sign::SignStage;
 pub(crate) use verify::VerifyStage;
@@ -18,9 +18,10 @@ pub(crate) fn is_own(header: &str) -> bool {
 }
 
 /// Every header of these names, in any case of letters, since a consumer may look them up so. One
-/// without a value becomes empty, as its proof has it.
+/// without a value becomes empty, as its proof has it. A record's key is signed in either form.
 fn covered<'a>(message: &mut Message<'a>, names: &[String]) -> Vec<(&'a str, &'a [u8])> {
-    let is_named = |name: &str| names.iter().any(|named| named.eq_ignore_ascii_case(name));
+    let names = names.iter().map(String::as_str).chain([RECORD_KEY_HEADER]);
+    let is_named = |name: &str| names.clone().any(|named| named.eq_ignore_ascii_case(name));
     let named = message.headers.iter_mut().filter(|(name, _)| is_named(name));
     named.map(|(name, value)| (*name, *value.get_or_insert_default())).collect()
 }

@@ -1,6 +1,7 @@
 //! Verifies a broker's messages, passes the authentic ones on, and sends the rest to the dead letters.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -46,13 +47,10 @@ struct Incoming<'a> {
 }
 
 impl VerifyStage {
-    pub(crate) fn new(plan: &Plan, job: &Verifying, is_durable: bool) -> Result<Self> {
+    pub(crate) fn new(plan: &Plan, job: &Verifying) -> Result<Self> {
         job.trusted.start(true)?;
-        let max_age = job.max_age.map_or((!is_durable).then_some(MAX_AGE), |limit| limit.0);
-        // The stage itself stops reading once the list has ended, so that nothing is refused for that.
-        let options = VerifierOptions::recorded().max_age(max_age).marks_repeats(true);
         let mut stage = Self {
-            verifier: Verifier::new(job.keys(), &options)?,
+            verifier: Verifier::new(job.keys(), &VerifierOptions::recorded())?,
             keys: Keys::default(),
             job: job.clone(),
             routes: plan.routes[..].into(),
@@ -78,6 +76,15 @@ impl VerifyStage {
     /// Returns whether there was a later list.
     fn take_news(&mut self) -> Result<bool> {
         if self.job.trusted.take_news() { self.take_keys().map(|()| true) } else { Ok(false) }
+    }
+
+    /// A batch is from one input. What has gone to other outputs is no repeat for those of its route.
+    fn set_options(&mut self, route: &Route, is_durable: bool) {
+        let max_age = self.job.max_age.map_or((!is_durable).then_some(MAX_AGE), |limit| limit.0);
+        let consumer = BuildHasherDefault::<DefaultHasher>::new().hash_one(&route.to);
+        // The stage itself stops reading once the list has ended, so that nothing is refused for that.
+        let options = VerifierOptions::recorded().max_age(max_age).marks_repeats(true);
+        self.verifier.set_options(&options.consumer(consumer));
     }
 
     fn judge(&mut self, batch: &[Incoming<'_>], routes: &[Route]) -> Result<Vec<Verdict>> {
@@ -220,6 +227,8 @@ impl Stage for VerifyStage {
             let proof = if proofs.next().is_some() { REPEATED } else { proof };
             incoming.push(Incoming { origin, route, message, covered, proof });
         }
+        let Some(first) = incoming.first() else { return Ok(()) };
+        self.set_options(&routes[first.route], batch.is_durable);
         let verdicts = self.judge(&incoming, &routes)?;
         for (incoming, verdict) in incoming.into_iter().zip(verdicts) {
             let (input, _) =

@@ -28,7 +28,7 @@ const HURRY: Duration = Duration::from_millis(500);
 const FOREWARNING: Duration = Duration::from_secs(14 * 86_400);
 
 /// A reload goes on with the follower that runs, so that it neither waits for a fetch nor forgets a serial.
-static RUNNING: Mutex<Weak<Follower>> = Mutex::new(Weak::new());
+static RUNNING: Mutex<Vec<Weak<Follower>>> = Mutex::new(Vec::new());
 
 pub(super) struct Follower {
     source: Source,
@@ -72,8 +72,11 @@ pub fn describe(edition: Edition) -> String {
 impl Follower {
     pub(super) fn of(source: &Path, root: PublicKey) -> Result<Arc<Self>> {
         let (source, mut running) = (Source::named(source)?, lock(&RUNNING));
-        let is_same = |it: &Arc<Self>| it.root.id() == root.id() && it.source.id() == source.id();
-        if let Some(follower) = running.upgrade().filter(is_same) {
+        running.retain(|follower| follower.strong_count() > 0);
+        let of_root =
+            running.iter().filter_map(Weak::upgrade).filter(|it| it.root.id() == root.id());
+        let earlier = of_root.max_by_key(|follower| follower.serial());
+        if let Some(follower) = earlier.clone().filter(|it| it.source.is_same(&source)) {
             follower.hurry();
             return Ok(follower);
         }
@@ -87,7 +90,10 @@ impl Follower {
             Err(cause) if follower.edition().is_some() => follower.complain(&cause),
             fetched => fetched?,
         }
-        *running = Arc::downgrade(&follower);
+        if let Some(earlier) = earlier.filter(|it| it.serial() > follower.serial()) {
+            bail!("{}, and {} is in force", follower.older(follower.serial()), earlier.serial());
+        }
+        running.push(Arc::downgrade(&follower));
         Ok(follower)
     }
 
@@ -329,6 +335,15 @@ impl Source {
         match self {
             Self::File(path) => std::path::absolute(path).unwrap_or_default().display().to_string(),
             Self::Url(..) => self.to_string(),
+        }
+    }
+
+    /// Whether even the password and the token are the same.
+    fn is_same(&self, other: &Self) -> bool {
+        match (self, other) {
+            // As URLs, two passwords that differ only in case would be equal.
+            (Self::Url(own, _), Self::Url(other, _)) => own.to_string() == other.to_string(),
+            _ => self.id() == other.id(),
         }
     }
 

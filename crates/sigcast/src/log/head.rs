@@ -243,8 +243,8 @@ impl Head {
         if !signer.verify_at(*time, &self.signed_message(), &self.signature) {
             return Err(Refusal::BadSignature);
         }
-        let may_sign = |stream| keys.check(key.id(), stream, *time).is_ok();
-        let is_trusted = may_sign(name) || allows_replicas && may_sign(RECEIPTS);
+        let stream = if allows_replicas { RECEIPTS } else { name };
+        let is_trusted = keys.check(key.id(), stream, *time).is_ok();
         let is_revoked = delegation.is_some() && keys.revokes(signer.id());
         (is_trusted && !is_revoked).then_some(key).ok_or(Refusal::Revoked)
     }

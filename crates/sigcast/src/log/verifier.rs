@@ -54,9 +54,16 @@ impl Verifier {
         self
     }
 
-    /// Also trusts the keys' [replicas](crate::receipt::DelegatedKey), for a receipt server's log.
+    /// Also trusts the keys' [replicas](crate::receipt::DelegatedKey), for a receipt server's log. Its
+    /// stream is then [`RECEIPTS`](crate::trust::RECEIPTS), whatever its name.
     pub fn replicas(self) -> Self {
         Self { allows_replicas: true, ..self }
+    }
+
+    /// Whether the key of `head` could also sign a log called `name`. A key that is limited to other
+    /// logs can sign any lines under their names, so check this for the name that you expect.
+    pub fn trusts_for(&self, head: &Head, name: &str) -> bool {
+        self.allows_replicas || self.keys.check(head.key(), name, head.signed_at()).is_ok()
     }
 
     /// Verifies `files`, which may come in any order. `report` gets the faults and the missing files

@@ -16,13 +16,14 @@ pub(super) struct Repeats {
 }
 
 impl Repeats {
-    /// Notes the message at `index` under `root`, and returns whether it has been noted before.
-    pub(super) fn note(&mut self, root: &Digest, index: u16) -> bool {
+    /// Notes the message at `index` under `root`, and returns whether `consumer` has had it before.
+    pub(super) fn note(&mut self, consumer: u64, root: &Digest, index: u16) -> bool {
         if self.newer.len() == GENERATION {
             std::mem::swap(&mut self.newer, &mut self.older);
             self.newer.clear();
         }
-        let name = (root.as_chunks().0[0], index / 128);
+        let mut name: ([u8; 22], _) = (root.as_chunks().0[0], index / 128);
+        name.0.iter_mut().zip(consumer.to_be_bytes()).for_each(|(byte, mask)| *byte ^= mask);
         let inherited = || self.older.get(&name).copied().unwrap_or_default();
         let word =
             &mut self.newer.entry(name).or_insert_with(inherited)[usize::from(index / 64 % 2)];
@@ -35,10 +36,12 @@ impl Repeats {
 fn a_whole_generation_is_always_remembered_and_two_are_the_most() {
     let root = |n: usize| crate::hash::labelled("test", &[&n.to_be_bytes()]);
     let mut repeats = Repeats::default();
-    assert!((0..300).all(|index| !repeats.note(&root(0), index) && repeats.note(&root(0), index)));
+    assert!(
+        (0..300).all(|index| !repeats.note(0, &root(0), index) && repeats.note(0, &root(0), index))
+    );
     for n in 1..3 * GENERATION {
-        assert!(!repeats.note(&root(n), 5));
+        assert!(!repeats.note(0, &root(n), 5));
     }
     assert!(repeats.newer.capacity().max(repeats.older.capacity()) <= GENERATION);
-    assert!(repeats.note(&root(2 * GENERATION), 5) && !repeats.note(&root(1), 5));
+    assert!(repeats.note(0, &root(2 * GENERATION), 5) && !repeats.note(0, &root(1), 5));
 }

@@ -28,6 +28,7 @@ pub struct VerifierOptions {
     max_age: Option<Duration>,
     marks_repeats: bool,
     is_recorded: bool,
+    consumer: u64,
 }
 
 impl VerifierOptions {
@@ -50,6 +51,11 @@ impl VerifierOptions {
     /// at least the last 100,000 messages, and in full blocks 14 million, in at most 11 MiB.
     pub fn marks_repeats(self, marks_repeats: bool) -> Self {
         Self { marks_repeats, ..self }
+    }
+
+    /// For one verifier that serves several consumers. A message is a repeat only for those that got it.
+    pub fn consumer(self, consumer: u64) -> Self {
+        Self { consumer, ..self }
     }
 }
 
@@ -108,6 +114,11 @@ impl Verifier {
             }
         }
         Ok(())
+    }
+
+    /// Changes the options for the messages that follow, and forgets nothing.
+    pub fn set_options(&mut self, options: &VerifierOptions) {
+        self.options = *options;
     }
 
     /// One verdict for each message with its proof, in order. A proof is its bytes or their base64, and
@@ -181,7 +192,10 @@ impl Verifier {
                 if !candidate.is_forged && blocks.get(&candidate.proof).is_none() {
                     *checks += check_roots(vec![candidate], blocks);
                 }
-                candidate.admit(blocks, options.marks_repeats.then_some(repeats))
+                candidate.admit(
+                    blocks,
+                    options.marks_repeats.then_some((&mut *repeats, options.consumer)),
+                )
             });
             report(admitted.unwrap_or_else(Verdict::Rejected));
         }
@@ -201,14 +215,15 @@ impl Candidate<'_> {
     fn admit(
         &self,
         blocks: &mut Blocks,
-        repeats: Option<&mut Repeats>,
+        repeats: Option<(&mut Repeats, u64)>,
     ) -> Result<Verdict, Rejection> {
         let Self { proof, leaf, .. } = self;
         let root = blocks.get(proof).and_then(|it| it.proves(proof, leaf).then_some(it.root));
         let (root, signed_at) = (root.ok_or(Rejection::BadSignature)?, proof.fields.time);
         Trust::check(self.trusted, signed_at, |scope| scope.allows_name(self.message.topic))?;
         let authentic = Authentic { id: Id(*leaf), key: self.key().id(), signed_at };
-        let is_repeat = repeats.is_some_and(|repeats| repeats.note(&root, proof.index));
+        let is_repeat =
+            repeats.is_some_and(|(repeats, consumer)| repeats.note(consumer, &root, proof.index));
         Ok(if is_repeat { Verdict::Duplicate(authentic) } else { Verdict::Delivered(authentic) })
     }
 }

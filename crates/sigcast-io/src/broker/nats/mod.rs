@@ -19,14 +19,12 @@ use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
 use super::link::Link;
-use super::message::Message;
+use super::message::{Message, RECORD_KEY_HEADER};
 use super::url::read_text;
 use super::{BrokerUrl, FIRST_CONTACT, Publisher, Subscriber};
 use crate::batch::Batch;
 use crate::{console, os, tls};
 
-/// The header in which a record's key travels, since NATS has no place for one.
-const KEY_HEADER: &str = "Kafka-Key";
 /// How long a fetch waits for the first message.
 const BRIEFLY: Duration = Duration::from_millis(5);
 
@@ -61,7 +59,7 @@ pub(super) fn connect(url: &BrokerUrl, link: Arc<Link>) -> Result<Box<dyn Publis
 /// Makes a message what a subscriber will get.
 pub(super) fn fit(message: &mut Message<'_>) {
     static TOLD: std::sync::Once = std::sync::Once::new();
-    message.headers.extend(message.key.take().map(|key| (KEY_HEADER, Some(key))));
+    message.headers.extend(message.key.take().map(|key| (RECORD_KEY_HEADER, Some(key))));
     message.payload.get_or_insert_default();
     message.headers.retain_mut(|(name, value)| {
         let text = str::from_utf8(value.get_or_insert_default()).ok();
