@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Prints the licences and copyright lines of all that is linked into one of the project's crates.
 
-    packaging/notices.py sigcast-cli
+    packaging/notices.py sigcast-cli [TARGET]
 
 Each text is printed once, after the names of all the crates that it covers.
 """
@@ -27,15 +27,14 @@ def output(*command: str) -> str:
     return subprocess.check_output(command, cwd=ROOT, encoding="utf-8")
 
 
-def linked_crates(package: str) -> list[dict[str, Any]]:
+def linked_crates(package: str, target: str) -> list[dict[str, Any]]:
     """Macros and build scripts run in the compiler, so their crates are left out."""
     # The program's Debian package has its one feature. The libraries' crates have none.
     cargo_tree = ["cargo", "tree", "--all-features", "-e=normal,no-proc-macro", "--prefix=none"]
-    tree = output(*cargo_tree, "-p", package)
+    tree = output(*cargo_tree, "-p", package, "--target", target)
     linked = set(re.findall(r"^(\S+) v(\S+)", tree, re.M))
-    host = output("rustc", "-vV").partition("host: ")[2].split()[0]
     metadata = output(
-        "cargo", "metadata", "--all-features", "--format-version=1", f"--filter-platform={host}"
+        "cargo", "metadata", "--all-features", "--format-version=1", f"--filter-platform={target}"
     )
     crates = json.loads(metadata)["packages"]
     # The project's own crates have no source.
@@ -86,10 +85,11 @@ def read(file: Path) -> str:
     return file.read_text(encoding="utf-8", errors="replace")
 
 
-def notices(package: str) -> str:
+def notices(package: str, target: str = "") -> str:
+    target = target or output("rustc", "-vV").partition("host: ")[2].split()[0]
     holders = {
         f"{crate['name']} {crate['version']} ({crate['license']})": notices_of(crate)
-        for crate in linked_crates(package)
+        for crate in linked_crates(package, target)
     }
     holders["The Rust standard library (MIT OR Apache-2.0)"] = standard_library()
     # Copies of one licence often differ only in their white space.
@@ -108,4 +108,4 @@ def notices(package: str) -> str:
 
 
 if __name__ == "__main__":
-    sys.stdout.buffer.write(notices(sys.argv[1]).encode())
+    sys.stdout.buffer.write(notices(*sys.argv[1:]).encode())

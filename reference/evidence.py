@@ -7,6 +7,7 @@ from . import detached, flow, forward
 from .flow import Reader, Refused, require
 from .schemes import Key
 
+MAGIC = b"sigcast evidence"
 INLINE, DETACHED, HAS_ATTACHMENTS = 1, 2, 0x10
 
 
@@ -15,11 +16,17 @@ def verify(file: bytes, key: Key) -> bytes:
     return examine(file, key)[0]
 
 
+def stream_of(file: bytes) -> str:
+    """Return the stream of a file that has been verified."""
+    reader = Reader(file[len(MAGIC) + 34 :])
+    return reader.take(reader.number(2)).decode()
+
+
 def examine(file: bytes, key: Key) -> tuple[bytes, bool]:
     """Return the payload and whether it is sealed, or raise Refused."""
     reader = Reader(file)
     take, number = reader.take, reader.number
-    require(take(16) == b"sigcast evidence" and number(1) == 1, "malformed")
+    require(take(16) == MAGIC and number(1) == 1, "malformed")
     kind, key_id = number(1), take(32)
     try:
         stream = take(number(2)).decode()

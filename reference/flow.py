@@ -55,6 +55,10 @@ class Content:
     piece: Piece | None
     mark: str | None
     position: Position | None
+    # Its place in its block, and whether that block has the `end` flag.
+    index: int
+    count: int
+    is_last: bool
 
     @property
     def is_piece(self) -> bool:
@@ -135,7 +139,8 @@ def claim(datagram: bytes, key: Key, stream: str) -> tuple[bytes, bytes, Content
     block = uint(end, 1) + block_id + uint(count, 4) + salt
     message = b"sigcast/%d/block\0" % version + suite + block + root
     position = Position.from_salt(salt, width) if version == 2 else None
-    return message, signature, Content(payload, sequence, piece, mark, position)
+    content = Content(payload, sequence, piece, mark, position, index, count, bool(end))
+    return message, signature, content
 
 
 def _piece_or_mark(fields: bytes, version: int) -> tuple[Piece | None, str | None]:

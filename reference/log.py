@@ -12,6 +12,7 @@ from .forward import ForwardKey
 from .schemes import Key
 
 MAGIC = b"sigcast\0log\x01"
+EVIDENCE_MAGIC = b"sigcast log line"
 DEGREE, MAX_LINES, MAX_PART = 16, 4096, 128 << 10
 
 
@@ -44,24 +45,7 @@ def verify(signatures: bytes, files: list[bytes], key: Key, head: str | None = N
 
     `files` are all of the log's files that have signed lines, the oldest first.
     """
-    reader, last = Reader(signatures), None
-    signed: dict[int, list[bytes]] = {}
-    links = set()
-    while reader.tell() < len(signatures):
-        try:
-            block = _read_head(reader)
-            seed = _take(reader, 32) if block.count else b""
-            digests = [_take(reader, 32) for _ in range(block.count)]
-        except _Short:
-            break
-        _check(block, key)
-        require(_root(block, seed, digests) == block.root, "damaged")
-        _check_order(last, block, key)
-        if digests:
-            signed.setdefault(block.file, []).extend(digests)
-        last = block
-        links.add(block.link)
-    require(last is not None, "no_signatures")
+    signed, links, _ = _read_chain(signatures, key)
     if head is not None:
         kept = _read_head(Reader(b64decode(head.strip().removeprefix("sigcast-log-head:"))))
         require(kept.link in links, "cut")
@@ -74,10 +58,29 @@ def verify(signatures: bytes, files: list[bytes], key: Key, head: str | None = N
     return sum(map(len, signed.values()))
 
 
+def verify_unordered(signatures: bytes, files: list[bytes], key: Key) -> tuple[int, int, Head]:
+    """Return how many lines are verified, how many are not yet signed, and the last head.
+
+    `files` may come in any order. Each that has lines must have signed ones.
+    """
+    signed, _, last = _read_chain(signatures, key)
+    left = sorted(([line_digest(line) for line in BytesIO(text)] for text in files), key=len)
+    unsigned = 0
+    for number, digests in signed.items():
+        size = len(digests) if number == max(signed) else None
+        found = next((lines for lines in left if lines[:size] == digests), None)
+        if found is None:
+            raise Refused("edited" if len(files) >= len(signed) else "missing_file")
+        left.remove(found)
+        unsigned += len(found) - len(digests)
+    require(not any(left), "unsigned_file")
+    return sum(map(len, signed.values())), unsigned, last
+
+
 def verify_evidence(file: bytes, key: Key) -> tuple[Head, int, bytes]:
     """Return the head, the line's number and the line, or raise Refused."""
     reader = Reader(file)
-    require(reader.take(17) == b"sigcast log line\x01", "malformed")
+    require(reader.take(17) == EVIDENCE_MAGIC + b"\x01", "malformed")
     try:
         head = _read_head(reader)
     except _Short:
@@ -95,6 +98,30 @@ def verify_evidence(file: bytes, key: Key) -> tuple[Head, int, bytes]:
 
 def line_digest(line: bytes) -> bytes:
     return sha(b"sigcast/1/log-line".ljust(64, b"\0"), line)
+
+
+def _read_chain(signatures: bytes, key: Key) -> tuple[dict[int, list[bytes]], set[bytes], Head]:
+    """Return each file's digests, all links and the last head, if the chain is intact."""
+    reader, last = Reader(signatures), None
+    signed: dict[int, list[bytes]] = {}
+    links = set()
+    while reader.tell() < len(signatures):
+        try:
+            block = _read_head(reader)
+            seed = _take(reader, 32) if block.count else b""
+            digests = [_take(reader, 32) for _ in range(block.count)]
+        except _Short:
+            break
+        _check(block, key)
+        require(_root(block, seed, digests) == block.root, "damaged")
+        _check_order(last, block, key)
+        if digests:
+            signed.setdefault(block.file, []).extend(digests)
+        last = block
+        links.add(block.link)
+    if last is None:
+        raise Refused("no_signatures")
+    return signed, links, last
 
 
 def _take(reader: Reader, size: int) -> bytes:

@@ -77,6 +77,15 @@ def verify_document(file: bytes, key: PublicKey, nonce: bytes | None) -> bytes:
     return document
 
 
+def claimed_kind(file: bytes) -> int:
+    """Return the kind that a file's first bytes claim, or 0."""
+    digits = b"".join(file.lstrip().removeprefix(PREFIX)[:64].split())[:4]
+    try:
+        return b64decode(digits, validate=True)[1]
+    except (ValueError, IndexError):
+        return 0
+
+
 def _decode(line: bytes) -> bytes:
     line = line.lstrip()
     require(line.startswith(PREFIX), "unsigned")

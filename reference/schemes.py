@@ -83,7 +83,10 @@ def read_spki(text: str) -> tuple[str, bytes]:
     found = re.search("-----BEGIN PUBLIC KEY-----(.*?)-----END PUBLIC KEY-----", text, re.S)
     if not found:
         raise ValueError("no public key in PEM")
-    spki = b64decode("".join(found[1].split()), validate=True)
+    return parse_spki(b64decode("".join(found[1].split()), validate=True))
+
+
+def parse_spki(spki: bytes) -> tuple[str, bytes]:
     algorithm, rest = _split(_split(spki)[0])
     encoded = _split(rest)[0][1:]
     # DER has one encoding, so writing the key again checks every tag and length.

@@ -70,7 +70,7 @@ def verify(text: str, root: PublicKey) -> TrustList:
     found = SECTION.search(text)
     if not found:
         raise Refused("unsigned")
-    require(bool(found[2]), "malformed")
+    require(bool(found[2]) and text.count("-----BEGIN SIGCAST TRUST LIST-----") == 1, "malformed")
     try:
         reader = Reader(b64decode("".join(found[1].split()), validate=True))
     except (binascii.Error, ValueError):

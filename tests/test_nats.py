@@ -151,6 +151,7 @@ def test_each_bad_proof_is_a_dead_letter_with_its_reason_and_blocks_nothing(nats
     nats.client.publish("orders.a", b"p", status=b" 409 Consumer Deleted")
     nats.client.publish("orders.a", b"p", [good, ("Nats-Expected-Stream", b"orders")])
     nats.client.publish("orders.a", b"ancient", [ancient])
+    nats.client.publish("orders.a", b"odd", [proof("orders.a", b"odd"), ("Name", b"M\xfcller")])
     nats.client.sync()
     verifier = Service(
         f"verify --key k.pub '{nats.url}/orders.*?group=v' {nats.url}/ok.all"
@@ -158,7 +159,7 @@ def test_each_bad_proof_is_a_dead_letter_with_its_reason_and_blocks_nothing(nats
     )
     wait_until(lambda: waiting(nats, "orders", "v") == 0)
     verifier.stop(status=1)
-    assert [message.payload for message in nats.client.stored("ok")] == [b"p", b"ancient"]
+    assert sorted(it.payload for it in nats.client.stored("ok")) == [b"ancient", b"odd", b"p"]
     letters = nats.client.stored("dead")
     told = {(it.header("Sigcast-Reason").decode(), it.header("Sigcast-Topic")) for it in letters}
     assert told == {(reason, subject.encode()) for reason, subject, *_ in bad}
@@ -173,7 +174,9 @@ def test_each_route_has_its_own_repeats_and_its_own_limit_on_age(nats):
         ("core", "ok.core"),
     ]
     streams = (f'[[stream]]\nfrom = "{nats.url}/{a}"\nto = "{nats.url}/{b}"\n' for a, b in routes)
-    Path("c.toml").write_text('report = "r.json"\n[verify]\nkeys = ["k.pub"]\n' + "".join(streams))
+    Path("c.toml").write_text(
+        'report = "r.json"\n[[verify.key]]\nfile = "k.pub"\n' + "".join(streams)
+    )
     verifier = Running("run c.toml")
     wait_until(lambda: verifier.log.count("listening on") == 3)
     long_ago = datetime.now(UTC) - timedelta(days=1)
@@ -189,11 +192,34 @@ def test_each_route_has_its_own_repeats_and_its_own_limit_on_age(nats):
 def test_neither_a_name_nor_a_key_s_header_escapes_the_proof(nats):
     named = f"verify --key k.pub --stream orders '{nats.url}/orders.*?group=v&idle=1s' lines:-"
     assert "could be moved" in refusal(named)
-    assert "could be moved" in refusal(f"sign --key k.key --stream o {nats.url}/raw.a {nats.url}")
+    assert "could be moved" in refusal(
+        f"sign --key k.key --stream o {nats.url}/raw.a '{nats.url}/o.>'"
+    )
     nats.client.publish("orders.a", b"p", [proof("orders.a", b"p"), ("kafka-key", b"victim")])
     nats.client.sync()
     report = verify(f"'{nats.url}/orders.a?group=v&idle=1s' lines:-", status=1)
     assert report["rejected"] == {"bad_signature": 1}
+
+
+def test_dead_letters_stay_out_of_an_output_s_pattern_and_a_password_out_of_an_error(nats):
+    verifying = f"verify --key k.pub '{nats.url}/orders.>?group=v&idle=1s'"
+    for out, dead in [("ok.>", "ok.dead"), ("ok.a", "ok.*"), ("ok.*", "ok.dead.>")]:
+        why = refusal(f"{verifying} '{nats.url}/{out}' --dead-letter '{nats.url}/{dead}'")
+        assert "may be forged" in why
+    assert "hunter2" not in refusal("sign --key k.key lines:- me:hunter2@127.0.0.1:1/orders")
+
+
+def test_an_idle_input_waits_for_what_a_killed_reader_has_left(nats):
+    write_lines(numbered(5))
+    sign(f"lines:in.txt {nats.url}/orders.a")
+    config = {"filter_subject": "orders.a", "ack_policy": "explicit", "ack_wait": 3 * 10**9}
+    config["durable_name"] = "v"
+    nats.client.ask("CONSUMER.DURABLE.CREATE.orders.v", stream_name="orders", config=config)
+    other = NatsClient(nats)
+    other.socket.sendall(b"SUB taken 9\r\n")
+    other.publish("$JS.API.CONSUMER.MSG.NEXT.orders.v", b"2", reply="taken")
+    wait_until(lambda: nats.client.ask("CONSUMER.INFO.orders.v")["num_ack_pending"] == 2)
+    assert verify(f"'{nats.url}/orders.a?group=v&idle=500ms' lines:-")["delivered"] == 5
 
 
 def test_what_an_output_cannot_carry_stays_with_the_broker_or_is_a_dead_letter(nats):

@@ -33,8 +33,9 @@ def revoked(name, more=""):
 
 def sign_list(text, options="", by="root"):
     Path("l.toml").write_text(text)
-    sigcast(f"trust sign --key {by}.key l.toml l.list {options}")
-    return Path("l.list").read_bytes()
+    out = "l.list" if by == "root" else f"{by}.list"
+    sigcast(f"trust sign --key {by}.key l.toml {out} {options}")
+    return Path(out).read_bytes()
 
 
 def packets(name, payloads, stream="s"):
@@ -86,7 +87,10 @@ def test_a_key_of_one_log_vouches_for_its_rotations_and_for_no_other_log(name):
     Path(name).rename(f"{name}-20270102")
     sigcast(f"log verify {TRUST} {name}-20270102")
     Path(f"{name}-20270102").rename("app.log")
-    assert 'not trusted for "app.log"' in sigcast(f"log verify {TRUST} app.log", status=1).stderr
+    assert (
+        'not trusted for "app.log"'
+        in sigcast(f"log verify {TRUST} app.log", status=1).stdout.decode()
+    )
     sigcast("log verify --key k.pub app.log")
     sigcast(f"log verify {TRUST} --trust-replicas app.log", status=1)
 
@@ -113,6 +117,15 @@ def test_a_reload_takes_a_new_token_but_no_earlier_list(site):
     reload("old.list")
     verifier.process.send_signal(signal.SIGHUP)
     wait_until(lambda: "earlier serial 1, and 2 is in force" in verifier.log)
+
+
+def test_slips_that_would_leave_a_revoked_key_trusted_are_caught():
+    earlier = sign_list(key("k"))
+    Path("l.toml").write_text(key("k") + '[[revoked]]\nkey_id = "0123456789abcdef"\n')
+    assert "check --key" in refusal("trust sign --key next.key l.toml l.list")
+    assert "none of the list's" in sigcast("trust sign --key root.key l.toml l.list").stderr
+    Path("l.list").write_bytes(earlier + Path("l.list").read_bytes())
+    assert "several trust lists" in refusal(f"verify {TRUST} lines:l.toml")
 
 
 def test_flows_logs_and_evidence_obey_one_list():

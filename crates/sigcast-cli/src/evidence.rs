@@ -5,13 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 use serde_json::json;
-use sha2::{Digest, Sha256};
+use sigcast::evidence::Proved;
 use sigcast::flow::{self, Rejection};
-use sigcast::receipt::Request;
-use sigcast::trust::{Keys, List};
 use sigcast_io::{Ending, Endpoint, Output, console, files, units};
-use sigcast_relay::evidence::{Dating, Proved, Search, prove, read, weigh};
-use sigcast_relay::receipt::stored::{self, read_proof};
+use sigcast_relay::evidence::{Search, describe, explain, note, read};
 use sigcast_relay::{keys, trust};
 
 use crate::output::{Outcome, print, print_fields};
@@ -146,52 +143,24 @@ impl Verify {
             }
             Ok(Outcome::Rejections)
         };
-        let proved = match prove(&file, trusted.list()) {
+        let receipt = self.receipt.as_deref().map(files::read_small).transpose()?;
+        let server = self.receipt_key.as_deref().map(keys::read_public).transpose()?;
+        let receipt = receipt.as_ref().map(|file| &file[..]).zip(server.as_ref());
+        let proved = match sigcast::evidence::verify(&file, trusted.list(), receipt) {
             Ok(proved) => proved,
-            Err((Rejection::Unsigned, _)) => {
-                let why = "it is no evidence file; `sigcast evidence export` and `sigcast log export` write one";
-                return refuse("unsigned", why);
-            }
-            Err((_, None)) => {
-                return refuse("malformed", "it is cut, damaged or of a later version");
-            }
-            Err((Rejection::UnknownKey, Some(named))) => {
-                let why = format!("it names key {named}, but {}", trust::name_keys(&keys));
-                return refuse("unknown_key", &why);
-            }
-            Err((reason, _)) => {
-                return refuse(reason.name(), &format!("it was altered or forged ({reason})"));
-            }
+            Err(refusal) => return refuse(refusal.name(), &explain(&refusal, &keys)),
         };
-        let Proved { key, stream, signed_at, payload, dated, .. } = &proved;
+        let Proved { stream, payload, dating, .. } = &proved;
         if self.stream.as_ref().is_some_and(|wanted| wanted != stream) {
             return refuse("wrong_stream", &format!("it is of the stream \"{stream}\""));
         }
-        let (mut fields, mut dating) = (proved.fields.clone(), None);
-        if let Some(path) = &self.receipt {
-            let Some(seal) = &dated else {
-                return refuse("unverifiable", "it has no seal for a receipt to date");
-            };
-            let (stored, servers) = (files::read_small(path)?, self.receipt_keys(&trusted)?);
-            let dated = read_proof(&stored).and_then(|(receipt, _)| {
-                let request = Request::receipt(Sha256::digest(seal).into(), receipt.nonce());
-                stored::verify(&receipt, request, &servers).map(|()| receipt.time())
-            });
-            match dated {
-                Ok(time) => dating = Some(Dating::new(key, *signed_at, time)),
-                Err(why) => return refuse(why.name(), &format!("its receipt is refused: {why}")),
-            }
-        }
-        let note = match weigh(trusted.list(), &proved, dating) {
-            Ok(note) => note,
-            Err((reason, why)) => return refuse(reason.name(), &why),
-        };
+        let mut fields = describe(&proved);
         trusted.ended_at().into_iter().for_each(|date| fields["list_ended_at"] = date.into());
         if let Some(dating) = dating {
             fields["timestamped_at"] = units::date(dating.received_at).into();
             fields["timely"] = dating.is_timely.into();
         }
-        if let Some(note) = note {
+        if let Some(note) = note(&proved) {
             if is_piped {
                 console::notice(&note);
             }
@@ -204,16 +173,6 @@ impl Verify {
             print_fields(&fields)?;
         }
         Ok(Outcome::Clean)
-    }
-
-    /// The key of --receipt-key, under the list's revocations.
-    fn receipt_keys(&self, trusted: &trust::Trusted) -> Result<Keys> {
-        let mut list = List::default();
-        if let Some(path) = &self.receipt_key {
-            list.add(keys::read_public(path)?);
-        }
-        trusted.list().revocations().iter().for_each(|revocation| list.revoke(revocation.clone()));
-        Ok(Keys::from(&list))
     }
 }
 

@@ -97,7 +97,13 @@ impl Sign {
             SecretKeyReader::default().read(&self.key, self.passphrase_file.as_deref(), None)?;
         if let Some(earlier) = earlier_list(&self.out)?.and_then(|list| list.edition()) {
             ensure!(
-                earlier.root != root.public_key().id() || earlier.serial < serial,
+                earlier.root == root.public_key().id(),
+                "{} is a list of the root key {}, so its verifiers would ignore one of this key; check --key, or delete the list",
+                self.out.display(),
+                earlier.root
+            );
+            ensure!(
+                earlier.serial < serial,
                 "{} has the serial {}, so verifiers would ignore {serial}; give a higher --serial",
                 self.out.display(),
                 earlier.serial
@@ -118,6 +124,20 @@ impl Sign {
         if ends < now {
             console::warning("the list has ended already, so it serves only for stored files");
         }
+        let ids = list.entries().iter().map(|it| it.key().id());
+        let ids = Vec::from_iter(ids.chain(list.command_entries().iter().map(|it| it.key().id())));
+        for stray in list.revocations().iter().filter(|it| !ids.iter().any(|&id| it.names(id))) {
+            let id = hex::encode(&stray.id()[..8]);
+            console::notice(format!(
+                "the revoked key {id} is none of the list's; check it, unless it is a replica's or has been removed"
+            ));
+        }
+        let mut patterns = list.entries().iter().flat_map(|it| it.patterns());
+        if let Some(odd) = patterns.find(|it| it.trim() != it || it.contains(',')) {
+            console::notice(format!(
+                "{odd:?} in `streams` is one name, with its spaces and commas"
+            ));
+        }
         if let Some(key) = &trusted.lacks_streams {
             console::notice(format!("{} has no `streams`, and so may sign for all", key.display()));
         }
@@ -131,7 +151,7 @@ fn earlier_list(path: &Path) -> Result<Option<List>> {
         return Ok(None);
     }
     match List::claimed_by(&files::read_up_to(path, MAX_LIST)?) {
-        Err(ListError::Malformed) => Ok(None),
+        Err(ListError::Malformed | ListError::Several) => Ok(None),
         claimed => claimed.map(Some).with_context(|| format!("{} is not replaced", path.display())),
     }
 }

@@ -11,6 +11,7 @@ extern crate alloc;
 pub mod bytes;
 pub mod command;
 pub mod cpu;
+pub mod effs;
 pub mod hash;
 mod key;
 pub mod lanes;

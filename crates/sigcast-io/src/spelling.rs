@@ -46,6 +46,10 @@ impl Endpoint {
             _ if rest.starts_with("//") && !prefix.contains('/') => bail!(
                 "{prefix}:// is not supported; use udp://, rtp://, nats://, kafka://, a capture, lines:PATH or raw:PATH"
             ),
+            // The text is not repeated, since it may hold a password.
+            _ if rest.contains('@') && is_nowhere(&path(bytes)?) => bail!(
+                "there is no such folder for a capture, and a broker's URL starts with nats:// or kafka://"
+            ),
             _ if lossy.parse::<std::net::SocketAddr>().is_ok() => {
                 bail!("write udp://{lossy} for that address, or ./{lossy} for a file of that name")
             }
@@ -57,6 +61,10 @@ impl Endpoint {
             },
         }
     }
+}
+
+fn is_nowhere(file: &Path) -> bool {
+    file.parent().is_some_and(|folder| folder != Path::new("") && !folder.exists())
 }
 
 /// The prefix that was most likely meant, if this is a slip for one.

@@ -1,4 +1,4 @@
-//! Evidence for third parties: finding a packet's proof in a capture, checking it, and dating it.
+//! Evidence for third parties: finding a packet's proof in a capture, and putting what it proves into words.
 
 use std::path::Path;
 use std::time::Duration;
@@ -6,18 +6,14 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use sigcast::evidence::{Dating, MAX_EVIDENCE, Proved, Refusal, Subject};
 use sigcast::flow::{self, EvidenceCollector, Rejection, Stream};
-use sigcast::key::{KeyId, PublicKey};
-use sigcast::trust::{Keys, List};
-use sigcast::{Timestamp, log};
+use sigcast::key::PublicKey;
+use sigcast::trust::Keys;
 use sigcast_io::{
     Boundaries, Carries, Damage, Endpoint, Kind, Origin, Source, clock, console, files, units,
 };
 
-/// A receipt is timely up to this long after the end of the packet's period, when its seal is due.
-const TIMELY_WITHIN: Duration = Duration::from_secs(3600);
-/// How far the signer's clock may be ahead of the receipt server's.
-const SKEW: Duration = Duration::from_secs(60);
 /// The longest line of a log that is printed with its evidence.
 const SHOWN: usize = 4096;
 
@@ -146,168 +142,84 @@ impl Search<'_> {
     }
 }
 
-/// What evidence of a packet, or of a log's line, proves.
-pub struct Proved {
-    pub key: PublicKey,
-    pub fields: Value,
-    /// The name of the stream or the log.
-    pub stream: String,
-    pub signed_at: Timestamp,
-    pub payload: Vec<u8>,
-    /// What a receipt must be for, to date this.
-    pub dated: Option<Vec<u8>>,
-}
-
-/// Checks a file under the key that it names, whatever limits the list puts on that. A refusal comes
-/// with that key's id, if the file could be read.
-pub fn prove(file: &[u8], list: &List) -> Result<Proved, (Rejection, Option<KeyId>)> {
-    let keys = Keys::from(list);
-    let under = |id, prove: &dyn Fn(&PublicKey) -> _| {
-        keys.get(id).ok_or(Rejection::UnknownKey).and_then(prove).map_err(|why| (why, Some(id)))
+/// What is proved, as reports give it.
+pub fn describe(proved: &Proved) -> Value {
+    let Proved { key, stream, signed_at, payload, subject, .. } = proved;
+    let (id, date) = (key.id().to_string(), units::date(*signed_at));
+    let mut fields = match *subject {
+        Subject::Packet { sequence, node_width, .. } => json!({ "verified": true, "key_id": id,
+            "stream": stream, "sequence": sequence, "signed_at": date, "node_bytes": node_width.bytes() }),
+        Subject::Line { file, line, is_late } => json!({ "verified": true, "key_id": id,
+            "log": stream, "file_number": file, "line": line, "signed_at": date, "late": is_late }),
     };
-    match log::Evidence::parse(file) {
-        Ok(line) => under(line.head().key(), &|key| prove_line(&line, file, key)),
-        Err(Rejection::Unsigned) => {
-            let packet = flow::Evidence::parse(file).map_err(|why| (why, None))?;
-            under(packet.key(), &|key| prove_packet(&packet, key))
+    fields["payload_length"] = payload.len().into();
+    fields["payload_sha256"] = hex::encode(Sha256::digest(payload)).into();
+    if let Some(schedule) = key.schedule() {
+        fields["period"] = schedule.period_at(*signed_at).into();
+    }
+    // Any other line could not be shown as it is, and is left to --payload.
+    let text = str::from_utf8(payload.strip_suffix(b"\n").unwrap_or(payload));
+    match (subject, text) {
+        (&Subject::Packet { is_sealed, .. }, _) if key.schedule().is_some() => {
+            fields["sealed"] = is_sealed.into()
         }
-        Err(why) => Err((why, None)),
+        (Subject::Line { .. }, Ok(text)) if text.len() <= SHOWN => fields["text"] = text.into(),
+        _ => {}
     }
+    fields
 }
 
-fn prove_packet(evidence: &flow::Evidence<'_>, key: &PublicKey) -> Result<Proved, Rejection> {
-    let statement = evidence.verify(key)?;
-    let (signed_at, payload) = (statement.signed_at(), statement.payload().to_vec());
-    let mut fields = json!({
-        "verified": true,
-        "key_id": key.id().to_string(),
-        "stream": evidence.stream(),
-        "sequence": statement.sequence(),
-        "signed_at": units::date(signed_at),
-        "node_bytes": statement.node_width().bytes(),
-        "payload_length": payload.len(),
-        "payload_sha256": hex::encode(Sha256::digest(&payload)),
-    });
-    let dated = statement.seals().last().map(Vec::from);
-    if let Some(schedule) = key.schedule() {
-        fields["period"] = schedule.period_at(signed_at).into();
-        fields["sealed"] = dated.is_some().into();
-    }
-    Ok(Proved {
-        key: key.clone(),
-        fields,
-        stream: evidence.stream().into(),
-        signed_at,
-        payload,
-        dated,
-    })
+/// What a reader must know beside "verified".
+pub fn note(proved: &Proved) -> Option<String> {
+    let Some(declared) = proved.precedes_theft else {
+        return proved.dating.filter(|dating| !dating.is_timely).map(shortcoming);
+    };
+    Some(format!(
+        "its period is revoked, but the receipt shows that it was signed before the theft was declared, at {}",
+        units::date(declared)
+    ))
 }
 
-fn prove_line(evidence: &log::Evidence, file: &[u8], key: &PublicKey) -> Result<Proved, Rejection> {
-    let (payload, head) = (evidence.verify(key)?.to_vec(), evidence.head());
-    let (signed_at, text) = (head.signed_at(), payload.strip_suffix(b"\n").unwrap_or(&payload));
-    let mut fields = json!({
-        "verified": true,
-        "key_id": key.id().to_string(),
-        "log": head.name(),
-        "file_number": head.file(),
-        "line": evidence.line(),
-        "signed_at": units::date(signed_at),
-        "late": evidence.is_late(),
-        "payload_length": payload.len(),
-        "payload_sha256": hex::encode(Sha256::digest(&payload)),
-    });
-    if let Some(schedule) = key.schedule() {
-        fields["period"] = schedule.period_at(signed_at).into();
-    }
-    // Anything else could not be shown as it is, and is left to --payload.
-    if let Some(text) = str::from_utf8(text).ok().filter(|text| text.len() <= SHOWN) {
-        fields["text"] = text.into();
-    }
-    Ok(Proved {
-        key: key.clone(),
-        fields,
-        stream: head.name().into(),
-        signed_at,
-        payload,
-        dated: Some(file.into()),
-    })
-}
-
-/// What a receipt for a packet's seal shows.
-#[derive(Clone, Copy)]
-pub struct Dating {
-    signed_at: Timestamp,
-    pub received_at: Timestamp,
-    /// Whether the receipt bears out the time that the packet claims.
-    pub is_timely: bool,
-}
-
-impl Dating {
-    pub fn new(key: &PublicKey, signed_at: Timestamp, received_at: Timestamp) -> Self {
-        let schedule = key.schedule();
-        let period_end = schedule.and_then(|it| Some(it.start_of(it.period_at(signed_at)? + 1)));
-        let last = period_end.unwrap_or(signed_at).saturating_add(TIMELY_WITHIN);
-        let is_timely = (signed_at.saturating_sub(SKEW)..=last).contains(&received_at);
-        Self { signed_at, received_at, is_timely }
-    }
-
-    fn shortcoming(self) -> String {
-        format!(
-            "the receipt is dated {} {} the packet, so it proves only that the packet was signed by {}",
-            units::duration(clock::distance(self.signed_at, self.received_at)),
-            if self.received_at > self.signed_at { "after" } else { "before" },
-            units::date(self.received_at)
-        )
-    }
-}
-
-/// Holds what is proved, and its receipt, against the list's limits and revocations. Returns what a
-/// reader must know beside "verified", or why the evidence is refused.
-pub fn weigh(
-    list: &List,
-    Proved { key, stream, signed_at, .. }: &Proved,
-    dating: Option<Dating>,
-) -> Result<Option<String>, (Rejection, String)> {
+pub fn explain(refusal: &Refusal, keys: &Keys) -> String {
     const REVOKED: &str = "it is dated in a period that is revoked";
-    let refuse = |why: String| Err((Rejection::OutsideValidity, why));
-    let limits: Keys = list.entries().iter().cloned().into();
-    match limits.check(key.id(), stream, *signed_at) {
-        Err(reason @ Rejection::Forbidden) => {
-            return Err((reason, format!("its key is not trusted for \"{stream}\"")));
+    match refusal {
+        Refusal::Unsigned => {
+            "it is no evidence file; `sigcast evidence export` and `sigcast log export` write one"
+                .into()
         }
-        Err(_) => return refuse("it is dated outside its key's not_before and not_after".into()),
-        Ok(()) => {}
-    }
-    let thefts =
-        list.revoking(key, *signed_at).map(|it| it.theft().filter(|_| key.schedule().is_some()));
-    // A whole revocation sorts first, and then one without a date.
-    match (thefts.map(|theft| theft.map(|theft| theft.declared_at)).min(), dating) {
-        (None, _) => Ok(dating.filter(|dating| !dating.is_timely).map(Dating::shortcoming)),
-        (Some(None), _) => refuse(format!("key {} is revoked", key.id())),
-        (_, None) => refuse(REVOKED.into()),
-        (_, Some(dating)) if !dating.is_timely => {
-            refuse(format!("{REVOKED}, and {}", dating.shortcoming()))
+        Refusal::Malformed => "it is cut, damaged or of a later version".into(),
+        Refusal::UnknownKey(named) => {
+            format!("it names key {named}, but {}", crate::trust::name_keys(keys))
         }
-        (Some(Some(None)), _) => refuse(format!(
+        Refusal::Forged(reason) => format!("it was altered or forged ({reason})"),
+        Refusal::Unsealed => "it has no seal for a receipt to date".into(),
+        Refusal::Receipt(why) => format!("its receipt is refused: {why}"),
+        Refusal::Forbidden(stream) => format!("its key is not trusted for \"{stream}\""),
+        Refusal::OutsideDates => "it is dated outside its key's not_before and not_after".into(),
+        Refusal::Revoked(key) => format!("key {key} is revoked"),
+        Refusal::RevokedPeriod => REVOKED.into(),
+        Refusal::Untimely(dating) => format!("{REVOKED}, and {}", shortcoming(*dating)),
+        Refusal::Undeclared => format!(
             "{REVOKED}, and the revocation does not say when it was declared, so no receipt can \
              precede it; add that time to the revocation as declared_at, with version 2"
-        )),
-        (Some(Some(Some(declared))), Some(dating)) if dating.received_at < declared => {
-            Ok(Some(format!(
-                "its period is revoked, but the receipt shows that it was signed before the theft was declared, at {}",
-                units::date(declared)
-            )))
-        }
-        (Some(Some(Some(declared))), _) => refuse(format!(
+        ),
+        Refusal::AfterTheft(declared) => format!(
             "{REVOKED}, and its receipt came after the theft was declared, at {}",
-            units::date(declared)
-        )),
+            units::date(*declared)
+        ),
     }
 }
 
-/// The longest payload, in its smallest pieces, takes about 6 MiB.
+fn shortcoming(Dating { signed_at, received_at, .. }: Dating) -> String {
+    format!(
+        "the receipt is dated {} {} the packet, so it proves only that the packet was signed by {}",
+        units::duration(clock::distance(signed_at, received_at)),
+        if received_at > signed_at { "after" } else { "before" },
+        units::date(received_at)
+    )
+}
+
 pub fn read(path: &Path) -> Result<zeroize::Zeroizing<Vec<u8>>> {
     let path = if files::is_standard(path) { Path::new("/dev/stdin") } else { path };
-    files::read_up_to(path, 16 << 20)
+    files::read_up_to(path, MAX_EVIDENCE as _)
 }

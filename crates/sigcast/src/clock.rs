@@ -5,23 +5,22 @@
 
 use std::time::{Duration, SystemTime};
 
-use nix::time::ClockId;
-
 use crate::Timestamp;
 
 /// A smaller difference is no step: it may come from reading the two clocks in turn.
 const NOISE: Duration = Duration::from_millis(10);
 
-#[cfg(any(target_os = "linux", target_os = "android"))]
-const SINCE_BOOT: ClockId = ClockId::CLOCK_BOOTTIME;
-#[cfg(not(any(target_os = "linux", target_os = "android")))]
-const SINCE_BOOT: ClockId = ClockId::CLOCK_MONOTONIC;
-
 /// The time since the host booted, suspends included.
 #[inline]
 pub fn since_boot() -> Duration {
-    // The call fails only for a clock that the system lacks.
-    SINCE_BOOT.now().map(Duration::from).unwrap_or_default()
+    // The call fails only for a clock that the system lacks. WebAssembly has none, and signs nothing.
+    #[cfg(any(target_os = "linux", target_os = "android"))]
+    let time = nix::time::ClockId::CLOCK_BOOTTIME.now().ok();
+    #[cfg(not(any(target_os = "linux", target_os = "android", target_family = "wasm")))]
+    let time = nix::time::ClockId::CLOCK_MONOTONIC.now().ok();
+    #[cfg(target_family = "wasm")]
+    let time = None::<Duration>;
+    time.map(Duration::from).unwrap_or_default()
 }
 
 /// The host's two clocks at one instant.

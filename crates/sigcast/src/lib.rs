@@ -11,7 +11,7 @@
 //! for senders who stay anonymous, with [`group`]. [`trust`] says whom a verifier believes.
 //!
 //! The default features `key-files`, `command`, `group`, `log`, `message`, `receipt` and `roughtime`
-//! can each be left out.
+//! can each be left out. For WebAssembly, leave out `command` and `group`; there the library only verifies.
 #![deny(missing_docs)]
 #![cfg_attr(
     not(all(feature = "command", feature = "group", feature = "log")),
@@ -28,6 +28,8 @@ mod curve;
 #[cfg(test)]
 mod emulated;
 mod error;
+#[cfg(feature = "log")]
+pub mod evidence;
 pub mod flow;
 #[cfg(any(feature = "command", feature = "group"))]
 mod fork;

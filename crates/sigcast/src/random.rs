@@ -4,8 +4,15 @@ use zeroize::Zeroizing;
 
 use crate::Error;
 
+#[cfg(not(target_family = "wasm"))]
 pub(crate) fn fill(bytes: &mut [u8]) -> Result<(), Error> {
     getrandom::fill(bytes).map_err(|_| Error::Randomness)
+}
+
+/// WebAssembly has no randomness of its own, and only verifies.
+#[cfg(target_family = "wasm")]
+pub(crate) fn fill(_: &mut [u8]) -> Result<(), Error> {
+    Err(Error::Randomness)
 }
 
 pub(crate) fn array<const N: usize>() -> Result<[u8; N], Error> {

@@ -1,5 +1,6 @@
 //! `sigcast inspect`
 
+mod c_array;
 mod group;
 mod log;
 mod trust;
@@ -14,7 +15,7 @@ use clap::Args;
 use serde_json::{Value, json};
 use sigcast::flow::{Evidence, Rejection};
 use sigcast::key::{ForwardKey, Found, KeyError, KeyKind, PublicKey, Schedule, SecretKey};
-use sigcast::receipt::{DelegatedKey, Refusal};
+use sigcast::receipt::{DelegatedKey, Receipt, Refusal};
 use sigcast::{Error, command};
 use sigcast_io::{
     Carries, Compression, Endpoint, FileKind, clock, console, files, is_capture, units,
@@ -34,11 +35,19 @@ pub struct Inspect {
     /// Print a JSON object for the file, or one for each packet
     #[arg(long)]
     json: bool,
+    /// Check a public key, and print it as a C array of this name, for the library for microcontrollers
+    #[arg(long, value_name = "NAME", conflicts_with = "json", value_parser = c_array::name)]
+    c_array: Option<String>,
 }
 
 impl Inspect {
     pub fn run(self) -> Result<()> {
-        allow_closed_pipe(self.explain())
+        allow_closed_pipe(match &self.c_array {
+            Some(name) => {
+                c_array::show(self.file.path().context("give a public key's file")?, name)
+            }
+            None => self.explain(),
+        })
     }
 
     fn explain(&self) -> Result<()> {
@@ -74,7 +83,7 @@ impl Inspect {
             self.evidence(path)
         } else if let Some((claims, checker)) = log::claims(path, &start)? {
             self.show_claims(claims, checker)
-        } else if !matches!(stored::read_proof(&start), Err(Refusal::Unsigned)) {
+        } else if !matches!(Receipt::read(&start), Err(Refusal::Unsigned)) {
             self.receipt(path)
         } else if let Some((key, is_secret)) = keys::command::find_public(path)? {
             self.command_key(&key, is_secret)
@@ -125,7 +134,7 @@ impl Inspect {
             format!("cannot read {name} as one receipt; `sigcast receipt verify-log` lists a log")
         };
         let file = files::read_small(path).with_context(hint)?;
-        let claims = stored::describe(&stored::read_proof(&file).with_context(hint)?.0, false);
+        let claims = stored::describe(&Receipt::read(&file).with_context(hint)?.0, false);
         let checker =
             if claims["type"] == "document" { "receipt verify-document" } else { "receipt verify" };
         self.show_claims(claims, checker)

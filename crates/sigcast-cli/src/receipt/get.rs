@@ -14,7 +14,7 @@ use sigcast_io::console::{self, Status};
 use sigcast_io::files::{self, Unsaved};
 use sigcast_io::{os, quantity, units};
 use sigcast_relay::receipt::server::Tokens;
-use sigcast_relay::receipt::stored::{self, read_proof};
+use sigcast_relay::receipt::stored;
 use sigcast_relay::receipt::{Failure, ReceiptClient};
 use sigcast_relay::{settings, signals};
 use zeroize::Zeroizing;
@@ -159,7 +159,7 @@ impl Get {
         let is_piped = files::is_standard(file);
         if !is_piped && !self.force && path.symlink_metadata().is_ok() {
             let stored = files::read_small(&path)?;
-            let holds = read_proof(&stored).and_then(|(receipt, _)| {
+            let holds = sigcast::receipt::Receipt::read(&stored).and_then(|(receipt, _)| {
                 stored::verify(&receipt, Request::receipt(sha256, receipt.nonce()), keys)
             });
             return match holds {

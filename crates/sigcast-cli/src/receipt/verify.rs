@@ -14,7 +14,7 @@ use sigcast_io::{console, files, units};
 use sigcast_relay::log::check::{self, Logs};
 use sigcast_relay::receipt::audit::{self, LogTotals};
 use sigcast_relay::receipt::server::Entry;
-use sigcast_relay::receipt::stored::{self, RUN_BYTES, describe, read_proof};
+use sigcast_relay::receipt::stored::{self, RUN_BYTES, describe};
 use sigcast_relay::settings;
 
 use crate::output::{Outcome, print, print_fields, write_file};
@@ -187,7 +187,7 @@ impl Verify {
         let hint =
             "give the document and then its receipt, or for an issued document use verify-document";
         let (sha256, content) = (stored::sha256_of(file)?, read_whole(receipt).context(hint)?);
-        let claim = read_proof(&content).map(|(receipt, _)| {
+        let claim = Receipt::read(&content).map(|(receipt, _)| {
             let request = Request::receipt(sha256, self.check.nonce_for(&receipt));
             (receipt, request)
         });
@@ -205,7 +205,7 @@ impl VerifyDocument {
             "--json and the document cannot share standard output"
         );
         let (file, keys) = (read_whole(&self.file)?, trusted.for_stored()?);
-        let proof = read_proof(&file);
+        let proof = Receipt::read(&file);
         let document = proof.as_ref().map_or(&[][..], |(_, document)| document);
         let claim = proof.map(|(receipt, _)| {
             let request =

@@ -83,7 +83,16 @@ impl Layout {
     pub fn new<'a, L: Iterator<Item = Value<'a>> + Clone>(
         definitions: impl Iterator<Item = Definition<'a, L>> + Clone,
     ) -> Result<Self, SchemaFault<'a>> {
-        let (mut layout, count) = (Self::default(), definitions.clone().count());
+        let mut layout = Self::default();
+        layout.fill(definitions).map(|()| layout)
+    }
+
+    /// Lays out the fields in this layout, which must be empty.
+    pub(super) fn fill<'a, L: Iterator<Item = Value<'a>> + Clone>(
+        &mut self,
+        definitions: impl Iterator<Item = Definition<'a, L>> + Clone,
+    ) -> Result<(), SchemaFault<'a>> {
+        let count = definitions.clone().count();
         if !(1..=MAX_FIELDS).contains(&count) {
             return Err(SchemaFault::FieldCount(count));
         }
@@ -94,11 +103,11 @@ impl Layout {
                 return Err(SchemaFault::Field(definition.name, fault));
             }
             names.push(definition.name);
-            layout.fields.push(definition.field);
+            self.fields.push(definition.field);
         }
-        layout.lay_out();
-        match layout.entry_count() {
-            ..=MAX_ENTRIES => Ok(layout),
+        self.lay_out();
+        match self.entry_count() {
+            ..=MAX_ENTRIES => Ok(()),
             entries => Err(SchemaFault::TooManyEntries(entries)),
         }
     }

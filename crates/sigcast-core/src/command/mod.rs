@@ -18,7 +18,7 @@ use crate::hash::{self, Xof};
 use crate::{KeyId, Rejection, Stream};
 
 const VERSION: u8 = 1;
-const MAX_BITS: usize = 4096;
+pub const MAX_BITS: usize = 4096;
 
 /// Arithmetic modulo one key's modulus. Each platform implements this on the numbers that it has.
 ///
@@ -87,6 +87,20 @@ impl Key {
     pub fn parse(
         encoded: &[u8],
     ) -> Result<(Self, impl Iterator<Item = Definition<'_>>), &'static str> {
+        let mut key = Self::blank();
+        key.read(encoded).map(|definitions| (key, definitions))
+    }
+
+    /// A key that verifies nothing, until it has [read](Self::read) one.
+    pub fn blank() -> Self {
+        Self { id: KeyId::from_bytes([0; 32]), modulus: ArrayVec::new(), layout: Layout::default() }
+    }
+
+    /// As [`parse`](Self::parse), into a [blank](Self::blank) key. A device has no stack for a copy of one.
+    pub fn read<'a>(
+        &mut self,
+        encoded: &'a [u8],
+    ) -> Result<impl Iterator<Item = Definition<'a>> + use<'a>, &'static str> {
         const DAMAGED: &str = "its schema is damaged";
         let mut input = Reader(encoded.strip_prefix(&[VERSION]).ok_or("it is of a later version")?);
         let bits = input.u16().map(usize::from).filter(|&bits| Self::is_size(bits));
@@ -94,12 +108,21 @@ impl Key {
         let modulus = input.slice(bits / 8).ok_or(DAMAGED)?;
         let _table_id = input.take::<16>().ok_or(DAMAGED)?;
         let definitions = schema::read_schema(input.0).ok_or(DAMAGED)?;
-        let layout = Layout::new(definitions.clone()).map_err(|_| DAMAGED)?;
+        self.layout.fill(definitions.clone()).map_err(|_| DAMAGED)?;
         if modulus[0] >> 7 & modulus[bits / 8 - 1] & 1 == 0 {
             return Err("its modulus is even or too short");
         }
-        let (id, modulus) = (KeyId::of("command", encoded), modulus.iter().copied().collect());
-        Ok((Self { id, modulus, layout }, definitions))
+        (self.id, self.modulus) =
+            (KeyId::of("command", encoded), modulus.iter().copied().collect());
+        Ok(definitions)
+    }
+
+    /// The definitions of the fields again, from the bytes that this key was read from.
+    pub fn definitions<'a>(
+        &self,
+        encoded: &'a [u8],
+    ) -> Option<impl Iterator<Item = Definition<'a>> + use<'a>> {
+        schema::read_schema(encoded.get(Self::head(&self.modulus, [0; 16]).count()..)?)
     }
 
     pub fn id(&self) -> KeyId {
@@ -135,7 +158,9 @@ impl Key {
             return Err(Rejection::WrongStream);
         }
         let (signature, body) = claim.split(self.modulus.len()).ok_or(Rejection::Malformed)?;
-        let codes = self.read_body(body).ok_or(Rejection::Malformed)?;
+        // Each move of the codes would take 1.5 kB of a device's stack.
+        let read = self.read_body(body);
+        let codes = read.as_ref().ok_or(Rejection::Malformed)?;
         let fingerprint = *signature.last_chunk().ok_or(Rejection::Malformed)?;
         // A signature has only one form, and zero or the modulus must sign nothing.
         if signature >= self.modulus() || signature.iter().all(|&byte| byte == 0) {
@@ -143,11 +168,11 @@ impl Key {
         }
         let mask = self.mask_hash(stream, header.window(), header.serial.number(), &header.mask);
         let mut product = arithmetic.draw(mask);
-        self.multiply(arithmetic, &mut product, &header, body, &codes);
+        self.multiply(arithmetic, &mut product, &header, body, codes);
         if !arithmetic.is_cube(&product, signature) {
             return Err(Rejection::BadSignature);
         }
-        Ok(Authentic { header, fingerprint, body, codes })
+        Ok(Authentic { header, fingerprint, body, codes: codes.clone() })
     }
 
     /// `None` unless all of `body` is a command of this key's schema.

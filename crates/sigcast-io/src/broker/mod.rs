@@ -35,6 +35,11 @@ trait Subscriber: Send {
     /// Whether the broker keeps a message until it is acknowledged.
     fn is_durable(&self) -> bool;
 
+    /// How long it may take at the start, until what an earlier reader has left comes again.
+    fn delay(&self) -> Duration {
+        Duration::ZERO
+    }
+
     /// What the user is told of the subscription.
     fn describe(&self) -> String;
 
@@ -112,6 +117,11 @@ impl Transport for BrokerUrl {
         if self.kind == Kind::Nats {
             nats::fit(message);
         }
+    }
+
+    fn overlaps(&self, other: &Endpoint) -> bool {
+        let other = other.downcast::<Self>();
+        other.is_some_and(|other| self.shares_server(other) && self.topic.overlaps(&other.topic))
     }
 
     fn ensure_known_senders(&self) -> Result<()> {

@@ -51,13 +51,14 @@ struct Orders {
 impl BrokerSource {
     pub(super) fn open(endpoints: &[&Endpoint]) -> Result<Self> {
         let (send, filled) = mpsc::channel();
-        let (mut inputs, mut idles) = (Vec::new(), Vec::new());
+        let (mut inputs, mut idles, mut delay) = (Vec::new(), Vec::new(), Duration::ZERO);
         for (at, &endpoint) in endpoints.iter().enumerate() {
             let url = endpoint.downcast::<BrokerUrl>().context("an input is no broker")?;
             let link = Arc::new(Link::new(url.to_string()));
             let subscriber =
                 url.subscribe(link.clone()).with_context(|| format!("cannot read {url}"))?;
             let (description, is_durable) = (subscriber.describe(), subscriber.is_durable());
+            delay = delay.max(subscriber.delay());
             let (orders, (emptied, empties)) = (Arc::<Orders>::default(), mpsc::channel());
             let (own, send, name) = (orders.clone(), send.clone(), url.to_string());
             os::spawn("subscriber", move || {
@@ -87,7 +88,7 @@ impl BrokerSource {
             unacknowledged,
             items: 0,
             idle,
-            busy_at: now,
+            busy_at: now + delay,
             read_at: now,
         })
     }
@@ -132,7 +133,7 @@ impl Source for BrokerSource {
         let filled = self.filled.recv_timeout(wait);
         self.read_at = Instant::now();
         if filled.is_ok() || was_held_up || self.misses().down > 0 {
-            self.busy_at = self.read_at;
+            self.busy_at = self.busy_at.max(self.read_at);
         }
         let Ok((at, batch)) = filled else {
             let has_ended = self.idle.is_some_and(|idle| self.busy_at.elapsed() > idle);

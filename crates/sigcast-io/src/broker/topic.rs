@@ -90,13 +90,27 @@ impl Topic {
             None => self.text.clone(),
             Some(prefix) => [prefix, &input.text[input.stem()..]].concat(),
         };
+        input.meets(&written)
+    }
+
+    /// Whether two outputs could write to one topic. One without a topic keeps those of its input.
+    pub(super) fn overlaps(&self, other: &Self) -> bool {
+        let [own, other] = [self, other].map(|topic| match topic.prefix() {
+            Some(prefix) if topic.has_tokens => Self { text: format!("{prefix}>"), ..*topic },
+            _ => topic.clone(),
+        });
+        own.meets(&other.text)
+    }
+
+    /// Whether some topic matches both this and `written`.
+    fn meets(&self, written: &str) -> bool {
         if !self.has_tokens {
             let covers = |one: &str, other: &str| {
                 one.strip_suffix('*').map_or(one == other, |start| other.starts_with(start))
             };
-            return covers(&written, &input.text) || covers(&input.text, &written);
+            return covers(written, &self.text) || covers(&self.text, written);
         }
-        let (mut written, mut read) = (written.split('.'), input.text.split('.'));
+        let (mut written, mut read) = (written.split('.'), self.text.split('.'));
         loop {
             match (written.next(), read.next()) {
                 (None, None) | (Some(">"), Some(_)) | (Some(_), Some(">")) => return true,

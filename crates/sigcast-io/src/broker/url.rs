@@ -83,6 +83,10 @@ impl BrokerUrl {
             text.strip_prefix("//").with_context(|| format!("write {scheme}://HOST:PORT/TOPIC"))?;
         let (login, text) = text.rsplit_once('@').unwrap_or(("", text));
         ensure!(
+            !login.contains("://"),
+            "write the scheme and the login once, as in nats://USER@ONE,TWO/SUBJECT"
+        );
+        ensure!(
             !login.contains(['/', '?']),
             "write a / or a ? in a password as %2F or %3F, and an @ after the host as %40"
         );

@@ -96,7 +96,9 @@ pub fn printable_json(json: &impl Display) -> String {
 /// `text` without what may be a URL's password or token, for a message that repeats the user's words.
 pub fn without_credentials(text: &str) -> String {
     let Some((start, url)) = text.split_once("//").or_else(|| text.split_once(":/")) else {
-        return text.into();
+        // The scheme may have been left out.
+        let login = text.rsplit_once('@').filter(|(login, _)| login.contains(':'));
+        return login.map_or(text.into(), |(_, rest)| format!("...@{rest}"));
     };
     let (login, rest) = url.rsplit_once('@').map_or(("", url), |(_, rest)| ("...@", rest));
     let (rest, query) = rest.split_once('?').map_or((rest, ""), |(rest, _)| (rest, "?..."));

@@ -49,6 +49,11 @@ pub trait Transport: Identity + Display + Debug + Send + Sync {
     /// Makes a message what a reader of this output will get: its topic, and the parts that it can carry.
     fn fit<'a>(&'a self, _message: &mut Message<'a>) {}
 
+    /// Whether a reader of this output could get what is written to `other`.
+    fn overlaps(&self, _other: &Endpoint) -> bool {
+        false
+    }
+
     fn stream_name(&self) -> StreamName {
         StreamName::Unnamed
     }

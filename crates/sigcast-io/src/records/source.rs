@@ -111,7 +111,7 @@ impl<P: Parser> FileSource<P> {
             },
 
             parser,
-            batch: Batch { bytes, items: Vec::new() },
+            batch: Batch { bytes, ..Batch::default() },
             parsed: 0,
             filled: 0,
             ended: false,
@@ -155,7 +155,8 @@ impl<P: Parser> FileSource<P> {
     fn next_batch(&mut self, mut wait: Duration) -> Result<()> {
         loop {
             if self.sniffed {
-                let Batch { bytes: Bytes { read: bytes, made, offset }, items } = &mut self.batch;
+                let Batch { bytes: Bytes { read: bytes, made, offset }, items, .. } =
+                    &mut self.batch;
                 *offset = offset.map(|offset| offset + self.parsed as u64);
                 bytes.copy_within(self.parsed..self.filled, 0);
                 self.filled -= self.parsed;
@@ -217,7 +218,7 @@ impl<P: Parser> FileSource<P> {
 
     fn finish(&mut self, cut: Option<String>) -> Result<()> {
         self.ended = true;
-        let Batch { bytes: Bytes { read: bytes, made, .. }, items } = &mut self.batch;
+        let Batch { bytes: Bytes { read: bytes, made, .. }, items, .. } = &mut self.batch;
         let rest = &bytes[..self.filled];
         let problem = self.parser.finish(rest, cut.is_some(), &mut Parsed { items, made });
         let problem = match (problem, cut) {

@@ -74,8 +74,11 @@ impl Plan {
             "--dead-letter is a broker's topic, since the reason goes in a header"
         );
         let mut outputs = self.routes.iter().flat_map(|route| &route.to);
-        if let Some(shared) = outputs.find(|output| self.dead_letters.contains(output)) {
-            bail!("{shared} is both an output and the place for dead letters");
+        let is_shared = |output: &&Endpoint| self.dead_letters.iter().any(|it| output.overlaps(it));
+        if let Some(shared) = outputs.find(is_shared) {
+            bail!(
+                "{shared} is both an output and the place for dead letters, which may be forged; send those to another topic"
+            );
         }
         ensure!(
             !has_broker || self.detached.is_empty() && !self.pace,

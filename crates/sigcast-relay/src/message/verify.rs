@@ -182,9 +182,7 @@ impl VerifyStage {
         let key = proof.map(|proof| hex::encode(proof.key_hint())).unwrap_or_default();
         match reason {
             Rejection::Unsigned => format!("it has no header {HEADER}"),
-            Rejection::Malformed if incoming.proof == REPEATED => {
-                "it has several proofs, or headers that cannot be read".into()
-            }
+            Rejection::Malformed if incoming.proof == REPEATED => "it has several proofs".into(),
             Rejection::Malformed => {
                 "its proof is cut, too long, damaged or of a later version".into()
             }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use sigcast::receipt::{Kind, Receipt, Refusal, Request, Verifier};
 use sigcast::trust::Keys;
-use sigcast_io::{files, text, units};
+use sigcast_io::{files, units};
 
 /// Receipts are read until they come to this many bytes, and are then verified together.
 pub const RUN_BYTES: usize = 1 << 20;
@@ -65,21 +65,6 @@ pub fn sha256_of(path: &Path) -> Result<[u8; 32]> {
             Err(cause) => {
                 return Err(cause).with_context(|| format!("cannot read {}", path.display()));
             }
-        }
-    }
-}
-
-/// The proof in a file, with the document that follows it if it is an issued one.
-///
-/// A document's bytes are taken as they are. A receipt may be saved as any editor would.
-pub fn read_proof(file: &[u8]) -> Result<(Receipt, &[u8]), Refusal> {
-    let (line, document) =
-        file.split_at(memchr::memchr(b'\n', file).map_or(file.len(), |at| at + 1));
-    match Receipt::parse(line) {
-        Ok(receipt) if receipt.kind() == Kind::Document => Ok((receipt, document)),
-        first => {
-            let text = text::decode(file).map_err(|_| first.err().unwrap_or(Refusal::Malformed))?;
-            Ok((Receipt::parse(text.as_bytes())?, &[]))
         }
     }
 }

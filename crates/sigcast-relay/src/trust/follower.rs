@@ -302,6 +302,7 @@ impl Follower {
 
     fn explain(&self, cause: &ListError) -> anyhow::Error {
         let hint = match cause {
+            ListError::Unsigned if self.path().is_none() => "; check what the server sends",
             ListError::Unsigned => "; `sigcast trust sign` makes one of a trust file",
             ListError::OtherRoot { .. } => "; check --root",
             _ => "",

@@ -1,7 +1,7 @@
 //! The two secret primes of a modulus, and the Chinese remainder theorem.
 
 use super::number::{Limb, Number};
-use super::{Modulus, primes, sys};
+use super::{Modulus, sys};
 use crate::hash::Xof;
 
 pub(crate) struct Factors {
@@ -24,7 +24,7 @@ impl Factors {
         is_wanted: fn(&[Limb]) -> bool,
     ) -> Self {
         loop {
-            let pair = [(); 2].map(|()| primes::search(from, bits / 128, is_wanted));
+            let pair = [(); 2].map(|()| search_prime(from, bits / 128, is_wanted));
             if let Ok(factors) = Self::new(pair) {
                 return factors;
             }
@@ -94,5 +94,18 @@ impl Factors {
         n.multiply(&mut joined, &self.q);
         n.add(&mut joined, &n.widen(&under_q));
         joined
+    }
+}
+
+/// Draws numbers of `len` limbs, sets their two highest and two lowest bits, and returns the first
+/// prime that `is_wanted`. Each is drawn afresh, so those that fail tell nothing of the one that passes.
+fn search_prime(from: &mut Xof, len: usize, is_wanted: fn(&[Limb]) -> bool) -> Number {
+    loop {
+        let mut candidate = Number::draw(from, len);
+        candidate[0] |= 3;
+        candidate[len - 1] |= 3 << 62;
+        if is_wanted(&candidate) && sys::is_prime(&candidate, None) {
+            return candidate;
+        }
     }
 }

@@ -3,15 +3,18 @@
 //! A number is a slice of limbs, the least significant first. Its length is public, and nothing
 //! else about it shows in the time taken, unless a function's name ends in `vartime`.
 
+#[cfg(not(target_family = "wasm"))]
 mod factors;
 mod modulus;
 mod number;
 mod primes;
+#[cfg_attr(target_family = "wasm", path = "rust_crypto.rs")]
 mod sys;
 #[cfg(test)]
 mod tests;
 mod vector;
 
+#[cfg(not(target_family = "wasm"))]
 pub(crate) use factors::Factors;
 pub(crate) use modulus::Modulus;
 pub(crate) use number::{Limb, MAX_BITS, Number};

@@ -74,6 +74,7 @@ impl Modulus {
     }
 
     /// The plain power: neither the base nor the result has a factor R.
+    #[cfg(not(target_family = "wasm"))]
     pub(crate) fn power(&self, base: &[Limb], exponent: &[Limb]) -> Number {
         self.montgomery.power(base, exponent)
     }

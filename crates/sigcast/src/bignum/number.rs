@@ -11,7 +11,7 @@ use crate::hash::Xof;
 pub(crate) type Limb = u64;
 
 /// The longest modulus.
-pub(crate) const MAX_BITS: usize = 8192;
+pub(crate) const MAX_BITS: usize = sigcast_core::effs::MAX_BITS;
 /// With 128 bits more than a modulus, a random number's residue has no bias that matters.
 pub(super) const SURPLUS_LIMBS: usize = 2;
 const CAPACITY: usize = MAX_BITS / 64 + SURPLUS_LIMBS;

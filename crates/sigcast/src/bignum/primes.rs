@@ -1,10 +1,9 @@
-//! Primes: large secret ones, and small public ones.
+//! Small primes, and what they show of a public modulus.
 
 use std::sync::LazyLock;
 
-use super::number::{Limb, Number};
+use super::number::Limb;
 use super::sys;
-use crate::hash::Xof;
 
 /// Trial division up to about 8,000 finds a damaged modulus, and takes a millisecond.
 const TRIAL_DIVISORS: usize = 1024;
@@ -26,25 +25,12 @@ pub(crate) fn small_primes() -> &'static [u16] {
     &SMALL_PRIMES
 }
 
-/// Draws numbers of `len` limbs, sets their two highest and two lowest bits, and returns the first
-/// prime that `is_wanted`. Each is drawn afresh, so those that fail tell nothing of the one that passes.
-pub(super) fn search(from: &mut Xof, len: usize, is_wanted: fn(&[Limb]) -> bool) -> Number {
-    loop {
-        let mut candidate = Number::draw(from, len);
-        candidate[0] |= 3;
-        candidate[len - 1] |= 3 << 62;
-        if is_wanted(&candidate) && sys::is_prime(&candidate, None) {
-            return candidate;
-        }
-    }
-}
-
 /// Says why anyone could take roots under this public modulus, where that is plain to see.
 pub(crate) fn check_modulus(modulus: &[Limb]) -> Result<(), &'static str> {
     let divides = |&prime: &u16| sys::remainder_vartime(modulus, prime) == 0;
     if small_primes()[..TRIAL_DIVISORS].iter().any(divides) {
         Err("its modulus has a small factor")
-    } else if sys::is_prime(modulus, Some(1)) {
+    } else if sys::may_be_prime(modulus) {
         Err("its modulus is a prime")
     } else if sys::is_square_vartime(modulus) {
         Err("its modulus is a square")

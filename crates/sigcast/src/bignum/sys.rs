@@ -181,6 +181,11 @@ pub(super) fn is_prime(candidate: &[Limb], rounds: Option<c_int>) -> bool {
     is_prime == 1
 }
 
+/// One round of Miller-Rabin, which every prime passes.
+pub(super) fn may_be_prime(candidate: &[Limb]) -> bool {
+    is_prime(candidate, Some(1))
+}
+
 /// Under an even modulus, and only there, the library's inversion takes constant time.
 pub(super) fn inverse_under_even(number: &[Limb], modulus: &[Limb]) -> Option<Number> {
     let mut exists = false;

@@ -91,7 +91,8 @@ impl PublicKey {
         self.modulus().draw(&mut self.core().entry_hash(entry))
     }
 
-    pub(crate) fn as_bytes(&self) -> &[u8] {
+    /// The bare key, as its file holds it before the checksum.
+    pub fn as_bytes(&self) -> &[u8] {
         &self.0.encoded
     }
 

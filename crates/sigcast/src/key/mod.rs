@@ -18,6 +18,8 @@ mod error;
 #[cfg(feature = "key-files")]
 mod file;
 pub(crate) mod forward;
+#[cfg_attr(target_family = "wasm", path = "verify_only.rs")]
+mod making;
 mod public;
 mod secret;
 mod spec;

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use super::KeyError;
 use crate::bytes::Reader;
-use crate::scheme::{LANES, Pair, Verify, ed25519, effs, ml_dsa, p256, rsa};
-use crate::{Error, OptionError, random};
+use crate::scheme::ml_dsa::ParameterSet::{Set44, Set65, Set87};
+use crate::scheme::{LANES, Verify, ed25519, effs, ml_dsa, p256, rsa};
+use crate::{Error, OptionError};
 
-const DEFAULT_BITS: usize = 3072;
+pub(super) const DEFAULT_BITS: usize = 3072;
 
 /// A signature scheme. The key fixes it; a packet never chooses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,29 +74,14 @@ impl Scheme {
             Self::Ed25519 => Arc::new(ed25519::Public::decode(encoded)?),
             Self::P256 => Arc::new(p256::Public::decode(encoded)?),
             Self::RsaPss => Arc::new(rsa::Public::decode(encoded)?),
-            Self::MlDsa44 => Arc::new(ml_dsa::Public::decode(ml_dsa::SET_44, encoded)?),
-            Self::MlDsa65 => Arc::new(ml_dsa::Public::decode(ml_dsa::SET_65, encoded)?),
-            Self::MlDsa87 => Arc::new(ml_dsa::Public::decode(ml_dsa::SET_87, encoded)?),
+            Self::MlDsa44 => Arc::new(ml_dsa::Public::decode(Set44, encoded)?),
+            Self::MlDsa65 => Arc::new(ml_dsa::Public::decode(Set65, encoded)?),
+            Self::MlDsa87 => Arc::new(ml_dsa::Public::decode(Set87, encoded)?),
             Self::Effs => Arc::new(effs::Public::decode(encoded)?),
             Self::Forward => {
                 return Err(KeyError::unsuitable("a forward-secure key cannot stand here"));
             }
         })
-    }
-
-    pub(super) fn decode_secret(self, encoded: &[u8]) -> Result<Pair, Error> {
-        match self {
-            Self::Ed25519 => ed25519::decode(encoded),
-            Self::P256 => p256::decode(encoded),
-            Self::RsaPss => rsa::decode(encoded),
-            Self::MlDsa44 => ml_dsa::decode(ml_dsa::SET_44, encoded),
-            Self::MlDsa65 => ml_dsa::decode(ml_dsa::SET_65, encoded),
-            Self::MlDsa87 => ml_dsa::decode(ml_dsa::SET_87, encoded),
-            Self::Effs => effs::decode(encoded),
-            Self::Forward => {
-                Err(KeyError::unsuitable("a forward-secure key is not stored as PKCS#8"))
-            }
-        }
     }
 }
 
@@ -116,9 +102,9 @@ impl FromStr for Scheme {
 #[must_use]
 pub struct KeySpec {
     pub(super) scheme: Scheme,
-    bits: Option<usize>,
-    k: usize,
-    t: usize,
+    pub(super) bits: Option<usize>,
+    pub(super) k: usize,
+    pub(super) t: usize,
 }
 
 impl KeySpec {
@@ -135,50 +121,9 @@ impl KeySpec {
         Self { bits: Some(bits), ..self }
     }
 
-    pub(super) fn generate(self) -> Result<Pair, Error> {
-        match (self.scheme, self.bits) {
-            // aws-lc's own key generation is the approved one, and faster.
-            (Scheme::RsaPss, bits) => rsa::generate(bits.unwrap_or(DEFAULT_BITS)),
-            (Scheme::P256, None) => p256::generate(),
-            _ => self.derive(&*random::seed()?),
-        }
-    }
-
-    /// Derives a key as `docs/formats/forward.md` specifies, so that no library upgrade changes it.
-    pub(super) fn derive(self, seed: &[u8; 32]) -> Result<Pair, Error> {
-        let Self { scheme, k, t, .. } = self;
-        let bits = self.bits.unwrap_or(DEFAULT_BITS);
-        match scheme {
-            Scheme::RsaPss => rsa::derive(bits, seed),
-            Scheme::Effs => effs::derive(effs::Parameters { bits, k, t }, seed),
-            Scheme::Forward => {
-                let why = "a forward-secure key is made by `ForwardKey`, of another scheme";
-                Err(OptionError::Inapplicable(why).into())
-            }
-            _ if self.bits.is_some() => {
-                let range = "has one size; only rsa and effs take a number of bits";
-                Err(Error::out_of_range(scheme.name(), range))
-            }
-            Scheme::Ed25519 => ed25519::decode(&ed25519::encode_seed(seed)),
-            Scheme::P256 => p256::derive(seed),
-            Scheme::MlDsa44 => ml_dsa::derive(ml_dsa::SET_44, seed),
-            Scheme::MlDsa65 => ml_dsa::derive(ml_dsa::SET_65, seed),
-            Scheme::MlDsa87 => ml_dsa::derive(ml_dsa::SET_87, seed),
-        }
-    }
-
     /// How many keys [`Self::derive_public`] should be given at once.
     pub(super) fn batch_len(self) -> usize {
         if self.scheme == Scheme::Ed25519 { LANES } else { 1 }
-    }
-
-    /// The encoded public key for each seed.
-    pub(super) fn derive_public(self, seeds: &[[u8; 32]]) -> Result<Vec<Vec<u8>>, Error> {
-        let is_plain = self.scheme == Scheme::Ed25519 && self.bits.is_none();
-        match is_plain.then(|| ed25519::public_keys(seeds)).flatten() {
-            Some(keys) => Ok(keys.into_iter().map(Vec::from).collect()),
-            None => seeds.iter().map(|seed| Ok(self.derive(seed)?.1.encode().into())).collect(),
-        }
     }
 
     /// Encodes the spec with every default written out. The spec must have made a key.

@@ -1,10 +1,12 @@
 //! A receipt: its bytes, as `docs/formats/receipts.md` specifies them, and its check.
 
 use std::fmt;
+use std::io::Read;
 use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::binding::{BatchFields, Binding, Leaf};
 use super::{Delegation, Kind, Refusal, Request};
@@ -53,6 +55,20 @@ impl Receipt {
         let line = file.split_inclusive(|&byte| byte == b'\n').next()?;
         let proof = Self::parse(line).ok().filter(|proof| proof.kind() == Kind::Document)?;
         Some((proof, &file[line.len()..]))
+    }
+
+    /// The proof in a file, with the document that follows it if it is an issued one.
+    ///
+    /// A document's bytes are taken as they are. A receipt may be saved as any editor would.
+    pub fn read(file: &[u8]) -> Result<(Self, &[u8]), Refusal> {
+        if let Some(issued) = Self::split_document(file) {
+            return Ok(issued);
+        }
+        let mut text = Vec::new();
+        let mut decoder =
+            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
+        decoder.read_to_end(&mut text).map_err(|_| Refusal::Malformed)?;
+        Ok((Self::parse(&text)?, &[]))
     }
 
     fn decode(mut input: Reader<'_>) -> Option<Self> {

@@ -4,6 +4,7 @@ pub(crate) mod ed25519;
 pub(crate) mod effs;
 pub(crate) mod ml_dsa;
 pub(crate) mod p256;
+mod primitives;
 pub(crate) mod rsa;
 
 use std::ops::Range;

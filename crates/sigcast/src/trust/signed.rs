@@ -25,6 +25,9 @@ pub enum ListError {
     /// The file breaks the format.
     #[error("the trust list is cut, damaged or of a later version")]
     Malformed,
+    /// The file holds more than one list, as after an append.
+    #[error("it holds several trust lists; keep only the latest")]
+    Several,
     /// The list names another root key.
     #[error("the trust list is signed by key {named}, but the root is key {root}")]
     OtherRoot {
@@ -144,6 +147,12 @@ impl<'a> Parts<'a> {
 fn unwrap(file: &[u8]) -> Result<Vec<u8>, ListError> {
     if file.len() > MAX_LIST {
         return Err(ListError::TooLarge);
+    }
+    // Without its zero bytes, UTF-16 reads as ASCII here.
+    let text =
+        String::from_iter(file.iter().filter(|&&byte| byte != 0).map(|&byte| char::from(byte)));
+    if text.matches(&format!("-----BEGIN {LABEL}-----")).count() > 1 {
+        return Err(ListError::Several);
     }
     let section = pem_section(file, LABEL).map_err(|_| ListError::Malformed)?;
     Ok(section.ok_or(ListError::Unsigned)?.to_vec())

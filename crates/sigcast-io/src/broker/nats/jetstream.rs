@@ -39,6 +39,8 @@ pub(super) struct Consumer {
     checked: Option<u64>,
     /// The subjects that acknowledge what has been fetched, each with the time of its last sign of life.
     held: VecDeque<(Subject, Instant)>,
+    /// Whether another reader held messages when this one began.
+    finds_held: bool,
     connection: Connection,
 }
 
@@ -72,9 +74,11 @@ impl Consumer {
             limits: Limits::default(),
             checked: Some(connection.generation()),
             held: VecDeque::new(),
+            finds_held: false,
             connection,
         };
         let info = consumer.find_or_make()?;
+        consumer.finds_held = info["num_ack_pending"].as_u64() > Some(0);
         consumer.take_settings(&info["config"]).map(|()| consumer)
     }
 
@@ -159,7 +163,7 @@ impl Consumer {
 
     /// The client drops its connection at a message whose headers are not text, and would do so at each
     /// redelivery. So the oldest messages that wait are asked for as JSON, and such a one is passed on
-    /// with a proof that is malformed.
+    /// with the headers as they are read here.
     fn rescue(&mut self, info: &Value, batch: &mut Batch) -> Result<()> {
         let sequence = |of: &str| info[of]["stream_seq"].as_u64().unwrap_or(0);
         let (mut next, last) = (sequence("ack_floor") + 1, sequence("delivered"));
@@ -174,10 +178,18 @@ impl Consumer {
             };
             let bytes =
                 |name: &str| BASE64_STANDARD.decode(stored[name].as_str().unwrap_or_default());
-            if !is_readable(&bytes("hdrs")?) {
+            let headers = bytes("hdrs")?;
+            if !is_readable(&headers) {
                 let (topic, payload) =
                     (stored["subject"].as_str().unwrap_or_default().into(), bytes("data")?);
-                let headers = vec![(sigcast::message::HEADER, Some(&b"?"[..]))];
+                let lines = headers.split(|&byte| byte == b'\n').skip(1);
+                let headers = Vec::from_iter(lines.filter_map(|line| {
+                    let colon = memchr::memchr(b':', line)?;
+                    Some((
+                        str::from_utf8(&line[..colon]).ok()?,
+                        Some(line[colon + 1..].trim_ascii()),
+                    ))
+                }));
                 let message = Message {
                     topic,
                     stem: self.stem,
@@ -245,6 +257,11 @@ impl Consumer {
 impl Subscriber for Consumer {
     fn is_durable(&self) -> bool {
         true
+    }
+
+    fn delay(&self) -> Duration {
+        let redelivery = self.limits.ack_wait.min(6 * ACK_WAIT) + PULL_TIME;
+        if self.finds_held { redelivery } else { Duration::ZERO }
     }
 
     fn describe(&self) -> String {

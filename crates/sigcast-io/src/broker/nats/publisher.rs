@@ -181,7 +181,7 @@ impl Publisher for Nats {
     fn describe(&self) -> String {
         match &self.stream {
             Some(stream) => format!("which the JetStream stream {stream} keeps"),
-            None => "by core NATS, which keeps nothing for a reader that is down".into(),
+            None => "by core NATS: no stream keeps this subject, so what no subscriber reads at once is lost".into(),
         }
     }
 

@@ -21,18 +21,27 @@ mod field;
 mod point;
 mod public;
 mod scalar;
+#[cfg(not(target_family = "wasm"))]
 mod secret;
 mod table;
 #[cfg(test)]
 mod tests;
 
 use sigcast_core::lanes::{Lanes, MAX_LANES, Row};
+use zeroize::Zeroizing;
 
 pub(crate) use public::Public;
-pub(crate) use secret::{decode, encode_seed, public_keys};
+#[cfg(not(target_family = "wasm"))]
+pub(crate) use secret::{decode, public_keys};
 
+/// The DER header of the 32-byte seed inside PKCS#8 (RFC 8410, section 7).
+const SEED_HEADER: [u8; 2] = [0x04, 0x20];
 /// So many vectors of points share one inversion.
 const GROUPS: usize = 8;
+
+pub(crate) fn encode_seed(seed: &[u8; 32]) -> Zeroizing<Vec<u8>> {
+    Zeroizing::new([&SEED_HEADER[..], seed].concat())
+}
 
 /// Little-endian words.
 #[inline(always)]

@@ -13,14 +13,12 @@ use zeroize::Zeroizing;
 use super::point::{Encoding, Point};
 use super::scalar::Scalar;
 use super::table::SecretTable;
-use super::{GROUPS, Public, load, store};
+use super::{GROUPS, Public, SEED_HEADER, load, store};
 use crate::Error;
 use crate::bignum::wiping_stack;
 use crate::key::KeyError;
 use crate::scheme::{LANES, Pair, Request, Sign};
 
-/// The DER header of the 32-byte seed inside PKCS#8 (RFC 8410, section 7).
-const SEED_HEADER: [u8; 2] = [0x04, 0x20];
 /// One signature is made as fast by aws-lc as by eight lanes of which seven are idle.
 const LEAST_IN_LANES: usize = 2;
 /// How deep the stack grows while the lanes sign, with room to spare.
@@ -32,10 +30,6 @@ static BASE: LazyLock<SecretTable> =
 struct Secret {
     pair: Ed25519KeyPair,
     encoded: Zeroizing<Vec<u8>>,
-}
-
-pub(crate) fn encode_seed(seed: &[u8; 32]) -> Zeroizing<Vec<u8>> {
-    Zeroizing::new([&SEED_HEADER[..], seed].concat())
 }
 
 pub(crate) fn decode(encoded: &[u8]) -> Result<Pair, Error> {

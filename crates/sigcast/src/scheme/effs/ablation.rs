@@ -34,7 +34,7 @@ impl Ffs {
     /// A new key with all extensions.
     pub fn generate(bits: usize, k: usize, t: usize) -> Result<Self, Error> {
         let parameters = Parameters { bits, k, t };
-        parameters.check()?;
+        parameters.check().map_err(super::out_of_range)?;
         let secret = Secret::derive(parameters, &*random::seed()?)?;
         Ok(Self { secret, roots: None, values: None })
     }

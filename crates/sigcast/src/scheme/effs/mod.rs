@@ -5,20 +5,41 @@
 
 #[cfg(any(test, feature = "lab"))]
 pub(crate) mod ablation;
-mod layout;
 mod public;
+#[cfg(not(target_family = "wasm"))]
 mod secret;
+#[cfg(not(target_family = "wasm"))]
 mod table;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use layout::Parameters;
 pub(crate) use public::Public;
+#[cfg(not(target_family = "wasm"))]
 pub(crate) use secret::{decode, derive};
+use sigcast_core::effs::Fault;
+pub(crate) use sigcast_core::effs::Parameters;
 
 use crate::Error;
 use crate::key::KeyError;
 
 fn refuse(why: &str) -> Error {
     KeyError::invalid("eFFS key", format!("cannot be used: {why}"))
+}
+
+fn out_of_range(fault: Fault) -> Error {
+    let subject = match fault {
+        Fault::Bits(_) => "the modulus",
+        Fault::TooManyValues => "k",
+        Fault::WeakChallenge(_) => "k·t",
+        Fault::Encoding(flaw) => return refuse(flaw),
+    };
+    Error::out_of_range(subject, fault.to_string())
+}
+
+/// The same for a key that was read.
+fn unusable(fault: Fault) -> Error {
+    match fault {
+        Fault::Encoding(flaw) => refuse(flaw),
+        _ => refuse(&out_of_range(fault).to_string()),
+    }
 }

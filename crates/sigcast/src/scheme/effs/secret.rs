@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use sigcast_core::effs::{Parameters, Row};
 use zeroize::{Zeroize, Zeroizing};
 
-use super::layout::{Parameters, Row};
 use super::table::Table;
 use super::{Public, refuse};
 use crate::bignum::{self, Factors, KEY_STACK, Modulus, Number, wiping_stack};
@@ -31,7 +31,7 @@ pub(super) struct Secret {
 }
 
 pub(crate) fn derive(parameters: Parameters, seed: &[u8; 32]) -> Result<Pair, Error> {
-    parameters.check()?;
+    parameters.check().map_err(super::out_of_range)?;
     wiping_stack::<KEY_STACK, _>(|| Secret::derive(parameters, seed).map(Secret::into_pair))
 }
 

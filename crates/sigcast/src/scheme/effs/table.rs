@@ -4,8 +4,8 @@
 
 use zeroize::Zeroizing;
 
-use super::layout::Row;
 use crate::bignum::{Limb, Modulus, Number};
+use sigcast_core::effs::Row;
 
 pub(super) struct Table {
     /// Window after window, the products of the subsets from 1 up, in Montgomery form.
