@@ -17,6 +17,7 @@ from .flow import Refused, require, sha
 from .schemes import PublicKey
 
 Facts = dict[str, object]
+TYPES = ("evidence", "receipt", "document", "lines", "log")
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 LAST_DATE = datetime.max.replace(tzinfo=UTC)
 
@@ -79,6 +80,16 @@ def check(given: argparse.Namespace, key: AnyKey) -> Facts:
     is_lines = lines.starts_with_packet(start)
     # A proof may be named like a rotation of a log.
     directory = files.signatures_of(first, may_be_rotated=not (is_proof or is_lines))
+    beside = first.with_name(f"{first.name}.receipt")
+    if len(paths) == 1 and given.type in (None, "receipt") and beside.exists():
+        stored = files.small(beside)
+        if given.type or not (directory or is_proof or is_lines):
+            print(
+                f"note: {str(beside)!r} is checked, which vouches for no content", file=sys.stderr
+            )
+            return check_receipt(stored, first, key, given.nonce)
+        if receipt.names(files.text(stored), key.id):
+            raise ValueError(f"{first} is signed, and has a receipt too; choose with --type")
     if directory:
         return check_log(directory, paths, key)
     if len(paths) == 2 and not paths[1].is_dir():
@@ -93,9 +104,6 @@ def check(given: argparse.Namespace, key: AnyKey) -> Facts:
         return check_receipt(file, document, key, given.nonce)
     if is_proof:
         return check_evidence(files.small(first), key, given.stream)
-    beside = first.with_name(f"{first.name}.receipt")
-    if beside.exists() and not is_lines:
-        return check_receipt(files.small(beside), first, key, given.nonce)
     text = files.text(files.unpacked(first))
     if not text.split():
         raise ValueError(f"{first} is empty")
@@ -103,13 +111,20 @@ def check(given: argparse.Namespace, key: AnyKey) -> Facts:
     return {"type": "lines", "stream": given.stream or "", "payloads": len(payloads)}
 
 
+def nonce(digits: str) -> bytes:
+    if len(digits) != 64:
+        raise argparse.ArgumentTypeError("a nonce has 64 hexadecimal digits")
+    return bytes.fromhex(digits)
+
+
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("sigcast-reference", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("--key", type=Path, required=True, metavar="NAME.pub", help="the signer's public key")
     add("files", type=Path, nargs="+", metavar="FILE", help="a proof, or all files of a log")
+    add("--type", choices=TYPES, help="refuse a proof of any other type")
     add("--stream", metavar="NAME", help="the stream that lines or evidence must be signed for")
-    add("--nonce", type=bytes.fromhex, metavar="HEX", help="the nonce that a receipt must have")
+    add("--nonce", type=nonce, metavar="HEX", help="the nonce that a receipt must have")
     add("--partial", action="store_true", help="accept an extract of signed lines")
     return parser.parse_args()
 
@@ -119,6 +134,7 @@ def main() -> int:
     try:
         key = files.read_key(given.key)
         facts = check(given, key)
+        require(given.type in (None, facts["type"]), "other_kind")
         # An option that was ignored must not pass for one that was checked.
         require(given.nonce is None or facts["type"] in ("receipt", "document"), "other_kind")
         require(given.stream in (None, facts.get("stream", facts.get("log"))), "wrong_stream")

@@ -86,6 +86,14 @@ def claimed_kind(file: bytes) -> int:
         return 0
 
 
+def names(line: bytes, key_id: bytes) -> bool:
+    """Whether a receipt claims to be from this key."""
+    try:
+        return _decode(line)[108:140] == key_id
+    except Refused:
+        return False
+
+
 def _decode(line: bytes) -> bytes:
     line = line.lstrip()
     require(line.startswith(PREFIX), "unsigned")

@@ -129,8 +129,16 @@ def test_files_as_editors_save_them_and_mistakes():
     Path("empty").touch()
     assert [status("plain"), status("saved", "--stream", "other")] == [1, 1]
     assert status("saved", "--nonce", "00" * 32) == 1
-    assert [status("gone"), status("empty"), status("."), status("saved", "plain")] == [2] * 4
+    assert [status("gone"), status("empty"), status("."), status(*["saved"] * 3)] == [2] * 4
     assert [status("saved", key=name) for name in ("k.key", "plain", "empty", "gone")] == [2] * 4
+
+
+def test_an_issued_document_does_not_pass_for_one_with_a_receipt():
+    Path("key.pub").write_bytes(released("receipts/office.pub"))
+    Path("bid").write_bytes(released("receipts/plain.issued"))
+    Path("bid.receipt").write_bytes(released("receipts/plain.receipt"))
+    types = [[], ["--type", "receipt"], ["--type", "document"]]
+    assert [status("bid", *given, key="key.pub") for given in types] == [2, 1, 0]
 
 
 def test_the_package_installs_and_no_module_passes_for_a_command():
@@ -148,6 +156,7 @@ def test_the_package_installs_and_no_module_passes_for_a_command():
     assert json.loads(run(*command, "document.bin").stdout)["type"] == "receipt"
     assert run(*command, "document.bin.receipt").returncode == 0
     assert run(*command, "k.pub").returncode == 1
+    assert run(*command, "--type", "document", "document.bin").returncode == 1
     assert run("-m", "reference.evidence", "k.pub", "garbage", path=ROOT).returncode == 2
     assert run("-m", "sigcast_reference.log").returncode == 2
     assert run("-m", "sigcast_reference", *command[1:], "document.bin").returncode == 0

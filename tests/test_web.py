@@ -96,7 +96,8 @@ def test_a_receipt_in_any_order_and_a_result_that_follows_its_files(page):
     assert f"“other.pub” is the public key {key_id('other')}" in page.add(
         "other.pub", heading=MISSING
     )
-    text = page.add("k.pub", heading=HOLDS)
+    assert "“other.pub”" in page.add("k.pub", heading=WRONG)
+    text = page.remove("other.pub", HOLDS)
     for part in (key_id(), "4 March 2026 at 05:06:07 UTC", "We offer 12,000.", "Who wrote the"):
         assert part in text
     assert "Add the document" in page.remove("bid.txt", MISSING)
@@ -127,6 +128,35 @@ def test_a_wrong_file_is_named_and_none_is_ignored(page):
     )
 
 
+def test_a_sender_s_key_pushes_out_none_and_other_files_are_named(page):
+    os.mkdir("sent")
+    sigcast("keygen sent/k")
+    Path("bid").write_text("bid")
+    issue("bid", by="sent/k")
+    page.add("k.pub", heading=MISSING)
+    assert key_id() in page.add("sent/k.pub", "bid", "bid.receipt", heading=WRONG)
+    for name in ("ed25519.txt", "ed25519.pcapng"):
+        Path(name).write_bytes(released(f"flows/{name}"))
+    Path("revoked").write_bytes(released("forward/layers.revoked"))
+    text = page.only("ed25519.txt", "ed25519.pcapng", "revoked", heading=MISSING)
+    assert all(what in text for what in ("signed lines", "a capture", "a revocation"))
+
+
+def test_only_a_listed_server_s_receipt_dates_evidence_under_a_list(page):
+    for name in ("sealed.evidence", "sealed.pub", "sealed.seal.receipt", "notary.pub"):
+        Path(name).write_bytes(released(f"forward/{name}"))
+    sigcast("keygen root")
+    signer, notary = '[[key]]\nfile = "sealed.pub"\n', '[[key]]\nfile = "notary.pub"\n'
+    for text, heading in [
+        (signer, REFUSED),
+        (signer + notary + 'streams = ["other"]\n', REFUSED),
+        (signer + notary + 'streams = ["receipts"]\n', HOLDS),
+    ]:
+        sign_list(text)
+        given = ["sealed.evidence", "sealed.seal.receipt", "notary.pub", "list", "root.pub"]
+        page.only(*given, heading=heading)
+
+
 def test_text_from_files_stays_text(page):
     markup = "<img src=x onerror=alert(1)><script>alert(1)</script>"
     name = "<b>a\u202etxt.exe"
@@ -140,7 +170,9 @@ def test_text_from_files_stays_text(page):
         page.tab.get_by_text("Save the content").click()
     assert saved.value.path().read_bytes() == Path(name).read_bytes()
     Path("changed").write_bytes(Path(f"{name}.issued").read_bytes() + b" ")
-    page.only("k.pub", "changed", heading=REFUSED)
+    assert "text was changed" in page.only("k.pub", "changed", heading=REFUSED)
+    issue("changed")
+    page.add("changed.receipt", heading=WRONG)
 
 
 def test_a_log_s_line_under_a_trust_list(page):
@@ -239,7 +271,8 @@ def test_the_package_s_options_and_errors():
     Path("d").write_bytes(os.urandom(5 << 20))
     issue("d")
     receipt = Path("d.receipt").read_text()
-    answers, streamed, *wrong = in_node(
+    smuggling = new | {"headers": [["a", "b", "t", "p", None, new["proof"], 0]]}
+    answers, streamed, *wrong, [smuggled] = in_node(
         [
             ["messages", early, options, batch, late, early, [sent(0)]],
             ["verifyReceipt", {"keys": [key]}, receipt, {"stream": os.path.abspath("d")}],
@@ -249,9 +282,17 @@ def test_the_package_s_options_and_errors():
             ["verifyReceipt", {"keys": [key]}, receipt, {"sha256": None}],
             ["verifyEvidence", {"keys": [key]}, "", {"receipt": receipt}],
             ["messages", {"keys": [key]}, {"maxAge": -1}],
+            ["messages", {"keys": [key]}, {"max_age": 1}],
+            ["verifyReceipt", {"keys": [key]}, receipt, "", "00" * 32],
+            ["verifyEvidence", {"keys": [key]}, "", "stream"],
+            ["verifyEvidence", {"keys": key.encode()}, ""],
+            ["verifyReceipt", {"keys": [key]}, receipt, {"stream": os.path.abspath("gone")}],
+            ["messages", {"keys": [key]}, {}, [smuggling, new | {"payload": "forged"}]],
         ]
     )
     reasons = [verdict.get("reason") for verdict in answers[0] + answers[-1]]
     assert reasons == [None, "duplicate", "stale", "unsigned", "bad_signature", "unknown_key"]
     assert streamed["verified"] and streamed["keyId"].startswith(key_id())
-    assert [answer["thrown"].split(":")[0] for answer in wrong] == ["SetupError"] * 6
+    thrown = [answer["thrown"].split(":")[0] for answer in wrong]
+    assert thrown == ["SetupError"] * 5 + ["TypeError"] * 5 + ["Error"]
+    assert [verdict["verified"] for verdict in smuggled] == [False, False]

@@ -44,7 +44,12 @@ static bool move_all(int call, int file, const void *bytes, size_t len) {
 /* In the file `network`, each datagram follows its time and its length, in 8 little-endian bytes each. */
 bool board_receive(uint8_t *datagram, size_t room, size_t *len, uint64_t *now) {
   uint64_t head[2];
-  if (!move_all(READ, network, head, sizeof head) || head[1] > room) return false;
+  for (;;) {
+    if (!move_all(READ, network, head, sizeof head)) return false;
+    if (head[1] <= room) break;
+    /* A datagram that is too long is dropped. */
+    while (head[1]-- && move_all(READ, network, datagram, 1)) continue;
+  }
   *now = head[0];
   *len = head[1];
   return move_all(READ, network, datagram, *len);

@@ -7,7 +7,7 @@
 /* Gets the next datagram, and its time of arrival in microseconds since 1970. */
 bool board_receive(uint8_t *datagram, size_t room, size_t *len, uint64_t *now);
 
-/* Returns false if nothing has ever been stored. */
+/* Loading returns false if nothing has ever been stored. Real flash needs two places, written in turn. */
 bool board_load(uint8_t *state, size_t len);
 bool board_store(const uint8_t *state, size_t len);
 

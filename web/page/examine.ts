@@ -22,7 +22,7 @@ export interface Given {
 export type Outcome =
   | { state: "waiting" | "wrong"; sentences: string[] }
   | { state: "refused"; sentences: string[] }
-  | { state: "holds"; proof: Receipt | Issued | Evidence; file: File; content: Blob };
+  | { state: "holds"; proof: Receipt | Issued | Evidence; about: Given; content: Blob };
 
 type Hash = (file: File) => Promise<string>;
 type Of<Kind> = Given & { identity: Identity & { kind: Kind } };
@@ -48,6 +48,8 @@ function named(one: Given): string {
 /** The files that have no part yet. */
 class Unused {
   #files: Given[];
+  /** The ids of the keys that have a part. A further copy of one does no harm. */
+  readonly keyIds = new Set<string>();
 
   constructor(files: Given[]) {
     this.#files = files;
@@ -79,6 +81,7 @@ class Unused {
   /** `among` may have been taken already, since one key can have two parts. */
   takeKey(among: Of<"key">[], keyId: string, whose: string): File {
     const key = among.find(({ identity }) => identity.keyId === keyId);
+    this.keyIds.add(keyId);
     if (key) return this.take(key).file;
     const wrong = this.all("key", "secret", "damaged", "other").map(named);
     const advice = "Get it from its owner, and not only from whoever gave you the proof.";
@@ -88,9 +91,11 @@ class Unused {
 
   /** A file that was ignored could be taken for one that was checked. */
   ensureNone(): void {
-    const strays = this.#files.filter(({ identity }) => identity.kind !== "key");
+    const strays = this.#files.filter(
+      ({ identity }) => identity.kind !== "key" || !this.keyIds.has(identity.keyId),
+    );
     const remove = (one: Given): string =>
-      `${named(one)} It is no part of this proof, so remove it.`;
+      `${named(one)} This page cannot check it with this proof. Remove it for a verdict that leaves it out.`;
     if (strays.length > 0) throw new Stop("wrong", ...strays.map(remove));
   }
 }
@@ -110,6 +115,7 @@ async function takeDocument(unused: Unused, hash: Hash): Promise<[Given, Given] 
 
 function takeTrust(unused: Unused, keys: Of<"key">[], keyId: string): Trust {
   const list = unused.takeOnly("trust list", "list");
+  unused.keyIds.add(keyId);
   if (!list) return { keys: [unused.takeKey(keys, keyId, "the signer")] };
   return { list: list.file, root: unused.takeKey(keys, list.identity.keyId, "the list’s signer") };
 }
@@ -123,7 +129,7 @@ function conclude(
     return { state: "refused", sentences: [`${name(proof)} is refused: ${result.why}.`] };
   }
   const content = "content" in result ? new Blob([result.content]) : of.file;
-  return { state: "holds", proof: result, file: of.file, content };
+  return { state: "holds", proof: result, about: of, content };
 }
 
 function keyIdOf({ identity }: Given): string {
@@ -138,14 +144,30 @@ async function check(files: Given[], hash: Hash): Promise<Outcome> {
   if (evidence) {
     const receipt = unused.takeOnly("receipt", "receipt");
     const trust = takeTrust(unused, keys, keyIdOf(evidence));
-    // A root key signs lists, and nothing else counts under it.
-    const servers = keys.filter(({ file }) => !("root" in trust) || file !== trust.root);
-    const receiptKey = receipt && unused.takeKey(servers, keyIdOf(receipt), "the receipt’s server");
+    // A receipt can lift a list's revocation, so under a list only a listed server counts.
+    const receiptKey =
+      receipt && "keys" in trust
+        ? unused.takeKey(keys, keyIdOf(receipt), "the receipt’s server")
+        : undefined;
+    if (receipt) unused.keyIds.add(keyIdOf(receipt));
     unused.ensureNone();
     const options = { receipt: receipt?.file, receiptKey };
-    return conclude(await verifyEvidence(trust, evidence.file, options), evidence);
+    const result = await verifyEvidence(trust, evidence.file, options);
+    if (receipt && !result.verified && ["unverifiable", "other_document"].includes(result.reason)) {
+      const advice = "Remove it, to check the evidence alone.";
+      throw new Stop("wrong", `${name(receipt)} does not date ${name(evidence)}.`, advice);
+    }
+    return conclude(result, evidence);
   }
   const pair = await takeDocument(unused, hash);
+  if (pair?.[1].identity.kind === "document") {
+    const advice = `Remove ${name(pair[0])}, to check who issued it.`;
+    throw new Stop(
+      "wrong",
+      `${named(pair[1])} A receipt does not show that it is genuine.`,
+      advice,
+    );
+  }
   const proof = pair?.[0] ?? unused.takeOnly("proof", "receipt", "document");
   if (!proof) {
     const damaged = unused.all("damaged").map(named);
@@ -169,7 +191,7 @@ async function check(files: Given[], hash: Hash): Promise<Outcome> {
   if (!result.verified && result.reason === "other_document") {
     throw new Stop(
       "refused",
-      `The receipt is genuine, but it is not for ${name(document)}.`,
+      `The receipt is not for ${name(document)}.`,
       "That file was changed, or is another one. Even saving it again can change it.",
     );
   }

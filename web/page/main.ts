@@ -58,10 +58,15 @@ async function outcomeOf(chosen: File[], signal: AbortSignal): Promise<Outcome> 
   const wrong = (...sentences: string[]): Outcome => ({ state: "wrong", sentences });
   if (chosen.length > MAX_FILES) return wrong(`This page takes at most ${MAX_FILES} files.`);
   const why = "is a folder, or has changed or gone since you added it. Remove it, or add it again.";
-  const lost = await unreadable();
+  const changed = await unreadable();
+  signal.throwIfAborted();
+  const isAddedAgain = (old: File): boolean =>
+    chosen.some((file) => file.name === old.name && !changed.includes(file));
+  const lost = changed.filter((file) => !isAddedAgain(file));
+  files = chosen.filter((file) => !changed.includes(file) || lost.includes(file));
   if (lost.length > 0) return wrong(...lost.map((file) => `${quoted(file.name)} ${why}`));
   const given = [];
-  for (const file of chosen) {
+  for (const file of files) {
     const identity = identities.get(file) ?? (await identify(file));
     identities.set(file, identity);
     given.push({ file, identity });
@@ -94,11 +99,13 @@ async function change(chosen: File[]): Promise<void> {
   }
 }
 
-/** A file takes the place of an earlier one of its name. */
+/** A file takes the place of an earlier one of its name, but a sender's key or list pushes out none. */
 function add(added: FileList | null | undefined): void {
   const fresh = [...(added ?? [])];
-  const kept = files.filter((file) => !fresh.some(({ name }) => name === file.name));
-  if (fresh.length > 0) change([...kept, ...fresh]);
+  const stays = (file: File): boolean =>
+    !fresh.some(({ name }) => name === file.name) ||
+    ["key", "list", undefined].includes(identities.get(file)?.kind);
+  if (fresh.length > 0) change([...files.filter(stays), ...fresh]);
 }
 
 chooser.onchange = () => {

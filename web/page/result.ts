@@ -2,7 +2,7 @@
 
 import type { Evidence, Issued, Receipt } from "../src/index.js";
 import type { Outcome } from "./examine.js";
-import { quoted, short, size, visible, when } from "./text.js";
+import { describe, quoted, short, size, visible, when } from "./text.js";
 
 type Holds = Extract<Outcome, { state: "holds" }>;
 type Proof = Receipt | Issued | Evidence;
@@ -35,23 +35,29 @@ function keyId(id: string): Node {
   return element("code", element("strong", short(id)), " ", element("small", id.slice(16)));
 }
 
-function summary({ proof, file }: Holds): string {
+function summary({ proof, about }: Holds): string {
   const [key, time] = [`The holder of key ${short(proof.keyId)}`, when(proof.signedAt)];
   if (isEvidence(proof)) {
     const stream = proof.stream ? `the stream ${quoted(proof.stream)}` : "a stream without a name";
     return proof.kind === "line"
       ? `${key} signed the text below as line ${proof.line} of the log ${quoted(proof.stream)}.`
-      : `${key} signed the content below as number ${proof.sequence} in ${stream}.`;
+      : `${key} signed the content below as number ${proof.sequence} in ${stream}, counting from 0.`;
   }
   return proof.kind === "document"
     ? `${key} issued the document below on ${time}.`
-    : `${key} confirms that ${quoted(file.name)} existed, exactly as it is now, on ${time}.`;
+    : `${key} confirms that ${quoted(about.file.name)} existed, exactly as it is now, on ${time}.`;
 }
 
 function facts(proof: Proof): Node {
   const rows: [string, Node | string][] = [["Signed by key", keyId(proof.keyId)]];
   if ("replica" in proof && proof.replica) rows.push(["Through its server", quoted(proof.replica)]);
-  if (proof.list) rows.push(["Vouched for by key", keyId(proof.list.rootId)]);
+  if (proof.list) {
+    rows.push(["Vouched for by key", keyId(proof.list.rootId)]);
+    rows.push([
+      "In its trust list",
+      `number ${proof.list.serial}, which ends on ${when(proof.list.endsAt)}`,
+    ]);
+  }
   rows.push(["Signed on", `${when(proof.signedAt)}, by the signer’s clock`]);
   if (isEvidence(proof) && proof.receipt) {
     rows.push(["Existed by", when(proof.receipt.signedAt)]);
@@ -64,18 +70,24 @@ function facts(proof: Proof): Node {
 }
 
 /** What the reader must still do, and what is unusual about this proof. */
-function cautions(proof: Proof): string[] {
+function cautions({ proof, about }: Holds): string[] {
   const anchor = short(proof.list?.rootId ?? proof.keyId);
   const all = [
-    `Anyone can make a key. Compare ${anchor} with the id that the key’s owner has published or told you.`,
+    `Anyone can make a key. Compare ${anchor} with the id that the key’s owner has published or told you. If much is at stake, compare all 64 digits.`,
   ];
+  if (proof.kind === "receipt" && about.identity.kind !== "other") {
+    const file = `${quoted(about.file.name)}, which looks like ${describe(about.identity)}`;
+    all.push(
+      `The receipt is only for ${file}. Nothing that this or any other file says was checked.`,
+    );
+  }
   if (proof.list && proof.list.endsAt < new Date()) {
     all.push(
       `The trust list ended on ${when(proof.list.endsAt)}. A later one may revoke this key.`,
     );
   }
   if (!isEvidence(proof)) return all;
-  if (proof.receipt) {
+  if (proof.receipt && !proof.list) {
     all.push(`The date rests on key ${short(proof.receipt.keyId)}, so compare that id too.`);
   }
   if (proof.receipt?.timely === false) all.push("The receipt does not bear out the signer’s date.");
@@ -156,7 +168,7 @@ export async function render(outcome: Outcome): Promise<Node[]> {
     element("p", summary(outcome)),
     facts(outcome.proof),
     element("h3", "Before you rely on it"),
-    list(cautions(outcome.proof)),
+    list(cautions(outcome)),
     element("h3", "The content"),
     ...(await preview(outcome.content)),
     ...saveLink(outcome),

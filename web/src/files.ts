@@ -1,6 +1,6 @@
 // Reads files: whole where they hold a proof, and as a stream where they are a document.
 
-import { type Bytes, bytesOf, Module, SetupError } from "./module.js";
+import { type Bytes, bytesOf, Module, only, SetupError } from "./module.js";
 
 /** A `File` is a `Blob`. */
 export type Input = Bytes | Blob;
@@ -64,9 +64,12 @@ async function* chunksOf(source: Source): AsyncIterable<Bytes> {
 
 /** The SHA-256 hash in hexadecimal, of a source of any size, in constant memory. */
 export async function sha256(source: Source, options: HashOptions = {}): Promise<string> {
-  const module = await Module.create();
+  only(options, "onProgress", "signal");
+  // Nothing is awaited before the loop, since a Node stream that fails unheard ends the process.
+  const creating = Module.create();
   let done = 0;
   for await (const chunk of chunksOf(source)) {
+    const module = await creating;
     const bytes = bytesOf(chunk);
     for (let at = 0; at < bytes.length; at += CHUNK) {
       options.signal?.throwIfAborted();
@@ -75,5 +78,5 @@ export async function sha256(source: Source, options: HashOptions = {}): Promise
     done += bytes.length;
     options.onProgress?.(done);
   }
-  return module.call<string>("finishHash")[0];
+  return (await creating).call<string>("finishHash")[0];
 }

@@ -1,7 +1,7 @@
 // Verifies the proofs of brokers' messages.
 
-import { type Bytes, Module } from "./module.js";
-import { date, type Edition, setTrust, type Trust } from "./trust.js";
+import { type Bytes, bytesOf, Module, only } from "./module.js";
+import { date, type Edition, readTrust, setTrust, type Trust } from "./trust.js";
 
 export interface Message {
   topic: string;
@@ -43,14 +43,19 @@ export class MessageVerifier {
   }
 
   static async create(trust: Trust, options: MessageOptions = {}): Promise<MessageVerifier> {
-    const verifier = new MessageVerifier(await Module.create(), options);
+    const { maxAge = 0 } = only(options, "maxAge", "markRepeats", "recorded");
+    if (!Number.isSafeInteger(maxAge) || maxAge < 0) {
+      throw new TypeError("maxAge is a whole number of milliseconds");
+    }
+    const verifier = new MessageVerifier(await Module.create(), { ...options });
     await verifier.setTrust(trust);
     return verifier;
   }
 
   /** Trusts these from now on. A list that is older than the last changes nothing. */
   async setTrust(trust: Trust): Promise<Edition | null> {
-    const list = await setTrust(this.#module, trust);
+    // Nothing is awaited between the two calls, so no other list can come between them.
+    const list = setTrust(this.#module, await readTrust(trust));
     const { maxAge, markRepeats, recorded } = this.#options;
     this.#module.call("startMessages", [maxAge, markRepeats ? 1 : null, recorded ? 1 : null]);
     return list;
@@ -58,12 +63,13 @@ export class MessageVerifier {
 
   /** One verdict for each message, in order. */
   verify(messages: Message[], now: Date = new Date()): Verdict[] {
-    const parts = messages.flatMap(({ topic, payload, key, proof, headers = [] }) => {
+    const parts = [...messages].flatMap(({ topic, payload, key, proof, headers = [] }) => {
       if (typeof topic !== "string" || payload === undefined || typeof payload === "number") {
         throw new TypeError("a message needs a topic and a payload");
       }
-      const pairs = headers.flat();
-      return [topic, payload, key, proof, headers.length, ...pairs];
+      // Exactly two for each header, or the next message's parts would be taken for this one's.
+      const pairs = [...headers].map(([name, value]) => [bytesOf(name), bytesOf(value)]);
+      return [topic, payload, key, proof, pairs.length, ...pairs.flat()];
     });
     const [rows] = this.#module.call<Row[]>("messages", [now.getTime(), ...parts]);
     return rows.map(([reason, id, keyId, signedAt]) =>

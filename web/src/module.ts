@@ -43,6 +43,18 @@ export function bytesOf(given: Bytes): Uint8Array {
   throw new TypeError("a Uint8Array, an ArrayBuffer or a string is needed");
 }
 
+/** An option that was misspelt or misplaced must not pass for one that was checked. */
+export function only<Options extends object>(
+  options: Options,
+  ...names: (keyof Options)[]
+): Options {
+  const isObject = Object.prototype.toString.call(options) === "[object Object]";
+  if (!isObject || Object.keys(options).some((name) => !names.includes(name as keyof Options))) {
+    throw new TypeError(`an object is needed, with nothing but ${names.join(", ")}`);
+  }
+  return options;
+}
+
 /** One instance, with memory of its own, which is collected with it. */
 export class Module {
   readonly #exports: Exports;

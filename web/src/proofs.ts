@@ -1,8 +1,8 @@
 // Verifies receipts, issued documents and evidence.
 
 import { type HashOptions, type Input, read, type Source, sha256 } from "./files.js";
-import { Module, SetupError } from "./module.js";
-import { date, type Edition, type Plain, setTrust, type Trust } from "./trust.js";
+import { Module, only, SetupError } from "./module.js";
+import { date, type Edition, type Plain, readTrust, setTrust, type Trust } from "./trust.js";
 
 export interface Refused {
   verified: false;
@@ -62,18 +62,21 @@ export interface ReceiptOptions extends HashOptions {
 export interface EvidenceOptions {
   /** Refuses evidence of any other stream or log. */
   stream?: string;
-  /** A receipt for the packet's seal or for the line's evidence, and its server's public key. */
+  /** A receipt for the packet's seal or for the line's evidence. */
   receipt?: Input;
+  /** The public key of the receipt's server. Under a list that has this key, it may be left out. */
   receiptKey?: Input;
 }
+
+type Part = Uint8Array | string | undefined;
 
 async function verify<Result extends Signed>(
   trust: Trust,
   call: string,
-  given: () => Promise<(Uint8Array | string | undefined)[]>,
+  given: () => Promise<Part[]>,
 ): Promise<(Result & { content: Uint8Array<ArrayBuffer> }) | Refused> {
   const module = await Module.create();
-  const list = await setTrust(module, trust);
+  const list = setTrust(module, await readTrust(trust));
   type Answer = Plain<Signed & { receipt?: Dating }> | Refused;
   const [answer, content] = module.call<Answer>(call, await given());
   if (!answer.verified) return answer;
@@ -94,13 +97,13 @@ export async function verifyReceipt(
   document: Source | { sha256: string },
   options: ReceiptOptions = {},
 ): Promise<Receipt | Refused> {
-  const result = await verify<Receipt>(trust, "receipt", async () => [
-    await read(receipt),
+  const { nonce, ...hashing } = only(options, "nonce", "onProgress", "signal");
+  const digest =
     typeof document === "object" && "sha256" in document
-      ? String(document.sha256)
-      : await sha256(document, options),
-    options.nonce,
-  ]);
+      ? String(only(document, "sha256").sha256)
+      : await sha256(document, hashing);
+  const given = async (): Promise<Part[]> => [await read(receipt), digest, nonce];
+  const result = await verify<Receipt>(trust, "receipt", given);
   if (!result.verified) return result;
   const { content: _, ...fields } = result;
   return fields;
@@ -115,7 +118,7 @@ export function verifyDocument(
   return verify<Receipt>(trust, "receipt", async () => [
     await read(file),
     undefined,
-    options.nonce,
+    only(options, "nonce").nonce,
   ]);
 }
 
@@ -123,11 +126,14 @@ export function verifyDocument(
 export function verifyEvidence(
   trust: Trust,
   file: Input,
-  { stream, receipt, receiptKey }: EvidenceOptions = {},
+  options: EvidenceOptions = {},
 ): Promise<Evidence | Refused> {
   return verify<Evidence>(trust, "evidence", async () => {
+    const { stream, receipt, receiptKey } = only(options, "stream", "receipt", "receiptKey");
     const dating = [receipt, receiptKey].filter((one) => one !== undefined);
-    if (dating.length === 1) throw new SetupError("receipt and receiptKey go together");
+    if (dating.length === 1 && (receipt === undefined || !("list" in trust))) {
+      throw new SetupError("receipt and receiptKey go together");
+    }
     return [await read(file), stream, ...(await Promise.all(dating.map(read)))];
   });
 }

@@ -1,7 +1,7 @@
 // Says whom to believe.
 
 import { type Input, read } from "./files.js";
-import { type Module, SetupError } from "./module.js";
+import { type Module, only } from "./module.js";
 
 /** Public keys as their files hold them, or a signed trust list with its root's public key. */
 export type Trust = { keys: Input[] } | { list: Input; root: Input };
@@ -30,12 +30,15 @@ export function date(millis: number): Date {
   return new Date(Math.min(millis, LAST_DATE));
 }
 
-export async function setTrust(module: Module, trust: Trust): Promise<Edition | null> {
-  if ("keys" in trust && "list" in trust) throw new SetupError("give keys or a list, not both");
-  const files =
-    "list" in trust
-      ? [await read(trust.list), await read(trust.root)]
-      : [null, ...(await Promise.all(trust.keys.map(read)))];
+/** The module's arguments for `setTrust`. */
+export async function readTrust(trust: Trust): Promise<(Uint8Array | null)[]> {
+  if ("list" in trust)
+    return [await read(only(trust, "list", "root").list), await read(trust.root)];
+  if (!Array.isArray(only(trust, "keys").keys)) throw new TypeError("keys is an array of files");
+  return [null, ...(await Promise.all(trust.keys.map(read)))];
+}
+
+export function setTrust(module: Module, files: (Uint8Array | null)[]): Edition | null {
   const [list] = module.call<Plain<Edition> | null>("trust", files);
   return list && { ...list, serial: BigInt(list.serial), endsAt: date(list.endsAt) };
 }

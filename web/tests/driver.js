@@ -4,10 +4,10 @@
 import { createReadStream, readFileSync } from "node:fs";
 import * as sigcast from "sigcast";
 
-const calls = JSON.parse(readFileSync(0, "utf8"), (_, value) => {
-  if (value?.hex !== undefined) return Buffer.from(value.hex, "hex");
-  return value?.stream?.startsWith?.("/") ? createReadStream(value.stream) : value;
-});
+const calls = JSON.parse(readFileSync(0, "utf8"), (_, value) =>
+  value?.hex === undefined ? value : Buffer.from(value.hex, "hex"),
+);
+const opened = (one) => (one?.stream?.startsWith("/") ? createReadStream(one.stream) : one);
 
 const steps = {
   ...sigcast,
@@ -23,7 +23,7 @@ const steps = {
 
 const answers = [];
 for (const [name, ...given] of calls) {
-  answers.push(await steps[name](...given).catch((error) => ({ thrown: `${error}` })));
+  answers.push(await steps[name](...given.map(opened)).catch((error) => ({ thrown: `${error}` })));
 }
 const plain = (_, value) => {
   if (value instanceof Uint8Array) return Buffer.from(value).toString("hex");

@@ -22,7 +22,7 @@ enum {
   /* It is authentic, but it has been accepted before, or a later command has. */
   SIGCAST_DEVICE_DUPLICATE = 4,
   SIGCAST_DEVICE_SUPERSEDED = 5,
-  /* It is dated too far from now, or no later than the state that the verifier was started with. */
+  /* It is dated too far from now, or is a packet that is older than all that is remembered. */
   SIGCAST_DEVICE_STALE = 6,
   SIGCAST_DEVICE_UNSIGNED = 7,
   SIGCAST_DEVICE_MALFORMED = 8,

@@ -66,15 +66,8 @@ impl Commands {
         let checked = self.key.verify(&claim, &self.stream, &mut arithmetic);
         let command = checked.as_ref().map_err(|reason| *reason)?;
         let (mask, serial) = (command.header.mask, command.header.serial);
-        match self.masks.iter().find(|(known, _)| *known == mask) {
-            Some((_, fingerprint)) => self.state.is_unsafe |= *fingerprint != command.fingerprint,
-            None => {
-                if self.masks.is_full() {
-                    self.masks.remove(0);
-                }
-                self.masks.push((mask, command.fingerprint));
-            }
-        }
+        let is_reuse = |(known, print): &(_, _)| *known == mask && *print != command.fingerprint;
+        self.state.is_unsafe |= self.masks.iter().any(is_reuse);
         if self.state.is_unsafe {
             return Err(Status::UnsafeKey);
         }
@@ -86,6 +79,11 @@ impl Commands {
             return Err(Status::Stale);
         }
         self.state.newest = serial;
+        // Only accepted commands are kept, so that replaying old ones pushes none out.
+        if self.masks.is_full() {
+            self.masks.remove(0);
+        }
+        self.masks.push((mask, command.fingerprint));
         Ok((serial.signed_at(), command.body))
     }
 

@@ -1,5 +1,6 @@
 //! Says what a file claims to be. Nothing here is verified.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use sigcast::flow::{self, Rejection};
 use sigcast::key::{Found, KeyError, KeyKind, PublicKey};
@@ -11,7 +12,45 @@ use crate::id;
 
 /// Proofs come first, since the content that they carry may look like anything.
 pub(crate) fn identify(file: &[u8]) -> Value {
-    evidence(file).or_else(|| receipt(file)).or_else(|| list(file)).unwrap_or_else(|| key(file))
+    let known = [evidence, receipt, unchecked, list].into_iter().find_map(|kind| kind(file));
+    known.unwrap_or_else(|| key(file))
+}
+
+/// Files that someone may take for a proof.
+fn unchecked(file: &[u8]) -> Option<Value> {
+    const CAPTURES: [&[u8]; 5] = [
+        b"\xd4\xc3\xb2\xa1",
+        b"\xa1\xb2\xc3\xd4",
+        b"\x4d\x3c\xb2\xa1",
+        b"\xa1\xb2\x3c\x4d",
+        b"\n\r\r\n",
+    ];
+    let start = &file[..file.len().min(1 << 20)];
+    let text = String::from_utf8_lossy(start);
+    let line = text.split_whitespace().next().and_then(|it| BASE64_STANDARD.decode(it).ok());
+    let is_signed =
+        |it: Vec<u8>| flow::Packet::parse(&it).is_ok() || flow::Shard::parse(&it).is_ok();
+    let what = match start {
+        _ if CAPTURES.iter().any(|magic| start.starts_with(magic)) => {
+            "a capture of packets, from which `sigcast evidence export` makes evidence"
+        }
+        _ if line.is_some_and(is_signed) => {
+            "a file of signed lines, from which `sigcast evidence export` makes evidence"
+        }
+        _ if start.starts_with(b"sigcast\0log") => {
+            "a file of a log's signatures, from which `sigcast log export` makes evidence"
+        }
+        _ if text.starts_with('{') && text.contains("\"compromised_from_period\"") => {
+            "a revocation, which counts here only in a signed trust list"
+        }
+        _ if text.contains("[[key]]") || text.contains("[[revoked]]") => {
+            "a trust list that has not been signed"
+        }
+        [b'P', b'K', 3, 4, ..] => "a zip archive, or an office document",
+        [0x1f, 0x8b, 8, ..] => "a compressed file",
+        _ => return None,
+    };
+    Some(json!({ "kind": "other", "what": what }))
 }
 
 fn damaged(what: &str) -> Value {
@@ -36,7 +75,9 @@ fn receipt(file: &[u8]) -> Option<Value> {
             Some(json!({ "kind": kind, "keyId": id(proof.key()), "sha256": sha256 }))
         }
         Err(Refusal::Unsigned) => None,
-        Err(_) => Some(damaged("a receipt that is cut, damaged or of a later version")),
+        Err(_) => Some(damaged(
+            "a receipt that is cut or damaged, several in one file, or an issued document that an editor has changed",
+        )),
     }
 }
 

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use sigcast::evidence::{self, Refusal, Subject};
 use sigcast::key::PublicKey;
 use sigcast::receipt::{self, Kind, Receipt, Request};
-use sigcast::trust::List;
+use sigcast::trust::{Keys, List};
 
 use crate::{Answer, Arguments, id, millis};
 
@@ -29,8 +29,11 @@ pub(crate) fn trust(mut given: Arguments<'_>, list: &mut List) -> Answer {
 /// Takes the proof's file, the document's hash unless the file is an issued one, and perhaps a nonce.
 pub(crate) fn receipt(mut given: Arguments<'_>, list: &List, content: &mut Vec<u8>) -> Answer {
     let file = given.bytes();
-    let mut digest = || given.optional().map(hex::FromHex::from_hex).transpose();
-    let (sha256, nonce): (Option<[u8; 32]>, _) = (digest()?, digest()?);
+    let mut digest = |name| {
+        let digits = given.optional().map(hex::FromHex::from_hex).transpose();
+        digits.map_err(|_| format!("{name} has 64 hexadecimal digits"))
+    };
+    let (sha256, nonce): (Option<[u8; 32]>, _) = (digest("sha256")?, digest("nonce")?);
     let checked = Receipt::read(file).and_then(|(proof, document)| {
         let nonce = nonce.unwrap_or(proof.nonce());
         let request = match sha256 {
@@ -51,14 +54,26 @@ pub(crate) fn receipt(mut given: Arguments<'_>, list: &List, content: &mut Vec<u
             "nonce": hex::encode(proof.nonce()),
             "replica": proof.delegation().map(|delegation| delegation.name()),
         }),
+        Err(why @ receipt::Refusal::OtherDocument) if sha256.is_none() => refused(
+            why.name(),
+            "its text was changed after it was issued, if only by saving it again",
+        ),
+        Err(why @ receipt::Refusal::Revoked) => {
+            refused(why.name(), "the trust list revokes its key, or does not trust it at that date")
+        }
         Err(why) => refused(why.name(), &why.to_string()),
     })
 }
 
 /// Takes the file, perhaps the stream that it must be of, and perhaps a receipt with its server's key.
+/// Without that key, the server must be in the list.
 pub(crate) fn evidence(mut given: Arguments<'_>, list: &List, content: &mut Vec<u8>) -> Answer {
     let (file, stream, receipt) = (given.bytes(), given.optional(), given.optional());
-    let server = receipt.map(|_| PublicKey::parse(given.bytes())).transpose()?;
+    let listed = || Keys::from(list).get(Receipt::read(receipt?).ok()?.0.key()).cloned();
+    let server = given.optional().map(PublicKey::parse).transpose()?.or_else(listed);
+    if receipt.is_some() && server.is_none() {
+        return Ok(refused("unknown_key", "its receipt is not from a server in the trust list"));
+    }
     let proved = match evidence::verify(file, list, receipt.zip(server.as_ref())) {
         Ok(proved) if stream.is_none_or(|wanted| wanted == proved.stream.as_bytes()) => proved,
         Ok(_) => return Ok(refused("wrong_stream", "it is of another stream")),

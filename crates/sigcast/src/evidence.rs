@@ -146,7 +146,7 @@ fn prove_line(evidence: &log::Evidence, key: &PublicKey) -> Result<Proved, Refus
     Ok(Proved::new(key, head.name(), head.signed_at(), text, subject))
 }
 
-/// The receipt's time, if `server` gave it for this hash and the list revokes neither it nor its replica.
+/// The receipt's time, if `server` gave it for this hash within any limits that the list puts on it.
 fn date(
     sha256: [u8; 32],
     file: &[u8],
@@ -154,7 +154,12 @@ fn date(
     list: &List,
 ) -> Result<Timestamp, receipt::Refusal> {
     let ((receipt, _), mut servers) = (Receipt::read(file)?, List::default());
-    servers.add(server.clone());
+    let entries = list.entries().iter().filter(|entry| entry.key().id() == server.id());
+    entries.for_each(|entry| servers.add(entry.clone()));
+    // The root key signs lists, and nothing else counts under it.
+    if servers.entries().is_empty() && list.edition().is_none_or(|it| it.root != server.id()) {
+        servers.add(server.clone());
+    }
     list.revocations().iter().for_each(|revocation| servers.revoke(revocation.clone()));
     let (request, time) = (Request::receipt(sha256, receipt.nonce()), receipt.time());
     receipt::Verifier::new(&servers).verify(&[Ok((receipt, request))])[0].map(|()| time)

@@ -217,10 +217,11 @@ impl Inspect {
             }
         };
         let (id, signature, strength) = (key.id().to_string(), key.signature_len(), key.strength());
-        let about = json!({ "type": format!("{kind}_key"), "scheme": key.scheme().name(), "key_id": id,
+        let fingerprint = hex::encode(key.id().as_bytes());
+        let about = json!({ "type": format!("{kind}_key"), "scheme": key.scheme().name(), "key_id": id, "fingerprint": fingerprint,
             "description": key.description(), "signature_bytes": signature, "levels": key.levels(), "strength_bits": strength });
         let sentence = format!(
-            "{}: {} {kind} key, id {id}; signatures of {signature} bytes and {strength} bits of strength",
+            "{}: {} {kind} key, id {id}; signatures of {signature} bytes and {strength} bits of strength; fingerprint {fingerprint}",
             console::printable(&path.to_string_lossy()),
             key.description()
         );
@@ -258,6 +259,7 @@ fn describe_forward(key: &PublicKey, schedule: Schedule, stored: Option<u64>) ->
         "type": if stored.is_some() { "secret_key" } else { "public_key" },
         "scheme": key.scheme().name(),
         "key_id": key.id().to_string(),
+        "fingerprint": hex::encode(key.id().as_bytes()),
         "description": key.description(),
         "strength_bits": key.strength(),
         "start": units::date(schedule.start_of(0)),

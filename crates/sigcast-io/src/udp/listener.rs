@@ -176,7 +176,10 @@ fn bind(url: &UdpUrl, address: SocketAddr, interface: Option<&Interface>) -> Res
         sys::accept_trains(&socket);
     }
     sys::tell_destinations(&socket, ip.is_ipv4())?;
-    sys::hear_own_groups_only(&socket, ip.is_ipv4())?;
+    // A socket on one unicast address hears no group anyway, and QEMU lacks this option.
+    if ip.is_multicast() || ip.is_unspecified() {
+        sys::hear_own_groups_only(&socket, ip.is_ipv4())?;
+    }
 
     // Binding to the group's own address keeps out other groups on the same port.
     socket.bind(&scoped(address, interface).into()).map_err(|error| {

@@ -235,7 +235,12 @@ pub fn take_errors(socket: &Socket, mut report: impl FnMut(io::Error)) {
     let mut controls = nix::cmsg_space!(libc::sock_extended_err, sockaddr_in6);
     let (fd, flags) = (socket.as_raw_fd(), MsgFlags::MSG_ERRQUEUE | MsgFlags::MSG_DONTWAIT);
     for _ in 0..1024 {
-        let Ok(message) = recvmsg::<()>(fd, &mut [], Some(&mut controls), flags) else { return };
+        // Given no buffer at all, QEMU reports a success without making the call.
+        let mut byte = [0];
+        let mut buffers = [io::IoSliceMut::new(&mut byte)];
+        let Ok(message) = recvmsg::<()>(fd, &mut buffers, Some(&mut controls), flags) else {
+            return;
+        };
         for control in message.cmsgs().into_iter().flatten() {
             if let ControlMessageOwned::Ipv4RecvErr(error, _)
             | ControlMessageOwned::Ipv6RecvErr(error, _) = control
