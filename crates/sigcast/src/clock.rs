@@ -15,12 +15,12 @@ const NOISE: Duration = Duration::from_millis(10);
 pub fn since_boot() -> Duration {
     // The call fails only for a clock that the system lacks. WebAssembly has none, and signs nothing.
     #[cfg(any(target_os = "linux", target_os = "android"))]
-    let time = nix::time::ClockId::CLOCK_BOOTTIME.now().ok();
+    let time = nix::time::ClockId::CLOCK_BOOTTIME.now().map(Duration::from).unwrap_or_default();
     #[cfg(not(any(target_os = "linux", target_os = "android", target_family = "wasm")))]
-    let time = nix::time::ClockId::CLOCK_MONOTONIC.now().ok();
+    let time = nix::time::ClockId::CLOCK_MONOTONIC.now().map(Duration::from).unwrap_or_default();
     #[cfg(target_family = "wasm")]
-    let time = None::<Duration>;
-    time.map(Duration::from).unwrap_or_default()
+    let time = Duration::ZERO;
+    time
 }
 
 /// The host's two clocks at one instant.

@@ -99,6 +99,13 @@ mod tests {
 
     #[test]
     fn a_child_finds_zeros() {
+        // SAFETY: no memory is named, and no kernel has such advice.
+        if unsafe { libc::madvise(std::ptr::null_mut(), 0, -1) } == 0 {
+            // A pool still notices the fork by its process id, which `tests/command_process.rs` shows.
+            let why =
+                b"this system ignores all advice on memory, as QEMU does, so nothing is wiped\n";
+            return std::io::Write::write_all(&mut std::io::stderr(), why).unwrap();
+        }
         let (mut words, mut status) = (WipedOnFork::new(3), -1);
         words.fill(7);
         // SAFETY: the child only reads memory and ends.

@@ -144,7 +144,7 @@ fn grind(public: &Public, second_commitment: &BigUint) -> Vec<u8> {
 
 #[test]
 fn a_ground_forgery_passes_level_one_only() {
-    for t in [4, 16] {
+    for t in [16, 17] {
         let public = key(2048, 8, t).public;
         let forged = grind(&public, &5u8.into());
         assert_eq!(public.strength(1), 8);
