@@ -75,6 +75,10 @@ impl BlockCache {
             {
                 newest.remove();
             }
+            if self.first == 0 {
+                // At most half full, the map clears out its removed entries without growing.
+                self.numbers.reserve(self.blocks.len() + 2);
+            }
             self.first += 1;
             self.bytes -= oldest.heap_bytes();
             (signature, tree) = (oldest.signature, oldest.tree);
