@@ -3,13 +3,12 @@
 Freshness, order and replay are left to the caller.
 """
 
-import re
-from base64 import b64decode
 from dataclasses import dataclass
 from hashlib import shake_256
 from ipaddress import IPv4Address, IPv6Address
 from math import prod
 
+from . import armour
 from .flow import Reader, Refused, require, sha, stream_id, uint
 from .schemes import key_id
 
@@ -64,8 +63,7 @@ class Key:
 
     @classmethod
     def from_pem(cls, text: str) -> "Key":
-        found = re.search("BEGIN SIGCAST COMMAND PUBLIC KEY-----(.*?)-----END", text, re.S)
-        stored = b64decode(found[1] if found else "")
+        stored = armour.section(text, "SIGCAST COMMAND PUBLIC KEY")
         encoded, reader = stored[:-32], Reader(stored[:-32])
         require(sha(b"sigcast/1/command-file\0", encoded) == stored[-32:], "malformed")
         version, bits = reader.number(1), reader.number(2)

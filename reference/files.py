@@ -6,7 +6,6 @@ import gzip
 import lzma
 import re
 import zlib
-from base64 import b64decode
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 
+from . import armour
 from .flow import Refused
 from .forward import ForwardKey
 from .schemes import PublicKey, parse_spki
@@ -85,10 +85,12 @@ def read_key(path: Path) -> AnyKey:
 
 def _spki_in(file: bytes) -> bytes:
     plain = text(file).replace(b"\\n", b"\n")
-    sections = re.findall(rb"-----BEGIN ([A-Z ]+)-----(.*?)-----END", plain, re.S)
-    if len(sections) > 1:
+    labels = re.findall(rb"-----BEGIN ([A-Z ]+)-----", plain)
+    if len(labels) > 1:
         raise ValueError("it has several sections; keep one key in a file")
-    label, der = (sections[0][0], b64decode(sections[0][1])) if sections else (b"", file)
+    label = labels[0] if labels else b""
+    is_read = label in (b"CERTIFICATE", b"PUBLIC KEY")
+    der = armour.section(plain.decode("ascii", "ignore"), label.decode()) if is_read else file
     if plain.lstrip().startswith(b"ssh-"):
         key: object = serialization.load_ssh_public_key(plain.strip())
     elif label == b"CERTIFICATE":

@@ -4,9 +4,7 @@ Freshness, replay and a tunnel's sessions are left to the caller.
 The curve is py_ecc's, so a packet takes a second.
 """
 
-import re
 import time
-from base64 import b64decode
 from dataclasses import dataclass
 from functools import reduce
 from hashlib import sha256, shake_256
@@ -16,6 +14,7 @@ from py_ecc import optimized_bls12_381 as curve
 from py_ecc.bls import g2_primitives as points
 from py_ecc.bls.hash_to_curve import hash_to_G1
 
+from . import armour
 from .flow import Reader, Refused, climb, read_path, require, sha, uint
 from .schemes import PublicKey, key_id
 
@@ -52,7 +51,7 @@ class Group:
 
     @classmethod
     def from_pem(cls, text: str) -> "Group":
-        data = b64decode(re.findall(r"BEGIN SIGCAST GROUP-----(.*?)-----END", text, re.S)[0])
+        data = armour.section(text, "SIGCAST GROUP")
         reader = Reader(data)
         version, suite, _threshold, trustees = reader.take(4)
         issuer = PublicKey("ed25519", reader.take(32))

@@ -1,13 +1,11 @@
 """Verify signed lines, and that they are whole, as docs/formats/packets.md specifies."""
 
-import binascii
-from base64 import b64decode, b64encode
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
 
-from . import detached, flow, forward
+from . import armour, detached, flow, forward
 from .flow import Content, Refused, require
 from .schemes import Key
 
@@ -56,8 +54,8 @@ class _Run:
 
 def starts_with_packet(text: bytes) -> bool:
     try:
-        start = b64decode(text[:64], validate=True)
-    except binascii.Error:
+        start = armour.decode(text[:64])
+    except ValueError:
         return False
     return len(start) == 48 and (start[0] >> 4 in flow.VERSIONS or start.startswith(NOTICES))
 
@@ -106,11 +104,9 @@ def verify(text: bytes, key: Key, stream: str, partial: bool = False) -> list[by
 
 def _decode(line: bytes) -> bytes:
     try:
-        datagram = b64decode(line, validate=True)
-    except binascii.Error:
+        return armour.decode(line)
+    except ValueError:
         raise Refused("unsigned") from None
-    require(b64encode(datagram) == line, "unsigned")
-    return datagram
 
 
 def _authentic(packets: list[bytes], key: Key, stream: str) -> Iterator[tuple[bytes, Content]]:

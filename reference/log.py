@@ -3,10 +3,10 @@
 This says whether a log is intact. It does not locate the edits, and it refuses replicas.
 """
 
-from base64 import b64decode
 from dataclasses import dataclass
 from io import BytesIO
 
+from . import armour
 from .flow import Reader, Refused, climb, read_path, require, sha, uint
 from .forward import ForwardKey
 from .schemes import Key
@@ -47,7 +47,8 @@ def verify(signatures: bytes, files: list[bytes], key: Key, head: str | None = N
     """
     signed, links, _ = _read_chain(signatures, key)
     if head is not None:
-        kept = _read_head(Reader(b64decode(head.strip().removeprefix("sigcast-log-head:"))))
+        digits = head.strip().removeprefix("sigcast-log-head:").encode()
+        kept = _read_head(Reader(armour.decode(digits)))
         require(kept.link in links, "cut")
 
     require(len(files) >= len(signed), "missing_file")

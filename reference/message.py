@@ -1,10 +1,9 @@
 """Verify the proof of a broker's message, as docs/formats/messages.md specifies."""
 
-import binascii
-from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from . import armour
 from .flow import Reader, Refused, climb, read_path, require, sha, uint
 from .schemes import Key
 
@@ -60,11 +59,9 @@ def _decode(proof: bytes) -> bytes:
     if proof[0] == VERSION:
         return proof
     try:
-        decoded = b64decode(proof, validate=True)
-    except binascii.Error:
+        return armour.decode(proof)
+    except ValueError:
         raise Refused("malformed") from None
-    require(b64encode(decoded) == proof, "malformed")
-    return decoded
 
 
 def _hint(topic: str) -> int:

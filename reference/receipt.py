@@ -1,9 +1,9 @@
 """Verify a receipt or an issued document, as docs/formats/receipts.md specifies."""
 
-from base64 import b64decode, b64encode
 from dataclasses import dataclass
 from unicodedata import category
 
+from . import armour
 from .flow import Reader, Refused, climb, read_path, require, sha
 from .schemes import LOADERS, PublicKey
 
@@ -81,7 +81,7 @@ def claimed_kind(file: bytes) -> int:
     """Return the kind that a file's first bytes claim, or 0."""
     digits = b"".join(file.lstrip().removeprefix(PREFIX)[:64].split())[:4]
     try:
-        return b64decode(digits, validate=True)[1]
+        return armour.decode(digits)[1]
     except (ValueError, IndexError):
         return 0
 
@@ -99,11 +99,9 @@ def _decode(line: bytes) -> bytes:
     require(line.startswith(PREFIX), "unsigned")
     digits = b"".join(line.removeprefix(PREFIX).split())
     try:
-        encoded = b64decode(digits, validate=True)
+        return armour.decode(digits)
     except ValueError:
         raise Refused("malformed") from None
-    require(b64encode(encoded) == digits, "malformed")  # The decoder lets spare bits pass.
-    return encoded
 
 
 def _parse_delegation(encoded: bytes) -> _Delegation:

@@ -1,7 +1,5 @@
 """Public keys and signatures of every scheme in docs/formats/packets.md."""
 
-import re
-from base64 import b64decode
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +15,7 @@ from nacl.bindings import crypto_core_ed25519_add
 from nacl.exceptions import BadSignatureError
 from nacl.signing import VerifyKey
 
-from . import effs
+from . import armour, effs
 
 P256_ORDER = 0xFFFFFFFF00000000FFFFFFFFFFFFFFFFBCE6FAADA7179E84F3B9CAC2FC632551
 OWN_ARC = "1.2.840.113556.1.8000.2554.36565.47784.1616.18778.33342.4226805.15556272"
@@ -80,10 +78,7 @@ class Key(Protocol):
 
 def read_spki(text: str) -> tuple[str, bytes]:
     """Return the scheme and the public key, or raise ValueError."""
-    found = re.search("-----BEGIN PUBLIC KEY-----(.*?)-----END PUBLIC KEY-----", text, re.S)
-    if not found:
-        raise ValueError("no public key in PEM")
-    return parse_spki(b64decode("".join(found[1].split()), validate=True))
+    return parse_spki(armour.section(text, "PUBLIC KEY"))
 
 
 def parse_spki(spki: bytes) -> tuple[str, bytes]:

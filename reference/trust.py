@@ -1,15 +1,13 @@
 """Read a signed trust list, as docs/formats/trust.md specifies."""
 
-import binascii
-import re
-from base64 import b64decode
 from dataclasses import dataclass
 
+from . import armour
 from .flow import Reader, Refused, require, sha
 from .forward import ForwardKey
 from .schemes import PublicKey
 
-SECTION = re.compile(r"-----BEGIN SIGCAST TRUST LIST-----(.*?)(-----END |\Z)", re.S)
+LABEL = "SIGCAST TRUST LIST"
 
 
 @dataclass(frozen=True)
@@ -67,13 +65,10 @@ class TrustList:
 
 def verify(text: str, root: PublicKey) -> TrustList:
     """Return the list if the root has signed it, or raise Refused."""
-    found = SECTION.search(text)
-    if not found:
-        raise Refused("unsigned")
-    require(bool(found[2]) and text.count("-----BEGIN SIGCAST TRUST LIST-----") == 1, "malformed")
+    require(f"-----BEGIN {LABEL}-----" in text, "unsigned")
     try:
-        reader = Reader(b64decode("".join(found[1].split()), validate=True))
-    except (binascii.Error, ValueError):
+        reader = Reader(armour.section(text, LABEL))
+    except ValueError:
         raise Refused("malformed") from None
     require(reader.number(1) == 1, "malformed")
     root_id, serial, ends = reader.take(32), reader.number(8), reader.number(8)

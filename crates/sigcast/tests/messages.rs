@@ -174,13 +174,20 @@ fn a_list_holds_only_under_its_root_and_as_it_was_signed() {
         List::verify(file.as_bytes(), key.public_key()),
         Err(ListError::OtherRoot { .. })
     ));
-    for at in (0..file.len())
-        .filter(|&at| !file.as_bytes()[at].is_ascii_whitespace() && at < file.rfind("END").unwrap())
-    {
-        let mut changed = file.clone().into_bytes();
-        changed[at] = if changed[at] == b'A' { b'B' } else { b'A' };
-        assert!(List::verify(&changed, root.public_key()).is_err(), "{at}");
+    // Each length of padding has its own number of spare bits in the last digit.
+    for stream in ["a*", "ab*", "abc*"] {
+        let mut list = List::default();
+        list.add(trust(&key).streams([stream]));
+        let file = list.sign(&root, 1, NOW).unwrap().into_bytes();
+        let end = file.len() - "END SIGCAST TRUST LIST-----\n".len();
+        for at in (0..end).filter(|&at| !file[at].is_ascii_whitespace()) {
+            let mut changed = file.clone();
+            changed[at] += 1;
+            assert!(List::verify(&changed, root.public_key()).is_err(), "{at}");
+        }
     }
+    let twice = format!("{file}{}", file.replace("TRUST", "TRU\u{200b}ST"));
+    assert_eq!(List::verify(twice.as_bytes(), root.public_key()).err(), Some(ListError::Several));
     list.add(trust(&root));
     assert_eq!(list.sign(&root, 1, NOW), Err(ListError::ListsRoot.into()));
 }

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use sigcast::Error;
 use sigcast::group::{Group, Member};
-use sigcast::key::KeyError;
 use sigcast_io::files;
 
 use crate::keys;
@@ -15,7 +14,6 @@ use crate::keys;
 /// An update for a million members.
 pub const MAX_FILE: usize = 128 << 20;
 const LOOKED_AT_EVERY: Duration = Duration::from_millis(200);
-const SEVERAL_GROUPS: &str = "it holds several groups; give each in a file of its own";
 
 pub fn read<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T, Error>) -> Result<T> {
     parse(&files::read_up_to(path, MAX_FILE)?).with_context(|| path.display().to_string())
@@ -23,12 +21,7 @@ pub fn read<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T, Error>) -> Re
 
 /// A group's directory stands for the `group.pub` in it.
 pub fn read_group(path: &Path) -> Result<Group> {
-    read(&file_of(path), |file| {
-        match memchr::memmem::find_iter(file, "BEGIN SIGCAST GROUP-").count() {
-            0 | 1 => Group::parse(file),
-            _ => Err(KeyError::Unsuitable(SEVERAL_GROUPS.into()).into()),
-        }
-    })
+    read(&file_of(path), Group::parse)
 }
 
 pub fn read_groups(paths: &[PathBuf]) -> Result<Vec<Group>> {

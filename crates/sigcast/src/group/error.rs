@@ -10,6 +10,9 @@ pub enum GroupError {
     /// The file is not of the kind that the text names.
     #[error("it is not {0}")]
     WrongFile(&'static str),
+    /// The file holds what the text names more than once, as after an append.
+    #[error("it holds {0} more than once; keep each in a file of its own")]
+    Several(&'static str),
     /// The file is of the kind that the text names, but cannot be used.
     #[error("it is {0}, but damaged or of a later version")]
     Damaged(String),

@@ -73,7 +73,7 @@ use zeroize::Zeroizing;
 
 use crate::bignum::{KEY_STACK, wiping_stack};
 use crate::bytes::Reader;
-use crate::key::{SecretKey, SecretText, pem_section};
+use crate::key::{KeyError, SecretKey, SecretText, pem_section};
 use crate::{Error, Timestamp};
 
 const VERSION: u8 = 1;
@@ -100,7 +100,10 @@ struct FileKind {
 
 impl FileKind {
     fn read<T>(&self, file: &[u8], decode: impl FnOnce(&[u8]) -> Option<T>) -> Result<T, Error> {
-        let bytes = pem_section(file, self.label)?.ok_or(GroupError::WrongFile(self.content))?;
+        let bytes = match pem_section(file, self.label) {
+            Err(Error::Key(KeyError::Several)) => Err(GroupError::Several(self.content)),
+            section => section?.ok_or(GroupError::WrongFile(self.content)),
+        }?;
         decode(&bytes).ok_or_else(|| damaged(self.content))
     }
 

@@ -148,13 +148,10 @@ fn unwrap(file: &[u8]) -> Result<Vec<u8>, ListError> {
     if file.len() > MAX_LIST {
         return Err(ListError::TooLarge);
     }
-    // Without its zero bytes, UTF-16 reads as ASCII here.
-    let text =
-        String::from_iter(file.iter().filter(|&&byte| byte != 0).map(|&byte| char::from(byte)));
-    if text.matches(&format!("-----BEGIN {LABEL}-----")).count() > 1 {
-        return Err(ListError::Several);
-    }
-    let section = pem_section(file, LABEL).map_err(|_| ListError::Malformed)?;
+    let section = pem_section(file, LABEL).map_err(|error| match error {
+        Error::Key(KeyError::Several) => ListError::Several,
+        _ => ListError::Malformed,
+    })?;
     Ok(section.ok_or(ListError::Unsigned)?.to_vec())
 }
 

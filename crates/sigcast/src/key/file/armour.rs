@@ -57,11 +57,12 @@ pub(super) fn unwrap(file: &[u8], wanted: KeyKind) -> Result<Vec<Section>, Error
 
 /// The content of the section under one of the project's own labels, if there is one.
 pub(crate) fn pem_section(file: &[u8], label: &str) -> Result<Option<Zeroizing<Vec<u8>>>, Error> {
-    let text = ascii(file);
-    let Some((_, rest)) = text.split_once(&format!("-----BEGIN {label}-----")) else {
-        return Ok(None);
-    };
-    decode(before_end(rest)).map(Some)
+    let (text, begin) = (ascii(file), format!("-----BEGIN {label}-----"));
+    let mut sections = text.split(&begin).skip(1);
+    match (sections.next(), sections.next()) {
+        (first, None) => first.map(|section| decode(before_end(section))).transpose(),
+        _ => Err(KeyError::Several.into()),
+    }
 }
 
 /// Keeps only the ASCII of `file`: keys are ASCII, and the rest came from a page or an editor. The
@@ -149,8 +150,10 @@ fn decode(body: Option<&str>) -> Result<Zeroizing<Vec<u8>>, Error> {
             std::mem::replace(&mut is_escaped, byte == b'\\') && matches!(byte, b'n' | b'r');
         !(is_escaped || is_line_end || byte.is_ascii_whitespace())
     }));
-    let decoded = Base64::decode_in_place(&mut digits);
+    // `decode_in_place` would let the last digit's spare bits pass, and so a changed file.
+    let mut bytes = Zeroizing::new(vec![0; digits.len()]);
+    let decoded = Base64::decode(&*digits, &mut bytes);
     let len = decoded.map_err(|_| der::damaged("it is not valid base64"))?.len();
-    digits.truncate(len);
-    Ok(digits)
+    bytes.truncate(len);
+    Ok(bytes)
 }
