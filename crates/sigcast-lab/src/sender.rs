@@ -171,7 +171,8 @@ impl Sender {
                 }
                 continue;
             }
-            let Costs { sign_seconds, signer_payload_seconds, io_seconds, .. } = self.costs;
+            let Costs { signer_payload_seconds, io_seconds, .. } = self.costs;
+            let sign_seconds = self.costs.signature_seconds(self.queue.len() / signed.covers())[0];
             let datagrams =
                 signed.packets().len() + signed.covers() * (1 + usize::from(self.is_detached));
             let work = sign_seconds

@@ -7,7 +7,9 @@ use std::io::Write;
 use std::num::Wrapping;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Shl, Shr, Sub};
 
-use sigcast_core::lanes::{FACTOR_BITS, Ifma, Job, Lanes, MAX_LANES, Multiplier, OneLane, Row};
+use sigcast_core::lanes::{
+    FACTOR_BITS, Ifma, Job, Lanes, MAX_LANES, Multiplier, OneLane, Row, Vectors,
+};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Emulated([OneLane; MAX_LANES]);
@@ -16,7 +18,7 @@ pub(crate) struct Emulated([OneLane; MAX_LANES]);
 pub(crate) enum Kernel {
     OneLane,
     Emulated,
-    Hardware(Ifma),
+    Hardware(Vectors),
 }
 
 impl Kernel {
@@ -28,18 +30,24 @@ impl Kernel {
             let text = "the IFMA lanes are tested in emulation only; see SIGCAST_IFMA";
             NOTICE.call_once(|| writeln!(std::io::stderr(), "{text}").unwrap());
         }
-        [Self::Emulated].into_iter().chain(Ifma::detect().map(Self::Hardware)).collect()
+        [Self::Emulated]
+            .into_iter()
+            .chain(Ifma::detect().map(Vectors::Ifma).map(Self::Hardware))
+            .collect()
     }
 
     pub(crate) fn all() -> Vec<Self> {
-        [vec![Self::OneLane], Self::wide()].concat()
+        [Self::OneLane, Self::Emulated]
+            .into_iter()
+            .chain(Vectors::all().map(Self::Hardware))
+            .collect()
     }
 
     pub(crate) fn run<J: Job>(self, job: J) -> J::Output {
         match self {
             Self::OneLane => job.run::<OneLane>(),
             Self::Emulated => job.run::<Emulated>(),
-            Self::Hardware(ifma) => ifma.run(job),
+            Self::Hardware(vectors) => vectors.run(job),
         }
     }
 }
@@ -104,9 +112,5 @@ impl Multiplier for Emulated {
     #[inline(never)]
     fn look_up(self, table: &[Row; 2]) -> Self {
         Self(self.0.map(|position| position.look_up(table)))
-    }
-
-    fn shift_lanes(self, next: Self) -> Self {
-        Self(from_fn(|lane| self.0.get(lane + 1).copied().unwrap_or(next.0[0])))
     }
 }

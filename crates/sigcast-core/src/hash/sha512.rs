@@ -2,7 +2,7 @@
 
 use sha2::{Digest as _, Sha512};
 
-use crate::lanes::{self, BitwiseJob, Lanes, MAX_LANES, Row};
+use crate::lanes::{Job, Lanes, MAX_LANES, Multiplier, Row, Vectors};
 
 pub type Digest = [u8; 64];
 /// A message, as parts that are hashed one after the other.
@@ -53,11 +53,9 @@ pub fn digest(message: Message<'_>) -> Digest {
 
 /// Hashes messages side by side, and writes each one's digest. Neighbours should be about equally long.
 pub fn digest_all(messages: &[Message<'_>], digests: &mut [Digest]) {
-    let batch = Batch { messages, digests };
-    // A lone message is faster in ordinary registers.
-    let left = if messages.len() > 1 { lanes::run_in_vectors(batch) } else { Err(batch) };
-    if let Err(Batch { digests, .. }) = left {
-        digests.iter_mut().zip(messages).for_each(|(place, message)| *place = digest(*message));
+    match Vectors::for_batch(messages.len()) {
+        Some(vectors) => vectors.run(Batch { messages, digests }),
+        None => digests.iter_mut().zip(messages).for_each(|(place, it)| *place = digest(*it)),
     }
 }
 
@@ -66,9 +64,11 @@ struct Batch<'a> {
     digests: &'a mut [Digest],
 }
 
-impl BitwiseJob for Batch<'_> {
+impl Job for Batch<'_> {
+    type Output = ();
+
     #[inline(always)]
-    fn run<L: Lanes>(self) {
+    fn run<L: Multiplier>(self) {
         let groups = self.messages.chunks(L::COUNT).zip(self.digests.chunks_mut(L::COUNT));
         for (messages, digests) in groups {
             let mut state = L::transpose(|_| &INITIAL);
@@ -174,15 +174,14 @@ mod tests {
             );
             let expected =
                 Vec::from_iter(inputs.iter().map(|all| Digest::from(Sha512::digest(all))));
-            let check = |hash: fn(Batch<'_>)| {
+            let check = |hash: &dyn Fn(Batch<'_>)| {
                 let mut digests = vec![[0; 64]; messages.len()];
                 hash(Batch { messages: &messages, digests: &mut digests });
                 assert_eq!(digests, expected);
             };
-            check(|batch| digest_all(batch.messages, batch.digests));
-            check(|batch| batch.run::<OneLane>());
-            #[cfg(target_arch = "x86_64")]
-            check(|batch| lanes::avx2::run(batch).unwrap_or_else(Batch::run::<OneLane>));
+            check(&|batch| digest_all(batch.messages, batch.digests));
+            check(&|batch| batch.run::<OneLane>());
+            Vectors::all().for_each(|vectors| check(&|batch| vectors.run(batch)));
         }
     }
 }

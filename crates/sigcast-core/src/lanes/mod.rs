@@ -1,11 +1,11 @@
 //! A few 64-bit words side by side. Code that is written over these traits runs in eight lanes on a
-//! processor with AVX-512 IFMA, and in one lane on any other.
+//! processor with AVX-512 IFMA, in four with AVX2, and in one lane on any other.
 //!
 //! Such code must be `#[inline(always)]`, and must keep vectors out of closures. Only then is it
 //! compiled with the vector instructions of the kernel that runs it.
 
 #[cfg(target_arch = "x86_64")]
-pub(crate) mod avx2;
+mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod ifma;
 
@@ -15,6 +15,8 @@ use core::ops::{Add, BitAnd, BitOr, BitXor, Shl, Shr, Sub};
 pub const MAX_LANES: usize = 8;
 /// The width of the factors that [`Multiplier`] takes.
 pub const FACTOR_BITS: usize = 52;
+/// Where [`Multiplier::add_halves`] cuts a product.
+pub const HALF_BITS: usize = 51;
 
 pub type Row = [u64; MAX_LANES];
 /// The lane type of every processor.
@@ -76,11 +78,29 @@ pub trait Multiplier: Lanes {
     /// Adds the high 52 bits of the product.
     fn add_high(self, one: Self, other: Self) -> Self;
 
+    /// What [`Self::add_halves`] adds to each sum beside its half, and the caller must take away.
+    const EXCESS: [u64; 2] = [0; 2];
+
+    /// Adds `low` and `high` to the two sums, where the product is `low + high · 2^51` and below
+    /// 2^103. `low` may be negative, but lies within 2^51 of zero. This is the fast product of
+    /// lanes that have no 52-bit multiplier.
+    #[inline(always)]
+    fn add_halves(sums: [Self; 2], one: Self, other: Self) -> [Self; 2] {
+        let (low, high) = (Self::splat(0).add_low(one, other), Self::splat(0).add_high(one, other));
+        [sums[0] + low.low_bits(HALF_BITS), sums[1] + (high << 1 | low >> HALF_BITS)]
+    }
+
     /// The word that the low four bits of each lane name. No address depends on those bits.
     fn look_up(self, table: &[Row; 2]) -> Self;
 
     /// Drops the first lane, and appends the first lane of `next`.
-    fn shift_lanes(self, next: Self) -> Self;
+    #[inline(always)]
+    fn shift_lanes(self, next: Self) -> Self {
+        let mut words = self.words();
+        words[0] = next.words()[0];
+        words[..Self::COUNT].rotate_left(1);
+        Self::from_words(words)
+    }
 }
 
 /// Work that is written once for every lane type. Its `run` must be `#[inline(always)]`.
@@ -90,9 +110,48 @@ pub trait Job {
     fn run<L: Multiplier>(self) -> Self::Output;
 }
 
-/// Like [`Job`], for work that needs no products and so can use AVX2 too.
-pub(crate) trait BitwiseJob {
-    fn run<L: Lanes>(self);
+/// The lanes of this processor's vector instructions.
+#[derive(Clone, Copy)]
+pub enum Vectors {
+    Ifma(Ifma),
+    Avx2(Avx2),
+}
+
+impl Vectors {
+    /// All that can run here, the widest first.
+    pub fn all() -> impl Iterator<Item = Self> {
+        Ifma::detect().map(Self::Ifma).into_iter().chain(Avx2::detect().map(Self::Avx2))
+    }
+
+    /// The widest lanes, unless `items` are too few to gain from any.
+    pub fn for_batch(items: usize) -> Option<Self> {
+        Self::all().next().filter(|_| items > 1)
+    }
+
+    #[inline]
+    pub fn run<J: Job>(self, job: J) -> J::Output {
+        match self {
+            Self::Ifma(ifma) => ifma.run(job),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(proof) => avx2::run(proof, job),
+            #[cfg(not(target_arch = "x86_64"))]
+            Self::Avx2(_) => job.run::<OneLane>(),
+        }
+    }
+}
+
+/// Proof that this processor has AVX2 and FMA.
+#[derive(Clone, Copy)]
+pub struct Avx2(());
+
+impl Avx2 {
+    fn detect() -> Option<Self> {
+        #[cfg(target_arch = "x86_64")]
+        if avx2::is_usable() {
+            return Some(Self(()));
+        }
+        None
+    }
 }
 
 /// Proof that this processor has AVX-512 IFMA.
@@ -117,27 +176,6 @@ impl Ifma {
         #[cfg(not(target_arch = "x86_64"))]
         job.run::<OneLane>()
     }
-}
-
-/// Runs `job` in the widest lanes that the processor has, or hands it back if it has only one.
-pub(crate) fn run_in_vectors<J: BitwiseJob>(job: J) -> Result<(), J> {
-    struct Wide<J>(J);
-    impl<J: BitwiseJob> Job for Wide<J> {
-        type Output = ();
-
-        #[inline(always)]
-        fn run<L: Multiplier>(self) {
-            self.0.run::<L>();
-        }
-    }
-    if let Some(ifma) = Ifma::detect() {
-        ifma.run(Wide(job));
-        return Ok(());
-    }
-    #[cfg(target_arch = "x86_64")]
-    return avx2::run(job);
-    #[cfg(not(target_arch = "x86_64"))]
-    Err(job)
 }
 
 /// Takes `len` bits from `start` on, out of a number whose limbs have `width` bits each.
@@ -193,11 +231,6 @@ impl Multiplier for OneLane {
         let is_named = |at| Self(0) - (((self.low_bits(4) ^ Self(at)) - Self(1)) >> 63);
         let words = (0..).zip(table.as_flattened());
         words.fold(Self(0), |found, (at, &word)| is_named(at).select(Self(word), found))
-    }
-
-    #[inline(always)]
-    fn shift_lanes(self, next: Self) -> Self {
-        next
     }
 }
 

@@ -29,6 +29,8 @@ const ROUNDS: usize = 15;
 /// A shared host slows down in spells, so the rounds go on for this long, and a quick one counts.
 const LEAST_TIME: Duration = Duration::from_millis(150);
 const BLOCK: usize = 256;
+/// The datagrams that a busy relay reads at once.
+const BATCH: usize = 64;
 const ROUND_BYTES: usize = 1 << 20;
 const HTTP_ROUNDS: usize = 5;
 const HTTP_ROUND: Duration = Duration::from_millis(60);
@@ -40,6 +42,9 @@ const DOCUMENT_BYTES_OUT: usize = 4 << 20;
 pub struct Costs {
     pub sign_seconds: f64,
     pub verify_seconds: f64,
+    /// The same for each of many blocks that wait together, as they do at a busy end.
+    pub busy_sign_seconds: f64,
+    pub busy_verify_seconds: f64,
     pub signer_payload_seconds: f64,
     pub receiver_payload_seconds: f64,
     /// The time that each end takes to read or write one datagram.
@@ -58,9 +63,18 @@ pub struct GivenCosts {
 impl Costs {
     /// Payloads a second that one core signs and verifies in blocks of this size, with none lost.
     pub fn rates(self, block: f64) -> [f64; 2] {
-        let signing = self.signer_payload_seconds + self.sign_seconds / block;
-        let verifying = self.receiver_payload_seconds + self.verify_seconds / block;
+        let signing = self.signer_payload_seconds + self.busy_sign_seconds / block;
+        let verifying = self.receiver_payload_seconds + self.busy_verify_seconds / block;
         [signing.recip(), verifying.recip()]
+    }
+
+    /// The times to sign and to verify a block, when so many more wait behind it and share its work.
+    pub(crate) fn signature_seconds(self, waiting: usize) -> [f64; 2] {
+        let ends = [
+            (self.sign_seconds, self.busy_sign_seconds),
+            (self.verify_seconds, self.busy_verify_seconds),
+        ];
+        ends.map(|(alone, busy)| busy.max(alone / (1 + waiting) as f64))
     }
 
     /// Measures what is not given.
@@ -70,9 +84,9 @@ impl Costs {
         is_detached: bool,
         given: GivenCosts,
     ) -> Result<Self> {
-        let [sign, verify] = match (given.sign, given.verify) {
-            (Some(sign), Some(verify)) => [sign, verify],
-            _ => signature_seconds(key)?,
+        let [[sign, verify], [busy_sign, busy_verify]] = match (given.sign, given.verify) {
+            (Some(sign), Some(verify)) => [[sign, verify]; 2],
+            _ => [signature_seconds(key)?, busy_signature_seconds(key)?],
         };
         let measure_payloads = || payload_seconds(traffic, is_detached);
         let [at_signer, at_receiver] =
@@ -88,6 +102,8 @@ impl Costs {
         Ok(Self {
             sign_seconds: given.sign.unwrap_or(sign),
             verify_seconds: given.verify.unwrap_or(verify),
+            busy_sign_seconds: given.sign.unwrap_or(busy_sign.min(sign)),
+            busy_verify_seconds: given.verify.unwrap_or(busy_verify.min(verify)),
             signer_payload_seconds: at_signer,
             receiver_payload_seconds: at_receiver,
             io_seconds,
@@ -97,7 +113,13 @@ impl Costs {
 
 /// The times to sign and to verify a block of one empty payload.
 pub fn signature_seconds(key: &SecretKey) -> Result<[f64; 2]> {
-    measure(key, 1, false, &mut [const { Vec::new() }; 8])
+    measure(key, 1, false, &mut [const { Vec::new() }; 8], 1)
+}
+
+fn busy_signature_seconds(key: &SecretKey) -> Result<[f64; 2]> {
+    // A key that signs slowly gains nothing from a batch, and would take long to measure.
+    let count = if key.public_key().scheme() == Scheme::Ed25519 { 16 } else { 2 };
+    measure(key, 1, false, &mut vec![Vec::new(); count], BATCH)
 }
 
 fn payload_seconds(traffic: &Traffic, is_detached: bool) -> Result<[f64; 2]> {
@@ -106,16 +128,17 @@ fn payload_seconds(traffic: &Traffic, is_detached: bool) -> Result<[f64; 2]> {
     let mut payloads =
         Vec::from_iter(traffic.payloads(1).take(blocks * BLOCK).map(|(_, len)| vec![0x5a; len]));
     let (all, signature) =
-        (measure(&key, BLOCK, is_detached, &mut payloads)?, signature_seconds(&key)?);
+        (measure(&key, BLOCK, is_detached, &mut payloads, BATCH)?, signature_seconds(&key)?);
     Ok([0, 1].map(|end| (all[end] - signature[end] / BLOCK as f64).max(all[end] / 10.0)))
 }
 
-/// The times to sign and to verify, for each payload.
+/// The times to sign and to verify, for each payload, when `at_once` of them wait together.
 fn measure(
     key: &SecretKey,
     block: usize,
     is_detached: bool,
     payloads: &mut [Vec<u8>],
+    at_once: usize,
 ) -> Result<[f64; 2]> {
     let options = SignerOptions::new().block(block);
     let mut signer = Signer::new(key, &if is_detached { options.detached(0.1) } else { options })?;
@@ -127,8 +150,8 @@ fn measure(
     {
         let now = Timestamp::from_micros(1000 * round as u64);
         let mut sign = |payloads: &[Vec<u8>], send: &mut dyn FnMut(&[u8])| {
-            for payload in payloads {
-                signer.push(&mut outbound, payload, now)?;
+            for waiting in payloads.chunks(at_once) {
+                waiting.iter().try_for_each(|payload| signer.push(&mut outbound, payload, now))?;
                 signer.drain(&mut *send)?;
             }
             signer.flush(now);
@@ -145,7 +168,7 @@ fn measure(
         let (started, mut delivered) = (Instant::now(), 0);
         let beside: &[_] = if is_detached { payloads } else { &[] };
         for (datagrams, is_signed) in [(beside, false), (&sent, true)] {
-            for batch in datagrams.chunks(64) {
+            for batch in datagrams.chunks(at_once) {
                 let arrive = |datagram| Arrival::new(datagram, Stream::unnamed(), now);
                 let arrivals = Vec::from_iter(batch.iter().map(Vec::as_slice).map(arrive));
                 let count = |_, verdict: Verdict<'_>| {

@@ -188,13 +188,16 @@ impl Needs {
         let observed = if signer_share < 1.0 { sample.longest_wait_seconds } else { 0.0 };
         let receiving =
             costs.receiver_payload_seconds + (each(sample.datagrams) + 1.0) * costs.io_seconds;
+        // Checks wait together, and so cost less, only once a core cannot make them one by one.
+        let [one_by_one, together] = [costs.verify_seconds, costs.busy_verify_seconds]
+            .map(|check| rate * (checks * check + arriving * receiving));
         Ok(Candidate {
             design: design.clone(),
             settings,
             sample,
             delay_bound: observed.max(wait + work),
             signer_share,
-            receiver_share: rate * (checks * costs.verify_seconds + arriving * receiving),
+            receiver_share: one_by_one.min(together.max(1.0)),
         })
     }
 

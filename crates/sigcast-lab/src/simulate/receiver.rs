@@ -105,7 +105,9 @@ impl Receiver {
         }
         let checks = self.verifier.counters().signature_checks;
         let is_hashed = !datagram.is_signed || !self.verifier.is_detached();
-        let Costs { verify_seconds, receiver_payload_seconds, io_seconds, .. } = self.costs;
+        let Costs { receiver_payload_seconds, io_seconds, .. } = self.costs;
+        let blocks_waiting = self.queue.len() as u64 * checks / self.taken;
+        let [_, verify_seconds] = self.costs.signature_seconds(blocks_waiting as usize);
         let work = (checks - self.checks) as f64 * verify_seconds
             + f64::from(is_hashed) * receiver_payload_seconds
             + (1 + delivered.len()) as f64 * io_seconds;

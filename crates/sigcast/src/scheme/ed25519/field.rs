@@ -6,13 +6,13 @@
 
 use std::ops::{Add, Mul, Sub};
 
-use sigcast_core::lanes::Multiplier;
+use sigcast_core::lanes::{HALF_BITS, MAX_LANES, Multiplier};
 
-pub(super) const LIMB_BITS: usize = 51;
+pub(super) const LIMB_BITS: usize = HALF_BITS;
 const LIMB_MASK: u64 = (1 << LIMB_BITS) - 1;
 const PRIME: [u64; 5] = [LIMB_MASK - 18, LIMB_MASK, LIMB_MASK, LIMB_MASK, LIMB_MASK];
 
-/// Its limbs are below 2^52 in vector lanes, and below 2^54 in one lane.
+/// Its limbs are below 2^51 + 2^18 in vector lanes, and below 2^54 in one lane.
 #[derive(Clone, Copy)]
 pub(super) struct Factor<L>(pub(super) [L; 5]);
 
@@ -26,20 +26,11 @@ impl<L: Multiplier> Mul for Factor<L> {
 
     #[inline(always)]
     fn mul(self, other: Self) -> Loose<L> {
-        if L::COUNT == 1 {
-            return self.mul_in_one_lane(other);
-        }
-        // A product's high half starts at bit 52, and so counts twice in the next limb.
-        let mut columns = [L::splat(0); 10];
-        for_limbs!(|i| for_limbs!(|j| {
-            columns[i + j + 1] = columns[i + j + 1].add_high(self.0[i], other.0[j]);
-        }));
-        for column in &mut columns {
-            *column = *column + *column;
-        }
-        for_limbs!(|i| for_limbs!(|j| {
-            columns[i + j] = columns[i + j].add_low(self.0[i], other.0[j]);
-        }));
+        let columns = match L::COUNT {
+            1 => return self.mul_in_one_lane(other),
+            MAX_LANES => self.columns_of_52_bit_products(other),
+            _ => self.columns_of_halves(other),
+        };
         let mut limbs = self.0;
         for (at, limb) in limbs.iter_mut().enumerate() {
             let wrapped = columns[at + 5];
@@ -98,6 +89,35 @@ impl<L: Multiplier> Factor<L> {
         self.times(factor)
     }
 
+    #[inline(always)]
+    fn columns_of_52_bit_products(self, other: Self) -> [L; 10] {
+        // A product's high half starts at bit 52, and so counts twice in the next limb.
+        let mut columns = [L::splat(0); 10];
+        for_limbs!(|i| for_limbs!(|j| {
+            columns[i + j + 1] = columns[i + j + 1].add_high(self.0[i], other.0[j]);
+        }));
+        for column in &mut columns {
+            *column = *column + *column;
+        }
+        for_limbs!(|i| for_limbs!(|j| {
+            columns[i + j] = columns[i + j].add_low(self.0[i], other.0[j]);
+        }));
+        columns
+    }
+
+    #[inline(always)]
+    fn columns_of_halves(self, other: Self) -> [L; 10] {
+        let mut columns = [L::splat(0); 10];
+        for (column, start) in columns.iter_mut().zip(const { column_starts(L::EXCESS) }) {
+            *column = L::splat(start);
+        }
+        for_limbs!(|i| for_limbs!(|j| {
+            let sums = [columns[i + j], columns[i + j + 1]];
+            [columns[i + j], columns[i + j + 1]] = L::add_halves(sums, self.0[i], other.0[j]);
+        }));
+        columns
+    }
+
     /// An ordinary multiplier gives all 128 bits at once, and its carries are cheap.
     #[inline(always)]
     fn mul_in_one_lane(self, other: Self) -> Loose<L> {
@@ -115,6 +135,18 @@ impl<L: Multiplier> Factor<L> {
             (L::splat(first & LIMB_MASK), limbs[1] + L::splat(first >> LIMB_BITS));
         Loose(limbs)
     }
+}
+
+/// What each column starts from, so that it ends as its sum of halves and no limb is negative.
+const fn column_starts([of_low, of_high]: [u64; 2]) -> [u64; 10] {
+    let mut starts = [0; 10];
+    // A limb gathers up to 1 + 19 · 4 low halves. This multiple of the prime outweighs them all.
+    for_limbs!(|at| starts[at] = PRIME[at] << 7);
+    for_limbs!(|i| for_limbs!(|j| {
+        starts[i + j] = starts[i + j].wrapping_sub(of_low);
+        starts[i + j + 1] = starts[i + j + 1].wrapping_sub(of_high);
+    }));
+    starts
 }
 
 impl<L: Multiplier> Add for Loose<L> {

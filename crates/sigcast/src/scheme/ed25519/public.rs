@@ -10,7 +10,7 @@ use curve25519_dalek::EdwardsPoint;
 use curve25519_dalek::constants::{ED25519_BASEPOINT_COMPRESSED, EIGHT_TORSION};
 use curve25519_dalek::edwards::CompressedEdwardsY;
 use sigcast_core::hash::sha512::{self, Digest};
-use sigcast_core::lanes::{Ifma, Job, Multiplier, OneLane};
+use sigcast_core::lanes::{Job, Multiplier, OneLane, Vectors};
 
 use super::point::{Encoding, Point};
 use super::scalar::Scalar;
@@ -204,8 +204,8 @@ impl Verify for Public {
 
     fn verify_all(&self, checks: &mut [Check<'_>], _: Range<usize>) {
         for checks in checks.chunks_mut(LANES) {
-            self.judge(checks, |job| match Ifma::detect() {
-                Some(ifma) => ifma.run(job),
+            self.judge(checks, |job| match Vectors::for_batch(job.signatures.len()) {
+                Some(vectors) => vectors.run(job),
                 None => job.run::<OneLane>(),
             });
             if self.table.get().is_none() {

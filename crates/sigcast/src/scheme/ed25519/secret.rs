@@ -7,7 +7,7 @@ use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
 use curve25519_dalek::constants::ED25519_BASEPOINT_COMPRESSED;
 use curve25519_dalek::scalar::clamp_integer;
 use sigcast_core::hash::sha512::{self, Digest, Message};
-use sigcast_core::lanes::{Ifma, Job, Multiplier};
+use sigcast_core::lanes::{Job, Multiplier, Vectors};
 use zeroize::Zeroizing;
 
 use super::point::{Encoding, Point};
@@ -19,8 +19,6 @@ use crate::bignum::wiping_stack;
 use crate::key::KeyError;
 use crate::scheme::{LANES, Pair, Request, Sign};
 
-/// One signature is made as fast by aws-lc as by eight lanes of which seven are idle.
-const LEAST_IN_LANES: usize = 2;
 /// How deep the stack grows while the lanes sign, with room to spare.
 const STACK: usize = 64 << 10;
 
@@ -44,8 +42,8 @@ pub(crate) fn decode(encoded: &[u8]) -> Result<Pair, Error> {
 
 /// The public keys of up to [`LANES`] seeds, or `None` where lanes would be no faster.
 pub(crate) fn public_keys(seeds: &[[u8; 32]]) -> Option<Vec<Encoding>> {
-    let ifma = Ifma::detect().filter(|_| seeds.len() >= LEAST_IN_LANES)?;
-    Some(wiping_stack::<STACK, _>(|| ifma.run(PublicKeys(seeds))))
+    let vectors = Vectors::for_batch(seeds.len())?;
+    Some(wiping_stack::<STACK, _>(|| vectors.run(PublicKeys(seeds))))
 }
 
 impl Sign for Secret {
@@ -58,9 +56,9 @@ impl Sign for Secret {
     fn sign_all(&self, requests: &mut [Request<'_>]) {
         let (seed, public) = (&self.encoded[SEED_HEADER.len()..], self.pair.public_key().as_ref());
         for requests in requests.chunks_mut(LANES) {
-            match Ifma::detect().filter(|_| requests.len() >= LEAST_IN_LANES) {
-                Some(ifma) => {
-                    wiping_stack::<STACK, _>(|| ifma.run(Signatures { seed, public, requests }));
+            match Vectors::for_batch(requests.len()) {
+                Some(vectors) => {
+                    wiping_stack::<STACK, _>(|| vectors.run(Signatures { seed, public, requests }));
                 }
                 None => requests.iter_mut().for_each(|request| request.sign_with(self)),
             }

@@ -238,7 +238,8 @@ fn the_field_agrees_with_big_integers_at_the_bounds_of_its_limbs() {
         fn run<L: Multiplier>(self) {
             let (rng, prime) =
                 (&mut fastrand::Rng::with_seed(4), (BigUint::from(1u8) << 255u32) - 19u8);
-            let largest: u64 = if L::COUNT == 1 { (1 << 54) - 1 } else { (1 << 52) - 1 };
+            let largest: u64 =
+                if L::COUNT == 1 { (1 << 54) - 1 } else { (1 << 51) + (1 << 18) - 1 };
             let loosest = if L::COUNT == 1 { (1 << 51) + (1 << 18) } else { 267 << 52 };
             for round in 0..4000 {
                 let ends = [
