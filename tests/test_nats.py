@@ -343,6 +343,40 @@ def test_a_configuration_reads_two_brokers_and_follows_a_list_without_loss(nats,
     assert verifier.stop()["delivered"] == 3
 
 
+def test_a_new_key_s_messages_wait_with_the_broker_while_the_list_cannot_be_fetched(nats):
+    def sign_list(*names):
+        tables = (f'[[key]]\nfile = "{name}.pub"\nstreams = ["orders.*"]\n' for name in names)
+        Path("l.toml").write_text("".join(tables))
+        sigcast("trust sign --key root.key l.toml l.list")
+
+    def verifier(group, options=""):
+        source = f"{nats.url}/orders.*?group={group}"
+        return Service(f"verify --trust l.list --root root.pub {options} {source} lines:{group}")
+
+    for name in ("root", "next", "stranger"):
+        sigcast(f"keygen {name}")
+    sign_list("k")
+    patient, stopped = verifier("patient"), verifier("stopped")
+    hasty = verifier("hasty", f"--dead-letter {nats.url}/dead.a")
+    os.remove("l.list")
+    wait_until(
+        lambda: all("l.list" in one.log.split("listening")[-1] for one in (patient, stopped))
+    )
+    for payload, name in [(b"1", "k"), (b"2", "next"), (b"3", "stranger"), (b"4", "k")]:
+        nats.client.publish("orders.a", payload, [proof("orders.a", payload, name)])
+    nats.client.sync()
+    wait_until(lambda: all("wait with their broker" in one.log for one in (patient, stopped)))
+    wait_until(lambda: Path("hasty").read_text() == "1\n4\n")
+    assert hasty.stop(status=1)["rejected"] == {"unknown_key": 2}
+    assert stopped.stop()["rejected"] == {} and waiting(nats, "orders", "stopped") >= 3
+
+    sign_list("k", "next")
+    wait_until(lambda: Path("patient").read_text() == "1\n2\n4\n")
+    report = patient.stop(status=1)
+    assert (report["rejected"], report["duplicate"]) == ({"unknown_key": 1}, 0)
+    assert waiting(nats, "orders", "patient") == 0
+
+
 def test_logins_and_tls_work_and_no_secret_is_shown(serve):
     name = "-subj /CN=localhost -addext subjectAltName=IP:127.0.0.1"
     tool(

@@ -10,7 +10,7 @@ use crate::damage::Damage;
 /// The most items that a source adds to a batch at once.
 pub(crate) const MAX_ITEMS: usize = 2048;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Batch {
     pub(crate) bytes: Bytes,
     pub(crate) items: Vec<Item>,
@@ -19,7 +19,7 @@ pub struct Batch {
 }
 
 /// What the spans of items point into.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Bytes {
     /// The input as it was read.
     pub(crate) read: Vec<u8>,

@@ -153,7 +153,7 @@ impl Relay {
 
     /// Moves one batch from the source to the outputs. Returns its size, or `None` at the end of the input.
     fn step(&mut self, wait: Duration) -> Result<Option<usize>> {
-        if self.stage.is_paused()? {
+        if self.stage.is_paused(&mut self.outputs)? {
             std::thread::sleep(wait);
             return self.outputs.flush().map(|()| Some(0));
         }
@@ -187,7 +187,7 @@ impl Relay {
             self.outputs.failures().unfit == 0,
             "an output cannot carry a message, which is left with its broker; give --dead-letter, or an output that takes it"
         );
-        let held = self.outputs.oldest_held();
+        let held = self.outputs.oldest_held().min(self.stage.oldest_held());
         if oldest < held {
             self.outputs.secure()?;
             self.source.acknowledge(held);

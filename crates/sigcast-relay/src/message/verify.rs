@@ -24,6 +24,7 @@ const KEY_HEADER: &str = "Sigcast-Key";
 const MAX_AGE: Duration = Duration::from_secs(300);
 /// Stands for the proof of a message that has several.
 const REPEATED: &[u8] = b"?";
+const HELD: &str = "a message needs a key that the trust list lacks, and no later list can be fetched; all messages wait with their broker until one can, unless --dead-letter is given";
 
 pub(crate) struct VerifyStage {
     verifier: Verifier,
@@ -36,11 +37,12 @@ pub(crate) struct VerifyStage {
     by_key: HashMap<KeyId, KeyReport>,
     forwarded_unverified: u64,
     strength: u32,
+    /// A batch that waits until the list can be fetched, and its verdicts under the old list.
+    held: Option<(Batch, Vec<Verdict>)>,
 }
 
 struct Incoming<'a> {
     origin: Origin<'a>,
-    route: usize,
     message: Message<'a>,
     covered: Vec<(&'a str, &'a [u8])>,
     proof: &'a [u8],
@@ -59,6 +61,7 @@ impl VerifyStage {
             by_key: HashMap::new(),
             forwarded_unverified: 0,
             strength: u32::MAX,
+            held: None,
         };
         stage.job.trusted.take_news();
         stage.take_keys().map(|()| stage)
@@ -87,30 +90,76 @@ impl VerifyStage {
         self.verifier.set_options(&options.consumer(consumer));
     }
 
-    fn judge(&mut self, batch: &[Incoming<'_>], routes: &[Route]) -> Result<Vec<Verdict>> {
+    fn read<'a>(&self, batch: &'a Batch) -> Vec<Incoming<'a>> {
+        let read = |origin: Origin<'a>| {
+            let mut message = origin.message();
+            let covered = covered(&mut message, &self.job.headers);
+            let mut proofs =
+                message.headers.iter().filter(|(name, _)| name.eq_ignore_ascii_case(HEADER));
+            let proof = proofs.next().and_then(|(_, proof)| *proof).unwrap_or_default();
+            let proof = if proofs.next().is_some() { REPEATED } else { proof };
+            Incoming { origin, message, covered, proof }
+        };
+        batch.datagrams().map(read).collect()
+    }
+
+    /// `earlier` has the verdicts under an earlier list, if the batch has been judged before.
+    fn judge(
+        &mut self,
+        batch: &[Incoming<'_>],
+        route: &Route,
+        earlier: &[Verdict],
+    ) -> Vec<Verdict> {
         let claims = Vec::from_iter(batch.iter().map(|one| {
-            (
-                signed_part(&one.message, routes[one.route].stream.as_deref(), &one.covered),
-                one.proof,
-            )
+            (signed_part(&one.message, route.stream.as_deref(), &one.covered), one.proof)
         }));
         let mut verdicts = self.verifier.verify(&claims, clock::now());
+        for (verdict, earlier) in verdicts.iter_mut().zip(earlier) {
+            if let (Verdict::Duplicate(authentic), Verdict::Delivered(_)) = (&*verdict, earlier) {
+                *verdict = Verdict::Delivered(*authentic);
+            }
+        }
+        verdicts
+    }
+
+    /// Passes a batch on, or holds all of it if that would lose a message whose key may be new.
+    fn settle(&mut self, batch: &Batch, earlier: &[Verdict], outputs: &mut Outputs) -> Result<()> {
+        self.take_news()?;
+        let (routes, incoming) = (self.routes.clone(), self.read(batch));
+        let Some(input) = incoming.first().map(|one| one.origin.item.input) else { return Ok(()) };
+        let route = self.inputs.route_of(input);
+        self.set_options(&routes[route], batch.is_durable);
+        let mut verdicts = self.judge(&incoming, &routes[route], earlier);
         // A publisher may have its new key before this verifier has the list that names it.
-        let needs_list = |verdict: &Verdict| {
-            use Rejection::{Forbidden, OutsideValidity, UnknownKey};
-            matches!(verdict, Verdict::Rejected(UnknownKey | Forbidden | OutsideValidity))
-        };
-        if verdicts.iter().any(needs_list) {
+        if earlier.is_empty() && verdicts.iter().any(needs_list) {
             self.job.trusted.hurry();
+            let is_in_doubt = self.job.trusted.is_in_doubt();
             if self.take_news()? {
-                for (verdict, (part, proof)) in
-                    verdicts.iter_mut().zip(&claims).filter(|it| needs_list(it.0))
-                {
-                    *verdict = self.verifier.verify_one(part, proof, clock::now());
+                verdicts = self.judge(&incoming, &routes[route], &verdicts);
+            }
+            let is_kept = self.job.monitor || !outputs.dead_letters().is_empty();
+            if is_in_doubt && batch.is_durable && !is_kept && verdicts.iter().any(needs_list) {
+                console::warning(HELD);
+                self.held = Some((batch.clone(), verdicts));
+                return Ok(());
+            }
+        }
+        for (incoming, verdict) in incoming.into_iter().zip(verdicts) {
+            let (counts, _) = self.inputs.get(input).context("a message has no route")?;
+            counts.received += 1;
+            match verdict {
+                Verdict::Delivered(authentic) => {
+                    counts.first += 1;
+                    self.deliver(incoming, &authentic, outputs)?;
+                }
+                Verdict::Rejected(reason) => self.refuse(incoming, reason, outputs)?,
+                _ => {
+                    counts.duplicate += 1;
+                    self.tally.duplicate += 1;
                 }
             }
         }
-        Ok(verdicts)
+        Ok(())
     }
 
     fn deliver(
@@ -159,7 +208,8 @@ impl VerifyStage {
         added: &[(&str, &[u8])],
         outputs: &mut Outputs,
     ) -> Result<()> {
-        let Incoming { origin, route, mut message, .. } = incoming;
+        let Incoming { origin, mut message, .. } = incoming;
+        let route = self.inputs.route_of(origin.item.input);
         message.headers.retain(|(name, _)| !is_own(name));
         message.headers.extend(added.iter().map(|&(name, value)| (name, Some(value))));
         let to = &self.routes[route].to;
@@ -207,44 +257,31 @@ impl VerifyStage {
     }
 }
 
+/// Whether a later list might turn this verdict.
+fn needs_list(verdict: &Verdict) -> bool {
+    use Rejection::{Forbidden, OutsideValidity, UnknownKey};
+    matches!(verdict, Verdict::Rejected(UnknownKey | Forbidden | OutsideValidity))
+}
+
 impl Stage for VerifyStage {
-    fn is_paused(&mut self) -> Result<bool> {
+    fn is_paused(&mut self, outputs: &mut Outputs) -> Result<bool> {
+        let is_waiting = self.held.is_some() && self.job.trusted.is_in_doubt();
         self.take_news()?;
-        Ok(self.keys.edition().is_some_and(|list| list.ends < clock::now()))
+        if is_waiting || self.keys.edition().is_some_and(|list| list.ends < clock::now()) {
+            return Ok(true);
+        }
+        let held = self.held.take();
+        held.map_or(Ok(()), |(batch, verdicts)| self.settle(&batch, &verdicts, outputs))?;
+        Ok(false)
+    }
+
+    fn oldest_held(&self) -> u64 {
+        let first = self.held.as_ref().and_then(|(batch, _)| batch.iter().next());
+        first.map_or(u64::MAX, |origin| origin.item.number)
     }
 
     fn handle(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<()> {
-        self.take_news()?;
-        let (routes, mut incoming) = (self.routes.clone(), Vec::with_capacity(batch.len()));
-        for origin in batch.datagrams() {
-            let (route, mut message) = (self.inputs.route_of(origin.item.input), origin.message());
-            let covered = covered(&mut message, &self.job.headers);
-            let mut proofs =
-                message.headers.iter().filter(|(name, _)| name.eq_ignore_ascii_case(HEADER));
-            let proof = proofs.next().and_then(|(_, proof)| *proof).unwrap_or_default();
-            let proof = if proofs.next().is_some() { REPEATED } else { proof };
-            incoming.push(Incoming { origin, route, message, covered, proof });
-        }
-        let Some(first) = incoming.first() else { return Ok(()) };
-        self.set_options(&routes[first.route], batch.is_durable);
-        let verdicts = self.judge(&incoming, &routes)?;
-        for (incoming, verdict) in incoming.into_iter().zip(verdicts) {
-            let (input, _) =
-                self.inputs.get(incoming.origin.item.input).context("a message has no route")?;
-            input.received += 1;
-            match verdict {
-                Verdict::Delivered(authentic) => {
-                    input.first += 1;
-                    self.deliver(incoming, &authentic, outputs)?;
-                }
-                Verdict::Rejected(reason) => self.refuse(incoming, reason, outputs)?,
-                _ => {
-                    (input.duplicate, self.tally.duplicate) =
-                        (input.duplicate + 1, self.tally.duplicate + 1)
-                }
-            }
-        }
-        Ok(())
+        self.settle(batch, &[], outputs)
     }
 
     fn reload(&mut self, plan: &Plan, inputs: Inputs) -> Result<()> {

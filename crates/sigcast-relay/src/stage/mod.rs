@@ -32,8 +32,13 @@ pub(crate) trait Stage: Send {
     fn handle(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<()>;
 
     /// Whether nothing is to be read for now. A broker keeps it meanwhile.
-    fn is_paused(&mut self) -> Result<bool> {
+    fn is_paused(&mut self, _outputs: &mut Outputs) -> Result<bool> {
         Ok(false)
+    }
+
+    /// The number of the oldest item that it keeps through a pause, which must not be acknowledged.
+    fn oldest_held(&self) -> u64 {
+        u64::MAX
     }
 
     /// Passes on all that it holds of the batches so far, which are about to be acknowledged.

@@ -219,7 +219,7 @@ impl Outputs {
     }
 
     /// The places for dead letters, which are the last group of outputs.
-    pub(super) fn dead_letters(&self) -> Vec<Endpoint> {
+    pub(crate) fn dead_letters(&self) -> Vec<Endpoint> {
         let last = self.routes.last().into_iter().flatten();
         last.map(|&at| self.sinks[at].endpoint.clone()).collect()
     }

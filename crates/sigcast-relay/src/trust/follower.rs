@@ -57,6 +57,9 @@ struct State {
     /// Fetches that have begun, and that have ended.
     begun: u64,
     ended: u64,
+    /// The latest fetch that was asked for early.
+    awaited: u64,
+    has_failed: bool,
     is_hurried: bool,
     calm_until: Option<Instant>,
 }
@@ -158,9 +161,15 @@ impl Follower {
         state.is_hurried = true;
         self.changed.notify_all();
         // A fetch that has begun already may be too early.
-        let awaited = state.begun + 1;
-        drop(self.changed.wait_timeout_while(state, HURRY, |state| state.ended < awaited));
+        state.awaited = state.begun + 1;
+        drop(self.changed.wait_timeout_while(state, HURRY, |state| state.ended < state.awaited));
         lock(&self.state).calm_until = Some(Instant::now() + (9 * began.elapsed()).max(HURRY));
+    }
+
+    /// Whether a later list may exist unseen: the last fetch has failed, or an early one is overdue.
+    pub(super) fn is_in_doubt(&self) -> bool {
+        let state = lock(&self.state);
+        state.has_failed || state.ended < state.awaited
     }
 
     /// Waits for the next fetch's time, fetches, and says what has changed.
@@ -184,7 +193,8 @@ impl Follower {
         }
         told.failure = failure;
         self.warn_of_the_end(told);
-        lock(&self.state).ended += 1;
+        let mut state = lock(&self.state);
+        (state.has_failed, state.ended) = (told.failure.is_some(), state.ended + 1);
         self.changed.notify_all();
     }
 

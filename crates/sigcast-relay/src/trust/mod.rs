@@ -151,6 +151,11 @@ impl Trusted {
         self.follower.iter().for_each(|follower| follower.hurry());
     }
 
+    /// Whether the list cannot be fetched, so that a key which it lacks may be new.
+    pub(crate) fn is_in_doubt(&self) -> bool {
+        self.follower.as_ref().is_some_and(|follower| follower.is_in_doubt())
+    }
+
     pub(crate) fn report(&self) -> Option<ListReport> {
         let (edition, follower) = self.list.edition().zip(self.follower.as_ref())?;
         Some(ListReport {
