@@ -1,6 +1,6 @@
 """What a release stored opens whole in this version.
 
-Each directory of tests/released is the work of scripts/make_released.py. Its files are verified on
+Each directory of tests/released is the work of scripts/make_released. Its files are verified on
 the real clock; only keys that end are used on the clock of their day.
 """
 
@@ -17,9 +17,13 @@ from pathlib import Path
 import pytest
 
 import captures as c
+from bindings import py
 from evolving import clock
-from program import ROOT, Service, read_report, sigcast
+from namespaces import isolated
+from portable import BUILDS, on_device
+from program import ANY, ROOT, Service, read_report, sigcast
 from receipts import Server
+from scripts import device
 
 RELEASED = ROOT / "tests/released"
 RELEASES = sorted(path for path in RELEASED.iterdir() if path.is_dir())
@@ -37,7 +41,7 @@ class Part:
         self.unused = set()
         for stored in files_in(directory):
             name, content = stored.removesuffix(".gz"), (directory / stored).read_bytes()
-            Path(name).parent.mkdir(exist_ok=True)
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
             Path(name).write_bytes(content if name == stored else gzip.decompress(content))
             os.chmod(name, 0o600)
             self.unused.add(name)
@@ -112,7 +116,7 @@ def flows_and_evidence(part):
             assert report["seals"]["sealed"] == flow["seals"], flow
         else:
             assert report["end_seen"], flow
-        if flow.get("manifests", "").endswith(".txt") and "seals" not in flow:
+        if flow.get("manifests", "").endswith("manifests.txt") and "seals" not in flow:
             shards = part.read(flow["manifests"]).splitlines(keepends=True)
             needed = int.from_bytes(base64.b64decode(shards[0])[28:30], "big")
             Path("parity.txt").write_bytes(b"".join(shards[-needed:]))
@@ -128,6 +132,15 @@ def still_signs(part, name, options="", **more):
     assert part.run(f"verify --key {name}.pub lines:new.txt lines:-") == part.read("plain.txt")
 
 
+def in_both_boots(part, state, stored_boot):
+    """The state, and a copy whose mark counts because it seems to be of the present boot."""
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    for suffix in ["", ".mark"]:
+        content = part.read(state + suffix).decode()
+        Path(f"same-boot.state{suffix}").write_text(content.replace(stored_boot, boot))
+    return state, "same-boot.state"
+
+
 def flows(part):
     flows_and_evidence(part)
     for key in part.cases["keys"]:
@@ -139,6 +152,13 @@ def flows(part):
         report = part.report(f"{verify} lines:{state['seen']}", status=1)
         assert report["rejected"] == {"stale": report["received"]}
         assert part.run(f"{verify} lines:{state['key']}.new.txt lines:-") == part.read("plain.txt")
+
+    if killed := part.cases.get("killed"):
+        for state in in_both_boots(part, killed["file"], killed["boot"]):
+            verify = f"verify --key ed25519.pub --state {state}"
+            report = part.report(f"{verify} lines:{killed['seen']}", status=1)
+            assert report["rejected"] == {"stale": report["received"]}
+            assert part.run(f"{verify} lines:ed25519.new.txt lines:-") == part.read("plain.txt")
 
     part.run("run sign.toml", env=at(part.cases["now"]))
     part.run("run verify.toml")
@@ -174,6 +194,7 @@ def receipts(part):
         assert Path(f"{name}.out").read_bytes() == part.read("document.bin")
 
     logged = part.cases["log"]
+    part.uses(*(name for name in part.unused.copy() if name.startswith("issued.log.sigcast/")))
     options = "--numbers numbers.json --issue-log issued.log --document-token-file app.token"
     server = part.server(options, "office.key")
     token = part.read("app.token").decode().strip()
@@ -212,10 +233,7 @@ def commands(part):
     assert part.objects(f"{verify} lines:new.txt") == values
 
     # A mark counts only in the boot that wrote it. In any other the lease does, which is later.
-    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    for suffix in ["state", "state.mark"]:
-        content = part.read(f"killed.{suffix}").decode()
-        Path(f"same-boot.{suffix}").write_text(content.replace(part.cases["boot"], boot))
+    in_both_boots(part, "killed.state", part.cases["boot"])
     for state, takes_unseen in [("stopped", True), ("same-boot", True), ("killed", False)]:
         stateful = f"{verify} --state {state}.state"
         report = part.report(f"{stateful} lines:seen.txt", status=1)
@@ -249,9 +267,10 @@ def group(part):
         assert [one["member"] for one in opened] == list(senders.values())
 
     verify_and_open({case["signed"]: case["member"] for case in part.cases["captures"]})
-    part.run(f"group verify {public} --tunnel tunnel.pcap out.pcap")
-    carried = zip(frames("out.pcap"), plain, strict=True)
-    assert all(frame.endswith(original[16 + 14 :]) for frame, original in carried)
+    if "tunnel.pcap" in part.unused:
+        part.run(f"group verify {public} --tunnel tunnel.pcap out.pcap")
+        carried = zip(frames("out.pcap"), plain, strict=True)
+        assert all(frame.endswith(original[16 + 14 :]) for frame, original in carried)
     still_says(part.objects("group members net --json"), part.cases["members"])
 
     # An old ruling holds, and an old share opens a packet with another old one or a new one.
@@ -287,14 +306,117 @@ def group(part):
     verify_and_open({"bob.pcap": "bob"})
 
 
-CHECKS = {check.__name__: check for check in [flows, forward, receipts, commands, group]}
+def with_state(part):
+    part.uses(*(f"state/{name}" for name in os.listdir("state")))
+    return {"STATE_DIRECTORY": os.path.abspath("state")}
 
 
-@pytest.mark.parametrize("directory", PARTS, ids=lambda path: str(path.relative_to(RELEASED)))
-def test_every_file_of_a_release_opens_whole(directory):
+def tunnel(part):
+    for capture in ["--tunnel wire.pcap", "evidence.pcap"]:
+        part.run(f"group verify --key group.pub {capture} out.pcap")
+        carried = [payload.hex() for payload in c.datagrams("out.pcap")]
+        assert carried == part.cases["sent"]
+
+    # The stored lease keeps the address for its member.
+    part.uses("server.key", "client.key", "rival.key")
+    Service(f"group tunnel --tokens 16 {part.cases['serve']}", env=os.environ | with_state(part))
+    for member, answer in [("rival", "10.9.0.1 is taken"), ("client", "connected to")]:
+        call = f"group tunnel --tokens 16 --key {member}.key {part.cases['call']}"
+        Service(call, ready=answer).kill()
+
+
+def logs(part):
+    served = part.read("forward.key.logs").decode()
+    Path("forward.key.logs").write_text(served.replace("/HERE", os.getcwd()))
+    for case in part.cases["logs"]:
+        name, key = case["name"], f"--key {case['name']}.pub"
+        part.uses(*(f"{name}.log.sigcast/{one}" for one in os.listdir(f"{name}.log.sigcast")))
+        verify = f"log verify {key} --json --head {name}.head {name}.log {name}.log.1.gzip"
+        still_says([part.objects(verify)[0]["lines"]], [case["lines"]])
+        said = part.objects(f"evidence verify {key} --json {name}.evidence")
+        still_says(said, [case["evidence"]])
+        part.run(f"log sign --key {name}.key {name}.log", env=at(case["now"] + 3600))
+        lines = part.objects(verify)[0]["lines"]
+        assert lines["late"] == case["lines"]["late"] + 1 and not lines.get("not_yet_signed")
+
+
+def trust(part):
+    then = at(part.cases["now"] + 60)
+    part.uses("north.pub", "old.pub", "stolen.pub", "grid.pub")
+    part.run("trust sign --key root.key fleet.toml new.list")
+    for name in ["fleet.list", "new.list"]:
+        trusting = f"--trust {name} --root root.pub"
+        for flow in part.cases["flows"]:
+            verify = f"verify {trusting} --stream {flow['stream']} lines:{flow['file']}"
+            report = part.report(verify, status=1 if flow["refusal"] else 0)
+            assert list(report["rejected"]) == [flow["refusal"]] * bool(flow["refusal"]), flow
+        verify = f"command verify {trusting} --stream grid lines:commands.txt"
+        assert part.objects(verify, status=1) == [{"action": "open"}]
+
+    listed = py.TrustList.parse(part.read("fleet.list"), py.PublicKey.parse(part.read("root.pub")))
+    verdicts = py.MessageVerifier(listed, recorded=True).verify(
+        (
+            one["topic"],
+            bytes.fromhex(one["payload"]),
+            one["proof"],
+            None,
+            list(map(tuple, one["headers"])),
+        )
+        for one in part.cases["messages"]
+    )
+    assert [verdict.outcome for verdict in verdicts] == ["delivered"] * 3
+
+    # Nothing answers at the URL, so the list in force can only be the stored copy.
+    following = f"verify --trust {part.cases['url']} --root root.pub --stream any {ANY}"
+    assert "serial 2," in Service(following, env=then | with_state(part)).log
+
+
+def devices(part):
+    for case in part.cases["verifiers"]:
+        key, seen, unseen = (bytes.fromhex(case[name]) for name in ["key", "seen", "unseen"])
+        calls = device.start(case["scheme"], key, "east", part.read(f"{case['scheme']}.state"))
+        call = b"c" if case["scheme"] == "commands" else b"p"
+        calls += [(device.NO_CLOCK, call + datagram) for datagram in (seen, unseen)]
+        started, again, new = (status for status, _ in on_device(calls))
+        assert (started, new) == ("ok", "ok") and again in ("stale", "duplicate")
+
+
+def parts(*checks):
+    """Each release's parts that these checks are for."""
+    by_name = {check.__name__: check for check in checks}
+    found = [(path, by_name.get(path.name.split("-")[0])) for path in PARTS]
+    return [
+        pytest.param(path, check, id=str(path.relative_to(RELEASED)))
+        for path, check in found
+        if check
+    ]
+
+
+def opens_whole(directory, check):
     part = Part(directory)
-    CHECKS[directory.name.split("-")[0]](part)
+    check(part)
     assert not part.unused, "no check uses these"
+
+
+PLAIN, NETWORKED = parts(flows, forward, receipts, commands, group, logs), parts(tunnel, trust)
+EMULATED = parts(devices)
+
+
+@pytest.mark.parametrize("directory, check", PLAIN)
+def test_every_file_of_a_release_opens_whole(directory, check):
+    opens_whole(directory, check)
+
+
+@pytest.mark.parametrize("directory, check", NETWORKED)
+@isolated
+def test_a_release_s_state_directory_opens_whole(directory, check):
+    opens_whole(directory, check)
+
+
+@BUILDS
+@pytest.mark.parametrize("directory, check", EMULATED)
+def test_a_release_s_state_opens_on_a_device(directory, check):
+    opens_whole(directory, check)
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
@@ -308,5 +430,6 @@ def test_a_released_set_is_as_it_was_made(release):
     assert all("/" in name for name in found), "a file outside the parts has no check"
 
 
-def test_the_first_release_has_its_set():
-    assert RELEASED / "0.1.0" in RELEASES
+def test_each_release_has_its_set_and_each_part_its_check():
+    assert {"0.1.0", "0.2.0"} <= {release.name for release in RELEASES}
+    assert len(PLAIN + NETWORKED + EMULATED) == len(PARTS)
