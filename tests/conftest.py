@@ -1,8 +1,10 @@
 import os
+import threading
 
 import pytest
 
 from program import Service, sigcast
+from sites import Site
 
 
 @pytest.hookimpl(wrapper=True)
@@ -23,3 +25,13 @@ def workdir(tmp_path, tmp_path_factory, monkeypatch):
     sigcast("keygen k")
     yield
     Service.kill_all()
+
+
+@pytest.fixture
+def site():
+    with Site(("127.0.0.1", 0), Site.Handler) as server:
+        url = f"http://me:hunter2@127.0.0.1:{server.server_port}/l.list?token=hunter2"
+        server.trust = f"--trust '{url}' --root root.pub"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()

@@ -171,6 +171,12 @@ class Service:
             process.wait()
 
 
+class Running(Service):
+    """A service that is asked for no report."""
+
+    reports = False
+
+
 class Tap:
     """An ordinary socket that keeps all that it receives."""
 

@@ -27,9 +27,10 @@ from program import (
     verify,
     wait_until,
 )
-from receipts import Server, free_port
+from receipts import Server
 from reference import detached, evidence, flow, forward
 from reference.forward import ForwardKey
+from scripts.brokers import free_port
 
 pytestmark = pytest.mark.load
 

@@ -16,6 +16,7 @@ import pytest
 from messages import example, signer_of
 from program import (
     ANY,
+    Running,
     Service,
     Tap,
     need,
@@ -32,10 +33,6 @@ from scripts import brokers
 from scripts.brokers import NatsClient
 
 JETSTREAM = "jetstream { store_dir: store }\n"
-
-
-class Running(Service):
-    reports = False
 
 
 @pytest.fixture
@@ -343,38 +340,99 @@ def test_a_configuration_reads_two_brokers_and_follows_a_list_without_loss(nats,
     assert verifier.stop()["delivered"] == 3
 
 
-def test_a_new_key_s_messages_wait_with_the_broker_while_the_list_cannot_be_fetched(nats):
-    def sign_list(*names):
+class Outage:
+    """Verifiers whose list is gone, each with a group and an output under its own name."""
+
+    def __init__(self, nats, **settings):
+        self.nats, self.trust = nats, "l.list"
+        for name in ("root", "next", "stranger"):
+            sigcast(f"keygen {name}")
+        self.sign_list("k")
+        self.verifiers = {}
+        for name, more in settings.items():
+            self.configure(name, more)
+            self.verifiers[name] = Service(f"run {name}.toml")
+        os.remove("l.list")
+        for verifier in self.verifiers.values():
+            wait_until(lambda one=verifier: "in force is still" in one.log)
+
+    def configure(self, name, more):
+        stream = f'[[stream]]\nfrom = "{self.nats.url}/orders.*?group={name}"\nto = "lines:{name}"'
+        Path(f"{name}.toml").write_text(
+            f'{more}\nverify.trust = "{self.trust}"\nverify.root = "root.pub"\n{stream}'
+        )
+
+    def sign_list(self, *names):
         tables = (f'[[key]]\nfile = "{name}.pub"\nstreams = ["orders.*"]\n' for name in names)
         Path("l.toml").write_text("".join(tables))
         sigcast("trust sign --key root.key l.toml l.list")
 
-    def verifier(group, options=""):
-        source = f"{nats.url}/orders.*?group={group}"
-        return Service(f"verify --trust l.list --root root.pub {options} {source} lines:{group}")
+    def publish(self, *signers):
+        for payload, name in zip(numbered(len(signers)), signers, strict=True):
+            self.nats.client.publish("orders.a", payload, [proof("orders.a", payload, name)])
+        self.nats.client.sync()
 
-    for name in ("root", "next", "stranger"):
-        sigcast(f"keygen {name}")
-    sign_list("k")
-    patient, stopped = verifier("patient"), verifier("stopped")
-    hasty = verifier("hasty", f"--dead-letter {nats.url}/dead.a")
-    os.remove("l.list")
-    wait_until(
-        lambda: all("l.list" in one.log.split("listening")[-1] for one in (patient, stopped))
+    def holds(self, name):
+        wait_until(lambda: "wait with their broker" in self.verifiers[name].log)
+        return self.verifiers[name]
+
+    def delivers(self, name, payloads):
+        wait_until(lambda: Path(name).read_text().split() == list(payloads))
+        return self.verifiers[name]
+
+
+def test_a_new_key_s_messages_wait_with_the_broker_while_the_list_cannot_be_fetched(nats):
+    burying = f'dead_letter = "{nats.url}/dead.a"'
+    outage = Outage(
+        nats, patient="", stopped="", told="", burying=burying, young='verify.max_age = "1h"'
     )
-    for payload, name in [(b"1", "k"), (b"2", "next"), (b"3", "stranger"), (b"4", "k")]:
-        nats.client.publish("orders.a", payload, [proof("orders.a", payload, name)])
-    nats.client.sync()
-    wait_until(lambda: all("wait with their broker" in one.log for one in (patient, stopped)))
-    wait_until(lambda: Path("hasty").read_text() == "1\n4\n")
-    assert hasty.stop(status=1)["rejected"] == {"unknown_key": 2}
-    assert stopped.stop()["rejected"] == {} and waiting(nats, "orders", "stopped") >= 3
+    outage.publish("k", "next", "stranger", "k")
+    assert outage.holds("stopped").stop()["rejected"] == {}
+    assert waiting(nats, "orders", "stopped") >= 3
+    outage.configure("told", burying)
+    outage.holds("told").process.send_signal(signal.SIGHUP)
+    for name in ("burying", "young", "told"):
+        assert outage.delivers(name, "03").stop(status=1)["rejected"] == {"unknown_key": 2}
 
-    sign_list("k", "next")
-    wait_until(lambda: Path("patient").read_text() == "1\n2\n4\n")
-    report = patient.stop(status=1)
+    outage.holds("patient")
+    outage.sign_list("k", "next")
+    report = outage.delivers("patient", "013").stop(status=1)
     assert (report["rejected"], report["duplicate"]) == ({"unknown_key": 1}, 0)
     assert waiting(nats, "orders", "patient") == 0
+
+
+def test_a_reload_with_a_new_token_for_the_list_releases_no_held_message(nats, site):
+    outage = Outage(nats)
+    outage.sign_list("k")
+    site.content, outage.trust = Path("l.list").read_bytes(), site.url
+    outage.configure("v", "")
+    verifier = outage.verifiers["v"] = Service("run v.toml")
+    site.content = None
+    outage.publish("next")
+    outage.holds("v")
+    outage.trust += "new"
+    outage.configure("v", "")
+    verifier.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: "reloaded" in verifier.log)
+    outage.sign_list("next")
+    site.content = Path("l.list").read_bytes()
+    assert outage.delivers("v", "0").stop()["rejected"] == {}
+
+
+def test_a_held_message_obeys_the_next_list_and_is_no_repeat_if_that_refuses_it(nats):
+    outage = Outage(nats, v="")
+    outage.verifiers["v"].process.send_signal(signal.SIGSTOP)
+    outage.publish("next", "k")
+    outage.verifiers["v"].process.send_signal(signal.SIGCONT)
+    verifier = outage.holds("v")
+    outage.sign_list("next")
+    wait_until(lambda: "refused as unknown_key" in verifier.log)
+    outage.sign_list("next", "k")
+    wait_until(lambda: verifier.log.count("trusting the list") == 3)
+    for again in nats.client.stored("orders"):
+        nats.client.publish(again.topic, again.payload, again.headers)
+    nats.client.sync()
+    assert outage.delivers("v", "01").stop(status=1)["duplicate"] == 1
 
 
 def test_logins_and_tls_work_and_no_secret_is_shown(serve):

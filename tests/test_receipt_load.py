@@ -21,11 +21,11 @@ from receipts import (
     answer,
     burst,
     connect,
-    free_port,
     hammer,
     public,
     secret_file,
 )
+from scripts.brokers import free_port
 
 pytestmark = pytest.mark.load
 

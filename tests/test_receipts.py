@@ -18,8 +18,9 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from namespaces import isolated
 from program import HUNG, ROOT, SIGCAST, need, refusal, sigcast, tool, wait_until
-from receipts import TOKEN, Request, Server, burst, free_port, public, secret_file
+from receipts import TOKEN, Request, Server, burst, public, secret_file
 from reference import receipt
+from scripts.brokers import free_port
 
 NONCE = "ab" * 32
 

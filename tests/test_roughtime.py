@@ -15,7 +15,8 @@ from pathlib import Path
 import pytest
 
 from program import Service, Tap, need, refusal, sigcast, tool, wait_until
-from receipts import Server, connect, free_port, public
+from receipts import Server, connect, public
+from scripts.brokers import free_port
 
 ROUGHENOUGH_KEY = "O2onvM62pC1io6jQKm8Nc2UyFXcd4kOmOsBIoYtZ2ik="
 

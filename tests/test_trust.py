@@ -1,17 +1,14 @@
 """Trust lists in the program: signing them, every verifier under one, and following one live."""
 
-import hashlib
 import json
 import signal
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 
 from bindings import py
-from program import ANY, Service, read_report, refusal, send, sigcast, wait_until
+from program import ANY, Running, Service, read_report, refusal, send, sigcast, wait_until
 from receipts import Server
 
 TRUST = "--trust l.list --root root.pub"
@@ -47,38 +44,6 @@ def refusals(arguments, status=(0, 1)):
     return read_report("r.json")["rejected"]
 
 
-class Site(ThreadingHTTPServer):
-    """Serves `content` with a tag, or an error if there is none."""
-
-    content, unchanged = None, 0
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            content, self.server.asked = self.server.content, self.path
-            tag = f'"{hashlib.sha256(content or b"").hexdigest()}"'
-            is_same = self.headers["If-None-Match"] == tag
-            self.server.unchanged += is_same
-            self.send_response(503 if content is None else 304 if is_same else 200)
-            self.send_header("ETag", tag)
-            self.end_headers()
-            self.wfile.write(b"" if is_same else content or b"")
-
-        def log_message(self, *_):
-            pass
-
-    request_queue_size = 64
-
-
-@pytest.fixture
-def site():
-    with Site(("127.0.0.1", 0), Site.Handler) as server:
-        url = f"http://me:hunter2@127.0.0.1:{server.server_port}/l.list?token=hunter2"
-        server.trust = f"--trust '{url}' --root root.pub"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server
-        server.shutdown()
-
-
 @pytest.mark.parametrize("name", ["north.x", "app"])
 def test_a_key_of_one_log_vouches_for_its_rotations_and_for_no_other_log(name):
     Path(name).write_text("forged\n")
@@ -101,9 +66,6 @@ def test_a_reload_takes_a_new_token_but_no_earlier_list(site):
             f'[verify]\ntrust = "{trust}"\nroot = "root.pub"\n'
             f'[[stream]]\nname = "s"\nfrom = "{ANY}"\nto = "lines:-"\n'
         )
-
-    class Running(Service):
-        reports = False
 
     Path("old.list").write_bytes(sign_list(key("k"), "--serial 1"))
     site.content = sign_list(key("next"), "--serial 2")

@@ -28,8 +28,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     if job == "sign" {
         let mut signer = Signer::new(&SecretKey::parse(&key)?, &SignerOptions::new())?;
         let mut outbound = Outbound::new(stream, 1472);
-        for payload in &datagrams {
-            signer.push(&mut outbound, payload, now)?;
+        // Blocks that wait together are signed together, which is faster.
+        for waiting in datagrams.chunks(64) {
+            for payload in waiting {
+                signer.push(&mut outbound, payload, now)?;
+            }
             signer.drain(print)?;
         }
         signer.finish(now);

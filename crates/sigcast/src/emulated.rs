@@ -1,6 +1,6 @@
-//! Eight lanes in ordinary code, so that the tests run the vector algorithms on any processor.
+//! Four or eight lanes in ordinary code, so that the tests run the vector algorithms on any processor.
 //!
-//! Where the hardware would silently cut a factor to 52 bits, these lanes panic.
+//! Where the hardware would silently cut a factor or a product short, these lanes panic.
 
 use std::array::from_fn;
 use std::io::Write;
@@ -8,16 +8,17 @@ use std::num::Wrapping;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Shl, Shr, Sub};
 
 use sigcast_core::lanes::{
-    FACTOR_BITS, Ifma, Job, Lanes, MAX_LANES, Multiplier, OneLane, Row, Vectors,
+    FACTOR_BITS, HALF_BITS, Ifma, Job, Lanes, MAX_LANES, Multiplier, OneLane, Row, Vectors,
 };
 
 #[derive(Clone, Copy)]
-pub(crate) struct Emulated([OneLane; MAX_LANES]);
+pub(crate) struct Emulated<const N: usize>([OneLane; N]);
 
 #[derive(Clone, Copy)]
 pub(crate) enum Kernel {
     OneLane,
     Emulated,
+    EmulatedFour,
     Hardware(Vectors),
 }
 
@@ -37,7 +38,7 @@ impl Kernel {
     }
 
     pub(crate) fn all() -> Vec<Self> {
-        [Self::OneLane, Self::Emulated]
+        [Self::OneLane, Self::Emulated, Self::EmulatedFour]
             .into_iter()
             .chain(Vectors::all().map(Self::Hardware))
             .collect()
@@ -46,7 +47,8 @@ impl Kernel {
     pub(crate) fn run<J: Job>(self, job: J) -> J::Output {
         match self {
             Self::OneLane => job.run::<OneLane>(),
-            Self::Emulated => job.run::<Emulated>(),
+            Self::Emulated => job.run::<Emulated<MAX_LANES>>(),
+            Self::EmulatedFour => job.run::<Emulated<4>>(),
             Self::Hardware(vectors) => vectors.run(job),
         }
     }
@@ -54,7 +56,7 @@ impl Kernel {
 
 macro_rules! operators {
     ($($operator:ident::$method:ident),*; $($shift:ident::$shift_method:ident),*) => {
-        $(impl $operator for Emulated {
+        $(impl<const N: usize> $operator for Emulated<N> {
             type Output = Self;
 
             #[inline(never)]
@@ -62,7 +64,7 @@ macro_rules! operators {
                 Self(from_fn(|lane| self.0[lane].$method(other.0[lane])))
             }
         })*
-        $(impl $shift<usize> for Emulated {
+        $(impl<const N: usize> $shift<usize> for Emulated<N> {
             type Output = Self;
 
             #[inline(never)]
@@ -75,19 +77,19 @@ macro_rules! operators {
 }
 operators!(Add::add, Sub::sub, BitAnd::bitand, BitOr::bitor, BitXor::bitxor; Shl::shl, Shr::shr);
 
-impl Lanes for Emulated {
-    const COUNT: usize = MAX_LANES;
+impl<const N: usize> Lanes for Emulated<N> {
+    const COUNT: usize = N;
 
     fn from_words(words: Row) -> Self {
-        Self(words.map(Wrapping))
+        Self(from_fn(|lane| Wrapping(words[lane])))
     }
 
     fn words(self) -> Row {
-        self.0.map(|word| word.0)
+        from_fn(|lane| self.0[lane % N].0)
     }
 }
 
-impl Emulated {
+impl<const N: usize> Emulated<N> {
     #[inline(never)]
     fn multiply(
         self,
@@ -100,7 +102,24 @@ impl Emulated {
     }
 }
 
-impl Multiplier for Emulated {
+impl<const N: usize> Multiplier for Emulated<N> {
+    const EXCESS: [u64; 2] = [0x1234 << 48, 0x5678 << 48];
+
+    /// It rounds up, which makes the low halves as negative as any rounding mode can.
+    #[inline(never)]
+    fn add_halves(mut sums: [Self; 2], one: Self, other: Self) -> [Self; 2] {
+        for lane in 0..N {
+            let product = u128::from(one.0[lane].0) * u128::from(other.0[lane].0);
+            assert!(product < 1 << 103 && (one.0[lane] | other.0[lane]).0 >> FACTOR_BITS == 0);
+            let high = product.div_ceil(1 << HALF_BITS);
+            let halves = [product.wrapping_sub(high << HALF_BITS), high];
+            for ((sum, half), excess) in sums.iter_mut().zip(halves).zip(Self::EXCESS) {
+                sum.0[lane] += Wrapping(half as u64) + Wrapping(excess);
+            }
+        }
+        sums
+    }
+
     fn add_low(self, one: Self, other: Self) -> Self {
         self.multiply(one, other, OneLane::add_low)
     }

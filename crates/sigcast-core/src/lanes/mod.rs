@@ -2,7 +2,8 @@
 //! processor with AVX-512 IFMA, in four with AVX2, and in one lane on any other.
 //!
 //! Such code must be `#[inline(always)]`, and must keep vectors out of closures. Only then is it
-//! compiled with the vector instructions of the kernel that runs it.
+//! compiled with the vector instructions of the kernel that runs it. Without optimisation it takes
+//! megabytes of stack, which would overflow or keep secrets, so such a build must not run it.
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
@@ -147,7 +148,7 @@ pub struct Avx2(());
 impl Avx2 {
     fn detect() -> Option<Self> {
         #[cfg(target_arch = "x86_64")]
-        if avx2::is_usable() {
+        if !cfg!(unoptimised) && avx2::is_usable() {
             return Some(Self(()));
         }
         None
@@ -162,7 +163,7 @@ impl Ifma {
     /// Finds the instructions only if the environment has `SIGCAST_IFMA=on`.
     pub fn detect() -> Option<Self> {
         #[cfg(target_arch = "x86_64")]
-        if ifma::is_usable() {
+        if !cfg!(unoptimised) && ifma::is_usable() {
             return Some(Self(()));
         }
         None

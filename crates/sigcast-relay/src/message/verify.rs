@@ -1,6 +1,6 @@
 //! Verifies a broker's messages, passes the authentic ones on, and sends the rest to the dead letters.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use sigcast::flow::Rejection;
 use sigcast::key::KeyId;
-use sigcast::message::{Authentic, HEADER, Proof, Verdict, Verifier, VerifierOptions};
+use sigcast::message::{Authentic, HEADER, Id, Proof, Verdict, Verifier, VerifierOptions};
 use sigcast::trust::Keys;
 use sigcast_io::{Batch, ID_HEADER, Message, Origin, clock, console, units};
 
@@ -24,6 +24,7 @@ const KEY_HEADER: &str = "Sigcast-Key";
 const MAX_AGE: Duration = Duration::from_secs(300);
 /// Stands for the proof of a message that has several.
 const REPEATED: &[u8] = b"?";
+const MAX_OWED: usize = 1 << 16;
 const HELD: &str = "a message needs a key that the trust list lacks, and no later list can be fetched; all messages wait with their broker until one can, unless --dead-letter is given";
 
 pub(crate) struct VerifyStage {
@@ -37,8 +38,11 @@ pub(crate) struct VerifyStage {
     by_key: HashMap<KeyId, KeyReport>,
     forwarded_unverified: u64,
     strength: u32,
-    /// A batch that waits until the list can be fetched, and its verdicts under the old list.
-    held: Option<(Batch, Vec<Verdict>)>,
+    /// A batch that waits until the list can be fetched.
+    held: Option<Batch>,
+    /// What the verifier takes for delivered to a consumer, although its batch was judged again.
+    owed: HashSet<(u64, Id)>,
+    has_lossy_input: bool,
 }
 
 struct Incoming<'a> {
@@ -62,6 +66,8 @@ impl VerifyStage {
             forwarded_unverified: 0,
             strength: u32::MAX,
             held: None,
+            owed: HashSet::new(),
+            has_lossy_input: false,
         };
         stage.job.trusted.take_news();
         stage.take_keys().map(|()| stage)
@@ -82,12 +88,14 @@ impl VerifyStage {
     }
 
     /// A batch is from one input. What has gone to other outputs is no repeat for those of its route.
-    fn set_options(&mut self, route: &Route, is_durable: bool) {
+    /// Returns the route's number as a consumer.
+    fn set_options(&mut self, route: &Route, is_durable: bool) -> u64 {
         let max_age = self.job.max_age.map_or((!is_durable).then_some(MAX_AGE), |limit| limit.0);
         let consumer = BuildHasherDefault::<DefaultHasher>::new().hash_one(&route.to);
         // The stage itself stops reading once the list has ended, so that nothing is refused for that.
         let options = VerifierOptions::recorded().max_age(max_age).marks_repeats(true);
         self.verifier.set_options(&options.consumer(consumer));
+        consumer
     }
 
     fn read<'a>(&self, batch: &'a Batch) -> Vec<Incoming<'a>> {
@@ -103,45 +111,62 @@ impl VerifyStage {
         batch.datagrams().map(read).collect()
     }
 
-    /// `earlier` has the verdicts under an earlier list, if the batch has been judged before.
-    fn judge(
-        &mut self,
-        batch: &[Incoming<'_>],
-        route: &Route,
-        earlier: &[Verdict],
-    ) -> Vec<Verdict> {
+    fn judge(&mut self, batch: &[Incoming<'_>], route: &Route) -> Vec<Verdict> {
         let claims = Vec::from_iter(batch.iter().map(|one| {
             (signed_part(&one.message, route.stream.as_deref(), &one.covered), one.proof)
         }));
-        let mut verdicts = self.verifier.verify(&claims, clock::now());
-        for (verdict, earlier) in verdicts.iter_mut().zip(earlier) {
-            if let (Verdict::Duplicate(authentic), Verdict::Delivered(_)) = (&*verdict, earlier) {
-                *verdict = Verdict::Delivered(*authentic);
-            }
-        }
-        verdicts
+        self.verifier.verify(&claims, clock::now())
     }
 
-    /// Passes a batch on, or holds all of it if that would lose a message whose key may be new.
-    fn settle(&mut self, batch: &Batch, earlier: &[Verdict], outputs: &mut Outputs) -> Result<()> {
+    /// Drops verdicts whose batch will be judged again.
+    fn set_aside(&mut self, consumer: u64, verdicts: &[Verdict]) {
+        if self.owed.len() > MAX_OWED {
+            self.owed.clear();
+        }
+        for verdict in verdicts {
+            if let Verdict::Delivered(authentic) = verdict {
+                self.owed.insert((consumer, authentic.id()));
+            }
+        }
+    }
+
+    /// Whether a pause would lose nothing, where a refusal might lose a message of a new key.
+    fn would_wait(&self, outputs: &Outputs) -> bool {
+        let keeps_refused = self.job.monitor || !outputs.dead_letters().is_empty();
+        let would_age = self.job.max_age.is_some_and(|limit| limit.0.is_some());
+        !(keeps_refused || would_age || self.has_lossy_input) && self.job.trusted.is_in_doubt()
+    }
+
+    /// Passes a batch on. One that is new may be held instead.
+    fn settle(&mut self, batch: &Batch, is_new: bool, outputs: &mut Outputs) -> Result<()> {
         self.take_news()?;
         let (routes, incoming) = (self.routes.clone(), self.read(batch));
         let Some(input) = incoming.first().map(|one| one.origin.item.input) else { return Ok(()) };
-        let route = self.inputs.route_of(input);
-        self.set_options(&routes[route], batch.is_durable);
-        let mut verdicts = self.judge(&incoming, &routes[route], earlier);
+        let route = &routes[self.inputs.route_of(input)];
+        let consumer = self.set_options(route, batch.is_durable);
+        self.has_lossy_input |= !batch.is_durable;
+        let mut verdicts = self.judge(&incoming, route);
         // A publisher may have its new key before this verifier has the list that names it.
-        if earlier.is_empty() && verdicts.iter().any(needs_list) {
+        if is_new && verdicts.iter().any(needs_list) {
             self.job.trusted.hurry();
-            let is_in_doubt = self.job.trusted.is_in_doubt();
+            let would_wait = self.would_wait(outputs);
             if self.take_news()? {
-                verdicts = self.judge(&incoming, &routes[route], &verdicts);
+                self.set_aside(consumer, &verdicts);
+                verdicts = self.judge(&incoming, route);
             }
-            let is_kept = self.job.monitor || !outputs.dead_letters().is_empty();
-            if is_in_doubt && batch.is_durable && !is_kept && verdicts.iter().any(needs_list) {
+            if would_wait && verdicts.iter().any(needs_list) {
                 console::warning(HELD);
-                self.held = Some((batch.clone(), verdicts));
+                self.set_aside(consumer, &verdicts);
+                self.held = Some(batch.clone());
                 return Ok(());
+            }
+        }
+        for verdict in &mut verdicts {
+            if let Verdict::Delivered(authentic) | Verdict::Duplicate(authentic) = *verdict
+                && !self.owed.is_empty()
+                && self.owed.remove(&(consumer, authentic.id()))
+            {
+                *verdict = Verdict::Delivered(authentic);
             }
         }
         for (incoming, verdict) in incoming.into_iter().zip(verdicts) {
@@ -265,23 +290,22 @@ fn needs_list(verdict: &Verdict) -> bool {
 
 impl Stage for VerifyStage {
     fn is_paused(&mut self, outputs: &mut Outputs) -> Result<bool> {
-        let is_waiting = self.held.is_some() && self.job.trusted.is_in_doubt();
+        let is_waiting = self.held.is_some() && self.would_wait(outputs);
         self.take_news()?;
         if is_waiting || self.keys.edition().is_some_and(|list| list.ends < clock::now()) {
             return Ok(true);
         }
-        let held = self.held.take();
-        held.map_or(Ok(()), |(batch, verdicts)| self.settle(&batch, &verdicts, outputs))?;
+        self.held.take().map_or(Ok(()), |batch| self.settle(&batch, false, outputs))?;
         Ok(false)
     }
 
     fn oldest_held(&self) -> u64 {
-        let first = self.held.as_ref().and_then(|(batch, _)| batch.iter().next());
+        let first = self.held.as_ref().and_then(|batch| batch.iter().next());
         first.map_or(u64::MAX, |origin| origin.item.number)
     }
 
     fn handle(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<()> {
-        self.settle(batch, &[], outputs)
+        self.settle(batch, true, outputs)
     }
 
     fn reload(&mut self, plan: &Plan, inputs: Inputs) -> Result<()> {

@@ -90,7 +90,10 @@ impl Follower {
             follower.recall()?;
         }
         match follower.fetch() {
-            Err(cause) if follower.edition().is_some() => follower.complain(&cause),
+            Err(cause) if follower.edition().is_some() => {
+                lock(&follower.state).has_failed = true;
+                follower.complain(&cause);
+            }
             fetched => fetched?,
         }
         if let Some(earlier) = earlier.filter(|it| it.serial() > follower.serial()) {

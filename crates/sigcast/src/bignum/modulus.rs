@@ -157,7 +157,7 @@ impl Modulus {
 
     #[inline]
     fn multiply_or_square(&self, product: &mut [Limb], factor: Option<&[Limb]>) {
-        match Ifma::detect().zip(self.in_lanes(product, factor)) {
+        match Ifma::detect().filter(|_| !cfg!(unoptimised)).zip(self.in_lanes(product, factor)) {
             Some((ifma, job)) => ifma.run(job),
             None => self.montgomery.multiply(product, factor),
         }

@@ -27,7 +27,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-use sigcast_core::lanes::{Lanes, MAX_LANES, Row};
+use sigcast_core::lanes::{Lanes, MAX_LANES, Row, Vectors};
 use zeroize::Zeroizing;
 
 pub(crate) use public::Public;
@@ -41,6 +41,11 @@ const GROUPS: usize = 8;
 
 pub(crate) fn encode_seed(seed: &[u8; 32]) -> Zeroizing<Vec<u8>> {
     Zeroizing::new([&SEED_HEADER[..], seed].concat())
+}
+
+/// The kernels are compiled in this crate, so they need it optimised too.
+fn vectors_for(items: usize) -> Option<Vectors> {
+    Vectors::for_batch(items).filter(|_| !cfg!(unoptimised))
 }
 
 /// Little-endian words.

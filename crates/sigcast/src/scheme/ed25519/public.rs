@@ -10,12 +10,12 @@ use curve25519_dalek::EdwardsPoint;
 use curve25519_dalek::constants::{ED25519_BASEPOINT_COMPRESSED, EIGHT_TORSION};
 use curve25519_dalek::edwards::CompressedEdwardsY;
 use sigcast_core::hash::sha512::{self, Digest};
-use sigcast_core::lanes::{Job, Multiplier, OneLane, Vectors};
+use sigcast_core::lanes::{Job, Multiplier, OneLane};
 
 use super::point::{Encoding, Point};
 use super::scalar::Scalar;
 use super::table::PublicTable;
-use super::{GROUPS, load, words};
+use super::{GROUPS, load, vectors_for, words};
 use crate::Error;
 use crate::key::KeyError;
 use crate::scheme::{Check, Cost, LANES, Verify};
@@ -204,7 +204,7 @@ impl Verify for Public {
 
     fn verify_all(&self, checks: &mut [Check<'_>], _: Range<usize>) {
         for checks in checks.chunks_mut(LANES) {
-            self.judge(checks, |job| match Vectors::for_batch(job.signatures.len()) {
+            self.judge(checks, |job| match vectors_for(job.signatures.len()) {
                 Some(vectors) => vectors.run(job),
                 None => job.run::<OneLane>(),
             });

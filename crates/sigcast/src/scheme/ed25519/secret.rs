@@ -7,13 +7,13 @@ use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
 use curve25519_dalek::constants::ED25519_BASEPOINT_COMPRESSED;
 use curve25519_dalek::scalar::clamp_integer;
 use sigcast_core::hash::sha512::{self, Digest, Message};
-use sigcast_core::lanes::{Job, Multiplier, Vectors};
+use sigcast_core::lanes::{Job, Multiplier};
 use zeroize::Zeroizing;
 
 use super::point::{Encoding, Point};
 use super::scalar::Scalar;
 use super::table::SecretTable;
-use super::{GROUPS, Public, SEED_HEADER, load, store};
+use super::{GROUPS, Public, SEED_HEADER, load, store, vectors_for};
 use crate::Error;
 use crate::bignum::wiping_stack;
 use crate::key::KeyError;
@@ -42,7 +42,7 @@ pub(crate) fn decode(encoded: &[u8]) -> Result<Pair, Error> {
 
 /// The public keys of up to [`LANES`] seeds, or `None` where lanes would be no faster.
 pub(crate) fn public_keys(seeds: &[[u8; 32]]) -> Option<Vec<Encoding>> {
-    let vectors = Vectors::for_batch(seeds.len())?;
+    let vectors = vectors_for(seeds.len())?;
     Some(wiping_stack::<STACK, _>(|| vectors.run(PublicKeys(seeds))))
 }
 
@@ -56,7 +56,7 @@ impl Sign for Secret {
     fn sign_all(&self, requests: &mut [Request<'_>]) {
         let (seed, public) = (&self.encoded[SEED_HEADER.len()..], self.pair.public_key().as_ref());
         for requests in requests.chunks_mut(LANES) {
-            match Vectors::for_batch(requests.len()) {
+            match vectors_for(requests.len()) {
                 Some(vectors) => {
                     wiping_stack::<STACK, _>(|| vectors.run(Signatures { seed, public, requests }));
                 }

@@ -252,6 +252,8 @@ fn the_field_agrees_with_big_integers_at_the_bounds_of_its_limbs() {
                     1,
                     rng.u64(..largest),
                 ];
+                // Small factors give the most negative halves, and no high half to outweigh them.
+                let ends = if round % 100 == 0 { [1; 8] } else { ends };
                 let choices = 1 + round % ends.len();
                 let mut factors = [Factor::<L>::small(0); 4];
                 for limb in factors.iter_mut().flat_map(|factor| &mut factor.0) {

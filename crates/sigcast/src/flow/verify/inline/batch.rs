@@ -104,6 +104,8 @@ impl Batch {
         self.classes.clear();
         self.candidates.clear();
         self.unhashed.clear();
+        // Only a flood fills this list, and that is no time to allocate.
+        self.unhashed.reserve(arrivals.len());
         self.guesses.clear();
         self.bindings.clear();
         self.new_blocks.clear();
