@@ -30,8 +30,8 @@ def workdir(tmp_path, tmp_path_factory, monkeypatch):
 @pytest.fixture
 def site():
     with Site(("127.0.0.1", 0), Site.Handler) as server:
-        url = f"http://me:hunter2@127.0.0.1:{server.server_port}/l.list?token=hunter2"
-        server.trust = f"--trust '{url}' --root root.pub"
+        server.url = f"http://me:hunter2@127.0.0.1:{server.server_port}/l.list?token=hunter2"
+        server.trust = f"--trust '{server.url}' --root root.pub"
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
