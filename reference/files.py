@@ -86,7 +86,7 @@ def read_key(path: Path) -> AnyKey:
 def _spki_in(file: bytes) -> bytes:
     plain = text(file).replace(b"\\n", b"\n")
     labels = re.findall(rb"-----BEGIN ([A-Z ]+)-----", plain)
-    if len(labels) > 1:
+    if max(len(labels), file.replace(b"\0", b"").count(b"-----BEGIN ")) > 1:
         raise ValueError("it has several sections; keep one key in a file")
     label = labels[0] if labels else b""
     is_read = label in (b"CERTIFICATE", b"PUBLIC KEY")

@@ -220,3 +220,23 @@ def test_a_damaged_begin_line_shows_nothing_of_the_secret():
         Path("bad.key").write_text(f"{begin}{digits} -----END KEY-----")
         said = refusal("pubkey bad.key")
         assert "damaged BEGIN line" in said and digits[:8] not in said
+
+
+def test_no_key_is_erased_or_overlooked_in_a_file_that_was_joined():
+    sigcast("keygen f --forward --lifetime 1h")
+    sigcast("group create g")
+    sigcast("group enroll g m")
+    plain, forward, member = (Path(f"{name}.key").read_bytes() for name in "kfm")
+    for command, joined in [
+        ("sign --key both.key lines:- lines:-", plain + forward),
+        ("sign --key both.key lines:- lines:-", forward + member),
+        ("group update --key both.key g/group.pub", member + plain),
+    ]:
+        Path("both.key").write_bytes(joined)
+        Path("both.key").chmod(0o600)
+        assert "several keys" in refusal(command)
+        assert Path("both.key").read_bytes() == joined
+    one, other = Path("k.pub").read_text(), Path("f.pub").read_text()
+    for encodings in [("utf-8", "utf-16"), ("utf-16", "utf-8")]:
+        Path("both.pub").write_bytes(one.encode(encodings[0]) + other.encode(encodings[1]))
+        assert "mixes encodings" in refusal("verify --key both.pub lines:-")

@@ -291,3 +291,18 @@ def test_a_wrong_set_up_is_an_error(site):
     shown = json.loads(sigcast("inspect --json l.list").stdout)
     assert (shown["verified"], shown["keys"][0]["streams"]) == (False, ["*"])
     Service(f"verify {TRUST} {ANY}")
+
+
+def test_joined_files_hide_no_revocation():
+    old = sign_list(key("k")).decode()
+    new = sign_list(key("k") + revoked("k.pub")).decode()
+    for content in [
+        old.encode() + new.encode("utf-16"),
+        old.encode("utf-16") + new.encode(),
+        new.encode("utf-16-le"),
+    ]:
+        Path("l.list").write_bytes(content)
+        assert "byte-order mark" in refusal(f"verify {TRUST} lines:l.toml")
+    Path("l.toml").write_bytes(key("k").encode("utf-16") + revoked("k.pub").encode("utf-16"))
+    sigcast("sign --key k.key lines:k.pub lines:signed")
+    assert list(refusals("verify --trust l.toml lines:signed")) == ["outside_validity"]

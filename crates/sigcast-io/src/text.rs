@@ -41,7 +41,8 @@ pub fn decode(file: &[u8]) -> Result<String> {
             "line {line} is neither UTF-8 nor UTF-16 with a byte-order mark; save the file as UTF-8"
         );
     }
-    Ok(String::from_utf8(std::mem::take(&mut text))?)
+    // Files that were joined each bring their own mark.
+    Ok(str::from_utf8(&text)?.replace("\n\u{feff}", "\n"))
 }
 
 /// One message that is no secret. Plain UTF-8 is not copied.

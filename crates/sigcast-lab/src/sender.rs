@@ -45,6 +45,9 @@ pub struct Totals {
     pub largest_block: usize,
     pub dropped: u64,
     pub busy_seconds: f64,
+    /// What would be left of that if every block waited with many others.
+    #[serde(skip)]
+    pub least_seconds: f64,
     pub longest_wait_seconds: f64,
 }
 
@@ -180,6 +183,7 @@ impl Sender {
                 + datagrams as f64 * io_seconds;
             self.clock += nanoseconds(work);
             self.totals.busy_seconds += work;
+            self.totals.least_seconds += work - (sign_seconds - self.costs.busy_sign_seconds);
             let done = if self.is_detached {
                 signed.covers()
             } else {

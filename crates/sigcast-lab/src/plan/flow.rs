@@ -183,21 +183,23 @@ impl Needs {
         let wait = delay.map_or(filling, |delay| {
             if settings.block == 1 { 0.0 } else { delay.as_secs_f64().max(work) }
         });
-        let signer_share = rate * sample.busy_seconds / sample.payloads as f64;
+        // Blocks wait together, and so cost less, only once a core cannot take them one by one.
+        let share = |[one_by_one, together]: [f64; 2]| one_by_one.min(together.max(1.0));
+        let signing = [sample.busy_seconds, sample.least_seconds]
+            .map(|it| rate * it / sample.payloads as f64);
         // Bursts queue at the signer. One that cannot keep up at all is refused for that.
-        let observed = if signer_share < 1.0 { sample.longest_wait_seconds } else { 0.0 };
+        let observed = if signing[1] < 1.0 { sample.longest_wait_seconds } else { 0.0 };
         let receiving =
             costs.receiver_payload_seconds + (each(sample.datagrams) + 1.0) * costs.io_seconds;
-        // Checks wait together, and so cost less, only once a core cannot make them one by one.
-        let [one_by_one, together] = [costs.verify_seconds, costs.busy_verify_seconds]
+        let verifying = [costs.verify_seconds, costs.busy_verify_seconds]
             .map(|check| rate * (checks * check + arriving * receiving));
         Ok(Candidate {
             design: design.clone(),
             settings,
             sample,
             delay_bound: observed.max(wait + work),
-            signer_share,
-            receiver_share: one_by_one.min(together.max(1.0)),
+            signer_share: share(signing),
+            receiver_share: share(verifying),
         })
     }
 

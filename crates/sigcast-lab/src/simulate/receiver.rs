@@ -28,6 +28,8 @@ pub struct Receiver {
     pub dropped: u64,
     pub forged_delivered: u64,
     pub busy_seconds: f64,
+    /// What would be left of that if every block waited with many others.
+    pub(super) least_seconds: f64,
     /// The times from each payload's making to its delivery.
     pub delays: Histogram<u64>,
     /// The sum of the delays and their number, for payloads made in each slice of the run.
@@ -50,6 +52,7 @@ impl Receiver {
             dropped: 0,
             forged_delivered: 0,
             busy_seconds: 0.0,
+            least_seconds: 0.0,
             delays: Histogram::new(3)?,
             delays_by_slice: Vec::new(),
             slice: nanoseconds(scenario.slice_seconds()).max(1),
@@ -112,6 +115,9 @@ impl Receiver {
             + f64::from(is_hashed) * receiver_payload_seconds
             + (1 + delivered.len()) as f64 * io_seconds;
         let done = start.saturating_add(nanoseconds(work / self.speed));
+        let spare =
+            (checks - self.checks) as f64 * (verify_seconds - self.costs.busy_verify_seconds);
+        self.least_seconds += (work - spare) / self.speed;
         (self.checks, self.busy_seconds) = (checks, self.busy_seconds + work / self.speed);
         self.queue.push_back(done);
         for made in delivered {

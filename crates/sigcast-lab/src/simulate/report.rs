@@ -16,8 +16,8 @@ pub fn describe(scenario: &Scenario, Outcome { sent, seconds, receivers }: &Outc
     let seconds = seconds.max(scenario.packets as f64 / scenario.traffic.packets_per_second / 2.0);
     let load = |busy: f64| busy / seconds;
     let is_saturated =
-        |receiver: &Receiver| receiver.dropped > 0 || load(receiver.busy_seconds) > 1.0;
-    let signer_is_saturated = sent.dropped > 0 || load(sent.busy_seconds) > 0.999;
+        |receiver: &Receiver| receiver.dropped > 0 || load(receiver.least_seconds) > 1.0;
+    let signer_is_saturated = sent.dropped > 0 || load(sent.least_seconds) > 0.999;
     let share =
         |receiver: &Receiver| receiver.counters().delivered as f64 / scenario.packets as f64;
     let each = receivers.iter().map(|receiver| {

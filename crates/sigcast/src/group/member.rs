@@ -100,7 +100,7 @@ impl Member {
 
     /// Reads what [`Self::to_pem`] wrote.
     pub fn parse(file: &[u8]) -> Result<Self, Error> {
-        MEMBER.read_secret(file, |input| {
+        let member = MEMBER.read_secret(file, |input| {
             let mut secrets = Box::<Secrets>::default();
             secrets.y = Scalar::decode(&input.take()?)?;
             let (x, a) = (input.take()?, input.take()?);
@@ -111,7 +111,8 @@ impl Member {
                 return Some(key);
             }
             key.with(&key.group, Scalar::decode(&x)?, G1::decode(&a)?)
-        })
+        })?;
+        crate::key::ensure_no_other_secret(file, &[MEMBER.label]).map(|()| member)
     }
 
     /// The content of `MEMBER.key`.

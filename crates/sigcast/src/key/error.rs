@@ -23,6 +23,9 @@ pub enum KeyError {
     /// The file holds more than one key.
     #[error("found several keys; keep one key in a file")]
     Several,
+    /// A part of the file is not in the encoding that its start shows.
+    #[error("it mixes encodings, or is UTF-16 without a byte-order mark; save it as UTF-8")]
+    Encoding,
     /// The key is stored in a way that another tool must convert.
     #[error("{problem}; {remedy}")]
     NeedsConversion {

@@ -32,7 +32,7 @@ pub use error::{Found, KeyError, KeyKind};
 #[cfg(feature = "key-files")]
 pub use file::SecretText;
 #[cfg(feature = "key-files")]
-pub(crate) use file::pem_section;
+pub(crate) use file::{ensure_no_other_secret, pem_section};
 pub use forward::{ForwardKey, ForwardOptions};
 pub use public::PublicKey;
 pub use secret::{RootSigner, SecretKey};

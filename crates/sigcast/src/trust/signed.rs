@@ -28,6 +28,9 @@ pub enum ListError {
     /// The file holds more than one list, as after an append.
     #[error("it holds several trust lists; keep only the latest")]
     Several,
+    /// A part of the file is not in the encoding that its start shows.
+    #[error("{}", KeyError::Encoding)]
+    Encoding,
     /// The list names another root key.
     #[error("the trust list is signed by key {named}, but the root is key {root}")]
     OtherRoot {
@@ -150,6 +153,7 @@ fn unwrap(file: &[u8]) -> Result<Vec<u8>, ListError> {
     }
     let section = pem_section(file, LABEL).map_err(|error| match error {
         Error::Key(KeyError::Several) => ListError::Several,
+        Error::Key(KeyError::Encoding) => ListError::Encoding,
         _ => ListError::Malformed,
     })?;
     Ok(section.ok_or(ListError::Unsigned)?.to_vec())

@@ -12,6 +12,7 @@ use super::form::{self, Form};
 use crate::Error;
 use crate::key::{Found, KeyError, KeyKind};
 
+const BEGIN: &str = "-----BEGIN ";
 const MAX_LABEL: usize = 40;
 
 /// The binary form of one key.
@@ -31,7 +32,7 @@ pub(super) fn unwrap(file: &[u8], wanted: KeyKind) -> Result<Vec<Section>, Error
         None => der::foreign(file).map_or(Ok(()), |found| mismatch(found).map(drop))?,
     }
 
-    let text = ascii(file);
+    let text = ascii(file)?;
     let (mut sections, mut others) = (Vec::new(), Vec::new());
     for (label, digits) in pem_sections(&text).chain(openssh_lines(&text)).chain(bare(&text)) {
         // Tools put keys under labels of their own, and under each other's.
@@ -57,7 +58,7 @@ pub(super) fn unwrap(file: &[u8], wanted: KeyKind) -> Result<Vec<Section>, Error
 
 /// The content of the section under one of the project's own labels, if there is one.
 pub(crate) fn pem_section(file: &[u8], label: &str) -> Result<Option<Zeroizing<Vec<u8>>>, Error> {
-    let (text, begin) = (ascii(file), format!("-----BEGIN {label}-----"));
+    let (text, begin) = (ascii(file)?, format!("{BEGIN}{label}-----"));
     let mut sections = text.split(&begin).skip(1);
     match (sections.next(), sections.next()) {
         (first, None) => first.map(|section| decode(before_end(section))).transpose(),
@@ -65,16 +66,30 @@ pub(crate) fn pem_section(file: &[u8], label: &str) -> Result<Option<Zeroizing<V
     }
 }
 
+/// Refuses a file with a secret key beside the `own` sections. Rewriting the file would erase that key.
+pub(crate) fn ensure_no_other_secret(file: &[u8], own: &[&str]) -> Result<(), Error> {
+    let is_other = |(label, _): Armoured<'_>| matches!(label, Label::Pem(it) if it.ends_with(" KEY") && !it.contains("PUBLIC") && !own.contains(&it));
+    if pem_sections(&ascii(file)?).any(is_other) { Err(KeyError::Several.into()) } else { Ok(()) }
+}
+
 /// Keeps only the ASCII of `file`: keys are ASCII, and the rest came from a page or an editor. The
 /// capacity is final, so that no unwiped copy is left behind.
-fn ascii(file: &[u8]) -> Zeroizing<String> {
+fn ascii(file: &[u8]) -> Result<Zeroizing<String>, Error> {
     let mut text = Zeroizing::new(Vec::with_capacity(file.len() * 3 / 2 + 64));
     let decoder =
         DecodeReaderBytesBuilder::new().build_with_buffer(file, Zeroizing::new(vec![0; 4096]));
     // Reading from memory cannot fail.
     let _ = decoder.and_then(|mut decoder| decoder.read_to_end(&mut text));
     text.retain(u8::is_ascii);
-    String::from_utf8(std::mem::take(&mut text)).unwrap_or_default().into()
+    // A section in another encoding than the file's start, as after an append, must not go unseen.
+    let mut raw = Zeroizing::new(file.to_vec());
+    raw.retain(|&byte| byte != 0);
+    let count =
+        |text: &[u8]| text.windows(BEGIN.len()).filter(|it| *it == BEGIN.as_bytes()).count();
+    if count(&raw) > count(&text) {
+        return Err(KeyError::Encoding.into());
+    }
+    Ok(String::from_utf8(std::mem::take(&mut text)).unwrap_or_default().into())
 }
 
 /// A section's label and its base64 digits. The digits are `None` if the END line is missing.
@@ -111,7 +126,7 @@ impl Label<'_> {
 }
 
 fn pem_sections(text: &str) -> impl Iterator<Item = Armoured<'_>> {
-    let sections = text.split("-----BEGIN ").skip(1).filter_map(|rest| rest.split_once("-----"));
+    let sections = text.split(BEGIN).skip(1).filter_map(|rest| rest.split_once("-----"));
     sections.map(|(label, rest)| (Label::Pem(label), before_end(rest)))
 }
 

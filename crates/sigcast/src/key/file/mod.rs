@@ -9,7 +9,7 @@ mod openssh;
 use std::fmt;
 
 use armour::Section;
-pub(crate) use armour::pem_section;
+pub(crate) use armour::{ensure_no_other_secret, pem_section};
 use der::Stored;
 use form::Form;
 use zeroize::Zeroizing;

@@ -15,7 +15,7 @@ use super::{Depths, Public, Schedule};
 use crate::bignum::wiping_stack;
 use crate::key::{KeyError, KeySpec, PublicKey, Scheme, SecretKey};
 #[cfg(feature = "key-files")]
-use crate::key::{SecretText, pem_section};
+use crate::key::{SecretText, ensure_no_other_secret, pem_section};
 use crate::schedule::MAX_PERIODS;
 use crate::{Error, OptionError, Timestamp, Workers, random};
 
@@ -282,7 +282,9 @@ impl ForwardKey {
     /// Reads the content of a key file. Returns `None` if the file holds another kind of key.
     pub fn parse(file: &[u8]) -> Result<Option<Self>, Error> {
         let sealer = Self::read(file, SEALER_LABEL, None)?;
-        Self::read(file, LABEL, sealer)
+        let key = Self::read(file, LABEL, sealer)?;
+        key.map(|key| ensure_no_other_secret(file, &[LABEL, SEALER_LABEL]).map(|()| key))
+            .transpose()
     }
 
     fn read(file: &[u8], label: &str, sealer: Option<Self>) -> Result<Option<Self>, Error> {
