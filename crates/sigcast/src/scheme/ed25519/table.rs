@@ -3,7 +3,7 @@
 use std::num::Wrapping;
 
 use sigcast_core::cpu::prefetch;
-use sigcast_core::lanes::{Multiplier, OneLane, Row};
+use sigcast_core::lanes::{MAX_LANES, Multiplier, OneLane, Row};
 
 use super::field::Factor;
 use super::point::{Addend, Curve, Encoding, Point};
@@ -27,15 +27,22 @@ struct Words([Row; 2]);
 ///
 /// Each digit has its own allocation. A forward-secure key has a new table each period, and one
 /// allocation of the whole size would often find no gap, and grow the heap.
-pub(super) struct PublicTable(Vec<Box<[Words]>>);
+pub(super) struct PublicTable(Vec<Entries>);
+
+/// One digit's entries, from the first cache line that starts inside `words`.
+///
+/// The allocation itself is not aligned, because glibc does not reuse a freed one that is.
+struct Entries {
+    words: Box<[u64]>,
+    start: usize,
+}
 
 /// A table for secret scalars. For each digit and limb, it has that limb for the magnitudes 1 to 16.
 pub(super) struct SecretTable(Vec<[Words; LIMBS]>);
 
 impl PublicTable {
     pub(super) fn new(point: &Encoding) -> Self {
-        let entry = |addend: &Addend<OneLane>| Words::of(|limb| addend.limb(limb.min(LIMBS - 1)));
-        Self(multiples(point, PUBLIC_WIDTH).map(|row| row.iter().map(entry).collect()).collect())
+        Self(multiples(point, PUBLIC_WIDTH).map(|row| Entries::new(&row)).collect())
     }
 
     /// Adds `scalar` times the point to `sum`. The scalar must be below the group's order.
@@ -49,14 +56,14 @@ impl PublicTable {
         for ahead in 0..PUBLIC_DIGITS + LOOK_AHEAD {
             if let Some(digit) = digits.get(ahead) {
                 for &magnitude in &digit.magnitude.words()[..L::COUNT] {
-                    let entry = &self.0[ahead][magnitude as usize].0;
+                    let entry = self.0[ahead].get(magnitude);
                     prefetch(entry, 0);
                     prefetch(entry, 1);
                 }
             }
             let Some(number) = ahead.checked_sub(LOOK_AHEAD) else { continue };
             let (row, magnitudes) = (&self.0[number], digits[number].magnitude.words());
-            let entry = |lane: usize| &row[magnitudes[lane] as usize].0;
+            let entry = |lane: usize| row.get(magnitudes[lane]);
             let limbs =
                 [L::transpose(|lane| &entry(lane)[0]), L::transpose(|lane| &entry(lane)[1])];
             sum.add(Addend::from_limbs(limbs.as_flattened()), digits[number].is_negative);
@@ -89,6 +96,22 @@ impl SecretTable {
             sum.add(Addend::from_limbs(&limbs), digit.is_negative);
         }
         sum
+    }
+}
+
+impl Entries {
+    fn new(addends: &[Addend<OneLane>]) -> Self {
+        let mut words = vec![0; (2 * addends.len() + 1) * MAX_LANES].into_boxed_slice();
+        let start = words.as_ptr().align_offset(align_of::<Words>()) % MAX_LANES;
+        for (entry, addend) in words[start..].chunks_mut(2 * MAX_LANES).zip(addends) {
+            (0..LIMBS).for_each(|limb| entry[limb] = addend.limb(limb));
+        }
+        Self { words, start }
+    }
+
+    #[inline(always)]
+    fn get(&self, magnitude: u64) -> &[Row; 2] {
+        &self.words[self.start..].as_chunks().0.as_chunks().0[magnitude as usize]
     }
 }
 
