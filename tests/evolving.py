@@ -36,12 +36,19 @@ def secret_bytes(path="k.key"):
     return [base64.b64decode(section) for section in sections]
 
 
+@functools.cache
+def _faketime_library():
+    """faketime fails if a killed process of the same id has left its semaphore, so try again."""
+    ask = "faketime -m -f +0 printenv LD_PRELOAD"
+    return tool(f"sh -c '{ask} || {ask} || {ask}'").decode().strip()
+
+
 def clock(offset):
     """The environment of a process whose clock is off by `offset`, until the next call."""
     Path("offset.new").write_text(offset)
     os.replace("offset.new", "offset")
     return os.environ | {
-        "LD_PRELOAD": tool("faketime -m -f +0 printenv LD_PRELOAD").decode().strip(),
+        "LD_PRELOAD": _faketime_library(),
         "FAKETIME_TIMESTAMP_FILE": os.path.abspath("offset"),
         "FAKETIME_NO_CACHE": "1",
         "FAKETIME_DONT_FAKE_MONOTONIC": "1",

@@ -107,6 +107,8 @@ def test_a_running_signer_s_memory_holds_nothing_of_past_periods(options):
 
 
 def allow_cores():
+    # A shell makes its jobs in the background ignore this signal.
+    signal.signal(signal.SIGQUIT, signal.SIG_DFL)
     resource.setrlimit(resource.RLIMIT_CORE, (resource.getrlimit(resource.RLIMIT_CORE)[1],) * 2)
 
 
