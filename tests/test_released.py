@@ -21,7 +21,7 @@ from bindings import py
 from evolving import clock
 from namespaces import isolated
 from portable import BUILDS, on_device
-from program import ANY, ROOT, Service, read_report, sigcast
+from program import ANY, ROOT, Running, Service, read_report, sigcast
 from receipts import Server
 from scripts import device
 
@@ -68,12 +68,6 @@ class Part:
     def server(self, options, key, **more):
         self.uses(key, *options.split())
         return Server(options, key, **more)
-
-
-class Keygen(Service):
-    """It says what it makes of a schema first, and then takes seconds to make the key."""
-
-    reports = False
 
 
 def at(seconds):
@@ -244,7 +238,8 @@ def commands(part):
     for name in ["small", "wide"]:
         part.uses(f"{name}.toml")
         entries = part.objects(f"inspect --json {name}.pub")[0]["table_entries"]
-        keygen = Keygen(f"command keygen {name}-again --schema {name}.toml", ready="entries")
+        # It says what it makes of a schema first, and then takes seconds to make the key.
+        keygen = Running(f"command keygen {name}-again --schema {name}.toml", ready="entries")
         keygen.kill()
         assert f"have {entries} entries" in keygen.log
 
