@@ -24,6 +24,8 @@ TOOLS = {
     "forensics": ["editcap", "mergecap", "text2pcap"],
     "market-data": ["python3"],
 }
+# On a busy machine a server starts late, so a guide has to wait for it.
+LATE_SERVERS = 'nats-server() { sleep 0.5; exec nats-server "$@"; }\n'
 END_OF_BLOCK = "-- end of block --"
 EXCUSED = re.compile(r"^exit status \d+$", re.MULTILINE)
 
@@ -50,7 +52,7 @@ def paste(blocks):
     Path("bin/sigcast").symlink_to(Path(shutil.which(SIGCAST)).resolve())
     # Unlike a plain `set -e`, the trap names the command that failed.
     script = """set -Eo pipefail; trap 'echo "status $? from $BASH_COMMAND"; exit 1' ERR\n"""
-    script += "ip link set lo up\n"
+    script += "ip link set lo up\n" + LATE_SERVERS
     script += "".join(f"{block}echo '{END_OF_BLOCK}'\n" for block in blocks)
     with open("printed", "wb") as printed:
         try:
@@ -77,6 +79,7 @@ def test_a_guide_prints_what_it_shows(guide):
     assert any(outputs)
     for shown, printed in zip(outputs, paste(blocks), strict=True):
         assert EXCUSED.findall(printed) == EXCUSED.findall(shown), printed
+        assert "Connection refused" not in printed
         unread = iter(printed.splitlines())
         for line in shown.splitlines():
             pattern = ".+".join(map(re.escape, line.split("...")))
