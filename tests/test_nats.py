@@ -343,8 +343,8 @@ def test_a_configuration_reads_two_brokers_and_follows_a_list_without_loss(nats,
 class Outage:
     """Verifiers whose list is gone, each with a group and an output under its own name."""
 
-    def __init__(self, nats, **settings):
-        self.nats, self.trust = nats, "l.list"
+    def __init__(self, nats, other_inputs=(), **settings):
+        self.nats, self.other_inputs, self.trust = nats, other_inputs, "l.list"
         for name in ("root", "next", "stranger"):
             sigcast(f"keygen {name}")
         self.sign_list("k")
@@ -357,7 +357,8 @@ class Outage:
             wait_until(lambda one=verifier: "in force is still" in one.log)
 
     def configure(self, name, more):
-        stream = f'[[stream]]\nfrom = "{self.nats.url}/orders.*?group={name}"\nto = "lines:{name}"'
+        inputs = [f"{self.nats.url}/orders.*?group={name}", *self.other_inputs]
+        stream = f'[[stream]]\nfrom = {inputs}\nto = "lines:{name}"'
         Path(f"{name}.toml").write_text(
             f'{more}\nverify.trust = "{self.trust}"\nverify.root = "root.pub"\n{stream}'
         )
@@ -399,6 +400,12 @@ def test_a_new_key_s_messages_wait_with_the_broker_while_the_list_cannot_be_fetc
     report = outage.delivers("patient", "013").stop(status=1)
     assert (report["rejected"], report["duplicate"]) == ({"unknown_key": 1}, 0)
     assert waiting(nats, "orders", "patient") == 0
+
+
+def test_nothing_is_held_beside_core_nats_even_before_that_has_spoken(nats):
+    outage = Outage(nats, [f"{nats.url}/unkept.*"], v="")
+    outage.publish("k", "next", "k")
+    assert outage.delivers("v", "02").stop(status=1)["rejected"] == {"unknown_key": 1}
 
 
 def test_a_reload_with_a_new_token_for_the_list_releases_no_held_message(nats, site):

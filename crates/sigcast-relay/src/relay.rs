@@ -87,7 +87,7 @@ impl Relay {
                 Box::new(message::SignStage::new(plan, job)?)
             }
             Job::Verify(job) if plan.is_of_messages() => {
-                Box::new(message::VerifyStage::new(plan, job)?)
+                Box::new(message::VerifyStage::new(plan, job, source.can_wait())?)
             }
             Job::Sign(job) => {
                 Box::new(flow::SignStage::new(plan, job, pace, pool.clone(), continued.as_ref())?)

@@ -135,6 +135,21 @@ fn under_shuffles_and_forgeries_a_batch_gets_the_verdicts_of_each_alone() {
 }
 
 #[test]
+fn a_message_is_a_repeat_only_for_a_consumer_whose_verdict_was_marked() {
+    let (key, message) = (new_key(), Message::new("t", b"p"));
+    let proof = &sign(&key, &[message])[0];
+    let mut verifier = Verifier::new([key.public_key().clone()], &VerifierOptions::new()).unwrap();
+    let claims = [(message, &proof[..]), (message, &[]), (message, proof)];
+    let _dropped = verifier.verify(&claims, NOW);
+    for (consumer, first) in [(1, "delivered"), (2, "delivered"), (1, "duplicate")] {
+        let mut verdicts = verifier.verify(&claims, NOW);
+        verifier.mark_repeats(consumer, &mut verdicts);
+        let names = Vec::from_iter(verdicts.iter().map(Verdict::name));
+        assert_eq!(names, [first, "unsigned", "duplicate"]);
+    }
+}
+
+#[test]
 fn an_age_counts_only_if_it_is_asked_for() {
     let (key, message) = (new_key(), Message::new("t", b"p"));
     let proof = &sign(&key, &[message])[0];

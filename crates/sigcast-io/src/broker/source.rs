@@ -159,6 +159,10 @@ impl Source for BrokerSource {
         self.inputs.iter().any(|input| input.is_durable)
     }
 
+    fn can_wait(&self) -> bool {
+        self.inputs.iter().all(|input| input.is_durable)
+    }
+
     fn unacknowledged(&self) -> Option<u64> {
         self.unacknowledged.front().map(|(last, ..)| *last)
     }

@@ -128,8 +128,13 @@ pub trait Source: Send {
         Misses::default()
     }
 
-    /// Whether the input keeps an item until that is acknowledged, and otherwise delivers it again.
+    /// Whether any input keeps an item until that is acknowledged, and otherwise delivers it again.
     fn is_durable(&self) -> bool {
+        false
+    }
+
+    /// Whether every input is durable, so that a pause of any length loses nothing.
+    fn can_wait(&self) -> bool {
         false
     }
 

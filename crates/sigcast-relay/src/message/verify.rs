@@ -1,6 +1,6 @@
 //! Verifies a broker's messages, passes the authentic ones on, and sends the rest to the dead letters.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use sigcast::flow::Rejection;
 use sigcast::key::KeyId;
-use sigcast::message::{Authentic, HEADER, Id, Proof, Verdict, Verifier, VerifierOptions};
+use sigcast::message::{Authentic, HEADER, Proof, Verdict, Verifier, VerifierOptions};
 use sigcast::trust::Keys;
 use sigcast_io::{Batch, ID_HEADER, Message, Origin, clock, console, units};
 
@@ -24,7 +24,6 @@ const KEY_HEADER: &str = "Sigcast-Key";
 const MAX_AGE: Duration = Duration::from_secs(300);
 /// Stands for the proof of a message that has several.
 const REPEATED: &[u8] = b"?";
-const MAX_OWED: usize = 1 << 16;
 const HELD: &str = "a message needs a key that the trust list lacks, and no later list can be fetched; all messages wait with their broker until one can, unless --dead-letter is given";
 
 pub(crate) struct VerifyStage {
@@ -40,9 +39,7 @@ pub(crate) struct VerifyStage {
     strength: u32,
     /// A batch that waits until the list can be fetched.
     held: Option<Batch>,
-    /// What the verifier takes for delivered to a consumer, although its batch was judged again.
-    owed: HashSet<(u64, Id)>,
-    has_lossy_input: bool,
+    inputs_can_wait: bool,
 }
 
 struct Incoming<'a> {
@@ -53,7 +50,7 @@ struct Incoming<'a> {
 }
 
 impl VerifyStage {
-    pub(crate) fn new(plan: &Plan, job: &Verifying) -> Result<Self> {
+    pub(crate) fn new(plan: &Plan, job: &Verifying, inputs_can_wait: bool) -> Result<Self> {
         job.trusted.start(true)?;
         let mut stage = Self {
             verifier: Verifier::new(job.keys(), &VerifierOptions::recorded())?,
@@ -66,8 +63,7 @@ impl VerifyStage {
             forwarded_unverified: 0,
             strength: u32::MAX,
             held: None,
-            owed: HashSet::new(),
-            has_lossy_input: false,
+            inputs_can_wait,
         };
         stage.job.trusted.take_news();
         stage.take_keys().map(|()| stage)
@@ -87,15 +83,10 @@ impl VerifyStage {
         if self.job.trusted.take_news() { self.take_keys().map(|()| true) } else { Ok(false) }
     }
 
-    /// A batch is from one input. What has gone to other outputs is no repeat for those of its route.
-    /// Returns the route's number as a consumer.
-    fn set_options(&mut self, route: &Route, is_durable: bool) -> u64 {
+    fn limit_age(&mut self, is_durable: bool) {
         let max_age = self.job.max_age.map_or((!is_durable).then_some(MAX_AGE), |limit| limit.0);
-        let consumer = BuildHasherDefault::<DefaultHasher>::new().hash_one(&route.to);
         // The stage itself stops reading once the list has ended, so that nothing is refused for that.
-        let options = VerifierOptions::recorded().max_age(max_age).marks_repeats(true);
-        self.verifier.set_options(&options.consumer(consumer));
-        consumer
+        self.verifier.set_options(&VerifierOptions::recorded().max_age(max_age));
     }
 
     fn read<'a>(&self, batch: &'a Batch) -> Vec<Incoming<'a>> {
@@ -118,57 +109,37 @@ impl VerifyStage {
         self.verifier.verify(&claims, clock::now())
     }
 
-    /// Drops verdicts whose batch will be judged again.
-    fn set_aside(&mut self, consumer: u64, verdicts: &[Verdict]) {
-        if self.owed.len() > MAX_OWED {
-            self.owed.clear();
-        }
-        for verdict in verdicts {
-            if let Verdict::Delivered(authentic) = verdict {
-                self.owed.insert((consumer, authentic.id()));
-            }
-        }
-    }
-
     /// Whether a pause would lose nothing, where a refusal might lose a message of a new key.
     fn would_wait(&self, outputs: &Outputs) -> bool {
         let keeps_refused = self.job.monitor || !outputs.dead_letters().is_empty();
         let would_age = self.job.max_age.is_some_and(|limit| limit.0.is_some());
-        !(keeps_refused || would_age || self.has_lossy_input) && self.job.trusted.is_in_doubt()
+        self.inputs_can_wait && !(keeps_refused || would_age) && self.job.trusted.is_in_doubt()
     }
 
-    /// Passes a batch on. One that is new may be held instead.
+    /// Passes on a batch, which is from one input. One that is new may be held instead.
     fn settle(&mut self, batch: &Batch, is_new: bool, outputs: &mut Outputs) -> Result<()> {
         self.take_news()?;
         let (routes, incoming) = (self.routes.clone(), self.read(batch));
         let Some(input) = incoming.first().map(|one| one.origin.item.input) else { return Ok(()) };
         let route = &routes[self.inputs.route_of(input)];
-        let consumer = self.set_options(route, batch.is_durable);
-        self.has_lossy_input |= !batch.is_durable;
+        self.limit_age(batch.is_durable);
         let mut verdicts = self.judge(&incoming, route);
         // A publisher may have its new key before this verifier has the list that names it.
         if is_new && verdicts.iter().any(needs_list) {
             self.job.trusted.hurry();
             let would_wait = self.would_wait(outputs);
             if self.take_news()? {
-                self.set_aside(consumer, &verdicts);
                 verdicts = self.judge(&incoming, route);
             }
             if would_wait && verdicts.iter().any(needs_list) {
                 console::warning(HELD);
-                self.set_aside(consumer, &verdicts);
                 self.held = Some(batch.clone());
                 return Ok(());
             }
         }
-        for verdict in &mut verdicts {
-            if let Verdict::Delivered(authentic) | Verdict::Duplicate(authentic) = *verdict
-                && !self.owed.is_empty()
-                && self.owed.remove(&(consumer, authentic.id()))
-            {
-                *verdict = Verdict::Delivered(authentic);
-            }
-        }
+        // What has gone to other outputs is no repeat for those of this route.
+        let consumer = BuildHasherDefault::<DefaultHasher>::new().hash_one(&route.to);
+        self.verifier.mark_repeats(consumer, &mut verdicts);
         for (incoming, verdict) in incoming.into_iter().zip(verdicts) {
             let (counts, _) = self.inputs.get(input).context("a message has no route")?;
             counts.received += 1;

@@ -2,6 +2,7 @@
 
 use hashbrown::HashMap;
 
+use super::Verdict;
 use crate::hash::Digest;
 
 /// The entries of one generation. A table of 2^17 slots holds so many without growing.
@@ -16,8 +17,18 @@ pub(super) struct Repeats {
 }
 
 impl Repeats {
+    /// Notes a delivery, and makes it a duplicate if `consumer` has had the message before.
+    pub(super) fn mark(&mut self, consumer: u64, verdict: Verdict) -> Verdict {
+        match verdict {
+            Verdict::Delivered(it) if self.note(consumer, &it.root, it.index) => {
+                Verdict::Duplicate(it)
+            }
+            _ => verdict,
+        }
+    }
+
     /// Notes the message at `index` under `root`, and returns whether `consumer` has had it before.
-    pub(super) fn note(&mut self, consumer: u64, root: &Digest, index: u16) -> bool {
+    fn note(&mut self, consumer: u64, root: &Digest, index: u16) -> bool {
         if self.newer.len() == GENERATION {
             std::mem::swap(&mut self.newer, &mut self.older);
             self.newer.clear();

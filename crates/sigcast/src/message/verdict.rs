@@ -4,6 +4,8 @@ use std::fmt;
 
 use sigcast_core::{KeyId, Rejection, Timestamp};
 
+use crate::hash::Digest;
+
 /// What a verifier has made of a message. Act only on `Delivered`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
@@ -24,6 +26,9 @@ pub struct Authentic {
     pub(super) id: Id,
     pub(super) key: KeyId,
     pub(super) signed_at: Timestamp,
+    /// The root and the index name the message in the memory of repeats.
+    pub(super) root: Digest,
+    pub(super) index: u16,
 }
 
 /// The same for every copy of a message, and different for all others, even those of equal content.

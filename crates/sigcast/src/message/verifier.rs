@@ -28,7 +28,6 @@ pub struct VerifierOptions {
     max_age: Option<Duration>,
     marks_repeats: bool,
     is_recorded: bool,
-    consumer: u64,
 }
 
 impl VerifierOptions {
@@ -51,11 +50,6 @@ impl VerifierOptions {
     /// at least the last 100,000 messages, and in full blocks 14 million, in at most 11 MiB.
     pub fn marks_repeats(self, marks_repeats: bool) -> Self {
         Self { marks_repeats, ..self }
-    }
-
-    /// For one verifier that serves several consumers. A message is a repeat only for those that got it.
-    pub fn consumer(self, consumer: u64) -> Self {
-        Self { consumer, ..self }
     }
 }
 
@@ -139,6 +133,12 @@ impl Verifier {
         only
     }
 
+    /// Marks repeats as [`VerifierOptions::marks_repeats`] does, for a caller that may still drop
+    /// verdicts, or that serves several consumers. A message is a repeat only for one that has had it.
+    pub fn mark_repeats(&mut self, consumer: u64, verdicts: &mut [Verdict]) {
+        verdicts.iter_mut().for_each(|verdict| *verdict = self.repeats.mark(consumer, *verdict));
+    }
+
     /// How many signatures have been checked.
     pub fn signature_checks(&self) -> u64 {
         self.checks
@@ -192,12 +192,10 @@ impl Verifier {
                 if !candidate.is_forged && blocks.get(&candidate.proof).is_none() {
                     *checks += check_roots(vec![candidate], blocks);
                 }
-                candidate.admit(
-                    blocks,
-                    options.marks_repeats.then_some((&mut *repeats, options.consumer)),
-                )
+                candidate.admit(blocks)
             });
-            report(admitted.unwrap_or_else(Verdict::Rejected));
+            let verdict = admitted.map_or_else(Verdict::Rejected, Verdict::Delivered);
+            report(if options.marks_repeats { repeats.mark(0, verdict) } else { verdict });
         }
     }
 }
@@ -212,19 +210,12 @@ impl Candidate<'_> {
         tree::climb(fields.shape(), &self.binding.context, index.into(), &self.leaf, path)
     }
 
-    fn admit(
-        &self,
-        blocks: &mut Blocks,
-        repeats: Option<(&mut Repeats, u64)>,
-    ) -> Result<Verdict, Rejection> {
+    fn admit(&self, blocks: &mut Blocks) -> Result<Authentic, Rejection> {
         let Self { proof, leaf, .. } = self;
         let root = blocks.get(proof).and_then(|it| it.proves(proof, leaf).then_some(it.root));
         let (root, signed_at) = (root.ok_or(Rejection::BadSignature)?, proof.fields.time);
         Trust::check(self.trusted, signed_at, |scope| scope.allows_name(self.message.topic))?;
-        let authentic = Authentic { id: Id(*leaf), key: self.key().id(), signed_at };
-        let is_repeat =
-            repeats.is_some_and(|(repeats, consumer)| repeats.note(consumer, &root, proof.index));
-        Ok(if is_repeat { Verdict::Duplicate(authentic) } else { Verdict::Delivered(authentic) })
+        Ok(Authentic { id: Id(*leaf), key: self.key().id(), signed_at, root, index: proof.index })
     }
 }
 
