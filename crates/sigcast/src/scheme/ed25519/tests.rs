@@ -238,8 +238,13 @@ fn the_field_agrees_with_big_integers_at_the_bounds_of_its_limbs() {
         fn run<L: Multiplier>(self) {
             let (rng, prime) =
                 (&mut fastrand::Rng::with_seed(4), (BigUint::from(1u8) << 255u32) - 19u8);
-            let largest: u64 =
-                if L::COUNT == 1 { (1 << 54) - 1 } else { (1 << 51) + (1 << 18) - 1 };
+            // What each kernel can multiply. Eight lanes take more than a factor ever holds.
+            let largest: u64 = match L::COUNT {
+                1 => (1 << 54) - 1,
+                8 => (1 << 52) - 1,
+                _ => (1 << 51) + (1 << 18) - 1,
+            };
+            let largest_result = if L::COUNT == 1 { largest } else { (1 << 51) + (1 << 18) - 1 };
             let loosest = if L::COUNT == 1 { (1 << 51) + (1 << 18) } else { 267 << 52 };
             for round in 0..4000 {
                 let ends = [
@@ -267,7 +272,7 @@ fn the_field_agrees_with_big_integers_at_the_bounds_of_its_limbs() {
                     results
                         .iter()
                         .flat_map(|it| it.0)
-                        .all(|limb| limb.words().iter().all(|&word| word <= largest))
+                        .all(|limb| limb.words().iter().all(|&word| word <= largest_result))
                 );
                 let canonical =
                     [Loose(a.0).canonical(), one.canonical(), Loose(results[0].0).canonical()];
