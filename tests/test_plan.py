@@ -242,6 +242,13 @@ def test_what_cannot_be_met_is_refused_with_advice_that_works(needs, constraint)
             ]
 
 
+def test_the_nearest_plan_is_no_stranger_design_for_a_slight_gain():
+    needs = "--rate 5Gb/s --size 1000 --delay-budget 1s --receiver-cpu 1%"
+    sign = plan(f"flow {needs} {COSTS}", status=2)["nearest"]["commands"]["sign"]
+    # Detached blocks of 4,096 would take 3% less.
+    assert "--block 1024 --delay 2ms" in sign and "--detached" not in sign
+
+
 @pytest.mark.parametrize(
     "what",
     [

@@ -17,6 +17,8 @@ const BLOCKS: [usize; 3] = [256, 1024, 4096];
 const USUAL_REDUNDANCY: f64 = 0.1;
 const MAX_REDUNDANCY: f64 = 0.5;
 const SAMPLE: usize = 4096;
+/// A plan that is this near to the nearest is as good, since measured costs vary by more.
+const AS_NEAR: f64 = 1.05;
 const MAX_SAMPLE_BYTES: f64 = 32e6;
 /// The round delays that a plan chooses from, in microseconds.
 pub const DELAYS: [u64; 14] = [
@@ -143,20 +145,23 @@ impl Needs {
 
     /// The first design that can meet the limits, with the shortest delay from the usual one on.
     pub fn choose(&self, designs: &[Design]) -> Result<Result<Candidate, Box<Shortfall>>> {
-        let mut tried = Vec::new();
+        let excess = |candidate: &Candidate| self.worst(candidate).1;
+        let mut best_of_each = Vec::new();
         for design in designs {
+            let mut tried = Vec::new();
             for delay in self.delays(design)? {
                 let candidate = self.evaluate(design, delay)?;
-                if self.worst(&candidate).1 <= 1.0 {
+                if excess(&candidate) <= 1.0 {
                     return Ok(Ok(candidate));
                 }
                 tried.push(candidate);
             }
+            best_of_each.extend(tried.into_iter().min_by(|a, b| excess(a).total_cmp(&excess(b))));
         }
-        let nearest =
-            tried.iter().min_by(|one, other| self.worst(one).1.total_cmp(&self.worst(other).1));
+        let least = best_of_each.iter().map(excess).fold(f64::INFINITY, f64::min);
+        let nearest = best_of_each.into_iter().find(|it| excess(it) <= AS_NEAR * least);
         let advice = "no signature fits a datagram of that --mtu inline, and --detached needs an MTU of 560 and at most 50% of --loss";
-        let nearest = nearest.ok_or_else(|| anyhow!(advice))?.clone();
+        let nearest = nearest.ok_or_else(|| anyhow!(advice))?;
         let reason = self.explain(&nearest, designs)?;
         Ok(Err(Box::new(Shortfall { constraint: self.worst(&nearest).0, reason, nearest })))
     }
