@@ -48,6 +48,9 @@ pub struct Totals {
     /// What would be left of that if every block waited with many others.
     #[serde(skip)]
     pub least_seconds: f64,
+    /// When the last payload was made. The sender's own clock also runs while it works off a backlog.
+    #[serde(skip)]
+    pub offered_seconds: f64,
     pub longest_wait_seconds: f64,
 }
 
@@ -116,6 +119,7 @@ impl Sender {
             self.totals.dropped += 1;
         }
         self.clock = self.clock.max(time);
+        self.totals.offered_seconds = time as f64 / 1e9;
         Ok(())
     }
 

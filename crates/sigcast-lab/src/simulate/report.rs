@@ -17,7 +17,8 @@ pub fn describe(scenario: &Scenario, Outcome { sent, seconds, receivers }: &Outc
     let load = |busy: f64| busy / seconds;
     let is_saturated =
         |receiver: &Receiver| receiver.dropped > 0 || load(receiver.least_seconds) > 1.0;
-    let signer_is_saturated = sent.dropped > 0 || load(sent.least_seconds) > 0.999;
+    let falls_behind = load(sent.busy_seconds) > 0.999 && sent.least_seconds > sent.offered_seconds;
+    let signer_is_saturated = sent.dropped > 0 || falls_behind;
     let share =
         |receiver: &Receiver| receiver.counters().delivered as f64 / scenario.packets as f64;
     let each = receivers.iter().map(|receiver| {
@@ -99,4 +100,49 @@ pub fn distribution(times: &Histogram<u64>, all: u64) -> Vec<(f64, f64)> {
     let shares = (0..=200).map(|step| f64::from(step) / 200.0).filter(|_| !times.is_empty());
     let millis = |share| times.value_at_quantile(share) as f64 / 1e6;
     shares.map(|share| (millis(share), 100.0 * share * times.len() as f64 / all as f64)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use sigcast::key::{Scheme, SecretKey};
+    use sigcast_io::quantity::Rate;
+    use sigcast_relay::job::BlockSettings;
+
+    use super::*;
+    use crate::costs::Costs;
+    use crate::simulate::Faults;
+    use crate::traffic::{Pattern, Traffic};
+
+    #[test]
+    fn an_end_is_saturated_only_if_batches_cannot_keep_up_either() {
+        let key = SecretKey::generate(Scheme::Ed25519).unwrap();
+        // A block comes every 100 µs, and takes 200 µs alone. The queues never fill.
+        let saturated = |busy_sign_seconds, busy_verify_seconds| {
+            let costs = Costs {
+                sign_seconds: 200e-6,
+                verify_seconds: 200e-6,
+                busy_sign_seconds,
+                busy_verify_seconds,
+                signer_payload_seconds: 0.0,
+                receiver_payload_seconds: 0.0,
+                io_seconds: 0.0,
+            };
+            let scenario = Scenario {
+                traffic: Traffic::drawn(Pattern::Constant, 100..=100, Rate::Packets(10_000.0)),
+                packets: 1000,
+                settings: BlockSettings { block: 1, ..BlockSettings::usual(false) },
+                room: 1472,
+                costs,
+                faults: Faults::default(),
+                speeds: vec![1.0],
+                queue: 4096,
+                seed: 1,
+            };
+            let shown = describe(&scenario, &scenario.run(&key, None, &|_| {}).unwrap());
+            [&shown["signer"], &shown["receivers"][0]].map(|end| end["saturated"] == true)
+        };
+        assert_eq!(saturated(50e-6, 50e-6), [false, false]);
+        assert_eq!(saturated(150e-6, 50e-6), [true, false]);
+        assert_eq!(saturated(50e-6, 150e-6), [false, true]);
+    }
 }
