@@ -75,6 +75,8 @@ KINDS = {
         ("signed.pcap",),
         "verify --whole --key second.pub",
         "delivered.pcap",
+        # Enough for every period's key to earn its table. If only some did, memory would swing.
+        rate=190,
         keys=("first", "second"),
         rides_out_steps=True,
         names_state=True,

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from .clock import FAR
 
-# Long enough for every period's key to earn its table. If only some did, memory would swing.
-PERIOD_MICROS = 2_000_000
+# Short enough for a verifier's 1,024 seals to fill in ten minutes.
+PERIOD_MICROS = 600_000
 SHARD, COMMAND = b"\xe1SC", b"\xe2SC"
 PACKET_VERSION = 0xC
 # What a floor is held against: microseconds, and a command's number.
