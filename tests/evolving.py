@@ -11,8 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from program import ROOT, sigcast, tool
+from program import ROOT, need, sigcast, tool
 from reference.forward import ForwardKey
+from scripts.make_released.program import faketime_library
 
 HOUR, DAY = 3600, 86_400
 # The seconds that a step of the clock must last to be followed.
@@ -36,19 +37,13 @@ def secret_bytes(path="k.key"):
     return [base64.b64decode(section) for section in sections]
 
 
-@functools.cache
-def _faketime_library():
-    """faketime fails if a killed process of the same id has left its semaphore, so try again."""
-    ask = "faketime -m -f +0 printenv LD_PRELOAD"
-    return tool(f"sh -c '{ask} || {ask} || {ask}'").decode().strip()
-
-
 def clock(offset):
     """The environment of a process whose clock is off by `offset`, until the next call."""
+    need("faketime")
     Path("offset.new").write_text(offset)
     os.replace("offset.new", "offset")
     return os.environ | {
-        "LD_PRELOAD": _faketime_library(),
+        "LD_PRELOAD": faketime_library(),
         "FAKETIME_TIMESTAMP_FILE": os.path.abspath("offset"),
         "FAKETIME_NO_CACHE": "1",
         "FAKETIME_DONT_FAKE_MONOTONIC": "1",

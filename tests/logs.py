@@ -5,7 +5,7 @@ import os
 import time
 from pathlib import Path
 
-from program import Service, sigcast, wait_until
+from program import Running, sigcast, wait_until
 
 
 def numbered(first, last, word="line"):
@@ -62,9 +62,7 @@ def age(name, seconds):
     os.utime(name, (time.time() - seconds,) * 2)
 
 
-class Follower(Service):
-    reports = False
-
+class Follower(Running):
     def __init__(self, more="app.log", key="k", command=None, **options):
         command = command or f"log sign --follow --key {key}.key {more}"
         super().__init__(command, "following", **options)

@@ -13,7 +13,7 @@ import socket
 import time
 from pathlib import Path
 
-from program import Service, wait_until
+from program import Running, wait_until
 from reference import receipt
 from reference.schemes import PublicKey
 
@@ -34,9 +34,7 @@ def allow_sockets(count):
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(count, hard)), hard))
 
 
-class Server(Service):
-    reports = False
-
+class Server(Running):
     def __init__(self, options="", key="k.key", http="127.0.0.1:0", **more):
         ready = "Roughtime listening" if "--roughtime" in options else "listening on"
         super().__init__(f"receipt serve --key {key} --http {http} {options}", ready, **more)

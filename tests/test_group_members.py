@@ -16,13 +16,9 @@ import pytest
 
 import captures as c
 import groups as g
-from program import SIGCAST, Service, refusal, sigcast, wait_until
+from program import SIGCAST, Running, refusal, sigcast, wait_until
 
 ONE = g.packets()[:1]
-
-
-class Updater(Service):
-    reports = False
 
 
 def share(trustee, frames=1, case="c-7"):
@@ -211,7 +207,7 @@ def test_updates_are_polled_from_a_url_and_a_foreign_one_changes_nothing():
         assert "404" in refusal(f"group update --key alice.key {url}/none")
         assert "it is of group" in refusal(f"group update --key alice.key {url}/other/group.update")
         alice, bob = (
-            Updater(f"group update {keys} --every 100ms {url}/g/group.update", "looking")
+            Running(f"group update {keys} --every 100ms {url}/g/group.update", "looking")
             for keys in ("--key bob.key --key alice.key", "--key bob.key")
         )
         sigcast("group revoke g bob --grace 1h")

@@ -1,6 +1,7 @@
 """Runs the program that is being released."""
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -20,13 +21,19 @@ LINES = b"one\n\ncarriage return\r\n\xff\x00 no text\n" + "fünf\n".encode()
 NO_BOOT = "00000000-0000-0000-0000-000000000000"
 
 
+@functools.cache
+def faketime_library() -> str:
+    """faketime fails if a killed process of the same id has left its semaphore, so try again."""
+    ask = "faketime -m -f +0 printenv LD_PRELOAD"
+    return subprocess.check_output(["sh", "-c", f"{ask} || {ask} || {ask}"], text=True).strip()
+
+
 class Program:
     """The program, on a clock that starts at START."""
 
     def __init__(self, path: Path, state: str) -> None:
         self.path, self.state, self.offset = path, state, START - int(time.time())
-        ask = ["faketime", "-m", "-f", "+0", "printenv", "LD_PRELOAD"]
-        self.preload = subprocess.check_output(ask, text=True).strip()
+        self.preload = faketime_library()
 
     def now(self) -> int:
         return int(time.time()) + self.offset
