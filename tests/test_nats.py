@@ -75,6 +75,10 @@ def waiting(nats, stream, group):
     return info["num_pending"] + info["num_ack_pending"]
 
 
+def acknowledged(nats, stream, group):
+    return nats.client.ask(f"CONSUMER.INFO.{stream}.{group}")["ack_floor"]["stream_seq"]
+
+
 def test_lines_cross_core_nats_and_an_unaware_reader_gets_the_same(serve):
     server, sent = serve(""), numbered(3000) + [b"", "zü\r".encode()]
     reader = NatsClient(server)
@@ -402,10 +406,53 @@ def test_a_new_key_s_messages_wait_with_the_broker_while_the_list_cannot_be_fetc
     assert waiting(nats, "orders", "patient") == 0
 
 
-def test_nothing_is_held_beside_core_nats_even_before_that_has_spoken(nats):
-    outage = Outage(nats, [f"{nats.url}/unkept.*"], v="")
-    outage.publish("k", "next", "k")
-    assert outage.delivers("v", "02").stop(status=1)["rejected"] == {"unknown_key": 1}
+def test_core_nats_goes_on_beside_the_messages_that_wait(nats):
+    outage = Outage(nats, [f"{nats.url}/orders.core"], v="")
+    outage.publish("next")
+    outage.holds("v")
+    outage.publish("next", "next")
+    # The stream keeps this subject too, so these come once more when the rest do.
+    for payload, name in [(b"x", "stranger"), (b"core", "k")]:
+        nats.client.publish("orders.core", payload, [proof("orders.core", payload, name)])
+    nats.client.sync()
+    outage.delivers("v", ["core"])
+    outage.sign_list("k", "next")
+    verifier = outage.delivers("v", ["core", *"001"])
+    wait_until(lambda: acknowledged(nats, "orders", "v") == 5)
+    report = verifier.stop(status=1)
+    assert (report["rejected"], report["duplicate"]) == ({"unknown_key": 2}, 1)
+    assert [each["lost"] for each in report["inputs"]] == [0, 0]
+    assert "the messages that waited go on" in verifier.log
+
+
+def test_each_output_gets_a_message_once_by_any_route_and_across_a_reload(nats):
+    def configure(*outputs):
+        streams = (
+            f'[[stream]]\nfrom = "{nats.url}/orders.*?group={group}"\nto = {to}\n'
+            for group, to in zip("ab", outputs, strict=True)
+        )
+        Path("v.toml").write_text('[[verify.key]]\nfile = "k.pub"\n' + "".join(streams))
+
+    def publish(message, number):
+        nats.client.publish("orders.a", *message)
+        nats.client.sync()
+        for group in "ab":
+            wait_until(lambda it=group: acknowledged(nats, "orders", it) == number)
+
+    first, second = ((it, [proof("orders.a", it, "k")]) for it in (b"first", b"second"))
+    configure(["lines:x", "lines:y"], ["lines:y"])
+    verifier = Service("run v.toml")
+    publish(first, 1)
+    configure(["lines:z", "lines:y", "lines:x"], ["lines:x", "lines:z"])
+    verifier.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: "reloaded" in verifier.log)
+    publish(first, 2)
+    publish(second, 3)
+    verifier.stop()
+    assert [Path(name).read_text() for name in "xyz"] == ["first\nsecond\n"] * 3
+
+    Path("v.toml").write_text(Path("v.toml").read_text().replace("group=b", "group=a"))
+    assert "read twice by one group" in refusal("run --check v.toml")
 
 
 def test_a_reload_with_a_new_token_for_the_list_releases_no_held_message(nats, site):

@@ -14,7 +14,7 @@ use sigcast_io::{
 
 use crate::job::{CommandVerifying, Job, Plan, Verifying};
 use crate::report::{self, Report};
-use crate::stage::{Close, Inputs, Outputs, Pool, Stage};
+use crate::stage::{Close, Inputs, Outputs, Pause, Pool, Stage};
 use crate::{command, flow, group, message};
 
 /// The longest that the loop waits before it looks at signals and updates the status.
@@ -87,7 +87,7 @@ impl Relay {
                 Box::new(message::SignStage::new(plan, job)?)
             }
             Job::Verify(job) if plan.is_of_messages() => {
-                Box::new(message::VerifyStage::new(plan, job, source.can_wait())?)
+                Box::new(message::VerifyStage::new(plan, job)?)
             }
             Job::Sign(job) => {
                 Box::new(flow::SignStage::new(plan, job, pace, pool.clone(), continued.as_ref())?)
@@ -153,12 +153,17 @@ impl Relay {
 
     /// Moves one batch from the source to the outputs. Returns its size, or `None` at the end of the input.
     fn step(&mut self, wait: Duration) -> Result<Option<usize>> {
-        if self.stage.is_paused(&mut self.outputs)? {
-            std::thread::sleep(wait);
-            return self.outputs.flush().map(|()| Some(0));
-        }
+        let pause = self.stage.pause(&mut self.outputs)?;
         let (is_awaited, is_durable) = (self.is_awaited(), self.source.is_durable());
-        let Some(batch) = self.source.read(wait)? else { return Ok(None) };
+        let read = match pause {
+            Pause::None => self.source.read(wait),
+            Pause::Durable => self.source.read_except_durable(wait),
+            Pause::All => {
+                std::thread::sleep(wait);
+                return self.outputs.flush().map(|()| Some(0));
+            }
+        };
+        let Some(batch) = read? else { return Ok(None) };
         self.census.count(batch)?;
         if self.awaits_first_frame
             && let Some(frame) = batch.iter().find(|origin| origin.item.number > 0)

@@ -140,6 +140,16 @@ impl Transport for BrokerUrl {
         if let Some(input) = from.iter().find(|input| input.topic.is_empty()) {
             bail!("{input} names no topic to read; write one after the /");
         }
+        for (at, input) in from.iter().enumerate().filter(|(_, input)| input.group.is_some()) {
+            let is_twin = |other: &&Self| {
+                other.shares_server(input)
+                    && (&other.topic, &other.group) == (&input.topic, &input.group)
+            };
+            ensure!(
+                !from[..at].iter().any(is_twin),
+                "{input} is read twice by one group, so each reader would get only some of its messages; list the outputs in one `to`, or name another group"
+            );
+        }
         for output in to {
             output
                 .topic

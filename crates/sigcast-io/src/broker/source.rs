@@ -21,6 +21,8 @@ pub(super) struct BrokerSource {
     inputs: Vec<Input>,
     /// Each input's thread sends one batch, and then waits until it has been taken.
     filled: mpsc::Receiver<(usize, Result<Batch>)>,
+    /// What durable inputs have sent during a pause, which is one batch each at most.
+    parked: VecDeque<(usize, Batch)>,
     batch: Batch,
     /// The batches that have not been acknowledged: the last item's number, the input, and the size.
     unacknowledged: VecDeque<(u64, usize, usize)>,
@@ -84,6 +86,7 @@ impl BrokerSource {
         Ok(Self {
             inputs,
             filled,
+            parked: VecDeque::new(),
             batch,
             unacknowledged,
             items: 0,
@@ -91,6 +94,19 @@ impl BrokerSource {
             busy_at: now + delay,
             read_at: now,
         })
+    }
+
+    /// Makes `batch` the one that is read, which lets the thread of its input send the next.
+    fn take(&mut self, at: usize, batch: Batch) {
+        _ = self.inputs[at].emptied.send(std::mem::replace(&mut self.batch, batch));
+        for item in &mut self.batch.items {
+            self.items += 1;
+            (item.number, item.input) = (self.items, at);
+        }
+        self.batch.is_durable = self.inputs[at].is_durable;
+        if self.batch.is_durable {
+            self.unacknowledged.push_back((self.items, at, self.batch.len()));
+        }
     }
 }
 
@@ -130,7 +146,10 @@ impl Source for BrokerSource {
     fn read(&mut self, wait: Duration) -> Result<Option<&Batch>> {
         self.batch.clear();
         let was_held_up = self.read_at.elapsed() > Duration::from_secs(1);
-        let filled = self.filled.recv_timeout(wait);
+        let filled = match self.parked.pop_front() {
+            Some((at, batch)) => Ok((at, Ok(batch))),
+            None => self.filled.recv_timeout(wait),
+        };
         self.read_at = Instant::now();
         if filled.is_ok() || was_held_up || self.misses().down > 0 {
             self.busy_at = self.busy_at.max(self.read_at);
@@ -139,15 +158,18 @@ impl Source for BrokerSource {
             let has_ended = self.idle.is_some_and(|idle| self.busy_at.elapsed() > idle);
             return Ok((!has_ended).then_some(&self.batch));
         };
-        _ = self.inputs[at].emptied.send(std::mem::replace(&mut self.batch, batch?));
-        for item in &mut self.batch.items {
-            self.items += 1;
-            (item.number, item.input) = (self.items, at);
+        self.take(at, batch?);
+        Ok(Some(&self.batch))
+    }
+
+    fn read_except_durable(&mut self, wait: Duration) -> Result<Option<&Batch>> {
+        self.batch.clear();
+        match self.filled.recv_timeout(wait) {
+            Ok((at, Ok(batch))) if self.inputs[at].is_durable => self.parked.push_back((at, batch)),
+            Ok((at, batch)) => self.take(at, batch?),
+            Err(_) => {}
         }
-        self.batch.is_durable = self.inputs[at].is_durable;
-        if self.batch.is_durable {
-            self.unacknowledged.push_back((self.items, at, self.batch.len()));
-        }
+        self.busy_at = self.busy_at.max(Instant::now());
         Ok(Some(&self.batch))
     }
 
@@ -157,10 +179,6 @@ impl Source for BrokerSource {
 
     fn is_durable(&self) -> bool {
         self.inputs.iter().any(|input| input.is_durable)
-    }
-
-    fn can_wait(&self) -> bool {
-        self.inputs.iter().all(|input| input.is_durable)
     }
 
     fn unacknowledged(&self) -> Option<u64> {

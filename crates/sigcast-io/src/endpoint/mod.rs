@@ -117,6 +117,11 @@ pub trait Source: Send {
     /// Waits up to `wait` for input. The batch is empty if none came, and `None` at the end.
     fn read(&mut self, wait: Duration) -> Result<Option<&Batch>>;
 
+    /// Like [`Self::read`], but durable inputs keep what they have until that is called.
+    fn read_except_durable(&mut self, wait: Duration) -> Result<Option<&Batch>> {
+        self.read(wait)
+    }
+
     fn pace(&self) -> Pace;
 
     /// Bytes read, and their total where that is known.
@@ -130,11 +135,6 @@ pub trait Source: Send {
 
     /// Whether any input keeps an item until that is acknowledged, and otherwise delivers it again.
     fn is_durable(&self) -> bool {
-        false
-    }
-
-    /// Whether every input is durable, so that a pause of any length loses nothing.
-    fn can_wait(&self) -> bool {
         false
     }
 

@@ -116,6 +116,6 @@ impl Stage for SignStage {
     fn fill_in(&self, report: &mut Report) {
         report.count_signed(Subject::Messages, self.received, report.frames.refused());
         (report.packets, report.signatures) = (self.written, self.signatures);
-        report.inputs = self.inputs.report(|_| 0);
+        report.inputs = self.inputs.report_without_losses();
     }
 }

@@ -15,7 +15,7 @@ use sigcast_io::{Batch, ID_HEADER, Message, Origin, clock, console, units};
 use super::{REASON_HEADER, covered, is_own, signed_part};
 use crate::job::{Job, Plan, Route, Verifying};
 use crate::report::{KeyReport, Report, Subject, Tally};
-use crate::stage::{Inputs, Outputs, Stage};
+use crate::stage::{Inputs, Outputs, Pause, Stage};
 use crate::trust;
 
 /// The start of the id of the key that has signed a delivered message.
@@ -24,7 +24,7 @@ const KEY_HEADER: &str = "Sigcast-Key";
 const MAX_AGE: Duration = Duration::from_secs(300);
 /// Stands for the proof of a message that has several.
 const REPEATED: &[u8] = b"?";
-const HELD: &str = "a message needs a key that the trust list lacks, and no later list can be fetched; all messages wait with their broker until one can, unless --dead-letter is given";
+const HELD: &str = "a message needs a key that the trust list lacks, and no later list can be fetched; messages in JetStream and Kafka wait with their broker until one can, unless --dead-letter is given";
 
 pub(crate) struct VerifyStage {
     verifier: Verifier,
@@ -39,7 +39,6 @@ pub(crate) struct VerifyStage {
     strength: u32,
     /// A batch that waits until the list can be fetched.
     held: Option<Batch>,
-    inputs_can_wait: bool,
 }
 
 struct Incoming<'a> {
@@ -50,7 +49,7 @@ struct Incoming<'a> {
 }
 
 impl VerifyStage {
-    pub(crate) fn new(plan: &Plan, job: &Verifying, inputs_can_wait: bool) -> Result<Self> {
+    pub(crate) fn new(plan: &Plan, job: &Verifying) -> Result<Self> {
         job.trusted.start(true)?;
         let mut stage = Self {
             verifier: Verifier::new(job.keys(), &VerifierOptions::recorded())?,
@@ -63,7 +62,6 @@ impl VerifyStage {
             forwarded_unverified: 0,
             strength: u32::MAX,
             held: None,
-            inputs_can_wait,
         };
         stage.job.trusted.take_news();
         stage.take_keys().map(|()| stage)
@@ -109,11 +107,11 @@ impl VerifyStage {
         self.verifier.verify(&claims, clock::now())
     }
 
-    /// Whether a pause would lose nothing, where a refusal might lose a message of a new key.
+    /// Whether a pause of the durable inputs would lose nothing, where a refusal might lose a message of a new key.
     fn would_wait(&self, outputs: &Outputs) -> bool {
         let keeps_refused = self.job.monitor || !outputs.dead_letters().is_empty();
         let would_age = self.job.max_age.is_some_and(|limit| limit.0.is_some());
-        self.inputs_can_wait && !(keeps_refused || would_age) && self.job.trusted.is_in_doubt()
+        !(keeps_refused || would_age) && self.job.trusted.is_in_doubt()
     }
 
     /// Passes on a batch, which is from one input. One that is new may be held instead.
@@ -127,7 +125,7 @@ impl VerifyStage {
         // A publisher may have its new key before this verifier has the list that names it.
         if is_new && verdicts.iter().any(needs_list) {
             self.job.trusted.hurry();
-            let would_wait = self.would_wait(outputs);
+            let would_wait = batch.is_durable && self.would_wait(outputs);
             if self.take_news()? {
                 verdicts = self.judge(&incoming, route);
             }
@@ -137,16 +135,21 @@ impl VerifyStage {
                 return Ok(());
             }
         }
-        // What has gone to other outputs is no repeat for those of this route.
-        let consumer = BuildHasherDefault::<DefaultHasher>::new().hash_one(&route.to);
-        self.verifier.mark_repeats(consumer, &mut verdicts);
-        for (incoming, verdict) in incoming.into_iter().zip(verdicts) {
+        // A message is a repeat only for an output that has had it, by whichever route.
+        let by_output = Vec::from_iter(route.to.iter().map(|output| {
+            let consumer = BuildHasherDefault::<DefaultHasher>::new().hash_one(output);
+            let mut own = verdicts.clone();
+            self.verifier.mark_repeats(consumer, &mut own);
+            own
+        }));
+        for (at, (incoming, verdict)) in incoming.into_iter().zip(verdicts).enumerate() {
             let (counts, _) = self.inputs.get(input).context("a message has no route")?;
             counts.received += 1;
+            let is_owed = |output: usize| matches!(by_output[output][at], Verdict::Delivered(_));
             match verdict {
-                Verdict::Delivered(authentic) => {
+                Verdict::Delivered(authentic) if (0..by_output.len()).any(is_owed) => {
                     counts.first += 1;
-                    self.deliver(incoming, &authentic, outputs)?;
+                    self.deliver(incoming, &authentic, is_owed, outputs)?;
                 }
                 Verdict::Rejected(reason) => self.refuse(incoming, reason, outputs)?,
                 _ => {
@@ -162,6 +165,7 @@ impl VerifyStage {
         &mut self,
         incoming: Incoming<'_>,
         authentic: &Authentic,
+        is_owed: impl Fn(usize) -> bool,
         outputs: &mut Outputs,
     ) -> Result<()> {
         self.tally.deliver(authentic.signed_at());
@@ -169,7 +173,7 @@ impl VerifyStage {
         let (mut id, mut key) = ([0; 64], [0; 16]);
         hex::encode_to_slice(authentic.id().as_bytes(), &mut id)?;
         hex::encode_to_slice(&authentic.key().as_bytes()[..8], &mut key)?;
-        self.pass_on(incoming, &[(ID_HEADER, &id), (KEY_HEADER, &key)], outputs)
+        self.pass_on(incoming, &[(ID_HEADER, &id), (KEY_HEADER, &key)], is_owed, outputs)
     }
 
     fn refuse(
@@ -194,7 +198,7 @@ impl VerifyStage {
             return Ok(());
         }
         self.forwarded_unverified += 1;
-        self.pass_on(incoming, &[(REASON_HEADER, reason.name().as_bytes())], outputs)
+        self.pass_on(incoming, &[(REASON_HEADER, reason.name().as_bytes())], |_| true, outputs)
     }
 
     /// The proof is for the topic that the message leaves, so it goes no further.
@@ -202,6 +206,7 @@ impl VerifyStage {
         &self,
         incoming: Incoming<'_>,
         added: &[(&str, &[u8])],
+        is_owed: impl Fn(usize) -> bool,
         outputs: &mut Outputs,
     ) -> Result<()> {
         let Incoming { origin, mut message, .. } = incoming;
@@ -212,8 +217,10 @@ impl VerifyStage {
         for (output, (endpoint, mut message)) in
             to.iter().zip(std::iter::repeat_n(message, to.len())).enumerate()
         {
-            endpoint.fit(&mut message);
-            outputs.publish(route, output, &origin, &message)?;
+            if is_owed(output) {
+                endpoint.fit(&mut message);
+                outputs.publish(route, output, &origin, &message)?;
+            }
         }
         Ok(())
     }
@@ -246,7 +253,9 @@ impl VerifyStage {
                 format!("key {key} is revoked, or is not trusted at {date}")
             }
             Rejection::Stale => {
-                format!("it is dated {date}, further from now than --max-age allows")
+                format!(
+                    "it is dated {date}, further from now than --max-age allows, which is five minutes on core NATS unless it is given"
+                )
             }
             _ => "it was altered or forged, or its signer named other headers with --header".into(),
         }
@@ -260,14 +269,20 @@ fn needs_list(verdict: &Verdict) -> bool {
 }
 
 impl Stage for VerifyStage {
-    fn is_paused(&mut self, outputs: &mut Outputs) -> Result<bool> {
+    fn pause(&mut self, outputs: &mut Outputs) -> Result<Pause> {
         let is_waiting = self.held.is_some() && self.would_wait(outputs);
         self.take_news()?;
-        if is_waiting || self.keys.edition().is_some_and(|list| list.ends < clock::now()) {
-            return Ok(true);
+        if self.keys.edition().is_some_and(|list| list.ends < clock::now()) {
+            return Ok(Pause::All);
         }
-        self.held.take().map_or(Ok(()), |batch| self.settle(&batch, false, outputs))?;
-        Ok(false)
+        if is_waiting {
+            return Ok(Pause::Durable);
+        }
+        if let Some(batch) = self.held.take() {
+            console::info("the messages that waited go on");
+            self.settle(&batch, false, outputs)?;
+        }
+        Ok(Pause::None)
     }
 
     fn oldest_held(&self) -> u64 {
@@ -296,6 +311,6 @@ impl Stage for VerifyStage {
         report.list = self.job.trusted.report();
         report.keys = self.by_key.values().cloned().collect();
         report.keys.sort_by_key(|own| *own.key.as_bytes());
-        report.inputs = self.inputs.report(|_| 0);
+        report.inputs = self.inputs.report_without_losses();
     }
 }

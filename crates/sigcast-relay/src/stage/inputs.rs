@@ -103,4 +103,9 @@ impl Inputs {
         }
         reports
     }
+
+    /// For inputs that need not be copies of each other, as a broker's topics are not.
+    pub(crate) fn report_without_losses(&self) -> Vec<InputReport> {
+        self.report(|_| 0).into_iter().map(|input| InputReport { lost: 0, ..input }).collect()
+    }
 }

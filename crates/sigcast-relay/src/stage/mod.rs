@@ -31,9 +31,9 @@ pub(crate) trait Stage: Send {
     /// Takes a batch, which is empty if the input is quiet.
     fn handle(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<()>;
 
-    /// Whether nothing is to be read for now. A broker keeps it meanwhile.
-    fn is_paused(&mut self, _outputs: &mut Outputs) -> Result<bool> {
-        Ok(false)
+    /// What is not to be read for now.
+    fn pause(&mut self, _outputs: &mut Outputs) -> Result<Pause> {
+        Ok(Pause::None)
     }
 
     /// The number of the oldest item that it keeps through a pause, which must not be acknowledged.
@@ -92,6 +92,14 @@ pub(crate) trait Stage: Send {
     }
 
     fn fill_in(&self, report: &mut Report);
+}
+
+/// The inputs that a stage cannot take from for now.
+pub(crate) enum Pause {
+    None,
+    /// Those whose broker keeps what is not read.
+    Durable,
+    All,
 }
 
 /// Why a stage gets no more input.
