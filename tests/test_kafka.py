@@ -157,7 +157,7 @@ def test_a_login_under_tls_works_and_its_password_is_never_shown(kafka):
     Path("in.txt").write_text("one\ntwo\n")
     url = f"kafka://me:hunter2@127.0.0.1:{kafka.secure}/t?ca={kafka.ca}"
     assert sign(f"lines:in.txt {url}")["delivered"] == 2
-    done = sigcast(f"verify --key k.pub '{url}&idle=3s' lines:-")
+    done = sigcast(f"verify --key k.pub '{url}&idle=1ms' lines:-")
     assert sorted(done.stdout.split()) == [b"one", b"two"]
     Path("settings").write_text("# A slip.\nsasl.pasword = hunter2\n")
     shown = [

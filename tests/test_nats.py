@@ -223,6 +223,14 @@ def test_an_idle_input_waits_for_what_a_killed_reader_has_left(nats):
     assert verify(f"'{nats.url}/orders.a?group=v&idle=500ms' lines:-")["delivered"] == 5
 
 
+def test_the_shortest_idle_time_still_reads_a_whole_backlog(nats):
+    write_lines(numbered(5000))
+    sign(f"lines:in.txt {nats.url}/orders.a")
+    for group in ("jetstream=true", "group=v"):
+        assert verify(f"'{nats.url}/orders.a?{group}&idle=1ms'")["delivered"] == 5000
+    assert "no message" in refusal(f"verify --key k.pub '{nats.url}/orders.a?group=v&idle=1ms'")
+
+
 def test_what_an_output_cannot_carry_stays_with_the_broker_or_is_a_dead_letter(nats):
     for payload in (b"one", bytes((1 << 20) - 50), b"two\nlines"):
         nats.client.publish("raw.a", payload)
@@ -231,8 +239,11 @@ def test_what_an_output_cannot_carry_stays_with_the_broker_or_is_a_dead_letter(n
     assert "--dead-letter" in refusal(signing) and waiting(nats, "raw", "s") >= 2
     sigcast(f"{signing} --dead-letter {nats.url}/dead.s")
     verifying = f"verify --key k.pub '{nats.url}/orders.a?group=v&idle=2s' lines:-"
-    assert "--dead-letter" in refusal(verifying) and waiting(nats, "orders", "v") > 0
-    assert set(sigcast(f"{verifying} --dead-letter {nats.url}/dead.v").stdout.split()) == {b"one"}
+    stopped = sigcast(verifying, status=2)
+    assert "--dead-letter" in stopped.stderr and waiting(nats, "orders", "v") > 0
+    # The first message is acknowledged before the stop if it comes in a batch of its own.
+    again = sigcast(f"{verifying} --dead-letter {nats.url}/dead.v")
+    assert set((stopped.stdout + again.stdout).split()) == {b"one"}
     letters = {(it.topic, it.header("Sigcast-Reason")) for it in nats.client.stored("dead")}
     assert letters == {("dead.s", b"unfit"), ("dead.v", b"unfit")}
 

@@ -40,6 +40,11 @@ trait Subscriber: Send {
         Duration::ZERO
     }
 
+    /// Whether the broker may still have stored messages to send, so that silence is not idleness.
+    fn is_behind(&self) -> bool {
+        false
+    }
+
     /// What the user is told of the subscription.
     fn describe(&self) -> String;
 

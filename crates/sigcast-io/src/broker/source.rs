@@ -43,11 +43,12 @@ struct Input {
     emptied: mpsc::Sender<Batch>,
 }
 
-/// What the relay asks of an input's thread.
+/// What the relay asks of an input's thread, and what that tells it beside the batches.
 #[derive(Default)]
 struct Orders {
     to_acknowledge: AtomicUsize,
     closes: AtomicBool,
+    is_behind: AtomicBool,
 }
 
 impl BrokerSource {
@@ -62,6 +63,7 @@ impl BrokerSource {
             let (description, is_durable) = (subscriber.describe(), subscriber.is_durable());
             delay = delay.max(subscriber.delay());
             let (orders, (emptied, empties)) = (Arc::<Orders>::default(), mpsc::channel());
+            orders.is_behind.store(subscriber.is_behind(), Ordering::Release);
             let (own, send, name) = (orders.clone(), send.clone(), url.to_string());
             os::spawn("subscriber", move || {
                 let give = |batch| _ = send.send((at, Ok(batch)));
@@ -127,6 +129,7 @@ fn serve(
         }
         let has_room = !batch.is_full();
         subscriber.fetch(has_room.then_some(&mut batch))?;
+        orders.is_behind.store(subscriber.is_behind() || !batch.is_empty(), Ordering::Release);
         let wait = if has_room { Duration::ZERO } else { Duration::from_millis(5) };
         if !batch.is_empty()
             && let Ok(empty) = empties.recv_timeout(wait)
@@ -146,12 +149,14 @@ impl Source for BrokerSource {
     fn read(&mut self, wait: Duration) -> Result<Option<&Batch>> {
         self.batch.clear();
         let was_held_up = self.read_at.elapsed() > Duration::from_secs(1);
+        // Asked before the wait, so that an input's last batch cannot slip in between the two.
+        let was_behind = self.inputs.iter().any(|it| it.orders.is_behind.load(Ordering::Acquire));
         let filled = match self.parked.pop_front() {
             Some((at, batch)) => Ok((at, Ok(batch))),
             None => self.filled.recv_timeout(wait),
         };
         self.read_at = Instant::now();
-        if filled.is_ok() || was_held_up || self.misses().down > 0 {
+        if filled.is_ok() || was_held_up || was_behind || self.misses().down > 0 {
             self.busy_at = self.busy_at.max(self.read_at);
         }
         let Ok((at, batch)) = filled else {

@@ -135,9 +135,11 @@ impl VerifyStage {
                 return Ok(());
             }
         }
-        // A message is a repeat only for an output that has had it, by whichever route.
-        let by_output = Vec::from_iter(route.to.iter().map(|output| {
-            let consumer = BuildHasherDefault::<DefaultHasher>::new().hash_one(output);
+        // A message is a repeat only for an output that has had it, by whichever route. A route
+        // without outputs only counts, and has repeats too.
+        let by_output = Vec::from_iter((0..route.to.len().max(1)).map(|output| {
+            let consumer =
+                BuildHasherDefault::<DefaultHasher>::new().hash_one(route.to.get(output));
             let mut own = verdicts.clone();
             self.verifier.mark_repeats(consumer, &mut own);
             own

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
@@ -30,12 +30,18 @@ const USUAL: [(&str, &str); 10] = [
     ("fetch.wait.max.ms", "100"),
 ];
 
+/// A reader to which its group gives no partition never hears of one, and stops waiting after this long.
+const JOINING: Duration = Duration::from_secs(60);
+
 struct Consumer {
     client: BaseConsumer<Complaints>,
     group: Option<String>,
     stem: usize,
     /// The records that have been fetched and not acknowledged.
     held: VecDeque<Run>,
+    /// When it began, until it has seen the end of each of its partitions.
+    behind_since: Option<Instant>,
+    ends_seen: usize,
 }
 
 /// Records that have come in a row from one partition.
@@ -51,10 +57,12 @@ pub(crate) fn subscribe(url: &BrokerUrl, link: Arc<Link>) -> Result<Box<dyn Subs
     let own_group = || anyhow::Ok(format!("sigcast-{:016x}", getrandom::u64()?));
     let group = url.group.clone().map_or_else(own_group, Ok)?;
     let commits = url.group.is_some().to_string();
+    let tells_ends = url.idle.is_some().to_string();
     let fixed = [
         ("group.id", &*group),
         ("enable.auto.offset.store", "false"),
         ("enable.auto.commit", &commits),
+        ("enable.partition.eof", &tells_ends),
     ];
     let client: BaseConsumer<_> = settings(url, &USUAL, &fixed)?
         .create_with_context(Complaints::new(link))
@@ -73,12 +81,18 @@ pub(crate) fn subscribe(url: &BrokerUrl, link: Arc<Link>) -> Result<Box<dyn Subs
         group: url.group.clone(),
         stem: url.topic.stem(),
         held: VecDeque::new(),
+        behind_since: Some(Instant::now()),
+        ends_seen: 0,
     }))
 }
 
 impl Subscriber for Consumer {
     fn is_durable(&self) -> bool {
         true
+    }
+
+    fn is_behind(&self) -> bool {
+        self.behind_since.is_some_and(|since| since.elapsed() < JOINING)
     }
 
     fn describe(&self) -> String {
@@ -96,6 +110,12 @@ impl Subscriber for Consumer {
         {
             let record = match polled {
                 Ok(record) => record,
+                Err(KafkaError::PartitionEOF(_)) => {
+                    self.ends_seen += 1;
+                    let all = self.client.assignment().map_or(0, |partitions| partitions.count());
+                    self.behind_since.take_if(|_| self.ends_seen >= all);
+                    continue;
+                }
                 Err(cause) => return judge(&cause, link),
             };
             link.recover();

@@ -41,6 +41,7 @@ pub(super) struct Consumer {
     held: VecDeque<(Subject, Instant)>,
     /// Whether another reader held messages when this one began.
     finds_held: bool,
+    is_behind: bool,
     connection: Connection,
 }
 
@@ -75,10 +76,12 @@ impl Consumer {
             checked: Some(connection.generation()),
             held: VecDeque::new(),
             finds_held: false,
+            is_behind: false,
             connection,
         };
         let info = consumer.find_or_make()?;
         consumer.finds_held = info["num_ack_pending"].as_u64() > Some(0);
+        consumer.is_behind = info["num_pending"].as_u64() > Some(0);
         consumer.take_settings(&info["config"]).map(|()| consumer)
     }
 
@@ -227,6 +230,7 @@ impl Consumer {
         let is_usual = matches!(status.status, Some(StatusCode::TIMEOUT | StatusCode::NOT_FOUND))
             || text.contains("Exceeds MaxBytes")
             || text.contains("Batch Completed");
+        self.is_behind &= status.status != Some(StatusCode::TIMEOUT);
         self.pull = None;
         if !is_usual {
             self.connection
@@ -264,6 +268,10 @@ impl Subscriber for Consumer {
         if self.finds_held { redelivery } else { Duration::ZERO }
     }
 
+    fn is_behind(&self) -> bool {
+        self.is_behind
+    }
+
     fn describe(&self) -> String {
         let place = if self.is_shared {
             format!("as its consumer {}", self.name)
@@ -289,6 +297,8 @@ impl Subscriber for Consumer {
                 continue;
             };
             keep(&message, self.stem, batch);
+            // That subject ends in the number of messages that are still to come.
+            self.is_behind = !reply.ends_with(".0");
             self.held.push_back((reply, now));
             self.pull =
                 self.pull.filter(|(left, _)| *left > 1).map(|(left, until)| (left - 1, until));
