@@ -107,7 +107,8 @@ impl VerifyStage {
         self.verifier.verify(&claims, clock::now())
     }
 
-    /// Whether a pause of the durable inputs would lose nothing, where a refusal might lose a message of a new key.
+    /// Whether a pause of the durable inputs would lose nothing, where a refusal might lose a
+    /// message of a new key.
     fn would_wait(&self, outputs: &Outputs) -> bool {
         let keeps_refused = self.job.monitor || !outputs.dead_letters().is_empty();
         let would_age = self.job.max_age.is_some_and(|limit| limit.0.is_some());
