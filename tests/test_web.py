@@ -63,6 +63,8 @@ def page(browser):
     )
     tab.on("pageerror", lambda error: faults.append(error))
     tab.on("console", lambda message: faults.append(message.text))
+    # Playwright starts to intercept a chooser only some time after the first listener is added.
+    tab.on("filechooser", lambda _: None)
     tab.goto(address)
     yield Page(tab)
     assert tab.evaluate("document.documentElement.scrollWidth") <= 320 and faults == []
