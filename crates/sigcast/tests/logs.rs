@@ -277,6 +277,22 @@ fn files_come_in_any_order_and_each_missing_one_is_named() {
 }
 
 #[test]
+fn a_copy_that_was_signed_anew_is_not_dated_as_the_file_that_it_replaces() {
+    let (key, original) = (new_key(), numbered("line", 30));
+    let copy = original[1..].to_vec();
+    let signatures = sign(&key, &[&original, &copy], 10).concat();
+    let start = |verifier, files: &[&Text]| {
+        let summary = verify(&verifier, &signatures, files).summary;
+        assert!(summary.is_intact());
+        summary.starts_at
+    };
+    assert_eq!(start(trusting(&key), &[&original, &copy]), Some(at(0)));
+    assert_eq!(start(trusting(&key).partial(), &[&copy]), Some(at(3)));
+    assert_eq!(start(trusting(&key).since(at(3)), &[&copy]), Some(at(3)));
+    assert_eq!(start(trusting(&key).since(at(9)), &[&Text::new()]), None);
+}
+
+#[test]
 fn a_heartbeat_alone_does_not_pass_for_a_log_without_lines() {
     let (key, log) = (new_key(), numbered("line", 9));
     let mut signer = Signer::new(&key, "app.log").unwrap();

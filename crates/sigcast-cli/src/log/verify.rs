@@ -148,8 +148,10 @@ impl Verify {
                 units::count(summary.unchecked_files, "other file")
             ));
         }
-        let span = summary.starts_at.zip(summary.head.as_ref()).map(|(start, end)| {
-            format!("; signed from {} to {}", units::date(start), units::date(end.signed_at()))
+        let end = summary.head.as_ref().map(|head| units::date(head.signed_at()));
+        let span = end.map(|end| match summary.starts_at {
+            Some(start) => format!("; signed from {} to {end}", units::date(start)),
+            None => format!("; the last signature is from {end}"),
         });
         let (counts, span) = (counts.join(", "), span.unwrap_or_default());
         match is_intact {

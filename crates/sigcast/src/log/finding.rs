@@ -121,7 +121,7 @@ pub struct Summary {
     pub unchecked_files: u64,
     /// How many faults the signatures have.
     pub faults: u64,
-    /// The time of the first sound block.
+    /// The time of the first sound block. If files were not checked, it is that of the first line that was.
     pub starts_at: Option<Timestamp>,
     /// The last sound block's head. Nothing in the files can show whether more once followed.
     pub head: Option<Head>,

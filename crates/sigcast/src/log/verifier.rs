@@ -79,8 +79,11 @@ impl Verifier {
         let mut pairing = Pairing::of(signatures, files)?;
         pairing.pair_the_rest(files, |claimed| self.needs_file(claimed.last_signed_at));
         pairing.pair_the_live(files);
-        let mut summary = Summary::default();
+        let (mut summary, mut first_line_at) = (Summary::default(), None);
         let mut report = |finding| {
+            if let Finding::Lines(lines) = finding {
+                first_line_at = first_line_at.into_iter().chain(lines.signed_at).min();
+            }
             summary.count(&finding);
             report(finding)
         };
@@ -109,8 +112,9 @@ impl Verifier {
             ledger.end_file(&mut file.lines()?, verdict)?;
         }
         let Chain { first, last: head, torn_at, .. } = chain;
-        let starts_at = first.map(|first| first.time);
         ledger.replay(&mut report)?;
+        // An edited copy can be signed as the next file, and must not get the date of the original.
+        let starts_at = if unchecked_files > 0 { first_line_at } else { first.map(|it| it.time) };
         Ok(Summary { starts_at, head, torn_at, unchecked_files, ..summary })
     }
 
