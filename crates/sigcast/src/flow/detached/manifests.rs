@@ -137,7 +137,7 @@ impl ManifestChecker {
         state.keys[key].replay.mark(&name, 0);
         self.altered.note_verified(name, root);
         let verified = Verified { key, bytes: bytes.into() };
-        self.assembly.expire(state.options.stale_before(name.id));
+        self.assembly.expire(|set| set.name.id < state.options.stale_before(name.id));
         Ok(Some(verified))
     }
 }

@@ -1,7 +1,6 @@
 //! Gathers shards until their manifest, announcement or seal is whole. Nothing is authentic yet.
 
 use hashlink::LinkedHashMap;
-use sigcast_core::Timestamp;
 use sigcast_core::hash::Digest;
 use sigcast_core::shard::{Layout, Shard};
 
@@ -61,12 +60,17 @@ impl Assembly {
         false
     }
 
-    /// Gives up the quietest sets while they are dated before `time`.
-    pub(crate) fn expire(&mut self, time: Timestamp) {
-        let is_stale = |set: &ShardSet| set.layout.is_some_and(|it| it.name.id < time);
+    /// Gives up the quietest sets while they are stale.
+    pub(crate) fn expire(&mut self, is_stale: impl Fn(&Layout) -> bool) {
+        let is_stale = |set: &ShardSet| set.layout.as_ref().is_some_and(&is_stale);
         while self.unfinished.front().is_some_and(|(_, quietest)| is_stale(quietest)) {
             self.give_up_quietest();
         }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn unfinished(&self) -> usize {
+        self.unfinished.len()
     }
 
     fn give_up_quietest(&mut self) {
@@ -99,6 +103,7 @@ impl ShardSet {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use sigcast_core::Timestamp;
     use sigcast_core::packet::wire::BlockName;
     use sigcast_core::shard::ShardKind;
 

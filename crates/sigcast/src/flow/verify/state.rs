@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sigcast_core::shard::{Shard, ShardKind};
+use sigcast_core::shard::{Layout, Shard, ShardKind};
 use sigcast_core::{Rejection, Timestamp};
 
 use super::admission::Admission;
@@ -65,15 +65,7 @@ impl VerifierState {
     ) -> Result<bool, Rejection> {
         let (time, hint) = (shard.signed_at(), shard.key_hint());
         let is_seal = shard.kind() == ShardKind::Seal;
-        self.keys.first_hinted(hint, time)?;
-        // An announcement may come early. Old ones are refused, or they could push out the present.
-        let later =
-            arrival.time.saturating_add(if is_seal { Duration::ZERO } else { ANNOUNCED_AHEAD });
-        let is_timely =
-            |key: usize| [arrival.time, later].iter().any(|&at| self.keys[key].is_timely(time, at));
-        if !self.keys.hinted(hint, time).any(is_timely) {
-            return Err(Rejection::Stale);
-        }
+        screen(&self.keys, &shard.layout, arrival.time)?;
         if !shard.is_unsalted() {
             return Err(Rejection::BadSignature);
         }
@@ -110,6 +102,59 @@ impl VerifierState {
             _ => Outcome::Wasted { surcharge },
         };
         self.notices_budget.settle(payment, outcome);
+        // A notice's spare shards start a set that never ends. Only a new notice vouches for the clock.
+        if is_new == Some(true) {
+            notices.expire(|set| screen(keys, set, arrival.time).is_err());
+        }
         Ok(is_new.ok_or(Rejection::BadSignature)? && !is_seal)
+    }
+}
+
+/// Whether a trusted key could have sent this notice for it to arrive `now`.
+fn screen(keys: &Keyring, notice: &Layout, now: Timestamp) -> Result<(), Rejection> {
+    let (time, hint) = (notice.name.id, notice.key_hint);
+    keys.first_hinted(hint, time)?;
+    // An announcement may come early. Old ones are refused, or they could push out the present.
+    let ahead = if notice.kind == ShardKind::Seal { Duration::ZERO } else { ANNOUNCED_AHEAD };
+    let arrivals = [now, now.saturating_add(ahead)];
+    let is_timely = |key: usize| arrivals.iter().any(|&at| keys[key].is_timely(time, at));
+    keys.hinted(hint, time).any(is_timely).then_some(()).ok_or(Rejection::Stale)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::flow::{Outbound, Signer, SignerOptions, Stream};
+    use crate::key::{ForwardKey, ForwardOptions, Scheme};
+
+    #[test]
+    fn a_live_verifier_keeps_only_the_unfinished_notices_that_can_still_end() {
+        let at = |seconds: u64| Timestamp::from_micros((1_800_000_000 + seconds) * 1_000_000);
+        let options = ForwardOptions::new(Scheme::Ed25519)
+            .period(Duration::from_secs(1))
+            .lifetime(Some(Duration::from_secs(120)));
+        let mut key = ForwardKey::generate(&options, at(0), None, &|_| {}).unwrap();
+        let mut signer = Signer::new(key.signing_key(), &SignerOptions::new().block(1)).unwrap();
+        let mut outbound = Outbound::new(Stream::unnamed(), 1472);
+        let [mut live, mut recorded] =
+            [VerifierOptions::new(), VerifierOptions::recorded()].map(|options| {
+                VerifierState::new([key.public_key().clone()].into(), &options).unwrap()
+            });
+        for now in (0..100).map(at) {
+            key.advance(now).unwrap();
+            (0..100).for_each(|_| signer.push(&mut outbound, b"x", now).unwrap());
+            signer.poll(now);
+            let read = |datagram: &[u8]| {
+                let Ok(shard) = Shard::parse(datagram) else { return };
+                for state in [&mut live, &mut recorded] {
+                    let arrival = Arrival::new(datagram, Stream::unnamed(), now);
+                    state.read_notice(&shard, &arrival).unwrap();
+                }
+            };
+            signer.drain(read).unwrap();
+        }
+        // A period's notices are timely for its own second, and for the age and the skew of 10 s each.
+        let counts = (live.notices.unfinished(), recorded.notices.unfinished());
+        assert!((18..=22).contains(&counts.0) && counts.1 > 90, "{counts:?}");
     }
 }
