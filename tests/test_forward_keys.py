@@ -15,7 +15,7 @@ import pytest
 
 import captures as c
 from evolving import clock, keygen, secret_bytes, stored_period
-from program import ANY, Service, Tap, refusal, send, sigcast, sign, verify, wait_until
+from program import ANY, Service, Tap, refusal, send, sigcast, sign, tool, verify, wait_until
 from reference.flow import Reader
 
 pytestmark = pytest.mark.load
@@ -95,6 +95,19 @@ def test_a_wrong_clock_at_the_start_destroys_nothing(offset, cause):
     before = Path("k.key").read_bytes()
     assert cause in refusal("sign --key k.key lines:- lines:s", input=b"x\n", env=clock(offset))
     assert Path("k.key").read_bytes() == before
+
+
+def test_no_line_of_a_key_is_shown_as_a_packet():
+    keygen()
+    sigcast("sign --key k.key lines:- lines:s", input=b"x\n")
+    # A key's line is rarely a packet, so real ones stand in for it.
+    begin, rest = Path("k.key").read_bytes().split(b"\n", 1)
+    Path("after.key").write_bytes(Path("k.key").read_bytes() + Path("s").read_bytes())
+    assert stored_period("after.key") == stored_period()
+    Path("inside.key").write_bytes(begin + b"\n" + Path("s").read_bytes() + rest)
+    tool("gzip -k inside.key")
+    for name in ("inside.key", "inside.key.gz"):
+        assert sigcast(f"inspect --json {name}", status=2).stdout == b""
 
 
 def test_downtime_is_caught_up_with_and_the_end_is_foretold():

@@ -41,7 +41,7 @@ pub use endpoint::traits::{
 };
 pub use endpoint::{Endpoint, Extent, Learnt, Misses, Source, Tunnels};
 pub use records::compression::{Compression, decompressed};
-pub use records::kind::{FileKind, is_capture, is_signed};
+pub use records::kind::{FileKind, begins_pem, is_capture, is_signed};
 pub use records::output::Output;
 pub use replay::Replay;
 pub use udp::{Peer, Responder, can_split_trains};

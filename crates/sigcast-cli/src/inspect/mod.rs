@@ -282,5 +282,8 @@ fn starts_with_signed_line(path: &Path) -> bool {
         return false;
     };
     let first = lines.read(Duration::ZERO).ok().flatten();
-    first.is_some_and(|batch| batch.iter().map(|line| line.body()).any(sigcast_io::is_signed))
+    first.is_some_and(|batch| {
+        let lines = batch.iter().map(|line| line.body());
+        lines.take_while(|line| !sigcast_io::begins_pem(line)).any(sigcast_io::is_signed)
+    })
 }

@@ -60,9 +60,14 @@ fn has_signed_line(bytes: Box<dyn Read>) -> bool {
         Vec::from_iter(lines.take(LINES_SNIFFED).map(<[u8]>::to_vec))
     });
     let mut decoded = Vec::new();
-    lines.take(LINES_SNIFFED).any(|line| {
+    lines.take(LINES_SNIFFED).take_while(|line| !begins_pem(line)).any(|line| {
         decode_line(&line, &mut decoded).is_some_and(|packet| is_signed(&decoded[packet]))
     })
+}
+
+/// What follows such a line may be a secret key, whose lines can parse as packets by chance.
+pub fn begins_pem(line: &[u8]) -> bool {
+    memchr::memmem::find(line, b"-----BEGIN ").is_some()
 }
 
 /// Appends the packet that a signed line holds, and returns its place. Any line may start with a
